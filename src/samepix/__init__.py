@@ -78,7 +78,10 @@ __all__ = [
 
 # Names whose modules load on first use.
 _LAZY = {
+    "accelerate": "samepix.processors",
+    "check": "samepix.parity.checking",
     "export_onnx": "samepix.export",
+    "identify": "samepix.parity.identification",
     "Model": "samepix.models",
     "read": "samepix.io.files",
     "read_video": "samepix.io.video",
