@@ -51,3 +51,9 @@ def fused_device(request):
 @pytest.fixture(params=[n for n in DEVICES if n not in ("reference", "cpu")], scope="session")
 def gpu(request):
     return present(request.param)
+
+
+@pytest.fixture
+def threads():
+    yield sp.set_threads
+    sp.set_threads(None)

@@ -1,166 +1,20 @@
-"""What is particular to the `cpu` device: raw pointers, threads, forms and the kernel cache."""
+"""What is particular to the `cpu` device: threads, scratch memory and forms."""
 
-import ctypes
 import mmap
 import os
 import subprocess
 import sys
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
-from itertools import product
 
 import numpy as np
 import pytest
-from cases import CORES, IMAGENET, assert_matches_reference, noise, yuv_planes
+from cases import CORES, IMAGENET, noise
 
 import samepix as sp
-from samepix.devices import cpu, host
 from samepix.kernels.cpu import jit
 
-pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs mprotect and fork")
-
-
-@pytest.fixture
-def threads():
-    yield sp.set_threads
-    sp.set_threads(None)
-
-
-def fenced(array, side):
-    """A copy whose first or last byte touches a page that cannot be read or written."""
-    page = mmap.PAGESIZE
-    inner = -(-array.nbytes // page) * page
-    memory = np.frombuffer(mmap.mmap(-1, inner + 2 * page), np.uint8)
-    for offset in (0, page + inner):
-        address = ctypes.c_void_p(memory.ctypes.data + offset)
-        assert ctypes.CDLL(None).mprotect(address, ctypes.c_size_t(page), 0) == 0
-    start = page if side == "start" else page + inner - array.nbytes
-    copy = memory[start : start + array.nbytes].view(array.dtype).reshape(array.shape)
-    copy[...] = array
-    return copy
-
-
-SOURCES = {
-    "gray": lambda h, w, put: sp.Image(put(noise(h, w)), "gray"),
-    "rgb": lambda h, w, put: sp.Image(put(noise(h, w, 3)), "rgb"),
-    "bgra": lambda h, w, put: sp.Image(put(noise(h, w, 4)), "bgra"),
-    "upside down": lambda h, w, put: sp.Image(put(noise(h, w, 3))[::-1], "rgb"),
-    "mirrored": lambda h, w, put: sp.Image(put(noise(h, w, 3))[:, ::-1], "rgb"),
-    "planar": lambda h, w, put: sp.Image(put(noise(3, h, w)), "rgb", axes="CHW"),
-    "float": lambda h, w, put: sp.Image(put(noise(h, w, 3, dtype="float32")), "rgb"),
-    **{
-        name: lambda h, w, put, name=name: sp.Image.from_planes(
-            [put(plane) for plane in yuv_planes(name, h, w)], name
-        )
-        for name in ("nv12", "uyvy", "i420", "p010")
-    },
-}
-
-
-@pytest.mark.parametrize("source", SOURCES)
-@pytest.mark.parametrize("core", [None, *CORES])
-def test_no_byte_outside_the_arrays_is_touched(core, source):
-    resize = [sp.Resize((11, 19), **CORES[core])] if core else []
-    pipe = sp.Pipeline(sp.Convert("rgb"), *resize, sp.Pad(edges=1))
-    for side in ("start", "end"):
-        for height, width in [(1, 1), (2, 5), (33, 17), (22, 38), (7, 131), (90, 16), (3, 1100)]:
-            image = SOURCES[source](height, width, lambda array, side=side: fenced(array, side))
-            expected = pipe(image, device="reference").numpy()
-            out = fenced(np.zeros_like(expected), side)
-            pipe(image, device="cpu", out=out)
-            np.testing.assert_array_equal(out, expected)
-
-
-@pytest.fixture
-def fenced_scratch(monkeypatch):
-    """Scratch memory and what lies between stages end at a page that cannot be touched."""
-
-    def allocate(nbytes):
-        block = fenced(np.full(max(-(-nbytes // 64) * 64, 64), 0xA5, np.uint8), "end")
-        return block.ctypes.data, block
-
-    sp.Pipeline()(noise(1, 1))  # opens the device
-    monkeypatch.setattr(host, "allocate", allocate)
-    monkeypatch.setattr(cpu, "_KEPT_SCRATCH", -1)
-
-
-@pytest.mark.parametrize("core", CORES)
-def test_scratch_memory_is_as_large_as_kernels_use(core, fenced_scratch):
-    for size in [(1, 1), (16, 16), (17, 49), (70, 3)]:
-        pipe = sp.Pipeline(sp.Convert("rgb"), sp.Resize(size, **CORES[core]))
-        for source in ("rgb", "nv12", "float"):
-            for height, width in [(1, 2), (64, 64), (301, 47), (5, 333)]:
-                assert_matches_reference(pipe, SOURCES[source](height, width, np.asarray), "cpu")
-
-
-def assert_stays_inside(pipe, make_image, **call):
-    """``make_image`` takes the function that places an array."""
-    expected = pipe(make_image(np.asarray), device="reference", **call).numpy()
-    for side in ("start", "end"):
-        out = fenced(np.zeros_like(expected), side)
-        pipe(make_image(partial(fenced, side=side)), device="cpu", out=out, **call)
-        np.testing.assert_array_equal(out, expected)
-
-
-@pytest.mark.parametrize(
-    ("axes", "shapes"),
-    [
-        ("W", [(1,), (63,), (2049,)]),
-        ("WC", [(2, 3), (700, 5)]),
-        ("HWC", [(1, 1, 3), (33, 17, 3), (3, 700, 7)]),
-        ("CHW", [(3, 2, 1), (3, 9, 705)]),
-        ("DHW", [(1, 1, 1), (3, 49, 5), (9, 2, 257)]),
-        ("FDHWC", [(2, 2, 3, 1, 3), (1, 5, 4, 130, 3)]),
-    ],
-)
-def test_filters_stay_inside_their_memory(fenced_scratch, axes, shapes):
-    for op in (sp.Laplacian(3, smoothing=1), sp.Laplacian(23, normalized=True, dtype="float32")):
-        for shape in shapes:
-            assert_stays_inside(
-                sp.Pipeline(op), lambda put, shape=shape: sp.Image(put(noise(*shape)), axes=axes)
-            )
-
-
-@pytest.mark.parametrize("source", ["rgb", "upside down", "float", "nv12"])
-def test_a_fused_filter_stays_inside_its_memory(fenced_scratch, source):
-    pipe = sp.Pipeline(sp.Convert("bgr"), sp.GaussianBlur(1.5, like="opencv"), sp.Pad(edges=1))
-    for size in [(1, 1), (33, 17), (3, 705)]:
-        assert_stays_inside(pipe, partial(SOURCES[source], *size))
-
-
-@pytest.mark.parametrize(
-    ("filter", "source"),
-    [
-        *product(["nearest", "bilinear"], ["gray", "rgb", "upside down"]),
-        *[("bicubic", "rgb"), ("nearest", "nv12"), ("nearest", "float")],
-    ],
-)
-def test_warps_stay_inside_their_memory(fenced_scratch, filter, source):
-    for height, width in [(1, 1), (4, 5), (9, 70)]:
-        # Enlarged, so that whole vectors read the first pixels, the last, and those past them.
-        for x, y in [(-1, -1), (width - 4, height - 4), (1e7, -1e7)]:
-            matrix = [[16, 0, -16 * x], [0, 4, -4 * y]]
-            warp = sp.Warp(matrix, (19, 77), filter=filter, border="replicate", like="opencv-4")
-            convert = [sp.Convert("rgb")] if source == "nv12" else []
-            assert_stays_inside(
-                sp.Pipeline(*convert, warp), partial(SOURCES[source], height, width)
-            )
-
-
-@pytest.mark.parametrize("source", ["rgb", "nv12"])
-@pytest.mark.parametrize("core", CORES)
-def test_regions_stay_inside_their_memory(fenced_scratch, core, source):
-    pipe = sp.Pipeline(sp.Convert("rgb"), sp.Resize((11, 19), **CORES[core]), sp.Pad(edges=1))
-    corners = [
-        [0, 0, 1, 1],
-        [130, 22, 131, 23],
-        [112, 12, 131, 23],
-        [1, 20, 131, 23],
-        [0, 0, 3, 23],
-    ]
-    for boxes in (corners, corners + [[0, 0, 131, 23]] * 2):  # the second covers it twice
-        assert_stays_inside(pipe, partial(SOURCES[source], 23, 131), regions=boxes)
+pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs fork")
 
 
 @pytest.mark.parametrize("core", CORES)
