@@ -16,7 +16,8 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import samepix as sp
-from samepix.io.files import file_source
+from samepix.io import jpeg
+from samepix.io.files import file_source, pillow_source
 from samepix.limits import LIMITS
 
 AS_IS = sp.Pipeline()
@@ -84,11 +85,12 @@ def png(samples, depth, colour, before=b"", after=b""):
 
 @pytest.fixture
 def decodes(monkeypatch):
-    """The images for whose pixels Pillow has set memory aside."""
-    seen, prepare = [], PIL.ImageFile.ImageFile.load_prepare
+    """The images for whose pixels memory has been set aside."""
+    seen, prepare, decode = [], PIL.ImageFile.ImageFile.load_prepare, jpeg.decode
     monkeypatch.setattr(
         PIL.ImageFile.ImageFile, "load_prepare", lambda image: (seen.append(image), prepare(image))
     )
+    monkeypatch.setattr(jpeg, "decode", lambda *given: (seen.append(given), decode(*given))[1])
     return seen
 
 
@@ -228,6 +230,71 @@ def test_pillow_images_over_borrowed_memory(pitch, direction):
     assert_array_equal(run(AS_IS, image), memory[::direction, :7])
 
 
+def test_a_pillow_image_is_read_in_place_and_outlives_its_closing():
+    image, expected = photo(), np.array(photo())
+    (plane,) = pillow_source(image).decode()
+    image.putpixel((0, 0), (1, 2, 3))
+    expected[0, 0] = 1, 2, 3
+    image.close()
+    reuse = [PIL.Image.new("RGB", (18, 11), "white") for _ in range(8)]
+    assert_array_equal(plane.as_array()[0], expected, err_msg=f"beside {len(reuse)} new images")
+
+
+def test_a_result_does_not_follow_its_pillow_image(device):
+    image = photo()
+    batch = AS_IS(image, device=device)
+    image.paste((9, 9, 9), (0, 0, 18, 11))
+    assert (AS_IS(image, device=device).numpy() == 9).all()
+    assert_array_equal(batch.numpy()[0], np.asarray(photo()))
+
+
+def segment(marker, body):
+    return struct.pack(">BBH", 255, marker, len(body) + 2) + body
+
+
+@pytest.mark.parametrize(
+    "inserted",
+    [
+        b"stray",
+        b"\xff\xff\xff",
+        b"\xff\x00\x07",
+        b"\xff\xd0",
+        b"\xff\xfe\x00\x00",
+        segment(0xE1, b"Exif\0\0" + encode(photo(4, 4), "JPEG")),  # as a thumbnail lies there
+        segment(0xE2, bytes(65533)) * 3,
+    ],
+    ids=lambda inserted: inserted[:4].hex(),
+)
+def test_untidy_jpeg_headers_are_read_as_pillow_reads_them(inserted, tmp_path):
+    clean, path = encode(photo(), "JPEG"), tmp_path / "photo.jpg"
+    for marker in (b"\xff\xdb", b"\xff\xc4", b"\xff\xda"):
+        path.write_bytes(clean.replace(marker, inserted + marker, 1) + b"trailer")
+        assert_array_equal(run(RGB, path), by_pillow(clean))
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning:PIL")
+@pytest.mark.parametrize("options", [{}, {"progressive": True}, {"keep_rgb": True}], ids=str)
+def test_a_damaged_jpeg_is_refused_or_has_pillows_pixels(options):
+    clean, dice = encode(photo(19, 22), "JPEG", **options), np.random.default_rng(0)
+    decoded = 0
+    for place in dice.integers(3, clean.index(b"\xff\xda") + 14, 150):
+        data = clean[:place] + dice.bytes(1) + clean[place + 1 :]
+        try:
+            expected = by_pillow(data)
+        except OSError:
+            with pytest.raises(sp.InputError):
+                run(RGB, data)
+        else:
+            assert_array_equal(run(RGB, data), expected)
+            decoded += 1
+    assert 0 < decoded < 150
+
+
+def test_a_jpeg_larger_than_pillows_blocks():
+    data = encode(photo().resize((2100, 2050)), "JPEG")
+    assert np.array_equal(run(AS_IS, data), by_pillow(data))
+
+
 def test_the_container_never_changes_the_result(device, tmp_path):
     image, path = photo(37, 53), tmp_path / "photo.png"
     image.save(path)
@@ -286,6 +353,19 @@ def test_orientation_is_applied_or_ignored_as_asked(format, options, orientation
     assert_array_equal(run(RGB, sp.read(data, orient=False)), stored)
     image = sp.read(data)
     assert RGB.shapes(data) == [(image.height, image.width, 3)] == [expected.shape]
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning:PIL")
+@pytest.mark.parametrize("start", [b"II*\0", b"MM\0*"])
+@pytest.mark.parametrize(("kind", "values"), [(3, "H"), (4, "I"), (3, "HH"), (4, "II")])
+def test_orientation_in_either_byte_order_and_any_integer(start, kind, values):
+    order = "<" if start.startswith(b"II") else ">"
+    numbers = struct.pack(order + values, *[6] * len(values))
+    field = numbers if len(numbers) <= 4 else struct.pack(order + "I", 26)
+    block = start + struct.pack(order + "IHHHI4sI", 8, 1, ORIENTATION, kind, len(values), field, 0)
+    data = encode(photo(), "JPEG", exif=b"Exif\0\0" + block + numbers)
+    assert PIL.Image.open(io.BytesIO(data)).getexif()[ORIENTATION] == 6
+    assert_array_equal(run(RGB, data), np.rot90(by_pillow(data), -1))
 
 
 def test_turned_photos_resize_as_upright_ones(device):
@@ -387,13 +467,22 @@ def test_one_unloaded_pillow_image_many_times_in_a_batch(threads):
 
 
 @pytest.mark.parametrize("replacement", [photo(12, 18), photo().convert("L"), photo().rotate(180)])
-def test_a_file_that_changes_after_its_header_was_read(replacement, tmp_path):
-    path = tmp_path / "photo.bmp"
+@pytest.mark.parametrize("suffix", ["bmp", "jpg"])
+def test_a_file_that_changes_after_its_header_was_read(replacement, suffix, tmp_path):
+    path = tmp_path / f"photo.{suffix}"
     photo().save(path)
     os.utime(path, (0, 0))
     source = file_source(path, True)
     replacement.save(path)
-    with pytest.raises(sp.InputError, match=r"photo\.bmp: the file changed"):
+    with pytest.raises(sp.InputError, match=rf"photo\.{suffix}: the file changed"):
+        source.decode()
+
+
+def test_a_buffer_that_changes_after_its_header_was_read():
+    buffer = bytearray(encode(photo(), "JPEG"))
+    source = file_source(buffer, True)
+    buffer[:] = encode(photo(11, 900), "JPEG")
+    with pytest.raises(sp.InputError, match="the file changed"):
         source.decode()
 
 

@@ -1,10 +1,10 @@
 """Which way up a file says that its image is."""
 
 import struct
+from contextlib import suppress
 from typing import IO
 
 import PIL.Image
-from PIL.ExifTags import Base as Tag
 
 from samepix.geometry import UPRIGHT, Orientation
 
@@ -17,6 +17,11 @@ _TURNS = {
     7: Orientation(transpose=True, flip_y=True, flip_x=True),
     8: Orientation(transpose=True, flip_y=True),
 }
+EXIF_PREFIX = b"Exif\0\0"
+_ORIENTATION_TAG = 0x0112
+_BYTE_ORDERS = {b"II": "<", b"MM": ">"}
+_INTEGER_TYPES = {3: "H", 4: "I", 8: "h", 9: "i"}  # TIFF's numbers for them, and `struct`'s letters
+_ENTRY_BYTES = 12
 _PNG_SIGNATURE_BYTES = 8
 _PNG_CRC_BYTES = 4
 _MOST_EXIF_BYTES = 1 << 24  # a damaged length must not become an allocation
@@ -33,14 +38,29 @@ def orientation_of(image: PIL.Image.Image, file: IO[bytes]) -> Orientation:
     """The EXIF orientation of an image just opened from ``file``."""
     try:
         block = image.info.get("exif") or (_png_exif(image, file) if image.format == "PNG" else b"")
-        if not block:
-            return UPRIGHT
-        exif = PIL.Image.Exif()
-        exif.load(block)
-        return turn_of(exif.get(Tag.Orientation))
+        return orientation_in(block)
     except Exception:
-        # Damaged EXIF raises errors of many types, and says nothing about the pixels.
+        # Damaged chunks raise errors of many types, and say nothing about the pixels.
         return UPRIGHT
+
+
+def orientation_in(block: bytes) -> Orientation:
+    """The orientation in the first directory of an EXIF block. Damage there counts as upright."""
+    block = block.removeprefix(EXIF_PREFIX).removeprefix(EXIF_PREFIX)  # some writers double it
+    order = _BYTE_ORDERS.get(block[:2])
+    if order is None:
+        return UPRIGHT
+    with suppress(struct.error):
+        (directory,) = struct.unpack_from(order + "I", block, 4)
+        (entries,) = struct.unpack_from(order + "H", block, directory)
+        for place in range(directory + 2, directory + 2 + entries * _ENTRY_BYTES, _ENTRY_BYTES):
+            tag, kind, count, value = struct.unpack_from(order + "HHI4s", block, place)
+            if tag == _ORIENTATION_TAG and kind in _INTEGER_TYPES and count:
+                number = struct.Struct(order + _INTEGER_TYPES[kind])
+                if count * number.size > len(value):  # then the entry holds their offset
+                    value = block[struct.unpack(order + "I", value)[0] :]
+                return turn_of(number.unpack_from(value)[0])
+    return UPRIGHT
 
 
 def _png_exif(image: PIL.Image.Image, file: IO[bytes]) -> bytes:

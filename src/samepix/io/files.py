@@ -10,14 +10,13 @@ import PIL.Image
 from PIL.ExifTags import IFD
 from PIL.ExifTags import Base as Tag
 from PIL.ImageFile import ImageFile, StubImageFile
-from PIL.JpegImagePlugin import JpegImageFile
-from PIL.PngImagePlugin import PngImageFile
 
 from samepix.errors import InputError
 from samepix.form import Form
 from samepix.geometry import UPRIGHT
 from samepix.image import Image, make_image
-from samepix.io.exif import orientation_of, turn_of
+from samepix.io import jpeg
+from samepix.io.exif import orientation_in, orientation_of, turn_of
 from samepix.io.modes import form_of, planes_of
 from samepix.io.naming import NotAnImage, blamed_on, shown
 from samepix.io.source import Source
@@ -122,26 +121,49 @@ class _File:
 
     def _read_header(self, file: _Reader, orient: bool) -> None:
         self.version = self._version(file)
+        self.header: jpeg.Header | tuple[tuple[int, int], str]
+        if file.read(len(jpeg.SIGNATURE)) == jpeg.SIGNATURE:
+            self.header, exif = jpeg.read_header(file)
+            _check_size(self.header.height, self.header.width)
+            self.form = self.header.form(orientation_in(exif) if orient else UPRIGHT)
+            return
         image = _identify(file)
+        _check_size(image.height, image.width)
         self.header = image.size, image.mode
-        if fault := size_fault(image.height, image.width):
-            raise InputError(fault)
         if image.format == "TIFF":
             self.form = _tiff_form(image, orient)
         else:
             self.form = form_of(image, orientation_of(image, file) if orient else UPRIGHT)
 
     def decode(self) -> Planes:
-        with blamed_on(self.name), self._open() as file:
-            self._check_unchanged(file)
-            image = _identify(file)
-            if (image.size, image.mode) != self.header:
-                raise InputError(_CHANGED)
-            _prepare(image)
-            file.needs_more = bool(image.tile) and image.tile[0][0] in _STREAMING_CODECS
-            planes = planes_of(image, self.form)
-            self._check_unchanged(file)
-            return planes
+        with blamed_on(self.name):
+            if isinstance(self.header, jpeg.Header):
+                return self._decode_jpeg()
+            with self._open() as file:
+                return self._decode_other(file)
+
+    def _decode_jpeg(self) -> Planes:
+        if isinstance(self.content, str):
+            with io.FileIO(self.content) as file:
+                data = file.readall()
+                self._check_unchanged(file)
+        else:
+            data = bytes(self.content)
+        header, _ = jpeg.read_header(io.BytesIO(data))
+        if header != self.header:
+            raise InputError(_CHANGED)
+        return jpeg.decode(data, header, self.form)
+
+    def _decode_other(self, file: _Reader) -> Planes:
+        self._check_unchanged(file)
+        image = _identify(file)
+        if (image.size, image.mode) != self.header:
+            raise InputError(_CHANGED)
+        _prepare(image)
+        file.needs_more = bool(image.tile) and image.tile[0][0] in _STREAMING_CODECS
+        planes = planes_of(image, self.form)
+        self._check_unchanged(file)
+        return planes
 
     def _open(self) -> _Reader:
         content = self.content
@@ -149,33 +171,33 @@ class _File:
         raw: Any = io.FileIO(content) if isinstance(content, str) else io.BytesIO(bytes(content))
         return _Reader(raw)
 
-    def _version(self, file: _Reader) -> tuple[int, ...]:
+    def _version(self, file: io.IOBase) -> tuple[int, ...]:
         if not isinstance(self.content, str):
             return ()
         status = os.fstat(file.fileno())
         return status.st_ino, status.st_size, status.st_mtime_ns
 
-    def _check_unchanged(self, file: _Reader) -> None:
+    def _check_unchanged(self, file: io.IOBase) -> None:
         if self._version(file) != self.version:
             raise InputError(_CHANGED)
 
 
-class _Jpeg(JpegImageFile):
-    def getexif(self) -> PIL.Image.Exif:
-        """Nothing: Pillow looks here for the resolution as it opens, and can fail on damage."""
-        return PIL.Image.Exif()
+def _check_size(height: int, width: int) -> None:
+    if fault := size_fault(height, width):
+        raise InputError(fault)
 
 
 def _identify(file: _Reader) -> ImageFile:
+    file.seek(0)
     start = file.read(8)
     if not start:
         raise InputError("the file is empty")
     file.seek(0)
     try:
-        # Their own classes spare these two the pixel limit that the whole program shares.
-        if start.startswith(b"\xff\xd8\xff"):
-            return _Jpeg(file)
         if start == b"\x89PNG\r\n\x1a\n":
+            # Its own class spares it the pixel limit that the whole program shares.
+            from PIL.PngImagePlugin import PngImageFile
+
             return PngImageFile(file)
         image = PIL.Image.open(file)
     except SyntaxError as error:

@@ -1,7 +1,9 @@
 """Sorts whatever a call was given into sources."""
 
+import importlib
 import os
 import sys
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -50,6 +52,11 @@ def _bare(array: Any) -> Source:
     return Source(form, planes[0].shape[0], planes)
 
 
+@cache
+def _files() -> Any:
+    return importlib.import_module("samepix.io.files")
+
+
 def _sources(item: Any, orient: bool) -> list[Source]:
     if isinstance(item, Image):
         return [_held(item)]
@@ -61,13 +68,9 @@ def _sources(item: Any, orient: bool) -> list[Source]:
         return [_held(image) for image in images_of(item)]
     # Decoders load on first use, and an object of theirs means that they have loaded.
     if isinstance(item, str | os.PathLike | bytes | bytearray | memoryview):
-        from samepix.io.files import file_source
-
-        return [file_source(item, orient)]
+        return [_files().file_source(item, orient)]
     if "PIL.Image" in sys.modules and isinstance(item, sys.modules["PIL.Image"].Image):
-        from samepix.io.files import pillow_source
-
-        return [pillow_source(item)]
+        return [_files().pillow_source(item)]
     if "av" in sys.modules and isinstance(item, sys.modules["av"].VideoFrame):
         from samepix.io.video import frame_image
 

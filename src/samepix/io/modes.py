@@ -4,7 +4,6 @@ import ctypes
 
 import numpy as np
 import PIL
-import PIL.ExifTags
 import PIL.Image
 
 from samepix.dtypes import Array
@@ -22,6 +21,7 @@ _MODE_OF = {"gray": "L", "rgb": "RGB", "rgba": "RGBA"}
 
 # Earlier releases export an image without checking that its rows lie end to end.
 _EXPORT_IS_SAFE = int(PIL.__version__.partition(".")[0]) >= 13
+_BITS_PER_SAMPLE_TAG = 0x0102
 _STRIP_BYTES = 1 << 18  # stays in the cache between its two copies
 
 
@@ -48,6 +48,11 @@ def planes_of(image: PIL.Image.Image, form: Form) -> Planes:
     else:
         converted = _converted(image, _MODE_OF[form.format or ""])
         plane = _exported(converted) or host_view(_copied(converted), "uint8")
+    return as_planes(plane, form)
+
+
+def as_planes(plane: View, form: Form) -> Planes:
+    """Rows of pixels as a batch of one, without the byte that pads RGB to four."""
     shape = (1, form.height, form.width, form.channels)
     return (View(plane.address, shape, (0, *plane.strides), "uint8", HOST, plane.owner, False),)
 
@@ -72,7 +77,7 @@ def _eight_bits(image: PIL.Image.Image, form: Form) -> Array:
 
 def _depth(image: PIL.Image.Image) -> int:
     tags = getattr(image, "tag_v2", {})
-    return 12 if tags.get(PIL.ExifTags.Base.BitsPerSample) == (12,) else 16
+    return 12 if tags.get(_BITS_PER_SAMPLE_TAG) == (12,) else 16
 
 
 def _check_range(values: Array, mode: str) -> None:

@@ -1,8 +1,6 @@
 """Puts a file's name on whatever goes wrong with it."""
 
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
 
 from samepix.errors import InputError
 
@@ -17,17 +15,26 @@ def shown(path: str | bytes | os.PathLike[str]) -> str:
     return text if text.isprintable() and text.strip() else repr(text)
 
 
-@contextmanager
-def blamed_on(name: str | None) -> Iterator[None]:
-    """Turn any error into an `InputError`: decoders meet bad data with errors of every type."""
-    prefix = f"{name}: " if name else ""
-    try:
-        yield
-    except InputError as error:
-        raise type(error)(f"{prefix}{error}") from error.__cause__
-    except MemoryError as error:
-        raise InputError(f"{prefix}there is not enough memory to decode it") from error
-    except Exception as error:
+class blamed_on:
+    """Turns any error into an `InputError`: decoders meet bad data with errors of every type.
+
+    It is entered twice for each image, and a class costs a fifth of what a generator does.
+    """
+
+    def __init__(self, name: str | None) -> None:
+        self._name = name
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if not isinstance(error, Exception):
+            return
+        prefix = f"{self._name}: " if self._name else ""
+        if isinstance(error, InputError):
+            raise type(error)(f"{prefix}{error}") from error.__cause__
+        if isinstance(error, MemoryError):
+            raise InputError(f"{prefix}there is not enough memory to decode it") from error
         if isinstance(error, OSError) and error.strerror:
             raise InputError(f"{prefix}cannot be read: {error.strerror}") from error
         cause = getattr(error, "strerror", None) or str(error) or type(error).__name__
