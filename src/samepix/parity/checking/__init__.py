@@ -1,0 +1,83 @@
+"""`check`: says whether two results agree, and if not, where and why."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from samepix.devices import available_devices, get_device
+from samepix.errors import InputError
+from samepix.parity.checking.expecting import expectation, is_arrays
+from samepix.parity.checking.pixels import PixelCheck
+from samepix.parity.checking.samples import cases_of, needs_whole_batch, samples_of
+from samepix.parity.checking.tolerances import Asked
+from samepix.parity.report import Report
+from samepix.pipeline import Pipeline
+from samepix.testing.evidence import checked_tolerance
+
+
+def check(
+    subject: Any,
+    images: Any,
+    *,
+    devices: Sequence[str] | str | None = None,
+    against: Any = None,
+    atol: float | None = None,
+    rtol: float | None = None,
+    outliers: float = 0.0,
+    regions: Any = None,
+) -> Report:
+    """Compare a pipeline or a model with what it should give, and explain any difference.
+
+    A model is compared with its CPU result in four stages, which tell faults of the pixels, the
+    model and the hand-off apart.
+
+    Args:
+        subject: A `Pipeline` or a `Model`.
+        images: What you would call it with, or an iterator of images, as from `read_video`.
+        devices: Where to run it. By default a pipeline runs on every device here, and a model on
+            its own.
+        against: What stands in for the preprocessing, which by default is the pipeline on
+            `reference`: another `Pipeline`; the expected arrays; or a function that is given each
+            image as you passed it, and its regions if there are any. For a model with several
+            pipelines it is a dict of those by input name. Or it is another `Model`, whose outputs
+            are compared in order.
+        atol: The absolute tolerance of every stage. With neither this nor ``rtol``, each stage has
+            that of its contract; with one of them, the other is 0.
+        rtol: The tolerance relative to each expected value.
+        outliers: The share of a stage's values that may be any finite distance away.
+        regions: As in a call.
+    """
+    tolerance = checked_tolerance(
+        0 if atol is None else atol, 0 if rtol is None else rtol, outliers
+    )
+    asked = Asked(tolerance, replaces_contract=atol is not None or rtol is not None)
+    names = None if devices is None else _device_names(devices)
+    if isinstance(subject, Pipeline):
+        return _check_pipeline(subject, images, regions, against, names, asked)
+    raise InputError(f"check takes a Pipeline or a Model, not a {type(subject).__name__}")
+
+
+def _device_names(devices: Any) -> list[str]:
+    given = devices if isinstance(devices, list | tuple) else [devices]
+    if not given:
+        raise InputError("the list of devices is empty, so nothing would be compared")
+    return list(dict.fromkeys(get_device(name).name for name in given))
+
+
+def _check_pipeline(
+    pipe: Pipeline, images: Any, regions: Any, against: Any, devices: list[str] | None, asked: Asked
+) -> Report:
+    if against is None and devices == ["reference"]:
+        raise InputError("reference would be compared with itself; name another device, or against")
+    devices = devices or [name for name in available_devices() if name != "reference"]
+    cases = cases_of(images, regions, pipe.orient)
+    cases = list(cases) if is_arrays(against) else cases
+    other = expectation(against, pipe, lambda: next(samples_of(cases, images, whole=True)))
+    pixels, count = PixelCheck(pipe, other, devices, asked), 0
+    whole = any(needs_whole_batch(each) for each in (pipe, other.pipe) if each)
+    for sample in samples_of(cases, images, whole):
+        expected = other.results(sample)
+        for device in devices:
+            pixels.add(sample, sample.results(pipe, device), expected, device)
+        count += len(sample.cases)
+    findings, diagnosis = pixels.explain()
+    return Report([watch.stage() for watch in pixels.watches.values()], count, findings, diagnosis)

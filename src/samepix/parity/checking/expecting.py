@@ -1,0 +1,119 @@
+"""The other side of a check of preprocessing: what ``against`` says the results should be."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from samepix.arrays import is_array
+from samepix.errors import InputError
+from samepix.parity.checking.samples import Case, Sample
+from samepix.pipeline import Pipeline
+from samepix.tensor import Batch
+from samepix.testing.values import Held, Values, downloaded, stacked, unstacked
+
+
+class Expectation:
+    """The results of a pipeline on `reference`."""
+
+    def __init__(self, pipe: Pipeline | None, name: str) -> None:
+        self.pipe = pipe  # None for results from outside samepix
+        self.name = name
+
+    def results(self, sample: Sample) -> list[Held]:
+        assert self.pipe is not None
+        return sample.results(self.pipe, "reference")
+
+
+class _Function(Expectation):
+    def __init__(self, function: Callable[..., Any]) -> None:
+        name = getattr(function, "__name__", type(function).__name__)
+        super().__init__(None, "your function" if name == "<lambda>" else name)
+        self._function = function
+
+    def results(self, sample: Sample) -> list[Held]:
+        return [self._result(case, at) for at, case in enumerate(sample.cases, sample.start)]
+
+    def _result(self, case: Case, index: int) -> Held:
+        image = f"image {index} ({case.name})" if case.name else f"image {index}"
+        # Training code often works in place, or fills one buffer again and again.
+        given = case.image.copy() if isinstance(case.image, np.ndarray) else case.image
+        try:
+            result = self._function(given, *([] if case.regions is None else [case.regions]))
+        except Exception as error:  # the user's code may raise anything
+            raise InputError(
+                f"{image}: {self.name} failed with {type(error).__name__}: {error}"
+            ) from error
+        held = downloaded(result, f"{image}: the result of {self.name}")
+        if isinstance(held, list):
+            return [values._replace(array=values.array.copy()) for values in held]
+        return Values(held.array.copy(), held.dtype)
+
+
+class _Arrays(Expectation):
+    def __init__(self, arrays: Any, counts: Sequence[int]) -> None:
+        super().__init__(None, "the expected arrays")
+        items = arrays if isinstance(arrays, list | tuple) else None
+        if items is not None and len(items) == len(counts):
+            self._each = [downloaded(item, f"against[{at}]") for at, item in enumerate(items)]
+        else:
+            self._each = _shared_out(downloaded(arrays, "against"), counts)
+
+    def results(self, sample: Sample) -> list[Held]:
+        return self._each[sample.start : sample.start + len(sample.cases)]
+
+
+def is_arrays(against: Any) -> bool:
+    return is_array(against) or isinstance(against, list | tuple | Batch)
+
+
+def expectation(against: Any, pipe: Pipeline, whole: Callable[[], Sample]) -> Expectation:
+    """``whole`` gives all the images, which only arrays need."""
+    if against is None:
+        return Expectation(pipe, "reference")
+    if isinstance(against, Pipeline):
+        return Expectation(against, "the other pipeline")
+    if is_arrays(against):
+        return _Arrays(against, _row_counts(pipe, whole()))
+    if callable(against):
+        return _Function(against)
+    raise InputError(
+        "against is a Pipeline, arrays, a function of one image, or for a Model another Model, "
+        f"not a {type(against).__name__}"
+    )
+
+
+def fitted(expected: Held, actual: Held) -> Held:
+    """``expected`` in the shape of ``actual``, if only axes of length 1 set them apart."""
+    if isinstance(expected, list) or isinstance(actual, list):
+        return expected
+    shape = actual.array.shape
+    if np.squeeze(expected.array).shape != np.squeeze(actual.array).shape:
+        return expected
+    return Values(expected.array.reshape(shape), expected.dtype, actual.axes, expected.trace)
+
+
+def _row_counts(pipe: Pipeline, sample: Sample) -> list[int]:
+    if len(pipe.shapes(sample.images, regions=sample.regions)) == len(sample.cases) and (
+        sample.regions is None
+    ):
+        return [1] * len(sample.cases)
+    rows = sample.batch(pipe, "cpu").source_index
+    return list(np.bincount(rows, minlength=len(sample.cases)).tolist())
+
+
+def _shared_out(held: Held, counts: Sequence[int]) -> list[Held]:
+    """Each image's part of arrays that have an entry for each image, or for each row."""
+    if len(counts) == 1:
+        return [held]
+    rows = unstacked(held)
+    if len(rows) == len(counts) and (len(rows) != sum(counts) or set(counts) == {1}):
+        return list(rows)
+    if len(rows) != sum(counts):
+        wanted = f"{len(counts)} images"
+        wanted += "" if len(counts) == sum(counts) else f", which give {sum(counts)} rows"
+        raise InputError(f"against has {len(rows)} entries, but there are {wanted}")
+    ends = np.cumsum(counts).tolist()
+    return [
+        stacked(rows[end - count : end], "row") for end, count in zip(ends, counts, strict=True)
+    ]

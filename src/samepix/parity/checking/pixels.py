@@ -1,0 +1,110 @@
+"""The check of a pipeline, which is also the first stage of a model's."""
+
+from collections.abc import Sequence
+
+from samepix.dtypes import Array
+from samepix.parity.checking import steps
+from samepix.parity.checking.expecting import Expectation, fitted
+from samepix.parity.checking.samples import Sample, on_the_host
+from samepix.parity.checking.tolerances import Asked, promised
+from samepix.parity.checking.watching import Suspect, Watch
+from samepix.parity.diagnosis import Diagnosis, diagnose
+from samepix.parity.report.stage import PREPROCESSING
+from samepix.pipeline import Pipeline
+from samepix.testing.evidence import Tolerance, compared
+from samepix.testing.values import Held, Values
+
+_LAST_BITS = 2.0**-20  # a few steps of float32, as a share of the largest magnitude
+
+
+class PixelCheck:
+    """One pipeline on some devices, against one expectation."""
+
+    def __init__(
+        self,
+        pipe: Pipeline,
+        expectation: Expectation,
+        devices: Sequence[str],
+        asked: Asked,
+        value: str | None = None,
+    ) -> None:
+        self.pipe, self.expectation, self._asked = pipe, expectation, asked
+        self.watches = {
+            device: Watch(PREPROCESSING, device, expectation.name, value) for device in devices
+        }
+
+    def add(
+        self, sample: Sample, actual: Sequence[Held], expected: Sequence[Held], device: str
+    ) -> None:
+        self.watches[device].add(sample, actual, expected, self._tolerances(sample, actual, device))
+
+    def _tolerances(self, sample: Sample, results: Sequence[Held], device: str) -> list[Tolerance]:
+        if self._asked.replaces_contract:
+            return [self._asked.tolerance] * len(results)
+        outside = self.expectation.pipe is None
+        return list(map(self._asked.over, promised(self.pipe, sample, results, device, outside)))
+
+    def explain(self) -> tuple[list[str], Diagnosis | None]:
+        """Find each failing stage's culprit, and say what the failures mean."""
+        findings, unlike = [], None
+        for device, watch in self.watches.items():
+            if watch or watch.suspect is None:
+                continue
+            sample, _, _, image = watch.suspect
+            watch.culprit = steps.first_on_device(self.pipe, sample, image, device)
+            if watch.culprit:
+                findings.append(
+                    f"On {device}, samepix breaks its own contract, from {watch.culprit}. "
+                    "Please report that, with this report."
+                )
+            elif unlike is None:
+                unlike = watch
+        if unlike is None or unlike.suspect is None:
+            return findings, None
+        evidence = unlike.tally.evidence()
+        if evidence.non_finite:
+            return [*findings, "There are NaNs or infinities, and NaN agrees with nothing."], None
+        if self.expectation.pipe == self.pipe:
+            return findings or ["That is within the contract, but not the tolerance given."], None
+        self._blame_other_pipeline(unlike.suspect)
+        diagnosis = self._diagnosis(unlike.suspect)
+        return [*findings, self._finding(unlike, diagnosis)], diagnosis
+
+    def _blame_other_pipeline(self, suspect: Suspect) -> None:
+        other = self.expectation.pipe
+        step = other and steps.first_against(self.pipe, other, suspect.sample, suspect.worst)
+        for watch in self.watches.values():
+            if not watch:
+                watch.culprit = watch.culprit or step
+
+    def _diagnosis(self, suspect: Suspect) -> Diagnosis | None:
+        sample, expected, _, image = suspect
+        arrays = [held.array for held in expected if isinstance(held, Values)]
+        if sample.regions is not None or len(arrays) != len(expected):
+            return None
+        ours = sample.results(self.pipe, "cpu")
+        tolerance = self._tolerances(sample, ours, "cpu")[image]
+
+        def agrees(actual: Array, wanted: Array) -> bool:
+            values = Values(actual, actual.dtype.name)
+            other = fitted(Values(wanted, wanted.dtype.name), values)
+            return bool(compared(values, other, tolerance))
+
+        return diagnose(self.pipe, [on_the_host(each) for each in sample.images], arrays, agrees)
+
+    def _finding(self, watch: Watch, diagnosis: Diagnosis | None) -> str:
+        lead = f"The preprocessing differs from {self.expectation.name}"
+        assert watch.suspect is not None
+        if diagnosis is not None:
+            sample = watch.suspect.sample
+            last = sample.start + len(sample.cases) - 1
+            images = f"images {sample.start} to {last}" if last > sample.start else f"image {last}"
+            return f"{lead}. With the fix below, that difference goes on {images}."
+        evidence = watch.tally.evidence()
+        peak = max(abs(evidence.expected.low or 0), abs(evidence.expected.high or 0))
+        if not evidence.fault and evidence.max_error <= _LAST_BITS * peak:
+            return (
+                f"{lead} only in float32's last bits, and the cause is unexplained. "
+                f"atol={2 * evidence.max_error:.0e} would accept it."
+            )
+        return f"{lead}. The cause is unexplained: no change that was tried mends it."

@@ -1,0 +1,114 @@
+"""The tolerance that a pipeline's contract gives its result."""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import cache
+from typing import NamedTuple
+
+from samepix.dtypes import INTEGER_RANGE, Array
+from samepix.ops import Op
+from samepix.ops.contracts import Bound, contract
+from samepix.ops.recipe import Applied, Recipe
+from samepix.ops.steps import Mix, Remap, Resample, Rescale, Round, Stencil, Step
+from samepix.parity.checking.samples import Sample
+from samepix.pipeline import Pipeline
+from samepix.testing.evidence import Tolerance
+from samepix.testing.values import Held, Values
+
+# At most, the sum of the magnitudes of a 2-D filter's weights, where some are negative.
+_OVERSHOOT = 2.5
+# A few steps of each float type, as a share of the range.
+_ROUNDING = {"float32": 2.0**-21, "float16": 2.0**-10, "bfloat16": 2.0**-7}
+_ROUNDS = (Mix, Remap, Resample, Rescale, Round, Stencil)
+
+
+class Asked(NamedTuple):
+    """The caller's tolerance."""
+
+    tolerance: Tolerance
+    replaces_contract: bool  # false if it has neither atol nor rtol
+
+    def over(self, promised: Tolerance) -> Tolerance:
+        if self.replaces_contract:
+            return self.tolerance
+        return promised._replace(outliers=max(promised.outliers, self.tolerance.outliers))
+
+
+def first_steps(pipe: Pipeline, count: int) -> Pipeline:
+    return Pipeline(*pipe.ops[:count], orient=pipe.orient)
+
+
+def promised(
+    pipe: Pipeline, sample: Sample, results: Sequence[Held], device: str, outside: bool
+) -> list[Tolerance]:
+    """For each image, how far its result on the device may be from `reference`'s.
+
+    With ``outside``, it is how far it may be from the libraries that the ops name.
+    """
+    after = cache(lambda count: sample.results(first_steps(pipe, count), "cpu"))
+
+    def of_image(image: int) -> Tolerance:
+        rows = _listed(results[image])
+        if not rows or not isinstance(rows[0].trace, Recipe):
+            return Tolerance()
+
+        def arrays_after(count: int) -> list[Array]:
+            return [values.array for values in _listed(after(count)[image])]
+
+        return _carried(pipe.ops, rows[0].trace, device, outside, arrays_after)
+
+    return [of_image(image) for image in range(len(results))]
+
+
+def _listed(held: Held) -> list[Values]:
+    return held if isinstance(held, list) else [held]
+
+
+def _carried(
+    ops: Sequence[Op],
+    recipe: Recipe,
+    device: str,
+    outside: bool,
+    arrays_after: Callable[[int], list[Array]],
+) -> Tolerance:
+    """Each op's bound, carried through the steps after it."""
+    error = outliers = 0.0
+    form = next((each.after for each in reversed(recipe.steps) if each.op is None), recipe.source)
+    for index, op in enumerate(ops):
+        steps = [each for each in recipe.steps if each.op == index]
+        promise = contract(op._for_row(0), form, device)
+        bounds = [promise.device, promise.reference] if outside else [promise.device]
+        if error:
+            error, rounding = _through(steps, error)
+            bounds.append(rounding)
+        for bound in bounds:
+            error += bound.tolerance(*arrays_after(index + 1) if bound.share else [])
+            outliers += bound.outliers
+        form = steps[-1].after if steps else form
+    return Tolerance(error, 0.0, outliers)
+
+
+def _through(steps: Sequence[Applied], error: float) -> tuple[float, Bound]:
+    """What an error grows to, and what rounding to floats adds to it."""
+    share = 0.0
+    for step, _, after, _ in steps:
+        error *= _gain(step)
+        if isinstance(step, _ROUNDS) and after.dtype in INTEGER_RANGE:
+            error = math.floor(error) + 1
+        elif isinstance(step, _ROUNDS):
+            share += _ROUNDING[after.dtype]
+    return error, Bound(share=share)
+
+
+def _gain(step: Step) -> float:
+    if isinstance(step, Rescale):
+        return 1 / abs(step.divisor * min(step.std, key=abs))
+    if isinstance(step, Stencil):
+        return sum(
+            abs(term.scale) * math.prod(sum(map(abs, taps)) for taps in term.taps)
+            for term in step.terms
+        )
+    if isinstance(step, Resample | Remap):
+        name = step.filter if isinstance(step, Remap) else step.method.filter
+        return _OVERSHOOT if name in ("bicubic", "lanczos") else 1.0
+    return 1.0

@@ -1,0 +1,111 @@
+"""`Report`: what a check found, for people and for programs."""
+
+import json
+import math
+import os
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, fields, is_dataclass, replace
+from typing import Any
+
+from samepix.atomic import replacing
+from samepix.errors import InputError
+from samepix.io.naming import shown
+from samepix.ops.base import spelt_out
+from samepix.parity.diagnosis import Diagnosis
+from samepix.parity.report.stage import Stage
+from samepix.testing.evidence import Tolerance
+
+_VERSION = 1
+
+
+@dataclass(frozen=True, repr=False)
+class Report:
+    """What `check` found. It is true if every stage agrees, and ``str()`` is for people."""
+
+    stages: Sequence[Stage]
+    images: int
+    findings: Sequence[str] = ()  # what the failing stages mean, in sentences
+    diagnosis: Diagnosis | None = None  # why the preprocessing differs, if a change mended it
+
+    def __bool__(self) -> bool:
+        return bool(self.stages) and all(self.stages)
+
+    @property
+    def headline(self) -> str:
+        images = "1 image" if self.images == 1 else f"{self.images:,} images"
+        failing = sum(not stage for stage in self.stages)
+        if len(self.stages) == 1:
+            return f"{'Match' if self else 'Mismatch'}, on {images}."
+        if self:
+            return f"Match: all {len(self.stages)} comparisons agree, on {images}."
+        fail = "fails" if failing == 1 else "fail"
+        return f"Mismatch: {failing} of {len(self.stages)} comparisons {fail}, on {images}."
+
+    def __str__(self) -> str:
+        causes = () if self.diagnosis is None else self.diagnosis.causes
+        advice = [f"Cause: {cause.text}\nFix:   {cause.fix}" for cause in causes]
+        stages = "\n".join(self._stage_text(index) for index in range(len(self.stages)))
+        return "\n\n".join([stages, "\n".join([self.headline, *self.findings, *advice])])
+
+    __repr__ = __str__  # `assert check(...)` then shows why
+
+    def _stage_text(self, index: int) -> str:
+        twin = self.twin_of(index)
+        stage = self.stages[index]
+        return str(stage) if twin is None else f"FAIL  {stage.title}\n      as on {twin.device}"
+
+    def twin_of(self, index: int) -> Stage | None:
+        """An earlier stage that failed in just the same way, on another device."""
+        stage = self.stages[index]
+        for earlier in self.stages[:index]:
+            if not stage and replace(stage, device=earlier.device) == earlier:
+                return earlier
+        return None
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write a ``.json`` file, or a ``.html`` page that needs no other file."""
+        if saved_as(path) == "json":
+            text = json.dumps(as_data(self), indent=2, allow_nan=False) + "\n"
+        else:
+            from samepix.parity.report.page import page
+
+            text = page(self)
+        try:
+            with replacing(path) as file:
+                file.write(text.encode(errors="backslashreplace"))
+        except OSError as error:
+            raise InputError(f"{shown(path)}: cannot be written: {error.strerror}") from error
+
+
+def saved_as(path: str | os.PathLike[str]) -> str:
+    suffix = os.path.splitext(path)[1].lower()
+    if suffix not in (".html", ".htm", ".json"):
+        raise InputError(f"a report is saved as .html or .json, and {shown(path)} is neither")
+    return "json" if suffix == ".json" else "html"
+
+
+def as_data(report: Report) -> dict[str, Any]:
+    found = report.diagnosis
+    diagnosis = found and {
+        "causes": [asdict(cause) for cause in found.causes],
+        "ops": [spelt_out(op) for op in found.pipeline.ops],
+        "orient": found.pipeline.orient,
+    }
+    return {
+        "version": _VERSION,
+        "agrees": bool(report),
+        "images": report.images,
+        "findings": list(report.findings),
+        "diagnosis": diagnosis,
+        "stages": [{"agrees": bool(stage), **_plain(stage)} for stage in report.stages],
+    }
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, Tolerance):
+        return value._asdict()
+    if is_dataclass(value):
+        names = [field.name for field in fields(value) if not field.name.startswith("_")]
+        return {name: _plain(getattr(value, name)) for name in names}
+    # JSON has no such numbers.
+    return str(value) if isinstance(value, float) and not math.isfinite(value) else value

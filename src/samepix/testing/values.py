@@ -1,0 +1,91 @@
+"""Brings whatever is to be compared to the host, with names for its axes."""
+
+import sys
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from samepix.arrays import is_array, view_of
+from samepix.dtypes import Array, from_storage
+from samepix.errors import InputError
+from samepix.memory import View, on_host
+from samepix.tensor import Batch, Tensor, Trace
+
+# In the order in which a place is spelt, whatever the layout.
+AXIS_NAMES = {"F": "frame", "D": "depth", "C": "channel", "H": "y", "W": "x"}
+
+
+class Values(NamedTuple):
+    """A host array. bfloat16 is held as float32."""
+
+    array: Array
+    dtype: str
+    axes: tuple[str, ...] | None = None
+    trace: Trace | None = None  # if a pipeline made it, of its first row
+
+
+Held = Values | list[Values]  # a list where rows differ in shape
+
+
+def downloaded(data: Any, role: str) -> Held:
+    """``role`` is what messages call the data."""
+    try:
+        if isinstance(data, Batch):
+            return rows_of(data.to("cpu"), 0, len(data), "image")
+        if isinstance(data, list | tuple) and data and all(map(is_array, data)):
+            return stacked([_values(item) for item in data], "image")
+        return _values(data)
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise InputError(f"{role} cannot be compared: {error}") from error
+
+
+def rows_of(batch: Batch, start: int, count: int, axis: str) -> Held:
+    """Consecutive rows of a batch that is on the host."""
+    if batch._whole is None:
+        return stacked([_values(batch[start + row]) for row in range(count)], axis)
+    view = batch._whole.rows(start, count)
+    if not count:
+        return _of_view(view)
+    _, _, axes, trace = _values(batch[start])
+    return _of_view(view)._replace(axes=axes and (axis, *axes), trace=trace)
+
+
+def stacked(rows: list[Values], axis: str) -> Held:
+    """The rows as one array, if they are alike."""
+    if len({(row.array.shape, row.dtype, row.axes) for row in rows}) != 1:
+        return rows
+    _, dtype, axes, trace = rows[0]
+    return Values(np.stack([row.array for row in rows]), dtype, axes and (axis, *axes), trace)
+
+
+def unstacked(held: Held) -> list[Values]:
+    if isinstance(held, list):
+        return held
+    array, dtype, axes, trace = held
+    return [Values(row, dtype, axes and axes[1:], trace) for row in np.atleast_1d(array)]
+
+
+def _values(data: Any) -> Values:
+    if isinstance(data, Tensor):
+        values, trace = _of_view(data._array()), data._trace
+        letters = "" if trace is None else trace.result.axes
+        named = len(letters) == values.array.ndim and set(letters) <= set(AXIS_NAMES)
+        axes = tuple(AXIS_NAMES[letter] for letter in letters) if named else None
+        return values._replace(axes=axes or None, trace=trace)
+    if isinstance(data, Mapping):
+        raise InputError(f"it is a mapping with the keys {list(data)}; pick one of its values")
+    if isinstance(data, getattr(sys.modules.get("torch"), "Tensor", ())):
+        data = data.detach().resolve_neg().cpu()
+        data = data if str(data.dtype) == "torch.bfloat16" else data.numpy()
+    if is_array(data) and not isinstance(data, np.ndarray):
+        return _of_view(view_of(data))
+    array = np.asarray(data)
+    if array.dtype.kind not in "biuf":
+        what = f"an array of {array.dtype}" if array.ndim else f"a {type(data).__name__}"
+        raise InputError(f"it is {what}, not an array of real numbers")
+    return Values(array, array.dtype.name)
+
+
+def _of_view(view: View) -> Values:
+    return Values(from_storage(on_host(view).as_array(), view.dtype), view.dtype)
