@@ -1,0 +1,93 @@
+"""`identify`: the pipeline that turned one image into one tensor."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from samepix.dtypes import Array
+from samepix.errors import InputError
+from samepix.image import Image
+from samepix.parity.identification.ambiguity import distinct, telling_image
+from samepix.parity.identification.recovery import Recovery, recover
+from samepix.parity.identification.target import Target
+from samepix.parity.solving.pixels import decoded
+from samepix.parity.solving.spelling import op_code, pipeline_code
+from samepix.pipeline import Pipeline
+
+_SHOWN = 6  # alternatives
+
+
+@dataclass(frozen=True)
+class Identification:
+    """What `identify` found. ``str()`` is a Python script, with the verdict in comments.
+
+    Attributes:
+        pipeline: The most usual pipeline that fits, or None if nothing comes close.
+        exact: Whether it gives the tensor's type and every one of its bytes.
+        max_error: The largest difference from the tensor, or None without a pipeline.
+        alternatives: Pipelines that give the same result for this image, but not for all.
+        notes: What else is known, such as why the match is not exact.
+        test_image: A uint8 RGB image that tells the pipeline from its alternatives, if it has any.
+    """
+
+    pipeline: Pipeline | None
+    exact: bool = False
+    max_error: float | None = None
+    alternatives: tuple[Pipeline, ...] = ()
+    notes: tuple[str, ...] = ()
+    test_image: Array | None = field(default=None, compare=False, repr=False)
+
+    def __str__(self) -> str:
+        if self.pipeline is None:
+            return "\n".join(f"# {line}" for line in ("No pipeline comes close.", *self.notes))
+        verdict = f"Not exact: values differ by up to {self.max_error:.3g}."
+        above = ("Exact: every byte is reproduced." if self.exact else verdict, *self.notes)
+        lines = [*[f"# {line}" for line in above], pipeline_code(self.pipeline)]
+        if self.alternatives:
+            lines += ["", "# This image cannot tell that from the same with:"]
+            shown = self.alternatives[:_SHOWN]
+            lines += [f"#   {_difference(other, self.pipeline)}" for other in shown]
+            if len(shown) < len(self.alternatives):
+                lines.append(f"#   and {len(self.alternatives) - len(shown)} more")
+        if self.test_image is not None:
+            height, width, _ = self.test_image.shape
+            lines.append(f"# To decide, try the test image: color noise, {height}x{width}.")
+        return "\n".join(lines)
+
+
+def identify(image: Any, tensor: Any) -> Identification:
+    """Find the preprocessing that made ``tensor`` from ``image``.
+
+    Args:
+        image: One image, in any form that a pipeline takes. A detailed color photo that is not
+            square tells the most.
+        tensor: An array on any device: CHW, HWC or HW, with or without a batch axis of length 1.
+    """
+    upright, stored = _one(image, orient=True), None
+    if upright._form.orientation != (False, False, False):
+        stored = _one(image, orient=False)
+    target = Target.of(tensor)
+    found = recover(upright, stored, target)
+    if not isinstance(found, Recovery):
+        return Identification(None, notes=(found,))
+    alternatives = distinct(found.pipeline, found.twins, upright)
+    test_image = telling_image(found.pipeline, alternatives)
+    return Identification(
+        found.pipeline, found.exact, found.max_error, alternatives, found.notes, test_image
+    )
+
+
+def _one(image: Any, orient: bool) -> Image:
+    images = decoded(image, orient)
+    form = images[0]._form
+    if len(images) > 1:
+        raise InputError(f"identify takes one image, not {len(images)}; pass one and its tensor")
+    if form.spatial_axes != "HW" or form.stacked:
+        raise InputError(f"identify takes an image with a height and a width, not {form}")
+    return images[0]
+
+
+def _difference(other: Pipeline, chosen: Pipeline) -> str:
+    added = ", ".join(op_code(op) for op in other.ops if op not in chosen.ops)
+    dropped = [op for op in chosen.ops if type(op) not in map(type, other.ops)]
+    without = ", ".join(f"no {type(op).__name__}" for op in dropped)
+    return ", ".join(filter(None, (added, without))) or "its steps in another order"

@@ -1,0 +1,95 @@
+"""Which pipelines that agree on one image would differ on another, and on which."""
+
+from collections.abc import Hashable, Sequence
+from functools import lru_cache
+
+import numpy as np
+import PIL.Image
+
+from samepix.arithmetic.resizing import RESIZERS
+from samepix.dtypes import Array
+from samepix.errors import PipelineError
+from samepix.form import Form
+from samepix.geometry import Size
+from samepix.image import Image
+from samepix.ops.recipe import Recipe
+from samepix.ops.steps import Mix, Reframe, Resample, Rescale, Round, Select, apply_all
+from samepix.parity.solving.pixels import values_of
+from samepix.pipeline import Pipeline
+
+# Odd and oblong, both ways up, so that sizes, margins and the order of passes all have a choice.
+_SIZES = [(h + 7 * n, w + 2 * n) for n in range(6) for h, w in ((941, 433), (421, 683), (97, 151))]
+_TRIED = 3  # sizes whose pixels are compared
+
+
+def distinct(chosen: Pipeline, twins: Sequence[Pipeline], image: Image) -> tuple[Pipeline, ...]:
+    """The twins that are not another spelling of ``chosen``, or of an earlier twin."""
+    sizes = [(image.height, image.width), *_SIZES]
+    seen = {}
+    for pipeline in (chosen, *twins):
+        seen.setdefault(tuple(_behaviour(pipeline, size) for size in sizes), pipeline)
+    by_pixels: dict[Hashable, Pipeline] = {}
+    for behaviour, pipeline in seen.items():
+        geometry = tuple(each and each[0] for each in behaviour)
+        pixels = tuple(_pixels(pipeline, size) for size in _SIZES[:_TRIED])
+        by_pixels.setdefault((geometry, pixels), pipeline)
+    return tuple(by_pixels.values())[1:]
+
+
+def telling_image(chosen: Pipeline, alternatives: Sequence[Pipeline]) -> Array | None:
+    """The test image that splits these pipelines into the most groups."""
+    if not alternatives:
+        return None
+    pipelines = (chosen, *alternatives)
+
+    def groups(size: Size) -> int:
+        return len({_behaviour(pipeline, size) for pipeline in pipelines} - {None})
+
+    likely = sorted(_SIZES, key=groups, reverse=True)[:_TRIED]
+    size = max(likely, key=lambda size: len({_pixels(each, size) for each in pipelines} - {None}))
+    return _noise(size).copy()
+
+
+def _behaviour(pipeline: Pipeline, size: Size) -> tuple[Hashable, ...] | None:
+    """Its geometry, its passes and its values at this size, which is cheaper than running it."""
+    try:
+        recipe = Recipe(pipeline.ops, Form(*size, 3, format="rgb"))
+    except PipelineError:
+        return None
+    geometry: list[Hashable] = []
+    passes: list[Hashable] = []
+
+    colors = (np.arange(256)[:, None] * (1, 3, 5)).astype(np.uint8)
+    for step, before, _, _ in recipe.steps:
+        if isinstance(step, Resample) and step.size != before.size:
+            geometry.append(step.size)
+            passes += RESIZERS[step.method.library].passes(step.method, before, step.size)
+        elif isinstance(step, Reframe) and step.rect != (0, 0, *before.size):
+            geometry.append(step.rect)
+        elif isinstance(step, Select | Mix | Rescale | Round):
+            colors = apply_all([step], colors)
+            passes += [step] if isinstance(step, Mix) else []
+    return tuple(geometry), tuple(passes), colors.tobytes()
+
+
+@lru_cache(maxsize=256)
+def _pixels(pipeline: Pipeline, size: Size) -> int | None:
+    bare = any(getattr(op, "source", None) for op in pipeline.ops)
+    try:
+        image = Image(_noise(size), None if bare else "rgb")
+        result = values_of(pipeline(image, device="cpu")[0])
+    except PipelineError:
+        return None
+    return hash((result.shape, result.tobytes()))
+
+
+@lru_cache(maxsize=8)
+def _noise(size: Size) -> Array:
+    """Detail at every scale: the coarse shows the geometry, and the fine shows the filter."""
+    random = np.random.default_rng(0)
+    total = np.zeros((*size, 3), np.int16)
+    for side in (6, 24, 96):
+        coarse = PIL.Image.fromarray(random.integers(0, 256, (side, side, 3), np.uint8))
+        total += np.asarray(coarse.resize(size[::-1], PIL.Image.Resampling.BILINEAR))
+    total += random.integers(0, 256, total.shape, np.uint8)
+    return np.clip((total - 510) * 2 // 3 + 128, 0, 255).astype(np.uint8)

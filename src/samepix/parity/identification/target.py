@@ -1,0 +1,73 @@
+"""The tensor that is to be reproduced."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from samepix.arrays import is_array, view_of
+from samepix.dtypes import STORAGE, Array
+from samepix.errors import InputError
+from samepix.limits import size_fault
+from samepix.parity.solving.pixels import as_hwc, values_of
+from samepix.tensor import Batch, Tensor
+
+_CHANNELS = (3, 1, 4, 2)
+
+
+class Target(NamedTuple):
+    values: Array  # without a batch axis
+    dtype: str  # its own
+    nearest_dtype: str  # the nearest that a pipeline can give
+
+    @classmethod
+    def of(cls, tensor: Any) -> "Target":
+        values, dtype = _on_host(tensor)
+        shape = values.shape
+        while values.ndim > 3 and len(values) == 1:
+            values = values[0]
+        if values.ndim == 4:
+            raise InputError(
+                f"the tensor of shape {shape} is a batch of {len(values)}; "
+                "pass the row that was made from this image"
+            )
+        nearest = dtype if dtype in STORAGE else "float32" if "float" in dtype else "int32"
+        target = cls(values, dtype, nearest)
+        if not values.size or not target.layouts():
+            raise InputError(
+                f"a tensor of shape {shape} is not an image: it must be CHW, HWC or HW with up to "
+                "4 channels, and may have a batch axis of length 1"
+            )
+        if fault := size_fault(*as_hwc(values, target.layouts()[0]).shape[:2]):
+            raise InputError(f"the tensor: {fault}")
+        if unusable := np.count_nonzero(~(np.abs(values) <= np.finfo(np.float32).max)):
+            raise InputError(
+                f"the tensor has {unusable:,} NaN or infinite value(s), which no pipeline makes "
+                "from an image; look for a division by zero or an overflow in its code"
+            )
+        return target
+
+    def layouts(self) -> list[str]:
+        """The orders of axes that its shape allows, the likeliest first."""
+        if self.values.ndim != 3:
+            return ["HW"] if self.values.ndim == 2 else []
+        ends = ("CHW", self.values.shape[0]), ("HWC", self.values.shape[2])
+        return [axes for count in _CHANNELS for axes, length in ends if length == count]
+
+    def pixels(self, axes: str) -> Array:
+        """As HWC, in the type that a pipeline can give."""
+        held = "float32" if self.nearest_dtype == "bfloat16" else self.nearest_dtype
+        return as_hwc(self.values, axes).astype(held, copy=False)
+
+
+def _on_host(tensor: Any) -> tuple[Array, str]:
+    if isinstance(tensor, np.ndarray):
+        if tensor.dtype.kind not in "iuf":
+            raise InputError(f"the tensor must hold integers or floats, not {tensor.dtype}")
+        return np.asarray(tensor, tensor.dtype.newbyteorder("=")), tensor.dtype.name
+    if not is_array(tensor):
+        raise InputError(
+            f"the tensor must be an array, not a {type(tensor).__name__}; "
+            "read a file with numpy.load first"
+        )
+    view = tensor._array() if isinstance(tensor, Batch | Tensor) else view_of(tensor)
+    return values_of(view), view.dtype

@@ -1,0 +1,1 @@
+"""Works back from a tensor to the steps that made it, for `identify` and for diagnosis."""

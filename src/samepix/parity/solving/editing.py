@@ -1,0 +1,63 @@
+"""Changes to a sequence of ops that both `identify` and diagnosis make."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import cast
+
+import numpy as np
+
+from samepix.dtypes import Array
+from samepix.geometry import Size
+from samepix.ops import Cast, Layout, Letterbox, Normalize, Op, Pad, Resize
+from samepix.parity.solving.framing import Ops
+from samepix.parity.solving.values import Line, per_channel
+
+
+def spelt_letterbox(ops: Ops) -> Ops:
+    """The same pixels with each `Letterbox` as a `Resize` and a `Pad`, which have more settings."""
+    return tuple(part for op in ops for part in _parts(op))
+
+
+def _parts(op: Op) -> Iterator[Op]:
+    if not isinstance(op, Letterbox) or op._rows():
+        yield op
+        return
+    frame = cast(Size, op.size)
+    if op.stride and (frame[0] % op.stride or frame[1] % op.stride):
+        yield op
+        return
+    sizing = {"fit": "inside", "only": op.only, "rounding": "ultralytics"}
+    yield Resize(frame, **sizing, filter="bilinear", like=op.like)  # type: ignore[arg-type]
+    yield Pad(None if op.stride else frame, multiple_of=op.stride, align="center", fill=op.fill)
+
+
+def fill_byte(color: Array, line: Line) -> Array:
+    """The pixel that comes nearest to this value."""
+    nearest: Array = np.clip(np.rint((color - line.bias) / line.gain), 0, 255)
+    return nearest
+
+
+def filled_with_pixel(ops: Ops, pixel: Array) -> Ops:
+    """The ops with this fill in each pad that comes before normalisation."""
+    last = next((index for index, op in enumerate(ops) if isinstance(op, Normalize)), len(ops))
+    fill = per_channel(pixel)
+    return tuple(
+        replace(op, fill=fill) if isinstance(op, Pad | Letterbox) and index < last else op
+        for index, op in enumerate(ops)
+    )
+
+
+def filled_with_value(ops: Ops, color: Array) -> Ops:
+    """The ops with their last pad after normalisation, where its fill is the result's value."""
+    ops = spelt_letterbox(ops)
+    pads = [index for index, op in enumerate(ops) if isinstance(op, Pad)]
+    if not pads:
+        return ops
+    place = end = pads[-1]
+    while end + 1 < len(ops) and isinstance(ops[end + 1], Normalize | Cast | Layout):
+        end += 1
+    while isinstance(ops[end], Layout):
+        end -= 1
+    shortest = np.array([float(str(number)) for number in color])
+    pad = replace(cast(Pad, ops[place]), fill=per_channel(shortest))
+    return *ops[:place], *ops[place + 1 : end + 1], pad, *ops[end + 1 :]

@@ -1,0 +1,82 @@
+"""Images and results as host arrays, in the forms that the solvers compare."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from samepix.dtypes import Array, from_storage
+from samepix.geometry import Rect
+from samepix.image import Image, make_image
+from samepix.io.inputs import gather
+from samepix.memory import View, on_host
+from samepix.ops import Layout, Op
+from samepix.pipeline import Pipeline
+from samepix.tensor import Batch, Tensor
+
+# Enough pixels to rank guesses by. What ranks first is then compared whole.
+SAMPLE = 12_000
+
+
+def decoded(image: Any, orient: bool) -> list[Image]:
+    """Whatever a call accepts, decoded once and on the host, so that it can be run many times."""
+    images = []
+    for source in gather(image, orient):
+        planes = source.planes if source.decode is None else source.decode()
+        planes = tuple(on_host(plane) for plane in planes)
+        images += [
+            make_image(source.form, tuple(plane.rows(row, 1) for plane in planes))
+            for row in range(source.images)
+        ]
+    return images
+
+
+def values_of(result: Batch | Tensor | View) -> Array:
+    """The values on the host. bfloat16 comes as float32."""
+    view = on_host(result if isinstance(result, View) else result._array())
+    return from_storage(view.as_array(), view.dtype)
+
+
+def render(ops: Sequence[Op], image: Image) -> Array:
+    """One image through these ops, as HWC."""
+    return values_of(Pipeline(*ops, Layout("HWC"))(image, device="cpu")[0])
+
+
+def as_hwc(array: Array, axes: str) -> Array:
+    if "C" not in axes:
+        array, axes = array[..., None], axes + "C"
+    return array.transpose([axes.index(axis) for axis in "HWC"])
+
+
+def within(pixels: Array, rect: Rect) -> Array:
+    return pixels[rect.top : rect.top + rect.height, rect.left : rect.left + rect.width]
+
+
+def by_channel(pixels: Array, most: int | None = None) -> Array:
+    """HWC pixels as one row for each channel; with ``most``, an even grid of about that many."""
+    step = 1 if most is None else max(round((pixels.shape[0] * pixels.shape[1] / most) ** 0.5), 1)
+    return pixels[::step, ::step].transpose(2, 0, 1).reshape(pixels.shape[2], -1)
+
+
+def unpadded(pixels: Array) -> Rect:
+    """What is left inside the borders of one colour. It may be less than the picture."""
+    height, width, _ = pixels.shape
+    for corner in (pixels[-1, -1], pixels[0, 0]):
+        differs = (pixels != corner).any(axis=2)
+        rows, columns = np.flatnonzero(differs.any(axis=1)), np.flatnonzero(differs.any(axis=0))
+        if rows.size:
+            top, left = int(rows[0]), int(columns[0])
+            rect = Rect(top, left, int(rows[-1]) + 1 - top, int(columns[-1]) + 1 - left)
+            if rect.size != (height, width):
+                return rect
+    return Rect(0, 0, height, width)
+
+
+def padding_color(pixels: Array, content: Rect) -> Array | None:
+    """The corner that lies farthest outside ``content``, if any lies outside."""
+    height, width, _ = pixels.shape
+    rows = {0: content.top, -1: height - content.top - content.height}
+    columns = {0: content.left, -1: width - content.left - content.width}
+    row, column = max(rows, key=rows.__getitem__), max(columns, key=columns.__getitem__)
+    color: Array = pixels[row, column]
+    return color if rows[row] > 0 or columns[column] > 0 else None

@@ -1,0 +1,139 @@
+"""The whole-pixel crops, sizes and padding that a measured window may stand for."""
+
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from samepix.form import Form
+from samepix.geometry import Rect, Size
+from samepix.ops import Op
+from samepix.ops.recipe import Recipe
+from samepix.ops.steps import Reframe, Resample
+from samepix.parity.solving.locating import Located, Span
+
+_CANDIDATES = 12
+_WIDEST_SUPPORT = 3  # Lanczos's, in pixels of the coarser side of a resize
+
+
+class Placement(NamedTuple):
+    """Keep ``before``, resize it, and keep ``after``. A rectangle pads where it reaches outside."""
+
+    source: Size
+    before: Rect
+    size: Size
+    after: Rect
+
+    @classmethod
+    def stretched(cls, source: Size, frame: Size) -> "Placement":
+        return cls(source, Rect(0, 0, *source), frame, Rect(0, 0, *frame))
+
+    @classmethod
+    def of(cls, ops: Sequence[Op], source: Size) -> "Placement":
+        """What ops that crop, pad and resize at most once do to an image of this size."""
+        before, size, after = Rect(0, 0, *source), source, Rect(0, 0, *source)
+        for step, form, _, _ in Recipe(ops, Form(*source, channels=3)).steps:
+            if isinstance(step, Reframe):
+                after = step.rect.moved(after.top, after.left)
+            elif isinstance(step, Resample) and step.size != form.size:
+                before, size, after = after, step.size, Rect(0, 0, *step.size)
+        return cls(source, before, size, after)
+
+    @property
+    def crops(self) -> bool:
+        steps = (self.before, self.source), (self.after, self.size)
+        return any(rect.overlap(Rect(0, 0, *size)).size != size for rect, size in steps)
+
+    @property
+    def pads(self) -> bool:
+        return self.content().size != self.after.size
+
+    def content(self) -> Rect:
+        """The part of the result that no padding reaches."""
+        spans = []
+        for axis in (0, 1):
+            start, length = self.before[axis], self.before[axis + 2]
+            scale = self.size[axis] / length
+            bleed = _WIDEST_SUPPORT * max(scale, 1) + 1
+            first, last = 0, self.size[axis]
+            if start < 0:
+                first = math.ceil(-start * scale + bleed)
+            if start + length > self.source[axis]:
+                last = math.floor((self.source[axis] - start) * scale - bleed)
+            spans.append((first, last - first))
+        (top, height), (left, width) = spans
+        kept = self.after.overlap(Rect(top, left, height, width))
+        return kept.moved(-self.after.top, -self.after.left)
+
+
+class _Axis(NamedTuple):
+    """One axis of a placement."""
+
+    start: int
+    length: int
+    size: int
+    offset: int
+
+    def shown(self, first: int, count: int, from_corner: bool) -> Span:
+        """The span of the image that these pixels of the result show."""
+        span = Span(self.start, self.length).part(self.offset + first, count, self.size)
+        if not from_corner:
+            return span
+        lag = (self.length - math.gcd(self.length, self.size)) / self.size / 2
+        return Span(span.start - lag, span.length)
+
+
+def placements(
+    located: Located, content: Rect, source: Size, frame: Size, from_corner: bool
+) -> list[Placement]:
+    """Those that put the measured window where it was seen, the nearest first.
+
+    Args:
+        located: The measurement.
+        content: The part of the result that does not look like padding.
+        source: The size of the image.
+        frame: The size of the result.
+        from_corner: Whether the resize samples at the corners of the result's pixels.
+    """
+    ranked: list[tuple[float, Placement]] = []
+    # The image was resized whole, or a part of it was resized to the frame or to the content.
+    for rank, filled in enumerate(dict.fromkeys([None, Rect(0, 0, *frame), content])):
+        rows, columns = (
+            sorted(_axes(located, axis, source[axis], filled, from_corner))[:_CANDIDATES]
+            for axis in (0, 1)
+        )
+        for (down_error, down), (across_error, across) in itertools.product(rows, columns):
+            before = Rect(down.start, across.start, down.length, across.length)
+            size, after = (down.size, across.size), Rect(down.offset, across.offset, *frame)
+            if size == before.size:
+                before, size, after = Rect(0, 0, *source), source, after.moved(*before[:2])
+            error = math.hypot(down_error, across_error) + 0.02 * rank
+            ranked.append((error, Placement(source, before, size, after)))
+    nearest = dict.fromkeys(placement for _, placement in sorted(ranked))
+    return list(nearest)[:_CANDIDATES]
+
+
+def _axes(
+    located: Located, axis: int, source: int, filled: Rect | None, from_corner: bool
+) -> Iterator[tuple[float, _Axis]]:
+    """Choices for one axis, each with its distance from the measurement in pixels of the result."""
+    span, first, count = located.window[axis], located.rect[axis], located.rect[axis + 2]
+    scale, lag = count / span.length, 0.5 * from_corner
+    choices: list[_Axis] = []
+    if filled is None:
+        for size in _near(source * scale, 3):
+            offset = (span.start + span.length / 2) * size / source - first - count / 2 + lag
+            choices += [_Axis(0, source, size, near) for near in _near(offset, 1) if size > 0]
+    else:
+        inset, size = filled[axis], filled[axis + 2]
+        whole = span.part(inset - first + lag, size, count)
+        ends = itertools.product(_near(whole.start, 2), _near(whole.start + whole.length, 2))
+        choices += [_Axis(start, end - start, size, -inset) for start, end in ends if end > start]
+    for choice in choices:
+        start, length = choice.shown(first, count, from_corner)
+        early = start - span.start
+        yield math.hypot(early, early + length - span.length) * scale, choice
+
+
+def _near(value: float, reach: int) -> range:
+    return range(round(value) - reach, round(value) + reach + 1)

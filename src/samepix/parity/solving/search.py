@@ -1,0 +1,163 @@
+"""Finds the colours, geometry and resampling that turn an image into a tensor's pixels."""
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from samepix.dtypes import Array
+from samepix.errors import PipelineError
+from samepix.form import YUV_FORMATS
+from samepix.geometry import Size
+from samepix.image import Image
+from samepix.ops import Convert
+from samepix.parity.solving.framing import Ops, literal
+from samepix.parity.solving.locating import Located, Locator
+from samepix.parity.solving.pixels import SAMPLE, by_channel, render, unpadded, within
+from samepix.parity.solving.placement import Placement, placements
+from samepix.parity.solving.resizers import LATEST, RARER, Resampler
+from samepix.parity.solving.values import fit, tabulate
+
+# Shares of a tensor's contrast that are left unexplained: by a result that is worth showing, and
+# by one whose geometry is not in doubt.
+CLOSE, SURE = 0.15, 0.03
+GRAYS = ("opencv", "pillow", "torchvision", "torchvision-v1")
+_ROUNDS = 3
+_PROBES = 2  # how many of the best resamplers every placement is tried with
+_CENTRAL_NEAREST = next(r for r in LATEST if r.filter == "nearest" and not r.from_corner)
+
+
+class Colors(NamedTuple):
+    """The conversions before the geometry, and after it."""
+
+    before: Ops
+    after: Ops = ()
+
+
+class Guess(NamedTuple):
+    colors: Colors
+    placement: Placement
+    resampler: Resampler
+
+
+class Score(NamedTuple):
+    inexact: bool  # False if the tensor's values are a function of the guess's bytes
+    misfit: float
+
+
+NO_FIT = Score(True, math.inf)
+
+
+def score(pairs: list[tuple[Array, Array]]) -> Score:
+    """How nearly the second HWC array of each pair is one affine map of the first."""
+
+    def samples(most: int | None) -> list[Array]:
+        return [np.hstack([by_channel(pair[side], most) for pair in pairs]) for side in (0, 1)]
+
+    if not all(x.size for x, _ in pairs):
+        return NO_FIT
+    some = samples(SAMPLE)
+    misfit = fit(*some).misfit
+    exact = misfit < CLOSE and tabulate(*some) is not None and tabulate(*samples(None)) is not None
+    return Score(not exact, 0.0 if exact else misfit)
+
+
+def colorings(image: Image, channels: int) -> list[Colors]:
+    """The ways to reach this many channels, the most usual first."""
+    form = image._form
+    if form.format is None and form.channels not in (1, 3, 4):
+        return [Colors(())]
+    bare = form.format is None and form.channels > 1
+    orders = [Convert(to, source="rgb" if bare else None) for to in ("rgb", "bgr")]
+    if channels == 4:
+        return [Colors((Convert(f"{op.to}a", source=op.source),)) for op in orders]
+    if bare:  # an array that is swapped is far more often OpenCV's than a model is BGR
+        orders[1] = Convert("rgb", source="bgr")
+    if form.channels == 1:
+        return [Colors((Convert("rgb" if channels == 3 else "gray"),))]
+    found = [Colors((op,)) for op in orders] if channels == 3 else []
+    repeat = (Convert("rgb"),) if channels == 3 else ()
+    for op in orders if bare else orders[:1]:
+        found += [Colors((Convert("gray", source=op.source, like=x), *repeat)) for x in GRAYS]
+        found += [Colors((op,), (Convert("gray", like=like), *repeat)) for like in GRAYS]
+    if form.format in YUV_FORMATS:
+        found.append(Colors((Convert("gray", like="mmdeploy"), *repeat)))
+    if form.channels == 4 and channels == 3:
+        for op in orders:
+            found += [Colors((Convert(op.to, source=op.source, background=x),)) for x in (255, 0)]
+            found.append(Colors((Convert("rgba", source=op.source),), (Convert(op.to),)))
+    return found
+
+
+class Search:
+    """Guesses at how one image became one HWC tensor, each scored once.
+
+    Args:
+        image: The image.
+        tensor: What it became.
+        turn: Flips and turns to assume between the first conversion and the geometry.
+    """
+
+    def __init__(self, image: Image, tensor: Array, turn: Ops = ()) -> None:
+        self.image, self.tensor, self.turn = image, tensor, turn
+        self.colors = colorings(image, tensor.shape[2])
+        self._scores: dict[Guess, Score] = {}
+        pixels = render([*colorings(image, 3)[0].before, *turn], image)
+        self._source: Size = pixels.shape[0], pixels.shape[1]
+        self._frame: Size = tensor.shape[0], tensor.shape[1]
+        self.locator = Locator(pixels, tensor)
+
+    def ops(self, guess: Guess, framing: Ops | None = None) -> Ops:
+        if framing is None:
+            framing = literal(guess.placement, guess.resampler)
+        return *guess.colors.before, *self.turn, *framing, *guess.colors.after
+
+    def samples(self, guess: Guess) -> tuple[Array, Array]:
+        """The guess's pixels and the tensor's, where there is no padding."""
+        content = guess.placement.content()
+        return within(render(self.ops(guess), self.image), content), within(self.tensor, content)
+
+    def score(self, guess: Guess) -> Score:
+        if guess not in self._scores:
+            try:
+                ours, theirs = self.samples(guess)
+                self._scores[guess] = (
+                    score([(ours, theirs)]) if ours.shape == theirs.shape else NO_FIT
+                )
+            except PipelineError:
+                self._scores[guess] = NO_FIT
+        return self._scores[guess]
+
+    def best(self, located: Located | None) -> Guess:
+        """The best guess near this measurement; without one, the best stretch."""
+        central = cornered = [Placement.stretched(self._source, self._frame)]
+        if located is not None:
+            content = unpadded(self.tensor)
+            central, cornered = (
+                placements(located, content, self._source, self._frame, from_corner)
+                for from_corner in (False, True)
+            )
+        self._best = Guess(self.colors[0], central[0], LATEST[0])
+        for _ in range(_ROUNDS):
+            start = self._best
+            for guess in self._variations(central, cornered):
+                if self.score(guess) < self.score(self._best):
+                    self._best = guess
+                if not self.score(self._best).inexact:
+                    return self._best
+            if self._best == start:
+                break
+        return self._best
+
+    def _variations(self, central: list[Placement], cornered: list[Placement]) -> Iterator[Guess]:
+        """Each aspect of the best guess varied in turn, while that guess improves."""
+        yield from (self._best._replace(colors=colors) for colors in self.colors)
+        tried = [self._best._replace(resampler=resampler) for resampler in LATEST]
+        yield from tried
+        probes = [guess.resampler for guess in sorted(tried, key=self.score)[:_PROBES]]
+        for resampler in [*probes, _CENTRAL_NEAREST, *[r for r in LATEST if r.from_corner]]:
+            for placement in cornered if resampler.from_corner else central:
+                yield Guess(self._best.colors, placement, resampler)
+        if self.score(self._best).misfit < 2 * CLOSE:
+            yield from (self._best._replace(resampler=r) for r in (*LATEST, *RARER))
