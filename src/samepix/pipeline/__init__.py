@@ -1,8 +1,8 @@
 """`Pipeline`: the ops, and the path that a call takes through them."""
 
 import os
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Generator, Iterable, Sequence
+from typing import TYPE_CHECKING, Any
 
 from samepix.errors import PipelineError
 from samepix.io.inputs import gather
@@ -11,6 +11,9 @@ from samepix.ops.base import spelt_out
 from samepix.pipeline.call import call
 from samepix.pipeline.planning import Planner
 from samepix.tensor import Batch
+
+if TYPE_CHECKING:
+    from samepix.pipeline.batches import StreamBatch
 
 
 class Pipeline:
@@ -73,6 +76,32 @@ class Pipeline:
         """
         sources = gather(images, self._orient)
         return call(sources, self._planner.planned(sources, regions), device, out, stream)
+
+    def batches(
+        self,
+        iterable: Iterable[Any],
+        size: int,
+        *,
+        device: str | None = None,
+        on_error: str = "raise",
+    ) -> Generator["StreamBatch", None, None]:
+        """Run over any number of images, in order, decoding ahead on other threads.
+
+        Each batch's ``source_index`` counts from the iterable's start. Leaving the loop, or
+        closing the generator, stops the threads.
+
+        Args:
+            iterable: Images, as in a call. It is read ahead, on a thread of its own, so it must
+                not reuse an array that it has given.
+            size: The images in each batch. The last may have fewer.
+            device: As in a call.
+            on_error: ``raise``, or ``skip`` to leave out an image that is broken or that the
+                pipeline refuses. Each batch's ``errors`` maps the indices that were skipped to
+                their errors. If none but such images remain, the last batch is empty.
+        """
+        from samepix.pipeline.batches import batches
+
+        return batches(self, iterable, size, device, on_error)
 
     def shapes(self, images: Any, *, regions: Any = None) -> list[tuple[int, ...]]:
         """The shape of each row of the result, without running. Only files' headers are read."""

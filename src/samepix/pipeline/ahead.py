@@ -1,0 +1,109 @@
+"""Works through an iterable on threads, ahead of its consumer and within a budget."""
+
+import os
+import sys
+import threading
+from collections.abc import Callable, Generator, Iterable
+from concurrent.futures import Future, ThreadPoolExecutor
+from queue import SimpleQueue
+from typing import Generic, TypeVar
+
+from samepix.errors import InputError
+from samepix.threads import thread_count
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+_SPARE_JOBS = 2  # so that a thread need not wait for the reader
+_PATIENCE = 1.0  # seconds, for a reader that is blocked inside the iterable
+
+
+def ahead(
+    work: Callable[[Item], tuple[Result, int]], items: Iterable[Item], most: int, budget: int
+) -> Generator[Result, None, None]:
+    """The result for each item, in order. Closing the generator stops its threads.
+
+    Args:
+        work: Gives an item's result, and the bytes that it holds.
+        items: Read on one thread of its own. An error comes after the results before it.
+        most: How many results may wait, unless there are more threads than that.
+        budget: How many bytes may wait. Work that has begun when it is reached still ends.
+    """
+    process = os.getpid()
+    queue = _Queue(work, most, budget)
+    reader = threading.Thread(target=queue.fill, args=(items,), name="samepix-reader", daemon=True)
+    try:
+        reader.start()
+        while (job := queue.jobs.get()) is not None:
+            yield queue.result_of(job)
+            if os.getpid() != process:
+                raise InputError(
+                    "the loop was begun before this process was forked, and its threads stayed "
+                    "behind; call batches() in this process"
+                )
+    finally:
+        # In a forked child and at exit the threads are gone, and may have left locks taken.
+        if os.getpid() == process and not sys.is_finalizing():
+            queue.stop()
+            if reader.is_alive():
+                reader.join(_PATIENCE)
+
+
+class _Queue(Generic[Item, Result]):
+    def __init__(self, work: Callable[[Item], tuple[Result, int]], most: int, budget: int) -> None:
+        threads = thread_count()
+        self.jobs: SimpleQueue[Future[tuple[Result, int]] | None] = SimpleQueue()
+        self._work, self._budget = work, budget
+        self._most_unfinished = threads + _SPARE_JOBS
+        self._most_waiting = max(most, self._most_unfinished)
+        self._pool = ThreadPoolExecutor(threads, "samepix-decoder")
+        self._changed = threading.Condition()
+        self._waiting = self._unfinished = self._bytes = 0
+        self._stopped = False
+
+    def fill(self, items: Iterable[Item]) -> None:
+        try:
+            for item in items:
+                self.jobs.put(self._pool.submit(self._run, item))
+                with self._changed:
+                    self._waiting += 1
+                    self._unfinished += 1
+                    self._changed.wait_for(lambda: self._stopped or self._has_room())
+                    if self._stopped:
+                        return
+        except BaseException as error:
+            failed: Future[tuple[Result, int]] = Future()
+            failed.set_exception(error)
+            self.jobs.put(failed)
+        finally:
+            self.jobs.put(None)
+
+    def _has_room(self) -> bool:
+        return (
+            self._waiting < self._most_waiting
+            and self._unfinished < self._most_unfinished
+            and self._bytes < self._budget
+        )
+
+    def _run(self, item: Item) -> tuple[Result, int]:
+        result, nbytes = self._work(item)
+        with self._changed:
+            self._unfinished -= 1
+            self._bytes += nbytes
+            self._changed.notify()
+        return result, nbytes
+
+    def result_of(self, job: Future[tuple[Result, int]]) -> Result:
+        result, nbytes = job.result()
+        with self._changed:
+            self._waiting -= 1
+            self._bytes -= nbytes
+            self._changed.notify()
+        return result
+
+    def stop(self) -> None:
+        with self._changed:
+            self._stopped = True
+            self._changed.notify()
+        self._pool.shutdown(cancel_futures=True)
+        while not self.jobs.empty():  # a traceback may keep this object, but not the pixels
+            self.jobs.get()

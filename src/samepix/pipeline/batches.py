@@ -1,0 +1,156 @@
+"""`Pipeline.batches`: any number of images, a batch at a time."""
+
+import os
+from collections.abc import Generator, Iterable, Mapping, Sequence
+from contextlib import closing
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from samepix.devices import get_device
+from samepix.dtypes import Array
+from samepix.errors import InputError, PipelineError, SamepixError
+from samepix.image import Image
+from samepix.io.source import Source
+from samepix.limits import LIMITS, past_limit
+from samepix.pipeline import Pipeline
+from samepix.pipeline.ahead import ahead
+from samepix.pipeline.call import call
+from samepix.pipeline.loading import USUAL_PHOTO, Loaded, Loader
+from samepix.tensor import Batch, Part
+
+_PIXEL_BUDGET = 256 << 20  # for what is decoded ahead, and again for what awaits its call
+
+
+class StreamBatch(Batch):
+    """A `Batch` out of a stream. Its ``source_index`` counts from the stream's start."""
+
+    errors: Mapping[int, SamepixError]
+    """What was skipped since the last batch, by its index in the stream."""
+
+    def __init__(self, batch: Batch, source_index: Array, errors: Mapping[int, SamepixError]):
+        vars(self).update(vars(batch), _source_index=source_index, errors=errors)
+
+    def to(self, device: str, stream: object = None) -> "StreamBatch":
+        return StreamBatch(super().to(device, stream), self.source_index, self.errors)
+
+
+def batches(
+    pipe: Pipeline, iterable: Iterable[Any], size: int, device: str | None, on_error: str
+) -> Generator[StreamBatch, None, None]:
+    """Checks the arguments now, though nothing is read until the first batch is asked for."""
+    if isinstance(iterable, str | bytes | os.PathLike) or not _is_iterable(iterable):
+        raise InputError(
+            f"batches takes an iterable of images, not a {type(iterable).__name__}; pass a list "
+            "of paths, or samepix.read_video(path)"
+        )
+    check_size(size, "size")
+    if on_error not in ("raise", "skip"):
+        raise InputError(f"on_error must be 'raise' or 'skip', not {on_error!r}")
+    if device is not None:
+        get_device(device)
+    return _batches(pipe, Loader(pipe), iterable, int(size), device, on_error == "skip")
+
+
+def check_size(size: object, argument: str) -> None:
+    if isinstance(size, bool) or not isinstance(size, Integral) or int(size) < 1:
+        raise InputError(f"{argument} must be a positive integer, not {size!r}")
+    if int(size) > LIMITS.batch:
+        raise InputError(past_limit("batch", f"a batch of {size:,} images"))
+
+
+def _is_iterable(value: object) -> bool:
+    return isinstance(value, Iterable) or hasattr(value, "__getitem__")  # as torch's Dataset
+
+
+def _batches(
+    pipe: Pipeline, loader: Loader, items: Iterable[Any], size: int, device: str | None, skip: bool
+) -> Generator[StreamBatch, None, None]:
+    def load(item: Any) -> tuple[Loaded, int]:
+        loaded = loader.load(item)
+        return loaded, loaded.pixel_bytes
+
+    filler = _Filler(pipe, device, in_pieces=not loader.needs_whole_batch)
+    fault: Exception | None = None
+    with closing(ahead(load, items, size, _PIXEL_BUDGET)) as stream:
+        numbered = enumerate(stream)
+        while True:
+            try:
+                index, loaded = next(numbered)
+            except StopIteration:
+                break
+            except Exception as error:  # the iterable's own, as from a truncated video
+                fault = error
+                break
+            if loaded.error is None:
+                filler.add(index, loaded)
+            else:
+                filler.errors[index] = type(loaded.error)(f"image {index}: {loaded.error}")
+                if not skip:
+                    raise filler.errors[index]
+            if filler.items == size:
+                yield filler.take()
+    if filler.items or filler.errors:
+        yield filler.take()
+    if fault is not None:
+        raise fault
+
+
+class _Filler:
+    """The batch in the making. Large images are computed in pieces, which frees their pixels."""
+
+    def __init__(self, pipe: Pipeline, device: str | None, in_pieces: bool) -> None:
+        self._pipe, self._device, self._in_pieces = pipe, device, in_pieces
+        self._last_form = USUAL_PHOTO
+        self._images: list[Image] = []
+        self._origins: list[int] = []  # the item of each of those images
+        self._bytes = 0
+        self._pieces: list[Batch] = []
+        self._source_index: list[int] = []
+        self.items = 0
+        self.errors: dict[int, SamepixError] = {}
+
+    def add(self, index: int, loaded: Loaded) -> None:
+        if self._in_pieces and self._bytes >= _PIXEL_BUDGET:
+            self._compute()
+        for image in loaded.images:
+            self._images.append(image)
+            self._origins += [index] * image._planes[0].shape[0]
+            self._last_form = image._form
+        self._bytes += loaded.pixel_bytes
+        self.items += 1
+
+    def _compute(self) -> None:
+        piece = self._pipe(self._images, device=self._device)
+        self._pieces.append(piece)
+        self._source_index += [self._origins[image] for image in piece.source_index.tolist()]
+        self._images, self._origins, self._bytes = [], [], 0
+
+    def take(self) -> StreamBatch:
+        if self._images:
+            self._compute()
+        batch = _joined(self._pieces) if self._pieces else self._empty()
+        taken = StreamBatch(batch, np.array(self._source_index, np.intp), self.errors)
+        self._pieces, self._source_index, self.items, self.errors = [], [], 0, {}
+        return taken
+
+    def _empty(self) -> Batch:
+        """No rows, of the shape of those before if there were any."""
+        sources = [Source(self._last_form, 0)]
+        try:
+            planned = self._pipe._planner.planned(sources)
+        except PipelineError:
+            planned = Pipeline()._planner.planned(sources)
+        return call(sources, planned, self._device, None, None)
+
+
+def _joined(pieces: Sequence[Batch]) -> Batch:
+    if len(pieces) == 1:
+        return pieces[0]
+    parts = [part for piece in pieces for part in piece._parts]
+    if len({(view.shape[1:], view.dtype) for view, _ in parts}) > 1:
+        return Batch(parts, None, pieces[0].device)
+    copy = Pipeline()(list(pieces), device=pieces[0].device)
+    moved = [Part(new.view, old.trace) for new, old in zip(copy._parts, parts, strict=True)]
+    return Batch(moved, copy._whole, copy.device)

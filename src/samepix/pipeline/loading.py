@@ -1,0 +1,84 @@
+"""Reads inputs one at a time, so that a broken one costs no other its result."""
+
+import math
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from samepix.dtypes import ITEMSIZE
+from samepix.errors import InputError, PipelineError, SamepixError
+from samepix.form import Form
+from samepix.image import Image, make_image
+from samepix.io.inputs import gather
+from samepix.io.source import Source
+from samepix.ops.base import QuadOp
+from samepix.pipeline.planning import Planned, Planner
+
+if TYPE_CHECKING:
+    from samepix.pipeline import Pipeline
+
+USUAL_PHOTO = Form(480, 640, 3, "uint8", "rgb")
+_DECODED_PIXEL_BYTES = 4  # Pillow holds RGB in four
+
+
+class Loaded(NamedTuple):
+    """One input's pixels, or why it has none."""
+
+    images: Sequence[Image] = ()
+    pixel_bytes: int = 0
+    result_bytes: int = 0
+    error: SamepixError | None = None
+
+
+class Loader:
+    """Decodes what a pipeline will take. Its messages name a file, and no place in a batch."""
+
+    def __init__(self, pipe: "Pipeline") -> None:
+        for number, op in enumerate(pipe.ops, 1):
+            if op._rows() is not None or isinstance(op, QuadOp):
+                needs = "regions" if op._rows() is None else "images that its PerImage is for"
+                raise PipelineError(
+                    f"step {number}, {type(op).__name__}: it needs one call with the {needs}, "
+                    "so it cannot run over a stream; call the pipeline itself"
+                )
+        # From `Pad(to_largest=True)` on, what the steps accept depends on the other images.
+        whole_batch_step = pipe._planner._whole_batch_step
+        self.needs_whole_batch = whole_batch_step is not None
+        self._planner = Planner(pipe.ops[: whole_batch_step[0]] if whole_batch_step else pipe.ops)
+        self._orient = pipe.orient
+
+    def sources(self, item: Any) -> list[Source]:
+        """Only a file's header is read."""
+        try:
+            return gather([item], self._orient)
+        except InputError as error:
+            raise InputError(str(error).removeprefix("image 0: ")) from error.__cause__
+
+    def planned(self, source: Source) -> Planned:
+        try:
+            return self._planner.planned([source])
+        except PipelineError as error:
+            cause = str(error).removeprefix(f"image 0 ({source.name or source.form}), ")
+            raise PipelineError(f"{source.name}: {cause}" if source.name else cause) from None
+
+    def load(self, item: Any) -> Loaded:
+        images, pixel_bytes, result_bytes = [], 0, 0
+        try:
+            for source in self.sources(item):
+                planned = self.planned(source)
+                for plan, count in zip(planned.plans, planned.counts, strict=True):
+                    result_bytes += count * plan.strides[0]
+                pixel_bytes += _pixel_bytes(source)
+                planes = source.planes if source.decode is None else source.decode()
+                images.append(make_image(source.form, planes))
+        except (InputError, PipelineError) as error:
+            # A new error has no traceback, whose frames would keep a half-decoded image.
+            kind = InputError if isinstance(error, InputError) else PipelineError
+            return Loaded(error=kind(str(error)))
+        return Loaded(images, pixel_bytes, result_bytes)
+
+
+def _pixel_bytes(source: Source) -> int:
+    form = source.form
+    if source.decode is not None:
+        return form.height * form.width * _DECODED_PIXEL_BYTES
+    return source.images * math.prod(form.shape) * ITEMSIZE[form.dtype]
