@@ -292,3 +292,16 @@ def test_the_tools_themselves_are_not_imported(write):
         f"import sys, samepix; [*map(samepix.load, {paths})]; print({tools} & {{*sys.modules}})"
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "set()\n"
+
+
+@pytest.mark.parametrize("document", [*FILES.values(), {"samepix": 1, "ops": []}])
+def test_an_entry_of_custom_that_is_not_used_is_refused(document, write):
+    with pytest.raises(sp.PipelineError, match=r"custom has an entry for 'do_miror'"):
+        sp.load(write(document), custom={"do_miror": lambda settings: []})
+
+
+def test_one_used_entry_of_custom_does_not_excuse_another(write):
+    path, custom = write(CLIP | {"do_mirror": True}), {"do_mirror": lambda settings: []}
+    assert sp.load(path, custom=custom) == sp.load(write(CLIP, "plain.json"))
+    with pytest.raises(sp.PipelineError, match="an entry for 'do_resize'"):
+        sp.load(path, custom=custom | {"do_resize": lambda settings: []})

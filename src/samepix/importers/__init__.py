@@ -66,7 +66,7 @@ def load(
             By default, the one that the source's own tool uses.
         revision: With ``hf:``, a branch, a tag or a commit.
         custom: For the name of a step, key or processor class that samepix refuses, a function
-            from its settings, as a dict, to a list of ops.
+            from its settings, as a dict, to a list of ops. An entry that is not used is an error.
     """
     name = source if isinstance(source, str) else ""
     if revision is not None and not name.startswith("hf:"):
@@ -78,9 +78,19 @@ def load(
 
     from samepix.importers.config import Request
 
-    request = Request(like, _checked_custom(custom))
-    if name.startswith("hf:"):
-        return _from_hub(name, revision, request)
+    request = Request(like, _checked_custom(custom), called=set())
+    pipeline = _from_source(source, revision, request)
+    if unused := [key for key in request.custom if key not in (request.called or ())]:
+        raise PipelineError(
+            f"custom has an entry for {unused[0]!r}, but the source has no such step, nor such a "
+            "key or class that samepix refuses; correct the name, or leave the entry out"
+        )
+    return pipeline
+
+
+def _from_source(source: Any, revision: str | None, request: "Request") -> Pipeline:
+    if isinstance(source, str) and source.startswith("hf:"):
+        return _from_hub(source, revision, request)
     if not isinstance(source, str | os.PathLike):
         return _from_object(source, request)
     if not os.path.exists(source):

@@ -42,6 +42,7 @@ class Request(NamedTuple):
     custom: Custom = MappingProxyType({})
     # Gives the parsed file of some name that lies beside the config, or None.
     beside: Callable[[str], Any] = lambda name: None
+    called: set[str] | None = None  # where to note the entries of `custom` that were used
 
     def custom_ops(self, name: str, settings: Mapping[str, Any], what: str = "step") -> list[Op]:
         """The caller's ops for something that is not understood, or else its refusal."""
@@ -50,6 +51,8 @@ class Request(NamedTuple):
                 f"the {what} {name!r} is not understood, and may change pixels; say what it does "
                 f"with load(..., custom={{{name!r}: lambda settings: [ops]}})"
             )
+        if self.called is not None:
+            self.called.add(name)
         result = self.custom[name](dict(settings))
         ops = [result] if isinstance(result, Op) else result
         if not isinstance(ops, list | tuple) or not all(isinstance(op, Op) for op in ops):
