@@ -1,46 +1,77 @@
 """The threads that share a call's work: kernels, decoding and staging."""
 
-import multiprocessing
 import os
+import sys
 import threading
 from collections.abc import Callable, Sequence
-from concurrent.futures import Future, wait
+from contextlib import suppress
+from pathlib import Path
 from queue import SimpleQueue
 from typing import Any, TypeVar
 
 from samepix.errors import InputError
+from samepix.forking import in_each_child
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 _MOST_THREADS = 1024
+_CPU_QUOTA = Path("/sys/fs/cgroup/cpu.max")
+
+
+class _Job:
+    """Work that helpers may join until it is closed.
+
+    It has only plain locks: Ctrl-C can leave those of a `Future`, written in Python, held for good.
+    """
+
+    def __init__(self, work: Callable[[], Any], helpers: int) -> None:
+        self._work: Callable[[], Any] | None = work
+        self.seats = [threading.Lock() for _ in range(helpers)]
+        self.errors: list[BaseException] = []
+
+    def join(self, seat: int) -> None:
+        with self.seats[seat]:
+            try:
+                if (work := self._work) is not None:
+                    work()
+            except BaseException as error:
+                self.errors.append(error)
+            work = None  # before the caller goes on, so that what it drops is freed at once
+
+    def close(self) -> None:
+        """Wait for the helpers that have joined."""
+        self._work = None
+        for seat in self.seats:
+            with seat:
+                pass
+
+    def abandon(self) -> None:
+        """`close`, however often it is interrupted: the helpers write to the caller's memory."""
+        while True:
+            with suppress(BaseException):
+                return self.close()
 
 
 class _Workers:
     def __init__(self) -> None:
         self.chosen: int | None = None
         self.default: int | None = None
-        self._jobs: SimpleQueue[tuple[Future[Any], Callable[[], Any]]] = SimpleQueue()
+        self._seats: SimpleQueue[tuple[_Job, int]] = SimpleQueue()
         self._started = 0
 
-    def offer(self, helpers: Sequence[Future[Any]], work: Callable[[], Any]) -> None:
-        # They are daemons: a `ThreadPoolExecutor` interrupted as it starts a thread hangs at exit.
-        while self._started < len(helpers):
-            threading.Thread(target=self._serve, name="samepix", daemon=True).start()
-            self._started += 1
-        for helper in helpers:
-            self._jobs.put((helper, work))
+    def offer(self, job: _Job) -> None:
+        # Where the system allows no more threads, those that there are do all the work.
+        with suppress(RuntimeError):
+            while self._started < len(job.seats):
+                # Daemons: a `ThreadPoolExecutor` interrupted as it starts a thread hangs at exit.
+                threading.Thread(target=self._serve, name="samepix", daemon=True).start()
+                self._started += 1
+        for seat in range(min(len(job.seats), self._started)):
+            self._seats.put((job, seat))
 
     def _serve(self) -> None:
         while True:
-            _fulfil(*self._jobs.get())
-
-
-def _fulfil(helper: Future[Any], work: Callable[[], Any]) -> None:
-    if helper.set_running_or_notify_cancel():
-        try:
-            helper.set_result(work())
-        except BaseException as error:
-            helper.set_exception(error)
+            _Job.join(*self._seats.get())
 
 
 _workers = _Workers()
@@ -52,8 +83,7 @@ def _after_fork() -> None:
     _workers.default = 1
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_after_fork)
+in_each_child(_after_fork)
 
 
 def set_threads(n: int | None) -> None:
@@ -69,14 +99,18 @@ def set_threads(n: int | None) -> None:
 
 def thread_count() -> int:
     if _workers.default is None:
-        _workers.default = 1 if multiprocessing.parent_process() else _usable_cores()
+        processes = sys.modules.get("multiprocessing.process")  # its children all have it loaded
+        _workers.default = 1 if processes and processes.parent_process() else _usable_cores()
     return _workers.chosen or _workers.default
 
 
 def _usable_cores() -> int:
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    # A container sees every core of its host, and is stalled whenever it outruns its quota.
+    with suppress(OSError, ValueError):
+        quota, period = map(int, _CPU_QUOTA.read_text().split())
+        cores = min(cores or 1, -(-quota // period))
+    return cores or 1
 
 
 def on_threads(work: Callable[[], Any], threads: int) -> None:
@@ -84,21 +118,22 @@ def on_threads(work: Callable[[], Any], threads: int) -> None:
 
     No thread is still inside it when this returns or raises.
     """
-    helpers: list[Future[Any]] = [Future() for _ in range(threads - 1)]
+    job = _Job(work, threads - 1)
     try:
-        _workers.offer(helpers, work)
+        _workers.offer(job)
         work()
-    finally:
-        started = [helper for helper in helpers if not helper.cancel()]
-        wait(started)
-    for helper in started:
-        helper.result()
+        job.close()
+    except BaseException:
+        job.abandon()
+        raise
+    if job.errors:
+        raise job.errors[0]
 
 
 def parallel_map(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
     """``[function(item) for item in items]`` on threads. The earliest item's error is raised."""
     results: list[Any] = [None] * len(items)
-    errors: dict[int, Exception] = {}
+    errors: dict[int, BaseException] = {}
     unclaimed = iter(range(len(items)))
 
     def work() -> None:
@@ -107,6 +142,9 @@ def parallel_map(function: Callable[[Item], Result], items: Sequence[Item]) -> l
                 results[index] = function(items[index])
             except Exception as error:
                 errors[index] = error
+            except BaseException as interruption:
+                errors[-1] = interruption
+                raise
             if errors:
                 return
 

@@ -7,6 +7,7 @@ from typing import cast
 from samepix import arrays, memory
 from samepix.devices.base import Device
 from samepix.errors import DeviceError, one_of
+from samepix.forking import no_fork
 
 # For each kind of device, the module and the class or function that opens one.
 _OPENERS = {
@@ -41,7 +42,11 @@ def get_device(name: object) -> Device:
     if canonical not in _opened:
         module, opener = _OPENERS[canonical.partition(":")[0]]
         open_device = getattr(importlib.import_module(f"samepix.devices.{module}"), opener)
-        device = open_device() if canonical in HOST_KINDS else open_device(canonical)
+        if canonical in HOST_KINDS:
+            with no_fork:  # it asks LLVM about the processor
+                device = open_device()
+        else:
+            device = open_device(canonical)
         _opened.setdefault(canonical, device)
     return _opened[canonical]
 

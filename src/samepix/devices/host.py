@@ -9,11 +9,13 @@ from samepix.devices.base import Task, no_stream
 from samepix.devices.pool import Pool
 from samepix.dtypes import Array
 from samepix.errors import DeviceError
+from samepix.forking import in_each_child
 from samepix.memory import HOST, View
 from samepix.plan.boxes import BoxPlan
 
 _CACHE_LINE = 64
 _HUGE_PAGE = 2 << 20
+_IDLE_BYTES = 256 << 20
 
 
 def _create(nbytes: int) -> tuple[int, Any]:
@@ -27,7 +29,16 @@ def _create(nbytes: int) -> tuple[int, Any]:
     return -(-block.ctypes.data // alignment) * alignment, block
 
 
-_pool = Pool(_create, budget=256 << 20)
+_pool = Pool(_create, _IDLE_BYTES)
+
+
+def _renew_pool() -> None:
+    """A child's may be locked, and its idle pages are the parent's until they are copied."""
+    global _pool
+    _pool = Pool(_create, _IDLE_BYTES)
+
+
+in_each_child(_renew_pool)
 
 
 def allocate(nbytes: int) -> tuple[int, object]:

@@ -6,6 +6,8 @@ from collections.abc import Callable
 from functools import lru_cache
 from typing import Any, Generic, TypeVar
 
+from samepix.errors import DeviceError
+
 Handle = TypeVar("Handle")
 
 
@@ -28,7 +30,7 @@ class Lease(Generic[Handle]):
     def __del__(self) -> None:
         # A finaliser can run inside any code, so it takes no lock and calls no driver.
         pool = self._pool
-        del pool.lent[id(self)]
+        pool.lent.pop(id(self), None)
         waiting = sum([nbytes for nbytes, _ in pool.returned.copy()]) if pool.returned else 0
         if waiting + self.nbytes <= pool.budget or pool.free is not None:
             pool.returned.append((self.nbytes, self.handle))
@@ -64,15 +66,19 @@ class Pool(Generic[Handle]):
     def take(self, nbytes: int, usable: Callable[[Handle], Any] | None = None) -> Lease[Handle]:
         size = size_class(nbytes)
         # Waiting would be slower than allocating, and would hang a child forked mid-call.
-        if self._lock.acquire(blocking=False):
-            try:
+        if not self._lock.locked():
+            with self._lock:
                 handle = self._reuse(size, usable)
                 if self._idle:
                     self._trim(self.budget)
-            finally:
-                self._lock.release()
             if handle is not None:
                 return Lease(self, handle, size)
+        try:
+            return Lease(self, self._create(size), size)
+        except DeviceError:
+            if self.free is not None or self._lock.locked() or not (self._idle or self.returned):
+                raise
+        self.clear()  # it may be idle blocks that fill the memory
         return Lease(self, self._create(size), size)
 
     def clear(self) -> None:
@@ -97,9 +103,11 @@ class Pool(Generic[Handle]):
 
     def _trim(self, budget: int) -> None:
         surplus = []
-        while self._idle_bytes > budget or len(self._idle) > self.MOST_IDLE:
+        while self._idle and (self._idle_bytes > budget or len(self._idle) > self.MOST_IDLE):
             size, handle = self._idle.pop(0)
             self._idle_bytes -= size
             surplus.append(handle)
+        if not self._idle:
+            self._idle_bytes = 0  # Ctrl-C may have come between a block and its count
         if surplus and self.free is not None:
             self.free(surplus)

@@ -1,14 +1,18 @@
 """`Model`: a network behind its preprocessing."""
 
+import os
+import weakref
 from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 from samepix.devices import HOST_KINDS, canonical_name
 from samepix.dtypes import Array
 from samepix.errors import DeviceError, InputError, PipelineError, one_of
+from samepix.forking import in_each_child, never_free, no_fork
 from samepix.memory import HOST
 from samepix.models import fit
-from samepix.models.engine import PRECISIONS, Settings, default_device, load_engine
+from samepix.models.engine import PRECISIONS, Settings, check_picklable, default_device, load_engine
 from samepix.models.feeding import Feeder, try_pipeline
 from samepix.models.places import place_named
 from samepix.models.rows import Feed, Rows, Runner
@@ -44,6 +48,9 @@ class Model:
     output is given whole as that image's row. Where the declared shapes leave this open, the first
     call finds out by running blank batches of 2 and 3.
 
+    Threads may share a model. An unpickled one loads its source again, and so does one on the CPU
+    when a forked child first calls it.
+
     Args:
         source: An ONNX file or ``onnx.ModelProto``, an OpenVINO ``.xml`` file or
             ``openvino.Model``, or a torch module.
@@ -77,15 +84,44 @@ class Model:
         if not isinstance(options, Mapping | None):
             raise InputError(f"options must be a dict, not a {type(options).__name__}")
         place = HOST if self._device in HOST_KINDS else self._device
-        settings = Settings(place, precision, _output_names(outputs), options or {})
-        loaded = load_engine(engine, source, settings)
+        self._settings = Settings(place, precision, _output_names(outputs), dict(options or {}))
+        self._source, self._engine_name = source, engine
+        self._load(preprocess)
+        if isinstance(source, str | os.PathLike):
+            self._source = os.fspath(Path(os.fsdecode(source)).absolute())
+
+    def _load(self, preprocess: Pipeline | Mapping[str, Pipeline] | None) -> None:
+        loaded = load_engine(self._engine_name, self._source, self._settings)
         if not loaded.inputs:
             raise InputError("the model has no inputs")
-        self._place = place_named(place)
+        self._place = place_named(self._settings.place)
         self._ports = {port.name: port for port in loaded.inputs}
         self._engine = loaded
         self._feeders = {name: Feeder(port, self._place) for name, port in self._ports.items()}
+        _models.add(self)
         self._put_behind(preprocess)
+        self._inherited = False
+
+    def _load_in_child(self) -> None:
+        """The inherited engine's threads are gone, and may have taken its locks with them."""
+        if self._settings.place != HOST:
+            raise DeviceError(
+                f"a Model on {self._device} cannot be used in a process forked after it was "
+                "loaded; start workers with 'spawn', or use device='cpu' in them"
+            )
+        with no_fork:
+            if self._inherited:
+                self._engine.left_behind()
+                self._load(self._pipelines)
+
+    def __getstate__(self) -> dict[str, Any]:
+        check_picklable(self._source)
+        kept = "_source", "_engine_name", "_device", "_settings", "_pipelines"
+        return {name: getattr(self, name) for name in kept}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._load(self._pipelines)
 
     def _put_behind(self, preprocess: Pipeline | Mapping[str, Pipeline] | None) -> None:
         """Set the pipelines, refusing one that cannot fit its input."""
@@ -113,6 +149,8 @@ class Model:
                 several inputs, a dict of them by input name.
             stream: The CUDA stream whose work this follows, and whose later work follows this.
         """
+        if self._inherited:
+            self._load_in_child()
         queue = self._place.stream(stream)
         given = self._by_input(images, "images")
         cuts = {} if regions is None else self._by_input(regions, "regions")
@@ -166,6 +204,18 @@ class Model:
                     f"{argument} names {name!r}, but the model's input is {one_of(self._ports)}"
                 )
         return dict(value)
+
+
+_models: weakref.WeakSet[Model] = weakref.WeakSet()
+
+
+def _mark_inherited() -> None:
+    for model in _models:
+        model._inherited = True
+        never_free(model._engine)
+
+
+in_each_child(_mark_inherited)
 
 
 def _output_names(outputs: Any) -> list[str] | None:

@@ -4,10 +4,12 @@ import importlib
 import os
 import sys
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from contextlib import nullcontext
 from difflib import get_close_matches
 from typing import Any, NamedTuple
 
 from samepix.errors import DeviceError, InputError, one_of
+from samepix.forking import no_fork
 from samepix.memory import HOST, View
 
 # An axis has a length, or the name of a length that is free, or is just free.
@@ -53,6 +55,9 @@ class Engine:
         """Read dense arrays in place, and give dense outputs that no later run will change."""
         raise NotImplementedError
 
+    def left_behind(self) -> None:
+        """A forked child is about to load the same source again, in place of this."""
+
 
 class _Kind(NamedTuple):
     module: str
@@ -76,8 +81,19 @@ def load_engine(name: str | None, source: Any, settings: Settings) -> Engine:
     kind = _ENGINES[_chosen(name, _kind_of(source), settings.place.partition(":")[0])]
     if isinstance(source, str) and not os.path.isfile(source):
         raise InputError(f"there is no model file {source!r}")
-    engine: Engine = importlib.import_module(f"samepix.models.{kind.module}").load(source, settings)
+    module = importlib.import_module(f"samepix.models.{kind.module}")
+    # Loading takes locks of the engine's whole library, which a child would need.
+    with no_fork if settings.place == HOST else nullcontext():
+        engine: Engine = module.load(source, settings)
     return engine
+
+
+def check_picklable(source: Any) -> None:
+    if _is(source, "openvino", "Model"):
+        raise InputError(
+            "an openvino.Model cannot be pickled; write it with openvino.save_model(model, path, "
+            "compress_to_fp16=False), and give Model that path"
+        )
 
 
 def default_device(source: Any) -> str:

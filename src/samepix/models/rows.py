@@ -79,8 +79,9 @@ class Runner:
             return True
         return False if self._fixed or isinstance(first, int) or port.shape == () else None
 
-    def _settle(self, batched: Mapping[str, bool | None]) -> None:
-        self._all_batched = bool(batched) and all(batched.values())
+    def _settle(self, batched: Mapping[str, bool | None], takes_many: bool = True) -> None:
+        """Other threads go ahead once they see `_batched`, so that is set last."""
+        self._all_batched = takes_many and bool(batched) and all(batched.values())
         self._batched = {name for name, known in batched.items() if known}
 
     def run(self, feed: Feed) -> dict[str, Rows]:
@@ -112,8 +113,7 @@ class Runner:
             except InputError:  # as when the graph itself assumes one row
                 # A fault of the inputs is raised here, and not remembered.
                 real = self._engine.run(self._feeds(feed, 0, 1, 1), feed.stream)
-                self._settle(self._by_single_rows(real, feed))
-                self._all_batched = False
+                self._settle(self._by_single_rows(real, feed), takes_many=False)
                 return
         follows = {
             name: self._declared.get(name) is not False

@@ -48,6 +48,9 @@ class _Module(Engine):
             for name, tensor in self._called(tensors).items()
         }
 
+    def left_behind(self) -> None:
+        torch.set_num_threads(1)  # as a DataLoader does: OpenMP would wait for the parent's threads
+
     def _called(self, tensors: dict[str, Any]) -> dict[str, Any]:
         inner: dict[str, Any] = {}
         keywords = self._options | tensors
@@ -80,11 +83,13 @@ class _Module(Engine):
             for layer in self._module.modules():
                 stack.callback(setattr, layer, "training", layer.training)
                 layer.training = False
+        caller = threading.get_ident()
         for name in {self._layer_of(name) for name in self._picked or ()} - {""}:
 
             def keep(layer: Any, given: Any, value: Any, name: str = name) -> None:
-                # The next layer may work in place.
-                inner.update((key, tensor.clone()) for key, tensor in _flattened(name, value))
+                if threading.get_ident() == caller:  # others may be calling the module too
+                    # The next layer may work in place.
+                    inner.update((key, tensor.clone()) for key, tensor in _flattened(name, value))
 
             try:
                 stack.enter_context(self._layers[name].register_forward_hook(keep))
