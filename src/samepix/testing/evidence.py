@@ -10,7 +10,7 @@ import numpy as np
 
 from samepix.dtypes import Array
 from samepix.errors import InputError
-from samepix.testing.values import AXIS_NAMES, Held, Values, unstacked
+from samepix.testing.values import AXIS_NAMES, Held, Values, listed, unstacked
 
 _BLOCK = 1 << 17  # values at a time, so that float64 copies stay small
 _SPELLING_ORDER = ("image", "row", *AXIS_NAMES.values())
@@ -47,6 +47,11 @@ class Summary:
     high: float | None
     nans: int
     infinities: int
+
+    @property
+    def peak(self) -> float:
+        """The largest finite magnitude."""
+        return max(abs(self.low or 0), abs(self.high or 0))
 
     def __str__(self) -> str:
         parts = [f"{'several shapes of' if self.shape is None else self.shape} {self.dtype}"]
@@ -254,7 +259,7 @@ class _Side:
     def add(self, held: Held, stacked: bool) -> None:
         self._count, self._stacked = self._count + 1, stacked
         self._shapes.add(None if isinstance(held, list) else held.array.shape)
-        for values in held if isinstance(held, list) else [held]:
+        for values in listed(held):
             self._dtypes[values.dtype] = None
             for block, _ in _blocks(values.array, values.array):
                 self._summary = _widened(self._summary, block)
@@ -305,7 +310,7 @@ def _at(pair: Exhibit, flat_index: int) -> Exhibit:
 def _spot(pair: Exhibit) -> Spot:
     place, actual, expected, index = pair
     assert index is not None
-    axes = actual.axes or expected.axes or ()
+    axes = max(actual.axes or (), expected.axes or (), key=len)
     named = dict(place) | dict(zip(axes, index, strict=False))
     order = tuple(axis for axis in _SPELLING_ORDER if axis in named)
     parts = (*[named[axis] for axis in order], *index[len(axes) :])

@@ -21,7 +21,7 @@ class Values(NamedTuple):
 
     array: Array
     dtype: str
-    axes: tuple[str, ...] | None = None
+    axes: tuple[str, ...] | None = None  # the names of its first axes, or of all
     trace: Trace | None = None  # if a pipeline made it, of its first row
 
 
@@ -46,9 +46,9 @@ def rows_of(batch: Batch, start: int, count: int, axis: str) -> Held:
         return stacked([_values(batch[start + row]) for row in range(count)], axis)
     view = batch._whole.rows(start, count)
     if not count:
-        return _of_view(view)
+        return of_view(view)
     _, _, axes, trace = _values(batch[start])
-    return _of_view(view)._replace(axes=axes and (axis, *axes), trace=trace)
+    return of_view(view)._replace(axes=(axis, *(axes or ())), trace=trace)
 
 
 def stacked(rows: list[Values], axis: str) -> Held:
@@ -56,7 +56,11 @@ def stacked(rows: list[Values], axis: str) -> Held:
     if len({(row.array.shape, row.dtype, row.axes) for row in rows}) != 1:
         return rows
     _, dtype, axes, trace = rows[0]
-    return Values(np.stack([row.array for row in rows]), dtype, axes and (axis, *axes), trace)
+    return Values(np.stack([row.array for row in rows]), dtype, (axis, *(axes or ())), trace)
+
+
+def listed(held: Held) -> list[Values]:
+    return held if isinstance(held, list) else [held]
 
 
 def unstacked(held: Held) -> list[Values]:
@@ -66,20 +70,22 @@ def unstacked(held: Held) -> list[Values]:
     return [Values(row, dtype, axes and axes[1:], trace) for row in np.atleast_1d(array)]
 
 
+def axes_of(tensor: Tensor) -> tuple[str, ...] | None:
+    letters = "" if tensor._trace is None else tensor._trace.result.axes
+    named = len(letters) == len(tensor.shape) > 0 and set(letters) <= set(AXIS_NAMES)
+    return tuple(AXIS_NAMES[letter] for letter in letters) if named else None
+
+
 def _values(data: Any) -> Values:
     if isinstance(data, Tensor):
-        values, trace = _of_view(data._array()), data._trace
-        letters = "" if trace is None else trace.result.axes
-        named = len(letters) == values.array.ndim and set(letters) <= set(AXIS_NAMES)
-        axes = tuple(AXIS_NAMES[letter] for letter in letters) if named else None
-        return values._replace(axes=axes or None, trace=trace)
+        return of_view(data._array())._replace(axes=axes_of(data), trace=data._trace)
     if isinstance(data, Mapping):
         raise InputError(f"it is a mapping with the keys {list(data)}; pick one of its values")
     if isinstance(data, getattr(sys.modules.get("torch"), "Tensor", ())):
         data = data.detach().resolve_neg().cpu()
         data = data if str(data.dtype) == "torch.bfloat16" else data.numpy()
     if is_array(data) and not isinstance(data, np.ndarray):
-        return _of_view(view_of(data))
+        return of_view(view_of(data))
     array = np.asarray(data)
     if array.dtype.kind not in "biuf":
         what = f"an array of {array.dtype}" if array.ndim else f"a {type(data).__name__}"
@@ -87,5 +93,5 @@ def _values(data: Any) -> Values:
     return Values(array, array.dtype.name)
 
 
-def _of_view(view: View) -> Values:
+def of_view(view: View) -> Values:
     return Values(from_storage(on_host(view).as_array(), view.dtype), view.dtype)

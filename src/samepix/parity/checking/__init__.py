@@ -5,6 +5,8 @@ from typing import Any
 
 from samepix.devices import available_devices, get_device
 from samepix.errors import InputError
+from samepix.models import Model
+from samepix.parity.checking.models import check_model
 from samepix.parity.checking.expecting import expectation, is_arrays
 from samepix.parity.checking.pixels import PixelCheck
 from samepix.parity.checking.samples import cases_of, needs_whole_batch, samples_of
@@ -53,6 +55,8 @@ def check(
     names = None if devices is None else _device_names(devices)
     if isinstance(subject, Pipeline):
         return _check_pipeline(subject, images, regions, against, names, asked)
+    if isinstance(subject, Model):
+        return check_model(subject, images, regions, against, names, asked)
     raise InputError(f"check takes a Pipeline or a Model, not a {type(subject).__name__}")
 
 

@@ -101,8 +101,7 @@ class PixelCheck:
             images = f"images {sample.start} to {last}" if last > sample.start else f"image {last}"
             return f"{lead}. With the fix below, that difference goes on {images}."
         evidence = watch.tally.evidence()
-        peak = max(abs(evidence.expected.low or 0), abs(evidence.expected.high or 0))
-        if not evidence.fault and evidence.max_error <= _LAST_BITS * peak:
+        if not evidence.fault and evidence.max_error <= _LAST_BITS * evidence.expected.peak:
             return (
                 f"{lead} only in float32's last bits, and the cause is unexplained. "
                 f"atol={2 * evidence.max_error:.0e} would accept it."

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from samepix.devices import get_device
+from samepix.dtypes import Array
 from samepix.errors import InputError, PipelineError
 from samepix.image import Image, make_image
 from samepix.io.inputs import gather
@@ -69,7 +70,8 @@ class Sample(NamedTuple):
             raise type(error)(f"counting from image {self.start}, {error}") from error
 
     def results(self, pipe: Pipeline, device: str) -> list[Held]:
-        return by_image(self.batch(pipe, device), len(self.cases))
+        batch = self.batch(pipe, device)
+        return by_image(batch, batch.source_index, len(self.cases))
 
 
 def on_the_host(image: Any) -> Any:
@@ -79,14 +81,19 @@ def on_the_host(image: Any) -> Any:
     return image
 
 
-def by_image(batch: Batch, images: int | None = None) -> list[Held]:
+def by_image(batch: Batch, source_index: Array, images: int) -> list[Held]:
     """Each image's row, or with regions, tiles or patches, its rows."""
     batch = batch.to(HOST)
-    counts = np.bincount(batch.source_index, minlength=images or 0).tolist()
-    if all(count == 1 for count in counts):
+    if not has_several_rows(source_index, images):
         return [downloaded(tensor, "the result") for tensor in batch]
+    counts = np.bincount(source_index, minlength=images).tolist()
     starts = np.cumsum([0, *counts]).tolist()
     return [rows_of(batch, at, count, "row") for at, count in zip(starts, counts, strict=False)]
+
+
+def has_several_rows(source_index: Array, images: int) -> bool:
+    """Whether the images have any other number of rows than one each."""
+    return not np.array_equal(source_index, np.arange(images))
 
 
 def cases_of(images: Any, regions: Any, orient: bool) -> Iterable[Case]:

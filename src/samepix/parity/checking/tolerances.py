@@ -13,7 +13,7 @@ from samepix.ops.steps import Mix, Remap, Resample, Rescale, Round, Stencil, Ste
 from samepix.parity.checking.samples import Sample
 from samepix.pipeline import Pipeline
 from samepix.testing.evidence import Tolerance
-from samepix.testing.values import Held, Values
+from samepix.testing.values import Held, listed
 
 # At most, the sum of the magnitudes of a 2-D filter's weights, where some are negative.
 _OVERSHOOT = 2.5
@@ -48,20 +48,16 @@ def promised(
     after = cache(lambda count: sample.results(first_steps(pipe, count), "cpu"))
 
     def of_image(image: int) -> Tolerance:
-        rows = _listed(results[image])
+        rows = listed(results[image])
         if not rows or not isinstance(rows[0].trace, Recipe):
             return Tolerance()
 
         def arrays_after(count: int) -> list[Array]:
-            return [values.array for values in _listed(after(count)[image])]
+            return [values.array for values in listed(after(count)[image])]
 
         return _carried(pipe.ops, rows[0].trace, device, outside, arrays_after)
 
     return [of_image(image) for image in range(len(results))]
-
-
-def _listed(held: Held) -> list[Values]:
-    return held if isinstance(held, list) else [held]
 
 
 def _carried(

@@ -59,6 +59,6 @@ class Watch:
             against=self.against,
             value=self.value,
             source=source,
-            culprit=self.culprit,
+            culprit=None if evidence else self.culprit,
             _exhibit=self.tally.exhibit,
         )

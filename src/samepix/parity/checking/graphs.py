@@ -1,0 +1,86 @@
+"""A model's inner values, and which each is computed from."""
+
+import os
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+from samepix.models import onnx_runtime, open_vino
+
+# Their results do not depend on their input's values.
+_SHAPES_ALONE = ("Shape", "Size", "ShapeOf")
+
+
+class Node(NamedTuple):
+    label: str
+    inputs: Sequence[str]
+
+
+Graph = dict[str, Node]  # by the name of the value, in an order in which they can be computed
+
+
+def graph_of(source: Any, run: Callable[[], object]) -> Graph:
+    """The values that depend on the inputs. ``run`` runs the source, if only that can tell."""
+    source = os.fsdecode(source) if isinstance(source, os.PathLike) else source
+    if isinstance(source, getattr(sys.modules.get("torch.nn"), "Module", ())):
+        return _of_torch(source, run)
+    if isinstance(source, str) and source.lower().endswith(".xml"):
+        return _of_openvino(open_vino.runtime().Core().read_model(source))
+    if hasattr(source, "get_ordered_ops"):
+        return _of_openvino(source)
+    return _of_onnx(onnx_runtime.parsed(source, weights=False).graph)
+
+
+def _of_onnx(proto: Any) -> Graph:
+    inputs = {value.name for value in proto.input} - {each.name for each in proto.initializer}
+    graph: Graph = {}
+    for node in proto.node:
+        read = [name for name in _read_by(node) if name in inputs or name in graph]
+        if read and node.op_type not in _SHAPES_ALONE:
+            label = f"node {node.name!r} ({node.op_type})" if node.name else f"a {node.op_type} node"
+            graph |= {value: Node(label, read) for value in node.output if value}
+    return graph
+
+
+def _read_by(node: Any) -> Iterator[str]:
+    """A branch or a loop's body may read any value from outside it."""
+    yield from node.input
+    for attribute in node.attribute:
+        for inner in attribute.g.node:
+            yield from _read_by(inner)
+
+
+def _of_openvino(model: Any) -> Graph:
+    def name(value: Any) -> str:
+        unnamed = f"{value.get_node().get_name()}:{value.get_index()}"
+        return str(min(value.get_names(), default=unnamed))
+
+    inputs = {name(value) for value in model.inputs}
+    graph: Graph = {}
+    for node in model.get_ordered_ops():
+        read = [each for each in map(name, node.input_values()) if each in inputs or each in graph]
+        if read and node.get_type_name() not in (*_SHAPES_ALONE, "Result"):
+            label = f"node {node.get_friendly_name()!r} ({node.get_type_name()})"
+            graph |= {name(value): Node(label, read) for value in node.outputs()}
+    return graph
+
+
+def _of_torch(module: Any, run: Callable[[], object]) -> Graph:
+    """The layers as a chain, in the order in which each last returns."""
+    labels: dict[str, str] = {}
+    with ExitStack() as hooks:
+        for name, layer in list(module.named_modules())[1:]:
+
+            def note(layer: Any, given: Any, value: Any, name: str = name) -> None:
+                labels.pop(name, None)
+                if isinstance(value, sys.modules["torch"].Tensor):
+                    labels[name] = f"layer {name!r} ({type(layer).__name__})"
+
+            try:
+                hooks.enter_context(layer.register_forward_hook(note))
+            except RuntimeError:  # a scripted module cannot be watched
+                return {}
+        run()
+    return {name: Node(labels[name], [before]) for before, name in pairwise(["", *labels])}
