@@ -44,23 +44,24 @@ class Report:
     def __str__(self) -> str:
         causes = () if self.diagnosis is None else self.diagnosis.causes
         advice = [f"Cause: {cause.text}\nFix:   {cause.fix}" for cause in causes]
-        stages = "\n".join(self._stage_text(index) for index in range(len(self.stages)))
-        return "\n\n".join([stages, "\n".join([self.headline, *self.findings, *advice])])
+        stages = [str(stage) for stage in self.stages]
+        for at, twin in self._twins().items():
+            stages[at] = f"FAIL  {self.stages[at].title}\n      as on {twin.device}"
+        return "\n".join([*stages, "", self.headline, *self.findings, *advice])
 
     __repr__ = __str__  # `assert check(...)` then shows why
 
-    def _stage_text(self, index: int) -> str:
-        twin = self.twin_of(index)
-        stage = self.stages[index]
-        return str(stage) if twin is None else f"FAIL  {stage.title}\n      as on {twin.device}"
-
-    def twin_of(self, index: int) -> Stage | None:
-        """An earlier stage that failed in just the same way, on another device."""
-        stage = self.stages[index]
-        for earlier in self.stages[:index]:
-            if not stage and replace(stage, device=earlier.device) == earlier:
-                return earlier
-        return None
+    def _twins(self) -> dict[int, Stage]:
+        """For each stage that fails just as an earlier one did on another device, that one."""
+        firsts: dict[str, Stage] = {}
+        for stage in self.stages:
+            firsts.setdefault(repr(replace(stage, device="")), stage)
+        earliest = [firsts[repr(replace(stage, device=""))] for stage in self.stages]
+        return {
+            at: first
+            for at, first in enumerate(earliest)
+            if not first and first is not self.stages[at]
+        }
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a ``.json`` file, or a ``.html`` page that needs no other file."""

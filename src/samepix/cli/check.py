@@ -1,0 +1,205 @@
+"""``samepix check``."""
+
+import importlib
+import os
+import runpy
+import sys
+from collections.abc import Callable
+from contextlib import redirect_stdout
+from functools import reduce
+from itertools import islice
+from typing import Annotated, Any
+
+import numpy as np
+import typer
+
+from samepix.cli import options
+from samepix.cli.terminal import WrongCall, blaming_the_call, emit, emit_json, printable, say
+from samepix.devices import get_device
+from samepix.errors import InputError
+from samepix.io.naming import blamed_on, shown
+from samepix.ops.base import QuadOp
+from samepix.pipeline import Pipeline
+
+_MISMATCH = 1
+_MODELS = (".onnx", ".xml")
+
+
+def _option(metavar: str, text: str, *names: str, default: str | bool = False) -> Any:
+    return typer.Option(*names, metavar=metavar, help=text, show_default=default)
+
+
+def check(
+    pipeline: options.PipelineName,
+    inputs: Annotated[
+        list[str],
+        typer.Argument(
+            metavar="INPUTS", help="Image files, folders and videos.", show_default=False
+        ),
+    ],
+    against: Annotated[
+        str | None,
+        _option(
+            "WHAT",
+            "What the results should be: MODULE:FUNCTION or FILE.py:FUNCTION, which is given each "
+            "image's path; a .npy or .npz; another pipeline; or with --model, another model's file.",
+            default="the reference device",
+        ),
+    ] = None,
+    model: Annotated[
+        str | None,
+        _option("FILE", "An ONNX file, or an OpenVINO .xml, to check behind the pipeline."),
+    ] = None,
+    device: Annotated[
+        list[str] | None,
+        _option("NAME", "Where to run. May be repeated.", default="all here; with --model, cpu"),
+    ] = None,
+    engine: Annotated[
+        str | None, _option("NAME", "The model's engine: onnxruntime, openvino or samepix.")
+    ] = None,
+    precision: Annotated[
+        str | None, _option("TYPE", "The model's: float32, float16 or bfloat16.")
+    ] = None,
+    value: Annotated[
+        list[str] | None,
+        _option("NAME", "A value of the model to compare, in place of its outputs. May be repeated."),
+    ] = None,
+    atol: Annotated[
+        float | None, _option("X", "The absolute tolerance.", default="the contract's")
+    ] = None,
+    rtol: Annotated[float | None, _option("X", "The relative tolerance.")] = None,
+    outliers: Annotated[
+        float, _option("SHARE", "The share of values, below 1, that may be any distance away.")
+    ] = 0.0,
+    first: Annotated[int | None, _option("N", "Check only the first N images.")] = None,
+    output: Annotated[
+        str | None, _option("FILE", "Also save the report, as .html or .json.", "--output", "-o")
+    ] = None,
+    like: options.Like = None,
+    revision: options.Revision = None,
+    no_orient: options.NoOrient = False,
+    limit: options.LimitChanges = None,
+    as_json: options.AsJson = False,
+) -> None:
+    """Say whether a pipeline or a model gives what it should, and if not, where and why.
+
+    Example: samepix check imagenet photos/ --against train.py:preprocess -o report.html
+
+    The exit status is 1 on a mismatch.
+    """
+    from samepix.cli.inputs import find, items
+    from samepix.cli.job import check_apart
+    from samepix.parity import checking
+    from samepix.parity.checking.samples import Case
+    from samepix.parity.report import as_data
+
+    # Standard output is the report's, whatever the user's function prints.
+    with redirect_stdout(sys.stderr):
+        with blaming_the_call():
+            options.apply_limits(limit)
+            pipe = options.load_pipeline(pipeline, like, no_orient, revision)
+            _check_arguments(pipe, first, output, (atol or 0, rtol or 0, outliers))
+            devices = [get_device(name).name for name in device] if device else None
+            subject = _subject(pipe, model, devices, engine, precision, value)
+            other = None if against is None else _other_side(against, pipe, model, value)
+        files = find(inputs, pipe.orient)
+        with blaming_the_call():
+            check_apart(output, [pipeline, against or "", *(file.path for file in files)])
+        cases = (Case(item.image, printable(str(item))) for item in items(files, pipe.orient))
+        tolerance: dict[str, Any] = {"atol": atol, "rtol": rtol, "outliers": outliers}
+        report = checking.check(
+            subject, islice(cases, first), devices=devices, against=other, **tolerance
+        )
+    if as_json:
+        emit_json(as_data(report))
+    else:
+        emit("\n".join(map(printable, str(report).split("\n"))))
+    if output is not None:
+        report.save(output)
+        say(f"wrote {output}")
+    if not report:
+        raise typer.Exit(_MISMATCH)
+
+
+def _check_arguments(
+    pipe: Pipeline, first: int | None, output: str | None, tolerance: tuple[float, float, float]
+) -> None:
+    from samepix.parity.report import saved_as
+    from samepix.testing.evidence import checked_tolerance
+
+    checked_tolerance(*tolerance)
+    if any(isinstance(op, QuadOp) for op in pipe.ops):
+        raise WrongCall("the pipeline has a Rectify, which needs regions; check it from Python")
+    if first is not None and first < 1:
+        raise WrongCall(f"--first takes 1 or more, not {first}")
+    if output is not None:
+        saved_as(output)
+        if not os.path.isdir(folder := os.path.dirname(output) or "."):
+            raise WrongCall(f"there is no folder {shown(folder)} for the report")
+
+
+def _subject(
+    pipe: Pipeline,
+    path: str | None,
+    devices: list[str] | None,
+    engine: str | None,
+    precision: str | None,
+    values: list[str] | None,
+) -> Any:
+    from samepix.models import Model
+
+    if path is None:
+        if engine or precision or values:
+            raise WrongCall("--engine, --precision and --value are a model's, so they need --model")
+        return pipe
+    return Model(
+        path,
+        preprocess=pipe,
+        device=devices[0] if devices else "cpu",
+        engine=engine,
+        precision=precision or "float32",
+        outputs=values or None,
+    )
+
+
+def _other_side(against: str, pipe: Pipeline, model: str | None, values: list[str] | None) -> Any:
+    if against.lower().endswith((".npy", ".npz")):
+        return _arrays(against)
+    if against.lower().endswith(_MODELS):
+        if model is None:
+            raise WrongCall(f"{against} is a model, so it needs a --model to be compared with")
+        return _subject(pipe, against, None, None, None, values)
+    place, colon, name = against.rpartition(":")
+    if colon and place != "hf" and not os.path.exists(against):
+        return _function(place, name)
+    return options.load_pipeline(against, None, not pipe.orient)
+
+
+def _arrays(path: str) -> Any:
+    """A .npz has an array for each image, in the order in which they were written."""
+    with blamed_on(shown(path)), open(path, "rb") as file:
+        if file.read(2) not in (b"\x93N", b"PK"):
+            raise InputError("not a file that numpy.save or numpy.savez wrote")
+        loaded = np.load(path, mmap_mode="r", allow_pickle=False)
+        if isinstance(loaded, np.ndarray):
+            return loaded
+        with loaded:
+            return list(loaded.values())
+
+
+def _function(place: str, name: str) -> Callable[..., Any]:
+    """As when Python runs a script, modules beside it, or in the working folder, can be imported."""
+    is_file = place.endswith(".py")
+    sys.path.insert(0, os.path.abspath(os.path.dirname(place) if is_file else "."))
+    try:
+        names = runpy.run_path(place) if is_file else vars(importlib.import_module(place))
+    except (Exception, SystemExit) as error:  # the user's code may raise anything
+        raise WrongCall(f"cannot import {place}: {type(error).__name__}: {error}") from error
+    outer, *inner = name.split(".")
+    try:
+        function: Callable[..., Any] = reduce(getattr, inner, names[outer])
+    except (KeyError, AttributeError):
+        raise WrongCall(f"{place} has no {name!r}") from None
+    if not callable(function):
+        raise WrongCall(f"{place}:{name} is a {type(function).__name__}, not a function")
+    return function

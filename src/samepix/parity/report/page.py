@@ -1,0 +1,33 @@
+"""A report as one HTML page, which loads nothing and runs no script."""
+
+from typing import TYPE_CHECKING
+
+import jinja2
+
+from samepix.ops.base import spelt_out
+from samepix.parity.report.pictures import HEAT, pictures
+
+if TYPE_CHECKING:
+    from samepix.parity.report import Report
+
+_MOST_ILLUSTRATED = 8
+
+
+def page(report: "Report") -> str:
+    templates = jinja2.Environment(
+        loader=jinja2.PackageLoader(__package__, "."),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    twins = report._twins()
+    failing = [at for at, stage in enumerate(report.stages) if not stage and at not in twins]
+    drawn = {
+        at: pictures(exhibit)
+        for at in (failing or [0])[:_MOST_ILLUSTRATED]
+        if (exhibit := report.stages[at]._exhibit)
+    }
+    return templates.get_template("page.html").render(
+        report=report, twins=twins, drawn=drawn, heat=HEAT.tolist(), spelt_out=spelt_out
+    )
