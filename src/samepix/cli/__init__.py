@@ -10,7 +10,7 @@ from typing import Annotated, Any
 import typer
 
 import samepix
-from samepix.cli import bench, devices, explain, export, ocr, run
+from samepix.cli import bench, check, devices, explain, export, identify, ocr, run
 from samepix.cli.terminal import WrongCall, emit, say
 from samepix.errors import SamepixError
 
@@ -24,7 +24,16 @@ _app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
-for _command in (run.run, explain.explain, export.export, ocr.ocr, devices.devices, bench.bench):
+for _command in (
+    run.run,
+    check.check,
+    identify.identify,
+    explain.explain,
+    export.export,
+    ocr.ocr,
+    devices.devices,
+    bench.bench,
+):
     _app.command()(_command)
 
 

@@ -1,13 +1,13 @@
 """``samepix check``."""
 
-import importlib
+import importlib.util
 import os
-import runpy
 import sys
 from collections.abc import Callable
 from contextlib import redirect_stdout
-from functools import reduce
 from itertools import islice
+from operator import attrgetter
+from types import ModuleType
 from typing import Annotated, Any
 
 import numpy as np
@@ -62,7 +62,9 @@ def check(
     ] = None,
     value: Annotated[
         list[str] | None,
-        _option("NAME", "A value of the model to compare, in place of its outputs. May be repeated."),
+        _option(
+            "NAME", "A value of the model to compare, in place of its outputs. May be repeated."
+        ),
     ] = None,
     atol: Annotated[
         float | None, _option("X", "The absolute tolerance.", default="the contract's")
@@ -188,18 +190,27 @@ def _arrays(path: str) -> Any:
 
 
 def _function(place: str, name: str) -> Callable[..., Any]:
-    """As when Python runs a script, modules beside it, or in the working folder, can be imported."""
-    is_file = place.endswith(".py")
-    sys.path.insert(0, os.path.abspath(os.path.dirname(place) if is_file else "."))
     try:
-        names = runpy.run_path(place) if is_file else vars(importlib.import_module(place))
+        module = _imported(place)
     except (Exception, SystemExit) as error:  # the user's code may raise anything
         raise WrongCall(f"cannot import {place}: {type(error).__name__}: {error}") from error
-    outer, *inner = name.split(".")
     try:
-        function: Callable[..., Any] = reduce(getattr, inner, names[outer])
-    except (KeyError, AttributeError):
+        function: Callable[..., Any] = attrgetter(name)(module)
+    except AttributeError:
         raise WrongCall(f"{place} has no {name!r}") from None
     if not callable(function):
         raise WrongCall(f"{place}:{name} is a {type(function).__name__}, not a function")
     return function
+
+
+def _imported(place: str) -> ModuleType:
+    """A module is looked for in the working folder too, and a file may import those beside it."""
+    is_file = place.endswith(".py")
+    sys.path.insert(0, os.path.abspath(os.path.dirname(place) if is_file else "."))
+    if not is_file:
+        return importlib.import_module(place)
+    spec = importlib.util.spec_from_file_location("_samepix_against", place)
+    assert spec and spec.loader
+    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module

@@ -6,8 +6,8 @@ from typing import Any
 from samepix.devices import available_devices, get_device
 from samepix.errors import InputError
 from samepix.models import Model
-from samepix.parity.checking.models import check_model
 from samepix.parity.checking.expecting import expectation, is_arrays
+from samepix.parity.checking.models import check_model
 from samepix.parity.checking.pixels import PixelCheck
 from samepix.parity.checking.samples import cases_of, needs_whole_batch, samples_of
 from samepix.parity.checking.tolerances import Asked

@@ -95,7 +95,9 @@ class _Search:
             return None
         self._seen[output] = evidence
         graph.setdefault(output, Node("the code after the last layer", list(graph)[-1:]))
-        value, sure = bisect(graph, output, lambda name: self._differs(name) if name in other else None)
+        value, sure = bisect(
+            graph, output, lambda name: self._differs(name) if name in other else None
+        )
         found = self._seen[value]
         if len(self._seen) == 1 and not sure:
             return None
@@ -120,7 +122,9 @@ class _Search:
         # A mask of -inf, or NaN that is dropped later, may be on both sides by design.
         if expected.array.shape == actual.array.shape and expected.array.dtype.kind == "f":
             both = np.isnan(actual.array) & np.isnan(expected.array)
-            actual, expected = (v._replace(array=np.where(both, 0, v.array)) for v in (actual, expected))
+            actual, expected = (
+                v._replace(array=np.where(both, 0, v.array)) for v in (actual, expected)
+            )
         self._seen[name] = evidence = compared(actual, expected, Tolerance())
         return _relative_error(evidence) > self._share
 

@@ -12,7 +12,14 @@ from samepix.errors import InputError
 from samepix.memory import HOST, host_view
 from samepix.models import Model, Outputs
 from samepix.parity.checking.expecting import fitted
-from samepix.parity.checking.samples import Case, Sample, by_image, cases_of, has_several_rows, samples_of
+from samepix.parity.checking.samples import (
+    Case,
+    Sample,
+    by_image,
+    cases_of,
+    has_several_rows,
+    samples_of,
+)
 from samepix.tensor import Batch, Tensor
 from samepix.testing.values import Held, Values, axes_of, downloaded, unstacked
 

@@ -39,7 +39,9 @@ def _of_onnx(proto: Any) -> Graph:
     for node in proto.node:
         read = [name for name in _read_by(node) if name in inputs or name in graph]
         if read and node.op_type not in _SHAPES_ALONE:
-            label = f"node {node.name!r} ({node.op_type})" if node.name else f"a {node.op_type} node"
+            label = (
+                f"node {node.name!r} ({node.op_type})" if node.name else f"a {node.op_type} node"
+            )
             graph |= {value: Node(label, read) for value in node.output if value}
     return graph
 

@@ -52,7 +52,9 @@ class _OutputCheck:
                 f"the model gives {list(actual)} and {self._against} gives {list(expected)}, and "
                 "they are compared in order; pick as many of each with outputs=[...]"
             )
-        sides = (outputs_by_image(each, live, len(call.sample.cases)) for each in (actual, expected))
+        sides = (
+            outputs_by_image(each, live, len(call.sample.cases)) for each in (actual, expected)
+        )
         for name, other, ours, theirs in zip(actual, expected, *sides, strict=True):
             against = self._against if name == other else f"{other!r} of {self._against}"
             tolerances = [self._tolerance(*pair) for pair in zip(ours, theirs, strict=False)]
@@ -69,7 +71,9 @@ class _OutputCheck:
                 self._searched = True
                 noise = (_HALF if self._lowered else _SINGLE).rtol
                 tolerance_for = partial(self._tolerance, [])
-                watch.culprit = first_node(self.model, self._other, call, place, tolerance_for, noise)
+                watch.culprit = first_node(
+                    self.model, self._other, call, place, tolerance_for, noise
+                )
 
     @property
     def culprit(self) -> str | None:
@@ -193,9 +197,7 @@ def _meaning(device: str, pixels_agree: bool, stages: Mapping[str, _OutputCheck]
 
 def _two_models(twins: Sequence[Model], other: Model, inputs: Inputs, asked: Asked) -> Report:
     pairs = zip(twins[0]._pipelines.items(), other._pipelines.values(), strict=False)
-    expectations = {
-        name: Expectation(theirs, "the other model's") for (name, _), theirs in pairs
-    }
+    expectations = {name: Expectation(theirs, "the other model's") for (name, _), theirs in pairs}
     pixels = _pixel_checks(twins, expectations, asked)
     checks = [_OutputCheck(OUTPUTS, twin, other, "the other model", asked) for twin in twins]
     count = 0
@@ -224,7 +226,9 @@ def _pixel_checks(
 ) -> dict[str, PixelCheck]:
     devices, pipelines = [twin._device for twin in twins], twins[0]._pipelines
     return {
-        name: PixelCheck(pipelines[name], each, devices, asked, name if len(pipelines) > 1 else None)
+        name: PixelCheck(
+            pipelines[name], each, devices, asked, name if len(pipelines) > 1 else None
+        )
         for name, each in expectations.items()
     }
 

@@ -110,7 +110,7 @@ class _Painter:
         recipe = actual.trace if isinstance(actual.trace, Recipe) else None
         steps = [] if recipe is None else [each.step for each in recipe.steps]
         self._rescale = next((s for s in reversed(steps) if isinstance(s, Rescale)), None)
-        self._order = _RGB_ORDER.get(recipe and recipe.result.format or "")
+        self._order = _RGB_ORDER.get((recipe and recipe.result.format) or "")
         self._is_image = recipe is not None and recipe.source.dtype == "uint8"
         self._channel = ours.worst[2]
         self._both = ours.pixels, theirs.pixels
@@ -124,11 +124,13 @@ class _Painter:
         with np.errstate(all="ignore"):
             levels = self._as_bytes(pixels)[..., shown]
             low, high = _range(levels)
-            if self._is_image and -128 < low and 2 < high < 384:
+            if self._is_image and low > -128 and 2 < high < 384:
                 note += "normalisation undone" if self._rescale else "as it is"
             else:
                 own = [pixels] if self._is_image else self._both
-                low, high = _range(*[each[..., np.minimum(shown, each.shape[2] - 1)] for each in own])
+                low, high = _range(
+                    *[each[..., np.minimum(shown, each.shape[2] - 1)] for each in own]
+                )
                 levels = (pixels[..., shown] - low) / ((high - low) or 1) * 255
                 note += f"black is {low:.3g} and white {high:.3g}"
             colors = np.rint(np.nan_to_num(levels).clip(0, 255)).astype(np.uint8)
