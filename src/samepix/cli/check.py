@@ -42,7 +42,7 @@ def check(
         _option(
             "WHAT",
             "What the results should be: MODULE:FUNCTION or FILE.py:FUNCTION, which is given each "
-            "image's path; a .npy or .npz; another pipeline; or with --model, another model's file.",
+            "image's path; a .npy or .npz; another pipeline; or with --model, another model.",
             default="the reference device",
         ),
     ] = None,
@@ -62,9 +62,7 @@ def check(
     ] = None,
     value: Annotated[
         list[str] | None,
-        _option(
-            "NAME", "A value of the model to compare, in place of its outputs. May be repeated."
-        ),
+        _option("NAME", "A value of the model to compare, not its outputs. May be repeated."),
     ] = None,
     atol: Annotated[
         float | None, _option("X", "The absolute tolerance.", default="the contract's")
