@@ -288,7 +288,7 @@ def _blocks(first: Array, second: Array) -> Iterator[tuple[Array, Array]]:
     """Runs of two arrays' values, in the order of their indices, whatever their strides."""
     flags: Any = ["external_loop", "buffered", "zerosize_ok"]
     blocks: Any = np.nditer([first, second], flags, order="C", buffersize=_BLOCK)
-    return iter(blocks)
+    yield from blocks
 
 
 def _distance(first: Array, second: Array) -> Array:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -58,7 +59,7 @@ def ramp(shape: Shape, *, dtype: DTypeLike = "float32") -> Array:
     return np.arange(count).astype(kind).reshape(shape)
 
 
-def _number_type(dtype: DTypeLike) -> np.dtype[np.generic]:
+def _number_type(dtype: DTypeLike) -> np.dtype[Any]:
     try:
         kind = np.dtype(dtype)
     except TypeError:

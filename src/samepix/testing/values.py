@@ -81,7 +81,7 @@ def _values(data: Any) -> Values:
         return of_view(data._array())._replace(axes=axes_of(data), trace=data._trace)
     if isinstance(data, Mapping):
         raise InputError(f"it is a mapping with the keys {list(data)}; pick one of its values")
-    if isinstance(data, getattr(sys.modules.get("torch"), "Tensor", ())):
+    if "torch" in sys.modules and sys.modules["torch"].is_tensor(data):
         data = data.detach().resolve_neg().cpu()
         data = data if str(data.dtype) == "torch.bfloat16" else data.numpy()
     if is_array(data) and not isinstance(data, np.ndarray):

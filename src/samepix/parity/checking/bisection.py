@@ -2,7 +2,7 @@
 
 import copy
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from typing import Any
 
@@ -12,6 +12,7 @@ from samepix.errors import DeviceError, InputError
 from samepix.memory import View, host_view, on_host
 from samepix.models import Model
 from samepix.models.engine import Engine, load_engine
+from samepix.parity.checking.calls import alias
 from samepix.parity.checking.graphs import Graph, Node, graph_of
 from samepix.testing.evidence import Evidence, Tolerance, compared
 from samepix.testing.values import Values, of_view
@@ -26,7 +27,7 @@ def first_node(
     theirs: Model,
     call: Callable[[Model], object],
     output: int,
-    tolerance_for: Callable[[Values], Tolerance],
+    tolerance_for: Callable[[Values, Values], Tolerance],
     noise: float,
 ) -> str | None:
     """Describe the first node on the way to a differing output, or None if none can be named.
@@ -44,18 +45,20 @@ def first_node(
             )
         except InputError:  # the other model takes another input
             return None
-        if not (evidence := compared(actual, expected, tolerance_for(expected))):
+        if not (evidence := compared(actual, expected, tolerance_for(actual, expected))):
             share = min(noise, _SHARE_OF_OUTPUT_ERROR * _relative_error(evidence))
             return _Search(ours, theirs, feeds, share).node_before(name, evidence)
     return None
 
 
-def bisect(graph: Graph, differing: str, differs: Callable[[str], bool | None]) -> tuple[str, bool]:
+def bisect(
+    graph: Graph, differing: str, differs: Callable[[str], bool | None], unseen: Iterable[str] = ()
+) -> tuple[str, bool]:
     """A value that differs although those that it reads agree, and whether all of those were seen.
 
-    ``differs`` gives None for a value that cannot be seen.
+    ``differs`` gives None for a value that cannot be seen, and is not asked for the ``unseen``.
     """
-    known: dict[str, bool | None] = {}
+    known: dict[str, bool | None] = dict.fromkeys(unseen)
     cleared: set[str] = set()
     while True:
         suspects = [v for v in _ancestors(graph, differing) if v not in known and v not in cleared]
@@ -95,9 +98,7 @@ class _Search:
             return None
         self._seen[output] = evidence
         graph.setdefault(output, Node("the code after the last layer", list(graph)[-1:]))
-        value, sure = bisect(
-            graph, output, lambda name: self._differs(name) if name in other else None
-        )
+        value, sure = bisect(graph, output, self._differs, unseen=graph.keys() - other.keys())
         found = self._seen[value]
         if len(self._seen) == 1 and not sure:
             return None
@@ -119,12 +120,10 @@ class _Search:
             actual, expected = (self._values(m, name)[name] for m in (self._ours, self._theirs))
         except (InputError, DeviceError):  # as when an engine has folded the value away
             return None
-        # A mask of -inf, or NaN that is dropped later, may be on both sides by design.
+        # NaN that a later node drops may be on both sides by design.
         if expected.array.shape == actual.array.shape and expected.array.dtype.kind == "f":
             both = np.isnan(actual.array) & np.isnan(expected.array)
-            actual, expected = (
-                v._replace(array=np.where(both, 0, v.array)) for v in (actual, expected)
-            )
+            actual, expected = (Values(np.where(both, 0, v.array), "") for v in (actual, expected))
         self._seen[name] = evidence = compared(actual, expected, Tolerance())
         return _relative_error(evidence) > self._share
 
@@ -162,7 +161,7 @@ class _Recorder(Engine):
 
 def _feeds_of(model: Model, call: Callable[[Model], object]) -> list[Feeds]:
     """What the engine gets in each of its runs, after the rows are cut and padded to fit."""
-    watched, recorder = copy.copy(model), _Recorder(model._engine)
+    watched, recorder = alias(model), _Recorder(model._engine)
     watched._runner = copy.copy(model._runner)
     watched._runner._engine = recorder
     call(watched)

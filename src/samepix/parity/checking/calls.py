@@ -1,6 +1,5 @@
 """The calls that a check makes of a model: as it is deployed, and on inputs from the host."""
 
-import copy
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -49,7 +48,7 @@ class Call(NamedTuple):
 
     def fed(self, model: Model, rows: Mapping[str, Sequence[Values]]) -> Outputs:
         """The model alone, on host arrays in place of its pipelines' results."""
-        bare = copy.copy(model)
+        bare = alias(model)
         bare._pipelines = {}
         given = {name: list(map(_tensor, each)) for name, each in rows.items()}
         return bare(given | {name: _for(model, value) for name, value in self.plain.items()})
@@ -83,6 +82,13 @@ class Inputs:
         else:
             plain = {name: value for name, value in self._given.items() if name not in self._cases}
             yield Call({name: self.whole(name) for name in self._cases}, plain)
+
+
+def alias(model: Model) -> Model:
+    """Another `Model` with the same engine; ``copy.copy`` would load it again."""
+    other = object.__new__(type(model))
+    vars(other).update(vars(model))
+    return other
 
 
 def rows_like(results: Sequence[Held], ours: Sequence[Held], several: bool) -> list[Values]:

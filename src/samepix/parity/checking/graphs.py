@@ -39,9 +39,7 @@ def _of_onnx(proto: Any) -> Graph:
     for node in proto.node:
         read = [name for name in _read_by(node) if name in inputs or name in graph]
         if read and node.op_type not in _SHAPES_ALONE:
-            label = (
-                f"node {node.name!r} ({node.op_type})" if node.name else f"a {node.op_type} node"
-            )
+            label = f"the {node.op_type} node" + f" {node.name!r}" * bool(node.name)
             graph |= {value: Node(label, read) for value in node.output if value}
     return graph
 
@@ -64,7 +62,7 @@ def _of_openvino(model: Any) -> Graph:
     for node in model.get_ordered_ops():
         read = [each for each in map(name, node.input_values()) if each in inputs or each in graph]
         if read and node.get_type_name() not in (*_SHAPES_ALONE, "Result"):
-            label = f"node {node.get_friendly_name()!r} ({node.get_type_name()})"
+            label = f"the {node.get_type_name()} node {node.get_friendly_name()!r}"
             graph |= {name(value): Node(label, read) for value in node.outputs()}
     return graph
 
@@ -78,7 +76,7 @@ def _of_torch(module: Any, run: Callable[[], object]) -> Graph:
             def note(layer: Any, given: Any, value: Any, name: str = name) -> None:
                 labels.pop(name, None)
                 if isinstance(value, sys.modules["torch"].Tensor):
-                    labels[name] = f"layer {name!r} ({type(layer).__name__})"
+                    labels[name] = f"the {type(layer).__name__} layer {name!r}"
 
             try:
                 hooks.enter_context(layer.register_forward_hook(note))

@@ -52,9 +52,8 @@ class _OutputCheck:
                 f"the model gives {list(actual)} and {self._against} gives {list(expected)}, and "
                 "they are compared in order; pick as many of each with outputs=[...]"
             )
-        sides = (
-            outputs_by_image(each, live, len(call.sample.cases)) for each in (actual, expected)
-        )
+        images = len(call.sample.cases)
+        sides = (outputs_by_image(each, live, images) for each in (actual, expected))
         for name, other, ours, theirs in zip(actual, expected, *sides, strict=True):
             against = self._against if name == other else f"{other!r} of {self._against}"
             tolerances = [self._tolerance(*pair) for pair in zip(ours, theirs, strict=False)]
@@ -70,9 +69,8 @@ class _OutputCheck:
             if not (watch or self._searched):
                 self._searched = True
                 noise = (_HALF if self._lowered else _SINGLE).rtol
-                tolerance_for = partial(self._tolerance, [])
                 watch.culprit = first_node(
-                    self.model, self._other, call, place, tolerance_for, noise
+                    self.model, self._other, call, place, self._tolerance, noise
                 )
 
     @property
@@ -127,13 +125,13 @@ def _four_stages(
             wanted = _cpu_result(call, cpu, theirs) if wanted is None else wanted
             _compare_outputs(call, stages, live, own, theirs, wanted)
         count += len(call.sample.cases) if pixels else len(next(iter(live.values())))
-    findings, diagnosis = _explained(pixels)
-    watches = []
+    of_pixels, diagnosis = _explained(pixels)
+    findings, watches = [], []
     for twin, stages in zip(twins, checks, strict=True):
         first = [check.watches[twin._device] for check in pixels.values()]
         watches += first + [watch for check in stages.values() for watch in check.watches.values()]
         findings += _meaning(twin._device, all(first), stages)
-    return Report([watch.stage() for watch in watches], count, findings, diagnosis)
+    return Report([watch.stage() for watch in watches], count, findings + of_pixels, diagnosis)
 
 
 Rows = dict[str, list[Values]]
@@ -197,7 +195,9 @@ def _meaning(device: str, pixels_agree: bool, stages: Mapping[str, _OutputCheck]
 
 def _two_models(twins: Sequence[Model], other: Model, inputs: Inputs, asked: Asked) -> Report:
     pairs = zip(twins[0]._pipelines.items(), other._pipelines.values(), strict=False)
-    expectations = {name: Expectation(theirs, "the other model's") for (name, _), theirs in pairs}
+    expectations = {
+        name: Expectation(theirs, "the other model's pipeline") for (name, _), theirs in pairs
+    }
     pixels = _pixel_checks(twins, expectations, asked)
     checks = [_OutputCheck(OUTPUTS, twin, other, "the other model", asked) for twin in twins]
     count = 0
@@ -213,22 +213,23 @@ def _two_models(twins: Sequence[Model], other: Model, inputs: Inputs, asked: Ask
     watches = [watch for check in checks for watch in check.watches.values()]
     if all(watches):  # two models may well reach one result from different inputs
         return Report([watch.stage() for watch in watches], count)
-    findings, diagnosis = _explained(pixels)
-    for check in checks:
-        if check.culprit:
-            findings.append(f"On {check.model._device}, the models part at {check.culprit}.")
+    of_pixels, diagnosis = _explained(pixels)
+    findings = [
+        f"On {check.model._device}, the models part at {check.culprit}."
+        for check in checks
+        if check.culprit
+    ]
     watches = [watch for check in pixels.values() for watch in check.watches.values()] + watches
-    return Report([watch.stage() for watch in watches], count, findings, diagnosis)
+    return Report([watch.stage() for watch in watches], count, findings + of_pixels, diagnosis)
 
 
 def _pixel_checks(
     twins: Sequence[Model], expectations: Mapping[str, Expectation], asked: Asked
 ) -> dict[str, PixelCheck]:
     devices, pipelines = [twin._device for twin in twins], twins[0]._pipelines
+    several = len(pipelines) > 1
     return {
-        name: PixelCheck(
-            pipelines[name], each, devices, asked, name if len(pipelines) > 1 else None
-        )
+        name: PixelCheck(pipelines[name], each, devices, asked, name if several else None)
         for name, each in expectations.items()
     }
 

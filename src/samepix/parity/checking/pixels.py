@@ -71,8 +71,9 @@ class PixelCheck:
         return [*findings, self._finding(unlike, diagnosis)], diagnosis
 
     def _blame_other_pipeline(self, suspect: Suspect) -> None:
-        other = self.expectation.pipe
-        step = other and steps.first_against(self.pipe, other, suspect.sample, suspect.worst)
+        if (other := self.expectation.pipe) is None:
+            return
+        step = steps.first_against(self.pipe, other, suspect.sample, suspect.worst)
         for watch in self.watches.values():
             if not watch:
                 watch.culprit = watch.culprit or step

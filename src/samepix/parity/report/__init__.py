@@ -46,22 +46,20 @@ class Report:
         advice = [f"Cause: {cause.text}\nFix:   {cause.fix}" for cause in causes]
         stages = [str(stage) for stage in self.stages]
         for at, twin in self._twins().items():
-            stages[at] = f"FAIL  {self.stages[at].title}\n      as on {twin.device}"
+            stages[at] = f"FAIL  {self.stages[at].title}\n      the same as {twin.label}"
         return "\n".join([*stages, "", self.headline, *self.findings, *advice])
 
     __repr__ = __str__  # `assert check(...)` then shows why
 
     def _twins(self) -> dict[int, Stage]:
-        """For each stage that fails just as an earlier one did on another device, that one."""
+        """For each stage that fails just as an earlier one did, that one."""
         firsts: dict[str, Stage] = {}
-        for stage in self.stages:
-            firsts.setdefault(repr(replace(stage, device="")), stage)
-        earliest = [firsts[repr(replace(stage, device=""))] for stage in self.stages]
-        return {
-            at: first
-            for at, first in enumerate(earliest)
-            if not first and first is not self.stages[at]
-        }
+        twins = {}
+        for at, stage in enumerate(self.stages):
+            first = firsts.setdefault(repr(replace(stage, name="", device="", culprit=None)), stage)
+            if not stage and first is not stage:
+                twins[at] = first
+        return twins
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a ``.json`` file, or a ``.html`` page that needs no other file."""

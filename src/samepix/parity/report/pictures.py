@@ -127,10 +127,8 @@ class _Painter:
             if self._is_image and low > -128 and 2 < high < 384:
                 note += "normalisation undone" if self._rescale else "as it is"
             else:
-                own = [pixels] if self._is_image else self._both
-                low, high = _range(
-                    *[each[..., np.minimum(shown, each.shape[2] - 1)] for each in own]
-                )
+                sides = [pixels] if self._is_image else self._both
+                low, high = _range(*[side.take(shown, axis=2, mode="clip") for side in sides])
                 levels = (pixels[..., shown] - low) / ((high - low) or 1) * 255
                 note += f"black is {low:.3g} and white {high:.3g}"
             colors = np.rint(np.nan_to_num(levels).clip(0, 255)).astype(np.uint8)
@@ -141,7 +139,8 @@ class _Painter:
         step = self._rescale
         if step is None or len(step.mean) != pixels.shape[2]:
             return pixels
-        return (pixels * np.float32(step.std) + np.float32(step.mean)) * step.divisor
+        levels: Array = (pixels * np.array(step.std) + np.array(step.mean)) * step.divisor
+        return levels
 
 
 def _range(*arrays: Array) -> tuple[float, float]:

@@ -7,12 +7,10 @@ from samepix.testing.evidence import Evidence, Exhibit
 # The four comparisons of a model, of which a pipeline has the first; and that of two models.
 PREPROCESSING, MODEL, ROUND_TRIP, LIVE = "preprocessing", "model", "round trip", "live buffer"
 OUTPUTS = "outputs"
-_SUBJECTS = {
-    PREPROCESSING: "the preprocessing",
-    MODEL: "the model, given the CPU's input",
-    ROUND_TRIP: "the model, given its own input through the host",
-    LIVE: "the model, given the live buffer",
-    OUTPUTS: "the model",
+_INPUTS = {
+    MODEL: "the CPU's input",
+    ROUND_TRIP: "its own input, copied through the host",
+    LIVE: "its own input, in place",
 }
 
 
@@ -29,9 +27,14 @@ class Stage(Evidence):
     _exhibit: Exhibit | None = field(repr=False, compare=False)
 
     @property
+    def label(self) -> str:
+        return f"{self.name} on {self.device}"
+
+    @property
     def title(self) -> str:
-        value = "" if self.value is None else f"{self.value!r} of "
-        return f"{self.device}: {value}{_SUBJECTS[self.name]}, against {self.against}"
+        value = "" if self.value is None else f"{self.value!r} "
+        how = f"from {_INPUTS[self.name]}" if self.name in _INPUTS else f"against {self.against}"
+        return f"{self.label}: {value}{how}"
 
     @property
     def details(self) -> dict[str, str]:
@@ -39,8 +42,8 @@ class Stage(Evidence):
         return super().details | {name: text for name, text in extras.items() if text}
 
     def __str__(self) -> str:
-        lines = (
-            f"{self.headline}: {self.actual}" if self and not self.differing else super().__str__()
-        )
-        body = [f"      {line.removeprefix('  ')}" for line in lines.split("\n")]
-        return "\n".join([f"{'ok  ' if self else 'FAIL'}  {self.title}", *body])
+        if self:
+            lines = [self.headline, f"{self.actual}; tolerance: {self.tolerance}"]
+        else:
+            lines = [line.removeprefix("  ") for line in super().__str__().split("\n")]
+        return "\n      ".join([f"{'ok  ' if self else 'FAIL'}  {self.title}", *lines])
