@@ -14,7 +14,7 @@ from samepix import dlpack
 from samepix.dtypes import STORAGE, Array
 from samepix.errors import DeviceError, InputError
 from samepix.form import Form
-from samepix.geometry import Rect
+from samepix.geometry import Rect, Size
 from samepix.memory import HOST, View, move, on_host
 
 
@@ -24,8 +24,12 @@ class Trace(Protocol):
     @property
     def result(self) -> Form: ...
 
+    @property
+    def size(self) -> Size:
+        """Of the result, or of a patch before it was flattened."""
+
     def content(self) -> Rect:
-        """The part of the result that is not padding."""
+        """The part of that which is not padding."""
 
     def to_source(self, points: Array) -> Array:
         """Map ``(..., 2)`` points of the result to the upright input."""
@@ -36,6 +40,16 @@ class Traces(Protocol):
 
     @property
     def result(self) -> Form: ...
+
+    @property
+    def size(self) -> Size: ...
+
+    @property
+    def rows(self) -> int:
+        """For each image."""
+
+    @property
+    def grid(self) -> tuple[int, int, int]: ...
 
     def row(self, index: int) -> Trace: ...
 
@@ -133,7 +147,7 @@ class Tensor(_Result):
         """A uint8 NumPy array ``(height, width)`` that is 1 where the image is not padding."""
         trace = traced(self._trace)
         top, left, height, width = trace.content()
-        mask = np.zeros(trace.result.size, np.uint8)
+        mask = np.zeros(trace.size, np.uint8)
         mask[top : top + height, left : left + width] = 1
         return mask
 
@@ -184,8 +198,18 @@ class Batch(_Result):
 
     @property
     def source_index(self) -> Array:
-        """For each row, the index of the image that it came from; with regions, these repeat."""
+        """For each row, the index of the image that it came from; regions and tiles repeat it."""
         return np.arange(len(self)) if self._source_index is None else self._source_index.copy()
+
+    @property
+    def grid(self) -> Array:
+        """For each image or region, the frames, rows and columns of its patches or tiles.
+
+        A thumbnail is not counted, and an image that was not cut has ones.
+        """
+        traces = [traced(part.trace) for part in self._parts]
+        images = [part.view.shape[0] // traced(part.trace).rows for part in self._parts]
+        return np.repeat(np.array([trace.grid for trace in traces], np.int64), images, axis=0)
 
     @cached_property
     def _starts(self) -> list[int]:
@@ -228,7 +252,7 @@ class Batch(_Result):
     def mask(self) -> Array:
         """A uint8 NumPy array ``(images, height, width)`` that is 1 where there is no padding."""
         self._array()
-        size = traced(self._parts[0].trace).result.size
+        size = traced(self._parts[0].trace).size
         masks = [tensor.mask() for tensor in self]
         return np.stack(masks) if masks else np.zeros((0, *size), np.uint8)
 

@@ -69,9 +69,14 @@ class ReferenceDevice(HostDevice):
 
         for plan, planes, target in tasks:
             arrays = [_by_slice(plane) for plane in planes]
-            for index, result in enumerate(_by_slice(target)):
-                image = 0 if isinstance(plan, BoxPlan) else index
-                result[...] = reference.run(plan.row(index), [array[image] for array in arrays])
+            for index in range(target.shape[0]):
+                own, image = plan.row(index), 0 if isinstance(plan, BoxPlan) else index
+                result = reference.run(own, [array[image] for array in arrays])
+                if own.blocks is None:
+                    _by_slice(target)[index] = result
+                else:
+                    blocks = reference.cut(result[0], own.blocks.size, own.blocks.merge)
+                    target.as_array()[index] = np.moveaxis(blocks, 0, -1)[..., None]
 
 
 def _by_slice(view: View) -> Array:

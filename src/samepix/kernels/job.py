@@ -13,6 +13,7 @@ from samepix.dtypes import Array
 from samepix.form import YUV_FORMATS
 from samepix.geometry import TRANSPOSED, Rect
 from samepix.kernels.access import Access, Strides, access, source_fields, source_planes
+from samepix.kernels.blocks import block_fields, block_tables
 from samepix.kernels.sampling import Sampling, sampling
 from samepix.kernels.values import ByteMap, as_bits
 from samepix.kernels.variant import Variant, can_flatten, channel_groups, program
@@ -26,13 +27,14 @@ FIELDS = (
     *("phase_y", "phase_x", "shift_y", "shift_x"),
     *("rows", "columns", "top", "left"),  # the content's size, and its place on the canvas
     *("canvas_rows", "canvas_columns", "target_z", "target_y", "target_x", "target_c"),
+    *("target_block", "block_width", "target_copy", "copies"),  # see `kernels.blocks`
     *("fill_0", "fill_1", "fill_2", "fill_3"),
     *("row_taps", "row_bits", "row_pitch", "column_taps", "column_bits", "column_pitch"),
     *("tail_step", "tail_start"),  # cubic's tail is where x * step + channel >= start
     *("depth_taps", "terms", "dilation", "first_row", "first_column", "block"),  # see `sampling`
     # Where the arrays are, counted from these fields.
     *("depth_table", "row_table", "column_table", "weights", "grid_weights"),
-    *("constants", "byte_table"),
+    *("constants", "byte_table", "row_blocks", "column_blocks"),
 )
 # A number, or an array with one for each of many regions.
 Numbers = Any
@@ -92,7 +94,8 @@ def bind(
     A row's channels are not seen as one run if that would have over ``widest`` columns.
     """
     canvas, turn = stage.canvas, stage.store_turn
-    store = access(target, Rect(0, 0, *turn.size(canvas.size)), turn.inverse())
+    stored = turn.size(canvas.size) if stage.blocks is None else stage.blocks.size
+    store = access(target, Rect(0, 0, *stored), turn.inverse())
     flat = can_flatten(stage) and _rows_are_runs(stage, source[0], target)
     flat = flat and canvas.width * stage.source.channels <= widest
     sampled = sampling(stage, dilation=stage.source.channels if flat else 1)
@@ -104,7 +107,11 @@ def bind(
         **_target_fields(stage, store, target[3]),
         **sampled.fields,
     }
-    if len(target) > 4:
+    if stage.blocks is not None:
+        fields |= block_fields(stage.blocks, turn, target)
+        tables = block_tables(stage.blocks, turn, canvas.size)
+        sampled = sampled._replace(arrays={**sampled.arrays, **tables})
+    elif len(target) > 4:
         fields |= {"depth": stage.source.depth, "source_z": source[0][4], "target_z": target[4]}
     if flat:
         _flatten(fields, stage.source.channels)

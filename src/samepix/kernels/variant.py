@@ -49,6 +49,7 @@ class Variant(NamedTuple):
     target_channels: int
     stencil: StencilCode | None = None
     remap: RemapCode | None = None
+    blocked: bool = False  # whether the target is cut into blocks
 
 
 class Program(NamedTuple):
@@ -69,7 +70,7 @@ def can_flatten(stage: Stage) -> bool:
     """Whether a stencil treats all channels alike, so that a row can be one run of values."""
     return (
         isinstance(stage.core, Stencil)
-        and not (stage.load_color or stage.store_color or stage.padded)
+        and not (stage.load_color or stage.store_color or stage.padded or stage.blocks)
         and stage.channels == tuple(range(stage.source.channels))
         and all(isinstance(step, Round) for step in stage.values)
     )
@@ -108,6 +109,7 @@ def program(stage: Stage, group: slice) -> Program:
         len(range(stage.result.channels)[group]),
         _stencil_code(stage, core) if isinstance(core, Stencil) else None,
         _remap_code(stage, core) if isinstance(core, Remap) else None,
+        stage.blocks is not None,
     )
     return Program(variant, constants, mapping)
 

@@ -1,6 +1,7 @@
 """What to compute: the ops that users write, and the concrete steps that they come to."""
 
 from samepix.ops.base import Op
+from samepix.ops.cutting import Patchify, Tile
 from samepix.ops.filters import GaussianBlur, Laplacian, SeparableFilter, Sobel
 from samepix.ops.framing import CenterCrop, Crop, Flip, Pad, Rotate90
 from samepix.ops.per_image import PerImage
@@ -21,11 +22,13 @@ __all__ = [
     "Normalize",
     "Op",
     "Pad",
+    "Patchify",
     "PerImage",
     "Rectify",
     "Resize",
     "Rotate90",
     "SeparableFilter",
     "Sobel",
+    "Tile",
     "Warp",
 ]

@@ -22,6 +22,10 @@ class Op:
     """One step of a pipeline. An op is immutable, and checks its arguments when it is built."""
 
     _each: ClassVar[tuple["Op", ...]] = ()  # with `PerImage` arguments, the op of each image
+    _name: ClassVar[str]  # in messages
+
+    def __init_subclass__(cls) -> None:
+        cls._name = vars(cls).get("_name", cls.__name__)
 
     def __post_init__(self) -> None:
         varying = {name: each for name, each in vars(self).items() if isinstance(each, PerImage)}
@@ -31,6 +35,9 @@ class Op:
             raise PipelineError(f"{type(self).__name__}: {error}") from None
         for name, value in checked.items():
             object.__setattr__(self, name, value)
+
+    def _arguments(self) -> dict[str, Any]:
+        return {field.name: getattr(self, field.name) for field in fields(self)}
 
     def _checked(self) -> dict[str, object]:
         """The arguments in their one canonical form, so that equal ops compare equal."""
@@ -74,7 +81,7 @@ class QuadOp(Op):
 
 def settings(op: Op) -> dict[str, Any]:
     """The keyword arguments that build an equal op."""
-    return {field.name: getattr(op, field.name) for field in fields(op)}
+    return op._arguments()
 
 
 def spelt_out(op: Op) -> str:

@@ -12,6 +12,7 @@ from samepix.arithmetic.pillow import clips_between_passes
 from samepix.dtypes import INTEGER_RANGE, Array
 from samepix.form import RGB_FORMATS, YUV_FORMATS, Form
 from samepix.ops.base import Op
+from samepix.ops.cutting import Patchify, Tile
 from samepix.ops.filters import GaussianBlur, Laplacian, SeparableFilter, Sobel
 from samepix.ops.framing import CenterCrop, Crop, Flip, Pad, Rotate90
 from samepix.ops.per_image import PerImage
@@ -23,6 +24,7 @@ WGPU_DEVICES = ("vulkan", "opengl", "metal", "dx12")
 # Their formulas have a float64 step, which kernels have only in the table of a byte's values.
 FLOAT64_NORMALIZATIONS = ("rapidocr", "opencv-4.10", "mmcv-opencv-4")
 Filter = Laplacian | GaussianBlur | Sobel | SeparableFilter
+Resizing = Resize | Letterbox | Tile
 
 
 @dataclass(frozen=True)
@@ -67,19 +69,21 @@ class Row(NamedTuple):
 
 
 ROWS = {
-    "resize-pillow": Row("Resize", "uint8, `pillow`", NAMED),
-    "resize-opencv": Row("Resize", "uint8, `opencv` (bicubic: with IPP off)", NAMED),
-    "resize-opencv-ipp": Row("Resize", "uint8, `opencv` bicubic, IPP on as by default", NAMED, ONE),
-    "resize-torchvision": Row("Resize", "uint8, `torchvision`", NAMED),
-    "resize-rapidocr-lite": Row("Resize", "uint8, `rapidocr-lite`", "RapidOCRLite's recipe"),
-    "resize-nearest": Row("Resize", "other types, the nearest filters", NAMED),
-    "resize-16-bit": Row("Resize", "uint16 and int16", NAMED, ONE),
-    "resize-clipped": Row("Resize", "uint16, `pillow` bicubic and lanczos", NAMED, Bound(2)),
-    "resize-int32": Row("Resize", "int32", NAMED, Bound(1, 1e-5)),
-    "resize-float32": Row("Resize", "float32", NAMED, FLOAT_SUMS),
+    "resize-pillow": Row("Resize, Tile", "uint8, `pillow`", NAMED),
+    "resize-opencv": Row("Resize, Tile", "uint8, `opencv` (bicubic: with IPP off)", NAMED),
+    "resize-opencv-ipp": Row(
+        "Resize, Tile", "uint8, `opencv` bicubic, IPP on as by default", NAMED, ONE
+    ),
+    "resize-torchvision": Row("Resize, Tile", "uint8, `torchvision`", NAMED),
+    "resize-rapidocr-lite": Row("Resize, Tile", "uint8, `rapidocr-lite`", "RapidOCRLite's recipe"),
+    "resize-nearest": Row("Resize, Tile", "other types, the nearest filters", NAMED),
+    "resize-16-bit": Row("Resize, Tile", "uint16 and int16", NAMED, ONE),
+    "resize-clipped": Row("Resize, Tile", "uint16, `pillow` bicubic and lanczos", NAMED, Bound(2)),
+    "resize-int32": Row("Resize, Tile", "int32", NAMED, Bound(1, 1e-5)),
+    "resize-float32": Row("Resize, Tile", "float32", NAMED, FLOAT_SUMS),
     # A sum near a tie may round to the neighbouring value, 2^-10 or 2^-7 of it away.
-    "resize-float16": Row("Resize", "float16", NAMED, Bound(share=1e-3)),
-    "resize-bfloat16": Row("Resize", "bfloat16", NAMED, Bound(share=8e-3)),
+    "resize-float16": Row("Resize, Tile", "float16", NAMED, Bound(share=1e-3)),
+    "resize-bfloat16": Row("Resize, Tile", "bfloat16", NAMED, Bound(share=8e-3)),
     "letterbox": Row("Letterbox", "uint8, `opencv`; else as Resize", "ultralytics 8.4's recipe"),
     "crop-torchvision": Row("CenterCrop", "`torchvision`", "torchvision 0.29"),
     "crop-transformers": Row("CenterCrop", "`transformers`", "transformers 5.27"),
@@ -87,7 +91,7 @@ ROWS = {
         "CenterCrop", "`transformers-pillow`", "transformers 5.27 on Pillow"
     ),
     "crop-mmcv": Row("CenterCrop", "`mmcv`", "mmcv 2.2's recipe"),
-    "move": Row("Crop, Pad, Flip, Rotate90, Layout", "any type", "NumPy"),
+    "move": Row("Crop, Pad, Flip, Rotate90, Layout, Patchify", "any type", "NumPy"),
     "channels": Row("Convert", "channels reordered, added or dropped", "OpenCV"),
     "gray-opencv": Row("Convert", "to gray, `opencv` and `mmdeploy`", "OpenCV"),
     "gray-pillow": Row("Convert", "to gray, `pillow`", "Pillow"),
@@ -160,18 +164,18 @@ def contract(op: Op, form: Form, device: str) -> Contract:
     key = _row_key(op, form)
     against = ROWS[key].against
     if against == NAMED:
-        assert isinstance(op, Resize | Letterbox)
+        assert isinstance(op, Resizing)
         against = _resizer_name(op, form.dtype)
     return Contract(key, against, ROWS[key].bound, _device_bound(op, form, device))
 
 
 def _row_key(op: Op, form: Form) -> str:
     match op:
-        case Resize(like="rapidocr-lite") | Letterbox(like="rapidocr-lite"):
+        case Resize() | Letterbox() | Tile() if op.like == "rapidocr-lite":
             return "resize-rapidocr-lite"
         case Letterbox() if form.dtype == "uint8" and op.like.startswith("opencv"):
             return "letterbox"
-        case Resize() | Letterbox():
+        case Resize() | Letterbox() | Tile():
             return _resize_key(op.like.partition("-")[0], _filter(op), form.dtype)
         case Convert():
             return _yuv_key(op, form) if form.format in YUV_FORMATS else _convert_key(op, form)
@@ -185,7 +189,7 @@ def _row_key(op: Op, form: Form) -> str:
             return f"crop-{op.like}"
         case Cast():
             return "cast"
-        case Crop() | Pad() | Flip() | Rotate90() | Layout():
+        case Crop() | Pad() | Flip() | Rotate90() | Layout() | Patchify():
             return "move"
         case Laplacian() | GaussianBlur() | Sobel() | SeparableFilter():
             return _filter_key(op, form)
@@ -216,8 +220,8 @@ def _warp_key(op: Warp | Rectify, form: Form) -> str:
     return f"warp-{op.like}" if form.dtype == "uint8" else _sums_key(form.dtype)
 
 
-def _filter(op: Resize | Letterbox) -> str:
-    return op.filter if isinstance(op, Resize) else "bilinear"
+def _filter(op: Resizing) -> str:
+    return "bilinear" if isinstance(op, Letterbox) else op.filter
 
 
 def _resize_key(library: str, filter: str, dtype: str) -> str:
@@ -230,7 +234,7 @@ def _resize_key(library: str, filter: str, dtype: str) -> str:
     return "resize-16-bit" if dtype in ("uint16", "int16") else f"resize-{dtype}"
 
 
-def _resizer_name(op: Resize | Letterbox, dtype: str) -> str:
+def _resizer_name(op: Resizing, dtype: str) -> str:
     library, _, version = op.like.partition("-")
     name = f"{_LIBRARY_NAMES[library]} {version}"
     ipp_filters = ("bicubic",) if dtype == "uint8" else ("bilinear", "bicubic")
@@ -258,13 +262,13 @@ def _device_bound(op: Op, form: Form, device: str) -> Bound:
     kind = device.partition(":")[0]
     if kind in WGPU_DEVICES and isinstance(op, Filter | Warp | Rectify):
         return _wgpu_sums_bound(op, form)
-    if kind in WGPU_DEVICES and isinstance(op, Resize | Letterbox) and op.like == "rapidocr-lite":
+    if kind in WGPU_DEVICES and isinstance(op, Resizing) and op.like == "rapidocr-lite":
         return ONE  # its sums are floats, which WGSL may fuse
     if kind == "reference" or form.dtype == "uint8":
         return EXACT
     if isinstance(op, Normalize) and (op.like in FLOAT64_NORMALIZATIONS or kind in WGPU_DEVICES):
         return FLOAT_SUMS
-    if isinstance(op, Resize | Letterbox) and kind in WGPU_DEVICES and "nearest" not in _filter(op):
+    if isinstance(op, Resizing) and kind in WGPU_DEVICES and "nearest" not in _filter(op):
         return ONE if form.dtype in INTEGER_RANGE else FLOAT_SUMS
     return EXACT
 

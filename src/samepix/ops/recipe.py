@@ -8,7 +8,7 @@ import numpy as np
 from samepix.dtypes import Array
 from samepix.errors import PipelineError
 from samepix.form import YUV_FORMATS, Form
-from samepix.geometry import UPRIGHT, Rect
+from samepix.geometry import UPRIGHT, Rect, Size
 from samepix.limits import form_fault
 from samepix.ops.base import Op, Quad, QuadOp
 from samepix.ops.pointwise import Convert
@@ -48,7 +48,7 @@ class Recipe:
                 if fault := form_fault(self.result):
                     raise PipelineError(fault)
             except PipelineError as error:
-                raise PipelineError(f"step {index + 1}, {type(op).__name__}: {error}") from None
+                raise PipelineError(f"step {index + 1}, {op._name}: {error}") from None
 
     def _steps_of(self, op: Op, region: Region | None) -> Sequence[Step]:
         if not isinstance(op, QuadOp):
@@ -67,6 +67,10 @@ class Recipe:
         after = step.result(self.result)
         self.steps.append(Applied(step, self.result, after, op))
         self.result = after
+
+    @property
+    def size(self) -> Size:
+        return (self.steps[-1].after if self.steps else self.source).size
 
     def row(self, index: int) -> Self:
         return self

@@ -5,6 +5,7 @@ from dataclasses import KW_ONLY, dataclass
 from typing import cast
 
 from samepix.arithmetic import color, flavours, sizes
+from samepix.arithmetic.patch_sizes import FORMULAS, Wanted
 from samepix.arithmetic.resizing import RESIZE_FLAVOURS, RESIZERS
 from samepix.arithmetic.taps import Method
 from samepix.errors import PipelineError, one_of
@@ -27,13 +28,17 @@ class Resize(Op):
             ``outside``. ``nearest`` takes whichever of those has the scale nearer to 1.
         shorter: The length of the shorter side, keeping the aspect.
         longer: The length of the longer side; beside ``shorter``, a cap on it.
+        pixels: The ``(least, most)`` area, keeping the aspect, as vision-language models have it.
         multiple_of: Then round each side to a multiple of this.
         only: ``shrink`` or ``enlarge``, to leave the other images at their size.
         rounding: Whose rule for the size: ``torchvision`` (the default), ``mmcv``,
             ``transformers``, ``dpt``, ``timm``,
             ``ultralytics``, ``paddleocr``, ``rapidocr`` or ``rapidocr-lite``; ``paddlex``, which
             also pads tiny images and caps large ones; or, for a line of text that keeps its
-            aspect in a ``size``, ``paddleocr-line`` and ``paddlex-line``.
+            aspect in a ``size``, ``paddleocr-line`` and ``paddlex-line``. With ``pixels``:
+            ``qwen2-vl`` (the default there), ``qwen3-vl-video``, which counts all frames of a clip,
+            or ``siglip2``, which always comes as near to the most as it can. With ``longer``:
+            ``pixtral``, which only shrinks, or ``idefics3``.
         filter: Pillow has ``nearest``, ``box``, ``bilinear``, ``hamming``, ``bicubic`` and
             ``lanczos``. OpenCV has ``nearest``, ``nearest-exact``, ``bilinear``, ``bicubic`` and
             ``area``. torchvision has ``nearest``, ``nearest-exact``, ``bilinear``, ``bicubic``
@@ -48,6 +53,7 @@ class Resize(Op):
     fit: str | None = None
     shorter: int | None = None
     longer: int | None = None
+    pixels: tuple[int, int] | None = None
     multiple_of: int | None = None
     only: str | None = None
     rounding: str | None = None
@@ -56,7 +62,28 @@ class Resize(Op):
     antialias: bool | None = None
 
     def _checked(self) -> dict[str, object]:
-        return self._checked_size() | self._checked_method()
+        by_formula = self.pixels is not None or self.rounding in list(FORMULAS)
+        size = self._checked_formula() if by_formula else self._checked_size()
+        return size | checked_method(self.like, self.filter, self.antialias)
+
+    def _checked_formula(self) -> dict[str, object]:
+        rules = [name for name, formula in FORMULAS.items() if formula.needs == "pixels"]
+        rounding = self.rounding or rules[0]
+        if self.pixels is not None:
+            choice("with pixels, rounding", rounding, rules)
+        _, needs, takes = FORMULAS[rounding]
+        for name in ("size", "fit", "shorter", "longer", "pixels", "multiple_of", "only"):
+            if getattr(self, name) is None and name == needs:
+                raise PipelineError(f"rounding={rounding!r} needs {needs}")
+            if getattr(self, name) is not None and name not in (needs, *takes):
+                raise PipelineError(f"rounding={rounding!r} works from {needs}; leave {name} out")
+        choice("only", self.only, (None, "shrink"))
+        return {
+            "rounding": rounding,
+            "pixels": None if self.pixels is None else _bounds(self.pixels),
+            "longer": optional_integer("longer", self.longer),
+            "multiple_of": optional_integer("multiple_of", self.multiple_of),
+        }
 
     def _checked_size(self) -> dict[str, object]:
         sides = tuple(optional_integer("size", side) for side in base.pair("size", self.size))
@@ -75,31 +102,25 @@ class Resize(Op):
         if choice("fit", self.fit, (None, *sizes.FITS)) and not all(sides):
             raise PipelineError(f"fit={self.fit!r} needs a frame; give size a height and a width")
         choice("only", self.only, (None, "shrink", "enlarge"))
-        rules = (None, *sizes.SIZE_RULES, *sizes.LINE_WIDTHS)
+        rules = (None, *sizes.SIZE_RULES, *sizes.LINE_WIDTHS, *FORMULAS)
         rounding = choice("rounding", self.rounding, rules) or "torchvision"
         others = self.multiple_of or self.only or self.fit
         if rounding in sizes.LINE_WIDTHS and (not all(sides) or others):
             raise PipelineError(f"rounding={rounding!r} takes size=(height, width) alone")
         return {"size": sides if any(sides) else None, "rounding": rounding, **lengths}
 
-    def _checked_method(self) -> dict[str, object]:
-        like = flavours.resolve(self.like, RESIZE_FLAVOURS)
-        library = flavours.library_of(like)
-        resizer = RESIZERS[library]
-        if not isinstance(self.filter, str) or self.filter not in resizer.filters:
+    def _by_formula(self, form: Form) -> Size:
+        wanted = Wanted(self.pixels or (0, 0), self.longer or 0, self.multiple_of or 1, form.frames)
+        size = FORMULAS[cast(str, self.rounding)].size(form.size, wanted)
+        return self._with_pixels(form.size, size, "Pad the image first")
+
+    def _with_pixels(self, source: Size, size: Size, advice: str) -> Size:
+        if 0 in size:
             raise PipelineError(
-                f"{library} has no filter {self.filter!r}; use {one_of(resizer.filters)}"
+                f"{self.rounding} rounds {source[0]}x{source[1]} to {size[0]}x{size[1]}, which has "
+                f"no pixels; {advice}"
             )
-        antialias = choice("antialias", self.antialias, (None, False, True))
-        if antialias is None or self.filter.startswith("nearest"):
-            antialias = resizer.antialias[0]
-        if antialias not in resizer.antialias:
-            raise PipelineError(
-                f"{library} has no antialias={antialias}; leave it out, or use like='torchvision'"
-            )
-        if self.filter == "lanczos" and not antialias:
-            raise PipelineError("torchvision's lanczos has no antialias=False; leave it out")
-        return {"like": like, "antialias": antialias}
+        return size
 
     def _target(self, source: Size) -> Size:
         if self.rounding in sizes.LINE_WIDTHS:
@@ -122,21 +143,18 @@ class Resize(Op):
             size = sizes.scaled(size, max(size), rule.longest, rule)
         step = self.multiple_of or 1
         size = rule.multiples(size[0] / step) * step, rule.multiples(size[1] / step) * step
-        if 0 in size:
-            raise PipelineError(
-                f"{self.rounding} rounds {source[0]}x{source[1]} to {size[0]}x{size[1]}, which has "
-                "no pixels; Pad the image first, or use rounding='paddleocr'"
-            )
-        return size
+        return self._with_pixels(source, size, "Pad the image first, or use rounding='paddleocr'")
 
     def _steps(self, form: Form) -> Sequence[Step]:
         method = Method(self.like, self.filter, bool(self.antialias))
+        if self.rounding in FORMULAS:
+            return resampling(form, method, self._by_formula(form))
         rule = sizes.SIZE_RULES.get(cast(str, self.rounding))
         if rule and rule.tiny and sum(form.size) < 2 * rule.tiny:
             size = max(form.height, rule.tiny), max(form.width, rule.tiny)
             border = Reframe(padded_to(size, form.size, "top-left"), fill_for(0.0, form))
-            return [border, *_resampling(form.sized(size), method, self._target(size))]
-        return _resampling(form, method, self._target(form.size))
+            return [border, *resampling(form.sized(size), method, self._target(size))]
+        return resampling(form, method, self._target(form.size))
 
 
 @dataclass(frozen=True)
@@ -175,10 +193,38 @@ class Letterbox(Op):
             frame = height + (frame[0] - height) % stride, width + (frame[1] - width) % stride
         border = Reframe(padded_to(frame, fitted, "center"), fill_for(self.fill, form))
         antialias = RESIZERS[flavours.library_of(self.like)].antialias[0]
-        return [*_resampling(form, Method(self.like, "bilinear", antialias), fitted), border]
+        return [*resampling(form, Method(self.like, "bilinear", antialias), fitted), border]
 
 
-def _resampling(form: Form, method: Method, size: Size) -> list[Step]:
+def _bounds(pixels: object) -> tuple[int, int]:
+    given = base.items(pixels)
+    if given is None or len(given) != 2:
+        raise PipelineError(f"pixels must be (least, most), not {pixels!r}")
+    least, most = base.integer("pixels", given[0] or 0, least=0), base.integer("pixels", given[1])
+    if least > most:
+        raise PipelineError(f"pixels must be (least, most), and {least:,} is over {most:,}")
+    return least, most
+
+
+def checked_method(like: str, filter: str, antialias: bool | None) -> dict[str, object]:
+    like = flavours.resolve(like, RESIZE_FLAVOURS)
+    library = flavours.library_of(like)
+    resizer = RESIZERS[library]
+    if not isinstance(filter, str) or filter not in resizer.filters:
+        raise PipelineError(f"{library} has no filter {filter!r}; use {one_of(resizer.filters)}")
+    antialias = choice("antialias", antialias, (None, False, True))
+    if antialias is None or filter.startswith("nearest"):
+        antialias = resizer.antialias[0]
+    if antialias not in resizer.antialias:
+        raise PipelineError(
+            f"{library} has no antialias={antialias}; leave it out, or use like='torchvision'"
+        )
+    if filter == "lanczos" and not antialias:
+        raise PipelineError("torchvision's lanczos has no antialias=False; leave it out")
+    return {"like": like, "antialias": antialias}
+
+
+def resampling(form: Form, method: Method, size: Size) -> list[Step]:
     if RESIZERS[method.library].bytes_only and form.dtype != "uint8":
         raise PipelineError(
             f"{method.like} resizes only uint8, and the image is {form.dtype} here; "

@@ -11,7 +11,9 @@ from samepix.errors import InputError
 from samepix.io.source import Source
 from samepix.memory import HOST, View
 from samepix.pipeline import outputs
+from samepix.pipeline.cutting import cut_tasks
 from samepix.pipeline.planning import Origin, Planned
+from samepix.plan.cuts import CutPlan
 from samepix.planes import Planes
 from samepix.tensor import Batch, Part
 from samepix.threads import parallel_map, thread_count
@@ -34,7 +36,7 @@ def call(
         elif isinstance(out, list | tuple) and not out:
             return call(sources, planned, name, None, stream)
         whole, targets = outputs.adopt(out, device, sources, planned.counts, planned.plans)
-    plans, counts, origins, source_index = planned
+    plans, counts, origins, _ = planned
     held = [source.planes for source in sources]
     for start, planes in [(0, held)] if all(held) else _decoded_chunks(sources, device.chunk_bytes):
         tasks: list[Task] = []
@@ -44,11 +46,14 @@ def call(
             if counts[index]:
                 if plan.divides_floats:
                     _warn_if_already_scaled(own_planes[0])
+                if isinstance(plan, CutPlan):
+                    tasks += cut_tasks(device, plan, own_planes, targets[index], stream)
+                    continue
                 task = Task(plan, own_planes, targets[index].as_nhwc(plan.result.axes))
                 tasks += _by_frame(task) if plan.stacked else (task,)
         if tasks:
             device.run(tasks, stream)
-    return Batch(list(map(Part, targets, plans)), whole, device.name, source_index)
+    return Batch(list(map(Part, targets, plans)), whole, device.name, planned.index_of_rows())
 
 
 def _shares(

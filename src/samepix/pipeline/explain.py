@@ -12,12 +12,14 @@ from samepix.io.inputs import gather
 from samepix.io.source import Source
 from samepix.kernels.variant import variants
 from samepix.memory import HOST
-from samepix.ops import Op
+from samepix.ops import Op, Patchify, Tile
 from samepix.ops.base import spelt_out
 from samepix.ops.contracts import contract
+from samepix.ops.recipe import Recipe
 from samepix.ops.steps import ColorStep, Mix, Remap, Round, Select, Stencil, ValueStep
-from samepix.pipeline.planning import Planner
+from samepix.pipeline.planning import Planner, RowsPlan
 from samepix.plan import Plan
+from samepix.plan.cuts import CutPlan
 from samepix.plan.stage import Core, Stage
 
 _EXAMPLE = Source(Form(480, 640, 3, format="rgb"), 1)
@@ -74,25 +76,38 @@ def explanation(
         advice = f"Give an image to see shapes and kernels. The example does not fit: {error}"
         return Explanation(name, "none", steps, [], None, advice, planner.assumed)
     plans = [each for plan in planned.plans for each in plan.cases]
-    plan, count = planned.plans[0].row(0), sum(planned.counts)
+    first = planned.plans[0]
+    plan = first.row(0)
+    own = first.cases if isinstance(first, CutPlan) else [first.row(0)]
+    count = sum(n // each.rows for each, n in zip(planned.plans, planned.counts, strict=True))
     described = f"{plan.source}{_turn(plan.source.orientation, ', stored so that it must be')}"
     described += " (an example; give an image to see its own)" if images is None else ""
     described += f" (the first of {count})" if count > 1 else ""
-    fused = plan.stages if name in HOST_KINDS else plan.uniform_stages
+    fused = [
+        s for each in own for s in (each.stages if name in HOST_KINDS else each.uniform_stages)
+    ]
     stages = [] if name == "reference" else [_stage(stage) for stage in fused]
     launches = None if name in HOST_KINDS else _launches(plans)
-    summary = _summary(name, plan, launches)
-    steps = _steps([op._for_row(0) for op in planner.ops], plan, name)
+    shared = first.shared if isinstance(first, CutPlan) else None
+    summary = _summary(name, own, shared, launches)
+    steps = _steps([op._for_row(0) for op in planner.ops], plan, name, first)
     return Explanation(name, described, steps, stages, launches, summary, planner.assumed)
 
 
-def _steps(ops: Sequence[Op], plan: Plan, device: str) -> list[ExplainedStep]:
+def _steps(ops: Sequence[Op], plan: Recipe, device: str, whole: RowsPlan) -> list[ExplainedStep]:
     forms = {applied.op: applied.after for applied in plan.steps}
-    form, steps = forms.get(None, plan.source), []
+    form, steps, cut = forms.get(None, plan.source), [], ""
     for index, op in enumerate(ops):
         promise = contract(op, form, device)
         form = forms.get(index, form)
-        steps.append(ExplainedStep(spelt_out(op), str(form), str(promise)))
+        cut = {Tile: "tiles", Patchify: "patches"}.get(type(op), cut)
+        result = str(form)
+        if cut and isinstance(whole, CutPlan):
+            patches = f"{whole.rows} patches of {whole.shape[0]} {form.dtype} values"
+            tiles = len(whole.pieces) if whole.patches else whole.rows
+            size = whole.block.size if tiles > len(whole.pieces) else form.size
+            result = patches if cut == "patches" else f"{tiles} tiles of {form.sized(size)}"
+        steps.append(ExplainedStep(spelt_out(op), result, str(promise)))
     return steps
 
 
@@ -106,13 +121,15 @@ def _launches(plans: Sequence[Plan]) -> int:
     return len(kernels)
 
 
-def _summary(device: str, plan: Plan, launches: int | None) -> str:
+def _summary(device: str, plans: Sequence[Plan], shared: Plan | None, launches: int | None) -> str:
     if device == "reference":
         return "On reference: NumPy runs one step at a time, and nothing is fused."
-    between = ", ".join(str(stage.result) for stage in plan.stages[:-1])
+    kept = [stage for plan in plans for stage in plan.stages[: None if plan is shared else -1]]
+    between = ", ".join(str(stage.result) for stage in kept)
     memory = f"with {between} in between" if between else "with no intermediate image"
     if launches is None:
-        passes = "1 pass" if len(plan.stages) == 1 else f"{len(plan.stages)} passes"
+        count = sum(len(plan.stages) for plan in plans)
+        passes = "1 pass" if count == 1 else f"{count} passes"
         return f"On {device}: {passes} over each image, {memory}."
     launched = "1 launch" if launches == 1 else f"{launches} launches"
     return f"On {device}: {launched} for the batch, {memory}."
@@ -167,4 +184,7 @@ def _stage(stage: Stage) -> ExplainedStage:
     store = _pointwise(stage.store_color + stage.values)
     store += ", pad to {}x{}".format(*stage.canvas.size) if stage.padded else ""
     store += f"{_turn(stage.store_turn)}, write {stage.result}"
+    if stage.blocks is not None:
+        store += " in blocks of {}x{}".format(*stage.blocks.size)
+        store += f", {stage.blocks.copies} times each" if stage.blocks.copies > 1 else ""
     return ExplainedStage(load, core, store.removeprefix(", "))

@@ -14,7 +14,8 @@ from samepix.errors import InputError
 from samepix.io.source import Source
 from samepix.limits import LIMITS, past_limit
 from samepix.memory import View
-from samepix.plan.boxes import AnyPlan
+from samepix.pipeline.planning import RowsPlan
+from samepix.plan.cuts import CutPlan
 from samepix.tensor import Batch, Tensor
 
 # The whole batch if it is one array, and each plan's rows.
@@ -22,7 +23,7 @@ Outputs = tuple[View | None, list[View]]
 _ALIGNMENT = 64
 
 
-def _alike(plans: Sequence[AnyPlan]) -> bool:
+def _alike(plans: Sequence[RowsPlan]) -> bool:
     first = plans[0]
     return all(
         plan is first or (plan.shape == first.shape and plan.dtype == first.dtype) for plan in plans
@@ -30,7 +31,7 @@ def _alike(plans: Sequence[AnyPlan]) -> bool:
 
 
 def allocate(
-    device: Device, counts: Sequence[int], plans: Sequence[AnyPlan], stream: object
+    device: Device, counts: Sequence[int], plans: Sequence[RowsPlan], stream: object
 ) -> Outputs:
     alike = len(plans) == 1 or _alike(plans)
     offsets, nbytes = [], 0
@@ -55,7 +56,7 @@ def adopt(
     device: Device,
     sources: Sequence[Source],
     counts: Sequence[int],
-    plans: Sequence[AnyPlan],
+    plans: Sequence[RowsPlan],
 ) -> Outputs:
     """Check ``out``. If it is a list, it has an array for each plan."""
     whole = None
@@ -63,7 +64,7 @@ def adopt(
         if len(out) != len(plans):
             raise InputError(f"out has {len(out)} arrays, but there are {len(plans)} images")
         targets = [
-            _checked(f"out[{index}]", array, plan.shape, plan, device).batched()
+            _rows_of_one_image(f"out[{index}]", array, plan, device)
             for index, (array, plan) in enumerate(zip(out, plans, strict=True))
         ]
     elif _alike(plans):
@@ -80,7 +81,13 @@ def adopt(
     return whole, targets
 
 
-def _checked(name: str, array: Any, shape: tuple[int, ...], plan: AnyPlan, device: Device) -> View:
+def _rows_of_one_image(name: str, array: Any, plan: RowsPlan, device: Device) -> View:
+    if isinstance(plan, CutPlan):
+        return _checked(name, array, (plan.rows, *plan.shape), plan, device)
+    return _checked(name, array, plan.shape, plan, device).batched()
+
+
+def _checked(name: str, array: Any, shape: tuple[int, ...], plan: RowsPlan, device: Device) -> View:
     try:
         view = array._array() if isinstance(array, Batch | Tensor) else view_of(array)
     except InputError as error:

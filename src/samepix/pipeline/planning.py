@@ -1,8 +1,9 @@
 """Finds the plans for the rows of a call, and remembers the recent ones."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import lru_cache, partial
-from typing import Any, NamedTuple
+from operator import floordiv
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -17,27 +18,41 @@ from samepix.ops.base import QuadOp
 from samepix.ops.recipe import Region
 from samepix.pipeline.regions import checked_regions
 from samepix.plan import Plan
-from samepix.plan.boxes import AnyPlan, BoxPlan, common_resize
+from samepix.plan.boxes import BoxPlan, common_resize
+from samepix.plan.cuts import CutPlan, cuts_images
 
 Origin = tuple[int, int]  # a source's index, and one of its images
+ImagePlan = Plan | CutPlan
+RowsPlan = ImagePlan | BoxPlan
 
 
 class Planned(NamedTuple):
     """A call's rows, in runs that share a plan."""
 
-    plans: Sequence[AnyPlan]
-    counts: Sequence[int]
+    plans: Sequence[RowsPlan]
+    counts: Sequence[int]  # of rows
     origins: list[Origin] | None = None  # None if each run is one whole source
-    source_index: Array | None = None
+    source_index: Array | None = None  # of each region
 
     def one_by_one(self) -> "Planned":
-        plans, origins = [], []
+        """With a run for each image, or each region."""
+        plans: list[RowsPlan] = []
+        origins = []
         for index, (plan, count) in enumerate(zip(self.plans, self.counts, strict=True)):
-            plans += [plan.row(row) for row in range(count)]
-            origins += [
-                self.origins[index] if self.origins else (index, row) for row in range(count)
-            ]
-        return Planned(plans, [1] * len(plans), origins, self.source_index)
+            for row in range(count // plan.rows):
+                plans.append(plan.row(row) if isinstance(plan, BoxPlan) else plan)
+                origins.append(self.origins[index] if self.origins else (index, row))
+        return self._replace(plans=plans, counts=[plan.rows for plan in plans], origins=origins)
+
+    def index_of_rows(self) -> Array | None:
+        """`Batch.source_index`, unless that is each row's own."""
+        if not isinstance(self.plans[0], CutPlan):
+            return self.source_index
+        rows = [plan.rows for plan in self.plans]
+        each = np.repeat(rows, list(map(floordiv, self.counts, rows)))
+        return np.repeat(
+            np.arange(len(each)) if self.source_index is None else self.source_index, each
+        )
 
 
 class Row(NamedTuple):
@@ -56,11 +71,12 @@ class Row(NamedTuple):
 class Planner:
     """A sequence of ops that hashes quickly, so that equal pipelines share their plans."""
 
-    __slots__ = ("_hash", "_per_row", "_whole_batch_step", "assumed", "ops")
+    __slots__ = ("_hash", "_per_row", "_whole_batch_step", "assumed", "cuts", "ops")
 
     def __init__(self, ops: tuple[Op, ...]) -> None:
         self.ops = ops
         self.assumed: tuple[str, ...] = ()  # defaults that an importer filled in, for `explain`
+        self.cuts = cuts_images(ops)
         self._hash = hash(ops)
         self._per_row = any(op._rows() is not None for op in ops)
         self._whole_batch_step = next(
@@ -75,6 +91,13 @@ class Planner:
         return isinstance(other, Planner) and self.ops == other.ops
 
     def planned(self, sources: Sequence[Source], regions: Any = None) -> Planned:
+        planned = self._uncut(sources, regions)
+        if not self.cuts:
+            return planned
+        rows = zip(planned.plans, planned.counts, strict=True)
+        return planned._replace(counts=[plan.rows * images for plan, images in rows])
+
+    def _uncut(self, sources: Sequence[Source], regions: Any) -> Planned:
         if regions is None and not self._per_row:
             return Planned(self.plans(sources), [source.images for source in sources])
         origins = [(i, row) for i, source in enumerate(sources) for row in range(source.images)]
@@ -85,7 +108,7 @@ class Planner:
         arrays = checked_regions(regions, [form.orientation.size(form.size) for form in forms])
         return self._with_regions(images, origins, arrays)
 
-    def plans(self, sources: Sequence[Source]) -> list[Plan]:
+    def plans(self, sources: Sequence[Source]) -> list[ImagePlan]:
         """One for each source."""
         if self._whole_batch_step is None and not self._per_row:
             try:
@@ -104,7 +127,7 @@ class Planner:
         largest = max(form.height for form in results), max(form.width for form in results)
         return Planner((*self.ops[:index], pad._for_batch(largest), *self.ops[index + 1 :]))
 
-    def _plans_for(self, rows: Sequence[Row]) -> list[Plan]:
+    def _plans_for(self, rows: Sequence[Row]) -> list[ImagePlan]:
         self._check_lengths(len(rows), "region" if rows[0].region else "image")
         if self._whole_batch_step is not None:
             return self._padded_for(rows, *self._whole_batch_step)._plans_for(rows)
@@ -116,7 +139,7 @@ class Planner:
                 raise PipelineError(f"{row}, {error}") from None
         return plans
 
-    def _plan(self, form: Form, region: Region | None) -> Plan:
+    def _plan(self, form: Form, region: Region | None) -> ImagePlan:
         return _plan(self, form, region, LIMITS.side, LIMITS.pixels)
 
     def _for_row(self, index: int) -> "Planner":
@@ -161,6 +184,7 @@ class Planner:
         resize = common_resize(self.ops)
         if (
             resize is None
+            or self.cuts
             or self._per_row
             or self._whole_batch_step
             or form.stacked
@@ -168,8 +192,9 @@ class Planner:
         ):
             return None
         known = _cases(self, form, LIMITS.side, LIMITS.pixels)
+        plan_of = cast(Callable[[Rect], Plan], partial(self._plan, form))
         try:
-            return BoxPlan.of(boxes, form, resize, partial(self._plan, form), known)
+            return BoxPlan.of(boxes, form, resize, plan_of, known)
         except PipelineError:
             return None  # planning box by box raises it again, with the box's name
 
@@ -197,8 +222,8 @@ def _whole(form: Form, as_quad: bool) -> Region:
 
 
 @lru_cache(maxsize=2048)
-def _plan(planner: Planner, form: Form, region: Region | None, *limits_in_force: int) -> Plan:
-    return Plan(planner.ops, form, region)
+def _plan(planner: Planner, form: Form, region: Region | None, *limits_in_force: int) -> ImagePlan:
+    return (CutPlan if planner.cuts else Plan)(planner.ops, form, region)
 
 
 @lru_cache(maxsize=64)

@@ -9,14 +9,23 @@ from samepix.ops import Op
 from samepix.ops.recipe import Recipe, Region
 from samepix.ops.steps import Rescale
 from samepix.plan.fuse import fuse
-from samepix.plan.stage import Stage
+from samepix.plan.stage import Blocks, Stage
 
 
 class Plan(Recipe):
     """A recipe together with its fused stages."""
 
-    def __init__(self, ops: Sequence[Op], source: Form, region: Region | None = None) -> None:
+    rows, grid = 1, (1, 1, 1)  # for each image
+
+    def __init__(
+        self,
+        ops: Sequence[Op],
+        source: Form,
+        region: Region | None = None,
+        blocks: Blocks | None = None,
+    ) -> None:
         super().__init__(ops, source, region)
+        self.blocks = blocks
         self.stacked = source.stacked
         self.shape, self.dtype = self.result.shape, self.result.dtype
         self.strides = dense_strides((1, *self.shape), self.result.dtype)  # of a batch of results
@@ -32,15 +41,15 @@ class Plan(Recipe):
 
     @cached_property
     def stages(self) -> list[Stage]:
-        return fuse(self)
+        return fuse(self, self.blocks)
 
     @cached_property
     def uniform_stages(self) -> list[Stage]:
         """The same result, by the kernels that images of other sizes use: fewer GPU launches."""
-        stages = fuse(self, idle_resizes=True)
+        stages = fuse(self, self.blocks, idle_resizes=True)
         return stages if len(stages) == len(self.stages) else self.stages
 
     @cached_property
     def short_stages(self) -> list[Stage]:
         """The same result with each axis resampled in a stage of its own: less work a pixel."""
-        return fuse(self, separate_passes=True)
+        return fuse(self, self.blocks, separate_passes=True)

@@ -49,13 +49,14 @@ class BoxPlan:
     """It stands where a `Plan` does, for as many rows as it has boxes."""
 
     stacked = False
+    rows, grid = 1, (1, 1, 1)  # for each box
 
     def __init__(
         self, boxes: Array, cases: Array, plans: dict[int, Plan], plan_of: Callable[[Rect], Plan]
     ) -> None:
         self._boxes, self._cases, self._plans, self._plan_of = boxes, cases, plans, plan_of
         any_plan = next(iter(plans.values()))
-        self.source, self.result = any_plan.source, any_plan.result
+        self.source, self.result, self.size = any_plan.source, any_plan.result, any_plan.size
         self.shape, self.strides, self.dtype = any_plan.shape, any_plan.strides, any_plan.dtype
         self.divides_floats = any_plan.divides_floats
 

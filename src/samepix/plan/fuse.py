@@ -26,17 +26,22 @@ from samepix.ops.steps import (
     Stencil,
     ValueStep,
 )
-from samepix.plan.stage import Core, Stage, sum_dtype
+from samepix.plan.stage import Blocks, Core, Stage, sum_dtype
 
 Piece = ColorStep | ValueStep | Relabel | Reframe | Reorient | Core
 
 
 def fuse(
-    recipe: Recipe, *, idle_resizes: bool = False, separate_passes: bool = False
+    recipe: Recipe,
+    blocks: Blocks | None = None,
+    *,
+    idle_resizes: bool = False,
+    separate_passes: bool = False,
 ) -> list[Stage]:
     """The stages of a recipe.
 
     Args:
+        blocks: Those into which the last stage cuts the result.
         idle_resizes: Whether to run a resize of bytes to the size that they already have.
         separate_passes: Whether each axis is resampled in a stage of its own, where that is exact.
     """
@@ -49,6 +54,7 @@ def fuse(
     for stage in stages:
         if stage.core is None:
             _move_geometry_to_load(stage)
+    stages[-1].blocks = blocks
     return stages
 
 

@@ -1,14 +1,29 @@
 """A stage: the one shape of work that kernels know."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from samepix.arithmetic.taps import Pass
 from samepix.dtypes import Array
 from samepix.form import YUV_FORMATS, Form
-from samepix.geometry import UPRIGHT, Orientation, Rect
+from samepix.geometry import UPRIGHT, Orientation, Rect, Size
 from samepix.ops.steps import ColorStep, Mix, Remap, Stencil, ValueStep
 
 Core = Pass | Stencil | Remap
+
+
+class Blocks(NamedTuple):
+    """How a result is cut into equal blocks, each of which is stored in a row of its own."""
+
+    size: Size
+    merge: int = 1  # blocks are numbered square by square, each so many blocks a side
+    copies: int = 1  # of each value, as frames
+
+    def rect(self, index: int, grid: Size) -> Rect:
+        square, within = divmod(index, self.merge**2)
+        corner, offset = divmod(square, grid[1] // self.merge), divmod(within, self.merge)
+        row, column = (self.merge * a + b for a, b in zip(corner, offset, strict=True))
+        return Rect(row * self.size[0], column * self.size[1], *self.size)
 
 
 @dataclass(eq=False, slots=True, kw_only=True)
@@ -34,6 +49,7 @@ class Stage:
     fill: Array | None = None  # of the padding, after all steps
     store_turn: Orientation = UPRIGHT
     result: Form
+    blocks: Blocks | None = None
 
     @property
     def padded(self) -> bool:

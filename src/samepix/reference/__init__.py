@@ -8,7 +8,7 @@ import numpy as np
 from samepix.arithmetic.values import cast
 from samepix.dtypes import Array, from_storage, to_storage
 from samepix.form import YUV_FORMATS, Form
-from samepix.geometry import Orientation, Rect
+from samepix.geometry import Orientation, Rect, Size
 from samepix.ops.recipe import Recipe
 from samepix.ops.steps import Reframe, Relabel, Remap, Reorient, Resample, Stencil, Step
 from samepix.reference import filters, opencv, pillow, rapidocr_lite, torchvision, warps
@@ -30,6 +30,14 @@ def run(recipe: Recipe, planes: list[Array]) -> Array:
         else:
             slices = [_apply(step, pixels, form) for pixels in slices]
     return to_storage(np.stack(slices), recipe.result.dtype)
+
+
+def cut(pixels: Array, size: Size, merge: int) -> Array:
+    """The blocks of an image: square by square, and within a square row by row."""
+    (height, width), channels = size, pixels.shape[2]
+    across = pixels.shape[1] // (merge * width)
+    squares = pixels.reshape(-1, merge, height, across, merge, width, channels)
+    return squares.transpose(0, 3, 1, 4, 2, 5, 6).reshape(-1, height, width, channels)
 
 
 def _assemble(planes: list[Array], form: Form) -> Array:

@@ -10,6 +10,7 @@ from samepix.kernels.expr import F32, Expr, Type
 from samepix.kernels.pixel import Channels
 
 _AFFINE_TERMS = 5
+_ROWS_AHEAD = 2  # among blocks, which are too many for the processor to follow
 
 
 class Store:
@@ -29,18 +30,38 @@ class Store:
         return [f.broadcast(f.load(first + 4 * term, F32)) for term in range(_AFFINE_TERMS)]
 
     def row_address(self, y: Expr) -> Expr:
-        """Where row ``y`` of the content starts."""
+        """Where row ``y`` of the content starts, or among blocks, that row of the canvas."""
         f = self.f
-        return f["target"] + (y + f["top"]) * f["target_y"] + f["left"] * f["target_x"]
+        row = self._canvas_row(y + f["top"])
+        return row if f.variant.blocked else row + f["left"] * f["target_x"]
+
+    def _canvas_row(self, y: Expr) -> Expr:
+        f = self.f
+        if not f.variant.blocked:
+            return f["target"] + y * f["target_y"]
+        block, place = self._in_blocks("row", y)
+        return f["target"] + (block + place * f["target_y"])
+
+    def _in_blocks(self, axis: str, index: Expr) -> tuple[Expr, Expr]:
+        """What a row or column of the canvas adds to its block's address, and its place there."""
+        f = self.f
+        entry = f.section(f"{axis}_blocks") + index * 8
+        return f.load_index(entry) * f["target_block"], f.load_index(entry + 4)
 
     def write(self, row: Expr, x: Expr, values: Channels) -> None:
         """Finish a vector of pixels from column ``x`` on, and store those inside the content."""
+        f = self.f
         bits = [self._bits(value, channel) for channel, value in enumerate(self._steps(values))]
-        self._put(row, x, self.f["columns"], bits)
+        left = f["left"] if f.variant.blocked else 0
+        self._put(row, x + left, f["columns"] + left, bits)
 
     def prefetch(self, row: Expr, x: Expr) -> None:
         """For a core that writes too briefly for the processor to see what comes next."""
-        f, address = self.f, row + x * self.f["target_x"]
+        if not self.f.variant.blocked:
+            self._prefetch(row + x * self.f["target_x"])
+
+    def _prefetch(self, address: Expr) -> None:
+        f = self.f
         if f.form.layout == "planar":
             for channel in self.channels:
                 f.prefetch(address + f["target_c"] * channel)
@@ -61,7 +82,7 @@ class Store:
             skipped = f.where((y >= top) & (y < bottom), f["columns"], 0)
             first = f.where(side > 0, f["left"] + skipped, 0)
             last = f.where(side > 0, f["canvas_columns"], f["left"])
-            row = f["target"] + (z * f["target_z"] + y * f["target_y"])
+            row = self._canvas_row(y) + z * f["target_z"]
             with f.loop(first, last, f.lanes) as x:
                 self._put(row, x, last, fill)
 
@@ -83,35 +104,53 @@ class Store:
         return pixel.to_bits(f, value, self.dtype)
 
     def _put(self, row: Expr, x: Expr, end: Expr, bits: Channels) -> None:
+        f, runs = self.f, self._runs(bits)
+        if not f.variant.blocked:
+            self._put_lanes(row + x * f["target_x"], runs, f.index(0), end - x)
+            return
+        # A vector may straddle blocks, and then goes to each in turn.
+        count, done = f.minimum(end - x, f.lanes), f.variable(f.index(0))
+        with f.repeat_while(lambda: done.value < count):
+            first = done.value
+            block, place = self._in_blocks("column", x + first)
+            done.value = last = f.minimum(count, first + f["block_width"] - place)
+            with f.loop_at_least_once(f["copies"]) as copy:
+                address = row + (block + (place - first) * f["target_x"] + copy * f["target_copy"])
+                self._prefetch(address + _ROWS_AHEAD * f["target_y"])
+                self._put_lanes(address, runs, first, last)
+
+    def _runs(self, bits: Channels) -> Channels:
+        """The vectors as they lie in memory: one for each channel, or one of whole pixels."""
         f = self.f
-        address, count = row + x * f["target_x"], end - x
         narrow = [f.convert(word, self.element) for word in bits]
+        if f.form.layout != "packed":
+            return narrow
+        if self.itemsize == 1:
+            return [f.interleaved_bytes(bits, len(bits))]
+        lanes = [f.lanes * c + lane for lane in range(f.lanes) for c in self.channels]
+        return [f.shuffle(narrow, lanes)]
+
+    def _put_lanes(self, address: Expr, runs: Channels, first: Expr, last: Expr) -> None:
+        """Store the pixels from ``first`` to ``last``. The address is the vector's own."""
+        f = self.f
+        places = [(address + f["target_c"] * c, run) for c, run in enumerate(runs)]
         if f.form.layout == "strided":
-            self._scatter(address, f.minimum(count, f.lanes), narrow)
-        elif f.form.layout == "planar":
-            self._put_runs([address + f["target_c"] * c for c in self.channels], count, narrow)
-        elif self.itemsize == 1:
-            self._put_runs([address], count, [f.interleaved_bytes(bits, len(bits))])
-        else:
-            lanes = [f.lanes * c + lane for lane in range(f.lanes) for c in self.channels]
-            self._put_runs([address], count, [f.shuffle(narrow, lanes)])
+            self._scatter(places, first, f.minimum(last, f.lanes))
+            return
+        with f.when(last - first >= f.lanes):
+            for place, run in places:
+                f.store(place, run)
+        with f.when(last - first < f.lanes, rarely=not f.variant.blocked):
+            for place, run in places:
+                items = run.type.lanes // f.lanes
+                f.store_some(place, run, first * items, last * items)
 
-    def _put_runs(self, addresses: Sequence[Expr], count: Expr, runs: Channels) -> None:
-        """Store whole vectors, or else their first ``count`` pixels."""
+    def _scatter(self, places: Sequence[tuple[Expr, Expr]], first: Expr, last: Expr) -> None:
         f = self.f
-        with f.when(count >= f.lanes):
-            for address, run in zip(addresses, runs, strict=True):
-                f.store(address, run)
-        with f.when(count < f.lanes, rarely=True):
-            for address, run in zip(addresses, runs, strict=True):
-                f.store_first(address, run, count * (run.type.lanes // f.lanes))
-
-    def _scatter(self, address: Expr, count: Expr, values: Channels) -> None:
-        f = self.f
-        spilt = [f.stack(value.type.nbytes) for value in values]
-        for place, value in zip(spilt, values, strict=True):
-            f.store(place, value)
-        with f.loop(0, count) as lane:
-            for channel, place in enumerate(spilt):
-                item = f.load(place + lane * self.itemsize, Type(self.element))
-                f.store(address + lane * f["target_x"] + f["target_c"] * channel, item)
+        spilt = [f.stack(run.type.nbytes) for _, run in places]
+        for copy, (_, run) in zip(spilt, places, strict=True):
+            f.store(copy, run)
+        with f.loop(first, last) as lane:
+            for copy, (place, _) in zip(spilt, places, strict=True):
+                item = f.load(copy + lane * self.itemsize, Type(self.element))
+                f.store(place + lane * f["target_x"], item)

@@ -116,17 +116,19 @@ class VectorFunction(Function):
         ]
         return self.shuffle([self.bitcast(words, "i8")], lanes)
 
-    def store_first(self, address: Expr, value: Expr, count: Expr) -> None:
-        """Store only the first ``count`` items."""
+    def store_some(self, address: Expr, value: Expr, start: Expr, end: Expr) -> None:
+        """Store only the items from ``start`` to ``end``, each where the whole would have it."""
         element = Type(value.type.element)
         if self.isa.name == "avx512" and value.type.nbytes <= self.vector_bytes:
-            wanted = self.vector(range(value.type.lanes), "i8") < self.convert(count, "i8")
+            items = self.vector(range(value.type.lanes), "i8")
+            wanted = (items >= self.convert(start, "i8")) & (items < self.convert(end, "i8"))
             name = f"llvm.masked.store.v{value.type.lanes}{element.element}.p0"
             self.call(name, None, value, address, self.constant(1, I32), wanted)
         else:
-            spilt = self.stack(value.type.nbytes)
+            spilt, skipped = self.stack(value.type.nbytes), start * element.nbytes
             self.store(spilt, value)
-            self.copy_few(address, spilt, count * element.nbytes, element.element)
+            nbytes = end * element.nbytes - skipped
+            self.copy_few(address + skipped, spilt + skipped, nbytes, element.element)
 
     def interleave(self, a: Expr, b: Expr, element: str) -> tuple[Expr, Expr]:
         """The items of the low halves of each quad in turn, and those of the high halves."""

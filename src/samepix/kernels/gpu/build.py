@@ -96,7 +96,7 @@ def _launch(job: Job, quick: bool) -> Launch:
         job.target_offset,
         (-(-fields["canvas_columns"] // BLOCK_WIDTH), -(-fields["canvas_rows"] // tile_rows)),
         slices,
-        _iterations(job, shader),
+        _iterations(job, shader) + tile_rows * fields.get("copies", 0),
         job.sampling.bank,
     )
 

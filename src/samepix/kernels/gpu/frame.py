@@ -99,10 +99,23 @@ class Frame:
         with k.when((row >= 0) & (row < self["rows"]) & (column >= 0) & (column < self["columns"])):
             for cell, bits in zip(cells, self._bits(compute()), strict=True):
                 cell.value = bits
-        slice_offset = (self["slice"] if z is None else z) * self["target_z"]
-        address = self["target"] + (slice_offset + y * self["target_y"] + x * self["target_x"])
-        for channel, cell in enumerate(cells):
-            k.store(address + self["target_c"] * channel, cell.value)
+
+        def put(offset: Expr) -> None:
+            address = self["target"] + offset
+            for channel, cell in enumerate(cells):
+                k.store(address + self["target_c"] * channel, cell.value)
+
+        if self.variant.blocked:
+            first = self._in_blocks("row", y, "target_y") + self._in_blocks("column", x, "target_x")
+            with k.loop(0, self["copies"]) as copy:
+                put(first + copy * self["target_copy"])
+        else:
+            slice_offset = (self["slice"] if z is None else z) * self["target_z"]
+            put(slice_offset + y * self["target_y"] + x * self["target_x"])
+
+    def _in_blocks(self, axis: str, index: Expr, stride: str) -> Expr:
+        entry = self.section(f"{axis}_blocks") + 2 * index
+        return self.k.word(entry) * self["target_block"] + self.k.word(entry + 1) * self[stride]
 
     def _bits(self, values: Channels) -> Sequence[Expr]:
         k, values = self.k, self._finish(values)
