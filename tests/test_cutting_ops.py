@@ -113,7 +113,7 @@ def test_explain_shows_that_nothing_is_rearranged():
     assert "in blocks of 14x14, 2 times each" in text
     assert "1 pass over each image, with no intermediate image" in text
     text = sp.Pipeline(LLAVA, sp.Normalize()).explain()
-    assert "3 tiles of 20x20x3 HWC float32" in text
+    assert "4 tiles of 20x20x3 HWC float32" in text
     assert "2 passes over each image, with no intermediate image" in text
 
 

@@ -39,6 +39,8 @@ if TYPE_CHECKING:
     from samepix.io.files import read
     from samepix.io.video import read_video
     from samepix.models import Model
+    from samepix.parity.checking import check
+    from samepix.parity.identification import identify
 
 __version__ = "0.1.0"
 __all__ = [
@@ -72,7 +74,9 @@ __all__ = [
     "Tile",
     "Warp",
     "available_devices",
+    "check",
     "export_onnx",
+    "identify",
     "load",
     "read",
     "read_video",

@@ -3,7 +3,6 @@
 import operator
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
-from functools import cached_property
 from itertools import accumulate
 from typing import Any, NamedTuple, Protocol, TypeVar
 
@@ -13,6 +12,7 @@ from numpy.typing import ArrayLike, DTypeLike
 from samepix import dlpack
 from samepix.dtypes import STORAGE, Array
 from samepix.errors import DeviceError, InputError
+from samepix.forking import lazy
 from samepix.form import Form
 from samepix.geometry import Rect, Size
 from samepix.memory import HOST, View, move, on_host
@@ -211,7 +211,7 @@ class Batch(_Result):
         images = [part.view.shape[0] // traced(part.trace).rows for part in self._parts]
         return np.repeat(np.array([trace.grid for trace in traces], np.int64), images, axis=0)
 
-    @cached_property
+    @lazy
     def _starts(self) -> list[int]:
         return [0, *accumulate(part.view.shape[0] for part in self._parts)]
 

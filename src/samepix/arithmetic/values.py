@@ -39,6 +39,8 @@ NORMALIZATIONS: dict[str, Callable[[Array, Array, float], Affine]] = {
     "totensor": lambda mean, std, by: _affine(divisor=F(by), mean=F(mean), std=F(std)),
     "torchvision": lambda mean, std, by: _affine(gain=F(1 / by), mean=F(mean), std=F(std)),
     "transformers": lambda mean, std, by: _affine(mean=F(mean) * F(by), std=F(std) * F(by)),
+    "numpy": lambda mean, std, by: _affine(divisor=F(by), mean=mean, std=std),
+    "numpy-float64": lambda mean, std, by: _affine(divisor=np.float64(by), mean=mean, std=std),
     "rapidocr": lambda mean, std, by: _affine(gain=F(1 / by), mean=mean, std=std),
     "rapidocr-lite": lambda mean, std, by: _affine(
         gain=F(1) / (F(by) * F(std)), mean=F(mean) / F(std)
@@ -53,7 +55,7 @@ NORMALIZATIONS: dict[str, Callable[[Array, Array, float], Affine]] = {
 }
 NORMALIZE_FLAVOURS: Flavours = {
     **unversioned("totensor", "torchvision", "transformers", "rapidocr", "mmcv", "mmcv-opencv-4"),
-    **unversioned("paddlex", "rapidocr-lite"),
+    **unversioned("paddlex", "rapidocr-lite", "numpy", "numpy-float64"),
     "opencv": {ALWAYS: "opencv-4.10", (4, 11): "opencv"},
 }
 

@@ -3,7 +3,7 @@
 import threading
 from array import array
 from collections.abc import Callable, Sequence
-from functools import cached_property, partial
+from functools import partial
 from operator import attrgetter
 
 import numpy as np
@@ -12,6 +12,7 @@ from samepix.devices import host
 from samepix.devices.base import Task, between_stages
 from samepix.devices.recent import Recent
 from samepix.dtypes import Array
+from samepix.forking import lazy
 from samepix.kernels.cpu.build import Launch, driver, prepare
 from samepix.kernels.cpu.frame import RECORD
 from samepix.kernels.cpu.isa import Isa, chosen_isa
@@ -142,7 +143,7 @@ class CpuDevice(host.HostDevice):
         address, _owner = self._scratch.kept if small else host.allocate(scratch_bytes)
         self._drive(queue.buffer_info()[0], count, address)
 
-    @cached_property
+    @lazy
     def _drive(self) -> Callable[[int, int, int], None]:
         return driver(self._isa)
 

@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 from samepix import ops
+from samepix.arithmetic.patch_sizes import FORMULAS
 from samepix.errors import PipelineError, one_of
 from samepix.export import paths, pixels
 from samepix.export.graph import NotRenderableError, Value
@@ -87,6 +88,8 @@ class Rendering:
         if type(op) not in _EXPORTED:
             names = one_of(kind.__name__ for kind in _EXPORTED)
             raise NotRenderableError(f"an exported step is {names}")
+        if isinstance(op, ops.Resize) and op.rounding in FORMULAS:
+            raise NotRenderableError(f"the size rule {op.rounding!r} has no form there")
         if any(isinstance(value, ops.PerImage) for value in settings(op).values()):
             raise NotRenderableError("the graph takes one image, so give one value for PerImage")
         tree = paths.explore(self._graph, lambda: list(map(_as_task, op._steps(self.form))))

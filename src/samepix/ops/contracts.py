@@ -22,7 +22,7 @@ from samepix.ops.warp import Rectify, Warp
 
 WGPU_DEVICES = ("vulkan", "opengl", "metal", "dx12")
 # Their formulas have a float64 step, which kernels have only in the table of a byte's values.
-FLOAT64_NORMALIZATIONS = ("rapidocr", "opencv-4.10", "mmcv-opencv-4")
+FLOAT64_NORMALIZATIONS = ("numpy", "numpy-float64", "rapidocr", "opencv-4.10", "mmcv-opencv-4")
 Filter = Laplacian | GaussianBlur | Sobel | SeparableFilter
 Resizing = Resize | Letterbox | Tile
 
@@ -113,6 +113,7 @@ ROWS = {
         "Normalize", "`torchvision`", "torchvision v2's ToDtype and Normalize"
     ),
     "normalize-transformers": Row("Normalize", "`transformers`", "transformers 5.27"),
+    "normalize-numpy": Row("Normalize", "`numpy`, `numpy-float64`", "NumPy"),
     "normalize-paddlex": Row("Normalize", "`paddlex`", "PaddleX 3.7's recipe"),
     "normalize-rapidocr": Row("Normalize", "`rapidocr`", "RapidOCR 3.10's recipe"),
     "normalize-rapidocr-lite": Row("Normalize", "`rapidocr-lite`", "RapidOCRLite's recipe"),

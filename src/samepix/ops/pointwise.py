@@ -153,7 +153,8 @@ class Normalize(Op):
             (v2's ToDtype, PaddleOCR 2), ``transformers`` (on torchvision), ``paddlex`` (PaddleOCR
             3), ``rapidocr``, ``opencv`` (blobFromImage; the version matters), ``mmcv`` (on OpenCV
             5.1, for colour images) or ``mmcv-opencv-4`` (on OpenCV 4 and 5.0, and on 5.1 for one
-            channel). ``rapidocr-lite`` is one float32 product and one sum.
+            channel). ``rapidocr-lite`` is one float32 product and one sum. ``numpy`` divides in
+            float32 and goes on in float64, and ``numpy-float64`` is all float64.
     """
 
     mean: PerChannel = 0

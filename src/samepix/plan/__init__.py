@@ -1,8 +1,8 @@
 """Turns ops into as few stages as exactness allows. No device is needed."""
 
 from collections.abc import Sequence
-from functools import cached_property
 
+from samepix.forking import lazy
 from samepix.form import Form
 from samepix.memory import dense_strides
 from samepix.ops import Op
@@ -39,17 +39,17 @@ class Plan(Recipe):
         """The distinct plans of its rows, as for a `BoxPlan`."""
         return [self]
 
-    @cached_property
+    @lazy
     def stages(self) -> list[Stage]:
         return fuse(self, self.blocks)
 
-    @cached_property
+    @lazy
     def uniform_stages(self) -> list[Stage]:
         """The same result, by the kernels that images of other sizes use: fewer GPU launches."""
         stages = fuse(self, self.blocks, idle_resizes=True)
         return stages if len(stages) == len(self.stages) else self.stages
 
-    @cached_property
+    @lazy
     def short_stages(self) -> list[Stage]:
         """The same result with each axis resampled in a stage of its own: less work a pixel."""
         return fuse(self, self.blocks, separate_passes=True)
