@@ -38,6 +38,14 @@ def missing():
     return None if shutil.which("g++") else "the simulated CUDA driver needs g++"
 
 
+def _by_reference(source):
+    """The driver passes a kernel's struct by its address, and needs to know its size."""
+    if "const Near near" not in source:
+        return source
+    size = 'extern "C" const unsigned near_bytes = sizeof(Near);'
+    return source.replace("const Near near", "const Near& near") + size
+
+
 class Simulator:
     """The loaded driver. Its counters and settings are items, as in ``simulator["launches"]``."""
 
@@ -78,7 +86,7 @@ class Simulator:
     def compiler(self, compile_cuda):
         def compile_both(source, architecture):
             with ThreadPoolExecutor(1) as thread:
-                for_host = thread.submit(self._built, source, _KERNEL_FLAGS)
+                for_host = thread.submit(self._built, _by_reference(source), _KERNEL_FLAGS)
                 assert compile_cuda(source, architecture).startswith(b"\x7fELF")
                 return for_host.result().encode() + b"\0"
 

@@ -35,6 +35,8 @@ struct Context { int card; Status fault; std::vector<Pending> queued; };
 struct Stream { Context* context; uint64_t id; bool alive; Pending last; };
 struct Event { Context* context; Pending last; };
 struct Memory { size_t size; int card; bool pinned; };
+struct Side { size_t x, y; int type; char *host, *device; void* array; size_t pitch; };
+struct Copy2D { Side from, to; size_t width, height; };
 
 namespace {
 constexpr size_t PAGE = 4096;
@@ -44,7 +46,7 @@ std::map<std::string, int64_t> numbers = {  // counters, and the settings that t
     {"version", 13050}, {"architecture", 90}, {"capacity", 8LL << 30}, {"pinned_capacity", 1 << 30},
     {"gate_open", 1}};
 Context contexts[2] = {{0}, {1}};
-Stream legacy[2], streams[256];
+Stream legacy[2], streams[4096];
 std::map<char*, Memory> memories;
 pid_t started_in;
 thread_local std::vector<Context*> current;
@@ -120,6 +122,13 @@ Status complete(Context* context, Pending goal) {
         }
     }
     return context->fault;
+}
+
+Status status_of(const Pending& work) {
+    auto finished = [](const Pending& one) { return !one || one->done; };
+    bool only_waits = work && !work->run && !work->gate;
+    if (only_waits && std::all_of(work->after.begin(), work->after.end(), finished)) return SUCCESS;
+    return finished(work) ? SUCCESS : NOT_READY;
 }
 
 Pending everything(Context* context) { return std::make_shared<Work>(Work{context->queued}); }
@@ -253,6 +262,7 @@ Status cuStreamSynchronize(Stream* handle) {
     numbers["syncs"]++;
     return complete(stream->context, stream->last);
 }
+Status cuStreamQuery(Stream* handle) { ON_STREAM; return status_of(stream->last); }
 Status cuStreamWaitEvent(Stream* handle, Event* event, unsigned flags) {
     ON_STREAM;
     if (flags) return INVALID_VALUE;
@@ -272,14 +282,7 @@ Status cuEventRecord(Event* event, Stream* handle) {
     event->last = stream->last;
     return SUCCESS;
 }
-Status cuEventQuery(Event* event) {
-    IN_CONTEXT;
-    auto finished = [](Pending& work) { return !work || work->done; };
-    Pending work = event->last;
-    bool only_waits = work && !work->run && !work->gate;
-    if (only_waits && std::all_of(work->after.begin(), work->after.end(), finished)) return SUCCESS;
-    return finished(work) ? SUCCESS : NOT_READY;
-}
+Status cuEventQuery(Event* event) { IN_CONTEXT; return status_of(event->last); }
 Status cuEventSynchronize(Event* event) {
     IN_CONTEXT;
     numbers["syncs"]++;
@@ -298,17 +301,39 @@ Status cuMemHostAlloc(void** address, size_t size, unsigned) {
 }
 Status cuMemFree(char* address) { IN_CONTEXT; return release(address, false); }
 Status cuMemFreeHost(char* address) { IN_CONTEXT; return release(address, true); }
-Status cuPointerGetAttribute(int* value, int attribute, void* address) {
+Status cuPointerGetAttribute(void* value, int attribute, void* address) {
     STARTED;
     auto* found = holder(address, 1);
-    if (!found || attribute != 9) return INVALID_VALUE;
-    *value = found->second.card;
+    if (!found) return INVALID_VALUE;
+    if (attribute == 2) *(int*)value = found->second.pinned ? 1 : 2;
+    else if (attribute == 7) *(char**)value = found->first;
+    else if (attribute == 9) *(int*)value = found->second.card;
+    else return INVALID_VALUE;
+    return SUCCESS;
+}
+// Only from pinned memory to the card.
+Status cuMemcpy2DAsync(const Copy2D* given, Stream* handle) {
+    ON_OWN_STREAM;
+    auto [from, to, width, height] = *given;
+    if (from.type != 1 || to.type != 2 || from.x || from.y || to.x || to.y) return INVALID_VALUE;
+    if (!height || from.pitch < width || to.pitch < width || from.pitch >> 31) return INVALID_VALUE;
+    size_t read = (height - 1) * from.pitch + width, written = (height - 1) * to.pitch + width;
+    if (!holder(from.host, read) || !holder(to.device, written)) return INVALID_VALUE;
+    numbers["uploads"]++;
+    numbers["uploaded_bytes"] += width * height;
+    enqueue(stream, [=] {
+        return touch(to.device, written, [&] {
+            for (size_t row = 0; row < height; row++)
+                memcpy(to.device + row * to.pitch, from.host + row * from.pitch, width);
+        });
+    });
     return SUCCESS;
 }
 Status cuMemcpyHtoDAsync(void* target, const char* source, size_t size, Stream* handle) {
     ON_OWN_STREAM;
     if (!holder(target, size)) return INVALID_VALUE;
     numbers["uploads"]++;
+    numbers["uploaded_bytes"] += size;
     std::shared_ptr<std::string> staged;
     if (!holder(source, size)) {  // pageable memory is read at once, and pinned memory late
         numbers["pageable_uploads"]++;
@@ -347,7 +372,9 @@ Status cuModuleLoadData(Kernel** module, const char* image) {
     void* library = dlopen(image, RTLD_NOW | RTLD_LOCAL);
     if (!library) return INVALID_IMAGE;
     Kernel* kernel = *module = new Kernel{context->card};
-    kernel->entry = (void (*)(void*, void*, void*))dlsym(library, "stage");
+    kernel->entry = (decltype(kernel->entry))dlsym(library, "stage");
+    auto* near_bytes = (unsigned*)dlsym(library, "near_bytes");
+    kernel->near_bytes = near_bytes ? *near_bytes : 0;
     kernel->runtime = (Runtime*)dlsym(library, "runtime");
     auto bounds = (void (*)(char**, char**))dlsym(library, "shared_memory_bounds");
     bounds(&kernel->shared, &kernel->shared_end);
@@ -370,7 +397,9 @@ Status cuLaunchKernel(Kernel* kernel, unsigned across, unsigned down, unsigned d
     numbers["launches"]++;
     Launch launch{kernel, {across, down, deep}, {width, height, 1},
                   {*arguments[0], *arguments[1], *arguments[2]}};
+    if (kernel->near_bytes) launch.near.assign((char*)arguments[3], kernel->near_bytes);
     enqueue(stream, [=] {
+        numbers["kernels_run"]++;
         protect_card(kernel->card, PROT_READ | PROT_WRITE);
         bool converged = run_grid(launch);
         protect_card(kernel->card, PROT_NONE);

@@ -50,6 +50,16 @@ def order(first, then):
         cuda("cuStreamWaitEvent", then, event, 0)
 
 
+def pinned(values):
+    """A copy in pinned memory, which is never freed."""
+    with on_card():
+        address = int(cuda("cuMemHostAlloc", values.nbytes, 0))
+    memory = (ctypes.c_char * values.nbytes).from_address(address)
+    array = np.frombuffer(memory, values.dtype).reshape(values.shape)
+    array[...] = values
+    return array
+
+
 def read_later(address, like, stream):
     """Queue a read of device memory. Give a function that waits for it and gives the values."""
     values = np.zeros_like(like)

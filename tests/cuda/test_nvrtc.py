@@ -12,8 +12,8 @@ from samepix.arithmetic.taps import Sums
 from samepix.devices.cuda.driver import compile_cuda, nvrtc
 from samepix.dtypes import STORAGE
 from samepix.form import Form
-from samepix.kernels.gpu.build import Shader, prepare
-from samepix.kernels.gpu.dialects import CudaKernel
+from samepix.kernels.gpu.build import prepare, shader_of
+from samepix.kernels.gpu.dialects import CudaStageKernel
 from samepix.kernels.variant import variants
 from samepix.plan import Plan
 
@@ -56,7 +56,7 @@ def shaders():
     for (form, convert), resize, store in product(SOURCES, RESIZES, STORES):
         for stage in Plan((*convert, *resize, *store), form).stages:
             for variant in variants(stage):
-                found[Shader(variant, variant.sums is Sums.FIXED)] = None
+                found[shader_of(variant, variant.sums is Sums.FIXED, 0)] = None
     pairs = {shader: set(combinations(parts(shader), 2)) for shader in found}
     chosen, unmet = [], set().union(*pairs.values())
     while unmet:
@@ -77,10 +77,10 @@ def test_the_kernels_cover_every_core_and_type():
 
 def test_every_kernel_compiles_for_sm_90():
     for shader in shaders():
-        assert compile_cuda(shader.source(CudaKernel), 90).startswith(b"\x7fELF"), shader
+        assert compile_cuda(shader.source(CudaStageKernel), 90).startswith(b"\x7fELF"), shader
 
 
-def shader_of(op, form):
+def shader_for(op, form):
     (stage,) = Plan((op,), form).stages
     strides = (0, form.width * 16, 16, 4, form.height * form.width * 16)
     (launch,) = prepare(stage, [strides], strides, quick=True)
@@ -105,19 +105,19 @@ def filter_and_warp_shaders():
         (perspective, "bicubic", "replicate", "opencv", floats),
     ]:
         pairs.append((sp.Warp(matrix, 17, filter=filter, border=border, like=like), form))
-    return [shader_of(op, form) for op, form in pairs]
+    return [shader_for(op, form) for op, form in pairs]
 
 
 def test_filters_and_warps_compile(architectures):
     assert len(set(filter_and_warp_shaders())) == 8
     for shader, card in product(filter_and_warp_shaders(), (min(architectures), 90)):
-        assert compile_cuda(shader.source(CudaKernel), card).startswith(b"\x7fELF"), shader
+        assert compile_cuda(shader.source(CudaStageKernel), card).startswith(b"\x7fELF"), shader
 
 
 def test_filters_and_warps_round_every_float_operation(architectures):
     operations = set()
     for shader in filter_and_warp_shaders():
-        ptx = compile_cuda(shader.source(CudaKernel), max(architectures) + 10)
+        ptx = compile_cuda(shader.source(CudaStageKernel), max(architectures) + 10)
         operations |= set(re.findall(rb"\b(?:add|sub|mul|div|rcp|fma|mad)[.\w]*\.f\d\d", ptx))
     assert {b"mul.rn.f32", b"mul.rn.f64"} <= operations
     assert all(re.fullmatch(rb"(add|sub|mul|div|rcp)\.rn\.f\d\d", op) for op in operations), (
@@ -127,7 +127,7 @@ def test_filters_and_warps_round_every_float_operation(architectures):
 
 def test_the_oldest_card_gets_machine_code(architectures):
     for shader in one_of_each_part():
-        code = compile_cuda(shader.source(CudaKernel), min(architectures))
+        code = compile_cuda(shader.source(CudaStageKernel), min(architectures))
         assert code.startswith(b"\x7fELF"), shader
 
 
@@ -135,7 +135,7 @@ def test_a_card_newer_than_nvrtc_gets_ptx_that_rounds_every_float_operation(arch
     """An operation without ``.rn`` may be fused later, and ``.ftz`` loses small values."""
     operations = set()
     for shader in one_of_each_part():
-        ptx = compile_cuda(shader.source(CudaKernel), max(architectures) + 10)
+        ptx = compile_cuda(shader.source(CudaStageKernel), max(architectures) + 10)
         assert f".target sm_{max(architectures)}".encode() in ptx
         assert ptx.endswith(b"\0")
         operations |= set(re.findall(rb"\b(?:add|sub|mul|div|rcp|fma|mad)[.\w]*\.f\d\d", ptx))

@@ -2,13 +2,15 @@
 #include <ucontext.h>
 
 #include <cstring>
+#include <string>
 
 #define SIMULATED_DRIVER
 #include "kernel.h"
 
 struct Kernel {
     int card;
-    void (*entry)(void*, void*, void*);
+    void (*entry)(void*, void*, void*, const void*);
+    unsigned near_bytes;  // of its fourth argument, if it has one
     Runtime* runtime;
     char *shared, *shared_end;
 };
@@ -17,6 +19,9 @@ struct Launch {
     Kernel* kernel;
     Index grid, block;
     void* arguments[3];
+    std::string near;
+
+    void run() const { kernel->entry(arguments[0], arguments[1], arguments[2], near.data()); }
 };
 
 constexpr unsigned MOST_THREADS = 256;  // the kernels' __launch_bounds__
@@ -41,7 +46,7 @@ __attribute__((noipa)) void yield() {
 
 void serve() {
     for (;;) {
-        launch->kernel->entry(launch->arguments[0], launch->arguments[1], launch->arguments[2]);
+        launch->run();
         current->finished = true;
         yield();
     }
@@ -77,7 +82,7 @@ bool run_block(const Launch& launch, bool backwards) {
             unsigned thread = backwards ? count - 1 - step : step;
             kernel.runtime->thread = {thread % width, thread / width, 0};
             if (cooperates) fibers::resume(&fibers::all[thread]);
-            else kernel.entry(launch.arguments[0], launch.arguments[1], launch.arguments[2]);
+            else launch.run();
             finished += !cooperates || fibers::all[thread].finished;
         }
         if (finished) return finished == count;

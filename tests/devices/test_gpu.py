@@ -2,11 +2,12 @@
 
 import numpy as np
 import pytest
-from cases import CORES, assert_matches_reference, noise, yuv_planes
+from cases import CORES, assert_matches_reference, noise, restrided, yuv_planes
 
 import samepix as sp
 from samepix.devices import arena, get_device
-from samepix.devices.recent import Recent
+from samepix.devices.steps import Steps
+from samepix.form import YUV_FORMATS
 from samepix.geometry import QUARTER_TURNS
 from samepix.image import make_image
 from samepix.kernels import bank
@@ -126,7 +127,7 @@ def test_a_result_past_the_smallest_binding_limit(gpu):
 
 def test_what_cannot_be_cut_is_refused(gpu, monkeypatch):
     device = get_device(gpu)
-    monkeypatch.setattr(device, "_steps", Recent(1 << 20))
+    monkeypatch.setattr(device, "_steps", Steps(device))
     monkeypatch.setattr(device, "window_bytes", 1000)
     with pytest.raises(sp.DeviceError, match="one image spans 1,200 bytes"):
         sp.Pipeline()(noise(20, 20, 3), device=gpu)
@@ -149,7 +150,10 @@ def uploads(gpu, monkeypatch):
     monkeypatch.setattr(
         device,
         "_send",
-        lambda packing, stream: (seen.append(packing.nbytes), send(packing, stream))[1],
+        lambda packing, *rest, **named: (
+            seen.append(packing.nbytes),
+            send(packing, *rest, **named),
+        )[1],
     )
     return seen
 
@@ -197,14 +201,15 @@ def test_the_tap_tables_of_new_boxes_fit_a_chunk(gpu, monkeypatch, frames):
     monkeypatch.setattr(arena, "_LEAST_WORDS", 0)
     monkeypatch.setattr(arena, "_MOST_WORDS", 0)
     bank.bank_of.cache_clear()
-    records_and_grid = arena.records_and_grid
+    records_of = arena.records_of
 
     def counting(items, place_of, *bases):
-        places = {place_of(*item.launch.bank): item.launch.bank.filled for item in items}
+        records = records_of(items, place_of, *bases)
+        places = {place_of(*launch.bank): launch.bank.filled for launch, _, _ in items}
         sent.append(4 * sum(places.values()))
-        return records_and_grid(items, place_of, *bases)
+        return records
 
-    monkeypatch.setattr(arena, "records_and_grid", counting)
+    monkeypatch.setattr(arena, "records_of", counting)
     pipe = sp.Pipeline(sp.Resize((2, 32), **CORES["fixed"]))
     boxes = np.array([[0, 0, 40 + 9 * step, 2] for step in range(80)]).reshape(frames, -1, 4)
     assert_regions_match_cpu(pipe, [noise(2, 800, 1)] * frames, list(boxes), gpu)
@@ -215,3 +220,79 @@ def test_a_row_wider_than_the_grid_is_refused(gpu, monkeypatch):
     monkeypatch.setattr(get_device(gpu), "grid_width", 3)
     with pytest.raises(sp.DeviceError, match=r"too long a side.*device='cpu'"):
         sp.Pipeline()(noise(1, 101), device=gpu)
+
+
+def resized(core, *size):
+    return [sp.Convert("rgb"), sp.Resize(size, **CORES[core])]
+
+
+@pytest.mark.parametrize(
+    ("ops", "format", "strides", "share"),
+    [
+        (resized("linear", 40, 200), "rgb", "dense", 1 / 3),
+        (resized("linear", 30, 200), "rgb", "planar", 1 / 2),
+        (resized("linear", 17, 200), "bgr", "reversed", 33 / 120),
+        (resized("linear", 120, 20), "rgb", "fortran", 40 / 200),
+        ([sp.Rotate90(), *resized("linear", 200, 40)], "rgb", "dense", 1 / 3),
+        (resized("pick", 10, 200), "rgba", "inset", 1 / 12),
+        (resized("cubic", 10, 200), "rgb", "dense", 1 / 3),
+        (resized("linear", 40, 200), "nv12", "dense", 2 / 4.5),
+        ([*resized("linear", 40, 200), sp.Flip("vertical")], "i420", "reversed", 2 / 4.5),
+        (resized("linear", 40, 200), "yuyv", "dense", 1 / 3),
+        ([sp.Convert("rgb"), sp.CenterCrop((58, 50))], "nv12", "dense", 58 / 120 / 4),
+        ([*resized("fixed", 60, 100), sp.CenterCrop(30)], "rgb", "dense", 66 * 66 / 120 / 200),
+    ],
+)
+def test_only_what_is_read_of_a_host_image_is_sent(gpu, uploads, ops, format, strides, share):
+    if format in YUV_FORMATS:
+        planes = [restrided(plane, strides) for plane in yuv_planes(format, 120, 200)]
+        image = sp.Image.from_planes(planes, format)
+    else:
+        planes = [restrided(noise(120, 200, len(format)), strides)]
+        image = sp.Image(planes[0], format)
+    assert_matches_reference(sp.Pipeline(*ops), image, gpu)
+    assert uploads == [pytest.approx(share * sum(plane.nbytes for plane in planes), rel=0.04)]
+
+
+def test_pixels_of_four_bytes_are_sent_as_they_lie(gpu, uploads):
+    padded = noise(300, 400, 4)
+    assert_matches_reference(sp.load("imagenet"), padded[..., :3], gpu)
+    assert uploads[0] < 0.7 * padded.nbytes
+
+
+def test_a_sparse_array_is_made_dense_first(gpu, uploads):
+    sparse = noise(100, 4000, 3)[:, ::20]
+    assert_matches_reference(sp.Pipeline(), sparse, gpu)
+    assert uploads == [sparse.size]
+
+
+def test_the_images_of_a_host_array_travel_a_few_at_a_time(gpu, uploads, launches, monkeypatch):
+    monkeypatch.setattr(get_device(gpu), "sent_bytes", 100_000)
+    pipe = sp.Pipeline(*resized("linear", 60, 200))
+    assert_matches_reference(pipe, sp.Image(noise(5, 180, 200, 3), "rgb"), gpu)
+    assert uploads == [72_000, 72_000, 36_000]
+    assert len(launches) == 3
+
+
+@pytest.mark.parametrize("fit", [sp.Resize(8, **CORES["linear"]), sp.Letterbox(8)])
+@pytest.mark.parametrize("strides", ["dense", "reversed"])
+def test_only_the_rows_under_the_boxes_are_sent(gpu, uploads, fit, strides):
+    planes = [restrided(plane, strides) for plane in yuv_planes("nv12", 200, 64)]
+    boxes = np.array([[3, 101, 30, 120], [40, 110, 64, 141]])
+    pipe = sp.Pipeline(sp.Convert("rgb"), fit)
+    assert_regions_match_cpu(pipe, sp.Image.from_planes(planes, "nv12"), boxes, gpu)
+    assert uploads == [(40 + 21) * 64]
+
+
+def test_transfers_on_wgpu_make_no_buffers(gpu, monkeypatch):
+    if gpu.startswith("cuda"):
+        pytest.skip("the simulated driver counts its own")
+    frame, made = noise(1700, 1700, 3), []
+    sp.Image(frame).to(gpu)
+    device = get_device(gpu)._device
+    monkeypatch.setattr(device, "create_buffer", lambda **settings: made.append(settings))
+    for method in ("write_buffer", "read_buffer"):
+        monkeypatch.setattr(device.queue, method, lambda *given: made.append(given))
+    back = sp.Image(frame).to(gpu).to("cpu")
+    assert not made
+    np.testing.assert_array_equal(sp.Pipeline()(back).numpy()[0], frame)

@@ -1,26 +1,35 @@
 """Keeps the words that kernels read on the GPU, so that a size seen before sends only a record."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from samepix.dtypes import Array
-from samepix.kernels.gpu.build import Item, records_and_grid
+from samepix.kernels.gpu.build import Item
+from samepix.kernels.gpu.records import Records, records_of
 
 _LEAST_WORDS, _MOST_WORDS = 16 << 10, 4 << 20
 _ALIGNMENT = 64  # words; records are bound on their own, at an offset that any device accepts
 
 
-class Update(NamedTuple):
-    """What to append to the arena for one launch. Places count words from the arena's start."""
+class Home(Protocol):
+    """The device that an arena is on."""
+
+    records_in_launch: int  # so many can be given to a kernel as its argument
+
+    def allocate(self, nbytes: int, stream: Any) -> tuple[int, Any]: ...
+
+    def write(self, owner: Any, offset: int, words: Array, stream: Any) -> None:
+        """Queue a copy of the words, which are read at once."""
+
+
+class Bound(NamedTuple):
+    """What a launch reads."""
 
     memory: Any  # the arena's owner
-    start: int
-    words: Array
-    records: int
-    grid: tuple[int, int, int]
+    records: Records
+    place: int | None  # of the records in the arena, in bytes, unless they go with the launch
 
 
 class Arena:
@@ -29,56 +38,57 @@ class Arena:
     It serves one queue, and the caller holds a lock.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, home: Home) -> None:
+        self._home = home
+        self._clear()
+
+    def _clear(self) -> None:
         self._memory: Any = None
         self._capacity = self._used = 0
-        # By the identity and length of an array, which is held so that its identity stays its own.
-        self._places: dict[tuple[int, int], tuple[int, Array]] = {}
+        # Place and length by an array's identity. It is held, so that its identity stays its own.
+        self._places: dict[int, tuple[int, int, Array]] = {}
+        self._unsent: list[Array] = []
 
-    @contextmanager
-    def updating(
-        self,
-        items: Sequence[Item],
-        allocate: Callable[[int], Any],
-        source_base: int = 0,
-        target_base: int = 0,
-    ) -> Iterator[Update]:
-        """The block must queue the update. If it fails, nothing counts as sent."""
-        wanted = {}
-        longest: dict[int, int] = {}  # a bank only grows, so its longest state serves all items
-        for launch, _, _ in items:
-            wanted[id(launch.words), len(launch.words)] = launch.words
-            if launch.bank is not None:
-                words, filled = launch.bank
-                longest[id(words)] = max(filled, longest.get(id(words), 0))
-        for launch, _, _ in items if longest else ():
-            if launch.bank is not None:
-                wanted[id(launch.bank.words), longest[id(launch.bank.words)]] = launch.bank.words
-        most_records = 16 * sum([item.records for item in items])
-        missing = [key for key in wanted if key not in self._places]
-        spare = most_records + _ALIGNMENT
-        if self._used + sum(length for _, length in missing) + spare > self._capacity:
-            missing = list(wanted)
-            self._renew(sum(length for _, length in missing) + spare, allocate)
-        end, added = self._used, {}
-        for key in missing:
-            added[key] = end, wanted[key]
-            end += key[1]
+    def bind(self, items: Sequence[Item], stream: Any, bases: tuple[int, int] = (0, 0)) -> Bound:
+        """Send what the items need. Their addresses count from ``bases``: source and target."""
+        try:
+            start = self._used
+            records, place = self._append_all(items, bases)
+            if self._used > self._capacity:
+                in_use = sum([length for _, length, _ in self._places.values()])
+                self._clear()
+                start, (records, place) = 0, self._append_all(items, bases)
+                self._allocate(in_use, stream)
+            if self._unsent:
+                words, self._unsent = np.concatenate(self._unsent), []
+                self._home.write(self._memory, 4 * start, words, stream)
+        except BaseException:
+            self._clear()  # nothing may count as sent
+            raise
+        return Bound(self._memory, records, place)
 
-        def place_of(words: Array, length: int) -> int:
-            key = id(words), longest.get(id(words), length)
-            return (added.get(key) or self._places[key])[0]
+    def _append_all(
+        self, items: Sequence[Item], bases: tuple[int, int]
+    ) -> tuple[Records, int | None]:
+        records = records_of(items, self._place_of, *bases)
+        if records.layers <= self._home.records_in_launch:
+            return records, None
+        self._append(np.zeros(-self._used % _ALIGNMENT, np.int32))
+        return records, 4 * self._append(np.frombuffer(records.numbers, np.int32))
 
-        records, grid = records_and_grid(items, place_of, source_base, target_base)
-        gap = np.zeros(-end % _ALIGNMENT, np.int32)
-        words = np.concatenate([*[wanted[key][: key[1]] for key in missing], gap, records])
-        yield Update(self._memory, self._used, words, end + len(gap), grid)
+    def _place_of(self, words: Array, length: int) -> int:
+        known = self._places.get(id(words))
+        if known is None or known[1] < length:  # a bank has grown
+            known = self._places[id(words)] = self._append(words[:length]), length, words
+        return known[0]
+
+    def _append(self, words: Array) -> int:
+        self._unsent.append(words)
         self._used += len(words)
-        self._places |= added
+        return self._used - len(words)
 
-    def _renew(self, needed: int, allocate: Callable[[int], Any]) -> None:
-        """Start again, with room for a few times what has been in use."""
-        in_use = max(needed, sum(length for _, length in self._places))
-        capacity = max(min(1 << (4 * in_use).bit_length(), _MOST_WORDS), _LEAST_WORDS, needed)
-        self._memory, self._capacity, self._used, self._places = None, 0, 0, {}
-        self._memory, self._capacity = allocate(4 * capacity), capacity
+    def _allocate(self, in_use: int, stream: Any) -> None:
+        """With room for a few times what has been in use."""
+        ample = min(1 << (4 * max(in_use, self._used)).bit_length(), _MOST_WORDS)
+        self._capacity = max(ample, _LEAST_WORDS, self._used)
+        _, self._memory = self._home.allocate(4 * self._capacity, stream)

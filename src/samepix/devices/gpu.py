@@ -1,49 +1,30 @@
 """What every GPU does alike: cut work to fit, send host inputs, and group images into launches."""
 
-from collections.abc import Iterator, Sequence
-from operator import attrgetter
-from typing import Any, NamedTuple
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
 
 from samepix.devices import staging
-from samepix.devices.base import Task, between_stages
+from samepix.devices.base import Task
 from samepix.devices.dispatch import Dispatch
-from samepix.devices.recent import Recent
+from samepix.devices.staging import Packing, Parcel
+from samepix.devices.steps import MOST_IMAGE_BYTES, Prepared, Sending, Steps, has_excerpt
 from samepix.dtypes import Array
-from samepix.errors import DeviceError, InputError
 from samepix.kernels.bank import Stored
-from samepix.kernels.gpu.build import MOST_BLOCKS, Item, Launch, Shader, prepare
+from samepix.kernels.gpu.build import MOST_BLOCKS, Item, Shader
+from samepix.kernels.gpu.excerpt import ALIGNMENT
 from samepix.memory import HOST, View
 from samepix.plan.boxes import BoxPlan
-from samepix.plan.stage import Stage
 from samepix.planes import Planes
 
-# Kernels compute offsets within an image in int32.
-MOST_IMAGE_BYTES = (1 << 31) - 1024
-_MOST_RECORDS = 65535  # blocks along one axis of a grid
-_strides = attrgetter("strides")
+__all__ = ["MOST_IMAGE_BYTES", "GpuDevice", "reach"]
 
+_SMALL_IMAGE = 64 << 10  # bytes; an array of many such images is not taken apart
 
-class Step(NamedTuple):
-    """One stage of a task."""
-
-    launches: list[Launch]
-    between: View | None  # where one image's result goes, from address 0, unless it is the last
-
-
-class Prepared(NamedTuple):
-    steps: list[Step]
-    table_bytes: int
-    image_bytes: int  # of scratch memory, for each image
-
-
-class Piece(NamedTuple):
-    """A task, or as much of one as fits the limits."""
-
-    steps: list[Step]
-    planes: Planes
-    target: View
-    cost: int  # bytes of scratch memory
-    banks: Sequence[Stored] = ()  # not in the cost, since pieces share them
+# A task, or as much of one as fits the limits. If it has a parcel, its planes lie in that.
+Piece = tuple[Prepared, Planes, View, Parcel | None]
 
 
 class GpuDevice:
@@ -51,15 +32,16 @@ class GpuDevice:
 
     name: str
     place: str
-    chunk_bytes = 256 << 20
+    chunk_bytes = 256 << 20  # of scratch memory at once
+    sent_bytes = 32 << 20  # of host inputs, whose kernels then run while the next are on their way
     window_bytes: int | None = None  # the most memory that a kernel can be given, if limited
-    grid_width = (1 << 31) - 1  # in blocks
+    grid_width = MOST_BLOCKS
     loop_limit: int | None = None  # iterations after which the driver ends a thread's loops
     most_bindings: int | None = None  # buffers for one kernel, if limited
     uploads = downloads = 0  # transfers of arrays so far; a launch's own numbers do not count
 
     def __init__(self) -> None:
-        self._steps: Recent[Prepared] = Recent(24 << 20)
+        self._steps = Steps(self)
 
     def stream(self, stream: object) -> Any:
         raise NotImplementedError
@@ -67,8 +49,15 @@ class GpuDevice:
     def allocate(self, nbytes: int, stream: Any) -> tuple[int, object]:
         raise NotImplementedError
 
-    def _send(self, packing: staging.Packing, stream: Any) -> tuple[int, object]:
-        """Queue a copy of the packed memory into a new allocation. The host's is read at once."""
+    def _is_pinned(self, views: Sequence[View]) -> bool:
+        """Whether the GPU had better fetch these host arrays itself."""
+        return False
+
+    def _send(self, packing: Packing, stream: Any, kept: bool) -> tuple[int, object]:
+        """Queue a copy of the packed memory into an allocation.
+
+        Unless it is ``kept``, only the launches before the next `_send` may read that.
+        """
         raise NotImplementedError
 
     def _launch(self, shader: Shader, items: Sequence[Item], stream: Any) -> None:
@@ -86,196 +75,152 @@ class GpuDevice:
             return [
                 view._replace(address=address, device=self.place, owner=owner) for view in views
             ]
-        (moved,) = self._sent([staging.compact(views)], self.stream(stream))
-        return list(moved)
+        parcel = staging.whole(views, self._is_pinned(views))
+        address, owner = self._send(Packing([parcel]), self.stream(stream), kept=True)
+        self.uploads += 1
+        return list(self._placed(parcel.views, address, owner))
 
     def run(self, tasks: Sequence[Task], stream: Any) -> None:
         chunk: list[Piece] = []
-        cost = 0
+        parcels: dict[int, Parcel] = {}
         banks: dict[int, int] = {}  # the bytes of each that the chunk reads
-        last_sent: tuple[Planes, Planes] = (), ()
-        for plan, planes, target in tasks:
-            # Regions follow each other with the same planes, which travel once.
-            again = planes is last_sent[0]
-            if planes[0].device == HOST and planes[0].shape[0] == 1:
-                self._check_size(sum(plane.nbytes for plane in planes))
-                last_sent = planes, last_sent[1] if again else staging.compact(planes)
-                planes = last_sent[1]
-            for piece in self._pieces(Task(plan, planes, target), counted=again):
-                cost += piece.cost
-                own_banks = {id(bank.words): bank.nbytes for bank in piece.banks}
-                banks |= own_banks
-                if chunk and cost + sum(banks.values()) > self.chunk_bytes:
-                    self._run_chunk(chunk, stream)
-                    chunk, cost, banks = [], piece.cost, own_banks
-                chunk.append(piece)
+        scratch = sent = 0
+        for piece in self._pieces(tasks):
+            prepared, _, target, parcel = piece
+            own = prepared.table_bytes + target.shape[0] * prepared.image_bytes
+            full = False
+            if parcel is not None and id(parcel) not in parcels:
+                full = sent + parcel.nbytes > min(self.sent_bytes, self.chunk_bytes)
+            if prepared.steps[0].launches[0].rows is not None:
+                own += _growth(banks, _banks(prepared))
+            if chunk and (full or scratch + own > self.chunk_bytes):
+                self._run_chunk(chunk, parcels.values(), stream)
+                chunk, parcels, banks, scratch, sent = [], {}, {}, 0, 0
+                own += _growth(banks, _banks(prepared))
+            chunk.append(piece)
+            scratch += own
+            if parcel is not None and id(parcel) not in parcels:
+                parcels[id(parcel)] = parcel
+                sent += parcel.nbytes
         if chunk:
-            self._run_chunk(chunk, stream)
+            self._run_chunk(chunk, parcels.values(), stream)
 
-    def _pieces(self, task: Task, counted: bool) -> Iterator[Piece]:
-        """The task, halved until its scratch memory, its grid and its windows fit."""
+    # Cutting
+
+    def _pieces(self, tasks: Sequence[Task]) -> Iterator[Piece]:
+        on_host: defaultdict[int, list[Task]] = defaultdict(list)
+        for task in tasks:
+            _, planes, target = task
+            if planes[0].device == HOST:
+                on_host[id(planes)].append(task)
+            elif target.shape[0] == 1:
+                yield self._steps.of(task), planes, target, None
+            else:
+                yield from self._halved(task, None)
+        for sharing in on_host.values():
+            plan, planes, _ = sharing[0]
+            if planes[0].shape[0] == 1 and (len(sharing) > 1 or isinstance(plan, BoxPlan)):
+                yield from self._sent_once(sharing)
+            else:
+                for task in sharing:
+                    yield from self._sent_alone(task)
+
+    def _sent_once(self, tasks: Sequence[Task]) -> Iterator[Piece]:
+        """The regions or tiles of one host image."""
+        planes = tasks[0].planes
+        self._steps.check_size(sum([plane.nbytes for plane in planes]))
+        parcel = staging.whole(planes, self._is_pinned(planes), _rows_read(tasks))
+        for plan, _, target in tasks:
+            yield from self._halved(Task(plan, parcel.views, target), parcel)
+
+    def _sent_alone(self, task: Task) -> Iterator[Piece]:
+        """The host images of one array, as many at a time as travel together."""
         plan, planes, target = task
+        images, pinned, prepared = target.shape[0], self._is_pinned(planes), None
+        each = sum([plane.nbytes for plane in planes]) // images
+        if (images == 1 or each > _SMALL_IMAGE) and has_excerpt(task):
+            prepared = self._steps.of(task, Sending(staging.neighbours(planes), pinned))
+        excerpt = prepared and prepared.excerpt
+        if excerpt and excerpt.nbytes <= staging.MOST_WASTE * each + _SMALL_IMAGE:
+            each = excerpt.nbytes
+        else:
+            prepared = excerpt = None
+            self._steps.check_size(each)
+        most = max(min(self.sent_bytes, self.chunk_bytes) // each, 1)
+        for start in range(0, images, most):
+            _, some, rows = (
+                task if images <= most else _part(task, start, min(most, images - start))
+            )
+            if excerpt:
+                parcel = staging.excerpt_of(some, excerpt, pinned and excerpt.regular)
+            else:
+                parcel = staging.whole(some, pinned)
+            yield from self._halved(Task(plan, parcel.views, rows), parcel, prepared)
+
+    def _halved(
+        self, task: Task, parcel: Parcel | None, prepared: Prepared | None = None
+    ) -> Iterator[Piece]:
+        """The task, halved until its scratch memory and its windows fit."""
+        _, planes, target = task
         images = target.shape[0]
-        piece = self._piece(task, counted) if images * plan.source.depth <= _MOST_RECORDS else None
-        if piece is not None:
-            yield piece
-            return
-        if images == 1:
-            raise DeviceError(f"{self.name} takes volumes up to {_MOST_RECORDS:,} deep; use 'cpu'")
+        if images == 1 or self._fits_windows(task):
+            own = prepared or self._steps.of(task)
+            if images == 1 or _divisible_bytes(own, images) <= self.chunk_bytes:
+                yield own, planes, target, parcel
+                return
         for start, count in ((0, images // 2), (images // 2, images - images // 2)):
-            if isinstance(plan, BoxPlan):
-                half = Task(plan.part(start, count), planes, target.rows(start, count))
-            else:
-                rows = tuple([plane.rows(start, count) for plane in planes])
-                if count == 1 and rows[0].device == HOST:
-                    rows = staging.compact(rows)
-                half = Task(plan, rows, target.rows(start, count))
-            yield from self._pieces(half, counted or (start > 0 and isinstance(plan, BoxPlan)))
+            yield from self._halved(_part(task, start, count), parcel, prepared)
 
-    def _piece(self, task: Task, counted: bool) -> Piece | None:
-        """None if the task has several images and is too much at once."""
-        plan, planes, target = task
-        images, cost = target.shape[0], 0
-        on_host = planes[0].device == HOST
-        if self.window_bytes is not None and images > 1:
-            for low, high in map(reach, [(target,)] if on_host else [(target,), planes]):
-                if high - low > self.window_bytes:
-                    return None
-        if on_host and planes[0].shape[0] > 1:
-            if sum(plane.nbytes for plane in planes) > self.chunk_bytes:
-                return None
-            planes = staging.compact(planes)
-        if on_host and not counted:
-            cost = staging.span_bytes(planes)
-        steps, table_bytes, image_bytes = self._steps_of(Task(plan, planes, target))
-        scratch = table_bytes + images * image_bytes
-        divisible, banks = cost + scratch, []
-        if isinstance(plan, BoxPlan):  # half the boxes would need the whole image too
-            banks = [launch.bank for launch in steps[0].launches if launch.bank is not None]
-            divisible = scratch + sum(bank.nbytes for bank in banks if bank.overflowed)
-        fits = divisible <= self.chunk_bytes or images == 1
-        return Piece(steps, planes, target, cost + scratch, banks) if fits else None
-
-    def _steps_of(self, task: Task) -> Prepared:
-        plan, planes, target = task
-        for view in (*planes, target):
-            if view.dtype != "uint8" and not staging.is_aligned(view):
-                raise InputError(f"a {view.dtype} array on {self.name} must be aligned to its type")
-        if isinstance(plan, BoxPlan):
-            return self._prepared(task)
-        key = plan, target.strides, *map(_strides, planes)
-        prepared = self._steps.get(key)
-        if prepared is None:
-            prepared = self._prepared(task)
-            self._steps.put(key, prepared, prepared.table_bytes)
-        return prepared
-
-    def _prepared(self, task: Task) -> Prepared:
-        plan, planes, target = task
-        for view in (*planes, target):
-            self._check_size(_image_bytes(view))
-        for quick in (True, False):
-            if isinstance(plan, BoxPlan):
-                steps = [Step(_region_launches(plan, planes, target, quick), None)]
-            else:
-                stages = plan.uniform_stages if quick else plan.short_stages
-                steps = self._in_turn(stages, task, quick)
-            if any(max(each.blocks) > _MOST_RECORDS for step in steps for each in step.launches):
-                raise DeviceError(
-                    f"an image is too long for a grid of {self.name}; use device='cpu'"
-                )
-            if not self._loops_too_long(steps):
-                launches = [launch for step in steps for launch in step.launches]
-                self._check_grid(launches)
-                table_bytes = sum(each.words.nbytes for each in launches)
-                between = [
-                    step.between.nbytes + staging.ALIGNMENT for step in steps if step.between
-                ]
-                return Prepared(steps, table_bytes, sum(between))
-        raise DeviceError(
-            f"this pipeline needs longer loops for a {plan.source.height}x{plan.source.width} "
-            f"image than {self.name}'s software driver runs; use device='cpu'"
+    def _fits_windows(self, task: Task) -> bool:
+        return self.window_bytes is None or all(
+            high - low <= self.window_bytes
+            for low, high in map(reach, [task.planes, [task.target]])
         )
 
-    def _in_turn(self, stages: Sequence[Stage], task: Task, quick: bool) -> list[Step]:
-        steps = []
-        source = [plane.strides for plane in task.planes]
-        for stage in stages[:-1]:
-            between = between_stages(stage.result, self.place)
-            self._check_size(between.nbytes)
-            steps.append(Step(prepare(stage, source, between.strides, quick), between))
-            source = [between.strides]
-        return [*steps, Step(prepare(stages[-1], source, task.target.strides, quick), None)]
+    # Launching
 
-    def _loops_too_long(self, steps: Sequence[Step]) -> bool:
-        longest = max(launch.iterations for step in steps for launch in step.launches)
-        return self.loop_limit is not None and longest > self.loop_limit
-
-    def _check_grid(self, launches: Sequence[Launch]) -> None:
-        for across, down in (launch.blocks for launch in launches):
-            if across > self.grid_width or down > MOST_BLOCKS:
-                raise DeviceError(
-                    f"one image has too long a side at some step for a kernel on {self.name}; "
-                    "use device='cpu' for it"
-                )
-
-    def _check_size(self, nbytes: int) -> None:
-        limit = min(self.window_bytes or MOST_IMAGE_BYTES, MOST_IMAGE_BYTES)
-        if nbytes > limit:
-            raise DeviceError(
-                f"one image spans {nbytes:,} bytes at some step, and a kernel on {self.name} can "
-                f"reach only {limit:,}; use device='cpu' for it"
-            )
-
-    def _sent(self, groups: Sequence[Planes], stream: Any) -> list[Planes]:
-        """The groups of planes on this device. Those on the host travel in one allocation."""
-        packing = staging.Packing()
-        on_host = {id(planes): planes for planes in groups if planes[0].device == HOST}
-        if not on_host:
-            return list(groups)
-        offsets = {key: packing.add(planes) for key, planes in on_host.items()}
-        base, owner = self._send(packing, stream)
-        self.uploads += 1
-
-        def moved(view: View, offset: int) -> View:
-            return View(base + offset, view.shape, view.strides, view.dtype, self.place, owner)
-
-        sent = {key: tuple(map(moved, planes, offsets[key])) for key, planes in on_host.items()}
-        return [sent.get(id(planes), planes) for planes in groups]
-
-    def _run_chunk(self, pieces: Sequence[Piece], stream: Any) -> None:
+    def _run_chunk(self, pieces: Sequence[Piece], parcels: Iterable[Parcel], stream: Any) -> None:
         """Run every piece's first stage, then every second one, and so on."""
-        pending = list(zip(pieces, self._sent([p.planes for p in pieces], stream), strict=True))
+        if parcels:
+            pieces = self._delivered(pieces, Packing(parcels), stream)
         depth = 0
-        while pending:
-            targets = self._targets([piece for piece, _ in pending], depth, stream)
-            groups: dict[Shader, list[Item]] = {}
-            for (piece, planes), target in zip(pending, targets, strict=True):
-                for launch in piece.steps[depth].launches:
-                    groups.setdefault(launch.shader, []).append(Item(launch, planes, target))
+        while pieces:
+            groups: defaultdict[Shader, list[Item]] = defaultdict(list)
+            unfinished: list[Piece] = []
+            scratch = self._scratch(pieces, depth, stream)
+            for prepared, planes, target, _ in pieces:
+                launches, between = prepared.steps[depth]
+                if between is not None:
+                    final, target = target, next(scratch)
+                    unfinished.append((prepared, (target,), final, None))
+                for launch in launches:
+                    groups[launch.shader].append((launch, planes, target))
             for shader, items in groups.items():
-                for launched in _at_most_one_grid(items):
-                    self._launch(shader, launched, stream)
-            depth += 1
-            pending = [
-                (piece, (target,))
-                for (piece, _), target in zip(pending, targets, strict=True)
-                if depth < len(piece.steps)
-            ]
+                self._launch(shader, items, stream)
+            pieces, depth = unfinished, depth + 1
 
-    def _targets(self, pieces: Sequence[Piece], depth: int, stream: Any) -> list[View]:
-        targets = [piece.target for piece in pieces]
-        scratch, nbytes = {}, 0
-        for index, piece in enumerate(pieces):
-            if between := piece.steps[depth].between:
-                shape = (piece.target.shape[0], *between.shape[1:])
-                scratch[index] = between.restrided(nbytes, shape, between.strides)
-                nbytes += -(-scratch[index].nbytes // staging.ALIGNMENT) * staging.ALIGNMENT
-        if scratch:
-            base, owner = self.allocate(nbytes, stream)
-            for index, view in scratch.items():
-                targets[index] = view._replace(address=base + view.address, owner=owner)
-        return targets
+    def _delivered(self, pieces: Sequence[Piece], packing: Packing, stream: Any) -> list[Piece]:
+        base, owner = self._send(packing, stream, kept=False)
+        self.uploads += 1
+        delivered: list[Piece] = []
+        for prepared, planes, target, parcel in pieces:
+            if parcel is not None:
+                planes = self._placed(planes, base + packing.offsets[id(parcel)], owner)
+            delivered.append((prepared, planes, target, None))
+        return delivered
+
+    def _placed(self, views: Planes, base: int, owner: object) -> Planes:
+        return tuple([View(base + view.address, *view[1:4], self.place, owner) for view in views])
+
+    def _scratch(self, pieces: Sequence[Piece], depth: int, stream: Any) -> Iterator[View]:
+        """Where each piece that has a further stage leaves this one's result."""
+        views, nbytes = [], 0
+        for prepared, _, target, _ in pieces:
+            if between := prepared.steps[depth].between:
+                shape = (target.shape[0], *between.shape[1:])
+                views.append(between.restrided(nbytes, shape, between.strides))
+                nbytes += -(-views[-1].nbytes // ALIGNMENT) * ALIGNMENT
+        yield from self._placed(tuple(views), *self.allocate(nbytes, stream))
 
 
 def reach(views: Sequence[View]) -> tuple[int, int]:
@@ -284,28 +229,40 @@ def reach(views: Sequence[View]) -> tuple[int, int]:
     return min(lows), max(highs)
 
 
-def _image_bytes(view: View) -> int:
-    low, high = view.row(0).extent()
-    return high - low
+def _part(task: Task, start: int, count: int) -> Task:
+    plan, planes, target = task
+    if isinstance(plan, BoxPlan):
+        return Task(plan.part(start, count), planes, target.rows(start, count))
+    return Task(plan, tuple([p.rows(start, count) for p in planes]), target.rows(start, count))
 
 
-def _region_launches(plan: BoxPlan, planes: Planes, target: View, quick: bool) -> list[Launch]:
-    strides = [plane.strides for plane in planes]
-    return [
-        launch._replace(rows=group.rows)
-        for group in plan.groups()
-        for launch in prepare(
-            group.stage(group.plan.uniform_stages), strides, target.strides, quick
-        )
-    ]
+def _rows_read(tasks: Sequence[Task]) -> range:
+    """Of the one image, as it is stored."""
+    tops, bottoms = [], []
+    for plan, _, _ in tasks:
+        if isinstance(plan, BoxPlan):
+            windows = [group.window for group in plan.groups()]
+            tops += [int(np.min(each.top)) for each in windows]
+            bottoms += [int(np.max(each.top + each.height)) for each in windows]
+        else:
+            window = plan.uniform_stages[0].window
+            tops.append(window.top)
+            bottoms.append(window.top + window.height)
+    return range(min(tops), max(bottoms))
 
 
-def _at_most_one_grid(items: Sequence[Item]) -> Iterator[Sequence[Item]]:
-    start = records = 0
-    for index, item in enumerate(items):
-        own = item.records
-        records += own
-        if records > _MOST_RECORDS:
-            yield items[start:index]
-            start, records = index, own
-    yield items[start:]
+def _banks(prepared: Prepared) -> list[Stored]:
+    return [launch.bank for launch in prepared.steps[0].launches if launch.bank is not None]
+
+
+def _growth(counted: dict[int, int], banks: Sequence[Stored]) -> int:
+    """Count the banks, which pieces share, and give how many bytes that adds."""
+    before = sum(counted.values())
+    counted |= {id(bank.words): bank.nbytes for bank in banks}
+    return sum(counted.values()) - before
+
+
+def _divisible_bytes(prepared: Prepared, images: int) -> int:
+    """The scratch memory of which half the images would need less."""
+    tables = prepared.table_bytes + sum([b.nbytes for b in _banks(prepared) if b.overflowed])
+    return tables + images * prepared.image_bytes

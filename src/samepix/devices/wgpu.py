@@ -12,18 +12,22 @@ from itertools import cycle
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from samepix.devices import host, staging
 from samepix.devices.arena import Arena
 from samepix.devices.base import no_stream
 from samepix.devices.dispatch import Dispatch, Source
 from samepix.devices.gpu import MOST_IMAGE_BYTES, GpuDevice, reach
 from samepix.devices.pool import Lease, Pool
+from samepix.devices.staging import Packing
 from samepix.dtypes import Array
 from samepix.errors import DeviceError
-from samepix.kernels.gpu.build import MOST_BLOCKS, Item, Shader
+from samepix.kernels.gpu.build import Item, Shader
 from samepix.kernels.gpu.dialects import WgslKernel
 from samepix.kernels.gpu.language import ENTRY
-from samepix.memory import HOST, View
+from samepix.kernels.gpu.records import RECORD_BYTES
+from samepix.memory import HOST, View, address_of
 
 _BACKENDS = {"vulkan": "Vulkan", "opengl": "OpenGL", "metal": "Metal", "dx12": "D3D12"}
 _BEST_FIRST = ("DiscreteGPU", "IntegratedGPU", "VirtualGPU", "Unknown", "CPU")
@@ -86,7 +90,7 @@ def _rank(adapter: Any) -> int:
 class WgpuDevice(GpuDevice):
     """All work goes to one queue in order, so a dropped buffer can be reused at once."""
 
-    grid_width = MOST_BLOCKS
+    records_in_launch = 0
 
     def __init__(self, name: str, adapter: Any) -> None:
         super().__init__()
@@ -104,14 +108,14 @@ class WgpuDevice(GpuDevice):
             self._writers = cycle(
                 [self._buffer(_STAGING_BYTES, "MAP_WRITE|COPY_SRC") for _ in range(3)]
             )
-            self._reader = self._buffer(_STAGING_BYTES, "MAP_READ|COPY_DST")
+            self._readers = [self._buffer(_STAGING_BYTES, "MAP_READ|COPY_DST") for _ in range(2)]
         self._largest_buffer = limits["max-buffer-size"] // 9 * 8  # the pool rounds up
         binding = min(limits["max-storage-buffer-binding-size"], MOST_IMAGE_BYTES)
         self.window_bytes = binding - 2 * _BINDING_ALIGNMENT
         self.chunk_bytes = min(self.chunk_bytes, self.window_bytes)
         self.loop_limit = _MESA_LOOP_LIMIT if software else None
         self._pool = Pool(self._storage, budget=512 << 20)
-        self._arena = Arena()
+        self._arena = Arena(self)
         self._pipelines: dict[Shader, Any] = {}
         self.most_bindings = limits[_MOST_BINDINGS]
         self._kernels: dict[Source, tuple[Any, Any]] = {}
@@ -158,29 +162,45 @@ class WgpuDevice(GpuDevice):
         encoder.copy_buffer_to_buffer(source, source_offset, target, offset, nbytes)
         self._device.queue.submit([encoder.finish()])
 
-    def _send(self, packing: staging.Packing, stream: None) -> tuple[int, object]:
+    def write(self, owner: Any, offset: int, words: Array, stream: None) -> None:
+        self._device.queue.write_buffer(owner.handle, offset, words)
+
+    def _send(self, packing: Packing, stream: None, kept: bool) -> tuple[int, object]:
+        """Each slice is on its way while the next is being gathered."""
         _, lease = self.allocate(packing.nbytes, None)
         with self._calling("upload"):
-            for start, nbytes, segments in packing.slices(_STAGING_BYTES):
+            for start in range(0, packing.nbytes, _STAGING_BYTES):
+                nbytes = min(_STAGING_BYTES, packing.nbytes - start)
                 with _mapped(next(self._writers), "WRITE", nbytes) as writer:
-                    for address, size, offset in segments:
-                        writer.write_mapped(_host_bytes(address, size), offset)
+                    # `write_mapped` would hold the GIL, and take a call for each row.
+                    mapped = writer._experimental_get_mapped_range(0, nbytes)
+                    packing.gather(_address(mapped), start, nbytes)
                 self._copy(writer, 0, lease.handle, start, nbytes)
         return 0, lease
 
     def download(self, view: View, stream: object) -> View:
+        """The next slice is on its way while one is being copied out."""
         self.stream(stream)
         low, high = view.extent()
         low, high = low - low % 4, high + -high % 4
         address, owner = host.allocate(high - low)
+        slices = [
+            (reader, start, min(_STAGING_BYTES, high - start))
+            for reader, start in zip(cycle(self._readers), range(low, high, _STAGING_BYTES))
+        ]
+
+        def request(index: int) -> None:
+            for reader, start, nbytes in slices[index : index + 1]:
+                self._copy(view.owner.handle, start, reader, 0, nbytes)
+
         with self._calling("download"):
             self.downloads += 1
-            for start in range(low, high, _STAGING_BYTES):
-                nbytes = min(_STAGING_BYTES, high - start)
-                self._copy(view.owner.handle, start, self._reader, 0, nbytes)
-                with _mapped(self._reader, "READ", nbytes) as reader:
-                    target = _host_bytes(address + start - low, nbytes)
-                    target[:] = reader.read_mapped(0, nbytes, copy=False)
+            request(0)
+            for index, (reader, start, nbytes) in enumerate(slices):
+                with _mapped(reader, "READ", nbytes):
+                    request(index + 1)
+                    mapped = _address(reader.read_mapped(0, nbytes, copy=False))
+                    staging.copy(address + start - low, mapped, nbytes)
         return View(address + view.address - low, view.shape, view.strides, view.dtype, HOST, owner)
 
     def hand_over(self, view: View, stream: int | None) -> None:
@@ -251,7 +271,7 @@ class WgpuDevice(GpuDevice):
         group: list[Item] = []
         windows: list[tuple[int, int]] = []
         for item in items:
-            own = [reach(item.planes), item.target.extent()]
+            own = [reach(item[1]), item[2].extent()]
             joined = [
                 (min(a[0], b[0]), max(a[1], b[1])) for a, b in zip(own, windows or own, strict=True)
             ]
@@ -266,33 +286,28 @@ class WgpuDevice(GpuDevice):
         yield group
 
     def _dispatch(self, compute: Any, items: Sequence[Item]) -> object:
-        source = self._window([plane for item in items for plane in item.planes])
-        target = self._window([item.target for item in items])
-        bases = source["offset"], target["offset"]
-        with self._arena.updating(items, lambda n: self.allocate(n, None)[1], *bases) as update:
-            buffer, start = update.memory.handle, 4 * update.start
-            self._device.queue.write_buffer(buffer, start, update.words)
-        end = start + update.words.nbytes
-        words = {"buffer": buffer, "offset": 0, "size": end}
-        records = {"buffer": buffer, "offset": 4 * update.records, "size": end - 4 * update.records}
-        entries = [
-            {"binding": index, "resource": resource}
-            for index, resource in enumerate((words, source, target, records))
-        ]
-        bound = self._device.create_bind_group(layout=self._layout, entries=entries)
-        compute.set_bind_group(0, bound)
-        compute.dispatch_workgroups(*update.grid)
-        return update.memory
+        source = self._window([plane for _, planes, _ in items for plane in planes])
+        target = self._window([target for _, _, target in items])
+        memory, records, place = self._arena.bind(items, None, (source["offset"], target["offset"]))
+        assert place is not None
+        words = {"buffer": memory.handle, "offset": 0, "size": place}
+        for start, across, down, layers in records.grids():
+            own = {"buffer": memory.handle, "offset": place + start, "size": layers * RECORD_BYTES}
+            entries = [
+                {"binding": index, "resource": resource}
+                for index, resource in enumerate((words, source, target, own))
+            ]
+            bound = self._device.create_bind_group(layout=self._layout, entries=entries)
+            compute.set_bind_group(0, bound)
+            compute.dispatch_workgroups(across, down, layers)
+        return memory
 
     def _window(self, views: Sequence[View]) -> dict[str, Any]:
-        low, high = reach(views)
-        self._check_size(high - low)
+        (low, high), lease = reach(views), views[0].owner
+        low, high = max(low, 0), min(high, lease.nbytes)  # only some rows may have been sent
+        self._steps.check_size(high - low)
         offset = low - low % _BINDING_ALIGNMENT
-        return {
-            "buffer": views[0].owner.handle,
-            "offset": offset,
-            "size": high + -high % 4 - offset,
-        }
+        return {"buffer": lease.handle, "offset": offset, "size": high + -high % 4 - offset}
 
 
 def _bindings() -> list[dict[str, Any]]:
@@ -304,11 +319,11 @@ def _bindings() -> list[dict[str, Any]]:
 
 
 def _buffers(item: Item) -> tuple[object, object]:
-    return item.planes[0].owner, item.target.owner
+    return item[1][0].owner, item[2].owner
 
 
-def _host_bytes(address: int, nbytes: int) -> memoryview:
-    return View(address, (nbytes,), (1,), "uint8", HOST, None).as_array().data
+def _address(mapped: memoryview) -> int:
+    return address_of(np.frombuffer(mapped, np.uint8))
 
 
 @contextmanager

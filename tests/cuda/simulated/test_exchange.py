@@ -163,7 +163,7 @@ def test_a_card_that_cannot_be_used_says_why(simulator):
 
 def test_an_image_too_long_for_a_grid_is_refused(monkeypatch):
     monkeypatch.setattr("samepix.limits.LIMITS.side", 1 << 23)
-    with pytest.raises(sp.DeviceError, match="too long for a grid"):
+    with pytest.raises(sp.DeviceError, match="too long a side"):
         PIPE(np.zeros((64 * 65535 + 1, 1, 3), np.uint8), device="cuda")
 
 

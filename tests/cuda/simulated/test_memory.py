@@ -10,8 +10,7 @@ from numpy.testing import assert_array_equal
 from other_library import InterfaceArray, TorchTensor, finish, opened, read_later
 
 import samepix as sp
-from samepix.devices import cuda
-from samepix.devices.cuda import allocator
+from samepix.devices.cuda import allocator, transfers
 
 
 def counted(simulator, *names):
@@ -50,8 +49,8 @@ def test_a_host_input_may_be_overwritten_at_once(simulator):
 
 
 def test_a_large_upload_goes_through_bounded_pinned_memory(simulator, monkeypatch):
-    monkeypatch.setattr(cuda, "_PINNED_SLICE", 64 << 10)
-    monkeypatch.setattr(allocator, "PINNED_IN_FLIGHT", 256 << 10)
+    monkeypatch.setattr(transfers, "_SLICE", 64 << 10)
+    monkeypatch.setattr(allocator, "BYTES_IN_FLIGHT", 256 << 10)
     frame, pinned = noise(700, 1000, 3), simulator["pinned_bytes"]
     image = sp.Image(frame).to("cuda")
     assert simulator["pinned_bytes"] - pinned <= 320 << 10
@@ -100,6 +99,7 @@ def test_an_input_is_let_go_once_it_has_been_read():
 
 def test_idle_memory_past_its_budget_is_freed_after_its_readers(simulator, streams, monkeypatch):
     monkeypatch.setattr(allocator, "IDLE_DEVICE_BYTES", 200 << 10)
+    monkeypatch.setattr(allocator, "BYTES_IN_FLIGHT", 64 << 10)
     start, reads = simulator["bytes"], []
     for height in range(100, 300, 20):
         frame = noise(height, 200)
@@ -121,7 +121,7 @@ def test_idle_memory_is_given_back_before_memory_runs_out(simulator):
     ("kind", "room", "message"),
     [
         ("", 200 << 10, "cuda is out of memory for 1,000,000 bytes"),
-        ("", 1500 << 10, "cuda is out of memory for 1,000,000 bytes"),
+        ("", 1500 << 10, "cuda is out of memory for 1,048,576 bytes"),
         ("pinned_", 500 << 10, "cuda is out of pinned host memory"),
     ],
     ids=["result", "input", "pinned"],

@@ -16,11 +16,11 @@ from samepix.errors import DeviceError
 ANY_STREAM = -2
 
 IDLE_DEVICE_BYTES = 2 << 30
-PINNED_IN_FLIGHT = 128 << 20
+BYTES_IN_FLIGHT = 128 << 20  # of host inputs, in pinned memory and on the card
 MOST_IN_FLIGHT = 32
 # So many dropped results are left to their readers before a stream is made to wait for one.
 BUSY_BLOCKS = 2
-_SMALLEST_STAGING = 64 << 10
+_SMALLEST_STAGING, _LARGEST_ROUNDED = 64 << 10, 32 << 20
 
 
 class Block:
@@ -40,7 +40,7 @@ class _InFlight(NamedTuple):
 
     event: Event
     keep: object
-    pinned_bytes: int
+    nbytes: int
 
 
 class _Pool(Pool[Handle]):
@@ -49,7 +49,8 @@ class _Pool(Pool[Handle]):
 
 def staging_size(nbytes: int) -> int:
     """A power of two: ragged batches would otherwise keep asking for sizes that no block has."""
-    return max(1 << (nbytes - 1).bit_length(), _SMALLEST_STAGING)
+    rounded = max(1 << (nbytes - 1).bit_length(), _SMALLEST_STAGING)
+    return rounded if rounded <= _LARGEST_ROUNDED else nbytes
 
 
 class Allocator:
@@ -59,10 +60,11 @@ class Allocator:
         self._context = context
         self._lock = threading.RLock()
         self._in_flight: deque[_InFlight] = deque()
-        self._pinned_bytes = 0
+        self._held_bytes = 0
         self._surplus: list[Block | int] = []
         self._blocks = _Pool(_new_block, IDLE_DEVICE_BYTES, self._surplus.extend)
-        self._pinned = _Pool(_new_pinned, 2 * PINNED_IN_FLIGHT, self._surplus.extend)
+        self._pinned = _Pool(_new_pinned, 2 * BYTES_IN_FLIGHT, self._surplus.extend)
+        self._inbound = _Pool(_new_block, 2 * BYTES_IN_FLIGHT, self._surplus.extend)
 
     def block(self, nbytes: int, stream: Stream) -> Lease[Block]:
         """Device memory for the work that is queued on ``stream`` from now on."""
@@ -91,10 +93,14 @@ class Allocator:
         """Host memory that the card can read. Pass it to `hold` once a copy is queued."""
         return self._take(self._pinned, staging_size(nbytes), None)
 
-    def hold(self, event: Event, keep: object, pinned_bytes: int) -> None:
+    def inbound(self, nbytes: int) -> Lease[Block]:
+        """Device memory that no stream is using. Pass it to `hold` once its readers are queued."""
+        return self._take(self._inbound, staging_size(nbytes), None)
+
+    def hold(self, event: Event, keep: object, nbytes: int) -> None:
         with self._lock:
-            self._in_flight.append(_InFlight(event, keep, pinned_bytes))
-            self._pinned_bytes += pinned_bytes
+            self._in_flight.append(_InFlight(event, keep, nbytes))
+            self._held_bytes += nbytes
 
     def retire(self) -> None:
         """Let go of what finished work has used, waiting only if too much is in flight."""
@@ -118,11 +124,11 @@ class Allocator:
             oldest.wait()
 
     def _oldest(self) -> _InFlight:
-        self._pinned_bytes -= self._in_flight[0].pinned_bytes
+        self._held_bytes -= self._in_flight[0].nbytes
         return self._in_flight.popleft()
 
     def _is_full(self) -> bool:
-        return len(self._in_flight) > MOST_IN_FLIGHT or self._pinned_bytes > PINNED_IN_FLIGHT
+        return len(self._in_flight) > MOST_IN_FLIGHT or self._held_bytes > BYTES_IN_FLIGHT
 
     def _take(
         self, pool: Pool[Handle], nbytes: int, usable: Callable[[Handle], Any] | None
@@ -134,7 +140,7 @@ class Allocator:
             self._give_back()
             with suppress(OutOfMemory), self._lock:
                 return pool.take(nbytes, usable)
-            kind = "memory" if pool is self._blocks else "pinned host memory"
+            kind = "pinned host memory" if pool is self._pinned else "memory"
             raise DeviceError(
                 f"{self._context.name} is out of {kind} for {nbytes:,} bytes; use a smaller batch"
             ) from None
@@ -147,8 +153,8 @@ class Allocator:
         call("cuCtxSynchronize")
         self.retire()
         with self._lock:
-            self._blocks.clear()
-            self._pinned.clear()
+            for pool in (self._blocks, self._pinned, self._inbound):
+                pool.clear()
         self._free_surplus()
 
     def _free_surplus(self) -> None:

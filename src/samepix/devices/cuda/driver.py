@@ -9,7 +9,8 @@ from samepix.errors import DeviceError
 from samepix.kernels.cache import cached
 
 _INSTALL = "install samepix[cuda13], or samepix[cuda12] for an older driver"
-_POINTER_ORDINAL = 9
+_MEMORY_TYPE, _BUFFER_ID, _POINTER_ORDINAL = 2, 7, 9  # attributes of a pointer
+_HOST_MEMORY = 1
 _FORKED = (
     "cuda cannot be used in a process forked after CUDA was started; "
     "start workers with 'spawn', or use device='cpu' in them"
@@ -65,11 +66,24 @@ def _pointer_attribute(bindings: Any) -> Any:
     return signature(int(function))
 
 
+def _attribute(kind: Any, attribute: int, address: int) -> int | None:
+    """None unless the driver knows the memory."""
+    value = kind()
+    failed = _pointer_attribute(api())(ctypes.byref(value), attribute, address)
+    return None if failed else int(value.value)
+
+
 def card_of(address: int) -> int | None:
     """The ordinal of the card that holds an address, if one does."""
-    ordinal = ctypes.c_int()
-    failed = _pointer_attribute(api())(ctypes.byref(ordinal), _POINTER_ORDINAL, address)
-    return None if failed else ordinal.value
+    return _attribute(ctypes.c_int, _POINTER_ORDINAL, address)
+
+
+def is_pinned(low: int, high: int) -> bool:
+    """Whether the addresses from ``low`` up to ``high`` are all in one block of pinned memory."""
+    if _attribute(ctypes.c_int, _MEMORY_TYPE, low) != _HOST_MEMORY:
+        return False
+    first, last = (_attribute(ctypes.c_uint64, _BUFFER_ID, end) for end in (low, high - 1))
+    return first is not None and first == last
 
 
 @cache

@@ -34,12 +34,22 @@ class Stream:
     is running, and handle 2 means another stream on each thread.
     """
 
-    __slots__ = ("handle", "id", "tables")
+    __slots__ = ("fetched", "handle", "id", "leases")
 
     def __init__(self, handle: int) -> None:
         self.handle = handle
         self.id = _LEGACY_ID if handle == LEGACY_STREAM else int(call("cuStreamGetId", handle))
-        self.tables: list[Any] = []  # pinned memory that the call's launches have yet to read
+        self.leases: list[Any] = []  # memory of ours that the call's work has yet to read
+        self.fetched: Event | None = None  # after it, the caller's pinned memory has been read
+
+    def is_idle(self) -> bool:
+        return _is_done(*api().cuStreamQuery(self.handle))
+
+
+def _is_done(status: Any) -> bool:
+    if status and status.name != "CUDA_ERROR_NOT_READY":
+        raise DeviceError(f"earlier work on the GPU failed with {status.name}")
+    return not status
 
 
 class Event:
@@ -60,10 +70,7 @@ class Event:
             call("cuStreamWaitEvent", stream.handle, self.handle, 0)
 
     def done(self) -> bool:
-        (status,) = api().cuEventQuery(self.handle)
-        if status and status.name != "CUDA_ERROR_NOT_READY":
-            raise DeviceError(f"earlier work on the GPU failed with {status.name}")
-        return not status
+        return _is_done(*api().cuEventQuery(self.handle))
 
     def wait(self) -> None:
         call("cuEventSynchronize", self.handle)

@@ -1,7 +1,9 @@
-"""Chooses the GPU kernel for a stage, renders it, and lays out the records of a launch."""
+"""Chooses the GPU kernel for a stage, and renders it."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +13,7 @@ from samepix.dtypes import ITEMSIZE, Array
 from samepix.kernels.access import Strides
 from samepix.kernels.bank import Stored
 from samepix.kernels.gpu import direct, stencil, tiled
-from samepix.kernels.gpu.frame import RECORD, Frame
+from samepix.kernels.gpu.frame import Frame
 from samepix.kernels.gpu.language import BLOCK_HEIGHT, BLOCK_WIDTH, Kernel
 from samepix.kernels.job import FIELDS, Job, Numbers, bind, transposed
 from samepix.kernels.variant import Variant
@@ -23,12 +25,13 @@ MOST_BLOCKS = 65535  # along each axis of a grid, on every device
 _SHORT_RUN = 4  # slices of a volume for one block, where loops must be short
 
 
-class Shader(NamedTuple):
-    """All that shapes a GPU kernel."""
+@dataclass(frozen=True, eq=False)
+class Shader:
+    """All that shapes a GPU kernel. `shader_of` makes each only once, so hashing it is quick."""
 
     variant: Variant
     tiled: bool
-    ring: int = 0  # for a volume's stencil: room for so many slices of all terms together
+    ring: int  # for a volume's stencil: room for so many slices of all terms together
 
     def source(self, dialect: type[Kernel]) -> str:
         kernel = dialect(ITEMSIZE[self.variant.target_dtype])
@@ -40,6 +43,9 @@ class Shader(NamedTuple):
         else:
             stencil.Stencil(frame).flat()
         return kernel.source()
+
+
+shader_of = cache(Shader)
 
 
 class Launch(NamedTuple):
@@ -56,31 +62,26 @@ class Launch(NamedTuple):
     rows: Array | None = None  # of the target, if the job is for many regions of one image
 
 
-class Item(NamedTuple):
-    """A launch for the images of one array."""
-
-    launch: Launch
-    planes: Planes
-    target: View
-
-    @property
-    def records(self) -> int:
-        rows = self.launch.rows
-        return self.target.shape[0] * self.launch.slices if rows is None else len(rows)
+# A launch for the images of one array, and their target.
+Item = tuple[Launch, Planes, View]
 
 
 def prepare(stage: Stage, source: Sequence[Strides], target: Strides, quick: bool) -> list[Launch]:
-    """Without ``quick``, each thread does as little as it can."""
+    return [launch_of(job, quick) for job in jobs_of(stage, source, target)]
+
+
+def jobs_of(stage: Stage, source: Sequence[Strides], target: Strides) -> list[Job]:
     if isinstance(stage.core, Pass) and stage.core.vertical_first:
         stage = transposed(stage, stage.core)  # the kernels filter across first
-    return [_launch(job, quick) for job in bind(stage, source, target, MOST_BLOCKS * BLOCK_WIDTH)]
+    return bind(stage, source, target, MOST_BLOCKS * BLOCK_WIDTH)
 
 
-def _launch(job: Job, quick: bool) -> Launch:
+def launch_of(job: Job, quick: bool) -> Launch:
+    """Without ``quick``, each thread does as little as it can."""
     fields, variant = job.fields, job.variant
-    shader = Shader(variant, quick and variant.sums is Sums.FIXED)
+    is_tiled, ring = quick and variant.sums is Sums.FIXED, 0
     slices = fields.get("depth", 1)
-    tile_rows = tiled.TILE_ROWS if shader.tiled else direct.TILE_ROWS
+    tile_rows = tiled.TILE_ROWS if is_tiled else direct.TILE_ROWS
     if variant.stencil is not None:
         tile_rows = stencil.TILE_ROWS
     if variant.stencil is not None and variant.stencil.volumetric:
@@ -88,7 +89,8 @@ def _launch(job: Job, quick: bool) -> Launch:
         fields["block"] = min(max(16, 2 * window) if quick else _SHORT_RUN, slices)
         slices = -(-slices // fields["block"])
         # A few sizes, each four times the last.
-        shader = shader._replace(ring=4 ** max(math.ceil(math.log(fields["terms"] * window, 4)), 2))
+        ring = 4 ** max(math.ceil(math.log(fields["terms"] * window, 4)), 2)
+    shader = shader_of(variant, is_tiled, ring)
     return Launch(
         shader,
         job.packed(FIELDS, "int32", job.byte_map and job.byte_map.table),
@@ -124,67 +126,3 @@ def _iterations(job: Job, shader: Shader) -> int:
     rows = min(height / fields["rows"] * tiled.TILE_ROWS + down, height)
     slabs = math.ceil(rows / tiled.SLAB_ROWS) + 1
     return int(slabs * (across + tiled.ROWS_PER_THREAD + 1) + tiled.ROWS_PER_THREAD * down)
-
-
-def records_and_grid(
-    items: Sequence[Item], place_of: Callable[[Array, int], int], source_base: int, target_base: int
-) -> tuple[Array, tuple[int, int, int]]:
-    """The records of one launch as int32, with addresses counted from the bases, and its blocks.
-
-    ``place_of`` gives the index on the device of an array's words, given how many it has.
-    """
-    singles: list[int] = []
-    blocks: list[Array] = []
-    across = down = 0
-    for launch, planes, target in items:
-        fields = place_of(launch.words, len(launch.words))
-        first: list[Numbers] = [
-            fields,
-            fields,
-            0,
-            0,
-            0,
-            0,
-            target.address + launch.target_offset - target_base,
-        ]
-        for index, offset in enumerate(launch.plane_offsets):
-            first[3 + index] = offset + (planes[index].address - source_base)
-        across, down = max(across, launch.blocks[0]), max(down, launch.blocks[1])
-        if launch.rows is not None:
-            blocks.append(_region_records(launch, launch.rows, first, target, place_of))
-        elif target.shape[0] == launch.slices == 1:
-            singles += first
-        else:
-            blocks.append(_run_records(first, launch.slices, planes, target))
-    records = np.array(singles, np.int64)
-    if blocks:
-        records = np.concatenate([records, *[block.ravel() for block in blocks]])
-    return records.view(np.int32), (across, down, len(records) // len(RECORD))
-
-
-def _run_records(first: list[int], slices: int, planes: Planes, target: View) -> Array:
-    """For each image of an array, and each of its slices."""
-    step = [0, 0, 0, 0, 0, 0, target.strides[0]]
-    for index, plane in enumerate(planes):
-        step[3 + index] = plane.strides[0]
-    records: Array = np.arange(target.shape[0])[:, None] * step + first
-    if slices > 1:
-        records = records.repeat(slices, axis=0)
-        records[:, RECORD.index("slice")] = np.arange(len(records)) % slices
-    return records
-
-
-def _region_records(
-    launch: Launch,
-    rows: Array,
-    first: list[Numbers],
-    target: View,
-    place_of: Callable[[Array, int], int],
-) -> Array:
-    records = np.empty((len(rows), len(RECORD)), np.int64)
-    first[0] = first[0] + len(FIELDS) * np.arange(len(rows))
-    first[1] = 0 if launch.bank is None else place_of(*launch.bank)
-    first[-1] = first[-1] + rows * target.strides[0]
-    for column, numbers in enumerate(first):
-        records[:, column] = numbers
-    return records

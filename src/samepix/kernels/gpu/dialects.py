@@ -4,6 +4,8 @@ from typing import ClassVar
 
 from samepix.kernels.gpu.language import BLOCK_HEIGHT, BLOCK_WIDTH, ENTRY, Kernel
 
+NEAR_NUMBERS = 448  # int64; all of a kernel's arguments together may have 4 KiB
+
 
 class CudaKernel(Kernel):
     """CUDA C, to be compiled with ``--fmad=false``. It needs no header.
@@ -12,6 +14,8 @@ class CudaKernel(Kernel):
     argument points to global memory, and then picks the faster instructions.
     """
 
+    parameters = "const int* words, const int* records, unsigned char* memory"
+    prelude = ""
     spellings: ClassVar = {
         "bool": "bool",
         "i32": "int",
@@ -57,9 +61,23 @@ class CudaKernel(Kernel):
     def source(self) -> str:
         head = (
             f'extern "C" __global__ void __launch_bounds__({BLOCK_WIDTH * BLOCK_HEIGHT})\n'
-            f"{ENTRY}(const int* words, const int* records, unsigned char* memory) {{"
+            f"{ENTRY}({self.parameters}) {{"
         )
-        return "\n".join([head, *self.declarations, *self.lines, "}\n"])
+        return "\n".join([self.prelude + head, *self.declarations, *self.lines, "}\n"])
+
+
+class CudaStageKernel(CudaKernel):
+    """If ``records`` is null they are in the last argument, so that a launch needs no copy."""
+
+    spellings: ClassVar = CudaKernel.spellings | {
+        "record": "(int)RECORD({0})",
+        "pointer": "memory + RECORD({0})",
+    }
+    parameters = CudaKernel.parameters + ", const Near near"
+    prelude = f"""struct Near {{ long long numbers[{NEAR_NUMBERS}]; }};
+#define RECORD(word) \\
+    (records ? __ldg((const long long*)records + (word >> 1)) : near.numbers[word >> 1])
+"""
 
 
 # WGSL stores whole words only, and a neighbouring thread may own the rest of this one.
