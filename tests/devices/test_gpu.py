@@ -234,7 +234,7 @@ def resized(core, *size):
         (resized("linear", 17, 200), "bgr", "reversed", 33 / 120),
         (resized("linear", 120, 20), "rgb", "fortran", 40 / 200),
         ([sp.Rotate90(), *resized("linear", 200, 40)], "rgb", "dense", 1 / 3),
-        (resized("pick", 10, 200), "rgba", "inset", 1 / 12),
+        (resized("pick", 10, 200), "rgba", "dense", 1 / 12),
         (resized("cubic", 10, 200), "rgb", "dense", 1 / 3),
         (resized("linear", 40, 200), "nv12", "dense", 2 / 4.5),
         ([*resized("linear", 40, 200), sp.Flip("vertical")], "i420", "reversed", 2 / 4.5),

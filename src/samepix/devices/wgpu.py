@@ -23,6 +23,7 @@ from samepix.devices.pool import Lease, Pool
 from samepix.devices.staging import Packing
 from samepix.dtypes import Array
 from samepix.errors import DeviceError
+from samepix.forking import no_fork
 from samepix.kernels.gpu.build import Item, Shader
 from samepix.kernels.gpu.dialects import WgslKernel
 from samepix.kernels.gpu.language import ENTRY
@@ -35,7 +36,6 @@ _STAGING_BYTES = 8 << 20
 _BINDING_ALIGNMENT = 256
 _MESA_LOOP_LIMIT = 65535
 _MOST_BINDINGS = "max-storage-buffers-per-shader-stage"
-_opening = threading.Lock()
 
 
 @cache
@@ -74,7 +74,7 @@ def _check_process(name: str) -> None:
 
 
 def open_device(name: str) -> "WgpuDevice":
-    with _opening:
+    with no_fork:
         _check_process(name)
         adapters = [a for a in _adapters()[1] if a.info["backend_type"] == _BACKENDS[name]]
         if not adapters:

@@ -5,7 +5,7 @@ import pytest
 from cases import CORES, noise
 from flipping import PIPE, answer, photo
 from numpy.testing import assert_array_equal
-from other_library import TorchTensor, finish, on_card, pinned, simulate
+from other_library import TorchTensor, on_card, pinned, simulate
 
 import samepix as sp
 from samepix.devices import get_device, staging
@@ -46,7 +46,8 @@ def test_the_card_fetches_what_it_reads_of_pinned_memory(
     array = pinned(noise(360, 600, 3) if format == "rgb" else noise(540, 600))
     image = sp.Image(array, format)
     expected = pipe(image, device="cpu").numpy()
-    pipe(image, device="cuda")
+    for _ in range(2):  # until the tables stay on the card
+        pipe(image, device="cuda")
     before = simulator["uploads"], simulator["uploaded_bytes"]
     batch = pipe(image, device="cuda")
     assert not gathered
@@ -130,8 +131,8 @@ def test_a_download_goes_through_bounded_pinned_memory(simulator, monkeypatch):
 @pytest.mark.parametrize(("images", "copies"), [(1, 0), (64, 0), (65, 1)])
 def test_a_seen_size_on_the_card_needs_no_copy_up_to_64_images(simulator, images, copies):
     tensors = [TorchTensor(photo(seed)) for seed in range(images)]
-    PIPE(tensors)
-    finish()
+    for _ in range(2):
+        PIPE(tensors)
     before = simulator["uploads"]
     batch = PIPE(tensors)
     assert simulator["uploads"] - before == copies
