@@ -1,6 +1,7 @@
 """``samepix run --model``."""
 
 import json
+import signal
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +12,7 @@ from numpy.testing import assert_array_equal
 
 import samepix as sp
 from samepix.cli import execute
+from samepix.cli.target import Target
 
 onnx = pytest.importorskip("onnx")
 pytest.importorskip("onnxruntime")
@@ -69,6 +71,30 @@ def test_an_archive_has_each_output_of_each_row(run):
         assert archive["peak_0"] == RAGGED[0].max()
 
 
+def test_safetensors_and_shards_hold_several_outputs(run):
+    load = pytest.importorskip("safetensors.numpy").load_file
+    model = graph("""(float[N, 3, H, W] x) => (bool[N, 3, H, W] lit, int64[N, H, W] top) {
+        zero = Constant<value = float {127}>()
+        lit = Greater(x, zero)
+        top = ArgMax<axis = 1, keepdims = 0>(x)
+    }""")
+    expected = {"lit": planes(images(19)) > 127, "top": planes(images(19)).argmax(1)}
+    assert run(model, images(19), "-o", "all.safetensors")[0] == 0
+    assert run(model, [], "-o", "all", "--shard-format", "safetensors", "--shard-rows", "7")[0] == 0
+    shards = [load(path) for path in sorted(Path("all").glob("shard-*"))]
+    for name, values in expected.items():
+        assert_array_equal(load("all.safetensors")[name], values, strict=True)
+        assert_array_equal(np.concatenate([shard[name] for shard in shards]), values, strict=True)
+
+
+def test_a_job_does_not_resume_with_another_model(run, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(Target, "publish", lambda *_: signal.default_int_handler(2, None))
+        assert run(negation(), images(2), "-o", "y.npy")[0] == 130
+    status, _, err = run(negation("N, 3, 4, 5"), [], "-o", "y.npy", "--resume")
+    assert (status, "the model changed" in err) == (2, True)
+
+
 def test_padding_is_to_the_largest_of_the_whole_run(run):
     pipe = sp.Pipeline(sp.Pad(to_largest=True), *CHW.ops)
     photos = [*images(17), images(1, 6, 7)[0]]
@@ -80,7 +106,7 @@ def test_padding_is_to_the_largest_of_the_whole_run(run):
     ("model", "cause"),
     [
         (graph(TWO_OUTPUTS), "outputs ['y', 'peak']"),
-        (negation(), "01.png gives (3, 6, 4); use -o NAME.npz"),
+        (negation(), "01.png gives (3, 6, 4) float32; use -o NAME.npz"),
         (negation("N, 3, 2, 3"), "01.png: the model's input 'x' is (N, 3, 2, 3)"),
         (negation("N, 10"), "the pipeline gives"),
         (scaled("N"), "--model feeds one"),

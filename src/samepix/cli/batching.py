@@ -1,76 +1,103 @@
-"""Runs a pipeline over any number of images, a few at a time."""
+"""From the listed files to chunks of decoded images, which are read ahead."""
 
-import math
-import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
-from typing import Any, TypeVar
+from collections.abc import Generator, Iterable, Iterator
+from contextlib import closing
+from itertools import islice
+from typing import NamedTuple
 
-from samepix.cli.inputs import Item
-from samepix.dtypes import ITEMSIZE
-from samepix.errors import InputError, PipelineError
-from samepix.io.source import Source
+from samepix.cli import inputs
+from samepix.cli.listing import Entry
+from samepix.errors import PipelineError, SamepixError
+from samepix.image import Image
 from samepix.limits import LIMITS
 from samepix.pipeline import Pipeline
-from samepix.plan import Plan
-from samepix.threads import thread_count
+from samepix.pipeline.ahead import ahead
+from samepix.pipeline.loading import Loader
 
-Result = TypeVar("Result")
 _MOST_IMAGES = 256
 _MOST_FOR_A_MODEL = 16  # its inner values take far more memory than its input
-_BYTES_A_THREAD = 16 << 20
+# Not for each thread: a model's last bits may depend on the chunks, and a job may resume elsewhere.
+_CHUNK_BYTES = 64 << 20
 
 
-@contextmanager
-def _naming(items: Sequence[Item]) -> Iterator[None]:
-    """Name the file in an error: an index into one chunk would mean nothing to the user."""
+class Position(NamedTuple):
+    """How far a run has come: past so many entries, and so many frames of the next."""
+
+    entries: int = 0
+    frames: int = 0
+
+
+class Input(NamedTuple):
+    """A file, or a frame of one, or why there is none."""
+
+    path: str
+    after: Position
+    frame: int | None = None
+    time: float | None = None
+    image: Image | None = None
+    nbytes: int = 0  # of its pixels and its result
+    error: str | None = None
+    reported: bool = False  # a fault that the listing found is said at once
+
+    def __str__(self) -> str:
+        return self.path if self.frame is None else f"{self.path}, frame {self.frame}"
+
+
+def unread(pipe: Pipeline, entries: Iterable[Entry], start: Position) -> Iterator[Input]:
+    """The inputs from a position on. Only the frames of videos have their pixels yet."""
+    loader = Loader(pipe)
+    for index, entry in islice(enumerate(entries), start.entries, None):
+        if entry.is_video:
+            done = start.frames if index == start.entries else 0
+            yield from islice(_frames(loader, entry.path, index, pipe.orient), done, None)
+        else:
+            after = Position(index + 1)
+            yield Input(entry.path, after, error=entry.error, reported=entry.error is not None)
+
+
+def _frames(loader: Loader, path: str, index: int, orient: bool) -> Iterator[Input]:
+    """A video ends at its first fault, or at the first frame that the pipeline refuses."""
+    count = 0
     try:
-        yield
-    except (InputError, PipelineError) as error:
-        match = re.match(r"image (\d+)(?:: | \([\w ]+\), )(.*)", str(error), re.DOTALL)
-        if match is None:
-            raise
-        item, cause = items[int(match[1])], match[2]
-        has_name = isinstance(error, InputError) and item.frame is None
-        raise InputError(cause if has_name else f"{item}: {cause}") from error
+        for image in inputs.frames(path, orient):
+            loader.planned(*loader.sources(image))
+            yield Input(path, Position(index, count + 1), count, image.time, image)
+            count += 1
+    except SamepixError as error:
+        place = f"{path}, frame {count}" if isinstance(error, PipelineError) else path
+        message = str(error) if str(error).startswith(path) else f"{place}: {error}"
+        yield Input(path, Position(index + 1), count, error=message)
 
 
-def plan_of(pipe: Pipeline, item: Item) -> Plan:
-    with _naming([item]):
-        return pipe._planner.plans([Source(item.form, 1)])[0]
+def read(loader: Loader, item: Input) -> Input:
+    if item.error is not None:
+        return item
+    loaded = loader.load(item.path if item.image is None else item.image)
+    if loaded.error is not None:
+        return item._replace(image=None, error=inputs.without_python_advice(loaded.error))
+    return item._replace(image=loaded.images[0], nbytes=loaded.pixel_bytes + loaded.result_bytes)
 
 
-def padded_for_all(pipe: Pipeline, everything: Iterable[Item]) -> Pipeline:
-    """The pipeline with ``Pad(to_largest=True)`` sized for the whole run, not for each chunk."""
-    planner = pipe._planner
-    if planner._whole_batch_step is None:
-        return pipe
-    distinct = list({item.form: item._replace(decoded=None) for item in everything}.values())
-    sources = [Source(item.form, 1) for item in distinct]
-    while planner._whole_batch_step is not None:
-        with _naming(distinct):
-            planner = planner._sized_for(sources, *planner._whole_batch_step)
-    return Pipeline(*planner.ops, orient=pipe.orient)
-
-
-def chunks(planned: Iterable[tuple[Item, Plan]], for_model: bool = False) -> Iterator[list[Item]]:
-    """Runs of images whose pixels and results fit in a budget; a larger image is alone."""
-    budget = min(_BYTES_A_THREAD * max(thread_count(), 4), LIMITS.output_bytes)
+def chunks(
+    pipe: Pipeline, items: Iterable[Input], for_model: bool
+) -> Generator[list[Input], None, None]:
+    """Runs of inputs whose pixels and results fit in a budget; a larger one is alone."""
+    loader = Loader(pipe)
+    budget = min(_CHUNK_BYTES, LIMITS.output_bytes)
     most = min(_MOST_FOR_A_MODEL if for_model else _MOST_IMAGES, LIMITS.batch)
-    chunk: list[Item] = []
+
+    def weighed(item: Input) -> tuple[Input, int]:
+        item = read(loader, item)
+        return item, item.nbytes
+
+    chunk: list[Input] = []
     held = 0
-    for item, plan in planned:
-        nbytes = plan.strides[0]
-        if item.decoded is not None:  # a call decodes its files a few at a time by itself
-            nbytes += math.prod(item.form.shape) * ITEMSIZE[item.form.dtype]
-        if chunk and (held + nbytes > budget or len(chunk) == most):
-            yield chunk
-            chunk, held = [], 0
-        chunk.append(item)
-        held += nbytes
-    yield chunk
-
-
-def run_chunk(run: Callable[[list[Any]], Result], chunk: Sequence[Item]) -> Result:
-    with _naming(chunk):
-        return run([item.image for item in chunk])
+    with closing(ahead(weighed, items, most, _CHUNK_BYTES)) as stream:
+        for item in stream:
+            if chunk and (held + item.nbytes > budget or len(chunk) == most):
+                yield chunk
+                chunk, held = [], 0
+            chunk.append(item)
+            held += item.nbytes
+    if chunk:
+        yield chunk

@@ -1,170 +1,173 @@
 """The work of ``samepix run``, once its arguments are known to be sound."""
 
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from functools import partial
-from typing import Any
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import closing, suppress
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
 
-from samepix.cli import batching, inputs, writers
-from samepix.cli.inputs import Item
-from samepix.cli.terminal import WrongCall
-from samepix.errors import PipelineError
+import PIL
+
+import samepix
+from samepix.cli import batching, journal, survey
+from samepix.cli.batching import Input, Position
+from samepix.cli.journal import Journal
+from samepix.cli.listing import Entry, listed
+from samepix.cli.progress import Progress
+from samepix.cli.recorder import RESULT, Computed, Kind, Recorder, State, kind_of, tally
+from samepix.cli.target import STANDARD_OUTPUT, Target, writing
+from samepix.cli.terminal import WrongCall, say
+from samepix.limits import LIMITS
+from samepix.memory import HOST
 from samepix.pipeline import Pipeline
-from samepix.plan import Plan
-from samepix.tensor import Batch, Tensor
+from samepix.pipeline.saved import to_document
+
+if TYPE_CHECKING:
+    from samepix.cli.inference import Inference
 
 
-class Rows:
-    """What has been planned so far, and whether the output can hold it."""
+@dataclass(frozen=True)
+class Job:
+    pipe: Pipeline
+    arguments: Sequence[str]
+    device: str
+    target: Target
+    inference: "Inference | None"
 
-    def __init__(self, pipe: Pipeline, output: str | None, keep: bool = False) -> None:
-        self.count = 0
-        self.listed: list[dict[str, Any]] = []
-        self._pipe, self._output, self._keep = pipe, output, keep
-        self._first: tuple[str, Plan] | None = None
-        self._alike = True
+    def run(self, resume: bool, as_json: bool) -> State:
+        """With no rows at all, nothing is written."""
+        with journal.opened(self.target, self._identity()) as book:
+            with Progress() as progress:
+                book.list(progress.counting("listing", self._entries(), None))
+                check_apart(self.target.name, (entry.path for entry in book.entries()))
+                state = State(**book.resumed()) if resume and book.can_resume else None
+                pipe = self._surveyed(book, progress)
+                if state is None:
+                    if book.can_resume:
+                        say("starting again, and dropping the unfinished work of an earlier run")
+                    book.start()
+                    state = State()
+                else:
+                    say(f"resuming after {state.rows:,} rows")
+                with closing(Recorder(self.target, book, state)) as recorder:
+                    if not state.finished:
+                        self._process(pipe, book, recorder, state, progress)
+                    if not state.rows:
+                        return state
+                    recorder.finish(self._facts(state))
+            self.target.publish(book.drafts)
+            book.forget()
+            if as_json:
+                names = {"output": self.target.name, "manifest": self.target.manifest}
+                with writing(STANDARD_OUTPUT):
+                    recorder.write_manifest(sys.stdout.buffer, names | self._facts(state))
+                    sys.stdout.buffer.flush()
+        return state
 
-    def add(self, item: Item) -> Plan:
-        plan = batching.plan_of(self._pipe, item)
-        if plan.result.dtype == "bfloat16" and self._output is not None:
-            raise WrongCall("NumPy's files cannot hold bfloat16; Cast to float16 or float32")
-        self._first = name, first = self._first or (str(item), plan)
-        if (plan.shape, plan.result.dtype) != (first.shape, first.result.dtype):
-            self._alike = False
-            if not writers.takes_any_shapes(self._output):
-                raise WrongCall(
-                    f"the results differ, so one .npy cannot hold them: {name} gives "
-                    f"{first.shape} {first.result.dtype} and {item} gives {plan.shape} "
-                    f"{plan.result.dtype}; use -o NAME.npz, which holds an array for each"
-                )
-        if self._keep:
-            time = None if item.decoded is None else item.decoded.time
-            origin = {"row": self.count, "input": item.path, "frame": item.frame, "time": time}
-            self.listed.append({**origin, "shape": plan.shape, "dtype": plan.result.dtype})
-        self.count += 1
-        return plan
-
-    def planned(self, items: Iterable[Item]) -> Iterator[tuple[Item, Plan]]:
-        return ((item, self.add(item)) for item in items)
-
-    @property
-    def shape(self) -> tuple[int, ...] | None:
-        """None where the rows are not one array."""
-        return (self.count, *self._first[1].shape) if self._first and self._alike else None
-
-    @property
-    def dtype(self) -> str | None:
-        return self._first[1].result.dtype if self._first and self._alike else None
-
-
-class Inference:
-    """The model of ``--model``, and the shapes of what it has given so far."""
-
-    def __init__(self, path: str, pipe: Pipeline, device: str, output: str | None) -> None:
-        from samepix.models import Model
-
-        self._model = Model(path, device=device)
-        self._output = output
-        self._first: dict[str, tuple[str, Tensor]] = {}
-        self._differing: set[str] = set()
-        self._count = 0
-        self._port, *others = self._model._ports.values()
-        if others:
-            raise WrongCall(
-                f"{path} has the inputs {list(self._model._ports)}, and --model feeds one; use "
-                "samepix.Model from Python"
-            )
-        names = [port.name for port in self._model._engine.outputs or ()]
-        if len(names) > 1 and not writers.takes_any_shapes(output):
-            raise WrongCall(
-                f"{path} has the outputs {names}, so one .npy cannot hold them; use -o NAME.npz"
-            )
-        self.follow(pipe)
-
-    def follow(self, pipe: Pipeline) -> None:
-        self._model._put_behind(pipe)
-
-    def check(self, item: Item, plan: Plan) -> None:
-        from samepix.models.fit import check_result
-
-        try:
-            check_result(self._port, plan.result)
-        except PipelineError as error:
-            raise WrongCall(f"{item}: {error}") from error
-
-    def run(self, chunk: Sequence[Item]) -> Mapping[str, Batch]:
-        outputs = batching.run_chunk(self._model, chunk)
-        self._count += len(chunk)
-        for name, batch in outputs.items():
-            for item, tensor in zip(chunk, batch, strict=True):
-                self._note(name, item, tensor)
-        return outputs
-
-    def _note(self, name: str, item: Item, tensor: Tensor) -> None:
-        origin, first = self._first.setdefault(name, (str(item), tensor))
-        if tensor.shape != first.shape:
-            self._differing.add(name)
-            if not writers.takes_any_shapes(self._output):
-                raise WrongCall(
-                    f"the model's outputs differ, so one .npy cannot hold them: {origin} gives "
-                    f"{first.shape} and {item} gives {tensor.shape}; use -o NAME.npz"
-                )
-
-    @property
-    def outputs(self) -> dict[str, dict[str, Any]]:
-        """Each output's type, and its shape if its rows are one array."""
+    def _identity(self) -> dict[str, Any]:
+        """All but the inputs that the output's bytes depend on, by the names that messages use."""
         return {
-            name: {
-                "shape": None if name in self._differing else (self._count, *first.shape),
-                "dtype": str(first.dtype),
-            }
-            for name, (_, first) in self._first.items()
+            "the version of samepix": samepix.__version__,
+            "the version of Pillow": PIL.__version__,
+            "the pipeline": to_document(self.pipe.ops, self.pipe.orient),
+            "the model": self.inference and self.inference.version,
+            "the device": self.device,
+            "a --limit": vars(LIMITS),
+            "the kind of shard": (
+                self.target.is_folder,
+                self.target.format,
+                self.target.shard_rows,
+            ),
         }
 
-    def __str__(self) -> str:
-        return ", ".join(
-            f"{name!r} {made['shape'] or f'in {self._count} arrays of'} {made['dtype']}"
-            for name, made in self.outputs.items()
-        )
+    def _entries(self) -> Iterator[Entry]:
+        for entry in listed(self.arguments):
+            if entry.error is not None:
+                say(f"error: {entry.error}")
+            yield entry
 
-
-def process(
-    pipe: Pipeline,
-    paths: Sequence[str],
-    device: str,
-    output: str | None,
-    list_rows: bool,
-    inference: Inference | None = None,
-) -> Rows:
-    files = inputs.find(paths, pipe.orient)
-    check_apart(output, [file.path for file in files])
-    pipe = batching.padded_for_all(pipe, inputs.items(files, pipe.orient))
-    # Whatever headers and first frames can show to be wrong is said before the work starts.
-    written_to = None if inference else output
-    preview = Rows(pipe, written_to)
-    for file in files:
-        item = next(inputs.items([file], pipe.orient))
-        plan = preview.add(item)
-        if inference:
-            inference.check(item, plan)
-    if inference:
-        inference.follow(pipe)
-    rows = Rows(pipe, written_to, keep=list_rows)
-    planned = rows.planned(inputs.items(files, pipe.orient))
-    with writers.writing(output) as write:
-        for chunk in batching.chunks(planned, for_model=inference is not None):
-            if inference:
-                for name, batch in inference.run(chunk).items():
-                    write(batch, name)
+    def _surveyed(self, book: Journal, progress: Progress) -> Pipeline:
+        """The pipeline for the whole run. What headers show to be wrong is said before the work."""
+        entries = progress.counting("measuring", book.entries(), book.count)
+        pipe = survey.padded_for_all(self.pipe, entries)
+        if self.inference is None and self.target.format in (None, "npz"):
+            return pipe
+        kinds: dict[str, Kind] = {}
+        entries = progress.counting("checking", book.entries(), book.count)
+        for origin, form in survey.kinds_of_result(pipe, entries):
+            if self.inference is None:
+                tally(kinds, RESULT, kind_of(origin, form.shape, form.dtype), self.target)
             else:
-                write(batching.run_chunk(partial(pipe, device=device), chunk), "arr")
-    return rows
+                self.inference.check(origin, form)
+        if self.inference is not None:
+            self.inference.follow(pipe)
+        return pipe
+
+    def _process(
+        self, pipe: Pipeline, book: Journal, recorder: Recorder, state: State, progress: Progress
+    ) -> None:
+        """Other threads decode the next chunk and write the last, while this one computes."""
+        start = Position(*state.position)
+        items = batching.unread(pipe, book.entries(), start)
+        progress.begin("running", book.count, start.entries)
+        written: Future[None] | None = None
+        try:
+            with (
+                ThreadPoolExecutor(1, "samepix-writer") as writer,
+                closing(batching.chunks(pipe, items, self.inference is not None)) as chunks,
+            ):
+                for chunk in chunks:
+                    computed = self._computed(pipe, chunk)
+                    if written is not None:
+                        written.result()
+                        progress.show(state.position[0], f"{state.rows:,} rows")
+                    written = writer.submit(recorder.add, computed)
+                if written is not None:
+                    written.result()
+        except WrongCall:  # it would come again
+            book.forget()
+            raise
+        except BaseException:
+            with suppress(OSError):
+                recorder.checkpoint()
+            raise
+
+    def _computed(self, pipe: Pipeline, chunk: Sequence[Input]) -> Computed:
+        for item in chunk:
+            if item.error is not None and not item.reported:
+                say(f"error: {item.error}")
+        images = [item.image for item in chunk if item.image is not None]
+        inputs = [item._replace(image=None) for item in chunk]
+        if not images:
+            return Computed(inputs)
+        if self.inference is None:
+            result = pipe(images, device=self.device)
+            return Computed(inputs, result, {RESULT: result.to(HOST)})
+        outputs = self.inference.run(images)
+        (result,) = outputs.inputs.values()
+        return Computed(inputs, result, {name: batch.to(HOST) for name, batch in outputs.items()})
+
+    def _facts(self, state: State) -> dict[str, Any]:
+        """The head of the manifest."""
+        result = state.results[RESULT]
+        facts = {
+            "pipeline": to_document(self.pipe.ops, self.pipe.orient),
+            "device": self.device,
+            **(state.described(result) if result["alike"] else {"shape": None, "dtype": None}),
+        }
+        if self.inference is not None:
+            facts["outputs"] = {name: state.described(kind) for name, kind in state.written.items()}
+        return facts
 
 
 def check_apart(output: str | None, sources: Iterable[str]) -> None:
     """Refuse an output that is one of these files, by any name or link."""
-    if output in (None, writers.STANDARD_OUTPUT) or not os.path.isfile(output):
+    if output in (None, STANDARD_OUTPUT) or not os.path.isfile(output):
         return
+    status = os.stat(output)
     for source in sources:
-        if os.path.exists(source) and os.path.samefile(source, output):
-            raise WrongCall(f"the output {output} is the input {source}; give it another name")
+        with suppress(OSError):
+            if os.path.samestat(os.stat(source), status):
+                raise WrongCall(f"the output {output} is the input {source}; give it another name")

@@ -1,15 +1,19 @@
 """``samepix run``."""
 
 import sys
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from samepix.cli import options
-from samepix.cli.terminal import WrongCall, blaming_the_call, emit_json, say
+from samepix.cli.terminal import WrongCall, blaming_the_call, say
 from samepix.devices import get_device
 from samepix.ops.base import QuadOp
 from samepix.threads import set_threads
+
+if TYPE_CHECKING:
+    from samepix.cli.recorder import State
+    from samepix.cli.target import Target
 
 
 def run(
@@ -17,7 +21,9 @@ def run(
     inputs: Annotated[
         list[str],
         typer.Argument(
-            metavar="INPUTS", help="Image files, folders and videos.", show_default=False
+            metavar="INPUTS",
+            help="Image files, folders, videos, quoted globs, and @FILE for a list of files.",
+            show_default=False,
         ),
     ],
     output: Annotated[
@@ -25,13 +31,25 @@ def run(
         typer.Option(
             "--output",
             "-o",
-            metavar="FILE",
-            help="A .npy for one array, or a .npz with an array for each image, which may differ "
-            "in size. It is replaced whole or not at all. Without it, a .npy goes to standard "
-            "output, unless that is a terminal or has the JSON.",
+            metavar="PATH",
+            help="A .npy or .safetensors for one array, a .npz with an array for each row, which "
+            "may differ in size, or a folder for shards. It is replaced whole or not at all, and "
+            "comes with a manifest. Without it, a .npy goes to standard output, unless that is a "
+            "terminal or has the JSON.",
             show_default=False,
         ),
     ] = None,
+    shard_format: Annotated[
+        str | None,
+        typer.Option(metavar="FORMAT", help="npy, npz or safetensors.", show_default="npy"),
+    ] = None,
+    shard_rows: Annotated[
+        int | None,
+        typer.Option(metavar="N", help="The rows in a shard.", show_default="up to 1 GiB"),
+    ] = None,
+    resume: Annotated[
+        bool, typer.Option("--resume", help="Go on from where this job was stopped, if it was.")
+    ] = False,
     model: Annotated[
         str | None,
         typer.Option(
@@ -62,9 +80,10 @@ def run(
 
     Each image, and each frame of a video, becomes one row, in the order given. A folder gives the
     images in it and in all its subfolders, sorted by name; hidden files and other kinds, videos
-    too, are passed over. A broken input stops the run, and the old output stays.
+    too, are passed over. A broken input is named and skipped, and the exit status is then 1.
     """
-    from samepix.cli import job, writers
+    from samepix.cli.job import Job, check_apart
+    from samepix.cli.target import STANDARD_OUTPUT, Target
 
     with blaming_the_call():
         options.apply_limits(limit)
@@ -75,23 +94,42 @@ def run(
                 "one call; run it from Python"
             )
         if output is None and not as_json and not sys.stdout.isatty():
-            output = writers.STANDARD_OUTPUT
-        if output == writers.STANDARD_OUTPUT and (as_json or sys.stdout.isatty()):
+            output = STANDARD_OUTPUT
+        if output == STANDARD_OUTPUT and (as_json or sys.stdout.isatty()):
             raise WrongCall("standard output is a terminal or has the JSON; give -o a file name")
-        job.check_apart(output, [pipeline, *inputs, *([model] if model else [])])
-        if output is not None:
-            writers.check_name(output)
+        lists = [name.removeprefix("@") for name in inputs if name.startswith("@")]
+        sources = [pipeline, *inputs, *lists, *([model] if model else [])]
+        check_apart(output, sources)
+        target = Target.named(output, shard_format, shard_rows)
+        check_apart(target.manifest, sources)
+        if resume and target.path is None:
+            raise WrongCall("--resume needs -o with a file or a folder")
         set_threads(threads)
         device = get_device(device).name
-        inference = None if model is None else job.Inference(model, pipe, device, output)
-    rows = job.process(pipe, inputs, device, output, list_rows=as_json, inference=inference)
-    if as_json:
-        result = {"output": output, "device": device, "shape": rows.shape, "dtype": rows.dtype}
-        outputs = {} if inference is None else {"outputs": inference.outputs}
-        emit_json({**result, **outputs, "rows": rows.listed})
-    made = f"{rows.shape} {rows.dtype}" if rows.shape else f"{rows.count} arrays that differ"
-    made = made if inference is None else str(inference)
-    if output is None:
-        say(f"made {made} on {device}; add -o FILE to keep it")
-    elif output != writers.STANDARD_OUTPUT:
-        say(f"wrote {output}: {made}, on {device}")
+        inference = None
+        if model is not None:
+            from samepix.cli.inference import Inference
+
+            inference = Inference(model, pipe, device, target)
+    state = Job(pipe, inputs, device, target, inference).run(resume, as_json)
+    if not state.rows:
+        if state.failures > 1:
+            say(f"error: all {state.failures:,} inputs failed, so nothing was written")
+    elif output != STANDARD_OUTPUT or state.failures:
+        say(_summary(state, target, device, named=inference is not None))
+    if state.failures:
+        raise typer.Exit(1)
+
+
+def _summary(state: "State", target: "Target", device: str, named: bool) -> str:
+    parts = []
+    for name, kind in state.written.items():
+        shape = state.described(kind)["shape"]
+        made = f"{shape} {kind['dtype']}" if shape else f"{state.rows} arrays that differ"
+        parts.append(f"{name!r} {made}" if named else made)
+    made = ", ".join(parts) + (f" in {state.shard:,} shard(s)" if target.is_folder else "")
+    skipped = f"; skipped {state.failures:,} that failed" if state.failures else ""
+    if target.name is None:
+        return f"made {made} on {device}{skipped}; add -o FILE to keep it"
+    manifest = f"; {target.manifest} names the inputs" if target.manifest else ""
+    return f"wrote {target.name}: {made}, on {device}{skipped}{manifest}"

@@ -1,104 +1,156 @@
-"""Array files, written a batch at a time, that appear whole or not at all."""
+"""Array files, written a row at a time.
 
-import os
-import shutil
-import sys
-import tempfile
-import zipfile
-from collections import Counter
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
-from typing import IO, Any
+NumPy, `zipfile` and safetensors want all the rows, or an index of them, in memory, and cannot go
+on with a file that was cut short. These writers keep nothing but their spools and a few counts.
+"""
+
+import io
+import json
+import math
+import struct
+import zlib
+from collections.abc import Mapping
+from typing import TypedDict
 from urllib.parse import quote
 
+import numpy as np
 from numpy.lib import format as npy
 
-from samepix.atomic import replacing
-from samepix.cli.terminal import WrongCall
-from samepix.errors import SamepixError
-from samepix.tensor import Batch
-
-Write = Callable[[Batch, str], None]  # the rows, and the name that a .npz numbers them under
-STANDARD_OUTPUT = "-"
+from samepix.cli.spools import Spools
+from samepix.dtypes import ITEMSIZE, STORAGE
+from samepix.memory import View
 
 
-def check_name(path: str) -> None:
-    """Refuse a name that does not say which format it wants."""
-    if os.path.isdir(path):
-        raise WrongCall(f"{path} is a folder; -o takes a file name that ends in .npy or .npz")
-    is_stream = path == STANDARD_OUTPUT or (os.path.exists(path) and not os.path.isfile(path))
-    if not is_stream and not path.lower().endswith((".npy", ".npz")):
-        raise WrongCall(f"-o takes a file name that ends in .npy or .npz, not {path}")
+class Series(TypedDict):
+    """The rows of one name in a file. Its shape and type are those of the first."""
+
+    rows: int
+    shape: list[int]
+    dtype: str
 
 
-def takes_any_shapes(path: str | None) -> bool:
-    return path is None or path.lower().endswith(".npz")
+class Writer:
+    """One file. It can be rebuilt from ``series`` and the spools as they were between two rows."""
+
+    def __init__(self, spools: Spools, path: str, series: dict[str, Series]) -> None:
+        self._spools, self._path, self._series = spools, path, series
+
+    def append(self, row: Mapping[str, View]) -> None:
+        """Add a dense host array for each name."""
+        if not self._series:
+            for name, view in row.items():
+                self._series[name] = Series(rows=0, shape=list(view.shape), dtype=view.dtype)
+            self._spools[self._path].write(self._header())
+        for name, view in row.items():
+            self._write(name, view, np.ascontiguousarray(view.as_array()).data)
+            self._series[name]["rows"] += 1
+
+    def finish(self) -> None:
+        self._write_end()
+        file = self._spools[self._path]
+        file.seek(0)
+        file.write(self._header())
+        self._spools.close(self._path)
+
+    def _header(self) -> bytes:
+        """Its length does not depend on the number of rows."""
+        return b""
+
+    def _write(self, name: str, view: View, data: memoryview) -> None:
+        self._spools[self._path].write(data)
+
+    def _write_end(self) -> None:
+        pass
+
+    def _aside(self, purpose: object) -> str:
+        """The name of a spool for what follows all the rows."""
+        return f"aside/{self._path.rpartition('/')[2]}.{purpose}"
 
 
-@contextmanager
-def writing(path: str | None) -> Iterator[Write]:
-    """Gives a function that appends a batch's rows. With no path, they are dropped."""
-    if path is None:
-        yield lambda batch, name: None
-        return
-    try:
-        with _seekable(path) as file, (_npz if takes_any_shapes(path) else _npy)(file) as write:
-            yield write
-    except BrokenPipeError:
-        raise
-    except OSError as error:
-        name = "standard output" if path == STANDARD_OUTPUT else path
-        raise SamepixError(f"cannot write {name}: {error.strerror or error}") from error
+def _npy_header(shape: tuple[int, ...], dtype: str) -> bytes:
+    """NumPy pads it so that the first axis can grow in place."""
+    header = io.BytesIO()
+    fields = {"descr": STORAGE[dtype].str, "fortran_order": False, "shape": shape}
+    npy.write_array_header_1_0(header, fields)
+    return header.getvalue()
 
 
-@contextmanager
-def _seekable(path: str) -> Iterator[IO[bytes]]:
-    with ExitStack() as stack:
-        if path == STANDARD_OUTPUT:
-            target: IO[bytes] = sys.stdout.buffer
-        else:
-            target = stack.enter_context(replacing(path))
-        if path != STANDARD_OUTPUT and target.seekable():
-            yield target
-            return
-        # The header comes first and is known last, and a reader must never get half a result.
-        spool = stack.enter_context(tempfile.TemporaryFile())
-        yield spool
-        spool.seek(0)
-        shutil.copyfileobj(spool, target)
-        target.flush()
+class Npy(Writer):
+    def _header(self) -> bytes:
+        (series,) = self._series.values()
+        return _npy_header((series["rows"], *series["shape"]), series["dtype"])
 
 
-@contextmanager
-def _npy(file: IO[bytes]) -> Iterator[Write]:
-    header: dict[str, Any] = {}
+class Npz(Writer):
+    """An uncompressed ZIP64 archive, with an entry for each row of each name."""
 
-    def write(batch: Batch, name: str) -> None:
-        rows = batch.numpy()
-        if not header:
-            header.update(npy.header_data_from_array_1_0(rows[:0]), fortran_order=False)
-            npy.write_array_header_1_0(file, header)
-        header["shape"] = (header["shape"][0] + len(rows), *rows.shape[1:])
-        file.write(rows.data)
+    _VERSION = 45  # the first with ZIP64
+    _EPOCH = 0x21  # 1 January 1980, so that equal results give equal files
+    _SEE_ZIP64 = 0xFFFFFFFF
 
-    yield write
-    # NumPy pads a header so that the first axis can grow in place.
-    file.seek(0)
-    npy.write_array_header_1_0(file, header)
+    def _write(self, name: str, view: View, data: memoryview) -> None:
+        # The names are numpy.savez's. A model chooses its outputs', which must not become paths.
+        entry = f"{quote(name, safe='')}_{self._series[name]['rows']}.npy".encode()
+        header = _npy_header(view.shape, view.dtype)
+        size, checksum = len(header) + data.nbytes, zlib.crc32(data, zlib.crc32(header))
+        file, directory = self._spools[self._path], self._spools[self._aside("directory")]
+        sizes = self._SEE_ZIP64, self._SEE_ZIP64
+        facts = struct.pack("<H6xH3IH", self._VERSION, self._EPOCH, checksum, *sizes, len(entry))
+
+        extra = struct.pack("<2H3Q", 1, 24, size, size, file.tell())
+        place = struct.pack("<H10xI", len(extra), self._SEE_ZIP64)
+        made_by = struct.pack("<H", self._VERSION)
+        directory.write(b"PK\1\2" + made_by + facts + place + entry + extra)
+
+        extra = struct.pack("<2H2Q", 1, 16, size, size)
+        file.write(b"PK\3\4" + facts + struct.pack("<H", len(extra)) + entry + extra + header)
+        file.write(data)
+
+    def _write_end(self) -> None:
+        file = self._spools[self._path]
+        start = file.tell()
+        self._spools.append_to(self._path, self._aside("directory"))
+        end, count = file.tell(), sum(series["rows"] for series in self._series.values())
+        versions = self._VERSION, self._VERSION
+        record = struct.pack("<2H8x4Q", *versions, count, count, end - start, start)
+        file.write(b"PK\6\6" + struct.pack("<Q", len(record)) + record)
+        file.write(b"PK\6\7" + struct.pack("<4xQI", end, 1))
+        file.write(b"PK\5\6" + struct.pack("<4x2H2I2x", 0xFFFF, 0xFFFF, *[self._SEE_ZIP64] * 2))
 
 
-@contextmanager
-def _npz(file: IO[bytes]) -> Iterator[Write]:
-    with zipfile.ZipFile(file, "w") as archive:
-        counts: Counter[str] = Counter()
+class Safetensors(Writer):
+    """A tensor for each name. The first is written in place, and the others are moved behind it."""
 
-        def write(batch: Batch, name: str) -> None:
-            for tensor in batch.to("cpu"):
-                # The names are numpy.savez's. With no date, equal results give equal files.
-                # A model chooses its outputs' names, which must not become paths.
-                entry = zipfile.ZipInfo(f"{quote(name, safe='')}_{counts[name]}.npy")
-                counts[name] += 1
-                with archive.open(entry, "w", force_zip64=True) as member:
-                    npy.write_array(member, tensor.numpy())
+    _MOST_ROWS = 1 << 64
+    _ALIGNMENT = 64
 
-        yield write
+    def _names(self) -> list[str]:
+        """The widest types come first, which keeps every tensor aligned."""
+        return sorted(self._series, key=lambda name: -ITEMSIZE[self._series[name]["dtype"]])
+
+    def _header(self) -> bytes:
+        longest = len(self._description(self._MOST_ROWS))
+        length = longest + -(longest + 8) % self._ALIGNMENT
+        rows = next(iter(self._series.values()))["rows"]
+        return struct.pack("<Q", length) + self._description(rows).ljust(length)
+
+    def _description(self, rows: int) -> bytes:
+        tensors, start = {}, 0
+        for name in self._names():
+            shape, dtype = [rows, *self._series[name]["shape"]], self._series[name]["dtype"]
+            end = start + math.prod(shape) * ITEMSIZE[dtype]
+            code = dtype.replace("uint", "u").replace("int", "i").replace("float", "f").upper()
+            tensors[name] = {"dtype": code, "shape": shape, "data_offsets": [start, end]}
+            start = end
+        return json.dumps(tensors).encode()
+
+    def _write(self, name: str, view: View, data: memoryview) -> None:
+        place = self._names().index(name)
+        self._spools[self._aside(place) if place else self._path].write(data)
+
+    def _write_end(self) -> None:
+        for place in range(1, len(self._series)):
+            self._spools.append_to(self._path, self._aside(place))
+
+
+WRITERS: dict[str, type[Writer]] = {"npy": Npy, "npz": Npz, "safetensors": Safetensors}

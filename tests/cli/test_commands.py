@@ -3,85 +3,20 @@
 import io
 import json
 import os
-import signal
 import subprocess
 import sys
-import time
 import tracemalloc
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 import PIL.Image
 import pytest
+from commands import PROGRAM, ROOT, Done, clip, on_linux, photo
 from numpy.testing import assert_array_equal
 
 import samepix as sp
-from samepix.cli import batching, execute
+from samepix.cli import batching
 from samepix.devices import KINDS
-from samepix.limits import LIMITS
-
-ROOT = Path(__file__).parent.parent
-PROGRAM = [sys.executable, "-m", "samepix"]
-on_linux = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's files and signals")
-
-
-class Done(NamedTuple):
-    status: int
-    out: bytes
-    err: str
-
-    def error(self, status):
-        """The one line of a failure."""
-        assert (self.status, self.out) == (status, b"")
-        (line,) = self.err.splitlines()
-        assert line.startswith("samepix: error: ")
-        return line
-
-
-@pytest.fixture(autouse=True)
-def workplace(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("PYTHONPATH", str(ROOT / "src"), prepend=os.pathsep)
-    sp.Pipeline(sp.Convert("rgb")).save("rgb.json")
-    limits = dict(vars(LIMITS))
-    yield
-    sp.set_limits(**limits)
-    sp.set_threads(None)
-
-
-@pytest.fixture
-def cli(capsysbinary):
-    def call(*arguments):
-        status = execute(arguments)
-        out, err = capsysbinary.readouterr()
-        return Done(status, out, err.decode())
-
-    return call
-
-
-def photo(name, height=12, width=16, **settings):
-    """Write noise as a PNG, whatever the name says, and give its pixels."""
-    seed = list(os.fsencode(name))
-    pixels = np.random.default_rng(seed).integers(0, 256, (height, width, 3), np.uint8)
-    Path(name).parent.mkdir(parents=True, exist_ok=True)
-    PIL.Image.fromarray(pixels).save(name, "PNG", **settings)
-    return pixels
-
-
-def clip(name, frames, rotation=0):
-    av = pytest.importorskip("av")
-    with av.open(name, "w", format="mp4") as container:
-        stream = container.add_stream("mpeg4", rate=10, width=48, height=32)
-        stream.set_display_rotation(rotation)
-        for index in range(frames):
-            pixels = np.full((32, 48, 3), index * 7 % 256, np.uint8)
-            container.mux(stream.encode(av.VideoFrame.from_ndarray(pixels, "rgb24")))
-        container.mux(stream.encode())
-
-
-def drafts():
-    return list(Path().glob(".*.part"))
 
 
 def test_the_main_job_gives_pillows_bytes(cli, device):
@@ -133,7 +68,7 @@ def test_different_sizes_need_npz_and_that_is_said_before_any_work(cli, monkeypa
     pixels = [photo("a.png"), photo("b.png", 5, 7)]
     with monkeypatch.context() as patch:
         patch.setattr(batching, "_MOST_IMAGES", 1)
-        patch.setattr(batching, "run_chunk", None)
+        patch.setattr(batching, "chunks", None)
         line = cli("run", "rgb.json", "a.png", "a.png", "b.png", "-o", "out.npy").error(2)
     assert all(word in line for word in ("a.png", "(12, 16, 3)", "b.png", "(5, 7, 3)", ".npz"))
     assert cli("run", "rgb.json", "a.png", "b.png", "-o", "out.npz").status == 0
@@ -199,19 +134,6 @@ def test_a_video_is_turned_unless_asked_not_to_be(cli):
         )
 
 
-@pytest.mark.parametrize("output", ["out.npy", "out.npz"])
-@pytest.mark.parametrize("keep", [0, 3, 20, 300])
-def test_a_broken_file_is_named_and_the_old_output_stays(cli, monkeypatch, keep, output):
-    monkeypatch.setattr(batching, "_MOST_IMAGES", 1)
-    for name in "abc":
-        photo(f"in/{name}.png")
-    os.truncate("in/c.png", keep)
-    Path(output).write_text("old")
-    line = cli("run", "rgb.json", "in", "-o", output).error(1)
-    assert line.startswith(f"samepix: error: {Path('in/c.png')}: ")
-    assert (Path(output).read_text(), drafts()) == ("old", [])
-
-
 @pytest.mark.parametrize(
     ("path", "cause"),
     [("missing.png", "No such file"), ("folder", "no images"), ("notes.md", "notes.md")],
@@ -228,8 +150,9 @@ def test_an_image_that_the_pipeline_refuses_is_named(cli):
     photo("a.png")
     photo("small (1), b.png", 4, 4)
     sp.Pipeline(sp.Crop(top=0, left=0, height=8, width=8)).save("crop.json")
-    line = cli("run", "crop.json", "a.png", "small (1), b.png").error(1)
-    assert "error: small (1), b.png: step 1, Crop" in line
+    done = cli("run", "crop.json", "a.png", "small (1), b.png")
+    assert (done.status, np.load(io.BytesIO(done.out)).shape) == (1, (1, 8, 8, 3))
+    assert "error: small (1), b.png: step 1, Crop" in done.err
 
 
 def test_limits_are_changed_by_the_flag_that_their_error_names(cli):
@@ -255,6 +178,11 @@ def test_limits_are_changed_by_the_flag_that_their_error_names(cli):
         ("run imagenet a.png -o out.csv", ".npz"),
         ("run imagenet a.png -o .", "folder"),
         ("run imagenet a.png -o - --json", "JSON"),
+        ("run imagenet a.png -o a.png/", "is a file"),
+        ("run imagenet a.png -o out.npy --shard-rows 2", "-o shards/"),
+        ("run imagenet a.png -o out/ --shard-rows 0", "positive"),
+        ("run imagenet a.png -o out/ --shard-format tar", "'safetensors'"),
+        ("run imagenet a.png --resume", "needs -o"),
         ("run bfloat.json a.png", "bfloat16"),
         ("explain imagenet --device tpu", "'cpu'"),
         ("bench W9", "'W1'"),
@@ -321,28 +249,6 @@ def test_a_closed_pipe_ends_quietly():
     done = subprocess.run(command, stdout=writer, stderr=subprocess.PIPE)
     os.close(writer)
     assert (done.returncode, done.stderr) == (1, b"")
-
-
-@on_linux
-@pytest.mark.parametrize(
-    ("number", "said"), [(signal.SIGINT, "samepix: interrupted\n"), (signal.SIGTERM, "")]
-)
-def test_a_signal_leaves_the_old_output(number, said):
-    photo("a.png", 300, 300)
-    Path("out.npy").write_text("old")
-    command = [*PROGRAM, "run", "clip", *["a.png"] * 300, "--device", "reference", "-o", "out.npy"]
-    with subprocess.Popen(
-        command,
-        stderr=subprocess.PIPE,
-        text=True,
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
-    ) as process:
-        while not drafts() and process.poll() is None:
-            time.sleep(0.01)
-        process.send_signal(number)
-        _, err = process.communicate(timeout=60)
-    assert (process.returncode, err) == (128 + number, said)
-    assert (Path("out.npy").read_text(), drafts()) == ("old", [])
 
 
 def test_explain_prints_the_pipelines_own_account(cli):

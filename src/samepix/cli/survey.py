@@ -1,0 +1,72 @@
+"""What a pass over the headers can tell before a long run starts."""
+
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from contextlib import suppress
+from itertools import islice
+
+from samepix.cli import batching
+from samepix.cli.batching import Input, Position
+from samepix.cli.listing import Entry
+from samepix.errors import InputError, PipelineError
+from samepix.form import Form
+from samepix.io.source import Source
+from samepix.pipeline import Pipeline
+from samepix.pipeline.loading import USUAL_PHOTO, Loader
+
+_UNLIKE_IMAGES = (
+    USUAL_PHOTO,
+    Form(4000, 3000, 3, "uint8", "rgb"),
+    Form(700, 2100, 1, "uint8", "gray", "HW"),
+    Form(50, 30, 4, "uint8", "rgba"),
+)
+
+
+def padded_for_all(pipe: Pipeline, entries: Iterable[Entry]) -> Pipeline:
+    """The pipeline with ``Pad(to_largest=True)`` sized for the whole run, not for each chunk."""
+    planner = pipe._planner
+    if planner._whole_batch_step is None:
+        return pipe
+    items = batching.unread(pipe, entries, Position())
+    sources = [source for _, source in _distinct(Loader(pipe), items, lambda source: source.form)]
+    while sources and planner._whole_batch_step is not None:
+        planner = planner._sized_for(sources, *planner._whole_batch_step)
+    return Pipeline(*planner.ops, orient=pipe.orient)
+
+
+def kinds_of_result(pipe: Pipeline, entries: Iterable[Entry]) -> Iterator[tuple[str, Form]]:
+    """Each shape and type that the files and first frames give, and the first that gives it."""
+    loader = Loader(pipe)
+
+    def result(source: Source) -> Form:
+        return loader.planned(source).plans[0].result
+
+    def kind(source: Source) -> Hashable:
+        form = result(source)
+        return form.shape, form.dtype
+
+    usual = []
+    for form in _UNLIKE_IMAGES:
+        with suppress(PipelineError):
+            usual.append(kind(Source(form, 1)))
+    is_steady = len(usual) > 1 and len(set(usual)) == 1  # a whole pass would hardly find more
+    firsts = (i for entry in entries for i in islice(batching.unread(pipe, [entry], Position()), 1))
+    for name, source in islice(_distinct(loader, firsts, kind), 1 if is_steady else None):
+        yield name, result(source)
+
+
+def _distinct(
+    loader: Loader, items: Iterable[Input], key_of: Callable[[Source], Hashable]
+) -> Iterator[tuple[str, Source]]:
+    """The first input for each key that also decodes: a broken one must decide nothing."""
+    seen = set()
+    for item in items:
+        if item.error is not None:
+            continue
+        try:
+            (source,) = loader.sources(item.path if item.image is None else item.image)
+            key = key_of(source)
+        except (InputError, PipelineError):  # reported when the run comes to it
+            continue
+        if key not in seen and batching.read(loader, item).error is None:
+            seen.add(key)
+            yield str(item), Source(source.form, 1, name=str(item))

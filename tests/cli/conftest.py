@@ -1,0 +1,29 @@
+import os
+
+import pytest
+from commands import ROOT, Done
+
+import samepix as sp
+from samepix.cli import execute
+from samepix.limits import LIMITS
+
+
+@pytest.fixture(autouse=True)
+def workplace(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("PYTHONPATH", str(ROOT / "src"), prepend=os.pathsep)
+    sp.Pipeline(sp.Convert("rgb")).save("rgb.json")
+    limits = dict(vars(LIMITS))
+    yield
+    sp.set_limits(**limits)
+    sp.set_threads(None)
+
+
+@pytest.fixture
+def cli(capsysbinary):
+    def call(*arguments):
+        status = execute(arguments)
+        out, err = capsysbinary.readouterr()
+        return Done(status, out, err.decode())
+
+    return call

@@ -1,0 +1,148 @@
+"""What ``samepix run`` reads, and what it does about inputs that fail."""
+
+import os
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import pytest
+from commands import PROGRAM, clip, drafts, manifest, on_linux, photo
+from numpy.testing import assert_array_equal
+
+import samepix as sp
+from samepix.cli import batching
+
+
+@pytest.fixture
+def taken(cli):
+    """The inputs of the rows, for a run that succeeds."""
+
+    def call(*arguments):
+        done = cli("run", "rgb.json", *arguments, "-o", "out.npz")
+        assert done.status == 0, done.err
+        return [Path(row["input"]).as_posix() for row in manifest("out.npz")["rows"]]
+
+    return call
+
+
+def test_a_glob_has_the_order_of_a_folder_and_each_file_once(taken):
+    names = ["in/a/z.png", "in/a-b/y.png", "in/a.png", "in/b.jpg"]
+    for name in [*names, "in/.hidden.png"]:
+        photo(name)
+    Path("in/notes.txt").write_text("in/a.png")
+    assert taken("in") == taken("in/*") == taken("in/**") == taken("in/**/**/*.*") == names
+    assert taken("in/**/*.png") == names[:3]
+
+
+def test_a_name_that_exists_is_neither_a_glob_nor_a_list(taken):
+    for name in ("[a].png", "a.png", "@a.png"):
+        photo(name)
+    assert taken("[a].png", "@a.png") == ["[a].png", "@a.png"]
+
+
+def test_globs_and_lists_take_videos(taken):
+    photo("in/a.png")
+    clip("in/b.mp4", frames=2)
+    Path("list.txt").write_text("in/a.png\nin/b.mp4\n")
+    assert taken("in/*") == taken("@list.txt") == ["in/a.png", "in/b.mp4", "in/b.mp4"]
+    assert taken("in") == ["in/a.png"]
+
+
+@pytest.mark.parametrize(
+    ("text", "encoding"),
+    [
+        ("z é.png\n#1.png\nz é.png", "utf-8"),
+        ("z é.png\r\n#1.png\r\nz é.png\r\n", "utf-8-sig"),
+        ("z é.png\r\n#1.png\r\nz é.png\r\n", "utf-16"),
+        ("z é.png\r#1.png\rz é.png\r", "utf-8"),
+        ("# photos\n\n  z é.png\t\n\"#1.png\"\n \n'z é.png' \n\n", "utf-8"),
+    ],
+)
+def test_a_list_is_read_as_people_save_it(taken, text, encoding):
+    photo("z é.png"), photo("#1.png")
+    Path("list.txt").write_bytes(text.encode(encoding))
+    assert taken("@list.txt") == ["z é.png", "#1.png", "z é.png"]
+
+
+def test_a_list_may_be_relative_to_its_own_folder_unless_that_is_ambiguous(cli, taken):
+    photo("in/a.png"), photo("b.png")
+    Path("in/list.txt").write_text("a.png\nb.png\n")
+    assert taken("@in/list.txt") == ["in/a.png", "b.png"]
+    photo("a.png")
+    done = cli("run", "rgb.json", "@in/list.txt", "-o", "out.npy")
+    assert (done.status, "line 1: it could be a.png or in" in done.err) == (1, True)
+
+
+@on_linux
+def test_a_list_from_find_gives_each_image_once():
+    pixels = photo("in/a/b.png")
+    Path("in/notes.md").write_text("not an image")
+    lines = b"in\nin/notes.md\nin/a\nin/a/b.png\n"
+    subprocess.run([*PROGRAM, "run", "rgb.json", "@-", "-o", "out.npy"], input=lines, check=True)
+    assert_array_equal(np.load("out.npy"), [pixels])
+
+
+@pytest.mark.parametrize(
+    ("argument", "content", "cause"),
+    [
+        ("@list.txt", b"\nb.png 7\n", "@list.txt, line 2: b.png 7: there is no such file"),
+        ("@list.txt", "é.png".encode("cp1252"), "save the list as UTF-8"),
+        ("@list.txt", "é.png".encode("utf-16-le"), "not a list of files"),
+        ("@list.txt", b"x" * 100_000, "not a list of files"),
+        ("@list.txt", b"# nothing\n", "it lists no image"),
+        ("@lost.txt", b"", "@lost.txt: No such file"),
+        ("list.txt", b"b.png", "write @list.txt"),
+        ("*.jpg", b"", "*.jpg: no image or video matches"),
+    ],
+    ids=lambda value: str(value)[:12],
+)
+def test_a_list_or_glob_that_gives_nothing_says_why(cli, argument, content, cause):
+    photo("é.png"), photo("b.png")
+    Path("list.txt").write_bytes(content)
+    assert cause in cli("run", "rgb.json", argument, "-o", "out.npy").error(1)
+
+
+@pytest.mark.parametrize("keep", [0, 3, 20, 300], ids=["empty", "start", "header", "pixels"])
+def test_a_broken_file_is_named_and_the_others_are_written(cli, keep):
+    first, _, last = photo("in/a.png"), photo("in/b.png", 30, 30), photo("in/c.png")
+    os.truncate("in/b.png", keep)
+    done = cli("run", "rgb.json", "in", "missing.png", "-o", "out.npy")
+    assert done.status == 1
+    assert f"samepix: error: {Path('in/b.png')}: " in done.err
+    assert (done.err.count("missing.png"), "skipped 2" in done.err) == (1, True)
+    assert "read_video" not in done.err
+    assert_array_equal(np.load("out.npy"), [first, last])
+    found = manifest("out.npy")
+    assert [Path(row["input"]).name for row in found["rows"]] == ["a.png", "c.png"]
+    assert [Path(error["input"]).name for error in found["errors"]] == ["b.png", "missing.png"]
+
+
+def test_a_broken_file_does_not_set_the_padding(cli):
+    photo("in/a.png"), photo("in/b.png", 30, 30), photo("in/c.png", 13, 2)
+    os.truncate("in/b.png", 300)
+    sp.Pipeline(sp.Pad(to_largest=True)).save("pad.json")
+    assert cli("run", "pad.json", "in", "-o", "out.npy").status == 1
+    assert np.load("out.npy").shape == (2, 13, 16, 3)
+
+
+def test_if_all_inputs_fail_the_old_output_stays(cli, monkeypatch):
+    monkeypatch.setattr(batching, "_MOST_IMAGES", 1)
+    for name in ("a.png", "b.png", "out.npy"):
+        Path(name).write_text("old")
+    done = cli("run", "rgb.json", "a.png", "b.png", "-o", "out.npy")
+    assert (done.status, "all 2 inputs failed" in done.err) == (1, True)
+    assert (Path("out.npy").read_text(), drafts()) == ("old", [])
+
+
+def test_a_video_ends_at_its_fault_with_one_error(cli):
+    clip("whole.avi", frames=30, format="avi")
+    data = Path("whole.avi").read_bytes()
+    Path("cut.avi").write_bytes(data[: data.index(b"idx1") - 200])
+    done = cli("run", "rgb.json", "cut.avi", "whole.avi", "-o", "out.npy")
+    (error,) = manifest("out.npy")["errors"]
+    rows, kept = np.load("out.npy"), error["frame"]
+    assert (done.status, 0 < kept < 30, len(rows)) == (1, True, kept + 30)
+    assert_array_equal(rows[:kept], rows[kept : 2 * kept])
+
+    sp.Pipeline(sp.Convert("rgb"), sp.Crop(top=0, left=0, height=99, width=9)).save("crop.json")
+    assert "whole.avi, frame 0: step 2" in cli("run", "crop.json", "whole.avi").error(1)
