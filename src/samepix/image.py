@@ -9,7 +9,7 @@ from samepix.dlpack import unsupported_dtype
 from samepix.dtypes import STORAGE
 from samepix.errors import InputError, one_of
 from samepix.form import MATRICES, RANGES, RGB_FORMATS, YUV_FORMATS, Form, are_axes
-from samepix.memory import View, move
+from samepix.memory import HOST, View, move
 from samepix.planes import Planes, split_array, split_planes
 from samepix.tensor import Batch, Tensor, traced
 
@@ -71,6 +71,12 @@ class Image:
         if self._folded is None:
             return self._split
         return split_array(self._folded, self._form.format or "")
+
+    @property
+    def _is_one_in_host_memory(self) -> bool:
+        """Whether it is no batch, and its planes can be read on the host where they lie."""
+        plane = self._split[0]
+        return plane.device == HOST and plane.shape[0] == 1 and self._folded is None
 
     @classmethod
     def from_planes(

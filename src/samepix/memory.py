@@ -3,7 +3,8 @@
 import ctypes
 import math
 from collections.abc import Callable, Sequence
-from functools import lru_cache
+from functools import cache
+from operator import itemgetter
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -62,21 +63,24 @@ class View(NamedTuple):
         if axes == "HWC":
             return self
         address, shape, strides, dtype, device, owner, writable = self
-        return View(address, *_nhwc(shape, strides, dtype, axes), dtype, device, owner, writable)
+        shape, strides = _nhwc_order(axes)((*shape, 1)), nhwc_strides(strides, dtype, axes)
+        return View(address, shape, strides, dtype, device, owner, writable)
 
     def as_array(self) -> Array:
         """The same memory as a NumPy array, which may be read only if it is on the host."""
         return np.asarray(_ArrayInterface(self))
 
 
-@lru_cache(maxsize=1024)
-def _nhwc(
-    shape: tuple[int, ...], strides: tuple[int, ...], dtype: str, axes: str
-) -> tuple[tuple[int, ...], tuple[int, ...]]:
-    shape, strides = (*shape, 1), (*strides, ITEMSIZE[dtype])
+@cache
+def _nhwc_order(axes: str) -> Callable[[tuple[int, ...]], tuple[int, ...]]:
+    """Reorders a batch's numbers. The last of those stands for any axis that it lacks."""
     wanted = "HWCDF" if "D" in axes or "F" in axes else "HWC"
-    order = (0, *[axes.index(axis) + 1 if axis in axes else -1 for axis in wanted])
-    return tuple(shape[i] for i in order), tuple(strides[i] for i in order)
+    return itemgetter(0, *[axes.index(axis) + 1 if axis in axes else -1 for axis in wanted])
+
+
+def nhwc_strides(strides: tuple[int, ...], dtype: str, axes: str) -> tuple[int, ...]:
+    """Those of `View.as_nhwc`."""
+    return _nhwc_order(axes)((*strides, ITEMSIZE[dtype]))
 
 
 class _ArrayInterface:

@@ -10,6 +10,12 @@ from samepix.memory import HOST, View, host_view
 Planes = tuple[View, ...]  # each NHWC: one for plain channels, or Y, U and V
 
 
+def addresses_of(planes: Planes, row: int) -> list[int]:
+    """Those of one image's three planes, or of its one three times."""
+    addresses = [plane.address + row * plane.strides[0] for plane in planes]
+    return addresses if len(addresses) == 3 else addresses * 3
+
+
 def split_array(array: View, name: str) -> Planes:
     """The planes of one array in OpenCV's shape for the format, or of a batch of such arrays."""
     layout = _layout(name, [array])

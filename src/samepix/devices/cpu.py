@@ -4,6 +4,7 @@ import threading
 from array import array
 from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import pairwise
 from operator import attrgetter
 
 import numpy as np
@@ -11,17 +12,18 @@ import numpy as np
 from samepix.devices import host
 from samepix.devices.base import Task, between_stages
 from samepix.devices.recent import Recent
-from samepix.dtypes import Array
+from samepix.dtypes import ITEMSIZE, Array
 from samepix.forking import lazy
+from samepix.kernels.access import Strides
 from samepix.kernels.cpu.build import Launch, driver, prepare
 from samepix.kernels.cpu.frame import RECORD
 from samepix.kernels.cpu.isa import Isa, chosen_isa
-from samepix.kernels.job import bind
+from samepix.kernels.job import Numbers, bind
 from samepix.memory import View
 from samepix.plan.boxes import BoxPlan
 from samepix.plan.fuse import after_loading, loading_stage
 from samepix.plan.stage import Stage
-from samepix.planes import Planes
+from samepix.planes import Planes, addresses_of
 from samepix.threads import on_threads, thread_count
 
 # Waking a thread takes about as long as this many bytes of work.
@@ -36,8 +38,9 @@ _MOST_COST_AT_ONCE = 1 << 30
 
 _strides = attrgetter("strides")
 
-# A stage for the images of one array, or for regions of one image that go to the given rows.
-Work = tuple[list[Launch], Planes, View, Array | None]
+# A launch, with the addresses of one image's three planes and of its result. For many regions the
+# last is an array.
+Work = tuple[Launch, Sequence[int], Numbers]
 
 
 class CpuDevice(host.HostDevice):
@@ -53,81 +56,91 @@ class CpuDevice(host.HostDevice):
         fused: list[Work] = []
         for plan, planes, target in tasks:
             if isinstance(plan, BoxPlan):
-                self._execute(self._regions(plan, planes, target))
+                self._run_regions(plan, planes, target)
             elif len(plan.stages) == 1:
-                fused.append(self._work(plan.stages[0], planes, target))
-                if len(fused) == _MOST_TABLES_AT_ONCE:
-                    self._execute(fused)
+                fused += self._work(plan.stages[0], planes, target)
+                if len(fused) >= _MOST_TABLES_AT_ONCE:
+                    self.execute(fused)
                     fused = []
             else:
                 for row in range(target.shape[0]):
                     single = tuple([plane.rows(row, 1) for plane in planes])
                     self._run_in_turn(plan.stages, single, target.rows(row, 1))
         if fused:
-            self._execute(fused)
+            self.execute(fused)
 
-    def _regions(self, plan: BoxPlan, planes: Planes, target: View) -> list[Work]:
+    def _run_regions(self, plan: BoxPlan, planes: Planes, target: View) -> None:
         groups = plan.groups()
         stages = [group.stage(group.plan.stages) for group in groups]
         colours = {(stage.channels, stage.load_color) for stage in stages}
         if len(colours) == 1 and stages[0].load_color and plan.coverage > _CONVERTED_ONCE_ABOVE:
             converting = loading_stage(stages[0].source, *colours.pop())
             between = self._between(converting)
-            self._execute([self._work(converting, planes, between)])
+            self.execute(self._work(converting, planes, between))
             planes, stages = (between,), [after_loading(stage, converting) for stage in stages]
-        return [
-            (self._prepared(stage, planes, target), planes, target, group.rows)
+        work = [
+            (launch, addresses_of(planes, 0), target.address + group.rows * target.strides[0])
             for stage, group in zip(stages, groups, strict=True)
+            for launch in self._prepared(stage, planes, target.strides)
         ]
+        self.execute(work)
 
     def _run_in_turn(self, stages: Sequence[Stage], planes: Planes, target: View) -> None:
         """One image at a time, so that what lies between stages does not grow with the batch."""
         for stage in stages[:-1]:
             between = self._between(stage)
-            self._execute([self._work(stage, planes, between)])
+            self.execute(self._work(stage, planes, between))
             planes = (between,)
-        self._execute([self._work(stages[-1], planes, target)])
+        self.execute(self._work(stages[-1], planes, target))
 
     def _between(self, stage: Stage) -> View:
         view = between_stages(stage.result, self.place)
         address, owner = host.allocate(view.nbytes)
         return view._replace(address=address, owner=owner)
 
-    def _work(self, stage: Stage, planes: Planes, target: View) -> Work:
-        key = stage, target.strides, *map(_strides, planes)
+    def _work(self, stage: Stage, planes: Planes, target: View) -> list[Work]:
+        launches = self.launches(stage, planes, target.strides)
+        return [
+            (launch, addresses_of(planes, row), target.address + row * target.strides[0])
+            for row in range(target.shape[0])
+            for launch in launches
+        ]
+
+    def launches(self, stage: Stage, planes: Planes, target: Strides) -> list[Launch]:
+        """Those of a stage, for any images with these strides."""
+        key = stage, target, *map(_strides, planes)
         launches = self._launches.get(key)
         if launches is None:
             launches = self._prepared(stage, planes, target)
-            self._launches.put(key, launches, sum(each.memory[0].nbytes for each in launches))
-        return launches, planes, target, None
+            self._launches.put(key, launches, sum([launch.nbytes for launch in launches]))
+        return launches
 
-    def _prepared(self, stage: Stage, planes: Planes, target: View) -> list[Launch]:
-        slices = [plane.restrided(0, plane.shape[1:4], plane.strides[1:4]) for plane in planes]
-        reach = [view.extent()[1] - view.address for view in slices]
-        jobs = bind(stage, [plane.strides for plane in planes], target.strides)
+    def _prepared(self, stage: Stage, planes: Planes, target: Strides) -> list[Launch]:
+        reach = list(map(_reach, planes))
+        jobs = bind(stage, list(map(_strides, planes)), target)
         return [prepare(job, reach, self._isa) for job in jobs]
 
-    def _execute(self, work: Sequence[Work]) -> None:
+    def execute(self, work: Sequence[Work]) -> None:
+        """The caller keeps the memory at those addresses alive."""
         threads, band_cost = thread_count(), _MOST_COST_AT_ONCE
         if threads > 1:
             total = sum(map(_cost, work))
-            threads = max(min(threads, total // _COST_OF_A_THREAD), 1)
-            # A few bands for each thread even out the load; more would repeat rows at their edges.
-            band_cost = max(total // (3 * threads), _COST_OF_A_THREAD) if threads > 1 else total
+            threads = min(threads, total // _COST_OF_A_THREAD) or 1
+            if threads > 1:
+                # A few bands for each thread even out the load; more would repeat rows at edges.
+                band_cost = max(total // (3 * threads), _COST_OF_A_THREAD)
         queue, queued_cost, most_scratch = [0], 0, 0
-        for launches, planes, target, regions in work:
-            for launch in launches:
-                if launch.scratch_bytes > most_scratch:
-                    most_scratch = launch.scratch_bytes
-                if regions is not None:
-                    queue += _region_records(launch, planes, target, regions)
-                    continue
-                for row in range(target.shape[0]):
-                    _enqueue(queue, launch, planes, target, row, launch.cost // band_cost)
-                    queued_cost += launch.cost * len(launch.slices)
-                    if queued_cost > _MOST_COST_AT_ONCE * threads:
-                        self._drain(queue, threads, most_scratch)
-                        queue, queued_cost = [0], 0
+        for launch, planes, target in work:
+            if launch.scratch_bytes > most_scratch:
+                most_scratch = launch.scratch_bytes
+            if type(target) is not int:
+                queue += _region_records(launch, planes, target)
+                continue
+            _enqueue(queue, launch, planes, target, launch.cost // band_cost)
+            queued_cost += launch.cost * len(launch.slices)
+            if queued_cost > _MOST_COST_AT_ONCE * threads:
+                self._drain(queue, threads, most_scratch)
+                queue, queued_cost = [0], 0
         self._drain(queue, threads, most_scratch)
 
     def _drain(self, words: list[int], threads: int, scratch_bytes: int) -> None:
@@ -153,33 +166,39 @@ class _Scratch(threading.local):
         self.kept = host.allocate(_KEPT_SCRATCH)
 
 
+def _reach(plane: View) -> int:
+    """The bytes from a plane's address to the end of its first slice."""
+    axes = zip(plane.shape[1:4], plane.strides[1:4], strict=True)
+    return ITEMSIZE[plane.dtype] + sum([(length - 1) * step for length, step in axes if step > 0])
+
+
 def _cost(work: Work) -> int:
-    launches, _, target, regions = work
-    each = sum(launch.cost * len(launch.slices) for launch in launches)
-    return each * (target.shape[0] if regions is None else len(regions))
+    launch, _, target = work
+    return launch.cost * len(launch.slices) * (1 if type(target) is int else len(target))
 
 
 def _enqueue(
-    queue: list[int], launch: Launch, planes: Planes, target: View, row: int, bands: int
+    queue: list[int], launch: Launch, planes: Sequence[int], target: int, bands: int
 ) -> None:
     kernel, fields, offsets, target_offset, rows, _, _, slices, _ = launch
-    addresses = [0, 0, 0]
-    for index, plane in enumerate(planes):
-        addresses[index] = plane.address + row * plane.strides[0] + offsets[index]
-    first, u, v = addresses
-    result = target.address + row * target.strides[0] + target_offset
-    bands = max(min(bands, rows // _SHORTEST_BAND), 1) if bands > 1 else 1
-    for source_offset, offset in slices:
-        for band in range(bands):
-            start, end = rows * band // bands, rows * (band + 1) // bands
-            queue += kernel, fields, first + source_offset, u, v, result + offset, start, end
+    first, u, v = planes[0] + offsets[0], planes[1] + offsets[1], planes[2] + offsets[2]
+    edges = ((0, rows),) if bands <= 1 else _bands(rows, bands)
+    for source_z, target_z in slices:
+        result = target + target_offset + target_z
+        for start, end in edges:
+            queue += kernel, fields, first + source_z, u, v, result, start, end
 
 
-def _region_records(launch: Launch, planes: Planes, target: View, rows: Array) -> list[int]:
-    records = np.zeros((len(rows), len(RECORD)), np.int64)
+def _bands(rows: int, wanted: int) -> Sequence[tuple[int, int]]:
+    count = min(wanted, rows // _SHORTEST_BAND) or 1
+    return list(pairwise([rows * band // count for band in range(count + 1)]))
+
+
+def _region_records(launch: Launch, planes: Sequence[int], targets: Array) -> list[int]:
+    records = np.zeros((len(targets), len(RECORD)), np.int64)
     records[:, 0], records[:, 1], records[:, -1] = launch.kernel, launch.fields, launch.rows
-    for index, plane in enumerate(planes):
-        records[:, 2 + index] = plane.address + launch.plane_offsets[index]
-    records[:, 5] = target.address + launch.target_offset + rows * target.strides[0]
+    for index, address in enumerate(planes):
+        records[:, 2 + index] = address + launch.plane_offsets[index]
+    records[:, 5] = targets + launch.target_offset
     words: list[int] = records.ravel().tolist()
     return words

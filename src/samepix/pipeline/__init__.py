@@ -6,10 +6,12 @@ from typing import TYPE_CHECKING, Any
 
 from samepix.errors import PipelineError
 from samepix.io.inputs import gather
+from samepix.memory import HOST
 from samepix.ops import Op
 from samepix.ops.base import spelt_out
 from samepix.pipeline.call import call
 from samepix.pipeline.planning import Planner
+from samepix.pipeline.repeating import repeated
 from samepix.tensor import Batch
 
 if TYPE_CHECKING:
@@ -74,6 +76,10 @@ class Pipeline:
             stream: The CUDA stream to queue the work on: torch's, CuPy's, cuda-core's or a raw
                 handle. By default, the legacy default stream.
         """
+        if regions is None and out is None and stream is None and device in (None, HOST):
+            batch = repeated(self._planner, images)
+            if batch is not None:
+                return batch
         sources = gather(images, self._orient)
         return call(sources, self._planner.planned(sources, regions), device, out, stream)
 

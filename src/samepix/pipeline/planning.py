@@ -71,7 +71,10 @@ class Row(NamedTuple):
 class Planner:
     """A sequence of ops that hashes quickly, so that equal pipelines share their plans."""
 
-    __slots__ = ("_hash", "_per_row", "_whole_batch_step", "assumed", "cuts", "ops")
+    __slots__ = (
+        *("_hash", "_per_row", "_whole_batch_step"),
+        *("assumed", "cuts", "ops", "plans_each_alone"),
+    )
 
     def __init__(self, ops: tuple[Op, ...]) -> None:
         self.ops = ops
@@ -83,6 +86,8 @@ class Planner:
             ((index, op) for index, op in enumerate(ops) if isinstance(op, Pad) and op.to_largest),
             None,
         )
+        # Whether an image has one row, which depends on neither its place nor its batch mates.
+        self.plans_each_alone = not (self.cuts or self._per_row or self._whole_batch_step)
 
     def __hash__(self) -> int:
         return self._hash
@@ -182,14 +187,7 @@ class Planner:
 
     def _box_plan(self, form: Form, boxes: Array) -> BoxPlan | None:
         resize = common_resize(self.ops)
-        if (
-            resize is None
-            or self.cuts
-            or self._per_row
-            or self._whole_batch_step
-            or form.stacked
-            or boxes.ndim == 3
-        ):
+        if resize is None or not self.plans_each_alone or form.stacked or boxes.ndim == 3:
             return None
         known = _cases(self, form, LIMITS.side, LIMITS.pixels)
         plan_of = cast(Callable[[Rect], Plan], partial(self._plan, form))

@@ -57,6 +57,10 @@ class Launch(NamedTuple):
     slices: tuple[tuple[int, int], ...]  # the offsets into source and target of each to be run
     memory: tuple[Array, ...]
 
+    @property
+    def nbytes(self) -> int:
+        return self.memory[0].nbytes
+
 
 def prepare(job: Job, reach: Sequence[int], isa: Isa) -> Launch:
     """``reach`` is the number of bytes from each plane's address to the end of its first slice."""
