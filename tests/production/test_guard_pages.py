@@ -14,7 +14,7 @@ from cases import CORES, IMAGENET, WIDE_TYPES, noise, random_case, restrided, va
 from production.scale import SOAK, scaled
 
 import samepix as sp
-from samepix import devices
+from samepix import devices, pipeline
 from samepix.form import RGB_FORMATS, YUV_FORMATS
 from samepix.kernels.cpu.isa import FORMS, supported_forms
 
@@ -27,6 +27,7 @@ from production import guards
 @pytest.fixture(params=supported_forms())
 def assert_stays_inside(request, monkeypatch):
     guarded = [guards.GuardedDevice(FORMS[request.param], side) for side in guards.SIDES]
+    monkeypatch.setattr(pipeline, "repeated", lambda *_: None)  # it would not call their `run`
 
     def check(pipe, images, out=None, **call):
         expected = [values(row) for row in pipe(images, device="reference", **call)]

@@ -1,8 +1,11 @@
 """A stage bound to the strides of its memory: a kernel variant, and the numbers that it reads."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import cache
+from operator import itemgetter
+from struct import Struct
 from typing import Any
 
 import numpy as np
@@ -15,7 +18,7 @@ from samepix.geometry import TRANSPOSED, Rect
 from samepix.kernels.access import Access, Strides, access, source_fields, source_planes
 from samepix.kernels.blocks import block_fields, block_tables
 from samepix.kernels.sampling import Sampling, sampling
-from samepix.kernels.values import ByteMap, as_bits
+from samepix.kernels.values import ByteMap, fill_bits
 from samepix.kernels.variant import Variant, can_flatten, channel_groups, program
 from samepix.plan.stage import Stage
 
@@ -52,7 +55,7 @@ class Job:
     byte_map: ByteMap | None
     sampling: Sampling
 
-    def packed(self, names: Sequence[str], word: str, byte_table: Array | None) -> Array:
+    def packed(self, names: tuple[str, ...], word: str, byte_table: Array | None) -> Array:
         """The fields called ``names``, each a ``word``, and then the arrays that they point to.
 
         For many regions there is one row of fields each, and they share the arrays.
@@ -63,27 +66,30 @@ class Job:
             **self.sampling.arrays,
         }
         fields, regions = self.fields, self.regions
-        row_bytes = len(names) * np.dtype(word).itemsize
-        offset: Numbers = row_bytes if regions is None else row_bytes * np.arange(regions, 0, -1)
+        row, zeros, in_order = _header(names, word)
+        offset: Numbers = row.size if regions is None else row.size * np.arange(regions, 0, -1)
         present = []
         for name, section in sections.items():
             if section is not None:
                 fields[name], offset = offset, offset + section.nbytes
-                present.append(section.ravel())
-        header = np.array(
-            [v if type(v := fields.get(name, 0)) is int else 0 for name in names], word
-        )
-        if regions is not None:
-            header = np.tile(header, (regions, 1))
-            for column, name in enumerate(names):
-                if type(fields.get(name, 0)) is not int:
-                    header[:, column] = fields[name]
-        return np.concatenate([header.view(np.int32).ravel(), *present])
+                present.append(section)
+        varying = {} if regions is None else {k: v for k, v in fields.items() if type(v) is not int}
+        shared = row.pack(*in_order(zeros | fields | dict.fromkeys(varying, 0)))
+        header = np.frombuffer(bytearray(shared) * (regions or 1), word)
+        for name in varying.keys() & zeros.keys() if varying else ():
+            header[names.index(name) :: len(names)] = varying[name]
+        return np.concatenate([header.view(np.int32), *present], axis=None)
 
     @property
     def regions(self) -> int | None:
         offsets = self.plane_offsets[0]
         return None if type(offsets) is int else len(offsets)
+
+
+@cache
+def _header(names: tuple[str, ...], word: str) -> tuple[Struct, dict[str, int], Callable[..., Any]]:
+    """How to pack a row of fields, their defaults, and what picks them from a dict in order."""
+    return Struct(np.dtype(word).char * len(names)), dict.fromkeys(names, 0), itemgetter(*names)
 
 
 def bind(
@@ -173,7 +179,7 @@ def _channel_fields(stage: Stage, group: slice, stride: int) -> dict[str, int]:
     if stage.source.format not in YUV_FORMATS:
         fields = {f"channel_{i}": index * stride for i, index in enumerate(stage.channels[group])}
     if stage.fill is not None:
-        fills = as_bits(stage.fill[0, group], stage.result.dtype).tolist()
+        fills = fill_bits(stage.fill, stage.result.dtype)[group]
         fields |= {f"fill_{index}": bits for index, bits in enumerate(fills)}
     if isinstance(stage.core, Pass) and stage.core.sums is Sums.CUBIC:
         step = stage.core_channels

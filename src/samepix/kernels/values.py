@@ -8,6 +8,7 @@ import numpy as np
 from samepix.arithmetic.values import Affine, cast
 from samepix.dtypes import ITEMSIZE, Array, to_storage
 from samepix.ops.steps import Rescale, ValueStep, apply_all
+from samepix.plan.stage import Fill
 
 F = np.float32
 
@@ -25,6 +26,11 @@ def as_bits(values: Array, dtype: str) -> Array:
     """Each value's bits in the low end of an int32."""
     stored = np.ascontiguousarray(to_storage(values, dtype))
     return stored.view(f"u{ITEMSIZE[dtype]}").astype(np.uint32).view(np.int32)
+
+
+@lru_cache(maxsize=256)
+def fill_bits(fill: Fill, dtype: str) -> tuple[int, ...]:
+    return tuple(as_bits(fill.values(), dtype).tolist())
 
 
 @lru_cache(maxsize=256)

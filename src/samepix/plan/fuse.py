@@ -4,11 +4,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import lru_cache
 
-import numpy as np
-
 from samepix.arithmetic.resizing import RESIZERS
 from samepix.arithmetic.taps import Pass, Sums, unchanged
-from samepix.arithmetic.values import cast
 from samepix.form import Form
 from samepix.geometry import UPRIGHT, Rect
 from samepix.ops.recipe import Recipe
@@ -26,7 +23,7 @@ from samepix.ops.steps import (
     Stencil,
     ValueStep,
 )
-from samepix.plan.stage import Blocks, Core, Stage, sum_dtype
+from samepix.plan.stage import Blocks, Core, Fill, Stage, sum_dtype
 
 Piece = ColorStep | ValueStep | Relabel | Reframe | Reorient | Core
 
@@ -148,7 +145,7 @@ def _reframe_joins(stage: Stage, step: Reframe) -> bool:
     kept = canvas.overlap(stage.canvas)
     if kept == canvas or kept.overlap(stage.content) == kept or stage.fill is None:
         return True
-    return stage.fill.tobytes() == cast(np.array([step.fill]), stage.result.dtype).tobytes()
+    return stage.fill.values().tobytes() == Fill(step.fill, stage.result.dtype).values().tobytes()
 
 
 def _in_core(stage: Stage, rect: Rect) -> Rect:
@@ -169,14 +166,14 @@ def _absorb(stage: Stage, piece: Piece) -> None:
         case Reframe(rect, fill):
             canvas = _in_core(stage, rect)
             if canvas.overlap(stage.canvas) != canvas:
-                stage.fill = cast(np.array([fill]), stage.result.dtype)
+                stage.fill = Fill(fill, stage.result.dtype)
             stage.canvas, stage.content = canvas, stage.content.overlap(canvas)
             if not stage.padded:
                 stage.fill = None
         case Select() | Mix() | Rescale() | Round():
             _absorb_pointwise(stage, piece)
             if stage.fill is not None:
-                stage.fill = piece.apply(stage.fill)
+                stage.fill = stage.fill.then(piece)
 
 
 def _absorb_pointwise(stage: Stage, step: ColorStep | ValueStep) -> None:

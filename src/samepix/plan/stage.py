@@ -3,11 +3,14 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import numpy as np
+
 from samepix.arithmetic.taps import Pass
+from samepix.arithmetic.values import cast
 from samepix.dtypes import Array
 from samepix.form import YUV_FORMATS, Form
 from samepix.geometry import UPRIGHT, Orientation, Rect, Size
-from samepix.ops.steps import ColorStep, Mix, Remap, Stencil, ValueStep
+from samepix.ops.steps import ColorStep, Mix, Remap, Stencil, ValueStep, apply_all
 
 Core = Pass | Stencil | Remap
 
@@ -24,6 +27,21 @@ class Blocks(NamedTuple):
         corner, offset = divmod(square, grid[1] // self.merge), divmod(within, self.merge)
         row, column = (self.merge * a + b for a, b in zip(corner, offset, strict=True))
         return Rect(row * self.size[0], column * self.size[1], *self.size)
+
+
+class Fill(NamedTuple):
+    """The colour of padding: as it was given, and the steps that act on it afterwards."""
+
+    given: tuple[float, ...]
+    dtype: str
+    steps: tuple[ColorStep | ValueStep, ...] = ()
+
+    def then(self, step: ColorStep | ValueStep) -> "Fill":
+        return Fill(self.given, self.dtype, (*self.steps, step))
+
+    def values(self) -> Array:
+        values: Array = apply_all(self.steps, cast(np.array([self.given]), self.dtype))[0]
+        return values
 
 
 @dataclass(eq=False, slots=True, kw_only=True)
@@ -46,7 +64,7 @@ class Stage:
     store_color: tuple[ColorStep, ...] = ()
     values: tuple[ValueStep, ...] = ()
     canvas: Rect  # the content and the padding around it
-    fill: Array | None = None  # of the padding, after all steps
+    fill: Fill | None = None
     store_turn: Orientation = UPRIGHT
     result: Form
     blocks: Blocks | None = None

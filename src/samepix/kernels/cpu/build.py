@@ -67,7 +67,7 @@ def prepare(job: Job, reach: Sequence[int], isa: Isa) -> Launch:
     fields, regions = job.fields, job.regions
     largest = fields
     if regions is not None:
-        largest = fields | {name: int(np.max(fields[name])) for name in _VARYING if name in fields}
+        largest = fields | {name: _most(fields[name]) for name in _VARYING if name in fields}
     form, lowest_channel = _form(job, largest, isa)
     offsets = job.plane_offsets[0] + lowest_channel, *job.plane_offsets[1:], 0, 0
     for plane, nbytes in enumerate(reach):
@@ -103,6 +103,10 @@ def prepare(job: Job, reach: Sequence[int], isa: Isa) -> Launch:
         ),
         tuple(kept),
     )
+
+
+def _most(numbers: Numbers) -> int:
+    return numbers if type(numbers) is int else int(numbers.max())
 
 
 def _kernel(form: Form, isa: Isa) -> int:
