@@ -5,7 +5,7 @@ import gc
 import numpy as np
 import pytest
 from graphs import CHW, graph, images, planes
-from networks import gaussian, with_weights
+from networks import gaussian, run, with_weights
 from numpy.testing import assert_allclose, assert_array_equal
 
 import samepix as sp
@@ -162,15 +162,37 @@ def test_wrong_settings(gpu, settings, message):
         opened(classifier(), gpu, **settings)
 
 
-def test_integers_past_32_bits_are_refused(gpu):
+def test_a_constant_past_32_bits_is_refused(gpu):
     text = "(int64[N] x) => (int64[N] y) {{ step = Constant<value_int={}>() y = Add(x, step) }}"
-    small, large = (opened(graph(text.format(n)), gpu, preprocess=None) for n in (-5, 1 << 31))
+    small = opened(graph(text.format(-5)), gpu, preprocess=None)
     assert small(np.array([2, 9]))["y"].numpy().tolist() == [-3, 4]
     with pytest.raises(sp.InputError, match=r"Add node 'y'.*32 bits"):
-        large(np.array([2]))
-    if gpu != "cuda":
-        with pytest.raises(sp.InputError, match="32 bits"):
-            small(np.array([1 << 31]))
+        opened(graph(text.format(1 << 31)), gpu, preprocess=None)
+
+
+@pytest.mark.parametrize(
+    ("body", "good", "result", "bad"),
+    [
+        ("y = Transpose(x)", [-(1 << 31), 7], [-(1 << 31), 7], [7, 1 << 31]),
+        ("y = Add(x, x)", [-(10**9), 3], [-2 * 10**9, 6], [3, -2 * 10**9]),
+        ("y = Mul(x, x)", [46_000, -3], [46_000**2, 9], [1 << 16, 1]),
+        ("y = Pow(x, x)", [9, 2], [9**9, 4], [2, 10]),
+        ("m = ReduceMean(x) y = Where(all, m, x)", [10**9] * 2, [10**9] * 2, [2 * 10**9] * 2),
+        ("f = Cast<to=1>(x) g = Mul(f, f) y = Cast<to=7>(g)", [3, 4], [9, 16], [1, 10**5]),
+    ],
+)
+def test_an_int64_past_32_bits_raises(gpu, body, good, result, bad):
+    model = with_weights(graph(f"(int64[2] x) => (int64[2] y) {{ {body} }}"), all=np.ones(2, bool))
+    with pytest.raises(sp.InputError, match="32 bits"):
+        run(model, {"x": np.array(bad)}, gpu)
+    assert run(model, {"x": np.array(good)}, gpu)[0].tolist() == result
+
+
+def test_types_that_an_operator_lacks_are_listed_at_load(gpu):
+    model = graph("""(float[N, 2] x) => (int32[] y, float[] z) {
+        a = Cast<to=6>(x) b = Transpose(a) y = MatMul(a, b) z = Pow(x, w) }""")
+    with pytest.raises(sp.InputError, match=r"float64 \('w' of the Pow.*int32 \(the MatMul"):
+        opened(with_weights(model, w=np.ones(2)), gpu, preprocess=None)
 
 
 def test_it_does_not_run_on_the_cpu():

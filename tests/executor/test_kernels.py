@@ -38,10 +38,36 @@ def test_products_are_right_at_tile_edges(gpu, sizes):
         ("ConvTranspose<strides=[2,3], pads=[1,0,0,1], output_padding=[1,0]>", (6, 33, 3, 2)),
         ("ConvTranspose<group=3, strides=[2,2], dilations=[2,1]>", (6, 5, 2, 2)),
         ("ConvTranspose<strides=[2,2]>", (6, 1, 2, 2)),
+        ("ConvTranspose<group=2, strides=[3,2]>", (6, 11, 3, 2)),
+        ('ConvTranspose<strides=[3,4], auto_pad="SAME_UPPER">', (6, 2, 2, 3)),
+        ("Conv<group=3, pads=[3,0,1,1], strides=[2,1], dilations=[2,1]>", (3, 2, 3, 2)),
     ],
 )
 def test_convolutions(gpu, node, weights):
     assert_agrees(network(f"y = {node}(x, w)", w=gaussian(*weights)), gpu, x=gaussian(2, 6, 11, 13))
+
+
+@pytest.mark.parametrize("rows", [15, 24, 47, 65, 128])
+def test_tiles_of_every_height_with_channels_that_fill_no_slab(gpu, rows):
+    model = network("y = Conv<pads=[1,0,2,1], strides=[1,2]>(x, w)", w=gaussian(rows, 11, 3, 2))
+    assert_agrees(model, gpu, x=gaussian(2, 11, 9, 17))
+
+
+@pytest.mark.parametrize("kind", ["MaxPool", "AveragePool"])
+@pytest.mark.parametrize("padding", ['auto_pad="VALID"', "pads=[1,0,2,1]"])
+def test_pools_that_round_up(gpu, kind, padding):
+    model = network(f"y = {kind}<kernel_shape=[3,2], strides=[2,2], ceil_mode=1, {padding}>(x)")
+    assert_agrees(model, gpu, x=gaussian(2, 3, 16, 7))
+
+
+def test_powers_of_special_values_are_cs(gpu):
+    sizes = np.array([0, 0.5, 1, 2, 3, 2.5, 2**31, np.inf], np.float32)
+    values = np.concatenate([sizes, -sizes, [np.nan]], dtype=np.float32)
+    feeds = {"x": values[:, None], "e": values}
+    with np.errstate(all="ignore"):
+        wanted = np.power(values[:, None].astype(float), values).astype(np.float32)
+    (actual,) = run(network("y = Pow(x, e)", "float[] x, float[] e"), feeds, gpu)
+    assert_allclose(actual, wanted, rtol=1e-5)
 
 
 @pytest.mark.parametrize("length", [1, 15, 16, 33, 257, 5000])

@@ -129,10 +129,8 @@ def test_only_the_page_goes_up_and_only_the_map_and_classes_come_down(models, gp
     monkeypatch.setattr(device, "download", noted)
     assert texts(reader(page(LINES))) == TEXTS
     assert device.uploads == uploads + 1
-    the_map, *steps, directions = shapes
-    assert the_map == (1, 1, 160, 320)
-    assert [shape[-1] for shape in steps] == [2] * len(TEXTS)  # and not the 5 classes
-    assert directions[-1] == 2
+    # In bytes: the map, then two floats for each step and for each line, in aligned slots.
+    assert shapes == [(4 * 160 * 320,), (2 * 512 + 8 * 336 // 8,), (256 + 8,)]
 
     resident = sp.Image(page(LINES), "bgr").to(gpu)
     uploads = device.uploads

@@ -129,7 +129,7 @@ def _detector(size: Size, device: str, seconds: float, threads: int) -> Result:
     """From the input tensor on the host to the map on the host."""
     page, _ = rendered_page(*size, lines=size[0] // _PAGE_ROW)
     tensor = load("ppocr-det-lite")(page).numpy()
-    graph = networks.load(networks.find(None).detector, "detector", 4, batch=1)
+    graph = networks.load(networks.find(None).detector, "detector", 4)
 
     def through(model: Model) -> Callable[[Array], Any]:
         return lambda given: next(iter(model(given).values())).numpy()

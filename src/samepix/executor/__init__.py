@@ -8,8 +8,10 @@ from samepix.devices.dispatch import Span
 from samepix.devices.gpu import GpuDevice
 from samepix.devices.recent import Recent
 from samepix.dtypes import ITEMSIZE
-from samepix.errors import DeviceError
+from samepix.errors import DeviceError, InputError
+from samepix.executor import sharing
 from samepix.executor.graph import Graph
+from samepix.executor.guards import ALARMS, words_of
 from samepix.executor.launching import Homes, Program, uploaded, viewed
 from samepix.executor.operators.layout import concatenated
 from samepix.executor.planning import Kinds, finished, input_tensors, plan_run
@@ -17,7 +19,7 @@ from samepix.executor.tensors import Storage
 from samepix.executor.trace import Trace
 from samepix.memory import View, dense_strides
 
-_PLAN_BYTES = 64 << 20
+_PLAN_BYTES = 128 << 20
 _STEP_BYTES = 4096  # about what a step's Python objects take
 
 
@@ -33,15 +35,44 @@ class Executor:
 
     def run(self, feeds: Mapping[str, View], stream: Any) -> dict[str, View]:
         """Queue a run on dense arrays, which are read in place."""
+        if self._device.window_bytes is None:  # only CUDA is given arrays that nobody has checked
+            feeds = {**feeds, **_as_words(feeds)}
+        program = self._ready(feeds, stream)
+        outputs = program.run(feeds, stream)
+        if program.plan.suspects:
+            alarms = self._device.download(outputs.pop(ALARMS), stream).as_array()
+            if alarms.max() > 0:
+                outputs.clear()
+                raise InputError(
+                    f"{program.plan.suspects[int((alarms > 0).argmax())]} has an int64 that needs "
+                    "more than the 32 bits in which the engine 'samepix' computes; use "
+                    "engine='onnxruntime'"
+                )
+        return outputs
+
+    def run_each(self, feeds: Sequence[Mapping[str, View]], stream: Any) -> list[dict[str, View]]:
+        """Queue runs of any shapes. Those whose inputs share an allocation share launches."""
+        runs = [sharing.Run(self._ready(each, stream), each) for each in feeds]
+        results = []
+        for group in sharing.groups(runs, self._device):
+            # Even one run uses the sharing kernels where it can, so that none is compiled twice.
+            if sharing.can_share(group, self._device) and not _as_words(group[0].feeds):
+                results += sharing.run_together(group, self._device, stream)
+            else:
+                results += [self.run(run.feeds, stream) for run in group]
+        return results
+
+    def _ready(self, feeds: Mapping[str, View], stream: Any) -> Program:
         program = self._program(feeds)
         with self._uploading:
             if program.constants is None:
                 program.constants = self._placed(program.plan.constants, stream)
-        return program.run(feeds, stream)
+        return program
 
     def foresee(self, feeds: Mapping[str, View]) -> dict[str, View]:
         """The outputs' shapes and types, as views of no memory."""
         outputs = plan_run(self._graph, _kinds(feeds), self._half).outputs
+        outputs.pop(ALARMS, None)
         nowhere = Span(None, 0, 0)
         return {name: viewed(tensor, nowhere, self._device) for name, tensor in outputs.items()}
 
@@ -71,6 +102,14 @@ class Executor:
         except DeviceError as error:
             raise DeviceError(f"the model's weights do not fit: {error}") from error
         return homes | {storage: self._weights[key] for storage, key in keys.items()}
+
+
+def _as_words(feeds: Mapping[str, View]) -> dict[str, View]:
+    return {
+        words_of(name): view._replace(shape=(view.nbytes // 8, 2), strides=(8, 4), dtype="int32")
+        for name, view in feeds.items()
+        if view.dtype == "int64"
+    }
 
 
 def _kinds(feeds: Mapping[str, View]) -> Kinds:

@@ -13,7 +13,7 @@ from samepix.dtypes import Array
 from samepix.errors import InputError
 from samepix.executor.nodes import Node, blaming
 from samepix.executor.operators import OPERATORS
-from samepix.executor.tensors import TYPES
+from samepix.executor.tensors import FLOATS, TYPES, fits_32_bits
 
 OLDEST_OPSET = 11
 _STANDARD = ("", "ai.onnx")
@@ -21,6 +21,7 @@ _STANDARD = ("", "ai.onnx")
 _NEVER_ON_HOST = ("Random", "Bernoulli", "Multinomial", "Dropout", "If", "Loop", "Scan", "Sequence")
 # onnx's evaluator knows only the newer meaning of these.
 _REDEFINED_IN_13 = ("Softmax", "LogSoftmax", "Hardmax")
+_RESULTS = {"ArgMax": "int64", "Equal": "bool", "IsNaN": "bool"}
 
 
 class Graph:
@@ -48,6 +49,7 @@ class Graph:
             for value in self.inputs
             if (name := type_name(value.type.tensor_type.elem_type)) not in TYPES
         ]
+        types = {value.name: type_name(value.type.tensor_type.elem_type) for value in self.inputs}
         for proto in protos:
             node = _node(proto, opset)
             _check_form(node, proto)
@@ -65,6 +67,7 @@ class Graph:
                 faults += _faults(node, on_host)
                 (on_host if node.kind == "Shape" else on_device).update(node.outputs)
                 self.nodes.append(node)
+                faults += self._type_faults(node, types)
         if faults:
             raise InputError(
                 f"the engine 'samepix' does not support {'; '.join(sorted(set(faults)))}. Use "
@@ -73,6 +76,30 @@ class Graph:
         for name in outputs:
             if self._aliases.get(name, name) not in on_host | on_device:
                 raise InputError(f"no node of the model computes its output {name!r}")
+
+    def _type_faults(self, node: Node, types: dict[str, str]) -> Iterator[str]:
+        """Also notes the type of the node's results, where it is known before a run."""
+        operator = OPERATORS.get(node.kind)
+        if operator is None or node.kind == "Shape":
+            return
+        for index, name in enumerate(node.inputs):
+            if name not in self.constants or index in operator.settings:
+                continue
+            weight = self.constants[name]
+            types[name] = weight.dtype.name
+            if types[name] not in TYPES and (node.kind != "BatchNormalization" or index == 0):
+                yield f"the type {types[name]} ({name!r} of {node})"
+            elif types[name] == "int64" and not fits_32_bits(weight):
+                yield f"a constant of {node} that needs more than 32 bits"
+        given = types.get(node.inputs[1 if node.kind == "Where" else 0])
+        blends = node.kind == "Resize" and node.get("mode", "nearest") != "nearest"
+        if given and given not in FLOATS and (operator.floats_only or blends):
+            yield f"the type {given} ({node})"
+        result = (
+            type_name(node.get("to", 0)) if node.kind == "Cast" else _RESULTS.get(node.kind, given)
+        )
+        if result:
+            types[node.outputs[0]] = result
 
     def _add_host_node(self, node: Node, proto: onnx.NodeProto) -> None:
         with blaming(node):

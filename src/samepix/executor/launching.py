@@ -1,6 +1,7 @@
 """Fits a plan to a device's limits, and runs it there."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,7 +23,7 @@ _UPLOAD_BYTES = 64 << 20
 Homes = dict[Storage, Span]
 
 
-class _Launch(NamedTuple):
+class Launch(NamedTuple):
     variant: Variant
     grid: tuple[int, int]
     records: range  # of words
@@ -34,8 +35,8 @@ class Program:
 
     def __init__(self, plan: Plan, device: GpuDevice) -> None:
         self.plan, self._device = plan, device
-        self._page = None if device.window_bytes is None else _page_bytes(device.window_bytes)
-        self._launches: list[_Launch] = []
+        self.page = None if device.window_bytes is None else _page_bytes(device.window_bytes)
+        self.launches: list[Launch] = []
         parts, start = [np.empty(0, np.int32)], 0
         for step in plan.steps:
             across = ceiling(step.core.blocks, ceiling(step.core.blocks, MOST_BLOCKS))
@@ -45,10 +46,44 @@ class Program:
             parts.append(_records(step, fields))
             storages = [tensor.storage for tensor in step.operands.values()]
             records = range(start, start + len(parts[-1]))
-            self._launches.append(_Launch(variant, grid, records, storages))
+            self.launches.append(Launch(variant, grid, records, storages))
             start = records.stop
         self.records = np.concatenate(parts)
         self.constants: Homes | None = None
+
+    @cached_property
+    def own_bytes(self) -> int:
+        """Of a run's arena and outputs."""
+        outputs = sum(aligned(tensor.storage.nbytes) for tensor in self.plan.outputs.values())
+        return aligned(self.plan.arena_bytes) + outputs
+
+    @cached_property
+    def form(self) -> Hashable | None:
+        """Equal for programs that can share launches; None if this one cannot with any."""
+        plan = self.plan
+        roles: dict[Storage, object] = {
+            storage: place
+            for place, storage in enumerate(
+                [
+                    *plan.inputs.values(),
+                    *(out.storage for out in plan.outputs.values()),
+                    *plan.slots,
+                ]
+            )
+        }
+        roles |= {
+            key: (id(home.owner), home.address) for key, home in (self.constants or {}).items()
+        }
+        spread = any(
+            grid[1] > 1 or any(operand.pages > 1 for operand in variant.operands)
+            for variant, grid, _, _ in self.launches
+        )
+        if spread or plan.suspects or not self.launches:
+            return None
+        return tuple(
+            (variant, own, tuple(map(roles.get, storages)))
+            for variant, _, own, storages in self.launches
+        )
 
     def _variant(self, step: Step, fields: Mapping[str, Sequence[int]]) -> Variant:
         device, operands = self._device, []
@@ -57,7 +92,7 @@ class Program:
             if nbytes > MOST_IMAGE_BYTES:
                 raise _too_large(step, f"has a tensor of {nbytes:,} bytes, past a kernel's 2 GiB")
             # An input may start anywhere after an aligned address.
-            pages = 1 if self._page is None else ceiling(nbytes + ALIGNMENT, self._page)
+            pages = 1 if self.page is None else ceiling(nbytes + ALIGNMENT, self.page)
             operands.append(Operand(name, tensor.storage.dtype, pages))
         if device.most_bindings and sum(each.pages for each in operands) >= device.most_bindings:
             raise _too_large(step, f"needs more memory at once than {device.name} can bind")
@@ -68,7 +103,7 @@ class Program:
             raise _too_large(step, f"needs longer loops than {device.name}'s software driver runs")
         layout = tuple((name, len(numbers)) for name, numbers in fields.items())
         core = step.core
-        return Variant(core.kind, core.options, step.program, tuple(operands), layout, self._page)
+        return Variant(core.kind, core.options, step.program, tuple(operands), layout, self.page)
 
     def run(self, feeds: Mapping[str, View], stream: Any) -> dict[str, View]:
         homes: Homes = dict(self.constants or {})
@@ -94,12 +129,7 @@ class Program:
                 for storage, offset in plan.slots.items():
                     homes[storage] = Span(arena.owner, arena.address + offset, storage.nbytes)
         except DeviceError as error:
-            if not plan.steps:
-                raise
-            largest = max(plan.steps, key=lambda step: step.operands["target"].storage.nbytes)
-            raise DeviceError(
-                f"the model's values do not fit, of which {largest.node} makes the largest: {error}"
-            ) from error
+            raise unfitting(plan, error) from error
 
     def _new(self, nbytes: int, stream: Any) -> Span:
         address, owner = self._device.allocate(aligned(nbytes), stream)
@@ -110,11 +140,11 @@ class Program:
         addresses = records.view(np.int64)
         written = [homes[tensor.storage].owner for tensor in self.plan.outputs.values()]
         try:
-            for variant, grid, own, storages in self._launches:
+            for variant, grid, own, storages in self.launches:
                 dispatches.append(Dispatch(variant, grid, own, []))
                 for index, storage in enumerate(storages):
                     pages = variant.operands[index].pages
-                    address = self._bind(homes[storage], pages, dispatches[-1].spans)
+                    address = bind(homes[storage], self.page, pages, dispatches[-1].spans)
                     addresses[own.start // 2 + index] = address
             if dispatches:
                 self._device.dispatch(dispatches, records, written, stream)
@@ -123,18 +153,19 @@ class Program:
                 dispatch.spans.clear()
             written.clear()
 
-    def _bind(self, home: Span, pages: int, spans: list[Span]) -> int:
-        """Add the spans through which a kernel sees this memory, and give its address there."""
-        if self._page is None:
-            spans.append(home)
-            return home.address
-        lead = home.address % ALIGNMENT if home.nbytes else 0
-        start = home.address - lead if home.nbytes else 0
-        nbytes = max(ceiling(lead + home.nbytes, 4) * 4, 4)
-        for page in range(pages):
-            skip = page * self._page if page * self._page < nbytes else 0  # the last may be spare
-            spans.append(Span(home.owner, start + skip, min(nbytes - skip, self._page)))
-        return lead
+
+def bind(home: Span, page: int | None, pages: int, spans: list[Span]) -> int:
+    """Add the spans through which a kernel sees this memory, and give its address there."""
+    if page is None:
+        spans.append(home)
+        return home.address
+    lead = home.address % ALIGNMENT if home.nbytes else 0
+    start = home.address - lead if home.nbytes else 0
+    nbytes = max(ceiling(lead + home.nbytes, 4) * 4, 4)
+    for index in range(pages):
+        skip = index * page if index * page < nbytes else 0  # the last may be spare
+        spans.append(Span(home.owner, start + skip, min(nbytes - skip, page)))
+    return lead
 
 
 def viewed(tensor: Tensor, home: Span, device: GpuDevice) -> View:
@@ -142,10 +173,16 @@ def viewed(tensor: Tensor, home: Span, device: GpuDevice) -> View:
     return View(home.address, tensor.shape, strides, tensor.dtype, device.place, home.owner)
 
 
+def unfitting(plan: Plan, error: DeviceError) -> DeviceError:
+    sizes = {step.node: step.operands["target"].storage.nbytes for step in plan.steps}
+    blamed = f", of which {max(sizes, key=sizes.__getitem__)} makes the largest" if sizes else ""
+    return DeviceError(f"the model's values do not fit{blamed}: {error}")
+
+
 def _finishing(step: Step) -> int:
     """At most, the iterations of the loops that follow a core's own."""
     powers = sum(instruction.function == "power" for instruction in step.program)
-    return 32 + 16 * 32 * powers  # up to 16 outputs, and a turn for each bit of an exponent
+    return 64 + 32 * 32 * powers  # up to 32 outputs, and a turn for each bit of an exponent
 
 
 def _page_bytes(window_bytes: int) -> int:

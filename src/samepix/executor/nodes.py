@@ -36,6 +36,7 @@ class Operator(NamedTuple):
     settings: tuple[int, ...] = ()  # the inputs that must be known on the host
     elementwise: bool = False
     wide: bool = False  # its results outgrow float16 too easily to be stored in it
+    floats_only: bool = False  # although ONNX allows it integers
 
 
 @contextmanager

@@ -1,11 +1,12 @@
 """From a graph and its inputs' shapes to launches and an arena. It needs no device."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from samepix.executor.arena import Lifetime, plan_arena
 from samepix.executor.graph import Graph
+from samepix.executor.guards import Guards, words_of
 from samepix.executor.nodes import Node, blaming
 from samepix.executor.operators import OPERATORS
 from samepix.executor.tensors import Formula, Shape, Storage, Tensor, Value, dense_tensor, type_of
@@ -22,16 +23,20 @@ class Plan(NamedTuple):
     lifetimes: list[Lifetime]
     slots: dict[Storage, int]  # offsets into the arena
     arena_bytes: int
+    suspects: Sequence[str] = ()  # what each number of the output `ALARMS` speaks of
 
 
 def plan_run(graph: Graph, kinds: Kinds, half: bool = False) -> Plan:
     trace, inputs = Trace(half), input_tensors(kinds)
     values: dict[str, Value] = {**graph.constants, **inputs}
     returned = set(graph.outputs.values())
+    guards = Guards(trace)
+    for name in filter(lambda name: words_of(name) in inputs, inputs):
+        guards.check_input(name, inputs[words_of(name)])
     for node in graph.nodes:
         trace.node = str(node)
         with blaming(node):
-            for name, value in _results(trace, node, values).items():
+            for name, value in _results(trace, node, values, guards).items():
                 if isinstance(value, Formula) and name not in graph.fused:
                     value = trace.tensor(value, OPERATORS[node.kind].wide or name in returned)
                 values[name] = value
@@ -41,7 +46,7 @@ def plan_run(graph: Graph, kinds: Kinds, half: bool = False) -> Plan:
         with blaming(trace.node):
             outputs[name] = _owned(trace, values[source], taken)
         taken.add(outputs[name].storage)
-    return finished(trace, inputs, outputs)
+    return finished(trace, inputs, outputs | guards.outputs())._replace(suspects=guards.suspects)
 
 
 def input_tensors(kinds: Kinds) -> dict[str, Tensor]:
@@ -51,12 +56,16 @@ def input_tensors(kinds: Kinds) -> dict[str, Tensor]:
     }
 
 
-def _results(trace: Trace, node: Node, values: Mapping[str, Value]) -> dict[str, Value]:
+def _results(
+    trace: Trace, node: Node, values: Mapping[str, Value], guards: Guards
+) -> dict[str, Value]:
     arguments = [values[name] if name else None for name in node.inputs]
     if node.on_host is not None:
         return dict(zip(filter(None, node.outputs), node.on_host(*arguments), strict=True))
     results = OPERATORS[node.kind].lower(trace, node, *arguments)
     results = results if isinstance(results, list) else [results]
+    if node.kind != "Shape":
+        guards.check_result(node, arguments, results[0])
     if any(node.outputs[len(results) :]):
         raise ValueError(f"only its first {len(results)} output(s) can be computed")
     return {name: value for name, value in zip(node.outputs, results, strict=False) if name}

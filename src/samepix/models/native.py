@@ -36,12 +36,16 @@ class Native(Engine):
         graph = Graph(model, names)
         self.inputs = [_port(value) for value in graph.inputs]
         self.outputs = [_port(declared.get(n, onnx.ValueInfoProto(name=n))) for n in names]
-        device = cast(GpuDevice, get_device(settings.place))
-        self._executor = executor.Executor(graph, device, settings.precision == "float16")
+        self._device = cast(GpuDevice, get_device(settings.place))
+        self._executor = executor.Executor(graph, self._device, settings.precision == "float16")
         self.foresee = self._executor.foresee
 
     def run(self, feeds: Mapping[str, View], stream: Any) -> dict[str, View]:
         return self._executor.run(feeds, stream)
+
+    def run_each(self, feeds: Sequence[Mapping[str, View]]) -> list[dict[str, View]]:
+        """Many runs of any shapes, in about the launches of one, on the default stream."""
+        return self._executor.run_each(feeds, self._device.stream(None))
 
 
 class WgpuPlace(Host):

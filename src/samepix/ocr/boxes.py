@@ -10,7 +10,6 @@ from samepix.dtypes import Array
 from samepix.geometry import Size
 from samepix.ocr.settings import Settings
 
-_MOST_CONTOURS = 1000
 _THINNEST_CORE, _THINNEST_GROWN, _THINNEST_QUAD = 3, 5, 4
 _ROW_GAP = 10
 
@@ -31,8 +30,6 @@ def find_quads(chances: Array, page: Size, settings: Settings) -> Array:
 def _text_areas(chances: Array, settings: Settings) -> Iterator[Array]:
     mask = cv2.dilate((chances > settings.threshold).view(np.uint8), np.ones((2, 2), np.uint8))
     contours, _ = cv2.findContours(mask, cv2.RETR_LIST, cv2.CHAIN_APPROX_SIMPLE)
-    if len(contours) > _MOST_CONTOURS:  # specks go first
-        contours = sorted(contours, key=cv2.contourArea)[-_MOST_CONTOURS:]
     for contour in contours:
         rectangle = cv2.minAreaRect(contour)
         core, (width, height) = cv2.boxPoints(rectangle), rectangle[1]

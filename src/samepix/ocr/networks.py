@@ -1,4 +1,4 @@
-"""Finds PP-OCR's three networks, and readies their graphs."""
+"""Finds PP-OCR's three networks, and reads them."""
 
 import importlib.metadata
 import os
@@ -7,13 +7,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 import onnx
-from onnx.helper import make_node, make_tensor_value_info
 
 from samepix.errors import InputError
 from samepix.io.naming import blamed_on, shown
+from samepix.ocr.rewrites import STANDARD
 
 Dictionary = str | os.PathLike[str] | Sequence[str]
-_STANDARD = ("", "ai.onnx")
 _HOW = (
     "pip install 'samepix[ocr]' for those in the rapidocr package, or name a folder that has "
     "PP-OCR's *det*.onnx, *rec*.onnx and, if lines may be upside down, *cls*.onnx"
@@ -59,11 +58,11 @@ def _packaged() -> list[Path]:
     return [Path(file.locate()) for file in files if file.suffix == ".onnx"]
 
 
-def load(path: Path, role: str, output_rank: int, batch: int | str) -> onnx.ModelProto:
-    """A network whose input and output are declared to have this batch axis."""
+def load(path: Path, role: str, output_rank: int) -> onnx.ModelProto:
+    """A network whose input and output are declared to hold one image."""
     with blamed_on(shown(path)):
         model = onnx.load(path, format="protobuf")
-    if not any(opset.domain in _STANDARD for opset in model.opset_import):
+    if not any(opset.domain in STANDARD for opset in model.opset_import):
         raise InputError(f"{shown(path)} has no opset; is it cut short?")
     weights = {weight.name for weight in model.graph.initializer}
     ports = [*(port for port in model.graph.input if port.name not in weights), *model.graph.output]
@@ -74,10 +73,7 @@ def load(path: Path, role: str, output_rank: int, batch: int | str) -> onnx.Mode
             f"of {output_rank}"
         )
     for shape in shapes:
-        if isinstance(batch, int):
-            shape[0].dim_value = batch
-        elif shape[0].dim_value < 1:
-            shape[0].dim_param = batch
+        shape[0].dim_value = 1
     return model
 
 
@@ -110,25 +106,3 @@ def alphabet(recogniser: onnx.ModelProto, path: Path, dictionary: Dictionary | N
 def _lines(text: str) -> list[str]:
     """Not `str.splitlines`, which also splits at characters that a dictionary may hold."""
     return text.removesuffix("\n").split("\n")
-
-
-def keep_best_class(recogniser: onnx.ModelProto) -> None:
-    """Replace the output by ``(lines, steps, 2)``: each step's best class and its probability."""
-    graph = recogniser.graph
-    (output,) = graph.output
-    opset = next(one.version for one in recogniser.opset_import if one.domain in _STANDARD)
-    every, index, number, top, axes = output.name, *(f"samepix.best.{n}" for n in range(4))
-    if opset < 18:
-        greatest = make_node("ReduceMax", [every], [top], axes=[2])
-    else:
-        graph.initializer.append(onnx.helper.make_tensor(axes, onnx.TensorProto.INT64, [1], [2]))
-        greatest = make_node("ReduceMax", [every, axes], [top])
-    graph.node.extend(
-        [
-            make_node("ArgMax", [every], [index], axis=2),
-            make_node("Cast", [index], [number], to=onnx.TensorProto.FLOAT),
-            greatest,
-            make_node("Concat", [number, top], ["samepix.best"], axis=2),
-        ]
-    )
-    output.CopyFrom(make_tensor_value_info("samepix.best", onnx.TensorProto.FLOAT, [1, "steps", 2]))

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -10,12 +11,12 @@ import numpy as np
 
 from samepix.devices import HOST_KINDS, get_device
 from samepix.dtypes import Array
-from samepix.errors import InputError, SamepixError
-from samepix.io.naming import shown
-from samepix.models import Model
-from samepix.ocr import boxes, networks, page
+from samepix.errors import InputError
+from samepix.io.naming import blamed_on, shown
+from samepix.ocr import boxes, networks, page, rewrites
+from samepix.ocr.running import Network
 from samepix.ocr.settings import Settings
-from samepix.ops import Layout, Normalize, Op, Pad, Rectify, Resize, Rotate90
+from samepix.ops import Normalize, Op, Pad, Rectify, Resize, Rotate90
 from samepix.ops.base import PerChannel
 from samepix.pipeline import Pipeline
 from samepix.tensor import Batch, Tensor
@@ -24,10 +25,20 @@ _LINE_HEIGHT, _CLASSIFIER_WIDTH, _NARROWEST_LINE, _WIDEST_LINE = 48, 192, 320, 8
 _LINES_AT_ONCE = 64
 _SURE, _GARBLED = 0.95, 0.9
 _CLEARLY_SURER = 0.005  # "up" and "dn" read equally well, and then upright is the likelier
-# ONNX Runtime's plans keep buffers past their last use, and a pattern is a second arena.
-_HOST_OPTIONS = {"enable_mem_pattern": False, "enable_mem_reuse": False}
 _CUT = Pipeline(Rectify(filter="bicubic", border="replicate", like="opencv-4", rotate_above=1.5))
 _TURN_OVER = Pipeline(Rotate90(2))
+_FIT_LINE = partial(Resize, rounding="paddleocr-line", filter="bilinear", like="opencv")
+_CLASSIFIER_OPS = (
+    _FIT_LINE((_LINE_HEIGHT, _CLASSIFIER_WIDTH)),
+    Normalize(0.5, 0.5),
+    Pad((_LINE_HEIGHT, _CLASSIFIER_WIDTH)),
+)
+_RECOGNISER_OPS = (
+    _FIT_LINE((_LINE_HEIGHT, _WIDEST_LINE)),
+    Normalize(0.5, 0.5),
+    Pad(multiple_of=_LINE_HEIGHT),  # so that there are few widths for an engine to plan
+    Pad((_LINE_HEIGHT, _NARROWEST_LINE)),
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -109,41 +120,27 @@ class Reader:
         )
         self._device = get_device("cpu" if device is None else device).name
         files = networks.find(models)
-        # Each line runs alone, at its own width, so that no other line can change its text.
-        graph = networks.load(files.recogniser, "recogniser", 3, batch=1)
+        graph = networks.load(files.recogniser, "recogniser", 3)
         self._alphabet = networks.alphabet(graph, files.recogniser, dictionary)
-        networks.keep_best_class(graph)
-        self._recogniser = self._model(
-            files.recogniser, graph, _line_ops(_NARROWEST_LINE, _WIDEST_LINE)
-        )
+        self._recogniser = self._network(files.recogniser, graph, "recogniser", _RECOGNISER_OPS)
         del graph  # the largest, whose memory the others can now have
-        self._detector = self._model(
+        self._detector = self._network(
             files.detector,
-            networks.load(files.detector, "detector", 4, batch=1),
+            networks.load(files.detector, "detector", 4),
+            "detector",
             _detector_ops(self._settings),
         )
-        self._classifier = (
-            None
-            if files.classifier is None
-            else self._model(
-                files.classifier,
-                networks.load(files.classifier, "classifier", 2, batch="lines"),
-                _line_ops(_CLASSIFIER_WIDTH, _CLASSIFIER_WIDTH),
-            )
+        self._classifier = files.classifier and self._network(
+            files.classifier,
+            networks.load(files.classifier, "classifier", 2),
+            "classifier",
+            _CLASSIFIER_OPS,
         )
 
-    def _model(self, path: Path, graph: Any, ops: Sequence[Op]) -> Model:
-        on_host = self._device in HOST_KINDS
-        try:
-            return Model(
-                graph,
-                preprocess=Pipeline(*ops, Layout("CHW")),
-                device=self._device,
-                engine="onnxruntime" if on_host else "samepix",
-                options=_HOST_OPTIONS if on_host else None,
-            )
-        except SamepixError as error:
-            raise type(error)(f"{shown(path)}: {error}") from error
+    def _network(self, path: Path, graph: Any, role: str, ops: Sequence[Op]) -> Network:
+        with blamed_on(shown(path)):
+            rewrites.lighten(graph, self._device in HOST_KINDS, best_class=role == "recogniser")
+        return Network(path, graph, ops, self._device, lines=role != "detector")
 
     def __call__(self, image: Any) -> list[Line]:
         """The lines of one image, from the top down, and in a row from left to right.
@@ -153,7 +150,7 @@ class Reader:
         """
         source = page.as_image(image)
         sheet = page.prepared(source, self._settings, self._device)
-        chances = _output(self._detector, sheet).numpy()[0, 0]
+        chances = self._detector(sheet)[0][0]
         quads = boxes.find_quads(chances, (sheet.shape[0], sheet.shape[1]), self._settings)
         # `to_source` counts from pixel edges.
         corners = sheet.to_source(quads + 0.5) - 0.5
@@ -183,12 +180,12 @@ class Reader:
         asked = np.flatnonzero(~squeezed | (scores < _SURE))
         if self._classifier is None or self._settings.turn_threshold == 1 or not asked.size:
             return []
-        chances = _output(self._classifier, [crops[int(row)] for row in asked]).numpy()[:, -1]
+        chances = np.array(self._classifier([crops[int(row)] for row in asked]))[:, -1]
         garbled = (squeezed & (scores < _GARBLED))[asked]
         return list(map(int, asked[garbled | (chances > self._settings.turn_threshold)]))
 
     def _recognise(self, crops: Batch) -> list[_Reading]:
-        return [self._spelt(steps.numpy()) for steps in _output(self._recogniser, crops)]
+        return list(map(self._spelt, self._recogniser(crops)))
 
     def _spelt(self, steps: Array) -> _Reading:
         """Greedy CTC: a run of one class is one character, and class 0 is none."""
@@ -205,11 +202,6 @@ class Reader:
         return _Reading(text, float(steps[kept, 1].mean()))
 
 
-def _output(model: Model, images: Batch | Tensor | list[Tensor]) -> Batch:
-    (output,) = model(images).values()
-    return output
-
-
 def _detector_ops(settings: Settings) -> list[Op]:
     side = settings.detector_side
     if settings.detector_limit == "min":
@@ -217,12 +209,3 @@ def _detector_ops(settings: Settings) -> list[Op]:
     else:
         resize = page.linear(longer=side, only="shrink")
     return [resize, Normalize(settings.mean, settings.std, like="rapidocr")]
-
-
-def _line_ops(narrowest: int, widest: int) -> list[Op]:
-    frame = _LINE_HEIGHT, widest
-    return [
-        Resize(frame, rounding="paddleocr-line", filter="bilinear", like="opencv"),
-        Normalize(0.5, 0.5),
-        Pad((_LINE_HEIGHT, narrowest)),
-    ]

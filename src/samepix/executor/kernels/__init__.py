@@ -20,6 +20,7 @@ _CORES: dict[str, Callable[..., None]] = {
     "reduce": reduction.reduce,
     "matrix product": products.matrix_product,
     "convolution": products.convolution,
+    "spread": products.spread,
     "thin convolution": windows.thin_convolution,
     "max pool": windows.max_pool,
     "average pool": windows.average_pool,
@@ -36,8 +37,11 @@ class Variant(NamedTuple):
     operands: tuple[Operand, ...]
     layout: Layout
     page_bytes: int | None
+    shared: bool = False  # by several runs, each of which has a row of the grid
 
     def source(self, language: str) -> str:
         kernel = _DIALECTS[language](self.operands, self.page_bytes)
-        _CORES[self.core](Frame(kernel, self.layout, self.program), *self.options)
+        frame = Frame(kernel, self.layout, self.program, self.shared)
+        with kernel.when(frame.block < frame["grid"][1]):  # a grid has spare blocks
+            _CORES[self.core](frame, *self.options)
         return kernel.source()

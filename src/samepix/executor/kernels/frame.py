@@ -26,19 +26,21 @@ class Instruction(NamedTuple):
 class Frame:
     """Every size is a field. An operand's field is its offset and then its strides."""
 
-    def __init__(self, k: NetworkKernel, layout: Layout, program: Sequence[Instruction]) -> None:
+    def __init__(
+        self, k: NetworkKernel, layout: Layout, program: Sequence[Instruction], shared: bool
+    ) -> None:
         self.k, self._program = k, program
         self._slots = {operand.name: index for index, operand in enumerate(k.operands)}
-        self._starts = [k.pointer(k.index(2 * index)) for index in range(len(k.operands))]
+        # The first field is the grid's width, or if runs share it, the words that each has.
+        stride = k.record(k.index(2 * len(k.operands)))
+        first = k.block_y * stride if shared else k.index(0)
+        self._starts = [k.pointer(first + 2 * index) for index in range(len(k.operands))]
         places = count(2 * len(k.operands))
         self._fields = {
-            name: [k.record(k.index(next(places))) for _ in range(length)]
-            for name, length in layout
+            name: [k.record(first + next(places)) for _ in range(length)] for name, length in layout
         }
-        self._table = next(places)
-        across, blocks = self["grid"]
-        # A grid's spare blocks repeat the last one, so that no barrier is under a condition.
-        self.block = k.minimum(k.block_y * across + k.block_x, blocks - 1)
+        self._table = first + next(places)
+        self.block = k.block_x if shared else k.block_y * stride + k.block_x
         self.thread = k.thread_y * BLOCK_WIDTH + k.thread_x
 
     def __getitem__(self, name: str) -> list[Expr]:

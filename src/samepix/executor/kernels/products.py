@@ -1,108 +1,167 @@
 """Matrix products, and convolutions as products with a matrix of patches that is never stored.
 
-A block computes a tile of the result from slabs of both factors in shared memory, and each thread
-keeps a 4 by 4 part of the tile in registers.
+A block computes a tile of the result from slabs of both factors in shared memory. Each thread
+keeps ``height`` rows and 4 columns of the tile in registers.
 """
 
 from collections.abc import Callable, Sequence
 
-from samepix.executor.kernels.frame import Frame
-from samepix.executor.kernels.windows import under_tap
+from samepix.executor.kernels.frame import Frame, Point
+from samepix.executor.kernels.windows import each_tap, under_tap
+from samepix.executor.tensors import ceiling
 from samepix.kernels.expr import F32, Expr
 from samepix.kernels.gpu.language import BLOCK_HEIGHT, BLOCK_WIDTH
 
-_SIDE = BLOCK_WIDTH // BLOCK_HEIGHT
-TILE_ROWS, TILE_COLUMNS, TILE_DEPTH = BLOCK_HEIGHT * _SIDE, BLOCK_WIDTH * _SIDE, BLOCK_HEIGHT
-# From a depth, and whether it exists, to the left factor at a thread's row and the right one at
-# each of its columns.
-Fetch = Callable[[Expr, Expr], tuple[Expr, Sequence[Expr]]]
+_WIDTH = 4
+TILE_COLUMNS, TILE_DEPTH = BLOCK_WIDTH * _WIDTH, BLOCK_HEIGHT
+# From a depth, and whether it exists, to the left factor at each of a thread's rows and the right
+# one at each of its columns.
+Fetch = Callable[[Expr, Expr], tuple[Sequence[Expr], Sequence[Expr]]]
 
 
 class _Tile:
-    def __init__(self, f: Frame) -> None:
-        self._f = f
+    def __init__(self, f: Frame, height: int) -> None:
+        k, tile_rows = f.k, height * BLOCK_HEIGHT
+        self._f, self._height = f, height
         self._rows, self._columns, self._depth = f["product"]
-        down = (self._rows + (TILE_ROWS - 1)) // TILE_ROWS
+        down = (self._rows + (tile_rows - 1)) // tile_rows
         across = (self._columns + (TILE_COLUMNS - 1)) // TILE_COLUMNS
         # Blocks that read the same columns follow each other, while those are in the cache.
         self.matrix, x, y = f.unravel(f.block, [f["grid"][1], across, down])
-        self._top, self._left = y * TILE_ROWS, x * TILE_COLUMNS + f.k.thread_x
+        self._top, self._left = y * tile_rows, x * TILE_COLUMNS + k.thread_x
         # What a thread fetches. Past an edge it repeats the last, whose sums are not stored.
-        self.row = f.k.minimum(self._top + f.k.thread_x, self._rows - 1)
-        self.columns = [
-            f.k.minimum(self._left + BLOCK_WIDTH * j, self._columns - 1) for j in range(_SIDE)
+        self.rows = [
+            k.minimum(self._top + k.thread_x + BLOCK_WIDTH * i, self._rows - 1)
+            for i in range(ceiling(tile_rows, BLOCK_WIDTH))
         ]
+        self.columns = [
+            k.minimum(self._left + BLOCK_WIDTH * j, self._columns - 1) for j in range(_WIDTH)
+        ]
+        self._sums = [[k.variable(k.constant(0, F32)) for _ in range(height)] for _ in self.columns]
 
-    def sums(self, fetch: Fetch) -> list[list[Expr]]:
-        """By column, then by row."""
-        k = self._f.k
-        left, right = k.shared(TILE_DEPTH * TILE_ROWS), k.shared(TILE_DEPTH * TILE_COLUMNS)
-        sums = [[k.variable(k.constant(0, F32)) for _ in range(_SIDE)] for _ in range(_SIDE)]
+    def add(self, fetch: Fetch) -> None:
+        """Add the products over the whole depth."""
+        k, pitch = self._f.k, BLOCK_WIDTH * len(self.rows)
+        left, right = k.shared(TILE_DEPTH * pitch), k.shared(TILE_DEPTH * TILE_COLUMNS)
         with k.loop(0, self._depth, TILE_DEPTH) as start:
             depth = start + k.thread_y
-            of_row, of_columns = fetch(depth, depth < self._depth)
-            left(self._f.thread).value = k.bitcast(of_row, "i32")
-            for j, value in enumerate(of_columns):
-                cell = right(k.thread_y * TILE_COLUMNS + k.thread_x + BLOCK_WIDTH * j)
-                cell.value = k.bitcast(value, "i32")
+            for slab, values in zip((left, right), fetch(depth, depth < self._depth), strict=True):
+                first = k.thread_y * (BLOCK_WIDTH * len(values)) + k.thread_x
+                for index, value in enumerate(values):
+                    slab(first + BLOCK_WIDTH * index).value = k.bitcast(value, "i32")
             k.barrier()
             for level in range(TILE_DEPTH):
-                first = k.thread_y * _SIDE + level * TILE_ROWS
-                factors = [k.bitcast(left(first + i).value, "f32") for i in range(_SIDE)]
-                for j, column in enumerate(sums):
+                first = k.thread_y * self._height + level * pitch
+                factors = [k.bitcast(left(first + i).value, "f32") for i in range(self._height)]
+                for j, column in enumerate(self._sums):
                     cell = right(k.thread_x + (level * TILE_COLUMNS + BLOCK_WIDTH * j))
                     other = k.bitcast(cell.value, "f32")
                     for total, factor in zip(column, factors, strict=True):
                         total.value = k.call("fma", factor, other, total.value)
             k.barrier()
-        return [[total.value for total in column] for column in sums]
 
-    def finish(
-        self, sums: list[list[Expr]], points: Callable[[Expr], Callable[[Expr], list[Expr]]]
-    ) -> None:
+    def finish(self, points: Callable[[Expr], Callable[[Expr], Point]]) -> None:
         """``points(column)(row)`` is where a sum goes."""
         f, k = self._f, self._f.k
-        with k.loop(0, _SIDE) as j:
+        sums = [[total.value for total in column] for column in self._sums]
+        with k.loop(0, _WIDTH) as j:
             column = self._left + BLOCK_WIDTH * j
             own = [f.chosen(j, across) for across in zip(*sums, strict=True)]
             point_of = points(column)
-            with k.loop(0, _SIDE) as i:
-                row = self._top + k.thread_y * _SIDE + i
+            with k.loop(0, self._height) as i:
+                row = self._top + k.thread_y * self._height + i
                 with k.when((row < self._rows) & (column < self._columns)):
                     f.finish(point_of(row), f.chosen(i, own))
 
 
-def matrix_product(f: Frame) -> None:
+def _along(f: Frame, name: str, axis: int, points: Sequence[Point]) -> Callable[..., list[Expr]]:
+    """Reads at the points moved along one axis, with all other addressing done beforehand."""
+    starts, stride = [f.place(name, point) for point in points], f[name][1:][axis]
+
+    def read(distance: Expr, wanted: Sequence[Expr]) -> list[Expr]:
+        skip = distance * stride
+        return [f.load(name, start + skip, ok) for start, ok in zip(starts, wanted, strict=False)]
+
+    return read
+
+
+def matrix_product(f: Frame, height: int) -> None:
     """Both factors have the result's leading axes."""
-    tile = _Tile(f)
+    tile, zero = _Tile(f, height), f.k.index(0)
     lead = f.unravel(tile.matrix, f["shape"][:-2])
-
-    def fetch(depth: Expr, exists: Expr) -> tuple[Expr, list[Expr]]:
-        places = [f.place("right", [*lead, depth, column]) for column in tile.columns]
-        of_row = f.load("left", f.place("left", [*lead, tile.row, depth]), exists)
-        return of_row, [f.load("right", place, exists) for place in places]
-
-    tile.finish(tile.sums(fetch), lambda column: lambda row: [*lead, row, column])
+    left = _along(f, "left", -1, [[*lead, row] for row in tile.rows])
+    right = _along(f, "right", -2, [[*lead, zero, column] for column in tile.columns])
+    tile.add(lambda at, exists: (left(at, [exists] * _WIDTH), right(at, [exists] * _WIDTH)))
+    tile.finish(lambda column: lambda row: [*lead, row, column])
 
 
-def convolution(f: Frame, transposed: bool) -> None:
-    """Each group is a matrix: its rows are output channels, and its columns all images' pixels."""
-    tile, (rows, channels) = _Tile(f), f["group"]
+def convolution(f: Frame, height: int, transposed: bool, by_taps: bool) -> None:
+    """Each group is a matrix: its rows are output channels, and its columns all images' pixels.
+
+    With ``by_taps`` the depth is the channels alone, and is summed once for each tap. That takes
+    divisions and the tests of the border out of the inner loop, but wastes part of a slab.
+    """
+    tile, (rows, channels) = _Tile(f, height), f["group"]
     group, pixels = tile.matrix, [f["shape"][0], *f["shape"][2:]]
     outputs = [f.unravel(column, pixels) for column in tile.columns]
 
-    def fetch(depth: Expr, exists: Expr) -> tuple[Expr, list[Expr]]:
-        channel, *tap = f.unravel(depth, [channels, *f["window"]])
-        patch = []
-        for image, *output in outputs:
-            position, inside = under_tap(f, output, tap, transposed)
-            place = f.place("source", [image, group * channels + channel, *position])
-            patch.append(f.load("source", place, exists & inside))
-        place = f.place("weights", [group, tile.row, channel, *tap])
-        return f.load("weights", place, exists), patch
+    def at_tap(tap: Point) -> Fetch:
+        under = [(image, *under_tap(f, output, tap, transposed)) for image, *output in outputs]
+        return _channels(f, group, [[row, *tap] for row in tile.rows], under)
 
-    def points(column: Expr) -> Callable[[Expr], list[Expr]]:
+    def at_any(depth: Expr, exists: Expr) -> tuple[Sequence[Expr], Sequence[Expr]]:
+        channel, *tap = f.unravel(depth, [channels, *f["window"]])
+        return at_tap(tap)(channel, exists)
+
+    def points(column: Expr) -> Callable[[Expr], Point]:
         image, *output = f.unravel(column, pixels)
         return lambda row: [image, group * rows + row, *output]
 
-    tile.finish(tile.sums(fetch), points)
+    if by_taps:
+        with each_tap(f) as tap:
+            tile.add(at_tap(tap))
+    else:
+        tile.add(at_any)
+    tile.finish(points)
+
+
+def spread(f: Frame, height: int) -> None:
+    """A transposed convolution whose windows tile the result, so that each output has one tap.
+
+    The matrix has a row for each output channel and tap, and a column for each source pixel.
+    """
+    tile, rows = _Tile(f, height), f["group"][0]
+    group, pixels, taps = tile.matrix, [f["shape"][0], *f["extent"]], [rows, *f["window"]]
+    sources = [f.unravel(column, pixels) for column in tile.columns]
+    under = [(image, position, image >= 0) for image, *position in sources]
+    tile.add(_channels(f, group, [f.unravel(row, taps) for row in tile.rows], under))
+
+    def points(column: Expr) -> Callable[[Expr], Point]:
+        image, *position = f.unravel(column, pixels)
+
+        def point(row: Expr) -> Point:
+            channel, *tap = f.unravel(row, taps)
+            output = [x * n + t for x, n, t in zip(position, f["window"], tap, strict=True)]
+            return [image, group * rows + channel, *output]
+
+        return point
+
+    tile.finish(points)
+
+
+def _channels(
+    f: Frame, group: Expr, rows: Sequence[Point], under: Sequence[tuple[Expr, Point, Expr]]
+) -> Fetch:
+    """Fetches along a group's input channels.
+
+    Args:
+        rows: For each row, an output channel and a tap.
+        under: For each column, an image, a position and whether that is inside.
+    """
+    first, zero = group * f["group"][1], f.k.index(0)
+    weights = _along(f, "weights", 2, [[group, row, zero, *tap] for row, *tap in rows])
+    source = _along(f, "source", 1, [[image, first, *position] for image, position, _ in under])
+    return lambda channel, exists: (
+        weights(channel, [exists] * len(rows)),
+        source(channel, [exists & inside for _, _, inside in under]),
+    )

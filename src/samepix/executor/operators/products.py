@@ -4,17 +4,27 @@ import math
 
 import numpy as np
 
-from samepix.executor.kernels.products import TILE_COLUMNS, TILE_DEPTH, TILE_ROWS
+from samepix.executor.kernels.products import TILE_COLUMNS, TILE_DEPTH
 from samepix.executor.nodes import Node
 from samepix.executor.operators.elementwise import floats
 from samepix.executor.operators.layout import with_axes, without_axes
 from samepix.executor.tensors import Core, Tensor, Value, ceiling
 from samepix.executor.trace import Trace
+from samepix.kernels.gpu.language import BLOCK_HEIGHT
+
+_HEIGHTS = 2, 3, 4, 6, 8  # rows of a tile for each thread
+_USUAL_HEIGHT = 4  # where the number of rows may change with the input, and the kernel must not
+_FETCH_ROWS = 2  # what a slab costs beside its sums, in rows
 
 
-def tiling(matrices: int, rows: int, columns: int, depth: int) -> tuple[int, int]:
+def best_height(rows: int) -> int:
+    """A taller tile reads less for each sum, and may waste more rows."""
+    return min(_HEIGHTS, key=lambda n: ceiling(rows, n * BLOCK_HEIGHT) * (n + _FETCH_ROWS))
+
+
+def tiling(height: int, matrices: int, rows: int, columns: int, depth: int) -> tuple[int, int]:
     """The blocks of a product, and the iterations of its loop."""
-    tiles = ceiling(rows, TILE_ROWS) * ceiling(columns, TILE_COLUMNS)
+    tiles = ceiling(rows, height * BLOCK_HEIGHT) * ceiling(columns, TILE_COLUMNS)
     return matrices * tiles, ceiling(depth, TILE_DEPTH)
 
 
@@ -28,9 +38,8 @@ def _product(t: Trace, left: Tensor, right: Tensor) -> Value:
         "right": right.broadcast((*lead, depth, columns)),
     }
     sizes = rows, columns, depth
-    core = Core(
-        "matrix product", (), operands, {"product": sizes}, *tiling(math.prod(lead), *sizes)
-    )
+    work = tiling(_USUAL_HEIGHT, math.prod(lead), *sizes)
+    core = Core("matrix product", (_USUAL_HEIGHT,), operands, {"product": sizes}, *work)
     return t.computed(core, (*lead, rows, columns), left.dtype)
 
 

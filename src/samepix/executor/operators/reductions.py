@@ -18,7 +18,7 @@ _ELEMENTS_PER_LANE = 16
 _LONGEST_AT_ONCE = 1 << 23
 
 
-def _reduced(
+def reduced(
     t: Trace,
     kind: str,
     x: Value,
@@ -28,13 +28,15 @@ def _reduced(
 ) -> Value:
     count = math.prod(x.shape[axis] for axis in axes)
     if count > _LONGEST_AT_ONCE and len(axes) > 1 and count > x.shape[axes[-1]] > 1:
-        partial = t.tensor(_reduced(t, kind, x, axes[-1:], centre=centre), wide=True)
-        return _reduced(t, "max" if kind == "max" else "sum", partial, axes, keep)
+        partial = t.tensor(reduced(t, kind, x, axes[-1:], centre=centre), wide=True)
+        return reduced(t, "max" if kind == "max" else "sum", partial, axes, keep)
     source = t.tensor(x)
     kept = [axis for axis in range(len(x.shape)) if keep or axis not in axes]
     result = tuple(1 if axis in axes else x.shape[axis] for axis in kept)
     lengths = [x.shape[axis] for axis in axes]
     strides = [source.strides[axis] for axis in (*kept, *axes)]
+    if source.dense and len(axes) > 1 and list(axes) == list(range(axes[0], len(x.shape))):
+        lengths, strides = [count], [*strides[: len(kept)], 1]  # one axis needs no division
     operands = {"source": source.restrided([*result, *lengths], strides)}
     if centre is not None:
         operands["centre"] = centre.broadcast(result)
@@ -49,7 +51,7 @@ def _mean(
     t: Trace, x: Value, axes: Sequence[int], keep: bool = True, around: Tensor | None = None
 ) -> Value:
     """The mean, or with ``around`` the mean square of the distance from it."""
-    total = _reduced(t, "sum" if around is None else "squares", x, axes, keep, around)
+    total = reduced(t, "sum" if around is None else "squares", x, axes, keep, around)
     exact = np.float32 if type_of(x).startswith("float") else np.int32
     return t.apply("divide", total, np.array(math.prod(x.shape[axis] for axis in axes), exact))
 
@@ -64,13 +66,13 @@ def reduce_mean(t: Trace, node: Node, x: Value, axes: Array | None = None) -> Va
 
 
 def reduce_max(t: Trace, node: Node, x: Value, axes: Array | None = None) -> Value:
-    return _reduced(t, "max", x, _chosen_axes(node, x, axes), node.get("keepdims", 1))
+    return reduced(t, "max", x, _chosen_axes(node, x, axes), node.get("keepdims", 1))
 
 
 def arg_max(t: Trace, node: Node, x: Value) -> Value:
     kind = "last argmax" if node.get("select_last_index") else "argmax"
     axis = axis_of(node.get("axis", 0), len(x.shape))
-    return _reduced(t, kind, x, [axis], node.get("keepdims", 1))
+    return reduced(t, kind, x, [axis], node.get("keepdims", 1))
 
 
 def global_average_pool(t: Trace, node: Node, x: Value) -> Value:
@@ -81,8 +83,8 @@ def softmax(t: Trace, node: Node, x: Value) -> Value:
     rank, flattens = len(x.shape), node.opset < 13
     axis = axis_of(node.get("axis", 1 if flattens else -1), rank)
     axes = range(axis, rank if flattens else axis + 1)
-    peak = t.tensor(_reduced(t, "max", floats(x), axes), wide=True)
-    total = _wide(t, _reduced(t, "exponentials", x, axes, centre=peak))
+    peak = t.tensor(reduced(t, "max", floats(x), axes), wide=True)
+    total = _wide(t, reduced(t, "exponentials", x, axes, centre=peak))
     return t.apply("divide", t.apply("exp", t.apply("subtract", x, peak)), total)
 
 

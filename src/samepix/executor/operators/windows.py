@@ -4,17 +4,28 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from samepix.executor.kernels.windows import RUN
+from samepix.executor.kernels.products import TILE_DEPTH
+from samepix.executor.kernels.windows import COLUMN_RUN, ROW_RUN, Column
 from samepix.executor.nodes import Node
 from samepix.executor.operators.elementwise import floats
-from samepix.executor.operators.products import tiling
+from samepix.executor.operators.products import best_height, tiling
 from samepix.executor.operators.reductions import per_channel
-from samepix.executor.tensors import Core, Fields, Shape, Tensor, Value, ceiling, packed_strides
+from samepix.executor.tensors import (
+    Core,
+    Fields,
+    Shape,
+    Tensor,
+    Value,
+    ceiling,
+    packed_strides,
+    with_item,
+)
 from samepix.executor.trace import Trace, blocks_for
 
 # With fewer output channels in a group, most of a product's tile would be empty.
 _FEWEST_ROWS = 4
 _LONGEST_THIN_SUM = 4096
+_TALLEST_UNROLLED = 13
 
 
 class _Axis(NamedTuple):
@@ -42,7 +53,9 @@ def _declared_axes(node: Node, x: Value, window: Sequence[int]) -> list[_Axis]:
     steps, dilations = node.get("strides", [1] * rank), node.get("dilations", [1] * rank)
     if min(*steps, *dilations, *window) < 1:
         raise ValueError("its window, strides and dilations must be positive")
-    pads = node.get("pads", [0] * 2 * rank)
+    mode, pads = node.get("auto_pad", "NOTSET"), node.get("pads", [0] * 2 * rank)
+    if mode not in ("NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"):
+        raise ValueError(f"there is no auto_pad {mode!r}")
     columns = x.shape[2:], window, steps, dilations, pads[:rank], pads[rank:]
     return [_Axis(*numbers) for numbers in zip(*columns, strict=True)]
 
@@ -55,7 +68,7 @@ def _sliding_axes(node: Node, x: Value, window: Sequence[int]) -> list[_Axis]:
             axis = axis.padded(max(needed - axis.extent, 0), mode)
         room = axis.before + axis.extent + axis.after - axis.span
         last = room // axis.step
-        if node.get("ceil_mode") and mode == "NOTSET":
+        if node.get("ceil_mode") and not mode.startswith("SAME"):
             last = ceiling(room, axis.step)
             last -= last * axis.step >= axis.before + axis.extent  # no window starts in the padding
         if last < 0:
@@ -72,7 +85,7 @@ def _spreading_axes(node: Node, x: Value, window: Sequence[int]) -> list[_Axis]:
         full = (axis.extent - 1) * axis.step + axis.span + extra
         result = full - axis.before - axis.after
         if wanted or mode.startswith("SAME"):
-            result = wanted[index] if wanted else axis.extent * axis.step
+            result = wanted[index] if wanted else min(axis.extent * axis.step, full)
             axis = axis.padded(max(full - result, 0), mode)
         if result < 1:
             raise ValueError(f"its padding leaves nothing of the input {x.shape}")
@@ -85,12 +98,23 @@ def _fields(axes: Sequence[_Axis]) -> dict[str, Sequence[int]]:
     return {name: [getattr(axis, name) for axis in axes] for name in names}
 
 
-def _runs(result: Shape, axes: Sequence[_Axis], inner: int = 0) -> tuple[int, int]:
-    """The blocks and iterations of a kernel in which each thread makes a run of outputs."""
-    iterations = inner
+def _column(axes: Sequence[_Axis]) -> Column | None:
+    """The last axis but one, if its windows overlap."""
+    if len(axes) < 2 or not axes[-2].step < axes[-2].window <= _TALLEST_UNROLLED:
+        return None
+    return Column(axes[-2].window, axes[-2].step, axes[-2].dilation)
+
+
+def _turns(axes: Sequence[_Axis], inner: int) -> int:
+    """The iterations of the loops over a window, and of one inside them."""
     for axis in reversed(axes):
-        iterations = axis.window * (iterations + 1) + 1
-    return blocks_for((*result[:-1], ceiling(result[-1], RUN))), iterations
+        inner = axis.window * (inner + 1) + 1
+    return inner
+
+
+def _run_blocks(result: Shape, column: Column | None) -> int:
+    axis, run = (len(result) - 2, COLUMN_RUN) if column else (len(result) - 1, ROW_RUN)
+    return blocks_for(with_item(result, axis, ceiling(result[axis], run)))
 
 
 def conv(t: Trace, node: Node, x: Value, w: Value, bias: Value | None = None) -> Value:
@@ -117,26 +141,42 @@ def _convolved(
     if x.shape[1] != groups * channels:
         raise ValueError(f"it takes {groups * channels} channels, but its input is {x.shape}")
     result = (x.shape[0], groups * rows, *[axis.result for axis in axes])
-    source, depth = t.tensor(floats(x)), channels * math.prod(window)
-    operands, fields = {"source": source, "weights": weights}, _fields(axes)
-    fields["group"] = rows, channels
-    if rows < _FEWEST_ROWS and depth <= _LONGEST_THIN_SUM:
-        kind, work = "thin convolution", _runs(result, axes, channels + 1)
+    source, fields = t.tensor(floats(x)), {**_fields(axes), "group": (rows, channels)}
+    operands, taps = {"source": source, "weights": weights}, math.prod(window)
+    if transposed and all(map(_tiles_result, axes)):
+        sizes = rows * taps, x.shape[0] * math.prod(x.shape[2:]), channels
+        height = best_height(sizes[0])
+        work = tiling(height, groups, *sizes)
+        core = Core("spread", (height,), operands, {**fields, "product": sizes}, *work)
+    elif rows < _FEWEST_ROWS and channels * taps <= _LONGEST_THIN_SUM:
+        column = None if transposed else _column(axes)
+        work = _run_blocks(result, column), _turns(axes, channels + 1)
+        core = Core("thin convolution", (column, transposed), operands, fields, *work)
     else:
-        fields["product"] = rows, result[0] * math.prod(result[2:]), depth
-        kind, work = "convolution", tiling(groups, *fields["product"])
-    sums = t.computed(Core(kind, (transposed,), operands, fields, *work), result, source.dtype)
+        height, by_taps = best_height(rows), channels >= TILE_DEPTH
+        sizes = rows, result[0] * math.prod(result[2:]), channels if by_taps else channels * taps
+        blocks, slabs = tiling(height, groups, *sizes)
+        work = blocks, _turns(axes, slabs + 1) if by_taps else slabs
+        options = height, transposed, by_taps
+        core = Core("convolution", options, operands, {**fields, "product": sizes}, *work)
+    sums = t.computed(core, result, source.dtype)
     return sums if bias is None else t.apply("add", sums, per_channel(t, bias, len(result)))
+
+
+def _tiles_result(axis: _Axis) -> bool:
+    side_by_side = axis.window == axis.span == axis.step
+    return side_by_side and not axis.before and axis.result == axis.extent * axis.step
 
 
 def _pooled(
     t: Trace, x: Value, axes: list[_Axis], kind: str, fields: Fields, *options: bool
 ) -> Value:
     source, result = t.tensor(x), (*x.shape[:2], *[axis.result for axis in axes])
-    core = Core(
-        kind, options, {"source": source}, {**_fields(axes), **fields}, *_runs(result, axes)
-    )
-    return t.computed(core, result, "int64" if any(options) else source.dtype)
+    gives_index = any(options)  # of the first of equal peaks, so taps must come in their order
+    column = None if gives_index else _column(axes)
+    work = _run_blocks(result, column), _turns(axes, 0)
+    core = Core(kind, (column, *options), {"source": source}, {**_fields(axes), **fields}, *work)
+    return t.computed(core, result, "int64" if gives_index else source.dtype)
 
 
 def max_pool(t: Trace, node: Node, x: Value) -> list[Value]:

@@ -1,0 +1,62 @@
+"""Kernels compute int64 in 32 bits. Where that could lose some, a run checks, and then raises."""
+
+import math
+from collections.abc import Sequence
+
+from samepix.executor.nodes import Node
+from samepix.executor.operators import OPERATORS
+from samepix.executor.operators.layout import concatenated
+from samepix.executor.operators.reductions import reduced
+from samepix.executor.tensors import FLOATS, Tensor, Value, type_of
+from samepix.executor.trace import Trace
+
+ALARMS = "\0alarms"  # the output that has a number for each check, positive if it failed
+_GROWING = ("Add", "Sub", "Mul", "Pow", "ReduceMean")
+
+
+def words_of(name: str) -> str:
+    """The name under which an int64 input is also given as pairs of int32."""
+    return f"\0words of {name}"
+
+
+class Guards:
+    def __init__(self, trace: Trace) -> None:
+        self._trace = trace
+        self._alarms: list[Tensor] = []
+        self.suspects: list[str] = []
+
+    def check_input(self, name: str, words: Tensor) -> None:
+        self._trace.node = f"the input {name!r}"
+        low, high = (words.sliced(1, range(n, n + 1)) for n in (0, 1))
+        self._add(self._trace.apply("needs high word", low, high))
+
+    def check_result(self, node: Node, arguments: Sequence[Value | None], result: Value) -> None:
+        """The node is computed again in floats, which do not wrap."""
+        t, (first, *rest) = self._trace, arguments
+        if first is None or type_of(result) != "int64":
+            return
+        if node.kind == "Cast" and type_of(first) in FLOATS:
+            estimate = first
+        elif node.kind in _GROWING:
+            is_mean = node.kind == "ReduceMean"
+            others = rest if is_mean else [x if x is None else self._floats(x) for x in rest]
+            estimate = OPERATORS[node.kind].lower(t, node, self._floats(first), *others)
+            if is_mean:  # it is the sum that must fit
+                terms = math.prod(first.shape) // max(math.prod(result.shape), 1)
+                estimate = t.apply("multiply", estimate, terms)
+        else:
+            return
+        self._add(t.apply("outgrows", estimate, dtype="int32"))
+
+    def _floats(self, x: Value) -> Tensor:
+        return self._trace.tensor(self._trace.apply("cast", x, dtype="float32"), wide=True)
+
+    def _add(self, flags: Value) -> None:
+        t = self._trace
+        self._alarms.append(
+            t.tensor(reduced(t, "max", flags, range(len(flags.shape)))).reshaped([1])
+        )
+        self.suspects.append(t.node)
+
+    def outputs(self) -> dict[str, Tensor]:
+        return {ALARMS: concatenated(self._trace, self._alarms, 0)} if self._alarms else {}

@@ -1,0 +1,99 @@
+"""One of the three networks behind its pipeline."""
+
+from collections.abc import Sequence
+from itertools import groupby
+from pathlib import Path
+from typing import Any, cast
+
+import onnx
+
+from samepix.devices import HOST_KINDS, get_device
+from samepix.dtypes import Array
+from samepix.errors import SamepixError
+from samepix.io.naming import shown
+from samepix.memory import HOST, View, on_host
+from samepix.models import fit
+from samepix.models.engine import Settings, load_engine
+from samepix.models.native import Native
+from samepix.models.onnx_runtime import runtime
+from samepix.ops import Layout, Op
+from samepix.pipeline import Pipeline
+from samepix.tensor import Batch, Tensor, traced
+from samepix.threads import parallel_map, thread_count
+
+# Lines share threads better than one line's layers do, but each line needs memory of its own.
+_MOST_LANES = 4
+
+
+class Network:
+    """Runs each image alone, at its own size, so that no other can change its result.
+
+    On the host, lines go to several threads. On a GPU, they share their launches and a download.
+    """
+
+    def __init__(
+        self, path: Path, graph: onnx.ModelProto, ops: Sequence[Op], device: str, lines: bool
+    ) -> None:
+        self._pipeline, self._device = Pipeline(*ops, Layout("CHW")), device
+        self._lines = lines
+        self._lanes = min(thread_count(), _MOST_LANES) if lines else 1
+        name, settings = "samepix", Settings(device, "float32", None, {})
+        if device in HOST_KINDS:
+            name, settings = "onnxruntime", Settings(HOST, "float32", None, self._host_options())
+        try:
+            self._engine = load_engine(name, graph, settings)
+            (self._port,) = self._engine.inputs
+            fit.check_pipeline(self._port, self._pipeline)
+        except SamepixError as error:
+            raise type(error)(f"{shown(path)}: {error}") from error
+
+    def _host_options(self) -> dict[str, Any]:
+        return {
+            # Its plans keep buffers past their last use, and a pattern is a second arena.
+            "enable_mem_pattern": False,
+            "enable_mem_reuse": False,
+            # The default order starts side branches early, and holds their results.
+            "execution_order": runtime().ExecutionOrder.PRIORITY_BASED,
+            "intra_op_num_threads": thread_count() - self._lanes + 1,
+            "session.force_spinning_stop": "1",  # the next network needs the cores
+        }
+
+    def __call__(self, images: Batch | Tensor | list[Tensor]) -> list[Array]:
+        """Each image's output, on the host."""
+        batch = self._pipeline(images, device=self._device)
+        for result in dict.fromkeys(traced(part.trace).result for part in batch._parts):
+            fit.check_result(self._port, result)
+        feeds = [{self._port.name: image._array().batched()} for image in batch]
+        if self._device in HOST_KINDS:
+            return [view.as_array()[0] for view in self._on_threads(feeds)]
+        if self._lines:
+            runs = cast(Native, self._engine).run_each(feeds)
+        else:
+            stream = get_device(self._device).stream(None)
+            runs = [self._engine.run(each, stream) for each in feeds]
+        return _downloaded([view for run in runs for view in run.values()])
+
+    def _on_threads(self, feeds: Sequence[dict[str, View]]) -> list[View]:
+        # The largest go first, so that the lanes end together.
+        waiting = iter(sorted(range(len(feeds)), key=lambda n: -feeds[n][self._port.name].nbytes))
+        outputs: dict[int, View] = {}
+
+        def lane(_: int) -> None:
+            for index in waiting:
+                (outputs[index],) = self._engine.run(feeds[index], None).values()
+
+        parallel_map(lane, range(min(self._lanes, len(feeds))))
+        return [outputs[index] for index in range(len(feeds))]
+
+
+def _downloaded(views: Sequence[View]) -> list[Array]:
+    """With one transfer for each run of views that follow each other in one allocation."""
+    arrays = []
+    for _, group in groupby(views, key=lambda view: id(view.owner)):
+        first, *_ = shared = list(group)
+        nbytes = shared[-1].extent()[1] - first.address
+        block = on_host(first._replace(shape=(nbytes,), strides=(1,), dtype="uint8")).as_array()
+        for view in shared:
+            own = block[view.address - first.address :][: view.nbytes]
+            arrays.append(own.view(view.dtype).reshape(view.shape)[0])
+    return arrays
