@@ -11,7 +11,7 @@ from samepix.executor.tensors import FLOATS, Tensor, Value, type_of
 from samepix.executor.trace import Trace
 
 ALARMS = "\0alarms"  # the output that has a number for each check, positive if it failed
-_GROWING = ("Add", "Sub", "Mul", "Pow", "ReduceMean")
+_GROWING = ("Add", "Sub", "Mul", "Neg", "Pow", "ReduceMean")
 
 
 def words_of(name: str) -> str:

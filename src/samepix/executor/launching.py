@@ -1,7 +1,6 @@
 """Fits a plan to a device's limits, and runs it there."""
 
 from collections.abc import Hashable, Mapping, Sequence
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,6 +15,7 @@ from samepix.executor.kernels.dialects import Operand
 from samepix.executor.planning import Plan
 from samepix.executor.tensors import Storage, Tensor, ceiling
 from samepix.executor.trace import Step
+from samepix.forking import lazy
 from samepix.kernels.gpu.build import MOST_BLOCKS
 from samepix.memory import View, dense_strides, host_view
 
@@ -51,13 +51,13 @@ class Program:
         self.records = np.concatenate(parts)
         self.constants: Homes | None = None
 
-    @cached_property
+    @lazy
     def own_bytes(self) -> int:
         """Of a run's arena and outputs."""
         outputs = sum(aligned(tensor.storage.nbytes) for tensor in self.plan.outputs.values())
         return aligned(self.plan.arena_bytes) + outputs
 
-    @cached_property
+    @lazy
     def form(self) -> Hashable | None:
         """Equal for programs that can share launches; None if this one cannot with any."""
         plan = self.plan
@@ -182,7 +182,7 @@ def unfitting(plan: Plan, error: DeviceError) -> DeviceError:
 def _finishing(step: Step) -> int:
     """At most, the iterations of the loops that follow a core's own."""
     powers = sum(instruction.function == "power" for instruction in step.program)
-    return 64 + 32 * 32 * powers  # up to 32 outputs, and a turn for each bit of an exponent
+    return 48 + 24 * 32 * powers  # up to 24 outputs, and a turn for each bit of an exponent
 
 
 def _page_bytes(window_bytes: int) -> int:

@@ -40,6 +40,7 @@ OPERATORS = {
     "MatMul": Operator(products.mat_mul, floats_only=True),
     "MaxPool": Operator(windows.max_pool),
     "Mul": _fusing(function("multiply")),
+    "Neg": _fusing(elementwise.negate),
     "Pad": Operator(layout.pad, settings=(1, 3)),
     "Pow": _fusing(elementwise.power, wide=True),
     "ReduceMax": Operator(reductions.reduce_max, settings=(1,)),

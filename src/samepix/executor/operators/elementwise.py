@@ -52,6 +52,10 @@ def power(t: Trace, node: Node, x: Value, exponent: Value) -> Value:
     return t.apply("power", x, exponent)
 
 
+def negate(t: Trace, node: Node, x: Value) -> Value:
+    return t.apply("multiply", x, -1)
+
+
 def relu(t: Trace, node: Node, x: Value) -> Value:
     return t.apply("at least", x, 0)
 

@@ -12,7 +12,7 @@ from samepix.executor.tensors import Core, Tensor, Value, ceiling
 from samepix.executor.trace import Trace
 from samepix.kernels.gpu.language import BLOCK_HEIGHT
 
-_HEIGHTS = 2, 3, 4, 6, 8  # rows of a tile for each thread
+_HEIGHTS = 3, 4, 6  # rows of a tile for each thread
 _USUAL_HEIGHT = 4  # where the number of rows may change with the input, and the kernel must not
 _FETCH_ROWS = 2  # what a slab costs beside its sums, in rows
 
