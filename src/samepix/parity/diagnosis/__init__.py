@@ -1,13 +1,27 @@
-"""Why a pipeline's result differs from another's: a change is named only once it has mended it."""
+"""Why a pipeline's result differs from another's: a change is named only once it has mended it.
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+Changes to the pixels are searched on a few images that differ, and ranked with the value map
+fitted out. Values, type and padding are then solved for, and whatever is not needed is dropped.
+"""
+
+import math
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from samepix.dtypes import Array
-from samepix.errors import SamepixError
-from samepix.ops import Convert
+from samepix.parity.diagnosis.finishing import finished
+from samepix.parity.diagnosis.geometry import measured_changes
+from samepix.parity.diagnosis.options import usual_changes
+from samepix.parity.diagnosis.trial import Change, Changes, Trial, joined
+from samepix.parity.solving.framing import Ops
+from samepix.parity.solving.spelling import op_code
 from samepix.pipeline import Pipeline
+
+_WITNESSES = 4  # the most images that are searched on together
+_EXPANSIONS = 6  # how many sets of changes are each tried with every other change
+# A cause has to account for most of a difference, and not just tip it under a loose tolerance.
+_LEAST_GAIN = 2.0
 
 
 @dataclass(frozen=True)
@@ -21,7 +35,11 @@ class Cause:
 
 @dataclass(frozen=True)
 class Diagnosis:
-    """The causes of a difference, and the pipeline that was seen to agree without them."""
+    """The causes of a difference, and the pipeline that was seen to agree without them.
+
+    Where a cause lies in how the inputs were described, or on the other side, the pipeline agrees
+    once that fix is made too.
+    """
 
     causes: tuple[Cause, ...]
     pipeline: Pipeline
@@ -33,22 +51,97 @@ def diagnose(
     expected: Sequence[Array],
     agrees: Callable[[Array, Array], bool],
 ) -> Diagnosis | None:
-    """Find the changes after which every image's result agrees. None means unexplained."""
-    for found in _swaps(pipeline):
-        try:
-            results = [found.pipeline(image, device="cpu")[0].numpy() for image in images]
-        except SamepixError:
-            continue
-        if len(results) == len(expected) and all(map(agrees, results, expected)):
-            return found
+    """Find the changes after which every image's result agrees. None means unexplained.
+
+    Args:
+        pipeline: Our side.
+        images: Its inputs, one for each row.
+        expected: The other side's result for each.
+        agrees: Whether our result, the first argument, is near enough to the other side's.
+    """
+    trial = Trial(pipeline, images, expected, agrees)
+    changes: Changes | None = ()
+    while changes is not None:
+        differing = trial.first_differing(changes, range(len(images)))
+        if differing is None:
+            return _diagnosis(trial, changes)
+        if len(trial.witnesses) == _WITNESSES or differing in trial.witnesses:
+            return None
+        trial.add_witness(differing)
+        changes = _mending(trial)
     return None
 
 
-def _swaps(pipeline: Pipeline) -> Iterator[Diagnosis]:
-    for index, op in enumerate(pipeline.ops):
-        if isinstance(op, Convert) and op.to in ("rgb", "bgr"):
-            other = op.to[::-1]
-            ops = (*pipeline.ops[:index], replace(op, to=other), *pipeline.ops[index + 1 :])
-            text = f"red and blue are swapped: the other side is {other.upper()}"
-            cause = Cause("channel-order", text, f"use Convert({other!r})")
-            yield Diagnosis((cause,), Pipeline(*ops, orient=pipeline.orient))
+def _mending(trial: Trial) -> Changes | None:
+    """The changes that the witnesses need, if any are found."""
+    options = list(usual_changes(trial))
+    best = _closest(trial, options, [()])
+    if (mended := _needed(trial, finished(trial, best))) is not None:
+        return mended
+    if not trial.score(best).inexact:
+        return None
+    starts = list(measured_changes(trial, options))
+    if not starts:
+        return None
+    options += dict.fromkeys(change for start in starts for change in start)
+    return _needed(trial, finished(trial, _closest(trial, options, starts)))
+
+
+def _closest(trial: Trial, options: list[Change], starts: Iterable[Changes]) -> Changes:
+    """A best-first search for the changes after which only the values differ."""
+    scores = {start: trial.score(start) for start in starts}
+    expanded = set()  # scores, since changes that do nothing here would only repeat the work
+    for _ in range(_EXPANSIONS):
+        fresh = [changes for changes, score in scores.items() if score not in expanded]
+        parent = min(fresh, key=scores.__getitem__, default=None)
+        if parent is None or not scores[parent].inexact:
+            break
+        expanded.add(scores[parent])
+        for option in options:
+            child = joined(parent, option)
+            scores[child] = trial.score(child)
+            if not scores[child].inexact:
+                break
+    return min(scores, key=lambda changes: (scores[changes], len(changes)))
+
+
+def _needed(trial: Trial, changes: Changes) -> Changes | None:
+    """Those without which a witness differs, or None if they do not mend it."""
+
+    def without(dropped: Change) -> Changes:
+        return tuple(change for change in changes if change is not dropped)
+
+    if trial.first_differing(changes, trial.witnesses) is not None:
+        return None
+    for change in reversed(changes):
+        if trial.first_differing(without(change), trial.witnesses) is None:
+            changes = without(change)
+    least = _LEAST_GAIN * trial.error(changes)
+    weak = [x for x in changes if x.reasons and not trial.error(without(x)) >= least]
+    return None if weak or math.isinf(least) else changes
+
+
+def _diagnosis(trial: Trial, changes: Changes) -> Diagnosis | None:
+    setup = trial.setup(changes)
+    causes = tuple(
+        Cause(kind, text, _fix(change, trial.original.ops, setup.ops))
+        for change in changes
+        for kind, text in change.reasons
+    )
+    return Diagnosis(causes, Pipeline(*setup.ops, orient=setup.orient)) if causes else None
+
+
+def _fix(change: Change, old: Ops, new: Ops) -> str:
+    if isinstance(change.fix, str):
+        return change.fix
+    before, after = ([op for op in ops if isinstance(op, change.fix)] for ops in (old, new))
+    added = ", ".join(op_code(op) for op in after if op not in before)
+    dropped = ", ".join(op_code(op) for op in before if op not in after)
+    if added and dropped:
+        return f"use {added} in place of {dropped}"
+    if dropped:
+        return f"remove {dropped}"
+    first = next((new.index(op) for op in after if op not in before), None)
+    if first is None:
+        return f"put the steps in this order: {', '.join(map(op_code, new))}"
+    return f"add {added} " + (f"after {type(new[first - 1]).__name__}" if first else "at the start")

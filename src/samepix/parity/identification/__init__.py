@@ -50,7 +50,7 @@ class Identification:
                 lines.append(f"#   and {len(self.alternatives) - len(shown)} more")
         if self.test_image is not None:
             height, width, _ = self.test_image.shape
-            lines.append(f"# To decide, try the test image: color noise, {height}x{width}.")
+            lines.append(f"# To decide, try the test image: colour noise, {height}x{width}.")
         return "\n".join(lines)
 
 
@@ -58,7 +58,7 @@ def identify(image: Any, tensor: Any) -> Identification:
     """Find the preprocessing that made ``tensor`` from ``image``.
 
     Args:
-        image: One image, in any form that a pipeline takes. A detailed color photo that is not
+        image: One image, in any form that a pipeline takes. A detailed colour photo that is not
             square tells the most.
         tensor: An array on any device: CHW, HWC or HW, with or without a batch axis of length 1.
     """

@@ -10,14 +10,14 @@ from samepix.dtypes import Array
 from samepix.errors import PipelineError
 from samepix.geometry import QUARTER_TURNS, UPRIGHT, Orientation
 from samepix.image import Image
-from samepix.ops import Cast, Flip, Layout, Rotate90
+from samepix.ops import Flip, Layout, Rotate90
 from samepix.parity.identification.target import Target
 from samepix.parity.solving import editing
 from samepix.parity.solving.framing import Ops, in_pixels, literal, rules
 from samepix.parity.solving.pixels import by_channel, padding_color, values_of
 from samepix.parity.solving.resizers import LATEST, RARER
 from samepix.parity.solving.search import CLOSE, NO_FIT, SURE, Guess, Search
-from samepix.parity.solving.values import Values, fit, solve
+from samepix.parity.solving.values import fit, solve
 from samepix.pipeline import Pipeline
 
 _TURNS: dict[Ops, Orientation] = {
@@ -53,7 +53,7 @@ class Recovery(NamedTuple):
 def recover(upright: Image, stored: Image | None, target: Target) -> Recovery | str:
     """The best pipeline, or why there is none. ``stored`` is the image without its EXIF turn."""
     if not np.ptp(by_channel(target.pixels(target.layouts()[0])), axis=1).any():
-        return "The tensor is one flat color, which any pipeline could give; try a photo."
+        return "The tensor is one flat colour, which any pipeline could give; try a photo."
     if stored is not None and stored._form == upright._form:
         stored = None
     best, best_score, best_misfit = None, NO_FIT, np.inf
@@ -141,14 +141,9 @@ class _Assembly:
         if not solutions:
             raise _NoValues
         rarest = solutions[0].rarity + _RIVAL_VALUES
-        return [self._typed(values, dtype) for values in solutions if values.rarity <= rarest]
-
-    def _typed(self, values: Values, dtype: str) -> Ops:
-        gain, bias, _ = values.line
-        if np.allclose(gain, 1, rtol=1e-9, atol=0) and not bias.any():
-            return () if self._x.dtype.name == dtype else (Cast(dtype),)
-        cast = () if dtype == "float32" or Cast(dtype) in values.ops else (Cast(dtype),)
-        return *values.ops, *cast
+        return [
+            values.ops(self._x.dtype.name, dtype) for values in solutions if values.rarity <= rarest
+        ]
 
     def _pipelines(self, guess: Guess, framing: Ops, values: Ops) -> list[Pipeline]:
         pose = self._pose

@@ -15,7 +15,7 @@ Sizing = dict[str, Any]  # Resize's arguments for the size
 
 _ROUNDINGS = ("torchvision", "ultralytics", "mmcv")
 _CENTERS = ("torchvision", "transformers", "transformers-pillow")
-_CORNERS = ("top-left", "top-right", "bottom-left", "bottom-right")
+ALIGNMENTS = ("center", "top-left", "top-right", "bottom-left", "bottom-right")
 _MULTIPLES = (32, 64, 28, 16, 14, 8)
 _DETECTION = {"shorter": 800, "longer": 1333}
 
@@ -51,16 +51,10 @@ def _is_contrived(ops: Ops, placement: Placement) -> bool:
     resize = next((op for op in ops if isinstance(op, Resize)), None)
     if resize is None or placement.before.size != placement.source:
         return any(map(in_pixels, ops))
-    if resize.size == size and not resize.fit and height != width and _slack(placement) < 1:
+    if resize.size == size and not resize.fit and height != width and placement.distortion < 1:
         return min(map(_roundness, size)) < _roundness(32)
     to_frame = any(isinstance(op, Pad) and op.size for op in ops)
     return any(map(in_pixels, ops)) or bool(resize.shorter and to_frame)
-
-
-def _slack(placement: Placement) -> float:
-    """By how many pixels the resize changes the aspect."""
-    (height, width), (down, across) = placement.before.size, placement.size
-    return abs(down * width - across * height) / min(height, width)
 
 
 def _reframing(rect: Rect, size: Size) -> Iterator[Op]:
@@ -84,10 +78,10 @@ def _candidates(placement: Placement, resampler: Resampler) -> Iterator[Ops]:
     if after == Rect(0, 0, *size):
         yield from (resampler.ops(**sizing) for sizing in _sizings(placement))
         yield *resampler.ops(shorter=min(size)), CenterCrop(size)
-        yield from _letterboxes(size, resampler, ["center"], _ROUNDINGS[1:2])
+        yield from _letterboxes(size, resampler, ALIGNMENTS[:1], _ROUNDINGS[1:2])
         return
     if not placement.crops:
-        yield from _letterboxes(after.size, resampler, ["center", *_CORNERS], _ROUNDINGS)
+        yield from _letterboxes(after.size, resampler, ALIGNMENTS, _ROUNDINGS)
     for sizing in _covering(size, after.size):
         for framing in _framings(after, size):
             yield *resampler.ops(**sizing), *framing
@@ -99,7 +93,7 @@ def _framings(rect: Rect, size: Size) -> Iterator[Ops]:
     if kept.size != size:
         yield from ((CenterCrop(rect.size, like=like),) for like in _CENTERS)
     else:
-        for align in ("center", *_CORNERS):
+        for align in ALIGNMENTS:
             yield (Pad(rect.size, align=align),)
             yield from ((Pad(multiple_of=step, align=align),) for step in _MULTIPLES[:2])
     yield tuple(_reframing(rect, size))
@@ -117,7 +111,7 @@ def _sizings(placement: Placement) -> Iterator[Sizing]:
     yield from ({**side, "rounding": rounding} for side in sides for rounding in _ROUNDINGS)
     # A size this near the image's own aspect was rounded to it. Any other was asked for.
     step = next((step for step in _MULTIPLES if size[0] % step == size[1] % step == 0), None)
-    if step and size[0] != size[1] and 1 <= _slack(placement) < 2 * step:
+    if step and size[0] != size[1] and 1 <= placement.distortion < 2 * step:
         roundings = ("torchvision", "rapidocr-lite", "mmcv")  # nearest, down and up
         yield from ({"multiple_of": step, "rounding": rounding} for rounding in roundings)
         yield {"size": size}
@@ -138,7 +132,7 @@ def _covering(size: Size, frame: Size) -> Iterator[Sizing]:
 
 
 def _letterboxes(
-    frame: Size, resampler: Resampler, aligns: list[str], roundings: tuple[str, ...]
+    frame: Size, resampler: Resampler, aligns: tuple[str, ...], roundings: tuple[str, ...]
 ) -> Iterator[Ops]:
     if resampler.letterboxes:
         yield (Letterbox(frame, fill=0, like=resampler.like),)

@@ -13,7 +13,7 @@ import PIL.Image
 
 from samepix.dtypes import Array
 from samepix.geometry import Rect, Size
-from samepix.parity.solving.pixels import unpadded, within
+from samepix.parity.solving.pixels import clear_of_padding, unpadded, within
 
 _BILINEAR = PIL.Image.Resampling.BILINEAR
 _LEVELS = (24, 48, 96, 192)  # the sides of the thumbnails that refinement goes through
@@ -62,7 +62,7 @@ class Locator:
         self._image = _as_picture(image)
         self._reductions: dict[Size, tuple[PIL.Image.Image, Size]] = {}
         self._content = unpadded(tensor)
-        self._rect = _clear_of_padding(self._content, self._frame)
+        self._rect = clear_of_padding(self._content, self._frame)
         self._tensor = PIL.Image.fromarray(_brightness(within(tensor, self._rect)))
         self._thumbnails: dict[int, Array] = {}
 
@@ -206,19 +206,6 @@ def _as_picture(pixels: Array) -> PIL.Image.Image:
         wide = np.nan_to_num(pixels.astype(np.float64), posinf=0, neginf=0)
         pixels = np.rint((wide - wide.min()) * (255 / (np.ptp(wide) or 1))).astype(np.uint8)
     return PIL.Image.fromarray(pixels[..., :3] if pixels.shape[2] >= 3 else pixels[..., 0])
-
-
-def _clear_of_padding(content: Rect, frame: Size) -> Rect:
-    """Padding that was added before a resize bleeds into the picture's edge."""
-
-    def inner(start: int, length: int, whole: int) -> tuple[int, int]:
-        bleed = min(3, length // 12)
-        before, after = bleed * (start > 0), bleed * (start + length < whole)
-        return start + before, length - before - after
-
-    top, height = inner(content.top, content.height, frame[0])
-    left, width = inner(content.left, content.width, frame[1])
-    return Rect(top, left, height, width)
 
 
 def _brightness(pixels: Array) -> Array:

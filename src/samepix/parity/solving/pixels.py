@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from samepix.dtypes import Array, from_storage
-from samepix.geometry import Rect
+from samepix.geometry import Rect, Size
 from samepix.image import Image, make_image
 from samepix.io.inputs import gather
 from samepix.memory import View, on_host
@@ -70,6 +70,19 @@ def unpadded(pixels: Array) -> Rect:
             if rect.size != (height, width):
                 return rect
     return Rect(0, 0, height, width)
+
+
+def clear_of_padding(content: Rect, frame: Size) -> Rect:
+    """The content without its edges next to padding, which a later resize would blend in."""
+
+    def inner(start: int, length: int, whole: int) -> tuple[int, int]:
+        bleed = min(4, length // 12)
+        before, after = bleed * (start > 0), bleed * (start + length < whole)
+        return start + before, length - before - after
+
+    top, height = inner(content.top, content.height, frame[0])
+    left, width = inner(content.left, content.width, frame[1])
+    return Rect(top, left, height, width)
 
 
 def padding_color(pixels: Array, content: Rect) -> Array | None:

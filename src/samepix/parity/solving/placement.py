@@ -48,6 +48,16 @@ class Placement(NamedTuple):
     def pads(self) -> bool:
         return self.content().size != self.after.size
 
+    @property
+    def distortion(self) -> float:
+        """By how many pixels the resize changes the aspect. Rounding a size gives under 1."""
+        (height, width), (down, across) = self.before.size, self.size
+        return abs(down * width - across * height) / min(height, width)
+
+    @property
+    def stretches(self) -> bool:
+        return self.distortion > 1 + max(self.size) / min(self.size)
+
     def content(self) -> Rect:
         """The part of the result that no padding reaches."""
         spans = []

@@ -1,5 +1,6 @@
 """Every way to resample that is worth trying, the most usual first."""
 
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from samepix.arithmetic.flavours import library_of
@@ -18,7 +19,10 @@ class Resampler(NamedTuple):
     casts: tuple[str, ...] = ()
 
     def ops(self, **size: Any) -> tuple[Op, ...]:
-        resize = Resize(**size, filter=self.filter, like=self.like, antialias=self.antialias)
+        return self.applied_to(Resize(**size, filter=self.filter, like=self.like))
+
+    def applied_to(self, resize: Resize) -> tuple[Op, ...]:
+        resize = replace(resize, filter=self.filter, like=self.like, antialias=self.antialias)
         casts = [Cast(dtype) for dtype in self.casts]
         return *casts[:1], resize, *casts[1:]
 

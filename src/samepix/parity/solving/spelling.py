@@ -17,7 +17,7 @@ def op_code(op: Op) -> str:
             if field.name == "size" and isinstance(value, tuple) and value[0] == value[1]:
                 value = value[0]
             bare = index == 0 and not field.kw_only and not isinstance(op, Normalize)
-            arguments.append(_literal(value) if bare else f"{field.name}={_literal(value)}")
+            arguments.append(literal_code(value) if bare else f"{field.name}={literal_code(value)}")
     return f"{type(op).__name__}({', '.join(arguments)})"
 
 
@@ -35,9 +35,9 @@ def _is_default(op: Op, name: str, default: Any) -> bool:
         return False
 
 
-def _literal(value: Any) -> str:
+def literal_code(value: Any) -> str:
     if isinstance(value, tuple):
-        return f"({', '.join(map(_literal, value))}{',' * (len(value) == 1)})"
+        return f"({', '.join(map(literal_code, value))}{',' * (len(value) == 1)})"
     if isinstance(value, str):
         return f'"{value}"'
     return repr(value).removesuffix(".0")

@@ -111,20 +111,19 @@ class Formula(NamedTuple):
 
 
 class Values(NamedTuple):
-    """A solution. Its ops give float32, which is then still to be cast to the tensor's type."""
+    """A formula with its constants."""
 
     formula: Formula
     mean: Array
     std: Array
     rarity: float
 
-    @property
-    def ops(self) -> tuple[Op, ...]:
-        return tuple(self.formula.ops(self.mean, self.std))
-
-    @property
-    def line(self) -> Line:
-        return Line(1 / (self.formula.unit * self.std), -self.mean / self.std)
+    def ops(self, source: str, dtype: str) -> tuple[Op, ...]:
+        """The fewest ops that do this to pixels of type ``source``, and end in ``dtype``."""
+        if not self.mean.any() and np.allclose(self.std * self.formula.unit, 1, rtol=1e-9, atol=0):
+            return () if source == dtype else (Cast(dtype),)
+        ops = tuple(self.formula.ops(self.mean, self.std))
+        return ops if dtype == "float32" or Cast(dtype) in ops else (*ops, Cast(dtype))
 
 
 def per_channel(numbers: Array) -> PerChannel:

@@ -1,0 +1,132 @@
+"""Changes of geometry that are measured from the other side's result, and not picked from a list."""
+
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+
+from samepix.errors import SamepixError
+from samepix.geometry import Size
+from samepix.ops import Cast, CenterCrop, Convert, Crop, Layout, Letterbox, Normalize, Pad, Resize
+from samepix.parity.diagnosis.options import filter_change, resampler_of
+from samepix.parity.diagnosis.trial import Change, Changes, Trial, editing, joined
+from samepix.parity.solving.editing import filled_with_pixel, filled_with_value
+from samepix.parity.solving.framing import Ops, rules
+from samepix.parity.solving.pixels import as_hwc
+from samepix.parity.solving.placement import Placement
+from samepix.parity.solving.search import CLOSE, SURE, Guess, Search
+
+FRAMING = (Resize, Letterbox, CenterCrop, Crop, Pad)
+
+
+def measured_changes(trial: Trial, options: list[Change]) -> Iterator[Changes]:
+    """Sets of changes that give a witness the geometry and the filter of its other side."""
+    ops = trial.original.ops
+    if not all(isinstance(op, (*FRAMING, Convert, Normalize, Cast, Layout)) for op in ops):
+        return
+    if any(op._rows() for op in ops) or sum(isinstance(x, Resize | Letterbox) for x in ops) > 1:
+        return
+    ours = resampler_of(ops)
+    layouts = [(), *[(option,) for option in options if option.slot == "layout"]]
+    turns = [(), *[(option,) for option in options if option.slot == "exif"]]
+    for index in trial.witnesses:
+        readings = [turn + layout for layout in layouts for turn in turns]
+        if (found := _best_guess(trial, index, readings)) is None:
+            continue
+        changes, guess = found
+        if ours is not None and guess.resampler != ours:
+            changes = joined(changes, filter_change(guess.resampler, ours))
+        kind, text = _difference(_own_placement(ops, guess.placement.source), guess.placement)
+        for framing in rules(guess.placement, ours or guess.resampler):
+            edit = partial(_reframed, framing)
+            yield joined(changes, editing("framing", kind, text, edit, *FRAMING))
+
+
+def _best_guess(trial: Trial, index: int, readings: list[Changes]) -> tuple[Changes, Guess] | None:
+    best, least = None, CLOSE
+    for changes in readings:
+        setup = trial.setup(changes)
+        try:
+            axes = trial.pair(index, setup).axes
+        except SamepixError:
+            continue
+        theirs = trial.expected[index]
+        while axes and theirs.ndim > len(axes) and len(theirs) == 1:
+            theirs = theirs[0]
+        if axes is None or theirs.ndim not in (2, len(axes)) or setup.reshapes:
+            continue
+        pixels = as_hwc(theirs, axes if theirs.ndim == 3 else axes.replace("C", ""))
+        if pixels.shape[2] > 4 or not pixels.size or not np.isfinite(pixels).all():
+            continue
+        search = Search(trial.image(index, setup), pixels)
+        for locate in (search.locator.usual, search.locator.anywhere):
+            if least > SURE and (located := locate()) is not None:
+                guess = search.best(located)
+                if search.score(guess).misfit < least:
+                    best, least = (changes, guess), search.score(guess).misfit
+    return best
+
+
+def _own_placement(ops: Ops, source: Size) -> Placement:
+    return Placement.of(filled_with_pixel(_framing_of(ops), np.zeros(1)), source)
+
+
+def _framing_of(ops: Ops) -> Ops:
+    return tuple(op for op in ops if isinstance(op, FRAMING))
+
+
+def _reframed(framing: Ops, ops: Ops) -> Ops:
+    """The ops with this geometry in place of their own, and with their own fill."""
+    places = [index for index, op in enumerate(ops) if isinstance(op, FRAMING)]
+    place = places[0] if places else int(any(isinstance(op, Convert) for op in ops[:1]))
+    changed = *ops[:place], *framing, *[op for op in ops[place:] if not isinstance(op, FRAMING)]
+    for index, op in enumerate(ops):
+        if isinstance(op, Pad | Letterbox):
+            if any(isinstance(earlier, Normalize) for earlier in ops[:index]):
+                return filled_with_value(changed, np.atleast_1d(op.fill))
+            return filled_with_pixel(changed, np.atleast_1d(op.fill))
+    return changed
+
+
+def _difference(ours: Placement, theirs: Placement) -> tuple[str, str]:
+    """The kind of cause, and its text."""
+    height, width = theirs.source
+    lead = f"for a {height}x{width} image, the other side"
+    if (ours.before.size, ours.size, ours.after.size) == (
+        theirs.before.size,
+        theirs.size,
+        theirs.after.size,
+    ):
+        moved = "before" if ours.before != theirs.before else "after"
+        there, here = (getattr(each, moved)[:2] for each in (theirs, ours))
+        if theirs.crops:
+            return "crop-offset", f"{lead} crops from row and column {there}, not {here}"
+        there, here = ((-top, -left) for top, left in (there, here))
+        return "pad-position", f"{lead} puts the image at row and column {there}, not {here}"
+    text = f"{lead} {_story(theirs)}; ours {_story(ours)}"
+    apart = [abs(a - b) for a, b in zip(ours.size, theirs.size, strict=True)]
+    if (
+        ours.before == theirs.before
+        and sorted(apart) == [0, 1]
+        and _manner(ours) == _manner(theirs)
+    ):
+        return "size-rounding", text
+    return "size" if _manner(ours) == _manner(theirs) else "fit", text
+
+
+def _manner(placement: Placement) -> tuple[bool, ...]:
+    cuts_first = placement.before.size != placement.source
+    return placement.crops, placement.pads, placement.stretches, cuts_first
+
+
+def _story(placement: Placement) -> str:
+    def reframing(old: Size, new: Size) -> Iterator[str]:
+        if old != new:
+            verb = "pads" if new[0] >= old[0] and new[1] >= old[1] else "crops"
+            yield f"{verb} to {new[0]}x{new[1]}"
+
+    source, before, size, after = placement
+    verb = "stretches" if placement.stretches else "resizes"
+    resize = [f"{verb} to {size[0]}x{size[1]}"] if size != before.size else []
+    parts = [*reframing(source, before.size), *resize, *reframing(size, after.size)]
+    return " and ".join(parts) or "keeps its size"

@@ -1,0 +1,242 @@
+"""The usual ways in which two sides' pixels differ, each as a change to our side."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from samepix.arithmetic.sizes import CENTER_CROPS, SIZE_RULES
+from samepix.form import MATRICES, RANGES, YUV_FORMATS, Form
+from samepix.ops import (
+    Cast,
+    CenterCrop,
+    Convert,
+    Flip,
+    Layout,
+    Letterbox,
+    Normalize,
+    Op,
+    Pad,
+    Resize,
+    Warp,
+)
+from samepix.parity.diagnosis.trial import SWAPPED_CHROMA, Change, Setup, Trial, editing
+from samepix.parity.solving.editing import spelt_letterbox
+from samepix.parity.solving.framing import ALIGNMENTS, Ops
+from samepix.parity.solving.resizers import LATEST, RARER, Resampler
+from samepix.parity.solving.search import GRAYS
+
+_SWAPPED = {"rgb": "bgr", "bgr": "rgb", "rgba": "bgra", "bgra": "rgba"}
+_ROUNDED = {"torchvision": "down", "ultralytics": "to the nearest", "mmcv": "half up"}
+_MATRIX_NAMES = {None: "BT.601", "bt601": "BT.601", "bt709": "BT.709", "bt2020": "BT.2020"}
+
+
+def usual_changes(trial: Trial) -> Iterator[Change]:
+    ops = trial.original.ops
+    forms = [trial.image(index, trial.original)._form for index in trial.witnesses]
+    yield from _layouts(trial.pair(trial.witnesses[0], trial.original).axes)
+    yield from _orientations(trial, forms)
+    yield from _yuv_readings(forms)
+    yield from _channel_orders(ops, forms)
+    yield from _roundings(ops)
+    yield from _positions(ops)
+    yield from _filters(ops)
+    yield from _grays(ops)
+    yield from _flips(ops)
+
+
+def _setting(kind: type[Op], **settings: Any) -> Callable[[Ops], Ops]:
+    """The edit that gives each op of this kind these settings."""
+    return lambda ops: tuple(replace(op, **settings) if isinstance(op, kind) else op for op in ops)
+
+
+def _spelt(edit: Callable[[Ops], Ops]) -> Callable[[Ops], Ops]:
+    return lambda ops: edit(spelt_letterbox(ops))
+
+
+def _replacing(**fields: Any) -> Callable[[Setup], Setup]:
+    return lambda setup: setup._replace(**fields)
+
+
+def _layouts(ours: str | None) -> Iterator[Change]:
+    if ours is None:
+        return
+
+    def laid_out(axes: str, ops: Ops) -> Ops:
+        return *[op for op in ops if not isinstance(op, Layout)], Layout(axes)
+
+    def reshaped(axes: str, setup: Setup) -> Setup:
+        return setup._replace(ops=laid_out(axes, setup.ops), reshapes=True)
+
+    for axes in ("CHW", "HWC", "CWH", "WHC"):
+        if axes != ours:
+            text = f"the other side's axes are {axes}, and ours are {ours}"
+            yield editing("layout", "layout", text, partial(laid_out, axes), Layout)
+    for axes in {"CHW", "HWC"} - {ours}:
+        text = f"the other side has our shape, but its values lie in {axes} order"
+        fix = f'transpose there in place of its reshape, or use Layout("{axes}") and reshape too'
+        yield Change("layout", (("layout", text),), partial(reshaped, axes), fix)
+
+
+def _orientations(trial: Trial, forms: list[Form]) -> Iterator[Change]:
+    other = trial.original._replace(orient=not trial.original.orient)
+    if forms != [trial.image(index, other)._form for index in trial.witnesses]:
+        text = "the other side ignores the EXIF orientation, as PIL.Image.open does"
+        if other.orient:
+            text = "the other side turns the image upright by its EXIF orientation"
+        fix = f"pass orient={other.orient} to Pipeline"
+        yield Change("exif", (("exif", text),), _replacing(orient=other.orient), fix)
+
+
+def _yuv_readings(forms: list[Form]) -> Iterator[Change]:
+    form = next((form for form in forms if form.format in YUV_FORMATS), None)
+    if form is None:
+        return
+    ours = str(form.format)
+    if other := SWAPPED_CHROMA.get(ours):
+        text = f"U and V are swapped: the other side reads {other.upper()}, not {ours.upper()}"
+        fix = f'pass the frames as Image(frame, "{other}")'
+        yield Change("chroma", (("chroma-order", text),), _replacing(swaps_chroma=True), fix)
+    for matrix, range in [(None, None), *[(m, r) for m in MATRICES for r in RANGES]]:
+        if (matrix, range) != (form.matrix, form.range):
+            fix = f'pass the frames as Image(..., matrix="{matrix}", range="{range}")'
+            yield Change(
+                "colorimetry",
+                tuple(_yuv_reasons(form, matrix, range)),
+                _replacing(colorimetry=(matrix, range)),
+                fix if matrix else "leave matrix and range out of Image(...), to convert as OpenCV",
+            )
+
+
+def _yuv_reasons(form: Form, matrix: str | None, range: str | None) -> Iterator[tuple[str, str]]:
+    theirs, ours = _MATRIX_NAMES[matrix], _MATRIX_NAMES[form.matrix]
+    other_range = (range or "limited") != (form.range or "limited")
+    if theirs != ours:
+        yield "color-matrix", f"the other side converts YUV by {theirs}, not {ours}"
+    elif not other_range:
+        whose = "the standard's" if matrix else "OpenCV's"
+        yield "color-matrix", f"the other side converts YUV with {whose} constants for BT.601"
+    if other_range:
+        yield "color-range", f"the other side reads the YUV as {range or 'limited'} range"
+
+
+def _channel_orders(ops: Ops, forms: list[Form]) -> Iterator[Change]:
+    bare = all(form.format is None for form in forms)
+
+    def swapped(ops: Ops) -> Ops:
+        converts = [(index, op) for index, op in enumerate(ops) if isinstance(op, Convert)]
+        if not converts:
+            order = forms[0].format or ("bgra" if forms[0].channels == 4 else "bgr")
+            return Convert(_SWAPPED.get(order, order), source=order if bare else None), *ops
+        index, op = converts[0] if bare else converts[-1]
+        if bare and op.source:
+            op = replace(op, source=_SWAPPED.get(op.source, op.source))
+        else:
+            op = replace(op, to=_SWAPPED.get(op.to, op.to))
+        return *ops[:index], op, *ops[index + 1 :]
+
+    text = "red and blue are swapped: one side is RGB, and the other BGR"
+    yield editing("channels", "channel-order", text, swapped, Convert)
+
+
+def with_constants_swapped(change: Change) -> Change:
+    """A change of channel order in which means, stds and fills stay with their colours."""
+
+    def turned(op: Op) -> Op:
+        names = {Normalize: ("mean", "std"), Pad: ("fill",), Letterbox: ("fill",)}.get(type(op), ())
+        given = {name: getattr(op, name) for name in names}
+        return replace(op, **{k: v[2::-1] + v[3:] for k, v in given.items() if type(v) is tuple})
+
+    def apply(setup: Setup) -> Setup:
+        setup = change.apply(setup)
+        return setup._replace(ops=tuple(map(turned, setup.ops)))
+
+    return change._replace(apply=apply, fix=(Convert, Normalize, Pad, Letterbox))
+
+
+def _roundings(ops: Ops) -> Iterator[Change]:
+    resize = next((op for op in spelt_letterbox(ops) if isinstance(op, Resize)), None)
+    if resize is None:
+        return
+    for rounding in dict.fromkeys([*_ROUNDED, *SIZE_RULES]):
+        if rounding != resize.rounding:
+            text = f"the other side rounds the resized size as {rounding} does"
+            if rounding in _ROUNDED and not resize.multiple_of:
+                text = f"the other side rounds the resized size {_ROUNDED[rounding]}"
+            edit = _spelt(_setting(Resize, rounding=rounding))
+            yield editing("rounding", "size-rounding", text, edit, Resize, Letterbox, Pad)
+
+
+def _positions(ops: Ops) -> Iterator[Change]:
+    for like in CENTER_CROPS if any(isinstance(op, CenterCrop) for op in ops) else ():
+        text = f"the crop is one pixel off: the other side halves an odd margin as {like} does"
+        yield editing("crop", "crop-offset", text, _setting(CenterCrop, like=like), CenterCrop)
+    pads = [op for op in spelt_letterbox(ops) if isinstance(op, Pad)]
+    for align in ALIGNMENTS if pads and not any(op.edges for op in pads) else ():
+        if align != pads[0].align:
+            text = f"the other side puts the image at the {align} of its padding"
+            edit = _spelt(_setting(Pad, align=align))
+            yield editing("align", "pad-position", text, edit, Resize, Letterbox, Pad)
+
+
+def resampler_of(ops: Ops) -> Resampler | None:
+    for op in ops:
+        if isinstance(op, Letterbox):
+            return next(r for r in (*LATEST, *RARER) if r.letterboxes and r.like == op.like)
+        if isinstance(op, Resize):
+            return Resampler(op.filter, op.like, bool(op.antialias))
+    return None
+
+
+def filter_change(theirs: Resampler, ours: Resampler) -> Change:
+    def resampled(op: Op) -> Ops:
+        if isinstance(op, Letterbox) and theirs.letterboxes:
+            return (replace(op, like=theirs.like),)
+        resize, *padding = spelt_letterbox((op,))
+        return (*theirs.applied_to(resize), *padding) if isinstance(resize, Resize) else (op,)
+
+    def edit(ops: Ops) -> Ops:
+        return tuple(part for op in ops for part in resampled(op))
+
+    text = f"the other side resizes with {theirs}, not {ours}"
+    shown = (Resize, Letterbox, Pad, *([Cast] if theirs.casts else []))
+    return editing("filter", "filter", text, edit, *shown)
+
+
+def _filters(ops: Ops) -> Iterator[Change]:
+    if (ours := resampler_of(ops)) is not None:
+        yield from (filter_change(other, ours) for other in (*LATEST, *RARER) if other != ours)
+    elif any(isinstance(op, Warp) for op in ops):
+        for filter in ("bilinear", "bicubic", "nearest"):
+            for major in (5, 4):
+                text = f"the other side warps with OpenCV {major}'s {filter}"
+                edit = _setting(Warp, filter=filter, like=f"opencv-{major}")
+                yield editing("filter", "filter", text, edit, Warp)
+
+
+def _grays(ops: Ops) -> Iterator[Change]:
+    convert = next((op for op in ops if isinstance(op, Convert)), None)
+    if convert is None:
+        return
+    for like in GRAYS:
+        text = f"the other side converts to gray as {like} does"
+        yield editing("gray", "gray", text, _setting(Convert, to="gray", like=like), Convert)
+    if convert.to == "gray":
+        text = "the other side keeps its colours"
+        yield editing("gray", "gray", text, _setting(Convert, to="rgb"), Convert)
+
+
+def _flips(ops: Ops) -> Iterator[Change]:
+    def flipped(flip: Flip, first: bool, ops: Ops) -> Ops:
+        if flip in ops:
+            return tuple(op for op in ops if op != flip)
+        if first:
+            place = int(any(isinstance(op, Convert) for op in ops[:1]))
+        else:
+            place = len(ops) - any(isinstance(op, Layout) for op in ops[-1:])
+        return *ops[:place], flip, *ops[place:]
+
+    for direction in ("horizontal", "vertical"):
+        for first in (False, True):
+            edit = partial(flipped, Flip(direction), first)
+            yield editing("flip", "flip", f"one side has a {direction} flip", edit, Flip)

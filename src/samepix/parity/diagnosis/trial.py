@@ -1,0 +1,244 @@
+"""Runs a pipeline with some changes made, and measures it against the other side."""
+
+import math
+import warnings
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from samepix import ops as steps
+from samepix.dtypes import INTEGER_RANGE, Array
+from samepix.errors import SamepixError
+from samepix.form import YUV_FORMATS
+from samepix.geometry import Rect
+from samepix.image import Image, make_image
+from samepix.ops import Cast, Convert, Normalize, Op, Pad
+from samepix.parity.solving.framing import Ops
+from samepix.parity.solving.pixels import as_hwc, clear_of_padding, decoded, values_of, within
+from samepix.parity.solving.search import NO_FIT, Score, score
+from samepix.pipeline import Pipeline
+from samepix.tensor import traced
+
+# Changes are made in this order, and at most one of each.
+SLOTS = (
+    *("exif", "chroma", "colorimetry", "framing", "rounding", "crop", "align", "filter", "flip"),
+    *("gray", "channels", "layout", "values", "precision", "fill"),
+)
+SWAPPED_CHROMA = {"nv12": "nv21", "nv21": "nv12", "i420": "yv12", "yv12": "i420"}
+_MOVES = (steps.Layout, Pad, steps.Crop, steps.CenterCrop, steps.Flip, steps.Rotate90)
+
+
+class Setup(NamedTuple):
+    """A pipeline, with how its inputs and the other side's results are to be read."""
+
+    ops: Ops
+    orient: bool
+    colorimetry: tuple[str | None, str | None] | None = None  # the matrix and range of YUV
+    swaps_chroma: bool = False
+    reshapes: bool = False  # whether the other side has the same memory under another shape
+    narrows: bool = False  # whether the other side's float64 is rounded to float32
+
+
+class Change(NamedTuple):
+    slot: str
+    reasons: tuple[tuple[str, str], ...]  # the kind and text of each cause that it stands for
+    apply: Callable[[Setup], Setup]
+    fix: str | tuple[type[Op], ...]  # in words, or as the types of op whose difference it is
+
+
+Changes = tuple[Change, ...]
+
+
+def joined(changes: Changes, change: Change) -> Changes:
+    """The changes with this one in its slot."""
+    kept = [other for other in changes if other.slot != change.slot]
+    return tuple(sorted([*kept, change], key=lambda each: SLOTS.index(each.slot)))
+
+
+def editing(
+    slot: str, kind: str, text: str, edit: Callable[[Ops], Ops], *shown: type[Op]
+) -> Change:
+    """A change to the ops alone."""
+    return Change(slot, ((kind, text),), lambda setup: setup._replace(ops=edit(setup.ops)), shown)
+
+
+class Pair(NamedTuple):
+    """One image's result on both sides."""
+
+    ours: Array
+    theirs: Array
+    axes: str | None  # None if it is not one picture, but tiles, patches or a volume
+    content: Rect
+
+    def pictures(self) -> tuple[Array, Array]:
+        """Both sides as HWC, in which what is not a picture is one column."""
+        if self.axes is None:
+            return self.ours.reshape(-1, 1, 1), self.theirs.reshape(-1, 1, 1)
+        return as_hwc(self.ours, self.axes), as_hwc(self.theirs, self.axes)
+
+    def contents(self) -> tuple[Array, Array]:
+        """The pictures, well clear of any padding."""
+        ours, theirs = self.pictures()
+        if self.axes is None:
+            return ours, theirs
+        rect = clear_of_padding(self.content, (ours.shape[0], ours.shape[1]))
+        return within(ours, rect), within(theirs, rect)
+
+
+class Trial:
+    """A pipeline and the images that it is to agree on. Witnesses are the few that are searched."""
+
+    def __init__(
+        self,
+        pipeline: Pipeline,
+        images: Sequence[Any],
+        expected: Sequence[Array],
+        agrees: Callable[[Array, Array], bool],
+    ) -> None:
+        self.original = Setup(pipeline.ops, pipeline.orient)
+        self.expected = [np.asarray(array) for array in expected]
+        self.witnesses: list[int] = []
+        self._inputs, self._agrees = images, agrees
+        self._decoded: dict[tuple[int, bool], Image] = {}
+        self._scores: dict[Setup, Score] = {}
+        self._batchwise = any(op._rows() or getattr(op, "to_largest", 0) for op in pipeline.ops)
+
+    def add_witness(self, index: int) -> None:
+        self.witnesses.append(index)
+        self._scores.clear()
+
+    def setup(self, changes: Changes) -> Setup:
+        setup = self.original
+        for change in changes:
+            setup = change.apply(setup)
+        return setup
+
+    def image(self, index: int, setup: Setup) -> Image:
+        key = index, setup.orient
+        image = self._decoded.get(key) or decoded(self._inputs[index], setup.orient)[0]
+        if self._batchwise or index in self.witnesses:
+            self._decoded[key] = image
+        form, planes = image._form, image._planes
+        if form.format not in YUV_FORMATS:
+            return image
+        if setup.colorimetry is not None:
+            form = form._replace(matrix=setup.colorimetry[0], range=setup.colorimetry[1])
+        if setup.swaps_chroma and form.format in SWAPPED_CHROMA:
+            form = form._replace(format=SWAPPED_CHROMA[form.format])
+            planes = planes[0], planes[2], planes[1]
+        return make_image(form, planes)
+
+    def pair(self, index: int, setup: Setup) -> Pair:
+        rows = range(len(self._inputs)) if self._batchwise else [index]
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # advice on a pipeline that the user never wrote
+            pipeline = Pipeline(*setup.ops)
+            batch = pipeline([self.image(row, setup) for row in rows], device="cpu")
+        own = [batch[int(row)] for row in np.flatnonzero(batch.source_index == rows.index(index))]
+        trace = traced(own[0]._trace)
+        ours = values_of(own[0]) if len(own) == 1 else np.stack([values_of(x) for x in own])
+        axes = trace.result.axes
+        is_picture = len(own) == 1 and ours.shape == trace.result.shape and is_plain(setup.ops)
+        is_picture = is_picture and set(axes) - {"C"} == set("HW")
+        theirs = self.expected[index]
+        if theirs.size == ours.size and (setup.reshapes or _long(theirs) == _long(ours)):
+            theirs = theirs.reshape(ours.shape)
+        if setup.narrows:
+            theirs = theirs.astype(np.float32)
+        return Pair(ours, theirs, axes if is_picture else None, trace.content())
+
+    def pairs(self, changes: Changes, bare: bool = False) -> list[Pair] | None:
+        """The witnesses' results, or None if the changes do not run or leave a shape wrong."""
+        try:
+            setup = self.setup(changes)
+            setup = setup._replace(ops=without_values(setup.ops)) if bare else setup
+            pairs = [self.pair(index, setup) for index in self.witnesses]
+        except SamepixError:
+            return None
+        return pairs if all(pair.ours.shape == pair.theirs.shape for pair in pairs) else None
+
+    def first_differing(self, changes: Changes, indices: Iterable[int]) -> int | None:
+        for index in indices:
+            try:
+                ours, theirs, *_ = self.pair(index, self.setup(changes))
+            except SamepixError:
+                return index
+            if ours.shape != theirs.shape or not self._agrees(ours, theirs):
+                return index
+        return None
+
+    def error(self, changes: Changes, padding: bool = True) -> float:
+        """The root mean square difference on the witnesses."""
+        if (pairs := self.pairs(changes)) is None:
+            return math.inf
+        sides = [pair.pictures() if padding else pair.contents() for pair in pairs]
+        with np.errstate(all="ignore"):
+            squares = sum(np.square(a.astype(np.float64) - b).sum() for a, b in sides)
+            error = math.sqrt(squares / max(sum(ours.size for ours, _ in sides), 1))
+        return math.inf if math.isnan(error) else error
+
+    def score(self, changes: Changes) -> Score:
+        """How far the witnesses are from differing in their value map alone."""
+        try:
+            setup = self.setup(changes)
+            if is_plain(setup.ops):
+                setup = setup._replace(ops=without_values(setup.ops))
+            if setup not in self._scores:
+                self._scores[setup] = _score([self.pair(index, setup) for index in self.witnesses])
+        except SamepixError:
+            return NO_FIT
+        return self._scores[setup]
+
+
+def _score(pairs: list[Pair]) -> Score:
+    wrong = [(_long(pair.ours), _long(pair.theirs)) for pair in pairs]
+    if wrong := [(ours, theirs) for ours, theirs in wrong if ours != theirs]:
+        # Worse than any misfit, but graded, so that one of two changes of shape counts as a step.
+        ours, theirs = wrong[0]
+        sides = zip(ours, theirs, strict=False)
+        apart = sum(abs(math.log(max(a, 1) / max(b, 1))) for a, b in sides)
+        return Score(True, 2 + apart + 10 * abs(len(ours) - len(theirs)))
+    contents = [pair.contents() for pair in pairs]
+    if len({ours.shape[2] for ours, _ in contents}) > 1:
+        contents = [pair._replace(axes=None).contents() for pair in pairs]
+    return score(contents)
+
+
+def _long(array: Array) -> tuple[int, ...]:
+    """The shape without its axes of length 1."""
+    return tuple(length for length in array.shape if length != 1)
+
+
+def is_plain(ops: Ops) -> bool:
+    """Whether the ops give one picture for each image, as tiles and patches do not."""
+    return not any(type(op).__name__ in ("Tile", "Patchify") for op in ops)
+
+
+def last_mixing(ops: Ops) -> int:
+    """The index of the last op that makes a value from several, or -1."""
+    mixing = [
+        index
+        for index, op in enumerate(ops)
+        if not isinstance(op, (Normalize, Cast, *_MOVES))
+        and not (isinstance(op, Convert) and op.to != "gray")
+    ]
+    last = max(mixing, default=-1)
+    rounded = ops[last + 1 : last + 2]
+    is_rounded = any(isinstance(op, Cast) and op.dtype in INTEGER_RANGE for op in rounded)
+    return last + is_rounded
+
+
+def without_values(ops: Ops) -> Ops:
+    """The ops without normalisation and final casts, so that their result is still pixels."""
+    last = last_mixing(ops)
+    kept: list[Op] = []
+    for index, op in enumerate(ops):
+        if isinstance(op, Normalize) and index < last:
+            kept.append(Cast("float32"))
+        elif isinstance(op, Pad) and index > last:
+            kept.append(replace(op, fill=0))
+        elif not isinstance(op, Normalize | Cast) or index <= last:
+            kept.append(op)
+    return tuple(kept)
