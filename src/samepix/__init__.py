@@ -41,6 +41,7 @@ if TYPE_CHECKING:
     from samepix.models import Model
     from samepix.parity.checking import check
     from samepix.parity.identification import identify
+    from samepix.processors import accelerate
 
 __version__ = "0.1.0"
 __all__ = [
@@ -73,6 +74,7 @@ __all__ = [
     "Tensor",
     "Tile",
     "Warp",
+    "accelerate",
     "available_devices",
     "check",
     "export_onnx",

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from samepix.errors import PipelineError
 from samepix.geometry import Size
 
-_QWEN_MOST_ASPECT = 200
+QWEN_MOST_ASPECT = 200
 _QWEN_FRAMES_IN_A_PATCH = 2
 _SIGLIP_SCALES, _SIGLIP_PRECISION = (1e-5 / 10, 100.0), 1e-5
 _IDEFICS_LONGEST = 4096
@@ -22,13 +22,17 @@ class Wanted(NamedTuple):
     frames: int
 
 
-def _qwen(size: Size, wanted: Wanted, frames: int = 1) -> Size:
-    if max(size) / min(size) > _QWEN_MOST_ASPECT:
+def check_aspect(size: Size, most: int = QWEN_MOST_ASPECT) -> None:
+    if max(size) / min(size) > most:
         raise PipelineError(
-            f"{size[0]}x{size[1]} has an aspect ratio over {_QWEN_MOST_ASPECT}, which Qwen's rule "
+            f"{size[0]}x{size[1]} has an aspect ratio over {most}, which this model's rule "
             "refuses; Crop or Pad the image first"
         )
-    (least, most), step = wanted.pixels, wanted.multiple
+
+
+def within_area(size: Size, pixels: tuple[int, int], step: int, frames: int = 1) -> Size:
+    """The nearest multiples of ``step``, scaled if all frames together are outside ``pixels``."""
+    least, most = pixels
     height, width = (round(side / step) * step for side in size)
     volume = frames * size[0] * size[1]
     if frames * height * width > most:
@@ -38,6 +42,11 @@ def _qwen(size: Size, wanted: Wanted, frames: int = 1) -> Size:
         shortfall = math.sqrt(least / volume)
         height, width = (math.ceil(side * shortfall / step) * step for side in size)
     return height, width
+
+
+def _qwen(size: Size, wanted: Wanted, frames: int = 1) -> Size:
+    check_aspect(size)
+    return within_area(size, wanted.pixels, wanted.multiple, frames)
 
 
 def _qwen_video(size: Size, wanted: Wanted) -> Size:

@@ -1,16 +1,19 @@
 """transformers' image processors, from the configs that they save."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from samepix.errors import PipelineError
 from samepix.importers.config import Imported, Request, Settings
-from samepix.importers.transformers.classes import MODEL_TYPES, PROCESSORS
+from samepix.importers.transformers.classes import MODEL_TYPES, PROCESSORS, VIDEO_PROCESSORS
+from samepix.importers.transformers.rows import Processor
+from samepix.importers.transformers.rules import Sized
 from samepix.importers.transformers.steps import Steps
-from samepix.ops import Layout
+from samepix.importers.transformers.tilings import Tiled
+from samepix.ops import Layout, Op, Patchify
 
-_CLASS_KEYS = ("image_processor_type", "feature_extractor_type")
+_CLASS_KEYS = ("video_processor_type", "image_processor_type", "feature_extractor_type")
 # These say how a processor was saved, or what its call returns apart from the pixels.
 _BOOKKEEPING = (
     *_CLASS_KEYS,
@@ -27,18 +30,36 @@ _VIT_KEYS = {
 
 def translate(config: Settings, request: Request) -> Imported:
     if "image_processor" in config:  # the other keys are for text, sound and video
-        config = config.section("image_processor")
+        caller = {"processor_class": config.values.get("processor_class")}
+        section = config.section("image_processor")
+        config = Settings({**caller, **section.values}, section.name, section.assumed)
     written = _class_named(config) or _class_of_model(config, request)
     name = re.sub("(Fast|Pil)$", "", written).replace("FeatureExtractor", "ImageProcessor")
-    if name not in PROCESSORS or written in request.custom:
+    processor = PROCESSORS.get(name) or VIDEO_PROCESSORS.get(name)
+    if processor is None or written in request.custom:
         return Imported(request.custom_ops(written, config.values, "processor"), config.assumed)
-    processor = PROCESSORS[name]
-    steps = Steps(config, processor.defaults, request.like)
-    ops = processor.family(steps)
+    ops = ops_of(name, processor, Steps(config, processor.defaults, request.like))
+    if any(isinstance(op, Sized | Tiled) for op in ops):
+        raise PipelineError(
+            f"with these settings, the processor {written!r} follows a rule that no op has; use "
+            f"samepix.accelerate on it, or say what it does with load(..., custom={{{written!r}: "
+            "lambda settings: [ops]})"
+        )
+    return Imported(channels_first([*ops, *config.finish(request)]), config.assumed)
+
+
+def ops_of(name: str, processor: Processor, steps: Steps) -> list[Op]:
+    """The ops of a class. Keys that are still unread afterwards are not understood."""
+    config, ops = steps.config, processor.family(steps)
     steps.pass_over_unused(name)
     config.ignore(*_BOOKKEEPING, *processor.other_keys)
     config.ignore(*(key for key, value in config.values.items() if _is_idle(str(key), value)))
-    return Imported([*ops, *config.finish(request), Layout("CHW")], config.assumed)
+    return ops
+
+
+def channels_first(ops: Sequence[Op]) -> list[Op]:
+    """Patches have their order already."""
+    return [*ops] if any(isinstance(op, Patchify) for op in ops) else [*ops, Layout("CHW")]
 
 
 def _is_idle(key: str, value: Any) -> bool:

@@ -1,13 +1,26 @@
 """The orders of steps that transformers' processors come in. Many classes share each."""
 
-from samepix.importers.transformers.steps import CAPPED, EXACT, LONGER, SHORTER, WITHIN, Steps
-from samepix.ops import Op, Pad
-from samepix.ops.base import integer
+from dataclasses import replace
+
+from samepix.errors import PipelineError
+from samepix.importers.transformers import rules
+from samepix.importers.transformers.rules import Sized
+from samepix.importers.transformers.steps import (
+    CAPPED,
+    EXACT,
+    LONGER,
+    SHORTER,
+    WITHIN,
+    Steps,
+    squared,
+)
+from samepix.ops import Normalize, Op, Pad, Resize
 
 # From this side up, ConvNeXt stretches the whole image and crops nothing.
 _CONVNEXT_STRETCHES_AT = 384
 # What `use_square_size` gives, whatever `size` says.
 _CLIP_SQUARE = 224
+_LEVIT_MARGIN = 256 / 224
 
 
 def standard(steps: Steps) -> list[Op]:
@@ -42,21 +55,47 @@ def convnext(steps: Steps) -> list[Op]:
     return [*ops, *steps.crop(), *steps.normalize()]
 
 
+def _detr_sides(steps: Steps) -> dict[str, int]:
+    """Also reads DETR's first spelling: two numbers."""
+    if type(steps.config.values.get("size")) is int:
+        return {"shortest_edge": steps.count("size"), "longest_edge": steps.count("max_size")}
+    return steps.sides("size", CAPPED, WITHIN, EXACT)
+
+
+def _detr_ending(steps: Steps) -> list[Op]:
+    is_old = "pad_and_return_pixel_mask" in steps.config and "do_pad" not in steps.config
+    return [*steps.normalize(), *steps.pad("pad_and_return_pixel_mask" if is_old else "do_pad")]
+
+
 def detr(steps: Steps) -> list[Op]:
-    """Also reads DETR's first spellings: two numbers for the size, and the old name of do_pad."""
-    config, ops = steps.config, steps.convert()
-    if steps.is_on("do_resize") and type(config.values.get("size")) is int:
-        shorter = integer("size", config.require("size"))
-        longer = integer("max_size", steps.value("max_size"))
-        ops += [steps.resized_to({"shortest_edge": shorter, "longest_edge": longer})]
-    else:
-        ops += steps.resize(CAPPED, WITHIN, EXACT)
-    is_old = "pad_and_return_pixel_mask" in config and "do_pad" not in config
-    return [
-        *ops,
-        *steps.normalize(),
-        *steps.pad("pad_and_return_pixel_mask" if is_old else "do_pad"),
-    ]
+    ops = steps.convert()
+    if steps.is_on("do_resize"):
+        ops += [steps.resized_to(_detr_sides(steps))]
+    return [*ops, *_detr_ending(steps)]
+
+
+def yolos(steps: Steps) -> list[Op]:
+    if not steps.is_on("do_resize") or "shortest_edge" not in (sides := _detr_sides(steps)):
+        return detr(steps)
+    resize = steps.resampled_by(rules.yolos, sides["shortest_edge"], sides["longest_edge"])
+    return [*steps.convert(), resize, *_detr_ending(steps)]
+
+
+def maskformer(steps: Steps) -> list[Op]:
+    ops = steps.convert()
+    if steps.is_on("do_resize"):
+        sides, step = _detr_sides(steps), steps.count("size_divisor", least=0) or 1
+        if "height" in sides:
+            ops += [steps.resampled(rules.up_to((sides["height"], sides["width"]), step))]
+        elif step == 1:
+            ops += [steps.resized_to(sides)]
+        elif "max_height" in sides:
+            frame = sides["max_height"], sides["max_width"]
+            ops += [steps.resampled_by(rules.within_then_up, frame, step)]
+        else:
+            lengths = sides["shortest_edge"], sides["longest_edge"]
+            ops += [steps.resampled_by(rules.capped_then_up, *lengths, step)]
+    return [*ops, *steps.normalize(), steps.padding()]
 
 
 def rt_detr(steps: Steps) -> list[Op]:
@@ -76,12 +115,144 @@ def dpt(steps: Steps) -> list[Op]:
     ops = steps.convert()
     if steps.is_on("do_resize"):
         fit = "nearest" if steps.is_on("keep_aspect_ratio") else None
-        step = integer("ensure_multiple_of", steps.value("ensure_multiple_of"))
+        step = steps.count("ensure_multiple_of")
         ops += [steps.resampled(steps.frame("size"), fit=fit, multiple_of=step, rounding="dpt")]
     ops += [*([] if steps.on_pillow else steps.crop()), *steps.normalize()]
     if steps.is_on("do_pad"):
         # Only the Pillow backend takes a missing divisor to mean no padding.
-        read = steps.config.optional if steps.on_pillow else steps.config.require
-        if (divisor := read("size_divisor", int)) is not None:
-            ops += [Pad(multiple_of=divisor, align="center")]
+        if not steps.on_pillow or steps.config.optional("size_divisor", int) is not None:
+            ops += [Pad(multiple_of=steps.count("size_divisor"), align="center")]
     return ops
+
+
+def _shorter(steps: Steps) -> int:
+    """For a class that overlooks a cap."""
+    return steps.sides("size", SHORTER, CAPPED)["shortest_edge"]
+
+
+def levit(steps: Steps) -> list[Op]:
+    ops = steps.convert()
+    if steps.is_on("do_resize"):
+        sides = steps.sides("size", SHORTER, CAPPED, EXACT)
+        if "shortest_edge" in sides:
+            sides = {"shortest_edge": int(_LEVIT_MARGIN * sides["shortest_edge"])}
+        ops += [steps.resized_to(sides)]
+    return [*ops, *steps.crop(), *steps.normalize(), *steps.pad()]
+
+
+def poolformer(steps: Steps) -> list[Op]:
+    if not steps.is_on("do_resize") or steps.value("crop_pct") is None:
+        return standard(steps)
+    sides, kept = steps.sides("size", SHORTER, CAPPED, EXACT), steps.positive("crop_pct")
+    if "height" in sides and sides["height"] != sides["width"]:
+        resize = steps.resampled((int(sides["height"] / kept), int(sides["width"] / kept)))
+    else:
+        resize = steps.resampled(shorter=int((sides.get("height") or _shorter(steps)) / kept))
+    return [*steps.convert(), resize, *steps.crop(), *steps.normalize(), *steps.pad()]
+
+
+def efficientnet(steps: Steps) -> list[Op]:
+    ops = [*steps.convert(), *steps.resize(), *steps.crop()]
+    if steps.is_on("rescale_offset") and steps.is_on("do_rescale"):
+        if not (rescale := steps.rescale()):
+            raise PipelineError("an integer rescale_factor overflows uint8; add '.0' to it")
+        ops += [*rescale, Normalize(1, divisor=1), *steps.standardize()]
+    else:
+        ops += steps.normalize()
+    if steps.is_on("include_top"):
+        ops += [Normalize(0, steps.value("image_std", float, list), divisor=1)]
+    return ops
+
+
+def mobilevit(steps: Steps) -> list[Op]:
+    order = "bgr" if steps.is_on("do_flip_channel_order") else "rgb"
+    return [*steps.convert(order), *steps.resize(), *steps.crop(), *steps.rescale()]
+
+
+def perceiver(steps: Steps) -> list[Op]:
+    ops = steps.convert()
+    if steps.is_on("do_center_crop"):
+        ops += [
+            Sized(
+                steps.cropped(1), rules.perceiver, (steps.frame("size"), steps.frame("crop_size"))
+            )
+        ]
+    return [*ops, *steps.resize(), *steps.normalize()]
+
+
+def glpn(steps: Steps) -> list[Op]:
+    ops = steps.convert()
+    if steps.is_on("do_resize"):
+        ops += [steps.resampled(multiple_of=steps.count("size_divisor"), rounding="rapidocr-lite")]
+    return [*ops, *steps.normalize()]
+
+
+def textnet(steps: Steps) -> list[Op]:
+    ops = steps.convert()
+    if steps.is_on("do_resize"):
+        step = steps.count("size_divisor")
+        ops += [steps.resampled_by(rules.shorter_then_up, _shorter(steps), step)]
+    return [*ops, *steps.crop(), *steps.normalize()]
+
+
+def _vilt_resize(steps: Steps) -> list[Op]:
+    if not steps.is_on("do_resize"):
+        return []
+    return [steps.resampled_by(rules.vilt, _shorter(steps), steps.count("size_divisor"))]
+
+
+def vilt(steps: Steps) -> list[Op]:
+    return [*steps.convert(), *_vilt_resize(steps), *steps.normalize(), *steps.pad_to_largest()]
+
+
+def bridgetower(steps: Steps) -> list[Op]:
+    ops = [*steps.convert(), *_vilt_resize(steps)]
+    if steps.is_on("do_center_crop"):
+        ops += [steps.cropped(steps.sides("crop_size", SHORTER)["shortest_edge"])]
+    return [*ops, *steps.normalize(), *steps.pad_to_largest()]
+
+
+def llava(steps: Steps) -> list[Op]:
+    square = [steps.pad_to_square()] if steps.is_on("do_pad") else []
+    return [*steps.convert(), *square, *steps.resize(), *steps.crop(), *steps.normalize()]
+
+
+def janus(steps: Steps) -> list[Op]:
+    ops = steps.convert()
+    if steps.is_on("do_resize"):
+        ops += [steps.resampled_by(rules.janus, steps.side("size"), steps.count("min_size"))]
+    if steps.is_on("do_pad"):
+        fill = (steps.built or {}).get("background_color")
+        ops += [squared(fill) if fill else steps.pad_to_square()]
+    return [*ops, *steps.normalize()]
+
+
+def pp_lcnet(steps: Steps) -> list[Op]:
+    ops = steps.convert("bgr")
+    if steps.is_on("do_resize") and steps.value("resize_short") is not None:
+        sizing = {"multiple_of": steps.value("size_divisor", int, None), "rounding": "ultralytics"}
+        ops += [steps.resampled(shorter=steps.count("resize_short"), **sizing)]
+    else:
+        ops += steps.resize()
+    return [*ops, *steps.crop(), *steps.normalize(bgr=True)]
+
+
+def pp_doclayout(steps: Steps) -> list[Op]:
+    return [
+        replace(op, antialias=False) if isinstance(op, Resize) else op for op in standard(steps)
+    ]
+
+
+def _refuse_ocr(steps: Steps) -> None:
+    if steps.built is not None and steps.is_on("apply_ocr"):
+        raise PipelineError("apply_ocr runs Tesseract, which samepix does not; set it to False")
+
+
+def layoutlm_v2(steps: Steps) -> list[Op]:
+    _refuse_ocr(steps)
+    return [*steps.convert("bgr"), *steps.resize()]
+
+
+def layoutlm_v3(steps: Steps) -> list[Op]:
+    _refuse_ocr(steps)
+    return unpadded(steps)

@@ -1,13 +1,15 @@
 """The steps that transformers' processors share, each as ops in one backend's arithmetic."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Hashable, Mapping
 from typing import Any
 
 from samepix.errors import PipelineError, one_of
 from samepix.geometry import Size
 from samepix.importers.common import resizer
 from samepix.importers.config import Settings
-from samepix.ops import CenterCrop, Convert, Normalize, Op, Pad, Resize
+from samepix.importers.transformers import rules
+from samepix.importers.transformers.rules import Rule, Sized
+from samepix.ops import Cast, CenterCrop, Convert, Normalize, Op, Pad, Resize
 from samepix.ops.base import integer
 
 # The keys that a ``size`` may have together.
@@ -16,6 +18,7 @@ SHORTER = ("shortest_edge",)
 CAPPED = ("shortest_edge", "longest_edge")
 LONGER = ("longest_edge",)
 WITHIN = ("max_height", "max_width")
+AREAS = ("min_pixels", "max_pixels")
 
 # In the order of Pillow's numbers for them.
 _FILTERS = ("nearest", "lanczos", "bilinear", "bicubic", "box", "hamming")
@@ -29,10 +32,22 @@ _SWITCHED = {
 
 
 class Steps:
-    """One config over its class's defaults. A method gives no ops if its step is switched off."""
+    """One config over its class's defaults. A method gives no ops if its step is switched off.
 
-    def __init__(self, config: Settings, defaults: Mapping[str, Any], like: str | None) -> None:
+    Args:
+        built: If ``config`` is a call's keywords, the attributes that the processor was built
+            with. A few steps read those, whatever the call says.
+    """
+
+    def __init__(
+        self,
+        config: Settings,
+        defaults: Mapping[str, Any],
+        like: str | None,
+        built: Mapping[str, Any] | None = None,
+    ) -> None:
         self.config = config
+        self.built = built
         self._defaults = defaults
         self._like = resizer(like, "torchvision", config)
         self.on_pillow = self._like.startswith("pillow")
@@ -41,6 +56,13 @@ class Steps:
         if key in self._defaults:
             return self.config.get(key, self._defaults[key], *kinds)
         return self.config.require(key, *kinds)
+
+    def has(self, key: str) -> bool:
+        """Whether the class has this setting."""
+        return key in self._defaults
+
+    def count(self, key: str, least: int = 1) -> int:
+        return integer(self.config.path(key), self.value(key), least)
 
     def is_on(self, key: str) -> bool:
         """A null in the file switches a step off, even where the class has it on."""
@@ -65,23 +87,36 @@ class Steps:
         sides = self.sides(key, EXACT)
         return sides["height"], sides["width"]
 
-    def convert(self) -> list[Op]:
+    def side(self, key: str) -> int:
+        height, width = self.frame(key)
+        if height != width:
+            raise PipelineError(f"for this class, {key} must be a square, not {height}x{width}")
+        return height
+
+    def convert(self, to: str = "rgb") -> list[Op]:
         if self.is_on("do_convert_rgb"):
-            return [Convert("rgb", source="rgb", background=255)]
+            return [Convert(to, source="rgb", background=255)]
         mean = self.config.values.get("image_mean")
-        if isinstance(mean, list) and len(mean) != 3:
+        if isinstance(mean, list) and len(mean) != 3 and to == "rgb":
             self.config.assume(f"channels stay as they come, since image_mean has {len(mean)}")
             return []
-        return [Convert("rgb", source="rgb")]
+        return [Convert(to, source="rgb")]
 
-    def resampled(self, size: int | Size | None = None, **sizing: Any) -> Resize:
+    def method(self) -> dict[str, Any]:
+        """The keywords that tell an op how to resample."""
         number = self.value("resample", int)
         if not 0 <= number < len(_FILTERS):
             raise PipelineError(f"resample must be a filter's number, from 0 to 5, not {number}")
         filter = _FILTERS[number]
         if filter == "nearest" and self._like.startswith("torchvision"):
             filter = "nearest-exact"
-        return Resize(size, filter=filter, like=self._like, **sizing)
+        return {"filter": filter, "like": self._like}
+
+    def resampled(self, size: int | Size | None = None, **sizing: Any) -> Resize:
+        return Resize(size, **self.method() | sizing)
+
+    def resampled_by(self, rule: Rule, *settings: Hashable) -> Sized:
+        return Sized(self.resampled(1), rule, settings)
 
     def resize(self, *forms: Collection[str]) -> list[Op]:
         if not self.is_on("do_resize"):
@@ -105,34 +140,64 @@ class Steps:
     def crop(self) -> list[Op]:
         return [self.cropped(self.frame("crop_size"))] if self.is_on("do_center_crop") else []
 
-    def normalize(self) -> list[Op]:
-        """``do_rescale`` and ``do_normalize``, which the torchvision backend makes one formula."""
-        divisor = 1 / self.positive("rescale_factor") if self.is_on("do_rescale") else None
-        normalizes = self.is_on("do_normalize")
-        mean = self.value("image_mean", float, list) if normalizes else 0
-        std = self.value("image_std", float, list) if normalizes else 1
-        unscaled: list[Op] = [Normalize(mean, std, divisor=1)] if normalizes else []
-        if divisor is None:
-            return unscaled
-        if not (self.on_pillow or normalizes) and type(self.value("rescale_factor")) is int:
-            if divisor != 1:
-                raise PipelineError("an integer rescale_factor overflows uint8; add '.0' to it")
+    def rescale(self) -> list[Op]:
+        """``do_rescale`` as a step of its own."""
+        if not self.is_on("do_rescale"):
             return []
-        if not self.on_pillow:
-            like = "transformers" if normalizes else "torchvision"
-            return [Normalize(mean, std, divisor=divisor, like=like)]
-        if divisor == 255:
-            return [Normalize(mean, std)]
-        # This backend multiplies in float64, as that flavour does. With 1/255 alone, the product
-        # is known to equal a float32 division for every byte.
-        return [Normalize(divisor=divisor, like="opencv-4.10"), *unscaled]
+        divisor = 1 / self.positive("rescale_factor")
+        if self.on_pillow:
+            # This backend multiplies in float64, as that flavour does. With 1/255 alone, the
+            # product is known to equal a float32 division for every byte.
+            return [
+                Normalize(divisor=divisor, like="totensor" if divisor == 255 else "opencv-4.10")
+            ]
+        if type(self.value("rescale_factor")) is not int:
+            return [Normalize(divisor=divisor, like="torchvision")]
+        if divisor != 1:
+            raise PipelineError("an integer rescale_factor overflows uint8; add '.0' to it")
+        return []
+
+    def standardize(self, bgr: bool = False, **scaling: Any) -> list[Op]:
+        """``do_normalize`` as a step of its own. With ``bgr``, the channels are already turned."""
+        if not self.is_on("do_normalize"):
+            return []
+        constants = [self.value(key, float, list) for key in ("image_mean", "image_std")]
+        if bgr:
+            constants = [c[::-1] if isinstance(c, list | tuple) else c for c in constants]
+        return [Normalize(*constants, **{"divisor": 1} | scaling)]
+
+    def normalize(self, bgr: bool = False) -> list[Op]:
+        """``do_rescale`` and ``do_normalize``, which the torchvision backend makes one formula."""
+        if self.is_on("do_rescale") and self.is_on("do_normalize"):
+            divisor = 1 / self.positive("rescale_factor")
+            if not self.on_pillow:
+                return self.standardize(bgr, divisor=divisor, like="transformers")
+            if divisor == 255:
+                return self.standardize(bgr, divisor=divisor)
+        return [*self.rescale(), *self.standardize(bgr)]
+
+    def floats(self) -> list[Op]:
+        """`normalize`, for a class whose pixels are float32 even if both steps are off."""
+        return self.normalize() or [Cast("float32")]
+
+    def pad_to_square(self) -> Op:
+        """Centre the image on a square of the mean's colour."""
+        mean = (self.built or {}).get("image_mean") or self.value("image_mean", list)
+        if not isinstance(mean, list | tuple):
+            raise PipelineError(f"to be a colour, image_mean must be a list, not {mean!r}")
+        return squared([int(255 * value) for value in mean])
 
     def pad(self, switch: str = "do_pad") -> list[Op]:
-        if not self.is_on(switch):
-            return []
+        return [self.padding()] if self.is_on(switch) else []
+
+    def padding(self) -> Pad:
         if self.config.values.get("pad_size", self._defaults.get("pad_size")) is None:
-            return [Pad(to_largest=True)]
-        return [Pad(self.frame("pad_size"))]
+            return Pad(to_largest=True)
+        return Pad(self.frame("pad_size"))
+
+    def pad_to_largest(self) -> list[Op]:
+        """``do_pad``, for a class that overlooks ``pad_size``."""
+        return [Pad(to_largest=True)] if self.is_on("do_pad") else []
 
     def positive(self, key: str) -> float:
         value: float = self.value(key, float)
@@ -146,3 +211,7 @@ class Steps:
             if self.config.values.get(switch) and not self.config.has_read(switch):
                 self.config.assume(f"{switch} has no effect, as in transformers' {name}")
             self.config.ignore(switch, *keys)
+
+
+def squared(fill: Any) -> Op:
+    return Sized(Pad(1, align="center", fill=fill), rules.square)

@@ -1,0 +1,71 @@
+"""The pipeline for a processor's settings, which a call may change."""
+
+import json
+from collections.abc import Mapping
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import PIL
+
+from samepix.errors import PipelineError
+from samepix.importers.config import Settings
+from samepix.importers.transformers import channels_first, ops_of
+from samepix.importers.transformers.classes import PROCESSORS
+from samepix.importers.transformers.steps import Steps
+from samepix.ops import Cast, Convert, Normalize, Op
+from samepix.pipeline import Pipeline
+
+_PER_CALL = ("return_tensors", "device", "input_data_format", "data_format", "disable_grouping")
+_BUILT_IN = ("image_mean", "background_color")
+
+
+class Prepared(NamedTuple):
+    pipeline: Pipeline
+    unconverted: tuple[int, ...]  # the counts of channels that work without do_convert_rgb
+
+
+class Kind(NamedTuple):
+    """What is fixed about a stand-in."""
+
+    name: str  # of the class, without the backend's suffix
+    on_pillow: bool
+    dtype: str | None
+
+    def prepared(self, settings: Mapping[str, Any], attributes: Mapping[str, Any]) -> Prepared:
+        given = {key: value for key, value in settings.items() if key not in _PER_CALL}
+        built = {key: attributes.get(key) for key in _BUILT_IN}
+        return _prepared(self, json.dumps([given, built], default=_plain))
+
+
+def _plain(value: Any) -> object:
+    """Anything unexpected becomes text, which its key then refuses."""
+    return dict(value) if type(value).__name__ == "SizeDict" else repr(value)
+
+
+@lru_cache(maxsize=256)
+def _prepared(kind: Kind, written: str) -> Prepared:
+    given, built = json.loads(written)
+    config, processor = Settings(given), PROCESSORS[kind.name]
+    like = f"pillow-{PIL.__version__}" if kind.on_pillow else "torchvision"
+    steps = Steps(config, processor.defaults, like, built)
+    ops = ops_of(kind.name, processor, steps)
+    for key in given:
+        if not config.has_read(key):
+            raise PipelineError(f"the setting {key!r} is not understood, and may change pixels")
+    unconverted: tuple[int, ...] = ()
+    if not steps.is_on("do_convert_rgb"):
+        ops, unconverted = _without_conversion(ops, kind.on_pillow)
+    if kind.dtype is not None:
+        ops.append(Cast(kind.dtype))
+    return Prepared(Pipeline(*channels_first(ops)), unconverted)
+
+
+def _without_conversion(ops: list[Op], on_pillow: bool) -> tuple[list[Op], tuple[int, ...]]:
+    """Gray stays gray, except that torchvision spreads it over three means."""
+    first = ops[0] if ops else None
+    constants = [each for op in ops if isinstance(op, Normalize) for each in (op.mean, op.std)]
+    if any(isinstance(each, tuple) for each in constants):
+        return ops, (3,) if on_pillow else (1, 3)
+    if isinstance(first, Convert):
+        return (ops[1:], (1, 3)) if first.to == "rgb" else (ops, (3,))
+    return ops, (1, 3)
