@@ -28,7 +28,7 @@ import_fault(("torchvision",))
 
 ROOT = Path(__file__).parent.parent
 # Those that take an image of any size, and nothing else, and have an exact library.
-PLAIN = {name: w for name, w in WORKLOADS.items() if w.exact and not (w.axes or w.regions)}
+PLAIN = {n: w for n, w in WORKLOADS.items() if w.exact and not (w.axes or w.regions or w.make)}
 ON_GPUS = [name for name, w in PLAIN.items() if any(row.gpu_batch for row in w.rows)]
 SMALL = one_size(4, 6, gpu_batch=2)
 FLIP = Workload(

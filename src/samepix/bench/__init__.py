@@ -4,17 +4,22 @@ Inputs rotate over more than the cache holds, contestants take turns, and every 
 with the exact library's in the same run.
 """
 
+import multiprocessing
 import os
 import platform
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import suppress
+from dataclasses import replace
+from itertools import groupby
 from typing import NamedTuple
 
 from samepix.bench import machine
 from samepix.bench.libraries import import_fault
 from samepix.bench.race import race
-from samepix.bench.results import Report
-from samepix.bench.workload import Row, Workload
+from samepix.bench.results import Report, Result
+from samepix.bench.studies import STUDIES
+from samepix.bench.workload import Apart, Row, Workload
 from samepix.bench.workloads import WORKLOADS
 from samepix.devices import HOST_KINDS, canonical_name, get_device
 from samepix.errors import DeviceError, InputError, one_of
@@ -24,29 +29,30 @@ class Case(NamedTuple):
     workload: Workload
     row: Row
     device: str
+    peers: bool = True
 
     def __str__(self) -> str:
         return f"{self.workload.name} {self.row.name} on {self.device}"
 
 
-def cases(names: Sequence[str], devices: Sequence[str]) -> list[Case]:
+def cases(names: Sequence[str], devices: Sequence[str], peers: bool = True) -> list[Case]:
     """What to run for names such as ``W1`` and ``W2:mixed``; everything, if there are none."""
-    chosen = [pair for name in names or WORKLOADS for pair in _rows(name)]
+    chosen = [pair for name in names or _names() for pair in _rows(name)]
     for workload in dict.fromkeys(workload for workload, _ in chosen):
-        if fault := import_fault(workload.needs):
+        if fault := import_fault(workload.needs) or (workload.fault and workload.fault()):
             if names:
                 raise InputError(f"the workload {workload.name} cannot run: {fault}")
             chosen = [pair for pair in chosen if pair[0] is not workload]
     found = [
-        Case(workload, row, device)
+        Case(workload if peers else workload.without_peers(), row, device, peers)
         for device in dict.fromkeys(map(canonical_name, devices))
         for workload, row in dict.fromkeys(chosen)
-        if (row.on_host if device in HOST_KINDS else row.gpu_batch)
+        if row.runs_on(device)
     ]
     if not found:
         raise InputError(f"none of these rows runs on {one_of(devices)}; choose others")
     # Peers load first: torchvision's Triton crashes if it loads after Mesa's OpenGL has its LLVM.
-    for module in _modules(found):
+    for module in _modules([case for case in found if not case.workload.apart]):
         import_fault((module,))
     for case in found:
         get_device(case.device)
@@ -56,25 +62,34 @@ def cases(names: Sequence[str], devices: Sequence[str]) -> list[Case]:
     return found
 
 
+def _names() -> list[str]:
+    return list(dict.fromkeys(workload.name for workload in (*WORKLOADS.values(), *STUDIES)))
+
+
 def _is_software(device: str) -> bool:
     return device not in HOST_KINDS and machine.is_software(get_device(device).description)
 
 
 def _modules(chosen: Sequence[Case]) -> list[str]:
     """What the peers of these cases need."""
-    peers = [peer for case in chosen for peer in case.workload.peers_on(case.device)]
+    peers = [
+        peer
+        for case in chosen
+        for peer in (*case.workload.peers_on(case.device), *case.workload.floors)
+    ]
     return sorted({module for peer in peers for module in peer.needs})
 
 
 def _rows(name: str) -> list[tuple[Workload, Row]]:
     key, _, row_name = name.partition(":")
-    workload = next((w for w in WORKLOADS.values() if w.name.lower() == key.lower()), None)
-    if workload is None:
-        raise InputError(f"there is no workload {key!r}; use {one_of(WORKLOADS)}")
-    rows = [(workload, row) for row in workload.rows if row_name in ("", row.name)]
+    named = [w for w in (*WORKLOADS.values(), *STUDIES) if w.name.lower() == key.lower()]
+    if not named:
+        raise InputError(f"there is no workload {key!r}; use {one_of(_names())}")
+    pairs = [(workload, row) for workload in named for row in workload.rows]
+    rows = [(workload, row) for workload, row in pairs if row_name in ("", row.name)]
     if not rows:
-        known = one_of(row.name for row in workload.rows)
-        raise InputError(f"{workload.name} has no row {row_name!r}; use {known}")
+        known = one_of(row.name for _, row in pairs)
+        raise InputError(f"{named[0].name} has no row {row_name!r}; use {known}")
     return rows
 
 
@@ -83,14 +98,14 @@ def run(
 ) -> Report:
     """Race each case for about so many seconds. This changes the process's threads and malloc."""
     keeps_memory = machine.keep_freed_memory()
-    machine.use_threads(threads, _modules(chosen))
-    results = []
-    for case in chosen:
-        announce(case)
-        own = case.workload.race
-        results.append(
-            own(case.row, case.device, seconds, threads) if own else race(*case, seconds)
-        )
+    results: list[Result] = []
+    for apart, group in groupby(chosen, lambda case: case.workload.apart):
+        if apart:
+            results += _run_apart(apart, list(group), seconds, threads, announce)
+            continue
+        for case in group:
+            announce(case)
+            results.append(_run_here(case, seconds, threads))
     devices = {case.device: get_device(case.device).description for case in chosen}
     with suppress(DeviceError):
         devices["cpu"] = get_device("cpu").description
@@ -102,3 +117,34 @@ def run(
         "malloc_keeps_freed_memory": keeps_memory,
     }
     return Report(conditions, machine.versions(), devices, threads, seconds, results)
+
+
+def _run_here(case: Case, seconds: float, threads: int) -> Result:
+    workload, row, device, _ = case
+    machine.use_threads(threads, _modules([case]))
+    seconds *= workload.share
+    if workload.race:
+        return replace(workload.race(row, device, seconds, threads), threads=threads)
+    return (workload.study or race)(workload, row, device, seconds)
+
+
+def _run_apart(
+    apart: Apart,
+    group: Sequence[Case],
+    seconds: float,
+    threads: int,
+    announce: Callable[[Case], None],
+) -> Iterator[Result]:
+    threads = machine.all_threads() if apart.all_threads else threads
+    variables = dict(apart.environment) | machine.thread_variables(threads)
+    spawn = multiprocessing.get_context("spawn")
+    with machine.environment(variables), ProcessPoolExecutor(1, spawn) as process:
+        for case in group:
+            announce(case)
+            name = f"{case.workload.name}:{case.row.name}"
+            yield process.submit(_run_named, name, *case[2:], seconds, threads).result()
+
+
+def _run_named(name: str, device: str, peers: bool, seconds: float, threads: int) -> Result:
+    machine.keep_freed_memory()
+    return _run_here(cases([name], [device], peers)[0], seconds, threads)

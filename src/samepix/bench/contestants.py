@@ -1,107 +1,95 @@
-"""Samepix, its peers and the floor, each as a call that returns when its work is done."""
+"""Samepix, its peers and the floor, each as a call with the inputs that it takes."""
 
-from collections.abc import Callable, Sequence
-from itertools import cycle
+from collections.abc import Callable
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from samepix.bench.libraries import stacked, torch, torch_batches, torch_reaches, whole_job
-from samepix.bench.workload import Job, Peer, Workload, first_array
+from samepix.bench import card, traffic
+from samepix.bench.libraries import stacked, torch_batches, torch_reaches, whole_job
+from samepix.bench.workload import Feed, Job, Peer, Row, Workload, first_array
 from samepix.devices import HOST_KINDS
 from samepix.form import YUV_FORMATS
 from samepix.image import Image
 from samepix.memory import HOST, on_host
 from samepix.tensor import Batch
+from samepix.threads import parallel_map, thread_count
 
 
 class Contestant(NamedTuple):
     name: str
     run: Callable[[Any], Any]
-    feed: Callable[[Job, str], Any]
-    place: str  # where `feed` puts the inputs
-
-
-def place_of(device: str) -> str:
-    return HOST if device in HOST_KINDS else device
+    feed: Feed
+    place: str  # what `feed` is told
+    wait: Callable[[], None] | None = None  # for the work that `run` has queued
+    # The seconds that a card spends on a call, given its input and how long it takes the host.
+    on_device: Callable[[Callable[[Any], Any], Any, float], float] | None = None
 
 
 def _on_torch_cuda(device: str) -> bool:
     return device.startswith("cuda") and torch_reaches(device)
 
 
-def _synchronised(run: Callable[[Any], Any], device: str) -> Callable[[Any], Any]:
-    synchronize, card = torch.cuda.synchronize, torch.device(device)
-
-    def run_and_wait(inputs: Any) -> Any:
-        result = run(inputs)
-        synchronize(card)
-        return result
-
-    return run_and_wait
+def _described(workload: Workload, item: Any) -> Any:
+    """An input as a user passes it: bare, unless it has to be said what it is."""
+    if (workload.axes or workload.format in YUV_FORMATS) and not isinstance(item, Image):
+        return Image(item, workload.format, axes=workload.axes)
+    return item
 
 
-def subject(workload: Workload, device: str) -> Contestant:
-    """The public call, as a user makes it."""
-    if workload.axes or workload.regions:
-        return _subject_of_jobs(workload, device)
-    pipe, format = workload.pipeline, workload.format
-
-    def on_array(array: Any) -> Batch:
-        return pipe(Image(array, format) if format in YUV_FORMATS else array, device=device)
-
-    def on_tensors(batches: list[Any]) -> Batch:
-        if format in YUV_FORMATS:
-            return pipe([Image(batch, format) for batch in batches], device=device)
-        return pipe(batches, device=device)
-
-    def upload(job: Job, place: str) -> list[Image]:
-        return [Image(batch, format).to(place) for batch in stacked(job)]
-
-    def on_uploaded(images: list[Image]) -> Batch:
-        return _finished(pipe(images, device=device))
-
-    if device in HOST_KINDS:
-        call = workload.host_call(device) if workload.host_call else on_array
-        return Contestant("samepix", call, first_array, HOST)
-    if _on_torch_cuda(device):
-        return Contestant("samepix", _synchronised(on_tensors, device), torch_batches, device)
-    return Contestant("samepix", on_uploaded, upload, device)
-
-
-def call_on(workload: Workload, job: Sequence[Any], device: str) -> Batch:
+def call_on(workload: Workload, job: Job, device: str) -> Batch:
     """The pipeline's result for a whole job."""
     if workload.regions:
-        return workload.pipeline(Image(job[0], workload.format), regions=job[1], device=device)
-    images = [Image(image, workload.format, axes=workload.axes) for image in job]
-    return workload.pipeline(images, device=device)
+        return workload.pipeline(_described(workload, job[0]), regions=job[1], device=device)
+    return workload.pipeline([_described(workload, item) for item in job], device=device)
 
 
-def _subject_of_jobs(workload: Workload, device: str) -> Contestant:
-    def run(job: Sequence[Any]) -> Batch:
-        return call_on(workload, job, device)
+def rank_of(workload: Workload, job: Job) -> int:
+    """The number of axes in each row of the result."""
+    regions = job[1][:1] if workload.regions else None
+    return len(workload.pipeline.shapes(_described(workload, job[0]), regions=regions)[0])
 
-    def run_uploaded(job: Sequence[Any]) -> Batch:
-        if workload.regions:
-            return _finished(workload.pipeline(job[0], regions=job[1], device=device))
-        return _finished(workload.pipeline(job, device=device))
 
-    def each_image(move: Callable[[Any, str], Any]) -> Callable[[Job, str], list[Any]]:
-        def feed(job: Job, place: str) -> list[Any]:
-            images = len(job) - workload.regions  # boxes stay on the host
-            return [*[move(image, place) for image in job[:images]], *job[images:]]
-
-        return feed
-
+def subject(workload: Workload, row: Row, device: str) -> Contestant:
+    """The public call, as a user makes it."""
+    run = partial(call_on, workload, device=device)
     if device in HOST_KINDS:
-        return Contestant("samepix", run, whole_job, HOST)
+        if row.host_batch > 1 or workload.regions:
+            return Contestant("samepix", run, whole_job, HOST)
+        return Contestant("samepix", _on_one_image(workload, device), first_array, HOST)
     if _on_torch_cuda(device):
-        tensors = each_image(lambda image, place: torch.from_numpy(image).to(place))
-        return Contestant("samepix", _synchronised(run, device), tensors, device)
-    upload = each_image(
-        lambda image, place: Image(image, workload.format, axes=workload.axes).to(place)
-    )
-    return Contestant("samepix", run_uploaded, upload, device)
+        feed = _placing(workload, partial(card.tensor, memory=row.memory))
+        if row.hot:
+            return Contestant("samepix", run, feed, device)
+        on_device = card.stopwatch(device) if row.memory == "card" else None
+        return Contestant("samepix", run, feed, device, card.waiter(device), on_device)
+
+    def upload(array: Any, place: str) -> Any:
+        image = Image(array, workload.format, axes=workload.axes)
+        return image.to(place) if row.memory == "card" else image
+
+    waiting = run if row.hot else lambda job: _finished(run(job))
+    return Contestant("samepix", waiting, _placing(workload, upload), device)
+
+
+def _on_one_image(workload: Workload, device: str) -> Callable[[Any], Any]:
+    if workload.host_call:
+        return workload.host_call(device)
+    if workload.axes or workload.format in YUV_FORMATS:
+        return lambda array: workload.pipeline(_described(workload, array), device=device)
+    return partial(workload.pipeline, device=device)
+
+
+def _placing(workload: Workload, move: Callable[[Any, str], Any]) -> Feed:
+    """A feed that moves a job's arrays, as one batch where they can be. Boxes stay on the host."""
+
+    def feed(job: Job, place: str) -> Job:
+        if workload.regions:
+            return [move(job[0], place), job[1]]
+        return [move(array, place) for array in (job if workload.axes else stacked(job))]
+
+    return whole_job if workload.make else feed
 
 
 def _finished(batch: Batch) -> Batch:
@@ -110,51 +98,65 @@ def _finished(batch: Batch) -> Batch:
     return batch
 
 
-def rival(peer: Peer, device: str) -> Contestant:
-    run = peer.run if device in HOST_KINDS else _synchronised(peer.run, device)
-    return Contestant(peer.name, run, peer.feed, place_of(device))
-
-
-def floor(read: int, written: int, device: str) -> Contestant | None:
-    """Moves so many bytes and computes nothing. None where there is no plain copy to time."""
+def rival(peer: Peer, row: Row, device: str, several: bool) -> Contestant:
     if device in HOST_KINDS:
-        return Contestant("floor", _host_floor(read, written), _end_to_end, HOST)
-    if _on_torch_cuda(device):
-        copy = _synchronised(_torch_floor(read, written, device), device)
-        return Contestant("floor", copy, first_array, HOST)
-    return None
+        if several and not peer.batches:
+            return Contestant(peer.name, _for_each(peer.run), _feeding_each(peer.feed), HOST)
+        return Contestant(peer.name, peer.run, peer.feed, HOST)
+    if row.memory == "card" or peer.feed is not torch_batches:
+        return Contestant(peer.name, peer.run, peer.feed, device, card.waiter(device))
+
+    def upload_and_run(batches: list[Any]) -> Any:
+        return peer.run(card.uploaded(batches, device))
+
+    return Contestant(peer.name, upload_and_run, _held(row.memory), device, card.waiter(device))
 
 
-def _end_to_end(job: Job, device: str) -> Any:
-    if len(job) == 1:
-        return job[0]
-    return np.concatenate([array.reshape(-1).view(np.uint8) for array in job])
+def _for_each(run: Callable[[Any], Any]) -> Callable[[list[Any]], list[Any]]:
+    """Images go to all the threads. A peer is not charged for joining their results."""
+    if thread_count() > 1:
+        return partial(parallel_map, run)
+    return lambda images: [run(image) for image in images]
 
 
-def _host_floor(read: int, written: int) -> Callable[[Any], None]:
-    # A copy overlaps reading with writing, as a kernel does. What is left is scanned or filled.
-    both = min(read, written)
-    output = np.zeros(written, np.uint8)
-    copied, filled = output[:both], output[both:]
-
-    def move(image: Any) -> None:
-        source = image.reshape(-1)
-        copied[: source.size] = source[:both]
-        if read > both:
-            np.maximum.reduce(source[both:read], initial=0)
-        else:
-            filled.fill(0)
-
-    return move
+# Feeds are cached so that the contestants who ask for the same one share its inputs.
+@cache
+def _feeding_each(feed: Feed) -> Feed:
+    return lambda job, place: [feed([image], place) for image in job]
 
 
-def _torch_floor(read: int, written: int, device: str) -> Callable[[Any], None]:
-    # A copy of half the bytes has the same traffic.
-    half = (read + written) // 2
-    sources = cycle([torch.ones(half, dtype=torch.uint8, device=device) for _ in range(2)])
-    target = torch.empty(half, dtype=torch.uint8, device=device)
+@cache
+def _held(memory: str) -> Feed:
+    return lambda job, place: [card.tensor(batch, place, memory) for batch in stacked(job)]
 
-    def move(_: Any) -> None:
-        target.copy_(next(sources))
 
-    return move
+def floors(read: int, written: int, row: Row, device: str, threads: int) -> list[Contestant]:
+    """Ways to move so many bytes and compute nothing; none where there is no plain copy to time."""
+    if row.hot:
+        return []
+    if device in HOST_KINDS:
+        output = traffic.aligned_bytes(written)
+        return [
+            Contestant(f"floor: {name}", traffic.mover(way, read, output, threads), _bytes, HOST)
+            for name, way in traffic.WAYS.items()
+        ]
+    if not _on_torch_cuda(device):
+        return []
+    wait = card.waiter(device)
+    if row.memory != "card":
+        return [Contestant("floor: upload", card.uploader(read, device), first_array, HOST, wait)]
+    copy = card.copier(read + written, device)
+    return [Contestant("floor: copy", copy, first_array, HOST, wait, card.stopwatch(device))]
+
+
+def _bytes(job: Job, device: str) -> Any:
+    flat = [array.reshape(-1).view(np.uint8) for array in job]
+    return flat[0] if len(flat) == 1 else np.concatenate(flat)
+
+
+def plain_upload(row: Row, device: str) -> list[Contestant]:
+    """What torch takes just to send the whole images, where a row starts on the host."""
+    if row.memory == "card" or device in HOST_KINDS or not _on_torch_cuda(device):
+        return []
+    upload = partial(card.uploaded, device=device)
+    return [Contestant("torch's upload", upload, _held(row.memory), device, card.waiter(device))]

@@ -1,12 +1,15 @@
 """The peers' libraries, loaded on first use, and the containers that they take images in."""
 
 import importlib
+import threading
 from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 import numpy as np
 
-from samepix.bench.workload import Job, Peer
+from samepix.bench.workload import Job, Peer, Unsuited
+from samepix.threads import thread_count
 
 
 class _Lazy:
@@ -21,12 +24,21 @@ class _Lazy:
         return value
 
 
+# Modules of our own that load a peer in a special way, or fail as if it were absent.
+OPENVINO, PILLOW_SIMD = "samepix.bench.open_vino", "samepix.bench.pillow_simd"
+
 cv2 = _Lazy("cv2")
+cvcuda = _Lazy("cvcuda")
+dali = _Lazy("nvidia.dali")
 cykooz = _Lazy("cykooz_resizer")
 kornia = _Lazy("kornia_rs")
+openvino = _Lazy(OPENVINO)
 pillow = _Lazy("PIL.Image")
+pillow_simd = _Lazy(PILLOW_SIMD)
+simplejpeg = _Lazy("simplejpeg")
 torch = _Lazy("torch")
 vision = _Lazy("torchvision.transforms.v2.functional")
+vision_io = _Lazy("torchvision.io")
 
 
 def import_fault(modules: tuple[str, ...]) -> str | None:
@@ -61,15 +73,98 @@ def torch_batches(job: Job, device: str) -> list[Any]:
     return [torch.from_numpy(batch).to(device) for batch in stacked(job)]
 
 
-def torch_peer(name: str, run: Callable[[list[Any]], Any]) -> Peer:
-    """A peer whose one code takes `torch_batches` on the CPU and on CUDA."""
-    return Peer(name, run, ("torch", "torchvision"), torch_batches, ("cpu", "cuda"))
+def torch_peer(
+    name: str,
+    run: Callable[[list[Any]], Any],
+    needs: tuple[str, ...] = ("torchvision",),
+    devices: tuple[str, ...] = ("cpu", "cuda"),
+) -> Peer:
+    """A peer that takes `torch_batches`."""
+    return Peer(name, run, ("torch", *needs), torch_batches, devices, batches=True)
+
+
+def compiled_peer(function: Callable[[Any], Any]) -> Peer:
+    """``torch.compile`` of a function of one batch, built for each shape as it is first checked."""
+    compiled = cache(lambda: torch.compile(function, dynamic=False))
+
+    def run(batches: list[Any]) -> Any:
+        if len(batches) > 1:
+            raise Unsuited("on a ragged batch it would compile for each size")
+        return compiled()(batches[0])
+
+    return torch_peer("torch.compile", run, (), ("cuda",))
+
+
+def cvcuda_peer(run: Callable[[list[Any]], Any]) -> Peer:
+    return torch_peer("CV-CUDA", run, ("cvcuda",), ("cuda",))
+
+
+def from_cvcuda(tensor: Any) -> Any:
+    return torch.as_tensor(tensor.cuda(), device="cuda")
+
+
+def openvino_peer(run: Callable[[Job], Any]) -> Peer:
+    return Peer("OpenVINO", run, (OPENVINO,), whole_job, batches=True)
+
+
+def dali_peers(graph: Callable[[Any], Any], layout: str = "HWC") -> tuple[Peer, Peer]:
+    """One graph of operators on the CPU and on CUDA. Results lie in DALI's own buffers."""
+
+    def on_host(job: Job) -> Any:
+        return dali_pipeline(graph, layout, len(job), thread_count()).run(images=list(job))[0]
+
+    def on_card(batches: list[Any]) -> Any:
+        images = batches[0] if len(batches) == 1 else [batch[0] for batch in batches]
+        card = batches[0].device.index
+        pipeline = dali_pipeline(graph, layout, len(images), thread_count(), card, "gpu")
+        return pipeline.run(images=images)[0]
+
+    return (
+        Peer("DALI", on_host, ("nvidia.dali",), whole_job, batches=True),
+        torch_peer("DALI", on_card, ("nvidia.dali",), ("cuda",)),
+    )
+
+
+@cache
+def dali_pipeline(
+    graph: Callable[[Any], Any],
+    layout: str | None,
+    batch: int,
+    threads: int,
+    card: int | None = None,
+    inputs: str = "cpu",
+) -> Any:
+    """A pipeline that does all its work within ``run(images=...)``."""
+    in_the_call = {"prefetch_queue_depth": 1, "exec_async": False, "exec_pipelined": False}
+    pipeline = dali.Pipeline(batch, threads, device_id=card, **in_the_call)
+    with pipeline:
+        source = dali.fn.external_source(name="images", device=inputs, layout=layout, no_copy=True)
+        pipeline.set_outputs(graph(source))
+    pipeline.build()
+    return pipeline
 
 
 def pillow_image(job: Job, device: str) -> Any:
     return pillow.fromarray(job[0])
 
 
+def pillow_simd_image(job: Job, device: str) -> Any:
+    return pillow_simd.Image.fromarray(job[0])
+
+
 def cykooz_image(job: Job, device: str) -> Any:
     height, width, _ = job[0].shape
     return cykooz.ImageData(width, height, cykooz.PixelType.U8x3, job[0].tobytes())
+
+
+def cykooz_resizer(set_algorithm: Callable[[Any], None]) -> tuple[Any, Any]:
+    """A resizer and its options, which the calling thread has to itself."""
+    return _cykooz_resizer(set_algorithm, thread_count(), threading.get_ident())
+
+
+@cache
+def _cykooz_resizer(set_algorithm: Callable[[Any], None], threads: int, _: int) -> tuple[Any, Any]:
+    pool = cykooz.ResizerThreadPool(threads) if threads > 1 else None
+    options = cykooz.ResizeOptions(use_alpha=False, thread_pool=pool)
+    set_algorithm(options)
+    return cykooz.Resizer(), options

@@ -4,18 +4,20 @@ import ctypes
 import os
 import platform
 import re
-from contextlib import suppress
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from importlib import metadata
 from pathlib import Path
 
 import samepix.threads
-from samepix.bench.libraries import cv2, import_fault, torch
+from samepix.bench.libraries import PILLOW_SIMD, cv2, import_fault, torch
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
 _PACKAGES = re.compile(
     r"samepix|rapidocr|numpy|llvmlite|wgpu|cuda.bindings|pillow(.simd)?|opencv.*|torch(vision)?"
     r"|cykooz.resizer|kornia.rs|nvidia.dali.*|transformers|timm|open.clip.torch|mmcv.*"
-    r"|onnxruntime.*",
+    r"|onnxruntime.*|openvino|simplejpeg|cvcuda.*|triton",
     re.IGNORECASE,
 )
 
@@ -31,11 +33,33 @@ def keep_freed_memory() -> bool:
 def use_threads(count: int, modules: list[str]) -> None:
     """Give samepix, and each of these modules that is installed, so many threads."""
     samepix.threads.set_threads(count)
-    os.environ["RAYON_NUM_THREADS"] = str(count)  # the Rust libraries read it at their first call
+    os.environ.update(thread_variables(count))
     if "cv2" in modules and not import_fault(("cv2",)):
         cv2.setNumThreads(count)
     if "torch" in modules and not import_fault(("torch",)):
         torch.set_num_threads(count)
+
+
+def thread_variables(count: int) -> dict[str, str]:
+    return {"RAYON_NUM_THREADS": str(count)}  # the Rust libraries read it at their first call
+
+
+def all_threads() -> int:
+    """The cores that this process may use."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+@contextmanager
+def environment(variables: Mapping[str, str]) -> Iterator[None]:
+    """Set variables for the processes that start meanwhile."""
+    before = {name: os.environ[name] for name in variables if name in os.environ}
+    os.environ.update(variables)
+    try:
+        yield
+    finally:
+        for name in variables:
+            del os.environ[name]
+        os.environ.update(before)
 
 
 def is_software(description: str) -> bool:
@@ -66,4 +90,6 @@ def versions() -> dict[str, str]:
     for package in metadata.distributions():
         if _PACKAGES.fullmatch(name := package.name or ""):
             found.setdefault(name.lower(), package.version)
+    if not import_fault((PILLOW_SIMD,)):
+        found["pillow-simd"] = sys.modules[PILLOW_SIMD].Image.__version__
     return dict(sorted(found.items()))

@@ -16,7 +16,6 @@ from samepix.geometry import Size
 # Calls in a contestant's turn. A row of mixed sizes has this many, so each turn sees them all.
 TURN = 8
 _MOST_JOBS = 256 * TURN
-_GPU_JOBS = 2
 _BOX_SIDES = 32, 400
 
 
@@ -41,15 +40,23 @@ class Stock:
     Args:
         batch: The images in a job on a GPU, or None on the host.
         regions: Whether a job is one image and a batch of boxes.
+        make: Gives an input of some size, in place of random bytes.
     """
 
     def __init__(
-        self, row: Row, format: str | None, batch: int | None, regions: bool = False
+        self,
+        row: Row,
+        format: str | None,
+        batch: int | None,
+        regions: bool = False,
+        make: Callable[[Size], Any] | None = None,
     ) -> None:
         self._sizes = row.sizes()
         self._unseen = row.unseen
         self._format = format
-        self._batch = batch
+        self._make = make or self._image
+        # Otherwise the cache does not matter, or a single job overflows it.
+        self._outgrows_cache = batch is None and make is None and not row.hot
         self._count = batch or row.host_batch
         self._regions = regions
         self._random = np.random.default_rng(0)
@@ -66,14 +73,15 @@ class Stock:
             sizes = list(islice(self._sizes, 1 if self._regions else self._count))
             boxes = [self._boxes(sizes[0])] if self._regions else []
             self.sizes.append(sizes)
-            self.jobs.append([*map(self._image, sizes), *boxes])
-            nbytes += sum(image.nbytes for image in self.jobs[-1])
+            self.jobs.append([*map(self._make, sizes), *boxes])
+            nbytes += sum(math.prod(_shape(size, self._format)) for size in sizes)
 
     def _is_full(self, nbytes: int) -> bool:
         count = len(self.jobs)
-        if self._batch is not None:
-            return count == (TURN if self._unseen else _GPU_JOBS)
-        return count == _MOST_JOBS or (nbytes >= noise().size and count % TURN == 0)
+        whole_turns = self._unseen or (self._count == 1 and len(set(map(tuple, self.sizes))) > 1)
+        if count < 2 or (whole_turns and count % TURN):
+            return False
+        return not self._outgrows_cache or nbytes >= noise().size or count == _MOST_JOBS
 
     def _image(self, size: Size) -> Array:
         shape = _shape(size, self._format)
@@ -86,7 +94,8 @@ class Stock:
 
     def _boxes(self, size: Size) -> Array:
         frame = np.array(size[::-1])
-        sides = np.minimum(self._random.integers(*_BOX_SIDES, (self._count, 2)), frame)
+        least, most = np.minimum(_BOX_SIDES[0], frame // 2), np.minimum(_BOX_SIDES[1], frame)
+        sides = self._random.integers(least, most, (self._count, 2))
         starts = self._random.integers(frame - sides, endpoint=True)
         return np.hstack([starts, starts + sides])
 

@@ -1,9 +1,9 @@
 """What a workload is: a pipeline, input sizes, the exact answer, and the peers that race it."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import cycle
-from typing import Any
+from typing import Any, Literal
 
 from samepix.bench.results import Result
 from samepix.devices import HOST_KINDS
@@ -12,11 +12,17 @@ from samepix.geometry import Size
 from samepix.pipeline import Pipeline
 
 # The images of one call, or with regions, its one image and then the boxes.
-Job = Sequence[Array]
+Job = Sequence[Any]
+Feed = Callable[[Job, str], Any]
+UHD = 2160, 3840
 
 
-def first_array(job: Job, device: str) -> Array:
+def first_array(job: Job, device: str) -> Any:
     return job[0]
+
+
+class Unsuited(Exception):
+    """Raised by a peer that cannot do this row; the message is the reason for skipping it."""
 
 
 @dataclass(frozen=True)
@@ -24,17 +30,19 @@ class Peer:
     """Another library's way to do a workload.
 
     Args:
-        run: The timed call. It returns a newly allocated array or tensor.
+        run: The timed call. It returns an array or tensor.
         needs: The modules without which it is skipped.
         feed: Puts a job into the library's own container on a device. This is not timed.
         devices: The kinds of device that it races on.
+        batches: Whether it takes a whole job. If not, it is fed and called for each image.
     """
 
     name: str
     run: Callable[[Any], Any]
     needs: tuple[str, ...]
-    feed: Callable[[Job, str], Any] = first_array
+    feed: Feed = first_array
     devices: tuple[str, ...] = ("cpu",)
+    batches: bool = False
 
 
 @dataclass(frozen=True)
@@ -47,6 +55,8 @@ class Row:
         on_host: Whether the row runs on ``cpu`` and ``reference``.
         unseen: Whether no input may be used twice.
         host_batch: The images in one call on the host. With regions, both batches count boxes.
+        memory: Where the inputs are when a call on a GPU starts.
+        hot: Whether few inputs stay in the cache, and a call on CUDA is not waited for.
     """
 
     name: str
@@ -55,10 +65,38 @@ class Row:
     on_host: bool = True
     unseen: bool = False
     host_batch: int = 1
+    memory: Literal["card", "pinned", "pageable"] = "card"
+    hot: bool = False
+
+    def runs_on(self, device: str) -> bool:
+        if device in HOST_KINDS:
+            return self.on_host
+        return self.gpu_batch > 0 and (self.memory != "pinned" or device.startswith("cuda"))
 
 
 def one_size(height: int, width: int, *, gpu_batch: int = 0, on_host: bool = True) -> Row:
     return Row(f"{height}x{width}", lambda: cycle([(height, width)]), gpu_batch, on_host)
+
+
+def as_batch(row: Row, images: int) -> Row:
+    """The same inputs on the host, so many in a call."""
+    return replace(row, name="batch", host_batch=images, gpu_batch=0, on_host=True)
+
+
+def from_host(row: Row) -> tuple[Row, Row]:
+    """The same batch on a GPU, with its upload."""
+    return (
+        replace(row, name="pinned", memory="pinned", on_host=False),
+        replace(row, name="pageable", memory="pageable", on_host=False),
+    )
+
+
+@dataclass(frozen=True)
+class Apart:
+    """Conditions that libraries read only as they load, so that they need another process."""
+
+    environment: tuple[tuple[str, str], ...] = ()
+    all_threads: bool = False
 
 
 @dataclass(frozen=True)
@@ -76,6 +114,12 @@ class Workload:
         regions: Whether each call cuts boxes out of one image.
         race: Its own way to run a row, given the device, seconds and threads. These are whole
             networks, and so are left out on a software driver.
+        make: Gives an input of some size, where that is not an array of random bytes.
+        floors: Work that no contestant can avoid, where that is more than moving bytes. The
+            floor is the fastest of them that gives what the first one does.
+        study: Runs a row for so many seconds, if it measures more than the plain race does.
+        fault: Says why the workload means nothing on this machine, if so.
+        share: The part of the run's seconds that each of its rows gets.
     """
 
     name: str
@@ -90,7 +134,20 @@ class Workload:
     axes: str | None = None
     regions: bool = False
     race: Callable[[Row, str, float, int], Result] | None = None
+    make: Callable[[Size], Any] | None = None
+    floors: tuple[Peer, ...] = ()
+    study: Callable[["Workload", Row, str, float], Result] | None = None
+    apart: Apart | None = None
+    fault: Callable[[], str | None] | None = None
+    share: float = 1
 
     def peers_on(self, device: str) -> list[Peer]:
         kind = "cpu" if device in HOST_KINDS else device.partition(":")[0]
         return [peer for peer in (self.exact, *self.peers) if peer and kind in peer.devices]
+
+    def row(self, name: str) -> Row:
+        return next(row for row in self.rows if row.name == name)
+
+    def without_peers(self) -> "Workload":
+        """The exact library still checks the output."""
+        return replace(self, exact=self.exact and replace(self.exact, devices=()), peers=())

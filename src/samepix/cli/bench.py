@@ -21,9 +21,9 @@ def bench(
         typer.Argument(
             metavar="WORKLOADS",
             help="W1 (letterbox), W2 (ImageNet), W3 (NV12 to letterbox), W4 (Laplacian), "
-            "W5 (regions), or one row, as in W2:mixed or W1:720x1280. Others race colour "
-            "conversion, warps, Model, OCR and each importer; docs/cli.md lists them all, and so "
-            "does the error for an unknown name.",
+            "W5 (regions), W6 (JPEG files), W7 (vision-language), or one row, as in W2:mixed. "
+            "Also threads, avx2, overhead, start, growth and more; the error for an unknown name "
+            "lists them all.",
             show_default="all",
         ),
     ] = None,
@@ -35,6 +35,9 @@ def bench(
         float, typer.Option(metavar="S", help="How long to time each row, for all contestants.")
     ] = 2.0,
     threads: Annotated[int, typer.Option(metavar="N", help="Threads for each contestant.")] = 1,
+    peers: Annotated[
+        bool, typer.Option(help="Race the other libraries. Without them a row starts sooner.")
+    ] = True,
     as_json: options.AsJson = False,
 ) -> None:
     """Time samepix beside the libraries installed here.
@@ -51,7 +54,7 @@ def bench(
         if not (math.isfinite(seconds) and seconds >= 0):
             raise WrongCall(f"--seconds must be 0 or more, not {seconds}")
         set_threads(threads)
-        cases = samepix.bench.cases(workloads or [], device or ["cpu"])
+        cases = samepix.bench.cases(workloads or [], device or ["cpu"], peers)
     report = samepix.bench.run(cases, seconds, threads, lambda case: say(f"timing {case}"))
     skipped = [pair for result in report.results for pair in result.skipped.items()]
     for peer, reason in dict.fromkeys(skipped):
@@ -73,14 +76,19 @@ def _show(report: "Report") -> None:
     table = Table("", *(Column(name, justify="right") for name in numbers), "exact", box=None)
     for result in report.results:
         batch = f" x{result.batch}" if result.batch > 1 else ""
-        table.add_row(f"{result.workload} {result.row}{batch}, {result.device}", style="bold")
-        for timing in (result.samepix, *result.peers, *filter(None, [result.floor])):
+        threads = f", {result.threads} threads" if result.threads > 1 else ""
+        title = f"{result.workload} {result.row}{batch}, {result.device}{threads}"
+        table.add_row(title, style="bold")
+        floor = filter(None, [result.floor])
+        for timing in (result.samepix, *result.peers, *floor, *result.yardsticks):
             table.add_row(*_cells(timing, result.checked_against))
+        for name, figure in result.figures.items():
+            table.add_row(f"  = {name}", f"{figure:,.2f}")
     console = Console(markup=False, emoji=False, highlight=False, width=120)
     with console.capture() as captured:
         console.print(table)
     emit("\n".join(line.rstrip() for line in captured.get().splitlines()))
-    emit(f"\n{report.machine['processor']}, {report.threads} thread(s)")
+    emit(f"\n{report.machine['processor']}")
     for name, description in report.devices.items():
         emit(f"{name}: {description}")
 
@@ -96,4 +104,7 @@ def _cells(timing: "Timing", oracle: str) -> list[str]:
         verdict = f"no: {100 * timing.differing:.3g}%{size}"
     shown = ["" if ratio is None else f"{ratio:.2f}" for ratio in ratios]
     peak = "" if timing.peak_bytes is None else f" (peak {timing.peak_bytes >> 20} MiB)"
-    return [f"  {timing.name}{peak}", f"{timing.microseconds:,.0f}", *shown, verdict]
+    on_card = timing.device_microseconds
+    card = "" if on_card is None else f" ({on_card:,.0f} us on the card)"
+    digits = 1 if timing.microseconds < 100 else 0
+    return [f"  {timing.name}{peak}{card}", f"{timing.microseconds:,.{digits}f}", *shown, verdict]

@@ -12,6 +12,7 @@ from PIL.ExifTags import Base as Tag
 from PIL.ImageFile import ImageFile, StubImageFile
 
 from samepix.errors import InputError
+from samepix.forking import in_each_child
 from samepix.form import Form
 from samepix.geometry import UPRIGHT
 from samepix.image import Image, make_image
@@ -79,6 +80,7 @@ def pillow_source(image: PIL.Image.Image) -> Source:
 
 
 _locks: dict[int, threading.Lock] = {}
+in_each_child(_locks.clear)  # the threads that held them are gone
 
 
 def _lock_of(image: PIL.Image.Image) -> threading.Lock:
@@ -86,7 +88,7 @@ def _lock_of(image: PIL.Image.Image) -> threading.Lock:
     fresh = threading.Lock()
     lock = _locks.setdefault(id(image), fresh)
     if lock is fresh:
-        weakref.finalize(image, _locks.pop, id(image))
+        weakref.finalize(image, _locks.pop, id(image), None)
     return lock
 
 

@@ -37,7 +37,8 @@ class Header(NamedTuple):
 
 def read_header(file: IO[bytes]) -> tuple[Header, bytes]:
     """The header and the EXIF block. Stray bytes between segments are skipped, as libjpeg does."""
-    frame, exif = b"", []
+    frame = b""
+    exif: list[bytes] = []
     file.seek(2)
     while len(start := file.read(4)) == 4:
         lead, marker, high, low = start

@@ -2,6 +2,7 @@
 
 from samepix.bench.workloads import (
     color,
+    files,
     imagenet,
     imported,
     imported_opencv,
@@ -15,13 +16,17 @@ from samepix.bench.workloads import (
 )
 
 WORKLOADS = {
-    module.WORKLOAD.name: module.WORKLOAD for module in (letterbox, imagenet, video, color, model)
-} | {
     workload.name: workload
     for workload in (
+        letterbox.WORKLOAD,
+        imagenet.WORKLOAD,
+        video.WORKLOAD,
         *laplacian.WORKLOADS,
         regions.WORKLOAD,
+        files.WORKLOAD,
+        color.WORKLOAD,
         *warps.WORKLOADS,
+        model.WORKLOAD,
         *imported.WORKLOADS,
         *imported_opencv.WORKLOADS,
         ocr.WORKLOAD,

@@ -3,7 +3,7 @@
 from typing import Any
 
 from samepix.bench import libraries
-from samepix.bench.libraries import cv2, kornia, torch
+from samepix.bench.libraries import cv2, cvcuda, kornia, torch
 from samepix.bench.workload import Peer, Workload, one_size
 from samepix.dtypes import Array
 from samepix.ops import Convert
@@ -17,6 +17,12 @@ def with_opencv(frame: Array) -> Any:
 def _with_kornia(frame: Array) -> Any:
     rows, width = frame.shape
     return kornia.imgproc.rgb_from_nv12(frame.reshape(-1), width, rows // 3 * 2)
+
+
+def by_cvcuda(frames: Any) -> Any:
+    """A tensor of NV12 frames as CV-CUDA's own tensor of RGB."""
+    held = cvcuda.as_tensor(frames[..., None], "NHWC")
+    return cvcuda.cvtcolor(held, cvcuda.ColorConversion.YUV2RGB_NV12)
 
 
 def float_planes(frames: Any) -> Any:
@@ -47,6 +53,8 @@ WORKLOAD = Workload(
     peers=(
         Peer("kornia-rs", _with_kornia, ("kornia_rs",)),
         libraries.torch_peer("torch ops", _with_torch),
+        libraries.compiled_peer(lambda frames: _with_torch([frames])),
+        libraries.cvcuda_peer(lambda batches: libraries.from_cvcuda(by_cvcuda(batches[0]))),
     ),
     needed_bytes=lambda size: size[0] * size[1] * 3 // 2,
 )

@@ -8,11 +8,22 @@ from math import isqrt
 from typing import Any
 
 import numpy as np
-import PIL
 
 from samepix.bench import libraries
-from samepix.bench.libraries import cv2, cykooz, kornia, pillow, torch, torch_peer, vision
-from samepix.bench.workload import Peer, Row, Workload, one_size
+from samepix.bench.libraries import (
+    PILLOW_SIMD,
+    cv2,
+    cvcuda,
+    cykooz,
+    dali,
+    kornia,
+    openvino,
+    pillow,
+    torch,
+    torch_peer,
+    vision,
+)
+from samepix.bench.workload import UHD, Job, Peer, Row, Workload, as_batch, from_host, one_size
 from samepix.dtypes import Array
 from samepix.geometry import Rect, Size
 from samepix.importers import load
@@ -24,9 +35,6 @@ _MIXED = (
     *((375, 500), (333, 500), (500, 375), (400, 500)),
     *((360, 480), (500, 334), (427, 640), (371, 493)),
 )
-# Pillow-SIMD installs as PIL, and numbers its releases as post-releases of Pillow's.
-_SIMD = ".post" in PIL.__version__
-_PILLOW = "Pillow-SIMD" if _SIMD else "Pillow"
 
 
 def _new_sizes() -> Iterator[Size]:
@@ -75,9 +83,6 @@ def with_numpy(photo: Any) -> Array:
     return output
 
 
-_PLAIN = Peer(f"{_PILLOW}, NumPy", with_numpy, ("PIL",), libraries.pillow_image)
-
-
 def _normalized(pixels: Array) -> Array:
     output = np.empty((3, _SIDE, _SIDE), np.float32)
     for plane, target, mean, std in zip(cv2.split(pixels), output, _MEAN, _STD, strict=True):
@@ -85,31 +90,32 @@ def _normalized(pixels: Array) -> Array:
     return output
 
 
-def _with_box(photo: Any) -> Array:
+def with_box(photo: Any) -> Array:
     left, top, width, height = _box((photo.height, photo.width))
     box = left, top, left + width, top + height
     return _normalized(np.asarray(photo.resize((_SIDE, _SIDE), pillow.Resampling.BICUBIC, box)))
 
 
-@cache
-def _cykooz_resizer() -> tuple[Any, Any]:
-    bicubic = cykooz.ResizeAlg.convolution(cykooz.FilterType.catmull_rom)
-    return cykooz.Resizer(), cykooz.ResizeOptions(bicubic, use_alpha=False)
+def _bicubic(options: Any) -> None:
+    options.resize_alg = cykooz.ResizeAlg.convolution(cykooz.FilterType.catmull_rom)
 
 
-def _with_cykooz(photo: Any) -> Array:
-    resizer, options = _cykooz_resizer()
+def with_cykooz(photo: Any) -> Array:
+    resizer, options = libraries.cykooz_resizer(_bicubic)
     options.crop_box = cykooz.CropBox(*_box((photo.height, photo.width)))
     small = cykooz.ImageData(_SIDE, _SIDE, cykooz.PixelType.U8x3)
     resizer.resize(photo, small, options)
     return _normalized(np.frombuffer(small.get_buffer(), np.uint8).reshape(_SIDE, _SIDE, 3))
 
 
-def _with_kornia(photo: Array) -> Array:
-    # It takes no box, and cropping first to the nearest whole pixels is its quickest way.
+def _middle(photo: Array) -> Array:
+    """For those that take no box, cropping first to the nearest whole pixels is quickest."""
     top, left, height, width = _whole_box(photo.shape[:2])
-    middle = np.ascontiguousarray(photo[top : top + height, left : left + width])
-    return _normalized(kornia.imgproc.resize(middle, (_SIDE, _SIDE), "bicubic", True))
+    return np.ascontiguousarray(photo[top : top + height, left : left + width])
+
+
+def _with_kornia(photo: Array) -> Array:
+    return _normalized(kornia.imgproc.resize(_middle(photo), (_SIDE, _SIDE), "bicubic", True))
 
 
 @cache
@@ -130,15 +136,71 @@ def _crop_then_resize(images: Any) -> Any:
     return vision.resize(middle, [_SIDE, _SIDE], vision.InterpolationMode.BICUBIC, antialias=True)
 
 
-def _torchvision(name: str, crop: Callable[[Any], Any]) -> Peer:
-    def run(batches: list[Any]) -> Any:
-        crops = [crop(batch.permute(0, 3, 1, 2)) for batch in batches]
-        pixels = crops[0] if len(crops) == 1 else torch.cat(crops)
-        scale, shift = _torch_constants(pixels.device)
-        floats = pixels.to(torch.float32, memory_format=torch.contiguous_format)
-        return floats.mul_(scale).add_(shift)
+def _normalized_tensor(pixels: Any) -> Any:
+    scale, shift = _torch_constants(pixels.device)
+    if pixels.is_cuda:  # one kernel; on the CPU the steps are quicker
+        output = torch.empty(pixels.shape, dtype=torch.float32, device=pixels.device)
+        return torch.addcmul(shift, pixels, scale, out=output)
+    floats = pixels.to(torch.float32, memory_format=torch.contiguous_format)
+    return floats.mul_(scale).add_(shift)
 
-    return torch_peer(name, run)
+
+def with_torchvision(batches: list[Any], crop: Callable[[Any], Any] = _crop_then_resize) -> Any:
+    """From NCHW tensors."""
+    crops = [crop(batch) for batch in batches]
+    return _normalized_tensor(crops[0] if len(crops) == 1 else torch.cat(crops))
+
+
+def _torchvision(name: str, crop: Callable[[Any], Any]) -> Peer:
+    return torch_peer(
+        name, lambda batches: with_torchvision([b.permute(0, 3, 1, 2) for b in batches], crop)
+    )
+
+
+def _for_compiling(batch: Any) -> Any:
+    top, left, height, width = _whole_box(batch.shape[1:3])
+    middle = batch[:, top : top + height, left : left + width].permute(0, 3, 1, 2).float()
+    small = torch.nn.functional.interpolate(middle, _SIDE, mode="bicubic", antialias=True)
+    planes = zip(small.clamp(0, 255).unbind(1), _MEAN, _STD, strict=True)
+    return torch.stack([(plane / 255 - mean) / std for plane, mean, std in planes], 1).contiguous()
+
+
+def _with_cvcuda(batches: list[Any]) -> Any:
+    boxes = [_whole_box(batch.shape[1:3]) for batch in batches]
+    corners = [(top, left, top + height, left + width) for top, left, height, width in boxes]
+    settings, size = {"antialias": True, "interpolation": cvcuda.Interp.CUBIC}, (_SIDE, _SIDE)
+    if len(batches) == 1:
+        images = cvcuda.as_tensor(batches[0], "NHWC")
+        small = cvcuda.hq_resize(images, size, roi=corners[0], **settings)
+    else:
+        images = cvcuda.as_images([batch[0] for batch in batches], cvcuda.Format.RGB8)
+        small = cvcuda.stack(cvcuda.hq_resize(images, [size] * len(boxes), roi=corners, **settings))
+    return cvcuda_normalized(small)
+
+
+def cvcuda_normalized(pixels: Any) -> Any:
+    """By one kernel of torch's, where its own operators would take three."""
+    return _normalized_tensor(libraries.from_cvcuda(pixels).permute(0, 3, 1, 2))
+
+
+def dali_graph(images: Any) -> Any:
+    cubic = dali.types.INTERP_CUBIC
+    small = dali.fn.resize_crop_mirror(
+        images, resize_shorter=_SHORTER, crop=(_SIDE, _SIDE), interp_type=cubic, antialias=True
+    )
+    mean, std = ([255 * value for value in values] for values in (_MEAN, _STD))
+    return dali.fn.crop_mirror_normalize(small, mean=mean, std=std)
+
+
+def _openvino_steps(source: Any, size: None) -> None:
+    source.tensor().set_spatial_dynamic_shape()
+    steps = source.preprocess().resize(openvino.preprocess.ResizeAlgorithm.RESIZE_BICUBIC_PILLOW)
+    steps.convert_element_type(openvino.Type.f32).mean([255 * mean for mean in _MEAN])
+    steps.scale([255 * std for std in _STD])
+
+
+def _with_openvino(job: Job) -> Any:
+    return openvino.run(_openvino_steps, _SIDE, [_middle(photo) for photo in job])
 
 
 def _needed_bytes(size: Size) -> int:
@@ -147,24 +209,34 @@ def _needed_bytes(size: Size) -> int:
     return int(min(height + reach, size[0]) * min(width + reach, size[1])) * 3
 
 
+MIXED = Row("mixed", lambda: cycle(_MIXED))
+_RAGGED = Row("ragged", _new_sizes, gpu_batch=256, on_host=False)
 WORKLOAD = Workload(
     name="W2",
     pipeline=load("imagenet"),
     format="rgb",
     rows=(
-        Row("mixed", lambda: cycle(_MIXED)),
+        MIXED,
         Row("unseen", lambda: _UNSEEN, unseen=True),
-        Row("ragged", _new_sizes, gpu_batch=256, on_host=False),
+        _RAGGED,
         one_size(1080, 1920, gpu_batch=64),
+        one_size(150, 200),
+        one_size(*UHD),
+        as_batch(MIXED, 32),
+        *from_host(_RAGGED),
     ),
-    exact=None if _SIMD else _PLAIN,  # Pillow-SIMD rounds its weights to fewer bits
+    exact=Peer("Pillow, NumPy", with_numpy, ("PIL",), libraries.pillow_image),
     peers=(
-        *([_PLAIN] if _SIMD else []),
-        Peer(f"{_PILLOW} box=", _with_box, ("PIL", "cv2"), libraries.pillow_image),
+        Peer("Pillow box=", with_box, ("PIL", "cv2"), libraries.pillow_image),
+        Peer("Pillow-SIMD box=", with_box, (PILLOW_SIMD, "cv2"), libraries.pillow_simd_image),
         _torchvision("torchvision v2", _resize_then_crop),
         _torchvision("torchvision, crop first", _crop_then_resize),
-        Peer("cykooz.resizer", _with_cykooz, ("cykooz_resizer", "cv2"), libraries.cykooz_image),
+        Peer("cykooz.resizer", with_cykooz, ("cykooz_resizer", "cv2"), libraries.cykooz_image),
         Peer("kornia-rs", _with_kornia, ("kornia_rs", "cv2")),
+        libraries.openvino_peer(_with_openvino),
+        *libraries.dali_peers(dali_graph),
+        libraries.compiled_peer(_for_compiling),
+        libraries.cvcuda_peer(_with_cvcuda),
     ),
     needed_bytes=_needed_bytes,
 )

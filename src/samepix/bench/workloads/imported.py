@@ -37,6 +37,7 @@ def imported_workload(
         exact=exact,
         peers=peers,
         needed_bytes=lambda size: size[0] * size[1] * 3,  # a little over, where there is a crop
+        share=0.5,
     )
 
 

@@ -1,6 +1,5 @@
 """W4: a Laplacian of window 5 from bytes to float32, on images and on ragged volumes."""
 
-import importlib
 import math
 from functools import cache
 from itertools import cycle
@@ -10,12 +9,11 @@ import numpy as np
 
 from samepix.arithmetic.windows import binomial
 from samepix.bench import libraries
-from samepix.bench.libraries import cv2, torch
-from samepix.bench.workload import Job, Peer, Row, Workload, one_size
+from samepix.bench.libraries import cv2, dali, torch
+from samepix.bench.workload import UHD, Peer, Row, Workload, as_batch, from_host, one_size
 from samepix.dtypes import Array
 from samepix.ops import Laplacian
 from samepix.pipeline import Pipeline
-from samepix.threads import thread_count
 
 WINDOW = 5
 _VOLUMES = (
@@ -29,14 +27,18 @@ def _with_opencv(image: Array) -> Any:
     return cv2.Laplacian(image, cv2.CV_32F, ksize=WINDOW)
 
 
-@cache
-def _kernel(axes: int, device: Any) -> Any:
-    """All the terms as one dense kernel, for one channel."""
+def _dense(axes: int) -> Any:
+    """All the terms as one kernel, for one channel."""
     terms: list[Any] = [
         math.prod(np.ix_(*[binomial(WINDOW, 2 * (axis == along)) for axis in range(axes)]))
         for along in range(axes)
     ]
-    return torch.tensor(np.sum(terms, axis=0)[None, None], dtype=torch.float32, device=device)
+    return np.sum(terms, axis=0)
+
+
+@cache
+def _kernel(axes: int, device: Any) -> Any:
+    return torch.tensor(_dense(axes)[None, None], dtype=torch.float32, device=device)
 
 
 def _mirrored(planes: Any) -> Any:
@@ -60,31 +62,33 @@ def _with_conv3d(batches: list[Any]) -> list[Any]:
     ]
 
 
-@cache
-def _dali_pipeline(volumes: int, threads: int) -> Any:
-    dali = importlib.import_module("nvidia.dali")
-    in_the_call = {"prefetch_queue_depth": 1, "exec_async": False, "exec_pipelined": False}
-    pipeline = dali.Pipeline(volumes, threads, device_id=None, **in_the_call)
-    with pipeline:
-        source = dali.fn.external_source(name="volumes", layout="CDHW", no_copy=True)
-        pipeline.set_outputs(dali.fn.laplacian(source, window_size=WINDOW, dtype=dali.types.FLOAT))
-    pipeline.build()
-    return pipeline
+def _for_compiling(batch: Any) -> Any:
+    """The kernel as a sum of shifted images, which fuses into one pass; a convolution does not."""
+    padded = _mirrored(batch.permute(0, 3, 1, 2)).permute(0, 2, 3, 1)
+    height, width = batch.shape[1:3]
+    shifted = [weight * padded[:, y : y + height, x : x + width] for y, x, weight in _WEIGHTS]
+    return sum(shifted[1:], shifted[0]).contiguous()
 
 
-def _with_dali(job: Job) -> Any:
-    """The result lies in DALI's own buffer, until its next call."""
-    return _dali_pipeline(len(job), thread_count()).run(volumes=list(job))[0]
+def _dali_graph(images: Any) -> Any:
+    return dali.fn.laplacian(images, window_size=WINDOW, dtype=dali.types.FLOAT)
 
 
+_WEIGHTS = [(y, x, float(weight)) for (y, x), weight in np.ndenumerate(_dense(2)) if weight]
+_FULL_HD = one_size(1080, 1920, gpu_batch=16)
+_VOLUMES_ON_HOST, _VOLUMES_ON_CUDA = libraries.dali_peers(_dali_graph, "CDHW")
 WORKLOADS = (
     Workload(
         name="W4",
         pipeline=Pipeline(Laplacian(WINDOW, dtype="float32", like="opencv")),
         format="rgb",
-        rows=(one_size(1080, 1920, gpu_batch=16),),
+        rows=(_FULL_HD, one_size(*UHD), as_batch(_FULL_HD, 4), *from_host(_FULL_HD)),
         exact=Peer("OpenCV Laplacian", _with_opencv, ("cv2",)),
-        peers=(libraries.torch_peer("torch conv2d", _with_conv2d),),
+        peers=(
+            libraries.torch_peer("torch conv2d", _with_conv2d, ()),
+            *libraries.dali_peers(_dali_graph),
+            libraries.compiled_peer(_for_compiling),
+        ),
         needed_bytes=lambda size: size[0] * size[1] * 3,
     ),
     Workload(
@@ -96,8 +100,8 @@ WORKLOADS = (
             Row("ragged", lambda: cycle(_VOLUMES), host_batch=len(_VOLUMES)),
             Row("large", lambda: cycle(_WITH_THE_LARGEST), len(_WITH_THE_LARGEST), on_host=False),
         ),
-        exact=Peer("DALI", _with_dali, ("nvidia.dali",), libraries.whole_job),
-        peers=(Peer("torch conv3d", _with_conv3d, ("torch",), libraries.torch_batches, ("cuda",)),),
+        exact=_VOLUMES_ON_HOST,
+        peers=(libraries.torch_peer("torch conv3d", _with_conv3d, (), ("cuda",)), _VOLUMES_ON_CUDA),
         needed_bytes=math.prod,
     ),
 )

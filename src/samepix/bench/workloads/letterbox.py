@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from samepix.bench import libraries
-from samepix.bench.libraries import cv2, cykooz, kornia, torch, vision
-from samepix.bench.workload import Peer, Workload, one_size
+from samepix.bench.libraries import cv2, cvcuda, cykooz, dali, kornia, openvino, torch, vision
+from samepix.bench.workload import UHD, Job, Peer, Workload, as_batch, from_host, one_size
 from samepix.dtypes import Array
 from samepix.geometry import Size
 from samepix.importers import load
@@ -24,10 +24,16 @@ def fitted(size: Size) -> Size:
     return round(size[0] * scale), round(size[1] * scale)
 
 
+def _margins(size: Size) -> tuple[int, int, int, int]:
+    """Above, below, left and right of an image that has been fitted."""
+    down, across = SIDE - size[0], SIDE - size[1]
+    return down // 2, down - down // 2, across // 2, across - across // 2
+
+
 def _inside(output: Any, size: Size) -> Any:
     """Fill the margins of an array or tensor ``(..., SIDE, SIDE)``, and give what they surround."""
     height, width = size
-    top, left = (SIDE - height) // 2, (SIDE - width) // 2
+    top, _, left, _ = _margins(size)
     if height < SIDE:
         output[..., :top, :] = output[..., top + height :, :] = _GRAY
     if width < SIDE:
@@ -46,8 +52,7 @@ def _framed(small: Array, order: Order) -> Array:
 def with_numpy(image: Array, order: Order = BGR) -> Array:
     height, width = fitted(image.shape[:2])
     small = cv2.resize(image, (width, height), interpolation=cv2.INTER_LINEAR)
-    top, left = (SIDE - height) // 2, (SIDE - width) // 2
-    margins = top, SIDE - height - top, left, SIDE - width - left
+    margins = _margins((height, width))
     boxed = cv2.copyMakeBorder(small, *margins, cv2.BORDER_CONSTANT, value=(FILL,) * 3)
     planes = boxed.transpose(2, 0, 1)
     output = np.ascontiguousarray(planes[::-1] if order == BGR else planes).astype(np.float32)
@@ -82,19 +87,16 @@ def with_kornia(image: Array, order: Order = BGR) -> Array:
     return output
 
 
-@cache
-def _cykooz_resizer() -> tuple[Any, Any]:
-    two_taps = cykooz.ResizeOptions(use_alpha=False)
+def _two_taps(options: Any) -> None:
     # ResizeAlg has no constructor for the algorithm without antialiasing.
-    two_taps.rust_options = two_taps.rust_options.set_resize_alg(
+    options.rust_options = options.rust_options.set_resize_alg(
         cykooz.Algorithm.interpolation.value, cykooz.FilterType.bilinear.value, 2
     )
-    return cykooz.Resizer(), two_taps
 
 
 def _with_cykooz(image: Any) -> Array:
     height, width = fitted((image.height, image.width))
-    resizer, options = _cykooz_resizer()
+    resizer, options = libraries.cykooz_resizer(_two_taps)
     small = cykooz.ImageData(width, height, cykooz.PixelType.U8x3)
     resizer.resize(image, small, options)
     return _framed(np.frombuffer(small.get_buffer(), np.uint8).reshape(height, width, 3), BGR)
@@ -111,6 +113,70 @@ def with_torchvision(images: Any, order: Order = BGR) -> Any:
     return output
 
 
+def for_compiling(planes: Any, order: Order = BGR) -> Any:
+    """From NCHW floats, with nothing done in place, so that it all fuses."""
+    size = fitted(planes.shape[2:])
+    top, bottom, left, right = _margins(size)
+    small = torch.nn.functional.interpolate(planes, size, mode="bilinear")
+    scaled = (small.flip(1) if order == BGR else small) / 255
+    return torch.nn.functional.pad(scaled, (left, right, top, bottom), value=_GRAY).contiguous()
+
+
+def with_cvcuda(images: Any, order: Order = BGR) -> Any:
+    """From its own NHWC tensor. Its fused operator cannot pad, so that only converts."""
+    count, height, width, _ = images.shape
+    size = fitted((height, width))
+    top, bottom, left, right = _margins(size)
+    small = cvcuda.resize(images, (count, *size, 3), cvcuda.Interp.LINEAR)
+    boxed = cvcuda.copymakeborder(
+        small, cvcuda.Border.CONSTANT, [FILL] * 3, top=top, bottom=bottom, left=left, right=right
+    )
+    planes = cvcuda.resize_crop_convert_reformat(
+        boxed,
+        (SIDE, SIDE),
+        cvcuda.Interp.NEAREST,
+        cvcuda.RectI(0, 0, SIDE, SIDE),
+        layout="NCHW",
+        data_type=cvcuda.Type.F32,
+        manip=cvcuda.ChannelManip.REVERSE if order == BGR else cvcuda.ChannelManip.NO_OP,
+        scale=1 / 255,
+    )
+    return libraries.from_cvcuda(planes)
+
+
+def _dali_graph(images: Any) -> Any:
+    fn, types = dali.fn, dali.types
+    small = fn.resize(images, resize_longer=SIDE, interp_type=types.INTERP_LINEAR, antialias=False)
+    swapped = fn.color_space_conversion(small, image_type=types.BGR, output_type=types.RGB)
+    return fn.crop_mirror_normalize(
+        swapped,
+        crop=(SIDE, SIDE),
+        std=255.0,
+        out_of_bounds_policy="pad",
+        fill_values=_GRAY,
+        rounding="truncate",
+    )
+
+
+def openvino_steps(source: Any, size: Size, format: str = "BGR") -> None:
+    formats, resizing = openvino.preprocess.ColorFormat, openvino.preprocess.ResizeAlgorithm
+    source.tensor().set_spatial_static_shape(*size).set_color_format(getattr(formats, format))
+    steps = source.preprocess()
+    if format != "BGR":
+        steps.convert_color(formats.RGB)
+    steps.resize(resizing.RESIZE_LINEAR, *fitted(size)).convert_layout(openvino.Layout("NCHW"))
+    if format == "BGR":
+        steps.convert_color(formats.RGB)
+    top, bottom, left, right = _margins(fitted(size))
+    constant = openvino.preprocess.PaddingMode.CONSTANT
+    steps.convert_element_type(openvino.Type.f32).scale(255.0)
+    steps.pad([0, 0, top, left], [0, 0, bottom, right], _GRAY, constant)
+
+
+def _with_openvino(job: Job) -> Any:
+    return openvino.run(openvino_steps, SIDE, job, job[0].shape[:2])
+
+
 def needed_rows(size: Size) -> Array:
     """The rows of the input that have a weight in some row of the output."""
     count = fitted(size)[0]
@@ -118,15 +184,20 @@ def needed_rows(size: Size) -> Array:
     return np.union1d(np.floor(centres), np.ceil(centres)).astype(int)
 
 
+FULL_HD = one_size(1080, 1920, gpu_batch=64)
 WORKLOAD = Workload(
     name="W1",
     pipeline=load("yolo"),
     format="bgr",
     rows=(
-        one_size(1080, 1920, gpu_batch=64),
+        FULL_HD,
         one_size(720, 1280),
         one_size(1080, 810),
-        one_size(1014, 1802, gpu_batch=64, on_host=False),
+        one_size(1014, 1802, gpu_batch=64),
+        one_size(375, 500),
+        one_size(*UHD),
+        as_batch(FULL_HD, 8),
+        *from_host(FULL_HD),
     ),
     exact=Peer("OpenCV, NumPy", with_numpy, ("cv2",)),
     peers=(
@@ -137,6 +208,10 @@ WORKLOAD = Workload(
         ),
         Peer("cykooz.resizer", _with_cykooz, ("cykooz_resizer", "cv2"), libraries.cykooz_image),
         Peer("kornia-rs", with_kornia, ("kornia_rs",)),
+        libraries.openvino_peer(_with_openvino),
+        *libraries.dali_peers(_dali_graph),
+        libraries.compiled_peer(lambda batch: for_compiling(batch.permute(0, 3, 1, 2).float())),
+        libraries.cvcuda_peer(lambda batches: with_cvcuda(cvcuda.as_tensor(batches[0], "NHWC"))),
     ),
     needed_bytes=cache(lambda size: len(needed_rows(size)) * size[1] * 3),
 )

@@ -1,6 +1,5 @@
 """W5: boxes of one NV12 frame, new at each call, to a classifier's 224x224 input."""
 
-import importlib
 from collections.abc import Callable
 from functools import cache
 from itertools import cycle
@@ -9,12 +8,13 @@ from typing import Any
 import numpy as np
 
 from samepix.bench import libraries
-from samepix.bench.libraries import cv2, torch
+from samepix.bench.libraries import cv2, cvcuda, torch
 from samepix.bench.workload import Job, Peer, Row, Workload
-from samepix.bench.workloads import color
+from samepix.bench.workloads import color, imagenet
 from samepix.dtypes import Array
 from samepix.ops import Convert, Layout, Normalize, Resize
 from samepix.pipeline import Pipeline
+from samepix.threads import parallel_map, thread_count
 
 SIDE, BOXES = 224, 256
 MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
@@ -26,7 +26,7 @@ _TABLES = [
 ]
 
 
-def _by_table(plane: Array, channel: int, target: Array) -> None:
+def by_table(plane: Array, channel: int, target: Array) -> None:
     cv2.LUT(plane, _TABLES[channel], target)
 
 
@@ -34,55 +34,85 @@ def _by_product(plane: Array, channel: int, target: Array) -> None:
     cv2.addWeighted(plane, _GAINS[channel], plane, 0, _OFFSETS[channel], target, cv2.CV_32F)
 
 
-def _opencv_loop(name: str, normalize: Callable[[Array, int, Array], None]) -> Peer:
+def opencv_loop(name: str, normalize: Callable[[Array, int, Array], None], side: int) -> Peer:
     def run(job: Job) -> Array:
-        frame, boxes = color.with_opencv(job[0]), job[1]
-        output = np.empty((len(boxes), 3, SIDE, SIDE), np.float32)
-        small, planes = np.empty((SIDE, SIDE, 3), np.uint8), [*np.empty((3, SIDE, SIDE), np.uint8)]
-        for (x0, y0, x1, y1), row in zip(boxes.tolist(), output, strict=True):
-            cv2.split(cv2.resize(frame[y0:y1, x0:x1], (SIDE, SIDE), small), planes)
-            for channel, plane in enumerate(planes):
-                normalize(plane, channel, row[channel])
+        frame, boxes = color.with_opencv(job[0]), job[1].tolist()
+        output = np.empty((len(boxes), 3, side, side), np.float32)
+
+        def cut(rows: range) -> None:
+            small = np.empty((side, side, 3), np.uint8)
+            planes = [*np.empty((3, side, side), np.uint8)]
+            for row in rows:
+                x0, y0, x1, y1 = boxes[row]
+                cv2.split(cv2.resize(frame[y0:y1, x0:x1], (side, side), small), planes)
+                for channel, plane in enumerate(planes):
+                    normalize(plane, channel, output[row, channel])
+
+        threads = thread_count()
+        parallel_map(cut, [range(first, len(boxes), threads) for first in range(threads)])
         return output
 
-    return Peer(name, run, ("cv2",), libraries.whole_job)
+    return Peer(name, run, ("cv2",), libraries.whole_job, batches=True)
 
 
-def _frame_and_rois(job: Job, device: str) -> tuple[Any, Any]:
+def _frame_and_rois(job: Job, device: str) -> list[Any]:
     frame, boxes = job
     rois = np.pad(boxes, ((0, 0), (1, 0))).astype(np.float32)  # the first column names the image
-    return torch.from_numpy(frame[None]).to(device), torch.from_numpy(rois).to(device)
+    terms = np.array([_OFFSETS, _GAINS], np.float32)[..., None, None]
+    return [torch.from_numpy(array).to(device) for array in (frame[None], rois, *terms)]
 
 
-@cache
-def _constants(device: Any) -> Any:
-    return torch.tensor([_OFFSETS, _GAINS], device=device)[..., None, None]
+def _with_roi_align(given: list[Any]) -> Any:
+    """The frame is normalised first, since it has fewer pixels than the result.
 
-
-def _with_roi_align(given: tuple[Any, Any]) -> Any:
-    """The frame is normalised first, since it has fewer pixels than the result."""
-    frames, rois = given
-    offsets, gains = _constants(frames.device)
+    The last arguments ask for one sample a pixel, with pixel centres aligned.
+    """
+    frames, rois, offsets, gains = given
     planes = torch.addcmul(offsets, color.float_planes(frames), gains)
-    roi_align = importlib.import_module("torchvision.ops").roi_align
-    return roi_align(planes, rois, SIDE, sampling_ratio=1, aligned=True)
+    return torch.ops.torchvision.roi_align(planes, rois, 1.0, SIDE, SIDE, 1, True)
 
 
+def _frame_and_boxes(job: Job, device: str) -> tuple[Any, Any]:
+    return torch.from_numpy(job[0][None]).to(device), job[1]
+
+
+def _with_cvcuda(given: tuple[Any, Any]) -> Any:
+    frames, boxes = given
+    (frame,) = libraries.from_cvcuda(color.by_cvcuda(frames))
+    views = [frame[y0:y1, x0:x1] for x0, y0, x1, y1 in boxes.tolist()]
+    crops = cvcuda.as_images(views, cvcuda.Format.RGB8)
+    small = cvcuda.resize(crops, [(SIDE, SIDE)] * len(views), cvcuda.Interp.LINEAR)
+    return imagenet.cvcuda_normalized(cvcuda.stack(small))
+
+
+def pipeline(side: int) -> Pipeline:
+    resize = Resize(side, filter="bilinear", like="opencv")
+    return Pipeline(Convert("rgb"), resize, Normalize(MEAN, STD), Layout("CHW"))
+
+
+_compiled = cache(lambda: torch.compile(_with_roi_align, dynamic=False))
+_VISION = ("torch", "torchvision")
 WORKLOAD = Workload(
     name="W5",
-    pipeline=Pipeline(
-        Convert("rgb"),
-        Resize(SIDE, filter="bilinear", like="opencv"),
-        Normalize(MEAN, STD),
-        Layout("CHW"),
-    ),
+    pipeline=pipeline(SIDE),
     format="nv12",
     regions=True,
     rows=(Row("1080x1920", lambda: cycle([(1080, 1920)]), BOXES, unseen=True, host_batch=BOXES),),
-    exact=_opencv_loop("OpenCV loop, LUT", _by_table),
+    exact=opencv_loop("OpenCV loop, LUT", by_table, SIDE),
     peers=(
-        _opencv_loop("OpenCV loop, addWeighted", _by_product),
-        Peer("roi_align", _with_roi_align, ("torch", "torchvision"), _frame_and_rois, ("cuda",)),
+        opencv_loop("OpenCV loop, addWeighted", _by_product, SIDE),
+        Peer("roi_align", _with_roi_align, _VISION, _frame_and_rois, ("cuda",), batches=True),
+        Peer(
+            "torch.compile",
+            lambda given: _compiled()(given),
+            _VISION,
+            _frame_and_rois,
+            ("cuda",),
+            batches=True,
+        ),
+        Peer(
+            "CV-CUDA", _with_cvcuda, ("torch", "cvcuda"), _frame_and_boxes, ("cuda",), batches=True
+        ),
     ),
     needed_bytes=lambda size: size[0] * size[1] * 3 // 2,
 )

@@ -1,0 +1,32 @@
+"""JPEG files that cost a decoder about what photos do, since none ships with the package."""
+
+import tempfile
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+
+from samepix.bench.libraries import pillow
+from samepix.geometry import Size
+
+_QUALITY = 90
+_CONTRAST = np.array([55, 12, 12])  # of luma and the two chromas, as standard deviations
+_FALL = 1.25  # a photo's amplitudes fall a little faster than its frequencies rise
+
+
+@cache
+def _folder() -> tempfile.TemporaryDirectory[str]:
+    return tempfile.TemporaryDirectory(prefix="samepix-bench-")
+
+
+@cache
+def photo_file(size: Size) -> str:
+    """The path of a baseline 4:2:0 JPEG of noise with a photo's spectrum. It goes at exit."""
+    spectrum = np.fft.rfft2(np.random.default_rng(size).standard_normal((3, *size)))
+    frequency = np.hypot(np.fft.fftfreq(size[0])[:, None], np.fft.rfftfreq(size[1]))
+    frequency[0, 0] = np.inf
+    planes = np.fft.irfft2(spectrum / frequency**_FALL, size).transpose(1, 2, 0)
+    pixels = (128 + planes / planes.std(axis=(0, 1)) * _CONTRAST).clip(0, 255).astype(np.uint8)
+    path = Path(_folder().name, f"{size[0]}x{size[1]}.jpg")
+    pillow.frombytes("YCbCr", size[::-1], pixels.tobytes()).save(path, quality=_QUALITY)
+    return str(path)

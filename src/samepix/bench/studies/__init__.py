@@ -1,0 +1,5 @@
+"""Rows that ask something other than who is fastest. Workloads of one name here make one table."""
+
+from samepix.bench.studies import avx2, growth, overhead, start, threads
+
+STUDIES = (*threads.STUDY, *avx2.STUDY, *overhead.STUDY, *start.STUDY, *growth.STUDY)

@@ -1,0 +1,25 @@
+"""The main rows without AVX-512, for samepix and for each peer that has a switch."""
+
+from samepix.bench.studies.borrowing import borrowed
+from samepix.bench.workload import Apart
+from samepix.kernels.cpu.isa import FORM_VARIABLE, supported_forms
+
+# Pillow-SIMD and cykooz.resizer have nothing wider. DALI and kornia-rs have no switch.
+SWITCHES = {
+    FORM_VARIABLE: "avx2",
+    "OPENCV_CPU_DISABLE": "AVX512-SKX,AVX512-ICL",
+    "OPENCV_IPP": "avx2",
+    "NPY_DISABLE_CPU_FEATURES": "X86_V4 AVX512_ICL AVX512_SPR",
+    "ATEN_CPU_CAPABILITY": "avx2",
+    "ONEDNN_MAX_CPU_ISA": "AVX2",  # torch's convolutions, and OpenVINO
+}
+
+STUDY = borrowed(
+    "avx2",
+    [
+        *("W1:1080x1920", "W1:720x1280", "W2:mixed", "W2:1080x1920"),
+        *("W3:1080x1920", "W4:1080x1920", "W5:1080x1920"),
+    ],
+    apart=Apart(tuple(SWITCHES.items())),
+    fault=lambda: None if "avx2" in supported_forms() else "this processor has no AVX2",
+)

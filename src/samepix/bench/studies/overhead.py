@@ -1,0 +1,62 @@
+"""What a call, an image and a region cost when there are hardly any pixels, in a hot loop."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from itertools import cycle
+
+from samepix.bench.race import Race
+from samepix.bench.results import Result
+from samepix.bench.workload import Row, Workload
+from samepix.bench.workloads import regions
+from samepix.ops import Layout, Normalize, Resize
+from samepix.pipeline import Pipeline
+
+_SIDE, _MANY = 4, 257
+_SIZES = [(8 + index % 4, 8 + index // 4) for index in range(16)]
+
+
+def _each_further(kind: str) -> Callable[[Workload, Row, str, float], Result]:
+    def study(workload: Workload, row: Row, device: str, seconds: float) -> Result:
+        many = Race(workload, row, device)
+        one = Race(workload, replace(row, host_batch=1, gpu_batch=1), device).ours
+        result = many.run(seconds, [one])
+        each = (many.ours.median - one.median) / (many.batch - 1) * 1e6
+        return replace(
+            result,
+            yardsticks=[replace(one.timing(), name=f"samepix, one {kind}")],
+            figures={f"microseconds for each further {kind}": round(each, 2)},
+        )
+
+    return study
+
+
+_CALL = Workload(
+    name="overhead",
+    pipeline=Pipeline(Resize(_SIDE, filter="bilinear", like="opencv"), Normalize(), Layout("CHW")),
+    format="rgb",
+    rows=(Row("call", lambda: cycle(_SIZES[:1]), gpu_batch=1, hot=True),),
+    exact=None,
+    peers=(),
+    needed_bytes=lambda size: size[0] * size[1] * 3,
+    share=0.5,
+)
+STUDY = (
+    _CALL,
+    replace(
+        _CALL,
+        rows=(Row("images", lambda: cycle(_SIZES), _MANY, host_batch=_MANY, hot=True),),
+        study=_each_further("image"),
+    ),
+    replace(
+        _CALL,
+        pipeline=regions.pipeline(_SIDE),
+        format="nv12",
+        regions=True,
+        rows=(
+            Row(
+                "regions", lambda: cycle([(16, 16)]), _MANY, unseen=True, host_batch=_MANY, hot=True
+            ),
+        ),
+        study=_each_further("region"),
+    ),
+)

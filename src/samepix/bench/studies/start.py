@@ -1,0 +1,124 @@
+"""From a new interpreter to the first result, with kernels in the disk cache and without."""
+
+import hashlib
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from dataclasses import replace
+from functools import cache
+from itertools import count, cycle
+from pathlib import Path
+
+import samepix
+from samepix.bench.libraries import import_fault
+from samepix.bench.photos import photo_file
+from samepix.bench.results import Result, Timing
+from samepix.bench.workload import Row, Workload
+from samepix.errors import DeviceError
+from samepix.importers import load
+from samepix.kernels.cache import CACHE_VARIABLE
+
+_LEAST_ROUNDS = 3
+_PEER = "import cv2, PIL.Image"
+_OURS = "import samepix; result = samepix.load(preset)(path, device=device)"
+_PROGRAM = """
+import sys, time
+preset, path, device = sys.argv[1:]
+result, start = None, time.perf_counter()
+{}
+seconds = time.perf_counter() - start
+import hashlib
+print(seconds, "" if result is None else hashlib.sha256(result.numpy()).hexdigest())
+"""
+
+
+@cache
+def _folder() -> tempfile.TemporaryDirectory[str]:
+    return tempfile.TemporaryDirectory(prefix="samepix-start-")
+
+
+_empty_caches = (f"cold-{number}" for number in count())
+
+
+class _Runs:
+    """One statement, timed in a new process again and again."""
+
+    def __init__(self, name: str, statement: str, arguments: list[str], cold: bool = False) -> None:
+        self.name, self._cold = name, cold
+        self._command = [sys.executable, "-c", _PROGRAM.format(statement), *arguments]
+        self.seconds: list[float] = []
+        self._digests: set[str] = set()
+
+    def once(self) -> float:
+        folder = Path(_folder().name)
+        paths = [str(Path(samepix.__file__).parents[1]), os.environ.get("PYTHONPATH")]
+        environment = os.environ | {
+            CACHE_VARIABLE: str(folder / (next(_empty_caches) if self._cold else "warm")),
+            "PYTHONPATH": os.pathsep.join(filter(None, paths)),
+            # Installed packages have their bytecode, and a checkout need not.
+            "PYTHONDONTWRITEBYTECODE": "",
+            "PYTHONPYCACHEPREFIX": str(folder / "bytecode"),
+        }
+        done = subprocess.run(self._command, env=environment, capture_output=True, text=True)
+        if done.returncode:
+            raise DeviceError(f"{self.name} failed in a new process: {done.stderr.strip()}")
+        seconds, *digest = done.stdout.split()
+        self._digests.update(digest)
+        return float(seconds)
+
+    @property
+    def median(self) -> float:
+        return statistics.median(self.seconds)
+
+    def timing(self, expected: str) -> Timing:
+        exact = self._digests == {expected} if self._digests else None
+        differing = None if exact is None else float(not exact)
+        microseconds, calls = round(self.median * 1e6, 1), len(self.seconds)
+        return Timing(self.name, microseconds, calls, None, None, exact, differing, None)
+
+
+def _study(workload: Workload, row: Row, device: str, seconds: float) -> Result:
+    preset, _, state = row.name.partition("-")
+    path = photo_file(next(row.sizes()))
+    arguments, skipped = [preset, path, device], {}
+    runs = [_Runs("samepix", _OURS, arguments, cold=state == "cold")]
+    if state == "cold":
+        runs.append(_Runs("samepix, a warm cache", _OURS, arguments))
+    elif fault := import_fault(("cv2",)):
+        skipped[_PEER] = fault
+    else:
+        runs.append(_Runs(_PEER, _PEER, arguments))
+    for each in runs[state == "cold" :]:
+        each.once()  # fills the caches
+    deadline = time.perf_counter() + seconds
+    while len(runs[0].seconds) < _LEAST_ROUNDS or time.perf_counter() < deadline:
+        for each in runs:
+            each.seconds.append(each.once())
+
+    expected = hashlib.sha256(workload.pipeline(path, device="reference").numpy().data).hexdigest()
+    ours, *others = [each.timing(expected) for each in runs]
+    result = Result(workload.name, row.name, device, 1, "reference", ours, [], None, skipped)
+    if state == "cold":
+        figures = {"seconds of compiling": round(runs[0].median - runs[1].median, 3)}
+    else:
+        figures = {f"time over {o.name}": round(runs[0].median / o.median, 3) for o in runs[1:]}
+    return replace(result, yardsticks=others, figures=figures)
+
+
+def _workload(preset: str, *states: str) -> Workload:
+    return Workload(
+        name="start",
+        pipeline=load(preset),
+        format="rgb",
+        rows=tuple(Row(f"{preset}-{state}", lambda: cycle([(375, 500)])) for state in states),
+        exact=None,
+        peers=(),
+        needed_bytes=lambda size: size[0] * size[1] * 3,
+        study=_study,
+    )
+
+
+STUDY = (_workload("imagenet", "warm", "cold"), _workload("yolo", "cold"))

@@ -1,0 +1,91 @@
+"""The host's floor: ways to read so many bytes, write so many, and compute nothing.
+
+Which way is quickest depends on the machine and the sizes, so all of them race.
+"""
+
+import ctypes
+from collections.abc import Callable
+from functools import cache, partial
+
+import numpy as np
+
+from samepix.dtypes import Array
+from samepix.kernels.cpu import jit
+from samepix.kernels.cpu.isa import chosen_isa
+from samepix.kernels.cpu.llvm import Function, Module, typed
+from samepix.kernels.expr import I64, POINTER, Type
+from samepix.memory import address_of
+from samepix.threads import parallel_map
+
+_LINE = 64
+_WHOLE_LINE = Type("i32", _LINE // 4)
+_LINES_A_STEP = 32  # at most, so that reading overlaps writing
+_PREFETCH_BYTES = 8192
+_FILL = 0x3F  # not zero, which some processors store more quickly
+
+# Reads all of one array of bytes and writes all of another, which starts on a cache line.
+Way = Callable[[Array, Array], None]
+
+
+def _by_library(source: Array, target: Array) -> None:
+    """A copy overlaps reading with writing. What is left over is scanned or filled."""
+    both = min(source.size, target.size)
+    target[:both] = source[:both]
+    if source.size > both:
+        np.maximum.reduce(source[both:])
+    else:
+        target[both:].fill(_FILL)
+
+
+def _generate(module: Module, streaming: bool) -> None:
+    f = Function(module, jit.ENTRY, [POINTER, I64, POINTER, I64, I64])
+    source, read, target, written, log_steps = f.arguments
+    value = f.constant(_FILL * 0x01010101, _WHOLE_LINE)
+    hint = ", !nontemporal !{i32 1}" if streaming else ""
+    with f.loop(0, f.index(1) << log_steps) as step:
+        with f.loop((step * read) >> log_steps, ((step + 1) * read) >> log_steps) as line:
+            f.prefetch(source + (line * _LINE + _PREFETCH_BYTES))
+            f.reload(source + line * _LINE, _WHOLE_LINE)
+        with f.loop((step * written) >> log_steps, ((step + 1) * written) >> log_steps) as line:
+            f.perform(f"store {typed(value)}, {typed(target + line * _LINE)}, align {_LINE}{hint}")
+    f.perform("fence seq_cst")
+    f.finish()
+
+
+@cache
+def _kernel(streaming: bool) -> Callable[..., None]:
+    generate, code = partial(_generate, streaming=streaming), Module()
+    generate(code)  # The kernel cache does not watch this file, so the key is the code itself.
+    address = jit.compiled(str(code), chosen_isa(), generate)
+    return ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * 5)(address)
+
+
+def _by_kernel(source: Array, target: Array, streaming: bool) -> None:
+    read, written = source.size // _LINE, target.size // _LINE
+    log_steps = (max(read, written) // _LINES_A_STEP).bit_length()
+    _kernel(streaming)(address_of(source), read, address_of(target), written, log_steps)
+
+
+WAYS: dict[str, Way] = {
+    "library copy": _by_library,
+    "prefetching loop": partial(_by_kernel, streaming=False),
+    "streaming stores": partial(_by_kernel, streaming=True),
+}
+
+
+def aligned_bytes(nbytes: int) -> Array:
+    """At least so many, in whole cache lines."""
+    block = np.zeros(nbytes + 2 * _LINE, np.uint8)
+    start = -address_of(block) % _LINE
+    return block[start : start + nbytes + -nbytes % _LINE]
+
+
+def mover(way: Way, read: int, output: Array, threads: int) -> Callable[[Array], object]:
+    """A call that reads the first ``read`` of the bytes that it is given, and fills ``output``."""
+    if threads == 1:
+        return lambda source: way(source[:read], output)
+    targets = [lines.reshape(-1) for lines in np.array_split(output.reshape(-1, _LINE), threads)]
+    share = -(-read // threads)
+    return lambda source: parallel_map(
+        lambda part: way(source[part * share : (part + 1) * share], targets[part]), range(threads)
+    )
