@@ -4,6 +4,7 @@ from collections.abc import Hashable
 from typing import Generic, TypeVar
 
 Value = TypeVar("Value")
+ENTRY_BYTES = 4096  # about what a key and the objects around a value take
 
 
 class Recent(Generic[Value]):
@@ -28,4 +29,4 @@ class Recent(Generic[Value]):
         if self._young_bytes > self._budget // 2:
             self._old, self._young, self._young_bytes = self._young, {}, 0
         self._young[key] = value, nbytes
-        self._young_bytes += nbytes
+        self._young_bytes += nbytes + ENTRY_BYTES
