@@ -85,7 +85,8 @@ def test_threads_share_a_model_from_its_first_call(device):
 
 def test_a_pickled_model_keeps_its_settings(device):
     source = graph(
-        "(float[N, 3, H, W] x) => (float[N, 3, H, W] z) { d = Add(x, x) y = Sub(x, d) z = Add(y, y) }",
+        "(float[N, 3, H, W] x) => (float[N, 3, H, W] z) "
+        "{ d = Add(x, x) y = Sub(x, d) z = Add(y, y) }"
     )
     original = model_on(device, source)
     picked = sp.Model(

@@ -17,7 +17,7 @@ from samepix.executor.operators.layout import concatenated
 from samepix.executor.planning import Kinds, finished, input_tensors, plan_run
 from samepix.executor.tensors import Storage
 from samepix.executor.trace import Trace
-from samepix.memory import View, dense_strides
+from samepix.memory import View, dense_strides, on_host
 
 _PLAN_BYTES = 128 << 20
 _STEP_BYTES = 4096  # about what a step's Python objects take
@@ -40,7 +40,7 @@ class Executor:
         program = self._ready(feeds, stream)
         outputs = program.run(feeds, stream)
         if program.plan.suspects:
-            alarms = self._device.download(outputs.pop(ALARMS), stream).as_array()
+            alarms = on_host(outputs.pop(ALARMS), stream).as_array()
             if alarms.max() > 0:
                 outputs.clear()
                 raise InputError(

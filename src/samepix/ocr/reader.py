@@ -130,12 +130,10 @@ class Reader:
             "detector",
             _detector_ops(self._settings),
         )
-        self._classifier = files.classifier and self._network(
-            files.classifier,
-            networks.load(files.classifier, "classifier", 2),
-            "classifier",
-            _CLASSIFIER_OPS,
-        )
+        self._classifier: Network | None = None
+        if path := files.classifier:
+            graph = networks.load(path, "classifier", 2)
+            self._classifier = self._network(path, graph, "classifier", _CLASSIFIER_OPS)
 
     def _network(self, path: Path, graph: Any, role: str, ops: Sequence[Op]) -> Network:
         with blamed_on(shown(path)):

@@ -152,7 +152,8 @@ def original_of(processor: Any) -> Any:
 
 
 def stand_in_for(original: Any, device: str | None, dtype: str | None) -> Any:
-    return _instance(_class_for(type(original), device, dtype), copy.deepcopy(vars(original)))
+    kind: type = type(original)
+    return _instance(_class_for(kind, device, dtype), copy.deepcopy(vars(original)))
 
 
 @cache

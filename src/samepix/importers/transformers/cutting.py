@@ -33,7 +33,7 @@ def _step(steps: Steps) -> int:
     return steps.count("patch_size") * steps.count("merge_size")
 
 
-def _within_areas(steps: Steps, areas: tuple[int, int], step: int, **method: str) -> Op:
+def _within_areas(steps: Steps, areas: tuple[int, int], step: int, **method: Any) -> Op:
     if areas[0] > areas[1]:  # as when only the most is lowered, which `Resize` takes for a mistake
         return Sized(steps.resampled(1, **method), rules.qwen, (step, *areas))
     return steps.resampled(pixels=areas, multiple_of=step, **method)
@@ -105,8 +105,10 @@ def qwen3_video(steps: Steps) -> list[Op]:
     if not steps.is_on("do_resize"):
         return _patches(steps, [])
     steps.config.choice("temporal_patch_size", 2, [2])
-    sizing = {"multiple_of": _step(steps), "rounding": "qwen3-vl-video"}
-    return _patches(steps, [steps.resampled(pixels=_areas(steps), **sizing)])
+    resize = steps.resampled(
+        pixels=_areas(steps), multiple_of=_step(steps), rounding="qwen3-vl-video"
+    )
+    return _patches(steps, [resize])
 
 
 def apertus(steps: Steps) -> list[Op]:

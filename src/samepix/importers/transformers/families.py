@@ -118,10 +118,11 @@ def dpt(steps: Steps) -> list[Op]:
         step = steps.count("ensure_multiple_of")
         ops += [steps.resampled(steps.frame("size"), fit=fit, multiple_of=step, rounding="dpt")]
     ops += [*([] if steps.on_pillow else steps.crop()), *steps.normalize()]
-    if steps.is_on("do_pad"):
-        # Only the Pillow backend takes a missing divisor to mean no padding.
-        if not steps.on_pillow or steps.config.optional("size_divisor", int) is not None:
-            ops += [Pad(multiple_of=steps.count("size_divisor"), align="center")]
+    # Only the Pillow backend takes a missing divisor to mean no padding.
+    if steps.is_on("do_pad") and (
+        not steps.on_pillow or steps.config.optional("size_divisor", int) is not None
+    ):
+        ops += [Pad(multiple_of=steps.count("size_divisor"), align="center")]
     return ops
 
 

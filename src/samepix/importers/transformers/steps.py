@@ -157,14 +157,16 @@ class Steps:
             raise PipelineError("an integer rescale_factor overflows uint8; add '.0' to it")
         return []
 
-    def standardize(self, bgr: bool = False, **scaling: Any) -> list[Op]:
+    def standardize(
+        self, bgr: bool = False, divisor: float = 1, like: str = "totensor"
+    ) -> list[Op]:
         """``do_normalize`` as a step of its own. With ``bgr``, the channels are already turned."""
         if not self.is_on("do_normalize"):
             return []
         constants = [self.value(key, float, list) for key in ("image_mean", "image_std")]
         if bgr:
             constants = [c[::-1] if isinstance(c, list | tuple) else c for c in constants]
-        return [Normalize(*constants, **{"divisor": 1} | scaling)]
+        return [Normalize(*constants, divisor=divisor, like=like)]
 
     def normalize(self, bgr: bool = False) -> list[Op]:
         """``do_rescale`` and ``do_normalize``, which the torchvision backend makes one formula."""

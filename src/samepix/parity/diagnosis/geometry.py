@@ -1,12 +1,14 @@
-"""Changes of geometry that are measured from the other side's result, and not picked from a list."""
+"""Changes of geometry that are measured from the other side's result, not picked from a list."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
+from itertools import chain
 
 import numpy as np
 
 from samepix.errors import SamepixError
-from samepix.geometry import Size
+from samepix.geometry import Rect, Size
 from samepix.ops import Cast, CenterCrop, Convert, Crop, Layout, Letterbox, Normalize, Pad, Resize
 from samepix.parity.diagnosis.options import filter_change, resampler_of
 from samepix.parity.diagnosis.trial import Change, Changes, Trial, editing, joined
@@ -36,10 +38,30 @@ def measured_changes(trial: Trial, options: list[Change]) -> Iterator[Changes]:
         changes, guess = found
         if ours is not None and guess.resampler != ours:
             changes = joined(changes, filter_change(guess.resampler, ours))
-        kind, text = _difference(_own_placement(ops, guess.placement.source), guess.placement)
+        own = _own_placement(ops, guess.placement.source)
+        kind, text = _difference(own, guess.placement)
+        if kind == "crop-offset" and any(isinstance(op, CenterCrop) for op in ops):
+            yield joined(changes, _off_centre(own.after, guess.placement.after))
         for framing in rules(guess.placement, ours or guess.resampler):
             edit = partial(_reframed, framing)
             yield joined(changes, editing("framing", kind, text, edit, *FRAMING))
+
+
+def _off_centre(ours: Rect, theirs: Rect) -> Change:
+    """The centre crop moved by as much in an image of any size."""
+    shifts = theirs.top - ours.top, theirs.left - ours.left
+    # Even margins leave the rounding of the centre as it was.
+    margins = [abs(shift) + shift % 2 for shift in shifts]
+    top, left = (margin + shift for margin, shift in zip(margins, shifts, strict=True))
+    wider = ours.height + 2 * margins[0], ours.width + 2 * margins[1]
+    crop = Crop(top=top, left=left, height=ours.height, width=ours.width)
+
+    def moved(ops: Ops) -> Ops:
+        parts = ((replace(op, size=wider), crop) if type(op) is CenterCrop else (op,) for op in ops)
+        return tuple(chain.from_iterable(parts))
+
+    text = f"the other side's crop is off the centre by {shifts[0]} row(s), {shifts[1]} column(s)"
+    return editing("framing", "crop-offset", text, moved, *FRAMING)
 
 
 def _best_guess(trial: Trial, index: int, readings: list[Changes]) -> tuple[Changes, Guess] | None:

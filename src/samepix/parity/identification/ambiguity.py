@@ -25,7 +25,7 @@ _TRIED = 3  # sizes whose pixels are compared
 def distinct(chosen: Pipeline, twins: Sequence[Pipeline], image: Image) -> tuple[Pipeline, ...]:
     """The twins that are not another spelling of ``chosen``, or of an earlier twin."""
     sizes = [(image.height, image.width), *_SIZES]
-    seen = {}
+    seen: dict[tuple[tuple[Hashable, ...] | None, ...], Pipeline] = {}
     for pipeline in (chosen, *twins):
         seen.setdefault(tuple(_behaviour(pipeline, size) for size in sizes), pipeline)
     by_pixels: dict[Hashable, Pipeline] = {}

@@ -227,8 +227,9 @@ def _weights(terms: list[Array], wanted: Array) -> Array:
     products = np.einsum("ik,jk->ij", basis, basis)
     norms = np.sqrt(products.diagonal()) + 1e-12
     moments = np.einsum("ik,k->i", basis, wanted.ravel()) / norms
-    weights: Array = np.linalg.lstsq(products / np.outer(norms, norms), moments, rcond=1e-10)[0]
-    return weights / norms
+    scaled, *_ = np.linalg.lstsq(products / np.outer(norms, norms), moments, rcond=1e-10)
+    weights: Array = scaled / norms
+    return weights
 
 
 def _best_correlation(image: Array, template: Array) -> tuple[float, int, int]:

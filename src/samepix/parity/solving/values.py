@@ -98,8 +98,8 @@ class Formula(NamedTuple):
 
     def values(self, x: Array, mean: Array, std: Array) -> Array:
         with np.errstate(all="ignore"):
-            for like, *constants, divisor in self.stages(mean, std):
-                x = NORMALIZATIONS[like](*constants, divisor)(x)
+            for like, own_mean, own_std, divisor in self.stages(mean, std):
+                x = NORMALIZATIONS[like](own_mean, own_std, divisor)(x)
                 x = x.astype(self.rounds_to or x.dtype)
         return x
 
@@ -294,5 +294,5 @@ def _neighbours(value: float, scale: float) -> list[tuple[float, float]]:
     numbers = {np.float32(value + step * count) for count in range(-8, 9)}
     with np.errstate(over="ignore"):
         halves = {np.float16(value * (1 + count * 2.0**-11)) for count in range(-2, 3)}
-    usable = [number for number in (*sorted(numbers), *sorted(halves)) if 0 < abs(number) < np.inf]
-    return [(float(str(number)), 9) for number in usable]
+    shortest = [float(str(number)) for number in (*sorted(numbers), *sorted(halves))]
+    return [(number, 9) for number in shortest if 0 < abs(number) < math.inf]
