@@ -15,12 +15,13 @@ import numpy as np
 import pytest
 
 import samepix as sp
-from samepix.bench import contestants, machine
+import samepix.bench
+from samepix.bench import card, contestants, machine
 from samepix.bench.libraries import import_fault
 from samepix.bench.race import race
 from samepix.bench.stock import TURN, Stock
 from samepix.bench.workload import Peer, Row, Workload, one_size
-from samepix.bench.workloads import WORKLOADS, warps
+from samepix.bench.workloads import SHARING_NAMES, WORKLOADS, warps
 from samepix.cli import execute
 
 # Now, because its Triton crashes if it loads after any test has opened Mesa's OpenGL.
@@ -107,7 +108,7 @@ def test_a_gpu_has_the_exact_librarys_bytes(name, gpu):
 def test_every_workload_is_in_the_manual():
     pages = [ROOT / "docs" / "cli.md", ROOT / "docs" / "importers" / "README.md"]
     words = set(re.findall(r"[\w-]+", " ".join(page.read_text() for page in pages)))
-    assert WORKLOADS.keys() - words == set()
+    assert {workload.name for workload in samepix.bench._workloads()} - words == set()
 
 
 @pytest.mark.parametrize(
@@ -127,6 +128,14 @@ def test_the_peers_versions_are_recorded(package, monkeypatch):
     assert machine.versions() == {"python": platform.python_version(), package: "1.2"}
 
 
+def without_a_card(peers, monkeypatch):
+    """Those that torch's CPU can stand in for, uncompiled."""
+    monkeypatch.setattr(card, "stopwatch", lambda device: lambda run, given, seconds: seconds)
+    monkeypatch.setattr("torch.compile", lambda function, **settings: function)
+    by_torch = [peer for peer in peers if peer.name not in ("DALI", "CV-CUDA")]
+    return tuple(replace(peer, devices=("cpu",)) for peer in by_torch)
+
+
 @pytest.mark.parametrize("name", ON_GPUS)
 def test_the_route_for_cuda_with_the_cpu_standing_in(name, monkeypatch):
     pytest.importorskip("torchvision")
@@ -135,7 +144,7 @@ def test_the_route_for_cuda_with_the_cpu_standing_in(name, monkeypatch):
     monkeypatch.setattr(contestants, "_on_torch_cuda", lambda device: True)
     monkeypatch.setattr(contestants, "HOST_KINDS", ())
     monkeypatch.setitem(race.__globals__, "HOST_KINDS", ())
-    peers = tuple(WORKLOADS[name].peers_on("cuda"))
+    peers = without_a_card(WORKLOADS[name].peers_on("cuda"), monkeypatch)
     workload = replace(
         WORKLOADS[name], exact=replace(WORKLOADS[name].exact, devices=()), peers=peers
     )
@@ -167,11 +176,34 @@ def test_the_peers_for_volumes_and_boxes_do_the_same_job(name, monkeypatch):
     monkeypatch.setattr("torch.cuda.synchronize", lambda card: None)
     monkeypatch.setattr(contestants, "_on_torch_cuda", lambda device: True)
     monkeypatch.setattr(contestants, "HOST_KINDS", ())
-    peers = tuple(replace(peer, devices=("cpu",)) for peer in WORKLOADS[name].peers)
+    peers = without_a_card(WORKLOADS[name].peers, monkeypatch)
     workload = replace(WORKLOADS[name], peers=peers, exact=None)
     result = race(workload, JOB_ROWS[name], "cpu", 0)
     assert (result.samepix.exact, result.skipped) == (True, {})
     assert [peer.max_error <= 0.1 for peer in result.peers] == [True] * len(peers)
+
+
+@pytest.mark.parametrize("workload", SHARING_NAMES[:2], ids=lambda workload: workload.rows[0].name)
+def test_accelerate_races_its_original(workload):
+    pytest.importorskip("transformers")
+    result = race(workload, one_size(400, 600), "cpu", 0)
+    assert (result.samepix.exact, result.checked_against) == (True, "transformers on torchvision")
+    assert len(result.peers) == 2
+
+
+@pytest.mark.parametrize(
+    ("row", "figure"),
+    [
+        ("overhead:images", "microseconds for each further image"),
+        ("overhead:regions", "microseconds for each further region"),
+        ("growth:W2-batch", "memory over the usual size's"),
+    ],
+)
+def test_studies_give_their_figures(row, figure):
+    ((workload, row, device, _),) = samepix.bench.cases([row], ["cpu"], peers=False)
+    result = workload.study(workload, row, device, 0)
+    assert result.samepix.exact
+    assert figure in result.figures
 
 
 def test_no_boxes_are_timed_twice():
@@ -223,7 +255,7 @@ def test_without_the_exact_library_the_reference_checks():
 def test_inputs_cover_all_the_noise_before_one_comes_again():
     stock = Stock(one_size(100, 100), "rgb", None)
     order = [index for _ in range(len(stock.jobs) // TURN) for index in stock.turn()]
-    assert order == list(range(len(stock.jobs)))
+    assert order == list(range(len(stock.jobs) // TURN * TURN))
     assert sum(image.nbytes for (image,) in stock.jobs) >= 4 << 20
 
 

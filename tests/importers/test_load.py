@@ -113,8 +113,8 @@ def test_with_no_class_named(write):
     assert "no file names a class" in assumed(sp.load(bare))[0]
     write({"model_type": "resnet"}, "config.json")
     assert sp.load(bare) == sp.load(write(processor("ConvNext", size=40)))
-    write({"model_type": "yolos"}, "config.json")
-    with pytest.raises(sp.PipelineError, match="'yolos' is not understood"):
+    write({"model_type": "fuyu"}, "config.json")
+    with pytest.raises(sp.PipelineError, match="'fuyu' is not understood"):
         sp.load(bare)
 
 

@@ -92,6 +92,15 @@ def test_text_detectors(pixels):
         hold(paddlex, pixels, recipes.paddlex_normalize(pixels, mean, std))
 
 
+@pytest.mark.parametrize("pixels", IMAGES, ids=lambda pixels: pixels.dtype.name)
+@enforces("normalize-numpy")
+def test_plain_numpy(pixels):
+    scaled = {"numpy": pixels.astype(np.float32) / 255, "numpy-float64": np.float64(pixels) / 255}
+    for like, (mean, std) in itertools.product(scaled, means_and_stds()):
+        expected = ((scaled[like] - np.array(mean)) / np.array(std)).astype(np.float32)
+        hold(sp.Normalize(mean, std, like=like), pixels, expected)
+
+
 PHOTO_SIZES = [(480, 640), (1280, 720), (333, 500), (1001, 37), (20, 50)]
 
 

@@ -171,7 +171,7 @@ def test_a_key_says_all_that_shapes_the_code(monkeypatch):
         return compiled(key, isa, generate) if key[0] == "taps" else 1
 
     monkeypatch.setattr(jit, "compiled", record)
-    monkeypatch.setattr(CpuDevice, "_execute", lambda *arguments: None)
+    monkeypatch.setattr(CpuDevice, "execute", lambda *arguments: None)
     for isa in FORMS.values():
         monkeypatch.setitem(sp.devices._opened, "cpu", CpuDevice(isa))
         for seed in range(scaled(12, 2000)):

@@ -20,7 +20,7 @@ from samepix.bench.race import race
 from samepix.bench.results import Report, Result
 from samepix.bench.studies import STUDIES
 from samepix.bench.workload import Apart, Row, Workload
-from samepix.bench.workloads import WORKLOADS
+from samepix.bench.workloads import SHARING_NAMES, WORKLOADS
 from samepix.devices import HOST_KINDS, canonical_name, get_device
 from samepix.errors import DeviceError, InputError, one_of
 
@@ -62,8 +62,12 @@ def cases(names: Sequence[str], devices: Sequence[str], peers: bool = True) -> l
     return found
 
 
+def _workloads() -> list[Workload]:
+    return [*WORKLOADS.values(), *SHARING_NAMES, *STUDIES]
+
+
 def _names() -> list[str]:
-    return list(dict.fromkeys(workload.name for workload in (*WORKLOADS.values(), *STUDIES)))
+    return list(dict.fromkeys(workload.name for workload in _workloads()))
 
 
 def _is_software(device: str) -> bool:
@@ -82,7 +86,7 @@ def _modules(chosen: Sequence[Case]) -> list[str]:
 
 def _rows(name: str) -> list[tuple[Workload, Row]]:
     key, _, row_name = name.partition(":")
-    named = [w for w in (*WORKLOADS.values(), *STUDIES) if w.name.lower() == key.lower()]
+    named = [w for w in _workloads() if w.name.lower() == key.lower()]
     if not named:
         raise InputError(f"there is no workload {key!r}; use {one_of(_names())}")
     pairs = [(workload, row) for workload in named for row in workload.rows]

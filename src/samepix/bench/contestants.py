@@ -53,6 +53,8 @@ def rank_of(workload: Workload, job: Job) -> int:
 
 def subject(workload: Workload, row: Row, device: str) -> Contestant:
     """The public call, as a user makes it."""
+    if workload.own:
+        return rival(workload.own, row, device, several=False)
     run = partial(call_on, workload, device=device)
     if device in HOST_KINDS:
         if row.host_batch > 1 or workload.regions:

@@ -42,7 +42,7 @@ class Race:
         self.ours = self.entered(contestants.subject(workload, row, device), self.answers)
         self.peers = self._rivals(workload.peers_on(device), device, self.answers)
         self.floors = self._given_floors() if workload.floors else self.moving_floors()
-        uploads = [] if workload.make else contestants.plain_upload(row, device)
+        uploads = [] if workload.make or workload.own else contestants.plain_upload(row, device)
         self.yardsticks = [self.entered(upload) for upload in uploads]
 
     def entered(self, contestant: Contestant, answers: Sequence[Answer] = ()) -> Tally:

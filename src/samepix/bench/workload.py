@@ -57,6 +57,7 @@ class Row:
         host_batch: The images in one call on the host. With regions, both batches count boxes.
         memory: Where the inputs are when a call on a GPU starts.
         hot: Whether few inputs stay in the cache, and a call on CUDA is not waited for.
+        needs_cuda: Whether it is left out on other GPUs.
     """
 
     name: str
@@ -67,11 +68,12 @@ class Row:
     host_batch: int = 1
     memory: Literal["card", "pinned", "pageable"] = "card"
     hot: bool = False
+    needs_cuda: bool = False
 
     def runs_on(self, device: str) -> bool:
         if device in HOST_KINDS:
             return self.on_host
-        return self.gpu_batch > 0 and (self.memory != "pinned" or device.startswith("cuda"))
+        return self.gpu_batch > 0 and (device.startswith("cuda") or not self.needs_cuda)
 
 
 def one_size(height: int, width: int, *, gpu_batch: int = 0, on_host: bool = True) -> Row:
@@ -86,7 +88,7 @@ def as_batch(row: Row, images: int) -> Row:
 def from_host(row: Row) -> tuple[Row, Row]:
     """The same batch on a GPU, with its upload."""
     return (
-        replace(row, name="pinned", memory="pinned", on_host=False),
+        replace(row, name="pinned", memory="pinned", on_host=False, needs_cuda=True),
         replace(row, name="pageable", memory="pageable", on_host=False),
     )
 
@@ -109,6 +111,7 @@ class Workload:
             are held against the ``reference`` device.
         needed_bytes: How much of an input of some size the result depends on.
         host_call: For a device on the host, what is timed if that is more than the pipeline.
+        own: What is timed on every device, if it is not the pipeline's call at all.
         needs: The modules without which the workload is left out.
         axes: For inputs without a format. Their sizes are whole shapes, and results are ragged.
         regions: Whether each call cuts boxes out of one image.
@@ -130,6 +133,7 @@ class Workload:
     peers: tuple[Peer, ...]
     needed_bytes: Callable[[Size], int]
     host_call: Callable[[str], Callable[[Array], Any]] | None = None
+    own: Peer | None = None
     needs: tuple[str, ...] = ()
     axes: str | None = None
     regions: bool = False

@@ -71,7 +71,10 @@ class ReferenceDevice(HostDevice):
             arrays = [_by_slice(plane) for plane in planes]
             for index in range(target.shape[0]):
                 own, image = plan.row(index), 0 if isinstance(plan, BoxPlan) else index
-                result = reference.run(own, [array[image] for array in arrays])
+                try:
+                    result = reference.run(own, [array[image] for array in arrays])
+                except MemoryError as error:
+                    raise DeviceError(f"the host is out of memory: {error}") from None
                 if own.blocks is None:
                     _by_slice(target)[index] = result
                 else:

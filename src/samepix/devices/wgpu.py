@@ -105,10 +105,7 @@ class WgpuDevice(GpuDevice):
         with self._calling("open"):
             self._device = adapter.request_device_sync(required_limits=limits)
             self._layout = self._device.create_bind_group_layout(entries=_bindings())
-            self._writers = cycle(
-                [self._buffer(_STAGING_BYTES, "MAP_WRITE|COPY_SRC") for _ in range(3)]
-            )
-            self._readers = [self._buffer(_STAGING_BYTES, "MAP_READ|COPY_DST") for _ in range(2)]
+            self._renew_staging()
         self._largest_buffer = limits["max-buffer-size"] // 9 * 8  # the pool rounds up
         binding = min(limits["max-storage-buffer-binding-size"], MOST_IMAGE_BYTES)
         self.window_bytes = binding - 2 * _BINDING_ALIGNMENT
@@ -131,6 +128,23 @@ class WgpuDevice(GpuDevice):
             except (wgpu.GPUError, RuntimeError) as error:
                 cause = " ".join(str(error).split())
                 raise DeviceError(f"{self.name} could not {action}: {cause}") from error
+
+    def _renew_staging(self) -> None:
+        self._writers = cycle(
+            [self._buffer(_STAGING_BYTES, "MAP_WRITE|COPY_SRC") for _ in range(3)]
+        )
+        self._readers = [self._buffer(_STAGING_BYTES, "MAP_READ|COPY_DST") for _ in range(2)]
+        self._in_transfer = False
+
+    @contextmanager
+    def _transferring(self, action: str) -> Iterator[None]:
+        """A transfer that Ctrl-C cut short may have left a staging buffer half mapped."""
+        with self._calling(action):
+            if self._in_transfer:
+                self._renew_staging()
+            self._in_transfer = True
+            yield
+            self._in_transfer = False
 
     def _buffer(self, nbytes: int, usage: str) -> Any:
         return self._device.create_buffer(size=nbytes, usage=usage)
@@ -168,7 +182,7 @@ class WgpuDevice(GpuDevice):
     def _send(self, packing: Packing, stream: None, kept: bool) -> tuple[int, object]:
         """Each slice is on its way while the next is being gathered."""
         _, lease = self.allocate(packing.nbytes, None)
-        with self._calling("upload"):
+        with self._transferring("upload"):
             for start in range(0, packing.nbytes, _STAGING_BYTES):
                 nbytes = min(_STAGING_BYTES, packing.nbytes - start)
                 with _mapped(next(self._writers), "WRITE", nbytes) as writer:
@@ -184,17 +198,18 @@ class WgpuDevice(GpuDevice):
         low, high = view.extent()
         low, high = low - low % 4, high + -high % 4
         address, owner = host.allocate(high - low)
-        slices = [
-            (reader, start, min(_STAGING_BYTES, high - start))
-            for reader, start in zip(cycle(self._readers), range(low, high, _STAGING_BYTES))
-        ]
+        slices: list[tuple[Any, int, int]] = []
 
         def request(index: int) -> None:
             for reader, start, nbytes in slices[index : index + 1]:
                 self._copy(view.owner.handle, start, reader, 0, nbytes)
 
-        with self._calling("download"):
+        with self._transferring("download"):
             self.downloads += 1
+            slices += [
+                (reader, start, min(_STAGING_BYTES, high - start))
+                for reader, start in zip(cycle(self._readers), range(low, high, _STAGING_BYTES))
+            ]
             request(0)
             for index, (reader, start, nbytes) in enumerate(slices):
                 with _mapped(reader, "READ", nbytes):

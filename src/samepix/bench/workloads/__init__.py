@@ -12,6 +12,7 @@ from samepix.bench.workloads import (
     ocr,
     regions,
     video,
+    vision_language,
     warps,
 )
 
@@ -32,3 +33,5 @@ WORKLOADS = {
         ocr.WORKLOAD,
     )
 }
+# These share a name, and each is a row of it.
+SHARING_NAMES = vision_language.WORKLOADS

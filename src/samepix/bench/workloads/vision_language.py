@@ -1,0 +1,63 @@
+"""W7: `accelerate` beside the transformers processor that it stands in for, on Pillow images."""
+
+import importlib
+from functools import cache, partial
+from itertools import cycle
+from typing import Any
+
+from samepix.bench.libraries import pillow
+from samepix.bench.workload import Job, Peer, Row, Workload
+from samepix.pipeline import Pipeline
+from samepix.processors import accelerate
+
+_NEEDS = ("transformers", "torch", "torchvision")
+# The class of each, and where its released models differ from the defaults.
+_MODELS: dict[str, tuple[str, dict[str, Any]]] = {
+    "qwen2-vl": ("Qwen2VL", {}),
+    "siglip2": ("Siglip2", {}),
+    "gemma3": ("Gemma3", {"size": {"height": 896, "width": 896}}),
+    "llava-next": ("LlavaNext", {"size": {"shortest_edge": 336}, "crop_size": 336}),
+    "idefics3": ("Idefics3", {}),
+}
+
+
+@cache
+def _original(model: str, backend: str = "") -> Any:
+    """``backend`` is the suffix of the class: empty for torchvision, or ``Pil``."""
+    prefix, settings = _MODELS[model]
+    kind = getattr(importlib.import_module("transformers"), f"{prefix}ImageProcessor{backend}")
+    return kind(**settings)
+
+
+@cache
+def _accelerated(model: str) -> Any:
+    return accelerate(_original(model))
+
+
+def _pillow_images(job: Job, device: str) -> tuple[list[Any], str]:
+    return [pillow.fromarray(image) for image in job], device
+
+
+def _contestant(name: str, processor: Any, devices: tuple[str, ...] = ("cpu", "cuda")) -> Peer:
+    def run(given: tuple[list[Any], str]) -> Any:
+        images, device = given
+        return processor()(images, return_tensors="pt", device=device)["pixel_values"]
+
+    return Peer(name, run, _NEEDS, _pillow_images, devices, batches=True)
+
+
+def _workload(model: str) -> Workload:
+    return Workload(
+        name="W7",
+        pipeline=Pipeline(),
+        format="rgb",
+        rows=(Row(model, lambda: cycle([(1080, 1920)]), 8, memory="pageable", needs_cuda=True),),
+        own=_contestant("samepix", partial(_accelerated, model)),
+        exact=_contestant("transformers on torchvision", partial(_original, model)),
+        peers=(_contestant("transformers on Pillow", partial(_original, model, "Pil"), ("cpu",)),),
+        needed_bytes=lambda size: size[0] * size[1] * 3,
+        needs=_NEEDS,
+    )
+
+
+WORKLOADS = tuple(map(_workload, _MODELS))

@@ -1,0 +1,166 @@
+"""Checks of pipelines, and what they say of a difference."""
+
+import json
+import random
+from dataclasses import replace
+
+import faults
+import numpy as np
+import pytest
+from recipes import Recipe
+
+import samepix as sp
+from samepix.devices import get_device
+from samepix.testing import assert_close, noise
+
+SMALL = Recipe(side=64, shorter=72)
+PIPE = faults.pipeline_of(SMALL)
+LIBRARIES = ("pillow", "opencv")
+
+
+def kinds(report):
+    return {cause.kind for cause in report.diagnosis.causes} if report.diagnosis else None
+
+
+def test_a_device_agrees_with_the_reference_and_with_the_library(fused_device, photo_file):
+    for against in None, SMALL, [SMALL(photo_file)], SMALL(photo_file)[None], PIPE:
+        report = sp.check(PIPE, [photo_file], devices=[fused_device], against=against)
+        (stage,) = report.stages
+        assert report, against
+        assert (stage.device, stage.compared, stage.differing) == (fused_device, 3 * 64 * 64, 0)
+
+
+PAIRS = [
+    ("channel-order", "filter"),
+    ("layout", "mean-std"),
+    ("crop-offset", "scale"),
+    ("pad-value", "precision"),
+    ("exif", "channel-order"),
+]
+
+
+@pytest.mark.parametrize("planted", [*[(kind,) for kind in faults.KINDS], *PAIRS], ids="+".join)
+def test_a_planted_fault_is_named_and_no_other(planted, tmp_path):
+    pipe, images, expected = faults.planted(planted, random.Random(1), tmp_path, LIBRARIES)
+    report = sp.check(pipe, images, devices=["cpu"], against=expected)
+    assert not report
+    assert kinds(report) == set(planted), report
+
+
+@pytest.mark.parametrize(
+    ("changes", "words"),
+    [
+        ({"library": "opencv", "filter": "bilinear"}, 'filter="bilinear", like="opencv'),
+        ({"constants": ((0.41, 0.5, 0.37), (0.2, 0.3, 0.25))}, "mean=(0.41, 0.5, 0.37)"),
+        ({"shift": 1}, "by 0 row(s), 1 column(s)"),
+        ({"fit": "stretch"}, "stretches to 64x64"),
+    ],
+)
+def test_the_fix_that_is_given_mends_it(changes, words, photo_file):
+    theirs = replace(SMALL, **changes)
+    report = sp.check(PIPE, photo_file, devices=["cpu"], against=theirs)
+    assert words in str(report)
+    assert_close(report.diagnosis.pipeline(photo_file)[0], theirs(photo_file))
+
+
+@pytest.mark.parametrize(
+    "spoil",
+    [
+        lambda values: values + noise(values.shape, dtype="float32") / 10,
+        lambda values: np.sign(values) * np.sqrt(np.abs(values)),
+        lambda values: np.roll(values, 9, axis=2),
+    ],
+)
+def test_what_no_change_mends_is_unexplained(spoil, photo_file):
+    report = sp.check(PIPE, photo_file, devices=["cpu"], against=spoil(SMALL(photo_file)))
+    assert (bool(report), report.diagnosis) == (False, None)
+    assert "unexplained" in str(report)
+
+
+def test_a_fix_must_hold_for_every_image(photo_file):
+    expected = [replace(SMALL, order="bgr")(photo_file), replace(SMALL, divisor=1)(photo_file)]
+    assert sp.check(PIPE, [photo_file] * 2, devices=["cpu"], against=expected).diagnosis is None
+
+
+def test_a_faulty_kernel_is_traced_to_its_step(photo, monkeypatch):
+    device = get_device("reference")
+    run = type(device).run
+
+    def run_with_a_wrong_crop(self, tasks, stream):
+        run(self, tasks, stream)
+        for task in tasks:
+            if task.target.shape[1] == 64:
+                task.target.as_array()[0, 5, 7, 1] += 1
+
+    monkeypatch.setattr(type(device), "run", run_with_a_wrong_crop)
+    report = sp.check(PIPE, sp.Image(photo, "rgb"), devices=["cpu"])
+    (stage,) = report.stages
+    assert (stage.differing, stage.worst.index) == (1, (0, 1, 5, 7))
+    assert stage.culprit.startswith("step 3, CenterCrop")
+    assert "breaks its own contract" in str(report)
+
+
+def test_against_another_pipeline_names_the_first_step_that_differs(photo_file):
+    other = faults.pipeline_of(replace(SMALL, filter="bilinear"))
+    report = sp.check(PIPE, photo_file, devices=["cpu"], against=other)
+    assert report.stages[0].culprit.startswith("step 2, Resize")
+
+
+def test_tolerances_replace_the_contract(photo_file):
+    expected = SMALL(photo_file).copy()
+    expected[0, 0, :8] += 0.5
+
+    def agrees(**tolerance):
+        return bool(sp.check(PIPE, photo_file, devices=["cpu"], against=expected, **tolerance))
+
+    assert [agrees(), agrees(atol=0.4), agrees(atol=0.6)] == [False, False, True]
+    assert [agrees(outliers=0.0005), agrees(outliers=0.001)] == [False, True]
+    expected[1, 1, 1] = np.nan
+    assert not agrees(atol=1e9, outliers=0.9)
+
+
+def test_an_iterator_is_checked_to_its_end():
+    images = (noise((4, 5, 3), seed=index) for index in range(70))
+
+    def wrong_at_the_end(image):
+        return image ^ np.array_equal(image, noise((4, 5, 3), seed=69))
+
+    report = sp.check(sp.Pipeline(), images, devices=["cpu"], against=wrong_at_the_end)
+    assert (report.images, report.stages[0].first.index[0]) == (70, 69)
+
+
+def test_regions_and_patches(fused_device, photo):
+    cut = sp.Pipeline(sp.Resize(8, filter="bilinear", like="opencv"), sp.Patchify(4))
+    boxes = np.array([[0, 0, 30, 20], [9, 9, 50, 70]])
+    report = sp.check(cut, photo, devices=[fused_device], regions=boxes)
+    assert (bool(report), report.stages[0].compared) == (True, 2 * 8 * 8 * 3)
+    assert not sp.check(cut, photo, devices=[fused_device], regions=np.zeros((0, 4), int))
+
+
+@pytest.mark.parametrize(
+    ("images", "settings", "words"),
+    [
+        ([], {}, "nothing would be compared"),
+        (iter([]), {}, "nothing would be compared"),
+        (noise((4, 4)), {"devices": []}, "nothing would be compared"),
+        (noise((4, 4)), {"devices": ["reference"]}, "compared with itself"),
+        (noise((4, 4)), {"against": "train.py"}, "not a str"),
+        (noise((4, 4)), {"against": lambda image: 1 / 0}, "image 0: your function failed"),
+        (noise((4, 4)), {"against": lambda image: {"pixel_values": image}}, "pick one"),
+    ],
+)
+def test_wrong_calls_are_named(images, settings, words):
+    with pytest.raises(sp.InputError, match=words):
+        sp.check(sp.Pipeline(), images, **{"devices": ["cpu"]} | settings)
+
+
+def test_the_json_has_the_evidence(photo_file, tmp_path):
+    report = sp.check(PIPE, photo_file, devices=["cpu"], against=replace(SMALL, order="bgr"))
+    report.save(tmp_path / "report.json")
+    saved = json.loads((tmp_path / "report.json").read_text())
+    (stage,) = saved["stages"]
+    assert (saved["agrees"], saved["diagnosis"]["causes"][0]["kind"]) == (False, "channel-order")
+    assert (stage["actual"]["shape"], stage["source"]) == ([1, 3, 64, 64], photo_file)
+    assert stage["worst"]["axes"] == ["image", "channel", "y", "x"]
+    with pytest.raises(sp.InputError, match="neither"):
+        report.save(tmp_path / "report.txt")

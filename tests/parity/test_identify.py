@@ -1,0 +1,85 @@
+import random
+
+import faults
+import numpy as np
+import PIL.Image
+import pytest
+import recipes
+from recipes import Recipe
+
+import samepix as sp
+from samepix.testing import assert_close, gaussian, noise
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_a_recipe_is_recovered_and_its_script_gives_the_bytes(seed, tmp_path):
+    draw = random.Random(seed)
+    recipe, path = recipes.drawn(draw, ("pillow", "opencv")), faults.photo_file(draw, tmp_path)
+    found, script = sp.identify(path, recipe(path)), {}
+    assert (found.exact, found.max_error) == (True, 0), recipe
+    exec(str(found), script)
+    assert script["pipe"] == found.pipeline
+    assert found.pipeline(path).numpy().tobytes() == recipe(path).tobytes()
+
+
+def test_the_conventional_recipe_comes_first(photo_file):
+    found = sp.identify(photo_file, Recipe()(photo_file)[None])
+    assert found.pipeline.ops[1:] == sp.load("imagenet").ops[1:]
+
+
+def test_the_test_image_decides_between_the_alternatives(photo, tmp_path):
+    """A square photo cannot tell a stretch from a crop."""
+    recipe, square, test = Recipe(shorter=96, side=96), tmp_path / "a.png", tmp_path / "b.png"
+    PIL.Image.fromarray(photo[:200, :200]).save(square)
+    found = sp.identify(square, recipe(square))
+    assert found.exact
+    assert "cannot tell" in str(found)
+    PIL.Image.fromarray(found.test_image).save(test)
+    assert found.pipeline(test).numpy().tobytes() != recipe(test).tobytes()
+    second = sp.identify(test, recipe(test)).pipeline
+    assert second in found.alternatives
+    assert_close(second(photo_path := square)[0], recipe(photo_path))
+
+
+def test_one_wrong_bit_is_not_exact(photo_file):
+    tensor = Recipe(side=96, shorter=110)(photo_file).copy()
+    tensor[1, 40, 40] = np.nextafter(tensor[1, 40, 40], np.float32(9))
+    found = sp.identify(photo_file, tensor)
+    assert found.pipeline is not None
+    assert not found.exact
+    assert 0 < found.max_error < 1e-5
+
+
+def test_ignored_exif_and_float16(tmp_path):
+    path = faults.photo_file(random.Random(0), tmp_path, turned=True)
+    found = sp.identify(path, Recipe(upright=False, dtype="float16")(path))
+    assert found.exact
+    assert "orient=False" in str(found)
+
+
+@pytest.mark.parametrize(
+    "tensor", [gaussian((3, 64, 64)), noise((48, 48, 3)), np.zeros((3, 64, 64), np.float32)]
+)
+def test_an_unrelated_tensor_gives_no_pipeline(tensor, photo_file):
+    found = sp.identify(photo_file, tensor)
+    assert (found.pipeline, found.exact, found.max_error) == (None, False, None)
+
+
+def test_another_photo_gives_no_pipeline(photo_file):
+    import skimage.data
+
+    assert sp.identify(skimage.data.coffee(), Recipe()(photo_file)).pipeline is None
+
+
+@pytest.mark.parametrize(
+    ("tensor", "words"),
+    [
+        (np.zeros((2, 3, 8, 8)), "a batch of 2"),
+        (np.zeros(1000), "is not an image"),
+        (np.full((3, 8, 8), np.nan), "NaN"),
+        ("tensor.npy", "numpy.load"),
+    ],
+)
+def test_a_wrong_tensor_is_named(tensor, words, photo_file):
+    with pytest.raises(sp.InputError, match=words):
+        sp.identify(photo_file, tensor)
