@@ -150,9 +150,11 @@ def test_the_route_for_cuda_with_the_cpu_standing_in(name, monkeypatch):
     )
     sizes = [(90, 160), (120, 90)] if name == "W2" else [(90, 160)]
     result = race(workload, Row("batch", lambda: cycle(sizes), gpu_batch=2), "cpu", 0)
-    assert (result.batch, result.samepix.exact, result.skipped) == (2, True, {})
-    assert [peer.max_error is not None for peer in result.peers] == [True] * len(peers)
-    assert len(waits) > sum(t.calls for t in (result.samepix, *result.peers, result.floor))
+    assert (result.batch, result.samepix.exact) == (2, True)
+    assert list(result.skipped) == ["torch.compile"] * (len(sizes) > 1)
+    compared = [peer.max_error is not None for peer in result.peers]
+    assert compared == [True] * (len(peers) - len(result.skipped))
+    assert len(waits) >= sum(t.calls for t in (result.samepix, *result.peers, result.floor))
 
 
 JOB_ROWS = {

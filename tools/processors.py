@@ -94,6 +94,9 @@ SMALL = {
     "resize_short": (40, None),
 }
 
+# Where a class's defaults are no released model's.
+RELEASED = {"LlavaNextImageProcessor": {"size": {"shortest_edge": 336}, "crop_size": 336}}
+
 
 class Verdict(NamedTuple):
     word: str  # exact, refused or wrong
@@ -156,11 +159,13 @@ def drawn_call(processor, draw):
     return images, keywords | {"return_tensors": draw.choice((None, None, "pt", "np"))}
 
 
-def default_calls():
-    wide, tall = (PIL.Image.fromarray(noise(*size)) for size in [(1080, 1920), (613, 230)])
-    yield wide, {"return_tensors": "pt"}
+def default_calls(large):
+    tall = PIL.Image.fromarray(noise(613, 230))
     yield tall, {"return_tensors": "np"}
-    yield [[tall, wide], [tall]], {}
+    if large:
+        wide = PIL.Image.fromarray(noise(1080, 1920))
+        yield wide, {"return_tensors": "pt"}
+        yield [[tall, wide], [tall]], {}
 
 
 def compared(ours, theirs, images, keywords):
@@ -180,7 +185,7 @@ def compared(ours, theirs, images, keywords):
     return Verdict("exact", compared=1)
 
 
-def judged(kind, draws, defaults=True, seed=0, declined=None):
+def judged(kind, draws, large=True, seed=0, declined=None):
     """Args: ``declined`` counts the messages of calls that only samepix refused."""
     try:
         theirs = built(kind)
@@ -189,7 +194,7 @@ def judged(kind, draws, defaults=True, seed=0, declined=None):
         return Verdict("refused", str(error))
     draw, count = random.Random(f"{kind.__name__} {seed}"), 0
     calls = [
-        *(default_calls() if defaults else ()),
+        *default_calls(large),
         *(drawn_call(theirs, draw) for _ in range(draws)),
     ]
     for images, keywords in calls:
@@ -202,9 +207,9 @@ def judged(kind, draws, defaults=True, seed=0, declined=None):
     return Verdict("exact", compared=count) if count else Verdict("refused", "every call")
 
 
-def loads(name):
+def loads(name, **settings):
     try:
-        translate(Settings({"image_processor_type": name}), Request())
+        translate(Settings({"image_processor_type": name, **settings}), Request())
     except sp.PipelineError:
         return False
     return True
@@ -215,7 +220,9 @@ def table(words):
 
     def listed(wanted, loadable=None):
         names = [name for name, word in words.items() if word == wanted]
-        names = [name for name in names if loadable in (None, loads(name))]
+        names = [
+            name for name in names if loadable in (None, loads(name, **RELEASED.get(name, {})))
+        ]
         short = sorted((name.removesuffix("ImageProcessor") for name in names), key=str.lower)
         return f"{len(names)} | {', '.join(f'`{name}`' for name in short)}"
 

@@ -95,7 +95,8 @@ def test_text_detectors(pixels):
 @pytest.mark.parametrize("pixels", IMAGES, ids=lambda pixels: pixels.dtype.name)
 @enforces("normalize-numpy")
 def test_plain_numpy(pixels):
-    scaled = {"numpy": pixels.astype(np.float32) / 255, "numpy-float64": np.float64(pixels) / 255}
+    floats = pixels.astype(np.float32)
+    scaled = {"numpy": floats / 255, "numpy-float64": floats.astype(np.float64) / 255}
     for like, (mean, std) in itertools.product(scaled, means_and_stds()):
         expected = ((scaled[like] - np.array(mean)) / np.array(std)).astype(np.float32)
         hold(sp.Normalize(mean, std, like=like), pixels, expected)

@@ -91,7 +91,8 @@ def test_a_fault_in_the_hand_off(model, monkeypatch):
 def test_one_model_against_another_at_named_values():
     def report(outputs):
         ours, theirs = (
-            sp.Model(chain(third), preprocess=PIPE, outputs=outputs) for third in ("Sigmoid", "Relu")
+            sp.Model(chain(third), preprocess=PIPE, outputs=outputs)
+            for third in ("Sigmoid", "Relu")
         )
         return sp.check(ours, IMAGES, against=theirs)
 

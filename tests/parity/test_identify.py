@@ -5,6 +5,7 @@ import numpy as np
 import PIL.Image
 import pytest
 import recipes
+import skimage.data
 from recipes import Recipe
 
 import samepix as sp
@@ -38,7 +39,7 @@ def test_the_test_image_decides_between_the_alternatives(photo, tmp_path):
     assert found.pipeline(test).numpy().tobytes() != recipe(test).tobytes()
     second = sp.identify(test, recipe(test)).pipeline
     assert second in found.alternatives
-    assert_close(second(photo_path := square)[0], recipe(photo_path))
+    assert_close(second(square)[0], recipe(square))
 
 
 def test_one_wrong_bit_is_not_exact(photo_file):
@@ -66,8 +67,6 @@ def test_an_unrelated_tensor_gives_no_pipeline(tensor, photo_file):
 
 
 def test_another_photo_gives_no_pipeline(photo_file):
-    import skimage.data
-
     assert sp.identify(skimage.data.coffee(), Recipe()(photo_file)).pipeline is None
 
 

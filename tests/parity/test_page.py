@@ -10,7 +10,7 @@ from recipes import Recipe
 
 import samepix as sp
 
-MARKUP = "<img src=x onerror=document.title='run'><b>&amp;\".png"
+MARKUP = "<img src=x onerror=document.title='run'><u>&amp;\".png"
 
 
 @pytest.fixture
@@ -37,7 +37,7 @@ def test_the_page_shows_the_difference_and_keeps_a_name_as_text(tab, photo_file,
     text = tab.inner_text("body")
     assert MARKUP in text
     assert report.diagnosis.causes[0].fix in text
-    assert (tab.title() != "run", tab.locator("b, img[src=x], script").count()) == (True, 0)
+    assert (tab.title() != "run", tab.locator("u, img[src=x], script").count()) == (True, 0)
     assert [url for url in requests if not url.startswith("data:")] == [tab.url]
     widths = tab.eval_on_selector_all("img", "images => images.map(each => each.naturalWidth)")
     assert len(widths) >= 3

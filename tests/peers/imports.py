@@ -25,3 +25,11 @@ def assert_same_bytes(actual, expected):
     expected = np.asarray(expected)
     np.testing.assert_array_equal(actual.numpy(), expected, strict=True)
     assert actual.numpy().tobytes() == expected.tobytes()  # zeros have the same signs too
+
+
+def assert_same_rows(batch, expected):
+    """One image's rows, against the same in any shape and followed by any empty slots."""
+    actual, expected = batch.numpy().ravel(), np.asarray(expected).ravel()
+    assert actual.dtype == expected.dtype
+    assert actual.tobytes() == expected[: actual.size].tobytes()
+    assert not expected[actual.size :].any()

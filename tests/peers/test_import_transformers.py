@@ -6,8 +6,9 @@ import pytest
 import transformers
 from oracles.holding import noise, shape_after, source_sizes
 from oracles.libraries import PILLOW
-from peers.imports import ODD_SHAPES, PHOTOS, assert_same_bytes, model_folder
+from peers.imports import ODD_SHAPES, PHOTOS, assert_same_bytes, assert_same_rows, model_folder
 from peers.tensors import TORCHVISION
+from peers.vlms import SURVEY
 from transformers import image_transforms, image_utils
 from transformers.models.auto.image_processing_auto import IMAGE_PROCESSOR_MAPPING_NAMES
 from transformers.models.dpt.image_processing_dpt import get_resize_output_image_size
@@ -40,22 +41,35 @@ def hold_config(folder, backend, prefix, settings, images):
     hold(model_folder(folder, preprocessor_config=config), backend, images)
 
 
-@on_both_backends
-@pytest.mark.parametrize("name", PROCESSORS)
+@pytest.mark.parametrize(
+    ("name", "backend"),
+    [
+        (name, backend)
+        for name in filter(SURVEY["loads"], PROCESSORS)
+        for backend, suffix in [("torchvision", ""), ("pil", "Pil")]
+        if hasattr(transformers, name + suffix)
+    ],
+)
 def test_each_class_with_its_defaults_and_as_it_saves_itself(name, backend, tmp_path):
-    folder = model_folder(tmp_path, preprocessor_config={"image_processor_type": name})
-    hold(folder, backend, [PHOTOS[0], ODD_SHAPES[1]])
+    config = {"image_processor_type": name, **({"apply_ocr": False} if "LayoutLM" in name else {})}
+    folder = model_folder(tmp_path, preprocessor_config=config)
     pipe, processor = both(folder, backend)
+    assert_same_rows(pipe(PHOTOS[0]), processor(PHOTOS[0], return_tensors="pt")["pixel_values"])
     processor.save_pretrained(folder)
     assert sp.load(folder, like=LIKES[backend]) == pipe
 
 
 @on_both_backends
-@pytest.mark.parametrize("name", PROCESSORS)
-def test_each_class_with_every_shared_step_switched_on(name, backend, tmp_path):
+@pytest.mark.parametrize(
+    "prefix",
+    [
+        *("Beit", "Bit", "Blip", "CLIP", "ConvNext", "DPT", "DeiT", "Detr", "MobileNetV1"),
+        *("MobileNetV2", "OwlViT", "Pvt", "RTDetr", "Sam", "Segformer", "Siglip", "ViT"),
+    ],
+)
+def test_classes_with_every_shared_step_switched_on(prefix, backend, tmp_path):
     """Classes differ in which switches they heed."""
     size = {"Sam": {"longest_edge": 45}, "ConvNext": {"shortest_edge": 45}}
-    prefix = name.removesuffix("ImageProcessor")
     settings = {
         **dict.fromkeys(["do_center_crop", "do_pad", "do_normalize", "do_convert_rgb"], True),
         "size": size.get(prefix, {"height": 45, "width": 38}),

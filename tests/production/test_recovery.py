@@ -34,7 +34,7 @@ def _run_out_of_memory():
     image, encoded = noise(4, 4), io.BytesIO()
     PIL.Image.new("1", (20_000, 20_000)).save(encoded, "PNG", compress_level=1)
     expected = enlarged(64)(image).numpy().copy()
-    cap_memory(250 * MB)
+    cap_memory(380 * MB)
     twice = sp.Pipeline(*enlarged(20_000).ops, *enlarged(8).ops)
     for call in [
         lambda: enlarged(20_000)(image),
@@ -46,7 +46,7 @@ def _run_out_of_memory():
             call()
         assert_array_equal(enlarged(64)(image), expected)
     # Each fits only once the idle block of the one before it has been given back.
-    for side in (12_000, 13_000):
+    for side in (14_000, 15_000):
         assert enlarged(side)(image).shape == (1, side, side)
 
 

@@ -113,7 +113,7 @@ ROWS = {
         "Normalize", "`torchvision`", "torchvision v2's ToDtype and Normalize"
     ),
     "normalize-transformers": Row("Normalize", "`transformers`", "transformers 5.27"),
-    "normalize-numpy": Row("Normalize", "`numpy`, `numpy-float64`", "NumPy"),
+    "normalize-numpy": Row("Normalize", "`numpy`, `numpy-float64`", "NumPy on a float32 copy"),
     "normalize-paddlex": Row("Normalize", "`paddlex`", "PaddleX 3.7's recipe"),
     "normalize-rapidocr": Row("Normalize", "`rapidocr`", "RapidOCR 3.10's recipe"),
     "normalize-rapidocr-lite": Row("Normalize", "`rapidocr-lite`", "RapidOCRLite's recipe"),

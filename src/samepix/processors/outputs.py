@@ -10,6 +10,7 @@ from samepix.errors import InputError
 from samepix.geometry import Size
 from samepix.importers.transformers.cutting import AMONG_OTHERS
 from samepix.processors.call import Call, split
+from samepix.processors.memory import torch
 
 Outputs = dict[str, Any]
 # These stay lists, whatever return_tensors is.
@@ -71,7 +72,8 @@ def _frames(call: Call) -> Outputs:
 
 def _pixtral(call: Call) -> Outputs:
     pixels = call.rows() if call.padding else call.listed(call.rows())
-    return {"pixel_values": pixels, "image_sizes": call.unpadded_sizes}
+    kind = torch().Size if call.memory.tensors else tuple
+    return {"pixel_values": pixels, "image_sizes": list(map(kind, call.unpadded_sizes))}
 
 
 def _apertus(call: Call) -> Outputs:

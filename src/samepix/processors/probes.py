@@ -78,15 +78,11 @@ def difference(ours: Mapping[str, Any], theirs: Any, dtype: str | None = None) -
     return next(filter(None, found), None)
 
 
-def _type_of(value: Any) -> str:
-    return "tuple" if isinstance(value, tuple) else type(value).__name__  # torch.Size is one
-
-
 def _of_values(path: str, ours: Any, theirs: Any, dtype: str | None) -> str | None:
     if isinstance(theirs, np.ndarray) and _needs_torch(ours):
         theirs = torch().from_numpy(np.ascontiguousarray(theirs))
-    if _type_of(ours) != _type_of(theirs):
-        return f"{path} is a {_type_of(theirs)}, and ours a {_type_of(ours)}"
+    if type(ours) is not type(theirs):
+        return f"{path} is a {type(theirs).__name__}, and ours a {type(ours).__name__}"
     if isinstance(theirs, list | tuple) or getattr(theirs, "dtype", None) == np.dtype(object):
         if len(ours) != len(theirs):
             return f"{path} has {len(theirs)} items, and ours {len(ours)}"

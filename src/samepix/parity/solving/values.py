@@ -19,6 +19,7 @@ from samepix.ops.base import PerChannel
 
 _WELL_KNOWN = [number for pair in (IMAGENET, CLIP) for numbers in pair for number in numbers]
 _DIVISORS = (255, 1, 127.5, 128, 256)
+_UNIT_RARITIES: dict[float, float] = {255: 0, 1: 0.5}
 _IN_FLOAT64 = "rapidocr"  # with a divisor of 1, this flavour is float64 throughout
 _LONGEST = 13  # digits
 _TRIAL_BYTES = 8  # constants are tried on this many bytes before all
@@ -82,7 +83,9 @@ class Formula(NamedTuple):
     @property
     def rarity(self) -> float:
         """What it adds to the digits of its constants when formulas are ranked."""
-        return 0.5 * (self.unit != 255) + 2 * bool(self.scaled_by) + 3 * bool(self.rounds_to)
+        return (
+            _UNIT_RARITIES.get(self.unit, 1.5) + 2 * bool(self.scaled_by) + 3 * bool(self.rounds_to)
+        )
 
     def stages(self, mean: Array, std: Array) -> Iterator[tuple[str, Array, Array, float]]:
         zero, one = np.zeros(1), np.ones(1)

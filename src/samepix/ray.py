@@ -1,0 +1,166 @@
+"""A Ray Data stage that runs a pipeline or a model over a data set, on any number of machines."""
+
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from samepix.devices import HOST_KINDS, canonical_name, get_device
+from samepix.dtypes import Array
+from samepix.errors import DeviceError, InputError, PipelineError
+from samepix.models import Model
+from samepix.pipeline import Pipeline
+from samepix.pipeline.batches import check_size
+from samepix.pipeline.loading import Loaded, Loader
+from samepix.tensor import Batch
+from samepix.threads import parallel_map, set_threads
+
+try:
+    from ray import cloudpickle
+    from ray.data import ActorPoolStrategy
+except ImportError as error:
+    raise DeviceError("samepix.ray needs Ray Data: pip install 'samepix[ray]'") from error
+
+__all__ = ["apply"]
+
+_PIXELS, _ERROR = "pixel_values", "error"
+Block = Mapping[str, Array]
+
+
+def apply(
+    dataset: Any,
+    subject: Pipeline | Model | Callable[[], Model],
+    *,
+    column: str = "bytes",
+    device: str | None = None,
+    batch_size: int = 64,
+    actors: int | tuple[int, int] | None = None,
+    **options: Any,
+) -> Any:
+    """Replace a column of images with a pipeline's or a model's results.
+
+    A pipeline's result is the column ``pixel_values``, and a model's outputs keep their names.
+    Every row comes out once. Its ``error`` is empty, or says why that row has no results.
+
+    Args:
+        dataset: A ``ray.data.Dataset``. Its other columns pass through.
+        subject: A pipeline, a model with one input, or a function that loads the model. Each
+            actor builds it once. Use the function where this machine lacks the model's GPU.
+        column: The one with the images: encoded bytes, paths that every node can read, or arrays.
+        device: Where a pipeline runs, or where the function's model does; by default ``cpu``, or
+            a model's own. On a GPU, each actor reserves one.
+        batch_size: The rows in one call.
+        actors: How many, or the least and the most. By default Ray starts as many as it needs.
+        options: For ``Dataset.map_batches``. Each actor has a thread for each of ``num_cpus``.
+    """
+    check_size(batch_size, "batch_size")
+    if isinstance(subject, Pipeline | Model):
+        Loader(_pipeline_of(subject))  # refuses here what would fail in every actor
+    elif not callable(subject):
+        raise InputError(
+            "apply takes a Pipeline, a Model or a function that gives a Model, "
+            f"not a {type(subject).__name__}"
+        )
+    device = _device_of(subject, device)
+    if actors is not None:
+        least, most = actors if isinstance(actors, tuple) else (actors, actors)
+        options = {"compute": ActorPoolStrategy(min_size=least, max_size=most)} | options
+    return dataset.map_batches(
+        _Stage,
+        # As bytes, so that a model is loaded only once its actor has been given its threads.
+        fn_constructor_args=(cloudpickle.dumps(subject), column, device),
+        batch_size=batch_size,
+        batch_format="numpy",
+        **{"num_cpus": 1, "num_gpus": int(device not in HOST_KINDS)} | options,
+    )
+
+
+def _device_of(subject: Any, asked: str | None) -> str:
+    own = subject._device if isinstance(subject, Model) else None
+    device = canonical_name(asked or own or "cpu")
+    if own not in (None, device):
+        raise DeviceError(f"the model is on {own}, and device is {device!r}; make them the same")
+    return device
+
+
+def _pipeline_of(subject: Any) -> Pipeline:
+    if isinstance(subject, Pipeline):
+        return subject
+    if not isinstance(subject, Model):
+        raise InputError(f"the function must give a Model, not a {type(subject).__name__}")
+    if len(subject._pipelines) != 1 or len(subject._required) != 1:
+        raise InputError("the model must have one input, and a pipeline for it in preprocess=")
+    return next(iter(subject._pipelines.values()))
+
+
+class _Stage:
+    """One actor."""
+
+    def __init__(self, pickled: bytes, column: str, device: str) -> None:
+        set_threads(int(os.environ.get("OMP_NUM_THREADS", 1)))  # Ray's word for the actor's CPUs
+        subject = cloudpickle.loads(pickled)
+        self._subject = subject if isinstance(subject, Pipeline | Model) else subject()
+        self._pipe = _pipeline_of(self._subject)
+        self._loader = Loader(self._pipe)
+        self._column, self._device = column, get_device(_device_of(self._subject, device)).name
+
+    def __call__(self, block: Block) -> Iterator[Block]:
+        """Rows that fail are a block of their own, since an array has no way to be null."""
+        if self._column not in block:
+            raise InputError(f"there is no column {self._column!r}; the data has {list(block)}")
+        loaded = dict(enumerate(parallel_map(self._loaded, list(block[self._column]))))
+        errors = {row: str(each.error) for row, each in loaded.items() if each.error}
+        images = {row: each.images[0] for row, each in loaded.items() if row not in errors}
+        try:
+            results = self._results(images)
+        except (InputError, PipelineError):  # as for an image of a size that the model refuses
+            errors |= self._refusals(images)
+            images = {row: image for row, image in images.items() if row not in errors}
+            results = self._results(images)
+        if images:
+            yield self._rows(block, dict.fromkeys(images, ""), results)
+        if errors:
+            yield self._rows(block, errors, {})
+
+    def _loaded(self, item: Any) -> Loaded:
+        if isinstance(item, np.ndarray) and item.ndim > 3:
+            return Loaded(error=InputError(f"a row holds one image, not an array of {item.shape}"))
+        return self._loader.load(item)
+
+    def _refusals(self, images: Mapping[int, Any]) -> dict[int, str]:
+        errors = {}
+        for row, image in images.items():
+            try:
+                self._results({row: image})
+            except (InputError, PipelineError) as error:
+                errors[row] = str(error)
+        return errors
+
+    def _results(self, images: Mapping[int, Any]) -> dict[str, Array]:
+        if not images:
+            return {}
+        given = list(images.values())
+        if isinstance(self._subject, Model):
+            batches: Mapping[str, Batch] = self._subject(given)
+        else:
+            batches = {_PIXELS: self._subject(given, device=self._device)}
+        return {name: self._by_image(batch.to("cpu")) for name, batch in batches.items()}
+
+    def _by_image(self, batch: Batch) -> Array:
+        """An image's tiles or patches stay together, as one array."""
+        if self._pipe._planner.cuts:
+            firsts = np.flatnonzero(np.diff(batch.source_index)) + 1
+            return _ragged(np.split(batch.numpy(), firsts))
+        return _ragged([row.numpy() for row in batch]) if batch._whole is None else batch.numpy()
+
+    def _rows(self, block: Block, errors: Mapping[int, str], results: Block) -> Block:
+        others = {name: values for name, values in block.items() if name != self._column}
+        for name in others.keys() & {*results, _ERROR}:
+            raise InputError(f"the data already has a column {name!r}; rename or drop it first")
+        kept = {name: values[list(errors)] for name, values in others.items()}
+        return {**kept, **results, _ERROR: np.array(list(errors.values()), object)}
+
+
+def _ragged(arrays: Sequence[Array]) -> Array:
+    return np.fromiter(arrays, object, len(arrays))

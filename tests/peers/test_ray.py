@@ -1,0 +1,119 @@
+"""The Ray stage: one actor in this process, and a real cluster in a network of its own."""
+
+import hashlib
+import json
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+from commands import ROOT, photo
+from graphs import CHW, negation
+from ray import cloudpickle
+
+import samepix as sp
+import samepix.ray
+
+RESIZE = {"filter": "bicubic", "like": "pillow"}
+PIPELINES = {
+    "small": sp.Pipeline(sp.Resize(8, **RESIZE), sp.Normalize(), sp.Layout("CHW")),
+    "patches": sp.Pipeline(sp.Resize(multiple_of=4, **RESIZE), sp.Patchify(4)),
+}
+# Ray asks cloud metadata services who it is, unless all of this is so. It gets no network anyway.
+OFFLINE = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+ISOLATED = ["unshare", "--map-root-user", "--net"]
+
+
+@pytest.fixture
+def stage(threads):
+    return lambda subject, column="bytes": samepix.ray._Stage(
+        cloudpickle.dumps(subject), column, "cpu"
+    )
+
+
+def column(*items):
+    return np.fromiter(items, object)
+
+
+def test_an_image_that_the_model_refuses_costs_only_its_row(stage):
+    model = sp.Model(negation("N, 3, 4, 5"), preprocess=CHW)
+    images = column(*[np.ones((height, 5, 3), np.uint8) for height in (4, 6, 4)], None)
+    sound, failed = stage(model, "image")({"image": images, "id": np.arange(4)})
+    assert (sound["id"].tolist(), sound["error"].tolist()) == ([0, 2], ["", ""])
+    np.testing.assert_array_equal(sound["y"], np.full((2, 3, 4, 5), -1))
+    assert (list(failed), sorted(failed["id"])) == (["id", "error"], [1, 3])
+    assert all(failed["error"])
+
+
+@pytest.mark.parametrize(
+    ("block", "words"),
+    [({"image": column()}, "no column 'bytes'"), ({"bytes": [b""], "error": [0]}, "already has")],
+)
+def test_wrong_columns_are_named(stage, block, words):
+    with pytest.raises(sp.InputError, match=words):
+        list(stage(CHW)(block))
+
+
+@pytest.mark.parametrize(
+    ("subject", "settings", "words"),
+    [
+        (sp.Pipeline(sp.Rotate90(sp.PerImage([1, 2]))), {}, "PerImage"),
+        ("imagenet", {}, "not a str"),
+        (CHW, {"batch_size": 0}, "batch_size"),
+        (CHW, {"device": "tpu"}, "tpu"),
+    ],
+)
+def test_a_wrong_call_is_refused_before_the_cluster_is_asked(subject, settings, words):
+    with pytest.raises(sp.SamepixError, match=words):
+        samepix.ray.apply(None, subject, **settings)
+
+
+def run_cluster(folder):
+    if not shutil.which("unshare") or subprocess.run([*ISOLATED, "true"]).returncode:
+        pytest.skip("Ray is only started where it can be kept off the network")
+    with tempfile.TemporaryDirectory() as home:  # a short path, as sockets need
+        Path(home, "ray_bootstrap_config.yaml").write_text("{}")
+        places = {"HOME": home, "RAY_TMPDIR": home, "PYTHONPATH": str(ROOT / "src")}
+        script = Path(__file__).with_name("ray_cluster.py")
+        command, environment = [*ISOLATED, sys.executable, script, folder], os.environ | OFFLINE
+        done = subprocess.run(command, env=environment | places, capture_output=True, timeout=300)
+    assert done.returncode == 0, done.stderr.decode()[-4000:]
+    return json.loads((folder / "found.json").read_text())
+
+
+def test_two_nodes_and_a_killed_worker_give_every_row_once(tmp_path):
+    images = {
+        f"{n}.png": photo(tmp_path / "images" / f"{n}.png", 8 + n % 3 * 4) for n in range(117)
+    }
+    for name in "0.png", "58.png", "59.png":
+        (tmp_path / "images" / name).write_bytes(b"\x89PNG\r\n\x1a\n and no more")
+        images[name] = None
+    for name, pipe in PIPELINES.items():
+        pipe.save(tmp_path / f"{name}.json")
+    (tmp_path / "model.onnx").write_bytes(negation().SerializeToString())
+    found = run_cluster(tmp_path)
+
+    def expected(function):
+        return sorted(
+            [name, hashlib.sha256(function(image).tobytes()).hexdigest(), False]
+            if image is not None
+            else [name, None, True]
+            for name, image in images.items()
+        )
+
+    def rows(key):
+        return sorted([name, digest, bool(error)] for name, digest, error in found[key])
+
+    assert rows("model") == expected(lambda image: -PIPELINES["small"](image).numpy())
+    for name, pipe in PIPELINES.items():
+        assert rows(name) == expected(lambda image, pipe=pipe: pipe(image).numpy())
+        assert rows(f"{name}, stored") == [row for row in rows(name) if row[1]]
+    calls = {tuple(line.split()) for line in (tmp_path / "calls").read_text().splitlines()}
+    nodes, processes, _ = map(set, zip(*calls, strict=True))
+    assert (tmp_path / "killed").exists()
+    assert len(nodes) == 2
+    assert len(calls) == len(processes)  # one model for each actor
