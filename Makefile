@@ -39,7 +39,6 @@ docs: .venv/ready
 	$(BIN)/python tools/contracts.py
 
 lock: .venv/ready
-	$(PIP) uv
 	$(BIN)/uv pip compile pyproject.toml --quiet --universal --python-version 3.11 --no-header \
 		--no-annotate --extra cuda13 --extra hub --extra ocr --extra onnx --extra video \
 		--group dev --group peers --output-file requirements.lock

@@ -91,7 +91,8 @@ def _pipeline_of(subject: Any) -> Pipeline:
         raise InputError(f"the function must give a Model, not a {type(subject).__name__}")
     if len(subject._pipelines) != 1 or len(subject._required) != 1:
         raise InputError("the model must have one input, and a pipeline for it in preprocess=")
-    return next(iter(subject._pipelines.values()))
+    pipe: Pipeline = next(iter(subject._pipelines.values()))
+    return pipe
 
 
 class _Stage:

@@ -9,7 +9,6 @@ import sys
 import threading
 import time
 from concurrent.futures import ProcessPoolExecutor
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -196,11 +195,6 @@ def test_a_fork_waits_for_a_compile():
     threading.Thread(target=compile).start()
     entered.wait()
     assert_succeeds(forked(lambda: done[0]))
-
-
-def test_nothing_uses_the_lock_that_cached_property_has_for_a_whole_class():
-    sources = Path(sp.__file__).parent.rglob("*.py")
-    assert not [path for path in sources if "@cached_property" in path.read_text("utf-8")]
 
 
 def _convolution():

@@ -4,7 +4,7 @@ import io
 import os
 import threading
 import weakref
-from typing import Any
+from typing import Any, NamedTuple
 
 import PIL.Image
 from PIL.ExifTags import IFD
@@ -20,7 +20,7 @@ from samepix.io import jpeg
 from samepix.io.exif import orientation_in, orientation_of, turn_of
 from samepix.io.modes import form_of, planes_of
 from samepix.io.naming import NotAnImage, blamed_on, shown
-from samepix.io.source import Source
+from samepix.io.source import HELD_BYTES, Source
 from samepix.limits import size_fault
 from samepix.planes import Planes
 
@@ -46,13 +46,13 @@ def read(source: Encoded, *, orient: bool = True) -> Image:
     """
     if not isinstance(source, str | os.PathLike | bytes | bytearray | memoryview):
         raise InputError(f"read takes a path or encoded bytes, not a {type(source).__name__}")
-    file = _File(source, orient)
+    file = _File(source, orient, HELD_BYTES)
     return make_image(file.form, file.decode())
 
 
-def file_source(source: Encoded, orient: bool) -> Source:
-    """A file of which only the header has been read. It is not held open."""
-    file = _File(source, orient)
+def file_source(source: Encoded, orient: bool, room: int = 0) -> Source:
+    """A file that is not yet decoded, and not held open. Up to ``room`` bytes are read at once."""
+    file = _File(source, orient, room)
     return Source(file.form, 1, decode=file.decode, name=file.name)
 
 
@@ -104,10 +104,16 @@ class _Reader(io.BufferedReader):
         return data
 
 
-class _File:
-    """An encoded image, opened once for its header and again for its pixels."""
+class _Version(NamedTuple):
+    inode: int
+    nbytes: int
+    modified: int
 
-    def __init__(self, source: Encoded, orient: bool) -> None:
+
+class _File:
+    """An encoded image. One over ``room`` bytes is opened for its header, and again for pixels."""
+
+    def __init__(self, source: Encoded, orient: bool, room: int) -> None:
         self.content: str | bytes | bytearray | memoryview
         if isinstance(source, str | os.PathLike):
             self.content = os.fsdecode(source)
@@ -115,14 +121,15 @@ class _File:
         else:
             self.content, self.name = source, None
         with blamed_on(self.name), self._open() as file:
-            if file.seekable():
+            self.version = self._version(file)
+            # A pipe gives its bytes only once.
+            if file.seekable() and not (self.version and self.version.nbytes <= room):
                 self._read_header(file, orient)
-            else:  # a pipe gives its bytes only once
-                self.content = file.read()
+            else:
+                self.content, self.version = file.read(), None
                 self._read_header(self._open(), orient)
 
     def _read_header(self, file: _Reader, orient: bool) -> None:
-        self.version = self._version(file)
         self.header: jpeg.Header | tuple[tuple[int, int], str]
         if file.read(len(jpeg.SIGNATURE)) == jpeg.SIGNATURE:
             self.header, exif = jpeg.read_header(file)
@@ -140,19 +147,18 @@ class _File:
     def decode(self) -> Planes:
         with blamed_on(self.name):
             if isinstance(self.header, jpeg.Header):
-                return self._decode_jpeg()
+                return self._decode_jpeg(self.header)
             with self._open() as file:
                 return self._decode_other(file)
 
-    def _decode_jpeg(self) -> Planes:
+    def _decode_jpeg(self, header: jpeg.Header) -> Planes:
         if isinstance(self.content, str):
             with io.FileIO(self.content) as file:
                 data = file.readall()
                 self._check_unchanged(file)
         else:
             data = bytes(self.content)
-        header, _ = jpeg.read_header(io.BytesIO(data))
-        if header != self.header:
+        if data is not self.content and jpeg.read_header(io.BytesIO(data))[0] != header:
             raise InputError(_CHANGED)
         return jpeg.decode(data, header, self.form)
 
@@ -173,11 +179,11 @@ class _File:
         raw: Any = io.FileIO(content) if isinstance(content, str) else io.BytesIO(bytes(content))
         return _Reader(raw)
 
-    def _version(self, file: io.IOBase) -> tuple[int, ...]:
+    def _version(self, file: io.IOBase) -> _Version | None:
         if not isinstance(self.content, str):
-            return ()
+            return None
         status = os.fstat(file.fileno())
-        return status.st_ino, status.st_size, status.st_mtime_ns
+        return _Version(status.st_ino, status.st_size, status.st_mtime_ns)
 
     def _check_unchanged(self, file: io.IOBase) -> None:
         if self._version(file) != self.version:

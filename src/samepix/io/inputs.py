@@ -16,8 +16,11 @@ from samepix.limits import LIMITS, form_fault, past_limit
 from samepix.tensor import Batch, Tensor
 
 
-def gather(images: Any, orient: bool) -> list[Source]:
-    """The sources of one image or of a list of them, in order. Nothing is decoded yet."""
+def gather(images: Any, orient: bool, room: int = 0) -> list[Source]:
+    """The sources of one image or of a list of them, in order. Nothing is decoded yet.
+
+    Files are read only as far as their headers, unless they fit their share of ``room`` bytes.
+    """
     items = images if isinstance(images, list | tuple) else (images,)
     if not items:
         raise InputError("the list of images is empty; give at least one")
@@ -26,7 +29,7 @@ def gather(images: Any, orient: bool) -> list[Source]:
     count = 0
     for item in items:
         try:
-            for source in _sources(item, orient):
+            for source in _sources(item, orient, room // len(items)):
                 if fault := form_fault(source.form):
                     raise InputError(f"{source.name}: {fault}" if source.name else fault)
                 sources.append(source)
@@ -57,7 +60,7 @@ def _files() -> Any:
     return importlib.import_module("samepix.io.files")
 
 
-def _sources(item: Any, orient: bool) -> list[Source]:
+def _sources(item: Any, orient: bool, room: int) -> list[Source]:
     if isinstance(item, Image):
         return [_held(item)]
     if isinstance(item, np.ndarray):
@@ -68,7 +71,7 @@ def _sources(item: Any, orient: bool) -> list[Source]:
         return [_held(image) for image in images_of(item)]
     # Decoders load on first use, and an object of theirs means that they have loaded.
     if isinstance(item, str | os.PathLike | bytes | bytearray | memoryview):
-        return [_files().file_source(item, orient)]
+        return [_files().file_source(item, orient, room)]
     if "PIL.Image" in sys.modules and isinstance(item, sys.modules["PIL.Image"].Image):
         return [_files().pillow_source(item)]
     if "av" in sys.modules and isinstance(item, sys.modules["av"].VideoFrame):

@@ -6,6 +6,8 @@ from typing import NamedTuple
 from samepix.form import Form
 from samepix.planes import Planes
 
+HELD_BYTES = 16 << 20  # of a call's files, which then need not be opened again for their pixels
+
 
 class Source(NamedTuple):
     """One image, or consecutive images of one array.
@@ -20,3 +22,7 @@ class Source(NamedTuple):
     planes: Planes = ()
     decode: Callable[[], Planes] | None = None
     name: str | None = None  # the file, for messages
+
+    @property
+    def decoded_bytes(self) -> int:
+        return self.form.height * self.form.width * 4  # Pillow holds RGB in four

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from samepix.errors import PipelineError
 from samepix.io.inputs import gather
+from samepix.io.source import HELD_BYTES
 from samepix.memory import HOST
 from samepix.ops import Op
 from samepix.ops.base import spelt_out
@@ -80,7 +81,7 @@ class Pipeline:
             batch = repeated(self._planner, images)
             if batch is not None:
                 return batch
-        sources = gather(images, self._orient)
+        sources = gather(images, self._orient, HELD_BYTES)
         return call(sources, self._planner.planned(sources, regions), device, out, stream)
 
     def batches(

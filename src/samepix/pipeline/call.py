@@ -18,8 +18,6 @@ from samepix.planes import Planes
 from samepix.tensor import Batch, Part
 from samepix.threads import parallel_map, thread_count
 
-_DECODED_PIXEL_BYTES = 4  # Pillow holds RGB in four
-
 
 def call(
     sources: Sequence[Source], planned: Planned, name: str | None, out: Any, stream: Any
@@ -106,8 +104,7 @@ def _decoded_chunks(sources: Sequence[Source], budget: int) -> Iterator[tuple[in
     start = decoded_bytes = undecoded = 0
     for end, source in enumerate(sources, 1):
         if source.decode is not None:
-            form = source.form
-            decoded_bytes += form.height * form.width * _DECODED_PIXEL_BYTES
+            decoded_bytes += source.decoded_bytes
             undecoded += 1
         if end == len(sources) or (decoded_bytes >= budget and undecoded >= thread_count()):
             chunk = sources[start:end]

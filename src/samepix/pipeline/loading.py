@@ -9,7 +9,7 @@ from samepix.errors import InputError, PipelineError, SamepixError
 from samepix.form import Form
 from samepix.image import Image, make_image
 from samepix.io.inputs import gather
-from samepix.io.source import Source
+from samepix.io.source import HELD_BYTES, Source
 from samepix.ops.base import QuadOp
 from samepix.pipeline.planning import Planned, Planner
 
@@ -17,7 +17,6 @@ if TYPE_CHECKING:
     from samepix.pipeline import Pipeline
 
 USUAL_PHOTO = Form(480, 640, 3, "uint8", "rgb")
-_DECODED_PIXEL_BYTES = 4  # Pillow holds RGB in four
 
 
 class Loaded(NamedTuple):
@@ -46,10 +45,10 @@ class Loader:
         self._planner = Planner(pipe.ops[: whole_batch_step[0]] if whole_batch_step else pipe.ops)
         self._orient = pipe.orient
 
-    def sources(self, item: Any) -> list[Source]:
-        """Only a file's header is read."""
+    def sources(self, item: Any, room: int = 0) -> list[Source]:
+        """Of a file over ``room`` bytes, only the header is read."""
         try:
-            return gather([item], self._orient)
+            return gather([item], self._orient, room)
         except InputError as error:
             raise InputError(str(error).removeprefix("image 0: ")) from error.__cause__
 
@@ -63,7 +62,7 @@ class Loader:
     def load(self, item: Any) -> Loaded:
         images, pixel_bytes, result_bytes = [], 0, 0
         try:
-            for source in self.sources(item):
+            for source in self.sources(item, HELD_BYTES):
                 planned = self.planned(source)
                 for plan, count in zip(planned.plans, planned.counts, strict=True):
                     result_bytes += count * plan.strides[0]
@@ -80,5 +79,5 @@ class Loader:
 def _pixel_bytes(source: Source) -> int:
     form = source.form
     if source.decode is not None:
-        return form.height * form.width * _DECODED_PIXEL_BYTES
+        return source.decoded_bytes
     return source.images * math.prod(form.shape) * ITEMSIZE[form.dtype]

@@ -9,7 +9,7 @@ import numpy as np
 
 from samepix.arithmetic.taps import Sums
 from samepix.dtypes import ITEMSIZE, Array
-from samepix.kernels.cpu import fixed, jit, linear, separable, stencil, warp
+from samepix.kernels.cpu import fixed, jit, linear, separable, stencil, warp, yuv_pairs
 from samepix.kernels.cpu.frame import FIELDS, RECORD, Fetch, Form, Frame
 from samepix.kernels.cpu.isa import Isa
 from samepix.kernels.cpu.llvm import Function, Module
@@ -134,12 +134,15 @@ def _form(job: Job, fields: dict[str, int], isa: Isa) -> tuple[Form, int]:
     if isa.has_fma and job.byte_map is not None and job.byte_map.affine is not None:
         affine = "scale" if job.byte_map.only_scales else "whole"
     form, sampling = Form(job.variant, fetch, _layout(job), affine, _core(job)), job.sampling
-    if form.core in ("linear", "paired") and isa.name == "avx512":
+    on_bytes = isa.name == "avx512" and job.variant.source_dtype == "uint8"
+    if form.core == "linear" and on_bytes and yuv_pairs.pays(fetch, sampling.column_scale):
+        form = form._replace(samples_yuv=True)
+    elif form.core in ("linear", "paired") and isa.name == "avx512":
         form = form._replace(windows=windows_needed(sampling.column_scale, form.pixel_bytes))
     if form.core == "linear" and job.variant.sums is Sums.LINEAR:
         form = form._replace(keeps_rows=sampling.row_scale < _ROWS_SHARED_BELOW)
     if form.core == "fixed":
-        narrow = sampling.narrow_weights and isa.name != "avx512"
+        narrow = sampling.narrow_weights and not isa.sums_quads
         form = form._replace(vertical_first=sampling.vertical_first, narrow_weights=narrow)
     return form, lowest_channel
 

@@ -31,7 +31,7 @@ class Scheme(NamedTuple):
 
     @staticmethod
     def of(form: Form, isa: Isa) -> "Scheme":
-        if isa.name == "avx512":
+        if isa.sums_quads:
             return Scheme(group=4, digits=3, digit_bits=8)
         return Scheme(group=2, digits=1 if form.narrow_weights else 2, digit_bits=15)
 

@@ -1,7 +1,10 @@
 """The forms in which CPU kernels are generated, and the choice between them."""
 
+import ctypes
 import os
 import platform
+import sys
+from collections.abc import Mapping
 from functools import cache
 from typing import NamedTuple
 
@@ -9,6 +12,7 @@ from samepix.errors import DeviceError, one_of
 
 FORM_VARIABLE = "SAMEPIX_CPU"
 _X86 = platform.machine().lower() in ("x86_64", "amd64")
+_HWCAP2, _HWCAP2_I8MM = 26, 1 << 13  # in Linux's auxiliary vector
 
 
 class Isa(NamedTuple):
@@ -20,7 +24,12 @@ class Isa(NamedTuple):
 
     @property
     def is_x86_vector(self) -> bool:
-        return self.name != "portable"
+        return self.name in ("avx512", "avx2")
+
+    @property
+    def sums_quads(self) -> bool:
+        """Whether one instruction sums four products of an unsigned and a signed byte."""
+        return self.name in ("avx512", "neon")
 
 
 _LEVEL_3 = ("avx", "avx2", "bmi", "bmi2", "f16c", "fma", "lzcnt", "movbe")
@@ -31,6 +40,7 @@ FORMS = {
         "avx512", 16, "x86-64-v4", (*_LEVEL_3, *_LEVEL_4, "avx512vbmi", "avx512vnni"), True
     ),
     "avx2": Isa("avx2", 8, "x86-64-v3", _LEVEL_3, True),
+    "neon": Isa("neon", 4, "generic", ("neon", "i8mm"), True),
     "portable": Isa("portable", 4, "x86-64" if _X86 else "generic", (), False),
 }
 
@@ -38,10 +48,18 @@ FORMS = {
 @cache
 def supported_forms() -> list[str]:
     """The forms that this processor runs. LLVM aborts the process on code that it does not."""
-    from llvmlite import binding
-
-    host = binding.get_host_cpu_features() if _X86 else {}
+    host = _host_features()
     return [name for name, isa in FORMS.items() if all(map(host.get, isa.features))]
+
+
+def _host_features() -> Mapping[str, bool]:
+    if _X86:
+        from llvmlite import binding
+
+        return dict(binding.get_host_cpu_features())
+    if (sys.platform, platform.machine()) == ("linux", "aarch64"):
+        return {"neon": True, "i8mm": bool(ctypes.CDLL(None).getauxval(_HWCAP2) & _HWCAP2_I8MM)}
+    return {}
 
 
 @cache

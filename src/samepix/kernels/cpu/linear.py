@@ -10,6 +10,7 @@ from samepix.kernels.cpu.isa import Isa
 from samepix.kernels.cpu.load import Lines, Loader
 from samepix.kernels.cpu.pairs import VECTORS_PER_BLOCK, Pairs
 from samepix.kernels.cpu.store import Store
+from samepix.kernels.cpu.yuv_pairs import PLANES, YuvPairs
 from samepix.kernels.expr import I32, I64, Expr, Type
 from samepix.kernels.pixel import Channels
 from samepix.kernels.tables import FIRST, WEIGHTS
@@ -31,7 +32,7 @@ def linear_scratch(fields: dict[str, int], form: Form, isa: Isa) -> dict[str, in
     pitch = fields["column_pitch"]
     fields["ring_pitch"] = form.variant.core_channels * pitch
     return {
-        "lines": 2 * fields["line_pitch"],
+        "lines": 2 * fields["line_pitch"] * (PLANES if form.samples_yuv else 1),
         "strip": VECTORS_PER_BLOCK * pitch,
         "column_weights": pitch,
         "ring": 2 * fields["ring_pitch"] * form.keeps_rows,
@@ -43,8 +44,7 @@ class Linear:
 
     def __init__(self, f: Frame, store: Store) -> None:
         self.f, self.store = f, store
-        self.lines = Lines(f, slots=2)
-        self.pairs = Pairs(f, self.lines)
+        self.pairs = YuvPairs(f) if f.form.samples_yuv else Pairs(f, Lines(f, slots=2))
 
     def nearest(self) -> None:
         f = self.f
@@ -82,14 +82,7 @@ class Linear:
             if f.form.keeps_rows
             else self._source_row(y + 1, tap)
         )
-        row, ahead = self.lines.row(now, now & 1, coming), self.lines.source_row(coming)
-
-        def read(x: Expr) -> Channels:
-            if f.form.direct:
-                self.pairs.prefetch(ahead, x)
-            return self.pairs.read(row, x)
-
-        return read
+        return self.pairs.reader(now, coming)
 
     def _across(self, y: Expr, tap: int) -> Row:
         f, read = self.f, self._reader(y, tap)

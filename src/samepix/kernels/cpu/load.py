@@ -23,13 +23,13 @@ class Loader:
         self.element = f"i{8 * self.itemsize}"
         self._guarded = True
         self._offset: Expr | int = 0
-        self._color = pixel.program(f, f.variant.load_color, f.constants())
+        self.color = pixel.program(f, f.variant.load_color, f.constants())
 
     @property
     def value_type(self) -> Type:
         return self.f.words.of("f32" if "float" in self.f.variant.loaded_dtype else "i32")
 
-    def _row_addresses(self, y: Expr, offset: Expr | int) -> list[Expr]:
+    def row_addresses(self, y: Expr, offset: Expr | int = 0) -> list[Expr]:
         """Where row ``y`` starts, for each plane."""
         f = self.f
         rows = [f["plane_0"] + (y * f["source_y"] + offset)]
@@ -53,11 +53,11 @@ class Loader:
         """
         f, self._offset = self.f, offset
         start, end = columns or (f.index(0), f["width"])
-        rows = self._row_addresses(y, offset)
+        rows = self.row_addresses(y, offset)
         safe = (
             end if self.fetch.kind == "strided" else f.where(self._is_near_end(rows, end), 0, end)
         )
-        ahead = [] if coming is None else self._row_addresses(coming, offset)
+        ahead = [] if coming is None else self.row_addresses(coming, offset)
         with f.loop(start, safe, _PREFETCH_EVERY) as first:
             self._prefetch(ahead, first)
             with f.loop(first, f.minimum(first + _PREFETCH_EVERY, safe), f.lanes) as x:
@@ -90,12 +90,12 @@ class Loader:
         near = f.constant(0, BOOL)
         for plane, start in starts:
             shift, step = (fetch.shift, fetch.chroma_step) if plane else (0, fetch.step)
-            near |= self._left(plane, start) < ((end >> shift) + 2 * f.lanes) * (
+            near |= self.bytes_left(plane, start) < ((end >> shift) + 2 * f.lanes) * (
                 step * self.itemsize
             )
         return near
 
-    def _left(self, plane: int, address: Expr) -> Expr:
+    def bytes_left(self, plane: int, address: Expr) -> Expr:
         f = self.f
         return f.distance(address, f[f"plane_{plane}"] + (f[f"readable_{plane}"] + self._offset))
 
@@ -105,7 +105,7 @@ class Loader:
 
     def _converted(self, elements: Channels) -> Channels:
         f, dtype = self.f, self.f.variant.source_dtype
-        return self._color([pixel.from_bits(f, f.zero_extend(e, "i32"), dtype) for e in elements])
+        return self.color([pixel.from_bits(f, f.zero_extend(e, "i32"), dtype) for e in elements])
 
     def _prefetch(self, rows: Sequence[Expr], x: Expr) -> None:
         f, fetch = self.f, self.fetch
@@ -124,7 +124,9 @@ class Loader:
         if not self._guarded:
             return f.load(address, type)
         copy = f.stack(type.nbytes)
-        f.copy_few(copy, address, f.minimum(self._left(plane, address), type.nbytes), self.element)
+        f.copy_few(
+            copy, address, f.minimum(self.bytes_left(plane, address), type.nbytes), self.element
+        )
         return f.load(copy, type)
 
     def _packed(self, rows: Sequence[Expr], x: Expr) -> list[Expr]:

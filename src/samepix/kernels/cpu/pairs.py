@@ -1,6 +1,6 @@
 """Reads two neighbouring taps for each lane from a row of bytes, at any scale, with no gather."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from samepix.kernels.cpu.frame import Frame
 from samepix.kernels.cpu.load import Lines
@@ -58,6 +58,17 @@ class Pairs:
     def prefetch(self, row: Expr, x: Expr) -> None:
         for lane in range(0, self.f.lanes, 8 if self.f.form.windows == 1 else 4):
             self.f.prefetch(row + self._offset(x, lane))
+
+    def reader(self, y: Expr, coming: Expr) -> Callable[[Expr], Sequence[Expr]]:
+        """`read` for row ``y``, which stays valid beside one neighbour. ``coming`` is fetched."""
+        row, ahead = self.lines.row(y, y & 1, coming), self.lines.source_row(coming)
+
+        def read(x: Expr) -> list[Expr]:
+            if self.f.form.direct:
+                self.prefetch(ahead, x)
+            return self.read(row, x)
+
+        return read
 
     def read(self, row: Expr, x: Expr) -> list[Expr]:
         """For each channel, words with the first tap in their low half and the next in the high."""

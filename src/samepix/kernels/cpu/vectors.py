@@ -184,7 +184,10 @@ class VectorFunction(Function):
         return even + odd
 
     def add_quad_sums(self, total: Expr, values: Expr, weights: Expr) -> Expr:
-        """Each word holds four unsigned values or four signed weights. Needs AVX-512's VNNI."""
+        """Each word holds four unsigned values or four signed weights. Needs `Isa.sums_quads`."""
+        if self.isa.name == "neon":
+            operands = (self.bitcast(x, "i8") for x in (values, weights))
+            return self.call("llvm.aarch64.neon.usdot.v4i32.v16i8", self.words, total, *operands)
         return self._x86("vpdpbusd", self.words, total, values, weights)
 
     def high_half(self, a: Expr, b: Expr) -> Expr:

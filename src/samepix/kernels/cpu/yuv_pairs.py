@@ -1,0 +1,70 @@
+"""`Pairs` for a YUV source that shrinks: only the pixels that are sampled are converted."""
+
+from collections.abc import Callable
+
+from samepix.kernels.cpu.frame import Fetch, Frame
+from samepix.kernels.cpu.load import Loader
+from samepix.kernels.cpu.pairs import VECTORS_PER_BLOCK, WINDOW_BYTES, windows_needed
+from samepix.kernels.expr import Expr
+from samepix.kernels.pixel import Channels
+from samepix.kernels.tables import FIRST
+
+PLANES = 3
+_LEAST_SCALE = 2  # below it, there are more taps than pixels
+
+
+def pays(fetch: Fetch, scale: float) -> bool:
+    """Whether it spares work, and one window of each plane holds the taps of a vector."""
+    widest = max(fetch.step, -(-fetch.chroma_step >> fetch.shift))
+    return fetch.kind == "yuv" and scale >= _LEAST_SCALE and windows_needed(scale, widest) == 1
+
+
+class YuvPairs:
+    def __init__(self, f: Frame) -> None:
+        self.f, self.loader = f, Loader(f)
+        with f.loop(0, f["columns"], f.lanes) as x:
+            first = f.load(f.tap_cell("column", FIRST, x), f.words)
+            for plane in (0, 1):
+                left, right = (self._offset_of(first + tap, plane) for tap in (0, 1))
+                start = f.shuffle([left], [0] * f.lanes)
+                f.store(self._block(x, plane), start)
+                f.store(
+                    self._block(x, plane) + f.vector_bytes, (left - start) | ((right - start) << 16)
+                )
+
+    def _offset_of(self, column: Expr, plane: int) -> Expr:
+        _, step, _, chroma_step, shift, phase = self.f.form.fetch
+        return ((column + phase) >> shift) * chroma_step if plane else column * step
+
+    def _block(self, x: Expr, plane: int) -> Expr:
+        """A window's offset, and then its mask. Both chroma planes have the same."""
+        chroma = 2 * self.f.vector_bytes * (plane > 0)
+        return self.f.scratch("strip") + (x * (4 * VECTORS_PER_BLOCK) + chroma)
+
+    def _readable(self, plane: int, row: Expr, slot: Expr) -> Expr:
+        """The row, or a copy if a window could reach past the end of its plane."""
+        f, address = self.f, self.f.variable(row)
+        length = self._offset_of(f["width"] - 1, plane) + 1
+        with f.when(self.loader.bytes_left(plane, row) < length + WINDOW_BYTES, rarely=True):
+            address.value = f.scratch("lines") + (slot * PLANES + plane) * f["line_pitch"]
+            f.copy(address.value, row, length)
+        return address.value
+
+    def reader(self, y: Expr, coming: Expr) -> Callable[[Expr], Channels]:
+        f, ahead = self.f, self.loader.row_addresses(coming)
+        rows = [self._readable(*each, y & 1) for each in enumerate(self.loader.row_addresses(y))]
+
+        def samples(plane: int, x: Expr) -> Expr:
+            block = self._block(x, plane)
+            offset, mask = f.load_index(block), f.load(block + f.vector_bytes, f.bytes)
+            for line in range(0, WINDOW_BYTES, f.vector_bytes):
+                f.prefetch(ahead[plane] + (offset + line))
+            return f.widen_any_bytes(f.window(rows[plane] + offset), mask)
+
+        def read(x: Expr) -> Channels:
+            pairs = [samples(plane, x) for plane in range(PLANES)]
+            left = self.loader.color([pair & 0xFFFF for pair in pairs])
+            right = self.loader.color([pair >> 16 for pair in pairs])
+            return [first | (second << 16) for first, second in zip(left, right, strict=True)]
+
+        return read
