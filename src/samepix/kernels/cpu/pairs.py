@@ -56,7 +56,8 @@ class Pairs:
         return self.f.load(self._block(x) + (1 + index) * self.f.vector_bytes, self.f.bytes)
 
     def prefetch(self, row: Expr, x: Expr) -> None:
-        for lane in range(0, self.f.lanes, 8 if self.f.form.windows == 1 else 4):
+        """At so many of the taps that no cache line lies between two."""
+        for lane in range(0, self.f.lanes, (2, 8, 4)[self.f.form.windows]):
             self.f.prefetch(row + self._offset(x, lane))
 
     def reader(self, y: Expr, coming: Expr) -> Callable[[Expr], Sequence[Expr]]:
