@@ -6,13 +6,16 @@ PYTEST := $(BIN)/pytest --quiet --numprocesses auto --dist worksteal
 # NVIDIA has no packages for macOS.
 EXTRAS := hub,ocr,onnx,video$(if $(filter Darwin,$(shell uname)),,$(shell echo ,cuda13))
 
-.PHONY: demo test test-cuda-kernels test-peers lint bench docs lock
+MAMBA := micromamba create --yes --quiet --channel conda-forge --prefix $(CURDIR)/
+ARM := .venv/arm
+
+.PHONY: demo test test-cuda-kernels test-peers test-package test-arm soak lint bench docs lock
 
 demo: .venv/ready
 	$(BIN)/python tools/demo.py
 
 test: .venv/ready
-	$(PYTEST) --ignore tests/peers
+	$(PYTEST) --ignore tests/peers --ignore tests/package
 	@for form in $$($(BIN)/python tools/cpu_forms.py); do \
 		echo "cpu again, in its $$form form"; \
 		SAMEPIX_CPU=$$form SAMEPIX_TEST_DEVICES=cpu $(PYTEST) tests/devices || exit 1; \
@@ -24,19 +27,39 @@ test-cuda-kernels: .venv/ready
 		tests/devices tests/executor/test_engine.py tests/executor/test_kernels.py tests/ocr
 
 test-peers: .venv/peers-ready
-	$(PYTEST) tests/peers tests/test_bench.py tests/devices/test_cuda_arrays.py
+	$(PYTEST) tests/peers tests/test_bench.py tests/devices/test_cuda_arrays.py tests/released
+
+# The git URL gives the last commit, and not what has been changed since.
+test-package: .venv/ready .venv/newest-python
+	SAMEPIX_TEST_PYTHONS="$(CURDIR)/$(BIN)/python $(CURDIR)/.venv/newest-python/bin/python" \
+		$(PYTEST) tests/package
+
+# ARM_TESTS="tests/devices tests/released" runs more, and SAMEPIX_CPU=portable the other form.
+ARM_TESTS ?= tests/devices/test_kernels.py -k "presets or overflow or (width_and_scale and fixed)"
+test-arm: $(ARM)/ready
+	SAMEPIX_TEST_DEVICES=cpu SAMEPIX_CPU=$${SAMEPIX_CPU:-neon} \
+		qemu-aarch64 -cpu max -L $(ARM)/aarch64-conda-linux-gnu/sysroot \
+		$(ARM)/bin/python3.11 -m pytest --quiet $(ARM_TESTS)
+
+soak: .venv/ready
+	SAMEPIX_SOAK=1 $(PYTEST) -rP tests/production
 
 lint: .venv/ready
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	$(BIN)/mkdocs build --quiet
 
-bench: .venv/peers-ready
-	$(BIN)/samepix bench
+bench: .venv/peers-ready .venv/pillow-simd
+	mkdir -p build
+	SAMEPIX_PILLOW_SIMD=.venv/pillow-simd $(BIN)/samepix bench --json >build/bench.json
+	$(BIN)/python tools/benchmark_page.py build/bench.json
 
-docs: .venv/ready
+docs: .venv/peers-ready
 	$(BIN)/python tools/contracts.py
+	$(BIN)/python tools/processors.py --write
+	$(BIN)/mkdocs build --quiet
 
 lock: .venv/ready
 	$(BIN)/uv pip compile pyproject.toml --quiet --universal --python-version 3.11 --no-header \
@@ -54,4 +77,19 @@ lock: .venv/ready
 	$(PIP) --no-deps --group peers-without-dependencies
 	@# OpenCV 4 warps differently from 5, and the two cannot share an environment.
 	$(PIP) --no-deps --upgrade --target .venv/opencv-4 opencv-python-headless==4.14.0.94
+	touch $@
+
+# It would replace Pillow. Building it takes a compiler, and the headers of libjpeg and zlib.
+.venv/pillow-simd: | .venv/ready
+	CC="cc -mavx2" $(PIP) --no-deps --target $@ pillow-simd
+
+.venv/newest-python:
+	$(MAMBA)$@ python=3.14
+
+$(ARM)/ready: requirements.lock | .venv/ready
+	$(MAMBA)$(ARM) --platform linux-aarch64 python=3.11 sysroot_linux-aarch64 libstdcxx
+	$(PIP) --no-warn-conflicts --upgrade --target $(ARM)/lib/python3.11/site-packages \
+		--platform manylinux_2_28_aarch64 --platform manylinux2014_aarch64 --python-version 3.11 \
+		--only-binary :all: --constraint requirements.lock \
+		numpy llvmlite pillow platformdirs pyyaml typer pytest hypothesis
 	touch $@

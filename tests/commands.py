@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import sys
 from pathlib import Path
 from typing import NamedTuple
@@ -46,6 +47,11 @@ def clip(name, frames, rotation=0, format="mp4"):
             pixels = np.full((32, 48, 3), index * 7 % 256, np.uint8)
             container.mux(stream.encode(av.VideoFrame.from_ndarray(pixels, "rgb24")))
         container.mux(stream.encode())
+
+
+def blocks(page, language):
+    """The fenced code of a page of the manual."""
+    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text("utf-8"), re.M | re.S)
 
 
 def drafts():

@@ -266,7 +266,9 @@ def test_devices_says_what_is_here_and_why_the_rest_is_not(cli):
     assert tuple(line.split()[0] for line in lines) == KINDS
 
 
-@pytest.mark.parametrize("command", ["run", "explain", "export", "devices", "bench"])
+@pytest.mark.parametrize(
+    "command", ["run", "check", "identify", "explain", "export", "ocr", "devices", "bench"]
+)
 def test_every_flag_is_in_the_manual(cli, command):
     done = cli(command, "--help")
     flags = {word.strip(",") for word in done.out.decode().split() if word.startswith("--")}

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from commands import ROOT, photo
+from commands import ROOT, blocks, photo
 from graphs import CHW, negation
 from ray import cloudpickle
 
@@ -95,7 +95,10 @@ def test_two_nodes_and_a_killed_worker_give_every_row_once(tmp_path):
     for name, pipe in PIPELINES.items():
         pipe.save(tmp_path / f"{name}.json")
     (tmp_path / "model.onnx").write_bytes(negation().SerializeToString())
+    (tmp_path / "manual.py").write_text(blocks(ROOT / "docs" / "scale.md", "python")[-1])
     found = run_cluster(tmp_path)
+    failed = "".join(file.read_text() for file in (tmp_path / "failed").iterdir())
+    assert [name for name in images if f'/{name}"' in failed] == ["0.png", "58.png", "59.png"]
 
     def expected(function):
         return sorted(

@@ -1,0 +1,46 @@
+"""What a release promised. After adding to the interface, run tools/pins.py."""
+
+import json
+import runpy
+from pathlib import Path
+
+import pytest
+
+import samepix as sp
+from samepix import ops
+from samepix.pipeline.saved import FORMAT_VERSION
+
+FOLDER = Path(__file__).parent
+PINS = runpy.run_path(str(FOLDER.parents[1] / "tools" / "pins.py"))
+CHECKSUMS = json.loads((FOLDER / "checksums.json").read_text())
+
+
+def test_names_signatures_and_flags():
+    pytest.importorskip("ray")
+    assert PINS["interface"]().splitlines() == (FOLDER / "interface.txt").read_text().splitlines()
+
+
+@pytest.mark.parametrize("device", ["reference", "cpu"])
+def test_every_flavour_and_saved_pipeline_keeps_its_bytes(device):
+    cases = PINS["cases"]()
+    assert {name: PINS["checksum"](*case, device) for name, *case in cases} == CHECKSUMS
+
+
+@pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
+def test_each_format_has_every_op_on_file(version):
+    paths = [*FOLDER.glob(f"format-{version}/*.json"), FOLDER / f"format-{version}-rectify.json"]
+    assert {json.loads(path.read_text())["samepix"] for path in paths} == {version}
+    saved = {type(op).__name__ for path in paths for op in sp.load(path).ops}
+    assert version < FORMAT_VERSION or saved == set(ops.__all__) - {"Op", "PerImage"}
+
+
+def test_settings_that_no_checksum_shows_are_kept():
+    rectify = sp.Rectify(filter="bicubic", border="replicate", like="opencv-4", rotate_above=1.5)
+    assert sp.load(FOLDER / "format-1-rectify.json") == sp.Pipeline(rectify)
+    assert sp.load(FOLDER / "format-1" / "framing.json").orient is False
+
+
+def test_a_newer_format_is_refused(tmp_path):
+    (tmp_path / "new.json").write_text(json.dumps({"samepix": FORMAT_VERSION + 1, "steps": []}))
+    with pytest.raises(sp.PipelineError, match=f"reads up to {FORMAT_VERSION}; upgrade"):
+        sp.load(tmp_path / "new.json")

@@ -1,0 +1,121 @@
+"""Rewrites the tables of docs/benchmarks.md, and docs/speed.svg, from `samepix bench --json`."""
+
+import argparse
+import json
+import re
+from html import escape
+from pathlib import Path
+
+DOCS = Path(__file__).parents[1] / "docs"
+CHART = {
+    ("W1", "1080x1920"): "YOLO letterbox, 1080p",
+    ("W3", "1080x1920"): "The same from NV12 video",
+    ("W5", "1080x1920"): "256 boxes from one frame",
+    ("W2", "mixed"): "ImageNet, photos",
+    ("W2", "unseen"): "The same, each of a new size",
+    ("W6", "mixed"): "The same from JPEG files",
+    ("W4", "1080x1920"): "Laplacian, 1080p",
+    ("W7", "qwen2-vl"): "Qwen2-VL's processor",
+}
+_KERNELS = re.compile(r"W[1-6].*|color|affine.*|perspective.*")
+_STUDIES = ("threads", "overhead", "start", "growth")
+_WIDTH, _LEFT, _ROW, _BARS = 760, 210, 26, 300
+
+
+def _section(workload):
+    if workload in _STUDIES:
+        return "studies"
+    if workload in ("W7", "avx2", "ocr", "model"):
+        return workload
+    return "kernels" if _KERNELS.fullmatch(workload) else "imported"
+
+
+def _time(timing):
+    microseconds = timing["microseconds"]
+    return f"{microseconds:,.{int(microseconds < 100)}f}"
+
+
+def _ratio(value):
+    return "" if value is None else f"{value:.2f}"
+
+
+def _race_row(result):
+    ours, peers = result["samepix"], result["peers"]
+    exact = next((peer for peer in peers if peer["exact"]), None)
+    return [
+        _time(ours),
+        f"**{_ratio(ours['speed_over_fastest_peer'])}**",
+        peers[0]["name"] + ("" if peers[0]["exact"] else " ≠"),
+        _ratio(exact and exact["microseconds"] / ours["microseconds"]),
+        _ratio(ours["time_over_floor"]),
+    ]
+
+
+def _study_row(result):
+    figures = "; ".join(f"{name}: {value:.2f}" for name, value in result["figures"].items())
+    ours = result["samepix"]
+    return [_time(ours), _ratio(ours["speed_over_fastest_peer"]), figures]
+
+
+def table(section, results):
+    heads = "µs | Speed over the fastest peer | That peer | Over the fastest exact one | Time over the floor"
+    rule, cells = "--:|--:|---|--:|--:", _race_row
+    if section == "studies":
+        heads, rule, cells = "µs | Speed over the fastest peer | Finding", "--:|--:|---", _study_row
+    rows = [f"| `{r['workload']}:{r['row']}` | {' | '.join(cells(r))} |" for r in results]
+    return "\n".join([f"| Row | {heads} |", f"|---|{rule}|", *rows])
+
+
+def conditions(report):
+    machine = report["machine"]
+    versions = ", ".join(f"{name} {version}" for name, version in report["versions"].items())
+    return (
+        f"{machine['processor']}, {machine['cores']} cores, {report['devices']['cpu']}; "
+        f"{report['seconds']:g} seconds a row. {versions}."
+    )
+
+
+def chart(results):
+    rows = {(result["workload"], result["row"]): result for result in results}
+    speeds = {key: rows[key]["samepix"]["speed_over_fastest_peer"] for key in CHART}
+    scale, height = _BARS / max(speeds.values()), _ROW * (len(CHART) + 2)
+    parts = [
+        f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {_WIDTH} {height}" '
+        'font-family="sans-serif" font-size="13" fill="#222">',
+        f'<rect width="{_WIDTH}" height="{height}" fill="white"/>',
+        f'<text x="{_LEFT}" y="20" font-weight="bold">Times as fast as the fastest other library, '
+        "on one CPU thread</text>",
+    ]
+    for index, (key, speed) in enumerate(speeds.items()):
+        y, peer = _ROW * (index + 2), escape(rows[key]["peers"][0]["name"])
+        color = "#2a6fb0" if speed >= 1 else "#b5651d"
+        parts += [
+            f'<text x="{_LEFT - 8}" y="{y}" text-anchor="end">{escape(CHART[key])}</text>',
+            f'<rect x="{_LEFT}" y="{y - 13}" width="{speed * scale:.0f}" height="17" fill="{color}"/>',
+            f'<text x="{_LEFT + max(speed, 1) * scale + 6:.0f}" y="{y}">{speed:.1f} '
+            f'<tspan fill="#666">{peer}</tspan></text>',
+        ]
+    parts.append(
+        f'<path d="M{_LEFT + scale:.0f} 32V{height - 14}" stroke="#222" stroke-dasharray="3"/>'
+    )
+    return "\n".join([*parts, "</svg>", ""])
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("json", type=Path)
+    report = json.loads(parser.parse_args().json.read_text())
+
+    def filled(match):
+        results = [each for each in report["results"] if _section(each["workload"]) == match[1]]
+        text = conditions(report) if match[1] == "conditions" else table(match[1], results)
+        return f"<!-- {match[1]} -->\n\n{text}\n\n<!-- end -->"
+
+    page = DOCS / "benchmarks.md"
+    text = re.sub(r"<!-- (\w+) -->.*?<!-- end -->", filled, page.read_text("utf-8"), flags=re.S)
+    page.write_text(text, "utf-8")
+    (DOCS / "speed.svg").write_text(chart(report["results"]), "utf-8")
+
+
+if __name__ == "__main__":
+    main()
