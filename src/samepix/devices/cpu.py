@@ -129,22 +129,22 @@ class CpuDevice(host.HostDevice):
             if threads > 1:
                 # A few bands for each thread even out the load; more would repeat rows at edges.
                 band_cost = max(total // (3 * threads), _COST_OF_A_THREAD)
-        queue, queued_cost, most_scratch = [0], 0, 0
+        queue, queued_cost, most_scratch = array("q", [0]), 0, 0
         for launch, planes, target in work:
             if launch.scratch_bytes > most_scratch:
                 most_scratch = launch.scratch_bytes
             if type(target) is not int:
-                queue += _region_records(launch, planes, target)
+                queue.frombytes(_region_records(launch, planes, target))
                 continue
             _enqueue(queue, launch, planes, target, launch.cost // band_cost)
             queued_cost += launch.cost * len(launch.slices)
             if queued_cost > _MOST_COST_AT_ONCE * threads:
                 self._drain(queue, threads, most_scratch)
-                queue, queued_cost = [0], 0
+                queue, queued_cost = array("q", [0]), 0
         self._drain(queue, threads, most_scratch)
 
-    def _drain(self, words: list[int], threads: int, scratch_bytes: int) -> None:
-        queue, count = array("q", words), len(words) // len(RECORD)
+    def _drain(self, queue: "array[int]", threads: int, scratch_bytes: int) -> None:
+        count = len(queue) // len(RECORD)
         if threads > 1 and count > 1:
             on_threads(partial(self._claim, queue, count, scratch_bytes), min(threads, count))
         else:
@@ -178,7 +178,7 @@ def _cost(work: Work) -> int:
 
 
 def _enqueue(
-    queue: list[int], launch: Launch, planes: Sequence[int], target: int, bands: int
+    queue: "array[int]", launch: Launch, planes: Sequence[int], target: int, bands: int
 ) -> None:
     kernel, fields, offsets, target_offset, rows, _, _, slices, _ = launch
     first, u, v = planes[0] + offsets[0], planes[1] + offsets[1], planes[2] + offsets[2]
@@ -186,7 +186,7 @@ def _enqueue(
     for source_z, target_z in slices:
         result = target + target_offset + target_z
         for start, end in edges:
-            queue += kernel, fields, first + source_z, u, v, result, start, end
+            queue.fromlist([kernel, fields, first + source_z, u, v, result, start, end])
 
 
 def _bands(rows: int, wanted: int) -> Sequence[tuple[int, int]]:
@@ -194,11 +194,10 @@ def _bands(rows: int, wanted: int) -> Sequence[tuple[int, int]]:
     return list(pairwise([rows * band // count for band in range(count + 1)]))
 
 
-def _region_records(launch: Launch, planes: Sequence[int], targets: Array) -> list[int]:
+def _region_records(launch: Launch, planes: Sequence[int], targets: Array) -> bytes:
     records = np.zeros((len(targets), len(RECORD)), np.int64)
     records[:, 0], records[:, 1], records[:, -1] = launch.kernel, launch.fields, launch.rows
     for index, address in enumerate(planes):
         records[:, 2 + index] = address + launch.plane_offsets[index]
     records[:, 5] = targets + launch.target_offset
-    words: list[int] = records.ravel().tolist()
-    return words
+    return records.tobytes()

@@ -16,6 +16,11 @@ from pathlib import Path
 CACHE_VARIABLE = "SAMEPIX_CACHE"
 MOST_BYTES, MOST_ENTRIES = 64 << 20, 2000
 _PACKAGE = Path(__file__).parents[1]
+# No kernel's generator can import these, and reading them would slow every start.
+_WITHOUT_KERNELS = {
+    *("__pycache__", "bench", "cli", "export", "importers", "io", "models", "ocr", "parity"),
+    *("processors", "testing"),
+}
 _DIGEST_BYTES = hashlib.sha256().digest_size
 # An entry, or the draft of one. The folder may also hold files that are not ours to delete.
 _OURS = re.compile(r"[0-9a-f]{40}\.kernel(\.[0-9a-f]{16})?")
@@ -48,14 +53,12 @@ def cached(key: object, build: Callable[[], bytes]) -> bytes:
 @cache
 def _sources_digest(package: Path) -> bytes | None:
     """What tells our kernels from another version's. A frozen program has no sources to tell by."""
-    paths = sorted(
-        os.path.join(folder, name)
-        for folder, _, names in os.walk(package)
-        for name in names
-        if name.endswith(".py")
-    )
+    paths = []
+    for folder, inner, names in os.walk(package):
+        inner[:] = set(inner) - _WITHOUT_KERNELS
+        paths += [os.path.join(folder, name) for name in names if name.endswith(".py")]
     digest = hashlib.sha256()
-    for path in paths:
+    for path in sorted(paths):
         with suppress(FileNotFoundError), open(path, "rb", buffering=0) as file:
             digest.update(file.read())
     return digest.digest() if paths else None

@@ -72,13 +72,14 @@ class Job:
         for name, section in sections.items():
             if section is not None:
                 fields[name], offset = offset, offset + section.nbytes
-                present.append(section)
+                present.append(section.tobytes())
         varying = {} if regions is None else {k: v for k, v in fields.items() if type(v) is not int}
         shared = row.pack(*in_order(zeros | fields | dict.fromkeys(varying, 0)))
-        header = np.frombuffer(bytearray(shared) * (regions or 1), word)
+        words = np.frombuffer(bytearray().join([*[shared] * (regions or 1), *present]), np.int32)
         for name in varying.keys() & zeros.keys() if varying else ():
+            header = words[: len(shared) // 4 * (regions or 1)].view(word)
             header[names.index(name) :: len(names)] = varying[name]
-        return np.concatenate([header.view(np.int32), *present], axis=None)
+        return words
 
     @property
     def regions(self) -> int | None:

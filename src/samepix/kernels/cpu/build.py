@@ -14,7 +14,7 @@ from samepix.kernels.cpu.frame import FIELDS, RECORD, Fetch, Form, Frame
 from samepix.kernels.cpu.isa import Isa
 from samepix.kernels.cpu.llvm import Function, Module
 from samepix.kernels.cpu.load import CACHE_LINE
-from samepix.kernels.cpu.pairs import WINDOW_BYTES, windows_needed
+from samepix.kernels.cpu.pairs import WINDOW_BYTES, lanes_per_line, windows_needed
 from samepix.kernels.cpu.store import Store
 from samepix.kernels.expr import I64, POINTER, Expr
 from samepix.kernels.job import Job, Numbers
@@ -134,17 +134,26 @@ def _form(job: Job, fields: dict[str, int], isa: Isa) -> tuple[Form, int]:
     if isa.has_fma and job.byte_map is not None and job.byte_map.affine is not None:
         affine = "scale" if job.byte_map.only_scales else "whole"
     form, sampling = Form(job.variant, fetch, _layout(job), affine, _core(job)), job.sampling
-    on_bytes = isa.name == "avx512" and job.variant.source_dtype == "uint8"
-    if form.core == "linear" and on_bytes and yuv_pairs.pays(fetch, sampling.column_scale):
-        form = form._replace(samples_yuv=True)
-    elif form.core in ("linear", "paired") and isa.name == "avx512":
-        form = form._replace(windows=windows_needed(sampling.column_scale, form.pixel_bytes))
+    if form.core in ("linear", "paired"):
+        form = _with_pairs(form, sampling.column_scale, isa)
     if form.core == "linear" and job.variant.sums is Sums.LINEAR:
         form = form._replace(keeps_rows=sampling.row_scale < _ROWS_SHARED_BELOW)
     if form.core == "fixed":
         narrow = sampling.narrow_weights and not isa.sums_quads
         form = form._replace(vertical_first=sampling.vertical_first, narrow_weights=narrow)
     return form, lowest_channel
+
+
+def _with_pairs(form: Form, scale: float, isa: Isa) -> Form:
+    """How the taps are picked out of a row."""
+    if isa.name == "avx512":
+        on_bytes = form.core == "linear" and form.variant.source_dtype == "uint8"
+        if on_bytes and yuv_pairs.pays(form.fetch, scale):
+            return form._replace(samples_yuv=True)
+        form = form._replace(windows=windows_needed(scale, form.pixel_bytes))
+    if form.direct:
+        form = form._replace(lanes_per_line=lanes_per_line(scale, form.pixel_bytes))
+    return form
 
 
 def _core(job: Job) -> str:

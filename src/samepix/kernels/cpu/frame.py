@@ -42,6 +42,7 @@ class Form(NamedTuple):
     affine: str | None  # the arithmetic that stands in for the byte table: "scale" or "whole"
     core: str
     windows: int = 0  # of 128 bytes, that hold the taps of a vector of outputs; 0 if over two
+    lanes_per_line: int = 0  # of the cache, in the source
     samples_yuv: bool = False  # whether only the taps are converted, and not whole rows
     keeps_rows: bool = False  # whether neighbouring output rows share their filtered source rows
     vertical_first: bool = False

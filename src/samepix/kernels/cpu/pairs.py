@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 
 from samepix.kernels.cpu.frame import Frame
-from samepix.kernels.cpu.load import Lines
+from samepix.kernels.cpu.load import CACHE_LINE, Lines
 from samepix.kernels.expr import Expr
 from samepix.kernels.tables import FIRST
 
@@ -19,6 +19,11 @@ def windows_needed(scale: float, pixel_bytes: int) -> int:
         if (int((_LANES // windows - 1) * scale) + 4) * pixel_bytes <= WINDOW_BYTES:
             return windows
     return 0
+
+
+def lanes_per_line(scale: float, pixel_bytes: int) -> int:
+    """How far apart the lanes may be whose taps are prefetched, so that no cache line is missed."""
+    return next((lanes for lanes in (8, 4) if lanes * scale * pixel_bytes <= CACHE_LINE), 2)
 
 
 class Pairs:
@@ -56,8 +61,7 @@ class Pairs:
         return self.f.load(self._block(x) + (1 + index) * self.f.vector_bytes, self.f.bytes)
 
     def prefetch(self, row: Expr, x: Expr) -> None:
-        """At so many of the taps that no cache line lies between two."""
-        for lane in range(0, self.f.lanes, (2, 8, 4)[self.f.form.windows]):
+        for lane in range(0, self.f.lanes, self.f.form.lanes_per_line):
             self.f.prefetch(row + self._offset(x, lane))
 
     def reader(self, y: Expr, coming: Expr) -> Callable[[Expr], Sequence[Expr]]:
