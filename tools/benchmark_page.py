@@ -58,12 +58,13 @@ def _study_row(result):
 
 
 def table(section, results):
-    heads = "µs | Speed over the fastest peer | That peer | Over the fastest exact one | Time over the floor"
+    heads = "That peer | Over the fastest exact one | Time over the floor"
     rule, cells = "--:|--:|---|--:|--:", _race_row
     if section == "studies":
-        heads, rule, cells = "µs | Speed over the fastest peer | Finding", "--:|--:|---", _study_row
+        heads, rule, cells = "Finding", "--:|--:|---", _study_row
     rows = [f"| `{r['workload']}:{r['row']}` | {' | '.join(cells(r))} |" for r in results]
-    return "\n".join([f"| Row | {heads} |", f"|---|{rule}|", *rows])
+    head = f"| Row | µs | Speed over the fastest peer | {heads} |"
+    return "\n".join([head, f"|---|{rule}|", *rows])
 
 
 def conditions(report):
@@ -91,7 +92,8 @@ def chart(results):
         color = "#2a6fb0" if speed >= 1 else "#b5651d"
         parts += [
             f'<text x="{_LEFT - 8}" y="{y}" text-anchor="end">{escape(CHART[key])}</text>',
-            f'<rect x="{_LEFT}" y="{y - 13}" width="{speed * scale:.0f}" height="17" fill="{color}"/>',
+            f'<rect x="{_LEFT}" y="{y - 13}" width="{speed * scale:.0f}" height="17" '
+            f'fill="{color}"/>',
             f'<text x="{_LEFT + max(speed, 1) * scale + 6:.0f}" y="{y}">{speed:.1f} '
             f'<tspan fill="#666">{peer}</tspan></text>',
         ]

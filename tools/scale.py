@@ -1,4 +1,4 @@
-"""Measures the time and peak memory of `samepix run` over some files, and over ten times as many."""
+"""Measures the time and peak memory of `samepix run` on some files, and on ten times as many."""
 
 import argparse
 import os

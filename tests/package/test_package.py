@@ -27,7 +27,7 @@ USES = {
     "cuda13": _NVRTC + "13",
     "hub": "sp.load('hf:timm/resnet18.a1_in1k')",
     "ocr": "import samepix.ocr; assert samepix.ocr.Reader(detector_side=32)('photo.png') == []",
-    "onnx": "sp.export_onnx(pipe, 'out.onnx'); sp.Model('model.onnx', preprocess=pipe)('photo.png')",
+    "onnx": "sp.export_onnx(pipe, 'a.onnx'); sp.Model('model.onnx', preprocess=pipe)('photo.png')",
     "openvino": "sp.Model('model.onnx', preprocess=pipe, engine='openvino')('photo.png')",
     "ray": "import samepix.ray",
     "video": "assert len(list(sp.read_video('clip.mp4'))) == 2",

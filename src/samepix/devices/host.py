@@ -1,6 +1,10 @@
 """Host memory, and the `reference` device that works in it."""
 
+import ctypes
+import mmap
+import sys
 from collections.abc import Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -26,7 +30,17 @@ def _create(nbytes: int) -> tuple[int, Any]:
         raise DeviceError(
             f"the host is out of memory for {nbytes:,} bytes; use a smaller batch"
         ) from None
-    return -(-block.ctypes.data // alignment) * alignment, block
+    address = -(-block.ctypes.data // alignment) * alignment
+    if alignment == _HUGE_PAGE and sys.platform == "linux":
+        # NumPy asks for huge pages, but memory that malloc has used before keeps its small ones.
+        whole = ctypes.c_size_t(nbytes - nbytes % mmap.PAGESIZE)
+        _libc().madvise(ctypes.c_void_p(address), whole, mmap.MADV_DONTNEED)
+    return address, block
+
+
+@cache
+def _libc() -> ctypes.CDLL:
+    return ctypes.CDLL(None)
 
 
 _pool = Pool(_create, _IDLE_BYTES)

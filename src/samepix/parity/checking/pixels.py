@@ -100,7 +100,7 @@ class PixelCheck:
             sample = watch.suspect.sample
             last = sample.start + len(sample.cases) - 1
             images = f"images {sample.start} to {last}" if last > sample.start else f"image {last}"
-            return f"{lead}. With the fix below, that difference goes on {images}."
+            return f"{lead}. The fix below was tried on {images}, and mends it."
         evidence = watch.tally.evidence()
         if not evidence.fault and evidence.max_error <= _LAST_BITS * evidence.expected.peak:
             return (
