@@ -17,6 +17,8 @@ plugins:
             show_root_heading: true
             show_source: false
             show_bases: false
+            show_if_no_docstring: true
+            inherited_members: [device, dtype, shape, numpy]
             merge_init_into_class: true
             docstring_options:
               warnings: false

@@ -194,6 +194,12 @@ def test_what_does_not_fit_float16_stays_float32(gpu):
     assert_allclose(run(model, feeds, gpu, "float16")[0], expected(model, feeds)[0], rtol=0.01)
 
 
+def test_the_mean_of_a_white_image_in_float16(gpu):
+    white = {"x": np.full((1, 1, 224, 224), 255, np.float32)}
+    (mean,) = run(network("a = Relu(x) y = GlobalAveragePool(a)"), white, gpu, "float16")
+    assert mean.item() == 255
+
+
 def test_sums_longer_than_mesas_loops(gpu):
     x = (np.arange(70_000, dtype=np.float32) % 7)[None]
     model = network(
