@@ -162,6 +162,7 @@ def drawn_call(processor, draw):
 def default_calls(large):
     tall = PIL.Image.fromarray(noise(613, 230))
     yield tall, {"return_tensors": "np"}
+    yield tall, {"do_pad": True, "image_mean": [0.2, 0.9, 0.45], "image_std": [0.3, 0.1, 0.77]}
     if large:
         wide = PIL.Image.fromarray(noise(1080, 1920))
         yield wide, {"return_tensors": "pt"}

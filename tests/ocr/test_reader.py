@@ -112,6 +112,17 @@ def test_settings_take_effect(models):
         assert read(**nothing) == []
 
 
+def test_line_ends_in_a_dictionary_and_a_classifier_of_another_size(tmp_path):
+    import onnx
+
+    toy_models.write(tmp_path, characters="b\r\ng\r\nr\r\n\r\n")
+    classifier = onnx.load(tmp_path / "toy_cls.onnx")
+    _, _, height, width = classifier.graph.input[0].type.tensor_type.shape.dim
+    height.dim_value, width.dim_value = 80, 160
+    onnx.save(classifier, tmp_path / "toy_cls.onnx")
+    assert texts(Reader(tmp_path, **SMALL)(page(LINES))) == TEXTS
+
+
 def test_a_new_opset_and_no_classifier(tmp_path):
     (toy_models.write(tmp_path, opset=18) / "toy_cls.onnx").unlink()
     assert texts(Reader(tmp_path, **SMALL)(page(LINES))) == TEXTS
@@ -152,6 +163,7 @@ def test_the_reference_device(models):
         ({"grow": -1}, "grow"),
         ({"mean": (1, 2)}, "mean"),
         ({"dictionary": ["a"]}, "has 1 entries, but .*toy_rec.onnx needs 3"),
+        ({"dictionary": ["blank", "b", "g", "r"]}, "has 4 entries"),
         ({"dictionary": "absent.txt"}, "absent.txt: cannot be read"),
         ({"dictionary": 3}, "dictionary is the name"),
     ],

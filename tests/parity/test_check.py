@@ -2,10 +2,13 @@
 
 import json
 import random
+import sys
 from dataclasses import replace
 
+import cv2
 import faults
 import numpy as np
+import PIL.Image
 import pytest
 from recipes import Recipe
 
@@ -129,6 +132,58 @@ def test_an_iterator_is_checked_to_its_end():
     assert (report.images, report.stages[0].first.index[0]) == (70, 69)
 
 
+def test_a_function_that_works_in_place_cannot_hide_its_fault(photo, tmp_path):
+    def shrinking_first(image):
+        image.thumbnail((80, 80))
+        return PIPE(image).numpy()[0]
+
+    PIL.Image.fromarray(photo).save(tmp_path / "cat.jpg")
+    with PIL.Image.open(tmp_path / "cat.jpg") as undecoded:
+        for image in PIL.Image.fromarray(photo), undecoded:
+            assert not sp.check(PIPE, image, devices=["cpu"], against=shrinking_first, atol=0)
+            assert image.size == photo.shape[1::-1]
+
+
+@pytest.mark.parametrize("described", [lambda array: array, sp.Image])
+def test_an_iterator_may_reuse_its_buffer(described):
+    def frames():
+        buffer = noise((4, 5, 3))
+        yield described(buffer)
+        buffer[...] = 0
+        yield described(buffer)
+
+    flipped = sp.Pipeline(sp.Flip("vertical"))
+    assert not sp.check(sp.Pipeline(), frames(), devices=["cpu"], against=flipped)
+
+
+def test_outliers_are_a_share_of_each_image():
+    images = [noise((4, 5, 3), seed=index) for index in range(40)]
+    expected = [images[0] ^ 1, *images[1:]]
+    assert not sp.check(sp.Pipeline(), images, devices=["cpu"], against=expected, outliers=0.1)
+
+
+def test_exif_that_only_the_other_side_heeds(tmp_path):
+    path = faults.photo_file(random.Random(0), tmp_path, turned=True)
+    with PIL.Image.open(path) as image:
+        assert kinds(sp.check(PIPE, image, devices=["cpu"], against=[SMALL(path)])) == {"exif"}
+
+
+def test_resizing_after_the_conversion_to_floats(photo):
+    pipe = sp.Pipeline(sp.Resize(64, filter="bilinear", like="opencv"), sp.Normalize())
+    expected = cv2.resize(photo.astype(np.float32) / 255, (64, 64))
+    report = sp.check(pipe, photo, devices=["cpu"], against=[expected])
+    assert kinds(report) == {"filter"}
+    assert sp.check(report.diagnosis.pipeline, photo, devices=["cpu"], against=[expected])
+
+
+def test_an_image_without_regions_among_others(photo):
+    def crops(image, boxes):
+        return [image[y0:y1, x0:x1] for x0, y0, x1, y1 in boxes]
+
+    regions = [np.zeros((0, 4), int), np.array([[0, 0, 8, 8]])]
+    assert sp.check(sp.Pipeline(), [photo] * 2, devices=["cpu"], against=crops, regions=regions)
+
+
 def test_regions_and_patches(fused_device, photo):
     cut = sp.Pipeline(sp.Resize(8, filter="bilinear", like="opencv"), sp.Patchify(4))
     boxes = np.array([[0, 0, 30, 20], [9, 9, 50, 70]])
@@ -146,6 +201,7 @@ def test_regions_and_patches(fused_device, photo):
         (noise((4, 4)), {"devices": ["reference"]}, "compared with itself"),
         (noise((4, 4)), {"against": "train.py"}, "not a str"),
         (noise((4, 4)), {"against": lambda image: 1 / 0}, "image 0: your function failed"),
+        (noise((4, 4)), {"against": lambda image: sys.exit(0)}, "failed with SystemExit"),
         (noise((4, 4)), {"against": lambda image: {"pixel_values": image}}, "pick one"),
     ],
 )

@@ -88,6 +88,18 @@ def test_a_fault_in_the_hand_off(model, monkeypatch):
     assert "the hand-off is at fault" in str(report)
 
 
+def test_a_sparse_map_that_is_lost_in_float16_fails(gpu):
+    overflowing = graph("""(float[N, 3, H, W] x) => (float[N, 3, H, W] y) {
+        k = Constant<value = float {100000}>() a = Mul(x, k) p = MaxPool<kernel_shape = [1, 1]>(a)
+        q = Div(p, k) r = Neg(q) e = Exp(r) y = Mul(e, x) }""")
+    page = np.zeros((16, 16, 3), np.uint8)
+    page[3:5, 3:6] = 255
+    model = sp.Model(
+        overflowing, preprocess=PIPE, device=gpu, engine="samepix", precision="float16"
+    )
+    assert failing(sp.check(model, page)) == STAGES[1:]
+
+
 def test_one_model_against_another_at_named_values():
     def report(outputs):
         ours, theirs = (

@@ -9,6 +9,7 @@ import PIL.Image
 import pytest
 import tokenizers
 import torch
+import torchvision
 import transformers
 from oracles.holding import noise
 from peers.vlms import SURVEY, each_backend, each_model, original
@@ -90,6 +91,12 @@ def test_inside_a_processor_it_pickles_and_saves_as_the_original(tmp_path):
         each.save_pretrained(tmp_path / name)
     for file in (tmp_path / "theirs").iterdir():
         assert (tmp_path / "ours" / file.name).read_bytes() == file.read_bytes()
+
+
+@each_backend
+def test_torchvisions_name_for_a_filter(backend):
+    theirs, mode = original("SigLIP2", backend), torchvision.transforms.InterpolationMode.BICUBIC
+    assert_same(sp.accelerate(theirs)(WIDE, resample=mode), theirs(WIDE, resample=mode))
 
 
 def test_it_never_hands_work_back(monkeypatch):

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import onnx
 
 from samepix.errors import InputError
+from samepix.geometry import Size
 from samepix.io.naming import blamed_on, shown
 from samepix.ocr.rewrites import STANDARD
 
@@ -77,10 +78,18 @@ def load(path: Path, role: str, output_rank: int) -> onnx.ModelProto:
     return model
 
 
+def input_size(model: onnx.ModelProto, usual: Size) -> Size:
+    """The height and width that it fixes, or else the usual ones."""
+    weights = {weight.name for weight in model.graph.initializer}
+    port = next(port for port in model.graph.input if port.name not in weights)
+    height, width = (max(axis.dim_value, 0) for axis in port.type.tensor_type.shape.dim[2:])
+    return height or usual[0], width or usual[1]
+
+
 def alphabet(recogniser: onnx.ModelProto, path: Path, dictionary: Dictionary | None) -> list[str]:
     """What each of the recogniser's classes spells: the blank, the dictionary, then a space."""
+    metadata = {entry.key: entry.value for entry in recogniser.metadata_props}
     if dictionary is None:
-        metadata = {entry.key: entry.value for entry in recogniser.metadata_props}
         if "character" not in metadata:
             raise InputError(
                 f"{shown(path)} has no 'character' in its metadata; give its dictionary, "
@@ -95,7 +104,11 @@ def alphabet(recogniser: onnx.ModelProto, path: Path, dictionary: Dictionary | N
     else:
         raise InputError("dictionary is the name of a text file, or a list of strings")
     classes = recogniser.graph.output[0].type.tensor_type.shape.dim[-1].dim_value
-    if classes > 0 and classes - len(entries) not in (1, 2):  # some are trained without the space
+    # Some are trained without the space, but one line more is as likely to be a blank of its own.
+    spare: tuple[int, ...] = (2,) if entries[:1] in (["blank"], ["<blank>"], [""]) else (1, 2)
+    if dictionary is not None and "character" in metadata:
+        spare = (classes - len(_lines(metadata["character"])),)
+    if classes > 0 and classes - len(entries) not in spare:
         raise InputError(
             f"the dictionary has {len(entries)} entries, but {shown(path)} needs {classes - 2}, "
             "beside the blank and the space; give the one that it was trained with"
@@ -105,4 +118,4 @@ def alphabet(recogniser: onnx.ModelProto, path: Path, dictionary: Dictionary | N
 
 def _lines(text: str) -> list[str]:
     """Not `str.splitlines`, which also splits at characters that a dictionary may hold."""
-    return text.removesuffix("\n").split("\n")
+    return text.replace("\r\n", "\n").rstrip("\n").split("\n")

@@ -28,11 +28,6 @@ _CLEARLY_SURER = 0.005  # "up" and "dn" read equally well, and then upright is t
 _CUT = Pipeline(Rectify(filter="bicubic", border="replicate", like="opencv-4", rotate_above=1.5))
 _TURN_OVER = Pipeline(Rotate90(2))
 _FIT_LINE = partial(Resize, rounding="paddleocr-line", filter="bilinear", like="opencv")
-_CLASSIFIER_OPS = (
-    _FIT_LINE((_LINE_HEIGHT, _CLASSIFIER_WIDTH)),
-    Normalize(0.5, 0.5),
-    Pad((_LINE_HEIGHT, _CLASSIFIER_WIDTH)),
-)
 _RECOGNISER_OPS = (
     _FIT_LINE((_LINE_HEIGHT, _WIDEST_LINE)),
     Normalize(0.5, 0.5),
@@ -133,7 +128,9 @@ class Reader:
         self._classifier: Network | None = None
         if path := files.classifier:
             graph = networks.load(path, "classifier", 2)
-            self._classifier = self._network(path, graph, "classifier", _CLASSIFIER_OPS)
+            size = networks.input_size(graph, (_LINE_HEIGHT, _CLASSIFIER_WIDTH))
+            ops = _FIT_LINE(size), Normalize(0.5, 0.5), Pad(size)
+            self._classifier = self._network(path, graph, "classifier", ops)
 
     def _network(self, path: Path, graph: Any, role: str, ops: Sequence[Op]) -> Network:
         with blamed_on(shown(path)):

@@ -58,12 +58,17 @@ def _detr(call: Call) -> Outputs:
     return outputs if call.memory.tensors else _listed(call, outputs)
 
 
+def _as_shapes(call: Call, sizes: Sequence[Size]) -> list[Any]:
+    """For where the original slices its arrays' shapes."""
+    return list(map(torch().Size if call.memory.tensors else tuple, sizes))
+
+
 def _sam2(call: Call) -> Outputs:
-    return _images(call) | {"original_sizes": call.source_sizes}
+    return _images(call) | {"original_sizes": _as_shapes(call, call.source_sizes)}
 
 
 def _sam(call: Call) -> Outputs:
-    return _sam2(call) | {"reshaped_input_sizes": call.resized_sizes}
+    return _sam2(call) | {"reshaped_input_sizes": _as_shapes(call, call.resized_sizes)}
 
 
 def _frames(call: Call) -> Outputs:
@@ -72,8 +77,7 @@ def _frames(call: Call) -> Outputs:
 
 def _pixtral(call: Call) -> Outputs:
     pixels = call.rows() if call.padding else call.listed(call.rows())
-    kind = torch().Size if call.memory.tensors else tuple
-    return {"pixel_values": pixels, "image_sizes": list(map(kind, call.unpadded_sizes))}
+    return {"pixel_values": pixels, "image_sizes": _as_shapes(call, call.unpadded_sizes)}
 
 
 def _apertus(call: Call) -> Outputs:

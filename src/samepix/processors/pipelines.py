@@ -11,12 +11,12 @@ from samepix.errors import PipelineError
 from samepix.importers.config import Settings
 from samepix.importers.transformers import channels_first, ops_of
 from samepix.importers.transformers.classes import PROCESSORS
-from samepix.importers.transformers.rules import Sized
 from samepix.importers.transformers.steps import Steps
-from samepix.ops import Cast, Convert, Normalize, Op, Pad
+from samepix.ops import Cast, Convert, Normalize, Op
 from samepix.pipeline import Pipeline
 
 _PER_CALL = ("return_tensors", "device", "input_data_format", "data_format", "disable_grouping")
+_PILLOW_NUMBERS = {"nearest-exact": 0, "lanczos": 1, "bilinear": 2, "bicubic": 3}
 _BUILT_IN = ("image_mean", "background_color")
 
 
@@ -40,6 +40,8 @@ class Kind(NamedTuple):
 
 def _plain(value: Any) -> object:
     """Anything unexpected becomes text, which its key then refuses."""
+    if type(value).__name__ == "InterpolationMode" and value.value in _PILLOW_NUMBERS:
+        return _PILLOW_NUMBERS[value.value]
     return dict(value) if type(value).__name__ == "SizeDict" else repr(value)
 
 
@@ -65,8 +67,6 @@ def _without_conversion(ops: list[Op], on_pillow: bool) -> tuple[list[Op], tuple
     """Gray stays gray, except that torchvision spreads it over three means."""
     first = ops[0] if ops else None
     constants = [each for op in ops if isinstance(op, Normalize) for each in (op.mean, op.std)]
-    if any(isinstance(op, Sized) and isinstance(op.op, Pad) for op in ops):
-        return ops, (3,)  # a gray image takes just the first channel of the colour round it
     if any(isinstance(each, tuple) for each in constants):
         return ops, (3,) if on_pillow else (1, 3)
     if isinstance(first, Convert):

@@ -101,6 +101,7 @@ class Evidence:
     compared: int
     differing: int  # at all
     failing: int  # by more than atol and rtol
+    too_many: bool  # whether those are more than the share of outliers, in any one image
     non_finite: int  # of the failing ones; no share of outliers covers these
     max_error: float  # infinite if there are any of those
     first: Spot | None  # of the failing values, or else of the differing ones
@@ -108,9 +109,7 @@ class Evidence:
     fault: str | None  # why some values could not be compared
 
     def __bool__(self) -> bool:
-        if self.fault or self.non_finite or not self.compared:
-            return False
-        return self.failing / self.compared <= self.tolerance.outliers
+        return self.compared > 0 and not (self.fault or self.non_finite or self.too_many)
 
     @property
     def headline(self) -> str:
@@ -156,7 +155,7 @@ class Tally:
         self._actual, self._expected = _Side(), _Side()
         self._tolerance = Tolerance()
         self._compared = self._differing = self._failing = self._non_finite = 0
-        self._max_error = 0.0
+        self._max_error, self._too_many = 0.0, False
         # A failing value ranks above a tolerated one, and then the larger error does.
         self._worst_rank = False, 0.0
         self._first: Spot | None = None
@@ -168,6 +167,14 @@ class Tally:
         self._tolerance = Tolerance(*map(max, self._tolerance, tolerance))
         self._actual.add(actual, stacked=bool(place))
         self._expected.add(expected, stacked=bool(place))
+        compared, failing = self._compared, self._failing
+        self._compare_rows(actual, expected, tolerance, place)
+        share = (self._failing - failing) / max(self._compared - compared, 1)
+        self._too_many |= share > tolerance.outliers
+
+    def _compare_rows(
+        self, actual: Held, expected: Held, tolerance: Tolerance, place: dict[str, int]
+    ) -> None:
         if not (isinstance(actual, list) or isinstance(expected, list)):
             self._compare(actual, expected, tolerance, place)
             return
@@ -190,6 +197,7 @@ class Tally:
             self._compared,
             self._differing,
             self._failing,
+            self._too_many,
             self._non_finite,
             self._max_error,
             self._first,

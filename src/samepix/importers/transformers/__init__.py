@@ -35,6 +35,7 @@ def translate(config: Settings, request: Request) -> Imported:
         config = Settings({**caller, **section.values}, section.name, section.assumed)
     written = _class_named(config) or _class_of_model(config, request)
     name = re.sub("(Fast|Pil)$", "", written).replace("FeatureExtractor", "ImageProcessor")
+    name = name.replace("Qwen2_5_VL", "Qwen2VL")  # as that model's first configs had it
     processor = PROCESSORS.get(name) or VIDEO_PROCESSORS.get(name)
     if processor is None or written in request.custom:
         return Imported(request.custom_ops(written, config.values, "processor"), config.assumed)

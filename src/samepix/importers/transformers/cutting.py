@@ -196,7 +196,7 @@ def llava_next(steps: Steps) -> list[Op]:
     """Each tile is resized and cropped again, which changes nothing in any released model."""
     again = [*steps.resize(EXACT, SHORTER), *steps.crop()]
     if steps.config.values.get(AMONG_OTHERS):
-        return [*steps.convert(), steps.pad_to_square(), *again, *steps.normalize()]
+        return [*steps.convert(), steps.pad_to_square(as_built=True), *again, *steps.normalize()]
     sides = steps.sides("size", EXACT, SHORTER)
     thumbnail = base.size("size", sides.get("shortest_edge") or steps.frame("size"))
     has_crop = steps.value("crop_size") is not None

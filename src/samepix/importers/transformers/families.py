@@ -224,7 +224,7 @@ def janus(steps: Steps) -> list[Op]:
         ops += [steps.resampled_by(rules.janus, steps.side("size"), steps.count("min_size"))]
     if steps.is_on("do_pad"):
         fill = (steps.built or {}).get("background_color")
-        ops += [squared(fill) if fill else steps.pad_to_square()]
+        ops += [squared(fill) if fill else steps.pad_to_square(as_built=True)]
     return [*ops, *steps.normalize()]
 
 

@@ -182,9 +182,10 @@ class Steps:
         """`normalize`, for a class whose pixels are float32 even if both steps are off."""
         return self.normalize() or [Cast("float32")]
 
-    def pad_to_square(self) -> Op:
-        """Centre the image on a square of the mean's colour."""
-        mean = (self.built or {}).get("image_mean") or self.value("image_mean", list)
+    def pad_to_square(self, as_built: bool = False) -> Op:
+        """Centre the image on a square of the mean's colour: the call's, or the processor's own."""
+        built = (self.built or {}).get("image_mean") if as_built else None
+        mean = built or self.value("image_mean", list)
         if not isinstance(mean, list | tuple):
             raise PipelineError(f"to be a colour, image_mean must be a list, not {mean!r}")
         return squared([int(255 * value) for value in mean])

@@ -45,7 +45,7 @@ def check(
         atol: The absolute tolerance of every stage. With neither this nor ``rtol``, each stage has
             that of its contract; with one of them, the other is 0.
         rtol: The tolerance relative to each expected value.
-        outliers: The share of a stage's values that may be any finite distance away.
+        outliers: The share of each image's values that may be any finite distance away.
         regions: As in a call.
     """
     tolerance = checked_tolerance(

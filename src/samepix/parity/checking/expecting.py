@@ -7,7 +7,7 @@ import numpy as np
 
 from samepix.arrays import is_array
 from samepix.errors import InputError
-from samepix.parity.checking.samples import Case, Sample
+from samepix.parity.checking.samples import Case, Sample, detached
 from samepix.pipeline import Pipeline
 from samepix.tensor import Batch
 from samepix.testing.values import Held, Values, downloaded, stacked, unstacked
@@ -36,11 +36,10 @@ class _Function(Expectation):
 
     def _result(self, case: Case, index: int) -> Held:
         image = f"image {index} ({case.name})" if case.name else f"image {index}"
-        # Training code often works in place, or fills one buffer again and again.
-        given = case.image.copy() if isinstance(case.image, np.ndarray) else case.image
+        given = detached(case.image)
         try:
             result = self._function(given, *([] if case.regions is None else [case.regions]))
-        except Exception as error:  # the user's code may raise anything
+        except (Exception, SystemExit) as error:  # the user's code may raise anything
             raise InputError(
                 f"{image}: {self.name} failed with {type(error).__name__}: {error}"
             ) from error
@@ -88,6 +87,8 @@ def fitted(expected: Held, actual: Held) -> Held:
     if isinstance(expected, list) or isinstance(actual, list):
         return expected
     shape = actual.array.shape
+    if not (actual.array.size or expected.array.size):  # no regions
+        return actual
     if np.squeeze(expected.array).shape != np.squeeze(actual.array).shape:
         return expected
     return Values(expected.array.reshape(shape), expected.dtype, actual.axes, expected.trace)

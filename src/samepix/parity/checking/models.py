@@ -81,14 +81,21 @@ class _OutputCheck:
         return self.watches.setdefault(value, Watch(self.name, self.model._device, against, value))
 
     def _tolerance(self, actual: Held, expected: Held) -> Tolerance:
-        """Integers are exact. Where all values are small, so is the absolute tolerance."""
+        """Integers are exact. Where all values are small, so is the absolute tolerance.
+
+        Outliers are a share of the values that are not near zero, or a sparse map could be lost.
+        """
         rows = listed(expected)
         if not any("float" in row.dtype for row in rows):
             return self._asked.over(Tolerance())
         halves = any(row.dtype.endswith("float16") for row in (*rows, *listed(actual)))
         atol, rtol, outliers = _HALF if halves or self._lowered else _SINGLE
         peak = max(np.abs(row.array).max(initial=0, where=np.isfinite(row.array)) for row in rows)
-        return self._asked.over(Tolerance(atol * min(1.0, float(peak)), rtol, outliers))
+        atol *= min(1.0, float(peak))
+        if outliers:
+            large = sum(int(np.count_nonzero(np.abs(row.array) > atol)) for row in rows)
+            outliers *= large / max(sum(row.array.size for row in rows), 1)
+        return self._asked.over(Tolerance(atol, rtol, outliers))
 
 
 def check_model(

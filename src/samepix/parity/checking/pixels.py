@@ -1,8 +1,10 @@
 """The check of a pipeline, which is also the first stage of a model's."""
 
 from collections.abc import Sequence
+from functools import partial
 
 from samepix.dtypes import Array
+from samepix.ops.contracts import FLOAT_SUMS
 from samepix.parity.checking import steps
 from samepix.parity.checking.expecting import Expectation, fitted
 from samepix.parity.checking.samples import Sample, on_the_host
@@ -62,6 +64,8 @@ class PixelCheck:
         if unlike is None or unlike.suspect is None:
             return findings, None
         evidence = unlike.tally.evidence()
+        if not (evidence.compared or evidence.fault):
+            return [*findings, "There were no values to compare."], None
         if evidence.non_finite:
             return [*findings, "There are NaNs or infinities, and NaN agrees with nothing."], None
         if self.expectation.pipe == self.pipe:
@@ -83,15 +87,23 @@ class PixelCheck:
         arrays = [held.array for held in expected if isinstance(held, Values)]
         if sample.regions is not None or len(arrays) != len(expected):
             return None
-        ours = sample.results(self.pipe, "cpu")
-        tolerance = self._tolerances(sample, ours, "cpu")[image]
+        images = [on_the_host(each) for each in sample.images]
+        tolerance = self._tolerances(sample, sample.results(self.pipe, "cpu"), "cpu")[image]
+        found = diagnose(self.pipe, images, arrays, partial(_agrees, tolerance))
+        if found or self._asked.replaces_contract or arrays[image].dtype.kind != "f":
+            return found
+        # A fix that resizes floats has a wider contract than the pipeline that it mends.
+        wider = tolerance._replace(atol=tolerance.atol + FLOAT_SUMS.tolerance(arrays[image]))
+        found = diagnose(self.pipe, images, arrays, partial(_agrees, wider))
+        return found if found and self._holds(found.pipeline, sample, arrays) else None
 
-        def agrees(actual: Array, wanted: Array) -> bool:
-            values = Values(actual, actual.dtype.name)
-            other = fitted(Values(wanted, wanted.dtype.name), values)
-            return bool(compared(values, other, tolerance))
-
-        return diagnose(self.pipe, [on_the_host(each) for each in sample.images], arrays, agrees)
+    def _holds(self, mended: Pipeline, sample: Sample, arrays: Sequence[Array]) -> bool:
+        ours = sample.results(mended, "cpu")
+        own = promised(mended, sample, ours, "cpu", outside=True)
+        return all(
+            isinstance(actual, Values) and _agrees(self._asked.over(bound), actual.array, wanted)
+            for bound, actual, wanted in zip(own, ours, arrays, strict=True)
+        )
 
     def _finding(self, watch: Watch, diagnosis: Diagnosis | None) -> str:
         lead = f"The preprocessing differs from {self.expectation.name}"
@@ -108,3 +120,8 @@ class PixelCheck:
                 f"atol={2 * evidence.max_error:.0e} would accept it."
             )
         return f"{lead}. The cause is unexplained: no change that was tried mends it."
+
+
+def _agrees(tolerance: Tolerance, actual: Array, wanted: Array) -> bool:
+    values = Values(actual, actual.dtype.name)
+    return bool(compared(values, fitted(Values(wanted, wanted.dtype.name), values), tolerance))

@@ -6,6 +6,7 @@ from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
+import PIL.Image
 
 from samepix.devices import get_device
 from samepix.dtypes import Array
@@ -14,7 +15,7 @@ from samepix.image import Image, make_image
 from samepix.io.inputs import gather
 from samepix.io.naming import shown
 from samepix.io.source import Source
-from samepix.memory import HOST
+from samepix.memory import HOST, host_view
 from samepix.ops import Pad
 from samepix.ops.base import QuadOp
 from samepix.pipeline import Pipeline
@@ -81,6 +82,24 @@ def on_the_host(image: Any) -> Any:
     return image
 
 
+def detached(image: Any) -> Any:
+    """A copy, for code that works in place or fills one buffer again and again."""
+    if isinstance(image, PIL.Image.Image):
+        # A file that is still undecoded stays so, since `draft` and `thumbnail` depend on that.
+        if getattr(image, "tile", None) and getattr(image, "filename", None):
+            again = PIL.Image.open(image.filename)  # type: ignore[attr-defined]
+            if (again.size, again.mode, again.tell()) == (image.size, image.mode, image.tell()):
+                return again
+            again.close()
+        return image.copy()
+    if isinstance(image, Image) and image.device == HOST:
+        planes = tuple(host_view(each.as_array().copy(), each.dtype) for each in image._planes)
+        return make_image(image._form, planes, image.time)
+    if isinstance(image, np.ndarray):
+        return image.copy()
+    return image.clone() if hasattr(image, "data_ptr") else image
+
+
 def by_image(batch: Batch, source_index: Array, images: int) -> list[Held]:
     """Each image's row, or with regions, tiles or patches, its rows."""
     batch = batch.to(HOST)
@@ -101,7 +120,9 @@ def cases_of(images: Any, regions: Any, orient: bool) -> Iterable[Case]:
     if isinstance(images, Iterator):
         if regions is not None:
             raise InputError("regions go with a list of images, not with an iterator")
-        return (item if isinstance(item, Case) else _case(item) for item in _singles(images))
+        return (
+            item if isinstance(item, Case) else _case(detached(item)) for item in _singles(images)
+        )
     items = images if isinstance(images, list | tuple) else [images]
     if not items:
         raise InputError("the list of images is empty, so nothing would be compared")

@@ -13,12 +13,13 @@ from samepix.ops import Cast, CenterCrop, Convert, Crop, Layout, Letterbox, Norm
 from samepix.parity.diagnosis.options import filter_change, resampler_of
 from samepix.parity.diagnosis.trial import Change, Changes, Trial, editing, joined
 from samepix.parity.solving.editing import filled_with_pixel, filled_with_value
-from samepix.parity.solving.framing import Ops, rules
+from samepix.parity.solving.framing import Ops, in_pixels, rules
 from samepix.parity.solving.pixels import as_hwc
 from samepix.parity.solving.placement import Placement
 from samepix.parity.solving.search import CLOSE, SURE, Guess, Search
 
 FRAMING = (Resize, Letterbox, CenterCrop, Crop, Pad)
+_FOR_ONE_SIZE = ". That is only the effect at this size; check images of other sizes too"
 
 
 def measured_changes(trial: Trial, options: list[Change]) -> Iterator[Changes]:
@@ -44,7 +45,9 @@ def measured_changes(trial: Trial, options: list[Change]) -> Iterator[Changes]:
             yield joined(changes, _off_centre(own.after, guess.placement.after))
         for framing in rules(guess.placement, ours or guess.resampler):
             edit = partial(_reframed, framing)
-            yield joined(changes, editing("framing", kind, text, edit, *FRAMING))
+            is_general = guess.placement.before.size == guess.placement.source
+            caveat = "" if is_general and not any(map(in_pixels, framing)) else _FOR_ONE_SIZE
+            yield joined(changes, editing("framing", kind, text + caveat, edit, *FRAMING))
 
 
 def _off_centre(ours: Rect, theirs: Rect) -> Change:

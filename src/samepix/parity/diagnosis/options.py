@@ -86,6 +86,10 @@ def _orientations(trial: Trial, forms: list[Form]) -> Iterator[Change]:
             text = "the other side turns the image upright by its EXIF orientation"
         fix = f"pass orient={other.orient} to Pipeline"
         yield Change("exif", (("exif", text),), _replacing(orient=other.orient), fix)
+    if trial.has_pillow_images:
+        text = "the other side turns the image upright by its EXIF orientation"
+        fix = "pass the file's path, or PIL.ImageOps.exif_transpose(image)"
+        yield Change("exif", (("exif", text),), _replacing(turns_pillow=True), fix)
 
 
 def _yuv_readings(forms: list[Form]) -> Iterator[Change]:

@@ -7,6 +7,8 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
+import PIL.Image
+import PIL.ImageOps
 
 from samepix import ops as steps
 from samepix.dtypes import INTEGER_RANGE, Array
@@ -37,6 +39,7 @@ class Setup(NamedTuple):
     orient: bool
     colorimetry: tuple[str | None, str | None] | None = None  # the matrix and range of YUV
     swaps_chroma: bool = False
+    turns_pillow: bool = False  # whether Pillow images are turned upright by their EXIF tags
     reshapes: bool = False  # whether the other side has the same memory under another shape
     narrows: bool = False  # whether the other side's float64 is rounded to float32
 
@@ -101,13 +104,17 @@ class Trial:
         self.expected = [np.asarray(array) for array in expected]
         self.witnesses: list[int] = []
         self._inputs, self._agrees = images, agrees
-        self._decoded: dict[tuple[int, bool], Image] = {}
+        self._decoded: dict[tuple[int, bool, bool], Image] = {}
         self._scores: dict[Setup, Score] = {}
         self._batchwise = any(op._rows() or getattr(op, "to_largest", 0) for op in pipeline.ops)
 
     def add_witness(self, index: int) -> None:
         self.witnesses.append(index)
         self._scores.clear()
+
+    @property
+    def has_pillow_images(self) -> bool:
+        return any(isinstance(self._inputs[index], PIL.Image.Image) for index in self.witnesses)
 
     def setup(self, changes: Changes) -> Setup:
         setup = self.original
@@ -116,8 +123,10 @@ class Trial:
         return setup
 
     def image(self, index: int, setup: Setup) -> Image:
-        key = index, setup.orient
-        image = self._decoded.get(key) or decoded(self._inputs[index], setup.orient)[0]
+        key, given = (index, setup.orient, setup.turns_pillow), self._inputs[index]
+        if setup.turns_pillow and isinstance(given, PIL.Image.Image) and key not in self._decoded:
+            given = PIL.ImageOps.exif_transpose(given)
+        image = self._decoded.get(key) or decoded(given, setup.orient)[0]
         if self._batchwise or index in self.witnesses:
             self._decoded[key] = image
         form, planes = image._form, image._planes

@@ -196,16 +196,16 @@ class _Assembly:
             yield "The crop or padding is in pixels of this image; other sizes may need others."
 
     def _why_inexact(self, result: Array) -> Iterator[str]:
-        resampler = self._guess.resampler
-        if not self._search.score(self._guess).inexact:
-            yield "The resized pixels are exact; the values or the padding are not."
-        elif resampler.casts:
-            yield "Resizing in floats depends on the build's order of sums, so it is only matched."
-        elif resampler.filter == "bicubic" and "opencv" in resampler.like:
-            yield "OpenCV's bicubic is reproduced as it is after cv2.ipp.setUseIPP(False)."
-        else:
-            yield "The code may use another decoder or filter, or a step that was not searched."
-        share = np.mean(result != self._target.values)
+        resampler, share = self._guess.resampler, np.mean(result != self._target.values)
         levels = np.abs(result.astype(np.float64) - self._target.values).max()
         levels /= np.abs(self._line.gain).min()
+        is_rounding = levels < 1.5
+        if not self._search.score(self._guess).inexact:
+            yield "The resized pixels are exact; the values or the padding are not."
+        elif is_rounding and resampler.casts:
+            yield "Resizing in floats depends on the build's order of sums, so it is only matched."
+        elif is_rounding and resampler.filter == "bicubic" and "opencv" in resampler.like:
+            yield "OpenCV's bicubic is reproduced as it is after cv2.ipp.setUseIPP(False)."
+        else:
+            yield "The code may use another decoder or filter, a fractional crop, or more steps."
         yield f"{share:.2%} of the values differ, by up to {levels:.2g} of the image's levels."
