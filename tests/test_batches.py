@@ -177,6 +177,20 @@ def test_a_live_source_gets_its_batch_without_giving_more_and_does_not_hold_up_t
     more.set()
 
 
+def test_a_thread_may_outlive_the_main_one():
+    script = """
+import threading, numpy, samepix
+
+def work():
+    threading.main_thread().join()
+    print(sum(map(len, samepix.Pipeline().batches([numpy.zeros((2, 2), "uint8")] * 9, 4))))
+
+threading.Thread(target=work).start()
+"""
+    variables = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
+    assert subprocess.check_output([sys.executable, "-c", script], env=variables).strip() == b"9"
+
+
 def test_leaving_the_loop_stops_the_threads():
     for _ in PIPE.batches(endless(), 2):
         assert own_threads()

@@ -333,5 +333,5 @@ def test_a_batch_without_rows_is_no_image():
 
 
 def test_vast_channel_counts_are_refused():
-    with pytest.raises(sp.InputError, match="channels is past the limit side"):
+    with pytest.raises(sp.InputError, match="channels are past the limit"):
         sp.Pipeline().shapes(np.broadcast_to(np.uint8(0), (1, 1, 1 << 33)))

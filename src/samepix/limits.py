@@ -7,6 +7,7 @@ from samepix.form import Form
 
 # Beyond this, float32 cannot tell a pixel's centre (x + 0.5) from its edge.
 _LONGEST_POSSIBLE_SIDE = 1 << 23
+_MOST_CHANNELS = 1 << 14  # every four are planned as a job of their own
 
 
 @dataclass
@@ -30,7 +31,7 @@ def set_limits(
     """Change the limits of this process; those left out stay as they are.
 
     Args:
-        side: The longest side of any image at any step, and its most channels. 1,048,576 at first.
+        side: The longest side of any image at any step. 1,048,576 at first.
         pixels: The most pixels in any image at any step. 536,870,912 at first.
         batch: The most images in one call. 1,048,576 at first.
         output_bytes: The largest result of one call. 16 GiB at first.
@@ -66,8 +67,8 @@ def form_fault(form: Form) -> str | None:
     """`size_fault` for any image. A volume counts as one, and each frame of a clip as one."""
     if form.depth > LIMITS.side:
         return past_limit("side", f"a depth of {form.depth}")
-    if form.channels > LIMITS.side:
-        return past_limit("side", f"a count of {form.channels:,} channels")
+    if form.channels > _MOST_CHANNELS:
+        return f"{form.channels:,} channels are past the limit of {_MOST_CHANNELS:,}; see axes="
     if form.depth > 1 and form.depth * form.height * form.width > LIMITS.pixels:
         return past_limit("pixels", f"a size of {form.depth}x{form.height}x{form.width}")
     if form.frames > LIMITS.batch:

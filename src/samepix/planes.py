@@ -6,6 +6,7 @@ from functools import lru_cache
 from samepix.errors import InputError
 from samepix.form import YUV_FORMATS, YuvFormat
 from samepix.geometry import Size
+from samepix.limits import size_fault
 from samepix.memory import HOST, View, host_view
 
 Planes = tuple[View, ...]  # each NHWC: one for plain channels, or Y, U and V
@@ -47,6 +48,8 @@ def _split(array: View, name: str) -> Planes:
         )
     count, rows, width = frames.shape
     height = rows // 3 * 2
+    if layout.packing == "planar" and (fault := size_fault(height, width)):  # before any copy
+        raise InputError(fault)
     luma = frames.restrided(0, (count, height, width), frames.strides)
     below = height * frames.strides[1]
     chroma = frames.restrided(below, (count, rows - height, width), frames.strides)

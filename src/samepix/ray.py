@@ -9,10 +9,13 @@ import numpy as np
 from samepix.devices import HOST_KINDS, canonical_name, get_device
 from samepix.dtypes import Array
 from samepix.errors import DeviceError, InputError, PipelineError
+from samepix.image import Image
+from samepix.limits import LIMITS, set_limits
 from samepix.models import Model
+from samepix.ops import Cast
 from samepix.pipeline import Pipeline
 from samepix.pipeline.batches import check_size
-from samepix.pipeline.loading import Loaded, Loader
+from samepix.pipeline.loading import Loaded, Loader, run_what_works
 from samepix.tensor import Batch
 from samepix.threads import parallel_map, set_threads
 
@@ -62,6 +65,8 @@ def apply(
             "apply takes a Pipeline, a Model or a function that gives a Model, "
             f"not a {type(subject).__name__}"
         )
+    if isinstance(subject, Pipeline) and Cast("bfloat16") in subject.ops:
+        raise PipelineError("Ray Data has no bfloat16; cast to float16, or cast where it is read")
     device = _device_of(subject, device)
     if actors is not None:
         least, most = actors if isinstance(actors, tuple) else (actors, actors)
@@ -69,7 +74,7 @@ def apply(
     return dataset.map_batches(
         _Stage,
         # As bytes, so that a model is loaded only once its actor has been given its threads.
-        fn_constructor_args=(cloudpickle.dumps(subject), column, device),
+        fn_constructor_args=(cloudpickle.dumps(subject), column, device, dict(vars(LIMITS))),
         batch_size=batch_size,
         batch_format="numpy",
         **{"num_cpus": 1, "num_gpus": int(device not in HOST_KINDS)} | options,
@@ -98,7 +103,8 @@ def _pipeline_of(subject: Any) -> Pipeline:
 class _Stage:
     """One actor."""
 
-    def __init__(self, pickled: bytes, column: str, device: str) -> None:
+    def __init__(self, pickled: bytes, column: str, device: str, limits: Mapping[str, int]) -> None:
+        set_limits(**limits)
         set_threads(int(os.environ.get("OMP_NUM_THREADS", 1)))  # Ray's word for the actor's CPUs
         subject = cloudpickle.loads(pickled)
         self._subject = subject if isinstance(subject, Pipeline | Model) else subject()
@@ -113,14 +119,11 @@ class _Stage:
         loaded = dict(enumerate(parallel_map(self._loaded, list(block[self._column]))))
         errors = {row: str(each.error) for row, each in loaded.items() if each.error}
         images = {row: each.images[0] for row, each in loaded.items() if row not in errors}
-        try:
-            results = self._results(images)
-        except (InputError, PipelineError):  # as for an image of a size that the model refuses
-            errors |= self._refusals(images)
-            images = {row: image for row, image in images.items() if row not in errors}
-            results = self._results(images)
-        if images:
-            yield self._rows(block, dict.fromkeys(images, ""), results)
+        batches, refusals = run_what_works(self._run, images)
+        errors |= refusals
+        if batches is not None:
+            results = {name: self._by_image(batch.to("cpu")) for name, batch in batches.items()}
+            yield self._rows(block, {row: "" for row in images if row not in errors}, results)
         if errors:
             yield self._rows(block, errors, {})
 
@@ -129,24 +132,10 @@ class _Stage:
             return Loaded(error=InputError(f"a row holds one image, not an array of {item.shape}"))
         return self._loader.load(item)
 
-    def _refusals(self, images: Mapping[int, Any]) -> dict[int, str]:
-        errors = {}
-        for row, image in images.items():
-            try:
-                self._results({row: image})
-            except (InputError, PipelineError) as error:
-                errors[row] = str(error)
-        return errors
-
-    def _results(self, images: Mapping[int, Any]) -> dict[str, Array]:
-        if not images:
-            return {}
-        given = list(images.values())
+    def _run(self, images: list[Image]) -> Mapping[str, Batch]:
         if isinstance(self._subject, Model):
-            batches: Mapping[str, Batch] = self._subject(given)
-        else:
-            batches = {_PIXELS: self._subject(given, device=self._device)}
-        return {name: self._by_image(batch.to("cpu")) for name, batch in batches.items()}
+            return self._subject(images)
+        return {_PIXELS: self._subject(images, device=self._device)}
 
     def _by_image(self, batch: Batch) -> Array:
         """An image's tiles or patches stay together, as one array."""

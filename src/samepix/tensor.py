@@ -15,7 +15,7 @@ from samepix.errors import DeviceError, InputError
 from samepix.forking import lazy
 from samepix.form import Form
 from samepix.geometry import Rect, Size
-from samepix.memory import HOST, View, move, on_host
+from samepix.memory import HOST, View, host_view, move, on_host
 
 
 class Trace(Protocol):
@@ -68,6 +68,13 @@ def traced(trace: Traced | None) -> Traced:
     if trace is None:
         raise InputError("this is a model's output, not an image; use its .inputs instead")
     return trace
+
+
+def _by_value(view: View) -> tuple[Array, str]:
+    """What `host_view` makes a view of. An address means nothing in another process."""
+    if view.device != HOST:
+        raise TypeError(f"a result on {view.device} cannot be pickled; move it with .to('cpu')")
+    return view.as_array().copy(), view.dtype
 
 
 class _Result:
@@ -124,10 +131,6 @@ class _Result:
     def __dlpack_device__(self) -> tuple[int, int]:
         return dlpack.device_of(self._array())
 
-    def __reduce__(self) -> Any:
-        # A copy of the views would point at memory that it does not own.
-        raise TypeError(f"a {type(self).__name__} cannot be pickled or copied; use its .numpy()")
-
 
 class Tensor(_Result):
     """One image's result. Get one by indexing a `Batch`."""
@@ -139,6 +142,12 @@ class Tensor(_Result):
 
     def _array(self) -> View:
         return self._view
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_view": _by_value(self._view)}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _view=host_view(*state["_view"]))
 
     def __len__(self) -> int:
         return self._view.shape[0]
@@ -195,6 +204,19 @@ class Batch(_Result):
         self._whole = whole
         self._device = device
         self._source_index = source_index
+
+    def __getstate__(self) -> dict[str, Any]:
+        whole = None if self._whole is None else _by_value(self._whole)
+        parts = [(view.shape[0] if whole else _by_value(view), each) for view, each in self._parts]
+        return vars(self) | {"_parts": parts, "_whole": whole}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        whole, start = state["_whole"] and host_view(*state["_whole"]), 0
+        parts: list[Part] = []
+        for held, trace in state["_parts"]:
+            parts.append(Part(whole.rows(start, held) if whole else host_view(*held), trace))
+            start += parts[-1].view.shape[0]
+        vars(self).update(state, _parts=parts, _whole=whole)
 
     @property
     def source_index(self) -> Array:

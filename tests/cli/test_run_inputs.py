@@ -146,3 +146,50 @@ def test_a_video_ends_at_its_fault_with_one_error(cli):
 
     sp.Pipeline(sp.Convert("rgb"), sp.Crop(top=0, left=0, height=99, width=9)).save("crop.json")
     assert "whole.avi, frame 0: step 2" in cli("run", "crop.json", "whole.avi").error(1)
+
+
+@on_linux
+def test_a_glob_takes_videos_at_any_depth_and_goes_round_no_loop(cli):
+    photo("tree/x/a.png")
+    for name in "tree/b.mp4", "tree/x/c.mp4":
+        clip(name, 1)
+    for name in "up", "again":
+        os.symlink("..", f"tree/x/{name}")
+    everything = ["tree/b.mp4", "tree/x/a.png", "tree/x/c.mp4"]
+    for pattern, paths in (
+        ("tree/**/*", everything),
+        ("tree/**", everything),
+        ("**/*.png", everything[1:2]),
+    ):
+        assert cli("run", "rgb.json", pattern, "-o", "out.npz").status == 0
+        assert [row["input"] for row in manifest("out.npz")["rows"]] == paths
+
+
+def test_text_that_starts_like_an_image_is_passed_over(cli):
+    photo("data/a.png")
+    Path("data/labels.csv").write_text("BMI,age\n21,40\n")
+    Path("data/ids.txt").write_text("P1\nP2\nP3\n")
+    assert cli("run", "rgb.json", "data", "-o", "out.npy").status == 0
+
+
+def test_a_result_past_the_limit_costs_only_its_input(cli):
+    for name, side in ("a.png", 4), ("b.png", 50), ("c.png", 4):
+        photo(f"data/{name}", side, side)
+    done = cli("run", "rgb.json", "data", "-o", "out.npz", "--limit", "output_bytes=999")
+    assert (done.status, len(np.load("out.npz"))) == (1, 2)
+    assert "b.png: a result of 7,500 bytes" in done.err
+
+
+def test_an_image_that_the_model_refuses_costs_only_its_row(cli):
+    from graphs import CHW, graph
+
+    pairs = graph("""(float[N, 3, H, W] x) => (float[N, 3] y) {
+        shape = Constant<value = int64[4] {0, 3, -1, 2}>() a = Reshape(x, shape)
+        b = GlobalAveragePool(a) y = Flatten(b) }""")
+    Path("model.onnx").write_bytes(pairs.SerializeToString())
+    CHW.save("chw.json")
+    for name, side in ("a.png", 4), ("b.png", 5), ("c.png", 6):
+        photo(f"data/{name}", side, side)
+    done = cli("run", "chw.json", "data", "--model", "model.onnx", "-o", "out.npy")
+    assert (done.status, np.load("out.npy").shape) == (1, (2, 3))
+    assert [error["input"] for error in manifest("out.npy")["errors"]] == ["data/b.png"]

@@ -109,6 +109,27 @@ def test_every_conversion(fused_device, format, to):
     assert_matches_reference(sp.Pipeline(sp.Convert(to)), images, fused_device)
 
 
+@pytest.mark.parametrize("format", ["nv12", "yuyv"])
+def test_luma_spread_over_three_channels(fused_device, format):
+    frame = sp.Image.from_planes(yuv_planes(format, 18, 40), format)
+    for resize in [], [sp.Resize(7, **CORES["linear"])]:
+        pipe = sp.Pipeline(sp.Convert("gray"), sp.Convert("rgb"), *resize)
+        actual, expected = (pipe(frame, device=each) for each in (fused_device, "reference"))
+        np.testing.assert_array_equal(actual.numpy(), expected.numpy())
+
+
+@pytest.mark.parametrize("format", ["nv12", "nv21", "i420", "i444", "yuyv"])
+def test_yuv_that_shrinks_at_every_scale(fused_device, format):
+    frames = [sp.Image.from_planes(yuv_planes(format, 12, n), format) for n in range(66, 330, 22)]
+    for left in 0, 1:
+        crop = sp.Crop(
+            top=left, left=left, height=10, width=sp.PerImage([f.width - 1 for f in frames])
+        )
+        pipe = sp.Pipeline(sp.Convert("bgr"), crop, sp.Resize((5, 33), **CORES["linear"]))
+        actual, expected = (pipe(frames, device=each) for each in (fused_device, "reference"))
+        np.testing.assert_array_equal(actual.numpy(), expected.numpy())
+
+
 def test_premultiplied_alpha_of_every_pair(fused_device):
     colour, alpha = np.meshgrid(np.arange(256), np.arange(256))
     image = sp.Image(np.dstack([colour, 255 - colour, colour // 2, alpha]).astype(np.uint8), "rgba")

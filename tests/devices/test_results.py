@@ -1,6 +1,8 @@
 """Results on every device: who owns their memory, `out`, and use as the next input."""
 
+import copy
 import gc
+import pickle
 
 import numpy as np
 import pytest
@@ -51,6 +53,19 @@ def test_a_batch_is_the_next_pipelines_input(device):
         np.testing.assert_array_equal(values(ours), values(theirs))
     single = sp.Pipeline(*second)(between[2], device=device)
     np.testing.assert_array_equal(values(single[0]), values(expected[2]))
+
+
+@pytest.mark.parametrize("duplicate", [copy.copy, lambda each: pickle.loads(pickle.dumps(each))])
+def test_a_result_on_the_host_is_pickled_by_value(duplicate):
+    images, boxes = [noise(9, 12, 3), noise(8, 4, 3)], [[[0, 0, 5, 6], [1, 2, 9, 9]], []]
+    cut = sp.Pipeline(sp.Resize(8, **CORES["fixed"]), sp.Patchify(4), sp.Cast("bfloat16"))
+    for batch in SMALL(images), sp.Pipeline()(images), SMALL(images, regions=boxes), cut(images):
+        twin = duplicate(batch)
+        assert twin.source_index.tolist() == batch.source_index.tolist()
+        for ours, theirs in [*zip(twin, batch, strict=True), (duplicate(batch[-1]), batch[-1])]:
+            assert ours._view.address != theirs._view.address
+            np.testing.assert_array_equal(values(ours), values(theirs))
+            np.testing.assert_array_equal(ours.to_source([1, 2]), theirs.to_source([1, 2]))
 
 
 def test_a_batch_is_out(device):

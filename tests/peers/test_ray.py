@@ -31,7 +31,7 @@ ISOLATED = ["unshare", "--map-root-user", "--net"]
 @pytest.fixture
 def stage(threads):
     return lambda subject, column="bytes": samepix.ray._Stage(
-        cloudpickle.dumps(subject), column, "cpu"
+        cloudpickle.dumps(subject), column, "cpu", {}
     )
 
 
@@ -62,6 +62,7 @@ def test_wrong_columns_are_named(stage, block, words):
     ("subject", "settings", "words"),
     [
         (sp.Pipeline(sp.Rotate90(sp.PerImage([1, 2]))), {}, "PerImage"),
+        (sp.Pipeline(sp.Cast("bfloat16")), {}, "bfloat16"),
         ("imagenet", {}, "not a str"),
         (CHW, {"batch_size": 0}, "batch_size"),
         (CHW, {"device": "tpu"}, "tpu"),

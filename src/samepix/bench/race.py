@@ -55,7 +55,8 @@ class Race:
         return tally
 
     def moving_floors(self, threads: int | None = None) -> list[Tally]:
-        needed = self.workload.needed_bytes
+        if (needed := self.workload.needed_bytes) is None:
+            return []
         read = int(statistics.mean(sum(map(needed, sizes)) for sizes in self.stock.sizes))
         written = sum(row.nbytes for row in self.answers[0])
         ways = contestants.floors(read, written, self.row, self.device, threads or thread_count())

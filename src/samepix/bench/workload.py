@@ -109,7 +109,7 @@ class Workload:
         format: The pixel format of the inputs.
         exact: The peer whose bytes the pipeline promises. It races too. Without it, outputs
             are held against the ``reference`` device.
-        needed_bytes: How much of an input of some size the result depends on.
+        needed_bytes: How much of an input of some size the result depends on; None for no floor.
         host_call: For a device on the host, what is timed if that is more than the pipeline.
         own: What is timed on every device, if it is not the pipeline's call at all.
         needs: The modules without which the workload is left out.
@@ -131,7 +131,7 @@ class Workload:
     rows: tuple[Row, ...]
     exact: Peer | None
     peers: tuple[Peer, ...]
-    needed_bytes: Callable[[Size], int]
+    needed_bytes: Callable[[Size], int] | None
     host_call: Callable[[str], Callable[[Array], Any]] | None = None
     own: Peer | None = None
     needs: tuple[str, ...] = ()

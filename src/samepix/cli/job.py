@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing, suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import PIL
@@ -19,10 +20,13 @@ from samepix.cli.progress import Progress
 from samepix.cli.recorder import RESULT, Computed, Kind, Recorder, State, kind_of, tally
 from samepix.cli.target import STANDARD_OUTPUT, Target, writing
 from samepix.cli.terminal import WrongCall, say
+from samepix.image import Image
 from samepix.limits import LIMITS
 from samepix.memory import HOST
 from samepix.pipeline import Pipeline
+from samepix.pipeline.loading import run_what_works
 from samepix.pipeline.saved import to_document
+from samepix.tensor import Batch
 
 if TYPE_CHECKING:
     from samepix.cli.inference import Inference
@@ -135,19 +139,24 @@ class Job:
             raise
 
     def _computed(self, pipe: Pipeline, chunk: Sequence[Input]) -> Computed:
-        for item in chunk:
+        images = {row: item.image for row, item in enumerate(chunk) if item.image is not None}
+        results, refusals = run_what_works(partial(self._results, pipe), images)
+        inputs = [item._replace(image=None) for item in chunk]
+        for row, cause in refusals.items():
+            inputs[row] = inputs[row]._replace(error=f"{inputs[row]}: {cause}")
+        for item in inputs:
             if item.error is not None and not item.reported:
                 say(f"error: {item.error}")
-        images = [item.image for item in chunk if item.image is not None]
-        inputs = [item._replace(image=None) for item in chunk]
-        if not images:
-            return Computed(inputs)
+        return Computed(inputs) if results is None else Computed(inputs, *results)
+
+    def _results(self, pipe: Pipeline, images: list[Image]) -> tuple[Batch, dict[str, Batch]]:
+        """The pipeline's, and on the host all that is to be written."""
         if self.inference is None:
             result = pipe(images, device=self.device)
-            return Computed(inputs, result, {RESULT: result.to(HOST)})
+            return result, {RESULT: result.to(HOST)}
         outputs = self.inference.run(images)
         (result,) = outputs.inputs.values()
-        return Computed(inputs, result, {name: batch.to(HOST) for name, batch in outputs.items()})
+        return result, {name: batch.to(HOST) for name, batch in outputs.items()}
 
     def _facts(self, state: State) -> dict[str, Any]:
         """The head of the manifest."""

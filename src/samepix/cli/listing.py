@@ -10,12 +10,12 @@ import stat
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
+from pathlib import Path
 from typing import NamedTuple
 
 from samepix.cli.terminal import say
 from samepix.errors import InputError, SamepixError
 from samepix.io.files import file_source
-from samepix.io.naming import NotAnImage
 
 # Content says what a file is. A name says only that what cannot be read is a broken image.
 _IMAGE_SUFFIXES = frozenset(
@@ -26,6 +26,8 @@ _VIDEO_SUFFIXES = frozenset(
     {".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi", ".wmv", ".flv", ".ogv", ".3gp", ".mxf"}
     | {".mpg", ".mpeg", ".ts", ".mts", ".m2ts", ".y4m", ".h264", ".h265", ".hevc"}
 )
+# Of JPEG, PNG, GIF and TIFF. Text may well begin as a BMP or a PPM does.
+_SURE_SIGNATURES = (b"\xff\xd8\xff", b"\x89PNG", b"GIF87a", b"GIF89a", b"II*\0", b"MM\0*")
 _LIST_SUFFIXES = (".txt", ".lst", ".list")
 _NAMED_IN_A_NOTE = 3
 _LONGEST_LINE = 1 << 15  # Windows' longest path
@@ -42,6 +44,7 @@ class Entry(NamedTuple):
 
 
 _Found = Entry | str  # a bare path is passed over
+_Above = tuple[tuple[int, int], ...]  # the device and inode of each folder on the way here
 
 
 def listed(arguments: Sequence[str]) -> Iterator[Entry]:
@@ -116,46 +119,72 @@ def _is_image(path: str, status: os.stat_result) -> bool:
         return False
     try:
         file_source(path, orient=False)
-    except InputError as error:
-        return not isinstance(error, NotAnImage)
+    except InputError:
+        with open(path, "rb") as file:
+            return file.read(8).startswith(_SURE_SIGNATURES)
     return True
 
 
-def _in_folder(folder: str, above: tuple[tuple[int, int], ...] = ()) -> Iterator[_Found]:
+def _in_folder(folder: str, above: _Above = (), videos: bool = False) -> Iterator[_Found]:
     try:
-        status = os.stat(folder)
-        here = status.st_dev, status.st_ino
-        if here in above:  # a link back up the tree
+        if (here := _identity(folder)) in above:  # a link back up the tree
             yield folder
             return
         for name in _sorted(entry.name for entry in os.scandir(folder)):
             path = os.path.join(folder, name)
             if not name.startswith("."):
-                yield from _below(path, (*above, here), videos=False)
+                yield from _below(path, (*above, here), videos)
             elif not name.endswith(".part"):  # this run's own work is not worth a note
                 yield path
     except OSError as error:
         yield _failed(folder, error.strerror)
 
 
-def _below(path: str, above: tuple[tuple[int, int], ...], videos: bool) -> Iterable[_Found]:
+def _identity(folder: str | Path) -> tuple[int, int]:
+    status = os.stat(folder)
+    return status.st_dev, status.st_ino
+
+
+def _below(path: str, above: _Above, videos: bool) -> Iterable[_Found]:
     try:
         status = os.stat(path)
     except OSError as error:  # as with a link to nothing
         lost = _suffix(path) in _IMAGE_SUFFIXES or (videos and _suffix(path) in _VIDEO_SUFFIXES)
         return [_failed(path, error.strerror) if lost else path]
     if stat.S_ISDIR(status.st_mode):
-        return _in_folder(path, above)
+        return _in_folder(path, above, videos)
     return [_file(path, status, videos)]
 
 
 def _matching(pattern: str) -> Iterator[_Found]:
     """``**`` can match a path twice, or both a folder and what is in it; each counts once."""
     last = None
-    for path in _sorted(glob.iglob(os.path.expanduser(pattern), recursive=True)):
+    for path in _sorted(_expanded(os.path.expanduser(pattern))):
         if last is None or not os.path.join(path, "").startswith(last):
             last = os.path.join(path, "")
-            yield from _below(path, (), videos=True)
+            parents = Path(os.path.abspath(path)).parents if os.path.isdir(path) else ()
+            yield from _below(path, tuple(map(_identity, parents)), videos=True)
+
+
+def _expanded(pattern: str) -> Iterator[str]:
+    """`glob`'s own ``**`` would follow a link back up the tree again and again."""
+    parts = pattern.replace("/", os.sep).split(os.sep)
+    if "**" not in parts:
+        yield from glob.iglob(pattern)
+        return
+    place = parts.index("**")
+    head, rest = os.sep.join([*parts[:place], ""]), os.sep.join(parts[place + 1 :]) or "*"
+    for top in glob.iglob(head) if place else [""]:
+        for folder in _folders(top, ()):
+            yield from _expanded(glob.escape(folder) + rest)
+
+
+def _folders(folder: str, above: _Above) -> Iterator[str]:
+    """It and all that are below it, each ending in a separator."""
+    if (here := _identity(folder or os.curdir)) not in above:
+        yield folder
+        for inner in glob.iglob(f"{glob.escape(folder)}*{os.sep}"):
+            yield from _folders(inner, (*above, here))
 
 
 def _sorted(paths: Iterable[str]) -> Iterator[str]:

@@ -19,7 +19,7 @@ from samepix.image import Image, make_image
 from samepix.io import jpeg
 from samepix.io.exif import orientation_in, orientation_of, turn_of
 from samepix.io.modes import form_of, planes_of
-from samepix.io.naming import NotAnImage, blamed_on, shown
+from samepix.io.naming import blamed_on, shown
 from samepix.io.source import HELD_BYTES, Source
 from samepix.limits import size_fault
 from samepix.planes import Planes
@@ -211,7 +211,7 @@ def _identify(file: _Reader) -> ImageFile:
     except SyntaxError as error:
         raise InputError(f"the header is truncated or damaged ({error})") from error
     except PIL.UnidentifiedImageError:
-        raise NotAnImage(
+        raise InputError(
             "not an image that Pillow can read, or one with a damaged header; "
             "for a video, use samepix.read_video"
         ) from None
@@ -222,9 +222,9 @@ def _identify(file: _Reader) -> ImageFile:
 def _check_format(image: PIL.Image.Image) -> None:
     """Refuse what Pillow recognises but does not decode itself."""
     if isinstance(image, StubImageFile):
-        raise NotAnImage(f"{image.format} is not read: Pillow has no decoder of its own for it")
+        raise InputError(f"{image.format} is not read: Pillow has no decoder of its own for it")
     if image.format in _REFUSED and getattr(image, "fp", None) is not None:
-        raise NotAnImage(f"{image.format} is not read: {_REFUSED[image.format]}")
+        raise InputError(f"{image.format} is not read: {_REFUSED[image.format]}")
 
 
 def _tiff_form(image: Any, orient: bool) -> Form:

@@ -5,10 +5,6 @@ import os
 from samepix.errors import InputError
 
 
-class NotAnImage(InputError):
-    """A file of another kind, as opposed to a broken image."""
-
-
 def shown(path: str | bytes | os.PathLike[str]) -> str:
     """A path for messages, quoted if it would not print as it is."""
     text = os.fsdecode(path)

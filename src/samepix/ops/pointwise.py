@@ -176,7 +176,8 @@ class Normalize(Op):
         like = flavours.resolve(self.like, NORMALIZE_FLAVOURS)
         with np.errstate(all="ignore"):
             affine = NORMALIZATIONS[like](np.array(mean), np.array(std), divisor)
-        if not (all(np.isfinite(constant).all() for constant in affine) and affine.std.all()):
+        is_finite = all(np.isfinite(constant).all() for constant in affine)
+        if not (is_finite and affine.std.all() and affine.scale.all()):
             raise PipelineError(
                 f"mean={mean!r} and std={std!r} do not fit float32 beside divisor={divisor!r}; "
                 "give them in units of x / divisor"

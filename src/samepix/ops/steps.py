@@ -66,7 +66,8 @@ class Rescale:
         return form._replace(dtype="float32")
 
     def affine(self) -> Affine:
-        return NORMALIZATIONS[self.like](np.array(self.mean), np.array(self.std), self.divisor)
+        with np.errstate(all="ignore"):
+            return NORMALIZATIONS[self.like](np.array(self.mean), np.array(self.std), self.divisor)
 
     def apply(self, pixels: Array) -> Array:
         return self.affine()(pixels)

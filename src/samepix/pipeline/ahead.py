@@ -4,7 +4,7 @@ import os
 import sys
 import threading
 from collections.abc import Callable, Generator, Iterable
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from queue import SimpleQueue
 from typing import Generic, TypeVar
 
@@ -55,15 +55,24 @@ class _Queue(Generic[Item, Result]):
         self._work, self._budget = work, budget
         self._most_unfinished = threads + _SPARE_JOBS
         self._most_waiting = max(most, self._most_unfinished)
-        self._pool = ThreadPoolExecutor(threads, "samepix-decoder")
+        self._pending: SimpleQueue[tuple[Item, Future[tuple[Result, int]]] | None] = SimpleQueue()
+        # A `ThreadPoolExecutor` takes no more work once the main thread has ended.
+        self._decoders = [
+            threading.Thread(target=self._serve, name="samepix-decoder", daemon=True)
+            for _ in range(threads)
+        ]
         self._changed = threading.Condition()
         self._waiting = self._unfinished = self._bytes = 0
         self._stopped = False
 
     def fill(self, items: Iterable[Item]) -> None:
         try:
+            for decoder in self._decoders:
+                decoder.start()
             for item in items:
-                self.jobs.put(self._pool.submit(self._run, item))
+                job: Future[tuple[Result, int]] = Future()
+                self._pending.put((item, job))
+                self.jobs.put(job)
                 with self._changed:
                     self._waiting += 1
                     self._unfinished += 1
@@ -84,13 +93,22 @@ class _Queue(Generic[Item, Result]):
             and self._bytes < self._budget
         )
 
-    def _run(self, item: Item) -> tuple[Result, int]:
-        result, nbytes = self._work(item)
+    def _serve(self) -> None:
+        while (pending := self._pending.get()) is not None and not self._stopped:
+            self._run(*pending)
+            del pending  # or an idle thread would hold its last pixels
+
+    def _run(self, item: Item, job: Future[tuple[Result, int]]) -> None:
+        try:
+            result, nbytes = self._work(item)
+        except BaseException as error:
+            job.set_exception(error)
+            return
         with self._changed:
             self._unfinished -= 1
             self._bytes += nbytes
             self._changed.notify()
-        return result, nbytes
+        job.set_result((result, nbytes))
 
     def result_of(self, job: Future[tuple[Result, int]]) -> Result:
         result, nbytes = job.result()
@@ -104,6 +122,9 @@ class _Queue(Generic[Item, Result]):
         with self._changed:
             self._stopped = True
             self._changed.notify()
-        self._pool.shutdown(cancel_futures=True)
+        for _ in self._decoders:
+            self._pending.put(None)
+        for decoder in filter(threading.Thread.is_alive, self._decoders):
+            decoder.join()
         while not self.jobs.empty():  # a traceback may keep this object, but not the pixels
             self.jobs.get()

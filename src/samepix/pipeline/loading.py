@@ -1,8 +1,9 @@
 """Reads inputs one at a time, so that a broken one costs no other its result."""
 
 import math
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from samepix.dtypes import ITEMSIZE
 from samepix.errors import InputError, PipelineError, SamepixError
@@ -10,12 +11,14 @@ from samepix.form import Form
 from samepix.image import Image, make_image
 from samepix.io.inputs import gather
 from samepix.io.source import HELD_BYTES, Source
+from samepix.limits import LIMITS, past_limit
 from samepix.ops.base import QuadOp
 from samepix.pipeline.planning import Planned, Planner
 
 if TYPE_CHECKING:
     from samepix.pipeline import Pipeline
 
+Result = TypeVar("Result")
 USUAL_PHOTO = Form(480, 640, 3, "uint8", "rgb")
 
 
@@ -66,6 +69,9 @@ class Loader:
                 planned = self.planned(source)
                 for plan, count in zip(planned.plans, planned.counts, strict=True):
                     result_bytes += count * plan.strides[0]
+                if result_bytes > LIMITS.output_bytes:
+                    what = past_limit("output_bytes", f"a result of {result_bytes:,} bytes")
+                    raise InputError(f"{source.name}: {what}" if source.name else what)
                 pixel_bytes += _pixel_bytes(source)
                 planes = source.planes if source.decode is None else source.decode()
                 images.append(make_image(source.form, planes))
@@ -74,6 +80,22 @@ class Loader:
             kind = InputError if isinstance(error, InputError) else PipelineError
             return Loaded(error=kind(str(error)))
         return Loaded(images, pixel_bytes, result_bytes)
+
+
+def run_what_works(
+    run: Callable[[list[Image]], Result], images: Mapping[int, Image]
+) -> tuple[Result | None, dict[int, str]]:
+    """The result for the images that ``run`` takes, if any, and why it refuses each other."""
+    refusals = {}
+    with suppress(InputError, PipelineError):
+        return run(list(images.values())) if images else None, {}
+    for key, image in images.items():
+        try:
+            run([image])
+        except (InputError, PipelineError) as error:
+            refusals[key] = str(error).removeprefix("image 0: ")
+    rest = [image for key, image in images.items() if key not in refusals]
+    return run(rest) if rest else None, refusals
 
 
 def _pixel_bytes(source: Source) -> int:

@@ -81,7 +81,8 @@ class Stage:
 
     @property
     def reads_chroma(self) -> bool:
-        return self.source.format in YUV_FORMATS and len(self.channels) == 3
+        """Luma alone may be read for three channels too."""
+        return self.source.format in YUV_FORMATS and any(self.channels)
 
     @property
     def volumetric(self) -> bool:

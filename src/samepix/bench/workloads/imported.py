@@ -36,7 +36,7 @@ def imported_workload(
         rows=_ROWS,
         exact=exact,
         peers=peers,
-        needed_bytes=lambda size: size[0] * size[1] * 3,  # a little over, where there is a crop
+        needed_bytes=None,
         share=0.5,
     )
 
