@@ -254,7 +254,10 @@ def call(rng, folder):
     def case():
         given = [make() for _, make in images]
         result = pipe(given, device="cpu", **options)
-        if sum(np.prod(row.shape) for row in result) < 1 << 16 and "out" not in options:
+        # The reference takes a turn of Python for each tap, so it is asked only about small cases.
+        sides = [side for arrays, _ in images for array in arrays for side in np.shape(array)]
+        is_small = max(sides, default=0) < 1 << 14 and "out" not in options
+        if is_small and sum(np.prod(row.shape) for row in result) < 1 << 16:
             for ours, theirs in zip(
                 result, pipe(given, device="reference", **options), strict=True
             ):

@@ -18,14 +18,15 @@ _CLIPPING = "np.rint(boxes).clip(0, [width, height] * 2).astype(int)"
 
 def checked_regions(regions: Any, sizes: Sequence[Size]) -> list[Array]:
     """For each image, whose upright size is given: int64 boxes or float64 quads."""
-    checked = []
+    checked, count = [], 0
     for index, (given, size) in enumerate(zip(_for_each(regions, len(sizes)), sizes, strict=True)):
         try:
-            checked.append(_checked(_numbers(given), size))
+            numbers = _numbers(given)
+            if (count := count + len(numbers)) > LIMITS.batch:
+                raise InputError(past_limit("batch", f"a batch of {count:,} regions or more"))
+            checked.append(_checked(numbers, size))
         except InputError as error:
             raise InputError(f"image {index}, {error}") from None
-    if (count := sum(map(len, checked))) > LIMITS.batch:
-        raise InputError(past_limit("batch", f"a batch of {count:,} regions"))
     return checked
 
 
@@ -56,7 +57,7 @@ def _numbers(given: Any) -> Array:
         given = from_storage(on_host(view).as_array(), view.dtype)
     try:
         array = np.asarray(given)
-    except (TypeError, ValueError) as error:
+    except (TypeError, ValueError, MemoryError) as error:
         raise InputError(f"regions must be arrays of numbers: {error}") from None
     if array.dtype.kind not in "iuf" or array.ndim == 0:
         raise InputError(f"regions must be arrays of numbers, not {given!r:.60}")
