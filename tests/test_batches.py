@@ -4,6 +4,7 @@ import _thread
 import io
 import itertools
 import os
+import signal
 import subprocess
 import sys
 import threading
@@ -198,7 +199,11 @@ def test_leaving_the_loop_stops_the_threads():
     assert own_threads() == []
 
 
-def test_ctrl_c_stops_the_threads():
+def test_ctrl_c_stops_the_threads(request):
+    # A job in the background starts with the signal ignored.
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
+
     def interrupting():
         yield pixels(0)
         _thread.interrupt_main()
