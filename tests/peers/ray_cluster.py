@@ -75,8 +75,7 @@ def main(folder):
             sound.write_parquet(str(folder / name))
             stored = ray.data.read_parquet(str(folder / name)).take_all()
             found[f"{name}, stored"] = described(stored, "pixel_values")
-        os.chdir(folder)
-        exec(Path("manual.py").read_text().replace('"photos"', repr(str(folder / "images"))), {})
+        exec((folder / "manual.py").read_text().replace('"/data"', repr(str(folder))), {})
         (folder / "found.json").write_text(json.dumps(found))
     finally:
         ray.shutdown()
