@@ -1,10 +1,76 @@
 """The errors that samepix raises, and help in wording them."""
 
+import os
 from collections.abc import Iterable
+from typing import Any, Self
+
+_MAX_VALUE_LENGTH = 120
+_MAX_REASON_LENGTH = 700
+_MAX_FILE_LENGTH = 240
 
 
 class SamepixError(Exception):
-    """Base of every error that samepix raises on purpose."""
+    """Base of every error that samepix raises on purpose. Its message is built from its fields.
+
+    A field that does not apply is None.
+
+    Attributes:
+        reason: What is wrong.
+        hint: What to do about it.
+        image: The image's index in the call, or in the stream.
+        region: The region's index among those of its image.
+        step: The op's number in the pipeline, counting from 1.
+        op: The name of the op.
+        file: The path or name of the file.
+        input: The image's shape, type and format, where a step refuses it.
+    """
+
+    def __init__(
+        self,
+        reason: str,
+        *,
+        hint: str | None = None,
+        image: int | None = None,
+        region: int | None = None,
+        step: int | None = None,
+        op: str | None = None,
+        file: str | os.PathLike[str] | None = None,
+        input: str | None = None,
+    ) -> None:
+        self.reason, self.hint = reason, hint
+        self.image, self.region, self.step, self.op = image, region, step, op
+        self.file = None if file is None else os.fsdecode(file)
+        self.input = input
+        super().__init__(self._message())
+
+    def _fields(self) -> dict[str, Any]:
+        names = "reason", "hint", "image", "region", "step", "op", "file", "input"
+        return {name: getattr(self, name) for name in names}
+
+    def _replace(self, **changes: Any) -> Self:
+        """Return a new error of the same class with some fields changed, and no traceback."""
+        return type(self)(**self._fields() | changes)
+
+    def _message(self) -> str:
+        """Such as ``image 3 (cat.jpg), region 1, step 2, Crop: reason; hint``."""
+        file = None if self.file is None else shown(self.file)
+        image = None if self.image is None else f"image {self.image}"
+        within = [
+            None if self.region is None else f"region {self.region}",
+            None if self.step is None else f"step {self.step}",
+            self.op,
+        ]
+        if image is not None and self.input is not None:
+            parts = [_joined(", ", [f"{image} ({file or self.input})", *within])]
+        elif file is None:
+            parts = [_joined(", ", [image, *within])]
+        else:
+            parts = [image or "", file, _joined(", ", within)]
+        advice = _joined("; ", [_shortened(self.reason, _MAX_REASON_LENGTH), self.hint])
+        return _joined(": ", [*parts, advice])
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _error, (type(self), self._fields()), vars(self)
 
 
 class PipelineError(SamepixError, ValueError):
@@ -19,7 +85,34 @@ class DeviceError(SamepixError):
     """A device is absent, or cannot do what was asked."""
 
 
+def _error(kind: type[SamepixError], fields: dict[str, Any]) -> SamepixError:
+    """Rebuild a pickled error."""
+    return kind(**fields)
+
+
 def one_of(choices: Iterable[object]) -> str:
     """Spell choices for a message: ``'a', 'b' or 'c'``."""
     *others, last = (repr(choice) for choice in choices)
     return f"{', '.join(others)} or {last}" if others else last
+
+
+def brief(value: object) -> str:
+    """Spell a caller's value for a message, on one line and at a readable length."""
+    text = repr(value)
+    if len(text) > _MAX_VALUE_LENGTH and hasattr(value, "shape"):
+        return f"an array of shape {tuple(value.shape)}"
+    return _shortened(" ".join(line.strip() for line in text.splitlines()), _MAX_VALUE_LENGTH)
+
+
+def shown(path: str | bytes | os.PathLike[str]) -> str:
+    """Spell a path for a message, quoted if it would not print as it is."""
+    text = _shortened(os.fsdecode(path), _MAX_FILE_LENGTH)
+    return text if text.isprintable() and text.strip() else repr(text)
+
+
+def _shortened(text: str, length: int) -> str:
+    return text if len(text) <= length else f"{text[: length // 2]} ... {text[-length // 2 :]}"
+
+
+def _joined(separator: str, parts: Iterable[str | None]) -> str:
+    return separator.join(filter(None, parts))
