@@ -74,6 +74,12 @@ def is_array(data: object) -> bool:
     return hasattr(data, "__dlpack__") or hasattr(data, "__cuda_array_interface__")
 
 
+def container_of(data: object) -> str:
+    """``tensor`` for torch's, which some tools treat by rules of their own, or else ``array``."""
+    torch = sys.modules.get("torch")
+    return "tensor" if torch is not None and isinstance(data, torch.Tensor) else "array"
+
+
 def view_of(data: Any) -> View:
     """View a NumPy array, or any array with DLPack or the CUDA array interface."""
     if isinstance(data, np.ndarray):

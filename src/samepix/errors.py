@@ -57,7 +57,9 @@ class SamepixError(Exception):
         step: The op's number in the pipeline, counting from 1.
         op: The name of the op.
         file: The path or name of the file.
+        frame: The frame's index in its video.
         input: The image's shape, type and format, where a step refuses it.
+        source: What else the error is about, such as an argument, a transform or a processor.
     """
 
     def __init__(
@@ -70,25 +72,44 @@ class SamepixError(Exception):
         step: int | None = None,
         op: str | None = None,
         file: str | os.PathLike[str] | None = None,
+        frame: int | None = None,
         input: str | None = None,
+        source: str | None = None,
     ) -> None:
         self.reason, self.hint = reason, hint
         self.image, self.region, self.step, self.op = image, region, step, op
         self.file = None if file is None else os.fsdecode(file)
-        self.input = input
+        self.frame, self.input, self.source = frame, input, source
         super().__init__(self._message())
 
     def _fields(self) -> dict[str, Any]:
-        names = "reason", "hint", "image", "region", "step", "op", "file", "input"
+        names = (
+            "reason",
+            "hint",
+            "image",
+            "region",
+            "step",
+            "op",
+            "file",
+            "frame",
+            "input",
+            "source",
+        )
         return {name: getattr(self, name) for name in names}
 
     def _replace(self, **changes: Any) -> Self:
         """Return a new error of the same class with some fields changed, and no traceback."""
         return type(self)(**self._fields() | changes)
 
+    def _within(self, subject: str) -> Self:
+        """Return this error as one about a config, a processor or another named thing."""
+        return self._replace(source=_joined(": ", [subject, self.source]))
+
     def _message(self) -> str:
         """Such as ``image 3 (cat.jpg), region 1, step 2, Crop: reason; hint``."""
         file = None if self.file is None else shown(self.file)
+        if self.frame is not None:
+            file = _joined(", ", [file, f"frame {self.frame}"])
         image = None if self.image is None else f"image {self.image}"
         within = [
             None if self.region is None else f"region {self.region}",
@@ -97,16 +118,18 @@ class SamepixError(Exception):
         ]
         if image is not None and self.input is not None:
             parts = [_joined(", ", [f"{image} ({file or self.input})", *within])]
-        elif file is None:
+        elif not file:
             parts = [_joined(", ", [image, *within])]
         else:
             parts = [image or "", file, _joined(", ", within)]
         hint = self.hint._wording() if isinstance(self.hint, Hint) else self.hint
         advice = _joined("; ", [_shortened(self.reason, _MAX_REASON_LENGTH), hint])
-        return _joined(": ", [*parts, advice])
+        return _joined(": ", [self.source, *parts, advice])
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _error, (type(self), self._fields()), vars(self)
+        from samepix import pickles
+
+        return pickles.of_error(self)
 
 
 class PipelineError(SamepixError, ValueError):
@@ -119,11 +142,6 @@ class InputError(SamepixError, ValueError):
 
 class DeviceError(SamepixError):
     """A device is absent, or cannot do what was asked."""
-
-
-def _error(kind: type[SamepixError], fields: dict[str, Any]) -> SamepixError:
-    """Rebuild a pickled error."""
-    return kind(**fields)
 
 
 def one_of(choices: Iterable[object]) -> str:

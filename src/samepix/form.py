@@ -49,6 +49,23 @@ def are_axes(axes: object) -> bool:
     return set(axes) - set("FC") in (set("W"), set("HW"), set("DHW"))
 
 
+class Depth(NamedTuple):
+    """Marks the stored values of a deep gray file or Pillow image, which `Convert` reduces."""
+
+    dtype: str
+    bits: int | None = None  # in use, if the file or the caller states it
+    levels: tuple[float, float] | None = None  # the lowest and the highest value, once known
+
+
+class Provenance(NamedTuple):
+    """Where an image's values came from. Some ops' rules depend on that."""
+
+    container: str | None = None  # "file", "frame", "pillow", "array" or torch's "tensor"
+    mode: str | None = None  # of a Pillow image that `ReadAs` reads, until it is converted
+    depth: Depth | None = None
+    from_bytes: bool = False  # whether a wider type holds what were 8-bit pixels
+
+
 class Form(NamedTuple):
     """An image at one step. The size is as stored, before ``orientation`` turns it upright."""
 
@@ -63,6 +80,7 @@ class Form(NamedTuple):
     orientation: Orientation = UPRIGHT
     depth: int = 1
     frames: int = 1
+    provenance: Provenance = Provenance()
 
     @property
     def size(self) -> Size:
@@ -85,6 +103,12 @@ class Form(NamedTuple):
 
     def sized(self, size: Size) -> "Form":
         return Form._make(size + self[2:])
+
+    def retyped(self, dtype: str) -> "Form":
+        """The same values, on the same scale, in another type."""
+        if self.dtype != "uint8" or dtype == "uint8":
+            return self._replace(dtype=dtype)
+        return self._replace(dtype=dtype, provenance=self.provenance._replace(from_bytes=True))
 
     def __str__(self) -> str:
         shape = "x".join(map(str, self.shape))

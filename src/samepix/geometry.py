@@ -1,4 +1,4 @@
-"""Rectangles, and the eight ways to turn and mirror an image."""
+"""Rectangles, blocks, and the eight ways to turn and mirror an image."""
 
 from typing import NamedTuple
 
@@ -27,6 +27,20 @@ class Rect(NamedTuple):
         bottom = min(self.top + self.height, other.top + other.height)
         right = min(self.left + self.width, other.left + other.width)
         return Rect(top, left, max(bottom - top, 0), max(right - left, 0))
+
+
+class Blocks(NamedTuple):
+    """How a result is cut into equal blocks, each of which is stored in a row of its own."""
+
+    size: Size
+    merge: int = 1  # blocks are numbered square by square, each so many blocks a side
+    copies: int = 1  # of each value, as frames
+
+    def rect(self, index: int, grid: Size) -> Rect:
+        square, within = divmod(index, self.merge**2)
+        corner, offset = divmod(square, grid[1] // self.merge), divmod(within, self.merge)
+        row, column = (self.merge * a + b for a, b in zip(corner, offset, strict=True))
+        return Rect(row * self.size[0], column * self.size[1], *self.size)
 
 
 class Orientation(NamedTuple):

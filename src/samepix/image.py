@@ -4,14 +4,17 @@ from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from typing import Any
 
-from samepix.arrays import view_of
+from samepix.arrays import container_of, view_of
 from samepix.dlpack import unsupported_dtype
 from samepix.dtypes import STORAGE
-from samepix.errors import InputError, one_of
-from samepix.form import MATRICES, RANGES, RGB_FORMATS, YUV_FORMATS, Form, are_axes
+from samepix.errors import InputError, brief, one_of
+from samepix.form import MATRICES, RANGES, RGB_FORMATS, YUV_FORMATS, Form, Provenance, are_axes
 from samepix.memory import HOST, View, move
 from samepix.planes import Planes, split_array, split_planes
 from samepix.tensor import Batch, Tensor, traced
+
+_ARRAY = Provenance("array")
+_COLOR_CHANNELS = (1, 3, 4)
 
 
 class Image:
@@ -24,7 +27,8 @@ class Image:
             ``yv12`` or ``p010``, shaped ``(height * 3 / 2, width)``; ``yuyv`` or ``uyvy``, shaped
             ``(height, width, 2)``; or None for any number of plain channels.
         axes: The order of frames, depth, height, width and channels, such as ``"CHW"``, ``"WC"``
-            or ``"FDHWC"``. Lengths are never used to guess it.
+            or ``"FDHWC"``. Without it channels come last, and an array that looks channels-first is
+            refused.
         matrix: For YUV, ``bt601``, ``bt709`` or ``bt2020``.
         range: For YUV, ``limited`` or ``full``. With neither this nor ``matrix``, the arithmetic
             is OpenCV's. With one of them, the other is ``bt601`` or ``limited``.
@@ -63,7 +67,7 @@ class Image:
             if self._split[1].owner is not view.owner:
                 self._folded = view
         else:
-            self._form, self._split = describe(view, format, axes)
+            self._form, self._split = describe(view, format, axes, container_of(data))
 
     @property
     def _planes(self) -> Planes:
@@ -98,7 +102,7 @@ class Image:
             raise InputError(f"from_planes takes {one_of(YUV_FORMATS)}, not {format!r}")
         _check_names(format, matrix, range)
         if not isinstance(planes, Iterable):
-            raise InputError(f"planes must be a list of arrays, not {planes!r}")
+            raise InputError(f"planes must be a list of arrays, not {brief(planes)}")
         views = [view_of(plane) for plane in planes]
         for view in views:
             _check_filled(view)
@@ -143,9 +147,9 @@ class Image:
         return make_image(self._form, tuple(move(self._planes, device, stream)), self._time)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        if self.device != "cpu":
-            raise TypeError(f"an Image on {self.device} cannot be pickled; move it with .to('cpu')")
-        return _unpickle, (self._form, [plane.as_array() for plane in self._planes], self._time)
+        from samepix import pickles
+
+        return pickles.of_image(self)
 
     def __repr__(self) -> str:
         return f"Image({self._form}, device={self.device!r})"
@@ -158,7 +162,8 @@ def make_image(form: Form, planes: Planes, time: float | None = None) -> Image:
     return image
 
 
-def _unpickle(form: Form, arrays: list[Any], time: float | None) -> Image:
+def _unpickle(form: Form, arrays: Sequence[Any], time: float | None) -> Image:
+    """Pickles of format 1 name this function."""
     planes = tuple(view_of(array)._replace(dtype=form.dtype) for array in arrays)
     return make_image(form, planes, time)
 
@@ -168,19 +173,24 @@ def images_of(result: Batch | Tensor) -> list[Image]:
     parts = (
         result._parts if isinstance(result, Batch) else [(result._view.batched(), result._trace)]
     )
-    forms = [traced(trace).result for _, trace in parts]
+    forms = [traced(trace).result._replace(provenance=_ARRAY) for _, trace in parts]
     return [
         make_image(form, (view.as_nhwc(form.axes),))
         for form, (view, _) in zip(forms, parts, strict=True)
     ]
 
 
-def describe(view: View, format: str | None, axes: str | None) -> tuple[Form, Planes]:
-    """The form and the one plane of an array that is not YUV."""
+def describe(
+    view: View, format: str | None, axes: str | None, container: str, guesses: bool = False
+) -> tuple[Form, Planes]:
+    """The form and the one plane of an array that is not YUV.
+
+    With ``guesses``, an array without ``axes`` may be read as CHW, as some tools do.
+    """
     address, shape, strides, dtype, device, owner, writable = view
     if not (axes is None or isinstance(axes, str)):
-        axes = repr(axes)
-    form, shape, strides = _described(shape, strides, dtype, format, axes)
+        axes = brief(axes)
+    form, shape, strides = _described(shape, strides, dtype, format, axes, container, guesses)
     return form, (View(address, shape, strides, dtype, device, owner, writable),)
 
 
@@ -191,13 +201,15 @@ def _described(
     dtype: str,
     format: str | None,
     axes: str | None,
+    container: str,
+    guesses: bool,
 ) -> tuple[Form, tuple[int, ...], tuple[int, ...]]:
     view, rank = View(0, shape, strides, dtype, "", None), len(shape)
     _check_filled(view)
     if dtype not in STORAGE:
         raise unsupported_dtype(dtype)
     if axes is None:
-        axes = "HW" if rank == 2 else "HWC"
+        axes = _bare_axes(shape, guesses)
     elif not are_axes(axes.removeprefix("N")):
         raise InputError(
             "axes must be an order of W, HW or DHW, with F and C if it has them, "
@@ -216,9 +228,23 @@ def _described(
             f"{format} has {len(RGB_FORMATS[format])} channel(s), but an array of shape "
             f"{view.shape} with the axes {axes} has {channels}; correct the format or the axes"
         )
-    form = Form(height, width, channels, view.dtype, format, axes)
+    form = Form(height, width, channels, view.dtype, format, axes, provenance=Provenance(container))
     form = form._replace(depth=stack[0], frames=stack[1]) if stack else form
     return form, plane.shape, plane.strides
+
+
+def _bare_axes(shape: tuple[int, ...], guesses: bool) -> str:
+    if len(shape) not in (3, 4):
+        return "HW" if len(shape) == 2 else "HWC"
+    first, last = shape[-3], shape[-1]
+    if guesses and last != 3 and (first in _COLOR_CHANNELS or last > 4):
+        return "CHW"
+    if last > 4 and first in _COLOR_CHANNELS:
+        raise InputError(
+            f"an array of shape {shape} looks channels-first, but a bare array is read as HWC",
+            hint="say which it is with Image(array, axes='CHW') or axes='HWC'",
+        )
+    return "HWC"
 
 
 _FORMATS = (None, *RGB_FORMATS, *YUV_FORMATS)
@@ -246,4 +272,4 @@ def _yuv_form(planes: Planes, format: str, matrix: str | None, range: str | None
     if matrix or range:
         matrix, range = matrix or "bt601", range or "limited"
     _, height, width, _ = planes[0].shape
-    return Form(height, width, 3, planes[0].dtype, format, "HWC", matrix, range)
+    return Form(height, width, 3, planes[0].dtype, format, "HWC", matrix, range, provenance=_ARRAY)

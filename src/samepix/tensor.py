@@ -4,7 +4,7 @@ import operator
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from itertools import accumulate
-from typing import Any, NamedTuple, Protocol, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
@@ -13,46 +13,8 @@ from samepix import dlpack
 from samepix.dtypes import STORAGE, Array
 from samepix.errors import DeviceError, InputError
 from samepix.forking import lazy
-from samepix.form import Form
-from samepix.geometry import Rect, Size
-from samepix.memory import HOST, View, host_view, move, on_host
-
-
-class Trace(Protocol):
-    """How a result came from its input image."""
-
-    @property
-    def result(self) -> Form: ...
-
-    @property
-    def size(self) -> Size:
-        """Of the result, or of a patch before it was flattened."""
-
-    def content(self) -> Rect:
-        """The part of that which is not padding."""
-
-    def to_source(self, points: Array) -> Array:
-        """Map ``(..., 2)`` points of the result to the upright input."""
-
-
-class Traces(Protocol):
-    """The same for consecutive rows."""
-
-    @property
-    def result(self) -> Form: ...
-
-    @property
-    def size(self) -> Size: ...
-
-    @property
-    def rows(self) -> int:
-        """For each image."""
-
-    @property
-    def grid(self) -> tuple[int, int, int]: ...
-
-    def row(self, index: int) -> Trace: ...
-
+from samepix.memory import HOST, View, move, on_host
+from samepix.trace import Trace, Traces
 
 Traced = TypeVar("Traced", bound=Trace | Traces)
 
@@ -68,13 +30,6 @@ def traced(trace: Traced | None) -> Traced:
     if trace is None:
         raise InputError("this is a model's output, not an image; use its .inputs instead")
     return trace
-
-
-def _by_value(view: View) -> tuple[Array, str]:
-    """What `host_view` makes a view of. An address means nothing in another process."""
-    if view.device != HOST:
-        raise TypeError(f"a result on {view.device} cannot be pickled; move it with .to('cpu')")
-    return view.as_array().copy(), view.dtype
 
 
 class _Result:
@@ -143,22 +98,25 @@ class Tensor(_Result):
     def _array(self) -> View:
         return self._view
 
-    def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_view": _by_value(self._view)}
+    def __reduce__(self) -> tuple[Any, ...]:
+        from samepix import pickles
+
+        return pickles.of_tensor(self)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, _view=host_view(*state["_view"]))
+        from samepix import old_pickles
+
+        vars(self).update(old_pickles.tensor_attributes(state))
 
     def __len__(self) -> int:
         return self._view.shape[0]
 
     def mask(self) -> Array:
-        """A uint8 NumPy array ``(height, width)`` that is 1 where the image is not padding."""
-        trace = traced(self._trace)
-        top, left, height, width = trace.content()
-        mask = np.zeros(trace.size, np.uint8)
-        mask[top : top + height, left : left + width] = 1
-        return mask
+        """A uint8 NumPy array ``(height, width)`` that is 1 where the image is not padding.
+
+        A warp's constant border counts as padding.
+        """
+        return traced(self._trace).geometry.mask()
 
     def to_source(self, xy: ArrayLike) -> Array:
         """Map points ``(..., 2)`` or boxes ``(..., 4)`` of this result to the upright input.
@@ -166,7 +124,7 @@ class Tensor(_Result):
         Coordinates are ``x, y`` at pixel edges, and come back as float64, unclipped. A box stays
         ``x0, y0, x1, y1`` with its low corner first, whatever was flipped or turned.
         """
-        trace = traced(self._trace)
+        geometry = traced(self._trace).geometry
         try:
             coordinates = np.asarray(xy).astype(np.float64)
         except (TypeError, ValueError, RuntimeError) as error:  # torch's, if it requires grad
@@ -174,10 +132,10 @@ class Tensor(_Result):
         if coordinates.shape == (0,):
             return coordinates
         if coordinates.shape[-1:] == (2,):
-            return trace.to_source(coordinates)
+            return geometry.to_source(coordinates)
         if coordinates.shape[-1:] == (4,):
-            first = trace.to_source(coordinates[..., :2])
-            second = trace.to_source(coordinates[..., 2:])
+            first = geometry.to_source(coordinates[..., :2])
+            second = geometry.to_source(coordinates[..., 2:])
             return np.concatenate([np.minimum(first, second), np.maximum(first, second)], axis=-1)
         raise InputError(
             f"to_source takes points (..., 2) or boxes (..., 4), not shape {coordinates.shape}"
@@ -205,18 +163,15 @@ class Batch(_Result):
         self._device = device
         self._source_index = source_index
 
-    def __getstate__(self) -> dict[str, Any]:
-        whole = None if self._whole is None else _by_value(self._whole)
-        parts = [(view.shape[0] if whole else _by_value(view), each) for view, each in self._parts]
-        return vars(self) | {"_parts": parts, "_whole": whole}
+    def __reduce__(self) -> tuple[Any, ...]:
+        from samepix import pickles
+
+        return pickles.of_batch(self)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        whole, start = state["_whole"] and host_view(*state["_whole"]), 0
-        parts: list[Part] = []
-        for held, trace in state["_parts"]:
-            parts.append(Part(whole.rows(start, held) if whole else host_view(*held), trace))
-            start += parts[-1].view.shape[0]
-        vars(self).update(state, _parts=parts, _whole=whole)
+        from samepix import old_pickles
+
+        vars(self).update(old_pickles.batch_attributes(state))
 
     @property
     def source_index(self) -> Array:

@@ -67,6 +67,17 @@ def ten_bits_to_eight(m: PixelMath, channels: Channels, constants: Channels) -> 
     return [m.minimum((channel + 2) >> 2, 255) for channel in channels]
 
 
+def eight_bits(m: PixelMath, channels: Channels, constants: Channels) -> Channels:
+    """Drop the low bits of deep samples. Only alpha can exceed the stated depth."""
+    (low_bits,) = constants
+    return [m.minimum(channel >> low_bits, 255) for channel in channels]
+
+
+def whole_levels(m: PixelMath, channels: Channels, constants: Channels) -> Channels:
+    """Leave floats from 0 to 255 to be truncated, as Pillow's ``convert`` does."""
+    return channels
+
+
 def gray(m: PixelMath, channels: Channels, constants: Channels) -> Channels:
     red, green, blue = (value * weight for value, weight in zip(channels, constants, strict=True))
     return [(red + green + blue + (1 << (_GRAY_BITS - 1))) >> _GRAY_BITS]

@@ -2,6 +2,7 @@
 
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import closing
+from functools import partial
 from itertools import islice
 from typing import NamedTuple
 
@@ -11,7 +12,7 @@ from samepix.errors import PipelineError, SamepixError
 from samepix.image import Image
 from samepix.limits import LIMITS
 from samepix.pipeline import Pipeline
-from samepix.pipeline.ahead import ahead
+from samepix.pipeline.ahead import Reserve, ahead
 from samepix.pipeline.loading import Loader
 
 _MOST_IMAGES = 256
@@ -69,10 +70,12 @@ def _frames(loader: Loader, path: str, index: int, orient: bool) -> Iterator[Inp
         yield Input(path, Position(index + 1), count, error=message)
 
 
-def read(loader: Loader, item: Input) -> Input:
+def read(loader: Loader, item: Input, reserve: Reserve = lambda _: None) -> Input:
     if item.error is not None:
         return item
-    loaded = loader.load(item.path if item.image is None else item.image)
+    loaded = loader.load(
+        item.path if item.image is None else item.image, lambda *sizes: reserve(sum(sizes))
+    )
     if loaded.error is not None:
         return item._replace(image=None, error=inputs.without_python_advice(loaded.error))
     return item._replace(image=loaded.images[0], nbytes=loaded.pixel_bytes + loaded.result_bytes)
@@ -86,13 +89,9 @@ def chunks(
     budget = min(_CHUNK_BYTES, LIMITS.output_bytes)
     most = min(_MOST_FOR_A_MODEL if for_model else _MOST_IMAGES, LIMITS.batch)
 
-    def weighed(item: Input) -> tuple[Input, int]:
-        item = read(loader, item)
-        return item, item.nbytes
-
     chunk: list[Input] = []
     held = 0
-    with closing(ahead(weighed, items, most, _CHUNK_BYTES)) as stream:
+    with closing(ahead(partial(read, loader), items, most, _CHUNK_BYTES)) as stream:
         for item in stream:
             if chunk and (held + item.nbytes > budget or len(chunk) == most):
                 yield chunk

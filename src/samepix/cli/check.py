@@ -16,8 +16,8 @@ import typer
 from samepix.cli import options
 from samepix.cli.terminal import WrongCall, blaming_the_call, emit, emit_json, printable, say
 from samepix.devices import get_device
-from samepix.errors import InputError
-from samepix.io.naming import blamed_on, shown
+from samepix.errors import InputError, shown
+from samepix.io.naming import blamed_on
 from samepix.ops.base import QuadOp
 from samepix.pipeline import Pipeline
 

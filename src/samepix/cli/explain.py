@@ -45,7 +45,7 @@ def explain(
         from samepix.cli import inputs
 
         example = next(inputs.items(inputs.find([image], pipe.orient), pipe.orient)).image
-    found = explanation(pipe._planner, pipe.orient, example, device)
+    found = explanation(pipe._planner, pipe._reading, example, device)
     if as_json:
         emit_json(dataclasses.asdict(found))
     else:

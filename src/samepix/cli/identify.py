@@ -96,9 +96,9 @@ def _as_data(found: "Identification") -> dict[str, Any]:
     return {
         "exact": found.exact,
         "max_error": found.max_error,
-        "pipeline": None if pipeline is None else to_document(pipeline.ops, pipeline.orient),
+        "pipeline": None if pipeline is None else to_document(pipeline),
         "python": None if pipeline is None else pipeline_code(pipeline),
-        "alternatives": [to_document(other.ops, other.orient) for other in found.alternatives],
+        "alternatives": [to_document(other) for other in found.alternatives],
         "notes": found.notes,
     }
 

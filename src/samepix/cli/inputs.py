@@ -10,6 +10,7 @@ from samepix.form import Form
 from samepix.geometry import UPRIGHT
 from samepix.image import Image, make_image
 from samepix.io.files import file_source
+from samepix.io.source import Reading
 from samepix.io.video import read_video
 
 
@@ -41,7 +42,7 @@ def find(paths: Sequence[str], orient: bool) -> list[File]:
         if entry.error is not None:
             raise InputError(entry.error)
         try:
-            form = None if entry.is_video else file_source(entry.path, orient).form
+            form = None if entry.is_video else file_source(entry.path, Reading(orient)).form
         except InputError as error:
             raise InputError(without_python_advice(error)) from error
         files.append(File(entry.path, form))

@@ -75,7 +75,7 @@ class Job:
         return {
             "the version of samepix": samepix.__version__,
             "the version of Pillow": PIL.__version__,
-            "the pipeline": to_document(self.pipe.ops, self.pipe.orient),
+            "the pipeline": to_document(self.pipe),
             "the model": self.inference and self.inference.version,
             "the device": self.device,
             "a --limit": vars(LIMITS),
@@ -162,7 +162,7 @@ class Job:
         """The head of the manifest."""
         result = state.results[RESULT]
         facts = {
-            "pipeline": to_document(self.pipe.ops, self.pipe.orient),
+            "pipeline": to_document(self.pipe),
             "device": self.device,
             **(state.described(result) if result["alike"] else {"shape": None, "dtype": None}),
         }

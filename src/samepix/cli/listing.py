@@ -16,6 +16,7 @@ from typing import NamedTuple
 from samepix.cli.terminal import say
 from samepix.errors import InputError, SamepixError
 from samepix.io.files import file_source
+from samepix.io.source import Reading
 
 # Content says what a file is. A name says only that what cannot be read is a broken image.
 _IMAGE_SUFFIXES = frozenset(
@@ -118,7 +119,7 @@ def _is_image(path: str, status: os.stat_result) -> bool:
     if status.st_size == 0 or not os.access(path, os.R_OK):
         return False
     try:
-        file_source(path, orient=False)
+        file_source(path, Reading(orient=False))
     except InputError:
         with open(path, "rb") as file:
             return file.read(8).startswith(_SURE_SIGNATURES)

@@ -30,7 +30,7 @@ def padded_for_all(pipe: Pipeline, entries: Iterable[Entry]) -> Pipeline:
     sources = [source for _, source in _distinct(Loader(pipe), items, lambda source: source.form)]
     while sources and planner._whole_batch_step is not None:
         planner = planner._sized_for(sources, *planner._whole_batch_step)
-    return Pipeline(*planner.ops, orient=pipe.orient)
+    return pipe._with_ops(planner.ops)
 
 
 def kinds_of_result(pipe: Pipeline, entries: Iterable[Entry]) -> Iterator[tuple[str, Form]]:

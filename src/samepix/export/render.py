@@ -13,7 +13,7 @@ from samepix.export.graph import NotRenderableError, Value
 from samepix.export.paths import Task
 from samepix.export.pixels import Pixels
 from samepix.export.resample import resampled
-from samepix.form import RGB_FORMATS, Form
+from samepix.form import RGB_FORMATS, Form, Provenance
 from samepix.geometry import Rect
 from samepix.limits import size_fault
 from samepix.ops.base import settings
@@ -31,6 +31,7 @@ from samepix.ops.steps import (
 )
 
 _EXPORTED = (
+    ops.ReadAs,
     ops.Convert,
     ops.Resize,
     ops.Letterbox,
@@ -55,7 +56,13 @@ class Rendering:
         self._graph = g = image.graph
         shape = g.float64(g.node("Shape", image, dtype="int64"))
         sides: Any = shape.take(1), shape.take(2)
-        self.form = Form(sides[0], sides[1], len(RGB_FORMATS[format]), format=format)
+        self.form = Form(
+            sides[0],
+            sides[1],
+            len(RGB_FORMATS[format]),
+            format=format,
+            provenance=Provenance("array"),
+        )
         image = g.failing(image, sides[0] * sides[1] == 0, "the image has no pixels")
         self._pixels = Pixels(image.reshaped(*self.form.shape), "HWC")
         # Value steps wait for each other, so that they can become one table.

@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from samepix.errors import PipelineError, one_of
+from samepix.errors import PipelineError, brief, one_of
 from samepix.importers.presets import PRESETS, preset
 from samepix.pipeline import Pipeline, assembled
 
@@ -53,6 +53,8 @@ def load(
     like: str | None = None,
     revision: str | None = None,
     custom: "Custom | None" = None,
+    orient: bool = True,
+    bits: int | None = None,
 ) -> Pipeline:
     """A pipeline from a preset, a saved file, or the preprocessing of a model that you have.
 
@@ -67,7 +69,16 @@ def load(
         revision: With ``hf:``, a branch, a tag or a commit.
         custom: For the name of a step, key or processor class that samepix refuses, a function
             from its settings, as a dict, to a list of ops. An entry that is not used is an error.
+        orient: As for `Pipeline`. A source that itself leaves files as stored keeps doing so.
+        bits: As for `Pipeline`. It takes the place of a saved pipeline's.
     """
+    asked = Pipeline(orient=orient, bits=bits)
+    pipe = _loaded(source, like, revision, custom)
+    orient, bits = asked.orient and pipe.orient, asked.bits or pipe.bits
+    return assembled(pipe.ops, orient, pipe._planner.assumed, bits)
+
+
+def _loaded(source: Any, like: str | None, revision: str | None, custom: Any) -> Pipeline:
     name = source if isinstance(source, str) else ""
     if revision is not None and not name.startswith("hf:"):
         raise PipelineError("revision goes only with a source such as 'hf:owner/name'")
@@ -95,7 +106,7 @@ def _from_source(source: Any, revision: str | None, request: "Request") -> Pipel
         return _from_object(source, request)
     if not os.path.exists(source):
         raise PipelineError(
-            f"{os.fspath(source)!r} is neither a preset nor a file; the presets are "
+            f"{brief(os.fspath(source))} is neither a preset nor a file; the presets are "
             f"{one_of(PRESETS)}, and a model on the Hugging Face Hub is 'hf:owner/name'"
         )
     path = Path(source)
@@ -212,9 +223,10 @@ def _translated(importer: Importer, source: object, request: "Request", shown: s
     module = importlib.import_module(f"{__name__}.{importer.module}")
     try:
         imported = module.translate(source, request)
-        return assembled(imported.ops, imported.orient, imported.assumed)
+        return assembled(imported.ops, imported.orient, imported.assumed, imported.bits)
     except PipelineError as error:
-        raise PipelineError(f"{shown}: {error}") from None
+        is_file = not importer.packages and error.file is None
+        raise (error._replace(file=shown) if is_file else error._within(shown)) from None
 
 
 def _checked_custom(custom: Any) -> "Custom":

@@ -7,6 +7,7 @@ from samepix.arithmetic.resizing import RESIZE_FLAVOURS
 from samepix.geometry import Size
 from samepix.ops import CenterCrop, Op, Pad, Resize
 from samepix.ops.base import PerChannel
+from samepix.ops.read_as import DEEP_MODES, PILLOW_MODES
 
 if TYPE_CHECKING:
     from samepix.importers.config import Settings
@@ -15,7 +16,14 @@ if TYPE_CHECKING:
 IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 CLIP = (0.48145466, 0.4578275, 0.40821073), (0.26862954, 0.26130258, 0.27577711)
 
-IGNORES_EXIF = "the tool itself ignores EXIF orientation; orient=False or --no-orient matches it"
+FILES_ARE_UPRIGHT = "files are turned upright by EXIF; orient=False reads them as ImageFolder does"
+# Pillow moves and resamples the pixels of these modes as it would their colours.
+COLOR_MODES = ("1", "L", "LA", "P", "RGB", "RGBA")
+
+
+def modes_except(*refused: str) -> tuple[str, ...]:
+    """Return Pillow's modes of 8 bits or fewer, without these."""
+    return tuple(mode for mode in PILLOW_MODES if mode not in (*refused, *DEEP_MODES))
 
 
 def resizer(like: str | None, default: str, config: "Settings") -> str:

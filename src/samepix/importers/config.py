@@ -33,6 +33,7 @@ class Imported(NamedTuple):
     ops: Sequence[Op]
     assumed: Sequence[str] = ()  # a line for each default that was taken, for `explain`
     orient: bool = True
+    bits: int | None = None
 
 
 class Request(NamedTuple):
@@ -187,7 +188,7 @@ def parse_json(data: bytes, shown: str) -> Any:
     try:
         return json.loads(data, object_pairs_hook=_without_repeats)
     except PipelineError as error:
-        raise PipelineError(f"{shown}: {error}") from None
+        raise error._replace(file=shown) from None
     except json.JSONDecodeError as error:
         place = f"line {error.lineno}, column {error.colno}"
         raise PipelineError(f"{shown}, {place}: not valid JSON: {error.msg}") from None

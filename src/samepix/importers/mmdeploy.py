@@ -24,6 +24,7 @@ from samepix.ops import (
     Normalize,
     Op,
     Pad,
+    ReadAs,
     Resize,
     base,
 )
@@ -43,6 +44,7 @@ class _Chain:
     version: str | None  # of the mmdeploy that wrote them
     ops: list[Op] = field(default_factory=list)
     orient: bool = True
+    tool: str = "opencv"  # that reads files
 
 
 def translate(source: Settings, request: Request) -> Imported:
@@ -57,7 +59,7 @@ def translate(source: Settings, request: Request) -> Imported:
     if format_after(chain.ops[:1]) is None:
         source.assume("images are loaded in colour, as bgr")
         chain.ops.insert(0, Convert("bgr", source="bgr"))
-    return Imported(chain.ops, source.assumed, chain.orient)
+    return Imported([ReadAs(chain.tool), *chain.ops], source.assumed, chain.orient)
 
 
 def _version(request: Request) -> str | None:
@@ -82,12 +84,15 @@ def _transforms(source: Settings) -> list[Any]:
 
 
 def _load(step: Settings, chain: _Chain) -> list[Op]:
-    step.ignore("file_client_args", "backend_args", "ignore_empty", "imdecode_backend")
+    step.ignore("file_client_args", "backend_args", "ignore_empty")
     color_type = step.choice("color_type", "color", _COLOR_TYPES)
     order = step.choice("channel_order", "bgr", ("bgr", "rgb"))
     chain.orient = not color_type.endswith("ignore_orientation")
     gray = color_type.startswith("grayscale")
-    convert = Convert("gray" if gray else order, source="bgr", like="mmdeploy")
+    on_pillow = step.choice("imdecode_backend", "cv2", ("cv2", "pillow", None)) == "pillow"
+    chain.tool = "mmcv-pillow" if on_pillow else "opencv-gray" if gray else "opencv"
+    like = "pillow" if on_pillow else "mmdeploy"
+    convert = Convert("gray" if gray else order, source="bgr", like=like)
     return [convert, Cast("float32")] if step.get("to_float32", False, bool) else [convert]
 
 

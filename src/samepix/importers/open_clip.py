@@ -1,10 +1,20 @@
 """``open_clip_config.json``, as the transform that open_clip evaluates the model with."""
 
+from typing import Any
+
 from samepix.errors import PipelineError
 from samepix.geometry import Size
-from samepix.importers.common import CLIP, IGNORES_EXIF, bordered, covered, resizer
+from samepix.importers.common import (
+    CLIP,
+    COLOR_MODES,
+    FILES_ARE_UPRIGHT,
+    bordered,
+    covered,
+    resizer,
+)
 from samepix.importers.config import Imported, Request, Settings
-from samepix.ops import Convert, Layout, Normalize, Op, Resize, base
+from samepix.ops import Convert, Layout, Normalize, Op, ReadAs, Resize, base
+from samepix.ops.resize import FLOAT_FILTERED
 
 # "random" picks a filter only in training.
 _FILTERS = {"bicubic": "bicubic", "bilinear": "bilinear", "random": "bicubic"}
@@ -17,15 +27,18 @@ def translate(config: Settings, request: Request) -> Imported:
     if (own := data.optional("size")) is not None and base.size(data.path("size"), own) != size:
         data.assume("preprocess_cfg.size gives way to the model's image_size, as in open_clip")
     base.choice(data.path("mode"), data.optional("mode") or "RGB", ("RGB",))
+    like = resizer(request.like, "pillow", data)
+    mean, std = (
+        data.filled(k, own, float, list) for k, own in zip(("mean", "std"), CLIP, strict=True)
+    )
+    tensors = ("uint8",) if request.like is None else None
     ops = [
-        Convert("rgb", source="rgb"),
-        *_framing(data, size, resizer(request.like, "pillow", data)),
-        Normalize(
-            data.filled("mean", CLIP[0], float, list), data.filled("std", CLIP[1], float, list)
-        ),
+        ReadAs("torchvision", files="rgb", modes=COLOR_MODES, tensors=tensors),
+        *_framing(data, size, like, takes_tensors=bool(tensors)),
+        Convert("rgb"),  # only after the resize, which therefore weights colours by their alpha
+        Normalize(mean, std, divisor=255),
     ]
-    data.assume("images become RGB first; open_clip resizes palette and alpha images as they are")
-    data.assume(IGNORES_EXIF)
+    data.assume(FILES_ARE_UPRIGHT)
     data.ignore("fill_color")
     return Imported([*ops, *data.finish(request), Layout("CHW")], data.assumed)
 
@@ -39,13 +52,15 @@ def _image_size(model: Settings) -> Size:
     return base.size(vision.path("image_size"), vision.filled("image_size", 224))
 
 
-def _framing(data: Settings, size: Size, like: str) -> list[Op]:
+def _framing(data: Settings, size: Size, like: str, takes_tensors: bool) -> list[Op]:
     filter = _FILTERS[
         base.choice("interpolation", data.filled("interpolation", "bicubic"), _FILTERS)
     ]
     mode = base.choice("resize_mode", data.filled("resize_mode", "shortest"), _MODES)
+    on_tensors = (FLOAT_FILTERED, filter, True) if takes_tensors else None
+    method: dict[str, Any] = {"filter": filter, "like": like, "on_tensors": on_tensors}
     if mode == "squash":
-        return [Resize(size, filter=filter, like=like)]
+        return [Resize(size, **method)]
     if mode == "longest":
-        return bordered(size, size, data.filled("fill_color", 0), filter=filter, like=like)
-    return covered(size, size, filter=filter, like=like)
+        return bordered(size, size, data.filled("fill_color", 0), **method)
+    return covered(size, size, **method)

@@ -13,7 +13,7 @@ from samepix.importers.stepwise import (
     height_and_width,
     resizer_named,
 )
-from samepix.ops import CenterCrop, Convert, Layout, Normalize, Op, Pad, Resize, base
+from samepix.ops import CenterCrop, Convert, Layout, Normalize, Op, Pad, ReadAs, Resize, base
 
 # PaddleX caps the longer side for these detectors, and raises the shorter for any other name.
 _CAPPED_DETECTORS = re.compile(r"PP-OCRv\d+_(mobile|server|medium|small|tiny)_det")
@@ -56,7 +56,8 @@ def translate(source: Settings, request: Request) -> Imported:
         source.assume("DecodeImage.img_mode = 'RGB'")
         ops.insert(0, Convert("rgb", source="bgr"))
     decoding = [step.values for step in steps if step.name == "DecodeImage"]
-    return Imported(ops, source.assumed, not any(s.get("ignore_orientation") for s in decoding))
+    orient = not any(step.get("ignore_orientation") for step in decoding)
+    return Imported([ReadAs("opencv"), *ops], source.assumed, orient)
 
 
 def _step(entry: Any, source: Settings) -> Settings:

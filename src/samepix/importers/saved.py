@@ -8,5 +8,5 @@ from samepix.pipeline.saved import from_document
 def translate(config: Settings, request: Request) -> Imported:
     if request.like is not None:
         raise PipelineError("a saved pipeline names its own arithmetic, so leave like out")
-    ops, orient = from_document(config.values)
-    return Imported(ops, orient=orient)
+    pipe = from_document(config.values)
+    return Imported(pipe.ops, orient=pipe.orient, bits=pipe.bits)

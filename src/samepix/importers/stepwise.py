@@ -26,16 +26,19 @@ def step_ops(
     if name in request.custom:
         return request.custom_ops(name, settings)
     if translate is not None:
-        try:
-            return translate()
-        except Unsupported as error:
-            raise PipelineError(
-                f"{name}: {error}; or say what the step does with "
-                f"load(..., custom={{{name!r}: lambda settings: [ops]}})"
-            ) from None
+        return known_step_ops(name, translate)
     if name.rpartition(".")[2].startswith("Rand") or name.endswith(("Augment", "Aug", "Jitter")):
         raise random_step(name)
     return request.custom_ops(name, settings)
+
+
+def known_step_ops(name: str, translate: Callable[[], list[Op]]) -> list[Op]:
+    try:
+        return translate()
+    except Unsupported as error:
+        custom = f"custom={{{name!r}: lambda settings: [ops]}}"
+        hints = [error.hint, f"say what the step does with load(..., {custom})"]
+        raise PipelineError(error.reason, hint="; or ".join(filter(None, hints)), op=name) from None
 
 
 def config_step_ops(

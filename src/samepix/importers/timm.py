@@ -5,9 +5,16 @@ from typing import Any
 
 from samepix.errors import PipelineError
 from samepix.geometry import Size
-from samepix.importers.common import IGNORES_EXIF, IMAGENET, bordered, covered, resizer
+from samepix.importers.common import (
+    FILES_ARE_UPRIGHT,
+    IMAGENET,
+    bordered,
+    covered,
+    modes_except,
+    resizer,
+)
 from samepix.importers.config import Imported, Request, Settings
-from samepix.ops import CenterCrop, Convert, Layout, Normalize, Op, Resize, base
+from samepix.ops import CenterCrop, Convert, Layout, Normalize, Op, ReadAs, Resize, base
 
 _FILTERS = ("nearest", "bilinear", "bicubic", "box", "hamming", "lanczos")
 _FORMATS = {1: "gray", 3: "rgb"}
@@ -29,15 +36,19 @@ def translate(config: Settings, request: Request) -> Imported:
     channels, size = _input_size(data, model)
     mean = _constant(data, "mean", IMAGENET[0], channels)
     std = _constant(data, "std", IMAGENET[1], channels)
+    # With one mean, the transform gives any image's own channels. With three, any three.
+    own_mode = "L" if channels == 1 else "RGB"
+    modes = (own_mode,) if len(mean) == len(std) == 1 else modes_except("YCbCr", "LAB", "HSV")
     ops = [
+        ReadAs("torchvision", modes=modes),
         Convert(_FORMATS[channels], source="rgb", like="pillow" if channels == 1 else "opencv"),
         *_framing(data, size, mean, resizer(request.like, "pillow", data)),
-        Normalize(mean, std),
+        Normalize(mean, std, divisor=255),
     ]
     for key in ("test_input_size", "test_crop_pct"):
         if data.optional(key) is not None:
             data.assume(f"{data.path(key)} is not used, as with timm's use_test_size=False")
-    data.assume(IGNORES_EXIF)
+    data.assume(FILES_ARE_UPRIGHT)
     data.ignore(*_ABOUT_THE_MODEL)
     return Imported([*ops, *data.finish(request), Layout("CHW")], data.assumed)
 

@@ -6,7 +6,18 @@ from typing import Any
 
 from samepix.errors import InputError, PipelineError
 from samepix.importers.config import Imported, Request, Settings
-from samepix.ops import Cast, CenterCrop, Convert, Layout, Letterbox, Normalize, Op, Resize, base
+from samepix.ops import (
+    Cast,
+    CenterCrop,
+    Convert,
+    Layout,
+    Letterbox,
+    Normalize,
+    Op,
+    ReadAs,
+    Resize,
+    base,
+)
 
 _LETTERBOXED = ("detect", "segment", "semantic", "pose", "obb")
 _FORMATS = {1: "gray", 3: "rgb"}
@@ -28,7 +39,8 @@ def translate(source: Path | Settings, request: Request) -> Imported:
     else:
         framing = [Letterbox(size, stride=_stride(metadata), like=request.like or "opencv")]
     values = [Normalize(), Cast("float16")] if half else [Normalize()]
-    ops = [Convert(format, source="bgr"), *framing, *values, Layout("CHW")]
+    reading = ReadAs("ultralytics-gray" if format == "gray" else "ultralytics")
+    ops = [reading, Convert(format, source="bgr"), *framing, *values, Layout("CHW")]
     return Imported(ops, metadata.assumed)
 
 

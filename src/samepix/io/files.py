@@ -4,7 +4,7 @@ import io
 import os
 import threading
 import weakref
-from typing import Any, NamedTuple
+from typing import IO, Any, NamedTuple
 
 import PIL.Image
 from PIL.ExifTags import IFD
@@ -17,14 +17,15 @@ from samepix.form import Form
 from samepix.geometry import UPRIGHT
 from samepix.image import Image, make_image
 from samepix.io import jpeg
+from samepix.io.depth import checked_bits, measured
 from samepix.io.exif import orientation_in, orientation_of, turn_of
-from samepix.io.modes import form_of, planes_of
-from samepix.io.naming import blamed_on, shown
-from samepix.io.source import HELD_BYTES, Source
+from samepix.io.modes import file_form, pillow_form, planes_of
+from samepix.io.naming import blamed_on
+from samepix.io.source import HELD_BYTES, Reading, Source
 from samepix.limits import size_fault
 from samepix.planes import Planes
 
-Encoded = str | os.PathLike[str] | bytes | bytearray | memoryview
+Encoded = str | os.PathLike[str] | bytes | bytearray | memoryview | IO[bytes]
 
 _REFUSED = {
     "EPS": "Pillow would run Ghostscript to draw it; convert it to PNG first",
@@ -36,35 +37,57 @@ _STREAMING_CODECS = ("jpeg", "zip", "raw", "gif", "pcx", "tga_rle", "sun_rle", "
 _CHANGED = "the file changed while it was being read; try again once it is written"
 
 
-def read(source: Encoded, *, orient: bool = True) -> Image:
-    """Decode a file, or its bytes, to an 8-bit ``gray``, ``rgb`` or ``rgba`` `Image`.
+def read(source: Encoded, *, orient: bool = True, bits: int | None = None) -> Image:
+    """Decode a file, or its bytes, to a ``gray``, ``rgb`` or ``rgba`` `Image`.
+
+    It has 8 bits, except that 16-bit, 32-bit and float gray keeps its values until a `Convert`.
 
     Args:
-        source: A path or encoded bytes. The content tells the format, not the name.
+        source: A path, encoded bytes or a binary file. The content tells the format, not the name.
         orient: Whether the image is turned upright by its EXIF tag. The pixels stay as they are
             stored, and pipelines turn them as they load.
+        bits: As for `Pipeline`.
     """
-    if not isinstance(source, str | os.PathLike | bytes | bytearray | memoryview):
-        raise InputError(f"read takes a path or encoded bytes, not a {type(source).__name__}")
-    file = _File(source, orient, HELD_BYTES)
-    return make_image(file.form, file.decode())
+    file = _File(source, Reading(orient, checked_bits(bits)), HELD_BYTES)
+    planes = file.decode()
+    return make_image(measured(file.form, planes), planes)
 
 
-def file_source(source: Encoded, orient: bool, room: int = 0) -> Source:
+def contents_of(file: IO[bytes]) -> bytes:
+    """Return all of an open file, whose position stays as it is unless it is a pipe."""
+    with blamed_on(_name_of(file)):
+        if isinstance(file, io.TextIOBase):
+            raise InputError("the file is open as text", hint="open it with the mode 'rb'")
+        if not (hasattr(file, "seekable") and file.seekable()):
+            return bytes(file.read())
+        position = file.tell()
+        try:
+            file.seek(0)
+            return bytes(file.read())
+        finally:
+            file.seek(position)
+
+
+def _name_of(file: object) -> str | None:
+    name = getattr(file, "name", None)
+    return name if isinstance(name, str) else None
+
+
+def file_source(source: Encoded, reading: Reading, room: int = 0) -> Source:
     """A file that is not yet decoded, and not held open. Up to ``room`` bytes are read at once."""
-    file = _File(source, orient, room)
+    file = _File(source, reading, room)
     return Source(file.form, 1, decode=file.decode, name=file.name)
 
 
-def pillow_source(image: PIL.Image.Image) -> Source:
+def pillow_source(image: PIL.Image.Image, reading: Reading) -> Source:
     """A Pillow image, which is loaded and converted only when its pixels are needed."""
     filename = getattr(image, "filename", None)
-    name = shown(filename) if filename else None
+    name = os.fsdecode(filename) if filename else None
     if 0 in image.size:
         raise InputError(f"a Pillow image of {image.height}x{image.width} has no pixels")
     with blamed_on(name), _lock_of(image):
         _check_format(image)
-        form = form_of(image)
+        form = pillow_form(image, reading)
 
     def decode() -> Planes:
         with blamed_on(name), _lock_of(image):
@@ -113,23 +136,30 @@ class _Version(NamedTuple):
 class _File:
     """An encoded image. One over ``room`` bytes is opened for its header, and again for pixels."""
 
-    def __init__(self, source: Encoded, orient: bool, room: int) -> None:
+    def __init__(self, source: Encoded, reading: Reading, room: int) -> None:
         self.content: str | bytes | bytearray | memoryview
         if isinstance(source, str | os.PathLike):
             self.content = os.fsdecode(source)
-            self.name: str | None = shown(source)
-        else:
+            self.name: str | None = self.content
+        elif isinstance(source, bytes | bytearray | memoryview):
             self.content, self.name = source, None
+        elif hasattr(source, "read"):
+            self.content, self.name = contents_of(source), _name_of(source)
+        else:
+            raise InputError(
+                f"read takes a path, encoded bytes or a binary file, not a {type(source).__name__}"
+            )
         with blamed_on(self.name), self._open() as file:
             self.version = self._version(file)
             # A pipe gives its bytes only once.
             if file.seekable() and not (self.version and self.version.nbytes <= room):
-                self._read_header(file, orient)
+                self._read_header(file, reading)
             else:
                 self.content, self.version = file.read(), None
-                self._read_header(self._open(), orient)
+                self._read_header(self._open(), reading)
 
-    def _read_header(self, file: _Reader, orient: bool) -> None:
+    def _read_header(self, file: _Reader, reading: Reading) -> None:
+        orient = reading.orient
         self.header: jpeg.Header | tuple[tuple[int, int], str]
         if file.read(len(jpeg.SIGNATURE)) == jpeg.SIGNATURE:
             self.header, exif = jpeg.read_header(file)
@@ -140,9 +170,11 @@ class _File:
         _check_size(image.height, image.width)
         self.header = image.size, image.mode
         if image.format == "TIFF":
-            self.form = _tiff_form(image, orient)
+            self.form = _tiff_form(image, reading)
         else:
-            self.form = form_of(image, orientation_of(image, file) if orient else UPRIGHT)
+            self.form = file_form(
+                image, reading, orientation_of(image, file) if orient else UPRIGHT
+            )
 
     def decode(self) -> Planes:
         with blamed_on(self.name):
@@ -227,13 +259,13 @@ def _check_format(image: PIL.Image.Image) -> None:
         raise InputError(f"{image.format} is not read: {_REFUSED[image.format]}")
 
 
-def _tiff_form(image: Any, orient: bool) -> Form:
+def _tiff_form(image: Any, reading: Reading) -> Form:
     """Pillow turns a TIFF as it loads, so the orientation is whatever is left to do or undo."""
     tags = image.tag_v2
     done = turn_of(image.getexif().get(Tag.Orientation))
-    wanted = turn_of(tags.get(Tag.Orientation)) if orient else UPRIGHT
+    wanted = turn_of(tags.get(Tag.Orientation)) if reading.orient else UPRIGHT
     size = done.size((tags[Tag.ImageLength], tags[Tag.ImageWidth]))
-    return form_of(image, done.inverse().then(wanted)).sized(size)
+    return file_form(image, reading, done.inverse().then(wanted)).sized(size)
 
 
 def _prepare(image: ImageFile) -> None:

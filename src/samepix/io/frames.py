@@ -8,7 +8,7 @@ import numpy as np
 
 from samepix.dtypes import STORAGE, Array
 from samepix.errors import InputError
-from samepix.form import RGB_FORMATS, YUV_FORMATS, Form
+from samepix.form import RGB_FORMATS, YUV_FORMATS, Form, Provenance
 from samepix.geometry import UPRIGHT, Orientation
 from samepix.image import Image, make_image
 from samepix.memory import host_view
@@ -102,6 +102,7 @@ def frame_image(frame: "VideoFrame", orient: bool) -> Image:
         matrix,
         range,
         _orientation(frame) if orient else UPRIGHT,
+        provenance=Provenance("frame"),
     )
     planes = [host_view(array[None], dtype)._replace(writable=False) for array in arrays]
     return make_image(form, tuple(planes), frame.time)

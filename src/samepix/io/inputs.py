@@ -8,15 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from samepix.arrays import is_array, view_of
+from samepix.arrays import container_of, is_array, view_of
 from samepix.errors import InputError
 from samepix.image import Image, describe, images_of
-from samepix.io.source import Source
+from samepix.io.source import Reading, Source
 from samepix.limits import LIMITS, form_fault, past_limit
 from samepix.tensor import Batch, Tensor
 
 
-def gather(images: Any, orient: bool, room: int = 0) -> list[Source]:
+def gather(images: Any, reading: Reading, room: int = 0) -> list[Source]:
     """The sources of one image or of a list of them, in order. Nothing is decoded yet.
 
     Files are read only as far as their headers, unless they fit their share of ``room`` bytes.
@@ -29,13 +29,13 @@ def gather(images: Any, orient: bool, room: int = 0) -> list[Source]:
     count = 0
     for item in items:
         try:
-            for source in _sources(item, orient, room // len(items)):
+            for source in _sources(item, reading, room // len(items)):
                 if fault := form_fault(source.form):
-                    raise fault._replace(file=source.name or None)
+                    raise fault._replace(file=source.name)
                 sources.append(source)
                 count += source.images
         except InputError as error:
-            raise InputError(f"image {count}: {error}") from error.__cause__
+            raise error._replace(image=count) from error.__cause__
     _check_count(count)
     return sources
 
@@ -45,13 +45,24 @@ def _check_count(images: int) -> None:
         raise past_limit("batch", f"a batch of {images:,} images")
 
 
-def _held(image: Image) -> Source:
-    planes = image._planes
-    return Source(image._form, planes[0].shape[0], planes)
+def _held(image: Image, bits: int | None = None) -> Source:
+    form, planes = image._form, image._planes
+    if bits is not None and (depth := form.provenance.depth) and depth.bits is None:
+        form = form._replace(provenance=form.provenance._replace(depth=depth._replace(bits=bits)))
+    return Source(form, planes[0].shape[0], planes)
 
 
-def _bare(array: Any) -> Source:
-    form, planes = describe(view_of(array), None, None)
+def _bare(array: Any, reading: Reading) -> Source:
+    view, container = view_of(array), container_of(array)
+    if reading.op is None or container not in reading.tool.channels_first:
+        form, planes = describe(view, None, None, container)
+    else:
+        form, planes = describe(view, None, None, container, guesses=True)
+        if reading.op.tool == "torchvision" and form.axes == "HWC" and form.channels != 3:
+            raise InputError(
+                f"a tensor of shape {view.shape} looks channels-last, but torchvision reads CHW",
+                hint="say which it is with Image(tensor, axes='HWC') or axes='CHW'",
+            )
     return Source(form, planes[0].shape[0], planes)
 
 
@@ -60,27 +71,30 @@ def _files() -> Any:
     return importlib.import_module("samepix.io.files")
 
 
-def _sources(item: Any, orient: bool, room: int) -> list[Source]:
+def _sources(item: Any, reading: Reading, room: int) -> list[Source]:
     if isinstance(item, Image):
-        return [_held(item)]
+        return [_held(item, reading.bits)]
     if isinstance(item, np.ndarray):
-        return [_bare(item)]
+        return [_bare(item, reading)]
     if hasattr(item, "data_ptr"):  # torch's, of which a ragged batch may have hundreds
-        return [_bare(item)]
+        return [_bare(item, reading)]
     if isinstance(item, Batch | Tensor):
         return [_held(image) for image in images_of(item)]
     # Decoders load on first use, and an object of theirs means that they have loaded.
     if isinstance(item, str | os.PathLike | bytes | bytearray | memoryview):
-        return [_files().file_source(item, orient, room)]
+        return [_files().file_source(item, reading, room)]
     if "PIL.Image" in sys.modules and isinstance(item, sys.modules["PIL.Image"].Image):
-        return [_files().pillow_source(item)]
+        return [_files().pillow_source(item, reading)]
     if "av" in sys.modules and isinstance(item, sys.modules["av"].VideoFrame):
         from samepix.io.video import frame_image
 
-        return [_held(frame_image(item, orient))]
+        return [_held(frame_image(item, reading.orient))]
     if is_array(item):
-        return [_bare(item)]
+        return [_bare(item, reading)]
+    if hasattr(item, "read"):
+        return [_files().file_source(item, reading, room)]
     raise InputError(
-        f"a {type(item).__name__} is not an image; pass a path, encoded bytes, a Pillow image, "
-        "a PyAV frame, an array or an Image, or one list of these"
+        f"a {type(item).__name__} is not an image",
+        hint="pass a path, encoded bytes, a binary file, a Pillow image, a PyAV frame, an array or "
+        "an Image, or one list of these",
     )

@@ -10,7 +10,7 @@ import numpy as np
 import PIL.Image
 
 from samepix.errors import InputError
-from samepix.form import Form
+from samepix.form import Form, Provenance
 from samepix.geometry import Orientation
 from samepix.io.exif import EXIF_PREFIX
 from samepix.io.modes import as_planes, planes_of
@@ -32,7 +32,8 @@ class Header(NamedTuple):
 
     def form(self, turn: Orientation) -> Form:
         channels, format, axes = (1, "gray", "HW") if self.components == 1 else (3, "rgb", "HWC")
-        return Form(self.height, self.width, channels, "uint8", format, axes, orientation=turn)
+        form = Form(self.height, self.width, channels, "uint8", format, axes)
+        return form._replace(orientation=turn, provenance=Provenance("file"))
 
 
 def read_header(file: IO[bytes]) -> tuple[Header, bytes]:

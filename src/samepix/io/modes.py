@@ -1,4 +1,4 @@
-"""The pixels of a Pillow image of any mode, as 8-bit gray, RGB or RGBA."""
+"""The pixels of a Pillow image of any mode: its colours, or its stored values."""
 
 import ctypes
 
@@ -8,16 +8,19 @@ import PIL.Image
 
 from samepix.dtypes import Array
 from samepix.errors import InputError
-from samepix.form import RGB_FORMATS, Form
-from samepix.geometry import UPRIGHT, Orientation
+from samepix.form import RGB_FORMATS, Depth, Form, Provenance
+from samepix.geometry import Orientation
+from samepix.io.source import Reading
 from samepix.memory import HOST, View, host_view
+from samepix.ops.read_as import DEEP_MODES
 from samepix.planes import Planes
 
-_DEEP_MODES = ("I;16", "I;16L", "I;16B", "I;16N", "I", "F")
-_GRAY_MODES = ("1", "L", *_DEEP_MODES)
+_GRAY_MODES = ("1", "L", *DEEP_MODES)
 _ALPHA_MODES = ("LA", "La", "PA", "RGBA", "RGBa")
 _KEYED_MODES = ("1", "L", "P", "RGB", "I;16", "I")  # one colour may stand for transparency
 _MODE_OF = {"gray": "L", "rgb": "RGB", "rgba": "RGBA"}
+_FORMAT_OF = {mode: format for format, mode in _MODE_OF.items()} | dict.fromkeys(DEEP_MODES, "gray")
+_DEEP_TYPES = dict.fromkeys(DEEP_MODES, "uint16") | {"I": "int32", "F": "float32"}
 
 # Earlier releases export an image without checking that its rows lie end to end.
 _EXPORT_IS_SAFE = int(PIL.__version__.partition(".")[0]) >= 13
@@ -25,14 +28,51 @@ _BITS_PER_SAMPLE_TAG = 0x0102
 _STRIP_BYTES = 1 << 18  # stays in the cache between its two copies
 
 
-def form_of(image: PIL.Image.Image, orientation: Orientation = UPRIGHT) -> Form:
-    """The form that `planes_of` will give. The image need not be loaded."""
-    if image.mode in _ALPHA_MODES or (image.mode in _KEYED_MODES and image.has_transparency_data):
-        format = "rgba"
-    else:
-        format = "gray" if image.mode in _GRAY_MODES else "rgb"
+def file_form(image: PIL.Image.Image, reading: Reading, orientation: Orientation) -> Form:
+    """The form that `planes_of` will give for a file. The image need not be loaded."""
+    has_alpha = reading.tool.decoder is None and _has_alpha(image)
+    form = _form(image, has_alpha, Provenance("file", depth=_depth(image, reading.bits)))
+    return form._replace(orientation=orientation)
+
+
+def pillow_form(image: PIL.Image.Image, reading: Reading) -> Form:
+    """The form that `planes_of` will give for a caller's image, which need not be loaded."""
+    depth, tool = _depth(image, reading.bits), reading.tool
+    if reading.op is None:
+        return _form(image, _has_alpha(image), Provenance("pillow", depth=depth))
+    reduces = tool.decoder == "opencv" and image.mode != "I"
+    if depth is not None and (reading.bits is not None or reduces):
+        return _form(image, False, Provenance("pillow", depth=depth))
+    provenance = Provenance("pillow", image.mode)
+    if reading.op.stored or depth is not None:
+        channels, dtype = len(image.getbands()), _DEEP_TYPES.get(image.mode, "uint8")
+        axes = "HW" if channels == 1 else "HWC"
+        format = _FORMAT_OF.get(image.mode)
+        return Form(image.height, image.width, channels, dtype, format, axes, provenance=provenance)
+    is_keyed = tool.pillow_alpha == "key" and image.info.get("transparency") is not None
+    return _form(image, is_keyed or image.mode in _ALPHA_MODES, provenance)
+
+
+def _form(image: PIL.Image.Image, has_alpha: bool, provenance: Provenance) -> Form:
+    format = "rgba" if has_alpha else "gray" if image.mode in _GRAY_MODES else "rgb"
     channels, axes = len(RGB_FORMATS[format]), "HW" if format == "gray" else "HWC"
-    return Form(image.height, image.width, channels, "uint8", format, axes, orientation=orientation)
+    dtype = "uint8" if provenance.depth is None else provenance.depth.dtype
+    return Form(image.height, image.width, channels, dtype, format, axes, provenance=provenance)
+
+
+def _has_alpha(image: PIL.Image.Image) -> bool:
+    mode = image.mode
+    return mode in _ALPHA_MODES or (mode in _KEYED_MODES and image.has_transparency_data)
+
+
+def _depth(image: PIL.Image.Image, bits: int | None) -> Depth | None:
+    """What the file states about its depth comes before ``bits``, which is for the others."""
+    if image.mode not in DEEP_MODES:
+        return None
+    if image.format == "PPM" and image.mode == "I":
+        return Depth("uint16", bits)
+    is_packed = getattr(image, "tag_v2", {}).get(_BITS_PER_SAMPLE_TAG) == (12,)
+    return Depth(_DEEP_TYPES[image.mode], 12 if is_packed else bits)
 
 
 def planes_of(image: PIL.Image.Image, form: Form) -> Planes:
@@ -43,10 +83,10 @@ def planes_of(image: PIL.Image.Image, form: Form) -> Planes:
             f"its size was {form.height}x{form.width} before decoding, "
             f"and is {image.height}x{image.width} after"
         )
-    if image.mode in _DEEP_MODES:
-        plane = host_view(_eight_bits(image, form), "uint8")
+    if form.format is None or image.mode in DEEP_MODES:
+        plane = host_view(_stored(image, form), form.dtype)
     else:
-        converted = _converted(image, _MODE_OF[form.format or ""])
+        converted = _converted(image, _MODE_OF[form.format])
         plane = _exported(converted) or host_view(_copied(converted), "uint8")
     return as_planes(plane, form)
 
@@ -54,7 +94,7 @@ def planes_of(image: PIL.Image.Image, form: Form) -> Planes:
 def as_planes(plane: View, form: Form) -> Planes:
     """Rows of pixels as a batch of one, without the byte that pads RGB to four."""
     shape = (1, form.height, form.width, form.channels)
-    return (View(plane.address, shape, (0, *plane.strides), "uint8", HOST, plane.owner, False),)
+    return (View(plane.address, shape, (0, *plane.strides), form.dtype, HOST, plane.owner, False),)
 
 
 def _converted(image: PIL.Image.Image, mode: str) -> PIL.Image.Image:
@@ -63,32 +103,14 @@ def _converted(image: PIL.Image.Image, mode: str) -> PIL.Image.Image:
     return image if image.mode == mode else image.convert(mode)
 
 
-def _eight_bits(image: PIL.Image.Image, form: Form) -> Array:
-    """Keep the high byte of 16 bits, as OpenCV does; Pillow would clip them to white."""
-    values = np.asarray(image)[..., None]
-    if image.mode in ("I", "F"):
-        _check_range(values, image.mode)
-    gray = (values if image.mode == "F" else values >> (_depth(image) - 8)).astype(np.uint8)
-    if form.format == "gray":
-        return gray
-    alpha = (values != image.info["transparency"]) * np.uint8(255)
-    return np.concatenate([gray, gray, gray, alpha], axis=-1)
-
-
-def _depth(image: PIL.Image.Image) -> int:
-    tags = getattr(image, "tag_v2", {})
-    return 12 if tags.get(_BITS_PER_SAMPLE_TAG) == (12,) else 16
-
-
-def _check_range(values: Array, mode: str) -> None:
-    """The 32-bit modes do not say what white is, so refuse values that belie the convention."""
-    white = 255 if mode == "F" else 65535
-    low, high = values.min(), values.max()
-    if not 0 <= low <= high <= white or (mode == "F" and 0 < high <= 1):
-        raise InputError(
-            f"Pillow's mode {mode} is read as 0 to {white}, but the values run from {low:g} to "
-            f"{high:g}; to keep them as they are, pass numpy.asarray of the Pillow image"
-        )
+def _stored(image: PIL.Image.Image, form: Form) -> Array:
+    """The values as they are. A gray level that stands for transparency adds alpha."""
+    values = np.atleast_3d(np.asarray(image, form.dtype))
+    if form.format != "rgba":
+        return values
+    opaque = np.array(0xFFFF if form.dtype == "uint16" else 0xFF, form.dtype)
+    alpha = (values != image.info["transparency"]) * opaque
+    return np.concatenate([values, values, values, alpha], axis=-1)
 
 
 class _ArrowArray(ctypes.Structure):

@@ -1,37 +1,34 @@
 """Puts a file's name on whatever goes wrong with it."""
 
-import os
-
-from samepix.errors import InputError
-
-
-def shown(path: str | bytes | os.PathLike[str]) -> str:
-    """A path for messages, quoted if it would not print as it is."""
-    text = os.fsdecode(path)
-    return text if text.isprintable() and text.strip() else repr(text)
+from samepix.errors import DeviceError, InputError, SamepixError
 
 
 class blamed_on:
     """Turns any error into an `InputError`: decoders meet bad data with errors of every type.
 
+    A lack of memory is not the file's fault, and is a `DeviceError`.
+
     It is entered twice for each image, and a class costs a fifth of what a generator does.
     """
 
-    def __init__(self, name: str | None) -> None:
-        self._name = name
+    def __init__(self, file: str | None, frame: int | None = None) -> None:
+        self._file, self._frame = file, frame
 
     def __enter__(self) -> None:
         pass
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        if not isinstance(error, Exception):
-            return
-        prefix = f"{self._name}: " if self._name else ""
-        if isinstance(error, InputError):
-            raise type(error)(f"{prefix}{error}") from error.__cause__
-        if isinstance(error, MemoryError):
-            raise InputError(f"{prefix}there is not enough memory to decode it") from error
-        if isinstance(error, OSError) and error.strerror:
-            raise InputError(f"{prefix}cannot be read: {error.strerror}") from error
-        cause = getattr(error, "strerror", None) or str(error) or type(error).__name__
-        raise InputError(f"{prefix}cannot be decoded: {cause}") from error
+        if isinstance(error, Exception):
+            cause = error.__cause__ if isinstance(error, SamepixError) else error
+            raise _translated(error)._replace(file=self._file, frame=self._frame) from cause
+
+
+def _translated(error: Exception) -> SamepixError:
+    if isinstance(error, SamepixError):
+        return error
+    if isinstance(error, MemoryError):
+        return DeviceError("there is not enough memory to decode it")
+    if isinstance(error, OSError) and error.strerror:
+        return InputError(f"cannot be read: {error.strerror}")
+    cause = getattr(error, "strerror", None) or str(error) or type(error).__name__
+    return InputError(f"cannot be decoded: {cause}")

@@ -4,9 +4,25 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from samepix.form import Form
+from samepix.io.depth import check_reducible
+from samepix.io.naming import blamed_on
+from samepix.ops.read_as import TOOLS, ReadAs, Tool
 from samepix.planes import Planes
 
+DECODED_BYTES = 256 << 20  # of the pixels that are being decoded or wait for a kernel
 HELD_BYTES = 16 << 20  # of a call's files, which then need not be opened again for their pixels
+
+
+class Reading(NamedTuple):
+    """How a pipeline's inputs become pixels."""
+
+    orient: bool = True
+    bits: int | None = None
+    op: ReadAs | None = None  # of an imported pipeline
+
+    @property
+    def tool(self) -> Tool:
+        return Tool() if self.op is None else TOOLS[self.op.tool]
 
 
 class Source(NamedTuple):
@@ -21,8 +37,17 @@ class Source(NamedTuple):
     images: int
     planes: Planes = ()
     decode: Callable[[], Planes] | None = None
-    name: str | None = None  # the file, for messages
+    name: str | None = None  # the file's path
 
     @property
     def decoded_bytes(self) -> int:
-        return self.form.height * self.form.width * 4  # Pillow holds RGB in four
+        """The memory that decoding takes. Pillow holds RGB in four bytes."""
+        return 0 if self.decode is None else self.form.height * self.form.width * 4
+
+    def pixels(self, is_reduced: bool) -> Planes:
+        """Decode it if need be. If a `Convert` will reduce its depth, check that it can."""
+        planes = self.planes if self.decode is None else self.decode()
+        if is_reduced:
+            with blamed_on(self.name):
+                check_reducible(self.form, planes)
+        return planes

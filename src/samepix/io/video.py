@@ -7,7 +7,7 @@ from typing import IO, TYPE_CHECKING, Any
 from samepix.errors import InputError, SamepixError
 from samepix.image import Image, make_image
 from samepix.io.frames import frame_image
-from samepix.io.naming import blamed_on, shown
+from samepix.io.naming import blamed_on
 from samepix.limits import size_fault
 from samepix.threads import thread_count
 
@@ -38,7 +38,7 @@ def read_video(path: str | os.PathLike[str] | IO[bytes]) -> Iterator[Image]:
     target: Any = path
     name = file = None
     if isinstance(path, str | os.PathLike):
-        name, target = shown(path), os.fsdecode(path)
+        name = target = os.fsdecode(path)
         if "://" not in target:
             # FFmpeg would take all before a colon for a protocol, and stop at a null.
             file, target = target, f"file:{target}"
@@ -87,7 +87,7 @@ def _frames(
     with container:
         index = 0
         while True:
-            with blamed_on(f"{name}, frame {index}" if name else f"frame {index}"):
+            with blamed_on(name, index):
                 image = next(decoded, None)
             if image is None:
                 return

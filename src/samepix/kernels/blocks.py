@@ -7,9 +7,8 @@ block, and its place within the block. The target has the axes N, H, W, C, block
 import numpy as np
 
 from samepix.dtypes import Array
-from samepix.geometry import Orientation, Size
+from samepix.geometry import Blocks, Orientation, Size
 from samepix.kernels.access import Strides
-from samepix.plan.stage import Blocks
 
 
 def block_fields(blocks: Blocks, turn: Orientation, target: Strides) -> dict[str, int]:

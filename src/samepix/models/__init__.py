@@ -36,6 +36,11 @@ class Outputs(Mapping[str, Batch]):
     def __len__(self) -> int:
         return len(self._outputs)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        from samepix import pickles
+
+        return pickles.of_outputs(self)
+
     def __repr__(self) -> str:
         return f"Outputs({self._outputs})"
 
@@ -114,14 +119,16 @@ class Model:
                 self._engine.left_behind()
                 self._load(self._pipelines)
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __reduce__(self) -> tuple[Any, ...]:
+        from samepix import pickles
+
         check_picklable(self._source)
-        kept = "_source", "_engine_name", "_device", "_settings", "_pipelines"
-        return {name: getattr(self, name) for name in kept}
+        return pickles.of_model(self)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
-        self._load(self._pipelines)
+        from samepix import old_pickles
+
+        Model.__init__(self, **old_pickles.model_arguments(state))
 
     def _put_behind(self, preprocess: Pipeline | Mapping[str, Pipeline] | None) -> None:
         """Set the pipelines, refusing one that cannot fit its input."""

@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 import onnx
 
-from samepix.errors import InputError
+from samepix.errors import InputError, shown
 from samepix.geometry import Size
-from samepix.io.naming import blamed_on, shown
+from samepix.io.naming import blamed_on
 from samepix.ocr.rewrites import STANDARD
 
 Dictionary = str | os.PathLike[str] | Sequence[str]

@@ -11,8 +11,8 @@ import numpy as np
 
 from samepix.devices import HOST_KINDS, get_device
 from samepix.dtypes import Array
-from samepix.errors import InputError
-from samepix.io.naming import blamed_on, shown
+from samepix.errors import InputError, shown
+from samepix.io.naming import blamed_on
 from samepix.ocr import boxes, networks, page, rewrites
 from samepix.ocr.running import Network
 from samepix.ocr.settings import Settings

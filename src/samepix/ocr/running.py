@@ -9,8 +9,7 @@ import onnx
 
 from samepix.devices import HOST_KINDS, get_device
 from samepix.dtypes import Array
-from samepix.errors import SamepixError
-from samepix.io.naming import shown
+from samepix.errors import SamepixError, shown
 from samepix.memory import HOST, View, on_host
 from samepix.models import fit
 from samepix.models.engine import Settings, load_engine

@@ -6,6 +6,7 @@ from samepix.ops.filters import GaussianBlur, Laplacian, SeparableFilter, Sobel
 from samepix.ops.framing import CenterCrop, Crop, Flip, Pad, Rotate90
 from samepix.ops.per_image import PerImage
 from samepix.ops.pointwise import Cast, Convert, Layout, Normalize
+from samepix.ops.read_as import ReadAs
 from samepix.ops.resize import Letterbox, Resize
 from samepix.ops.warp import Rectify, Warp
 
@@ -24,6 +25,7 @@ __all__ = [
     "Pad",
     "Patchify",
     "PerImage",
+    "ReadAs",
     "Rectify",
     "Resize",
     "Rotate90",

@@ -6,7 +6,7 @@ from dataclasses import dataclass, fields, replace
 from numbers import Integral, Real
 from typing import Any, ClassVar
 
-from samepix.errors import PipelineError, one_of
+from samepix.errors import PipelineError, brief, one_of
 from samepix.form import Form
 from samepix.geometry import Size
 from samepix.ops.per_image import PerImage
@@ -32,9 +32,14 @@ class Op:
         try:
             checked = self._checked_each(varying) if varying else self._checked()
         except PipelineError as error:
-            raise PipelineError(f"{type(self).__name__}: {error}") from None
+            raise error._replace(op=type(self).__name__) from None
         for name, value in checked.items():
             object.__setattr__(self, name, value)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        from samepix import pickles
+
+        return pickles.of_op(self)
 
     def _arguments(self) -> dict[str, Any]:
         return {field.name: getattr(self, field.name) for field in fields(self)}
@@ -53,8 +58,8 @@ class Op:
             try:
                 ops.append(replace(self, **dict(zip(varying, values, strict=True))))
             except PipelineError as error:
-                fault = str(error).removeprefix(f"{type(self).__name__}: ")
-                raise PipelineError(f"with item {len(ops)} of PerImage, {fault}") from None
+                reason = f"with item {len(ops)} of PerImage, {error.reason}"
+                raise error._replace(reason=reason) from None
         columns = {name: PerImage([getattr(op, name) for op in ops]) for name in varying}
         return {**settings(ops[0]), **columns, "_each": tuple(ops)}
 
@@ -86,7 +91,7 @@ def settings(op: Op) -> dict[str, Any]:
 
 def spelt_out(op: Op) -> str:
     """The op as Python, with every setting that has a value, defaults too."""
-    given = [f"{name}={value!r}" for name, value in settings(op).items() if value is not None]
+    given = [f"{name}={brief(value)}" for name, value in settings(op).items() if value is not None]
     return f"{type(op).__name__}({', '.join(given)})"
 
 
@@ -94,14 +99,16 @@ def choice(name: str, value: object, choices: Collection[object]) -> Any:
     for candidate in choices:
         if isinstance(value, type(candidate)) and value == candidate:
             return candidate
-    raise PipelineError(f"{name} must be {one_of(choices)}, not {value!r}")
+    raise PipelineError(f"{name} must be {one_of(choices)}, not {brief(value)}")
 
 
 def integer(name: str, value: object, least: int = 1) -> int:
     if isinstance(value, bool) or not isinstance(value, Integral):
-        raise PipelineError(f"{name} must be an integer, not {value!r}")
+        raise PipelineError(f"{name} must be an integer, not {brief(value)}")
     if not least <= int(value) <= _LARGEST_INTEGER:
-        raise PipelineError(f"{name} must be from {least} to {_LARGEST_INTEGER:,}, not {value!r}")
+        raise PipelineError(
+            f"{name} must be from {least} to {_LARGEST_INTEGER:,}, not {brief(value)}"
+        )
     return int(value)
 
 
@@ -120,7 +127,7 @@ def pair(name: str, value: object) -> tuple[Any, Any]:
     if sides is None:
         return value, value
     if len(sides) != 2:
-        raise PipelineError(f"{name} must be an integer or (height, width), not {value!r}")
+        raise PipelineError(f"{name} must be an integer or (height, width), not {brief(value)}")
     return sides[0], sides[1]
 
 
@@ -131,9 +138,9 @@ def size(name: str, value: object) -> Size:
 
 def number(name: str, value: object) -> float:
     if isinstance(value, bool) or not isinstance(value, Real):
-        raise PipelineError(f"{name} must be a number, not {value!r}")
+        raise PipelineError(f"{name} must be a number, not {brief(value)}")
     if not abs(value) <= 3.4e38 or math.isnan(value):  # type: ignore[operator]
-        raise PipelineError(f"{name} must be finite as a float32, not {value!r}")
+        raise PipelineError(f"{name} must be finite as a float32, not {brief(value)}")
     return float(value) + 0.0  # -0.0 compares equal to 0.0, so it must also act as 0.0
 
 

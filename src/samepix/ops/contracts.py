@@ -17,6 +17,7 @@ from samepix.ops.filters import GaussianBlur, Laplacian, SeparableFilter, Sobel
 from samepix.ops.framing import CenterCrop, Crop, Flip, Pad, Rotate90
 from samepix.ops.per_image import PerImage
 from samepix.ops.pointwise import Cast, Convert, Layout, Normalize
+from samepix.ops.read_as import ReadAs
 from samepix.ops.resize import Letterbox, Resize
 from samepix.ops.warp import Rectify, Warp
 
@@ -190,7 +191,7 @@ def _row_key(op: Op, form: Form) -> str:
             return f"crop-{op.like}"
         case Cast():
             return "cast"
-        case Crop() | Pad() | Flip() | Rotate90() | Layout() | Patchify():
+        case ReadAs() | Crop() | Pad() | Flip() | Rotate90() | Layout() | Patchify():
             return "move"
         case Laplacian() | GaussianBlur() | Sobel() | SeparableFilter():
             return _filter_key(op, form)

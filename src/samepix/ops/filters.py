@@ -212,7 +212,7 @@ def _dtype(dtype: Any) -> Any:
     try:
         return None if dtype is None else Cast(dtype).dtype
     except PipelineError as error:
-        raise PipelineError(str(error).removeprefix("Cast: ")) from None
+        raise error._replace(op=None) from None
 
 
 def _odd(name: str, value: object, *, least: int = 1, most: int) -> int:

@@ -8,8 +8,8 @@ import numpy as np
 
 from samepix.arithmetic import color, flavours
 from samepix.arithmetic.values import NORMALIZATIONS, NORMALIZE_FLAVOURS
-from samepix.dtypes import STORAGE
-from samepix.errors import PipelineError
+from samepix.dtypes import INTEGER_RANGE, STORAGE
+from samepix.errors import Hint, PipelineError
 from samepix.form import RGB_FORMATS, YUV_FORMATS, Form, are_axes
 from samepix.ops.base import Op, PerChannel, choice, number, per_channel, spread
 from samepix.ops.steps import ColorStep, Mix, Relabel, Rescale, Round, Select, Step
@@ -22,6 +22,9 @@ _CONVERT_FLAVOURS = flavours.unversioned(
 @dataclass(frozen=True)
 class Convert(Op):
     """Convert to ``gray``, ``rgb``, ``bgr``, ``rgba`` or ``bgra``. Gray keeps a channel axis.
+
+    The stored values of a 16-bit, 32-bit or float gray file or Pillow image become 8 bits here; see
+    ``bits`` of `Pipeline`. Arrays keep their type.
 
     Args:
         to: The format of the result.
@@ -60,18 +63,27 @@ class Convert(Op):
         if form.format in YUV_FORMATS:
             steps = self._from_yuv(form)
         else:
-            steps = self._from_channels(self._channels_of(form), form.dtype)
-            if any(isinstance(step, Mix) and step.dtype != form.dtype for step in steps):
+            reduction = depth_reduction(form)
+            dtype = "uint8" if reduction else form.dtype
+            steps = [*reduction, *self._from_channels(self._channels_of(form), dtype)]
+            if any(isinstance(step, Mix) and step.dtype != dtype for step in steps):
                 raise PipelineError(
                     f"gray and alpha are computed on uint8, and the image is {form.dtype} here; "
                     "put Convert before Normalize and Cast, or Cast('uint8') first; "
                     "only gray with like='torchvision' takes float32 too"
                 )
-        return [*steps, Relabel(self.to, form.axes if "C" in form.axes else form.axes + "C")]
+        axes = form.axes if "C" in form.axes else form.axes + "C"
+        return [*steps, Relabel(self.to, axes, form.provenance._replace(mode=None, depth=None))]
 
     def _channels_of(self, form: Form) -> str:
         if form.format is not None:
             return RGB_FORMATS[form.format]
+        if form.provenance.mode is not None:
+            raise PipelineError(
+                f"the image holds the stored values of Pillow's mode {form.provenance.mode}, which "
+                "are not colours",
+                hint="pass image.convert('RGB')",
+            )
         if form.channels == 1:
             return "Y"
         if form.channels not in (3, 4):
@@ -141,6 +153,17 @@ class Convert(Op):
         return Mix(rule, 1, dtype="float32" if floats else "uint8", in_floats=True)
 
 
+def depth_reduction(form: Form) -> list[ColorStep]:
+    """Return the steps that take a deep file's stored values to 8 bits, if it still has those."""
+    depth = form.provenance.depth
+    if depth is None or depth.dtype != form.dtype:
+        return []
+    if form.dtype == "float32":
+        return [Mix(color.whole_levels, form.channels, in_floats=True)]
+    low_bits = (depth.bits or 16) - 8 if form.dtype == "uint16" else 0
+    return [Mix(color.eight_bits, form.channels, (low_bits,))]
+
+
 @dataclass(frozen=True)
 class Normalize(Op):
     """``(x / divisor - mean) / std`` as float32, rounded as the library named by ``like`` does.
@@ -148,7 +171,10 @@ class Normalize(Op):
     Args:
         mean: One value or one for each channel, in units of ``x / divisor`` for every ``like``.
         std: Likewise.
-        divisor: 255 for bytes; 1 if ``mean`` and ``std`` are in the image's own units.
+        divisor: Unset, it is 255, and the values must come from 8-bit pixels. Give 1 if ``mean``
+            and ``std`` are in the image's own units. Two rules go by the image's type:
+            ``"max"`` is the largest value of an integer type and 1 for floats, as in torchvision's
+            ``ToDtype(scale=True)``; ``"bytes"`` is 255 for uint8 and otherwise 1, as in ToTensor.
         like: ``totensor`` (torchvision's ToTensor, timm, transformers on Pillow), ``torchvision``
             (v2's ToDtype, PaddleOCR 2), ``transformers`` (on torchvision), ``paddlex`` (PaddleOCR
             3), ``rapidocr``, ``opencv`` (blobFromImage; the version matters), ``mmcv`` (on OpenCV
@@ -160,12 +186,24 @@ class Normalize(Op):
     mean: PerChannel = 0
     std: PerChannel = 1
     _: KW_ONLY
-    divisor: float = 255
+    divisor: float | str | None = None
     like: str = "totensor"
 
     def _checked(self) -> dict[str, object]:
-        std, divisor = per_channel("std", self.std), number("divisor", self.divisor)
-        mean = per_channel("mean", self.mean)
+        mean, std = per_channel("mean", self.mean), per_channel("std", self.std)
+        is_rule = self.divisor is None or isinstance(self.divisor, str)
+        stated = (
+            choice("divisor, if it is no number,", self.divisor, (None, "max", "bytes"))
+            if is_rule
+            else number("divisor", self.divisor)
+        )
+        divisor = 255.0 if is_rule else stated
+        if stated is None and ((np.abs(mean) > 1).any() or (np.abs(std) > 2).any()):
+            raise PipelineError(
+                f"mean={mean!r} and std={std!r} are in units of 0..255, but the image is divided "
+                "by 255 first",
+                hint="pass divisor=1, or divisor=255 if both really are in units of x / 255",
+            )
         if isinstance(mean, tuple) and isinstance(std, tuple) and len(mean) != len(std):
             raise PipelineError(
                 f"mean has {len(mean)} values and std has {len(std)}; give one for each channel"
@@ -182,11 +220,31 @@ class Normalize(Op):
                 f"mean={mean!r} and std={std!r} do not fit float32 beside divisor={divisor!r}; "
                 "give them in units of x / divisor"
             )
-        return {"mean": mean, "std": std, "divisor": divisor, "like": like}
+        return {"mean": mean, "std": std, "divisor": stated, "like": like}
 
     def _steps(self, form: Form) -> Sequence[Step]:
         mean, std = spread("mean", self.mean, form.channels), spread("std", self.std, form.channels)
-        return [Rescale(self.like, mean, std, self.divisor)]
+        if self.divisor == "bytes" and form.dtype != "uint8" and (self.mean, self.std) == (0, 1):
+            return []  # ToTensor leaves the type too
+        return [Rescale(self.like, mean, std, self._divisor_for(form))]
+
+    def _divisor_for(self, form: Form) -> float:
+        if isinstance(self.divisor, float):
+            return self.divisor
+        if self.divisor == "max":
+            return float(INTEGER_RANGE.get(form.dtype, (0, 1))[1])
+        if self.divisor == "bytes":
+            return 255.0 if form.dtype == "uint8" else 1.0
+        if form.dtype == "uint8" or form.provenance.from_bytes:
+            return 255.0
+        raise PipelineError(
+            f"the values are {form.dtype} here and are not 8-bit pixels, so their scale is unknown",
+            hint=Hint(
+                "pass uint8 images, or state the scale: divisor=1 for floats in 0..1, "
+                "divisor=255 for 0..255, divisor=65535 for 16 bits",
+                command_line="state the step's divisor in a saved pipeline, or put a Convert first",
+            ),
+        )
 
 
 @dataclass(frozen=True)

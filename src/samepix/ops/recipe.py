@@ -3,16 +3,15 @@
 from collections.abc import Sequence
 from typing import NamedTuple, Self
 
-import numpy as np
-
-from samepix.dtypes import Array
 from samepix.errors import PipelineError
 from samepix.form import YUV_FORMATS, Form
 from samepix.geometry import UPRIGHT, Rect, Size
 from samepix.limits import form_fault
 from samepix.ops.base import Op, Quad, QuadOp
-from samepix.ops.pointwise import Convert
+from samepix.ops.pointwise import Convert, depth_reduction
+from samepix.ops.read_as import ReadAs
 from samepix.ops.steps import Reframe, Remap, Reorient, Resample, Step
+from samepix.trace import Geometry, Move
 
 Region = Rect | Quad
 _MOVES = (Reframe, Remap, Reorient, Resample)
@@ -33,7 +32,7 @@ class Recipe:
     def __init__(self, ops: Sequence[Op], source: Form, region: Region | None = None) -> None:
         self.source = self.result = source
         self.steps: list[Applied] = []
-        if source.format in YUV_FORMATS and not (ops and isinstance(ops[0], Convert)):
+        if source.format in YUV_FORMATS and not _converts_first(ops):
             raise PipelineError(
                 f"{source.format} is YUV, so the first step must be a Convert, as in Convert('rgb')"
             )
@@ -48,7 +47,11 @@ class Recipe:
                 if fault := form_fault(self.result):
                     raise PipelineError(fault.reason, hint=fault.hint)
             except PipelineError as error:
-                raise PipelineError(f"step {index + 1}, {op._name}: {error}") from None
+                raise error._replace(step=index + 1, op=op._name) from None
+        # Whether stored values become 8 bits, which is right only if they pass a check.
+        self.reduces_depth = source.provenance.depth is not None and any(
+            [step] == depth_reduction(before) for step, before, *_ in self.steps
+        )
 
     def _steps_of(self, op: Op, region: Region | None) -> Sequence[Step]:
         if not isinstance(op, QuadOp):
@@ -64,8 +67,11 @@ class Recipe:
             raise PipelineError(
                 f"it needs a height and a width, and the axes are {self.result.axes}"
             )
-        after = step.result(self.result)
-        self.steps.append(Applied(step, self.result, after, op))
+        form = self.result
+        if form.provenance.mode in ("1", "P") and form.format and isinstance(step, Reframe):
+            _check_no_padding(step, form)
+        after = step.result(form)
+        self.steps.append(Applied(step, form, after, op))
         self.result = after
 
     @property
@@ -75,45 +81,31 @@ class Recipe:
     def row(self, index: int) -> Self:
         return self
 
-    def content(self) -> Rect:
-        rect = Rect(0, 0, *self.source.size)
-        for step, before, after, _ in self.steps:
-            if isinstance(step, Reorient):
-                rect = step.orientation.rect(rect, before.size)
+    @property
+    def geometry(self) -> Geometry:
+        moves = []
+        for step, _, after, op in self.steps:
+            if isinstance(step, Reorient) and op is not None:
+                moves.append(Move("turn", after.size, tuple(step.orientation)))
             elif isinstance(step, Reframe):
-                rect = rect.overlap(step.rect).moved(-step.rect.top, -step.rect.left)
+                moves.append(Move("frame", after.size, step.rect[:2]))
             elif isinstance(step, Resample):
-                top, height = _scaled_span(rect.top, rect.height, after.height / before.height)
-                left, width = _scaled_span(rect.left, rect.width, after.width / before.width)
-                rect = Rect(top, left, height, width)
+                moves.append(Move("resize", after.size))
             elif isinstance(step, Remap):
-                rect = Rect(0, 0, *step.size)
-        return rect
-
-    def to_source(self, points: Array) -> Array:
-        x, y = points[..., 0], points[..., 1]
-        for step, before, after, op in reversed(self.steps):
-            if isinstance(step, Reframe):
-                x, y = x + step.rect.left, y + step.rect.top
-            elif isinstance(step, Resample):
-                x, y = x * before.width / after.width, y * before.height / after.height
-            elif isinstance(step, Remap):
-                x, y = _through(step.inverse, x, y)
-            elif isinstance(step, Reorient) and op is not None:
-                x = after.width - x if step.orientation.flip_x else x
-                y = after.height - y if step.orientation.flip_y else y
-                x, y = (y, x) if step.orientation.transpose else (x, y)
-        return np.stack([x, y], axis=-1)
+                kind = "padded warp" if step.border == "constant" else "warp"
+                moves.append(Move(kind, after.size, step.inverse))
+        return Geometry(self.source.orientation.size(self.source.size), tuple(moves))
 
 
-def _through(matrix: Sequence[float], x: Array, y: Array) -> tuple[Array, Array]:
-    """Map points at pixel edges by a matrix that works on pixel centres."""
-    rows = np.reshape((*matrix, 0, 0, 1)[:9], (3, 3))
-    across, down, scale = (a * (x - 0.5) + b * (y - 0.5) + c for a, b, c in rows)
-    with np.errstate(all="ignore"):
-        return across / scale + 0.5, down / scale + 0.5
+def _converts_first(ops: Sequence[Op]) -> bool:
+    first = next((op for op in ops if not isinstance(op, ReadAs) or op._converts), None)
+    return isinstance(first, Convert | ReadAs)
 
 
-def _scaled_span(start: int, length: int, scale: float) -> tuple[int, int]:
-    first = round(start * scale)
-    return first, round((start + length) * scale) - first
+def _check_no_padding(step: Reframe, form: Form) -> None:
+    """Pillow pads a palette image with an index, and here it has only its colours."""
+    if step.rect.overlap(Rect(0, 0, *form.size)) != step.rect:
+        raise PipelineError(
+            f"it would pad an image of Pillow's mode {form.provenance.mode}",
+            hint="pass image.convert('RGB')",
+        )

@@ -8,13 +8,16 @@ from samepix.arithmetic import color, flavours, sizes
 from samepix.arithmetic.patch_sizes import FORMULAS, Wanted
 from samepix.arithmetic.resizing import RESIZE_FLAVOURS, RESIZERS
 from samepix.arithmetic.taps import Method
-from samepix.errors import PipelineError, one_of
+from samepix.errors import PipelineError, brief, one_of
 from samepix.form import Form
 from samepix.geometry import Size
 from samepix.ops import base
 from samepix.ops.base import Op, PerChannel, choice, optional_integer, per_channel
 from samepix.ops.framing import fill_for, padded_to
-from samepix.ops.steps import Mix, Reframe, Resample, Step
+from samepix.ops.steps import Mix, Reframe, Resample, Round, Step
+
+# The v1 transforms filter a tensor as float32, and round the result to its type.
+FLOAT_FILTERED = "torchvision-v1"
 
 
 @dataclass(frozen=True)
@@ -44,8 +47,11 @@ class Resize(Op):
             ``area``. torchvision has ``nearest``, ``nearest-exact``, ``bilinear``, ``bicubic``
             and ``lanczos``.
         like: Whose rule for the pixels: ``pillow``, ``opencv`` or ``torchvision``, with a version
-            if it matters, as in ``pillow-11.3``; or ``rapidocr-lite``, for ``bilinear`` on uint8.
+            if it matters, as in ``pillow-11.3``; ``torchvision-v1``, which filters any type as
+            float32; or ``rapidocr-lite``, for ``bilinear`` on uint8.
         antialias: On for Pillow and off for OpenCV. Only torchvision has both, and starts on.
+        on_tensors: The ``(like, filter, antialias)`` for a torch tensor, which a torchvision
+            transform resizes by another rule than a Pillow image.
     """
 
     size: int | tuple[int | None, int | None] | None = None
@@ -60,11 +66,29 @@ class Resize(Op):
     filter: str
     like: str
     antialias: bool | None = None
+    on_tensors: tuple[str, str, bool] | None = None
 
     def _checked(self) -> dict[str, object]:
         by_formula = self.pixels is not None or self.rounding in list(FORMULAS)
         size = self._checked_formula() if by_formula else self._checked_size()
-        return size | checked_method(self.like, self.filter, self.antialias)
+        method = checked_method(self.like, self.filter, self.antialias)
+        return size | method | {"on_tensors": self._checked_on_tensors()}
+
+    def _checked_on_tensors(self) -> tuple[object, ...] | None:
+        if self.on_tensors is None:
+            return None
+        given = base.items(self.on_tensors)
+        if given is None or len(given) != 3:
+            raise PipelineError(
+                f"on_tensors must be (like, filter, antialias), not {brief(self.on_tensors)}"
+            )
+        method = checked_method(*given)
+        return method["like"], given[1], method["antialias"]
+
+    def _method(self, form: Form) -> Method:
+        if self.on_tensors is not None and form.provenance.container == "tensor":
+            return Method(*self.on_tensors)
+        return Method(self.like, self.filter, bool(self.antialias))
 
     def _checked_formula(self) -> dict[str, object]:
         rules = [name for name, formula in FORMULAS.items() if formula.needs == "pixels"]
@@ -146,7 +170,7 @@ class Resize(Op):
         return self._with_pixels(source, size, "Pad the image first, or use rounding='paddleocr'")
 
     def _steps(self, form: Form) -> Sequence[Step]:
-        method = Method(self.like, self.filter, bool(self.antialias))
+        method = self._method(form)
         if self.rounding in FORMULAS:
             return resampling(form, method, self._by_formula(form))
         rule = sizes.SIZE_RULES.get(cast(str, self.rounding))
@@ -199,7 +223,7 @@ class Letterbox(Op):
 def _bounds(pixels: object) -> tuple[int, int]:
     given = base.items(pixels)
     if given is None or len(given) != 2:
-        raise PipelineError(f"pixels must be (least, most), not {pixels!r}")
+        raise PipelineError(f"pixels must be (least, most), not {brief(pixels)}")
     least, most = base.integer("pixels", given[0] or 0, least=0), base.integer("pixels", given[1])
     if least > most:
         raise PipelineError(f"pixels must be (least, most), and {least:,} is over {most:,}")
@@ -207,6 +231,8 @@ def _bounds(pixels: object) -> tuple[int, int]:
 
 
 def checked_method(like: str, filter: str, antialias: bool | None) -> dict[str, object]:
+    if like == FLOAT_FILTERED:
+        return checked_method("torchvision", filter, antialias) | {"like": like}
     like = flavours.resolve(like, RESIZE_FLAVOURS)
     library = flavours.library_of(like)
     resizer = RESIZERS[library]
@@ -225,6 +251,14 @@ def checked_method(like: str, filter: str, antialias: bool | None) -> dict[str, 
 
 
 def resampling(form: Form, method: Method, size: Size) -> list[Step]:
+    if method.like == FLOAT_FILTERED:
+        step = Resample(
+            method._replace(like=flavours.resolve("torchvision", RESIZE_FLAVOURS)), size
+        )
+        is_direct = form.dtype == "float32" or method.filter.startswith("nearest")
+        return [step] if is_direct else [Round("float32"), step, Round(form.dtype)]
+    if method.library == "pillow" and form.provenance.mode in ("1", "P"):
+        method = method._replace(filter="nearest")  # Pillow filters neither bits nor indices
     if RESIZERS[method.library].bytes_only and form.dtype != "uint8":
         raise PipelineError(
             f"{method.like} resizes only uint8, and the image is {form.dtype} here; "

@@ -13,7 +13,7 @@ from samepix.arithmetic.color import MixRule
 from samepix.arithmetic.taps import Method
 from samepix.arithmetic.values import NORMALIZATIONS, Affine, cast, round_half_away
 from samepix.dtypes import Array
-from samepix.form import Form
+from samepix.form import Form, Provenance
 from samepix.geometry import UPRIGHT, Orientation, Rect, Size
 
 
@@ -63,7 +63,7 @@ class Rescale:
     divisor: float
 
     def result(self, form: Form) -> Form:
-        return form._replace(dtype="float32")
+        return form._replace(dtype="float32", provenance=Provenance(form.provenance.container))
 
     def affine(self) -> Affine:
         with np.errstate(all="ignore"):
@@ -81,7 +81,7 @@ class Round:
     ties_away: bool = False
 
     def result(self, form: Form) -> Form:
-        return form._replace(dtype=self.dtype)
+        return form.retyped(self.dtype)
 
     def apply(self, pixels: Array) -> Array:
         return cast(round_half_away(pixels) if self.ties_away else pixels, self.dtype)
@@ -93,9 +93,13 @@ class Relabel:
 
     format: str | None
     axes: str
+    provenance: Provenance | None = None  # None keeps it
 
     def result(self, form: Form) -> Form:
-        return form._replace(format=self.format, axes=self.axes, matrix=None, range=None)
+        provenance = self.provenance or form.provenance
+        return form._replace(
+            format=self.format, axes=self.axes, matrix=None, range=None, provenance=provenance
+        )
 
 
 @dataclass(frozen=True, slots=True)
@@ -144,7 +148,7 @@ class Stencil:
     terms: tuple[Term, ...]
 
     def result(self, form: Form) -> Form:
-        return form._replace(dtype="float32")
+        return form.retyped("float32")
 
 
 @dataclass(frozen=True, slots=True)

@@ -11,7 +11,7 @@ from samepix.arithmetic import flavours, matrices
 from samepix.arithmetic.matrices import Matrix
 from samepix.arithmetic.warping import FARTHEST, TAPS
 from samepix.dtypes import Array
-from samepix.errors import PipelineError
+from samepix.errors import PipelineError, brief
 from samepix.form import Form
 from samepix.geometry import QUARTER_TURNS, Size
 from samepix.ops import base
@@ -45,7 +45,7 @@ class Warp(Op):
         rows = [items(row) or [] for row in items(self.matrix) or []]
         if [len(row) for row in rows] not in ([3, 3], [3, 3, 3]):
             raise PipelineError(
-                f"matrix must be 2x3 or 3x3, or a PerImage of such, not {self.matrix!r}"
+                f"matrix must be 2x3 or 3x3, or a PerImage of such, not {brief(self.matrix)}"
             )
         matrix = tuple(tuple(number("matrix", entry) for entry in row) for row in rows)
         if matrices.inverse(sum(matrix, ())) is None:

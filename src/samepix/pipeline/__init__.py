@@ -4,12 +4,14 @@ import os
 from collections.abc import Generator, Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
-from samepix.errors import PipelineError
+from samepix.errors import InputError, PipelineError, brief
+from samepix.io.depth import checked_bits
 from samepix.io.inputs import gather
-from samepix.io.source import HELD_BYTES
+from samepix.io.source import HELD_BYTES, Reading
 from samepix.memory import HOST
 from samepix.ops import Op
 from samepix.ops.base import spelt_out
+from samepix.ops.read_as import reading_op
 from samepix.pipeline.call import call
 from samepix.pipeline.planning import Planner
 from samepix.pipeline.repeating import repeated
@@ -29,21 +31,28 @@ class Pipeline:
         orient: Whether files and encoded bytes are turned upright by their EXIF tag, and PyAV
             frames by their display matrix. ``PIL.Image.open`` does not do this, so pass False to
             match code that ignored the tag.
+        bits: How many low bits are in use in 16-bit files and Pillow images that do not state it,
+            from 8 to 16. `Convert` keeps the top 8 of them. Unset, it keeps the high byte, and
+            refuses an image that is not black and has no value of 4096 or more.
     """
 
-    __slots__ = ("_orient", "_planner")
+    __slots__ = ("_planner", "_reading")
 
-    def __init__(self, *ops: Op, orient: bool = True) -> None:
+    def __init__(self, *ops: Op, orient: bool = True, bits: int | None = None) -> None:
         for index, op in enumerate(ops):
             if not isinstance(op, Op):
                 raise PipelineError(
-                    f"step {index + 1} is {op!r}, not an op; write the ops as separate arguments, "
-                    "as in Pipeline(Convert('rgb'), Layout('CHW'))"
+                    f"step {index + 1} is {brief(op)}, not an op",
+                    hint="write the ops as separate arguments, as in "
+                    "Pipeline(Convert('rgb'), Layout('CHW'))",
                 )
         if not isinstance(orient, bool):
-            raise PipelineError(f"orient must be True or False, not {orient!r}")
+            raise PipelineError(f"orient must be True or False, not {brief(orient)}")
         self._planner = Planner(ops)
-        self._orient = orient
+        try:
+            self._reading = Reading(orient, checked_bits(bits), reading_op(ops))
+        except InputError as error:
+            raise PipelineError(error.reason) from None
 
     @property
     def ops(self) -> tuple[Op, ...]:
@@ -51,7 +60,15 @@ class Pipeline:
 
     @property
     def orient(self) -> bool:
-        return self._orient
+        return self._reading.orient
+
+    @property
+    def bits(self) -> int | None:
+        return self._reading.bits
+
+    def _with_ops(self, ops: Iterable[Op]) -> "Pipeline":
+        """Return a pipeline of other ops, with the same ``orient`` and ``bits``."""
+        return Pipeline(*ops, orient=self.orient, bits=self.bits)
 
     def __call__(
         self,
@@ -66,8 +83,8 @@ class Pipeline:
 
         Args:
             images: One image or a list of them, in any mix of sizes and formats. Each is a path,
-                encoded bytes, a Pillow image, a PyAV frame, an array (``HW``, ``HWC`` or an
-                ``NHWC`` batch), an `Image` or an earlier result.
+                encoded bytes, a binary file, a Pillow image, a PyAV frame, an array (``HW``,
+                ``HWC`` or an ``NHWC`` batch), an `Image` or an earlier result.
             device: Where to compute and leave the result; by default where the inputs are.
             regions: For one image an array, and for several, one array each. ``(K, 4)`` is whole
                 boxes ``x0, y0, x1, y1``, end excluded, which are cropped first; ``(K, 4, 2)`` is
@@ -78,10 +95,10 @@ class Pipeline:
                 handle. By default, the legacy default stream.
         """
         if regions is None and out is None and stream is None and device in (None, HOST):
-            batch = repeated(self._planner, images)
+            batch = repeated(self._planner, self._reading, images)
             if batch is not None:
                 return batch
-        sources = gather(images, self._orient, HELD_BYTES)
+        sources = gather(images, self._reading, HELD_BYTES)
         return call(sources, self._planner.planned(sources, regions), device, out, stream)
 
     def batches(
@@ -98,8 +115,8 @@ class Pipeline:
         closing the generator, stops the threads.
 
         Args:
-            iterable: Images, as in a call. It is read ahead, on a thread of its own, so it must
-                not reuse an array that it has given.
+            iterable: Images, as in a call. It is read ahead, on a thread of its own. It may
+                refill an array or a Pillow image that it has given: those are copied.
             size: The images in each batch. The last may have fewer.
             device: As in a call.
             on_error: ``raise``, or ``skip`` to leave out an image that is broken or that the
@@ -112,7 +129,7 @@ class Pipeline:
 
     def shapes(self, images: Any, *, regions: Any = None) -> list[tuple[int, ...]]:
         """The shape of each row of the result, without running. Only files' headers are read."""
-        planned = self._planner.planned(gather(images, self._orient), regions)
+        planned = self._planner.planned(gather(images, self._reading), regions)
         rows = zip(planned.plans, planned.counts, strict=True)
         return [plan.shape for plan, count in rows for _ in range(count)]
 
@@ -126,32 +143,43 @@ class Pipeline:
         """
         from samepix.pipeline.explain import explanation
 
-        return str(explanation(self._planner, self._orient, image, device, regions))
+        return str(explanation(self._planner, self._reading, image, device, regions))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the pipeline as versioned JSON, which `samepix.load` reads."""
         from samepix.pipeline.saved import write
 
-        write(self.ops, self._orient, path)
+        write(self, path)
 
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Pipeline):
             return NotImplemented
-        return (self.ops, self._orient) == (other.ops, other._orient)
+        return (self.ops, self._reading) == (other.ops, other._reading)
 
     def __hash__(self) -> int:
-        return hash((self._planner, self._orient))
+        return hash((self._planner, self.orient, self.bits))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return assembled, (self.ops, self._orient, self._planner.assumed)
+        from samepix import pickles
+
+        return pickles.of_pipeline(self)
 
     def __repr__(self) -> str:
-        arguments = [*map(spelt_out, self.ops), *([] if self._orient else ["orient=False"])]
-        return f"Pipeline({', '.join(arguments)})"
+        return f"Pipeline({', '.join([*map(spelt_out, self.ops), *self._keywords()])})"
+
+    def _keywords(self) -> list[str]:
+        """Return the keyword arguments that are not at their defaults, as Python."""
+        orient = [] if self.orient else ["orient=False"]
+        return orient if self.bits is None else [*orient, f"bits={self.bits}"]
 
 
-def assembled(ops: Sequence[Op], orient: bool = True, assumed: Sequence[str] = ()) -> Pipeline:
-    """A pipeline whose `Pipeline.explain` also lists the defaults that were assumed for it."""
-    pipeline = Pipeline(*ops, orient=orient)
+def assembled(
+    ops: Sequence[Op], orient: bool = True, assumed: Sequence[str] = (), bits: int | None = None
+) -> Pipeline:
+    """A pipeline whose `Pipeline.explain` also lists the defaults that were assumed for it.
+
+    Pickles of format 1 name this function.
+    """
+    pipeline = Pipeline(*ops, orient=orient, bits=bits)
     pipeline._planner.assumed = tuple(assumed)
     return pipeline

@@ -4,7 +4,8 @@ import os
 import sys
 import threading
 from collections.abc import Callable, Generator, Iterable
-from concurrent.futures import Future
+from concurrent.futures import CancelledError, Future
+from functools import partial
 from queue import SimpleQueue
 from typing import Generic, TypeVar
 
@@ -13,20 +14,22 @@ from samepix.threads import thread_count
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+Reserve = Callable[[int], None]
 _SPARE_JOBS = 2  # so that a thread need not wait for the reader
 _PATIENCE = 1.0  # seconds, for a reader that is blocked inside the iterable
 
 
 def ahead(
-    work: Callable[[Item], tuple[Result, int]], items: Iterable[Item], most: int, budget: int
+    work: Callable[[Item, Reserve], Result], items: Iterable[Item], most: int, budget: int
 ) -> Generator[Result, None, None]:
     """The result for each item, in order. Closing the generator stops its threads.
 
     Args:
-        work: Gives an item's result, and the bytes that it holds.
+        work: Gives an item's result. Before it takes memory, it calls its second argument with the
+            bytes, which waits until they fit the budget.
         items: Read on one thread of its own. An error comes after the results before it.
         most: How many results may wait, unless there are more threads than that.
-        budget: How many bytes may wait. Work that has begun when it is reached still ends.
+        budget: How many bytes may be in work or waiting, beside those of the next result.
     """
     process = os.getpid()
     queue = _Queue(work, most, budget)
@@ -48,21 +51,27 @@ def ahead(
                 reader.join(_PATIENCE)
 
 
+class _Job(Future[Result]):
+    def __init__(self, number: int) -> None:
+        super().__init__()
+        self.number, self.nbytes = number, 0
+
+
 class _Queue(Generic[Item, Result]):
-    def __init__(self, work: Callable[[Item], tuple[Result, int]], most: int, budget: int) -> None:
+    def __init__(self, work: Callable[[Item, Reserve], Result], most: int, budget: int) -> None:
         threads = thread_count()
-        self.jobs: SimpleQueue[Future[tuple[Result, int]] | None] = SimpleQueue()
+        self.jobs: SimpleQueue[_Job[Result] | None] = SimpleQueue()
         self._work, self._budget = work, budget
         self._most_unfinished = threads + _SPARE_JOBS
         self._most_waiting = max(most, self._most_unfinished)
-        self._pending: SimpleQueue[tuple[Item, Future[tuple[Result, int]]] | None] = SimpleQueue()
+        self._pending: SimpleQueue[tuple[Item, _Job[Result]] | None] = SimpleQueue()
         # A `ThreadPoolExecutor` takes no more work once the main thread has ended.
         self._decoders = [
             threading.Thread(target=self._serve, name="samepix-decoder", daemon=True)
             for _ in range(threads)
         ]
         self._changed = threading.Condition()
-        self._waiting = self._unfinished = self._bytes = 0
+        self._given = self._taken = self._unfinished = self._bytes = 0
         self._stopped = False
 
     def fill(self, items: Iterable[Item]) -> None:
@@ -70,17 +79,17 @@ class _Queue(Generic[Item, Result]):
             for decoder in self._decoders:
                 decoder.start()
             for item in items:
-                job: Future[tuple[Result, int]] = Future()
+                job: _Job[Result] = _Job(self._given)
                 self._pending.put((item, job))
                 self.jobs.put(job)
                 with self._changed:
-                    self._waiting += 1
+                    self._given += 1
                     self._unfinished += 1
                     self._changed.wait_for(lambda: self._stopped or self._has_room())
                     if self._stopped:
                         return
         except BaseException as error:
-            failed: Future[tuple[Result, int]] = Future()
+            failed: _Job[Result] = _Job(self._given)
             failed.set_exception(error)
             self.jobs.put(failed)
         finally:
@@ -88,7 +97,7 @@ class _Queue(Generic[Item, Result]):
 
     def _has_room(self) -> bool:
         return (
-            self._waiting < self._most_waiting
+            self._given - self._taken < self._most_waiting
             and self._unfinished < self._most_unfinished
             and self._bytes < self._budget
         )
@@ -98,30 +107,42 @@ class _Queue(Generic[Item, Result]):
             self._run(*pending)
             del pending  # or an idle thread would hold its last pixels
 
-    def _run(self, item: Item, job: Future[tuple[Result, int]]) -> None:
+    def _run(self, item: Item, job: _Job[Result]) -> None:
         try:
-            result, nbytes = self._work(item)
+            result = self._work(item, partial(self._reserve, job))
         except BaseException as error:
             job.set_exception(error)
             return
         with self._changed:
             self._unfinished -= 1
-            self._bytes += nbytes
-            self._changed.notify()
-        job.set_result((result, nbytes))
+            self._changed.notify_all()
+        job.set_result(result)
 
-    def result_of(self, job: Future[tuple[Result, int]]) -> Result:
-        result, nbytes = job.result()
+    def _reserve(self, job: _Job[Result], nbytes: int) -> None:
+        """The job that the consumer needs next never waits, however large it is."""
+
+        def fits() -> bool:
+            return job.number == self._taken or self._bytes + nbytes <= self._budget
+
         with self._changed:
-            self._waiting -= 1
-            self._bytes -= nbytes
-            self._changed.notify()
+            self._changed.wait_for(lambda: self._stopped or fits())
+            if self._stopped:
+                raise CancelledError
+            self._bytes += nbytes
+            job.nbytes += nbytes
+
+    def result_of(self, job: _Job[Result]) -> Result:
+        result = job.result()
+        with self._changed:
+            self._taken += 1
+            self._bytes -= job.nbytes
+            self._changed.notify_all()
         return result
 
     def stop(self) -> None:
         with self._changed:
             self._stopped = True
-            self._changed.notify()
+            self._changed.notify_all()
         for _ in self._decoders:
             self._pending.put(None)
         for decoder in filter(threading.Thread.is_alive, self._decoders):

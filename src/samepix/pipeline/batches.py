@@ -3,6 +3,7 @@
 import os
 from collections.abc import Generator, Iterable, Mapping, Sequence
 from contextlib import closing
+from itertools import count, islice
 from numbers import Integral
 from typing import Any
 
@@ -12,15 +13,13 @@ from samepix.devices import get_device
 from samepix.dtypes import Array
 from samepix.errors import InputError, PipelineError, SamepixError
 from samepix.image import Image
-from samepix.io.source import Source
+from samepix.io.source import DECODED_BYTES, Source
 from samepix.limits import LIMITS, past_limit
 from samepix.pipeline import Pipeline
-from samepix.pipeline.ahead import ahead
+from samepix.pipeline.ahead import Reserve, ahead
 from samepix.pipeline.call import call
 from samepix.pipeline.loading import USUAL_PHOTO, Loaded, Loader
 from samepix.tensor import Batch, Part
-
-_PIXEL_BUDGET = 256 << 20  # for what is decoded ahead, and again for what awaits its call
 
 
 class StreamBatch(Batch):
@@ -67,29 +66,26 @@ def _is_iterable(value: object) -> bool:
 def _batches(
     pipe: Pipeline, loader: Loader, items: Iterable[Any], size: int, device: str | None, skip: bool
 ) -> Generator[StreamBatch, None, None]:
-    def load(item: Any) -> tuple[Loaded, int]:
-        loaded = loader.load(item)
-        return loaded, loaded.pixel_bytes
+    def load(item: Any, reserve: Reserve) -> Loaded:
+        return loader.load(item, lambda pixel_bytes, _: reserve(pixel_bytes))
 
-    filler = _Filler(pipe, device, in_pieces=not loader.needs_whole_batch)
+    # What a list holds was all made beforehand, so taking one item cannot change another.
+    if type(items) not in (list, tuple, np.ndarray):
+        items = loader.detached(items)
+    filler = _Filler(pipe, device, skip, in_pieces=not loader.needs_whole_batch)
     fault: Exception | None = None
-    with closing(ahead(load, items, size, _PIXEL_BUDGET)) as stream:
-        numbered = enumerate(stream)
-        while True:
+    with closing(ahead(load, items, size, DECODED_BYTES)) as stream:
+        for index in count():
             try:
-                index, loaded = next(numbered)
+                loaded = next(stream)
             except StopIteration:
                 break
             except Exception as error:  # the iterable's own, as from a truncated video
                 fault = error
                 break
-            if loaded.error is None:
-                filler.add(index, loaded)
-            else:
-                filler.errors[index] = type(loaded.error)(f"image {index}: {loaded.error}")
-                if not skip:
-                    raise filler.errors[index]
-            if filler.items == size:
+            filler.add(index, loaded)
+            del loaded  # its pixels must not outlive their piece
+            if filler.is_full(size):
                 yield filler.take()
     if filler.items or filler.errors:
         yield filler.take()
@@ -100,38 +96,80 @@ def _batches(
 class _Filler:
     """The batch in the making. Large images are computed in pieces, which frees their pixels."""
 
-    def __init__(self, pipe: Pipeline, device: str | None, in_pieces: bool) -> None:
-        self._pipe, self._device, self._in_pieces = pipe, device, in_pieces
+    def __init__(self, pipe: Pipeline, device: str | None, skip: bool, in_pieces: bool) -> None:
+        self._pipe, self._device, self._skip, self._in_pieces = pipe, device, skip, in_pieces
         self._last_form = USUAL_PHOTO
-        self._images: list[Image] = []
-        self._origins: list[int] = []  # the item of each of those images
         self._bytes = 0
         self._pieces: list[Batch] = []
         self._source_index: list[int] = []
+        self._pending: dict[int, Loaded] = {}  # by index in the stream, and not yet computed
         self.items = 0
         self.errors: dict[int, SamepixError] = {}
 
     def add(self, index: int, loaded: Loaded) -> None:
-        if self._in_pieces and self._bytes >= _PIXEL_BUDGET:
-            self._compute()
-        for image in loaded.images:
-            self._images.append(image)
-            self._origins += [index] * image._planes[0].shape[0]
-            self._last_form = image._form
-        self._bytes += loaded.pixel_bytes
         self.items += 1
+        self._pending[index] = loaded
+        if loaded.error is not None:
+            self._reject(index, loaded.error)
+            return
+        self._bytes += loaded.pixel_bytes
+        self._last_form = loaded.images[-1]._form
+        if self._in_pieces and self._bytes >= DECODED_BYTES:
+            self._compute()
+
+    def is_full(self, size: int) -> bool:
+        if self.items == size and not self._in_pieces:
+            self._reject_misfits()
+        return self.items == size
+
+    def _reject(self, index: int, error: SamepixError) -> None:
+        file = self._pending.pop(index).file
+        self.items -= 1
+        self.errors[index] = error._replace(image=index, file=error.file or file, input=None)
+        if not self._skip:
+            raise self.errors[index]
+
+    def _reject_misfits(self) -> None:
+        """Reject what the steps after ``Pad(to_largest=True)`` refuse, until they take the rest.
+
+        The padding spreads one image's fault to the others, so each is also tried alone. If all
+        pass alone, the largest has made the padding too large.
+        """
+        while self._pending and (error := self._refusal(self._pending.values())):
+            alone = {index: self._refusal([loaded]) for index, loaded in self._pending.items()}
+            refused = {index: own for index, own in alone.items() if own is not None}
+            alike = {index: own for index, own in refused.items() if own.reason == error.reason}
+            largest = max(self._pending, key=lambda index: self._pending[index].pixel_bytes)
+            culprits = alike or dict(islice(refused.items(), 1)) or {largest: error}
+            for index, own in culprits.items():
+                self._reject(index, own)
+
+    def _refusal(self, items: Iterable[Loaded]) -> SamepixError | None:
+        try:
+            self._pipe.shapes([image for loaded in items for image in loaded.images])
+        except PipelineError as error:
+            return error
+        return None
 
     def _compute(self) -> None:
-        piece = self._pipe(self._images, device=self._device)
+        images: list[Image] = []
+        origins: list[int] = []
+        for index, loaded in self._pending.items():
+            images += loaded.images
+            origins += [index] * sum(image._planes[0].shape[0] for image in loaded.images)
+        piece = self._pipe(images, device=self._device)
         self._pieces.append(piece)
-        self._source_index += [self._origins[image] for image in piece.source_index.tolist()]
-        self._images, self._origins, self._bytes = [], [], 0
+        self._source_index += [origins[image] for image in piece.source_index.tolist()]
+        self._pending, self._bytes = {}, 0
 
     def take(self) -> StreamBatch:
-        if self._images:
+        if not self._in_pieces:
+            self._reject_misfits()
+        if self._pending:
             self._compute()
         batch = _joined(self._pieces) if self._pieces else self._empty()
-        taken = StreamBatch(batch, np.array(self._source_index, np.intp), self.errors)
+        errors = dict(sorted(self.errors.items()))
+        taken = StreamBatch(batch, np.array(self._source_index, np.intp), errors)
         self._pieces, self._source_index, self.items, self.errors = [], [], 0, {}
         return taken
 

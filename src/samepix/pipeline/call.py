@@ -1,14 +1,13 @@
 """One call, from planned sources to a `Batch`."""
 
-import warnings
 from bisect import bisect_left
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 from samepix.devices import get_device
 from samepix.devices.base import Device, Task
-from samepix.errors import InputError
-from samepix.io.source import Source
+from samepix.errors import InputError, SamepixError
+from samepix.io.source import DECODED_BYTES, Source
 from samepix.memory import HOST, View
 from samepix.pipeline import outputs
 from samepix.pipeline.cutting import cut_tasks
@@ -34,24 +33,42 @@ def call(
         elif isinstance(out, list | tuple) and not out:
             return call(sources, planned, name, None, stream)
         whole, targets = outputs.adopt(out, device, sources, planned.counts, planned.plans)
-    plans, counts, origins, _ = planned
+    plans, _, origins, _ = planned
     held = [source.planes for source in sources]
-    for start, planes in [(0, held)] if all(held) else _decoded_chunks(sources, device.chunk_bytes):
-        tasks: list[Task] = []
-        shares = enumerate(planes, start) if origins is None else _shares(origins, start, planes)
-        for index, own_planes in shares:
-            plan = plans[index]
-            if counts[index]:
-                if plan.divides_floats:
-                    _warn_if_already_scaled(own_planes[0])
-                if isinstance(plan, CutPlan):
-                    tasks += cut_tasks(device, plan, own_planes, targets[index], stream)
-                    continue
-                task = Task(plan, own_planes, targets[index].as_nhwc(plan.result.axes))
-                tasks += _by_frame(task) if plan.stacked else (task,)
-        if tasks:
+    reduced = {
+        origins[i][0] if origins else i for i, plan in enumerate(plans) if plan.reduces_depth
+    }
+    is_ready = all(held) and not reduced
+    chunks = [(0, held)] if is_ready else _decoded_chunks(sources, reduced, device.chunk_bytes)
+    for start, planes in chunks:
+        if tasks := _tasks(device, planned, targets, start, planes, stream):
             device.run(tasks, stream)
+        del planes, tasks  # before the next chunk is decoded
     return Batch(list(map(Part, targets, plans)), whole, device.name, planned.index_of_rows())
+
+
+def _tasks(
+    device: Device,
+    planned: Planned,
+    targets: Sequence[View],
+    start: int,
+    planes: list[Planes],
+    stream: Any,
+) -> list[Task]:
+    """The work on the sources from ``start`` on, whose pixels are given."""
+    plans, counts, origins, _ = planned
+    tasks: list[Task] = []
+    shares = enumerate(planes, start) if origins is None else _shares(origins, start, planes)
+    for index, own_planes in shares:
+        plan = plans[index]
+        if not counts[index]:
+            continue
+        if isinstance(plan, CutPlan):
+            tasks += cut_tasks(device, plan, own_planes, targets[index], stream)
+        else:
+            task = Task(plan, own_planes, targets[index].as_nhwc(plan.result.axes))
+            tasks += _by_frame(task) if plan.stacked else (task,)
+    return tasks
 
 
 def _shares(
@@ -92,46 +109,42 @@ def _device_for(sources: Sequence[Source], name: str | None) -> Device:
             device = device or get_device(place)
             if place != device.place:
                 raise InputError(
-                    f"image {index} is on {place}, but the pipeline runs on {device.name}; "
-                    f"run it there, or move the image with Image(...).to({device.name!r})"
+                    f"it is on {place}, but the pipeline runs on {device.name}",
+                    hint=f"run it there, or move the image with Image(...).to({device.name!r})",
+                    image=index,
                 )
         index += source.images
     return device or get_device(HOST)
 
 
-def _decoded_chunks(sources: Sequence[Source], budget: int) -> Iterator[tuple[int, list[Planes]]]:
-    """Runs of sources with their pixels. Only so much is decoded at once."""
+def _decoded_chunks(
+    sources: Sequence[Source], reduced: Collection[int], budget: int
+) -> Iterator[tuple[int, list[Planes]]]:
+    """Runs of sources with their pixels. Only so much is decoded at once.
+
+    A run outgrows ``budget`` to give each thread a file, but never `DECODED_BYTES`, unless one
+    file does.
+    """
     start = decoded_bytes = undecoded = 0
     for end, source in enumerate(sources, 1):
-        if source.decode is not None:
-            decoded_bytes += source.decoded_bytes
-            undecoded += 1
-        if end == len(sources) or (decoded_bytes >= budget and undecoded >= thread_count()):
-            chunk = sources[start:end]
-            planes = [source.planes for source in chunk]
-            if undecoded:
-                planes = parallel_map(lambda index: _pixels(sources, index), range(start, end))
-            yield start, planes
+        decoded_bytes += source.decoded_bytes
+        undecoded += source.decode is not None
+        if (
+            end == len(sources)
+            or (decoded_bytes >= budget and undecoded >= thread_count())
+            or decoded_bytes + sources[end].decoded_bytes > DECODED_BYTES
+        ):
+            yield (
+                start,
+                parallel_map(lambda i: _pixels(sources, i, i in reduced), range(start, end)),
+            )
             start, decoded_bytes, undecoded = end, 0, 0
 
 
-def _pixels(sources: Sequence[Source], index: int) -> Planes:
+def _pixels(sources: Sequence[Source], index: int, is_reduced: bool) -> Planes:
     source = sources[index]
     try:
-        return source.planes if source.decode is None else source.decode()
-    except InputError as error:
+        return source.pixels(is_reduced)
+    except SamepixError as error:
         row = sum(earlier.images for earlier in sources[:index])
-        raise InputError(f"image {row}: {error}") from error.__cause__
-
-
-def _warn_if_already_scaled(plane: View) -> None:
-    if plane.device != HOST or plane.dtype == "bfloat16":
-        return
-    height, width = plane.shape[1:3]
-    sample = plane.as_array()[0, :: -(-height // 32), :: -(-width // 32)]
-    if sample.min() >= 0 and 0 < sample.max() <= 1:
-        warnings.warn(
-            "the float image's values seem to lie in 0..1 already, and Normalize divides them by "
-            "255 again; pass divisor=1 if they are scaled",
-            stacklevel=4,
-        )
+        raise error._replace(image=row) from error.__cause__

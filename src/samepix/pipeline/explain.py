@@ -9,7 +9,7 @@ from samepix.errors import PipelineError
 from samepix.form import Form
 from samepix.geometry import UPRIGHT, Orientation, Size
 from samepix.io.inputs import gather
-from samepix.io.source import Source
+from samepix.io.source import Reading, Source
 from samepix.kernels.variant import variants
 from samepix.memory import HOST
 from samepix.ops import Op, Patchify, Tile
@@ -62,9 +62,9 @@ class Explanation:
 
 
 def explanation(
-    planner: Planner, orient: bool, images: Any, device: str | None, regions: Any = None
+    planner: Planner, reading: Reading, images: Any, device: str | None, regions: Any = None
 ) -> Explanation:
-    sources = [_EXAMPLE] if images is None else gather(images, orient)
+    sources = [_EXAMPLE] if images is None else gather(images, reading)
     places = [source.planes[0].device for source in sources if source.planes]
     name = canonical_name(device or next((place for place in places if place != HOST), HOST))
     try:

@@ -1,22 +1,24 @@
 """Reads inputs one at a time, so that a broken one costs no other its result."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+import os
+import sys
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from samepix.dtypes import ITEMSIZE
 from samepix.errors import InputError, PipelineError, SamepixError
 from samepix.form import Form
 from samepix.image import Image, make_image
+from samepix.io.depth import measured
 from samepix.io.inputs import gather
 from samepix.io.source import HELD_BYTES, Source
 from samepix.limits import LIMITS, past_limit
+from samepix.memory import HOST, View, host_view
 from samepix.ops.base import QuadOp
+from samepix.pipeline import Pipeline
 from samepix.pipeline.planning import Planned, Planner
-
-if TYPE_CHECKING:
-    from samepix.pipeline import Pipeline
 
 Result = TypeVar("Result")
 USUAL_PHOTO = Form(480, 640, 3, "uint8", "rgb")
@@ -29,57 +31,120 @@ class Loaded(NamedTuple):
     pixel_bytes: int = 0
     result_bytes: int = 0
     error: SamepixError | None = None
+    file: str | None = None
 
 
 class Loader:
-    """Decodes what a pipeline will take. Its messages name a file, and no place in a batch."""
+    """Decodes what a pipeline will take. Its errors name a file, and no place in a batch."""
 
-    def __init__(self, pipe: "Pipeline") -> None:
+    def __init__(self, pipe: Pipeline) -> None:
         for number, op in enumerate(pipe.ops, 1):
             if op._rows() is not None or isinstance(op, QuadOp):
                 needs = "regions" if op._rows() is None else "images that its PerImage is for"
                 raise PipelineError(
-                    f"step {number}, {type(op).__name__}: it needs one call with the {needs}, "
-                    "so it cannot run over a stream; call the pipeline itself"
+                    f"it needs one call with the {needs}, so it cannot run over a stream",
+                    hint="call the pipeline itself",
+                    step=number,
+                    op=op._name,
                 )
         # From `Pad(to_largest=True)` on, what the steps accept depends on the other images.
         whole_batch_step = pipe._planner._whole_batch_step
         self.needs_whole_batch = whole_batch_step is not None
         self._planner = Planner(pipe.ops[: whole_batch_step[0]] if whole_batch_step else pipe.ops)
-        self._orient = pipe.orient
+        self._pipe = pipe
 
     def sources(self, item: Any, room: int = 0) -> list[Source]:
         """Of a file over ``room`` bytes, only the header is read."""
         try:
-            return gather([item], self._orient, room)
-        except InputError as error:
-            raise InputError(str(error).removeprefix("image 0: ")) from error.__cause__
+            return gather([item], self._pipe._reading, room)
+        except SamepixError as error:
+            raise error._replace(image=None) from error.__cause__
 
     def planned(self, source: Source) -> Planned:
         try:
             return self._planner.planned([source])
         except PipelineError as error:
-            cause = str(error).removeprefix(f"image 0 ({source.name or source.form}), ")
-            raise PipelineError(f"{source.name}: {cause}" if source.name else cause) from None
+            raise error._replace(image=None) from None
 
-    def load(self, item: Any) -> Loaded:
-        images, pixel_bytes, result_bytes = [], 0, 0
+    def load(self, item: Any, reserve: Callable[[int, int], None] = lambda *_: None) -> Loaded:
+        """Decode an item. ``reserve`` is first told the bytes of its pixels and of its result."""
         try:
-            for source in self.sources(item, HELD_BYTES):
-                planned = self.planned(source)
-                for plan, count in zip(planned.plans, planned.counts, strict=True):
-                    result_bytes += count * plan.strides[0]
-                if result_bytes > LIMITS.output_bytes:
-                    what = past_limit("output_bytes", f"a result of {result_bytes:,} bytes")
-                    raise what._replace(file=source.name or None)
-                pixel_bytes += _pixel_bytes(source)
-                planes = source.planes if source.decode is None else source.decode()
-                images.append(make_image(source.form, planes))
+            if isinstance(item, Loaded):
+                reserve(item.pixel_bytes, item.result_bytes)
+                return item
+            sources = self.sources(item, HELD_BYTES)
+            plans = [self.planned(source) for source in sources]
+            loaded = _weighed(sources, plans)
+            reserve(loaded.pixel_bytes, loaded.result_bytes)
+            return loaded._replace(images=[*map(self._decoded, sources, plans)])
         except (InputError, PipelineError) as error:
             # A new error has no traceback, whose frames would keep a half-decoded image.
-            kind = InputError if isinstance(error, InputError) else PipelineError
-            return Loaded(error=kind(str(error)))
-        return Loaded(images, pixel_bytes, result_bytes)
+            return Loaded(error=error._replace())
+
+    def _decoded(self, source: Source, planned: Planned) -> Image:
+        plan = planned.plans[0]
+        if self.needs_whole_batch and source.form.provenance.depth is not None:
+            with suppress(PipelineError):  # the `Convert` may come after the padding
+                (plan,) = self._pipe._planner.plans([source])
+        planes = source.pixels(plan.reduces_depth)
+        return make_image(measured(source.form, planes), planes)
+
+    def detached(self, items: Iterable[Any]) -> Iterator[Any]:
+        """Yield each item for `load`, in a form that stays as it is when the next one is made."""
+        fresh = object()
+        unshared = sys.getrefcount(fresh)
+        for item in items:
+            # Nothing else holds such an image or its file, so it can be decoded on any thread.
+            is_ours = sys.getrefcount(item) == unshared and _is_opened_by_path(item)
+            yield item if is_ours or _cannot_change(item) else self._copied(item)
+
+    def _copied(self, item: Any) -> bytes | Loaded:
+        if isinstance(item, bytearray | memoryview):
+            return bytes(item)
+        if hasattr(item, "read"):
+            from samepix.io.files import contents_of
+
+            try:
+                return contents_of(item)
+            except InputError as error:
+                return Loaded(error=error._replace())
+        loaded = self.load(item)
+        copies = [make_image(x._form, tuple(map(_copy_of, x._planes))) for x in loaded.images]
+        return loaded._replace(images=copies)
+
+
+def _weighed(sources: Sequence[Source], plans: Sequence[Planned]) -> Loaded:
+    pixel_bytes = sum(
+        source.decoded_bytes
+        or source.images * math.prod(source.form.shape) * ITEMSIZE[source.form.dtype]
+        for source in sources
+    )
+    result_bytes = sum(each.counts[0] * each.plans[0].strides[0] for each in plans)
+    file = sources[0].name if sources else None
+    if result_bytes > LIMITS.output_bytes:
+        raise past_limit("output_bytes", f"a result of {result_bytes:,} bytes")._replace(file=file)
+    return Loaded((), pixel_bytes, result_bytes, file=file)
+
+
+def _cannot_change(item: Any) -> bool:
+    if isinstance(item, Image):
+        return item._form.provenance.container in ("file", "frame")
+    return isinstance(item, str | os.PathLike | bytes)
+
+
+def _is_opened_by_path(item: Any) -> bool:
+    files = sys.modules.get("PIL.ImageFile")
+    return files is not None and isinstance(item, files.ImageFile) and bool(item.filename)
+
+
+def _copy_of(plane: View) -> View:
+    if plane.device == HOST:
+        return host_view(plane.as_array().copy("K"), plane.dtype)
+    _, height, width, channels, *stack = plane.shape
+    form = Form(height, width, channels, plane.dtype)
+    if stack:
+        form = form._replace(axes="FDHWC", depth=stack[0], frames=stack[1])
+    return Pipeline()(make_image(form, (plane,)))._array().as_nhwc(form.axes)
 
 
 def run_what_works(
@@ -93,13 +158,6 @@ def run_what_works(
         try:
             run([image])
         except (InputError, PipelineError) as error:
-            refusals[key] = str(error).removeprefix("image 0: ")
+            refusals[key] = str(error._replace(image=None))
     rest = [image for key, image in images.items() if key not in refusals]
     return run(rest) if rest else None, refusals
-
-
-def _pixel_bytes(source: Source) -> int:
-    form = source.form
-    if source.decode is not None:
-        return source.decoded_bytes
-    return source.images * math.prod(form.shape) * ITEMSIZE[form.dtype]

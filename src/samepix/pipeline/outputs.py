@@ -91,7 +91,7 @@ def _checked(name: str, array: Any, shape: tuple[int, ...], plan: RowsPlan, devi
     try:
         view = array._array() if isinstance(array, Batch | Tensor) else view_of(array)
     except InputError as error:
-        raise InputError(f"{name}: {error}") from None
+        raise error._within(name) from None
     if (view.shape, view.dtype) != (shape, plan.dtype):
         raise InputError(
             f"{name} is {view.shape} {view.dtype}, but the result is {shape} {plan.dtype}"

@@ -63,9 +63,9 @@ class Row(NamedTuple):
     region: Region | None = None
     number: int | None = None  # of the region, within its image
 
-    def __str__(self) -> str:
-        region = "" if self.number is None else f", region {self.number}"
-        return f"image {self.image} ({self.source.name or self.source.form}){region}"
+    def named_in(self, error: PipelineError) -> PipelineError:
+        file, form = self.source.name, str(self.source.form)
+        return error._replace(image=self.image, region=self.number, file=file, input=form)
 
 
 class Planner:
@@ -141,7 +141,7 @@ class Planner:
             try:
                 plans.append(self._for_row(index)._plan(row.source.form, row.region))
             except PipelineError as error:
-                raise PipelineError(f"{row}, {error}") from None
+                raise row.named_in(error) from None
         return plans
 
     def _plan(self, form: Form, region: Region | None) -> ImagePlan:
@@ -154,8 +154,10 @@ class Planner:
         for index, op in enumerate(self.ops if self._per_row else ()):
             if op._rows() not in (None, rows):
                 raise PipelineError(
-                    f"step {index + 1}, {type(op).__name__}: its PerImage has {op._rows()} values, "
-                    f"but the call has {rows} {kind}(s); give one value for each"
+                    f"its PerImage has {op._rows()} values, but the call has {rows} {kind}(s)",
+                    hint="give one value for each",
+                    step=index + 1,
+                    op=op._name,
                 )
 
     def _with_regions(

@@ -26,7 +26,7 @@ def checked_regions(regions: Any, sizes: Sequence[Size]) -> list[Array]:
                 raise past_limit("batch", f"a batch of {count:,} regions or more")
             checked.append(_checked(numbers, size))
         except InputError as error:
-            raise InputError(f"image {index}, {error}") from None
+            raise error._replace(image=index) from None
     return checked
 
 
@@ -77,18 +77,18 @@ def _checked(regions: Array, size: Size) -> Array:
     if regions.ndim == 3:
         return regions.astype(np.float64)
     if regions.dtype.kind == "f":
-        _refuse(regions, regions != np.rint(regions), f"is not in whole pixels; use {_CLIPPING}")
+        _refuse(regions, regions != np.rint(regions), "is not in whole pixels", f"use {_CLIPPING}")
     starts, ends = regions[:, :2], regions[:, 2:]
     if not ((starts >= 0) & (starts < ends) & (ends <= size[::-1])).all():
-        _refuse(regions, ends < starts, "is inverted; a box is x0, y0, x1, y1")
-        _refuse(regions, ends == starts, "is empty, since its end is excluded; leave it out")
+        _refuse(regions, ends < starts, "is inverted", "a box is x0, y0, x1, y1")
+        _refuse(regions, ends == starts, "is empty, since its end is excluded", "leave it out")
         outside = (starts < 0) | (ends > size[::-1])
         frame = f"which is {size[1]} wide and {size[0]} high"
-        _refuse(regions, outside, f"reaches outside the image, {frame}; use {_CLIPPING}")
+        _refuse(regions, outside, f"reaches outside the image, {frame}", f"use {_CLIPPING}")
     return regions.astype(np.int64)
 
 
-def _refuse(regions: Array, faulty: Array, why: str) -> None:
+def _refuse(regions: Array, faulty: Array, why: str, hint: str | None = None) -> None:
     if faulty.any():
         index = int(np.nonzero(faulty)[0][0])
-        raise InputError(f"region {index}: {regions[index].tolist()} {why}")
+        raise InputError(f"{regions[index].tolist()} {why}", hint=hint, region=index)

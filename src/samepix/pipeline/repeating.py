@@ -15,6 +15,7 @@ from samepix.devices.recent import Recent
 from samepix.errors import SamepixError
 from samepix.image import Image
 from samepix.io.inputs import gather
+from samepix.io.source import Reading
 from samepix.limits import LIMITS
 from samepix.memory import HOST, View, address_of, nhwc_strides
 from samepix.pipeline.planning import Planner
@@ -52,7 +53,7 @@ class _Rows(Sequence[Part]):
 _prepared: Recent[Prepared] = Recent(24 << 20)
 
 
-def repeated(planner: Planner, images: Any) -> Batch | None:
+def repeated(planner: Planner, reading: Reading, images: Any) -> Batch | None:
     """The result of such a call, or None if this is not one."""
     items = images if isinstance(images, list | tuple) else (images,)
     count = len(items)
@@ -60,7 +61,7 @@ def repeated(planner: Planner, images: Any) -> Batch | None:
         return None
     found: list[tuple[Prepared, Sequence[int]]] = []
     for item in items:
-        if (known := _known(planner, item)) is None:
+        if (known := _known(planner, reading, item)) is None:
             return None
         if found and known[0].result != found[0][0].result:
             return None
@@ -85,7 +86,7 @@ def _cpu() -> "CpuDevice":
     return cast("CpuDevice", get_device(HOST))
 
 
-def _known(planner: Planner, item: Any) -> tuple[Prepared, Sequence[int]] | None:
+def _known(planner: Planner, reading: Reading, item: Any) -> tuple[Prepared, Sequence[int]] | None:
     """How to run an image, and the addresses of its planes."""
     key: Hashable
     if type(item) is np.ndarray and item.ndim <= 3:
@@ -97,17 +98,17 @@ def _known(planner: Planner, item: Any) -> tuple[Prepared, Sequence[int]] | None
         addresses = addresses_of(planes, 0)
     else:
         return None
-    prepared = _prepared.get(key) or _prepare(planner, item, key)
+    prepared = _prepared.get(key) or _prepare(planner, reading, item, key)
     return prepared and (prepared, addresses)
 
 
-def _prepare(planner: Planner, item: Any, key: Hashable) -> Prepared | None:
+def _prepare(planner: Planner, reading: Reading, item: Any, key: Hashable) -> Prepared | None:
     try:
-        (source,) = gather(item, orient=False)
+        (source,) = gather(item, reading)
         plan = cast(Plan, planner.plans([source])[0])
     except SamepixError:
         return None
-    if plan.stacked or plan.divides_floats or len(plan.stages) > 1:
+    if plan.stacked or plan.reduces_depth or len(plan.stages) > 1:
         return None
     target = nhwc_strides(plan.strides, plan.dtype, plan.result.axes)
     launches = _cpu().launches(plan.stages[0], source.planes, target)

@@ -3,22 +3,23 @@
 import inspect
 import json
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 from samepix import ops
 from samepix.atomic import replacing
-from samepix.errors import InputError, PipelineError, one_of
+from samepix.errors import InputError, PipelineError, brief, one_of
 from samepix.ops.base import Op, settings
 from samepix.ops.per_image import PerImage
+from samepix.pipeline import Pipeline
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _OP_TYPES = {name: getattr(ops, name) for name in ops.__all__ if name not in ("Op", "PerImage")}
 
 
-def to_document(steps: Sequence[Op], orient: bool) -> dict[str, Any]:
-    written = [{"op": type(op).__name__, **_written(op)} for op in steps]
-    return {"samepix": FORMAT_VERSION, "orient": orient, "ops": written}
+def to_document(pipe: Pipeline) -> dict[str, Any]:
+    written = [{"op": type(op).__name__, **_written(op)} for op in pipe.ops]
+    return {"samepix": FORMAT_VERSION, "orient": pipe.orient, "bits": pipe.bits, "ops": written}
 
 
 def _written(op: Op) -> dict[str, Any]:
@@ -33,8 +34,8 @@ def _argument(written: Any) -> Any:
     return PerImage(written["per_image"]) if varies else written
 
 
-def write(steps: Sequence[Op], orient: bool, path: str | os.PathLike[str]) -> None:
-    text = json.dumps(to_document(steps, orient), indent=2) + "\n"
+def write(pipe: Pipeline, path: str | os.PathLike[str]) -> None:
+    text = json.dumps(to_document(pipe), indent=2) + "\n"
     try:
         with replacing(path) as file:
             file.write(text.encode())
@@ -42,8 +43,7 @@ def write(steps: Sequence[Op], orient: bool, path: str | os.PathLike[str]) -> No
         raise InputError(f"cannot write {path}: {error.strerror}") from error
 
 
-def from_document(document: Mapping[str, Any]) -> tuple[list[Op], Any]:
-    """The ops of a saved pipeline, and its ``orient``."""
+def from_document(document: Mapping[str, Any]) -> Pipeline:
     version = document["samepix"]
     if type(version) is not int or version < 1:
         raise PipelineError(f"'samepix' must be a format version, such as 1, not {version!r}")
@@ -51,25 +51,27 @@ def from_document(document: Mapping[str, Any]) -> tuple[list[Op], Any]:
         raise PipelineError(
             f"it has format {version}, and this samepix reads up to {FORMAT_VERSION}; upgrade"
         )
-    if unknown := document.keys() - {"samepix", "orient", "ops"}:
+    if unknown := document.keys() - {"samepix", "orient", "bits", "ops"}:
         raise PipelineError(f"the key {min(unknown, key=str)!r} is not understood")
     if not isinstance(document.get("ops"), list):
         raise PipelineError("'ops' must be a list of steps")
-    steps = [_op(number, entry) for number, entry in enumerate(document["ops"], 1)]
-    return steps, document.get("orient", True)
+    steps = [_op(number, entry, version) for number, entry in enumerate(document["ops"], 1)]
+    return Pipeline(*steps, orient=document.get("orient", True), bits=document.get("bits"))
 
 
-def _op(number: int, entry: Any) -> Op:
+def _op(number: int, entry: Any, version: int) -> Op:
     name = entry.get("op") if isinstance(entry, dict) else None
     if not isinstance(name, str) or name not in _OP_TYPES:
-        raise PipelineError(f"step {number}: 'op' must be {one_of(_OP_TYPES)}, not {name!r}")
+        raise PipelineError(f"'op' must be {one_of(_OP_TYPES)}, not {brief(name)}", step=number)
     arguments = {key: value for key, value in entry.items() if key != "op"}
+    if version == 1 and name == "Normalize":
+        arguments.setdefault("divisor", 255)
     try:
         inspect.signature(_OP_TYPES[name]).bind(**arguments)
     except TypeError as error:
-        raise PipelineError(f"step {number}, {name}: {error}") from None
+        raise PipelineError(str(error), step=number, op=name) from None
     try:
         op: Op = _OP_TYPES[name](**{key: _argument(value) for key, value in arguments.items()})
     except PipelineError as error:
-        raise PipelineError(f"step {number}, {error}") from None
+        raise error._replace(step=number) from None
     return op

@@ -4,12 +4,13 @@ from collections.abc import Sequence
 
 from samepix.forking import lazy
 from samepix.form import Form
+from samepix.geometry import Blocks
 from samepix.memory import dense_strides
 from samepix.ops import Op
 from samepix.ops.recipe import Recipe, Region
-from samepix.ops.steps import Rescale
 from samepix.plan.fuse import fuse
-from samepix.plan.stage import Blocks, Stage
+from samepix.plan.stage import Stage
+from samepix.trace import Run
 
 
 class Plan(Recipe):
@@ -29,15 +30,14 @@ class Plan(Recipe):
         self.stacked = source.stacked
         self.shape, self.dtype = self.result.shape, self.result.dtype
         self.strides = dense_strides((1, *self.shape), self.result.dtype)  # of a batch of results
-        first_values = next((s for s, *_ in self.steps if isinstance(s, Rescale)), None)
-        self.divides_floats = (
-            "float" in source.dtype and first_values is not None and first_values.divisor == 255
-        )
 
     @property
     def cases(self) -> list["Plan"]:
         """The distinct plans of its rows, as for a `BoxPlan`."""
         return [self]
+
+    def runs(self) -> list[Run]:
+        return [Run(self.geometry)]
 
     @lazy
     def stages(self) -> list[Stage]:

@@ -12,14 +12,15 @@ from typing import NamedTuple
 import numpy as np
 
 from samepix.arithmetic.resizing import RESIZERS
-from samepix.arithmetic.taps import Method
 from samepix.dtypes import Array
 from samepix.form import Form
 from samepix.geometry import Rect, Size
-from samepix.ops import Convert, Layout, Op, Resize
+from samepix.ops import Convert, Layout, Op, ReadAs, Resize
+from samepix.ops.resize import FLOAT_FILTERED
 from samepix.ops.steps import Reframe, Remap, Stencil
 from samepix.plan import Plan
 from samepix.plan.stage import Stage
+from samepix.trace import Geometry, Move, Run
 
 
 class Group(NamedTuple):
@@ -40,7 +41,7 @@ class Group(NamedTuple):
 
 def common_resize(ops: Sequence[Op]) -> Resize | None:
     """The resize after which a box's size no longer matters, if nothing before depends on it."""
-    first = next((op for op in ops if not isinstance(op, Convert | Layout)), None)
+    first = next((op for op in ops if not isinstance(op, ReadAs | Convert | Layout)), None)
     fixed = isinstance(first, Resize) and isinstance(first.size, tuple) and all(first.size)
     return first if fixed and isinstance(first, Resize) and first.only is None else None
 
@@ -58,7 +59,7 @@ class BoxPlan:
         any_plan = next(iter(plans.values()))
         self.source, self.result, self.size = any_plan.source, any_plan.result, any_plan.size
         self.shape, self.strides, self.dtype = any_plan.shape, any_plan.strides, any_plan.dtype
-        self.divides_floats = any_plan.divides_floats
+        self.reduces_depth = any_plan.reduces_depth
 
     @staticmethod
     def of(
@@ -71,7 +72,9 @@ class BoxPlan:
         """None unless every box takes one resize or copy. ``known`` keeps each case's plan."""
         heights, widths = boxes[:, 3] - boxes[:, 1], boxes[:, 2] - boxes[:, 0]
         size: Size = resize._target(form.size)
-        method = Method(resize.like, resize.filter, bool(resize.antialias))
+        method = resize._method(form)
+        if method.like == FLOAT_FILTERED or form.provenance.mode is not None:
+            return None
         cases = RESIZERS[method.library].cases(method, heights, widths, size)
         cases = 2 * cases + ((heights == size[0]) & (widths == size[1]))
         plans = {}
@@ -96,6 +99,15 @@ class BoxPlan:
 
     def row(self, index: int) -> Plan:
         return self._plan_of(_rect(self._boxes[index]))
+
+    def runs(self) -> list[Run]:
+        """Each case is planned for one box, whose crop is the first move."""
+        planned = {case: plan.geometry for case, plan in self._plans.items()}
+        runs = []
+        for box, case in zip(self._boxes, self._cases.tolist(), strict=True):
+            (source, moves), rect = planned[case], _rect(box)
+            runs.append(Run(Geometry(source, (Move("frame", rect.size, rect[:2]), *moves[1:]))))
+        return runs
 
     def part(self, start: int, count: int) -> "BoxPlan":
         some = slice(start, start + count)

@@ -12,14 +12,14 @@ from typing import NamedTuple, cast
 
 from samepix.errors import PipelineError
 from samepix.form import Form
-from samepix.geometry import Size
+from samepix.geometry import Blocks, Size
 from samepix.memory import dense_strides
 from samepix.ops import Cast, Convert, Layout, Normalize, Op, Patchify, Tile
 from samepix.ops.cutting import Sheet
 from samepix.ops.recipe import Recipe, Region
 from samepix.ops.steps import Mix, Reframe, Relabel, Reorient, Select, Step
 from samepix.plan import Plan
-from samepix.plan.stage import Blocks
+from samepix.trace import Geometry, Run
 
 
 @dataclass(frozen=True)
@@ -42,11 +42,13 @@ def cuts_images(ops: Sequence[Op]) -> bool:
     for number, op in enumerate(ops, 1):
         if patched and not isinstance(op, Normalize | Cast):
             raise PipelineError(
-                f"step {number}, {op._name}: patches are flat, so only Normalize and Cast can "
-                "follow Patchify; put this step before it"
+                "patches are flat, so only Normalize and Cast can follow Patchify",
+                hint="put this step before it",
+                step=number,
+                op=op._name,
             )
         if tiled and isinstance(op, Tile):
-            raise PipelineError(f"step {number}, Tile: a pipeline can have only one")
+            raise PipelineError("a pipeline can have only one", step=number, op="Tile")
         tiled, patched = tiled or isinstance(op, Tile), patched or isinstance(op, Patchify)
     return tiled or patched
 
@@ -91,7 +93,7 @@ class CutPlan:
         self.rows = self.starts[-1]
         self.shape, self.size, self.dtype = self.result.shape, self.block.size, form.dtype
         self.strides = dense_strides((1, *self.shape), self.dtype)
-        self.divides_floats = any(plan.divides_floats for plan in self.cases)
+        self.reduces_depth = any(plan.reduces_depth for plan in self.cases)
 
     def _tile(self, ops: Sequence[Op], place: int) -> None:
         before, tile, after = ops[:place], cast(Tile, ops[place]), ops[place + 1 :]
@@ -99,7 +101,7 @@ class CutPlan:
         try:
             grid, first, sheets = tile._sheets(start.result)
         except PipelineError as error:
-            raise PipelineError(f"step {place + 1}, Tile: {error}") from None
+            raise error._replace(step=place + 1, op="Tile") from None
         size = cast(Size, tile.size)
         if not all(isinstance(op, Convert | Normalize | Cast | Layout) for op in after):
             sheets = [single for sheet in sheets for single in _tile_by_tile(sheet, size)]
@@ -137,6 +139,16 @@ class CutPlan:
     def cases(self) -> list[Plan]:
         """All that runs."""
         return [*filter(None, [self.shared]), *[piece.plan for piece in self.pieces]]
+
+    def runs(self) -> list[Run]:
+        runs = []
+        for piece, start, end in zip(self.pieces, self.starts, self.starts[1:], strict=False):
+            geometry = piece.plan.geometry
+            if self.shared is not None:
+                source, moves = self.shared.geometry
+                geometry = Geometry(source, moves + geometry.moves)
+            runs.append(Run(geometry, end - start, piece.plan.blocks))
+        return runs
 
     def row(self, index: int) -> Recipe:
         """How a row came from its image. The rows of further images repeat."""

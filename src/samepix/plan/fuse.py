@@ -7,7 +7,7 @@ from functools import lru_cache
 from samepix.arithmetic.resizing import RESIZERS
 from samepix.arithmetic.taps import Pass, Sums, unchanged
 from samepix.form import Form
-from samepix.geometry import UPRIGHT, Rect
+from samepix.geometry import UPRIGHT, Blocks, Rect
 from samepix.ops.recipe import Recipe
 from samepix.ops.steps import (
     ColorStep,
@@ -23,7 +23,7 @@ from samepix.ops.steps import (
     Stencil,
     ValueStep,
 )
-from samepix.plan.stage import Blocks, Core, Fill, Stage, sum_dtype
+from samepix.plan.stage import Core, Fill, Stage, sum_dtype
 
 Piece = ColorStep | ValueStep | Relabel | Reframe | Reorient | Core
 

@@ -9,24 +9,10 @@ from samepix.arithmetic.taps import Pass
 from samepix.arithmetic.values import cast
 from samepix.dtypes import Array
 from samepix.form import YUV_FORMATS, Form
-from samepix.geometry import UPRIGHT, Orientation, Rect, Size
+from samepix.geometry import UPRIGHT, Blocks, Orientation, Rect
 from samepix.ops.steps import ColorStep, Mix, Remap, Stencil, ValueStep, apply_all
 
 Core = Pass | Stencil | Remap
-
-
-class Blocks(NamedTuple):
-    """How a result is cut into equal blocks, each of which is stored in a row of its own."""
-
-    size: Size
-    merge: int = 1  # blocks are numbered square by square, each so many blocks a side
-    copies: int = 1  # of each value, as frames
-
-    def rect(self, index: int, grid: Size) -> Rect:
-        square, within = divmod(index, self.merge**2)
-        corner, offset = divmod(square, grid[1] // self.merge), divmod(within, self.merge)
-        row, column = (self.merge * a + b for a, b in zip(corner, offset, strict=True))
-        return Rect(row * self.size[0], column * self.size[1], *self.size)
 
 
 class Fill(NamedTuple):

@@ -8,6 +8,7 @@ from samepix.errors import InputError
 from samepix.forking import lazy
 from samepix.geometry import Size
 from samepix.io.inputs import gather
+from samepix.io.source import Reading
 from samepix.ops import Pad
 from samepix.ops.steps import Resample
 from samepix.pipeline import Pipeline
@@ -51,7 +52,7 @@ class Call:
     def plans(self) -> list[ImagePlan]:
         plans: dict[int, ImagePlan] = {}
         for pipeline, indices in self._runs:
-            sources = gather([self.images[index] for index in indices], orient=False)
+            sources = gather([self.images[index] for index in indices], Reading(orient=False))
             plans.update(zip(indices, pipeline._planner.plans(sources), strict=True))
         return [plans[index] for index in range(len(plans))]
 

@@ -28,7 +28,7 @@ class Reading(NamedTuple):
                 is_pillow = isinstance(image, PIL.Image.Image)
                 adopted.append(self._of_pillow(image) if is_pillow else self._of_array(image))
             except InputError as error:
-                raise InputError(f"image {index}: {error}") from error.__cause__
+                raise error._replace(image=index) from error.__cause__
         return adopted
 
     def _of_pillow(self, image: PIL.Image.Image) -> Any:

@@ -11,8 +11,9 @@ from samepix.errors import PipelineError
 from samepix.importers.config import Settings
 from samepix.importers.transformers import channels_first, ops_of
 from samepix.importers.transformers.classes import PROCESSORS
+from samepix.importers.transformers.inputs import without_conversion
 from samepix.importers.transformers.steps import Steps
-from samepix.ops import Cast, Convert, Normalize, Op
+from samepix.ops import Cast
 from samepix.pipeline import Pipeline
 
 _PER_CALL = ("return_tensors", "device", "input_data_format", "data_format", "disable_grouping")
@@ -57,18 +58,7 @@ def _prepared(kind: Kind, written: str) -> Prepared:
             raise PipelineError(f"the setting {key!r} is not understood, and may change pixels")
     unconverted: tuple[int, ...] = ()
     if not steps.is_on("do_convert_rgb"):
-        ops, unconverted = _without_conversion(ops, kind.on_pillow)
+        ops, unconverted = without_conversion(ops, kind.on_pillow)
     if kind.dtype is not None:
         ops.append(Cast(kind.dtype))
     return Prepared(Pipeline(*channels_first(ops)), unconverted)
-
-
-def _without_conversion(ops: list[Op], on_pillow: bool) -> tuple[list[Op], tuple[int, ...]]:
-    """Gray stays gray, except that torchvision spreads it over three means."""
-    first = ops[0] if ops else None
-    constants = [each for op in ops if isinstance(op, Normalize) for each in (op.mean, op.std)]
-    if any(isinstance(each, tuple) for each in constants):
-        return ops, (3,) if on_pillow else (1, 3)
-    if isinstance(first, Convert):
-        return (ops[1:], (1, 3)) if first.to == "rgb" else (ops, (3,))
-    return ops, (1, 3)

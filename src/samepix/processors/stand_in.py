@@ -36,7 +36,7 @@ class StandIn:
             call = self._planned_call(images, settings, keywords.get("device"))
             outputs = OUTPUTS[PROCESSORS[self._kind.name].returns](call)
         except PipelineError as error:
-            raise PipelineError(f"{type(self).__name__}: {error}") from None
+            raise error._within(type(self).__name__) from None
         return _converted(outputs, settings.get("return_tensors"))
 
     def _call_settings(self: Any, labels: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
@@ -96,8 +96,9 @@ class StandIn:
         return memory
 
     def __reduce__(self) -> tuple[Any, ...]:
-        made = self._original_class, self._device, self._kind.dtype
-        return _restored, (*made, vars(self), _transformers().__version__)
+        from samepix import pickles
+
+        return pickles.of_processor(self, _transformers().__version__)
 
 
 def _transformers() -> Any:
@@ -167,6 +168,7 @@ def _class_for(original: type, device: str | None, dtype: str | None) -> type:
 def _restored(
     original: type, device: str | None, dtype: str | None, attributes: dict[str, Any], version: str
 ) -> Any:
+    """Pickles of format 1 name this function."""
     stand_in = _instance(_class_for(original, device, dtype), attributes)
     if version != _transformers().__version__:  # the probes spoke only for that release
         probes.hold(stand_in, original_of(stand_in))

@@ -10,7 +10,8 @@ from samepix.arrays import is_array, view_of
 from samepix.dtypes import Array, from_storage
 from samepix.errors import InputError
 from samepix.memory import View, on_host
-from samepix.tensor import Batch, Tensor, Trace
+from samepix.tensor import Batch, Tensor
+from samepix.trace import Trace
 
 # In the order in which a place is spelt, whatever the layout.
 AXIS_NAMES = {"F": "frame", "D": "depth", "C": "channel", "H": "y", "W": "x"}

@@ -7,6 +7,7 @@ from typing import Any
 from samepix.errors import PipelineError
 from samepix.importers.config import Imported, Request, Settings
 from samepix.importers.transformers.classes import MODEL_TYPES, PROCESSORS, VIDEO_PROCESSORS
+from samepix.importers.transformers.inputs import with_reading
 from samepix.importers.transformers.rows import Processor
 from samepix.importers.transformers.rules import Sized
 from samepix.importers.transformers.steps import Steps
@@ -39,14 +40,16 @@ def translate(config: Settings, request: Request) -> Imported:
     processor = PROCESSORS.get(name) or VIDEO_PROCESSORS.get(name)
     if processor is None or written in request.custom:
         return Imported(request.custom_ops(written, config.values, "processor"), config.assumed)
-    ops = ops_of(name, processor, Steps(config, processor.defaults, request.like))
+    steps = Steps(config, processor.defaults, request.like)
+    ops = ops_of(name, processor, steps)
     if any(isinstance(op, Sized | Tiled) for op in ops):
         raise PipelineError(
             f"with these settings, the processor {written!r} follows a rule that no op has; use "
             f"samepix.accelerate on it, or say what it does with load(..., custom={{{written!r}: "
             "lambda settings: [ops]})"
         )
-    return Imported(channels_first([*ops, *config.finish(request)]), config.assumed)
+    ops = [*with_reading(ops, steps), *config.finish(request)]
+    return Imported(channels_first(ops), config.assumed)
 
 
 def ops_of(name: str, processor: Processor, steps: Steps) -> list[Op]:

@@ -10,11 +10,10 @@ import PIL.Image
 
 from samepix.devices import get_device
 from samepix.dtypes import Array
-from samepix.errors import InputError, PipelineError
+from samepix.errors import InputError, PipelineError, shown
 from samepix.image import Image, make_image
 from samepix.io.inputs import gather
-from samepix.io.naming import shown
-from samepix.io.source import Source
+from samepix.io.source import Reading, Source
 from samepix.memory import HOST, host_view
 from samepix.ops import Pad
 from samepix.ops.base import QuadOp
@@ -52,7 +51,7 @@ class Sample(NamedTuple):
     def images_for(self, device: str, orient: bool) -> Any:
         """What to pass on that device. Images on another one go through the host."""
         images = self.images if self.given is None else self.given
-        sources = gather(images, orient)
+        sources = gather(images, Reading(orient))
         places = HOST, get_device(device).place
         if all(source.planes[0].device in places for source in sources if source.planes):
             return images
@@ -76,7 +75,7 @@ class Sample(NamedTuple):
 
 
 def on_the_host(image: Any) -> Any:
-    (source,) = gather(image, orient=True)
+    (source,) = gather(image, Reading())
     if source.planes and source.planes[0].device != HOST:
         return make_image(source.form, source.planes).to(HOST)
     return image
@@ -129,7 +128,7 @@ def cases_of(images: Any, regions: Any, orient: bool) -> Iterable[Case]:
     cases = [_case(image) for image in _singles(items)]
     if regions is None:
         return cases
-    forms = [source.form for source in gather([case.image for case in cases], orient)]
+    forms = [source.form for source in gather([case.image for case in cases], Reading(orient))]
     arrays = checked_regions(regions, [form.orientation.size(form.size) for form in forms])
     return [case._replace(regions=array) for case, array in zip(cases, arrays, strict=True)]
 
@@ -161,9 +160,9 @@ def _singles(items: Iterable[Any]) -> Iterator[Any]:
         if isinstance(item, Batch):
             yield from item
         elif isinstance(item, Image) and item._planes[0].shape[0] > 1:
-            yield from _rows(gather(item, orient=True)[0])
+            yield from _rows(gather(item, Reading())[0])
         elif len(getattr(item, "shape", ())) == 4 and not isinstance(item, Tensor):
-            (source,) = gather(item, orient=True)
+            (source,) = gather(item, Reading())
             indexable = hasattr(item, "__getitem__")
             yield from (item[row] for row in range(source.images)) if indexable else _rows(source)
         else:

@@ -35,7 +35,7 @@ class Asked(NamedTuple):
 
 
 def first_steps(pipe: Pipeline, count: int) -> Pipeline:
-    return Pipeline(*pipe.ops[:count], orient=pipe.orient)
+    return pipe._with_ops(pipe.ops[:count])
 
 
 def promised(

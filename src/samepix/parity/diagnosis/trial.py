@@ -156,7 +156,7 @@ class Trial:
             theirs = theirs.reshape(ours.shape)
         if setup.narrows:
             theirs = theirs.astype(np.float32)
-        return Pair(ours, theirs, axes if is_picture else None, trace.content())
+        return Pair(ours, theirs, axes if is_picture else None, trace.geometry.content())
 
     def pairs(self, changes: Changes, bare: bool = False) -> list[Pair] | None:
         """The witnesses' results, or None if the changes do not run or leave a shape wrong."""

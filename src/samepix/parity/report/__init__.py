@@ -8,8 +8,7 @@ from dataclasses import asdict, dataclass, fields, is_dataclass, replace
 from typing import Any
 
 from samepix.atomic import replacing
-from samepix.errors import InputError
-from samepix.io.naming import shown
+from samepix.errors import InputError, shown
 from samepix.ops.base import spelt_out
 from samepix.parity.diagnosis import Diagnosis
 from samepix.parity.report.stage import Stage

@@ -9,6 +9,7 @@ from samepix.dtypes import Array, from_storage
 from samepix.geometry import Rect, Size
 from samepix.image import Image, make_image
 from samepix.io.inputs import gather
+from samepix.io.source import Reading
 from samepix.memory import View, on_host
 from samepix.ops import Layout, Op
 from samepix.pipeline import Pipeline
@@ -21,7 +22,7 @@ SAMPLE = 12_000
 def decoded(image: Any, orient: bool) -> list[Image]:
     """Whatever a call accepts, decoded once and on the host, so that it can be run many times."""
     images = []
-    for source in gather(image, orient):
+    for source in gather(image, Reading(orient)):
         planes = source.planes if source.decode is None else source.decode()
         planes = tuple(on_host(plane) for plane in planes)
         images += [

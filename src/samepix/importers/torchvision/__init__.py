@@ -1,0 +1,205 @@
+"""Live torchvision transforms. They are read and never called, and torch is not imported.
+
+A transform does different things to Pillow images and to tensors, and to each element type. The
+ops follow the common differences. To find the inputs for which that is enough, the steps are
+translated once for each kind of input, and a kind is taken only if it comes to the same ops.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import PIL
+
+from samepix.dtypes import STORAGE
+from samepix.errors import PipelineError
+from samepix.importers.common import COLOR_MODES, FILES_ARE_UPRIGHT, modes_except
+from samepix.importers.config import Imported, Request
+from samepix.importers.stepwise import random_step, resizer_named, step_ops
+from samepix.importers.torchvision.steps import (
+    CONVERSIONS,
+    ON_TENSORS,
+    TRANSFORMS,
+    Chain,
+    Step,
+    TransformFails,
+)
+from samepix.ops import Convert, Layout, Op, ReadAs, Resize, base
+
+_TIMM_STEPS = {"MaybeToTensor": "ToTensor", "MaybePILToTensor": "PILToTensor"}
+_RANDOM = ("GaussianBlur", "GaussianNoise", "ElasticTransform", "AugMix", "TrivialAugmentWide")
+_COLOR_STEPS = ("Grayscale", "RGB")
+
+
+def translate(source: Any, request: Request) -> Imported:
+    steps = [_with_custom_ops(step, request) for step in _flattened(source, request)]
+    is_fed_tensors = _is_fed_tensors(steps, request)
+    start = Chain(
+        resizer_named(request) or f"pillow-{PIL.__version__}",
+        is_tensor=is_fed_tensors,
+        adapts=request.like is None and not is_fed_tensors,
+    )
+    main = _main_chain(start, steps)
+    chains = {dtype: _chain(replace(start, dtype=dtype), steps) for dtype in STORAGE}
+    is_known = all(step.custom is None for step in steps)
+    types = [dtype for dtype, chain in chains.items() if _agrees(chain, main)]
+    types = types if is_known else types[:1]
+    tensors: Any = []
+    if start.adapts and is_known:
+        as_tensor = replace(start, is_tensor=True, is_strict=True)
+        for dtype in STORAGE:
+            chain = _chain(replace(as_tensor, dtype=dtype), steps)
+            if isinstance(chain, Chain) and _agrees(chain, main):
+                tensors.append(dtype)
+                main.channels &= chain.channels
+            elif not isinstance(chain, TransformFails) and dtype == "uint8":
+                tensors = False
+                break
+            elif not isinstance(chain, TransformFails) and dtype in types:
+                types.remove(dtype)
+    reading, *conversion = _reading(steps, main, is_known)
+    ops = [
+        replace(reading, types=types, tensors=tensors if tensors != [] else None),
+        *conversion,
+        *[op if tensors or not isinstance(op, Resize) else _plain(op) for op in main.ops],
+    ]
+    if main.converted_to or main.is_tensor:
+        has_layout = any(isinstance(op, Layout) for op in ops)
+        ops += [] if has_layout else [Layout("CHW" if main.is_tensor else "HWC")]
+    return Imported(ops, [*_assumed(start), FILES_ARE_UPRIGHT])
+
+
+def _assumed(start: Chain) -> list[str]:
+    if start.is_tensor:
+        return ["the transform was fed tensors, so every input is resized as one"]
+    pillow = f"all but tensors are resized as by the installed Pillow, {PIL.__version__}"
+    return [pillow] if start.adapts else []
+
+
+def _plain(resize: Resize) -> Resize:
+    return replace(resize, on_tensors=None)
+
+
+def _chain(start: Chain, steps: Sequence[Step]) -> Chain | PipelineError:
+    """Return the steps' ops for one kind of input, or the reason why there are none."""
+    chain = replace(start, ops=[])
+    try:
+        for step in steps:
+            chain.follow(step)
+    except PipelineError as error:
+        return error
+    return chain
+
+
+def _main_chain(start: Chain, steps: Sequence[Step]) -> Chain:
+    """That of bytes, unless the transform takes only floats."""
+    chain = _chain(start, steps)
+    if isinstance(chain, TransformFails):
+        floats = _chain(replace(start, dtype="float32"), steps)
+        chain = floats if isinstance(floats, Chain) else chain
+    if isinstance(chain, PipelineError):
+        raise PipelineError(**chain._fields())
+    return chain
+
+
+def _agrees(chain: Chain | PipelineError, main: Chain) -> bool:
+    return isinstance(chain, Chain) and chain.ops == main.ops
+
+
+def _reading(steps: Sequence[Step], main: Chain, is_known: bool) -> tuple[ReadAs, *tuple[Op, ...]]:
+    """Return the first ops. torchvision leaves the mode of an image to its caller.
+
+    Where the transform would fail on an image's own channels, they are converted, as a data set
+    would have done. Files always are, except that one mean suits any, and is usual for gray.
+    """
+    names = [step.name if step.custom is None else "" for step in steps]
+    place = next((i for i, name in enumerate(names) if name in (*_COLOR_STEPS, "Normalize")), None)
+    deciding = None if place is None else steps[place]
+    means = None
+    if deciding is not None and deciding.name == "Normalize":
+        means = len(base.items(deciding.settings["mean"]) or [0])
+    if not is_known:  # a custom step may be the one that converts
+        to = {1: None, 4: "rgba"}.get(means or 3, "rgb")
+        return ReadAs("torchvision"), *([] if to is None else [Convert(to, source="rgb")])
+    if deciding is not None and means in (3, 4):
+        return _converting(means, spreads_gray=deciding.v2)
+    channels = None if main.channels == Chain.channels else sorted(main.channels)
+    if deciding is not None and means is None and not any(n in CONVERSIONS for n in names[:place]):
+        modes = modes_except("YCbCr", "La", "RGBa") if place == 0 else COLOR_MODES
+        has_means = "Normalize" in names and deciding.name == "RGB"
+        return (
+            ReadAs(
+                "torchvision", files="rgb", modes=modes, channels=None if has_means else channels
+            ),
+        )
+    files = None if means == 1 else "rgb"
+    modes = _stored_modes(names, main)
+    return (ReadAs("torchvision", stored=True, files=files, modes=modes, channels=channels),)
+
+
+def _converting(means: int, spreads_gray: bool) -> tuple[ReadAs, Op]:
+    """Refuse the images whose raw channels would pass for colours."""
+    if means == 3:
+        modes = modes_except("YCbCr", "LAB", "HSV", *(("1", "P") if spreads_gray else ()))
+        return ReadAs("torchvision", modes=modes), Convert("rgb", source="rgb")
+    modes = modes_except("CMYK", "RGBX", "RGBa", *(("1", "L", "P") if spreads_gray else ()))
+    channels = (3, 4) if spreads_gray else None
+    return ReadAs("torchvision", modes=modes, channels=channels), Convert("rgba", source="rgb")
+
+
+def _stored_modes(names: Sequence[str], main: Chain) -> tuple[str, ...]:
+    modes = ["L", "RGB", "RGBA"]
+    if "ToPILImage" not in names:  # which would give their channels another meaning
+        modes += ["CMYK", "P"] if main.resizer.startswith("pillow") else ["CMYK"]
+    if not main.filters_images:
+        # ToTensor takes 16 bits for signed.
+        modes += ["I", "F"] if "ToTensor" in names else ["I", "F", "I;16", "I;16L"]
+    return tuple(modes)
+
+
+def _with_custom_ops(step: Step, request: Request) -> Step:
+    if step.stock and step.name in TRANSFORMS:
+        return step
+    if step.name in _RANDOM and step.name not in request.custom:
+        raise random_step(step.name)
+    return step._replace(custom=step_ops(step.name, step.settings, request, None))
+
+
+def _flattened(transform: Any, request: Request) -> Iterator[Step]:
+    kind = type(transform)
+    name = getattr(transform, "__name__", kind.__name__)  # a function has a name of its own
+    stock = kind.__module__.startswith(("torchvision.", "torch.nn."))
+    public = getattr(transform, "__dict__", {}).items()
+    settings = {key: value for key, value in public if key[0] != "_" and key != "training"}
+    if kind.__module__.startswith("timm.") and name in _TIMM_STEPS.keys() - request.custom.keys():
+        yield Step(_TIMM_STEPS[name], v2=True)  # like v2, they let a tensor pass
+    elif name in request.custom or not stock:
+        yield Step(name, settings, stock=False)
+    elif name in ("Compose", "Sequential"):
+        for inner in settings.get("transforms", transform):
+            yield from _flattened(inner, request)
+    elif name in ("ImageClassification", "SemanticSegmentation", "ObjectDetection"):
+        yield from _preset(settings)
+    elif kind.__module__.startswith("torchvision.models"):
+        raise PipelineError("this is not a transform; load weights.transforms()")
+    else:
+        yield Step(name, settings, v2=".v2." in kind.__module__)
+
+
+def _preset(settings: Mapping[str, Any]) -> Iterator[Step]:
+    """What ``weights.transforms()`` does. Each kind has the settings of its own steps only."""
+    if settings.get("resize_size") is not None:
+        yield Step("Resize", {**settings, "size": settings["resize_size"]})
+    if "crop_size" in settings:
+        yield Step("CenterCrop", {"size": settings["crop_size"]})
+    yield Step("PILToTensor", v2=True)  # a tensor passes
+    yield Step("ConvertImageDtype", {"dtype": "float32"})
+    if "mean" in settings:
+        yield Step("Normalize", settings)
+
+
+def _is_fed_tensors(steps: list[Step], request: Request) -> bool:
+    if request.like is not None:
+        return request.like.startswith("torchvision")
+    telling = [step.name for step in steps if step.name in (*CONVERSIONS, *ON_TENSORS)]
+    return bool(telling) and telling[0] in (*ON_TENSORS, "ToPILImage")

@@ -1,0 +1,62 @@
+"""Checks that a gray image of more than 8 bits can be reduced to 8 without a silent mistake."""
+
+from samepix.errors import Hint, InputError
+from samepix.form import Form
+from samepix.planes import Planes
+
+MIN_BITS, MAX_BITS = 8, 16
+# Cameras and scanners put 10 or 12 bits in the low end of 16, and masks put small ids there.
+_SURELY_16_BITS = 1 << 12
+
+
+def checked_bits(bits: object) -> int | None:
+    if bits is not None and (type(bits) is not int or not MIN_BITS <= bits <= MAX_BITS):
+        raise InputError(f"bits must be an integer from {MIN_BITS} to {MAX_BITS}, not {bits!r:.40}")
+    return bits
+
+
+def measured(form: Form, planes: Planes) -> Form:
+    """Return the form of a decoded image, with its lowest and highest values if it is deep."""
+    depth = form.provenance.depth
+    if depth is None or depth.levels is not None:
+        return form
+    gray = planes[0].as_array()[..., 0]
+    depth = depth._replace(levels=(gray.min().item(), gray.max().item()))
+    return form._replace(provenance=form.provenance._replace(depth=depth))
+
+
+def check_reducible(form: Form, planes: Planes) -> None:
+    """Refuse a deep image whose values contradict the depth that `Convert` will assume."""
+    depth = measured(form, planes).provenance.depth
+    assert depth is not None and depth.levels is not None
+    low, high = depth.levels
+    if depth.dtype == "uint16":
+        check_16_bits(int(high), depth.bits)
+    elif not 0 <= low <= high <= 255 or (depth.dtype == "float32" and 0 < high <= 1):
+        raise InputError(
+            f"its {depth.dtype} values run from {low:g} to {high:g}, and do not say what white is; "
+            "they become 8 bits only if they are levels from 0 to 255",
+            hint=Hint(
+                "scale them to 8 bits, or keep them with a pipeline that has no Convert",
+                command_line="scale them to 8 bits, or use a saved pipeline that has no Convert",
+            ),
+        )
+
+
+def check_16_bits(highest: int, bits: int | None) -> None:
+    """Refuse 16-bit values that are too high for ``bits``, or without it, suspiciously low."""
+    if bits is not None and highest >> bits:
+        raise InputError(
+            f"it has the value {highest}, which does not fit in {bits} bits",
+            hint=Hint("raise bits", command_line="raise --bits"),
+        )
+    if bits is None and 0 < highest < _SURELY_16_BITS:
+        raise InputError(
+            f"it has 16 bits but no value above {highest}, so its high byte would be almost black",
+            hint=Hint(
+                "pass bits=12 if 12 bits are in use, or bits=16 if it really is that dark; "
+                "for labels, use a pipeline that has no Convert",
+                command_line="add --bits 12 if 12 bits are in use (bits=12 in Python), or "
+                "--bits 16 if it really is that dark",
+            ),
+        )

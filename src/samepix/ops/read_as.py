@@ -1,0 +1,174 @@
+"""`ReadAs`: how another tool takes its inputs, which an imported pipeline must follow."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import KW_ONLY, dataclass
+from typing import Literal, NamedTuple
+
+from samepix.dtypes import STORAGE
+from samepix.errors import Hint, PipelineError, brief, one_of
+from samepix.form import RGB_FORMATS, YUV_FORMATS, Form
+from samepix.ops.base import Op, choice, integer, items
+from samepix.ops.pointwise import Convert
+from samepix.ops.steps import Relabel, Step
+
+DEEP_MODES = ("I;16", "I;16L", "I;16B", "I;16N", "I", "F")
+PILLOW_MODES = (
+    *("1", "L", "LA", "La", "P", "PA", "RGB", "RGBA", "RGBa", "RGBX"),
+    *("CMYK", "YCbCr", "LAB", "HSV", *DEEP_MODES),
+)
+_FORMATS_BY_CHANNELS = {1: "gray", 3: "rgb", 4: "rgba"}
+
+
+class Tool(NamedTuple):
+    """How a tool gets from an input to pixels.
+
+    Attributes:
+        decoder: Whose pixels and orientation a file gets, always without alpha: ``pillow``
+            (``exif_transpose`` and ``convert``), ``torchvision`` (``decode_image``), ``opencv``
+            (``imread``) or ``mmcv-pillow``. None for a tool that takes no files.
+        gray: Whether it asks its decoder, and Pillow, for gray.
+        channels_first: The containers whose bare arrays it may read as CHW.
+        pillow_alpha: What gives a Pillow image transparency: an alpha ``band``, or also a colour
+            ``key`` in its ``info``.
+        orients_pillow: Whether it turns Pillow images upright.
+    """
+
+    decoder: str | None = None
+    gray: bool = False
+    channels_first: tuple[str, ...] = ()
+    pillow_alpha: Literal["band", "key"] = "band"
+    orients_pillow: bool = False
+
+
+_ANY_ARRAY = ("array", "tensor")
+TOOLS = {
+    "torchvision": Tool(channels_first=("tensor",)),
+    "transformers": Tool("torchvision", channels_first=_ANY_ARRAY, pillow_alpha="key"),
+    "transformers-pillow": Tool("pillow", channels_first=_ANY_ARRAY, pillow_alpha="key"),
+    "opencv": Tool("opencv"),
+    "opencv-gray": Tool("opencv", gray=True),
+    "mmcv-pillow": Tool("mmcv-pillow"),
+    "ultralytics": Tool("opencv", orients_pillow=True),
+    "ultralytics-gray": Tool("opencv", gray=True, orients_pillow=True),
+}
+
+
+@dataclass(frozen=True)
+class ReadAs(Op):
+    """Take each input as another tool does, and refuse those for which samepix would differ.
+
+    `load` makes this the first op of an imported pipeline. After a `Convert` it only checks the
+    element type and the channels.
+
+    Args:
+        tool: Whose rules for decoding files, for orientation and for the axes of bare arrays:
+            ``torchvision``, ``transformers``, ``transformers-pillow``, ``opencv``, ``opencv-gray``,
+            ``mmcv-pillow``, ``ultralytics`` or ``ultralytics-gray``.
+        stored: Whether Pillow images give their stored values, as ``numpy.asarray`` does, such as
+            a palette's indices. Otherwise they give their colours.
+        files: The format that files and video frames become, if no `Convert` follows at once.
+        modes: The modes of Pillow images that are taken. By default, all.
+        channels: The channel counts of arrays and stored values that are taken. By default, all.
+        types: The element types that are taken.
+        tensors: The element types of torch tensors that the tool itself takes, and to which
+            ``Resize(on_tensors=)`` applies. Other tensors are like arrays. False refuses them all.
+    """
+
+    tool: str
+    _: KW_ONLY
+    stored: bool = False
+    files: str | None = None
+    modes: Sequence[str] | None = None
+    channels: Sequence[int] | None = None
+    types: Sequence[str] = ("uint8",)
+    tensors: Sequence[str] | Literal[False] | None = None
+
+    def _checked(self) -> dict[str, object]:
+        choice("tool", self.tool, TOOLS)
+        choice("stored", self.stored, (False, True))
+        choice("files", self.files, (None, *RGB_FORMATS))
+        counts = None if self.channels is None else _listed("channels", self.channels)
+        return {
+            "modes": None if self.modes is None else _among("modes", self.modes, PILLOW_MODES),
+            "channels": counts and tuple(sorted(integer("channels", each) for each in counts)),
+            "types": _among("types", self.types, STORAGE),
+            "tensors": self.tensors and _among("tensors", self.tensors, STORAGE),
+        }
+
+    @property
+    def _converts(self) -> bool:
+        """Whether it brings files, frames and BGR to the tool's colours, as no `Convert` will."""
+        return self.stored or self.files is not None
+
+    def _steps(self, form: Form) -> Sequence[Step]:
+        container, _, depth, _ = form.provenance
+        is_decoded = container in ("file", "frame") or form.format in YUV_FORMATS
+        if not (is_decoded or depth):
+            self._check(form)
+        if container == "tensor" and form.dtype not in (self.tensors or ()):
+            form = form._replace(provenance=form.provenance._replace(container="array"))
+        if self._converts and (is_decoded or depth or form.format in ("bgr", "bgra")):
+            own = "gray" if depth else _FORMATS_BY_CHANNELS[form.channels]
+            return Convert(self.files if is_decoded and self.files else own)._steps(form)
+        format = form.format
+        if self._converts and container != "pillow":
+            format = format or _FORMATS_BY_CHANNELS.get(form.channels)
+        if format in YUV_FORMATS:
+            return []
+        return [Relabel(format, form.axes, form.provenance)]
+
+    def _check(self, form: Form) -> None:
+        container, mode, _, _ = form.provenance
+        if mode in DEEP_MODES and not (self._takes(mode) and form.dtype in self.types):
+            raise PipelineError(
+                f"the Pillow image has the mode {mode}, and the tool would clip, misread or "
+                "resample such values by a rule that samepix lacks",
+                hint="pass an 8-bit image, or load(..., bits=16) to reduce it to 8 bits first",
+            )
+        if mode is not None and not self._takes(mode):
+            raise PipelineError(
+                f"the Pillow image has the mode {mode}, which the tool does not convert first",
+                hint="pass image.convert('RGB'), or the file",
+            )
+        if container == "tensor" and self.tensors is False:
+            raise PipelineError(
+                "the tool has other rules for torch tensors than for images",
+                hint="say what it was fed with load(..., like='torchvision') or like='pillow'",
+            )
+        types = [*self.types, *(self.tensors or () if container == "tensor" else ())]
+        if form.dtype not in types:
+            raise PipelineError(
+                f"the image is {form.dtype}, and this preprocessing is reproduced for "
+                f"{one_of(dict.fromkeys(types))} only",
+                hint=Hint(
+                    "pass the image as it was before it was scaled, or write the ops out with "
+                    "Normalize(..., divisor=) for its scale"
+                ),
+            )
+        is_raw = container != "pillow" or self.stored
+        if is_raw and self.channels is not None and form.channels not in self.channels:
+            raise PipelineError(
+                f"the image has {form.channels} channel(s), and the tool's result is reproduced "
+                f"for {one_of(self.channels)} only",
+                hint="convert it to RGB first",
+            )
+
+    def _takes(self, mode: str) -> bool:
+        return self.modes is None or mode in self.modes
+
+
+def reading_op(ops: Sequence[Op]) -> ReadAs | None:
+    """Return the op that decides how inputs are read, unless a `Convert` comes before it."""
+    first = next((op for op in ops if isinstance(op, ReadAs | Convert)), None)
+    return first if isinstance(first, ReadAs) else None
+
+
+def _listed(name: str, value: object) -> list[object]:
+    if not (values := items(value)):
+        raise PipelineError(f"{name} must be a list of one value or more, not {brief(value)}")
+    return values
+
+
+def _among(name: str, value: object, choices: Collection[str]) -> tuple[str, ...]:
+    given = [choice(f"each of {name}", each, choices) for each in _listed(name, value)]
+    return tuple(each for each in choices if each in given)
