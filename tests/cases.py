@@ -116,7 +116,7 @@ def random_image(rng, kind):
         return sp.Image.from_planes(planes, format, matrix=rng.choice([None, "bt709"]))
     channels = format if isinstance(format, int) else len(RGB_FORMATS[format])
     array = restrided(noise(*size, channels, dtype=dtype, seed=seed), strides)
-    return sp.Image(array, None if isinstance(format, int) else format)
+    return sp.Image(array, None if isinstance(format, int) else format, axes="HWC")
 
 
 def _random_filter(rng, pick):
@@ -166,6 +166,7 @@ def _random_op(rng, channels):
         lambda: sp.Normalize(
             rng.uniform(0, 1, channels),
             rng.uniform(0.1, 1, channels),
+            divisor=pick(None, 255, "max"),
             like=pick("totensor", "torchvision", "transformers", "rapidocr", "opencv", "mmcv"),
         ),
         lambda: sp.Cast(pick("uint8", "float16", "bfloat16", *WIDE_TYPES)),
@@ -179,13 +180,14 @@ def _random_op(rng, channels):
 def random_case(seed, accepts=lambda op, form: True):
     """A pipeline of up to six ops that ``accepts``, and a ragged batch that it can take."""
     from samepix.io.inputs import gather
+    from samepix.io.source import Reading
 
     rng = np.random.default_rng(seed)
     kind = random_kind(rng)
     images = [random_image(rng, kind) for _ in range(rng.integers(1, 4))]
     ops = [sp.Convert(str(rng.choice(list(RGB_FORMATS))))] if kind[0] in YUV_FORMATS else []
     for _ in range(rng.integers(1, 7)):
-        form = sp.Pipeline(*ops)._planner.plans(gather(images, True))[0].result
+        form = sp.Pipeline(*ops)._planner.plans(gather(images, Reading()))[0].result
         op = _random_op(rng, form.channels)
         try:
             sp.Pipeline(*ops, op).shapes(images)

@@ -13,11 +13,14 @@ import weakref
 
 import numpy as np
 import PIL.Image
+import PIL.ImageFile
+import PIL.ImageSequence
 import pytest
 from numpy.testing import assert_array_equal
 
 import samepix as sp
-from samepix.pipeline import batches
+from samepix.io import files
+from samepix.pipeline import batches, loading
 
 PIPE = sp.Pipeline(sp.Letterbox(8), sp.Layout("CHW"))
 PATIENCE = 60
@@ -56,13 +59,13 @@ def leaves_no_threads():
 
 @pytest.fixture(params=[1 << 20, 1000], ids=["whole", "in-pieces"])
 def budget(request, monkeypatch):
-    monkeypatch.setattr(batches, "_PIXEL_BUDGET", request.param)
+    monkeypatch.setattr(batches, "DECODED_BYTES", request.param)
 
 
 def test_batches_are_the_rows_of_one_call(device, budget):
-    files = [png(seed, 9 + seed, 20 - seed) for seed in range(11)]
-    made = list(PIPE.batches(iter(files), 4, device=device))
-    whole = PIPE(files, device="reference")
+    items = [png(seed, 9 + seed, 20 - seed) for seed in range(11)]
+    made = list(PIPE.batches(iter(items), 4, device=device))
+    whole = PIPE(items, device="reference")
     assert [(len(b), b.device, b.errors) for b in made] == [(n, device, {}) for n in (4, 4, 3)]
     assert_array_equal(np.concatenate([b.numpy() for b in made]), whole.numpy(), strict=True)
     assert_array_equal(np.concatenate([b.mask() for b in made]), whole.mask())
@@ -150,17 +153,18 @@ def test_the_next_batch_is_decoded_meanwhile_and_no_more():
 
 
 def test_large_images_are_not_held_for_a_whole_batch(monkeypatch):
-    monkeypatch.setattr(batches, "_PIXEL_BUDGET", 2 * pixels(0).nbytes)
-    given, alive = [], []
+    monkeypatch.setattr(batches, "DECODED_BYTES", 2 * pixels(0).nbytes)
+    copies, alive, copy_of = [], [], loading._copy_of
 
-    def counted():
-        for array in endless():
-            given.append(weakref.ref(array))
-            alive.append(sum(reference() is not None for reference in given))
-            yield array
+    def counted(plane):
+        copy = copy_of(plane)
+        copies.append(weakref.ref(copy.owner))
+        alive.append(sum(reference() is not None for reference in copies))
+        return copy
 
+    monkeypatch.setattr(loading, "_copy_of", counted)
     size = 100 + 10 * os.cpu_count()
-    assert next(PIPE.batches(counted(), size)).shape == (size, 3, 8, 8)
+    assert next(PIPE.batches(endless(), size)).shape == (size, 3, 8, 8)
     assert max(alive) < 12 + 2 * os.cpu_count()
 
 
@@ -255,3 +259,136 @@ def test_an_unfinished_loop_hangs_neither_a_forked_child_nor_the_exit():
 def test_a_wrong_call_is_refused_at_once(pipe, arguments, keywords, cause):
     with pytest.raises(sp.SamepixError, match=cause):
         pipe.batches(*arguments, **keywords)
+
+
+LEVELS = list(range(0, 80, 10))
+
+
+def flat(level):
+    return np.full((6, 8, 3), level, np.uint8)
+
+
+def encoded(level, format="BMP"):
+    file = io.BytesIO()
+    PIL.Image.fromarray(flat(level)).save(file, format)
+    return file.getvalue()
+
+
+def pages(tmp_path):
+    first, *others = (PIL.Image.fromarray(flat(level)) for level in LEVELS)
+    first.save(tmp_path / "pages.tif", save_all=True, append_images=others)
+    with PIL.Image.open(tmp_path / "pages.tif") as image:
+        yield from PIL.ImageSequence.Iterator(image)
+
+
+def refilling(make, fill, wrap=lambda held: held):
+    def items(tmp_path):
+        held = make()
+        for level in LEVELS:
+            fill(held, level)
+            yield wrap(held)
+
+    return items
+
+
+def rewrite(file, level):
+    file.seek(0)
+    file.write(encoded(level))
+
+
+def overwrite(buffer, level):
+    buffer[:] = encoded(level)
+
+
+def gray():
+    return np.zeros((6, 8), np.uint8)
+
+
+REFILLED = {
+    "pages": pages,
+    "array": refilling(gray, np.ndarray.fill),
+    "view": refilling(gray, np.ndarray.fill, lambda array: array[::-1]),
+    "Image": refilling(gray, np.ndarray.fill, sp.Image),
+    "yuv": refilling(gray, np.ndarray.fill, lambda array: sp.Image(array, "nv12")),
+    "Pillow-over-an-array": refilling(gray, np.ndarray.fill, PIL.Image.fromarray),
+    "Pillow": refilling(lambda: PIL.Image.new("L", (8, 6)), lambda x, v: x.paste(v, (0, 0, 8, 6))),
+    "bytearray": refilling(bytearray, overwrite),
+    "file": refilling(io.BytesIO, rewrite),
+    "Pillow-over-a-file": refilling(io.BytesIO, rewrite, PIL.Image.open),
+    "out": refilling(gray, np.ndarray.fill, lambda array, out=gray()[None]: COPY(array, out=out)),
+}
+COPY = sp.Pipeline()
+
+
+@pytest.mark.parametrize("kind", REFILLED)
+def test_an_iterable_may_refill_what_it_has_given(kind, tmp_path):
+    made = sp.Pipeline(sp.Convert("gray")).batches(REFILLED[kind](tmp_path), 4)
+    assert [row.numpy().max() for batch in made for row in batch] == LEVELS
+
+
+def test_an_image_on_a_gpu_is_copied_there(gpu):
+    clip = np.stack([pixels(0), pixels(1)])
+    images = [sp.Image(pixels(2)), sp.Image(pixels(3)[..., 0], "nv12"), sp.Image(clip, axes="FHWC")]
+    pipe = sp.Pipeline(sp.Convert("rgb", source="bgr"))
+    (batch,) = pipe.batches((image.to(gpu) for image in images), 3)
+    assert batch.device == gpu
+    for row, image in zip(batch, images, strict=True):
+        assert_array_equal(row.numpy(), pipe(image).numpy()[0])
+
+
+def test_pillow_images_that_nothing_else_holds_are_decoded_on_the_other_threads(
+    tmp_path, monkeypatch
+):
+    (tmp_path / "a.png").write_bytes(png(0))
+    monkeypatch.setattr(loading, "_copy_of", None)
+    (batch,) = PIPE.batches((PIL.Image.open(tmp_path / "a.png") for _ in range(3)), 3)
+    assert_array_equal(batch.numpy(), PIPE([pixels(0)] * 3).numpy())
+
+
+def test_a_refusal_after_padding_to_the_largest_skips_only_its_image():
+    pipe = sp.Pipeline(sp.Pad(to_largest=True), sp.Normalize((0.1, 0.2, 0.3)))
+    items = [pixels(0), pixels(1, 40, 40)[..., 0], pixels(2, 9, 20), pixels(3), pixels(4)[..., 0]]
+    first, last = pipe.batches(items, 2, on_error="skip")
+    assert_array_equal(first.numpy(), pipe([items[0], items[2]]).numpy())
+    assert (first.source_index.tolist(), last.source_index.tolist()) == ([0, 2], [3])
+    assert [(error.image, error.step) for b in (first, last) for error in b.errors.values()] == [
+        (1, 2),
+        (4, 2),
+    ]
+    with pytest.raises(sp.PipelineError, match="image 1, step 2, Normalize"):
+        list(pipe.batches(items, 2))
+
+
+def test_an_image_that_makes_the_padding_unfit_is_the_one_that_is_skipped():
+    pipe = sp.Pipeline(sp.Pad(to_largest=True), sp.Patchify(4))
+    (batch,) = pipe.batches([pixels(0), pixels(1, 13, 16), pixels(2, 7, 7)], 3, on_error="skip")
+    assert (sorted(set(batch.source_index)), list(batch.errors)) == ([0, 2], [1])
+
+
+@pytest.mark.parametrize("streams", [False, True])
+def test_decoding_in_flight_is_bounded_by_bytes(streams, monkeypatch, threads):
+    each, live, peaks, decode = 12 * 16 * 4, [], [], files._File.decode
+
+    def counted(file):
+        live.append(file)
+        time.sleep(0.01)  # lets the other threads begin theirs
+        peaks.append(len(live))
+        live.remove(file)
+        return decode(file)
+
+    threads(8)
+    monkeypatch.setattr(files._File, "decode", counted)
+    for module in batches, sys.modules["samepix.pipeline.call"]:
+        monkeypatch.setattr(module, "DECODED_BYTES", 2 * each)
+    items = [png(0)] * 24
+    assert len(next(PIPE.batches(items, 24)) if streams else PIPE(items)) == 24
+    assert max(peaks) <= 3
+
+
+def test_a_lack_of_memory_is_never_skipped(monkeypatch):
+    def exhausted(*_):
+        raise MemoryError
+
+    monkeypatch.setattr(PIL.ImageFile.ImageFile, "load", exhausted)
+    with pytest.raises(sp.DeviceError, match="memory"):
+        list(PIPE.batches([png(0)], 1, on_error="skip"))

@@ -149,14 +149,66 @@ def test_integers_become_floats_before_mean_and_scale(device, like):
         np.testing.assert_allclose(normalized, expected, atol=1e-3)
 
 
-@pytest.mark.parametrize("dtype", ["float16", "float32"])
-def test_floats_that_are_already_scaled_get_a_warning(device, dtype, recwarn):
-    scaled = (noise(9, 9, 3) / 255).astype(dtype)
-    run(device, scaled, sp.Normalize(divisor=1))
-    run(device, scaled * 255, sp.Normalize())
-    assert not [warning for warning in recwarn if "divisor" in str(warning.message)]
-    with pytest.warns(UserWarning, match="divisor=1"):
-        run(device, scaled, sp.Flip("vertical"), sp.Normalize())
+@pytest.mark.parametrize("dtype", WIDE_TYPES)
+@pytest.mark.parametrize("before", [[], [sp.Flip("vertical")], [sp.Cast("float32")]])
+def test_only_bytes_are_divided_by_255_unasked(dtype, before):
+    image = np.full((2, 2, 3), 51, dtype)
+    with pytest.raises(sp.PipelineError, match="divisor=1"):
+        sp.Pipeline(*before, sp.Normalize())(image)
+    assert (run("cpu", image, *before, sp.Normalize(divisor=255)) == np.float32(0.2)).all()
+    bytes_first = sp.Cast(dtype), sp.GaussianBlur(1, like="dali"), *before, sp.Normalize()
+    np.testing.assert_allclose(run("cpu", image.astype(np.uint8), *bytes_first), 0.2, rtol=1e-6)
+
+
+def test_values_are_not_scaled_twice():
+    image = np.full((2, 2, 3), 51, np.uint8)
+    with pytest.raises(sp.PipelineError, match="step 2, Normalize"):
+        sp.Pipeline(sp.Normalize(), sp.Normalize(0.5))(image)
+    with pytest.raises(sp.PipelineError, match="divisor"):
+        sp.Pipeline(sp.Normalize())(sp.Pipeline(sp.Cast("float32"))(image))
+    for preset in "imagenet", "clip", "yolo":
+        with pytest.raises(sp.PipelineError, match="divisor"):
+            sp.load(preset)(image / np.float32(255))
+
+
+@pytest.mark.parametrize(("mean", "std"), [((123.675, 116.28, 103.53), 1), (0, 57.4), (-128, 1)])
+def test_constants_in_units_of_bytes_need_a_divisor(mean, std):
+    with pytest.raises(sp.PipelineError, match="divisor=1"):
+        sp.Normalize(mean, std)
+    assert sp.Normalize(mean, std, divisor=255).divisor == 255
+
+
+@pytest.mark.parametrize("shape", [(3, 30, 45), (1, 8, 5), (4, 30, 45), (2, 3, 30, 45)])
+def test_a_bare_array_that_looks_channels_first_needs_axes(shape):
+    array, pipe = np.zeros(shape, np.uint8), sp.Pipeline(sp.CenterCrop(2))
+    for call in pipe, sp.Image:
+        with pytest.raises(sp.InputError, match="axes='CHW'"):
+            call(array)
+    assert pipe(sp.Image(array, axes="CHW")).shape[1:] == (shape[-3], 2, 2)
+    assert pipe(sp.Image(array, axes="HWC")).shape[1:] == (2, 2, shape[-1])
+
+
+def warp(matrix, size, border="constant"):
+    return sp.Warp(matrix, size, filter="nearest", border=border, like="opencv")
+
+
+SHIFT, TURN = [[1, 0, 4], [0, 1, 4]], [[0.8, 0.61, -2.3], [-0.61, 0.8, 6.2]]
+
+
+@pytest.mark.parametrize(
+    "ops",
+    [
+        [warp(SHIFT, 16)],
+        [warp(TURN, (20, 24)), sp.Rotate90(), sp.Pad(edges=2), sp.CenterCrop((22, 26))],
+        [warp([*TURN, [0.004, 0.01, 1]], 24), sp.Resize(48, filter="nearest", like="pillow")],
+        [sp.Pad(edges=(0, 3, 2, 0)), sp.Flip("vertical"), warp(TURN, 20, "replicate")],
+        [warp(SHIFT, 16), sp.Tile(8, rule="idefics3", filter="nearest", like="pillow")],
+    ],
+)
+def test_the_mask_is_where_a_white_image_stays_white(ops):
+    batch = sp.Pipeline(*ops)(np.full((12, 15), 255, np.uint8))
+    assert not batch.mask().all()
+    np.testing.assert_array_equal(batch.mask(), batch.numpy() // 255)
 
 
 @pytest.mark.parametrize("filter", ["box", "bilinear", "hamming", "bicubic", "lanczos"])

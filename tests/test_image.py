@@ -220,7 +220,8 @@ def test_planes_that_are_not_arrays(planes):
     [
         ((4, 6, 3), {"format": "RGB"}, "format must be"),
         ((4, 6, 3), {"format": ["rgb"]}, "format must be"),
-        ((3, 4, 6), {"format": "rgb"}, "rgb has 3 channel"),
+        ((3, 4, 6), {"format": "rgb"}, "looks channels-first"),
+        ((5, 4, 6), {"format": "rgb"}, "rgb has 3 channel"),
         ((4, 6), {"format": "rgb"}, "rgb has 3 channel"),
         ((4, 6, 3), {"axes": "HHC"}, "axes must be"),
         ((4, 6), {"axes": "CHW"}, "neither an image"),
@@ -334,4 +335,4 @@ def test_a_batch_without_rows_is_no_image():
 
 def test_vast_channel_counts_are_refused():
     with pytest.raises(sp.InputError, match="channels are past the limit"):
-        sp.Pipeline().shapes(np.broadcast_to(np.uint8(0), (1, 1, 1 << 33)))
+        sp.Pipeline().shapes(np.broadcast_to(np.uint8(0), (2, 1, 1 << 33)))

@@ -192,7 +192,7 @@ def test_pipelines_are_saved_whole(tmp_path):
 def test_a_saved_pipeline_names_its_arithmetic(tmp_path):
     sp.load("imagenet", like="pillow-12").save(tmp_path / "pipe.json")
     document = json.loads((tmp_path / "pipe.json").read_text())
-    assert (document["samepix"], document["ops"][1]["like"]) == (1, "pillow-12.3")
+    assert (document["samepix"], document["ops"][1]["like"]) == (2, "pillow-12.3")
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])

@@ -34,7 +34,10 @@ def mixed(seed):
 def test_arrays_of_one_shape_are_told_apart_by_strides_and_format():
     for seed in range(2):
         images = mixed(seed)
-        batch, expected = repeated(PIPE._planner, images), PIPE(images, device="reference")
+        batch, expected = (
+            repeated(PIPE._planner, PIPE._reading, images),
+            PIPE(images, device="reference"),
+        )
         np.testing.assert_array_equal(batch.numpy(), expected.numpy())
         np.testing.assert_array_equal(batch.mask(), expected.mask())
         np.testing.assert_array_equal(batch.grid, expected.grid)

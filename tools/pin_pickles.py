@@ -42,6 +42,9 @@ def _pipelines():
 
 def _images():
     yield "image-rotated", sp.read(_rotated_png())
+    deep = io.BytesIO()
+    PIL.Image.fromarray(PINS["_noise"](5, 7).astype(np.uint16) << 4).save(deep, "PNG")
+    yield "image-deep", sp.read(deep, bits=12)
     yield "image-yuv", sp.Image(PINS["_noise"](12, 8), "nv12", matrix="bt709")
     yield "image-clip", sp.Image(PINS["_noise"](2, 3, 5, 4), "bgr", axes="FCHW")
 

@@ -28,3 +28,8 @@ def pictures(sizes=ODD_SIZES):
 def assert_gives(pipe, image, expected, device="reference"):
     actual = pipe(image, device=device).numpy()[0]
     np.testing.assert_array_equal(actual, expected, strict=True, err_msg=str(np.shape(image)))
+
+
+def assert_same_as_preset(pipe, name):
+    for picture in pictures():
+        assert_gives(pipe, picture, sp.load(name)(picture).numpy()[0], "cpu")

@@ -7,6 +7,7 @@ import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
+from importers.pictures import assert_same_as_preset
 
 import samepix as sp
 from samepix.cli import execute
@@ -94,9 +95,9 @@ def test_only_configs_are_asked_for_and_no_telemetry_is_sent(hub):
 
 
 def test_a_revision_a_subfolder_or_one_file(capsys):
-    assert sp.load("hf:owner/model", revision="v1") == sp.load("imagenet")
-    assert sp.load("hf:owner/model/tower") == sp.load("imagenet")
-    assert sp.load("hf:owner/model/tower/config.json") == sp.load("imagenet")
+    assert_same_as_preset(sp.load("hf:owner/model", revision="v1"), "imagenet")
+    assert_same_as_preset(sp.load("hf:owner/model/tower"), "imagenet")
+    assert_same_as_preset(sp.load("hf:owner/model/tower/config.json"), "imagenet")
     assert sp.load("hf:owner/model/preprocessor_config.json") == sp.load("hf:owner/model")
     assert execute(["explain", "hf:owner/model", "--revision", "v1"]) == 0
     assert "shorter=256" in capsys.readouterr().out

@@ -6,6 +6,7 @@ import subprocess
 import sys
 
 import pytest
+from importers.pictures import assert_same_as_preset
 
 import samepix as sp
 from samepix.cli import execute
@@ -45,15 +46,15 @@ def processor(prefix, **settings):
 
 def test_a_config_becomes_ops(write):
     mean, std = (0.48145466, 0.4578275, 0.40821073), (0.26862954, 0.26130258, 0.27577711)
-    assert sp.load(write(CLIP), like="pillow-11.3") == sp.Pipeline(
+    assert sp.load(write(CLIP), like="pillow-11.3").ops[1:] == (
         sp.Convert("rgb", source="rgb", background=255),
         sp.Resize(shorter=32, filter="bicubic", like="pillow-11.3"),
         sp.CenterCrop(32, like="transformers-pillow"),
-        sp.Normalize(mean, std),
+        sp.Normalize(mean, std, divisor=255),
         sp.Layout("CHW"),
     )
-    assert sp.load(write(timm(crop_pct=0.875))) == sp.load("imagenet")
-    assert sp.load(write({"model_cfg": {"vision_cfg": {}}})) == sp.load("clip")
+    assert_same_as_preset(sp.load(write(timm(crop_pct=0.875))), "imagenet")
+    assert_same_as_preset(sp.load(write({"model_cfg": {"vision_cfg": {}}})), "clip")
 
 
 def test_a_folder_gives_its_first_config_and_says_which(write, tmp_path):
@@ -81,7 +82,8 @@ def test_a_broken_config_in_a_folder_is_not_passed_over(write, tmp_path):
 @pytest.mark.parametrize("like", ["pillow-11.3", "torchvision", "opencv-4"])
 def test_like_names_who_resized(document, like, write):
     expected = sp.Resize(1, filter="bicubic", like=like).like
-    assert sp.load(write(document), like=like).ops[1].like == expected
+    ops = sp.load(write(document), like=like).ops
+    assert [op.like for op in ops if isinstance(op, sp.Resize)] == [expected]
 
 
 @pytest.mark.parametrize("document", FILES.values())
@@ -305,3 +307,15 @@ def test_one_used_entry_of_custom_does_not_excuse_another(write):
     assert sp.load(path, custom=custom) == sp.load(write(CLIP, "plain.json"))
     with pytest.raises(sp.PipelineError, match="an entry for 'do_resize'"):
         sp.load(path, custom=custom | {"do_resize": lambda settings: []})
+
+
+def test_orient_and_bits_go_to_every_source_and_are_saved(write, tmp_path):
+    for source in "imagenet", write(CLIP):
+        pipe = sp.load(source, orient=False, bits=12)
+        assert pipe == sp.Pipeline(*sp.load(source).ops, orient=False, bits=12) != sp.load(source)
+        pipe.save(tmp_path / "saved.json")
+        assert sp.load(tmp_path / "saved.json") == pipe
+        assert sp.load(tmp_path / "saved.json", bits=10).bits == 10
+    for wrong in {"orient": "no"}, {"bits": 7}, {"bits": 12.0}:
+        with pytest.raises(sp.PipelineError, match=f"{min(wrong)} must be"):
+            sp.load("imagenet", **wrong)

@@ -91,7 +91,7 @@ def test_the_version_decides_which_side_is_first(load, tmp_path, version, size):
     assert "is [width, height]" in load(LOAD, WIDE).explain()
     (tmp_path / "deploy.json").write_text(f'{{"version": "{version}"}}')
     pipe = load(LOAD, WIDE)
-    assert pipe.ops[1].size == size
+    assert pipe.ops[2].size == size
     assert "is [width, height]" not in pipe.explain()
 
 
@@ -143,7 +143,7 @@ def test_custom_speaks_for_unknown_and_known_steps(load):
         "Pad": lambda settings: [sp.Pad(multiple_of=settings["logical_or_val"] + 1)],
     }
     steps = step("Flip", direction="vertical"), step("Pad", logical_or_val=31)
-    assert load(LOAD, *steps, custom=custom).ops[1:] == (
+    assert load(LOAD, *steps, custom=custom).ops[2:] == (
         sp.Flip("vertical"),
         sp.Pad(multiple_of=32),
     )

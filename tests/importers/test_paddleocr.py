@@ -69,7 +69,9 @@ def test_like_and_orientation(load):
         filter="bilinear",
         like="pillow-11.3",
     )
-    assert pipe == sp.Pipeline(sp.Convert("rgb", source="bgr"), resize, orient=False)
+    assert pipe == sp.Pipeline(
+        sp.ReadAs("opencv"), sp.Convert("rgb", source="bgr"), resize, orient=False
+    )
 
 
 @pytest.mark.parametrize("encoding", ENCODINGS)
@@ -103,7 +105,7 @@ def test_refusals(load, step, message):
 def test_custom_steps(load):
     config = recipes.config(None, recipes.DECODE, {"PaddingTableImage": {"size": [9, 12]}})
     pipe = load(config, custom={"PaddingTableImage": lambda step: [sp.Pad(step["size"])]})
-    assert pipe.ops == (sp.Convert("bgr", source="bgr"), sp.Pad((9, 12)))
+    assert pipe.ops[1:] == (sp.Convert("bgr", source="bgr"), sp.Pad((9, 12)))
 
 
 def test_scale_is_never_evaluated(load):

@@ -82,7 +82,7 @@ def test_same_bytes(export, changes, recipe):
 
 
 def test_the_usual_export_is_the_preset(export):
-    assert sp.load(export(imgsz=[640, 640])) == sp.load("yolo")
+    assert sp.load(export(imgsz=[640, 640])).ops[1:] == sp.load("yolo").ops
     assert sp.load(export(imgsz=[640, 640]), like="pillow") == sp.load("yolo", like="pillow")
 
 

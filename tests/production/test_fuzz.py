@@ -131,7 +131,7 @@ def _loading(rng, path, document, images):
 
 def saved_pipeline(rng, folder):
     pipe, images = random_case(rng.randrange(scaled(60, 1000)))
-    return _loading(rng, folder / "pipe.json", to_document(pipe.ops, True), images)
+    return _loading(rng, folder / "pipe.json", to_document(pipe), images)
 
 
 _VALUES = {"rescale_factor": 1 / 255, "image_mean": [0.5] * 3, "image_std": [0.5] * 3}

@@ -1,11 +1,16 @@
 """Pickles that releases wrote load whole. tools/pin_pickles.py adds those of a new format."""
 
+import io
 import json
 import pickle
 import runpy
 from pathlib import Path
 
+import numpy as np
 import pytest
+
+import samepix as sp
+from samepix import pickles
 
 FOLDER = Path(__file__).parent
 PINS = runpy.run_path(str(FOLDER.parents[1] / "tools" / "pin_pickles.py"))
@@ -20,3 +25,28 @@ def test_a_released_pickle_loads_whole_and_pickles_again(path):
     loaded = pickle.loads(path.read_bytes())
     assert PINS["facts"](loaded) == expected
     assert PINS["facts"](pickle.loads(pickle.dumps(loaded))) == expected
+
+
+class Recording(pickle.Unpickler):
+    def find_class(self, module, name):
+        self.names.add(f"{module}.{name}")
+        return super().find_class(module, name)
+
+
+def test_a_new_pickle_is_plain_data_behind_stable_functions():
+    for name, value in PINS["objects"]():
+        reader = Recording(io.BytesIO(pickle.dumps(value)))
+        reader.names = set()
+        assert PINS["facts"](reader.load()) == PINS["facts"](value), name
+        ours = {each for each in reader.names if each.startswith("samepix")}
+        assert ours and all(each.startswith("samepix.pickles.load_") for each in ours), name
+
+
+def test_the_current_format_is_on_file():
+    assert (FOLDER / f"pickles-{pickles.FORMAT_VERSION}" / "facts.json").exists()
+
+
+def test_a_newer_format_is_refused():
+    load, (version, *arguments) = sp.Image(np.zeros((2, 2), np.uint8)).__reduce__()
+    with pytest.raises(sp.InputError, match="upgrade"):
+        load(version + 1, *arguments)

@@ -2,6 +2,8 @@
 
 import json
 import runpy
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -16,8 +18,14 @@ CHECKSUMS = json.loads((FOLDER / "checksums.json").read_text())
 
 
 def test_names_signatures_and_flags():
-    pytest.importorskip("ray")
-    assert PINS["interface"]().splitlines() == (FOLDER / "interface.txt").read_text().splitlines()
+    """Signatures need no Ray, so a mock stands in for it, in a process of its own."""
+    script = (
+        "import runpy, sys, unittest.mock\n"
+        "sys.modules['ray'] = sys.modules['ray.data'] = unittest.mock.MagicMock()\n"
+        "print(runpy.run_path(sys.argv[1])['interface'](), end='')"
+    )
+    found = subprocess.check_output([sys.executable, "-c", script, PINS["__file__"]], text=True)
+    assert found.splitlines() == (FOLDER / "interface.txt").read_text().splitlines()
 
 
 @pytest.mark.parametrize("device", ["reference", "cpu"])
@@ -38,6 +46,13 @@ def test_settings_that_no_checksum_shows_are_kept():
     rectify = sp.Rectify(filter="bicubic", border="replicate", like="opencv-4", rotate_above=1.5)
     assert sp.load(FOLDER / "format-1-rectify.json") == sp.Pipeline(rectify)
     assert sp.load(FOLDER / "format-1" / "framing.json").orient is False
+    assert sp.load(FOLDER / "format-2" / "imported.json").bits == 12
+
+
+def test_format_1_divided_by_255_where_it_gave_no_divisor(tmp_path):
+    step = {"op": "Normalize", "mean": 2}
+    (tmp_path / "old.json").write_text(json.dumps({"samepix": 1, "ops": [step]}))
+    assert sp.load(tmp_path / "old.json") == sp.Pipeline(sp.Normalize(2, divisor=255))
 
 
 def test_a_newer_format_is_refused(tmp_path):

@@ -54,15 +54,15 @@ def _held(image: Image, bits: int | None = None) -> Source:
 
 def _bare(array: Any, reading: Reading) -> Source:
     view, container = view_of(array), container_of(array)
-    if reading.op is None or container not in reading.tool.channels_first:
-        form, planes = describe(view, None, None, container)
-    else:
-        form, planes = describe(view, None, None, container, guesses=True)
-        if reading.op.tool == "torchvision" and form.axes == "HWC" and form.channels != 3:
-            raise InputError(
-                f"a tensor of shape {view.shape} looks channels-last, but torchvision reads CHW",
-                hint="say which it is with Image(tensor, axes='HWC') or axes='CHW'",
-            )
+    tool = reading.tool
+    form, planes = describe(view, None, None, container, container in tool.channels_first)
+    # Three channels last are taken for what they plainly are.
+    if container in tool.only_channels_first and form.axes != "CHW" and form.channels != 3:
+        raise InputError(
+            f"the tool reads a {container} as (channels, height, width), which one of shape "
+            f"{view.shape} does not seem to be",
+            hint=f"say what it is with Image({container}, axes={form.axes!r})",
+        )
     return Source(form, planes[0].shape[0], planes)
 
 

@@ -198,15 +198,15 @@ class Normalize(Op):
             else number("divisor", self.divisor)
         )
         divisor = 255.0 if is_rule else stated
+        if isinstance(mean, tuple) and isinstance(std, tuple) and len(mean) != len(std):
+            raise PipelineError(
+                f"mean has {len(mean)} values and std has {len(std)}; give one for each channel"
+            )
         if stated is None and ((np.abs(mean) > 1).any() or (np.abs(std) > 2).any()):
             raise PipelineError(
                 f"mean={mean!r} and std={std!r} are in units of 0..255, but the image is divided "
                 "by 255 first",
                 hint="pass divisor=1, or divisor=255 if both really are in units of x / 255",
-            )
-        if isinstance(mean, tuple) and isinstance(std, tuple) and len(mean) != len(std):
-            raise PipelineError(
-                f"mean has {len(mean)} values and std has {len(std)}; give one for each channel"
             )
         for name, value in (("std", std), ("divisor", divisor)):
             if (np.abs(value) < np.finfo(np.float32).tiny).any():

@@ -28,6 +28,7 @@ class Tool(NamedTuple):
             (``imread``) or ``mmcv-pillow``. None for a tool that takes no files.
         gray: Whether it asks its decoder, and Pillow, for gray.
         channels_first: The containers whose bare arrays it may read as CHW.
+        only_channels_first: Those of them that it always reads so.
         pillow_alpha: What gives a Pillow image transparency: an alpha ``band``, or also a colour
             ``key`` in its ``info``.
         orients_pillow: Whether it turns Pillow images upright.
@@ -36,13 +37,14 @@ class Tool(NamedTuple):
     decoder: str | None = None
     gray: bool = False
     channels_first: tuple[str, ...] = ()
+    only_channels_first: tuple[str, ...] = ()
     pillow_alpha: Literal["band", "key"] = "band"
     orients_pillow: bool = False
 
 
 _ANY_ARRAY = ("array", "tensor")
 TOOLS = {
-    "torchvision": Tool(channels_first=("tensor",)),
+    "torchvision": Tool(channels_first=("tensor",), only_channels_first=("tensor",)),
     "transformers": Tool("torchvision", channels_first=_ANY_ARRAY, pillow_alpha="key"),
     "transformers-pillow": Tool("pillow", channels_first=_ANY_ARRAY, pillow_alpha="key"),
     "opencv": Tool("opencv"),

@@ -255,7 +255,8 @@ def resampling(form: Form, method: Method, size: Size) -> list[Step]:
         step = Resample(
             method._replace(like=flavours.resolve("torchvision", RESIZE_FLAVOURS)), size
         )
-        is_direct = form.dtype == "float32" or method.filter.startswith("nearest")
+        is_nearest = method.filter.startswith("nearest")
+        is_direct = form.dtype == "float32" or (is_nearest and form.dtype != "int32")
         return [step] if is_direct else [Round("float32"), step, Round(form.dtype)]
     if method.library == "pillow" and form.provenance.mode in ("1", "P"):
         method = method._replace(filter="nearest")  # Pillow filters neither bits nor indices
