@@ -8,7 +8,7 @@ import numpy as np
 
 from samepix.devices import HOST_KINDS, canonical_name, get_device
 from samepix.dtypes import Array
-from samepix.errors import DeviceError, InputError, PipelineError
+from samepix.errors import DeviceError, InputError, PipelineError, brief
 from samepix.image import Image
 from samepix.limits import LIMITS, set_limits
 from samepix.models import Model
@@ -23,7 +23,7 @@ try:
     from ray import cloudpickle
     from ray.data import ActorPoolStrategy
 except ImportError as error:
-    raise DeviceError("samepix.ray needs Ray Data: pip install 'samepix[ray]'") from error
+    raise DeviceError("samepix.ray needs Ray Data", hint="pip install 'samepix[ray]'") from error
 
 __all__ = ["apply"]
 
@@ -66,7 +66,9 @@ def apply(
             f"not a {type(subject).__name__}"
         )
     if isinstance(subject, Pipeline) and Cast("bfloat16") in subject.ops:
-        raise PipelineError("Ray Data has no bfloat16; cast to float16, or cast where it is read")
+        raise PipelineError(
+            "Ray Data has no bfloat16", hint="cast to float16, or cast where it is read"
+        )
     device = _device_of(subject, device)
     if actors is not None:
         least, most = actors if isinstance(actors, tuple) else (actors, actors)
@@ -85,7 +87,9 @@ def _device_of(subject: Any, asked: str | None) -> str:
     own = subject._device if isinstance(subject, Model) else None
     device = canonical_name(asked or own or "cpu")
     if own not in (None, device):
-        raise DeviceError(f"the model is on {own}, and device is {device!r}; make them the same")
+        raise DeviceError(
+            f"the model is on {own}, and device is {device!r}", hint="make them the same"
+        )
     return device
 
 
@@ -115,7 +119,10 @@ class _Stage:
     def __call__(self, block: Block) -> Iterator[Block]:
         """Rows that fail are a block of their own, since an array has no way to be null."""
         if self._column not in block:
-            raise InputError(f"there is no column {self._column!r}; the data has {list(block)}")
+            raise InputError(
+                f"there is no column {brief(self._column)}",
+                hint=f"the data has {brief(list(block))}",
+            )
         loaded = dict(enumerate(parallel_map(self._loaded, list(block[self._column]))))
         errors = {row: str(each.error) for row, each in loaded.items() if each.error}
         images = {row: each.images[0] for row, each in loaded.items() if row not in errors}
@@ -147,7 +154,9 @@ class _Stage:
     def _rows(self, block: Block, errors: Mapping[int, str], results: Block) -> Block:
         others = {name: values for name, values in block.items() if name != self._column}
         for name in others.keys() & {*results, _ERROR}:
-            raise InputError(f"the data already has a column {name!r}; rename or drop it first")
+            raise InputError(
+                f"the data already has a column {name!r}", hint="rename or drop it first"
+            )
         kept = {name: values[list(errors)] for name, values in others.items()}
         return {**kept, **results, _ERROR: np.array(list(errors.values()), object)}
 

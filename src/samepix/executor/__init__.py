@@ -45,8 +45,8 @@ class Executor:
                 outputs.clear()
                 raise InputError(
                     f"{program.plan.suspects[int((alarms > 0).argmax())]} has an int64 that needs "
-                    "more than the 32 bits in which the engine 'samepix' computes; use "
-                    "engine='onnxruntime'"
+                    "more than the 32 bits in which the engine 'samepix' computes",
+                    hint="use engine='onnxruntime'",
                 )
         return outputs
 
@@ -100,7 +100,9 @@ class Executor:
                 self._weights[keys[storage]] = home
             homes = uploaded([s for s in constants if s not in keys], self._device, stream)
         except DeviceError as error:
-            raise DeviceError(f"the model's weights do not fit: {error}") from error
+            raise error._replace(
+                reason=f"the model's weights do not fit: {error.reason}"
+            ) from error
         return homes | {storage: self._weights[key] for storage, key in keys.items()}
 
 

@@ -70,8 +70,8 @@ class Graph:
                 faults += self._type_faults(node, types)
         if faults:
             raise InputError(
-                f"the engine 'samepix' does not support {'; '.join(sorted(set(faults)))}. Use "
-                "engine='onnxruntime' with device='cpu' or 'cuda'"
+                f"the engine 'samepix' does not support {'; '.join(sorted(set(faults)))}",
+                hint="use engine='onnxruntime' with device='cpu' or 'cuda'",
             )
         for name in outputs:
             if self._aliases.get(name, name) not in on_host | on_device:
@@ -195,7 +195,8 @@ def _opset(model: onnx.ModelProto) -> int:
     if not OLDEST_OPSET <= opset <= newest:
         raise InputError(
             f"the model has opset {opset}, and the engine 'samepix' takes {OLDEST_OPSET} to "
-            f"{newest}; convert it with onnx.version_converter"
+            f"{newest}",
+            hint="convert it with onnx.version_converter",
         )
     return int(opset)
 

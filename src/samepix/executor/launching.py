@@ -176,7 +176,7 @@ def viewed(tensor: Tensor, home: Span, device: GpuDevice) -> View:
 def unfitting(plan: Plan, error: DeviceError) -> DeviceError:
     sizes = {step.node: step.operands["target"].storage.nbytes for step in plan.steps}
     blamed = f", of which {max(sizes, key=sizes.__getitem__)} makes the largest" if sizes else ""
-    return DeviceError(f"the model's values do not fit{blamed}: {error}")
+    return error._replace(reason=f"the model's values do not fit{blamed}: {error.reason}")
 
 
 def _finishing(step: Step) -> int:
@@ -190,7 +190,7 @@ def _page_bytes(window_bytes: int) -> int:
 
 
 def _too_large(step: Step, fault: str) -> DeviceError:
-    return DeviceError(f"{step.node} {fault}; use a smaller input or batch, or device='cpu'")
+    return DeviceError(f"{step.node} {fault}", hint="use a smaller input or batch, or device='cpu'")
 
 
 def _records(step: Step, fields: Mapping[str, Sequence[int]]) -> Array:

@@ -7,7 +7,7 @@ from http import HTTPStatus
 from pathlib import Path
 from typing import NamedTuple
 
-from samepix.errors import InputError, PipelineError
+from samepix.errors import InputError, PipelineError, brief
 
 _SOURCE = re.compile(r"hf:(\w[\w.-]*/\w[\w.-]*)((?:/\w[\w.-]*)*)/?", re.ASCII)
 
@@ -26,8 +26,8 @@ class Repository(NamedTuple):
             from huggingface_hub import constants, errors
         except ImportError as error:
             raise InputError(
-                f"{self} needs huggingface_hub: pip install 'samepix[hub]', or load a "
-                "folder that holds the model's config"
+                f"{self} needs huggingface_hub",
+                hint="pip install 'samepix[hub]', or load a folder that holds the model's config",
             ) from error
         try:
             with _without_telemetry():
@@ -42,14 +42,14 @@ class Repository(NamedTuple):
             is_known_absent = hub.try_to_load_from_cache(self.name, file, revision=self.revision)
             if is_known_absent or constants.HF_HUB_OFFLINE:
                 return None
-            cause = "the Hub did not give it; HF_HUB_OFFLINE=1 makes do with the files in the cache"
-            raise self._failure(file, cause) from error
+            hint = "HF_HUB_OFFLINE=1 makes do with the files in the cache"
+            raise self._failure(file, "the Hub did not give it", hint) from error
         except errors.GatedRepoError as error:
-            cause = "the model is gated; accept its terms, then run 'hf auth login'"
-            raise self._failure(file, cause) from error
+            hint = "accept its terms, then run 'hf auth login'"
+            raise self._failure(file, "the model is gated", hint) from error
         except errors.RepositoryNotFoundError as error:
-            cause = "there is no such model, or it is private and needs 'hf auth login'"
-            raise self._failure(file, cause) from error
+            hint = "if it is private, run 'hf auth login'"
+            raise self._failure(file, "there is no such model", hint) from error
         except errors.RevisionNotFoundError as error:
             raise self._failure(file, "the model has no such revision") from error
         except Exception as error:  # its HTTP client's errors share no base with its own
@@ -62,17 +62,17 @@ class Repository(NamedTuple):
         if constants.HF_HUB_OFFLINE:
             raise self._failure("the config", "it is not in the cache, and HF_HUB_OFFLINE is set")
 
-    def _failure(self, file: str, cause: str) -> InputError:
-        return InputError(f"cannot get {file} of {self}: {cause}")
+    def _failure(self, file: str, cause: str, hint: str | None = None) -> InputError:
+        return InputError(f"cannot get {file} of {self}: {cause}", hint=hint)
 
 
 def parse(source: str, revision: object) -> tuple[Repository, str]:
     """The model of ``hf:owner/name``, and the path inside it that follows, if any."""
     match = _SOURCE.fullmatch(source)
     if match is None:
-        raise PipelineError(f"a model on the Hub is written 'hf:owner/name', not {source!r}")
+        raise PipelineError(f"a model on the Hub is written 'hf:owner/name', not {brief(source)}")
     if revision is not None and not (isinstance(revision, str) and revision):
-        raise PipelineError(f"revision must be a branch, a tag or a commit, not {revision!r}")
+        raise PipelineError(f"revision must be a branch, a tag or a commit, not {brief(revision)}")
     return Repository(match[1], revision), match[2].lstrip("/")
 
 

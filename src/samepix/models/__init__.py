@@ -8,7 +8,7 @@ from typing import Any
 
 from samepix.devices import HOST_KINDS, canonical_name
 from samepix.dtypes import Array
-from samepix.errors import DeviceError, InputError, PipelineError, one_of
+from samepix.errors import DeviceError, InputError, PipelineError, brief, one_of
 from samepix.forking import in_each_child, never_free, no_fork
 from samepix.memory import HOST
 from samepix.models import fit
@@ -80,7 +80,7 @@ class Model:
     ) -> None:
         self._device = canonical_name(default_device(source) if device is None else device)
         if precision not in PRECISIONS:
-            raise DeviceError(f"precision must be {one_of(PRECISIONS)}, not {precision!r}")
+            raise DeviceError(f"precision must be {one_of(PRECISIONS)}, not {brief(precision)}")
         if not isinstance(options, Mapping | None):
             raise InputError(f"options must be a dict, not a {type(options).__name__}")
         place = HOST if self._device in HOST_KINDS else self._device
@@ -106,8 +106,8 @@ class Model:
         """The inherited engine's threads are gone, and may have taken its locks with them."""
         if self._settings.place != HOST:
             raise DeviceError(
-                f"a Model on {self._device} cannot be used in a process forked after it was "
-                "loaded; start workers with 'spawn', or use device='cpu' in them"
+                f"a Model on {self._device} cannot be used in a process forked after it was loaded",
+                hint="start workers with 'spawn', or use device='cpu' in them",
             )
         with no_fork:
             if self._inherited:
@@ -133,7 +133,8 @@ class Model:
         for name, pipe in self._pipelines.items():
             if not isinstance(pipe, Pipeline):
                 raise PipelineError(
-                    f"preprocess takes a Pipeline, such as samepix.load('imagenet'), not {pipe!r}"
+                    "preprocess takes a Pipeline, such as samepix.load('imagenet'), "
+                    f"not {brief(pipe)}"
                 )
             fit.check_pipeline(self._ports[name], pipe)
             if self._engine.outputs is None and len(self._required) == 1:
@@ -173,8 +174,8 @@ class Model:
                 origins = batch._source_index if origins is None else origins
             elif boxes is not None:
                 raise InputError(
-                    f"regions are cut by a pipeline, and the input {name!r} has none; give it one "
-                    "with preprocess=, if only Pipeline()"
+                    f"regions are cut by a pipeline, and the input {name!r} has none",
+                    hint="give it one with preprocess=, if only Pipeline()",
                 )
             else:
                 fed, has_rows = feeder.unchanged(value, self._runner, queue)
@@ -201,7 +202,8 @@ class Model:
         for name in value:
             if name not in self._ports:
                 raise InputError(
-                    f"{argument} names {name!r}, but the model's input is {one_of(self._ports)}"
+                    f"{argument} names {brief(name)}, but the model's input is "
+                    f"{one_of(self._ports)}"
                 )
         return dict(value)
 
@@ -223,5 +225,5 @@ def _output_names(outputs: Any) -> list[str] | None:
         return None
     names = [outputs] if isinstance(outputs, str) else outputs
     if not (isinstance(names, Sequence) and names and all(isinstance(n, str) for n in names)):
-        raise InputError(f"outputs must be a list of one name or more, not {outputs!r}")
+        raise InputError(f"outputs must be a list of one name or more, not {brief(outputs)}")
     return list(dict.fromkeys(names))

@@ -8,7 +8,7 @@ from contextlib import nullcontext
 from difflib import get_close_matches
 from typing import Any, NamedTuple
 
-from samepix.errors import DeviceError, InputError, one_of
+from samepix.errors import DeviceError, InputError, SamepixError, brief, one_of
 from samepix.forking import no_fork
 from samepix.memory import HOST, View
 
@@ -80,7 +80,7 @@ def load_engine(name: str | None, source: Any, settings: Settings) -> Engine:
         source = os.fsdecode(source)
     kind = _ENGINES[_chosen(name, _kind_of(source), settings.place.partition(":")[0])]
     if isinstance(source, str) and not os.path.isfile(source):
-        raise InputError(f"there is no model file {source!r}")
+        raise InputError("there is no model file of this name", file=source)
     module = importlib.import_module(f"samepix.models.{kind.module}")
     # Loading takes locks of the engine's whole library, which a child would need.
     with no_fork if settings.place == HOST else nullcontext():
@@ -91,8 +91,9 @@ def load_engine(name: str | None, source: Any, settings: Settings) -> Engine:
 def check_picklable(source: Any) -> None:
     if _is(source, "openvino", "Model"):
         raise InputError(
-            "an openvino.Model cannot be pickled; write it with openvino.save_model(model, path, "
-            "compress_to_fp16=False), and give Model that path"
+            "an openvino.Model cannot be pickled",
+            hint="write it with openvino.save_model(model, path, compress_to_fp16=False), and "
+            "give Model that path",
         )
 
 
@@ -110,8 +111,9 @@ def _kind_of(source: Any) -> str:
     if isinstance(source, str):
         if source.lower().endswith((".pt", ".pth", ".pt2", ".ckpt", ".safetensors")):
             raise InputError(
-                f"{source!r} holds torch's weights or code, which samepix does not load; pass the "
-                "torch module itself, or export it to ONNX"
+                "it holds torch's weights or code, which samepix does not load",
+                file=source,
+                hint="pass the torch module itself, or export it to ONNX",
             )
         return _IR if source.lower().endswith(".xml") else _ONNX
     for module, name, kind in [
@@ -132,31 +134,46 @@ def _chosen(name: str | None, source: str, place: str) -> str:
     if name is None:
         name = next((engine for engine in able if place in _ENGINES[engine].places), able[0])
     if not isinstance(name, str) or name not in _ENGINES:
-        raise DeviceError(f"engine must be {one_of(_ENGINES)}, not {name!r}")
+        raise DeviceError(f"engine must be {one_of(_ENGINES)}, not {brief(name)}")
     if name not in able:
-        raise DeviceError(f"the engine {name!r} cannot run {source}; use {one_of(able)}")
+        raise DeviceError(f"the engine {name!r} cannot run {source}", hint=f"use {one_of(able)}")
     if place in _ENGINES[name].places:
         return name
     takers = [engine for engine, kind in _ENGINES.items() if place in kind.places]
     if place == HOST:
-        raise DeviceError(f"the engine {name!r} runs only on GPUs; use engine={one_of(takers)}")
+        raise DeviceError(
+            f"the engine {name!r} runs only on GPUs", hint=f"use engine={one_of(takers)}"
+        )
     others = [engine for engine in takers if engine in able]
     way = f"engine={one_of(others)}" if others else f"the ONNX form with engine={takers[0]!r}"
     raise DeviceError(
-        f"the engine {name!r} cannot take a {place} buffer; use {way}, which can, or device='cpu'"
+        f"the engine {name!r} cannot take a {place} buffer",
+        hint=f"use {way}, which can, or device='cpu'",
     )
 
 
-def no_such_value(name: str, values: Iterable[str], outputs: Collection[str]) -> InputError:
+def no_such_value(
+    name: str,
+    values: Iterable[str],
+    outputs: Collection[str],
+    kind: type[SamepixError] = InputError,
+) -> SamepixError:
     hints = get_close_matches(name, list(values)) or outputs
-    return InputError(f"the model computes no value {name!r}; try {one_of(hints)}")
+    return kind(f"the model computes no value {brief(name)}", hint=f"try {one_of(hints)}")
 
 
-def not_numbers(role: str, name: str, what: str) -> InputError:
-    fix = "; leave it out with outputs=[...]" if role == "output" else ""
-    return InputError(
-        f"the model's {role} {name!r} is a {what}, not a tensor of a NumPy number type{fix}"
+def not_numbers(
+    role: str, name: str, what: str, kind: type[SamepixError] = InputError
+) -> SamepixError:
+    return kind(
+        f"the model's {role} {name!r} is a {what}, not a tensor of a NumPy number type",
+        hint="leave it out with outputs=[...]" if role == "output" else None,
     )
+
+
+def file_of(source: Any) -> str | None:
+    """Return the model's path, or None for a model that is in memory."""
+    return source if isinstance(source, str) else None
 
 
 def one_line(error: Exception) -> str:

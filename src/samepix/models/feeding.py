@@ -6,7 +6,7 @@ from samepix.arrays import is_array
 from samepix.errors import InputError, PipelineError
 from samepix.memory import HOST, View
 from samepix.models import fit
-from samepix.models.engine import Engine, Port, spelt
+from samepix.models.engine import Engine, Port, one_line, spelt
 from samepix.models.places import Host, dense_view
 from samepix.models.rows import Rows, Runner
 from samepix.pipeline import Pipeline
@@ -56,8 +56,8 @@ class Feeder:
         is_free = any(not isinstance(length, int) for length in (self._port.shape or ())[:1])
         if not (is_free or runner.has_rows(self._port, len(views[0].shape))):
             raise InputError(
-                f"the model's input {self._port.name!r} is {self._port}, which has no batch axis; "
-                "give it one array, not a list"
+                f"the model's input {self._port.name!r} is {self._port}, which has no batch axis",
+                hint="give it one array, not a list",
             )
         alike = len({(view.shape, view.dtype, view.device) for view in views}) == 1
         if alike and views[0].device == HOST:  # one upload, not one for each row
@@ -66,13 +66,16 @@ class Feeder:
         return (self._place.joined(views, stream) if alike else views), True
 
     def _viewed(self, value: Any) -> View:
+        takes = (
+            f"the model's input {self._port.name!r} has no pipeline, so it takes an array of "
+            "numbers, or a list of them"
+        )
         try:
             return dense_view(value)
+        except InputError as error:
+            raise error._replace(reason=f"{takes}: {error.reason}") from error
         except (TypeError, ValueError, RuntimeError, BufferError) as error:
-            raise InputError(
-                f"the model's input {self._port.name!r} has no pipeline, so it takes an array of "
-                f"numbers, or a list of them: {error}"
-            ) from error
+            raise InputError(f"{takes}: {one_line(error)}") from error
 
     def _brought(self, view: View, has_rows: bool, stream: Any) -> View:
         fit.check_array(self._port, view.shape, view.dtype, has_rows)
@@ -81,7 +84,8 @@ class Feeder:
         if view.device != self._place.name:
             raise InputError(
                 f"the array for the input {self._port.name!r} is on {view.device}, but the model "
-                f"runs on {self._place.name}; move it there"
+                f"runs on {self._place.name}",
+                hint="move it there",
             )
         return view
 
@@ -109,6 +113,8 @@ def try_pipeline(engine: Engine, place: Host, name: str, pipe: Pipeline) -> None
         if error.__cause__ is None:  # the fault is in what was asked for, not in the input
             raise
         raise misfit or PipelineError(
-            f"the pipeline gives {spelt(('N', *result.shape))} {result.dtype}, on which {error}; "
-            "mend its size with Resize or CenterCrop, its order with Layout, or its type with Cast"
+            f"the pipeline gives {spelt(('N', *result.shape))} {result.dtype}, on which "
+            f"{error.reason}",
+            hint="mend its size with Resize or CenterCrop, its order with Layout, or its type "
+            "with Cast",
         ) from error

@@ -34,8 +34,8 @@ def check_array(port: Port, shape: tuple[int, ...], dtype: str, has_rows: bool) 
     free = (None, *shape[1:]) if has_rows and shape else shape
     if port.dtype not in (None, dtype) or not _agree(free, port.shape) or (has_rows and not shape):
         raise InputError(
-            f"the model's input {port.name!r} is {port}, but the array is {spelt(shape)} {dtype}; "
-            "convert it, or give the input a pipeline with preprocess="
+            f"the model's input {port.name!r} is {port}, but the array is {spelt(shape)} {dtype}",
+            hint="convert it, or give the input a pipeline with preprocess=",
         )
 
 
@@ -94,8 +94,8 @@ def _check(port: Port, axes: str, shape: Sequence[Length], dtype: str | None) ->
     if fixes:
         gives = " ".join(filter(None, [spelt(("N", *shape)), dtype]))
         raise PipelineError(
-            f"the model's input {port.name!r} is {port}, but the pipeline gives {gives}; "
-            + ", and ".join(fixes)
+            f"the model's input {port.name!r} is {port}, but the pipeline gives {gives}",
+            hint=", and ".join(fixes),
         )
 
 

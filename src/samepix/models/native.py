@@ -5,15 +5,17 @@ from typing import Any, cast
 
 from samepix.devices import get_device
 from samepix.devices.gpu import GpuDevice
-from samepix.errors import DeviceError, InputError
+from samepix.errors import DeviceError, InputError, brief
 from samepix.memory import View
-from samepix.models.engine import Engine, Length, Port, Settings, no_such_value, one_line
+from samepix.models.engine import Engine, Length, Port, Settings, file_of, no_such_value, one_line
 from samepix.models.places import Host
 
 try:
     import onnx
 except ImportError as error:
-    raise DeviceError("the engine 'samepix' needs onnx: pip install 'samepix[onnx]'") from error
+    raise DeviceError(
+        "the engine 'samepix' needs onnx", hint="pip install 'samepix[onnx]'"
+    ) from error
 
 from samepix import executor
 from samepix.executor.graph import Graph, type_name
@@ -23,9 +25,13 @@ from samepix.executor.tensors import fits_32_bits
 class Native(Engine):
     def __init__(self, source: Any, settings: Settings) -> None:
         if settings.precision == "bfloat16":
-            raise DeviceError("the engine 'samepix' has no bfloat16; use precision='float16'")
+            raise DeviceError(
+                "the engine 'samepix' has no bfloat16", hint="use precision='float16'"
+            )
         if settings.options:
-            raise InputError(f"the engine 'samepix' takes no options, not {list(settings.options)}")
+            raise InputError(
+                f"the engine 'samepix' takes no options, not {brief(list(settings.options))}"
+            )
         model = _whole_model(source)
         declared = {value.name: value for value in model.graph.output}
         values = [name for node in model.graph.node for name in node.output]
@@ -69,18 +75,23 @@ def load(source: Any, settings: Settings) -> Engine:
 
 def _whole_model(source: Any) -> onnx.ModelProto:
     """onnx itself refuses a path to weights that leads out of the model's folder."""
-    name = repr(source) if isinstance(source, str) else "the model"
     try:
         model = onnx.load(source, format="protobuf") if isinstance(source, str) else source
     except Exception as error:  # protobuf's and onnx's errors share no base
-        raise InputError(f"onnx cannot load {name}: {one_line(error)}") from error
+        raise InputError(
+            f"onnx cannot load the model: {one_line(error)}", file=file_of(source)
+        ) from error
     if not (model.graph.output and model.opset_import):
-        raise InputError(f"{name} has no outputs or no opset; is it cut short?")
+        raise InputError(
+            "the model has no outputs or no opset", file=file_of(source), hint="is it cut short?"
+        )
     attributes = [each.t for node in model.graph.node for each in node.attribute]
     for tensor in (*model.graph.initializer, *attributes):
         if tensor.data_location == onnx.TensorProto.EXTERNAL:
             raise InputError(
-                f"the weight {tensor.name!r} of {name} is in another file; pass the model's path"
+                f"the weight {tensor.name!r} of the model is in another file",
+                file=file_of(source),
+                hint="pass the model's path",
             )
     return model
 

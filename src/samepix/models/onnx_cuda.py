@@ -41,8 +41,8 @@ class CardSession(Session):
         providers = providers_in(settings.options, CUDA)
         if next(iter(providers)) == CPU or providers.keys() - {CPU, CUDA, TENSORRT}:
             raise DeviceError(
-                f"a cuda buffer goes to {CUDA} or {TENSORRT}; put those first in providers, or "
-                "use device='cpu'"
+                f"a cuda buffer goes to {CUDA} or {TENSORRT}",
+                hint="put those first in providers, or use device='cpu'",
             )
         # What TensorRT cannot build must not land on the CPU.
         providers = {name: providers[name] for name in providers if name != CPU}
@@ -51,7 +51,10 @@ class CardSession(Session):
         self._stream = OwnStream(self._card)
         for options in providers.values():
             for name in options.keys() & _RESERVED:
-                raise DeviceError(f"leave out the provider's option {name!r}: {_RESERVED[name]}")
+                raise DeviceError(
+                    f"the provider's option {name!r} cannot be used: {_RESERVED[name]}",
+                    hint="leave it out",
+                )
             options["device_id"] = self._card.ordinal
             options["user_compute_stream"] = self._stream.handle
         with self._card.context:  # ONNX Runtime sets the thread's card, and leaves it set

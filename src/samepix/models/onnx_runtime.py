@@ -9,7 +9,7 @@ from contextlib import redirect_stdout, suppress
 from typing import Any
 
 from samepix.dtypes import ITEMSIZE
-from samepix.errors import DeviceError, InputError, one_of
+from samepix.errors import DeviceError, InputError, brief, one_of
 from samepix.memory import HOST, View, host_view
 from samepix.models.engine import Engine, Port, Settings, no_such_value, not_numbers, one_line
 from samepix.threads import thread_count
@@ -39,7 +39,9 @@ class Session(Engine):
         declared = {value.name: value for value in self._session.get_outputs()}
         self._names = list(settings.outputs or declared)
         if inner := [name for name in self._names if name not in declared]:
-            raise DeviceError(f"{inner[0]!r} is not an output; for inner values, pip install onnx")
+            raise DeviceError(
+                f"{brief(inner[0])} is not an output", hint="for inner values, pip install onnx"
+            )
         self.inputs = [_port(value, "input") for value in self._session.get_inputs()]
         self.outputs = [_port(declared[name], "output") for name in self._names]
         self._dtypes = {port.name: str(port.dtype) for port in self.outputs}
@@ -83,7 +85,7 @@ def runtime() -> Any:
     try:
         import onnxruntime
     except ImportError as error:
-        raise DeviceError("Model needs ONNX Runtime: pip install 'samepix[onnx]'") from error
+        raise DeviceError("Model needs ONNX Runtime", hint="pip install 'samepix[onnx]'") from error
     onnxruntime.disable_telemetry_events()
     return onnxruntime
 
@@ -101,7 +103,7 @@ def providers_in(options: Mapping[str, Any], default: str) -> Providers:
     except (TypeError, ValueError):
         providers = {}
     if not providers or isinstance(given, str | Mapping):
-        raise InputError(f"providers is a list of names or (name, dict) pairs, not {given!r}")
+        raise InputError(f"providers is a list of names or (name, dict) pairs, not {brief(given)}")
     available = runtime().get_available_providers()
     for name in providers:
         if name not in available:
@@ -110,15 +112,15 @@ def providers_in(options: Mapping[str, Any], default: str) -> Providers:
                 if name in (CUDA, TENSORRT)
                 else f"it has {one_of(available)}"
             )
-            raise DeviceError(f"this ONNX Runtime has no {name}; {fix}")
+            raise DeviceError(f"this ONNX Runtime has no {name}", hint=fix)
     return providers
 
 
 def _set_precision(providers: Providers, precision: str) -> None:
     if precision == "bfloat16":
         raise DeviceError(
-            "ONNX Runtime cannot lower a model to bfloat16; use precision='float16', or "
-            "engine='openvino'"
+            "ONNX Runtime cannot lower a model to bfloat16",
+            hint="use precision='float16', or engine='openvino'",
         )
     if CUDA in providers and precision == "float32":
         providers[CUDA].setdefault("use_tf32", 0)
@@ -152,8 +154,9 @@ def _open(model: Any, source: Any, options: Mapping[str, Any], providers: Provid
     for name in providers:
         if name not in session.get_providers():
             raise DeviceError(
-                f"ONNX Runtime could not start its {name}; install the libraries that it needs, "
-                "as with pip install 'onnxruntime-gpu[cuda,cudnn]'"
+                f"ONNX Runtime could not start its {name}",
+                hint="install the libraries that it needs, as with pip install "
+                "'onnxruntime-gpu[cuda,cudnn]'",
             )
     return session
 
@@ -167,8 +170,9 @@ def _session_options(options: Mapping[str, Any]) -> Any:
         is_entry = "." in str(name)
         if name not in known and not is_entry:
             raise InputError(
-                f"ONNX Runtime has no option {name!r}; options takes a configuration entry such as "
-                f"'session.intra_op.allow_spinning', or {one_of(['providers', *known])}"
+                f"ONNX Runtime has no option {brief(name)}",
+                hint="options takes a configuration entry such as "
+                f"'session.intra_op.allow_spinning', or {one_of(['providers', *known])}",
             )
         try:
             if is_entry:
@@ -176,7 +180,7 @@ def _session_options(options: Mapping[str, Any]) -> Any:
             else:
                 setattr(settings, name, value)
         except (TypeError, RuntimeError) as error:
-            raise InputError(f"ONNX Runtime refuses the option {name}={value!r}") from error
+            raise InputError(f"ONNX Runtime refuses the option {name}={brief(value)}") from error
     return settings
 
 
@@ -215,7 +219,9 @@ def _in_float16(source: Any) -> Any:
         import onnx
         from onnxruntime.transformers.float16 import convert_float_to_float16
     except ImportError as error:
-        raise DeviceError("precision='float16' needs onnx: pip install 'samepix[onnx]'") from error
+        raise DeviceError(
+            "precision='float16' needs onnx", hint="pip install 'samepix[onnx]'"
+        ) from error
     finally:
         sys.path[:] = path  # that package puts its own folder there
     model = parsed(source)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from samepix.dtypes import STORAGE
-from samepix.errors import DeviceError, InputError, one_of
+from samepix.errors import DeviceError, InputError, brief, one_of
 from samepix.memory import View, host_view
 from samepix.models.engine import Engine, Port, Settings, no_such_value, not_numbers, one_line
 from samepix.models.onnx_runtime import parsed
@@ -36,7 +36,7 @@ def runtime() -> Any:
     try:
         import openvino
     except ImportError as error:
-        raise DeviceError("this needs OpenVINO: pip install 'samepix[openvino]'") from error
+        raise DeviceError("this needs OpenVINO", hint="pip install 'samepix[openvino]'") from error
     finally:
         del os.environ["CI"]
         if before is not None:
@@ -167,14 +167,15 @@ def _compiled(core: Any, model: Any, settings: Settings) -> Any:
         compiled = core.compile_model(model, target, properties | options)
     except (RuntimeError, TypeError) as error:
         raise DeviceError(
-            f"OpenVINO cannot compile the model for {target!r} in {settings.precision} (here it "
-            f"has {one_of(core.available_devices)}): {one_line(error)}"
+            f"OpenVINO cannot compile the model for {brief(target)} in {settings.precision} "
+            f"(here it has {one_of(core.available_devices)}): {one_line(error)}"
         ) from error
     if _PRECISION in compiled.get_property("SUPPORTED_PROPERTIES"):
         used = compiled.get_property(_PRECISION).get_type_name()
         if used in _TYPES and used != wanted:
             raise DeviceError(
                 f"OpenVINO's {target} cannot compute in {settings.precision} here, and would use "
-                f"{_TYPES[used]}; ask for precision={_TYPES[used]!r}"
+                f"{_TYPES[used]}",
+                hint=f"ask for precision={_TYPES[used]!r}",
             )
     return compiled

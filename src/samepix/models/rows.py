@@ -59,7 +59,8 @@ class Runner:
             name = next(name for name, batched in self._declared.items() if not batched)
             raise InputError(
                 f"the model takes {self._fixed} images at once, and its output {name!r} has no "
-                "batch axis to tell them apart; leave it out with outputs=[...]"
+                "batch axis to tell them apart",
+                hint="leave it out with outputs=[...]",
             )
 
     def has_rows(self, port: Port, rank: int) -> bool:
@@ -214,8 +215,9 @@ class Runner:
                 results[name] = view.restrided(0, (1, *view.shape), (view.nbytes, *view.strides))
             elif view.shape[:1] != (fed,):
                 raise InputError(
-                    f"the model's output {name!r} should have a batch axis, but it is "
-                    f"{view.shape} for {fed} row(s); correct its shape in the model"
+                    f"the model's output {name!r} should have a batch axis, but it is {view.shape} "
+                    f"for {fed} row(s)",
+                    hint="correct its shape in the model",
                 )
             elif count < fed:
                 results[name] = view.rows(again, count)

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from samepix import dlpack
 from samepix.arrays import LEGACY_STREAM
-from samepix.errors import InputError
+from samepix.errors import InputError, brief
 from samepix.memory import HOST, View
 from samepix.models.engine import Engine, Port, Settings, no_such_value, not_numbers, one_line
 from samepix.models.places import torch_view
@@ -65,7 +65,7 @@ class _Module(Engine):
                 ) from error
         values = dict(_flattened("", returned))
         if not values and not self._picked:
-            raise InputError(f"the torch module returned no tensor, but {returned!r:.200}")
+            raise InputError(f"the torch module returned no tensor, but {brief(returned)}")
         if self._picked:
             values = self._pick(inner, values)
         if self._precision is torch.float32:
@@ -148,7 +148,8 @@ def _on_device(module: Any, device: Any) -> Any:
         return copy.deepcopy(module).to(device)
     except Exception as error:
         raise InputError(
-            f"the torch module cannot be copied to {device} ({one_line(error)}); move it there"
+            f"the torch module cannot be copied to {device} ({one_line(error)})",
+            hint="move it there",
         ) from error
 
 
@@ -186,7 +187,7 @@ def _arguments(module: Any, options: Mapping[str, Any]) -> tuple[list[str], list
         named = [_Parameter("input", _Parameter.POSITIONAL_ONLY)]
     if all(p.kind != p.VAR_KEYWORD for p in parameters):
         for name in options.keys() - {p.name for p in named}:
-            raise InputError(f"options go to the module's forward, which takes no {name!r}")
+            raise InputError(f"options go to the module's forward, which takes no {brief(name)}")
     positional = [p.name for p in named if p.default is p.empty and p.kind != p.KEYWORD_ONLY]
     inputs = [p for p in named if p.name not in options]
     return positional, [Port(p.name, None, None, p.default is not p.empty) for p in inputs]

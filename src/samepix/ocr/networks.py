@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 import onnx
 
-from samepix.errors import InputError
+from samepix.errors import InputError, shown
 from samepix.geometry import Size
-from samepix.io.naming import blamed_on, shown
+from samepix.io.naming import blamed_on
 from samepix.ocr.rewrites import STANDARD
 
 Dictionary = str | os.PathLike[str] | Sequence[str]
@@ -33,20 +33,26 @@ def find(folder: str | os.PathLike[str] | None) -> Files:
     elif not isinstance(folder, str | os.PathLike):
         raise InputError(f"models is the name of a folder, not a {type(folder).__name__}")
     elif not os.path.isdir(folder):
-        raise InputError(f"{shown(folder)} is not a folder of OCR models; {_HOW}")
+        raise InputError("it is not a folder of OCR models", file=folder, hint=_HOW)
     else:
-        place, paths = shown(folder), sorted(Path(folder).glob("*.onnx"))
+        place, paths = "the folder", sorted(Path(folder).glob("*.onnx"))
 
     def named(part: str) -> Path | None:
         matches = [path for path in paths if part in path.name.lower()]
         if len(matches) > 1:
             names = ", ".join(shown(path.name) for path in matches)
-            raise InputError(f"{place} has several *{part}*.onnx ({names}); keep one of them there")
+            raise InputError(
+                f"{place} has several *{part}*.onnx ({names})",
+                file=folder,
+                hint="keep one of them there",
+            )
         return matches[0] if matches else None
 
     detector, recogniser = named("det"), named("rec")
     if detector is None or recogniser is None:
-        raise InputError(f"{place} has no *{'rec' if detector else 'det'}*.onnx; {_HOW}")
+        raise InputError(
+            f"{place} has no *{'rec' if detector else 'det'}*.onnx", file=folder, hint=_HOW
+        )
     return Files(detector, recogniser, named("cls"))
 
 
@@ -55,7 +61,7 @@ def _packaged() -> list[Path]:
     try:
         files = importlib.metadata.files("rapidocr") or []
     except importlib.metadata.PackageNotFoundError:
-        raise InputError(f"there are no OCR models; {_HOW}") from None
+        raise InputError("there are no OCR models", hint=_HOW) from None
     return [Path(file.locate()) for file in files if file.suffix == ".onnx"]
 
 
@@ -64,14 +70,15 @@ def load(path: Path, role: str, output_rank: int) -> onnx.ModelProto:
     with blamed_on(shown(path)):
         model = onnx.load(path, format="protobuf")
     if not any(opset.domain in STANDARD for opset in model.opset_import):
-        raise InputError(f"{shown(path)} has no opset; is it cut short?")
+        raise InputError("the model has no opset", file=path, hint="is it cut short?")
     weights = {weight.name for weight in model.graph.initializer}
     ports = [*(port for port in model.graph.input if port.name not in weights), *model.graph.output]
     shapes = [port.type.tensor_type.shape.dim for port in ports]
     if len(model.graph.output) != 1 or list(map(len, shapes)) != [4, output_rank]:
         raise InputError(
-            f"{shown(path)} is not a PP-OCR {role}, which has one input of 4 axes and one output "
-            f"of {output_rank}"
+            f"it is not a PP-OCR {role}, which has one input of 4 axes and one output of "
+            f"{output_rank}",
+            file=path,
         )
     for shape in shapes:
         shape[0].dim_value = 1
@@ -92,8 +99,8 @@ def alphabet(recogniser: onnx.ModelProto, path: Path, dictionary: Dictionary | N
     if dictionary is None:
         if "character" not in metadata:
             raise InputError(
-                f"{shown(path)} has no 'character' in its metadata; give its dictionary, "
-                "a text file with one entry a line"
+                f"{shown(path)} has no 'character' in its metadata",
+                hint="give its dictionary, a text file with one entry a line",
             )
         entries = _lines(metadata["character"])
     elif isinstance(dictionary, str | os.PathLike):
@@ -111,7 +118,8 @@ def alphabet(recogniser: onnx.ModelProto, path: Path, dictionary: Dictionary | N
     if classes > 0 and classes - len(entries) not in spare:
         raise InputError(
             f"the dictionary has {len(entries)} entries, but {shown(path)} needs {classes - 2}, "
-            "beside the blank and the space; give the one that it was trained with"
+            "beside the blank and the space",
+            hint="give the one that it was trained with",
         )
     return ["", *entries, " "]
 

@@ -23,7 +23,7 @@ _WITH_ALPHA = Pipeline(Convert("bgra", source="bgr"), Layout("HWC"))
 def as_image(source: Any) -> Image:
     """One 8-bit image, where it is. Bare arrays are taken for BGR."""
     if isinstance(source, list | tuple):
-        raise InputError("a Reader takes one page at a time; call it for each")
+        raise InputError("a Reader takes one page at a time", hint="call it for each")
     if isinstance(source, str | os.PathLike | bytes | bytearray | memoryview):
         return read(source)
     if isinstance(source, Image):
@@ -60,7 +60,9 @@ def prepared(image: Image, settings: Settings, device: str) -> Tensor:
         ops.append(Pad(edges=(rows, rows, 0, 0)))
     page = Pipeline(*ops)(image.to(device), device=device)[0]
     if page.dtype != np.uint8:
-        raise InputError(f"a page must be uint8, not {page.dtype}; scale it to 0..255 and cast it")
+        raise InputError(
+            f"a page must be uint8, not {page.dtype}", hint="scale it to 0..255 and cast it"
+        )
     return page
 
 

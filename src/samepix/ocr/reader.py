@@ -191,7 +191,8 @@ class Reader:
         if classes.max() >= len(self._alphabet):
             raise InputError(
                 f"the recogniser gave class {classes.max()}, past its dictionary of "
-                f"{len(self._alphabet) - 2} entries; give the one that it was trained with"
+                f"{len(self._alphabet) - 2} entries",
+                hint="give the one that it was trained with",
             )
         text = "".join(self._alphabet[index] for index in classes[kept])
         return _Reading(text, float(steps[kept, 1].mean()))

@@ -10,7 +10,6 @@ import onnx
 from samepix.devices import HOST_KINDS, get_device
 from samepix.dtypes import Array
 from samepix.errors import SamepixError
-from samepix.io.naming import shown
 from samepix.memory import HOST, View, on_host
 from samepix.models import fit
 from samepix.models.engine import Settings, load_engine
@@ -45,7 +44,7 @@ class Network:
             (self._port,) = self._engine.inputs
             fit.check_pipeline(self._port, self._pipeline)
         except SamepixError as error:
-            raise type(error)(f"{shown(path)}: {error}") from error
+            raise error._replace(file=path) from error
 
     def _host_options(self) -> dict[str, Any]:
         return {

@@ -165,7 +165,7 @@ def _cpu_result(call: Call, cpu: Model, rows: Rows) -> Outputs | str:
     try:
         return call.fed(cpu, rows)
     except InputError as error:
-        return f"there is no CPU result: {error}".partition("; convert it")[0]
+        return f"there is no CPU result: {error.reason}"
 
 
 def _compare_outputs(
