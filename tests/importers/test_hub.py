@@ -2,14 +2,17 @@
 
 import hashlib
 import json
+import os
 import sys
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
 import samepix as sp
 from samepix.cli import execute
+from samepix.importers.hub import Repository
 
 constants = pytest.importorskip("huggingface_hub.constants")
 
@@ -146,3 +149,43 @@ def test_without_the_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "huggingface_hub", None)
     with pytest.raises(sp.InputError, match=r"pip install 'samepix\[hub\]'"):
         sp.load("hf:owner/model")
+
+
+@pytest.fixture
+def download(monkeypatch):
+    """Starts a download on another thread, and gives the function that lets it end."""
+    started, gates = threading.Semaphore(0), {}
+
+    def stalled(name, file, revision):
+        started.release()
+        gates[file].wait(60)
+        return file
+
+    def start(file):
+        gates[file] = threading.Event()
+        future = pool.submit(Repository("owner/model", None).fetch, file)
+        started.acquire()
+        return lambda: (gates[file].set(), future.result())
+
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", stalled)
+    with ThreadPoolExecutor(2) as pool:
+        yield start
+        for gate in gates.values():
+            gate.set()
+
+
+def test_telemetry_is_off_until_the_last_download_ends(download):
+    end_first, end_second = download("first"), download("second")
+    end_first()
+    assert constants.HF_HUB_DISABLE_TELEMETRY is True
+    end_second()
+    assert constants.HF_HUB_DISABLE_TELEMETRY is False
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_a_child_forked_during_a_download_has_the_programs_own_setting(download):
+    download("config.json")
+    if not (child := os.fork()):
+        os._exit(int(constants.HF_HUB_DISABLE_TELEMETRY))
+    assert os.waitpid(child, 0)[1] == 0
+    assert constants.HF_HUB_DISABLE_TELEMETRY is True

@@ -1,13 +1,12 @@
 """Files of a model on the Hugging Face Hub."""
 
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
 from http import HTTPStatus
 from pathlib import Path
 from typing import NamedTuple
 
 from samepix.errors import InputError, PipelineError, brief
+from samepix.forking import in_each_child, no_fork
 
 _SOURCE = re.compile(r"hf:(\w[\w.-]*/\w[\w.-]*)((?:/\w[\w.-]*)*)/?", re.ASCII)
 
@@ -30,7 +29,7 @@ class Repository(NamedTuple):
                 hint="pip install 'samepix[hub]', or load a folder that holds the model's config",
             ) from error
         try:
-            with _without_telemetry():
+            with _without_telemetry:
                 return Path(hub.hf_hub_download(self.name, file, revision=self.revision))
         except errors.RemoteEntryNotFoundError:
             return None
@@ -76,12 +75,37 @@ def parse(source: str, revision: object) -> tuple[Repository, str]:
     return Repository(match[1], revision), match[2].lstrip("/")
 
 
-@contextmanager
-def _without_telemetry() -> Iterator[None]:
-    from huggingface_hub import constants
+class _TelemetryOff:
+    """Keeps the Hub's telemetry off while any thread downloads. It has only a global switch."""
 
-    before, constants.HF_HUB_DISABLE_TELEMETRY = constants.HF_HUB_DISABLE_TELEMETRY, True
-    try:
-        yield
-    finally:
-        constants.HF_HUB_DISABLE_TELEMETRY = before
+    def __init__(self) -> None:
+        self._downloads = 0
+        self._before = False
+
+    def __enter__(self) -> None:
+        from huggingface_hub import constants
+
+        with no_fork:
+            if not self._downloads:
+                self._before = constants.HF_HUB_DISABLE_TELEMETRY
+            self._downloads += 1
+            constants.HF_HUB_DISABLE_TELEMETRY = True
+
+    def __exit__(self, *failure: object) -> None:
+        with no_fork:
+            if self._downloads > 1:
+                self._downloads -= 1
+            else:
+                self.restore()
+
+    def restore(self) -> None:
+        """Give the program its own setting back. A forked child has none of the downloads."""
+        if self._downloads:
+            from huggingface_hub import constants
+
+            self._downloads = 0
+            constants.HF_HUB_DISABLE_TELEMETRY = self._before
+
+
+_without_telemetry = _TelemetryOff()
+in_each_child(_without_telemetry.restore)
