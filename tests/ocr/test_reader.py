@@ -13,6 +13,7 @@ import samepix as sp
 from samepix.cli import execute
 from samepix.devices import get_device
 from samepix.ocr import Reader
+from samepix.ocr.page import backdrop
 
 LINES = {(180, 22): "rg", (30, 25): "bgr", (40, 100): "grbgrbg"}
 TEXTS = ["bgr", "rg", "grbgrbg"]
@@ -193,15 +194,15 @@ def test_bad_models_are_named(tmp_path):
         with pytest.raises(sp.InputError, match=message):
             Reader(folder)
 
-    refused(r"absent is not a folder.*samepix\[ocr\]", tmp_path / "absent")
+    refused(r"absent: it is not a folder.*samepix\[ocr\]", tmp_path / "absent")
     refused(r"has no \*det\*\.onnx")
     toy_models.write(tmp_path, characters=None)
-    refused("toy_rec.onnx has no 'character'")
+    refused("toy_rec.onnx: the model has no 'character'")
     detector = toy_models.write(tmp_path) / "toy_det.onnx"
     detector.write_bytes(detector.read_bytes()[:100])
     refused("toy_det.onnx: cannot be decoded")
     detector.write_bytes((tmp_path / "toy_rec.onnx").read_bytes())
-    refused("toy_det.onnx is not a PP-OCR detector")
+    refused("toy_det.onnx: it is not a PP-OCR detector")
     (tmp_path / "other_det.onnx").touch()
     refused(r"several .*other_det.onnx, toy_det.onnx")
 
@@ -281,3 +282,70 @@ def test_a_model_cut_before_its_opset_is_refused_by_name(tmp_path):
     path.write_bytes(path.read_bytes()[:-6])
     with pytest.raises(sp.InputError, match=r"toy_rec\.onnx.*cut short"):
         Reader(tmp_path, dictionary=["b", "g", "r"])
+
+
+def read_with(folder, data):
+    (folder / "keys.txt").write_bytes(data)
+    return texts(Reader(folder, dictionary=folder / "keys.txt", **SMALL)(page({(30, 25): "bgr"})))
+
+
+@pytest.fixture(params=["b\ng\nr", None], ids=["metadata", "no metadata"])
+def folder(request, tmp_path):
+    return toy_models.write(tmp_path, characters=request.param)
+
+
+@pytest.mark.parametrize(
+    ("saved", "text"),
+    [
+        ("x \ny \nz \n", "xyz"),
+        ("\ufeffx\t\r\n y\xa0\r\nz\u3000\r\n\r\n \r\n\t\r\n", "xyz"),
+        ("x\ry\rz", "xyz"),
+        ("x\r\r\ny\r\r\nz\r\r\n", "xyz"),
+        ("x\n \nz\n", "x z"),
+        ("x \n  \nz \n", "x z"),
+        ("x\ny\n \n\n", "xy "),
+        ("\u3000 \ny \nz \n", "\u3000yz"),
+        ("x\ny\n\u3000\n \n", "xy\u3000"),
+        ("x\ny\nz\n \n", "xyz"),
+    ],
+)
+def test_dictionaries_as_editors_save_them(folder, saved, text):
+    assert read_with(folder, saved.encode()) == [text]
+
+
+def test_a_list_of_a_files_lines(models):
+    reader = Reader(models, dictionary=["x \n", " \n", "z\r\n", "\n"], **SMALL)
+    assert texts(reader(page({(30, 25): "bgr"}))) == ["x z"]
+
+
+@pytest.mark.parametrize(
+    ("saved", "cause"),
+    [
+        (b"x\n\nz\n", "line 2 of the dictionary is empty"),
+        (b"x\t0\ny\t1\nz\t2\n", "line 1 .* not a single entry"),
+        (b'x\n","\nz\n', "line 2 .* without quotes"),
+        (b"keys\nx\ny\nz\n", "has 4 entries"),
+        ("x\ny\nz".encode("utf-16"), "not UTF-8"),
+        ("x\ny\nz".encode("utf-16-le"), "save it as UTF-8"),
+    ],
+)
+def test_an_ambiguous_dictionary_is_refused(folder, saved, cause):
+    with pytest.raises(sp.InputError, match=cause) as caught:
+        read_with(folder, saved)
+    assert caught.value.file == str(folder / "keys.txt")
+
+
+def test_no_page_of_a_tiff_is_dropped(reader, tmp_path):
+    picture, path = PIL.Image.fromarray(page(LINES)[..., ::-1]), tmp_path / "scan.tif"
+    picture.save(path)
+    assert texts(reader(path)) == TEXTS
+    picture.save(path, save_all=True, append_images=[picture])
+    for source in path, path.read_bytes():
+        with pytest.raises(sp.InputError, match="this TIFF has several"):
+            reader(source)
+
+
+def test_the_backdrop_suits_an_image_that_is_on_a_gpu(gpu):
+    gray_ink = np.zeros((8, 8, 4), np.uint8)
+    gray_ink[2:4] = 128, 128, 128, 255
+    assert backdrop(sp.Image(gray_ink, "rgba").to(gpu)) == 255

@@ -84,7 +84,7 @@ def test_a_line_does_not_depend_on_the_others(quick):
     page, _ = pages.rendered_page(320, 800, lines=4)
     quads = [line.quad for line in quick(page)]
     sheet = sp.Pipeline()(sp.Image(page, "bgr"))[0]
-    alone = [next(quick._readings(sheet, np.array([quad]))) for quad in quads]
+    alone = [quick._readings(sheet, np.array([quad]))[0] for quad in quads]
     assert len(alone) == 4
     assert list(quick._readings(sheet, np.array(quads))) == alone
 
@@ -92,6 +92,45 @@ def test_a_line_does_not_depend_on_the_others(quick):
 def test_short_words_are_turned_only_if_they_then_read_better(quick):
     assert texts(quick(drawn((96, 320), [((20, 30), "up"), ((200, 30), "NO")]))) == ["up", "NO"]
     assert texts(quick(drawn((96, 320), [((20, 30), "Hello")]).rotate(180))) == ["Hello"]
+
+
+SHORT = ["86", "6", "9", "106", "901", "NO", "ON", "1", "7", "d", "up", "1906"]
+
+
+def short_lines(top):
+    return [((20 + n % 4 * 110, top + n // 4 * 70), text) for n, text in enumerate(SHORT)]
+
+
+@pytest.mark.parametrize("angle", [0, 90, 180, 270])
+def test_short_lines_follow_the_page(quick, angle):
+    page = drawn((320, 448), [((20, 20), PHRASE), *short_lines(100)]).rotate(angle, expand=True)
+    found = {}
+    for line in quick(page):
+        x, y = line.quad.mean(axis=0)
+        marked = np.zeros(page.size[::-1], bool)
+        marked[int(y), int(x)] = True
+        ((y, x),) = np.argwhere(np.rot90(marked, -angle // 90))
+        found[(y - 80) // 70, x // 110] = line.text
+    assert [found[place] for place in sorted(found)] == [PHRASE, *SHORT]
+
+
+def test_a_page_of_reversible_lines_is_taken_to_be_upright(quick):
+    assert sorted(texts(quick(drawn((256, 448), short_lines(30))))) == sorted(SHORT)
+
+
+def test_each_half_of_a_folded_card_has_its_own_direction(quick):
+    half = np.array(drawn((160, 448), [((20, 70), PHRASE), ((20, 16), "86")]))
+    assert texts(quick(np.vstack([half, half[::-1, ::-1]]))) == ["86", PHRASE, PHRASE, "86"]
+
+
+@pytest.mark.parametrize("angle", [0, 180])
+def test_lines_against_the_pages_direction_are_read_and_mislead_no_other(quick, angle):
+    lines = [((20, 16 + 56 * row), PHRASE) for row in range(4)]
+    page = drawn((416, 448), [*lines, ((20, 250), "86")])
+    page.paste(drawn((48, 448), [((20, 6), "Paid in full on Monday")]).rotate(180), (0, 300))
+    page.paste(drawn((48, 448), [((20, 6), "Hello")]).rotate(180), (0, 360))
+    expected = [*[PHRASE] * 4, "86", "Paid in full on Monday", "Hello"]
+    assert texts(quick(page.rotate(angle))) == expected[:: -1 if angle else 1]
 
 
 def test_long_lines_upside_down_are_turned_unless_that_is_switched_off(quick):

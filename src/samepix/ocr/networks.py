@@ -2,7 +2,6 @@
 
 import importlib.metadata
 import os
-from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,7 +12,6 @@ from samepix.geometry import Size
 from samepix.io.naming import blamed_on
 from samepix.ocr.rewrites import STANDARD
 
-Dictionary = str | os.PathLike[str] | Sequence[str]
 _HOW = (
     "pip install 'samepix[ocr]' for those in the rapidocr package, or name a folder that has "
     "PP-OCR's *det*.onnx, *rec*.onnx and, if lines may be upside down, *cls*.onnx"
@@ -91,39 +89,3 @@ def input_size(model: onnx.ModelProto, usual: Size) -> Size:
     port = next(port for port in model.graph.input if port.name not in weights)
     height, width = (max(axis.dim_value, 0) for axis in port.type.tensor_type.shape.dim[2:])
     return height or usual[0], width or usual[1]
-
-
-def alphabet(recogniser: onnx.ModelProto, path: Path, dictionary: Dictionary | None) -> list[str]:
-    """What each of the recogniser's classes spells: the blank, the dictionary, then a space."""
-    metadata = {entry.key: entry.value for entry in recogniser.metadata_props}
-    if dictionary is None:
-        if "character" not in metadata:
-            raise InputError(
-                f"{shown(path)} has no 'character' in its metadata",
-                hint="give its dictionary, a text file with one entry a line",
-            )
-        entries = _lines(metadata["character"])
-    elif isinstance(dictionary, str | os.PathLike):
-        with blamed_on(shown(dictionary)):
-            entries = _lines(Path(dictionary).read_text(encoding="utf-8-sig"))
-    elif isinstance(dictionary, Sequence) and all(isinstance(entry, str) for entry in dictionary):
-        entries = list(dictionary)
-    else:
-        raise InputError("dictionary is the name of a text file, or a list of strings")
-    classes = recogniser.graph.output[0].type.tensor_type.shape.dim[-1].dim_value
-    # Some are trained without the space, but one line more is as likely to be a blank of its own.
-    spare: tuple[int, ...] = (2,) if entries[:1] in (["blank"], ["<blank>"], [""]) else (1, 2)
-    if dictionary is not None and "character" in metadata:
-        spare = (classes - len(_lines(metadata["character"])),)
-    if classes > 0 and classes - len(entries) not in spare:
-        raise InputError(
-            f"the dictionary has {len(entries)} entries, but {shown(path)} needs {classes - 2}, "
-            "beside the blank and the space",
-            hint="give the one that it was trained with",
-        )
-    return ["", *entries, " "]
-
-
-def _lines(text: str) -> list[str]:
-    """Not `str.splitlines`, which also splits at characters that a dictionary may hold."""
-    return text.replace("\r\n", "\n").rstrip("\n").split("\n")

@@ -1,9 +1,12 @@
 """From whatever was given to the BGR page that is searched and cut, on the device."""
 
+import io
 import os
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
+from PIL.TiffImagePlugin import TiffImageFile
 
 from samepix.errors import InputError
 from samepix.image import Image
@@ -25,12 +28,27 @@ def as_image(source: Any) -> Image:
     if isinstance(source, list | tuple):
         raise InputError("a Reader takes one page at a time", hint="call it for each")
     if isinstance(source, str | os.PathLike | bytes | bytearray | memoryview):
-        return read(source)
+        image = read(source)
+        _refuse_several_pages(source)
+        return image
     if isinstance(source, Image):
         return source
     if hasattr(source, "__dlpack__") or hasattr(source, "__cuda_array_interface__"):
         return Image(source)
     return Image(_WITH_ALPHA(source)[0])  # a Pillow image or a PyAV frame
+
+
+def _refuse_several_pages(source: Any) -> None:
+    file = source if isinstance(source, str | os.PathLike) else None
+    if file is not None and not os.path.isfile(file):  # a pipe cannot be read twice
+        return
+    with suppress(SyntaxError), TiffImageFile(file or io.BytesIO(source)) as tiff:
+        if tiff.is_animated:
+            raise InputError(
+                "a Reader takes one page at a time, and this TIFF has several",
+                hint="call it for each of PIL.ImageSequence.Iterator(PIL.Image.open(path))",
+                file=file,
+            )
 
 
 def linear(**size: Any) -> Resize:
@@ -71,9 +89,7 @@ def backdrop(image: Image) -> int | None:
     bare_alpha = image.format is None and Pipeline(Layout("HWC")).shapes(image)[0][2:] == (4,)
     if image.format not in ("rgba", "bgra") and not bare_alpha:
         return None
-    if image.device != "cpu":  # looking would be a download
-        return _GRAY
-    pixels = _WITH_ALPHA(image)[0].numpy()
+    pixels = _WITH_ALPHA(image).to("cpu")[0].numpy()
     if pixels.dtype != np.uint8 or pixels[..., 3].min() == 255:
         return None
     drawn = pixels[pixels[..., 3] > 0]

@@ -5,15 +5,17 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from samepix.devices import HOST_KINDS, get_device
 from samepix.dtypes import Array
-from samepix.errors import InputError
-from samepix.io.naming import blamed_on, shown
+from samepix.errors import InputError, shown
+from samepix.io.naming import blamed_on
 from samepix.ocr import boxes, networks, page, rewrites
+from samepix.ocr.dictionary import Dictionary, alphabet
+from samepix.ocr.direction import GARBLED, LONG, OBLONG, SURE, Candidates, Reading, page_turns
 from samepix.ocr.running import Network
 from samepix.ocr.settings import Settings
 from samepix.ops import Normalize, Op, Pad, Rectify, Resize, Rotate90
@@ -23,10 +25,8 @@ from samepix.tensor import Batch, Tensor
 
 _LINE_HEIGHT, _CLASSIFIER_WIDTH, _NARROWEST_LINE, _WIDEST_LINE = 48, 192, 320, 8192
 _LINES_AT_ONCE = 64
-_SURE, _GARBLED = 0.95, 0.9
-_CLEARLY_SURER = 0.005  # "up" and "dn" read equally well, and then upright is the likelier
-_CUT = Pipeline(Rectify(filter="bicubic", border="replicate", like="opencv-4", rotate_above=1.5))
-_TURN_OVER = Pipeline(Rotate90(2))
+_CUT = Pipeline(Rectify(filter="bicubic", border="replicate", like="opencv-4", rotate_above=OBLONG))
+_TURNED = {turns: Pipeline(Rotate90(turns)) for turns in (1, 2, 3)}
 _FIT_LINE = partial(Resize, rounding="paddleocr-line", filter="bilinear", like="opencv")
 _RECOGNISER_OPS = (
     _FIT_LINE((_LINE_HEIGHT, _WIDEST_LINE)),
@@ -51,11 +51,6 @@ class Line:
     quad: Array
 
 
-class _Reading(NamedTuple):
-    text: str
-    score: float
-
-
 class Reader:
     """Reads the text of a page with PP-OCR's models.
 
@@ -76,7 +71,7 @@ class Reader:
         box_threshold: The least mean probability in a box.
         grow: Each box grows by this times its area over its perimeter.
         turn_threshold: Above this probability of being upside down, a line is also read turned
-            over, and the surer reading is kept. With 1, no line is turned over.
+            over. One that reads as well both ways follows the page. With 1, no line is turned over.
         min_score: Lines with a lower score are left out.
         dictionary: A text file with one entry a line, or a list of them; by default, the one in
             the recogniser's metadata.
@@ -98,7 +93,7 @@ class Reader:
         grow: float = 1.6,
         turn_threshold: float = 0.9,
         min_score: float = 0.5,
-        dictionary: networks.Dictionary | None = None,
+        dictionary: Dictionary | None = None,
     ) -> None:
         self._settings = Settings(
             max_side=max_side,
@@ -116,7 +111,7 @@ class Reader:
         self._device = get_device("cpu" if device is None else device).name
         files = networks.find(models)
         graph = networks.load(files.recogniser, "recogniser", 3)
-        self._alphabet = networks.alphabet(graph, files.recogniser, dictionary)
+        self._alphabet = alphabet(graph, files.recogniser, dictionary)
         self._recogniser = self._network(files.recogniser, graph, "recogniser", _RECOGNISER_OPS)
         del graph  # the largest, whose memory the others can now have
         self._detector = self._network(
@@ -156,38 +151,62 @@ class Reader:
             if text.strip() and score >= self._settings.min_score
         ]
 
-    def _readings(self, sheet: Tensor, quads: Array) -> Iterator[_Reading]:
-        for start in range(0, len(quads), _LINES_AT_ONCE):
-            crops = _CUT(sheet, regions=quads[start : start + _LINES_AT_ONCE], device=self._device)
-            readings = self._recognise(crops)
-            if doubted := self._seem_upside_down(crops, readings):
-                turned = _TURN_OVER([crops[index] for index in doubted], device=self._device)
-                for index, other in zip(doubted, self._recognise(turned), strict=True):
-                    if other.score > readings[index].score + _CLEARLY_SURER:
-                        readings[index] = other
-            yield from readings
+    def _readings(self, sheet: Tensor, quads: Array) -> list[Reading]:
+        """Each line is read alone, and again in the page's direction if that is another."""
+        lines = [line for group in _groups(quads) for line in self._read_alone(sheet, group)]
+        if not self._may_turn:
+            return [line.readings[line.lying] for line in lines]
+        turns = page_turns(lines, quads)
+        for group in _groups(np.flatnonzero(list(map(Candidates.needs, lines, turns)))):
+            crops = _CUT(sheet, regions=quads[group], device=self._device)
+            self._read_turned(
+                [(lines[n], crop, turns[n]) for n, crop in zip(group, crops, strict=True)]
+            )
+        return list(map(Candidates.best, lines, turns))
 
-    def _seem_upside_down(self, crops: Batch, readings: Sequence[_Reading]) -> list[int]:
+    @property
+    def _may_turn(self) -> bool:
+        return self._classifier is not None and self._settings.turn_threshold < 1
+
+    def _read_alone(self, sheet: Tensor, quads: Array) -> list[Candidates]:
+        crops, lines = _CUT(sheet, regions=quads, device=self._device), []
+        for quad, crop, reading in zip(quads, crops, self._recognise(crops), strict=True):
+            top, right, bottom, left = np.linalg.norm(quad - np.roll(quad, -1, axis=0), axis=1)
+            aspect = crop.shape[1] / crop.shape[0]
+            lying = int(max(left, right) > max(top, bottom) and aspect >= OBLONG)
+            lines.append(Candidates(lying, aspect, {lying: reading}))
+        doubted = self._seem_upside_down(crops, lines)
+        self._read_turned([(lines[n], crops[n], lines[n].lying + 2) for n in doubted])
+        return lines
+
+    def _read_turned(self, wanted: Sequence[tuple[Candidates, Tensor, int]]) -> None:
+        """Add to each line the reading of its crop in another direction."""
+        for further, pipe in _TURNED.items():
+            if group := [each for each in wanted if (each[2] - each[0].lying) % 4 == further]:
+                turned = pipe([crop for _, crop, _ in group], device=self._device)
+                for (line, _, turns), reading in zip(group, self._recognise(turned), strict=True):
+                    line.readings[turns] = reading
+
+    def _seem_upside_down(self, crops: Batch, lines: Sequence[Candidates]) -> list[int]:
         """The classifier errs both ways on the lines that it sees squeezed, so scores help."""
-        scores = np.array([reading.score for reading in readings])
-        aspects = np.array([crop.shape[1] / crop.shape[0] for crop in crops])
-        squeezed = aspects > _CLASSIFIER_WIDTH / _LINE_HEIGHT
-        asked = np.flatnonzero(~squeezed | (scores < _SURE))
-        if self._classifier is None or self._settings.turn_threshold == 1 or not asked.size:
+        scores = np.array([line.readings[line.lying].score for line in lines])
+        squeezed = np.array([line.aspect > LONG for line in lines])
+        asked = np.flatnonzero(~squeezed | (scores < SURE))
+        if self._classifier is None or not self._may_turn or not asked.size:
             return []
         chances = np.array(self._classifier([crops[int(row)] for row in asked]))[:, -1]
-        garbled = (squeezed & (scores < _GARBLED))[asked]
+        garbled = (squeezed & (scores < GARBLED))[asked]
         return list(map(int, asked[garbled | (chances > self._settings.turn_threshold)]))
 
-    def _recognise(self, crops: Batch) -> list[_Reading]:
+    def _recognise(self, crops: Batch) -> list[Reading]:
         return list(map(self._spelt, self._recogniser(crops)))
 
-    def _spelt(self, steps: Array) -> _Reading:
+    def _spelt(self, steps: Array) -> Reading:
         """Greedy CTC: a run of one class is one character, and class 0 is none."""
         classes = steps[:, 0].astype(int)
         kept = (classes != 0) & (np.diff(classes, prepend=0) != 0)
         if not kept.any():
-            return _Reading("", 0.0)
+            return Reading("", 0.0)
         if classes.max() >= len(self._alphabet):
             raise InputError(
                 f"the recogniser gave class {classes.max()}, past its dictionary of "
@@ -195,7 +214,11 @@ class Reader:
                 hint="give the one that it was trained with",
             )
         text = "".join(self._alphabet[index] for index in classes[kept])
-        return _Reading(text, float(steps[kept, 1].mean()))
+        return Reading(text, float(steps[kept, 1].mean()))
+
+
+def _groups(items: Array) -> Iterator[Array]:
+    return (items[start : start + _LINES_AT_ONCE] for start in range(0, len(items), _LINES_AT_ONCE))
 
 
 def _detector_ops(settings: Settings) -> list[Op]:
