@@ -93,6 +93,7 @@ def test_a_batch_axis_under_another_name_is_found(feeds):
     }""")
     model = sp.Model(model, preprocess=CHW)
     assert model(images(1))["y"].shape == (1, 60)
+    model(images(2))
     feeds.clear()
     assert_array_equal(model(images(5))["y"].numpy(), planes(images(5)).reshape(5, 60))
     assert len(feeds) == 1
@@ -377,3 +378,79 @@ def test_an_axis_with_another_name_is_not_the_batch(engine, count, tmp_path):
 def test_an_input_without_a_batch_axis_is_named_as_such():
     with pytest.raises(sp.PipelineError, match="without a batch axis"):
         sp.Model(negation("3, 224, 224"), preprocess=sp.load("imagenet"))
+
+
+@pytest.mark.parametrize("count", [1, 2, 5])
+def test_no_run_is_larger_than_the_call(feeds, count):
+    model = graph("""(float[N, 3, 4, 5] x) => (float[rows, 60] y) <int64[2] shape = {-1, 60}> {
+        y = Reshape(x, shape) }""")
+    outputs = sp.Model(model, preprocess=CHW)(images(count))
+    assert_array_equal(outputs["y"].numpy(), planes(images(count)).reshape(-1, 60), strict=True)
+    assert max(shape[0] for _, shape in feeds) == count
+
+
+@pytest.mark.parametrize("values", [[[5, 0]], [[5, 6], [0, 0]], [[0, 0], [5, 6], [0, 7]]])
+def test_as_many_finds_as_rows_are_not_taken_for_rows(engine, values):
+    source = graph("(float[N, 2] x) => (int64[K, 2] y) { at = NonZero(x) y = Transpose(at) }")
+    found = sp.Model(source, engine=engine)(np.float32(values))["y"]
+    assert [row.numpy().tolist() for row in found] == [np.argwhere([v]).tolist() for v in values]
+
+
+@pytest.mark.parametrize(
+    "node", ["Add(x, w)", "Reshape(x, pairs)", "MaxPool<kernel_shape = [9]>(x)", "Conv(x, w)"]
+)
+def test_a_refused_shape_is_the_inputs_fault(engine, node):
+    source = graph(f"""(float[N, C, L] x) => (float[A, B, D] y)
+        <float[1, 2, 2] w = {{1, 2, 3, 4}}, int64[3] pairs = {{-1, 1, 2}}> {{ y = {node} }}""")
+    with pytest.raises(sp.InputError, match="failed to run"):
+        sp.Model(source, engine=engine)(np.ones((1, 3, 5), np.float32))
+
+
+def test_exhausted_memory_is_not_the_inputs_fault(engine):
+    source = graph("""(float[N, A, B] x) => (float[N, C, D] y)
+        <int64[6] pads = {0, 0, 0, 0, 100000000, 100000000}> { y = Pad(x, pads) }""")
+    with pytest.raises(sp.DeviceError, match="allocate") as caught:
+        sp.Model(source, engine=engine)(np.ones((1, 1, 1), np.float32))
+    assert caught.value.hint == "use a smaller batch or input"
+
+
+@pytest.mark.parametrize(
+    "error",
+    [MemoryError(), RuntimeError("the provider died"), RuntimeError("CUDNN failure: invalid size")],
+)
+def test_an_engines_own_failure_is_not_the_inputs_fault(engine, error, monkeypatch):
+    def fail(*arguments, **keywords):
+        raise error
+
+    model = sp.Model(negation(), preprocess=CHW, engine=engine)
+    method = {"onnxruntime": "InferenceSession.run", "openvino": "InferRequest.infer"}[engine]
+    monkeypatch.setattr(f"{engine}.{method}", fail)
+    with pytest.raises(sp.DeviceError, match="failed to run"):
+        model(images(2))
+
+
+def test_a_model_that_fails_on_the_shape_that_it_declares_is_at_fault():
+    source = graph("""(float[N, 5] x) => (float[A, 2] y) <int64[2] pairs = {-1, 2}> {
+        y = Reshape(x, pairs) }""")
+    with pytest.raises(sp.DeviceError, match="cannot be reshaped"):
+        sp.Model(source)(np.ones((1, 5), np.float32))
+
+
+def test_exhausted_memory_at_load_is_not_the_files_fault(monkeypatch):
+    def fail(*arguments, **keywords):
+        raise RuntimeError("Exception during initialization: std::bad_alloc")
+
+    monkeypatch.setattr(onnxruntime, "InferenceSession", fail)
+    with pytest.raises(sp.DeviceError, match="bad_alloc"):
+        sp.Model(negation())
+
+
+def test_errors_have_fields_and_no_whole_values():
+    with pytest.raises(sp.InputError) as caught:
+        sp.Model(__file__)
+    assert caught.value.file == __file__
+    vast = list(range(10_000))
+    for name in "preprocess", "engine", "precision", "outputs":
+        with pytest.raises(sp.SamepixError) as caught:
+            sp.Model(negation(), **{name: vast})
+        assert len(caught.value.reason) < 300

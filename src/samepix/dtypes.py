@@ -51,3 +51,7 @@ def from_storage(stored: Array, dtype: str) -> Array:
     if dtype == "bfloat16":
         return (stored.astype(np.uint32) << 16).view(np.float32)
     return stored
+
+
+def fits_32_bits(integers: Array) -> bool:
+    return -(1 << 31) <= int(integers.min(initial=0)) <= int(integers.max(initial=0)) < 1 << 31

@@ -183,7 +183,7 @@ def test_a_constant_past_32_bits_is_refused(gpu):
 )
 def test_an_int64_past_32_bits_raises(gpu, body, good, result, bad):
     model = with_weights(graph(f"(int64[2] x) => (int64[2] y) {{ {body} }}"), all=np.ones(2, bool))
-    with pytest.raises(sp.InputError, match="32 bits"):
+    with pytest.raises(sp.DeviceError, match="32 bits"):
         run(model, {"x": np.array(bad)}, gpu)
     assert run(model, {"x": np.array(good)}, gpu)[0].tolist() == result
 
@@ -244,3 +244,23 @@ def test_external_weights_must_be_whole_and_in_the_folder(gpu, split_model, faul
         split_model.write_bytes(model.SerializeToString())
     with pytest.raises(sp.InputError, match=r"model\.onnx"):
         opened(split_model, gpu)
+
+
+@pytest.mark.parametrize("index", [3, -4])
+def test_an_index_out_of_range_raises(gpu, index):
+    model = graph("(int32[N] x) => (float[N] y) <float[3] w = {5, 6, 7}> { y = Gather(w, x) }")
+    assert run(model, {"x": np.int32([2, -3])}, gpu)[0].tolist() == [7, 5]
+    with pytest.raises(sp.DeviceError, match="Gather node 'y' has an index outside"):
+        run(model, {"x": np.int32([0, index])}, gpu)
+
+
+@pytest.mark.parametrize("error", [MemoryError(), ValueError("invalid size"), KeyError("slot")])
+@pytest.mark.parametrize("where", ["trace.Trace.write", "launching.Program._launch"])
+def test_the_engines_own_failure_is_not_the_inputs(gpu, monkeypatch, where, error):
+    def fail(*arguments):
+        raise error
+
+    model = opened(classifier(), gpu)
+    monkeypatch.setattr(f"samepix.executor.{where}", fail)
+    with pytest.raises(sp.DeviceError):
+        model(images(2))

@@ -135,7 +135,7 @@ def test_an_old_softmax_of_a_constant_keeps_its_meaning(gpu):
 )
 def test_a_malformed_node_is_named(gpu, node):
     model = network(f"a = {node} y = Add(a, x)", vast=integers(1 << 58))
-    with pytest.raises(sp.InputError, match="node 'a'"):
+    with pytest.raises(sp.SamepixError, match="node 'a'"):
         run(model, {"x": gaussian(1, 1, 4)}, gpu)
 
 

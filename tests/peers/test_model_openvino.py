@@ -124,3 +124,16 @@ def test_telemetry_is_off_before_the_first_import(tmp_path):
     kept = {k: v for k, v in os.environ.items() if k not in ("CI", "OPENVINO_TELEMETRY_OPTOUT")}
     printed = subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, env=kept)
     assert printed.split() == [b"1", b"true", b"None"]
+
+
+def test_an_int64_past_32_bits_is_refused():
+    model = on_openvino(graph("(int64[N] x) => (int64[N] y) { y = Add(x, x) }"))
+    assert model(np.int64([7]))["y"].numpy().tolist() == [14]
+    with pytest.raises(sp.DeviceError, match="32 bits"):
+        model(np.int64([1 << 40]))
+
+
+def test_batch_axes_are_not_guessed_without_onnx(monkeypatch):
+    monkeypatch.setattr("samepix.models.open_vino.find_spec", lambda name: None)
+    with pytest.raises(sp.DeviceError, match="pip install onnx"):
+        on_openvino(scaled("N"))

@@ -61,7 +61,7 @@ def test_inner_values_are_taken_before_a_layer_changes_them():
     assert outputs["1"].numpy().min() < 0
     assert_array_equal(outputs["1"].numpy(), by_hand(net[:2], images(4)))
     assert not net[1]._forward_hooks
-    with pytest.raises(sp.InputError, match="no value 'outptu'; try 'output'"):
+    with pytest.raises(sp.DeviceError, match="no value 'outptu'; try 'output'"):
         sp.Model(net, preprocess=CHW, outputs=["outptu"])(images(1))
 
 
@@ -157,13 +157,13 @@ def test_a_module_may_reorder_its_own_input():
 @pytest.mark.parametrize(
     ("function", "cause"),
     [
-        (lambda x: 1 / 0, "failed with ZeroDivisionError"),
+        (lambda x: 1 / 0, "failed to run the model: ZeroDivisionError"),
         (lambda x: "cat", "returned no tensor, but 'cat'"),
         (lambda x: x * 1j, "'output' is a .*complex64"),
     ],
 )
 def test_a_modules_faults_are_named(function, cause):
-    with pytest.raises(sp.InputError, match=cause):
+    with pytest.raises(sp.DeviceError, match=cause):
         sp.Model(Function(function), preprocess=CHW)(images(1))
 
 
@@ -190,3 +190,154 @@ def test_a_module_may_squeeze_a_batch_of_one_away(count, axes):
     model = sp.Model(Function(lambda x: x.amax(axes).squeeze()), preprocess=CHW)
     expected = planes(images(count)).max(axes)
     assert_array_equal(model(images(count))["output"].numpy(), expected, strict=True)
+
+
+def watched(function, **settings):
+    """A model, and the number of rows in each of its runs."""
+    counts = []
+    module = Function(lambda x: (counts.append(len(x)), function(x))[1])
+    return sp.Model(module, **{"preprocess": CHW} | settings), counts
+
+
+def rows_of(batch):
+    return [row.numpy().tolist() for row in batch]
+
+
+@pytest.mark.parametrize("pipe", [CHW, sp.Pipeline(sp.CenterCrop((4, 5)), *CHW.ops)])
+@pytest.mark.parametrize("count", [1, 2, 3, 6])
+def test_no_run_is_larger_than_the_call(pipe, count):
+    model, counts = watched(lambda x: -x, preprocess=pipe)
+    assert_array_equal(model(images(count))["output"].numpy(), -planes(images(count)), strict=True)
+    assert max(counts) == count
+    assert sum(counts) <= count + (3 if count > 1 else 1)
+    counts.clear()
+    model(images(count))
+    assert counts == [count]
+
+
+def levels(*values):
+    return np.stack([np.full((4, 5, 3), value, np.uint8) for value in values])
+
+
+WITHOUT_A_BATCH_AXIS = {
+    "two channels": lambda x: x.amax((0, 2, 3))[:2],
+    "three channels": lambda x: x.amax((0, 2, 3)),
+    "the batch second": lambda x: x.amax((2, 3)).T,
+    "the batch second, of two": lambda x: x.amax((2, 3)).T[:2],
+    "one box an image, and none for a blank": lambda x: x.flatten(1)[:, :1][x[:, 0, 0, 0] > 0],
+    "one box an image, in a dict": lambda x: [{"output": image[:1, 0]} for image in x],
+}
+
+
+@pytest.mark.parametrize("calls", [(1, 2, 3), (2, 2, 1, 3), (3, 2, 1), (4, 1)])
+@pytest.mark.parametrize("name", WITHOUT_A_BATCH_AXIS)
+def test_a_first_axis_that_equals_the_row_count_by_chance_is_not_cut(name, calls):
+    function = WITHOUT_A_BATCH_AXIS[name]
+    model, counts = watched(function)
+    for count in calls:
+        pixels = images(count) | 1
+        alone = [function(torch.from_numpy(planes(image)[None])) for image in pixels]
+        expected = [(row[0]["output"] if isinstance(row, list) else row).tolist() for row in alone]
+        counts.clear()
+        assert rows_of(model(pixels)["output"]) == expected
+        assert max(counts) <= count
+
+
+@pytest.mark.parametrize("values", [(9, 4), (9, 4, 7)])
+def test_one_value_for_each_image_in_another_order_is_not_cut(values):
+    model, _ = watched(lambda x: x.unique())
+    assert rows_of(model(levels(*values))["output"]) == [[value] for value in values]
+
+
+@pytest.mark.parametrize("count", [2, 3])
+def test_a_squeezed_batch_in_second_place_is_not_cut(count):
+    model, _ = watched(lambda x: x.amin((2, 3)).T[:count].squeeze())
+    expected = planes(images(count)).min((2, 3))[:, :count]
+    assert_array_equal(model(images(count))["output"].numpy(), expected, strict=True)
+
+
+def test_a_module_that_squeezes_still_gets_batches():
+    model, counts = watched(lambda x: x.amax((2, 3)).squeeze())
+    model(images(1))
+    model(images(4))
+    assert counts[-1] == 4
+
+
+def test_a_module_that_takes_one_row_gets_one():
+    def single(x):
+        (image,) = x
+        return image[None]
+
+    model, _ = watched(single)
+    assert_array_equal(model(images(3))["output"].numpy(), planes(images(3)), strict=True)
+
+
+@pytest.mark.parametrize("inference_mode", [False, True])
+def test_a_module_that_writes_to_its_input_gets_a_copy(inference_mode):
+    model = sp.Model(Function(lambda x: x.add_(1).amax((0, 2, 3))[:2]), preprocess=CHW)
+    with torch.inference_mode(inference_mode):
+        outputs = model(images(3))
+    assert_array_equal(outputs["output"].numpy(), planes(images(3)).max((2, 3))[:, :2] + 1)
+    assert_array_equal(outputs.inputs["x"].numpy(), planes(images(3)))
+
+
+def raising(error):
+    def fail(x):
+        raise error
+
+    return fail
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: torch.empty(1 << 60, dtype=torch.uint8),
+        raising(torch.OutOfMemoryError("the size must be smaller")),
+        raising(MemoryError()),
+        raising(RuntimeError("CUDA error: invalid configuration for this size")),
+        raising(RuntimeError("could not create a primitive")),
+        raising(OSError("the file's size does not match")),
+        raising(KeyError("head")),
+    ],
+)
+@pytest.mark.parametrize("count", [1, 3])
+def test_a_failure_of_the_module_is_not_the_inputs(function, count):
+    with pytest.raises(sp.DeviceError, match="torch failed"):
+        sp.Model(Function(function), preprocess=CHW)(images(count))
+    with pytest.raises(sp.DeviceError, match="torch failed"):
+        sp.Model(Function(function), preprocess=sp.load("imagenet"))
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: x @ torch.ones(7, 2),
+        lambda x: x + torch.ones(7),
+        lambda x: x.view(-1, 7),
+        lambda x: nn.functional.max_pool2d(x, 9),
+        nn.Conv2d(3, 1, 9),
+        nn.Conv2d(1, 1, 1),
+        nn.LayerNorm(7),
+        raising(ValueError("Input image size (4*5) doesn't match model (224*224).")),
+    ],
+)
+def test_a_refused_shape_is_the_inputs_fault(function):
+    with pytest.raises(sp.InputError, match="torch failed"):
+        sp.Model(Function(function))(planes(images(3)))
+
+
+def test_a_shape_that_has_run_is_not_blamed():
+    model, _ = watched(lambda x: x)
+    model(images(1))
+    model._source.function = lambda x: x.view(7)
+    with pytest.raises(sp.DeviceError, match="invalid for input"):
+        model(images(1))
+
+
+def test_exhausted_memory_does_not_turn_batching_off():
+    faults = [MemoryError()]
+    model, counts = watched(lambda x: raising(faults.pop())(x) if faults else x)
+    with pytest.raises(sp.DeviceError):
+        model(images(4))
+    model(images(4))
+    assert counts[-1] == 4

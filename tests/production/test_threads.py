@@ -106,7 +106,7 @@ def test_a_models_file_is_pickled_by_its_whole_path(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path.parent)
     assert_array_equal(pickle.loads(pickled)(images(1))["y"], -planes(images(1)))
     (tmp_path / "model.onnx").unlink()
-    with pytest.raises(sp.InputError, match=r"no model file .*model\.onnx"):
+    with pytest.raises(sp.InputError, match=r"model\.onnx: there is no model file"):
         pickle.loads(pickled)
 
 

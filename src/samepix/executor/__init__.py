@@ -8,7 +8,7 @@ from samepix.devices.dispatch import Span
 from samepix.devices.gpu import GpuDevice
 from samepix.devices.recent import Recent
 from samepix.dtypes import ITEMSIZE
-from samepix.errors import DeviceError, InputError
+from samepix.errors import DeviceError
 from samepix.executor import sharing
 from samepix.executor.graph import Graph
 from samepix.executor.guards import ALARMS, words_of
@@ -43,11 +43,8 @@ class Executor:
             alarms = on_host(outputs.pop(ALARMS), stream).as_array()
             if alarms.max() > 0:
                 outputs.clear()
-                raise InputError(
-                    f"{program.plan.suspects[int((alarms > 0).argmax())]} has an int64 that needs "
-                    "more than the 32 bits in which the engine 'samepix' computes",
-                    hint="use engine='onnxruntime'",
-                )
+                fault = program.plan.suspects[int((alarms > 0).argmax())]
+                raise DeviceError(fault, hint="try engine='onnxruntime'")
         return outputs
 
     def run_each(self, feeds: Sequence[Mapping[str, View]], stream: Any) -> list[dict[str, View]]:

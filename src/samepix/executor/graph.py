@@ -9,11 +9,11 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from samepix.dtypes import Array
+from samepix.dtypes import Array, fits_32_bits
 from samepix.errors import InputError
 from samepix.executor.nodes import Node, blaming
 from samepix.executor.operators import OPERATORS
-from samepix.executor.tensors import FLOATS, TYPES, fits_32_bits
+from samepix.executor.tensors import FLOATS, TYPES
 
 OLDEST_OPSET = 11
 _STANDARD = ("", "ai.onnx")

@@ -1,4 +1,4 @@
-"""Kernels compute int64 in 32 bits. Where that could lose some, a run checks, and then raises."""
+"""Run-time checks for what a kernel cannot raise: int64 past 32 bits, and indices out of range."""
 
 import math
 from collections.abc import Sequence
@@ -7,11 +7,12 @@ from samepix.executor.nodes import Node
 from samepix.executor.operators import OPERATORS
 from samepix.executor.operators.layout import concatenated
 from samepix.executor.operators.reductions import reduced
-from samepix.executor.tensors import FLOATS, Tensor, Value, type_of
+from samepix.executor.tensors import FLOATS, Formula, Tensor, Value, type_of
 from samepix.executor.trace import Trace
 
 ALARMS = "\0alarms"  # the output that has a number for each check, positive if it failed
 _GROWING = ("Add", "Sub", "Mul", "Neg", "Pow", "ReduceMean")
+_OVERFLOW = "has an int64 that needs more than the 32 bits in which the engine 'samepix' computes"
 
 
 def words_of(name: str) -> str:
@@ -33,6 +34,8 @@ class Guards:
     def check_result(self, node: Node, arguments: Sequence[Value | None], result: Value) -> None:
         """The node is computed again in floats, which do not wrap."""
         t, (first, *rest) = self._trace, arguments
+        if node.kind == "Gather" and first is not None and isinstance(rest[0], Tensor | Formula):
+            self._check_indices(rest[0], first.shape[node.get("axis", 0)])
         if first is None or type_of(result) != "int64":
             return
         if node.kind == "Cast" and type_of(first) in FLOATS:
@@ -48,15 +51,21 @@ class Guards:
             return
         self._add(t.apply("outgrows", estimate, dtype="int32"))
 
+    def _check_indices(self, indices: Value, length: int) -> None:
+        t = self._trace
+        nearest = t.apply("at most", t.apply("at least", indices, -length), length - 1)
+        flags = t.apply("where", t.apply("equal", indices, nearest), 0, 1, dtype="int32")
+        self._add(flags, f"has an index outside an axis of length {length}")
+
     def _floats(self, x: Value) -> Tensor:
         return self._trace.tensor(self._trace.apply("cast", x, dtype="float32"), wide=True)
 
-    def _add(self, flags: Value) -> None:
+    def _add(self, flags: Value, fault: str = _OVERFLOW) -> None:
         t = self._trace
         self._alarms.append(
             t.tensor(reduced(t, "max", flags, range(len(flags.shape)))).reshaped([1])
         )
-        self.suspects.append(t.node)
+        self.suspects.append(f"{t.node} {fault}")
 
     def outputs(self) -> dict[str, Tensor]:
         return {ALARMS: concatenated(self._trace, self._alarms, 0)} if self._alarms else {}

@@ -5,7 +5,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from samepix.errors import InputError, SamepixError
+from samepix.errors import DeviceError, InputError, SamepixError
+from samepix.executor.tensors import ShapeError
 
 
 @dataclass
@@ -40,14 +41,15 @@ class Operator(NamedTuple):
 
 
 @contextmanager
-def blaming(node: object) -> Iterator[None]:
-    """Attributes and shapes come from a file, so any step of lowering can find them wrong."""
+def blaming(node: object, kind: type[SamepixError] = InputError) -> Iterator[None]:
+    """Name the node in any error. ``kind`` is for faults other than of shapes or memory."""
     try:
         yield
     except SamepixError:
         raise
     except MemoryError as error:
-        raise InputError(f"{node} needs more memory than the host has: {error}") from error
+        raise DeviceError(f"{node} needs more memory than the host has: {error}") from error
     except (ValueError, TypeError, LookupError, ArithmeticError, RuntimeError) as error:
         cause = f"{error} is missing or unknown" if isinstance(error, KeyError) else error
-        raise InputError(f"{node} cannot run: {cause}") from error
+        kind = InputError if isinstance(error, ShapeError) else kind
+        raise kind(f"{node} cannot run: {cause}") from error

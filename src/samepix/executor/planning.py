@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from samepix.errors import DeviceError
 from samepix.executor.arena import Lifetime, plan_arena
 from samepix.executor.graph import Graph
 from samepix.executor.guards import Guards, words_of
@@ -23,7 +24,7 @@ class Plan(NamedTuple):
     lifetimes: list[Lifetime]
     slots: dict[Storage, int]  # offsets into the arena
     arena_bytes: int
-    suspects: Sequence[str] = ()  # what each number of the output `ALARMS` speaks of
+    suspects: Sequence[str] = ()  # what each number of the output `ALARMS` reports
 
 
 def plan_run(graph: Graph, kinds: Kinds, half: bool = False) -> Plan:
@@ -35,7 +36,7 @@ def plan_run(graph: Graph, kinds: Kinds, half: bool = False) -> Plan:
         guards.check_input(name, inputs[words_of(name)])
     for node in graph.nodes:
         trace.node = str(node)
-        with blaming(node):
+        with blaming(node, DeviceError):
             for name, value in _results(trace, node, values, guards).items():
                 if isinstance(value, Formula) and name not in graph.fused:
                     value = trace.tensor(value, OPERATORS[node.kind].wide or name in returned)
@@ -43,7 +44,7 @@ def plan_run(graph: Graph, kinds: Kinds, half: bool = False) -> Plan:
     taken, outputs = {tensor.storage for tensor in inputs.values()}, {}
     for name, source in graph.outputs.items():
         trace.node = f"the output {name!r}"
-        with blaming(trace.node):
+        with blaming(trace.node, DeviceError):
             outputs[name] = _owned(trace, values[source], taken)
         taken.add(outputs[name].storage)
     return finished(trace, inputs, outputs | guards.outputs())._replace(suspects=guards.suspects)

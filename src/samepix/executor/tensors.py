@@ -7,12 +7,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from samepix.dtypes import ITEMSIZE, Array
+from samepix.dtypes import ITEMSIZE, Array, fits_32_bits
 
 Shape = tuple[int, ...]
 Fields = Mapping[str, Sequence[int]]
 FLOATS = ("float32", "float16")
 TYPES = (*FLOATS, "int64", "int32", "uint8", "bool")
+
+
+class ShapeError(ValueError):
+    """A node cannot take the shape that it is given, so another input may still run."""
 
 
 @dataclass(eq=False)
@@ -46,15 +50,15 @@ class Tensor:
     def reshaped(self, shape: Sequence[int]) -> "Tensor":
         assert self.dense
         if math.prod(shape) != math.prod(self.shape) or min(shape, default=0) < 0:
-            raise ValueError(f"{self.shape} cannot be reshaped to {tuple(shape)}")
+            raise ShapeError(f"{self.shape} cannot be reshaped to {tuple(shape)}")
         return replace(self, shape=tuple(shape), strides=packed_strides(shape))
 
     def permuted(self, axes: Sequence[int]) -> "Tensor":
         return self.restrided([self.shape[a] for a in axes], [self.strides[a] for a in axes])
 
     def broadcast(self, shape: Shape) -> "Tensor":
-        if np.broadcast_shapes(self.shape, shape) != shape:
-            raise ValueError(f"{self.shape} cannot be broadcast to {shape}")
+        if common_shape(self.shape, shape) != shape:
+            raise ShapeError(f"{self.shape} cannot be broadcast to {shape}")
         own = [0 if n == 1 else s for n, s in zip(self.shape, self.strides, strict=True)]
         return self.restrided(shape, [0] * (len(shape) - len(own)) + own)
 
@@ -106,6 +110,14 @@ def packed_strides(shape: Sequence[int]) -> Shape:
     return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
 
 
+def common_shape(*shapes: Shape) -> Shape:
+    """Return the shape to which these broadcast."""
+    try:
+        return np.broadcast_shapes(*shapes)
+    except ValueError:
+        raise ShapeError(f"{' and '.join(map(str, shapes))} cannot be broadcast together") from None
+
+
 def with_item(items: Sequence[int], index: int, item: int) -> Shape:
     return (*items[:index], item, *items[index + 1 :])
 
@@ -130,10 +142,6 @@ def bits_of(number: Any, dtype: str) -> int:
         return int(np.float32(number).view(np.int32))
     check_fits(np.asarray(number))
     return int(number)
-
-
-def fits_32_bits(integers: Array) -> bool:
-    return -(1 << 31) <= int(integers.min(initial=0)) <= int(integers.max(initial=0)) < 1 << 31
 
 
 def check_fits(integers: Array) -> None:

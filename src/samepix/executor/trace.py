@@ -19,6 +19,7 @@ from samepix.executor.tensors import (
     bits_of,
     ceiling,
     check_fits,
+    common_shape,
     dense_tensor,
     type_of,
 )
@@ -90,7 +91,7 @@ class Trace:
         """An elementwise function. Its type, and that of plain numbers, is the first value's."""
         first = next(type_of(x) for x in given if not isinstance(x, int | float))
         values = [np.array(x, first) if isinstance(x, int | float) else x for x in given]
-        shape = np.broadcast_shapes(*[value.shape for value in values])
+        shape = common_shape(*[value.shape for value in values])
         core, depth = None, 0
         arguments: list[Value] = []
         reads: frozenset[int] = frozenset()

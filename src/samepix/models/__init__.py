@@ -13,6 +13,7 @@ from samepix.forking import in_each_child, never_free, no_fork
 from samepix.memory import HOST
 from samepix.models import fit
 from samepix.models.engine import PRECISIONS, Settings, check_picklable, default_device, load_engine
+from samepix.models.failures import failed_run
 from samepix.models.feeding import Feeder, try_pipeline
 from samepix.models.places import place_named
 from samepix.models.rows import Feed, Rows, Runner
@@ -45,8 +46,8 @@ class Model:
 
     It takes any number of images, whatever batch size the model fixes. The model runs once for
     each image if their results differ in size, or if one of its outputs has no batch axis; such an
-    output is given whole as that image's row. Where the declared shapes leave this open, the first
-    call finds out by running blank batches of 2 and 3.
+    output is given whole as that image's row. Where the declared shapes leave this open, blank
+    rows are run to find out, but never more of them at once than the call has.
 
     Threads may share a model. An unpickled one loads its source again, and so does one on the CPU
     when a forked child first calls it.
@@ -137,9 +138,10 @@ class Model:
                     f"not {brief(pipe)}"
                 )
             fit.check_pipeline(self._ports[name], pipe)
-            if self._engine.outputs is None and len(self._required) == 1:
-                try_pipeline(self._engine, self._place, name, pipe)
         self._runner = Runner(self._engine, self._place, self._pipelines)
+        if self._engine.outputs is None and len(self._required) == 1:
+            for name, pipe in self._pipelines.items():
+                try_pipeline(self._engine, self._runner, self._place, name, pipe)
 
     def __call__(self, images: Any, regions: Any = None, stream: Any = None) -> Outputs:
         """Run the pipeline and the model.
@@ -152,7 +154,12 @@ class Model:
         """
         if self._inherited:
             self._load_in_child()
-        queue = self._place.stream(stream)
+        try:
+            return self._run(images, regions, self._place.stream(stream))
+        except MemoryError as error:
+            raise failed_run("samepix", error) from error
+
+    def _run(self, images: Any, regions: Any, queue: Any) -> Outputs:
         given = self._by_input(images, "images")
         cuts = {} if regions is None else self._by_input(regions, "regions")
         for name in self._required:

@@ -8,6 +8,7 @@ from contextlib import nullcontext
 from difflib import get_close_matches
 from typing import Any, NamedTuple
 
+from samepix.dtypes import fits_32_bits
 from samepix.errors import DeviceError, InputError, SamepixError, brief, one_of
 from samepix.forking import no_fork
 from samepix.memory import HOST, View
@@ -48,6 +49,7 @@ class Engine:
     inputs: Sequence[Port]
     outputs: Sequence[Port] | None = None  # None if only a run can tell
     likely_input: Port | None = None  # a guess, where the model declares nothing
+    unbatched: Collection[str] = ()  # outputs that runs have shown to belong to one image
     # Gives the shapes of a run's outputs without running, if the engine can.
     foresee: Callable[[Mapping[str, View]], dict[str, View]] | None = None
 
@@ -169,6 +171,15 @@ def not_numbers(
         f"the model's {role} {name!r} is a {what}, not a tensor of a NumPy number type",
         hint="leave it out with outputs=[...]" if role == "output" else None,
     )
+
+
+def check_32_bits(engine: str, view: View) -> None:
+    """Refuse a host array of integers that an engine would wrap to 32 bits."""
+    if view.dtype in ("int64", "uint64") and not fits_32_bits(view.as_array()):
+        raise DeviceError(
+            f"the engine {engine!r} computes integers in 32 bits, and an input needs more",
+            hint="use engine='onnxruntime'",
+        )
 
 
 def file_of(source: Any) -> str | None:

@@ -7,6 +7,7 @@ from samepix.errors import InputError, PipelineError
 from samepix.memory import HOST, View
 from samepix.models import fit
 from samepix.models.engine import Engine, Port, one_line, spelt
+from samepix.models.failures import is_out_of_memory
 from samepix.models.places import Host, dense_view
 from samepix.models.rows import Rows, Runner
 from samepix.pipeline import Pipeline
@@ -75,6 +76,8 @@ class Feeder:
         except InputError as error:
             raise error._replace(reason=f"{takes}: {error.reason}") from error
         except (TypeError, ValueError, RuntimeError, BufferError) as error:
+            if is_out_of_memory(error):
+                raise MemoryError(one_line(error)) from error
             raise InputError(f"{takes}: {one_line(error)}") from error
 
     def _brought(self, view: View, has_rows: bool, stream: Any) -> View:
@@ -90,7 +93,7 @@ class Feeder:
         return view
 
 
-def try_pipeline(engine: Engine, place: Host, name: str, pipe: Pipeline) -> None:
+def try_pipeline(engine: Engine, runner: Runner, place: Host, name: str, pipe: Pipeline) -> None:
     """Refuse a pipeline that does not fit a model that declares nothing, by running a blank row."""
     usual = fit.usual_result(pipe)
     if usual is None:
@@ -108,10 +111,8 @@ def try_pipeline(engine: Engine, place: Host, name: str, pipe: Pipeline) -> None
         return
     stream = place.stream(None)
     try:
-        engine.run({name: place.zeros((1, *result.shape), result.dtype, stream)}, stream)
+        runner.try_row({name: place.zeros((1, *result.shape), result.dtype, stream)}, stream)
     except InputError as error:
-        if error.__cause__ is None:  # the fault is in what was asked for, not in the input
-            raise
         raise misfit or PipelineError(
             f"the pipeline gives {spelt(('N', *result.shape))} {result.dtype}, on which "
             f"{error.reason}",

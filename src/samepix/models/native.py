@@ -1,13 +1,23 @@
 """The engine `samepix`: the executor behind a `Model`, and a wgpu device's memory."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any, cast
 
 from samepix.devices import get_device
 from samepix.devices.gpu import GpuDevice
-from samepix.errors import DeviceError, InputError, brief
+from samepix.errors import DeviceError, InputError, SamepixError, brief
 from samepix.memory import View
-from samepix.models.engine import Engine, Length, Port, Settings, file_of, no_such_value, one_line
+from samepix.models.engine import (
+    Engine,
+    Length,
+    Port,
+    Settings,
+    check_32_bits,
+    file_of,
+    no_such_value,
+)
+from samepix.models.failures import failed_load, failed_run
 from samepix.models.places import Host
 
 try:
@@ -19,7 +29,6 @@ except ImportError as error:
 
 from samepix import executor
 from samepix.executor.graph import Graph, type_name
-from samepix.executor.tensors import fits_32_bits
 
 
 class Native(Engine):
@@ -47,11 +56,24 @@ class Native(Engine):
         self.foresee = self._executor.foresee
 
     def run(self, feeds: Mapping[str, View], stream: Any) -> dict[str, View]:
-        return self._executor.run(feeds, stream)
+        with _failures():
+            return self._executor.run(feeds, stream)
 
     def run_each(self, feeds: Sequence[Mapping[str, View]]) -> list[dict[str, View]]:
         """Many runs of any shapes, in about the launches of one, on the default stream."""
-        return self._executor.run_each(feeds, self._device.stream(None))
+        with _failures():
+            return self._executor.run_each(feeds, self._device.stream(None))
+
+
+@contextmanager
+def _failures() -> Iterator[None]:
+    """The executor raises its own error for a wrong shape, so any other is not the input's."""
+    try:
+        yield
+    except SamepixError:
+        raise
+    except Exception as error:
+        raise DeviceError(failed_run("the engine 'samepix'", error).reason) from error
 
 
 class WgpuPlace(Host):
@@ -60,8 +82,7 @@ class WgpuPlace(Host):
         self._device = cast(GpuDevice, get_device(name))
 
     def brought(self, view: View, stream: None) -> View:
-        if view.dtype == "int64" and not fits_32_bits(view.as_array()):
-            raise InputError("the engine 'samepix' computes in 32 bits, and an input needs more")
+        check_32_bits("samepix", view)
         (moved,) = self._device.upload([view if view.shape else view.batched()], stream)
         return moved._replace(shape=view.shape, strides=view.strides)
 
@@ -78,9 +99,7 @@ def _whole_model(source: Any) -> onnx.ModelProto:
     try:
         model = onnx.load(source, format="protobuf") if isinstance(source, str) else source
     except Exception as error:  # protobuf's and onnx's errors share no base
-        raise InputError(
-            f"onnx cannot load the model: {one_line(error)}", file=file_of(source)
-        ) from error
+        raise failed_load("onnx cannot load the model", source, error) from error
     if not (model.graph.output and model.opset_import):
         raise InputError(
             "the model has no outputs or no opset", file=file_of(source), hint="is it cut short?"

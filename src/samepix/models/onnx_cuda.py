@@ -10,13 +10,13 @@ from samepix.errors import DeviceError
 from samepix.memory import View, dense_strides
 from samepix.models.card import Card, OwnStream
 from samepix.models.engine import Settings
+from samepix.models.failures import failed_run
 from samepix.models.onnx_runtime import (
     CPU,
     CUDA,
     ONNX_BFLOAT16,
     TENSORRT,
     Session,
-    failed_run,
     providers_in,
     runtime,
 )
@@ -74,7 +74,7 @@ class CardSession(Session):
                 self._bind(binding, feeds)
                 self._session.run_with_iobinding(binding, self._without_waiting)
             except Exception as error:
-                raise failed_run(error) from error
+                raise failed_run("ONNX Runtime", error) from error
             for name, value in zip(self._names, binding.get_outputs(), strict=True):
                 shape, dtype = tuple(value.shape()), self._dtypes[name]
                 if value.device_name() != "cuda" and 0 not in shape:

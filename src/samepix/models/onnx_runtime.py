@@ -3,7 +3,6 @@
 import copy
 import os
 import sys
-import warnings
 from collections.abc import Mapping, Sequence
 from contextlib import redirect_stdout, suppress
 from typing import Any
@@ -11,7 +10,8 @@ from typing import Any
 from samepix.dtypes import ITEMSIZE
 from samepix.errors import DeviceError, InputError, brief, one_of
 from samepix.memory import HOST, View, host_view
-from samepix.models.engine import Engine, Port, Settings, no_such_value, not_numbers, one_line
+from samepix.models.engine import Engine, Port, Settings, no_such_value, not_numbers
+from samepix.models.failures import failed_load, failed_run
 from samepix.threads import thread_count
 
 CPU, CUDA, TENSORRT = (f"{name}ExecutionProvider" for name in ("CPU", "CUDA", "Tensorrt"))
@@ -60,7 +60,7 @@ class _HostSession(Session):
             values = {name: self._in_place(view) for name, view in feeds.items()}
             arrays = self._session.run(self._names, values)
         except Exception as error:  # its errors have no base class of their own
-            raise failed_run(error) from error
+            raise failed_run("ONNX Runtime", error) from error
         return {
             name: host_view(array, self._dtypes[name])
             for name, array in zip(self._names, arrays, strict=True)
@@ -88,10 +88,6 @@ def runtime() -> Any:
         raise DeviceError("Model needs ONNX Runtime", hint="pip install 'samepix[onnx]'") from error
     onnxruntime.disable_telemetry_events()
     return onnxruntime
-
-
-def failed_run(error: Exception) -> InputError:
-    return InputError(f"ONNX Runtime failed to run the model: {one_line(error)}")
 
 
 def providers_in(options: Mapping[str, Any], default: str) -> Providers:
@@ -126,11 +122,10 @@ def _set_precision(providers: Providers, precision: str) -> None:
         providers[CUDA].setdefault("use_tf32", 0)
     if TENSORRT in providers and precision == "float16":
         providers[TENSORRT].setdefault("trt_fp16_enable", True)
-    elif TENSORRT in providers and "NVIDIA_TF32_OVERRIDE" not in os.environ:
-        warnings.warn(
-            "TensorRT rounds float32 operands to 10 bits (TF32) where the card can, and has no "
-            "option against it; set NVIDIA_TF32_OVERRIDE=0 before Python starts",
-            stacklevel=2,
+    elif TENSORRT in providers and os.environ.get("NVIDIA_TF32_OVERRIDE") not in ("0", "1"):
+        raise DeviceError(
+            "TensorRT rounds float32 operands to 10 bits (TF32), and has no option against it",
+            hint="set NVIDIA_TF32_OVERRIDE=0 before Python starts, or set it to 1 to accept TF32",
         )
 
 
@@ -147,8 +142,7 @@ def _open(model: Any, source: Any, options: Mapping[str, Any], providers: Provid
             enable_fallback=0,
         )
     except Exception as error:
-        name = repr(source) if isinstance(source, str) else "the model"
-        raise InputError(f"ONNX Runtime cannot load {name}: {one_line(error)}") from error
+        raise failed_load("ONNX Runtime cannot load the model", source, error) from error
     session.disable_fallback()
     # A provider whose libraries are missing is left out with no more than a log line.
     for name in providers:
@@ -192,7 +186,7 @@ def parsed(source: Any, weights: bool = True) -> Any:
     try:
         return onnx.load(source, format="protobuf", load_external_data=weights)
     except Exception as error:
-        raise InputError(f"onnx cannot load {source!r}: {one_line(error)}") from error
+        raise failed_load("onnx cannot load the model", source, error) from error
 
 
 def _exposing(source: Any, names: Sequence[str]) -> Any:
@@ -229,7 +223,7 @@ def _in_float16(source: Any) -> Any:
         model = onnx.shape_inference.infer_shapes(model)  # exposed values have no type yet
         return convert_float_to_float16(model, keep_io_types=True)
     except Exception as error:
-        raise InputError(f"the model cannot be lowered to float16: {one_line(error)}") from error
+        raise failed_load("the model cannot be lowered to float16", source, error) from error
 
 
 def _port(value: Any, role: str) -> Port:

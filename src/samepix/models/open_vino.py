@@ -11,7 +11,17 @@ import numpy as np
 from samepix.dtypes import STORAGE
 from samepix.errors import DeviceError, InputError, brief, one_of
 from samepix.memory import View, host_view
-from samepix.models.engine import Engine, Port, Settings, no_such_value, not_numbers, one_line
+from samepix.models.engine import (
+    Engine,
+    Port,
+    Settings,
+    check_32_bits,
+    file_of,
+    no_such_value,
+    not_numbers,
+    one_line,
+)
+from samepix.models.failures import failed_load, failed_run
 from samepix.models.onnx_runtime import parsed
 from samepix.threads import thread_count
 
@@ -51,7 +61,7 @@ class _Compiled(Engine):
         model = _read(core, source)
         picked = _picked(model, settings.outputs)
         self.inputs = [_port(_name(value, "input"), value, "input") for value in model.inputs]
-        if len(self.inputs) > 1:
+        if sum(port.shape is not None and port.shape[:1] == (None,) for port in self.inputs) > 1:
             axes = _first_axes(source)
             self.inputs = [_with_first_axis(port, axes.get(port.name)) for port in self.inputs]
         self.outputs = [_port(name, model.output(at), "output") for name, at in picked.items()]
@@ -62,15 +72,19 @@ class _Compiled(Engine):
 
     def run(self, feeds: Mapping[str, View], stream: None) -> dict[str, View]:
         try:
+            return self._inferred(feeds)
+        except Exception as error:
+            raise failed_run("OpenVINO", error) from error
+
+    def _inferred(self, feeds: Mapping[str, View]) -> dict[str, View]:
+        try:
             request = self._idle.pop()
         except IndexError:
             request = self._model.create_infer_request()
-        try:
-            for name, view in feeds.items():
-                request.set_input_tensor(self._indices[name], self._in_place(view))
-            request.infer(share_outputs=True)
-        except RuntimeError as error:
-            raise InputError(f"OpenVINO failed to run the model: {one_line(error)}") from error
+        for name, view in feeds.items():
+            check_32_bits("openvino", view)
+            request.set_input_tensor(self._indices[name], self._in_place(view))
+        request.infer(share_outputs=True)
         results = {}
         for name, dtype, index in self._results:
             array = request.get_output_tensor(index).data  # which the next run writes over
@@ -97,8 +111,7 @@ def _read(core: Any, source: Any) -> Any:
     try:
         return core.read_model(source if isinstance(source, str) else source.SerializeToString())
     except Exception as error:  # each front end has errors of its own
-        name = repr(source) if isinstance(source, str) else "the model"
-        raise InputError(f"OpenVINO cannot load {name}: {one_line(error)}") from error
+        raise failed_load("OpenVINO cannot load the model", source, error) from error
 
 
 def _first_axes(source: Any) -> dict[str, str]:
@@ -107,7 +120,11 @@ def _first_axes(source: Any) -> dict[str, str]:
     if isinstance(source, runtime().Model) or (is_file and not source.lower().endswith(".onnx")):
         return {}
     if find_spec("onnx") is None:
-        return {}
+        raise DeviceError(
+            "onnx is needed to read which of the model's inputs have the batch axis",
+            hint="pip install onnx",
+            file=file_of(source),
+        )
     graph = parsed(source, weights=False).graph
     shapes = {x.name: x.type.tensor_type.shape.dim for x in graph.input}
     return {name: lengths[0].dim_param for name, lengths in shapes.items() if lengths}

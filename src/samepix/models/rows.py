@@ -1,12 +1,15 @@
 """Cuts any number of rows into the runs that a model takes, and joins what comes back."""
 
 import re
+from collections import deque
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from samepix.errors import InputError
+from samepix.errors import DeviceError, InputError, SamepixError
 from samepix.memory import View
+from samepix.models.batch_axes import BatchAxes
 from samepix.models.engine import Engine, Length, Port
+from samepix.models.failures import is_out_of_memory
 from samepix.models.places import Host
 
 # An array with a batch axis, or where sizes differ a batch of one for each row.
@@ -14,6 +17,7 @@ Rows = View | list[View]
 _RowKind = tuple[tuple[int, ...], str]  # shape and type
 # What tf2onnx and ONNX's shape inference, paddle2onnx and torch call an axis that nobody named.
 _MADE_UP = re.compile(r"unk__\d+|.*DynamicDimension\.\d+|.*_dynamic_axes_\d+|s\d+")
+_SHAPES_REMEMBERED = 32
 
 
 class Feed(NamedTuple):
@@ -33,7 +37,7 @@ def _is_unnamed(length: Length) -> bool:
 
 
 class Runner:
-    """Knows which of an engine's inputs and outputs have the batch axis.
+    """Runs an engine on a call's rows, never on more at once than the call or the model asks.
 
     Args:
         piped: The inputs that have a pipeline. Other inputs have the batch axis if they declare
@@ -47,15 +51,11 @@ class Runner:
         self._lead = lead
         self._axis = lead.shape[0] if lead.shape else None
         self._fixed = self._axis if isinstance(self._axis, int) else None
-        # The outputs that have the batch axis, once that is known, and whether all do.
-        self._batched: set[str] | None = None
-        self._all_batched = False
-        self._ranks: dict[str, int] = {}  # of the outputs for several rows, if that was tried
         self._for_no_rows: tuple[object, dict[str, View]] = None, {}
+        self._accepted: deque[object] = deque(maxlen=_SHAPES_REMEMBERED)
         self._declared = {port.name: self._declares_batch(port) for port in engine.outputs or ()}
-        if engine.outputs is not None and None not in self._declared.values():
-            self._settle(self._declared)
-        if self._fixed not in (None, 1) and not self._all_batched:
+        self._axes = BatchAxes(self._declared)
+        if self._fixed not in (None, 1) and not self._axes.may_batch:
             name = next(name for name, batched in self._declared.items() if not batched)
             raise InputError(
                 f"the model takes {self._fixed} images at once, and its output {name!r} has no "
@@ -80,11 +80,6 @@ class Runner:
             return True
         return False if self._fixed or isinstance(first, int) or port.shape == () else None
 
-    def _settle(self, batched: Mapping[str, bool | None], takes_many: bool = True) -> None:
-        """Other threads go ahead once they see `_batched`, so that is set last."""
-        self._all_batched = takes_many and bool(batched) and all(batched.values())
-        self._batched = {name for name, known in batched.items() if known}
-
     def run(self, feed: Feed) -> dict[str, Rows]:
         """Each output's rows: one array, or where they differ in shape a list of arrays."""
         counts = {count_of(rows) for rows in feed.rows.values()}
@@ -94,35 +89,48 @@ class Runner:
         (count,) = counts
         if count == 0:
             return dict(self._no_rows(feed))
-        if self._batched is None:
-            self._try_batches(feed)
-        ragged = list in map(type, feed.rows.values())
-        step = 1 if ragged or not self._all_batched else self._fixed or count
-        if step >= count:
-            return dict(self._run(feed, 0, count))
-        runs = [self._run(feed, at, min(step, count - at)) for at in range(0, count, step)]
-        if any(run.keys() != runs[0].keys() for run in runs):
-            raise InputError("the model's outputs have other names from row to row")
-        return {name: self._joined([run[name] for run in runs], feed.stream) for name in runs[0]}
+        if self._fixed:
+            step = 1 if _is_ragged(feed) else self._fixed
+            starts = range(0, count, step)
+            return self._joined(
+                [self._fixed_run(feed, at, min(step, count - at)) for at in starts], feed
+            )
+        axes = self._axes
+        is_even = count > 1 and not _is_ragged(feed)
+        # Real rows alone cannot tell, since two images may happen to have two boxes.
+        needs = (2, 3) if self._engine.foresee else (2,) if is_even else ()
+        failure = self._try_blanks(feed, *needs) if axes.may_batch else None
+        if is_even and failure is None:
+            if axes.may_batch and not axes.can_batch(count):
+                self._try_blanks(feed, 1)
+            if axes.can_batch(count):
+                outputs = self._observed(self._feeds(feed, 0, count, count), count, feed)
+                if axes.can_batch(count):
+                    return dict(outputs)
+        rows = self._row_by_row(feed, count)
+        if failure is InputError:  # single rows ran, so the graph assumes one row
+            axes.takes_many = False
+        return rows
 
-    def _try_batches(self, feed: Feed) -> None:
-        """An output has the batch axis if its first axis follows the number of blank rows."""
-        trials = {}
-        for count in (2, 3):
+    def try_row(self, blank: Mapping[str, View], stream: Any) -> None:
+        """Run one blank row, and keep what its outputs say of the batch axis."""
+        self._observed(blank, 1, Feed(blank, {}, stream))
+        self._axes.blank_counts.add(1)
+
+    def _try_blanks(self, feed: Feed, *counts: int) -> type[SamepixError] | None:
+        """Observe the blank batches that are still to be tried. Return how one failed, if any."""
+        axes = self._axes
+        for count in counts:
+            if axes.is_declared or count in axes.blank_counts:
+                continue
             try:
-                trials[count] = self._trial(feed, count)
-            except InputError:  # as when the graph itself assumes one row
-                # A fault of the inputs is raised here, and not remembered.
-                real = self._engine.run(self._feeds(feed, 0, 1, 1), feed.stream)
-                self._settle(self._by_single_rows(real, feed), takes_many=False)
-                return
-        follows = {
-            name: self._declared.get(name) is not False
-            and all(name in run and run[name].shape[:1] == (n,) for n, run in trials.items())
-            for name in trials[3]
-        }
-        self._ranks = {name: len(view.shape) for name, view in trials[3].items()}
-        self._settle(follows)
+                axes.observe(self._trial(feed, count), count, self._engine.unbatched)
+            except SamepixError as error:
+                if is_out_of_memory(error.__cause__):
+                    raise
+                return type(error)  # the caller's own rows may yet run
+            axes.blank_counts.add(count)
+        return None
 
     def _trial(self, feed: Feed, count: int) -> dict[str, View]:
         if self._engine.foresee is None:
@@ -132,17 +140,21 @@ class Runner:
             feeds[name] = feeds[name]._replace(shape=(count, *feeds[name].shape[1:]))
         return self._engine.foresee(feeds)
 
-    def _by_single_rows(self, real: Mapping[str, View], feed: Feed) -> dict[str, bool | None]:
-        """A first axis that is 1 for a real row and a blank one is taken for the batch's."""
-        try:
-            blank = self._engine.run(self._blank(feed, 1), feed.stream)
-        except InputError:
-            return self._declared
-        return {
-            name: self._declared.get(name) is not False
-            and all(name in run and run[name].shape[:1] == (1,) for run in (real, blank))
-            for name in real
-        }
+    def _row_by_row(self, feed: Feed, count: int) -> dict[str, Rows]:
+        """An output without the batch axis is given whole as its image's row."""
+        axes = self._axes
+        runs = [self._observed(self._feeds(feed, at, 1, 1), 1, feed) for at in range(count)]
+        if axes.rests_on_one_row(runs[0]):
+            self._try_blanks(feed, 1)
+            axes.blank_counts.add(1)
+        rows = [
+            {
+                name: view if axes.has_axis(name, view) else _as_row(view)
+                for name, view in run.items()
+            }
+            for run in runs
+        ]
+        return self._joined(rows, feed)
 
     def _blank(self, feed: Feed, count: int) -> dict[str, View]:
         feeds = dict(feed.whole)
@@ -169,7 +181,9 @@ class Runner:
         kinds = {}
         for port in self._engine.outputs or ():
             shape = tuple(n for n in (port.shape or ())[1:] if isinstance(n, int))
-            if not self._all_batched or len(shape) + 1 != len(port.shape or ()):
+            if not (self._axes.is_declared and self._axes.may_batch) or len(shape) + 1 != len(
+                port.shape or ()
+            ):
                 return {}
             kinds[port.name] = shape, str(port.dtype)
         return kinds
@@ -202,29 +216,66 @@ class Runner:
             feeds[name] = part
         return feeds
 
-    def _run(self, feed: Feed, start: int, count: int) -> dict[str, View]:
-        """One run's outputs, each with a first axis of ``count``."""
+    def _fixed_run(self, feed: Feed, start: int, count: int) -> dict[str, View]:
+        """One run of the model's own batch size, and its outputs for ``count`` of the rows."""
         fed, again = self._fixed or count, 0
-        if count < fed <= start + count and list not in map(type, feed.rows.values()):
+        if count < fed <= start + count and not _is_ragged(feed):
             again = fed - count  # a last run is filled with the rows before it, and needs no copy
-        feeds = self._feeds(feed, start - again, count + again, fed)
-        results = self._engine.run(feeds, feed.stream)
-        for name, view in results.items():
-            squeezed = fed == 1 and len(view.shape) + 1 == self._ranks.get(name)
-            if squeezed or (name not in (self._batched or ()) and not self._all_batched):
-                results[name] = view.restrided(0, (1, *view.shape), (view.nbytes, *view.strides))
-            elif view.shape[:1] != (fed,):
-                raise InputError(
+        outputs = self._observed(self._feeds(feed, start - again, count + again, fed), fed, feed)
+        for name, view in outputs.items():
+            if not self._declared[name]:
+                outputs[name] = _as_row(view)
+            elif count < fed:
+                outputs[name] = view.rows(again, count)
+        return outputs
+
+    def _observed(self, feeds: Mapping[str, View], count: int, feed: Feed) -> dict[str, View]:
+        """Run the engine on ``count`` rows, and check or record its outputs' first axes."""
+        shapes = [(name, view.shape, view.dtype) for name, view in feeds.items()]
+        is_known = shapes in self._accepted
+        try:
+            outputs = self._engine.run(feeds, feed.stream)
+        except InputError as error:
+            if is_known or self._declares_every_length(feed):  # so no shape is at fault
+                raise DeviceError(error.reason, hint=error.hint) from error
+            raise
+        if not is_known:
+            self._accepted.append(shapes)
+        for name, view in outputs.items():
+            if self._declared.get(name) and view.shape[:1] != (count,):
+                raise DeviceError(
                     f"the model's output {name!r} should have a batch axis, but it is {view.shape} "
-                    f"for {fed} row(s)",
+                    f"for {count} row(s)",
                     hint="correct its shape in the model",
                 )
-            elif count < fed:
-                results[name] = view.rows(again, count)
-        return results
+        if not self._axes.is_declared:
+            self._axes.observe(outputs, count, self._engine.unbatched)
+        return outputs
 
-    def _joined(self, pieces: Sequence[View], stream: Any) -> Rows:
-        first = pieces[0]
-        if any((p.shape[1:], p.dtype) != (first.shape[1:], first.dtype) for p in pieces):
-            return list(pieces)
-        return self._place.joined(pieces, stream)
+    def _declares_every_length(self, feed: Feed) -> bool:
+        """Such a model has been given just what it asks for, whatever the images were."""
+        return all(
+            port.shape is not None
+            and all(isinstance(n, int) for n in port.shape[port.name in feed.rows :])
+            for port in self._engine.inputs
+        )
+
+    def _joined(self, runs: Sequence[dict[str, View]], feed: Feed) -> dict[str, Rows]:
+        if len(runs) == 1:
+            return dict(runs[0])
+        if any(run.keys() != runs[0].keys() for run in runs):
+            raise DeviceError("the model's outputs have other names from row to row")
+        joined: dict[str, Rows] = {}
+        for name in runs[0]:
+            pieces = [run[name] for run in runs]
+            is_even = len({(piece.shape[1:], piece.dtype) for piece in pieces}) == 1
+            joined[name] = self._place.joined(pieces, feed.stream) if is_even else pieces
+        return joined
+
+
+def _is_ragged(feed: Feed) -> bool:
+    return list in map(type, feed.rows.values())
+
+
+def _as_row(view: View) -> View:
+    return view.restrided(0, (1, *view.shape), (view.nbytes, *view.strides))

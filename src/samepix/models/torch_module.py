@@ -11,9 +11,10 @@ from typing import TYPE_CHECKING, Any
 
 from samepix import dlpack
 from samepix.arrays import LEGACY_STREAM
-from samepix.errors import InputError, brief
+from samepix.errors import DeviceError, InputError, brief
 from samepix.memory import HOST, View
-from samepix.models.engine import Engine, Port, Settings, no_such_value, not_numbers, one_line
+from samepix.models.engine import Engine, Port, Settings, no_such_value, not_numbers
+from samepix.models.failures import failed_load, failed_run, is_out_of_memory
 from samepix.models.places import torch_view
 
 if TYPE_CHECKING:
@@ -39,8 +40,15 @@ class _Module(Engine):
         self._layers = dict(module.named_modules())
         self._state = {_storage(tensor) for tensor in chain(module.parameters(), module.buffers())}
         self._lock = threading.RLock()
+        self._only_read: dict[str, bool] = {}  # of each input, once the module has been given it
 
     def run(self, feeds: Mapping[str, View], stream: Any) -> dict[str, View]:
+        try:
+            return self._run(feeds, stream)
+        except Exception as error:  # the user's code may raise anything
+            raise failed_run("torch", error) from error
+
+    def _run(self, feeds: Mapping[str, View], stream: Any) -> dict[str, View]:
         tensors = {name: _host_tensor(view) for name, view in feeds.items()}
         taken = self._state | {_storage(tensor) for tensor in tensors.values()}
         return {
@@ -53,19 +61,22 @@ class _Module(Engine):
 
     def _called(self, tensors: dict[str, Any]) -> dict[str, Any]:
         inner: dict[str, Any] = {}
+        with torch.inference_mode(False):  # a tensor made in that mode does not count its writes
+            tensors = {n: t if self._only_read.get(n) else t.clone() for n, t in tensors.items()}
+        versions = {name: t._version for name, t in tensors.items() if not t.is_inference()}
         keywords = self._options | tensors
         arguments = [keywords.pop(name) for name in self._positional]
         with self._lock, torch.no_grad(), ExitStack() as stack:
             self._prepare(stack, inner)
-            try:
-                returned = self._module(*arguments, **keywords)
-            except Exception as error:  # the user's code may raise anything
-                raise InputError(
-                    f"the torch module failed with {type(error).__name__}: {one_line(error)}"
-                ) from error
+            returned = self._module(*arguments, **keywords)
+            for name, version in versions.items():
+                is_intact = tensors[name]._version == version
+                self._only_read[name] = self._only_read.get(name, True) and is_intact
         values = dict(_flattened("", returned))
+        if _is_one_images_dict(returned):
+            self.unbatched = tuple(values)
         if not values and not self._picked:
-            raise InputError(f"the torch module returned no tensor, but {brief(returned)}")
+            raise DeviceError(f"the torch module returned no tensor, but {brief(returned)}")
         if self._picked:
             values = self._pick(inner, values)
         if self._precision is torch.float32:
@@ -94,7 +105,7 @@ class _Module(Engine):
             try:
                 stack.enter_context(self._layers[name].register_forward_hook(keep))
             except RuntimeError as error:
-                raise InputError(f"the layer {name!r} cannot be watched: {error}") from error
+                raise DeviceError(f"the layer {name!r} cannot be watched: {error}") from error
 
     def _layer_of(self, name: str) -> str:
         while name not in self._layers:
@@ -106,7 +117,7 @@ class _Module(Engine):
         for name in self._picked or ():
             if name not in values:
                 others = [known for known in (*values, *self._layers) if known != name]
-                raise no_such_value(name, others, list(values) or list(self._layers))
+                raise no_such_value(name, others, list(values) or list(self._layers), DeviceError)
         return {name: values[name] for name in self._picked or ()}
 
 
@@ -119,7 +130,7 @@ class _CardModule(_Module):
         self._card = Card(settings.place)
         super().__init__(module, settings)
 
-    def run(self, feeds: Mapping[str, View], stream: Any) -> dict[str, View]:
+    def _run(self, feeds: Mapping[str, View], stream: Any) -> dict[str, View]:
         card, results = self._card, {}
         handle = torch.cuda.current_stream(self._device).cuda_stream or LEGACY_STREAM
         card.stream(handle)  # which refuses one that is being captured
@@ -147,10 +158,8 @@ def _on_device(module: Any, device: Any) -> Any:
     try:
         return copy.deepcopy(module).to(device)
     except Exception as error:
-        raise InputError(
-            f"the torch module cannot be copied to {device} ({one_line(error)})",
-            hint="move it there",
-        ) from error
+        failure = failed_load(f"the torch module cannot be copied to {device}", module, error)
+        raise failure._replace(hint="move it there") from error
 
 
 def _without_tf32(stack: ExitStack) -> None:
@@ -201,14 +210,19 @@ def _first_layers_input(module: Any, inputs: Sequence[Port]) -> Port | None:
     return Port(inputs[0].name, dtype, ("N", first.in_channels, "H", "W"))
 
 
+def _is_one_images_dict(value: Any) -> bool:
+    """A detector gives a list with a dict for each image."""
+    return isinstance(value, list) and len(value) == 1 and isinstance(value[0], Mapping)
+
+
 def _flattened(path: str, value: Any) -> Iterator[tuple[str, Any]]:
     """Every tensor in a result, named by its keys, fields and positions."""
     items: Any
     if isinstance(value, torch.Tensor):
         yield path or "output", value
         return
-    if isinstance(value, list) and len(value) == 1 and isinstance(value[0], Mapping):
-        value = value[0]  # a detector gives a dict for each image
+    if _is_one_images_dict(value):
+        value = value[0]
     if isinstance(value, Mapping):
         items = value.items()
     elif isinstance(value, tuple) and hasattr(value, "_fields"):
@@ -243,4 +257,6 @@ def _view(name: str, tensor: Any) -> View:
     try:
         return torch_view(tensor.detach().resolve_neg())
     except (InputError, RuntimeError) as error:
-        raise not_numbers("output", name, f"{tensor.layout} {tensor.dtype}") from error
+        if is_out_of_memory(error):
+            raise
+        raise not_numbers("output", name, f"{tensor.layout} {tensor.dtype}", DeviceError) from error

@@ -192,7 +192,7 @@ def test_sizes_that_differ():
 
 def test_a_failed_run_leaves_the_model_usable(engine):
     model, engine.fails = identity(), True
-    with pytest.raises(sp.InputError, match="out of order"):
+    with pytest.raises(sp.DeviceError, match="out of order"):
         model(photo())
     engine.fails = False
     assert_array_equal(model(photo(1))["y"].numpy(), answer(1))
@@ -217,8 +217,10 @@ def test_tf32_is_off_and_tensorrt_gets_the_same_stream(engine, monkeypatch):
     assert (first["trt_fp16_enable"], first["trt_dla_core"]) == (True, 1)
     assert first["user_compute_stream"] == second["user_compute_stream"]
     monkeypatch.delenv("NVIDIA_TF32_OVERRIDE", raising=False)
-    with pytest.warns(UserWarning, match="NVIDIA_TF32_OVERRIDE=0"):
+    with pytest.raises(sp.DeviceError, match="NVIDIA_TF32_OVERRIDE=0"):
         identity(options={"providers": [TENSORRT]})
+    monkeypatch.setenv("NVIDIA_TF32_OVERRIDE", "0")
+    identity(options={"providers": [TENSORRT]})
 
 
 @pytest.mark.parametrize(

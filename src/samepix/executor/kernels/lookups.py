@@ -46,7 +46,7 @@ def blend(f: Frame, axis: int) -> None:
 
 
 def gather(f: Frame, axis: int) -> None:
-    """An index that is out of range gives 0: a kernel has no way to raise."""
+    """An index that is out of range reads nothing. A guard then fails the run."""
     k, (length,) = f.k, f["length"]
     end = axis + len(f["indices"]) - 1
     with _own_point(f) as point:

@@ -10,11 +10,13 @@ from samepix.dtypes import Array
 from samepix.executor.nodes import Node
 from samepix.executor.tensors import (
     Core,
+    ShapeError,
     Tensor,
     Value,
     axis_of,
     bits_of,
     ceiling,
+    common_shape,
     type_of,
     with_item,
 )
@@ -40,7 +42,7 @@ def flatten(t: Trace, node: Node, x: Value) -> Value:
 
 def without_axes(x: Tensor, axes: Sequence[int]) -> Tensor:
     if any(x.shape[axis] != 1 for axis in axes):
-        raise ValueError(f"the axes {list(axes)} of {x.shape} are not all of length 1")
+        raise ShapeError(f"the axes {list(axes)} of {x.shape} are not all of length 1")
     return replace(x.permuted([a for a in range(len(x.shape)) if a not in axes]), dense=x.dense)
 
 
@@ -70,7 +72,7 @@ def transpose(t: Trace, node: Node, x: Value) -> Value:
 
 
 def expand(t: Trace, node: Node, x: Value, wanted: Array) -> Value:
-    return t.tensor(x).broadcast(np.broadcast_shapes(x.shape, tuple(wanted.tolist())))
+    return t.tensor(x).broadcast(common_shape(x.shape, tuple(wanted.tolist())))
 
 
 def slice_(
@@ -97,7 +99,7 @@ def split(t: Trace, node: Node, x: Value, given: Array | None = None) -> list[Va
     even = ceiling(length, parts)
     sizes = node.integers("split", given) or [*[even] * (parts - 1), length - even * (parts - 1)]
     if sum(sizes) != length or min(sizes) < 0:
-        raise ValueError(f"a length of {length} cannot be split into {sizes}")
+        raise ShapeError(f"a length of {length} cannot be split into {sizes}")
     ends = np.cumsum(sizes).tolist()
     return [t.tensor(x).sliced(axis, range(e - n, e)) for n, e in zip(sizes, ends, strict=True)]
 
@@ -109,7 +111,7 @@ def concat(t: Trace, node: Node, *parts: Value) -> Value:
 def concatenated(t: Trace, parts: Sequence[Value], axis: int) -> Tensor:
     if len({(with_item(part.shape, axis, 0), type_of(part)) for part in parts}) > 1:
         listed = ", ".join(f"{part.shape} {type_of(part)}" for part in parts)
-        raise ValueError(f"{listed} cannot be joined along axis {axis}")
+        raise ShapeError(f"{listed} cannot be joined along axis {axis}")
     length, start = sum(part.shape[axis] for part in parts), 0
     whole = t.empty(with_item(parts[0].shape, axis, length), type_of(parts[0]))
     for part in parts:
@@ -125,7 +127,7 @@ def gather(t: Trace, node: Node, x: Value, indices: Value) -> Value:
         raise ValueError(f"its indices must be int32 or int64, not {type_of(indices)}")
     if isinstance(indices, np.ndarray):
         if ((indices < -length) | (indices >= length)).any():
-            raise ValueError(f"an index is outside axis {axis} of {x.shape}")
+            raise ShapeError(f"an index is outside axis {axis} of {x.shape}")
         if indices.ndim == 0:
             index = int(indices) % length
             return without_axes(t.tensor(x).sliced(axis, range(index, index + 1)), [axis])
@@ -161,7 +163,7 @@ def pad(
     for axis, before, after in zip(chosen, *pads.reshape(2, -1).tolist(), strict=True):
         length = x.shape[axis]
         if before + length + after < 0:
-            raise ValueError(f"it removes more than the {length} elements of axis {axis}")
+            raise ShapeError(f"it removes more than the {length} elements of axis {axis}")
         if mode == "constant":
             shifted = np.arange(-before, length + after)
             sources[axis] = np.where((shifted >= 0) & (shifted < length), shifted, -1)

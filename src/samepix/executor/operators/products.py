@@ -2,13 +2,11 @@
 
 import math
 
-import numpy as np
-
 from samepix.executor.kernels.products import TILE_COLUMNS, TILE_DEPTH
 from samepix.executor.nodes import Node
 from samepix.executor.operators.elementwise import floats
 from samepix.executor.operators.layout import with_axes, without_axes
-from samepix.executor.tensors import Core, Tensor, Value, ceiling
+from samepix.executor.tensors import Core, ShapeError, Tensor, Value, ceiling, common_shape
 from samepix.executor.trace import Trace
 from samepix.kernels.gpu.language import BLOCK_HEIGHT
 
@@ -31,8 +29,8 @@ def tiling(height: int, matrices: int, rows: int, columns: int, depth: int) -> t
 def _product(t: Trace, left: Tensor, right: Tensor) -> Value:
     (rows, depth), (other_depth, columns) = left.shape[-2:], right.shape[-2:]
     if depth != other_depth:
-        raise ValueError(f"{left.shape} cannot be multiplied by {right.shape}")
-    lead = np.broadcast_shapes(left.shape[:-2], right.shape[:-2])
+        raise ShapeError(f"{left.shape} cannot be multiplied by {right.shape}")
+    lead = common_shape(left.shape[:-2], right.shape[:-2])
     operands = {
         "left": left.broadcast((*lead, rows, depth)),
         "right": right.broadcast((*lead, depth, columns)),

@@ -14,6 +14,7 @@ from samepix.executor.tensors import (
     Core,
     Fields,
     Shape,
+    ShapeError,
     Tensor,
     Value,
     ceiling,
@@ -49,7 +50,7 @@ class _Axis(NamedTuple):
 def _declared_axes(node: Node, x: Value, window: Sequence[int]) -> list[_Axis]:
     rank = len(window)
     if len(x.shape) != rank + 2 or not rank:
-        raise ValueError(f"a window of {tuple(window)} needs {rank + 2} axes, not {x.shape}")
+        raise ShapeError(f"a window of {tuple(window)} needs {rank + 2} axes, not {x.shape}")
     steps, dilations = node.get("strides", [1] * rank), node.get("dilations", [1] * rank)
     if min(*steps, *dilations, *window) < 1:
         raise ValueError("its window, strides and dilations must be positive")
@@ -72,7 +73,7 @@ def _sliding_axes(node: Node, x: Value, window: Sequence[int]) -> list[_Axis]:
             last = ceiling(room, axis.step)
             last -= last * axis.step >= axis.before + axis.extent  # no window starts in the padding
         if last < 0:
-            raise ValueError(f"its input {x.shape} is smaller than its window {tuple(window)}")
+            raise ShapeError(f"its input {x.shape} is smaller than its window {tuple(window)}")
         axes.append(axis._replace(result=last + 1))
     return axes
 
@@ -88,7 +89,7 @@ def _spreading_axes(node: Node, x: Value, window: Sequence[int]) -> list[_Axis]:
             result = wanted[index] if wanted else min(axis.extent * axis.step, full)
             axis = axis.padded(max(full - result, 0), mode)
         if result < 1:
-            raise ValueError(f"its padding leaves nothing of the input {x.shape}")
+            raise ShapeError(f"its padding leaves nothing of the input {x.shape}")
         axes.append(axis._replace(result=result))
     return axes
 
@@ -139,7 +140,7 @@ def _convolved(
 ) -> Value:
     groups, rows, channels, *window = weights.shape
     if x.shape[1] != groups * channels:
-        raise ValueError(f"it takes {groups * channels} channels, but its input is {x.shape}")
+        raise ShapeError(f"it takes {groups * channels} channels, but its input is {x.shape}")
     result = (x.shape[0], groups * rows, *[axis.result for axis in axes])
     source, fields = t.tensor(floats(x)), {**_fields(axes), "group": (rows, channels)}
     operands, taps = {"source": source, "weights": weights}, math.prod(window)

@@ -1,0 +1,65 @@
+"""Decides whose fault an engine's exception is: the input's, or the engine's own.
+
+Batch jobs skip a row that raises `InputError`, so that needs evidence. The engines raise the same
+types for a wrong shape as for exhausted memory, and only their text tells the two apart.
+"""
+
+import re
+from typing import Any
+
+from samepix.errors import DeviceError, InputError, SamepixError
+from samepix.models.engine import file_of, one_line
+
+_OUT_OF_MEMORY = re.compile(
+    r"out ?of ?memory|bad.alloc|(failed to|can't|cannot|could not|unable to) allocate"
+    r"|not enough memory|ALLOC_FAILED|OUT_OF_\w*(MEMORY|RESOURCES)",
+    re.IGNORECASE,
+)
+_ENGINE_FAULT = re.compile(
+    r"CUDA (error|failure)|\b(CUDNN|CUBLAS)[_ ]|cuDNN error|INTERNAL ASSERT|[Ii]nternal error"
+    r"|\b(EP_FAIL|ENGINE_ERROR|NOT_IMPLEMENTED)\b"
+)
+# A refusal names a property of a tensor, and says that it is wrong.
+_PROPERTY = re.compile(
+    r"\b(shapes?|sizes?|dims?|dimensions?|axis|rank|channels?|height|width|dtype|running_mean"
+    r"|(scalar|input|data) type)\b",
+    re.IGNORECASE,
+)
+_COMPLAINT = re.compile(
+    r"match|\b((un)?expect(s|ed)?|invalid|wrong|must|should|needs?|cannot|can't|too (small|large)"
+    r"|negative|divisible|broadcast\w*|incompatible|conflicts?|maximum|undefined|guard failed"
+    r"|out of (range|bounds)|not equal|(smaller|larger|less|greater) than"
+    r"|shape_inference)\b",
+    re.IGNORECASE,
+)
+
+
+def is_out_of_memory(error: BaseException | None) -> bool:
+    """Return whether a library's exception reports a failed allocation."""
+    return isinstance(error, MemoryError) or bool(_OUT_OF_MEMORY.search(repr(error)))
+
+
+def _is_engine_fault(error: Exception) -> bool:
+    return is_out_of_memory(error) or bool(_ENGINE_FAULT.search(str(error)))
+
+
+def failed_run(engine: str, error: Exception) -> SamepixError:
+    """Return an `InputError` if the model refused a shape or type, and else a `DeviceError`."""
+    if isinstance(error, SamepixError):
+        return error._replace()
+    # TorchScript quotes source code above the error itself.
+    text = str(error).rpartition("<--- HERE")[2]
+    reason = f"{engine} failed to run the model: {type(error).__name__}: {one_line(error)}"
+    if is_out_of_memory(error):
+        return DeviceError(reason, hint="use a smaller batch or input")
+    if isinstance(error, OSError) or _is_engine_fault(error):
+        return DeviceError(reason)
+    return (InputError if _PROPERTY.search(text) and _COMPLAINT.search(text) else DeviceError)(
+        reason
+    )
+
+
+def failed_load(reason: str, source: Any, error: Exception) -> SamepixError:
+    """Return a `DeviceError` if the engine is at fault, and else an `InputError` for the model."""
+    kind = DeviceError if _is_engine_fault(error) else InputError
+    return kind(f"{reason}: {one_line(error) or type(error).__name__}", file=file_of(source))
