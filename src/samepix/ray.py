@@ -1,6 +1,5 @@
 """A Ray Data stage that runs a pipeline or a model over a data set, on any number of machines."""
 
-import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -20,7 +19,7 @@ from samepix.tensor import Batch
 from samepix.threads import parallel_map, set_threads
 
 try:
-    from ray import cloudpickle
+    from ray import cloudpickle, get_runtime_context, is_initialized
     from ray.data import ActorPoolStrategy
 except ImportError as error:
     raise DeviceError("samepix.ray needs Ray Data", hint="pip install 'samepix[ray]'") from error
@@ -104,12 +103,18 @@ def _pipeline_of(subject: Any) -> Pipeline:
     return pipe
 
 
+def _assigned_threads() -> int:
+    """Return a thread for each whole CPU that Ray reserved for this actor, and at least one."""
+    resources = get_runtime_context().get_assigned_resources() if is_initialized() else {}
+    return max(int(resources.get("CPU", 1)), 1)
+
+
 class _Stage:
     """One actor."""
 
     def __init__(self, pickled: bytes, column: str, device: str, limits: Mapping[str, int]) -> None:
         set_limits(**limits)
-        set_threads(int(os.environ.get("OMP_NUM_THREADS", 1)))  # Ray's word for the actor's CPUs
+        set_threads(_assigned_threads())
         subject = cloudpickle.loads(pickled)
         self._subject = subject if isinstance(subject, Pipeline | Model) else subject()
         self._pipe = _pipeline_of(self._subject)

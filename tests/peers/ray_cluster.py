@@ -15,6 +15,7 @@ from ray.cluster_utils import Cluster
 
 import samepix as sp
 import samepix.ray
+from samepix.threads import thread_count
 
 SET_INTERFACE_FLAGS, UP = 0x8914, 1
 
@@ -51,6 +52,11 @@ def dying_model(folder):
     return Watched(folder / "model.onnx", preprocess=sp.load(folder / "small.json"))
 
 
+def counting_threads(folder):
+    (folder / "threads").write_text(str(thread_count()))
+    return sp.Model(folder / "model.onnx", preprocess=sp.load(folder / "small.json"))
+
+
 def main(folder):
     start_loopback()
     store = {"num_cpus": 2, "object_store_memory": 150 << 20}
@@ -65,6 +71,7 @@ def main(folder):
         files = ray.data.from_items(items, override_num_blocks=len(items) // 4)
         outputs = samepix.ray.apply(files, lambda: dying_model(folder), batch_size=4, actors=3)
         found = {"model": described(outputs.take_all(), "y")}
+        samepix.ray.apply(files, lambda: counting_threads(folder), actors=1, num_cpus=2).take_all()
         for name in "small", "patches":
             pixels = samepix.ray.apply(
                 files, sp.load(folder / f"{name}.json"), batch_size=16, actors=1

@@ -8,6 +8,7 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -17,6 +18,7 @@ from ray import cloudpickle
 
 import samepix as sp
 import samepix.ray
+from samepix.threads import thread_count
 
 RESIZE = {"filter": "bicubic", "like": "pillow"}
 PIPELINES = {
@@ -47,6 +49,27 @@ def test_an_image_that_the_model_refuses_costs_only_its_row(stage):
     np.testing.assert_array_equal(sound["y"], np.full((2, 3, 4, 5), -1))
     assert (list(failed), sorted(failed["id"])) == (["id", "error"], [1, 3])
     assert all(failed["error"])
+
+
+def test_an_engines_own_failure_skips_no_row(stage, monkeypatch):
+    def fail(*arguments):
+        raise RuntimeError("Failed to allocate memory for requested buffer")
+
+    actor = stage(sp.Model(negation(), preprocess=CHW), "image")
+    monkeypatch.setattr("onnxruntime.InferenceSession.run", fail)
+    with pytest.raises(sp.DeviceError, match="Failed to allocate"):
+        list(actor({"image": np.ones((2, 4, 5, 3), np.uint8)}))
+
+
+@pytest.mark.parametrize("variable", ["", "4,2", "7"])
+@pytest.mark.parametrize(("resources", "count"), [({"CPU": 3.0}, 3), ({"CPU": 0.5}, 1), ({}, 1)])
+def test_threads_follow_the_actors_cpus(stage, monkeypatch, variable, resources, count):
+    context = SimpleNamespace(get_assigned_resources=lambda: resources)
+    monkeypatch.setenv("OMP_NUM_THREADS", variable)
+    monkeypatch.setattr(samepix.ray, "is_initialized", lambda: True)
+    monkeypatch.setattr(samepix.ray, "get_runtime_context", lambda: context)
+    stage(CHW)
+    assert thread_count() == count
 
 
 @pytest.mark.parametrize(
@@ -81,6 +104,7 @@ def run_cluster(folder):
         places = {"HOME": home, "RAY_TMPDIR": home, "PYTHONPATH": str(ROOT / "src")}
         script = Path(__file__).with_name("ray_cluster.py")
         command, environment = [*ISOLATED, sys.executable, script, folder], os.environ | OFFLINE
+        environment["OMP_NUM_THREADS"] = "5"  # which Ray passes on to its actors
         done = subprocess.run(command, env=environment | places, capture_output=True, timeout=300)
     assert done.returncode == 0, done.stderr.decode()[-4000:]
     return json.loads((folder / "found.json").read_text())
@@ -120,4 +144,5 @@ def test_two_nodes_and_a_killed_worker_give_every_row_once(tmp_path):
     nodes, processes, _ = map(set, zip(*calls, strict=True))
     assert (tmp_path / "killed").exists()
     assert len(nodes) == 2
+    assert (tmp_path / "threads").read_text() == "2"
     assert len(calls) == len(processes)  # one model for each actor
