@@ -1,6 +1,5 @@
 """A Ray Data stage that runs a pipeline or a model over a data set, on any number of machines."""
 
-import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -8,7 +7,7 @@ import numpy as np
 
 from samepix.devices import HOST_KINDS, canonical_name, get_device
 from samepix.dtypes import Array
-from samepix.errors import DeviceError, InputError, PipelineError
+from samepix.errors import DeviceError, InputError, PipelineError, brief
 from samepix.image import Image
 from samepix.limits import LIMITS, set_limits
 from samepix.models import Model
@@ -20,10 +19,10 @@ from samepix.tensor import Batch
 from samepix.threads import parallel_map, set_threads
 
 try:
-    from ray import cloudpickle
+    from ray import cloudpickle, get_runtime_context, is_initialized
     from ray.data import ActorPoolStrategy
 except ImportError as error:
-    raise DeviceError("samepix.ray needs Ray Data: pip install 'samepix[ray]'") from error
+    raise DeviceError("samepix.ray needs Ray Data", hint="pip install 'samepix[ray]'") from error
 
 __all__ = ["apply"]
 
@@ -66,7 +65,9 @@ def apply(
             f"not a {type(subject).__name__}"
         )
     if isinstance(subject, Pipeline) and Cast("bfloat16") in subject.ops:
-        raise PipelineError("Ray Data has no bfloat16; cast to float16, or cast where it is read")
+        raise PipelineError(
+            "Ray Data has no bfloat16", hint="cast to float16, or cast where it is read"
+        )
     device = _device_of(subject, device)
     if actors is not None:
         least, most = actors if isinstance(actors, tuple) else (actors, actors)
@@ -85,7 +86,9 @@ def _device_of(subject: Any, asked: str | None) -> str:
     own = subject._device if isinstance(subject, Model) else None
     device = canonical_name(asked or own or "cpu")
     if own not in (None, device):
-        raise DeviceError(f"the model is on {own}, and device is {device!r}; make them the same")
+        raise DeviceError(
+            f"the model is on {own}, and device is {device!r}", hint="make them the same"
+        )
     return device
 
 
@@ -100,12 +103,18 @@ def _pipeline_of(subject: Any) -> Pipeline:
     return pipe
 
 
+def _assigned_threads() -> int:
+    """Return a thread for each whole CPU that Ray reserved for this actor, and at least one."""
+    resources = get_runtime_context().get_assigned_resources() if is_initialized() else {}
+    return max(int(resources.get("CPU", 1)), 1)
+
+
 class _Stage:
     """One actor."""
 
     def __init__(self, pickled: bytes, column: str, device: str, limits: Mapping[str, int]) -> None:
         set_limits(**limits)
-        set_threads(int(os.environ.get("OMP_NUM_THREADS", 1)))  # Ray's word for the actor's CPUs
+        set_threads(_assigned_threads())
         subject = cloudpickle.loads(pickled)
         self._subject = subject if isinstance(subject, Pipeline | Model) else subject()
         self._pipe = _pipeline_of(self._subject)
@@ -115,7 +124,10 @@ class _Stage:
     def __call__(self, block: Block) -> Iterator[Block]:
         """Rows that fail are a block of their own, since an array has no way to be null."""
         if self._column not in block:
-            raise InputError(f"there is no column {self._column!r}; the data has {list(block)}")
+            raise InputError(
+                f"there is no column {brief(self._column)}",
+                hint=f"the data has {brief(list(block))}",
+            )
         loaded = dict(enumerate(parallel_map(self._loaded, list(block[self._column]))))
         errors = {row: str(each.error) for row, each in loaded.items() if each.error}
         images = {row: each.images[0] for row, each in loaded.items() if row not in errors}
@@ -147,7 +159,9 @@ class _Stage:
     def _rows(self, block: Block, errors: Mapping[int, str], results: Block) -> Block:
         others = {name: values for name, values in block.items() if name != self._column}
         for name in others.keys() & {*results, _ERROR}:
-            raise InputError(f"the data already has a column {name!r}; rename or drop it first")
+            raise InputError(
+                f"the data already has a column {name!r}", hint="rename or drop it first"
+            )
         kept = {name: values[list(errors)] for name, values in others.items()}
         return {**kept, **results, _ERROR: np.array(list(errors.values()), object)}
 

@@ -8,11 +8,12 @@ from typing import Any
 
 from samepix.devices import HOST_KINDS, canonical_name
 from samepix.dtypes import Array
-from samepix.errors import DeviceError, InputError, PipelineError, one_of
+from samepix.errors import DeviceError, InputError, PipelineError, brief, one_of
 from samepix.forking import in_each_child, never_free, no_fork
 from samepix.memory import HOST
 from samepix.models import fit
 from samepix.models.engine import PRECISIONS, Settings, check_picklable, default_device, load_engine
+from samepix.models.failures import failed_run
 from samepix.models.feeding import Feeder, try_pipeline
 from samepix.models.places import place_named
 from samepix.models.rows import Feed, Rows, Runner
@@ -50,8 +51,8 @@ class Model:
 
     It takes any number of images, whatever batch size the model fixes. The model runs once for
     each image if their results differ in size, or if one of its outputs has no batch axis; such an
-    output is given whole as that image's row. Where the declared shapes leave this open, the first
-    call finds out by running blank batches of 2 and 3.
+    output is given whole as that image's row. Where the declared shapes leave this open, blank
+    rows are run to find out, but never more of them at once than the call has.
 
     Threads may share a model. An unpickled one loads its source again, and so does one on the CPU
     when a forked child first calls it.
@@ -85,7 +86,7 @@ class Model:
     ) -> None:
         self._device = canonical_name(default_device(source) if device is None else device)
         if precision not in PRECISIONS:
-            raise DeviceError(f"precision must be {one_of(PRECISIONS)}, not {precision!r}")
+            raise DeviceError(f"precision must be {one_of(PRECISIONS)}, not {brief(precision)}")
         if not isinstance(options, Mapping | None):
             raise InputError(f"options must be a dict, not a {type(options).__name__}")
         place = HOST if self._device in HOST_KINDS else self._device
@@ -111,8 +112,8 @@ class Model:
         """The inherited engine's threads are gone, and may have taken its locks with them."""
         if self._settings.place != HOST:
             raise DeviceError(
-                f"a Model on {self._device} cannot be used in a process forked after it was "
-                "loaded; start workers with 'spawn', or use device='cpu' in them"
+                f"a Model on {self._device} cannot be used in a process forked after it was loaded",
+                hint="start workers with 'spawn', or use device='cpu' in them",
             )
         with no_fork:
             if self._inherited:
@@ -140,12 +141,14 @@ class Model:
         for name, pipe in self._pipelines.items():
             if not isinstance(pipe, Pipeline):
                 raise PipelineError(
-                    f"preprocess takes a Pipeline, such as samepix.load('imagenet'), not {pipe!r}"
+                    "preprocess takes a Pipeline, such as samepix.load('imagenet'), "
+                    f"not {brief(pipe)}"
                 )
             fit.check_pipeline(self._ports[name], pipe)
-            if self._engine.outputs is None and len(self._required) == 1:
-                try_pipeline(self._engine, self._place, name, pipe)
         self._runner = Runner(self._engine, self._place, self._pipelines)
+        if self._engine.outputs is None and len(self._required) == 1:
+            for name, pipe in self._pipelines.items():
+                try_pipeline(self._engine, self._runner, self._place, name, pipe)
 
     def __call__(self, images: Any, regions: Any = None, stream: Any = None) -> Outputs:
         """Run the pipeline and the model.
@@ -158,7 +161,12 @@ class Model:
         """
         if self._inherited:
             self._load_in_child()
-        queue = self._place.stream(stream)
+        try:
+            return self._run(images, regions, self._place.stream(stream))
+        except MemoryError as error:
+            raise failed_run("samepix", error) from error
+
+    def _run(self, images: Any, regions: Any, queue: Any) -> Outputs:
         given = self._by_input(images, "images")
         cuts = {} if regions is None else self._by_input(regions, "regions")
         for name in self._required:
@@ -180,8 +188,8 @@ class Model:
                 origins = batch._source_index if origins is None else origins
             elif boxes is not None:
                 raise InputError(
-                    f"regions are cut by a pipeline, and the input {name!r} has none; give it one "
-                    "with preprocess=, if only Pipeline()"
+                    f"regions are cut by a pipeline, and the input {name!r} has none",
+                    hint="give it one with preprocess=, if only Pipeline()",
                 )
             else:
                 fed, has_rows = feeder.unchanged(value, self._runner, queue)
@@ -208,7 +216,8 @@ class Model:
         for name in value:
             if name not in self._ports:
                 raise InputError(
-                    f"{argument} names {name!r}, but the model's input is {one_of(self._ports)}"
+                    f"{argument} names {brief(name)}, but the model's input is "
+                    f"{one_of(self._ports)}"
                 )
         return dict(value)
 
@@ -230,5 +239,5 @@ def _output_names(outputs: Any) -> list[str] | None:
         return None
     names = [outputs] if isinstance(outputs, str) else outputs
     if not (isinstance(names, Sequence) and names and all(isinstance(n, str) for n in names)):
-        raise InputError(f"outputs must be a list of one name or more, not {outputs!r}")
+        raise InputError(f"outputs must be a list of one name or more, not {brief(outputs)}")
     return list(dict.fromkeys(names))

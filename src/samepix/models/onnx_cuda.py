@@ -10,13 +10,13 @@ from samepix.errors import DeviceError
 from samepix.memory import View, dense_strides
 from samepix.models.card import Card, OwnStream
 from samepix.models.engine import Settings
+from samepix.models.failures import failed_run
 from samepix.models.onnx_runtime import (
     CPU,
     CUDA,
     ONNX_BFLOAT16,
     TENSORRT,
     Session,
-    failed_run,
     providers_in,
     runtime,
 )
@@ -41,8 +41,8 @@ class CardSession(Session):
         providers = providers_in(settings.options, CUDA)
         if next(iter(providers)) == CPU or providers.keys() - {CPU, CUDA, TENSORRT}:
             raise DeviceError(
-                f"a cuda buffer goes to {CUDA} or {TENSORRT}; put those first in providers, or "
-                "use device='cpu'"
+                f"a cuda buffer goes to {CUDA} or {TENSORRT}",
+                hint="put those first in providers, or use device='cpu'",
             )
         # What TensorRT cannot build must not land on the CPU.
         providers = {name: providers[name] for name in providers if name != CPU}
@@ -51,7 +51,10 @@ class CardSession(Session):
         self._stream = OwnStream(self._card)
         for options in providers.values():
             for name in options.keys() & _RESERVED:
-                raise DeviceError(f"leave out the provider's option {name!r}: {_RESERVED[name]}")
+                raise DeviceError(
+                    f"the provider's option {name!r} cannot be used: {_RESERVED[name]}",
+                    hint="leave it out",
+                )
             options["device_id"] = self._card.ordinal
             options["user_compute_stream"] = self._stream.handle
         with self._card.context:  # ONNX Runtime sets the thread's card, and leaves it set
@@ -71,7 +74,7 @@ class CardSession(Session):
                 self._bind(binding, feeds)
                 self._session.run_with_iobinding(binding, self._without_waiting)
             except Exception as error:
-                raise failed_run(error) from error
+                raise failed_run("ONNX Runtime", error) from error
             for name, value in zip(self._names, binding.get_outputs(), strict=True):
                 shape, dtype = tuple(value.shape()), self._dtypes[name]
                 if value.device_name() != "cuda" and 0 not in shape:

@@ -3,15 +3,15 @@
 import copy
 import os
 import sys
-import warnings
 from collections.abc import Mapping, Sequence
 from contextlib import redirect_stdout, suppress
 from typing import Any
 
 from samepix.dtypes import ITEMSIZE
-from samepix.errors import DeviceError, InputError, one_of
+from samepix.errors import DeviceError, InputError, brief, one_of
 from samepix.memory import HOST, View, host_view
-from samepix.models.engine import Engine, Port, Settings, no_such_value, not_numbers, one_line
+from samepix.models.engine import Engine, Port, Settings, no_such_value, not_numbers
+from samepix.models.failures import failed_load, failed_run
 from samepix.threads import thread_count
 
 CPU, CUDA, TENSORRT = (f"{name}ExecutionProvider" for name in ("CPU", "CUDA", "Tensorrt"))
@@ -39,7 +39,9 @@ class Session(Engine):
         declared = {value.name: value for value in self._session.get_outputs()}
         self._names = list(settings.outputs or declared)
         if inner := [name for name in self._names if name not in declared]:
-            raise DeviceError(f"{inner[0]!r} is not an output; for inner values, pip install onnx")
+            raise DeviceError(
+                f"{brief(inner[0])} is not an output", hint="for inner values, pip install onnx"
+            )
         self.inputs = [_port(value, "input") for value in self._session.get_inputs()]
         self.outputs = [_port(declared[name], "output") for name in self._names]
         self._dtypes = {port.name: str(port.dtype) for port in self.outputs}
@@ -58,7 +60,7 @@ class _HostSession(Session):
             values = {name: self._in_place(view) for name, view in feeds.items()}
             arrays = self._session.run(self._names, values)
         except Exception as error:  # its errors have no base class of their own
-            raise failed_run(error) from error
+            raise failed_run("ONNX Runtime", error) from error
         return {
             name: host_view(array, self._dtypes[name])
             for name, array in zip(self._names, arrays, strict=True)
@@ -83,13 +85,9 @@ def runtime() -> Any:
     try:
         import onnxruntime
     except ImportError as error:
-        raise DeviceError("Model needs ONNX Runtime: pip install 'samepix[onnx]'") from error
+        raise DeviceError("Model needs ONNX Runtime", hint="pip install 'samepix[onnx]'") from error
     onnxruntime.disable_telemetry_events()
     return onnxruntime
-
-
-def failed_run(error: Exception) -> InputError:
-    return InputError(f"ONNX Runtime failed to run the model: {one_line(error)}")
 
 
 def providers_in(options: Mapping[str, Any], default: str) -> Providers:
@@ -101,7 +99,7 @@ def providers_in(options: Mapping[str, Any], default: str) -> Providers:
     except (TypeError, ValueError):
         providers = {}
     if not providers or isinstance(given, str | Mapping):
-        raise InputError(f"providers is a list of names or (name, dict) pairs, not {given!r}")
+        raise InputError(f"providers is a list of names or (name, dict) pairs, not {brief(given)}")
     available = runtime().get_available_providers()
     for name in providers:
         if name not in available:
@@ -110,25 +108,24 @@ def providers_in(options: Mapping[str, Any], default: str) -> Providers:
                 if name in (CUDA, TENSORRT)
                 else f"it has {one_of(available)}"
             )
-            raise DeviceError(f"this ONNX Runtime has no {name}; {fix}")
+            raise DeviceError(f"this ONNX Runtime has no {name}", hint=fix)
     return providers
 
 
 def _set_precision(providers: Providers, precision: str) -> None:
     if precision == "bfloat16":
         raise DeviceError(
-            "ONNX Runtime cannot lower a model to bfloat16; use precision='float16', or "
-            "engine='openvino'"
+            "ONNX Runtime cannot lower a model to bfloat16",
+            hint="use precision='float16', or engine='openvino'",
         )
     if CUDA in providers and precision == "float32":
         providers[CUDA].setdefault("use_tf32", 0)
     if TENSORRT in providers and precision == "float16":
         providers[TENSORRT].setdefault("trt_fp16_enable", True)
-    elif TENSORRT in providers and "NVIDIA_TF32_OVERRIDE" not in os.environ:
-        warnings.warn(
-            "TensorRT rounds float32 operands to 10 bits (TF32) where the card can, and has no "
-            "option against it; set NVIDIA_TF32_OVERRIDE=0 before Python starts",
-            stacklevel=2,
+    elif TENSORRT in providers and os.environ.get("NVIDIA_TF32_OVERRIDE") not in ("0", "1"):
+        raise DeviceError(
+            "TensorRT rounds float32 operands to 10 bits (TF32), and has no option against it",
+            hint="set NVIDIA_TF32_OVERRIDE=0 before Python starts, or set it to 1 to accept TF32",
         )
 
 
@@ -145,15 +142,15 @@ def _open(model: Any, source: Any, options: Mapping[str, Any], providers: Provid
             enable_fallback=0,
         )
     except Exception as error:
-        name = repr(source) if isinstance(source, str) else "the model"
-        raise InputError(f"ONNX Runtime cannot load {name}: {one_line(error)}") from error
+        raise failed_load("ONNX Runtime cannot load the model", source, error) from error
     session.disable_fallback()
     # A provider whose libraries are missing is left out with no more than a log line.
     for name in providers:
         if name not in session.get_providers():
             raise DeviceError(
-                f"ONNX Runtime could not start its {name}; install the libraries that it needs, "
-                "as with pip install 'onnxruntime-gpu[cuda,cudnn]'"
+                f"ONNX Runtime could not start its {name}",
+                hint="install the libraries that it needs, as with pip install "
+                "'onnxruntime-gpu[cuda,cudnn]'",
             )
     return session
 
@@ -167,8 +164,9 @@ def _session_options(options: Mapping[str, Any]) -> Any:
         is_entry = "." in str(name)
         if name not in known and not is_entry:
             raise InputError(
-                f"ONNX Runtime has no option {name!r}; options takes a configuration entry such as "
-                f"'session.intra_op.allow_spinning', or {one_of(['providers', *known])}"
+                f"ONNX Runtime has no option {brief(name)}",
+                hint="options takes a configuration entry such as "
+                f"'session.intra_op.allow_spinning', or {one_of(['providers', *known])}",
             )
         try:
             if is_entry:
@@ -176,7 +174,7 @@ def _session_options(options: Mapping[str, Any]) -> Any:
             else:
                 setattr(settings, name, value)
         except (TypeError, RuntimeError) as error:
-            raise InputError(f"ONNX Runtime refuses the option {name}={value!r}") from error
+            raise InputError(f"ONNX Runtime refuses the option {name}={brief(value)}") from error
     return settings
 
 
@@ -188,7 +186,7 @@ def parsed(source: Any, weights: bool = True) -> Any:
     try:
         return onnx.load(source, format="protobuf", load_external_data=weights)
     except Exception as error:
-        raise InputError(f"onnx cannot load {source!r}: {one_line(error)}") from error
+        raise failed_load("onnx cannot load the model", source, error) from error
 
 
 def _exposing(source: Any, names: Sequence[str]) -> Any:
@@ -215,7 +213,9 @@ def _in_float16(source: Any) -> Any:
         import onnx
         from onnxruntime.transformers.float16 import convert_float_to_float16
     except ImportError as error:
-        raise DeviceError("precision='float16' needs onnx: pip install 'samepix[onnx]'") from error
+        raise DeviceError(
+            "precision='float16' needs onnx", hint="pip install 'samepix[onnx]'"
+        ) from error
     finally:
         sys.path[:] = path  # that package puts its own folder there
     model = parsed(source)
@@ -223,7 +223,7 @@ def _in_float16(source: Any) -> Any:
         model = onnx.shape_inference.infer_shapes(model)  # exposed values have no type yet
         return convert_float_to_float16(model, keep_io_types=True)
     except Exception as error:
-        raise InputError(f"the model cannot be lowered to float16: {one_line(error)}") from error
+        raise failed_load("the model cannot be lowered to float16", source, error) from error
 
 
 def _port(value: Any, role: str) -> Port:
