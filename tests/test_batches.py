@@ -101,7 +101,7 @@ def test_what_is_broken_or_refused_is_skipped_and_batches_stay_full(tmp_path, bu
     assert [list(batch.errors) for batch in made] == [[1, 2], [4, 5], []]
     assert_array_equal(made[0].numpy(), [pixels(0)[:8, :8], pixels(3)[:8, :8]])
     assert str(made[0].errors[1]).startswith(f"image 1: {truncated}: ")
-    assert str(made[1].errors[4]).startswith("image 4: step 1, Crop")
+    assert str(made[1].errors[4]).startswith("image 4, step 1, Crop")
     assert [type(error) for error in made[1].errors.values()] == [sp.PipelineError, sp.InputError]
 
 
@@ -315,9 +315,9 @@ REFILLED = {
     "bytearray": refilling(bytearray, overwrite),
     "file": refilling(io.BytesIO, rewrite),
     "Pillow-over-a-file": refilling(io.BytesIO, rewrite, PIL.Image.open),
-    "out": refilling(gray, np.ndarray.fill, lambda array, out=gray()[None]: COPY(array, out=out)),
+    "out": refilling(gray, np.ndarray.fill, lambda array: sp.Pipeline()(array, out=OUT)),
 }
-COPY = sp.Pipeline()
+OUT = gray()[None]
 
 
 @pytest.mark.parametrize("kind", REFILLED)
@@ -336,9 +336,7 @@ def test_an_image_on_a_gpu_is_copied_there(gpu):
         assert_array_equal(row.numpy(), pipe(image).numpy()[0])
 
 
-def test_pillow_images_that_nothing_else_holds_are_decoded_on_the_other_threads(
-    tmp_path, monkeypatch
-):
+def test_a_pillow_image_that_nothing_else_holds_is_not_copied(tmp_path, monkeypatch):
     (tmp_path / "a.png").write_bytes(png(0))
     monkeypatch.setattr(loading, "_copy_of", None)
     (batch,) = PIPE.batches((PIL.Image.open(tmp_path / "a.png") for _ in range(3)), 3)

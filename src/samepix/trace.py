@@ -65,7 +65,7 @@ class Geometry(NamedTuple):
             mask = np.zeros(self.size, np.uint8)
             mask[top : top + height, left : left + width] = 1
             return mask
-        # Follow each pixel's centre back, and see whether it ever leaves the image.
+        # Follow each pixel back to its nearest pixel, and see whether it ever leaves the image.
         y, x = np.ogrid[: self.size[0], : self.size[1]]
         x, y, inside = x + 0.5, y + 0.5, np.ones(self.size, bool)
         for (height, width), move in reversed(self._with_sizes()):
@@ -73,6 +73,7 @@ class Geometry(NamedTuple):
             if move.kind == "warp":  # it repeats the pixels at the edge
                 x, y = x.clip(0.5, width - 0.5), y.clip(0.5, height - 0.5)
             inside &= (x >= 0) & (x < width) & (y >= 0) & (y < height)
+            x, y = np.floor(x) + 0.5, np.floor(y) + 0.5
         return inside.view(np.uint8)
 
     def to_source(self, points: Array) -> Array:

@@ -6,6 +6,8 @@ import numpy as np
 import skimage.data
 from oracles.holding import noise
 
+import samepix as sp
+
 ODD_SIZES = [(1, 1), (9, 50), (31, 32), (32, 32), (97, 13), (64, 128), (75, 75), (141, 203)]
 # How editors on other systems save a file.
 ENCODINGS = {

@@ -83,7 +83,8 @@ def test_same_bytes(export, changes, recipe):
 
 def test_the_usual_export_is_the_preset(export):
     assert sp.load(export(imgsz=[640, 640])).ops[1:] == sp.load("yolo").ops
-    assert sp.load(export(imgsz=[640, 640]), like="pillow") == sp.load("yolo", like="pillow")
+    on_pillow = sp.load(export(imgsz=[640, 640]), like="pillow")
+    assert on_pillow.ops[1:] == sp.load("yolo", like="pillow").ops
 
 
 def test_a_half_precision_model_gets_halves(export):

@@ -128,7 +128,9 @@ def _weighed(sources: Sequence[Source], plans: Sequence[Planned]) -> Loaded:
 
 def _cannot_change(item: Any) -> bool:
     if isinstance(item, Image):
-        return item._form.provenance.container in ("file", "frame")
+        # YUV on a wgpu device is an upload of our own, and its planes must stay in one buffer.
+        is_upload = len(item._split) > 1 and item.device.partition(":")[0] not in (HOST, "cuda")
+        return is_upload or item._form.provenance.container in ("file", "frame")
     return isinstance(item, str | os.PathLike | bytes)
 
 
