@@ -154,7 +154,7 @@ def _view_of_torch(tensor: Any, torch: Any) -> View:
     if itemsize > 1:
         strides = tuple([step * itemsize for step in strides])
     if "float" in dtype and tensor.is_neg():
-        raise InputError("the tensor's memory holds its negation; pass tensor.resolve_neg()")
+        raise InputError("the tensor's memory holds its negation", hint="pass tensor.resolve_neg()")
     try:
         address = tensor.data_ptr()
     except RuntimeError:
@@ -181,7 +181,7 @@ def _stream_of(interface: dict[str, Any]) -> int | None:
 def _view_of_interface(owner: BorrowedInterface) -> View:
     interface = owner.array.__cuda_array_interface__
     if interface.get("mask") is not None:
-        raise InputError("masked CUDA arrays cannot be read; fill the masked values first")
+        raise InputError("masked CUDA arrays cannot be read", hint="fill the masked values first")
     _stream_of(interface)
     dtype = _dtype_name(np.dtype(interface["typestr"]))
     shape = tuple(interface["shape"])

@@ -68,7 +68,7 @@ def _open(capsule: object) -> tuple[Any, int]:
 
 def unsupported_dtype(name: object) -> InputError:
     return InputError(
-        f"the element type {name} is not supported; convert the array to {one_of(STORAGE)}"
+        f"the element type {name} is not supported", hint=f"convert the array to {one_of(STORAGE)}"
     )
 
 
@@ -108,7 +108,9 @@ def device_of(view: View) -> tuple[int, int]:
         return CPU, 0
     if kind == "cuda":
         return CUDA, int(ordinal or 0)
-    raise DeviceError(f"DLPack cannot describe {kind} memory; use .numpy() or .to('cpu') first")
+    raise DeviceError(
+        f"DLPack cannot describe {kind} memory", hint="use .numpy() or .to('cpu') first"
+    )
 
 
 def export(

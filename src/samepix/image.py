@@ -217,8 +217,9 @@ def _described(
         )
     if rank not in (len(axes), len(axes) + ("N" not in axes)):
         raise InputError(
-            f"an array of shape {view.shape} is neither an image with the axes {axes} "
-            "nor a batch of them; say what it is with Image(array, axes=...)"
+            f"an array of shape {view.shape} is neither an image with the axes {axes} nor a batch "
+            "of them",
+            hint="say what it is with Image(array, axes=...)",
         )
     axes = axes.removeprefix("N")
     plane = (view.batched() if rank == len(axes) else view).as_nhwc(axes)
@@ -226,7 +227,8 @@ def _described(
     if format is not None and channels != len(RGB_FORMATS[format]):
         raise InputError(
             f"{format} has {len(RGB_FORMATS[format])} channel(s), but an array of shape "
-            f"{view.shape} with the axes {axes} has {channels}; correct the format or the axes"
+            f"{view.shape} with the axes {axes} has {channels}",
+            hint="correct the format or the axes",
         )
     form = Form(height, width, channels, view.dtype, format, axes, provenance=Provenance(container))
     form = form._replace(depth=stack[0], frames=stack[1]) if stack else form

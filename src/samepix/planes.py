@@ -37,14 +37,15 @@ def _split(array: View, name: str) -> Planes:
     if layout.packing == "packed":
         return _split_packed(array, name, layout)
     if layout.shift_y == 0:
-        raise InputError(f"{name} has no single-array form; use Image.from_planes")
+        raise InputError(f"{name} has no single-array form", hint="use Image.from_planes")
     if len(array.shape) == 3 and array.shape[2] == 1:
         array = array.restrided(0, array.shape[:2], array.strides[:2])
     frames = array.batched() if len(array.shape) == 2 else array
     if len(frames.shape) != 3 or frames.shape[1] % 3 or frames.shape[2] % 2:
         raise InputError(
             f"{name} in one array has the shape (height * 3 / 2, width), with an even height and "
-            f"width, not {array.shape}; use Image.from_planes for odd sizes"
+            f"width, not {array.shape}",
+            hint="use Image.from_planes for odd sizes",
         )
     count, rows, width = frames.shape
     height = rows // 3 * 2
@@ -120,8 +121,8 @@ def _halves(chroma: View, name: str) -> list[View]:
         # With gaps between its rows, no single stride leads from one half row to the next.
         if chroma.device != HOST:
             raise InputError(
-                f"{name} in one device array must have no gaps between rows; "
-                "use Image.from_planes to give each plane its pitch"
+                f"{name} in one device array must have no gaps between rows",
+                hint="use Image.from_planes to give each plane its pitch",
             )
         chroma = host_view(chroma.as_array().copy(), chroma.dtype)
     frame, _, column = chroma.strides

@@ -28,7 +28,7 @@ class Part(NamedTuple):
 
 def traced(trace: Traced | None) -> Traced:
     if trace is None:
-        raise InputError("this is a model's output, not an image; use its .inputs instead")
+        raise InputError("this is a model's output, not an image", hint="use its .inputs instead")
     return trace
 
 
@@ -63,14 +63,15 @@ class _Result:
         view = self._array()
         if view.dtype == "bfloat16":
             raise InputError(
-                "NumPy has no bfloat16; take the result through DLPack, as with "
-                "torch.from_dlpack(result), or Cast to float16 or float32"
+                "NumPy has no bfloat16",
+                hint="take the result through DLPack, as with torch.from_dlpack(result), or Cast "
+                "to float16 or float32",
             )
         return on_host(view).as_array()
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
         if self._array().device != HOST:
-            raise DeviceError(f"the result is on {self.device}; download it with .numpy()")
+            raise DeviceError(f"the result is on {self.device}", hint="download it with .numpy()")
         return np.array(self.numpy(), dtype=dtype, copy=copy)
 
     def __dlpack__(
@@ -201,10 +202,11 @@ class Batch(_Result):
             if (other.shape, other._dtype()) != (first.shape, first._dtype()):
                 raise InputError(
                     f"the results differ, so they are not one array: image 0 is {first.shape} "
-                    f"{first.dtype} and image {start} is {other.shape} {other.dtype}; take each as "
-                    "batch[i], or make them alike, as with CenterCrop or Pad(to_largest=True)"
+                    f"{first.dtype} and image {start} is {other.shape} {other.dtype}",
+                    hint="take each as batch[i], or make them alike, as with CenterCrop or "
+                    "Pad(to_largest=True)",
                 )
-        raise InputError("the results went to a list of `out` arrays; take each as batch[i]")
+        raise InputError("the results went to a list of `out` arrays", hint="take each as batch[i]")
 
     def _dtype(self) -> str:
         names = {part.view.dtype for part in self._parts}

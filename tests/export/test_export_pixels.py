@@ -123,7 +123,8 @@ def test_convert(source, tmp_path):
 
 @pytest.mark.parametrize("like", TENSOR_GRAYS)
 def test_gray_of_floats(like, tmp_path):
-    pipe = sp.Pipeline(IMAGENET, sp.Convert("gray", like=like), sp.Convert("rgb"), IMAGENET)
+    again = sp.Normalize(IMAGENET.mean, IMAGENET.std, divisor=255)
+    pipe = sp.Pipeline(IMAGENET, sp.Convert("gray", like=like), sp.Convert("rgb"), again)
     assert_exports(pipe, [(1, 1), (161, 167)], tmp_path)
 
 

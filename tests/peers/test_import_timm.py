@@ -3,6 +3,7 @@
 import runpy
 from pathlib import Path
 
+import numpy as np
 import open_clip
 import pytest
 import timm
@@ -73,7 +74,9 @@ def test_timm_with_one_channel(tmp_path):
     config["model_args"] = {"in_chans": 1}
     hold_timm(tmp_path, config, [image.convert("L") for image in IMAGES])
     pipe = sp.load(tmp_path)
-    assert_same_bytes(pipe(PHOTOS[0]), pipe(PHOTOS[0].convert("L")).numpy())
+    assert_same_bytes(pipe(np.asarray(PHOTOS[0])), pipe(PHOTOS[0].convert("L")).numpy())
+    with pytest.raises(sp.PipelineError, match=r"convert\('L'\)"):
+        pipe(PHOTOS[0])  # timm would give three channels
 
 
 def test_every_pretrained_cfg_of_timm_loads(tmp_path):

@@ -126,16 +126,14 @@ def test_floats_are_resized_within_the_bound(t, mode, antialias):
 
 def test_v1_resizes_a_tensor_of_bytes_as_floats():
     resize = v1.Resize(37, Mode.BICUBIC)
-    assert_near(resize, ONE, as_tensor, like=TORCHVISION)
-    to_floats, _, to_bytes = sp.load(resize, like=TORCHVISION).ops[1:4]
-    assert (to_floats, to_bytes) == (sp.Cast("float32"), sp.Cast("uint8"))
+    assert_imports(resize, as_tensor, like=TORCHVISION)
 
 
 def test_fed_tensors():
     assert_imports(v2.Compose([v2.Resize(37), v2.CenterCrop(30)]), as_tensor, like=TORCHVISION)
     only_for_tensors = torch.nn.Sequential(v2.Resize(37), FLOATS, v2.Normalize(*IMAGENET))
     assert_imports(only_for_tensors, as_tensor)
-    assert "fed uint8 tensors" in sp.load(only_for_tensors).explain()
+    assert "fed tensors" in sp.load(only_for_tensors).explain()
 
 
 def test_fed_arrays():
@@ -151,8 +149,9 @@ def test_one_mean_keeps_a_gray_image_gray():
 def test_like_names_the_resize_before_the_conversion():
     transform = v2.Compose([v2.Resize(9), v2.ToImage(), v2.Resize(5)])
     for like, resolved in (None, PILLOW), ("pillow-11.3", "pillow-11.3"):
+        on_tensors = None if like else ("torchvision", "bilinear", True)
         assert sp.load(transform, like=like).ops[1:3] == (
-            sp.Resize(shorter=9, filter="bilinear", like=resolved),
+            sp.Resize(shorter=9, filter="bilinear", like=resolved, on_tensors=on_tensors),
             sp.Resize(shorter=5, filter="bilinear", like="torchvision"),
         )
     assert f"installed Pillow, {PIL.__version__}" in sp.load(transform).explain()

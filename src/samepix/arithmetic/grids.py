@@ -84,7 +84,9 @@ def _idefics3(size: Size, tile: Size) -> Tiling:
     height, width = with_longer_side(size, -(-max(size) // side) * side)
     grid = -(-height // side), -(-width // side)
     if 0 in grid:
-        raise PipelineError(f"{size[0]}x{size[1]} is too thin for Idefics3's rule; Pad it first")
+        raise PipelineError(
+            f"{size[0]}x{size[1]} is too thin for Idefics3's rule", hint="Pad it first"
+        )
     canvas = _canvas(grid, tile)
     thumbnail = [] if grid == _ONE else [Cover(tile)]
     return Tiling(grid, [Cover(canvas, grid), *thumbnail], resized=canvas)
@@ -116,7 +118,9 @@ def _gemma3(
         return Tiling(_ONE, [Cover(tile)])
     spans = [(start, min(length, long - start)) for start in range(0, count * length, length)]
     if spans[-1][1] < 1:
-        raise PipelineError(f"a side of {long} pixels does not make {count} strips; ask for fewer")
+        raise PipelineError(
+            f"a side of {long} pixels does not make {count} strips", hint="ask for fewer"
+        )
     if size[1] >= size[0]:
         grid, strips = (1, count), [Rect(0, start, short, width) for start, width in spans]
     else:

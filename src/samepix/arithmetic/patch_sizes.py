@@ -25,8 +25,8 @@ class Wanted(NamedTuple):
 def check_aspect(size: Size, most: int = QWEN_MOST_ASPECT) -> None:
     if max(size) / min(size) > most:
         raise PipelineError(
-            f"{size[0]}x{size[1]} has an aspect ratio over {most}, which this model's rule "
-            "refuses; Crop or Pad the image first"
+            f"{size[0]}x{size[1]} has an aspect ratio over {most}, which this model's rule refuses",
+            hint="Crop or Pad the image first",
         )
 
 
@@ -53,8 +53,8 @@ def _qwen_video(size: Size, wanted: Wanted) -> Size:
     """The bounds are on all frames together."""
     if wanted.frames < _QWEN_FRAMES_IN_A_PATCH:
         raise PipelineError(
-            "qwen3-vl-video takes a clip of 2 frames or more, as in Image(array, axes='FHWC'); "
-            "for an image, use rounding='qwen2-vl'"
+            "qwen3-vl-video takes a clip of 2 frames or more, as in Image(array, axes='FHWC')",
+            hint="for an image, use rounding='qwen2-vl'",
         )
     if min(size) < wanted.multiple:
         scale = wanted.multiple / min(size)

@@ -50,7 +50,7 @@ def cases(names: Sequence[str], devices: Sequence[str], peers: bool = True) -> l
         if row.runs_on(device)
     ]
     if not found:
-        raise InputError(f"none of these rows runs on {one_of(devices)}; choose others")
+        raise InputError(f"none of these rows runs on {one_of(devices)}", hint="choose others")
     # Peers load first: torchvision's Triton crashes if it loads after Mesa's OpenGL has its LLVM.
     for module in _modules([case for case in found if not case.workload.apart]):
         import_fault((module,))
@@ -58,7 +58,9 @@ def cases(names: Sequence[str], devices: Sequence[str], peers: bool = True) -> l
         get_device(case.device)
     found = [case for case in found if not (case.workload.race and _is_software(case.device))]
     if not found:
-        raise InputError("these rows need a real GPU, and not a software driver; choose others")
+        raise InputError(
+            "these rows need a real GPU, and not a software driver", hint="choose others"
+        )
     return found
 
 
@@ -88,12 +90,12 @@ def _rows(name: str) -> list[tuple[Workload, Row]]:
     key, _, row_name = name.partition(":")
     named = [w for w in _workloads() if w.name.lower() == key.lower()]
     if not named:
-        raise InputError(f"there is no workload {key!r}; use {one_of(_names())}")
+        raise InputError(f"there is no workload {key!r}", hint=f"use {one_of(_names())}")
     pairs = [(workload, row) for workload in named for row in workload.rows]
     rows = [(workload, row) for workload, row in pairs if row_name in ("", row.name)]
     if not rows:
         known = one_of(row.name for _, row in pairs)
-        raise InputError(f"{named[0].name} has no row {row_name!r}; use {known}")
+        raise InputError(f"{named[0].name} has no row {row_name!r}", hint=f"use {known}")
     return rows
 
 

@@ -31,7 +31,7 @@ def canonical_name(name: object) -> str:
         return text
     if match := re.fullmatch(r"cuda:([0-9]{1,4})", text):
         return f"cuda:{int(match[1])}" if int(match[1]) else "cuda"
-    raise DeviceError(f"there is no device {name!r}; use {one_of((*KINDS, 'cuda:1'))}")
+    raise DeviceError(f"there is no device {name!r}", hint=f"use {one_of((*KINDS, 'cuda:1'))}")
 
 
 def get_device(name: object) -> Device:

@@ -50,4 +50,4 @@ class Device(Protocol):
 
 def no_stream(device: str, stream: object) -> None:
     if stream is not None:
-        raise DeviceError(f"{device} has no streams; stream= is for device='cuda'")
+        raise DeviceError(f"{device} has no streams", hint="stream= is for device='cuda'")

@@ -28,7 +28,7 @@ def _create(nbytes: int) -> tuple[int, Any]:
         block = np.empty(nbytes + alignment, np.uint8)
     except MemoryError:
         raise DeviceError(
-            f"the host is out of memory for {nbytes:,} bytes; use a smaller batch"
+            f"the host is out of memory for {nbytes:,} bytes", hint="use a smaller batch"
         ) from None
     address = -(-block.ctypes.data // alignment) * alignment
     if alignment == _HUGE_PAGE and sys.platform == "linux":

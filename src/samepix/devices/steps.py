@@ -77,7 +77,8 @@ class Steps:
         if nbytes > limit:
             raise DeviceError(
                 f"one image spans {nbytes:,} bytes at some step, and a kernel on "
-                f"{self._limits.name} can reach only {limit:,}; use device='cpu' for it"
+                f"{self._limits.name} can reach only {limit:,}",
+                hint="use device='cpu' for it",
             )
 
     def _check_alignment(self, task: Task) -> None:
@@ -107,7 +108,8 @@ class Steps:
                 return Prepared(steps, tables, scratch + records, excerpt)
         raise DeviceError(
             f"this pipeline needs longer loops for a {plan.source.height}x{plan.source.width} "
-            f"image than {self._limits.name}'s software driver runs; use device='cpu'"
+            f"image than {self._limits.name}'s software driver runs",
+            hint="use device='cpu'",
         )
 
     def _in_turn(
@@ -135,8 +137,8 @@ class Steps:
         for across, down in [launch.blocks for launch in launches]:
             if across > min(limits.grid_width, MOST_BLOCKS) or down > MOST_BLOCKS:
                 raise DeviceError(
-                    f"one image has too long a side at some step for a grid of {limits.name}; "
-                    "use device='cpu' for it"
+                    f"one image has too long a side at some step for a grid of {limits.name}",
+                    hint="use device='cpu' for it",
                 )
         longest = limits.loop_limit
         return longest is None or all(launch.iterations <= longest for launch in launches)

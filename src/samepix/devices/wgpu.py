@@ -68,8 +68,8 @@ def _shield_triton() -> None:
 def _check_process(name: str) -> None:
     if _adapters()[0] != os.getpid():
         raise DeviceError(
-            f"{name} cannot be used in a process forked after wgpu was started; "
-            "start workers with 'spawn', or use device='cpu' in them"
+            f"{name} cannot be used in a process forked after wgpu was started",
+            hint="start workers with 'spawn', or use device='cpu' in them",
         )
 
 
@@ -78,7 +78,9 @@ def open_device(name: str) -> "WgpuDevice":
         _check_process(name)
         adapters = [a for a in _adapters()[1] if a.info["backend_type"] == _BACKENDS[name]]
         if not adapters:
-            raise DeviceError(f"no {name} driver was found; install one, or use device='cpu'")
+            raise DeviceError(
+                f"no {name} driver was found", hint="install one, or use device='cpu'"
+            )
         return WgpuDevice(name, min(adapters, key=_rank))
 
 
@@ -167,7 +169,8 @@ class WgpuDevice(GpuDevice):
         if nbytes > self._largest_buffer:
             raise DeviceError(
                 f"{nbytes:,} bytes are more than the {self._largest_buffer:,} that one buffer on "
-                f"{self.name} can hold; use a smaller batch"
+                f"{self.name} can hold",
+                hint="use a smaller batch",
             )
         return 0, self._pool.take(nbytes)
 

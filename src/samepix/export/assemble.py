@@ -102,7 +102,7 @@ def _by_input(
         return dict.fromkeys(inputs, pipes)
     for name in pipes:
         if name not in inputs:
-            raise PipelineError(f"the model has no input {name!r}; use {one_of(inputs)}")
+            raise PipelineError(f"the model has no input {name!r}", hint=f"use {one_of(inputs)}")
     return pipes
 
 
@@ -113,8 +113,8 @@ def _fitted(rendering: Rendering, port: Port) -> Value:
     rows, *lengths = port.shape
     if isinstance(rows, int) and rows != 1:
         raise PipelineError(
-            f"the model's input {port.name!r} is {port}, but the graph takes one image; "
-            "save the model with a batch size of 1, or a free one"
+            f"the model's input {port.name!r} is {port}, but the graph takes one image",
+            hint="save the model with a batch size of 1, or a free one",
         )
     # A runtime checks shapes at a graph's inputs only, and this is one no longer.
     for axis, length in zip(rendering.form.axes, lengths, strict=True):
@@ -144,8 +144,8 @@ def _recent_enough(model: onnx.ModelProto) -> tuple[onnx.ModelProto, int]:
 def _converted(model: onnx.ModelProto, opset: int) -> onnx.ModelProto:
     def refusal(cause: object) -> InputError:
         return InputError(
-            f"the model has opset {opset} and cannot be brought to {OLDEST_OPSET}: {cause}; "
-            f"save it with opset {OLDEST_OPSET} or later"
+            f"the model has opset {opset} and cannot be brought to {OLDEST_OPSET}: {cause}",
+            hint=f"save it with opset {OLDEST_OPSET} or later",
         )
 
     for node in (node for graph in _graphs(model.graph) for node in graph.node):

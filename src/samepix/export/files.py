@@ -24,15 +24,16 @@ def read_model(source: Any, output: Path) -> onnx.ModelProto:
     if isinstance(source, onnx.ModelProto):
         if locations := _weight_files(source):
             raise InputError(
-                f"the model's weights are in {locations[0]!r} and are not loaded; give its path"
+                f"the model's weights are in {locations[0]!r} and are not loaded",
+                hint="give its path",
             )
         model = onnx.ModelProto()
         model.CopyFrom(source)
         return model
     if not isinstance(source, str | os.PathLike):
         raise InputError(
-            f"model is an ONNX file or an onnx.ModelProto, not a {type(source).__name__}; "
-            "export it to ONNX first"
+            f"model is an ONNX file or an onnx.ModelProto, not a {type(source).__name__}",
+            hint="export it to ONNX first",
         )
     path = Path(os.fsdecode(source))
     try:
@@ -45,7 +46,9 @@ def read_model(source: Any, output: Path) -> onnx.ModelProto:
         raise InputError(f"{path} is not an ONNX model: it has no graph")
     for file in (path, *[path.parent / location for location in _weight_files(model)]):
         if os.path.exists(file) and os.path.exists(output) and file.samefile(output):
-            raise InputError(f"the output {output} is the model's file {file}; give another name")
+            raise InputError(
+                f"the output {output} is the model's file {file}", hint="give another name"
+            )
     _load_weights(model, path)
     return model
 

@@ -94,7 +94,8 @@ def _loaded(source: Any, like: str | None, revision: str | None, custom: Any) ->
     if unused := [key for key in request.custom if key not in (request.called or ())]:
         raise PipelineError(
             f"custom has an entry for {unused[0]!r}, but the source has no such step, nor such a "
-            "key or class that samepix refuses; correct the name, or leave the entry out"
+            "key or class that samepix refuses",
+            hint="correct the name, or leave the entry out",
         )
     return pipeline
 
@@ -185,8 +186,8 @@ def _from_file(folder: _Folder, path: Path, request: "Request") -> Pipeline:
             return _from_document(importer, document, folder, path.name, request, [])
     tools = dict.fromkeys(row.module for row in IMPORTERS if row.files)
     raise PipelineError(
-        f"{shown} is neither a saved pipeline nor a preprocessing config of {one_of(tools)}; "
-        "if it belongs to a model, give the model's folder"
+        f"{shown} is neither a saved pipeline nor a preprocessing config of {one_of(tools)}",
+        hint="if it belongs to a model, give the model's folder",
     )
 
 
@@ -216,7 +217,7 @@ def _from_object(source: object, request: "Request") -> Pipeline:
     advice = "give a preset's name, a path, 'hf:owner/name' or a torchvision transform"
     if "transformers" in packages:
         advice = "give 'hf:owner/name', or the folder that its save_pretrained writes"
-    raise PipelineError(f"cannot load an object of type {type(source).__name__}; {advice}")
+    raise PipelineError(f"cannot load an object of type {type(source).__name__}", hint=advice)
 
 
 def _translated(importer: Importer, source: object, request: "Request", shown: str) -> Pipeline:

@@ -49,8 +49,9 @@ class Request(NamedTuple):
         """The caller's ops for something that is not understood, or else its refusal."""
         if name not in self.custom:
             raise PipelineError(
-                f"the {what} {name!r} is not understood, and may change pixels; say what it does "
-                f"with load(..., custom={{{name!r}: lambda settings: [ops]}})"
+                f"the {what} {name!r} is not understood, and may change pixels",
+                hint=f"say what it does with load(..., custom={{{name!r}: lambda settings: "
+                "[ops]})",
             )
         if self.called is not None:
             self.called.add(name)
@@ -123,8 +124,8 @@ class Settings:
         value = self.get(key, default)
         if not any(value == choice for choice in choices):
             raise PipelineError(
-                f"{self.path(key)} is {reprlib.repr(value)}, which is not supported; "
-                f"it may be {one_of(choices)}"
+                f"{self.path(key)} is {reprlib.repr(value)}, which is not supported",
+                hint=f"it may be {one_of(choices)}",
             )
         return value
 
@@ -153,9 +154,9 @@ class Settings:
             return [op for key in unread for op in request.custom_ops(key, self.values, "key")]
         if unread:
             raise PipelineError(
-                f"the key {self.path(unread[0])!r} is not understood, and may change pixels; say "
-                f"what the step does with load(..., custom={{{self.name!r}: lambda settings: "
-                "[ops]})"
+                f"the key {self.path(unread[0])!r} is not understood, and may change pixels",
+                hint=f"say what the step does with load(..., custom={{{self.name!r}: lambda "
+                "settings: [ops]})",
             )
         return []
 
@@ -244,6 +245,6 @@ def _without_repeats(pairs: Iterable[tuple[str, Any]]) -> dict[str, Any]:
     mapping: dict[str, Any] = {}
     for key, value in pairs:
         if key in mapping:
-            raise PipelineError(f"the key {key!r} is given twice; keep one")
+            raise PipelineError(f"the key {key!r} is given twice", hint="keep one")
         mapping[key] = value
     return mapping

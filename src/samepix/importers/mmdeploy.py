@@ -73,8 +73,8 @@ def _transforms(source: Settings) -> list[Any]:
     found = [task for task in tasks if isinstance(task, dict) and task.get("module") == "Transform"]
     if len(found) != 1:
         raise PipelineError(
-            f"pipeline.tasks must have one task whose module is 'Transform', not {len(found)}; "
-            "load the pipeline.json of a single model"
+            f"pipeline.tasks must have one task whose module is 'Transform', not {len(found)}",
+            hint="load the pipeline.json of a single model",
         )
     task = Settings(found[0], "the Transform task")
     transforms: list[Any] = task.require("transforms", list)
@@ -118,7 +118,7 @@ def _letter_resize(step: Settings, chain: _Chain) -> list[Op]:
     if step.get("stretch_only", False, bool) and not mini_pad:
         return [Resize(size, filter=filter, like=like)]
     if filter != "bilinear":
-        raise Unsupported(f"interpolation={filter!r} is not supported; use 'bilinear'")
+        raise Unsupported(f"interpolation={filter!r} is not supported", hint="use 'bilinear'")
     stride = _MINI_PAD_STRIDE if mini_pad else None
     only = None if enlarges else "shrink"
     return [Letterbox(size, fill=fill, stride=stride, only=only, like=like)]
@@ -143,16 +143,18 @@ def _center_crop(step: Settings, chain: _Chain) -> list[Op]:
 def _pad(step: Settings, chain: _Chain) -> list[Op]:
     fill, mode = _fill(step), step.get("padding_mode", "constant", str)
     if mode != "constant":
-        raise Unsupported(f"padding_mode={mode!r} is not supported; use 'constant'")
+        raise Unsupported(f"padding_mode={mode!r} is not supported", hint="use 'constant'")
     if step.optional("orientation_agnostic", bool):
-        raise Unsupported("orientation_agnostic is not supported; give the size of one orientation")
+        raise Unsupported(
+            "orientation_agnostic is not supported", hint="give the size of one orientation"
+        )
     size = None if step.optional("size") is None else _size(step, "size", chain)
     divisor = base.optional_integer(step.path("size_divisor"), step.optional("size_divisor"))
     multiple = None if divisor == 1 else divisor
     if step.get("pad_to_square", False, bool):
         size = (_longer_side(chain.ops),) * 2
     elif size is not None and multiple is not None:
-        raise PipelineError(f"{step.name} has both size and size_divisor; keep one")
+        raise PipelineError(f"{step.name} has both size and size_divisor", hint="keep one")
     return [Pad(size, multiple_of=multiple, fill=fill)] if size or multiple else []
 
 
@@ -169,7 +171,8 @@ def _longer_side(ops: list[Op]) -> int:
         ):
             return longer
     raise Unsupported(
-        "pad_to_square needs the step before it to fix the longer side; resize to a square size"
+        "pad_to_square needs the step before it to fix the longer side",
+        hint="resize to a square size",
     )
 
 

@@ -78,7 +78,7 @@ def _decode(step: Settings, model: _Model) -> list[Op]:
 
 def _detector_resize(step: Settings, model: _Model) -> list[Op]:
     if step.optional("keep_ratio", bool):
-        raise Unsupported("keep_ratio is not supported; give limit_side_len and limit_type")
+        raise Unsupported("keep_ratio is not supported", hint="give limit_side_len and limit_type")
     if "image_shape" in step:
         size = base.size(step.path("image_shape"), step.require("image_shape", list))
         step.ignore("limit_side_len", "limit_type", "resize_long")  # image_shape overrules them
@@ -131,7 +131,9 @@ def _resize(step: Settings, model: _Model) -> list[Op]:
     backend = _BACKENDS[step.choice("backend", "cv2", _BACKENDS)]
     interpolation = step.get("interpolation", "LINEAR", str)
     if interpolation.lower() not in _FILTERS:
-        raise Unsupported(f"interpolation={interpolation!r} is not supported; name one filter")
+        raise Unsupported(
+            f"interpolation={interpolation!r} is not supported", hint="name one filter"
+        )
     resize = partial(Resize, filter=_FILTERS[interpolation.lower()], like=model.like or backend)
     shorter = step.optional("resize_short", int)
     if shorter is None:

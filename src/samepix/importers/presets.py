@@ -21,7 +21,7 @@ def _ppocr_detector() -> list[Op]:
         longer=960,
         only="shrink",
         multiple_of=32,
-        rounding="paddleocr",
+        rounding="paddlex",
         filter="bilinear",
         like="opencv",
     )

@@ -60,8 +60,9 @@ def resizer_named(request: Request) -> str | None:
 
 def random_step(name: str) -> PipelineError:
     return PipelineError(
-        f"the step {name!r} is random, and a pipeline gives the same result every time; load the "
-        f"steps for evaluation, or drop it with load(..., custom={{{name!r}: lambda settings: []}})"
+        f"the step {name!r} is random, and a pipeline gives the same result every time",
+        hint=f"load the steps for evaluation, or drop it with load(..., custom={{{name!r}: lambda "
+        "settings: []})",
     )
 
 

@@ -60,8 +60,8 @@ def _input_size(data: Settings, model: Settings) -> tuple[int, Size]:
     channels = model.optional("in_chans", int) or base.integer("input_size", shape[0])
     if channels not in _FORMATS:
         raise PipelineError(
-            f"the model takes {channels} channels, and timm's transform makes gray or RGB; "
-            "write this pipeline's ops out instead"
+            f"the model takes {channels} channels, and timm's transform makes gray or RGB",
+            hint="write this pipeline's ops out instead",
         )
     # A network that is rebuilt for another size, and takes no other, overrules the weights' size.
     is_flexible = (
@@ -79,8 +79,8 @@ def _constant(data: Settings, key: str, default: Any, channels: int) -> list[flo
     values = [base.number(key, value) for value in data.filled(key, default, list)]
     if len(values) not in (1, channels):
         raise PipelineError(
-            f"{data.path(key)} has {len(values)} values, and the model takes {channels} "
-            "channel(s); give one value for each"
+            f"{data.path(key)} has {len(values)} values, and the model takes {channels} channel(s)",
+            hint="give one value for each",
         )
     return values
 

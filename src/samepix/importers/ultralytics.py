@@ -85,8 +85,8 @@ def _read_onnx(path: Path) -> tuple[Settings, bool]:
     texts = {entry.key: entry.value for entry in model.metadata_props}
     if "imgsz" not in texts:
         raise PipelineError(
-            "this ONNX file does not describe its preprocessing, as ultralytics' exports do; "
-            "load the model's config or a preset, and pass it as Model(..., preprocess=pipe)"
+            "this ONNX file does not describe its preprocessing, as ultralytics' exports do",
+            hint="load the model's config or a preset, and pass it as Model(..., preprocess=pipe)",
         )
     values = {key: _literal(key, text) if key in _LITERALS else text for key, text in texts.items()}
     types = [port.type.tensor_type.elem_type for port in model.graph.input[:1]]

@@ -150,7 +150,7 @@ def per_channel(name: str, value: object) -> float | tuple[float, ...]:
     if values is None:
         return number(name, value)
     if not values:
-        raise PipelineError(f"{name} is empty; give one number, or one for each channel")
+        raise PipelineError(f"{name} is empty", hint="give one number, or one for each channel")
     numbers = tuple(number(name, item) for item in values)
     return numbers[0] if len(numbers) == 1 else numbers
 
@@ -161,7 +161,7 @@ def spread(name: str, value: PerChannel, channels: int) -> tuple[float, ...]:
         return (value,) * channels
     if len(value) != channels:
         raise PipelineError(
-            f"{name} has {len(value)} values, but the image has {channels} channel(s) here; "
-            "give one value for each, or put a Convert first"
+            f"{name} has {len(value)} values, but the image has {channels} channel(s) here",
+            hint="give one value for each, or put a Convert first",
         )
     return tuple(value)

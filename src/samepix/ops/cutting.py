@@ -94,7 +94,7 @@ class Tile(Op):
         names = [setting.name for setting in known]
         if unknown := given.keys() - set(names):
             others = f"use {one_of(names)}" if names else "it has none"
-            raise PipelineError(f"{self.rule} has no setting {min(unknown)!r}; {others}")
+            raise PipelineError(f"{self.rule} has no setting {min(unknown)!r}", hint=others)
         checked = {
             setting.name: _setting(setting, given.get(setting.name, setting.default), tile)
             for setting in known
@@ -106,7 +106,8 @@ class Tile(Op):
     def _sheets(self, form: Form) -> Sheets:
         if form.axes.replace("C", "") not in ("HW", "WH"):
             raise PipelineError(
-                f"it takes single images, and the axes are {form.axes}; pass frames as a batch"
+                f"it takes single images, and the axes are {form.axes}",
+                hint="pass frames as a batch",
             )
         tiling = GRID_RULES[self.rule].tiling(form.size, self.size, **dict(self.settings))
         first = [] if tiling.resized is None else self._resampling(form, tiling.resized)
@@ -192,6 +193,7 @@ class Patchify(Op):
         if form.height % height or form.width % width:
             raise PipelineError(
                 f"the image is {form.height}x{form.width} here, which is no multiple of "
-                f"{height}x{width}; give Resize or Pad a multiple_of"
+                f"{height}x{width}",
+                hint="give Resize or Pad a multiple_of",
             )
         return []

@@ -49,7 +49,8 @@ class Laplacian(Op):
         if like == "opencv":
             if self.smoothing is not None or self.scale is not None or self.normalized:
                 raise PipelineError(
-                    "smoothing, scale and normalized are DALI's; leave them out, or use like='dali'"
+                    "smoothing, scale and normalized are DALI's",
+                    hint="leave them out, or use like='dali'",
                 )
             window = _odd("window", self.window, most=_LONGEST_OPENCV_WINDOW)
             return {"window": window, "dtype": _dtype(self.dtype), "like": like}
@@ -195,8 +196,8 @@ def _gaussian_length(like: str, sigma: float, dtype: str) -> int:
         length = windows.opencv_gaussian_length(sigma, dtype)
     if length > MOST_TAPS:
         raise PipelineError(
-            f"sigma={sigma} needs a window of {length:,}, and the longest is {MOST_TAPS}; "
-            "give a window, or shrink the image first"
+            f"sigma={sigma} needs a window of {length:,}, and the longest is {MOST_TAPS}",
+            hint="give a window, or shrink the image first",
         )
     return length
 
@@ -204,7 +205,7 @@ def _gaussian_length(like: str, sigma: float, dtype: str) -> int:
 def _check_axes(like: str, form: Form) -> None:
     if like == "opencv" and form.spatial_axes != "HW":
         raise PipelineError(
-            f"OpenCV filters along H and W, and the axes are {form.axes}; use like='dali'"
+            f"OpenCV filters along H and W, and the axes are {form.axes}", hint="use like='dali'"
         )
 
 
@@ -267,7 +268,7 @@ def _spread(name: str, value: Any, form: Form) -> tuple[Any, ...]:
         return (value,) * len(axes)
     if len(value) != len(axes):
         raise PipelineError(
-            f"{name} is for {len(value)} spatial axes, but the image has {len(axes)} ({axes}); "
-            "give a value for each, or name the array's axes with Image(array, axes=...)"
+            f"{name} is for {len(value)} spatial axes, but the image has {len(axes)} ({axes})",
+            hint="give a value for each, or name the array's axes with Image(array, axes=...)",
         )
     return value

@@ -34,8 +34,8 @@ def fill_for(fill: PerChannel, form: Form) -> tuple[float, ...]:
         low, high = INTEGER_RANGE[form.dtype]
         if not all(value.is_integer() and low <= value <= high for value in values):
             raise PipelineError(
-                f"fill={fill!r} does not fit {form.dtype}, the type at this step; give whole "
-                f"numbers from {low} to {high}, or pad after Normalize"
+                f"fill={fill!r} does not fit {form.dtype}, the type at this step",
+                hint=f"give whole numbers from {low} to {high}, or pad after Normalize",
             )
     return values
 
@@ -90,7 +90,8 @@ class Crop(Op):
         if bottom > form.height or right > form.width:
             raise PipelineError(
                 f"rows {self.top} to {bottom} and columns {self.left} to {right} reach outside "
-                f"the image, which is {form.height}x{form.width} here; Pad or Resize it first"
+                f"the image, which is {form.height}x{form.width} here",
+                hint="Pad or Resize it first",
             )
         return [Reframe(Rect(self.top, self.left, self.height, self.width))]
 

@@ -68,9 +68,9 @@ class Convert(Op):
             steps = [*reduction, *self._from_channels(self._channels_of(form), dtype)]
             if any(isinstance(step, Mix) and step.dtype != dtype for step in steps):
                 raise PipelineError(
-                    f"gray and alpha are computed on uint8, and the image is {form.dtype} here; "
-                    "put Convert before Normalize and Cast, or Cast('uint8') first; "
-                    "only gray with like='torchvision' takes float32 too"
+                    f"gray and alpha are computed on uint8, and the image is {form.dtype} here",
+                    hint="put Convert before Normalize and Cast, or Cast('uint8') first; only "
+                    "gray with like='torchvision' takes float32 too",
                 )
         axes = form.axes if "C" in form.axes else form.axes + "C"
         return [*steps, Relabel(self.to, axes, form.provenance._replace(mode=None, depth=None))]
@@ -88,19 +88,20 @@ class Convert(Op):
             return "Y"
         if form.channels not in (3, 4):
             raise PipelineError(
-                f"an array with {form.channels} channels has no colour format; if its channels "
-                "come first, pass Image(array, 'rgb', axes='CHW')"
+                f"an array with {form.channels} channels has no colour format",
+                hint="if its channels come first, pass Image(array, 'rgb', axes='CHW')",
             )
         if self.source is None:
             raise PipelineError(
-                "a bare array does not say whether it is RGB or BGR; give Convert source='rgb' "
-                "or source='bgr' (as cv2.imread gives), or pass Image(array, 'bgr')"
+                "a bare array does not say whether it is RGB or BGR",
+                hint="give Convert source='rgb' or source='bgr' (as cv2.imread gives), or pass "
+                "Image(array, 'bgr')",
             )
         channels = RGB_FORMATS[self.source]
         if not 3 <= len(channels) <= form.channels:
             raise PipelineError(
-                f"source is {self.source!r}, but the array has {form.channels} channels; "
-                "correct source, or say what the array is with Image(array, format)"
+                f"source is {self.source!r}, but the array has {form.channels} channels",
+                hint="correct source, or say what the array is with Image(array, format)",
             )
         return (channels + "A")[: form.channels]
 
@@ -200,7 +201,8 @@ class Normalize(Op):
         divisor = 255.0 if is_rule else stated
         if isinstance(mean, tuple) and isinstance(std, tuple) and len(mean) != len(std):
             raise PipelineError(
-                f"mean has {len(mean)} values and std has {len(std)}; give one for each channel"
+                f"mean has {len(mean)} values and std has {len(std)}",
+                hint="give one for each channel",
             )
         if stated is None and ((np.abs(mean) > 1).any() or (np.abs(std) > 2).any()):
             raise PipelineError(
@@ -210,15 +212,17 @@ class Normalize(Op):
             )
         for name, value in (("std", std), ("divisor", divisor)):
             if (np.abs(value) < np.finfo(np.float32).tiny).any():
-                raise PipelineError(f"{name}={value!r} would divide by 0; use 1 for no scaling")
+                raise PipelineError(
+                    f"{name}={value!r} would divide by 0", hint="use 1 for no scaling"
+                )
         like = flavours.resolve(self.like, NORMALIZE_FLAVOURS)
         with np.errstate(all="ignore"):
             affine = NORMALIZATIONS[like](np.array(mean), np.array(std), divisor)
         is_finite = all(np.isfinite(constant).all() for constant in affine)
         if not (is_finite and affine.std.all() and affine.scale.all()):
             raise PipelineError(
-                f"mean={mean!r} and std={std!r} do not fit float32 beside divisor={divisor!r}; "
-                "give them in units of x / divisor"
+                f"mean={mean!r} and std={std!r} do not fit float32 beside divisor={divisor!r}",
+                hint="give them in units of x / divisor",
             )
         return {"mean": mean, "std": std, "divisor": stated, "like": like}
 
@@ -286,8 +290,8 @@ class Layout(Op):
     def _steps(self, form: Form) -> Sequence[Step]:
         if "C" not in self.axes and form.channels != 1:
             raise PipelineError(
-                f"{self.axes!r} has no channel axis, but the image has {form.channels} channels; "
-                "add C, or put Convert('gray') first"
+                f"{self.axes!r} has no channel axis, but the image has {form.channels} channels",
+                hint="add C, or put Convert('gray') first",
             )
         if set(self.axes) - {"C"} != set(form.axes) - {"C"}:
             raise PipelineError(

@@ -128,9 +128,10 @@ class ReadAs(Op):
                 hint="pass an 8-bit image, or load(..., bits=16) to reduce it to 8 bits first",
             )
         if mode is not None and not self._takes(mode):
+            wanted = "RGB" if self._takes("RGB") else (self.modes or ())[0]
             raise PipelineError(
                 f"the Pillow image has the mode {mode}, which the tool does not convert first",
-                hint="pass image.convert('RGB'), or the file",
+                hint=f"pass image.convert({wanted!r}), or the file",
             )
         if container == "tensor" and self.tensors is False:
             raise PipelineError(

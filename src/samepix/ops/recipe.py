@@ -57,7 +57,9 @@ class Recipe:
         if not isinstance(op, QuadOp):
             return op._steps(self.result)
         if region is None or isinstance(region, Rect):
-            raise PipelineError("it needs quads; call the pipeline with regions of shape (K, 4, 2)")
+            raise PipelineError(
+                "it needs quads", hint="call the pipeline with regions of shape (K, 4, 2)"
+            )
         if any(index is not None and isinstance(step, _MOVES) for step, *_, index in self.steps):
             raise PipelineError("quads lie in the input image, so put it before what moves pixels")
         return op._steps_for(self.result, region)

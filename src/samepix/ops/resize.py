@@ -100,7 +100,9 @@ class Resize(Op):
             if getattr(self, name) is None and name == needs:
                 raise PipelineError(f"rounding={rounding!r} needs {needs}")
             if getattr(self, name) is not None and name not in (needs, *takes):
-                raise PipelineError(f"rounding={rounding!r} works from {needs}; leave {name} out")
+                raise PipelineError(
+                    f"rounding={rounding!r} works from {needs}", hint=f"leave {name} out"
+                )
         choice("only", self.only, (None, "shrink"))
         return {
             "rounding": rounding,
@@ -117,14 +119,16 @@ class Resize(Op):
         }
         if any(sides) and (self.shorter or self.longer):
             raise PipelineError(
-                f"size={self.size!r} goes with neither shorter nor longer; give one kind"
+                f"size={self.size!r} goes with neither shorter nor longer", hint="give one kind"
             )
         if not any(sides) and not any(lengths.values()):
             raise PipelineError("give a size, as in Resize(224, ...) or Resize(shorter=256, ...)")
         if self.shorter and self.longer and self.longer < self.shorter:
             raise PipelineError(f"longer={self.longer} must be at least shorter={self.shorter}")
         if choice("fit", self.fit, (None, *sizes.FITS)) and not all(sides):
-            raise PipelineError(f"fit={self.fit!r} needs a frame; give size a height and a width")
+            raise PipelineError(
+                f"fit={self.fit!r} needs a frame", hint="give size a height and a width"
+            )
         choice("only", self.only, (None, "shrink", "enlarge"))
         rules = (None, *sizes.SIZE_RULES, *sizes.LINE_WIDTHS, *FORMULAS)
         rounding = choice("rounding", self.rounding, rules) or "torchvision"
@@ -141,8 +145,9 @@ class Resize(Op):
     def _with_pixels(self, source: Size, size: Size, advice: str) -> Size:
         if 0 in size:
             raise PipelineError(
-                f"{self.rounding} rounds {source[0]}x{source[1]} to {size[0]}x{size[1]}, which has "
-                f"no pixels; {advice}"
+                f"{self.rounding} rounds {source[0]}x{source[1]} to {size[0]}x{size[1]}, which "
+                "has no pixels",
+                hint=advice,
             )
         return size
 
@@ -237,16 +242,19 @@ def checked_method(like: str, filter: str, antialias: bool | None) -> dict[str, 
     library = flavours.library_of(like)
     resizer = RESIZERS[library]
     if not isinstance(filter, str) or filter not in resizer.filters:
-        raise PipelineError(f"{library} has no filter {filter!r}; use {one_of(resizer.filters)}")
+        raise PipelineError(
+            f"{library} has no filter {filter!r}", hint=f"use {one_of(resizer.filters)}"
+        )
     antialias = choice("antialias", antialias, (None, False, True))
     if antialias is None or filter.startswith("nearest"):
         antialias = resizer.antialias[0]
     if antialias not in resizer.antialias:
         raise PipelineError(
-            f"{library} has no antialias={antialias}; leave it out, or use like='torchvision'"
+            f"{library} has no antialias={antialias}",
+            hint="leave it out, or use like='torchvision'",
         )
     if filter == "lanczos" and not antialias:
-        raise PipelineError("torchvision's lanczos has no antialias=False; leave it out")
+        raise PipelineError("torchvision's lanczos has no antialias=False", hint="leave it out")
     return {"like": like, "antialias": antialias}
 
 
@@ -262,8 +270,8 @@ def resampling(form: Form, method: Method, size: Size) -> list[Step]:
         method = method._replace(filter="nearest")  # Pillow filters neither bits nor indices
     if RESIZERS[method.library].bytes_only and form.dtype != "uint8":
         raise PipelineError(
-            f"{method.like} resizes only uint8, and the image is {form.dtype} here; "
-            "Cast('uint8') first, or use like='opencv'"
+            f"{method.like} resizes only uint8, and the image is {form.dtype} here",
+            hint="Cast('uint8') first, or use like='opencv'",
         )
     has_alpha = form.format in ("rgba", "bgra") and form.dtype == "uint8"
     filters = size != form.size and method.filter != "nearest"

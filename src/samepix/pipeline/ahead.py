@@ -41,7 +41,8 @@ def ahead(
             if os.getpid() != process:
                 raise InputError(
                     "the loop was begun before this process was forked, and its threads stayed "
-                    "behind; call batches() in this process"
+                    "behind",
+                    hint="call batches() in this process",
                 )
     finally:
         # In a forked child and at exit the threads are gone, and may have left locks taken.

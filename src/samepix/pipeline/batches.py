@@ -41,8 +41,8 @@ def batches(
     """Checks the arguments now, though nothing is read until the first batch is asked for."""
     if isinstance(iterable, str | bytes | os.PathLike) or not _is_iterable(iterable):
         raise InputError(
-            f"batches takes an iterable of images, not a {type(iterable).__name__}; pass a list "
-            "of paths, or samepix.read_video(path)"
+            f"batches takes an iterable of images, not a {type(iterable).__name__}",
+            hint="pass a list of paths, or samepix.read_video(path)",
         )
     check_size(size, "size")
     if on_error not in ("raise", "skip"):

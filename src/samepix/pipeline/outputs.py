@@ -73,8 +73,8 @@ def adopt(
         targets = list(map(whole.rows, starts, counts))
     else:
         raise InputError(
-            "the results differ in shape, so out must be a list with one array for each image; "
-            "pipe.shapes(images) gives their shapes"
+            "the results differ in shape, so out must be a list with one array for each image",
+            hint="pipe.shapes(images) gives their shapes",
         )
     if any(counts):
         _check_apart(targets if whole is None else [whole], sources)
@@ -98,13 +98,15 @@ def _checked(name: str, array: Any, shape: tuple[int, ...], plan: RowsPlan, devi
         )
     if view.device != device.place:
         raise InputError(
-            f"{name} is on {view.device}, but the pipeline runs on {device.name}; "
-            f"pass device={view.device!r}, or an array on {device.place}"
+            f"{name} is on {view.device}, but the pipeline runs on {device.name}",
+            hint=f"pass device={view.device!r}, or an array on {device.place}",
         )
     if not view.writable:
         raise InputError(f"{name} is read-only")
     if _folds_onto_itself(view):
-        raise InputError(f"elements of {name} share memory, as in a broadcast; pass a real array")
+        raise InputError(
+            f"elements of {name} share memory, as in a broadcast", hint="pass a real array"
+        )
     return view
 
 
@@ -125,7 +127,9 @@ def _check_apart(targets: Sequence[View], sources: Sequence[Source]) -> None:
     spans = sorted(((*target.extent(), target) for target in targets), key=lambda span: span[0])
     for (_, end, first), (start, _, second) in pairwise(spans):
         if start < end and _share_memory(first, second):
-            raise InputError("two arrays of out share memory; give each image an array of its own")
+            raise InputError(
+                "two arrays of out share memory", hint="give each image an array of its own"
+            )
     starts = [low for low, _, _ in spans]
     reaches = list(accumulate((high for _, high, _ in spans), max))
     for source in sources:
@@ -133,7 +137,9 @@ def _check_apart(targets: Sequence[View], sources: Sequence[Source]) -> None:
             low, high = plane.extent()
             for _, _, target in spans[bisect_left(reaches, low + 1) : bisect_left(starts, high)]:
                 if _share_memory(plane, target):
-                    raise InputError("out shares memory with an input; pass a separate array")
+                    raise InputError(
+                        "out shares memory with an input", hint="pass a separate array"
+                    )
 
 
 def _share_memory(first: View, second: View) -> bool:

@@ -39,8 +39,9 @@ def _for_each(regions: Any, images: int) -> Sequence[Any]:
         return [regions]
     if len(regions) != images or (isinstance(regions, np.ndarray) and not _holds_many(regions[0])):
         raise InputError(
-            f"there are {images} images, so regions must be a list of {images} arrays, "
-            "one for each; an image without any takes []"
+            f"there are {images} images, so regions must be a list of {images} arrays, one for "
+            "each",
+            hint="an image without any takes []",
         )
     return list(regions)
 
@@ -69,8 +70,8 @@ def _checked(regions: Array, size: Size) -> Array:
         regions = regions.reshape(0, 4)
     if regions.shape[1:] not in ((4,), (4, 2)):
         raise InputError(
-            f"regions must be boxes (K, 4) or quads (K, 4, 2), not {regions.shape}; "
-            "for one, pass [box]"
+            f"regions must be boxes (K, 4) or quads (K, 4, 2), not {regions.shape}",
+            hint="for one, pass [box]",
         )
     if regions.dtype.kind == "f":
         _refuse(regions, ~np.isfinite(regions), "is not finite")

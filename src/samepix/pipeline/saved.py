@@ -49,7 +49,8 @@ def from_document(document: Mapping[str, Any]) -> Pipeline:
         raise PipelineError(f"'samepix' must be a format version, such as 1, not {version!r}")
     if version > FORMAT_VERSION:
         raise PipelineError(
-            f"it has format {version}, and this samepix reads up to {FORMAT_VERSION}; upgrade"
+            f"it has format {version}, and this samepix reads up to {FORMAT_VERSION}",
+            hint="upgrade",
         )
     if unknown := document.keys() - {"samepix", "orient", "bits", "ops"}:
         raise PipelineError(f"the key {min(unknown, key=str)!r} is not understood")

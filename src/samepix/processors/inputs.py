@@ -50,19 +50,22 @@ class Reading(NamedTuple):
     def _of_array(self, array: Any) -> Image:
         if (dtype := str(array.dtype).removeprefix("torch.")) != "uint8":
             raise InputError(
-                f"it is {dtype}, and only uint8 gives transformers' own bytes; pass the image "
-                "before it is scaled, or use samepix.load, which is within a bound for other types"
+                f"it is {dtype}, and only uint8 gives transformers' own bytes",
+                hint="pass the image before it is scaled, or use samepix.load, which is within a "
+                "bound for other types",
             )
         axes = self._axes_of(tuple(array.shape))
         channels = array.shape[axes.index("C")] if "C" in axes else 1
         if not self.converts and channels not in self.unconverted:
-            raise InputError(f"it has {channels} channel(s); pass do_convert_rgb=True")
+            raise InputError(f"it has {channels} channel(s)", hint="pass do_convert_rgb=True")
         if channels not in _CHANNEL_COUNTS:
-            raise InputError(f"as {axes} it has {channels} channels; correct input_data_format")
+            raise InputError(
+                f"as {axes} it has {channels} channels", hint="correct input_data_format"
+            )
         if channels == 4 and not self.on_pillow:
             raise InputError(
-                "this backend blends an RGBA array with a rounding that samepix lacks; pass "
-                "PIL.Image.fromarray of it"
+                "this backend blends an RGBA array with a rounding that samepix lacks",
+                hint="pass PIL.Image.fromarray of it",
             )
         return Image(array, axes=axes)
 

@@ -24,8 +24,8 @@ def checked_device(device: object) -> str:
     name = f"cuda:{device}" if type(device) is int else str(device)
     if (kind := canonical_name(name).partition(":")[0]) not in (*HOST_KINDS, "cuda"):
         raise DeviceError(
-            f"a processor returns torch's or NumPy's arrays, which cannot be on {kind}; use 'cpu' "
-            "or 'cuda', or samepix.load for a pipeline"
+            f"a processor returns torch's or NumPy's arrays, which cannot be on {kind}",
+            hint="use 'cpu' or 'cuda', or samepix.load for a pipeline",
         )
     return name
 

@@ -86,7 +86,7 @@ def _apertus(call: Call) -> Outputs:
 
 def _patches(call: Call) -> Outputs:
     if isinstance(pixels := call.rows(), list):
-        raise InputError("some images are gray and some are not; pass do_convert_rgb=True")
+        raise InputError("some images are gray and some are not", hint="pass do_convert_rgb=True")
     grids = np.array([plan.grid for plan in call.plans], np.int64)
     return {"pixel_values": pixels, "image_grid_thw": call.memory.on_host(grids)}
 

@@ -48,8 +48,8 @@ class StandIn:
         for key, value in given.items():
             if value is not None:
                 raise PipelineError(
-                    f"the keyword {key!r} is not understood, and may change the outputs; only "
-                    "images are accelerated, so keep the original for labels"
+                    f"the keyword {key!r} is not understood, and may change the outputs",
+                    hint="only images are accelerated, so keep the original for labels",
                 )
         try:
             return self._merge_and_standardize_kwargs(
@@ -69,7 +69,7 @@ class StandIn:
         prompts = images if is_nested else [images]
         flat = [image for prompt in prompts for image in prompt]
         if not flat:
-            raise InputError("the list of images is empty; give at least one")
+            raise InputError("the list of images is empty", hint="give at least one")
         converts, layout = bool(settings["do_convert_rgb"]), settings.get("input_data_format")
         return Call(
             given,
@@ -92,7 +92,7 @@ class StandIn:
             raise PipelineError(f"return_tensors must be 'pt', 'np' or None, not {wanted!r}")
         if wanted == "np" and (memory.on_card or self._kind.dtype == "bfloat16"):
             what = "pixels on a card" if memory.on_card else "bfloat16"
-            raise PipelineError(f"return_tensors='np' cannot hold {what}; ask for 'pt'")
+            raise PipelineError(f"return_tensors='np' cannot hold {what}", hint="ask for 'pt'")
         return memory
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -112,8 +112,8 @@ def _converted(outputs: dict[str, Any], return_tensors: Any) -> Any:
         feature = container(outputs, tensor_type=return_tensors)
     except ValueError:
         raise InputError(
-            "the images give results of different shapes, which cannot be one tensor; pass "
-            "return_tensors=None, or settings that pad them"
+            "the images give results of different shapes, which cannot be one tensor",
+            hint="pass return_tensors=None, or settings that pad them",
         ) from None
     feature.update(kept)
     return feature
@@ -132,8 +132,8 @@ def original_of(processor: Any) -> Any:
     kind = type(processor)
     if hasattr(processor, "image_processor"):
         raise PipelineError(
-            f"a {kind.__name__} holds more than an image processor; write "
-            "processor.image_processor = accelerate(processor.image_processor)"
+            f"a {kind.__name__} holds more than an image processor",
+            hint="write processor.image_processor = accelerate(processor.image_processor)",
         )
     if not any(base.__name__ == "ImageProcessingMixin" for base in kind.__mro__):
         raise PipelineError(

@@ -41,7 +41,8 @@ def locate(address: int) -> str:
     ordinal = driver.card_of(address)
     if ordinal is None:
         raise InputError(
-            "the CUDA array interface points at memory that no card holds; was the array freed?"
+            "the CUDA array interface points at memory that no card holds",
+            hint="was the array freed?",
         )
     return dlpack.cuda_name(ordinal)
 

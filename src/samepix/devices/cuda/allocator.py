@@ -142,7 +142,8 @@ class Allocator:
                 return pool.take(nbytes, usable)
             kind = "pinned host memory" if pool is self._pinned else "memory"
             raise DeviceError(
-                f"{self._context.name} is out of {kind} for {nbytes:,} bytes; use a smaller batch"
+                f"{self._context.name} is out of {kind} for {nbytes:,} bytes",
+                hint="use a smaller batch",
             ) from None
         if self._surplus:
             self._free_surplus()

@@ -36,11 +36,15 @@ def api() -> Any:
     try:
         (status,) = driver.cuInit(0)
     except RuntimeError as error:
-        raise DeviceError("no NVIDIA driver was found; install one, or use device='cpu'") from error
+        raise DeviceError(
+            "no NVIDIA driver was found", hint="install one, or use device='cpu'"
+        ) from error
     if status.name == "CUDA_ERROR_NOT_INITIALIZED":  # as when it was torch that started it
         raise DeviceError(f"the NVIDIA driver did not start ({status.name}). Note that {_FORKED}")
     if status:
-        raise DeviceError(f"the NVIDIA driver did not start ({status.name}); use device='cpu'")
+        raise DeviceError(
+            f"the NVIDIA driver did not start ({status.name})", hint="use device='cpu'"
+        )
     _started_in.add(os.getpid())
     return driver
 
@@ -106,8 +110,8 @@ def usable_architecture(card: object) -> int:
     driver, compiler = call("cuDriverGetVersion") // 1000, nvrtc().nvrtcVersion()[1]
     if driver < compiler:
         raise DeviceError(
-            f"the NVIDIA driver is for CUDA {driver}, but NVRTC is from CUDA {compiler}; "
-            "update the driver, or install samepix[cuda12]"
+            f"the NVIDIA driver is for CUDA {driver}, but NVRTC is from CUDA {compiler}",
+            hint="update the driver, or install samepix[cuda12]",
         )
     architecture: int = 10 * major + minor
     _nearest_known(architecture)
@@ -117,7 +121,9 @@ def usable_architecture(card: object) -> int:
 def _nearest_known(architecture: int) -> int:
     known: list[int] = [n for n in nvrtc().nvrtcGetSupportedArchs()[1] if n <= architecture]
     if not known:
-        raise DeviceError(f"this NVRTC cannot compile for sm_{architecture}; use samepix[cuda12]")
+        raise DeviceError(
+            f"this NVRTC cannot compile for sm_{architecture}", hint="use samepix[cuda12]"
+        )
     return max(known)
 
 

@@ -95,12 +95,13 @@ class Context:
         # A graph would replay reads of pinned memory that has since been reused.
         if call("cuStreamIsCapturing", handle):
             raise DeviceError(
-                "a pipeline cannot be captured in a CUDA graph; run it before the graph, "
-                "with the graph's input as out="
+                "a pipeline cannot be captured in a CUDA graph",
+                hint="run it before the graph, with the graph's input as out=",
             )
         if int(call("cuStreamGetCtx", handle)) != int(self._handle):
             raise DeviceError(
-                f"the stream belongs to another card or context; pass a stream of {self.name}"
+                "the stream belongs to another card or context",
+                hint=f"pass a stream of {self.name}",
             )
         return Stream(handle)
 

@@ -94,7 +94,7 @@ def _chain(start: Chain, steps: Sequence[Step]) -> Chain | PipelineError:
 def _main_chain(start: Chain, steps: Sequence[Step]) -> Chain:
     """That of bytes, unless the transform takes only floats."""
     chain = _chain(start, steps)
-    if isinstance(chain, TransformFails):
+    if isinstance(chain, TransformFails) and all(step.name != "PILToTensor" for step in steps):
         floats = _chain(replace(start, dtype="float32"), steps)
         chain = floats if isinstance(floats, Chain) else chain
     if isinstance(chain, PipelineError):
@@ -181,7 +181,7 @@ def _flattened(transform: Any, request: Request) -> Iterator[Step]:
     elif name in ("ImageClassification", "SemanticSegmentation", "ObjectDetection"):
         yield from _preset(settings)
     elif kind.__module__.startswith("torchvision.models"):
-        raise PipelineError("this is not a transform; load weights.transforms()")
+        raise PipelineError("this is not a transform", hint="load weights.transforms()")
     else:
         yield Step(name, settings, v2=".v2." in kind.__module__)
 

@@ -152,7 +152,9 @@ def _for_image(step: Step, key: str, chain: Chain) -> Any:
         if kind in by_class:
             return by_class[kind]
     if "others" not in value:
-        raise PipelineError(f"{step.name}.{key} has no entry for images; add one for 'others'")
+        raise PipelineError(
+            f"{step.name}.{key} has no entry for images", hint="add one for 'others'"
+        )
     return value["others"]
 
 

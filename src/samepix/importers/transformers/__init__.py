@@ -44,9 +44,9 @@ def translate(config: Settings, request: Request) -> Imported:
     ops = ops_of(name, processor, steps)
     if any(isinstance(op, Sized | Tiled) for op in ops):
         raise PipelineError(
-            f"with these settings, the processor {written!r} follows a rule that no op has; use "
-            f"samepix.accelerate on it, or say what it does with load(..., custom={{{written!r}: "
-            "lambda settings: [ops]})"
+            f"with these settings, the processor {written!r} follows a rule that no op has",
+            hint="use samepix.accelerate on it, or say what it does with load(..., "
+            f"custom={{{written!r}: lambda settings: [ops]}})",
         )
     ops = [*with_reading(ops, steps), *config.finish(request)]
     return Imported(channels_first(ops), config.assumed)
@@ -90,8 +90,8 @@ def _class_of_model(config: Settings, request: Request) -> str:
         name, reason = "ViTImageProcessor", "has just these keys; no file names a class"
     else:
         raise PipelineError(
-            "it names no processor class, and the meaning of its keys depends on that; add "
-            "'image_processor_type' to it, or put the model's config.json beside it"
+            "it names no processor class, and the meaning of its keys depends on that",
+            hint="add 'image_processor_type' to it, or put the model's config.json beside it",
         )
     config.assume(f"image_processor_type = {name!r}, which {reason}")
     return str(name)

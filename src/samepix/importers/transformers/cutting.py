@@ -91,7 +91,7 @@ cosmos = partial(glm4v, order="HWCF")
 
 def _whole_clips(steps: Steps) -> None:
     if steps.is_on("cap_pixels_per_frame"):
-        raise PipelineError("cap_pixels_per_frame is not supported; set it to false")
+        raise PipelineError("cap_pixels_per_frame is not supported", hint="set it to false")
     steps.config.assume("every frame of a clip is kept; transformers may sample them first")
 
 
@@ -149,7 +149,9 @@ def gemma4(steps: Steps) -> list[Op]:
 
 def pixtral(steps: Steps) -> list[Op]:
     if steps.is_on("do_center_crop"):
-        raise PipelineError("do_center_crop is not supported for this class; set it to false")
+        raise PipelineError(
+            "do_center_crop is not supported for this class", hint="set it to false"
+        )
     ops = steps.convert()
     if steps.is_on("do_resize"):
         sides = steps.sides("size", LONGER, CAPPED, EXACT)

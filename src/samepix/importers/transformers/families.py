@@ -156,7 +156,7 @@ def efficientnet(steps: Steps) -> list[Op]:
     ops = [*steps.convert(), *steps.resize(), *steps.crop()]
     if steps.is_on("rescale_offset") and steps.is_on("do_rescale"):
         if not (rescale := steps.rescale()):
-            raise PipelineError("an integer rescale_factor overflows uint8; add '.0' to it")
+            raise PipelineError("an integer rescale_factor overflows uint8", hint="add '.0' to it")
         ops += [*rescale, Normalize(1, divisor=1), *steps.standardize()]
     else:
         ops += steps.normalize()
@@ -246,7 +246,9 @@ def pp_doclayout(steps: Steps) -> list[Op]:
 
 def _refuse_ocr(steps: Steps) -> None:
     if steps.built is not None and steps.is_on("apply_ocr"):
-        raise PipelineError("apply_ocr runs Tesseract, which samepix does not; set it to False")
+        raise PipelineError(
+            "apply_ocr runs Tesseract, which samepix does not", hint="set it to False"
+        )
 
 
 def layoutlm_v2(steps: Steps) -> list[Op]:

@@ -154,7 +154,7 @@ class Steps:
         if type(self.value("rescale_factor")) is not int:
             return [Normalize(divisor=divisor, like="torchvision")]
         if divisor != 1:
-            raise PipelineError("an integer rescale_factor overflows uint8; add '.0' to it")
+            raise PipelineError("an integer rescale_factor overflows uint8", hint="add '.0' to it")
         return []
 
     def standardize(

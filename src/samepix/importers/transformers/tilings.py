@@ -46,8 +46,8 @@ class Tiled(Tile):
                 form = step.result(form)
         if (form.height / canvas.grid[0], form.width / canvas.grid[1]) != self.size:
             raise PipelineError(
-                f"its tiles would differ in size, one being {form.height}x{form.width}; "
-                "make size and crop_size divide image_grid_pinpoints"
+                f"its tiles would differ in size, one being {form.height}x{form.width}",
+                hint="make size and crop_size divide image_grid_pinpoints",
             )
         return Sheet(steps, canvas.grid)
 
