@@ -9,6 +9,7 @@ import onnx
 from onnx import helper, numpy_helper
 
 from samepix.arithmetic.expression import Number
+from samepix.arithmetic.libm import fma_in_float64
 
 # Only operators whose inputs and attributes are the same in every opset from this one are used.
 OLDEST_OPSET = 11
@@ -237,6 +238,10 @@ class Graph:
     def cos(self, x: Value, /) -> Value:
         half = self.sin(x * 0.5)  # older ONNX Runtimes have a float64 Sin, but no such Cos
         return 1 - 2 * half * half
+
+    def fma(self, a: Number, b: Number, c: Number, /) -> Value:
+        result: Value = fma_in_float64(self, a, b, c)
+        return result
 
     def float32(self, x: Number, /) -> Value:
         return self.typed(x, "float32")

@@ -76,7 +76,7 @@ class Variable:
 
 
 class Builder:
-    """What every back end can emit. No float operation is ever fused or reordered."""
+    """What every back end can emit. No float operation is reordered, and only `fma` is fused."""
 
     index_type: Type  # of loop counters
     has_float64: ClassVar[bool] = True
@@ -101,6 +101,10 @@ class Builder:
         raise NotImplementedError
 
     def floor(self, x: Expr, /) -> Expr:
+        raise NotImplementedError
+
+    def fma(self, a: Expr, b: Operand, c: Operand, /) -> Expr:
+        """Return the float32 ``a * b + c`` with one rounding."""
         raise NotImplementedError
 
     def nearest_integer(self, x: Expr) -> Expr:

@@ -27,6 +27,11 @@ class Isa(NamedTuple):
         return self.name in ("avx512", "avx2")
 
     @property
+    def emulates_fma(self) -> bool:
+        """Whether LLVM would call the C library for each lane of a fused multiply-add."""
+        return self.cpu == "x86-64"
+
+    @property
     def sums_quads(self) -> bool:
         """Whether one instruction sums four products of an unsigned and a signed byte."""
         return self.name in ("avx512", "neon")

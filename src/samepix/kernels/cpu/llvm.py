@@ -214,6 +214,9 @@ class Function(Builder):
     def floor(self, x: Expr, /) -> Expr:
         return self.generic("floor", x)
 
+    def fma(self, a: Expr, b: Operand, c: Operand, /) -> Expr:
+        return self.generic("fma", a, b, c)
+
     def ceil(self, x: Expr, /) -> Expr:
         return self.generic("ceil", x)
 

@@ -6,12 +6,15 @@ arrange their data to suit, and the portable form has just one.
 
 from collections.abc import Sequence
 
+from samepix.arithmetic.libm import fma_in_float64
 from samepix.kernels.cpu.isa import Isa
 from samepix.kernels.cpu.llvm import Function, Module
 from samepix.kernels.expr import BOOL, I32, I64, Expr, Operand, Type
 from samepix.kernels.pixel import packed_word
 
 QUAD = 16
+_HALF_FLOAT32_STEP = 1 << 28  # in the bits of a float64
+_MIN_NORMAL = 2.0**-126  # of float32
 
 
 class VectorFunction(Function):
@@ -29,6 +32,21 @@ class VectorFunction(Function):
     def _x86(self, name: str, type: Type, *arguments: Expr) -> Expr:
         suffix = ".512" if self.isa.name == "avx512" else ""
         return self.call(f"llvm.x86.{self.isa.name}.{name}{suffix}", type, *arguments)
+
+    def fma(self, a: Expr, b: Operand, c: Operand, /) -> Expr:
+        if not self.isa.emulates_fma:
+            return super().fma(a, b, c)
+        a, b, c = self._unified(a, b, c)
+        wide = self.float64(a) * self.float64(b) + self.float64(c)
+        result = self.variable(self.float32(wide))
+        # Rounding twice is wrong only at a tie, whose place is fixed unless it is subnormal.
+        dropped = self.convert(self.bitcast(wide, "i64"), "i32") & (2 * _HALF_FLOAT32_STEP - 1)
+        size = self.abs(result.value)
+        doubtful = dropped.equals(_HALF_FLOAT32_STEP) | ((size > 0) & (size <= _MIN_NORMAL))
+        with self.when(self.any_lane(doubtful), rarely=True):
+            exact: Expr = fma_in_float64(self, a, b, c)
+            result.value = exact
+        return result.value
 
     def broadcast(self, x: Expr) -> Expr:
         return self.splat(self.convert(x, "i32") if x.type.element == "i64" else x, self.lanes)

@@ -2,6 +2,8 @@
 
 from typing import ClassVar
 
+from samepix.arithmetic.libm import fma_in_float32
+from samepix.kernels.expr import Expr, Operand
 from samepix.kernels.gpu.language import BLOCK_HEIGHT, BLOCK_WIDTH, ENTRY, Kernel
 
 NEAR_NUMBERS = 448  # int64; all of a kernel's arguments together may have 4 KiB
@@ -44,6 +46,7 @@ class CudaKernel(Kernel):
         "rint f64": "rint({0})",
         "floor f32": "floorf({0})",
         "floor f64": "floor({0})",
+        "fma": "fmaf({0}, {1}, {2})",
         "record": "__ldg(records + {0})",
         "word": "__ldg(words + {0})",
         "pointer": "memory + __ldg((const unsigned long long*)(records + {0}))",
@@ -134,6 +137,11 @@ class WgslKernel(Kernel):
         "private": "var<private> {0}: array<i32, {1}>;",
         "barrier": "workgroupBarrier();",
     }
+
+    def fma(self, a: Expr, b: Operand, c: Operand, /) -> Expr:
+        """WGSL's own ``fma`` may round twice."""
+        result: Expr = fma_in_float32(self, *self._unified(a, b, c))
+        return result
 
     def source(self) -> str:
         whole_words = self.target_itemsize == 4

@@ -111,6 +111,9 @@ class Kernel(Builder):
     def floor(self, x: Expr, /) -> Expr:
         return self._primitive(f"floor {x.type.element}", x.type, x)
 
+    def fma(self, a: Expr, b: Operand, c: Operand, /) -> Expr:
+        return self._primitive("fma", F32, *self._unified(a, b, c))
+
     def variable(self, initial: Expr) -> Variable:
         name = self._declare("variable", initial.type, initial.text)
 
