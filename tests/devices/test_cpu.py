@@ -11,6 +11,7 @@ import pytest
 from cases import CORES, IMAGENET, noise
 
 import samepix as sp
+from samepix.devices import host
 from samepix.kernels.cpu import jit
 
 
@@ -37,17 +38,27 @@ def test_new_sizes_and_means_compile_nothing():
 
 
 @pytest.mark.parametrize("stages", [1, 2])
-def test_scratch_does_not_grow_with_the_batch(stages):
+def test_scratch_does_not_grow_with_the_batch(stages, threads):
+    threads(1)  # another thread allocates its fixed scratch whenever it first gets work
     resizes = [sp.Resize(300, **CORES["linear"])] * (stages - 1)
     pipe = sp.Pipeline(*resizes, sp.Resize(32, **CORES["fixed"]))
     images = noise(200, 120, 160, 3)
     out = np.empty((200, 32, 32, 3), np.uint8)
-    pipe(images[:1])
-    tracemalloc.start()
-    pipe(images, out=out)
-    _, peak = tracemalloc.get_traced_memory()
-    tracemalloc.stop()
-    assert peak < 4 * 300 * 300 * 3
+
+    def peak_bytes(count):
+        host._pool.clear()  # a block that is reused would not be traced
+        tracemalloc.start()
+        try:
+            pipe(images[:count], out=out[:count])
+            return tracemalloc.get_traced_memory()[1]
+        finally:
+            tracemalloc.stop()
+
+    pipe(images[:2], out=out[:2])
+    few, many = peak_bytes(20), peak_bytes(200)
+    # Each image has a record in the queue, which is much smaller than even its result.
+    assert many - few < out[20:].nbytes / 4
+    assert many < 4 * 300 * 300 * 3
 
 
 def test_offsets_past_two_gibibytes():

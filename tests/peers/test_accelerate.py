@@ -135,7 +135,8 @@ def test_on_a_card(gpu):
 
 
 @pytest.mark.parametrize("prefix", ["Qwen2VL", "Idefics3"])
-def test_peak_memory_is_the_output_and_bounded_scratch(prefix):
+def test_peak_memory_is_the_output_and_bounded_scratch(prefix, threads):
+    threads(2)  # each allocates its scratch when it first gets work, which may be in any test
     ours = sp.accelerate(getattr(transformers, f"{prefix}ImageProcessor")())
     images = [PIL.Image.fromarray(noise(1080, 1920, 3))] * 4
     ours(images[0])
