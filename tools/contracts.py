@@ -41,6 +41,16 @@ oracles are the installed libraries. [Ops](ops.md) lists the releases that `like
   around, as does Pillow on int32 and, before 12.3, in the low byte of uint16. Pillow returns int16
   as int32, which the tests saturate.
 - torchvision passes int32 through float32 even for `nearest`. samepix copies the pixel.
+- torchvision filters all these types as float32, and samepix has the same weights and the same
+  fused multiply-adds. They are those of torch's x86-64 Linux build on a processor with AVX2, and
+  `lanczos` has glibc's `sinf`. Other builds may round otherwise.
+- torchvision truncates its float32 result to uint16. samepix rounds it, and so can be 1 higher.
+- For `bilinear` without `antialias`, torch has two float kernels. samepix gives the bits of the
+  generic one. torch takes the other if the result's height plus width is at most 128, if the tensor
+  is channels-last with over 3 channels, or if it has 3 channels and torch has one thread, as in a
+  `DataLoader` worker. Only the bound holds there.
+- Without `antialias`, torch can multiply neighbours by zero along an axis that keeps its length,
+  which spreads an infinity or NaN. samepix copies along that axis.
 
 ### Filters and warps
 
@@ -56,6 +66,10 @@ oracles are the installed libraries. [Ops](ops.md) lists the releases that `like
 
 - For a result 1 pixel wide, torchvision can repeat one value down the column, or fail. samepix
   applies the same rule at every width.
+- torch's `nearest-exact` has two kernels, which for a few sizes pick different pixels. One runs if
+  the result's height plus width is at most 128, or the tensor is channels-last with over 3
+  channels. samepix follows both. An image whose last axis is C at that step counts as
+  channels-last, and any other as a contiguous tensor, whatever its strides.
 - Without AVX2, torchvision takes uint8 `bilinear` through float32. samepix gives the AVX2 bytes.
 - Without AVX2, v2's `Grayscale` fuses nothing, and gives the bytes of `torchvision-v1`.
 - `Convert(like="mmdeploy")` takes mmdeploy's route from YUV to gray, through RGB, with OpenCV's
@@ -69,6 +83,8 @@ oracles are the installed libraries. [Ops](ops.md) lists the releases that `like
 
 The wgpu devices are {wgpu}. WGSL has no IEEE division and may flush
 subnormal numbers to zero. `metal` and `dx12` are untested.
+
+A uint8 image that is cast to float32 and resized with `like="torchvision"` is exact on wgpu too.
 
 *Perspective* is `Rectify`, and `Warp` with a 3x3 matrix. WGSL has no float64, so a position very
 near a rounding tie may go the other way, and that value may differ by any amount. The share does

@@ -56,6 +56,14 @@ def test_long_axes_show_any_rewritten_rounding(settings, tmp_path):
     assert_exports(pipe, [(2, n) for n in (*lengths, 30, 210, 490, 2940)], tmp_path, "gray")
 
 
+@pytest.mark.parametrize("source", ["rgb", "rgba"])
+def test_torchvisions_nearest_exact_changes_kernel_with_the_result(source, tmp_path):
+    resize = sp.Resize((41, None), filter="nearest-exact", like="torchvision")
+    sizes = [(2, 3), (2, 4), (2, 5), (2, 30)]  # from (2, 5) on, the sides add up to over 128
+    for layout in ("HWC", "CHW"):
+        assert_exports(sp.Pipeline(sp.Layout(layout), resize), sizes, tmp_path, source)
+
+
 @pytest.mark.parametrize("dtype", WIDE_TYPES)
 def test_resize_of_other_types(dtype, tmp_path):
     widened = sp.Normalize(divisor=1 / 250), sp.Cast(dtype)

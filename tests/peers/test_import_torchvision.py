@@ -14,7 +14,7 @@ from torchvision.transforms import InterpolationMode as Mode
 from torchvision.transforms import v2
 
 import samepix as sp
-from samepix.ops.contracts import FLOAT_SUMS, ONE
+from samepix.ops.contracts import FLOAT_SUMS
 
 pytestmark = pytest.mark.filterwarnings("ignore:The transform `ToTensor")
 both = pytest.mark.parametrize("t", [v1, v2], ids=["v1", "v2"])
@@ -118,15 +118,29 @@ def test_weights(weights):
 
 
 @both
-@pytest.mark.parametrize("antialias", [False, True])
-@pytest.mark.parametrize("mode", [Mode.BILINEAR, Mode.BICUBIC])
-def test_floats_are_resized_within_the_bound(t, mode, antialias):
-    assert_near(t.Compose([t.ToTensor(), t.Resize(37, mode, antialias=antialias)]), FLOAT_SUMS)
+@pytest.mark.parametrize(
+    ("mode", "antialias"), [(Mode.BILINEAR, True), (Mode.BICUBIC, True), (Mode.BICUBIC, False)]
+)
+def test_floats_are_resized_exactly(t, mode, antialias):
+    assert_imports(t.Compose([t.ToTensor(), t.Resize(37, mode, antialias=antialias)]))
+
+
+@both
+def test_plain_bilinear_of_floats_is_within_the_bound(t):
+    assert_near(t.Compose([t.ToTensor(), t.Resize(37, antialias=False)]), FLOAT_SUMS)
+
+
+def test_weights_on_a_tensor_of_bytes(device):
+    transform = models.ResNet50_Weights.IMAGENET1K_V2.transforms()
+    pipe = sp.load(transform, like=TORCHVISION)
+    for rgb in pictures([(300, 411)]):
+        tensor = as_tensor(rgb).contiguous()
+        assert_gives(pipe, sp.Image(tensor, "rgb", axes="CHW"), transform(tensor).numpy(), device)
 
 
 def test_v1_resizes_a_tensor_of_bytes_as_floats():
     resize = v1.Resize(37, Mode.BICUBIC)
-    assert_near(resize, ONE, as_tensor, like=TORCHVISION)
+    assert_imports(resize, as_tensor, like=TORCHVISION)
     to_floats, _, to_bytes = sp.load(resize, like=TORCHVISION).ops[1:4]
     assert (to_floats, to_bytes) == (sp.Cast("float32"), sp.Cast("uint8"))
 

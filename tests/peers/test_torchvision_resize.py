@@ -1,3 +1,5 @@
+import itertools
+
 import numpy as np
 import pytest
 import torch
@@ -52,7 +54,14 @@ def float_size_pairs():
     return [(source, size) for source, size in size_pairs(8) if size[1] > 1]
 
 
-@enforces("resize-nearest", "resize-16-bit", "resize-int32", "resize-float16", "resize-float32")
+@enforces(
+    "resize-nearest",
+    "resize-torchvision-wide",
+    "resize-16-bit",
+    "resize-int32",
+    "resize-float16",
+    "resize-float32",
+)
 def test_wide_types():
     for dtype in WIDE_TYPES:
         for filter, antialias in METHODS:
@@ -65,9 +74,91 @@ def test_wide_types():
                 hold(resize(size, filter, antialias), pixels, expected)
 
 
+@pytest.fixture
+def torch_threads():
+    before = torch.get_num_threads()
+    yield torch.set_num_threads
+    torch.set_num_threads(before)
+
+
+def assert_same_bits(op, tensor, device):
+    actual = sp.Pipeline(op)(sp.Image(tensor, axes="CHW"), device=device).numpy()[0]
+    expected = functional.resize(tensor, op.size, InterpolationMode(op.filter), None, op.antialias)
+    np.testing.assert_array_equal(actual.view(np.int32), expected.numpy().view(np.int32), str(op))
+
+
+@pytest.mark.parametrize("device", ["reference", "cpu"])
+@pytest.mark.parametrize(
+    ("filter", "antialias"),
+    [("bilinear", True), ("bicubic", True), ("lanczos", True), ("bicubic", False)],
+)
+def test_floats_have_the_same_bits_in_any_layout(filter, antialias, device, torch_threads):
+    for case, (source, size) in enumerate(float_size_pairs()):
+        torch_threads(1 + case % 2)
+        pixels = noise(*source, 1 + case % 5, dtype="float32") / 255
+        for tensor in (as_tensor(pixels), as_tensor(pixels).contiguous()):
+            assert_same_bits(resize(size, filter, antialias), tensor, device)
+
+
+@pytest.mark.parametrize("device", ["reference", "cpu"])
+def test_plain_bilinear_of_floats_has_the_bits_of_the_generic_kernel(device, torch_threads):
+    torch_threads(2)
+    for channels, source in enumerate([(3, 2), (40, 300), (211, 97), (64, 64)], 1):
+        tensor = as_tensor(noise(*source, channels, dtype="float32")).contiguous()
+        for size in [(64, 65), (3, 250), (131, 7)]:
+            assert_same_bits(resize(size, "bilinear", False), tensor, device)
+
+
+# Source and result lengths at which torch's two kernels for nearest-exact pick different pixels.
+DISPUTED = [(2, 41), (2, 47), (4, 82), (4, 110), (6, 123)]
+
+
+@pytest.mark.parametrize("dtype", ["uint8", *WIDE_TYPES])
+@pytest.mark.parametrize("channels", [1, 3, 4, 5])
+def test_nearest_exact_on_both_sides_of_the_change_of_kernel(channels, dtype):
+    for (n, length), sides in itertools.product(DISPUTED, (127, 128, 129, 300)):
+        rows = np.arange(n * 3 * channels).reshape(n, 3, channels).astype(dtype)
+        size = length, sides - length
+        for pixels, target in [(rows, size), (rows.swapaxes(0, 1).copy(), size[::-1])]:
+            op = resize(target, "nearest-exact", True)
+            hold(op, pixels, resized(as_tensor(pixels), target, "nearest-exact", True))
+            planar = as_tensor(pixels).contiguous()
+            actual = run([op, sp.Layout("HWC")], sp.Image(planar, axes="CHW"))
+            np.testing.assert_array_equal(actual, resized(planar, target, "nearest-exact", True))
+
+
+@pytest.mark.parametrize("device", ["reference", "cpu"])
+@pytest.mark.parametrize("filter", ["nearest", "nearest-exact"])
+def test_nearest_of_many_lengths(filter, device):
+    columns = [
+        np.arange(2 * n, dtype=np.uint8).reshape(n, 2, 1) for n in (1, 2, 3, 4, 6, 10, 14, 39)
+    ]
+    for length in range(1, 400):
+        batch = sp.Pipeline(resize((length, 2), filter, True))(columns, device=device).numpy()
+        expected = [resized(as_tensor(column), (length, 2), filter, True) for column in columns]
+        np.testing.assert_array_equal(batch, expected, str(length))
+
+
+@pytest.mark.parametrize("size", [(41, 87), (41, 88), (141, 2)])
+def test_nearest_exact_of_regions(size, device):
+    pixels, boxes = noise(9, 8, 3), [(0, 0, 2, 2), (1, 3, 8, 5), (2, 1, 5, 7), (0, 0, 8, 9)]
+    batch = sp.Pipeline(resize(size, "nearest-exact", True))(pixels, regions=[boxes], device=device)
+    crops = [as_tensor(pixels[top:bottom, left:right]) for left, top, right, bottom in boxes]
+    expected = [resized(crop, size, "nearest-exact", True) for crop in crops]
+    np.testing.assert_array_equal(batch.numpy(), expected)
+
+
+@pytest.mark.parametrize("side", [47, 94])
+def test_nearest_exact_of_tiles(side, device):
+    pixels = noise(side * 2 // 47, side * 2 // 47, 3)
+    tile = sp.Tile(side, rule="internvl", max_patches=1, filter="nearest-exact", like=TORCHVISION)
+    expected = resized(as_tensor(pixels), (side, side), "nearest-exact", True)
+    np.testing.assert_array_equal(sp.Pipeline(tile)(pixels, device=device).numpy(), [expected])
+
+
 @pytest.mark.parametrize("dtype", WIDE_TYPES)
 @pytest.mark.parametrize("filter", ["bilinear", "bicubic", "lanczos"])
-def test_long_sums_of_one_value_stay_within_the_bound(filter, dtype):
+def test_long_sums_of_one_value(filter, dtype):
     for side, value in zip(range(509, 513), noise(4, dtype=dtype, share=0.99), strict=True):
         pixels = np.full((side, side, 1), value)
         hold(resize(2, filter, True), pixels, resized(as_tensor(pixels), (2, 2), filter, True))

@@ -47,7 +47,7 @@ def clips_between_passes(filter: str, dtype: str) -> bool:
     return dtype == "uint16" and filter in ("bicubic", "lanczos")
 
 
-def _sinc(m: TapMath, x: Number) -> Number:
+def sinc(m: TapMath, x: Number) -> Number:
     angle = x * math.pi
     return m.where(m.abs(x) > 0, m.sin(angle) / angle, 1.0)
 
@@ -62,7 +62,7 @@ def _bilinear(m: TapMath, x: Number) -> Number:
 
 def _hamming(m: TapMath, x: Number) -> Number:
     a = m.abs(x)
-    window = _sinc(m, a) * (HAMMING_BASE + HAMMING_SWING * m.cos(a * math.pi))
+    window = sinc(m, a) * (HAMMING_BASE + HAMMING_SWING * m.cos(a * math.pi))
     return m.where(a > 0, m.where(a < 1, window, 0.0), 1.0)
 
 
@@ -73,7 +73,7 @@ def _bicubic(m: TapMath, x: Number) -> Number:
 
 
 def _lanczos(m: TapMath, x: Number) -> Number:
-    return m.where((x >= -3) & (x < 3), _sinc(m, x) * _sinc(m, x / 3), 0.0)
+    return m.where((x >= -3) & (x < 3), sinc(m, x) * sinc(m, x / 3), 0.0)
 
 
 KERNELS: dict[str, Callable[[TapMath, Number], Number]] = {

@@ -5,7 +5,7 @@ from dataclasses import astuple, dataclass
 from enum import Enum
 from typing import NamedTuple
 
-from samepix.arithmetic.expression import Number, TapMath
+from samepix.arithmetic.expression import Number, PixelMath, TapMath
 from samepix.arithmetic.flavours import library_of
 
 PILLOW_BITS = 22
@@ -46,6 +46,11 @@ class TapRule:
     @property
     def normalized(self) -> bool:
         """Whether the weights are divided by their sum, taken from left to right."""
+        return False
+
+    @property
+    def normalized_in_float32(self) -> bool:
+        """Whether that sum and division are float32, and not float64."""
         return False
 
     @property
@@ -94,6 +99,34 @@ class Sums(Enum):
         return {"INTEGER": "int32", "FLOAT": "float32"}.get(self.name)
 
 
+class Fusion(Enum):
+    """Which taps of a float sum are added by a fused multiply-add, which rounds once.
+
+    A sum takes its taps in steps. The steps from `first_fused` on are fused.
+    """
+
+    NONE = "none"
+    TAIL = "those left over after the first tap and whole groups of four"
+    ALL = "all that are added to the product of the second tap, which is taken first"
+
+    @property
+    def start(self) -> float:
+        """The empty sum. From -0.0, the first step gives the bare product, with its sign."""
+        return 0.0 if self is Fusion.NONE else -0.0
+
+    def first_fused(self, length: Number) -> Number:
+        """Return the first fused step of a sum of ``length`` taps, which is an integer."""
+        if self is Fusion.TAIL:
+            return ((length - 1) >> 2) * 4 + 1
+        return length if self is Fusion.NONE else length * 0 + 1
+
+    def tap(self, m: PixelMath, step: Number, length: Number) -> Number:
+        """Return the tap that a sum of ``length`` taps takes at this step."""
+        if self is Fusion.ALL:
+            return m.where((step < 2) & (length > 1), 1 - step, step)
+        return step
+
+
 class Pass(NamedTuple):
     """One resampling of both axes."""
 
@@ -104,6 +137,7 @@ class Pass(NamedTuple):
     vertical_first: bool = False
     divisor: int = 1  # of INTEGER sums
     ties_away: bool = False  # how FLOAT sums round to an integer type
+    fusion: Fusion = Fusion.NONE  # of FLOAT sums
 
 
 class Method(NamedTuple):

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from samepix.arithmetic.expression import Number
 from samepix.arithmetic.opencv import CUBIC_VECTOR
 from samepix.arithmetic.resizing import RESIZERS
-from samepix.arithmetic.taps import OPENCV_BITS, Pass, Sums, TapRule, Unchanged
+from samepix.arithmetic.taps import OPENCV_BITS, Fusion, Pass, Sums, TapRule, Unchanged
 from samepix.export import paths
 from samepix.export.graph import NotRenderableError, Value
 from samepix.export.paths import Task
@@ -23,6 +23,7 @@ class _Sweep(NamedTuple):
     sums: Sums
     rules: tuple[tuple[str, TapRule], ...]  # for each axis that it changes, in order
     ties_away: bool = False
+    fusion: Fusion = Fusion.NONE
 
 
 class _Job(NamedTuple):
@@ -44,7 +45,7 @@ def resampled(pixels: Pixels, step: Resample, form: Form) -> Pixels:
         return [Task(sweep, (whole.divisor,)) for whole in passes for sweep in _split(whole)]
 
     def swept(task: Task[_Sweep], value: Value) -> Value:
-        sums, rules, ties_away = task.kind
+        sums, rules, ties_away, fusion = task.kind
         image = Pixels(value, "HWC")
         if sums is Sums.PICK:
             for axis, rule in rules:
@@ -52,7 +53,7 @@ def resampled(pixels: Pixels, step: Resample, form: Form) -> Pixels:
             return image.laid("HWC")
         if sums not in _CORES:
             raise NotRenderableError(f"{step.method.like}'s {step.method.filter} has no ONNX form")
-        tables = {axis: tap_table(g, rule, *lengths[axis]) for axis, rule in rules}
+        tables = {axis: tap_table(g, rule, *lengths[axis], fusion) for axis, rule in rules}
         return _CORES[sums](image, _Job(tables, form, ties_away, *task.numbers)).laid("HWC")
 
     value = pixels.laid("HWC")
@@ -68,12 +69,17 @@ def _split(whole: Pass) -> list[_Sweep]:
     rules = tuple((axis, rule) for axis, rule in order if not isinstance(rule, Unchanged))
     if whole.sums in (Sums.PICK, Sums.FIXED):
         return [_Sweep(whole.sums, (rule,)) for rule in rules]
-    return [_Sweep(whole.sums, rules, whole.ties_away)]
+    return [_Sweep(whole.sums, rules, whole.ties_away, whole.fusion)]
+
+
+def _factors(rows: Value, table: Table, tap: Number) -> tuple[Value, Value]:
+    values = rows.take(table.sources.take(tap)).astype(table.weights.dtype)
+    return values, table.weights.take(tap).reshaped(-1, 1, 1)
 
 
 def _products(rows: Value, table: Table, tap: Number) -> Value:
-    values = rows.take(table.sources.take(tap)).astype(table.weights.dtype)
-    return values * table.weights.take(tap).reshaped(-1, 1, 1)
+    values, weights = _factors(rows, table, tap)
+    return values * weights
 
 
 def _summed(pixels: Pixels, axis: str, table: Table, start: Number = 0) -> Pixels:
@@ -82,9 +88,12 @@ def _summed(pixels: Pixels, axis: str, table: Table, start: Number = 0) -> Pixel
     others = g.node("Shape", led.value, dtype="int64").take([1, 2])
     shape = g.node("Concat", g.indices(table.outputs), others, axis=0)
     empty = g.node("Expand", g.typed(start, table.weights.dtype), shape)
-    return led.holding(
-        g.repeat(table.taps, empty, lambda total, tap: total + _products(led.value, table, tap))
-    )
+    total = g.repeat(table.taps, empty, lambda total, tap: total + _products(led.value, table, tap))
+    if (fused := table.fused) is not None:
+        total = g.repeat(
+            fused.taps, total, lambda total, tap: g.fma(*_factors(led.value, fused, tap), total)
+        )
+    return led.holding(total)
 
 
 def _both_summed(pixels: Pixels, job: _Job) -> Pixels:

@@ -3,7 +3,7 @@
 from typing import Any, NamedTuple, cast
 
 from samepix.arithmetic.expression import Number, TapMath
-from samepix.arithmetic.taps import OPENCV_BITS, PILLOW_BITS, Encoding, TapRule, Taps
+from samepix.arithmetic.taps import OPENCV_BITS, PILLOW_BITS, Encoding, Fusion, TapRule, Taps
 from samepix.export.graph import Graph, Value
 
 
@@ -15,6 +15,7 @@ class Table(NamedTuple):
     taps: Number  # a Python integer if no size changes it
     outputs: Number
     unit: Number  # the integer weight that stands for 1
+    fused: "Table | None" = None  # the taps that follow these, each by a fused multiply-add
 
 
 class _AxisMath:
@@ -46,7 +47,7 @@ def picks(g: Graph, rule: TapRule, n: Number, size: Number) -> Value:
     return _inside(g, _taps(g, rule, n, size).first, n)
 
 
-def tap_table(g: Graph, rule: TapRule, n: Number, size: Number) -> Table:
+def tap_table(g: Graph, rule: TapRule, n: Number, size: Number, fusion: Fusion) -> Table:
     """The taps with which ``n`` pixels become ``size``."""
     n = g.float64(n)
     taps = _taps(g, rule, n, size)
@@ -56,10 +57,34 @@ def tap_table(g: Graph, rule: TapRule, n: Number, size: Number) -> Table:
     sources = _inside(g, first + tap, n).astype("int64")
     weights = g.where(tap < taps.length, g.float64(weights), 0.0)
     if rule.normalized:
+        weights = g.float32(weights) if rule.normalized_in_float32 else weights
         total = g.cumulative(weights).take(-1)
         weights = weights / g.where(total == 0, 1.0, total)
     weights, unit = _encoded(g, weights, rule.encoding)
-    return Table(sources, weights, most, size, unit)
+    table = Table(sources, weights, most, size, unit)
+    return table if fusion is Fusion.NONE else _with_fused_apart(g, table, taps.length, fusion)
+
+
+def _with_fused_apart(g: Graph, table: Table, length: Number, fusion: Fusion) -> Table:
+    """Move the fused taps to a table of their own, so that only they pay for the emulation."""
+    length = g.typed(length, "int64") + g.count(table.outputs).astype("int64") * 0
+
+    def rows_at(steps: Value, used: Value, count: Number) -> Table:
+        tap = g.minimum(fusion.tap(g, steps, length), length - 1)
+        sources, weights = (
+            g.node("GatherElements", rows, tap) for rows in (table.sources, table.weights)
+        )
+        return table._replace(sources=sources, weights=g.where(used, weights, 0.0), taps=count)
+
+    first_fused = fusion.first_fused(length)
+    unfused_count, fused_count = (
+        g.largest(g.float64(first_fused)),
+        g.largest(g.float64(length - first_fused)),
+    )
+    steps = g.count(unfused_count).astype("int64").reshaped(-1, 1)
+    unfused = rows_at(steps, steps < first_fused, unfused_count)
+    steps = first_fused + g.count(fused_count).astype("int64").reshaped(-1, 1)
+    return unfused._replace(fused=rows_at(steps, steps < length, fused_count))
 
 
 def _folded(g: Graph, taps: Taps, tap: Value, n: Value) -> tuple[Value, Value]:

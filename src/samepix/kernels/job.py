@@ -134,7 +134,12 @@ def bind(
 
 def transposed(stage: Stage, core: Pass) -> Stage:
     """The same stage with the roles of rows and columns swapped throughout."""
-    swapped = Pass(core.sums, core.columns, core.rows, core.size[::-1], not core.vertical_first)
+    swapped = core._replace(
+        rows=core.columns,
+        columns=core.rows,
+        size=core.size[::-1],
+        vertical_first=not core.vertical_first,
+    )
     return replace(
         stage,
         load_turn=stage.load_turn.then(TRANSPOSED),

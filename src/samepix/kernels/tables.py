@@ -12,7 +12,7 @@ from samepix.dtypes import Array
 from samepix.kernels.cpu import jit
 from samepix.kernels.cpu.isa import chosen_isa
 from samepix.kernels.cpu.llvm import Function, Module
-from samepix.kernels.expr import F64, I32, I64, POINTER, Expr
+from samepix.kernels.expr import F32, F64, I32, I64, POINTER, Expr
 from samepix.memory import address_of
 
 # The rows of a table. A column is one output index; the weights follow from row WEIGHTS on.
@@ -136,7 +136,7 @@ class _TableBuilder(Function):
         first, length = (self.convert(self.index(x), "i64") for x in (taps.first, taps.length))
         first, length = self.minimum(first, self.n - 1), self.minimum(length, self.most)
         first = self.where(length > 1, first, self.maximum(first, 0))
-        total = self.variable(self.constant(0, F64))
+        total = self.variable(self.constant(0, F32 if self.rule.normalized_in_float32 else F64))
         with self.loop(0, length) as tap:
             self.store(self.weights + tap * 8, self.constant(0, F64))
         with self.loop(0, length) as tap:
@@ -146,11 +146,11 @@ class _TableBuilder(Function):
             )
             slot = self.weights + self._place(first, tap, self.rule.folded) * 8
             self.store(slot, self.load(slot, F64) + weight)
-            total.value += weight
+            total.value += self.convert(weight, total.value.type.element)
         if self.rule.normalized:
             with self.when(total.value.differs(0)), self.loop(0, length) as tap:
                 slot = self.weights + tap * 8
-                self.store(slot, self.load(slot, F64) / total.value)
+                self.store(slot, self.load(slot, F64) / self.float64(total.value))
         return self._span(first, length, self.rule.folded)
 
     def _encode(self, first: Expr, length: Expr, bits: Expr) -> tuple[Expr, Expr]:

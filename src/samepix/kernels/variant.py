@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from samepix.arithmetic.taps import Pass, Sums
+from samepix.arithmetic.taps import Fusion, Pass, Sums
 from samepix.dtypes import INTEGER_RANGE
 from samepix.kernels.pixel import Code
 from samepix.kernels.values import ByteMap, as_bits, byte_map
@@ -50,6 +50,7 @@ class Variant(NamedTuple):
     stencil: StencilCode | None = None
     remap: RemapCode | None = None
     blocked: bool = False  # whether the target is cut into blocks
+    fusion: Fusion = Fusion.NONE  # of float sums
 
 
 class Program(NamedTuple):
@@ -110,6 +111,7 @@ def program(stage: Stage, group: slice) -> Program:
         _stencil_code(stage, core) if isinstance(core, Stencil) else None,
         _remap_code(stage, core) if isinstance(core, Remap) else None,
         stage.blocks is not None,
+        core.fusion if isinstance(core, Pass) else Fusion.NONE,
     )
     return Program(variant, constants, mapping)
 

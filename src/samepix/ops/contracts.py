@@ -77,13 +77,18 @@ ROWS = {
     "resize-torchvision": Row("Resize, Tile", "uint8, `torchvision`", NAMED),
     "resize-rapidocr-lite": Row("Resize, Tile", "uint8, `rapidocr-lite`", "RapidOCRLite's recipe"),
     "resize-nearest": Row("Resize, Tile", "other types, the nearest filters", NAMED),
-    "resize-16-bit": Row("Resize, Tile", "uint16 and int16", NAMED, ONE),
+    "resize-torchvision-wide": Row(
+        "Resize, Tile",
+        "int16, int32 and floats, `torchvision`, except `bilinear` without `antialias`",
+        NAMED,
+    ),
+    "resize-16-bit": Row("Resize, Tile", "other cases of uint16 and int16", NAMED, ONE),
     "resize-clipped": Row("Resize, Tile", "uint16, `pillow` bicubic and lanczos", NAMED, Bound(2)),
-    "resize-int32": Row("Resize, Tile", "int32", NAMED, Bound(1, 1e-5)),
-    "resize-float32": Row("Resize, Tile", "float32", NAMED, FLOAT_SUMS),
+    "resize-int32": Row("Resize, Tile", "other cases of int32", NAMED, Bound(1, 1e-5)),
+    "resize-float32": Row("Resize, Tile", "other cases of float32", NAMED, FLOAT_SUMS),
     # A sum near a tie may round to the neighbouring value, 2^-10 or 2^-7 of it away.
-    "resize-float16": Row("Resize, Tile", "float16", NAMED, Bound(share=1e-3)),
-    "resize-bfloat16": Row("Resize, Tile", "bfloat16", NAMED, Bound(share=8e-3)),
+    "resize-float16": Row("Resize, Tile", "other cases of float16", NAMED, Bound(share=1e-3)),
+    "resize-bfloat16": Row("Resize, Tile", "other cases of bfloat16", NAMED, Bound(share=8e-3)),
     "letterbox": Row("Letterbox", "uint8, `opencv`; else as Resize", "ultralytics 8.4's recipe"),
     "crop-torchvision": Row("CenterCrop", "`torchvision`", "torchvision 0.29"),
     "crop-transformers": Row("CenterCrop", "`transformers`", "transformers 5.27"),
@@ -177,7 +182,7 @@ def _row_key(op: Op, form: Form) -> str:
         case Letterbox() if form.dtype == "uint8" and op.like.startswith("opencv"):
             return "letterbox"
         case Resize() | Letterbox() | Tile():
-            return _resize_key(op.like.partition("-")[0], _filter(op), form.dtype)
+            return _resize_key(op, form.dtype)
         case Convert():
             return _yuv_key(op, form) if form.format in YUV_FORMATS else _convert_key(op, form)
         case Normalize(like="opencv-4.10") if form.dtype != "uint8":
@@ -225,11 +230,17 @@ def _filter(op: Resizing) -> str:
     return "bilinear" if isinstance(op, Letterbox) else op.filter
 
 
-def _resize_key(library: str, filter: str, dtype: str) -> str:
+def _resize_key(op: Resizing, dtype: str) -> str:
+    library, filter = op.like.partition("-")[0], _filter(op)
     if dtype == "uint8":
         return f"resize-{library}"
     if filter.startswith("nearest"):
         return "resize-nearest"
+    # torch has two kernels for plain bilinear, and chooses by the number of threads too.
+    plain_bilinear = not isinstance(op, Letterbox) and filter == "bilinear" and not op.antialias
+    # torchvision truncates its float result to uint16, and samepix rounds it.
+    if library == "torchvision" and not plain_bilinear and dtype != "uint16":
+        return "resize-torchvision-wide"
     if library == "pillow" and clips_between_passes(filter, dtype):
         return "resize-clipped"
     return "resize-16-bit" if dtype in ("uint16", "int16") else f"resize-{dtype}"

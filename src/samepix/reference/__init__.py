@@ -63,7 +63,7 @@ def _apply(step: Step, pixels: Array, form: Form) -> Array:
             return pixels
         case Resample(method, size):
             with np.errstate(all="ignore"):
-                return _RESIZERS[method.library](pixels, size, method, form.dtype)
+                return _RESIZERS[method.library](pixels, size, method, form)
         case Remap():
             return warps.remap(pixels, step, form.dtype)
         case Stencil():

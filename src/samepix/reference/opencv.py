@@ -8,6 +8,7 @@ from samepix.arithmetic.opencv import CUBIC_VECTOR, cubic_weights, inverse_scale
 from samepix.arithmetic.taps import OPENCV_BITS, Method
 from samepix.arithmetic.values import cast
 from samepix.dtypes import Array
+from samepix.form import Form
 from samepix.geometry import Size
 from samepix.reference import pillow
 from samepix.reference.sums import HORIZONTAL, VERTICAL, Taps, pick, saturate, terms, weighted_sum
@@ -15,8 +16,8 @@ from samepix.reference.sums import HORIZONTAL, VERTICAL, Taps, pick, saturate, t
 F = np.float32
 
 
-def resize(pixels: Array, size: Size, method: Method, dtype: str) -> Array:
-    height, width, _ = pixels.shape
+def resize(pixels: Array, size: Size, method: Method, form: Form) -> Array:
+    (height, width), dtype = form.size, form.dtype
     if method.filter == "nearest":
         return pick(pixels, _nearest(height, size[0]), _nearest(width, size[1]))
     if method.filter == "nearest-exact":

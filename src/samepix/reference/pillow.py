@@ -14,6 +14,7 @@ from samepix.arithmetic.pillow import (
 from samepix.arithmetic.taps import PILLOW_BITS, Method
 from samepix.arithmetic.values import cast
 from samepix.dtypes import Array
+from samepix.form import Form
 from samepix.geometry import Size
 from samepix.reference.sums import HORIZONTAL, VERTICAL, Taps, pick, saturate, weighted_sum
 
@@ -42,8 +43,8 @@ KERNELS: dict[str, Callable[[Array], Array]] = {
 }
 
 
-def resize(pixels: Array, size: Size, method: Method, dtype: str) -> Array:
-    source = pixels.shape[0], pixels.shape[1]
+def resize(pixels: Array, size: Size, method: Method, form: Form) -> Array:
+    source, dtype = form.size, form.dtype
     if method.filter == "nearest":
         rule = _nearest_by_product if dtype == "uint16" else nearest
         return pick(pixels, *map(rule, source, size))

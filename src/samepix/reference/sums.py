@@ -22,14 +22,21 @@ def pick(pixels: Array, rows: Array, columns: Array) -> Array:
     return picked
 
 
-def terms(pixels: Array, axis: int, taps: Taps, tap: int) -> Array:
-    """One tap's products, in the type of the weights. Indices are clamped into the image."""
-    along = (-1, 1, 1) if axis == VERTICAL else (-1, 1)
+def along(axis: int, per_output: Array) -> Array:
+    """Return one number for each output index in the shape that broadcasts along this axis."""
+    return per_output.reshape((-1, 1, 1) if axis == VERTICAL else (-1, 1))
+
+
+def factors(pixels: Array, axis: int, taps: Taps, tap: int) -> tuple[Array, Array]:
+    """One tap's pixels, in the type of the weights, and its weights. Indices are clamped."""
     values = pixels.take(taps.index[:, tap], axis, mode="clip").astype(taps.weight.dtype)
-    products: Array = values * taps.weight[:, tap].reshape(along)
-    return (
-        products if taps.used is None else np.where(taps.used[:, tap].reshape(along), products, 0)
-    )
+    return values, along(axis, taps.weight[:, tap])
+
+
+def terms(pixels: Array, axis: int, taps: Taps, tap: int) -> Array:
+    """One tap's products, which are zero where the tap does not count."""
+    products: Array = np.multiply(*factors(pixels, axis, taps, tap))
+    return products if taps.used is None else np.where(along(axis, taps.used[:, tap]), products, 0)
 
 
 def weighted_sum(pixels: Array, axis: int, taps: Taps) -> Array:

@@ -2,33 +2,54 @@
 
 import numpy as np
 
+from samepix.arithmetic import libm
 from samepix.arithmetic.pillow import SUPPORT
 from samepix.arithmetic.taps import PILLOW_BITS, Method
+from samepix.arithmetic.torchvision import takes_channels_last_kernel
 from samepix.arithmetic.values import cast
 from samepix.dtypes import Array
+from samepix.form import Form
 from samepix.geometry import Size
 from samepix.reference import pillow
-from samepix.reference.sums import HORIZONTAL, VERTICAL, Taps, pick
+from samepix.reference.sums import HORIZONTAL, VERTICAL, Taps, along, factors, pick, terms
 
 F = np.float32
 
 
-def resize(pixels: Array, size: Size, method: Method, dtype: str) -> Array:
-    source = pixels.shape[0], pixels.shape[1]
+def resize(pixels: Array, size: Size, method: Method, form: Form) -> Array:
     if method.filter.startswith("nearest"):
-        offset = 0.5 if method.filter == "nearest-exact" else 0.0
-        rows, columns = (_nearest(source[axis], size[axis], offset) for axis in (0, 1))
-        return pick(pixels, rows, columns)
+        rule = _nearest
+        if method.filter == "nearest-exact":
+            rule = _nearest_exact if takes_channels_last_kernel(form, size) else _nearest_to_center
+        return pick(pixels, *map(rule, form.size, size))
+    float_pass = _antialiased_float_pass if method.antialias else _interpolated_float_pass
+    one_pass = _byte_pass if form.dtype == "uint8" else float_pass
     for axis in (HORIZONTAL, VERTICAL):
-        if source[axis] != size[axis]:
-            one_pass = _byte_pass if dtype == "uint8" else _float_pass
+        if form.size[axis] != size[axis]:
             pixels = one_pass(pixels, axis, size[axis], method)
-    return cast(pixels, dtype)
+    return cast(pixels, form.dtype)
 
 
-def _nearest(n: int, size: int, offset: float) -> Array:
-    position: Array = (np.arange(size) + offset).astype(F) * F(n / size)
-    return position.astype(np.int64)
+def _fma(a: Array, b: Array | float, c: Array | float) -> Array:
+    result: Array = libm.fma_in_float64(np, a, b, c)
+    return result
+
+
+def _centers_float32(n: int, size: int) -> Array:
+    return _fma((np.arange(size) + 0.5).astype(F), float(F(n / size)), -0.5)
+
+
+def _nearest(n: int, size: int) -> Array:
+    return (np.arange(size).astype(F) * F(n / size)).astype(np.int64)
+
+
+def _nearest_exact(n: int, size: int) -> Array:
+    return ((np.arange(size) + 0.5).astype(F) * F(n / size)).astype(np.int64)
+
+
+def _nearest_to_center(n: int, size: int) -> Array:
+    indices: Array = (np.maximum(_centers_float32(n, size), 0) + F(0.5)).astype(np.int64)
+    return indices
 
 
 def _byte_pass(pixels: Array, axis: int, size: int, method: Method) -> Array:
@@ -43,32 +64,69 @@ def _byte_pass(pixels: Array, axis: int, size: int, method: Method) -> Array:
     return pillow.fixed_point_pass(pixels, axis, taps, bits)
 
 
-def _float_pass(pixels: Array, axis: int, size: int, method: Method) -> Array:
+def _antialiased_float_pass(pixels: Array, axis: int, size: int, method: Method) -> Array:
+    """After the first tap, whole groups of four are added unfused, and the rest fused."""
     n = pixels.shape[axis]
     scale = F(n / size)
-    if not method.antialias:
-        position = (float(scale) * (np.arange(size) + 0.5) - 0.5).astype(F).astype(np.float64)
-        return pillow.float_pass(pixels, axis, _interpolated(position, n, method.filter))
     zoom = max(scale, F(1))
     radius = F(SUPPORT[method.filter]) * zoom
     center = scale * (np.arange(size)[:, None] + 0.5).astype(F)
     low, high = (center - radius).astype(np.float64), (center + radius).astype(np.float64)
     index, used = pillow.window(low, high, n)
     distance = (index.astype(F) - center).astype(np.float64) + 0.5
-    weight = pillow.KERNELS[method.filter](distance * float(1 / zoom))
-    return pillow.float_pass(pixels, axis, pillow.normalized(index, weight, used))
+    weight = _kernel_float32(method.filter, np.abs(distance * float(1 / zoom)).astype(F))
+    taps = pillow.normalized(index, weight, used)
+    last_unfused = (used.sum(axis=1) - 1) // 4 * 4
+    total = terms(pixels, axis, taps, 0)
+    for tap in range(1, index.shape[1]):
+        values, weights = factors(pixels, axis, taps, tap)
+        added, fused = total + values * weights, tap > last_unfused
+        if fused.any():
+            added = np.where(along(axis, fused), _fma(values, weights, total), added)
+        total = np.where(along(axis, used[:, tap]), added, total)
+    return total
+
+
+def _kernel_float32(filter: str, a: Array) -> Array:
+    weight: Array
+    if filter == "bilinear":
+        weight = np.maximum(1 - a, 0)
+    elif filter == "bicubic":
+        near = _fma(_fma(a, 1.5, -2.5) * a, a, 1)
+        far = _fma(_fma(_fma(a, -0.5, 2.5), a, -4), a, 2)
+        weight = np.select([a < 1, a < 2], [near, far])
+    else:
+        angle, third = a * F(np.pi), a.astype(np.float64) / 3 * np.pi
+        product = (libm.sinf(np, angle) / angle) * (np.sin(third) / third)
+        weight = np.select([a == 0, a < 3], [1.0, product])
+    return weight.astype(F)
+
+
+def _interpolated_float_pass(pixels: Array, axis: int, size: int, method: Method) -> Array:
+    """The second tap is a product, to which the others are added fused."""
+    n = pixels.shape[axis]
+    taps = _interpolated(_centers_float32(n, size), n, method.filter)
+    total = terms(pixels, axis, taps, 1)
+    for tap in (0, *range(2, taps.index.shape[1])):
+        total = _fma(*factors(pixels, axis, taps, tap), total)
+    return total
 
 
 def _interpolated(center: Array, n: int, filter: str) -> Taps:
+    """The weights have the type of ``center``. In float32, some multiply-adds are fused."""
     if filter == "bilinear":
         center = np.maximum(center, 0)
-    before = np.minimum(np.floor(center.astype(F)).astype(np.float64), n - 1)
+    before = np.minimum(np.floor(center.astype(F)).astype(center.dtype), n - 1)
     t = np.clip(center - before, 0, 1)
     base = before.astype(np.int64)[:, None]
     if filter == "bilinear":
         return Taps(base + np.arange(2), np.stack([1 - t, t], axis=1))
-    a = np.stack([t + 1, t, 1 - t, 2 - t], axis=1)
-    near, far = (1.25 * a - 2.25) * a * a + 1, ((-0.75 * a + 3.75) * a - 6) * a + 3
+    if t.dtype == F:
+        a = np.stack([t + 1, t, 1 - t, (1 - t) + 1], axis=1)
+        near, far = _fma(a, 1.25, -2.25) * a * a + 1, _fma(_fma(a, -0.75, 3.75), a, -6) * a + 3
+    else:
+        a = np.stack([t + 1, t, 1 - t, 2 - t], axis=1)
+        near, far = (1.25 * a - 2.25) * a * a + 1, ((-0.75 * a + 3.75) * a - 6) * a + 3
     return Taps(base + np.arange(-1, 3), np.where([False, True, True, False], near, far))
 
 

@@ -5,7 +5,7 @@ It serves OpenCV's cubic and area, and every resize of values wider than a byte.
 
 from collections.abc import Callable
 
-from samepix.arithmetic.taps import Sums
+from samepix.arithmetic.taps import Fusion, Sums
 from samepix.kernels import pixel
 from samepix.kernels.cpu.frame import Form, Frame
 from samepix.kernels.cpu.isa import Isa
@@ -13,6 +13,7 @@ from samepix.kernels.cpu.load import Lines, Loader
 from samepix.kernels.cpu.pairs import VECTORS_PER_BLOCK, Pairs
 from samepix.kernels.cpu.store import Store
 from samepix.kernels.expr import I32, I64, Expr, Type
+from samepix.kernels.fusion import MultiplyAdd, add_step
 from samepix.kernels.pixel import Channels
 from samepix.kernels.tables import FIRST, LENGTH, WEIGHTS
 
@@ -52,37 +53,88 @@ def _column_weights(f: Frame, tap: Expr, x: Expr) -> Expr:
     return f.bitcast(f.where(tap < f["column_taps"], weights, 0), _sum_type(f).element)
 
 
+def _column_lengths(f: Frame, x: Expr) -> Expr:
+    return f.load(f.tap_cell("column", LENGTH, x), f.words)
+
+
+def _adder(f: Frame, weights: Expr, fused: Expr) -> Callable[[Expr, Expr], Expr]:
+    """Return the function of a vector of sums and one tap's values that adds the tap.
+
+    Neighbouring outputs have different numbers of taps, so ``fused`` says which lanes fuse it.
+    """
+    if f.variant.fusion is Fusion.NONE:
+        return lambda total, values: total + values * weights
+    if f.variant.fusion is Fusion.ALL:
+        return lambda total, values: f.fma(values, weights, total)
+
+    def add_emulated(total: Expr, values: Expr) -> Expr:
+        result = f.variable(total + values * weights)
+        with f.when(f.any_lane(fused)):
+            result.value = f.where(fused, f.fma(values, weights, total), result.value)
+        return result.value
+
+    if f.isa.emulates_fma:
+        return add_emulated
+    # A factor of 1 rounds nothing, so two operations serve both kinds of lane.
+    rounded, unrounded = f.where(fused, 1.0, weights), f.where(fused, weights, 1.0)
+    return lambda total, values: f.fma(values * rounded, unrounded, total)
+
+
 def _paired_across(f: Frame) -> Callable[[Expr, Expr], None]:
     """From bytes, two taps at a time. No tap may need clamping."""
     lines = Lines(f, slots=1)
     pairs = Pairs(f, lines)
-    type = _sum_type(f)
+    type, fusion = _sum_type(f), f.variant.fusion
+
+    def read(row: Expr, x: Expr, tap: Expr) -> tuple[list[Expr], list[Expr]]:
+        """Return each channel's pair of bytes from this tap on, and the two weights."""
+        weights = [_column_weights(f, tap + side, x) for side in (0, 1)]
+        return pairs.read(row + tap * lines.pixel_bytes, x), weights
+
+    def integer_sums(row: Expr, x: Expr) -> list[Expr]:
+        totals = [f.variable(f.constant(0, type)) for _ in lines.offsets]
+        with f.loop(0, f["column_taps"], 2) as tap:
+            channels, (left, right) = read(row, x, tap)
+            for total, pair in zip(totals, channels, strict=True):
+                total.value += f.pair_sums(pair, (left & 0xFFFF) | (right << 16))
+        return [total.value for total in totals]
+
+    def value(pair: Expr, side: int) -> Expr:
+        return f.float32(pair >> 16 if side else pair & 255)
+
+    def float_sums(row: Expr, x: Expr) -> list[Expr]:
+        first_fused = fusion.first_fused(_column_lengths(f, x))
+        channels, weights = read(row, x, f.index(0))
+        first, second = (1, 0) if fusion is Fusion.ALL else (0, 1)
+        add = _adder(f, weights[second], first_fused <= 1)
+        totals = [
+            f.variable(add(value(pair, first) * weights[first], value(pair, second)))
+            for pair in channels
+        ]
+        with f.loop(2, f["column_taps"], 2) as tap:
+            channels, weights = read(row, x, tap)
+            for side in (0, 1):
+                add = _adder(f, weights[side], first_fused <= f.broadcast(tap + side))
+                for total, pair in zip(totals, channels, strict=True):
+                    total.value = add(total.value, value(pair, side))
+        return [total.value for total in totals]
+
+    sums = float_sums if type.is_float else integer_sums
 
     def filter_row(y: Expr, target: Expr) -> None:
         row = lines.row(y, 0, f.minimum(y + 1, f["height"] - 1))
         with f.loop(0, f["columns"], f.lanes) as x:
             if f.form.direct:
                 pairs.prefetch(lines.source_row(y + 1), x)
-            totals = [f.variable(f.constant(0, type)) for _ in lines.offsets]
-            with f.loop(0, f["column_taps"], 2) as tap:
-                left, right = (_column_weights(f, tap + i, x) for i in (0, 1))
-                for total, pair in zip(
-                    totals, pairs.read(row + tap * lines.pixel_bytes, x), strict=True
-                ):
-                    if type.is_float:
-                        total.value += f.float32(pair & 255) * left
-                        total.value += f.float32(pair >> 16) * right
-                    else:
-                        total.value += f.pair_sums(pair, (left & 0xFFFF) | (right << 16))
-            for address, total in zip(_block(f, target, x), totals, strict=True):
-                f.store(address, total.value)
+            for address, total in zip(_block(f, target, x), sums(row, x), strict=True):
+                f.store(address, total)
 
     return filter_row
 
 
 def _gathered_across(f: Frame) -> Callable[[Expr, Expr], None]:
     """From any values, which are first laid out with one line for each channel."""
-    loader, type = Loader(f), _sum_type(f)
+    loader, type, fusion = Loader(f), _sum_type(f), f.variant.fusion
     lines = [f.scratch("lines") + f["line_pitch"] * c for c in range(f.variant.core_channels)]
 
     def tap_values(tap: Expr, x: Expr) -> list[Expr]:
@@ -97,12 +149,15 @@ def _gathered_across(f: Frame) -> Callable[[Expr, Expr], None]:
     def sums(x: Expr) -> list[Expr]:
         if f.variant.sums is Sums.PICK:
             return tap_values(f.index(0), x)
-        totals = [f.variable(f.constant(0, type)) for _ in lines]
-        with f.loop(0, f["column_taps"]) as tap:
-            used = f.load(f.tap_cell("column", LENGTH, x), f.words) > f.broadcast(tap)
-            weights = _column_weights(f, tap, x)
+        totals = [f.variable(f.constant(fusion.start, type)) for _ in lines]
+        lengths = _column_lengths(f, x)
+        first_fused = fusion.first_fused(lengths)
+        with f.loop(0, f["column_taps"]) as step:
+            tap = fusion.tap(f, step, f["column_taps"])
+            used = f.broadcast(tap) < lengths
+            add = _adder(f, _column_weights(f, tap, x), used & (f.broadcast(step) >= first_fused))
             for total, values in zip(totals, tap_values(tap, x), strict=True):
-                total.value = f.where(used, total.value + values * weights, total.value)
+                total.value = f.where(used, add(total.value, values), total.value)
         return [total.value for total in totals]
 
     def lay_out(x: Expr, pixels: Channels) -> None:
@@ -128,14 +183,16 @@ class Separable:
     def run(self) -> None:
         f = self.f
         with f.loop(f["band_start"], f["band_end"]) as y:
-            with f.loop(0, f.load_index(f.tap_cell("row", LENGTH, y))) as tap:
+            length = f.load_index(f.tap_cell("row", LENGTH, y))
+            with f.loop(0, length) as step:
+                tap = f.variant.fusion.tap(f, step, length)
                 row = self._source_row(y, tap)
                 held = self.held + (row & f["ring_mask"]) * 8
                 with f.when(f.load(held, I64).differs(row)):
                     self.filter_row(row, self._ring(y, tap))
                     f.store(held, row)
                 if f.variant.sums in (Sums.FLOAT, Sums.INTEGER):
-                    self._accumulate(y, tap)
+                    self._accumulate(y, tap, step, length)
             target = self.store.row_address(y)
             values_at = self._finisher(y)
             with f.loop(0, f["columns"], f.lanes) as x:
@@ -157,13 +214,17 @@ class Separable:
     def _vectors(self, row: Expr, x: Expr) -> list[Expr]:
         return [self.f.load(address, self.type) for address in _block(self.f, row, x)]
 
-    def _accumulate(self, y: Expr, tap: Expr) -> None:
-        f = self.f
+    def _accumulate(self, y: Expr, tap: Expr, step: Expr, length: Expr) -> None:
+        f, fusion = self.f, self.f.variant.fusion
         row, weight = self._ring(y, tap), self._weight(y, tap)
-        with f.loop(0, f["ring_pitch"], f.vector_bytes) as offset:
-            cell = f.scratch("sums") + offset
-            so_far = f.where(tap > 0, f.load(cell, self.type), 0)
-            f.store(cell, so_far + f.load(row + offset, self.type) * weight)
+
+        def add_row(multiply_add: MultiplyAdd) -> None:
+            with f.loop(0, f["ring_pitch"], f.vector_bytes) as offset:
+                cell = f.scratch("sums") + offset
+                so_far = f.where(step > 0, f.load(cell, self.type), fusion.start)
+                f.store(cell, multiply_add(f.load(row + offset, self.type), weight, so_far))
+
+        add_step(f, fusion, step, length, add_row)
 
     def _finisher(self, y: Expr) -> Callable[[Expr], Channels]:
         f = self.f

@@ -6,6 +6,7 @@ from samepix.arithmetic.taps import Sums
 from samepix.arithmetic.warping import TAPS
 from samepix.kernels import pixel, remap
 from samepix.kernels.expr import F32, I32, Expr
+from samepix.kernels.fusion import MultiplyAdd, add_step
 from samepix.kernels.gpu.frame import Frame
 from samepix.kernels.gpu.language import BLOCK_HEIGHT, BLOCK_WIDTH
 from samepix.kernels.pixel import Channels
@@ -73,14 +74,21 @@ def _weighted_sum(
     f: Frame, axis: str, output: Expr, value_at: Callable[[Expr], Channels]
 ) -> Channels:
     """The sum over one output's taps, in order. A fixed-point sum is rounded to a byte."""
-    k, taps = f.k, f.taps(axis, output)
+    k, taps, fusion = f.k, f.taps(axis, output), f.variant.fusion
     type = F32 if f.variant.sums is Sums.FLOAT else I32
-    totals = [k.variable(k.constant(0, type)) for _ in range(f.variant.core_channels)]
+    totals = [k.variable(k.constant(fusion.start, type)) for _ in range(f.variant.core_channels)]
     first, last = taps(FIRST), f["height" if axis == "row" else "width"] - 1
-    with k.loop(0, taps(LENGTH)) as tap:
+    length = taps(LENGTH)
+    with k.loop(0, length) as step:
+        tap = fusion.tap(k, step, length)
         weight = k.bitcast(taps(tap + WEIGHTS), type.element)
-        for total, value in zip(totals, value_at(k.clip(first + tap, 0, last)), strict=True):
-            total.value += k.convert(value, type.element) * weight
+        values = [k.convert(x, type.element) for x in value_at(k.clip(first + tap, 0, last))]
+
+        def add(multiply_add: MultiplyAdd) -> None:
+            for total, value in zip(totals, values, strict=True):
+                total.value = multiply_add(value, weight, total.value)
+
+        add_step(k, fusion, step, length, add)
     if f.variant.sums is Sums.FIXED:
         return [rounded_byte(f, total.value, axis) for total in totals]
     return [total.value for total in totals]
