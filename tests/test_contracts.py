@@ -61,6 +61,7 @@ def every_op():
         yield sp.Letterbox(8, like=library)
         for like, filter in itertools.product(resizer.eras.values(), resizer.filters):
             yield sp.Resize(8, filter=filter, like=like)
+    yield sp.Resize(8, filter="bilinear", like="torchvision-v1", antialias=False)
     grays = "opencv", "pillow", "mmdeploy", "torchvision", "torchvision-v1"
     for to, like in itertools.product(RGB_FORMATS, grays):
         yield sp.Convert(to, like=like)

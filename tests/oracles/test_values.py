@@ -119,3 +119,9 @@ def test_ppocr_det_preset(size):
     resized = cv2.resize(bgr, recipes.detector_size(size, "max", 960, 32)[::-1])
     expected = recipes.paddleocr_normalize(resized, *IMAGENET).transpose(2, 0, 1)
     np.testing.assert_array_equal(run(sp.load("ppocr-det").ops, bgr), expected, strict=True)
+
+
+def test_ppocr_det_pads_a_tiny_image_first():
+    bgr = noise(9, 40, 3)
+    padded = np.pad(bgr, ((0, 23), (0, 0), (0, 0)))
+    np.testing.assert_array_equal(*[run(sp.load("ppocr-det").ops, x) for x in (bgr, padded)])

@@ -33,6 +33,7 @@ HEIGHT, WIDTH = 37, 53
 TYPES = ("uint8", "uint16", "int16", "int32", "float16", "float32")
 MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 NEAREST, BICUBIC = v1.InterpolationMode.NEAREST, v1.InterpolationMode.BICUBIC
+NEAREST_EXACT = v1.InterpolationMode.NEAREST_EXACT
 XMP = b'<x:xmpmeta xmlns:x="adobe:ns:meta/"><rdf:Description tiff:Orientation="6"/></x:xmpmeta>'
 
 
@@ -100,7 +101,7 @@ def inputs(tmp_path_factory):
 
 def outcome(pipe, tool, ours, theirs):
     try:
-        actual = pipe(ours, device="cpu")[0].numpy()
+        actual = pipe(ours)[0].numpy()
     except (sp.InputError, sp.PipelineError):
         return "refused"
     try:
@@ -180,6 +181,8 @@ TRANSFORMS = {
         [v1.Resize(16, NEAREST), v1.Pad(2, 255), v1.PILToTensor()],
         (*FILES, *RAW, "pillow I", "pillow I wide", "pillow I;16"),
     ),
+    "no-antialias": ([v2.Resize(24, antialias=False)], (*RAW, "tensor 3HW uint8")),
+    "nearest-exact": ([v1.ToTensor(), v1.Resize((141, 2), NEAREST_EXACT)], RAW),
     "no-conversion": ([v1.Resize(24, BICUBIC), v1.CenterCrop(40)], (*RAW, *TENSORS)),
     "tensors": (
         [v1.Resize((16, 19)), v1.ConvertImageDtype(torch.float32), v1.Normalize([0.5], [0.5])],
@@ -287,6 +290,13 @@ def test_transformers(name, backend, inputs, tmp_path):
 
     pipe = sp.load(folder, like="pillow" if backend == "pil" else None)
     hold(pipe, tool, inputs, (*UNSIGNED, *PHOTO, *BARE, *equal), tmp_path)
+    fast = sp.accelerate(processor)
+    found = {
+        name: outcome(lambda x: fast(x, return_tensors="pt")["pixel_values"], tool, given, given)
+        for name, (_, given) in inputs.items()
+    }
+    assert "differs" not in found.values()
+    assert {found[name] for name in (*PHOTO, *BARE, "path PNG RGBA")} == {"equal"}
 
 
 def bgr_of(given, flags=cv2.IMREAD_COLOR):

@@ -15,6 +15,7 @@ from oracles.holding import (
 )
 from oracles.libraries import OPENCV, PILLOW, opencv_resize, pillow_resize_channels
 from peers.tensors import TORCHVISION, as_array, as_tensor
+from torchvision import transforms
 from torchvision.transforms import InterpolationMode
 from torchvision.transforms.v2 import functional
 
@@ -207,3 +208,13 @@ def test_far_positions_are_floored_in_float32(filter):
         for device in ("reference", "cpu"):
             ours = sp.Pipeline(resize, sp.Layout("CHW"))(image, device=device)
             np.testing.assert_array_equal(ours.numpy(), expected.numpy())
+
+
+@enforces("resize-torchvision", "resize-torchvision-v1")
+@pytest.mark.parametrize("antialias", [False, True])
+def test_v1_filters_bytes_as_floats(antialias):
+    pixels = noise(37, 53, 3)
+    for filter, size in itertools.product(("bilinear", "bicubic"), ((20, 31), (90, 77))):
+        resize = transforms.Resize(size, InterpolationMode(filter), antialias=antialias)
+        op = sp.Resize(size, filter=filter, like="torchvision-v1", antialias=antialias)
+        hold(op, pixels, as_array(resize(as_tensor(pixels))))

@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from samepix.arithmetic import libm
 from samepix.arithmetic.expression import Number, PixelMath
 from samepix.form import YuvFormat
 
@@ -18,7 +19,6 @@ _GRAY_BITS = 16
 # OpenCV's weights have 15 bits; doubling them and the rounding term changes no result.
 GRAY_WEIGHTS = {"opencv": (2 * 9798, 2 * 19235, 2 * 3735), "pillow": (19595, 38470, 7471)}
 _TORCHVISION_GRAY = [float(np.float32(weight)) for weight in (0.2989, 0.587, 0.114)]
-_LARGEST_SPLIT = 2.0**114  # `_halves` does not overflow below this
 _OPENCV_YUV = (1220542, 1673527, 409993, 852492, 2116026)
 _RED_AND_BLUE_SHARE = {
     "bt601": (0.299, 0.114),
@@ -91,59 +91,18 @@ def torchvision_v1_gray(m: PixelMath, channels: Channels, constants: Channels) -
 def torchvision_gray(m: PixelMath, channels: Channels, constants: Channels) -> Channels:
     """v2 adds green and blue with fused multiply-adds."""
     (red, green, blue), (of_red, of_green, of_blue) = channels, _TORCHVISION_GRAY
-    return [_fma(m, blue, of_blue, _fma(m, green, of_green, red * of_red))]
+    total = libm.fma_in_float32(m, green, of_green, red * of_red)
+    return [libm.fma_in_float32(m, blue, of_blue, total)]
 
 
 def torchvision_byte_gray(m: PixelMath, channels: Channels, constants: Channels) -> Channels:
     """`torchvision_gray` in fewer operations: a byte times half a weight needs no rounding."""
     total = channels[0] * _TORCHVISION_GRAY[0]
     for byte, weight in zip(channels[1:], _TORCHVISION_GRAY[1:], strict=True):
-        high, low = map(float, _halves(np.float32(weight)))
-        total, error = _two_sum(total, byte * high)
+        high, low = map(float, libm.split(np.float32(weight), 12))
+        total, error = libm.two_sum(total, byte * high)
         total = total + (error + byte * low)
     return [total]
-
-
-def _halves(x: Number) -> tuple[Number, Number]:
-    """Two float32 values of 12 bits each, whose sum is ``x``."""
-    scaled = x * (2.0**12 + 1)
-    high = scaled - (scaled - x)
-    return high, x - high
-
-
-def _two_sum(a: Number, b: Number) -> tuple[Number, Number]:
-    """The rounded sum, and what it lacks."""
-    total = a + b
-    b_part = total - a
-    return total, (a - (total - b_part)) + (b - b_part)
-
-
-def _fma(m: PixelMath, x: Number, weight: float, addend: Number) -> Number:
-    """``x * weight + addend`` with one rounding, out of float32 operations that each round.
-
-    Neither WGSL nor ONNX has that operation. It is exact unless a term overflows or underflows.
-    """
-    (x_high, x_low), (high, low) = _halves(x), map(float, _halves(np.float32(weight)))
-    product = x * weight
-    product_error = x_high * high - product + x_high * low + x_low * high + x_low * low
-    total, sum_error = _two_sum(addend, product)
-    error, lost = _two_sum(product_error, sum_error)
-    # Only an error of 1 or 3 times a power of two can make a tie, which `lost` must then break.
-    excess = error * (2.0**22 + 1) - error * 2.0**22 - error
-    push = m.maximum(error, error * -1.0) * 0.125
-    untied = m.where(lost > 0, error + push, m.where(lost < 0, error - push, error))
-    error = m.where(_is_nonzero(excess), error, untied)
-    # An overflow makes the error NaN, and adding a zero would take the sign off a negative one.
-    corrected = _is_moderate(x) & _is_moderate(addend) & _is_nonzero(error)
-    return m.where(corrected, total + error, total)
-
-
-def _is_nonzero(x: Number) -> Number:
-    return (x < 0) | (x > 0)
-
-
-def _is_moderate(x: Number) -> Number:
-    return (x > -_LARGEST_SPLIT) & (x < _LARGEST_SPLIT)
 
 
 def add_alpha(m: PixelMath, channels: Channels, constants: Channels) -> Channels:

@@ -2,6 +2,8 @@
 
 import math
 
+import numpy as np
+
 from samepix.arithmetic.expression import FloatMath, Number, PixelMath
 
 _MAX_SPLIT = 2.0**114  # below this, `split` can halve a float32 without an overflow
@@ -45,7 +47,8 @@ def fma_in_float32(m: PixelMath, a: Number, b: Number, c: Number) -> Number:
 
     It needs only float32 operations that each round. ``b`` is a weight, and so is not huge.
     """
-    (a_high, a_low), (b_high, b_low) = split(a, 12), split(b, 12)
+    a_high, a_low = split(a, 12)
+    b_high, b_low = map(float, split(np.float32(b), 12)) if isinstance(b, float) else split(b, 12)
     product = a * b
     product_error = a_high * b_high - product + a_high * b_low + a_low * b_high + a_low * b_low
     total, sum_error = two_sum(c, product)

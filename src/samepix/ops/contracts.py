@@ -18,7 +18,7 @@ from samepix.ops.framing import CenterCrop, Crop, Flip, Pad, Rotate90
 from samepix.ops.per_image import PerImage
 from samepix.ops.pointwise import Cast, Convert, Layout, Normalize
 from samepix.ops.read_as import ReadAs
-from samepix.ops.resize import Letterbox, Resize
+from samepix.ops.resize import FLOAT_FILTERED, Letterbox, Resize
 from samepix.ops.warp import Rectify, Warp
 
 WGPU_DEVICES = ("vulkan", "opengl", "metal", "dx12")
@@ -75,7 +75,12 @@ ROWS = {
     "resize-opencv-ipp": Row(
         "Resize, Tile", "uint8, `opencv` bicubic, IPP on as by default", NAMED, ONE
     ),
-    "resize-torchvision": Row("Resize, Tile", "uint8, `torchvision`", NAMED),
+    "resize-torchvision": Row(
+        "Resize, Tile", "uint8, `torchvision`, and other cases of `torchvision-v1`", NAMED
+    ),
+    "resize-torchvision-v1": Row(
+        "Resize, Tile", "uint8, `torchvision-v1` `bilinear` without `antialias`", NAMED, ONE
+    ),
     "resize-rapidocr-lite": Row("Resize, Tile", "uint8, `rapidocr-lite`", "RapidOCRLite's recipe"),
     "resize-nearest": Row("Resize, Tile", "other types, the nearest filters", NAMED),
     "resize-torchvision-wide": Row(
@@ -97,7 +102,7 @@ ROWS = {
         "CenterCrop", "`transformers-pillow`", "transformers 5.27 on Pillow"
     ),
     "crop-mmcv": Row("CenterCrop", "`mmcv`", "mmcv 2.2's recipe"),
-    "move": Row("Crop, Pad, Flip, Rotate90, Layout, Patchify", "any type", "NumPy"),
+    "move": Row("Crop, Pad, Flip, Rotate90, Layout, Patchify, ReadAs", "any type", "NumPy"),
     "channels": Row("Convert", "channels reordered, added or dropped", "OpenCV"),
     "gray-opencv": Row("Convert", "to gray, `opencv` and `mmdeploy`", "OpenCV"),
     "gray-pillow": Row("Convert", "to gray, `pillow`", "Pillow"),
@@ -168,6 +173,9 @@ class Contract:
 
 def contract(op: Op, form: Form, device: str) -> Contract:
     """The promise for ``op`` when an image of this form enters it on the named device."""
+    if isinstance(op, Resize):
+        like, filter, antialias = op._method(form)
+        op = replace(op, like=like, filter=filter, antialias=antialias)
     key = _row_key(op, form)
     against = ROWS[key].against
     if against == NAMED:
@@ -233,12 +241,13 @@ def _filter(op: Resizing) -> str:
 
 def _resize_key(op: Resizing, dtype: str) -> str:
     library, filter = op.like.partition("-")[0], _filter(op)
+    # torch has two kernels for plain bilinear of floats, and chooses by the number of threads too.
+    plain_bilinear = not isinstance(op, Letterbox) and filter == "bilinear" and not op.antialias
     if dtype == "uint8":
-        return f"resize-{library}"
+        through_floats = op.like == FLOAT_FILTERED and plain_bilinear
+        return "resize-torchvision-v1" if through_floats else f"resize-{library}"
     if filter.startswith("nearest"):
         return "resize-nearest"
-    # torch has two kernels for plain bilinear, and chooses by the number of threads too.
-    plain_bilinear = not isinstance(op, Letterbox) and filter == "bilinear" and not op.antialias
     # torchvision truncates its float result to uint16, and samepix rounds it.
     if library == "torchvision" and not plain_bilinear and dtype != "uint16":
         return "resize-torchvision-wide"

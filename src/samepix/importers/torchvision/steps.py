@@ -10,7 +10,7 @@ import numpy as np
 from samepix.arithmetic.values import cast
 from samepix.errors import PipelineError
 from samepix.importers.stepwise import Unsupported, format_after, known_step_ops
-from samepix.ops import Cast, CenterCrop, Convert, Normalize, Op, Pad, Resize, base
+from samepix.ops import Cast, CenterCrop, Convert, Layout, Normalize, Op, Pad, Resize, base
 from samepix.ops.resize import FLOAT_FILTERED
 
 _FLOATS = ("float16", "bfloat16", "float32")
@@ -88,27 +88,48 @@ def _joined(before: list[Op], after: list[Op]) -> list[Op]:
 def _resize(step: Step, chain: Chain) -> list[Op]:
     filter = _filter(step.settings["interpolation"])
     size = base.items(step.settings["size"]) or [step.settings["size"]]
-    longer = step.settings.get("max_size")
     sizing = {"size": size} if len(size) == 2 else {"shorter": size[0]}
-    resize = partial(Resize, **sizing, longer=longer)
-    is_nearest = filter.startswith("nearest")
-    if not is_nearest and chain.has_input_type and chain.dtype not in ("uint8", "float32"):
-        raise Unsupported(f"filtering {chain.dtype} is not exact")
+    resize = partial(Resize, **sizing, longer=step.settings.get("max_size"))
+    is_nearest, antialias = filter.startswith("nearest"), bool(step.settings["antialias"])
     like = chain.resizer if chain.resizer.startswith("torchvision") else "torchvision"
-    # v2 picks the nearest pixel through float32 too.
-    like = like if step.v2 and not is_nearest else FLOAT_FILTERED
-    antialias = bool(step.settings["antialias"])
+    like = like if step.v2 and not is_nearest else FLOAT_FILTERED  # v2's nearest takes floats too
+    _check_exact(chain, like, filter, antialias)
     if chain.is_tensor and (chain.converted_to or not chain.adapts):
-        return [resize(filter=filter, like=like, antialias=antialias)]
+        return [
+            *_memory_order(chain, filter),
+            resize(filter=filter, like=like, antialias=antialias),
+        ]
     takes_tensors = filter not in ("box", "hamming") and (filter != "lanczos" or antialias)
     if chain.is_tensor and not takes_tensors:
         raise TransformFails(f"a tensor cannot be resized with {filter}")
-    on_tensors = (like, filter, antialias) if takes_tensors and chain.adapts else None
+    if chain.is_tensor:
+        _memory_order(chain, filter)
+    adapts = takes_tensors and chain.adapts and not chain.converted_to
+    on_tensors = (like, filter, antialias) if adapts else None
     chain.filters_images |= not is_nearest
-    if chain.resizer.startswith("pillow") and is_nearest:
-        filter = "nearest"
-    on_tensors = None if chain.converted_to else on_tensors
+    filter = "nearest" if is_nearest and chain.resizer.startswith("pillow") else filter
     return [resize(filter=filter, like=chain.resizer, on_tensors=on_tensors)]
+
+
+def _check_exact(chain: Chain, like: str, filter: str, antialias: bool) -> None:
+    """Refuse a kind of input whose resize is only within a bound."""
+    if not chain.has_input_type or filter.startswith("nearest"):
+        return
+    if chain.dtype not in ("uint8", "float32"):
+        raise Unsupported(f"filtering {chain.dtype} is not exact")
+    in_floats = like == FLOAT_FILTERED or chain.dtype == "float32"
+    if chain.is_strict and in_floats and filter == "bilinear" and not antialias:
+        raise Unsupported("torch's result depends on its number of threads")
+
+
+def _memory_order(chain: Chain, filter: str) -> list[Op]:
+    """Past three channels, torch's nearest-exact depends on it. Only ToTensor's is known."""
+    if filter != "nearest-exact":
+        return []
+    if any(getattr(op, "divisor", None) == _TO_TENSOR.divisor for op in chain.ops):
+        return [Layout("CHW")]
+    chain.channels -= {4}
+    return []
 
 
 def _filter(interpolation: Any) -> str:
