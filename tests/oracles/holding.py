@@ -41,7 +41,8 @@ def run(ops, image):
 
 def hold(op, image, expected, row=None):
     """Assert that the op's whole result is as near to ``expected`` as its contract says."""
-    image = image if isinstance(image, sp.Image) else sp.Image(image)
+    if not isinstance(image, sp.Image):
+        image = sp.Image(image, axes="HWC"[: image.ndim])
     row = row or contract(op, image._form, "reference").row
     bound, actual = ROWS[row].bound, run([op], image)
     if expected.ndim == 2:

@@ -33,14 +33,18 @@ def blob_from_image(pixels, mean, std):
 def test_blob_from_image():
     for pixels in IMAGES:
         for mean, std in means_and_stds():
-            hold(sp.Normalize(mean, std, like=OPENCV), pixels, blob_from_image(pixels, mean, std))
+            hold(
+                sp.Normalize(mean, std, divisor=255, like=OPENCV),
+                pixels,
+                blob_from_image(pixels, mean, std),
+            )
 
 
 @enforces("normalize-opencv-4.10-wide")
 def test_opencv_4_10_on_wide_types_is_near_any_release():
     for pixels in IMAGES[1:]:
         for mean, std in means_and_stds():
-            op = sp.Normalize(mean, std, like="opencv-4.10")
+            op = sp.Normalize(mean, std, divisor=255, like="opencv-4.10")
             hold(op, pixels, blob_from_image(pixels, mean, std))
 
 
@@ -49,7 +53,7 @@ def test_opencv_4_10_multiplies_in_float64():
     for mean, std in means_and_stds():
         centered = EVERY_BYTE - np.float32(np.multiply(mean, 255))
         expected = (centered * (1 / np.multiply(std, 255))).astype(np.float32)
-        hold(sp.Normalize(mean, std, like="opencv-4.10"), EVERY_BYTE, expected)
+        hold(sp.Normalize(mean, std, divisor=255, like="opencv-4.10"), EVERY_BYTE, expected)
 
 
 @enforces("normalize-mmcv-opencv-4")
@@ -68,7 +72,7 @@ def test_mmcv():
         for mean, std in means_and_stds():
             in_bytes = np.multiply(mean, 255), np.multiply(std, 255)
             expected = recipes.mmcv_normalize(pixels, *in_bytes)
-            hold(sp.Normalize(mean, std, like=like), pixels, expected)
+            hold(sp.Normalize(mean, std, divisor=255, like=like), pixels, expected)
             hold(sp.Normalize(*in_bytes, divisor=1, like=like), pixels, expected)
 
 
@@ -78,17 +82,23 @@ def test_mmcv_formula_on_either_opencv():
     for (like, product), (mean, std) in itertools.product(products.items(), means_and_stds()):
         centered = EVERY_BYTE - np.float32(np.multiply(mean, 255))
         scale = product(1 / np.float32(np.multiply(std, 255)).astype(np.float64))
-        hold(sp.Normalize(mean, std, like=like), EVERY_BYTE, np.float32(centered * scale))
+        hold(
+            sp.Normalize(mean, std, divisor=255, like=like),
+            EVERY_BYTE,
+            np.float32(centered * scale),
+        )
 
 
 @pytest.mark.parametrize("pixels", IMAGES, ids=lambda pixels: pixels.dtype.name)
 @enforces("normalize-paddlex", "normalize-rapidocr", "normalize-torchvision")
 def test_text_detectors(pixels):
     for mean, std in means_and_stds():
-        rapid, paddle = (sp.Normalize(mean, std, like=name) for name in ("rapidocr", "torchvision"))
+        rapid, paddle = (
+            sp.Normalize(mean, std, divisor=255, like=name) for name in ("rapidocr", "torchvision")
+        )
         hold(rapid, pixels, recipes.rapidocr_normalize(pixels, mean, std))
         hold(paddle, pixels, recipes.paddleocr_normalize(pixels, mean, std))
-        paddlex = sp.Normalize(mean, std, like="paddlex")
+        paddlex = sp.Normalize(mean, std, divisor=255, like="paddlex")
         hold(paddlex, pixels, recipes.paddlex_normalize(pixels, mean, std))
 
 
@@ -99,7 +109,7 @@ def test_plain_numpy(pixels):
     scaled = {"numpy": floats / 255, "numpy-float64": floats.astype(np.float64) / 255}
     for like, (mean, std) in itertools.product(scaled, means_and_stds()):
         expected = ((scaled[like] - np.array(mean)) / np.array(std)).astype(np.float32)
-        hold(sp.Normalize(mean, std, like=like), pixels, expected)
+        hold(sp.Normalize(mean, std, divisor=255, like=like), pixels, expected)
 
 
 PHOTO_SIZES = [(480, 640), (1280, 720), (333, 500), (1001, 37), (20, 50)]

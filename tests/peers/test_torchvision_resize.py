@@ -211,10 +211,10 @@ def test_far_positions_are_floored_in_float32(filter):
 
 
 @enforces("resize-torchvision", "resize-torchvision-v1")
-@pytest.mark.parametrize("antialias", [False, True])
-def test_v1_filters_bytes_as_floats(antialias):
+def test_v1_filters_bytes_as_floats():
     pixels = noise(37, 53, 3)
-    for filter, size in itertools.product(("bilinear", "bicubic"), ((20, 31), (90, 77))):
+    cases = itertools.product(("bilinear", "bicubic"), ((20, 31), (90, 77)), (False, True))
+    for filter, size, antialias in cases:
         resize = transforms.Resize(size, InterpolationMode(filter), antialias=antialias)
         op = sp.Resize(size, filter=filter, like="torchvision-v1", antialias=antialias)
         hold(op, pixels, as_array(resize(as_tensor(pixels))))

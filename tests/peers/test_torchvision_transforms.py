@@ -65,7 +65,7 @@ def test_normalize_wide_types(dtype):
     tensor, peak = as_tensor(pixels), 1 if "float" in dtype else np.iinfo(dtype).max
     for mean, std in means_and_stds():
         expected = transforms.Normalize(mean, std)(tensor.float().div(255))
-        hold(sp.Normalize(mean, std), pixels, as_array(expected))
+        hold(sp.Normalize(mean, std, divisor=255), pixels, as_array(expected))
         new = v2.Compose([v2.ToDtype(torch.float32, scale=True), v2.Normalize(mean, std)])
         hold(sp.Normalize(mean, std, divisor=peak, like=TORCHVISION), pixels, as_array(new(tensor)))
 

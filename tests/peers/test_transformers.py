@@ -55,7 +55,7 @@ def test_normalize():
         )
         for pixels in [EVERY_BYTE, *wide]:
             expected = processed(only(ON_TORCHVISION, **settings), pixels)
-            hold(sp.Normalize(mean, std, like=TRANSFORMERS), pixels, expected)
+            hold(sp.Normalize(mean, std, divisor=255, like=TRANSFORMERS), pixels, expected)
 
 
 @pytest.mark.parametrize(

@@ -227,4 +227,4 @@ def _detector_ops(settings: Settings) -> list[Op]:
         resize = page.linear(shorter=side, longer=max(side, settings.max_side), only="enlarge")
     else:
         resize = page.linear(longer=side, only="shrink")
-    return [resize, Normalize(settings.mean, settings.std, like="rapidocr")]
+    return [resize, Normalize(settings.mean, settings.std, divisor=255, like="rapidocr")]
