@@ -1,12 +1,47 @@
 """The errors that samepix raises, and help in wording them."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any, Self
 
 _MAX_VALUE_LENGTH = 120
 _MAX_REASON_LENGTH = 700
 _MAX_FILE_LENGTH = 240
+
+
+class Hint(str):
+    """Advice that is worded one way for Python and another for the command line.
+
+    The string is Python's wording. An empty ``command_line`` means that there is no advice there.
+
+    Example:
+        ``InputError(reason, hint=Hint("pass bits=12", command_line="add --bits 12"))``
+    """
+
+    command_line: str
+    _on_command_line = False
+
+    def __new__(cls, python: str, command_line: str = "") -> Self:
+        hint = super().__new__(cls, python)
+        hint.command_line = command_line
+        return hint
+
+    @classmethod
+    @contextmanager
+    def for_command_line(cls) -> Iterator[None]:
+        """Use the command line's wording in the messages of all errors that are created meanwhile.
+
+        This applies to every thread, and so also to errors that a report or another error quotes.
+        """
+        before, cls._on_command_line = cls._on_command_line, True
+        try:
+            yield
+        finally:
+            cls._on_command_line = before
+
+    def _wording(self) -> str:
+        return self.command_line if self._on_command_line else self
 
 
 class SamepixError(Exception):
@@ -66,7 +101,8 @@ class SamepixError(Exception):
             parts = [_joined(", ", [image, *within])]
         else:
             parts = [image or "", file, _joined(", ", within)]
-        advice = _joined("; ", [_shortened(self.reason, _MAX_REASON_LENGTH), self.hint])
+        hint = self.hint._wording() if isinstance(self.hint, Hint) else self.hint
+        advice = _joined("; ", [_shortened(self.reason, _MAX_REASON_LENGTH), hint])
         return _joined(": ", [*parts, advice])
 
     def __reduce__(self) -> tuple[Any, ...]:

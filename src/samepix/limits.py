@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from samepix.errors import InputError
+from samepix.errors import Hint, InputError
 from samepix.form import Form
 
 # Beyond this, float32 cannot tell a pixel's centre (x + 0.5) from its edge.
@@ -46,15 +46,16 @@ def set_limits(
     vars(LIMITS).update(changes)
 
 
-def past_limit(name: str, what: str) -> str:
-    """The message for something that is over the limit called ``name``."""
-    return (
-        f"{what} is past the limit {name}={getattr(LIMITS, name):,}; "
-        f"if that is intended, raise it with samepix.set_limits({name}=...)"
+def past_limit(name: str, what: str) -> InputError:
+    """Return the error for something that is over the limit called ``name``."""
+    advice = "if that is intended, raise it with"
+    return InputError(
+        f"{what} is past the limit {name}={getattr(LIMITS, name):,}",
+        hint=Hint(f"{advice} samepix.set_limits({name}=...)", f"{advice} --limit {name}=..."),
     )
 
 
-def size_fault(height: int, width: int) -> str | None:
+def size_fault(height: int, width: int) -> InputError | None:
     """Why an image of this size is refused, or None if it is within the limits."""
     if height > LIMITS.side or width > LIMITS.side:
         return past_limit("side", f"a size of {height}x{width}")
@@ -63,12 +64,13 @@ def size_fault(height: int, width: int) -> str | None:
     return None
 
 
-def form_fault(form: Form) -> str | None:
+def form_fault(form: Form) -> InputError | None:
     """`size_fault` for any image. A volume counts as one, and each frame of a clip as one."""
     if form.depth > LIMITS.side:
         return past_limit("side", f"a depth of {form.depth}")
     if form.channels > _MOST_CHANNELS:
-        return f"{form.channels:,} channels are past the limit of {_MOST_CHANNELS:,}; see axes="
+        reason = f"{form.channels:,} channels are past the limit of {_MOST_CHANNELS:,}"
+        return InputError(reason, hint=Hint("see axes="))
     if form.depth > 1 and form.depth * form.height * form.width > LIMITS.pixels:
         return past_limit("pixels", f"a size of {form.depth}x{form.height}x{form.width}")
     if form.frames > LIMITS.batch:

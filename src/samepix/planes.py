@@ -49,7 +49,7 @@ def _split(array: View, name: str) -> Planes:
     count, rows, width = frames.shape
     height = rows // 3 * 2
     if layout.packing == "planar" and (fault := size_fault(height, width)):  # before any copy
-        raise InputError(fault)
+        raise fault
     luma = frames.restrided(0, (count, height, width), frames.strides)
     below = height * frames.strides[1]
     chroma = frames.restrided(below, (count, rows - height, width), frames.strides)

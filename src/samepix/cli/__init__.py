@@ -12,7 +12,7 @@ import typer
 import samepix
 from samepix.cli import bench, check, devices, explain, export, identify, ocr, run
 from samepix.cli.terminal import WrongCall, emit, say
-from samepix.errors import SamepixError
+from samepix.errors import Hint, SamepixError
 
 _FAILED, _WRONG_CALL, _SIGNALLED = 1, 2, 128
 # Click's UsageError, which Typer does not export, and in later releases has its own copy of.
@@ -75,6 +75,7 @@ def main() -> int:
     return status
 
 
+@Hint.for_command_line()
 def execute(arguments: Sequence[str]) -> int:
     """Run one command line, and give its exit status."""
     try:

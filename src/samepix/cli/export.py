@@ -67,8 +67,7 @@ def export(
     try:
         written = write(pipe if input_name is None else {input_name: pipe}, output, model, source)
     except PipelineError as error:
-        advice = str(error).replace("export_onnx({NAME: pipe}, ...)", "--input NAME")
-        raise WrongCall(advice) from error
+        raise WrongCall(**error._fields()) from error
     sides = {"inputs": written.inputs, "outputs": written.outputs}
     weights = None if written.weights is None else str(written.weights)
     if as_json:

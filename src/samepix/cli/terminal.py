@@ -1,7 +1,6 @@
 """What the commands say: data on standard output, and single lines on standard error."""
 
 import json
-import re
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -18,7 +17,7 @@ def blaming_the_call() -> Iterator[None]:
     try:
         yield
     except SamepixError as error:
-        raise WrongCall(str(error)) from error
+        raise WrongCall(**error._fields()) from error
 
 
 def printable(text: str) -> str:
@@ -27,10 +26,9 @@ def printable(text: str) -> str:
 
 
 def say(message: object) -> None:
-    """One line on standard error, with the library's advice put in the command line's terms."""
-    text = re.sub(r"samepix\.set_limits\((\w+)=\.\.\.\)", r"--limit \1=...", str(message))
+    """Print one line on standard error."""
     with suppress(OSError):
-        print(f"samepix: {printable(text)}", file=sys.stderr, flush=True)
+        print(f"samepix: {printable(str(message))}", file=sys.stderr, flush=True)
 
 
 def emit(text: str) -> None:

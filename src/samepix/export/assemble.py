@@ -6,7 +6,7 @@ from itertools import count
 import onnx
 from onnx import helper, version_converter
 
-from samepix.errors import InputError, PipelineError, one_of
+from samepix.errors import Hint, InputError, PipelineError, one_of
 from samepix.export.graph import OLDEST_OPSET, Graph, Value, bodies
 from samepix.export.render import Rendering
 from samepix.form import RGB_FORMATS
@@ -94,9 +94,10 @@ def _by_input(
         raise InputError("the model has no inputs")
     if isinstance(pipes, Pipeline):
         if len(inputs) > 1:
+            advice = "say which takes the image, as in"
             raise PipelineError(
-                f"the model has the inputs {list(inputs)}; say which takes the image, "
-                "as in export_onnx({NAME: pipe}, ...)"
+                f"the model has the inputs {list(inputs)}",
+                hint=Hint(f"{advice} export_onnx({{NAME: pipe}}, ...)", f"{advice} --input NAME"),
             )
         return dict.fromkeys(inputs, pipes)
     for name in pipes:

@@ -99,7 +99,7 @@ class Rendering:
             self._do(_as_step(task), task.condition)
         height, width = self.known.size
         if fault := size_fault(height or 1, width or 1):
-            raise PipelineError(f"{place}: {fault}")
+            raise PipelineError(f"{place}: {fault.reason}", hint=fault.hint)
 
     def _refuse(self, condition: Value | bool, message: str) -> None:
         if isinstance(condition, Value):

@@ -192,7 +192,7 @@ class _File:
 
 def _check_size(height: int, width: int) -> None:
     if fault := size_fault(height, width):
-        raise InputError(fault)
+        raise fault
 
 
 def _identify(file: _Reader) -> ImageFile:

@@ -31,7 +31,7 @@ def gather(images: Any, orient: bool, room: int = 0) -> list[Source]:
         try:
             for source in _sources(item, orient, room // len(items)):
                 if fault := form_fault(source.form):
-                    raise InputError(f"{source.name}: {fault}" if source.name else fault)
+                    raise fault._replace(file=source.name or None)
                 sources.append(source)
                 count += source.images
         except InputError as error:
@@ -42,7 +42,7 @@ def gather(images: Any, orient: bool, room: int = 0) -> list[Source]:
 
 def _check_count(images: int) -> None:
     if images > LIMITS.batch:
-        raise InputError(past_limit("batch", f"a batch of {images:,} images"))
+        raise past_limit("batch", f"a batch of {images:,} images")
 
 
 def _held(image: Image) -> Source:

@@ -73,7 +73,7 @@ def _video_stream(container: "InputContainer") -> "VideoStream":
     if decoder is None:
         raise InputError("this build of PyAV has no decoder for its codec")
     if fault := size_fault(decoder.height, decoder.width):
-        raise InputError(fault)
+        raise fault
     decoder.thread_type = "AUTO"
     decoder.thread_count = min(thread_count(), _MOST_DECODER_THREADS)
     return stream
@@ -106,7 +106,7 @@ def _decoded(
             if frame.is_corrupt:
                 raise InputError("the video is truncated or damaged here")
             if fault := size_fault(frame.height, frame.width):
-                raise InputError(fault)
+                raise fault
             empty = False
             yield frame_image(frame, orient=True)
         if packet.is_corrupt:

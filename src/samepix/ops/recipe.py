@@ -46,7 +46,7 @@ class Recipe:
                 for step in self._steps_of(op, region):
                     self._add(step, index)
                 if fault := form_fault(self.result):
-                    raise PipelineError(fault)
+                    raise PipelineError(fault.reason, hint=fault.hint)
             except PipelineError as error:
                 raise PipelineError(f"step {index + 1}, {op._name}: {error}") from None
 

@@ -57,7 +57,7 @@ def check_size(size: object, argument: str) -> None:
     if isinstance(size, bool) or not isinstance(size, Integral) or int(size) < 1:
         raise InputError(f"{argument} must be a positive integer, not {size!r}")
     if int(size) > LIMITS.batch:
-        raise InputError(past_limit("batch", f"a batch of {size:,} images"))
+        raise past_limit("batch", f"a batch of {size:,} images")
 
 
 def _is_iterable(value: object) -> bool:

@@ -71,7 +71,7 @@ class Loader:
                     result_bytes += count * plan.strides[0]
                 if result_bytes > LIMITS.output_bytes:
                     what = past_limit("output_bytes", f"a result of {result_bytes:,} bytes")
-                    raise InputError(f"{source.name}: {what}" if source.name else what)
+                    raise what._replace(file=source.name or None)
                 pixel_bytes += _pixel_bytes(source)
                 planes = source.planes if source.decode is None else source.decode()
                 images.append(make_image(source.form, planes))

@@ -40,7 +40,7 @@ def allocate(
         nbytes += counts[index] * plan.strides[0]
         nbytes += 0 if alike else -nbytes % _ALIGNMENT
     if nbytes > LIMITS.output_bytes:
-        raise InputError(past_limit("output_bytes", f"a result of {nbytes:,} bytes"))
+        raise past_limit("output_bytes", f"a result of {nbytes:,} bytes")
     address, owner = device.allocate(nbytes or 1, stream)
     place, views = device.place, []
     for index, plan in enumerate(plans):

@@ -23,7 +23,7 @@ def checked_regions(regions: Any, sizes: Sequence[Size]) -> list[Array]:
         try:
             numbers = _numbers(given)
             if (count := count + len(numbers)) > LIMITS.batch:
-                raise InputError(past_limit("batch", f"a batch of {count:,} regions or more"))
+                raise past_limit("batch", f"a batch of {count:,} regions or more")
             checked.append(_checked(numbers, size))
         except InputError as error:
             raise InputError(f"image {index}, {error}") from None

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from samepix.devices import HOST_KINDS, canonical_name, host
-from samepix.errors import DeviceError, InputError
+from samepix.errors import DeviceError
 from samepix.limits import LIMITS, past_limit
 
 _BFLOAT16_BITS = "int16"
@@ -55,7 +55,7 @@ class Memory:
         storage = np.dtype(_BFLOAT16_BITS if dtype == "bfloat16" else dtype)
         nbytes = math.prod(shape) * storage.itemsize
         if nbytes > LIMITS.output_bytes:
-            raise InputError(past_limit("output_bytes", f"a result of {nbytes:,} bytes"))
+            raise past_limit("output_bytes", f"a result of {nbytes:,} bytes")
         if self.on_card:
             return torch().empty(shape, dtype=getattr(torch(), dtype), device=self.device)
         array = np.asarray(_Pooled(shape, storage, nbytes))
