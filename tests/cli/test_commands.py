@@ -46,7 +46,7 @@ def test_rows_follow_the_arguments_and_then_the_names(cli, monkeypatch):
     ]
     assert (report["shape"], report["dtype"]) == ([6, 12, 16, 3], "uint8")
     assert_array_equal(np.load("out.npy"), [pixels[name] for name in names])
-    assert "passed over 5" in done.err
+    assert "skipped 5" in done.err
 
 
 def test_without_a_file_the_array_goes_to_standard_output(cli):

@@ -5,6 +5,7 @@ import subprocess
 from pathlib import Path
 
 import numpy as np
+import PIL.Image
 import pytest
 from commands import PROGRAM, clip, drafts, manifest, on_linux, photo
 from numpy.testing import assert_array_equal
@@ -88,7 +89,7 @@ def test_a_list_from_find_gives_each_image_once():
         ("@list.txt", b"\nb.png 7\n", "@list.txt, line 2: b.png 7: there is no such file"),
         ("@list.txt", "é.png".encode("cp1252"), "save the list as UTF-8"),
         ("@list.txt", "é.png".encode("utf-16-le"), "not a list of files"),
-        ("@list.txt", b"x" * 100_000, "not a list of files"),
+        ("@list.txt", b"x" * 100_000, "line 1: xxx"),
         ("@list.txt", b"# nothing\n", "it lists no image"),
         ("@lost.txt", b"", "@lost.txt: No such file"),
         ("list.txt", b"b.png", "write @list.txt"),
@@ -127,11 +128,12 @@ def test_a_broken_file_does_not_set_the_padding(cli):
 
 def test_if_all_inputs_fail_the_old_output_stays(cli, monkeypatch):
     monkeypatch.setattr(batching, "_MOST_IMAGES", 1)
-    for name in ("a.png", "b.png", "out.npy"):
+    for name in ("a.png", "b.png"):
         Path(name).write_text("old")
+    np.save("out.npy", 7)
     done = cli("run", "rgb.json", "a.png", "b.png", "-o", "out.npy")
     assert (done.status, "all 2 inputs failed" in done.err) == (1, True)
-    assert (Path("out.npy").read_text(), drafts()) == ("old", [])
+    assert (np.load("out.npy"), drafts()) == (7, [])
 
 
 def test_a_video_ends_at_its_fault_with_one_error(cli):
@@ -193,3 +195,83 @@ def test_an_image_that_the_model_refuses_costs_only_its_row(cli):
     done = cli("run", "chw.json", "data", "--model", "model.onnx", "-o", "out.npy")
     assert (done.status, np.load("out.npy").shape) == (1, (2, 3))
     assert [error["input"] for error in manifest("out.npy")["errors"]] == ["data/b.png"]
+
+
+def test_every_image_in_a_folder_is_a_row_or_an_error(cli):
+    photo("in/a.JPG"), photo("in/no-suffix"), photo("in/png.dng")
+    PIL.Image.new("RGB", (16, 12)).save("in/preview.NEF", "TIFF")
+    PIL.Image.new("RGB", (16, 12)).save("in/scan.pdf")
+    unread = {f"b.{suffix}": b"\1" * 99 for suffix in ("HEIC", "jxl", "avif", "cr3", "psd", "svg")}
+    unread |= {"heif": b"\0\0\0\x18ftypheic", "jxl.bak": b"\xff\x0a\0", "pdf": b"%PDF-1.4"}
+    ignored = dict.fromkeys(["a.xmp", "a.AAE", "a.txt", "._a.JPG", "Thumbs.db"], b"\0\5\26\7")
+    for name, content in (unread | ignored).items():
+        Path("in", name).write_bytes(content)
+    Path("list.txt").write_text(
+        "".join(f"{p}\n" for p in Path("in").iterdir() if p.name != "a.txt")
+    )
+    for argument in ("in", "in/*", "@list.txt"):
+        assert cli("run", "rgb.json", argument, "-o", "out.npy").status == 1
+        found = manifest("out.npy")
+        rows, errors = ({Path(x["input"]).name for x in found[key]} for key in ("rows", "errors"))
+        assert rows == {"a.JPG", "no-suffix", "png.dng"}
+        assert errors == {*unread, "preview.NEF", "scan.pdf"}
+
+
+def test_what_is_left_unread_is_said(cli):
+    first, second = PIL.Image.new("L", (4, 4)), PIL.Image.new("L", (4, 4), 9)
+    Path("in").mkdir()
+    first.save("in/a.tif", save_all=True, append_images=[second])
+    Path("in/b.MOV").touch()
+    done = cli("run", "rgb.json", "in", "-o", "out.npy")
+    assert "a.tif: only the first of 2 pages" in done.err
+    assert "skipped 1 video(s)" in done.err
+
+
+def test_a_list_loses_no_folder_and_no_video(cli):
+    photo("a.png"), photo("more/b.png")
+    clip("clip.dat", frames=2)
+    Path("list.txt").write_text("a.png\nmore\nclip.dat\n")
+    done = cli("run", "rgb.json", "@list.txt", "-o", "out.npz")
+    assert (done.status, len(np.load("out.npz"))) == (1, 3)
+    assert "line 2: more is a folder of images" in done.err
+
+
+@on_linux
+@pytest.mark.parametrize("is_listed", [False, True])
+@pytest.mark.parametrize(
+    ("name", "cause"),
+    [("in\\A.JPG", "backslashes"), ("data:image/png;base64," + "A/b+" * 12_000, "a URL")],
+    ids=["backslashes", "url"],
+)
+def test_a_path_that_cannot_be_one_is_explained_briefly(cli, name, cause, is_listed):
+    photo("in/A.JPG")
+    Path("list.txt").write_text(f"{name}\nin/A.JPG\n")
+    arguments = ["@list.txt"] if is_listed else [name, "in/A.JPG"]
+    done = cli("run", "rgb.json", *arguments, "-o", "out.npy")
+    assert (done.status, len(np.load("out.npy")), cause in done.err) == (1, 1, True)
+    assert len(done.err) < 600
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "{}",
+        "run {} a.png",
+        "run rgb.json @{}",
+        "run rgb.json {}*",
+        "run rgb.json a.png --{}",
+        "run rgb.json a.png -o {}",
+        "run rgb.json a.png -o {}.npy",
+        "run rgb.json a.png --model {}",
+        "run rgb.json a.png --threads {}",
+        "check rgb.json {}",
+        "check rgb.json a.png --against {}:f",
+        "identify {} {}",
+        "explain rgb.json {}",
+        "export rgb.json -o {}",
+    ],
+)
+def test_a_long_argument_gives_a_short_message(cli, command):
+    photo("a.png")
+    done = cli(*command.replace("{}", "x" * 50_000).split())
+    assert (done.status in (1, 2), 0 < len(done.err) < 1200) == (True, True)

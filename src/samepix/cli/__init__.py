@@ -82,11 +82,12 @@ def execute(arguments: Sequence[str]) -> int:
         status = _app(list(arguments) or ["--help"], prog_name="samepix", standalone_mode=False)
     except _UsageError as error:
         command = error.ctx.command_path if error.ctx else "samepix"
-        return _fail(f"{error.format_message()} See '{command} --help'.", _WRONG_CALL)
+        return _fail(WrongCall(f"{error.format_message()} See '{command} --help'."), _WRONG_CALL)
     except SamepixError as error:
         return _fail(error, _WRONG_CALL if isinstance(error, WrongCall) else _FAILED)
     except OSError as error:
-        return _fail(error, _FAILED)
+        file = error.filename if isinstance(error.filename, str) else None
+        return _fail(SamepixError(error.strerror or str(error), file=file), _FAILED)
     except MemoryError:
         return _fail("out of memory", _FAILED)
     if status == _SIGNALLED + signal.SIGINT:

@@ -8,28 +8,20 @@ import re
 import sqlite3
 import stat
 import sys
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from samepix.cli import formats
 from samepix.cli.terminal import say
-from samepix.errors import InputError, SamepixError
-from samepix.io.files import file_source
+from samepix.errors import InputError, SamepixError, shown
 
-# Content says what a file is. A name says only that what cannot be read is a broken image.
-_IMAGE_SUFFIXES = frozenset(
-    {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".apng", ".webp", ".gif", ".bmp", ".tif", ".tiff"}
-    | {".avif", ".heic", ".heif", ".jxl", ".jp2", ".pbm", ".pgm", ".ppm", ".pnm", ".tga", ".qoi"}
-)
-_VIDEO_SUFFIXES = frozenset(
-    {".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi", ".wmv", ".flv", ".ogv", ".3gp", ".mxf"}
-    | {".mpg", ".mpeg", ".ts", ".mts", ".m2ts", ".y4m", ".h264", ".h265", ".hevc"}
-)
-# Of JPEG, PNG, GIF and TIFF. Text may well begin as a BMP or a PPM does.
-_SURE_SIGNATURES = (b"\xff\xd8\xff", b"\x89PNG", b"GIF87a", b"GIF89a", b"II*\0", b"MM\0*")
 _LIST_SUFFIXES = (".txt", ".lst", ".list")
 _NAMED_IN_A_NOTE = 3
+_VIDEOS, _OTHERS = "video(s), which a name or a glob would take", "hidden or not an image"
+_NOT_A_FILE = "not a file or a folder; save it as a file first"
 _LONGEST_LINE = 1 << 15  # Windows' longest path
 
 
@@ -42,13 +34,18 @@ class Entry(NamedTuple):
     modified: int = 0
     error: str | None = None
 
+    @property
+    def version(self) -> tuple[str, int, int, bool]:
+        """What changes if the file does. The wording of an error is no part of it."""
+        return self.path, self.size, self.modified, self.error is None
 
-_Found = Entry | str  # a bare path is passed over
+
+_Found = Entry | str  # a bare path is skipped
 _Above = tuple[tuple[int, int], ...]  # the device and inode of each folder on the way here
 
 
 def listed(arguments: Sequence[str]) -> Iterator[Entry]:
-    """The files that the arguments stand for. One with an image's extension is not opened."""
+    """The files that the arguments stand for."""
     for argument in arguments:
         is_there = os.path.lexists(argument)
         if os.path.isdir(argument):
@@ -62,28 +59,36 @@ def listed(arguments: Sequence[str]) -> Iterator[Entry]:
             yield _named(argument)
 
 
+def noting_pages(entries: Iterable[Entry]) -> Iterator[Entry]:
+    """Pass the entries on, with a warning for each TIFF of several pages."""
+    for entry in entries:
+        if entry.error is None and formats.suffix(entry.path) in (".tif", ".tiff"):
+            with suppress(InputError):  # reported when it is decoded
+                if (pages := formats.tiff_pages(entry.path)) > 1:
+                    say(f"warning: {shown(entry.path)}: only the first of {pages} pages is read")
+        yield entry
+
+
 def _failed(path: str, cause: object) -> Entry:
-    return Entry(path, error=f"{path}: {cause}")
-
-
-def _suffix(path: str) -> str:
-    return os.path.splitext(path)[1].lower()
+    return Entry(path, error=f"{shown(path)}: {cause}")
 
 
 def _sifted(argument: str, found: Iterable[_Found], if_empty: str) -> Iterator[Entry]:
-    taken = passed_over = 0
-    names = []
+    taken = 0
+    counts: Counter[str] = Counter()
+    names: defaultdict[str, list[str]] = defaultdict(list)
     for entry in found:
         if isinstance(entry, Entry):
             taken += 1
             yield entry
-        else:
-            passed_over += 1
-            if passed_over <= _NAMED_IN_A_NOTE:
-                names.append(entry.removeprefix(os.path.join(argument, "")))
-    if passed_over:
-        shown = ", ".join(names) + ", ..." * (passed_over > len(names))
-        say(f"{argument}: passed over {passed_over} hidden or not an image: {shown}")
+            continue
+        kind = _VIDEOS if formats.has_video_suffix(entry) else _OTHERS
+        counts[kind] += 1
+        if counts[kind] <= _NAMED_IN_A_NOTE:
+            names[kind].append(shown(entry.removeprefix(os.path.join(argument, ""))))
+    for kind, count in counts.items():
+        some = ", ".join(names[kind]) + ", ..." * (count > _NAMED_IN_A_NOTE)
+        say(f"{shown(argument)}: skipped {count} {kind}: {some}")
     if not taken:
         yield _failed(argument, if_empty)
 
@@ -93,36 +98,38 @@ def _named(path: str) -> Entry:
     try:
         status = os.stat(path)
     except OSError as error:
-        return _failed(path, error.strerror)
+        return _failed(path, "; ".join(filter(None, [error.strerror, _path_advice(path)])))
     if not stat.S_ISREG(status.st_mode):
-        return _failed(path, "not a file or a folder; save it as a file first")
-    is_video = not _is_image(path, status)
-    if is_video and _suffix(path) in _LIST_SUFFIXES:
-        return _failed(path, f"not an image; if it is a list of files, write @{path}")
-    return Entry(path, is_video, status.st_size, status.st_mtime_ns)
+        return _failed(path, _NOT_A_FILE)
+    found = _file(path, status, videos=True)
+    if isinstance(found, Entry):
+        return found
+    if formats.suffix(path) in _LIST_SUFFIXES:
+        return _failed(path, f"not an image; if it is a list of files, write @{shown(path)}")
+    return Entry(path, True, status.st_size, status.st_mtime_ns)
+
+
+def _path_advice(path: str) -> str | None:
+    """Return what is plainly wrong with a path that leads to no file."""
+    if re.match(r"data:|[a-z][a-z\d+]+://", path, re.IGNORECASE):
+        return "a URL is not read, so save it as a file first"
+    if os.sep == "/" and "\\" in path:
+        return "it has backslashes, as on Windows, and folders here are separated by /"
+    if re.search("[\udc80-\udcff]", path):
+        return "it is not UTF-8; if it is in a list, save the list as UTF-8"
+    return None
 
 
 def _file(path: str, status: os.stat_result, videos: bool) -> _Found:
     if not stat.S_ISREG(status.st_mode):
-        return path
-    is_image = _is_image(path, status)
-    if is_image or (videos and _suffix(path) in _VIDEO_SUFFIXES):
+        is_lost = formats.has_image_suffix(path) and not stat.S_ISDIR(status.st_mode)
+        return _failed(path, _NOT_A_FILE) if is_lost else path
+    if formats.is_camera_raw(path):
+        return _failed(path, "camera raw files are not read; export it as a JPEG, PNG or TIFF")
+    is_image = formats.is_image(path)
+    if is_image or (videos and formats.has_video_suffix(path)):
         return Entry(path, not is_image, status.st_size, status.st_mtime_ns)
     return path
-
-
-def _is_image(path: str, status: os.stat_result) -> bool:
-    """True of a broken image too."""
-    if _suffix(path) in _IMAGE_SUFFIXES:
-        return True
-    if status.st_size == 0 or not os.access(path, os.R_OK):
-        return False
-    try:
-        file_source(path, orient=False)
-    except InputError:
-        with open(path, "rb") as file:
-            return file.read(8).startswith(_SURE_SIGNATURES)
-    return True
 
 
 def _in_folder(folder: str, above: _Above = (), videos: bool = False) -> Iterator[_Found]:
@@ -149,11 +156,11 @@ def _below(path: str, above: _Above, videos: bool) -> Iterable[_Found]:
     try:
         status = os.stat(path)
     except OSError as error:  # as with a link to nothing
-        lost = _suffix(path) in _IMAGE_SUFFIXES or (videos and _suffix(path) in _VIDEO_SUFFIXES)
+        lost = formats.has_image_suffix(path) or (videos and formats.has_video_suffix(path))
         return [_failed(path, error.strerror) if lost else path]
     if stat.S_ISDIR(status.st_mode):
         return _in_folder(path, above, videos)
-    return [_file(path, status, videos)]
+    return [path if formats.is_side_file(path) else _file(path, status, videos)]
 
 
 def _matching(pattern: str) -> Iterator[_Found]:
@@ -176,6 +183,8 @@ def _expanded(pattern: str) -> Iterator[str]:
     head, rest = os.sep.join([*parts[:place], ""]), os.sep.join(parts[place + 1 :]) or "*"
     for top in glob.iglob(head) if place else [""]:
         for folder in _folders(top, ()):
+            if folder and not os.access(folder, os.R_OK):
+                yield folder  # `glob` would find nothing there, and not say why
             yield from _expanded(glob.escape(folder) + rest)
 
 
@@ -202,45 +211,70 @@ def _sorted(paths: Iterable[str]) -> Iterator[str]:
 
 
 def _in_list(argument: str) -> Iterator[_Found]:
+    """A folder is skipped, as ``find`` lists it with its files, unless its images would be lost."""
     path = os.path.expanduser(argument[1:])
+    folders: dict[str, str] = {}
+    parents: set[str] = set()
     try:
-        with open(sys.stdin.fileno() if path == "-" else path, "rb", closefd=path != "-") as file:
-            # Windows PowerShell's `>` writes UTF-16.
-            is_wide = file.peek(2)[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
-            text = io.TextIOWrapper(file, "utf-16" if is_wide else "utf-8-sig", "surrogateescape")
-            for number, line in enumerate(iter(lambda: text.readline(_LONGEST_LINE), ""), 1):
-                if "\0" in line or len(line) == _LONGEST_LINE:
-                    raise UnicodeError
-                yield from _on_line(
-                    line.removesuffix("\n"), os.path.dirname(path), argument, number
-                )
+        for number, line in enumerate(_lines(path), 1):
+            place = f"{shown(argument)}, line {number}"
+            if (found := _on_line(line, os.path.dirname(path), place)) is None:
+                continue
+            if isinstance(found, str) and os.path.isdir(found):
+                folders[found] = place
+            parent = os.path.abspath(found if isinstance(found, str) else found.path)
+            while (parent := os.path.dirname(parent)) not in parents:
+                parents.add(parent)
+            yield found
     except OSError as error:
         yield _failed(argument, error.strerror)
     except UnicodeError:
         yield _failed(argument, "not a list of files; save it as UTF-8 text, with one path a line")
+    for folder, place in folders.items():
+        inside = (found for found in _in_folder(folder) if isinstance(found, Entry))
+        if os.path.abspath(folder) not in parents and any(inside):
+            advice = "list its files, or give the folder as an argument"
+            yield Entry(folder, error=f"{place}: {shown(folder)} is a folder of images; {advice}")
 
 
-def _on_line(line: str, home: str, argument: str, number: int) -> Iterator[_Found]:
+def _lines(path: str) -> Iterator[str]:
+    """Yield the lines of a list. Of one that is too long for a path, only the start is kept."""
+    with open(sys.stdin.fileno() if path == "-" else path, "rb", closefd=path != "-") as file:
+        # Windows PowerShell's `>` writes UTF-16.
+        is_wide = file.peek(2)[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
+        text = io.TextIOWrapper(file, "utf-16" if is_wide else "utf-8-sig", "surrogateescape")
+        starts_a_line = True
+        while piece := text.readline(_LONGEST_LINE):
+            if "\0" in piece:
+                raise UnicodeError
+            if starts_a_line:
+                yield piece.removesuffix("\n")
+            starts_a_line = piece.endswith("\n")
+
+
+def _on_line(line: str, home: str, place: str) -> _Found | None:
     """A line is trimmed, unquoted or a comment only if it is no file's name as it stands."""
-    place = f"{argument}, line {number}"
     paths = _meanings(line, home)
     if not paths:
         line = line.strip()
         if not line or line.startswith("#"):
-            return
+            return None
         if len(line) > 1 and line[0] == line[-1] and line[0] in "\"'":
             line = line[1:-1]
         paths = _meanings(os.path.expanduser(line), home)
     if not paths:
-        is_text = not re.search("[\udc80-\udcff]", line)
-        advice = "a line is one path and nothing else" if is_text else "save the list as UTF-8"
-        yield Entry(line, error=f"{place}: {line}: there is no such file; {advice}")
-        return
-    found = _file(paths[0], os.stat(paths[0]), videos=True)
-    if isinstance(found, Entry) and not os.path.samefile(paths[0], paths[-1]):
+        advice = _path_advice(line) or "a line is one path and nothing else"
+        return Entry(line, error=f"{place}: {shown(line)}: there is no such file; {advice}")
+    path = paths[0]
+    if formats.is_side_file(path):
+        return path
+    found = _file(path, os.stat(path), videos=True)
+    if found == path and os.path.isfile(path) and not formats.is_text(formats.head(path)):
+        found = _named(path)
+    if isinstance(found, Entry) and not os.path.samefile(path, paths[-1]):
         advice = "run from the list's folder, or list whole paths"
-        found = Entry(line, error=f"{place}: it could be {paths[0]} or {paths[1]}; {advice}")
-    yield found
+        return Entry(line, error=f"{place}: it could be {path} or {paths[1]}; {advice}")
+    return found
 
 
 def _meanings(path: str, home: str) -> list[str]:

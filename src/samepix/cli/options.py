@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from samepix.cli.terminal import WrongCall
-from samepix.errors import one_of
+from samepix.errors import brief, one_of
 from samepix.importers import load
 from samepix.importers.presets import PRESETS
 from samepix.limits import Limits, set_limits
@@ -75,6 +75,6 @@ def apply_limits(changes: list[str] | None) -> None:
         if name not in _LIMITS or number < 1:
             raise WrongCall(
                 f"--limit takes NAME=VALUE, where NAME is {one_of(_LIMITS)} and VALUE is a "
-                f"positive integer, not {change!r}"
+                f"positive integer, not {brief(change)}"
             )
         set_limits(**{name: number})
