@@ -116,12 +116,13 @@ def test_a_signal_leaves_the_old_output_and_the_work_so_far(cli, number):
     arguments = ["run", "rgb.json", "in", "-o", "out.npz"]
     cli(*arguments)
     unbroken = taken_away()
-    Path("out.npz").write_text("old")
+    cli("run", "rgb.json", "in/00.png", "-o", "out.npz")
+    old = Path("out.npz").read_bytes()
     with held(*arguments) as process:
         process.send_signal(number)
         _, err = process.communicate(timeout=60)
     assert (process.returncode, "add --resume" in err) == (128 + number, True)
-    assert Path("out.npz").read_text() == "old"
+    assert Path("out.npz").read_bytes() == old
     assert "resuming after" in cli(*arguments, "--resume").err
     assert taken_away() == unbroken
 

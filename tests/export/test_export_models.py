@@ -214,7 +214,7 @@ def test_command(capsys):
         ("imagenet -o a.onnx --input x", 2, "needs --model"),
         ("imagenet -o a.onnx --model m.onnx", 2, "as in --input NAME"),
         ("imagenet -o a.onnx --model m.onnx --input left", 2, "bring it to (20, 20)"),
-        ("imagenet -o m.onnx --model m.onnx", 2, "give it another name"),
+        ("imagenet -o m.onnx --model m.onnx", 2, "give the output another name"),
         ("imagenet -o a.onnx --model absent.onnx", 1, "cannot read the model absent.onnx"),
         ("imagenet -o absent/a.onnx", 1, "cannot write absent/a.onnx"),
     ],

@@ -114,7 +114,8 @@ def test_padding_is_to_the_largest_of_the_whole_run(run):
     ids=["several", "differing", "one-misfit", "misfit", "inputs"],
 )
 def test_a_wrong_call_keeps_the_old_output(run, model, cause):
-    Path("y.npy").write_text("old")
+    run(negation(), RAGGED[:1], "-o", "y.npy")
+    old = Path("y.npy").read_bytes()
     status, out, err = run(model, RAGGED, "-o", "y.npy")
-    assert (status, out, Path("y.npy").read_text()) == (2, "", "old")
+    assert (status, out, Path("y.npy").read_bytes()) == (2, "", old)
     assert cause in err

@@ -1,10 +1,12 @@
 """``samepix export``."""
 
+from itertools import chain
 from typing import Annotated
 
 import typer
 
 from samepix.cli import options
+from samepix.cli.overwriting import check_outputs
 from samepix.cli.terminal import WrongCall, blaming_the_call, emit_json, say
 from samepix.errors import PipelineError
 
@@ -54,7 +56,7 @@ def export(
 
     The graph takes one uint8 image (1, H, W, C) of any size, and needs no samepix to run.
     """
-    from samepix.cli.job import check_apart
+    from samepix.cli import contents, sources
     from samepix.export import export as write
 
     with blaming_the_call():
@@ -62,8 +64,9 @@ def export(
             raise WrongCall("--input names an input of the model, so it needs --model")
         if output in ("", "-"):
             raise WrongCall("give -o the name of the ONNX file to write")
-        check_apart(output, [pipeline] if model is None else [pipeline, model])
         pipe = options.load_pipeline(pipeline, like, False, revision)
+    read = chain(sources.of_pipeline(pipeline), sources.of_model(model))
+    check_outputs([(output, contents.EXPORT)], read)
     try:
         written = write(pipe if input_name is None else {input_name: pipe}, output, model, source)
     except PipelineError as error:

@@ -6,9 +6,10 @@ import typer
 
 from samepix.atomic import replacing
 from samepix.cli import options
+from samepix.cli.overwriting import check_outputs
 from samepix.cli.terminal import WrongCall, blaming_the_call, emit, emit_json, say
 from samepix.dtypes import Array
-from samepix.errors import InputError
+from samepix.errors import InputError, shown
 
 if TYPE_CHECKING:
     from samepix.parity.identification import Identification
@@ -54,16 +55,15 @@ def identify(
 
     Exit status 0 means that every byte was reproduced.
     """
-    from samepix.cli.job import check_apart
+    from samepix.cli import contents
     from samepix.parity import identification
 
     with blaming_the_call():
         options.apply_limits(limit)
-        written = [name for name in (output, test_image) if name is not None]
-        if {"", "-"} & set(written) or len(set(written)) < len(written):
+        if "-" in (output, test_image):
             raise WrongCall("give -o and --test-image each the name of its own file")
-        for name in written:
-            check_apart(name, [image, tensor])
+        saved = contents.PIPELINE_SCRIPT if _is_script(output) else contents.PIPELINE
+        check_outputs([(output, saved), (test_image, contents.PICTURE)], [image, tensor])
     found = identification.identify(image, _read_tensor(tensor))
     if as_json:
         emit_json(_as_data(found))
@@ -73,6 +73,10 @@ def identify(
     raise typer.Exit(0 if found.exact else 1)
 
 
+def _is_script(output: str | None) -> bool:
+    return output is not None and output.lower().endswith(".py")
+
+
 def _read_tensor(path: str) -> Array:
     import numpy as np
 
@@ -80,10 +84,10 @@ def _read_tensor(path: str) -> Array:
         # Mapping checks the header's shape against the file's length before anything is allocated.
         return np.asarray(np.lib.format.open_memmap(path, mode="r"))
     except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror}") from error
+        raise InputError(f"cannot read {shown(path)}: {error.strerror}") from error
     except (ValueError, OverflowError) as error:
         raise InputError(
-            f"{path} is not one array in NumPy's .npy format ({error}); "
+            f"{shown(path)} is not one array in NumPy's .npy format ({error}); "
             "write it with numpy.save(path, tensor)"
         ) from error
 
@@ -108,8 +112,10 @@ def _save(found: "Identification", output: str | None, test_image: str | None) -
 
     import PIL.Image
 
+    from samepix.cli.contents import picture_metadata
+
     if output is not None and found.pipeline is not None:
-        if output.lower().endswith(".py"):
+        if _is_script(output):
             _write(output, f"{found}\n".encode())
         else:
             found.pipeline.save(output)
@@ -120,7 +126,9 @@ def _save(found: "Identification", output: str | None, test_image: str | None) -
     elif test_image is None:
         say("--test-image test.png writes the test image")
     else:
-        PIL.Image.fromarray(found.test_image).save(png := io.BytesIO(), "PNG")
+        PIL.Image.fromarray(found.test_image).save(
+            png := io.BytesIO(), "PNG", **picture_metadata("PNG")
+        )
         _write(test_image, png.getvalue())
         say(f"wrote {test_image}; put it through the same code, and identify that tensor")
 
@@ -130,4 +138,4 @@ def _write(path: str, content: bytes) -> None:
         with replacing(path) as file:
             file.write(content)
     except OSError as error:
-        raise InputError(f"cannot write {path}: {error.strerror}") from error
+        raise InputError(f"cannot write {shown(path)}: {error.strerror}") from error

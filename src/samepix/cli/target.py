@@ -9,9 +9,11 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+from samepix.cli import contents
+from samepix.cli.overwriting import Output
 from samepix.cli.terminal import WrongCall
 from samepix.cli.writers import WRITERS
-from samepix.errors import SamepixError, one_of
+from samepix.errors import SamepixError, brief, one_of, shown
 
 STANDARD_OUTPUT = "-"
 _FOLDER_MANIFEST = "manifest.json"
@@ -38,7 +40,7 @@ class Target:
                 raise WrongCall("shards go into a folder; name one, as in -o shards/")
             return target
         if shard_format not in (None, *WRITERS):
-            raise WrongCall(f"--shard-format takes {one_of(WRITERS)}, not {shard_format!r}")
+            raise WrongCall(f"--shard-format takes {one_of(WRITERS)}, not {brief(shard_format)}")
         if shard_rows is not None and shard_rows < 1:
             raise WrongCall(f"--shard-rows takes a positive integer, not {shard_rows}")
         target.check_replaceable()
@@ -58,7 +60,7 @@ class Target:
         if format is None:
             raise WrongCall(
                 "-o takes a name that ends in .npy, .npz or .safetensors, or a folder for shards, "
-                f"not {name}"
+                f"not {shown(name)}"
             )
         return cls(name, format)
 
@@ -101,7 +103,7 @@ class Target:
 
     def check_replaceable(self) -> None:
         """A folder is swapped whole, so it may hold nothing but an earlier run's shards."""
-        if self.path is None or not self.path.exists():
+        if self.path is None or not os.path.exists(self.path):
             return
         if not self.path.is_dir():
             raise WrongCall(f"{self.name} is a file, so it cannot be the folder for shards")
@@ -110,19 +112,26 @@ class Target:
             raise WrongCall(f"the folder {self.name} cannot be swapped for a new one; {advice}")
         names = sorted(os.listdir(self.path))
         foreign = [name for name in names if not _IN_A_FOLDER.fullmatch(name)]
-        if names and not foreign and not self._has_our_manifest(self.path):
+        if names and not foreign and not contents.MANIFEST.is_ours(self.path / _FOLDER_MANIFEST):
             foreign = [name for name in names if not name.startswith(".")]
         if foreign:
             raise WrongCall(
                 f"the folder {self.name} holds {foreign[0]}, which samepix did not write; {advice}"
             )
 
-    @staticmethod
-    def _has_our_manifest(folder: Path) -> bool:
-        if not (folder / _FOLDER_MANIFEST).is_file():
-            return False
-        with (folder / _FOLDER_MANIFEST).open("rb") as file:
-            return b'"samepix_manifest"' in file.read(256)
+    def outputs(self, publishing: bool) -> Iterator[Output]:
+        """Yield each file that may be replaced, with what takes its place.
+
+        A run that was stopped while ``publishing`` may have left its file without a manifest.
+        """
+        if self.name is None or self.is_stream:
+            return
+        yield self.manifest, contents.MANIFEST
+        if not self.is_folder:
+            yield self.name, (contents.BARE_ROWS if publishing else contents.ROWS)[str(self.format)]
+            return
+        for format, content in contents.BARE_ROWS.items():
+            yield from ((str(shard), content) for shard in Path(self.name).glob(f"*.{format}"))
 
     def publish(self, drafts: Path) -> None:
         """Move the finished drafts into place. After a kill, this may be called again."""
@@ -166,5 +175,5 @@ def writing(name: str) -> Iterator[None]:
     except BrokenPipeError:
         raise
     except OSError as error:
-        name = "standard output" if name == STANDARD_OUTPUT else name
+        name = "standard output" if name == STANDARD_OUTPUT else shown(name)
         raise SamepixError(f"cannot write {name}: {error.strerror or error}") from error

@@ -7,9 +7,11 @@ on with a file that was cut short. These writers keep nothing but their spools a
 import io
 import json
 import math
+import os
 import struct
 import zlib
 from collections.abc import Mapping
+from pathlib import Path
 from typing import TypedDict
 from urllib.parse import quote
 
@@ -87,6 +89,14 @@ class Npz(Writer):
     _VERSION = 45  # the first with ZIP64
     _EPOCH = 0x21  # 1 January 1980, so that equal results give equal files
     _SEE_ZIP64 = 0xFFFFFFFF
+    _END = b"PK\5\6" + struct.pack("<4x2H2I2x", 0xFFFF, 0xFFFF, _SEE_ZIP64, _SEE_ZIP64)
+
+    @classmethod
+    def wrote(cls, path: Path) -> bool:
+        """Return whether the file ends as this writer's do. NumPy's have true counts there."""
+        with path.open("rb") as file:
+            file.seek(-len(cls._END), os.SEEK_END)
+            return file.read() == cls._END
 
     def _write(self, name: str, view: View, data: memoryview) -> None:
         # The names are numpy.savez's. A model chooses its outputs', which must not become paths.
@@ -115,7 +125,7 @@ class Npz(Writer):
         record = struct.pack("<2H8x4Q", *versions, count, count, end - start, start)
         file.write(b"PK\6\6" + struct.pack("<Q", len(record)) + record)
         file.write(b"PK\6\7" + struct.pack("<4xQI", end, 1))
-        file.write(b"PK\5\6" + struct.pack("<4x2H2I2x", 0xFFFF, 0xFFFF, *[self._SEE_ZIP64] * 2))
+        file.write(self._END)
 
 
 class Safetensors(Writer):
@@ -123,6 +133,24 @@ class Safetensors(Writer):
 
     _MOST_ROWS = 1 << 64
     _ALIGNMENT = 64
+    _MAX_HEADER_BYTES = 1 << 24
+
+    @classmethod
+    def wrote(cls, path: Path) -> bool:
+        """Return whether the file's header is, to the byte, what this writer gives its tensors."""
+        with path.open("rb") as file:
+            start = file.read(8)
+            header = file.read(min(int.from_bytes(start, "little"), cls._MAX_HEADER_BYTES))
+        dtypes = {cls._code(dtype): dtype for dtype in ITEMSIZE}
+        series = {}
+        for name, tensor in json.loads(header).items():
+            rows, *shape = tensor["shape"]
+            series[name] = Series(rows=rows, shape=shape, dtype=dtypes[tensor["dtype"]])
+        return start + header == cls(Spools(path.parent), path.name, series)._header()
+
+    @staticmethod
+    def _code(dtype: str) -> str:
+        return dtype.replace("uint", "u").replace("int", "i").replace("float", "f").upper()
 
     def _names(self) -> list[str]:
         """The widest types come first, which keeps every tensor aligned."""
@@ -139,7 +167,7 @@ class Safetensors(Writer):
         for name in self._names():
             shape, dtype = [rows, *self._series[name]["shape"]], self._series[name]["dtype"]
             end = start + math.prod(shape) * ITEMSIZE[dtype]
-            code = dtype.replace("uint", "u").replace("int", "i").replace("float", "f").upper()
+            code = self._code(dtype)
             tensors[name] = {"dtype": code, "shape": shape, "data_offsets": [start, end]}
             start = end
         return json.dumps(tensors).encode()

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from itertools import count
+from pathlib import Path
 
 import onnx
 from onnx import helper, version_converter
@@ -15,6 +16,7 @@ from samepix.models.engine import Port
 from samepix.pipeline import Pipeline
 
 INPUT, OUTPUT = "image", "pixels"
+_IMAGE_NOTE = "image of any size, for"  # by which earlier exports are recognised too
 _OPSET = 13  # the first with bfloat16
 _STANDARD_DOMAINS = ("", "ai.onnx")
 _IR_WITH_CONSTANTS = 4  # before it, every weight was also listed as an input
@@ -60,9 +62,15 @@ def in_front_of(
     return model
 
 
+def is_exported(path: Path) -> bool:
+    """Return whether samepix wrote this ONNX file, which the note on an input shows."""
+    model = onnx.load(path, format="protobuf", load_external_data=False)
+    return any(_IMAGE_NOTE in value.doc_string for value in model.graph.input)
+
+
 def _declared_image(image: Value, prefix: str, pipe: Pipeline, source: str) -> onnx.ValueInfoProto:
     declared = image.declared([1, f"{prefix}height", f"{prefix}width", len(RGB_FORMATS[source])])
-    declared.doc_string = f"One {source} image of any size, for {pipe!r}"
+    declared.doc_string = f"One {source} {_IMAGE_NOTE} {pipe!r}"
     return declared
 
 
