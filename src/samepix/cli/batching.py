@@ -3,13 +3,16 @@
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import closing
 from itertools import islice
+from pathlib import Path
 from typing import NamedTuple
 
-from samepix.cli import inputs
 from samepix.cli.listing import Entry
-from samepix.errors import PipelineError, SamepixError
-from samepix.image import Image
+from samepix.errors import DeviceError, InputError, PipelineError, SamepixError
+from samepix.geometry import UPRIGHT
+from samepix.image import Image, make_image
+from samepix.io.video import read_video
 from samepix.limits import LIMITS
+from samepix.ops.base import QuadOp
 from samepix.pipeline import Pipeline
 from samepix.pipeline.ahead import ahead
 from samepix.pipeline.loading import Loader
@@ -39,8 +42,18 @@ class Input(NamedTuple):
     error: str | None = None
     reported: bool = False  # a fault that the listing found is said at once
 
+    @property
+    def source(self) -> str | Image:
+        """What to give a pipeline: the pixels if they are decoded, and otherwise the path."""
+        return self.path if self.image is None else self.image
+
     def __str__(self) -> str:
         return self.path if self.frame is None else f"{self.path}, frame {self.frame}"
+
+
+def needs_one_call(pipe: Pipeline) -> bool:
+    """Return whether a step needs the images or the regions of a whole call."""
+    return any(op._rows() is not None or isinstance(op, QuadOp) for op in pipe.ops)
 
 
 def unread(pipe: Pipeline, entries: Iterable[Entry], start: Position) -> Iterator[Input]:
@@ -56,25 +69,44 @@ def unread(pipe: Pipeline, entries: Iterable[Entry], start: Position) -> Iterato
 
 
 def _frames(loader: Loader, path: str, index: int, orient: bool) -> Iterator[Input]:
-    """A video ends at its first fault, or at the first frame that the pipeline refuses."""
-    count = 0
+    """A video ends at its first error, or at the first frame that the pipeline refuses."""
+    count, message = 0, None
     try:
-        for image in inputs.frames(path, orient):
-            loader.planned(*loader.sources(image))
-            yield Input(path, Position(index, count + 1), count, image.time, image)
+        for image in read_video(Path(path)):  # a Path is never taken for a URL
+            if not orient:
+                stored = image._form._replace(orientation=UPRIGHT)
+                image = make_image(stored, image._planes, image.time)
+            item = Input(path, Position(index, count + 1), count, image.time, image)
+            if message := _refusal(loader, item):
+                break
+            yield item
             count += 1
-    except SamepixError as error:
-        place = f"{path}, frame {count}" if isinstance(error, PipelineError) else path
-        message = str(error) if str(error).startswith(path) else f"{place}: {error}"
+    except DeviceError:  # the video is not at fault
+        raise
+    except InputError as error:
+        message = str(error)
+    except SamepixError as error:  # PyAV is missing
+        message = str(error._replace(file=path))
+    if message is not None:
         yield Input(path, Position(index + 1), count, error=message)
+
+
+def _refusal(loader: Loader, frame: Input) -> str | None:
+    try:
+        loader.planned(*loader.sources(frame.image))
+    except (InputError, PipelineError) as error:
+        return str(error._replace(file=str(frame), image=None))
+    return None
 
 
 def read(loader: Loader, item: Input) -> Input:
     if item.error is not None:
         return item
-    loaded = loader.load(item.path if item.image is None else item.image)
+    loaded = loader.load(item.source)
+    if isinstance(loaded.error, DeviceError):  # the input is not at fault
+        raise loaded.error
     if loaded.error is not None:
-        return item._replace(image=None, error=inputs.without_python_advice(loaded.error))
+        return item._replace(image=None, error=str(loaded.error))
     return item._replace(image=loaded.images[0], nbytes=loaded.pixel_bytes + loaded.result_bytes)
 
 

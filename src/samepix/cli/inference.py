@@ -1,6 +1,6 @@
 """The model of ``samepix run --model``."""
 
-import os
+import sys
 from collections.abc import Sequence
 
 from samepix.cli.target import Target
@@ -12,10 +12,12 @@ from samepix.models import Model, Outputs
 from samepix.models.fit import check_result
 from samepix.pipeline import Pipeline
 
+_LIBRARIES = {"onnx_runtime": "onnxruntime", "onnx_cuda": "onnxruntime", "open_vino": "openvino"}
+
 
 class Inference:
     def __init__(self, path: str, pipe: Pipeline, device: str, target: Target) -> None:
-        self._path = path
+        self.path = path
         self._model = Model(path, device=device)
         self._port, *others = self._model._ports.values()
         if others:
@@ -32,12 +34,10 @@ class Inference:
         self.follow(pipe)
 
     @property
-    def version(self) -> list[tuple[int, int]]:
-        """The size and date of the model's file, and of its weights under their usual names."""
-        stem = os.path.splitext(self._path)[0]
-        paths = [self._path, f"{self._path}.data", f"{self._path}_data", f"{stem}.bin"]
-        found = [os.stat(path) for path in paths if os.path.exists(path)]
-        return [(status.st_size, status.st_mtime_ns) for status in found]
+    def engine(self) -> list[str]:
+        """The name of the engine's module, and the version of the library behind it."""
+        engine = type(self._model._engine).__module__.rpartition(".")[2]
+        return [engine, sys.modules[_LIBRARIES.get(engine, "samepix")].__version__]
 
     def follow(self, pipe: Pipeline) -> None:
         self._model._put_behind(pipe)

@@ -1,27 +1,25 @@
 """The work of ``samepix run``, once its arguments are known to be sound."""
 
-import os
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing, suppress
 from dataclasses import dataclass
 from functools import partial
+from itertools import chain
 from typing import TYPE_CHECKING, Any
 
-import PIL
-
-import samepix
 from samepix.cli import batching, journal, survey
 from samepix.cli.batching import Input, Position
+from samepix.cli.identity import Identity
 from samepix.cli.journal import Journal
-from samepix.cli.listing import Entry, listed
+from samepix.cli.listing import Entry, listed, noting_pages
+from samepix.cli.overwriting import Source, check_outputs
 from samepix.cli.progress import Progress
 from samepix.cli.recorder import RESULT, Computed, Kind, Recorder, State, kind_of, tally
 from samepix.cli.target import STANDARD_OUTPUT, Target, writing
 from samepix.cli.terminal import WrongCall, say
 from samepix.image import Image
-from samepix.limits import LIMITS
 from samepix.memory import HOST
 from samepix.pipeline import Pipeline
 from samepix.pipeline.loading import run_what_works
@@ -39,14 +37,18 @@ class Job:
     device: str
     target: Target
     inference: "Inference | None"
+    sources: Iterable[Source]  # what it reads besides the images
 
     def run(self, resume: bool, as_json: bool) -> State:
         """With no rows at all, nothing is written."""
-        with journal.opened(self.target, self._identity()) as book:
+        identity = Identity(self.pipe, self.device, self.target, self.inference)
+        with journal.opened(self.target, identity) as book:
             with Progress() as progress:
                 book.list(progress.counting("listing", self._entries(), None))
-                check_apart(self.target.name, (entry.path for entry in book.entries()))
                 state = State(**book.resumed()) if resume and book.can_resume else None
+                outputs = self.target.outputs(publishing=state is not None and state.finished)
+                images = (entry.path for entry in book.entries())
+                check_outputs(outputs, chain(self.sources, images))
                 pipe = self._surveyed(book, progress)
                 if state is None:
                     if book.can_resume:
@@ -70,24 +72,8 @@ class Job:
                     sys.stdout.buffer.flush()
         return state
 
-    def _identity(self) -> dict[str, Any]:
-        """All but the inputs that the output's bytes depend on, by the names that messages use."""
-        return {
-            "the version of samepix": samepix.__version__,
-            "the version of Pillow": PIL.__version__,
-            "the pipeline": to_document(self.pipe.ops, self.pipe.orient),
-            "the model": self.inference and self.inference.version,
-            "the device": self.device,
-            "a --limit": vars(LIMITS),
-            "the kind of shard": (
-                self.target.is_folder,
-                self.target.format,
-                self.target.shard_rows,
-            ),
-        }
-
     def _entries(self) -> Iterator[Entry]:
-        for entry in listed(self.arguments):
+        for entry in noting_pages(listed(self.arguments)):
             if entry.error is not None:
                 say(f"error: {entry.error}")
             yield entry
@@ -169,14 +155,3 @@ class Job:
         if self.inference is not None:
             facts["outputs"] = {name: state.described(kind) for name, kind in state.written.items()}
         return facts
-
-
-def check_apart(output: str | None, sources: Iterable[str]) -> None:
-    """Refuse an output that is one of these files, by any name or link."""
-    if output in (None, STANDARD_OUTPUT) or not os.path.isfile(output):
-        return
-    status = os.stat(output)
-    for source in sources:
-        with suppress(OSError):
-            if os.path.samestat(os.stat(source), status):
-                raise WrongCall(f"the output {output} is the input {source}; give it another name")

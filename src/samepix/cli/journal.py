@@ -12,20 +12,30 @@ from typing import Any
 
 import filelock
 
+from samepix.cli.identity import Identity
 from samepix.cli.listing import Entry
+from samepix.cli.overwriting import Content, check_outputs
 from samepix.cli.target import Target, writing
 from samepix.cli.terminal import WrongCall, say
-from samepix.errors import SamepixError
+from samepix.errors import SamepixError, shown
+
+_OWN_NAMES = frozenset(
+    {"lock", "drafts", "checkpoint.json", "checkpoint.new", "listed.jsonl", "listed-at-first.jsonl"}
+    | {".DS_Store"}
+)
+_UNFINISHED_WORK = Content(
+    "the unfinished work of a run", lambda path: set(os.listdir(path)) <= _OWN_NAMES, is_folder=True
+)
 
 
 class Journal:
     """The listed inputs, the drafts, and a checkpoint that says how much of those is sound."""
 
-    def __init__(self, folder: Path, job: Mapping[str, Any]) -> None:
+    def __init__(self, folder: Path, job: Identity) -> None:
         self.drafts = folder / "drafts"
         self.count = 0
         self._folder = folder
-        self._job = json.loads(json.dumps(job))  # as it will be read back
+        self._job = job
         self._checkpoint = folder / "checkpoint.json"
         self._listed = folder / "listed.jsonl"
         self._listed_at_first = folder / "listed-at-first.jsonl"
@@ -57,8 +67,8 @@ class Journal:
         try:
             saved = json.loads(self._checkpoint.read_text())
             job, state = dict(saved["job"]), dict(saved["state"])
-            changes = (f"{key} changed" for key in self._job if job.get(key) != self._job[key])
-            change = next(changes, None) or self._changed_input()
+            fact = self._job.changed(job, self._listed_at_first.stat())
+            change = f"{fact} changed" if fact else self._changed_input()
         except (FileNotFoundError, ValueError, KeyError, TypeError) as error:
             raise self.damaged() from error
         if change:
@@ -70,21 +80,21 @@ class Journal:
 
     def _changed_input(self) -> str | None:
         for old, new in zip_longest(_entries(self._listed_at_first), self.entries()):
-            if old == new:
+            if old and new and old.version == new.version:
                 continue
             if old and new and old.path == new.path:
-                return f"the input {new.path} changed"
+                return f"the input {shown(new.path)} changed"
             if new and all(entry.path != new.path for entry in _entries(self._listed_at_first)):
-                return f"the input {new.path} was added"
+                return f"the input {shown(new.path)} was added"
             if old and all(entry.path != old.path for entry in self.entries()):
-                return f"the input {old.path} was removed"
+                return f"the input {shown(old.path)} was removed"
             return "the order of the inputs changed"
         return None
 
     def save(self, state: Mapping[str, Any]) -> None:
         draft = self._checkpoint.with_suffix(".new")
         with draft.open("w") as file:
-            json.dump({"job": self._job, "state": state}, file)
+            json.dump({"job": self._job.facts, "state": state}, file)
             file.flush()
             os.fsync(file.fileno())
         draft.replace(self._checkpoint)
@@ -105,7 +115,7 @@ def _refusal(cause: str) -> WrongCall:
 
 
 @contextmanager
-def opened(target: Target, job: Mapping[str, Any]) -> Iterator[Journal]:
+def opened(target: Target, job: Identity) -> Iterator[Journal]:
     """Beside the output, where it stays if it can be resumed; for a stream, a temporary one."""
     path = target.path
     if path is None:
@@ -114,6 +124,7 @@ def opened(target: Target, job: Mapping[str, Any]) -> Iterator[Journal]:
             yield Journal(Path(temporary), job)
         return
     folder = path.with_name(f".{path.name}.part")
+    check_outputs([(str(folder), _UNFINISHED_WORK)])
     journal = Journal(folder, job)
     with writing(str(target.name)):
         folder.mkdir(exist_ok=True)

@@ -1,6 +1,7 @@
 """``samepix run``."""
 
 import sys
+from itertools import chain
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -8,7 +9,6 @@ import typer
 from samepix.cli import options
 from samepix.cli.terminal import WrongCall, blaming_the_call, say
 from samepix.devices import get_device
-from samepix.ops.base import QuadOp
 from samepix.threads import set_threads
 
 if TYPE_CHECKING:
@@ -80,15 +80,18 @@ def run(
 
     Each image, and each frame of a video, becomes one row, in the order given. A folder gives the
     images in it and in all its subfolders, sorted by name; hidden files and other kinds, videos
-    too, are passed over. A broken input is named and skipped, and the exit status is then 1.
+    too, are skipped with a note. An image that cannot be read is named and skipped, and the exit
+    status is then 1.
     """
-    from samepix.cli.job import Job, check_apart
+    from samepix.cli import sources
+    from samepix.cli.batching import needs_one_call
+    from samepix.cli.job import Job
     from samepix.cli.target import STANDARD_OUTPUT, Target
 
     with blaming_the_call():
         options.apply_limits(limit)
         pipe = options.load_pipeline(pipeline, like, no_orient, revision)
-        if any(op._rows() is not None or isinstance(op, QuadOp) for op in pipe.ops):
+        if needs_one_call(pipe):
             raise WrongCall(
                 "the pipeline has a PerImage or a Rectify, which need the images or regions of "
                 "one call; run it from Python"
@@ -97,11 +100,7 @@ def run(
             output = STANDARD_OUTPUT
         if output == STANDARD_OUTPUT and (as_json or sys.stdout.isatty()):
             raise WrongCall("standard output is a terminal or has the JSON; give -o a file name")
-        lists = [name.removeprefix("@") for name in inputs if name.startswith("@")]
-        sources = [pipeline, *inputs, *lists, *([model] if model else [])]
-        check_apart(output, sources)
         target = Target.named(output, shard_format, shard_rows)
-        check_apart(target.manifest, sources)
         if resume and target.path is None:
             raise WrongCall("--resume needs -o with a file or a folder")
         set_threads(threads)
@@ -111,7 +110,8 @@ def run(
             from samepix.cli.inference import Inference
 
             inference = Inference(model, pipe, device, target)
-    state = Job(pipe, inputs, device, target, inference).run(resume, as_json)
+    read = chain(sources.of_pipeline(pipeline), sources.of_model(model), sources.of_lists(inputs))
+    state = Job(pipe, inputs, device, target, inference, read).run(resume, as_json)
     if not state.rows:
         if state.failures > 1:
             say(f"error: all {state.failures:,} inputs failed, so nothing was written")

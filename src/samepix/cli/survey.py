@@ -63,7 +63,7 @@ def _distinct(
         if item.error is not None:
             continue
         try:
-            (source,) = loader.sources(item.path if item.image is None else item.image)
+            (source,) = loader.sources(item.source)
             key = key_of(source)
         except (InputError, PipelineError):  # reported when the run comes to it
             continue
