@@ -1,4 +1,5 @@
 import json
+import os
 import sys
 from pathlib import Path
 
@@ -6,7 +7,8 @@ import numpy as np
 import PIL.Image
 import pytest
 import skimage.data
-from graphs import negation
+from commands import photo
+from graphs import CHW, negation
 
 import samepix as sp
 
@@ -81,3 +83,51 @@ def test_identify_fails_on_an_unrelated_or_broken_tensor(cli):
     done = cli("identify", "cat.png", "tensor.npy", "--json")
     assert (done.status, json.loads(done.out)["pipeline"]) == (1, None)
     assert "numpy.save" in cli("identify", "cat.png", "training.py").error(1)
+
+
+@pytest.fixture
+def mixed():
+    """A folder with two sound images among broken ones, and one too small for ``crop.json``."""
+    sound = [photo("in/b.png"), photo("in/f.png")]
+    for name, keep in ("a", 20), ("c", 300):
+        photo(f"in/{name}.png")
+        os.truncate(f"in/{name}.png", keep)
+    photo("in/d.png", 4, 4)
+    Path("in/e.mp4").write_bytes(b"\0" * 99)
+    sp.Pipeline(sp.Crop(top=0, left=0, height=12, width=16)).save("crop.json")
+    return sound
+
+
+def test_check_reports_on_the_rest_and_names_what_it_skipped(cli, mixed):
+    skipped = ["a.png", "c.png", "d.png", "e.mp4", "lost.png"]
+    arguments = "check", "crop.json", "in/*", "lost.png", "--device", "cpu"
+    done = cli(*arguments, "-o", "report.html")
+    assert (done.status, b"Match, on 2 images" in done.out) == (1, True)
+    for text in (done.out.decode(), done.err, Path("report.html").read_text()):
+        assert [name for name in skipped if name in text] == skipped
+    found = json.loads(cli(*arguments, "--json", "-o", "report.json").out)
+    assert [Path(error["input"]).name for error in found["errors"]] == skipped
+    assert json.loads(Path("report.json").read_text()) == found
+
+
+@pytest.mark.parametrize("for_all", [False, True])
+def test_expected_arrays_stay_with_their_images(cli, mixed, for_all):
+    blank = np.zeros_like(mixed[0])
+    np.save("rows.npy", [blank, mixed[0], blank, blank, mixed[1]] if for_all else mixed)
+    done = cli("check", "crop.json", "in", "--device", "cpu", "--against", "rows.npy", "--json")
+    assert (done.status, json.loads(done.out)["agrees"]) == (1, True)
+
+
+def test_check_skips_what_the_other_pipeline_or_the_model_refuses(cli, mixed):
+    Path("model.onnx").write_bytes(negation("N, 3, 12, 16").SerializeToString())
+    CHW.save("chw.json")
+    for flags in ["rgb.json", "--against", "crop.json"], ["chw.json", "--model", "model.onnx"]:
+        done = cli("check", *flags, "in", "--device", "cpu", "--json")
+        assert (done.status, json.loads(done.out)["images"], "d.png" in done.err) == (1, 2, True)
+
+
+def test_explain_takes_the_first_sound_image(cli, mixed):
+    done = cli("explain", "crop.json", "in")
+    assert (done.status, "a.png" in done.err) == (1, True)
+    assert done.out == cli("explain", "crop.json", "in/b.png").out
+    assert "d.png" in cli("explain", "crop.json", "in/d.png").error(1)

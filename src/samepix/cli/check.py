@@ -1,27 +1,36 @@
 """``samepix check``."""
 
 import importlib.util
+import json
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import redirect_stdout
-from itertools import islice
+from dataclasses import replace
+from itertools import chain, compress, islice
 from operator import attrgetter
 from types import ModuleType
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import numpy as np
 import typer
 
+from samepix.atomic import replacing
 from samepix.cli import options
+from samepix.cli.overwriting import check_outputs
 from samepix.cli.terminal import WrongCall, blaming_the_call, emit, emit_json, printable, say
 from samepix.devices import get_device
-from samepix.errors import InputError
-from samepix.io.naming import blamed_on, shown
+from samepix.errors import InputError, shown
+from samepix.io.naming import blamed_on
 from samepix.ops.base import QuadOp
 from samepix.pipeline import Pipeline
 
-_MISMATCH = 1
+if TYPE_CHECKING:
+    from samepix.cli.inputs import Failures
+    from samepix.cli.listing import Entry
+    from samepix.parity.report import Report
+
+_FAILED = 1
 _MODELS = (".onnx", ".xml")
 
 
@@ -85,13 +94,12 @@ def check(
 
     Example: samepix check imagenet photos/ --against train.py:preprocess -o report.html
 
-    The exit status is 1 on a mismatch.
+    A broken input is named and skipped. The exit status is 1 then, and on a mismatch.
     """
-    from samepix.cli.inputs import find, items
-    from samepix.cli.job import check_apart
+    from samepix.cli import contents, sources
+    from samepix.cli.inputs import Failures
+    from samepix.cli.listing import listed, noting_pages
     from samepix.parity import checking
-    from samepix.parity.checking.samples import Case
-    from samepix.parity.report import as_data
 
     # Standard output is the report's, whatever the user's function prints.
     with redirect_stdout(sys.stderr):
@@ -102,23 +110,81 @@ def check(
             devices = [get_device(name).name for name in device] if device else None
             subject = _subject(pipe, model, devices, engine, precision, value)
             other = None if against is None else _other_side(against, pipe, model, value)
-        files = find(inputs, pipe.orient)
-        with blaming_the_call():
-            check_apart(output, [pipeline, against or "", *(file.path for file in files)])
-        cases = (Case(item.image, printable(str(item))) for item in items(files, pipe.orient))
-        tolerance: dict[str, Any] = {"atol": atol, "rtol": rtol, "outliers": outliers}
-        report = checking.check(
-            subject, islice(cases, first), devices=devices, against=other, **tolerance
+        entries = list(noting_pages(listed(inputs)))
+        read = chain(
+            sources.of_pipeline(pipeline),
+            sources.of_model(model),
+            sources.of_pipeline(against) if against else (),
+            sources.of_lists(inputs),
+            (entry.path for entry in entries),
         )
+        check_outputs([(output, contents.REPORT)], read)
+        failures = Failures()
+        cases, other = _cases(pipe, subject, other, entries, first, failures)
+        tolerance: dict[str, Any] = {"atol": atol, "rtol": rtol, "outliers": outliers}
+        report = checking.check(subject, cases, devices=devices, against=other, **tolerance)
+    _publish(report, failures, as_json, output)
+    if failures or not report:
+        raise typer.Exit(_FAILED)
+
+
+def _cases(
+    pipe: Pipeline,
+    subject: Any,
+    other: Any,
+    entries: "list[Entry]",
+    first: int | None,
+    failures: "Failures",
+) -> tuple[Iterator[Any], Any]:
+    """Return the images that both sides take, and the other side without the arrays of the rest."""
+    from samepix.cli.inputs import screened
+    from samepix.models import Model
+    from samepix.parity.checking.samples import Case, needs_whole_batch
+
+    # A step that looks at the whole batch could refuse an image only because it is alone.
+    trials: list[Any] = [] if needs_whole_batch(pipe) else [subject]
+    if (isinstance(other, Pipeline) and not needs_whole_batch(other)) or (
+        isinstance(other, Model) and trials
+    ):
+        trials.append(other)
+    are_sound = []
+
+    def sound() -> Iterator[Case]:
+        for item in screened(pipe, entries, trials):
+            are_sound.append(item.error is None)
+            if item.error is None:
+                yield Case(item.source, printable(str(item)))
+            else:
+                failures.add(item.path, item.error, frame=item.frame)
+
+    cases = failures.unless_all(islice(sound(), first))
+    if isinstance(other, list) or (isinstance(other, np.ndarray) and other.ndim):
+        cases = iter(list(cases))
+        if failures and len(other) == len(are_sound):
+            other = list(compress(other, are_sound))
+    return cases, other
+
+
+def _publish(report: "Report", failures: "Failures", as_json: bool, output: str | None) -> None:
+    """Print and save the report, with the inputs that it does not cover."""
+    from samepix.cli.target import writing
+    from samepix.parity.report import as_data, saved_as
+
+    data = as_data(report) | {"errors": failures.records}
+    skipped = [f"Not checked: {printable(record['error'])}" for record in failures.records]
+    report = replace(report, findings=[*report.findings, *skipped])
     if as_json:
-        emit_json(as_data(report))
+        emit_json(data)
     else:
         emit("\n".join(map(printable, str(report).split("\n"))))
-    if output is not None:
+    if output is None:
+        return
+    if saved_as(output) == "json":
+        with writing(output), replacing(output) as file:
+            file.write(f"{json.dumps(data, indent=2)}\n".encode())
+    else:
         report.save(output)
-        say(f"wrote {output}")
-    if not report:
-        raise typer.Exit(_MISMATCH)
+    say(f"wrote {output}")
 
 
 def _check_arguments(

@@ -1,6 +1,8 @@
 """``samepix explain``."""
 
 import dataclasses
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Annotated, Any
 
 import typer
@@ -8,6 +10,8 @@ import typer
 from samepix.cli import options
 from samepix.cli.terminal import blaming_the_call, emit, emit_json
 from samepix.devices import canonical_name
+from samepix.errors import InputError, PipelineError
+from samepix.pipeline import Pipeline
 
 
 def explain(
@@ -40,13 +44,31 @@ def explain(
         options.apply_limits(limit)
         pipe = options.load_pipeline(pipeline, like, no_orient, revision)
         device = canonical_name(device)
-    example: Any = None
-    if image is not None:
-        from samepix.cli import inputs
-
-        example = next(inputs.items(inputs.find([image], pipe.orient), pipe.orient)).image
-    found = explanation(pipe._planner, pipe.orient, example, device)
+    explained = partial(explanation, pipe._planner, pipe.orient, device=device)
+    found, skipped = (explained(None), 0) if image is None else _of_first(explained, pipe, image)
     if as_json:
         emit_json(dataclasses.asdict(found))
     else:
         emit(str(found))
+    if skipped:
+        raise typer.Exit(1)
+
+
+def _of_first(explained: Callable[[Any], Any], pipe: Pipeline, argument: str) -> tuple[Any, int]:
+    """Return the explanation for the first image that has one, and how many were skipped."""
+    from samepix.cli.inputs import Failures, unread
+    from samepix.cli.listing import listed
+
+    failures = Failures()
+
+    def explanations() -> Iterator[Any]:
+        for item in unread(pipe, listed([argument])):
+            if item.error is not None:
+                failures.add(item.path, item.error)
+                continue
+            try:
+                yield explained(item.source)
+            except (InputError, PipelineError) as error:
+                failures.add(item.path, error._replace(image=None))
+
+    return next(failures.unless_all(explanations())), len(failures)

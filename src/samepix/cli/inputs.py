@@ -1,68 +1,67 @@
-"""The images of the files on the command line, for commands that stop at a broken one."""
+"""The sound images among the inputs, for commands that name a broken one and go on."""
 
-from collections.abc import Iterator, Sequence
-from pathlib import Path
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import chain
+from typing import Any, TypeVar
 
-from samepix.cli.listing import listed
-from samepix.errors import InputError
-from samepix.form import Form
-from samepix.geometry import UPRIGHT
-from samepix.image import Image, make_image
-from samepix.io.files import file_source
-from samepix.io.video import read_video
+import typer
 
+from samepix.cli import batching
+from samepix.cli.batching import Input, Position
+from samepix.cli.listing import Entry
+from samepix.cli.terminal import say
+from samepix.errors import InputError, PipelineError
+from samepix.image import Image
+from samepix.pipeline import Pipeline
+from samepix.pipeline.loading import Loader
 
-class File(NamedTuple):
-    path: str
-    form: Form | None  # None for a video, whose frames each have their own
-
-
-class Item(NamedTuple):
-    """One image: a file, or a frame of one."""
-
-    path: str
-    form: Form
-    frame: int | None = None
-    decoded: Image | None = None
-
-    @property
-    def image(self) -> str | Image:
-        return self.path if self.decoded is None else self.decoded
-
-    def __str__(self) -> str:
-        return self.path if self.frame is None else f"{self.path}, frame {self.frame}"
+Item = TypeVar("Item")
 
 
-def find(paths: Sequence[str], orient: bool) -> list[File]:
-    """The images and videos that the paths stand for, in order. Only headers are read."""
-    files = []
-    for entry in listed(paths):
-        if entry.error is not None:
-            raise InputError(entry.error)
+class Failures:
+    """The inputs that were skipped. Each is named on standard error as it is added."""
+
+    def __init__(self) -> None:
+        self.records: list[dict[str, Any]] = []
+
+    def __len__(self) -> int:
+        return len(self.records)
+
+    def add(self, path: str, error: object, **place: int | None) -> None:
+        say(f"error: {error}")
+        self.records.append({"input": path, **place, "error": str(error)})
+
+    def unless_all(self, sound: Iterator[Item]) -> Iterator[Item]:
+        """Return the same items, or end the command with status 1 if there is none."""
+        for first in sound:
+            return chain([first], sound)
+        if len(self) > 1:
+            say(f"error: all {len(self):,} inputs failed")
+        raise typer.Exit(1)
+
+
+def unread(pipe: Pipeline, entries: Iterable[Entry]) -> Iterator[Input]:
+    """Yield the inputs. Only the frames of videos have their pixels yet."""
+    return batching.unread(_for_one_image(pipe), entries, Position())
+
+
+def screened(
+    pipe: Pipeline, entries: Iterable[Entry], trials: Sequence[Callable[[Image], object]]
+) -> Iterator[Input]:
+    """Yield the inputs, with an error on each that does not decode or that a trial refuses."""
+    loader = Loader(_for_one_image(pipe))
+    for item in unread(pipe, entries):
+        loaded = batching.read(loader, item)
         try:
-            form = None if entry.is_video else file_source(entry.path, orient).form
-        except InputError as error:
-            raise InputError(without_python_advice(error)) from error
-        files.append(File(entry.path, form))
-    return files
-
-
-def items(files: Sequence[File], orient: bool) -> Iterator[Item]:
-    """Each image in turn. A video is decoded as far as it is read."""
-    for path, form in files:
-        if form is not None:
-            yield Item(path, form)
+            for trial in trials:
+                if loaded.image is not None:
+                    trial(loaded.image)
+        except (InputError, PipelineError) as error:
+            yield item._replace(error=str(error._replace(file=str(item), image=None)))
         else:
-            for index, frame in enumerate(frames(path, orient)):
-                yield Item(path, frame._form, index, frame)
+            yield item._replace(error=loaded.error)
 
 
-def frames(path: str, orient: bool) -> Iterator[Image]:
-    for frame in read_video(Path(path)):  # a Path is never taken for a URL
-        stored = frame._form._replace(orientation=UPRIGHT)
-        yield frame if orient else make_image(stored, frame._planes, frame.time)
-
-
-def without_python_advice(error: Exception) -> str:
-    return str(error).removesuffix("; for a video, use samepix.read_video")
+def _for_one_image(pipe: Pipeline) -> Pipeline:
+    """Return the pipeline, or an empty one if it needs the images or regions of a whole call."""
+    return Pipeline(orient=pipe.orient) if batching.needs_one_call(pipe) else pipe
