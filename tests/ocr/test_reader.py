@@ -261,8 +261,8 @@ def test_a_dictionary_cannot_steer_the_terminal(ocr, tmp_path):
         (["page.png", "-o", "page.png"], 2, "is the input"),
         (["page.png", "--mean", "1,2"], 2, "--mean takes"),
         (["page.png", "--min-score", "2"], 2, "min_score"),
-        (["page.png", "absent.png", "-o", "old.txt"], 1, "absent.png"),
-        (["page.png", "cut.png", "-o", "old.txt"], 1, "cut.png"),
+        (["absent.png", "-o", "old.txt"], 1, "absent.png"),
+        (["cut.png", "-o", "old.txt"], 1, "cut.png"),
         (["old.txt"], 1, "old.txt: not an image"),
     ],
 )

@@ -1,12 +1,17 @@
 """``samepix ocr``."""
 
-import json
+from collections.abc import Iterator
+from contextlib import ExitStack, closing
+from itertools import chain
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 from samepix.cli import options
-from samepix.cli.terminal import WrongCall, blaming_the_call, emit, printable, say
+from samepix.cli.overwriting import ModelFolder, Source, check_outputs
+from samepix.cli.terminal import WrongCall, blaming_the_call
+from samepix.errors import brief
 from samepix.threads import set_threads
 
 
@@ -17,7 +22,7 @@ def _option(metavar: str, help: str, default: str | bool = False) -> Any:
 def ocr(
     inputs: Annotated[
         list[str],
-        typer.Argument(metavar="INPUTS", help="Image files and folders.", show_default=False),
+        typer.Argument(metavar="INPUTS", help="Image files, PDFs and folders.", show_default=False),
     ],
     output: Annotated[
         str | None,
@@ -73,15 +78,18 @@ def ocr(
         bool, typer.Option("--json", help="Give each line's text, score and quad, as JSON.")
     ] = False,
 ) -> None:
-    """Read the text in images, with PP-OCR's models.
+    """Read the text in images and PDFs, with PP-OCR's models.
 
     Example: samepix ocr scan.tif --json
 
-    Every page of a TIFF is read. Each line of a page is one line of output, and a line with a
-    form feed parts the pages. A broken input stops the run, and the old output stays.
+    Every page of a PDF or a TIFF is read. Each line of a page is one line of output, and a line
+    with a form feed parts the pages. A broken input is named and skipped, and the exit status is
+    then 1.
     """
-    from samepix.atomic import replacing
-    from samepix.cli import job, scans
+    from samepix.cli import contents, scans, sources, transcript
+    from samepix.cli.drawing import Drawing
+    from samepix.cli.inputs import Failures
+    from samepix.cli.listing import listed
 
     with blaming_the_call():
         options.apply_limits(limit)
@@ -104,45 +112,42 @@ def ocr(
 
         given = {name: value for name, value in settings.items() if value is not None}
         reader = Reader(models, device=device, **given)
-    pages = scans.find(inputs)
-    sources = [*{page.path for page in pages}, *filter(None, [dictionary])]
-    for target in (output, draw):
-        job.check_apart(target, sources)
-    drawing = None if draw is None else scans.Drawing(draw, len(pages), output)
-    to_terminal = output in (None, "-")
-
-    listed, texts = [], []
-    for page in pages:
-        image = page.read()
-        lines = reader(image)
-        if drawing:
-            drawing.add(image, lines)
-        if not lines:
-            say(f"{page}: found no text")
-        found = [
-            {"text": line.text, "score": round(line.score, 5), "quad": line.quad.round(2).tolist()}
-            for line in lines
-        ]
-        size = {"height": image.height, "width": image.width}
-        listed.append({"path": page.path, "page": page.number, **size, "lines": found})
-        rows = ["\f"] * (len(listed) > 1) + [_plain(line.text) for line in lines]
-        texts += rows
-        if rows and to_terminal and not as_json:
-            emit("\n".join(rows))
-    if drawing:
-        drawing.save()
-    if as_json:
-        texts = [json.dumps({"pages": listed}, indent=2)]
-    if output is not None and not to_terminal:
-        with replacing(output) as file:
-            file.write("".join(f"{text}\n" for text in texts).encode())
-    elif as_json:
-        emit(texts[0])
+    entries = list(listed(inputs))
+    read = chain(_model_sources(models, dictionary), sources.of_lists(inputs))
+    outputs = [(output, contents.TRANSCRIPT), (draw, contents.PICTURE)]
+    check_outputs(outputs, chain(read, (entry.path for entry in entries)))
+    failures = Failures()
+    documents = list(scans.documents(entries, failures))
+    with ExitStack() as stack:
+        drawing = None
+        if draw is not None:
+            pages = sum(document.pages for document in documents)
+            drawing = stack.enter_context(closing(Drawing(draw, pages)))
+        write = stack.enter_context(transcript.opened(output))
+        readings = transcript.readings(reader, scans.pages(documents), drawing, failures)
+        readings = failures.unless_all(readings)
+        if as_json:
+            pieces = transcript.as_json(readings, failures)
+        else:
+            pieces = transcript.as_text(readings, any(document.is_pdf for document in documents))
+        for piece in pieces:
+            write(piece)
+        if drawing is not None:
+            drawing.save()
+    if failures:
+        raise typer.Exit(1)
 
 
-def _plain(text: str) -> str:
-    """A dictionary may hold control codes. Its wide space is only a space."""
-    return "\u3000".join(map(printable, text.split("\u3000")))
+def _model_sources(folder: str | None, dictionary: str | None) -> Iterator[Source]:
+    from samepix.cli import sources
+    from samepix.ocr import networks
+
+    for file in networks.find(folder):
+        yield from sources.of_model(file)
+    if folder is not None:
+        yield ModelFolder(Path(folder))
+    if dictionary is not None:
+        yield dictionary
 
 
 def _channels(flag: str, text: str | None) -> float | tuple[float, ...] | None:
@@ -153,5 +158,5 @@ def _channels(flag: str, text: str | None) -> float | tuple[float, ...] | None:
     except ValueError:
         values = ()
     if len(values) not in (1, 3):
-        raise WrongCall(f"{flag} takes one number, or three with commas between, not {text!r}")
+        raise WrongCall(f"{flag} takes one number, or three with commas between, not {brief(text)}")
     return values if len(values) == 3 else values[0]
