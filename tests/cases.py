@@ -35,7 +35,7 @@ CORES = {
 }
 WIDE_TYPES = ["uint16", "int16", "int32", "float16", "float32"]
 TENSOR_GRAYS = ["torchvision", "torchvision-v1"]
-IMAGENET = sp.Normalize((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
+IMAGENET = sp.Normalize((0.485, 0.456, 0.406), (0.229, 0.224, 0.225), divisor=255)
 
 
 def resize_id(settings):

@@ -185,7 +185,7 @@ def test_resizing_wide_types(fused_device, dtype):
 @pytest.mark.parametrize("dtype", WIDE_TYPES)
 def test_normalizing_wide_types(fused_device, dtype):
     for like in NORMALIZATIONS:
-        normalize = sp.Normalize((0.4, 0.5, 0.6), (0.21, 0.22, 0.23), like=like)
+        normalize = sp.Normalize((0.4, 0.5, 0.6), (0.21, 0.22, 0.23), divisor=255, like=like)
         assert_within_contract(normalize, noise(9, 33, 3, dtype=dtype), fused_device)
 
 

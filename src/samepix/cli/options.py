@@ -6,11 +6,10 @@ from typing import Annotated
 import typer
 
 from samepix.cli.terminal import WrongCall
-from samepix.errors import one_of
-from samepix.importers import load
+from samepix.errors import brief, one_of
 from samepix.importers.presets import PRESETS
+from samepix.io.depth import MAX_BITS, MIN_BITS
 from samepix.limits import Limits, set_limits
-from samepix.pipeline import Pipeline, assembled
 
 _LIMITS = [field.name for field in fields(Limits)]
 
@@ -46,6 +45,16 @@ NoOrient = Annotated[
         "turned upright by their tags.",
     ),
 ]
+Bits = Annotated[
+    int | None,
+    typer.Option(
+        metavar="N",
+        min=MIN_BITS,
+        max=MAX_BITS,
+        help="How many low bits are in use in 16-bit files that do not state it, such as 12.",
+        show_default=False,
+    ),
+]
 LimitChanges = Annotated[
     list[str] | None,
     typer.Option(
@@ -58,13 +67,6 @@ LimitChanges = Annotated[
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON on standard output.")]
 
 
-def load_pipeline(
-    name: str, like: str | None, no_orient: bool, revision: str | None = None
-) -> Pipeline:
-    pipe = load(name, like=like, revision=revision)
-    return assembled(pipe.ops, False, pipe._planner.assumed) if no_orient else pipe
-
-
 def apply_limits(changes: list[str] | None) -> None:
     for change in changes or ():
         name, _, value = change.partition("=")
@@ -75,6 +77,6 @@ def apply_limits(changes: list[str] | None) -> None:
         if name not in _LIMITS or number < 1:
             raise WrongCall(
                 f"--limit takes NAME=VALUE, where NAME is {one_of(_LIMITS)} and VALUE is a "
-                f"positive integer, not {change!r}"
+                f"positive integer, not {brief(change)}"
             )
         set_limits(**{name: number})

@@ -1,5 +1,7 @@
 """Puts a file's name on whatever goes wrong with it."""
 
+import os
+
 from samepix.errors import DeviceError, InputError, SamepixError
 
 
@@ -11,7 +13,7 @@ class blamed_on:
     It is entered twice for each image, and a class costs a fifth of what a generator does.
     """
 
-    def __init__(self, file: str | None, frame: int | None = None) -> None:
+    def __init__(self, file: str | os.PathLike[str] | None, frame: int | None = None) -> None:
         self._file, self._frame = file, frame
 
     def __enter__(self) -> None:

@@ -4,13 +4,20 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from samepix.form import Form
-from samepix.io.depth import check_reducible
+from samepix.image import Image, make_image
+from samepix.io.depth import check_reducible, measured
 from samepix.io.naming import blamed_on
 from samepix.ops.read_as import TOOLS, ReadAs, Tool
 from samepix.planes import Planes
+from samepix.threads import thread_count
 
-DECODED_BYTES = 256 << 20  # of the pixels that are being decoded or wait for a kernel
+_DECODING_BYTES, _PHOTO_BYTES = 256 << 20, 48 << 20
 HELD_BYTES = 16 << 20  # of a call's files, which then need not be opened again for their pixels
+
+
+def decoding_budget() -> int:
+    """Return how many bytes of pixels may be decoded at once: a phone's photo for each thread."""
+    return max(_DECODING_BYTES, _PHOTO_BYTES * thread_count())
 
 
 class Reading(NamedTuple):
@@ -43,6 +50,10 @@ class Source(NamedTuple):
     def decoded_bytes(self) -> int:
         """The memory that decoding takes. Pillow holds RGB in four bytes."""
         return 0 if self.decode is None else self.form.height * self.form.width * 4
+
+    def image(self, is_reduced: bool = False) -> Image:
+        planes = self.pixels(is_reduced)
+        return make_image(measured(self.form, planes), planes)
 
     def pixels(self, is_reduced: bool) -> Planes:
         """Decode it if need be. If a `Convert` will reduce its depth, check that it can."""

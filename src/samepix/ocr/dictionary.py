@@ -55,7 +55,7 @@ def alphabet(recogniser: onnx.ModelProto, path: Path, dictionary: Dictionary | N
 
 
 def _read(file: str | os.PathLike[str]) -> list[str]:
-    with blamed_on(shown(file)):
+    with blamed_on(file):
         data = Path(file).read_bytes()
     try:
         entries = _lines(data.decode("utf-8-sig"))

@@ -65,7 +65,7 @@ def _packaged() -> list[Path]:
 
 def load(path: Path, role: str, output_rank: int) -> onnx.ModelProto:
     """A network whose input and output are declared to hold one image."""
-    with blamed_on(shown(path)):
+    with blamed_on(path):
         model = onnx.load(path, format="protobuf")
     if not any(opset.domain in STANDARD for opset in model.opset_import):
         raise InputError("the model has no opset", file=path, hint="is it cut short?")

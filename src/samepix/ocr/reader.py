@@ -11,7 +11,7 @@ import numpy as np
 
 from samepix.devices import HOST_KINDS, get_device
 from samepix.dtypes import Array
-from samepix.errors import InputError, shown
+from samepix.errors import InputError
 from samepix.io.naming import blamed_on
 from samepix.ocr import boxes, networks, page, rewrites
 from samepix.ocr.dictionary import Dictionary, alphabet
@@ -128,7 +128,7 @@ class Reader:
             self._classifier = self._network(path, graph, "classifier", ops)
 
     def _network(self, path: Path, graph: Any, role: str, ops: Sequence[Op]) -> Network:
-        with blamed_on(shown(path)):
+        with blamed_on(path):
             rewrites.lighten(graph, self._device in HOST_KINDS, best_class=role == "recogniser")
         return Network(path, graph, ops, self._device, lines=role != "detector")
 

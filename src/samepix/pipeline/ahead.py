@@ -10,6 +10,7 @@ from queue import SimpleQueue
 from typing import Generic, TypeVar
 
 from samepix.errors import InputError
+from samepix.io.source import decoding_budget
 from samepix.threads import thread_count
 
 Item = TypeVar("Item")
@@ -26,10 +27,10 @@ def ahead(
 
     Args:
         work: Gives an item's result. Before it takes memory, it calls its second argument with the
-            bytes, which waits until they fit the budget.
+            bytes, which waits until they fit `decoding_budget`, unless its result is the next.
         items: Read on one thread of its own. An error comes after the results before it.
         most: How many results may wait, unless there are more threads than that.
-        budget: How many bytes may be in work or waiting, beside those of the next result.
+        budget: How many bytes of results may wait before no further item is read.
     """
     process = os.getpid()
     queue = _Queue(work, most, budget)
@@ -72,7 +73,9 @@ class _Queue(Generic[Item, Result]):
             for _ in range(threads)
         ]
         self._changed = threading.Condition()
-        self._given = self._taken = self._unfinished = self._bytes = 0
+        self._given = self._taken = self._unfinished = 0
+        self._ceiling = decoding_budget()
+        self._reserved_bytes = self._waiting_bytes = 0
         self._stopped = False
 
     def fill(self, items: Iterable[Item]) -> None:
@@ -100,7 +103,7 @@ class _Queue(Generic[Item, Result]):
         return (
             self._given - self._taken < self._most_waiting
             and self._unfinished < self._most_unfinished
-            and self._bytes < self._budget
+            and self._waiting_bytes < self._budget
         )
 
     def _serve(self) -> None:
@@ -116,6 +119,7 @@ class _Queue(Generic[Item, Result]):
             return
         with self._changed:
             self._unfinished -= 1
+            self._waiting_bytes += job.nbytes
             self._changed.notify_all()
         job.set_result(result)
 
@@ -123,20 +127,21 @@ class _Queue(Generic[Item, Result]):
         """The job that the consumer needs next never waits, however large it is."""
 
         def fits() -> bool:
-            return job.number == self._taken or self._bytes + nbytes <= self._budget
+            return job.number == self._taken or self._reserved_bytes + nbytes <= self._ceiling
 
         with self._changed:
             self._changed.wait_for(lambda: self._stopped or fits())
             if self._stopped:
                 raise CancelledError
-            self._bytes += nbytes
+            self._reserved_bytes += nbytes
             job.nbytes += nbytes
 
     def result_of(self, job: _Job[Result]) -> Result:
         result = job.result()
         with self._changed:
             self._taken += 1
-            self._bytes -= job.nbytes
+            self._reserved_bytes -= job.nbytes
+            self._waiting_bytes -= job.nbytes
             self._changed.notify_all()
         return result
 

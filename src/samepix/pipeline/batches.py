@@ -13,13 +13,15 @@ from samepix.devices import get_device
 from samepix.dtypes import Array
 from samepix.errors import InputError, PipelineError, SamepixError
 from samepix.image import Image
-from samepix.io.source import DECODED_BYTES, Source
+from samepix.io.source import Source
 from samepix.limits import LIMITS, past_limit
 from samepix.pipeline import Pipeline
 from samepix.pipeline.ahead import Reserve, ahead
 from samepix.pipeline.call import call
 from samepix.pipeline.loading import USUAL_PHOTO, Loaded, Loader
 from samepix.tensor import Batch, Part
+
+_PIXEL_BUDGET = 256 << 20  # for what is decoded ahead, and again for what awaits its call
 
 
 class StreamBatch(Batch):
@@ -74,7 +76,7 @@ def _batches(
         items = loader.detached(items)
     filler = _Filler(pipe, device, skip, in_pieces=not loader.needs_whole_batch)
     fault: Exception | None = None
-    with closing(ahead(load, items, size, DECODED_BYTES)) as stream:
+    with closing(ahead(load, items, size, _PIXEL_BUDGET)) as stream:
         for index in count():
             try:
                 loaded = next(stream)
@@ -114,7 +116,7 @@ class _Filler:
             return
         self._bytes += loaded.pixel_bytes
         self._last_form = loaded.images[-1]._form
-        if self._in_pieces and self._bytes >= DECODED_BYTES:
+        if self._in_pieces and self._bytes >= _PIXEL_BUDGET:
             self._compute()
 
     def is_full(self, size: int) -> bool:

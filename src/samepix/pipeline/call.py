@@ -7,7 +7,7 @@ from typing import Any
 from samepix.devices import get_device
 from samepix.devices.base import Device, Task
 from samepix.errors import InputError, SamepixError
-from samepix.io.source import DECODED_BYTES, Source
+from samepix.io.source import Source, decoding_budget
 from samepix.memory import HOST, View
 from samepix.pipeline import outputs
 from samepix.pipeline.cutting import cut_tasks
@@ -122,17 +122,18 @@ def _decoded_chunks(
 ) -> Iterator[tuple[int, list[Planes]]]:
     """Runs of sources with their pixels. Only so much is decoded at once.
 
-    A run outgrows ``budget`` to give each thread a file, but never `DECODED_BYTES`, unless one
+    A run outgrows ``budget`` to give each thread a file, but never `decoding_budget`, unless one
     file does.
     """
     start = decoded_bytes = undecoded = 0
+    ceiling = decoding_budget()
     for end, source in enumerate(sources, 1):
         decoded_bytes += source.decoded_bytes
         undecoded += source.decode is not None
         if (
             end == len(sources)
             or (decoded_bytes >= budget and undecoded >= thread_count())
-            or decoded_bytes + sources[end].decoded_bytes > DECODED_BYTES
+            or decoded_bytes + sources[end].decoded_bytes > ceiling
         ):
             yield (
                 start,

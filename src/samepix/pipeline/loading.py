@@ -11,7 +11,6 @@ from samepix.dtypes import ITEMSIZE
 from samepix.errors import InputError, PipelineError, SamepixError
 from samepix.form import Form
 from samepix.image import Image, make_image
-from samepix.io.depth import measured
 from samepix.io.inputs import gather
 from samepix.io.source import HELD_BYTES, Source
 from samepix.limits import LIMITS, past_limit
@@ -86,8 +85,7 @@ class Loader:
         if self.needs_whole_batch and source.form.provenance.depth is not None:
             with suppress(PipelineError):  # the `Convert` may come after the padding
                 (plan,) = self._pipe._planner.plans([source])
-        planes = source.pixels(plan.reduces_depth)
-        return make_image(measured(source.form, planes), planes)
+        return source.image(plan.reduces_depth)
 
     def detached(self, items: Iterable[Any]) -> Iterator[Any]:
         """Yield each item for `load`, in a form that stays as it is when the next one is made."""
