@@ -275,3 +275,14 @@ def test_a_long_argument_gives_a_short_message(cli, command):
     photo("a.png")
     done = cli(*command.replace("{}", "x" * 50_000).split())
     assert (done.status in (1, 2), 0 < len(done.err) < 1200) == (True, True)
+
+
+def test_a_file_with_12_bits_in_16_is_an_error_until_bits_says_so(cli):
+    values = np.arange(0, 4096, 16, dtype=np.uint16).reshape(16, 16)
+    photo("in/a.png", 16, 16)
+    PIL.Image.fromarray(values).save("in/b.png")
+    done = cli("run", "rgb.json", "in", "-o", "out.npy")
+    assert (done.status, len(np.load("out.npy"))) == (1, 1)
+    assert "b.png" in done.err and "--bits 12" in done.err
+    assert cli("run", "rgb.json", "in", "-o", "out.npy", "--bits", "12").status == 0
+    assert_array_equal(np.load("out.npy")[1, ..., 0], values >> 4)

@@ -15,6 +15,7 @@ from commands import clip, drafts, on_linux, photo
 
 import samepix as sp
 from samepix.cli import batching, recorder
+from samepix.cli.identity import is_same_pipeline
 
 # The program, held in the middle of a chunk, with rows on the disk past its last checkpoint.
 HELD = """if True:
@@ -204,3 +205,12 @@ def test_another_job_does_not_resume(cli, monkeypatch, change, flags, cause):
     assert (done.status, cause in done.err, len(drafts())) == (2, True, 1)
     done = cli(*arguments, *flags)
     assert (done.status, "starting again" in done.err, drafts()) == (0, True, [])
+
+
+def test_a_journal_s_pipeline_of_format_1_is_recognised():
+    steps = [{"op": "Convert", "to": "rgb", "source": "bgr"}, {"op": "Letterbox", "size": 640}]
+    steps += [{"op": "Normalize", "divisor": 255}, {"op": "Layout", "axes": "CHW"}]
+    stored, yolo = {"samepix": 1, "orient": True, "ops": steps}, sp.load("yolo")
+    assert is_same_pipeline(stored, yolo)
+    assert not is_same_pipeline(stored, sp.load("yolo", bits=12))
+    assert not is_same_pipeline(stored, sp.Pipeline(sp.ReadAs("ultralytics"), *yolo.ops))
