@@ -1,0 +1,99 @@
+"""The kinds of region that a call can give for each row, and the op that takes float boxes."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from samepix.arithmetic.warping import FARTHEST
+from samepix.dtypes import INTEGER_RANGE
+from samepix.errors import PipelineError
+from samepix.form import YUV_FORMATS, Form
+from samepix.geometry import Rect
+from samepix.ops.base import Op, Region, choice, number
+from samepix.ops.steps import Reframe, Step
+from samepix.symbolic import maximum, minimum, where
+
+
+class RegionKind(NamedTuple):
+    shape: tuple[int, ...]  # of one region
+    types: tuple[type, ...]
+    of: Callable[[Sequence[Any]], Region]  # from its numbers
+
+
+def _rect(box: Sequence[int]) -> Rect:
+    left, top, right, bottom = box
+    return Rect(top, left, bottom - top, right - left)
+
+
+# Integer boxes need no op. Each of the others needs one whose `_regions` names it.
+REGION_KINDS = {
+    "integer boxes": RegionKind((4,), (int,) * 4, _rect),
+    "boxes": RegionKind((4,), (float,) * 4, tuple),
+    "quads": RegionKind((4, 2), (float,) * 8, tuple),
+    "affine matrices": RegionKind((2, 3), (float,) * 6, tuple),
+    "perspective matrices": RegionKind((3, 3), (float,) * 9, tuple),
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class CropBoxes(Op):
+    """Cut out each of the call's ``regions``, which may then be a detector's float boxes.
+
+    A box is enlarged, grown to the aspect, and rounded half to even. Each side is at least one
+    pixel, and no box is dropped. One that is not finite, or lies wholly outside, is refused.
+
+    Args:
+        scale: The factor by which each box is enlarged about its centre.
+        aspect: The width over the height that each box grows to.
+        outside: ``clip`` a box to the image, or ``pad`` it with black.
+    """
+
+    scale: float = 1
+    aspect: float | None = None
+    outside: str = "clip"
+
+    _regions = ("boxes",)
+    _row_arguments = ("scale", "aspect")
+
+    def _checked(self) -> dict[str, object]:
+        choice("outside", self.outside, ("clip", "pad"))
+        aspect = None if self.aspect is None else _positive("aspect", self.aspect)
+        return {"scale": _positive("scale", self.scale), "aspect": aspect}
+
+    def _steps_for(self, form: Form, region: Region) -> Sequence[Step]:
+        left, top, right, bottom = self._grown(*region)
+        (top, height), (left, width) = map(self._span, (top, left), (bottom, right), form.size)
+        return [Reframe(Rect(top, left, height, width), _black(form))]
+
+    def _grown(self, left: float, top: float, right: float, bottom: float) -> tuple[float, ...]:
+        if self.aspect is None and self.scale == 1:
+            return left, top, right, bottom
+        width, height = (right - left) * self.scale, (bottom - top) * self.scale
+        if self.aspect is not None:
+            widened, heightened = (height * self.aspect, height), (width, width / self.aspect)
+            width, height = where(width < widened[0], widened, heightened)
+        x, y = (left + right) / 2, (top + bottom) / 2
+        return x - width / 2, y - height / 2, x + width / 2, y + height / 2
+
+    def _span(self, low: float, high: float, side: int) -> tuple[int, int]:
+        """Return the first pixel and the length."""
+        start, end = (round(minimum(maximum(x, -FARTHEST), FARTHEST)) for x in (low, high))
+        if self.outside == "clip":
+            start, end = minimum(maximum(start, 0), side - 1), minimum(end, side)
+        return start, maximum(end - start, 1)
+
+
+def _positive(name: str, value: object) -> float:
+    if (checked := number(name, value)) <= 0:
+        raise PipelineError(f"{name} must be above 0, not {checked}")
+    return checked
+
+
+def _black(form: Form) -> tuple[float, ...]:
+    if form.format in ("rgba", "bgra"):
+        return 0.0, 0.0, 0.0, float(INTEGER_RANGE.get(form.dtype, (0, 1))[1])
+    if form.format not in YUV_FORMATS:
+        return (0.0,) * form.channels
+    layout = YUV_FORMATS[form.format]
+    step = float(1 << (layout.bits - 8 + layout.unused_low_bits))
+    return 0.0 if form.range == "full" else 16 * step, 128 * step, 128 * step

@@ -1,0 +1,339 @@
+"""The one native function that replays tapes. It holds no GIL."""
+
+import ctypes
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cache
+
+from samepix.kernels.cpu import jit
+from samepix.kernels.cpu.frame import LAUNCH, RECORD
+from samepix.kernels.cpu.isa import chosen_isa
+from samepix.kernels.cpu.llvm import Function, Module, typed
+from samepix.kernels.expr import BOOL, F64, I64, POINTER, Expr, Operand
+from samepix.kernels.tables import SUMMARY_BYTES, TABLE_ALIGNMENT
+from samepix.replay.layout import (
+    CODES,
+    IMMEDIATE,
+    INSTRUCTION_WORDS,
+    Register,
+    Row,
+    Run,
+    Status,
+    Store,
+)
+
+# Python sees Ctrl-C only between native calls, so one call does about this much at most.
+MAX_COST_AT_ONCE = 1 << 30
+_SHORTEST_BAND = 32  # shorter ones would repeat too many source rows at their edges
+_PROBES = 4
+_HASH_FACTOR = 0x2545F4914F6CDD1D
+_OPERATORS = {"add": "+", "sub": "-", "mul": "*", "lt": "<", "le": "<=", "eq": "==", "ne": "!="}
+
+
+@cache
+def interpreter() -> Callable[[int], None]:
+    """``replay(run)`` claims and replays items until none is left, or it sets a `Status`."""
+    address = jit.compiled("interpreter", chosen_isa(), lambda m: _Interpreter(m).build())
+    return ctypes.CFUNCTYPE(None, ctypes.c_int64)(address)
+
+
+class _Words:
+    """The int64 words from an address on."""
+
+    def __init__(self, f: Function, address: Expr) -> None:
+        self._f, self.address = f, address
+
+    def pointer(self, index: Operand = 0) -> Expr:
+        return self._f.emit(f"inttoptr {typed(self.address + index * 8)} to ptr", POINTER)
+
+    def __getitem__(self, index: Operand) -> Expr:
+        return self._f.load(self.pointer(index), I64)
+
+    def __setitem__(self, index: Operand, value: Operand) -> None:
+        self._f.store(self.pointer(index), self._f.index(value))
+
+    def following(self, index: Operand) -> "_Words":
+        return _Words(self._f, self.address + index * 8)
+
+    def add_atomically(self, index: int, amount: Operand) -> Expr:
+        """Return the value before."""
+        operands = f"{typed(self.pointer(index))}, {typed(self._f.index(amount))}"
+        return self._f.emit(f"atomicrmw add {operands} monotonic", I64)
+
+    def acquire(self, index: Operand) -> Expr:
+        return self._f.emit(f"load atomic i64, {typed(self.pointer(index))} acquire, align 8", I64)
+
+    def release(self, index: Operand, value: Expr) -> None:
+        self._f.perform(f"store atomic {typed(value)}, {typed(self.pointer(index))} release, align 8")
+
+
+class _Interpreter(Function):
+    def __init__(self, module: Module) -> None:
+        super().__init__(module, jit.ENTRY, [I64])
+        self.run = self._words(self.arguments[0])
+        self.registers = self._words(self.run[Run.REGISTERS])
+        self.block = self.registers.following(Register.BLOCK)
+        self.next = self.uninitialized(I64)  # the next instruction; 0 at the end
+
+    def _words(self, address: Expr) -> _Words:
+        return _Words(self, address)
+
+    def build(self) -> None:
+        run, spent = self.run, self.variable(self.index(0))
+
+        def has_item() -> Expr:
+            with self.when(run[Run.ITEM] < 0):
+                run[Run.ITEM] = self._words(run[Run.COUNTER]).add_atomically(0, 1)
+            return run[Run.ITEM] < run[Run.END]
+
+        with self.repeat_while(has_item):
+            item, parts = run[Run.ITEM], run[Run.PARTS]
+            self.row = self._words(run[Run.ROWS] + item // parts * run[Run.ROW_BYTES])
+            self.part, self.listed = item % parts, run[Run.LISTED]
+            cost = self.row[Row.COST]
+            with self.when(cost <= run[Run.MAX_COST]):
+                self._replay_row()
+                spent.value += cost // parts
+            run[Run.ITEM] = -1
+            with self.when(spent.value > MAX_COST_AT_ONCE):
+                self._leave(Status.PAUSED)
+        self._leave(Status.DONE)
+        self.finish()
+
+    def _leave(self, status: Status) -> None:
+        self.run[Run.STATUS] = int(status)
+        self.perform(f"ret void\n{self._fresh('unreachable')}:")
+
+    def _fail_if(self, condition: Expr, status: Status, need: Operand = 0) -> None:
+        """The item is then replayed from its start, which only repeats what it has written."""
+        with self.when(condition, rarely=True):
+            self.run[Run.NEED], self.run[Run.LISTED] = need, self.listed
+            self._leave(status)
+
+    def _require(self, memory: Status, nbytes: Expr) -> None:
+        self._fail_if(nbytes > self.run[int(memory) + 1], memory, nbytes)
+
+    def _copy(self, target: _Words, source: _Words, count: Operand) -> None:
+        self.copy(target.pointer(), source.pointer(), self.index(count) * 8)
+
+    def _replay_row(self) -> None:
+        run, registers, row = self.run, self.registers, self.row
+        self._require(Status.REGISTERS, run[Run.ROW_BYTES] + 8 * Register.ROW)
+        self._copy(registers.following(Register.ROW), row, run[Run.ROW_BYTES] >> 3)
+        registers[Register.PURPOSE] = run[Run.PURPOSE]
+        registers[Register.TARGET_BASE] = run[Run.TARGET_BASE]
+        with self.when(run[Run.STORE].differs(0)):
+            registers[Register.STORE_BASE] = self._words(run[Run.STORE])[Store.BASE]
+        shared = row[Row.BETWEEN]
+        registers[Register.BETWEEN] = self.where(shared.differs(0), shared, run[Run.BETWEEN])
+        self.next.value = row[Row.TAPE]
+        with self.repeat_while(lambda: self.next.value.differs(0)):
+            self.instruction = self._words(self.next.value)
+            self.next.value += 8 * INSTRUCTION_WORDS
+            self._dispatch()
+
+    # Instructions
+
+    def _dispatch(self) -> None:
+        code = self.instruction[0] & (IMMEDIATE - 1)
+        labels, done = {name: self._fresh("case") for name in CODES}, self._fresh("done")
+        cases = " ".join(f"i64 {CODES[name]}, label %{label}" for name, label in labels.items())
+        self.perform(f"switch {typed(code)}, label %{labels['end']} [{cases}]")
+        for name, label in labels.items():
+            self.perform(f"{label}:")
+            effect = getattr(self, f"_do_{name}", None)
+            result = self._arithmetic(name) if effect is None else effect()
+            if result is not None:
+                self._register(self.instruction[1])[0] = self._as_word(result)
+            self.perform(f"br label %{done}")
+        self.perform(f"{done}:")
+
+    def _register(self, offset: Expr) -> _Words:
+        return self._words(self.registers.address + offset)
+
+    def _operand(self, index: int) -> Expr:
+        own = self.instruction.following(2 + index)
+        is_immediate = (self.instruction[0] & IMMEDIATE << index).differs(0)
+        register = self.registers.address + own[0]
+        return self._words(self.where(is_immediate, own.address, register))[0]
+
+    def _as_word(self, x: Expr) -> Expr:
+        return self.zero_extend(x, "i64") if x.type == BOOL else self.bitcast(x, "i64")
+
+    def _arithmetic(self, name: str) -> Expr:
+        """With Python's rounding. Operands that an operation lacks are register 0, and unused."""
+        a, b, c = map(self._operand, range(3))
+        if name.startswith("float ") or name in ("trunc", "round", "floor", "ceil", "sqrt", "float32"):
+            return self._of_floats(name.removeprefix("float "), *[self.bitcast(x, "f64") for x in (a, b)])
+        match name:
+            case "floordiv" | "mod":
+                b = self.where(b.equals(0), 1, b)  # Python has raised before any row gets here
+                quotient, rest = a // b, a % b
+                is_below = rest.differs(0) & ((rest ^ b) < 0)
+                if name == "mod":
+                    return self.where(is_below, rest + b, rest)
+                return self.where(is_below, quotient - 1, quotient)
+            case "lshift" | "rshift":
+                return a << (b & 63) if name == "lshift" else a >> (b & 63)
+            case "and" | "or":
+                return a & b if name == "and" else a | b
+            case "abs":
+                return self.maximum(a, 0 - a)
+            case "bit length":
+                return 64 - self.call("llvm.ctlz.i64", I64, a, self.constant(0, BOOL))
+            case "select":
+                return self.where(a.differs(0), b, c)
+            case "to float":
+                return self.float64(a)
+            case "load":
+                return self._words(a + b)[0]
+        return self._of_either_type(name, a, b)
+
+    def _of_floats(self, name: str, a: Expr, b: Expr) -> Expr:
+        roundings = {"trunc": "trunc", "round": "roundeven", "floor": "floor", "ceil": "ceil"}
+        if name in roundings:
+            return self.call("llvm.fptosi.sat.i64.f64", I64, self.generic(roundings[name], a))
+        match name:
+            case "truediv":
+                return a / b
+            case "abs":
+                return self.abs(a)
+            case "sqrt":
+                return self.generic("sqrt", a)
+            case "float32":
+                return self.convert(self.float32(a), F64.element)
+        return self._of_either_type(name, a, b)
+
+    def _of_either_type(self, name: str, a: Expr, b: Expr) -> Expr:
+        if name in ("min", "max"):  # of two equal numbers, Python keeps the first
+            return (self.minimum if name == "min" else self.maximum)(b, a)
+        return self.binary(_OPERATORS[name], a, b)
+
+    def _do_pin(self) -> None:
+        with self.when(self._operand(0).differs(self.instruction[3])):
+            self.next.value = self.instruction.acquire(4)
+            self._fail_if(self.next.value.equals(0), Status.NEW_BRANCH)
+
+    def _do_reserve(self) -> None:
+        self._require(Status.REGISTERS, self._operand(0))
+
+    def _do_end(self) -> None:
+        self.next.value = 0
+
+    def _do_block(self) -> None:
+        count, pairs = self._operand(0), self._operand(1)
+        constants = self._words(self.next.value)
+        self._copy(self.block, constants, count)
+        with self.loop(count, count + 2 * pairs, 2) as index:
+            self._register(constants[index])[0] = self._register(constants[index + 1])[0]
+        self.next.value += 8 * (count + 2 * pairs)
+
+    def _do_measured(self) -> None:
+        row, totals = self.row, self.run.following(Run.TOTALS)
+        self._copy(row.following(Row.TYPE), self.block, self._operand(0))
+        row[Row.TARGET] = totals[0]
+        for index, column in enumerate((Row.BYTES, Row.COUNT, Row.COST)):
+            totals[index] += row[column]
+        totals[3] = self.maximum(totals[3], row[Row.COST])
+        first = self._words(self.run[Run.ROWS])
+        for column in range(Row.TYPE, Row.COUNT):
+            totals[4] |= row[column] ^ first[column]
+
+    def _do_room(self) -> None:
+        scratch, between, levels = map(self._operand, range(3))
+        self.row[Row.BETWEEN_BYTES], self.row[Row.LEVELS] = between, levels
+        with self.when(self.run[Run.OUTPUT].equals(0)):
+            self._require(Status.SCRATCH, scratch)
+            self._require(Status.BETWEEN, self.where(self.row[Row.BETWEEN].equals(0), between, 0))
+
+    # Tables
+
+    def _do_table(self) -> Expr:
+        """Find the block's table in the store, or build it there.
+
+        An entry is its key, the key's length, the summary and the table. Two threads may build the
+        same table, and a slot may be taken over: neither harms a table that is in use.
+        """
+        store, count = self._words(self.run[Run.STORE]), self._operand(0)
+        hashed = self.variable(self.index(0))
+        with self.loop(0, count) as index:
+            mixed = (hashed.value ^ self.block[index]) * _HASH_FACTOR
+            hashed.value = mixed ^ (mixed >> 32)
+        slots, slot = store.following(Store.SLOTS), self.uninitialized(I64)
+        found, probe = self.variable(self.index(0)), self.variable(self.index(0))
+        with self.repeat_while(lambda: probe.value < _PROBES):
+            slot.value = (hashed.value + probe.value) & (Store.SLOT_COUNT - 1)
+            entry = slots.acquire(slot.value)
+            with self.when(entry.differs(0)), self._if_key_matches(entry, count):
+                found.value = entry
+            has_ended = entry.equals(0) | found.value.differs(0)
+            probe.value = self.where(has_ended, _PROBES, probe.value + 1)
+        with self.when(found.value.equals(0)):
+            found.value = self._built(store, count)
+            slots.release(slot.value, found.value)
+        return found.value
+
+    def _key_of(self, table: Expr, count: Expr) -> _Words:
+        return self._words(table - SUMMARY_BYTES - 8 * (count + 1))
+
+    @contextmanager
+    def _if_key_matches(self, table: Expr, count: Expr) -> Iterator[None]:
+        key = self._key_of(table, count)
+        with self.when(key[count].equals(count)):
+            differences = self.variable(self.index(0))
+            with self.loop(0, count) as index:
+                differences.value |= key[index] ^ self.block[index]
+            with self.when(differences.value.equals(0)):
+                yield
+
+    def _built(self, store: _Words, count: Expr) -> Expr:
+        head = (SUMMARY_BYTES + 8 * (count + 1) + TABLE_ALIGNMENT - 1) & -TABLE_ALIGNMENT
+        nbytes = head + ((self.block[1] + TABLE_ALIGNMENT - 1) & -TABLE_ALIGNMENT)
+        start = store.add_atomically(Store.FILLED, nbytes)
+        self._fail_if(start + nbytes > store[Store.CAPACITY], Status.STORE_FULL, nbytes)
+        table = store[Store.BASE] + start + head
+        key = self._key_of(table, count)
+        self._copy(key, self.block, count)
+        key[count] = count
+        self._call(self.block[0], self._words(table).pointer(), self.block.pointer(1))
+        return table
+
+    def _call(self, function: Expr, *arguments: Expr) -> None:
+        callee = self._words(function).pointer()
+        self.perform(f"call void {callee.text}({', '.join(map(typed, arguments))})")
+
+    # Launches
+
+    def _do_launch(self) -> None:
+        run, count = self.run, self._operand(0)
+        with self.when(run[Run.OUTPUT].differs(0)):
+            end = run[Run.LISTED] + 8 * (count + 1)
+            self._require(Status.OUTPUT, end)
+            entry = self._words(run[Run.OUTPUT] + run[Run.LISTED])
+            entry[0] = run[Run.ITEM]
+            self._copy(entry.following(1), self.block, count)
+            run[Run.LISTED] = end
+        level = run[Run.LEVEL]
+        is_due = (level < 0) | level.equals(self.block[LAUNCH.index("level")])
+        with self.when(run[Run.OUTPUT].equals(0) & is_due):
+            self._run_part({name: self.block[index] for index, name in enumerate(LAUNCH)})
+
+    def _run_part(self, launch: dict[str, Expr]) -> None:
+        """Call a CPU kernel on this item's share of the rows of all images and slices."""
+        rows, slices = launch["rows"], launch["slices"]
+        total = launch["images"] * slices * rows
+        parts = self.clip(total // _SHORTEST_BAND, 1, self.run[Run.PARTS])
+        end = self.minimum(total * (self.part + 1) // parts, total)
+        place, record = self.variable(total * self.part // parts), self.stack(8 * len(RECORD))
+        with self.repeat_while(lambda: place.value < end):
+            layer, start = place.value // rows, place.value % rows
+            image, z = layer // slices, layer % slices
+            stop = self.minimum(rows, start + end - place.value)
+            words = launch | {"fields": self.block.following(len(LAUNCH)).address}
+            words |= {"band_start": start, "band_end": stop}
+            for name, side in ("plane_0", "source"), ("target", "target"):
+                words[name] += image * launch[f"{side}_step"] + z * launch[f"{side}_slice"]
+            for index, name in enumerate(RECORD):
+                self.store(record + 8 * index, words[name])
+            self._call(launch["kernel"], record, self._words(self.run[Run.SCRATCH]).pointer())
+            place.value += stop - start

@@ -1,0 +1,224 @@
+"""The rows of a call: one for each image or region, in one array that tapes are replayed on."""
+
+import math
+import struct
+from array import array
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from samepix.dtypes import ITEMSIZE, STORAGE, Array
+from samepix.errors import PipelineError
+from samepix.forking import lazy
+from samepix.form import YUV_FORMATS, Form
+from samepix.limits import past_limit
+from samepix.memory import HOST, View, dense_strides
+from samepix.ops import Op
+from samepix.ops.arguments import filled, slots_of
+from samepix.ops.regions import REGION_KINDS
+from samepix.plan import Plan
+from samepix.plan.cuts import CutPlan, ImagePlan, cuts_images
+from samepix.plan.tasks import cost_of
+from samepix.planes import Planes
+from samepix.replay.layout import Register, Row, Run
+from samepix.replay.runs import Purpose, new_run, replay
+from samepix.replay.tape import Tape
+from samepix.symbolic import Number, Recording, value_of
+
+# A rule that pins a size would add a leaf for every size. Past this many, rows are planned singly.
+MAX_LEAVES = 1024
+_MAX_ROW_BYTES = 1 << 42  # so that a call's total fits an int64
+_TYPES = tuple(STORAGE)
+_PLANE_WORDS = Row.IMAGE - Row.PLANES
+
+
+class Kind:
+    """All that a row's plan depends on, apart from the row's numbers.
+
+    Args:
+        ops: They may have `Slot`s, which the row's numbers fill.
+        form: Its sizes are not used.
+        region: The name of one of `REGION_KINDS`, or None for a whole image.
+    """
+
+    result: Form  # this and the next are known once a row has been measured; sizes are left out
+    reduces_depth: bool
+
+    def __init__(self, ops: tuple[Op, ...], form: Form, region: str | None) -> None:
+        self.ops, self.form, self.region = ops, form, region
+        self.cuts = cuts_images(ops)
+        self.region_types = () if region is None else REGION_KINDS[region].types
+        self.number_types = (*self.region_types, *[slot.type for slot in slots_of(ops)])
+        self.tape = Tape()
+        self.seen: set[int] = set()  # the purposes that it has had
+
+
+@lru_cache(maxsize=256)
+def kind_of(ops: tuple[Op, ...], form: Form, region: str | None, *limits_in_force: int) -> Kind:
+    """Equal pipelines share their tapes."""
+    return Kind(ops, form, region)
+
+
+class RowValues:
+    """What one row stands for, in plain numbers or in symbols."""
+
+    def __init__(self, kind: Kind, words: Sequence[Number], target_base: Number) -> None:
+        self.kind, self.words, self._target_base = kind, words, target_base
+
+    @lazy
+    def plan(self) -> ImagePlan:
+        kind, (height, width, depth, frames) = self.kind, self.words[Row.SIZE : Row.PLANES]
+        form = kind.form._replace(
+            height=height,
+            width=width,
+            depth=depth if "D" in kind.form.axes else 1,
+            frames=frames if "F" in kind.form.axes else 1,
+        )
+        numbers, count = self.words[Row.NUMBERS :], len(kind.region_types)
+        region = None if kind.region is None else REGION_KINDS[kind.region].of(numbers[:count])
+        return (CutPlan if kind.cuts else Plan)(filled(kind.ops, numbers[count:]), form, region)
+
+    def planes(self, place: str = HOST) -> Planes:
+        """Return the one image, as NHWC or NHWCDF."""
+        form, words = self.plan.source, self.words
+        (address, step, *strides), image = words[Row.PLANES : Row.PLANES + 7], words[Row.IMAGE]
+        layout = YUV_FORMATS.get(form.format or "")
+        shape = 1, form.height, form.width, 1 if layout else form.channels, form.depth, form.frames
+        rank = 6 if form.stacked else 4
+        view = View(address + image * step, shape[:rank], (0, *strides)[:rank], form.dtype, place, None)
+        if layout is None:
+            return (view,)
+        shape = 1, -(-form.height >> layout.shift_y), -(-form.width >> layout.shift_x), 1
+        planes = [view]
+        for start in Row.PLANES + 7, Row.PLANES + 11:
+            address, step, down, across = words[start : start + 4]
+            strides = [0, down, across, ITEMSIZE[form.dtype]]
+            planes.append(View(address + image * step, shape, (*strides,), form.dtype, place, None))
+        return tuple(planes)
+
+    def target(self, place: str = HOST) -> View:
+        """Return where its rows of the result go."""
+        shape = self.plan.rows, *self.plan.shape
+        strides = tuple(self.words[Row.TARGET_STRIDES : Row.TARGET_STRIDES + len(shape)])
+        address = self._target_base + self.words[Row.TARGET]
+        return View(address, shape, strides, self.plan.dtype, place, None)
+
+
+def _measure(recording: Recording, row: RowValues) -> None:
+    plan = row.plan
+    if math.prod(plan.shape, start=1.0 * plan.rows) > _MAX_ROW_BYTES:
+        nbytes = math.prod(map(value_of, (plan.rows, *plan.shape))) * ITEMSIZE[plan.dtype]
+        raise past_limit("output_bytes", f"a result of {nbytes:,} bytes")
+    strides, padding = dense_strides((1, *plan.shape), plan.dtype), [0] * (5 - len(plan.shape))
+    nbytes = plan.rows * strides[0]
+    recording.perform(
+        "measured",
+        *(len(plan.shape) * len(_TYPES) + _TYPES.index(plan.dtype), *plan.shape, *padding),
+        *(plan.rows, *plan.grid, nbytes, cost_of(plan) + nbytes, *strides, *padding),
+    )
+    row.kind.reduces_depth = plan.reduces_depth
+    row.kind.result = plan.result._replace(height=0, width=0, depth=1, frames=1)
+
+
+_MEASURING = Purpose(_measure)
+
+
+class Totals(NamedTuple):
+    """Of all the rows of a call."""
+
+    nbytes: int
+    rows: int  # of the result
+    cost: int
+    highest_cost: int
+    differences: int  # 0 if all rows of the result have one shape and type
+
+
+class RefusedRow(Exception):
+    """Planning the row with this index raised ``error``."""
+
+    def __init__(self, index: int, error: PipelineError) -> None:
+        self.index, self.error = index, error
+
+
+def plane_words(planes: Planes) -> tuple[int, ...]:
+    """Return a row's `PLANES` columns."""
+    words = planes[0].address, *planes[0].strides
+    for chroma in planes[1:]:
+        words = (*words, 0, 0)[:7] + words[7:] + (chroma.address, *chroma.strides[:3])
+    return words + (0,) * (_PLANE_WORDS - len(words))
+
+
+class Rows:
+    """The words of the rows, and the kinds that they name. It holds no pixels."""
+
+    totals: Totals
+
+    def __init__(self, words: "array[int]", width: int, kinds: dict[int, Kind]) -> None:
+        self.words, self.width, self.kinds = words, width, kinds
+        self.address, length = words.buffer_info()
+        self.count = length // width
+        self._single_tapes: dict[int, Tape] = {}
+
+    @lazy
+    def table(self) -> Array:
+        return np.frombuffer(self.words, np.int64).reshape(-1, self.width)
+
+    def measure(self) -> None:
+        """Find the shape of each row's result, and lay the results end to end."""
+        run = new_run(self, _MEASURING, 0, self.count)
+        replay(run, self, _MEASURING, {})
+        self.totals = tuple.__new__(Totals, run[Run.TOTALS :])
+
+    def kind(self, index: int) -> Kind:
+        return self.kinds[self.words[index * self.width + Row.KIND]]
+
+    def shape(self, index: int) -> tuple[int, ...]:
+        """Return the shape of a measured row's rows of the result."""
+        start = index * self.width + Row.SHAPE
+        return tuple(self.words[start : start + self.words[start - 1] // len(_TYPES)])
+
+    def result(self, index: int) -> Form:
+        form = self.kind(index).result
+        sizes = dict(zip(form.axes, self.shape(index), strict=True)).get
+        return form._replace(
+            height=sizes("H", 1), width=sizes("W", 1), depth=sizes("D", 1), frames=sizes("F", 1)
+        )
+
+    def values(self, index: int, target_base: int = 0) -> RowValues:
+        return RowValues(self.kind(index), self._numbers(index), target_base)
+
+    def _numbers(self, index: int) -> list[Any]:
+        start, types = index * self.width, self.kind(index).number_types
+        layout = "q" * Row.NUMBERS + "".join("d" if each is float else "q" for each in types)
+        return list(struct.unpack_from(layout, self.words, 8 * start))
+
+    def record(self, index: int, purpose: Purpose, target_base: int) -> None:
+        """Plan in Python a row that its tape has no branch for.
+
+        Recording with symbols takes several times as long as planning with numbers. So a kind's
+        first row gets a tape of its own: many pipelines are built for one call.
+        """
+        kind, column = self.kind(index), index * self.width + Row.TAPE
+        if self.words[column] != kind.tape.address:  # it was for another purpose
+            self.words[column] = kind.tape.address
+            return
+        is_shared = purpose.serial in kind.seen and kind.tape.leaves < MAX_LEAVES
+        kind.seen.add(purpose.serial)
+        try:
+            if not (is_shared and self._add(kind.tape, index, purpose, target_base, True)):
+                self._single_tapes[index] = tape = Tape()
+                self._add(tape, index, purpose, target_base, False)
+                self.words[column] = tape.address
+        except PipelineError as error:
+            raise RefusedRow(index, error) from None
+
+    def _add(self, tape: Tape, index: int, purpose: Purpose, base: int, symbolic: bool) -> bool:
+        recording, numbers = Recording(), self._numbers(index)
+        int(recording.input(Register.PURPOSE, purpose.serial))
+        if symbolic:
+            numbers = [recording.input(Register.ROW + i, x) for i, x in enumerate(numbers)]
+            base = recording.input(Register.TARGET_BASE, base)
+        purpose.record(recording, RowValues(self.kind(index), numbers, base))
+        return tape.add(recording, Register.ROW + len(numbers))

@@ -1,0 +1,88 @@
+"""Runs the interpreter over a call's rows, and mends whatever stops it."""
+
+import threading
+from array import array
+from collections.abc import Callable
+from itertools import count
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from samepix.memory import address_of
+from samepix.replay.interpreter import interpreter
+from samepix.replay.layout import Run, Status
+from samepix.symbolic import Recording
+
+if TYPE_CHECKING:
+    from samepix.replay.rows import Rows, RowValues
+
+Words = array  # of int64
+Allocate = Callable[[int], tuple[int, object]]
+_REGISTER_BYTES = 32 << 10
+_serials = count()
+
+
+class Purpose:
+    """What a tape is replayed for: measuring, or the launches of one device.
+
+    Args:
+        record: Plans one row, and performs the effects that a replay is to have.
+    """
+
+    def __init__(self, record: Callable[[Recording, "RowValues"], None]) -> None:
+        self.record, self.serial = record, next(_serials)
+
+
+def _allocate(nbytes: int) -> tuple[int, object]:
+    memory = np.empty(nbytes, np.uint8)
+    return address_of(memory), memory
+
+
+class _Blank(threading.local):
+    """A run with its defaults, and with registers for this thread."""
+
+    def __init__(self) -> None:
+        self.run = run = array("q", bytes(8 * Run.WORDS))
+        run[Run.PARTS], run[Run.LEVEL], run[Run.ITEM], run[Run.MAX_COST] = 1, -1, -1, (1 << 63) - 1
+        run[Run.REGISTERS], self._registers = _allocate(_REGISTER_BYTES)
+        run[Run.REGISTERS + 1] = _REGISTER_BYTES
+
+
+_blank = _Blank()
+
+
+def new_run(rows: "Rows", purpose: Purpose, start: int, end: int) -> "Words[int]":
+    """Return a run of these rows, for the calling thread."""
+    run = _blank.run[:]
+    run[Run.ROWS] = rows.address
+    run[Run.ROW_BYTES] = 8 * rows.width
+    run[Run.END] = end
+    run[Run.PURPOSE] = purpose.serial
+    run[Run.OWN_COUNTER] = start
+    run[Run.COUNTER] = run.buffer_info()[0] + 8 * Run.OWN_COUNTER
+    return run
+
+
+def replay(
+    run: "Words[int]",
+    rows: "Rows",
+    purpose: Purpose,
+    grown: dict[int, object],
+    allocate: Allocate = _allocate,
+) -> int:
+    """Replay until all is done, or the store or the output is full. Return that `Status`.
+
+    Other memory that is too small is replaced, and ``grown`` keeps the owners of the new.
+    """
+    native, address = interpreter(), run.buffer_info()[0]
+    while True:
+        native(address)
+        status = run[Run.STATUS]
+        if not status or status in (Status.STORE_FULL, Status.OUTPUT):
+            return status
+        if status == Status.NEW_BRANCH:
+            rows.record(run[Run.ITEM] // run[Run.PARTS], purpose, run[Run.TARGET_BASE])
+        elif status != Status.PAUSED:
+            grown.pop(status, None)
+            run[status], grown[status] = allocate(run[Run.NEED])
+            run[status + 1] = run[Run.NEED]

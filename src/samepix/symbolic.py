@@ -1,0 +1,251 @@
+"""Numbers that record what is done with them, so that a plan can be replayed for other sizes.
+
+A `Symbol` has the value of the row that is being planned. Arithmetic on it makes new symbols. Code
+that needs the value itself, such as an ``if`` or a ``range``, *pins* it: the recording then holds
+only for rows with that value. So any code is correct on symbols, and code that pins only choices
+is also quick. `where`, `minimum` and `maximum` choose without pinning.
+
+The functions here take plain numbers too, and so each rule is written once.
+"""
+
+import math
+import operator
+import struct
+from collections.abc import Callable, Iterable, Sequence
+from functools import reduce
+from typing import Any, NamedTuple, TypeVar
+
+Value = TypeVar("Value")
+Number = Any  # an int, a float or a `Symbol`
+
+
+class Effect(NamedTuple):
+    """Something that a replay must do, in its order. A ``pin`` has a symbol and its value."""
+
+    operation: str
+    operands: Sequence[Number]
+
+
+class Recording:
+    """The effects of planning one row. Equal expressions are one symbol."""
+
+    def __init__(self) -> None:
+        self.effects: list[Effect] = []
+        self.kept: list[object] = []  # memory whose address is among the numbers
+        self._symbols: dict[tuple[object, ...], Symbol] = {}
+
+    def input(self, register: int, value: float) -> Number:
+        return Symbol(self, "input", (register,), value)
+
+    def symbol(self, operation: str, operands: Sequence[Number], value: float) -> "Symbol":
+        key = operation, *[id(x) if type(x) is Symbol else repr(x) for x in operands]
+        if (symbol := self._symbols.get(key)) is None:
+            symbol = self._symbols[key] = Symbol(self, operation, operands, value)
+        return symbol
+
+    def perform(self, operation: str, *operands: Number) -> None:
+        self.effects.append(Effect(operation, [*map(_current, operands)]))
+
+
+def _current(x: Number) -> Number:
+    """A symbol that has been pinned is a constant from then on."""
+    return x.value if type(x) is Symbol and x.is_pinned else x
+
+
+def _is_float(x: Number) -> bool:
+    return isinstance(value_of(x), float)
+
+
+def value_of(x: Number) -> Any:
+    """Return the value without pinning it, for what cannot affect a replay."""
+    return x.value if type(x) is Symbol else x
+
+
+def _apply(operation: str, function: Callable[..., Any], *operands: Number) -> Number:
+    current = [*map(_current, operands)]
+    value = function(*map(value_of, current))
+    recording = next((x.recording for x in current if type(x) is Symbol), None)
+    return value if recording is None else recording.symbol(operation, current, value)
+
+
+def _as_float(x: Number) -> Number:
+    return x if _is_float(x) else _apply("to float", float, x)
+
+
+# For an operation on integers: the right operand that changes nothing, and whether it commutes.
+_NEUTRAL = {"add": (0, True), "sub": (0, False), "mul": (1, True), "floordiv": (1, False)}
+_NEUTRAL |= {"lshift": (0, False), "rshift": (0, False), "or": (0, True)}
+_ON_FLOATS = ("add", "sub", "mul", "truediv", "lt", "le", "eq", "ne", "min", "max")
+
+
+def _binary(name: str, function: Callable[[Any, Any], Any], a: Number, b: Number) -> Number:
+    a, b = _current(a), _current(b)
+    if name == "truediv" or _is_float(a) or _is_float(b):
+        if name not in _ON_FLOATS:
+            return function(_pinned(a), _pinned(b))
+        return _apply(f"float {name}", function, _as_float(a), _as_float(b))
+    if a is b and name in ("min", "max"):
+        return a
+    if a is b and name in ("sub", "lt", "le", "eq", "ne"):
+        return function(0, 0)
+    neutral, commutes = _NEUTRAL.get(name, (None, name == "and"))
+    if commutes and type(a) is not Symbol:
+        a, b = b, a
+    if type(b) is not Symbol:
+        if b == neutral:
+            return a
+        if (b == 0 and name in ("mul", "and")) or (b == 1 and name == "mod"):
+            return 0
+    return _apply(name, function, a, b)
+
+
+def _operator(name: str, function: Callable[[Any, Any], Any], swapped: bool = False) -> Any:
+    def apply(self: "Symbol", other: object) -> Number:
+        if not isinstance(other, Symbol | int | float):
+            return NotImplemented
+        return _binary(name, function, *((other, self) if swapped else (self, other)))
+
+    return apply
+
+
+def _operators(name: str, function: Callable[[Any, Any], Any]) -> tuple[Any, Any]:
+    return _operator(name, function), _operator(name, function, swapped=True)
+
+
+def _to_integer(name: str, function: Callable[[Any], int]) -> Callable[["Symbol"], Number]:
+    return lambda self: _apply(name, function, self) if _is_float(self) else self
+
+
+class Symbol:
+    """An int or a float, with Python's arithmetic. It is no subclass of either, and has no hash.
+
+    So it cannot reach NumPy or a cache unnoticed.
+    """
+
+    __slots__ = ("is_pinned", "operands", "operation", "recording", "value")
+    __array_ufunc__ = None
+    __hash__ = None  # type: ignore[assignment]
+
+    def __init__(
+        self, recording: Recording, operation: str, operands: Sequence[Number], value: float
+    ) -> None:
+        self.recording, self.operation, self.operands = recording, operation, operands
+        self.value, self.is_pinned = value, False
+
+    __add__, __radd__ = _operators("add", operator.add)
+    __sub__, __rsub__ = _operators("sub", operator.sub)
+    __mul__, __rmul__ = _operators("mul", operator.mul)
+    __truediv__, __rtruediv__ = _operators("truediv", operator.truediv)
+    __floordiv__, __rfloordiv__ = _operators("floordiv", operator.floordiv)
+    __mod__, __rmod__ = _operators("mod", operator.mod)
+    __lshift__, __rlshift__ = _operators("lshift", operator.lshift)
+    __rshift__, __rrshift__ = _operators("rshift", operator.rshift)
+    __and__, __rand__ = _operators("and", operator.and_)
+    __or__, __ror__ = _operators("or", operator.or_)
+    __lt__, __gt__ = _operators("lt", operator.lt)
+    __le__, __ge__ = _operators("le", operator.le)
+    __eq__, __ne__ = _operator("eq", operator.eq), _operator("ne", operator.ne)
+    __trunc__, __round__ = _to_integer("trunc", math.trunc), _to_integer("round", round)
+    __floor__, __ceil__ = _to_integer("floor", math.floor), _to_integer("ceil", math.ceil)
+
+    def __neg__(self) -> Number:
+        return self * -1
+
+    def __abs__(self) -> Number:
+        return _apply("float abs" if _is_float(self) else "abs", abs, self)
+
+    def __divmod__(self, other: Number) -> tuple[Number, Number]:
+        return self // other, self % other
+
+    def bit_length(self) -> Number:
+        return _apply("bit length", int.bit_length, abs(self))
+
+    def __bool__(self) -> bool:
+        return bool(_pinned(self if isinstance(self.value, bool) else self != 0))
+
+    def __index__(self) -> int:
+        return operator.index(_pinned(self)) + 0
+
+    def __int__(self) -> int:
+        return operator.index(math.trunc(self))
+
+    def __float__(self) -> float:
+        return float(_pinned(self))
+
+    def __format__(self, specification: str) -> str:
+        """Text is only for errors, and those are never replayed."""
+        return format(self.value, specification)
+
+    def __repr__(self) -> str:
+        return repr(self.value)
+
+
+def _pinned(x: Number) -> Any:
+    if type(x) is not Symbol:
+        return x
+    if not x.is_pinned:
+        x.recording.perform("pin", x, x.value)
+        x.is_pinned = True
+    return x.value
+
+
+def where(condition: Number, then: Value, otherwise: Value) -> Value:
+    """Return ``then if condition else otherwise``, for numbers and for tuples of them."""
+    condition = _current(condition)
+    if type(condition) is not Symbol or then is otherwise:
+        return then if value_of(condition) else otherwise
+    chosen: Any
+    if isinstance(then, tuple) and isinstance(otherwise, tuple):
+        chosen = tuple([where(condition, *pair) for pair in zip(then, otherwise, strict=True)])
+    else:
+        both = then, otherwise
+        both = (*map(_as_float, both),) if any(map(_is_float, both)) else both  # type: ignore[assignment]
+        chosen = _apply("select", lambda is_true, a, b: a if is_true else b, condition, *both)
+    return chosen  # type: ignore[no-any-return]
+
+
+def _extreme(name: str, builtin: Callable[..., Any], numbers: Sequence[Number]) -> Number:
+    if Symbol not in map(type, numbers):
+        return builtin(numbers)
+    return reduce(lambda a, b: _binary(name, builtin, a, b), numbers)
+
+
+def minimum(*numbers: Value) -> Value:
+    lowest: Value = _extreme("min", min, numbers)
+    return lowest
+
+
+def maximum(*numbers: Value) -> Value:
+    highest: Value = _extreme("max", max, numbers)
+    return highest
+
+
+def shorter_and_longer(size: tuple[Value, Value]) -> tuple[Value, Value]:
+    return minimum(*size), maximum(*size)
+
+
+def first_lowest(keys: Iterable[tuple[Number, ...]]) -> int:
+    """Return the index of the first of the lowest keys. Only that index is pinned."""
+    best: Number = 0
+    lowest, *others = keys
+    for index, key in enumerate(others, 1):
+        is_lower: Number = False
+        for own, other in zip(key[::-1], lowest[::-1], strict=True):
+            is_lower = (own < other) | ((own == other) & is_lower)
+        best, lowest = where(is_lower, (index, key), (best, lowest))
+    return int(best)
+
+
+def sqrt(x: float) -> float:
+    root: float = _apply("sqrt", math.sqrt, _as_float(x))
+    return root
+
+
+def float32(x: float) -> float:
+    """Round to the nearest float32, which must be finite."""
+    rounded: float = _apply("float32", _rounded_to_float32, _as_float(x))
+    return rounded
+
+
+def _rounded_to_float32(x: float) -> Any:
+    return struct.unpack("f", struct.pack("f", x))[0]
