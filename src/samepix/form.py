@@ -55,6 +55,7 @@ class Depth(NamedTuple):
     dtype: str
     bits: int | None = None  # in use, if the file or the caller states it
     levels: tuple[float, float] | None = None  # the lowest and the highest value, once known
+    is_inverted: bool = False  # whether the file stores white as 0, and the values are corrected
 
 
 class Provenance(NamedTuple):

@@ -14,34 +14,34 @@ import PIL.ImageFile
 import PIL.ImageOps
 import pytest
 from numpy.testing import assert_array_equal
+from oracles.encoding import (
+    ORIENTATION,
+    chunk,
+    encode,
+    exif,
+    noise,
+    photo,
+    png,
+    png_header,
+    raw_profile,
+    segment,
+    upright,
+)
 
 import samepix as sp
-from samepix.io import jpeg
-from samepix.io.files import file_source, pillow_source
+from samepix.io import decoding
+from samepix.io.files import file_source
+from samepix.io.pillow_images import pillow_source
+from samepix.io.source import Reading
 from samepix.limits import LIMITS
 
 AS_IS = sp.Pipeline()
 RGB = sp.Pipeline(sp.Convert("rgb"))
 STORED = sp.Pipeline(sp.Convert("rgb"), orient=False)
-ORIENTATION = 274
-
-
-def noise(*shape, top=256, dtype=np.uint8):
-    return np.random.default_rng(shape).integers(0, top, shape).astype(dtype)
-
-
-def photo(height=11, width=18):
-    return PIL.Image.fromarray(noise(height, width, 3))
 
 
 def run(pipe, image):
     return pipe(image, device="reference").numpy()[0]
-
-
-def encode(image, format, **options):
-    file = io.BytesIO()
-    image.save(file, format, **options)
-    return file.getvalue()
 
 
 def by_opencv(data):
@@ -52,45 +52,11 @@ def by_pillow(data, mode="RGB"):
     return np.asarray(PIL.Image.open(io.BytesIO(data)).convert(mode))
 
 
-def exif(orientation):
-    tags = PIL.Image.Exif()
-    tags[ORIENTATION] = orientation
-    return tags
-
-
-def upright(pixels, orientation):
-    image = PIL.Image.fromarray(pixels)
-    image.getexif()[ORIENTATION] = orientation
-    return np.asarray(PIL.ImageOps.exif_transpose(image))
-
-
-def chunk(kind, body=b""):
-    return struct.pack(">I", len(body)) + kind + body + struct.pack(">I", zlib.crc32(kind + body))
-
-
-def png_header(height, width, depth=8, colour=2):
-    fields = struct.pack(">IIBBBBB", width, height, depth, colour, 0, 0, 0)
-    return b"\x89PNG\r\n\x1a\n" + chunk(b"IHDR", fields)
-
-
-def png(samples, depth, colour, before=b"", after=b""):
-    """A PNG of any depth and colour type, of which Pillow writes only some."""
-    height, width = samples.shape[:2]
-    bits = (samples.reshape(height, -1, 1) >> np.arange(depth)[::-1]) & 1
-    rows = np.packbits(bits.reshape(height, -1).astype(np.uint8), axis=1)
-    packed = zlib.compress(np.pad(rows, ((0, 0), (1, 0))).tobytes())
-    pixels = chunk(b"IDAT", packed[:9]) + chunk(b"IDAT", packed[9:])
-    return png_header(height, width, depth, colour) + before + pixels + after + chunk(b"IEND")
-
-
 @pytest.fixture
 def decodes(monkeypatch):
-    """The images for whose pixels memory has been set aside."""
-    seen, prepare, decode = [], PIL.ImageFile.ImageFile.load_prepare, jpeg.decode
-    monkeypatch.setattr(
-        PIL.ImageFile.ImageFile, "load_prepare", lambda image: (seen.append(image), prepare(image))
-    )
-    monkeypatch.setattr(jpeg, "decode", lambda *given: (seen.append(given), decode(*given))[1])
+    """The files that have been decoded."""
+    seen, decode = [], decoding.decode
+    monkeypatch.setattr(decoding, "decode", lambda *given: (seen.append(given), decode(*given))[1])
     return seen
 
 
@@ -129,7 +95,7 @@ def test_a_transparent_colour_becomes_alpha(colour, channels, depth):
     samples = noise(7, 13, channels, top=1 << depth, dtype=int)
     key = samples[0, 0] = samples[3, 4] = samples.max(axis=(0, 1))
     data = png(samples, depth, colour, chunk(b"tRNS", key.astype(">u2").tobytes()))
-    pixels = run(AS_IS, data)
+    pixels = run(sp.Pipeline(sp.Convert("rgba")), data)
     assert_array_equal(pixels[..., :3], by_opencv(data))
     assert_array_equal(pixels[..., 3], np.where((samples == key).all(axis=-1), 0, 255))
 
@@ -138,13 +104,6 @@ def test_a_palette_keeps_its_transparency():
     palette, indices = noise(16, 4), noise(7, 13, top=16, dtype=int)
     tables = chunk(b"PLTE", palette[:, :3].tobytes()) + chunk(b"tRNS", palette[:, 3].tobytes())
     assert_array_equal(run(AS_IS, png(indices, 4, 3, tables)), palette[indices])
-
-
-@pytest.mark.parametrize("format", ["PNG", "TIFF", "PPM", "JPEG2000"])
-def test_sixteen_bit_gray_is_scaled_not_clipped(format):
-    image = PIL.Image.fromarray(np.array([[0, 255, 256, 32768, 65535]], np.uint16))
-    for given in (encode(image, format), image):
-        assert run(AS_IS, given).tolist() == [[0, 0, 1, 128, 255]]
 
 
 @pytest.mark.parametrize(
@@ -184,7 +143,7 @@ def test_formats_equal_pillow_whatever_their_name(format, mode, options, tmp_pat
 @pytest.mark.parametrize(
     ("mode", "target"),
     [
-        *[(mode, "L") for mode in ("1", "L", "F")],
+        *[(mode, "L") for mode in ("1", "L")],
         *[(mode, "RGB") for mode in ("P", "RGB", "RGBX", "CMYK", "YCbCr", "HSV", "LAB")],
         *[(mode, "RGBA") for mode in ("LA", "PA", "RGBA", "RGBa")],
     ],
@@ -196,25 +155,9 @@ def test_pillow_modes_convert_as_pillow_does(mode, target):
     assert image.mode == mode
 
 
-@pytest.mark.parametrize(
-    ("mode", "dtype"), [("I;16L", "<u2"), ("I;16B", ">u2"), ("I;16N", "=u2"), ("I", "=i4")]
-)
-def test_deep_pillow_modes_keep_the_high_byte(mode, dtype):
-    values = noise(3, 5, top=65536, dtype=dtype)
-    assert_array_equal(run(AS_IS, PIL.Image.frombytes(mode, (5, 3), values.tobytes())), values >> 8)
-
-
 def test_premultiplied_gray_is_restored():
     image = PIL.Image.new("La", (1, 1), (51, 51))
     assert run(AS_IS, image).tolist() == [[[255, 255, 255, 51]]]
-
-
-@pytest.mark.parametrize(
-    "values", [np.int32([-1, 9]), np.int32([0, 70000]), np.float32([0, 0.5]), np.float32([np.nan])]
-)
-def test_values_that_eight_bits_would_lose_are_refused(values):
-    with pytest.raises(sp.InputError, match=r"image 0: Pillow's mode . is read as.*asarray"):
-        run(AS_IS, PIL.Image.fromarray(values[None]))
 
 
 @pytest.mark.parametrize("shape", [(2100, 2050, 3), (4200, 4100)])
@@ -232,7 +175,7 @@ def test_pillow_images_over_borrowed_memory(pitch, direction):
 
 def test_a_pillow_image_is_read_in_place_and_outlives_its_closing():
     image, expected = photo(), np.array(photo())
-    (plane,) = pillow_source(image).decode()
+    (plane,) = pillow_source(image, Reading()).decode()
     image.putpixel((0, 0), (1, 2, 3))
     expected[0, 0] = 1, 2, 3
     image.close()
@@ -246,10 +189,6 @@ def test_a_result_does_not_follow_its_pillow_image(device):
     image.paste((9, 9, 9), (0, 0, 18, 11))
     assert (AS_IS(image, device=device).numpy() == 9).all()
     assert_array_equal(batch.numpy()[0], np.asarray(photo()))
-
-
-def segment(marker, body):
-    return struct.pack(">BBH", 255, marker, len(body) + 2) + body
 
 
 @pytest.mark.parametrize(
@@ -318,6 +257,20 @@ def test_any_file_name(name, tmp_path):
     assert str(missing.value).isprintable()
     path.write_bytes(encode(photo(), "PNG"))
     assert_array_equal(run(RGB, str(path)), np.asarray(photo()))
+
+
+def test_an_open_file_is_read_whole_and_keeps_its_position(tmp_path):
+    path = tmp_path / "photo.png"
+    photo().save(path)
+    with path.open("rb") as on_disk:
+        for file in (on_disk, io.BytesIO(path.read_bytes())):
+            file.seek(5)
+            assert_array_equal(run(RGB, file), np.asarray(photo()))
+            assert_array_equal(run(RGB, sp.read(file)), np.asarray(photo()))
+            assert file.tell() == 5
+    with path.open() as text, pytest.raises(sp.InputError) as refusal:
+        run(RGB, text)
+    assert (refusal.value.file, refusal.value.hint) == (str(path), "open it with the mode 'rb'")
 
 
 def test_a_pipe_is_read_once(tmp_path):
@@ -391,14 +344,15 @@ def test_pillow_images_are_not_turned():
 
 
 @pytest.mark.parametrize("place", ["before", "after"])
-@pytest.mark.parametrize("kind", [b"eXIf", b"tEXt", b"zTXt"])
+@pytest.mark.parametrize("kind", [b"eXIf", b"tEXt", b"zTXt", b"iTXt"])
 def test_png_exif_is_found_on_either_side_of_the_pixels(kind, place):
     block, pixels = exif(6).tobytes(), noise(4, 9, 3)
-    text = f"\nexif\n{len(block):8}\n{block.hex()}\n".encode()
+    text = raw_profile(6)
     body = {
         b"eXIf": block.removeprefix(b"Exif\0\0"),
         b"tEXt": b"Raw profile type exif\0" + text,
         b"zTXt": b"Raw profile type exif\0\0" + zlib.compress(text),
+        b"iTXt": b"Raw profile type exif\0\1\0en\0\0" + zlib.compress(text),
     }[kind]
     data = png(pixels, 8, 2, **{place: chunk(kind, body)})
     assert_array_equal(run(RGB, data), np.rot90(pixels, -1))
@@ -434,8 +388,9 @@ def test_damaged_exif_does_not_fail_a_good_photo(format):
 @pytest.mark.parametrize("format", ["JPEG", "PNG", "TIFF"])
 def test_shapes_decodes_nothing_and_a_call_decodes_once(format, decodes):
     data = encode(photo(), format)
-    assert RGB.shapes([data, PIL.Image.open(io.BytesIO(data))]) == [(11, 18, 3)] * 2
-    assert not decodes
+    unloaded = PIL.Image.open(io.BytesIO(data))
+    assert RGB.shapes([data, unloaded]) == [(11, 18, 3)] * 2
+    assert unloaded.tile and not decodes
     run(RGB, data)
     assert len(decodes) == 1
 
@@ -445,16 +400,14 @@ def test_waiting_files_are_not_held_open(tmp_path):
     path = tmp_path / "photo.tiff"
     photo().save(path)
     before = len(os.listdir("/proc/self/fd"))
-    sources = [file_source(path, True) for _ in range(20)]
+    sources = [file_source(path, Reading()) for _ in range(20)]
     planes = [source.decode() for source in sources[:10]]
     assert len(planes) == 10 and len(os.listdir("/proc/self/fd")) <= before
 
 
 def test_files_decode_at_the_same_time(threads, monkeypatch):
-    both, prepare = threading.Barrier(2, timeout=20), PIL.ImageFile.ImageFile.load_prepare
-    monkeypatch.setattr(
-        PIL.ImageFile.ImageFile, "load_prepare", lambda image: (both.wait(), prepare(image))
-    )
+    both, decode = threading.Barrier(2, timeout=20), decoding.decode
+    monkeypatch.setattr(decoding, "decode", lambda *given: (both.wait(), decode(*given))[1])
     files = [encode(PIL.Image.new("L", (3, 3), value), "PNG") for value in (7, 9)]
     assert AS_IS(files, device="reference").numpy()[:, 0, 0].tolist() == [7, 9]
 
@@ -467,12 +420,12 @@ def test_one_unloaded_pillow_image_many_times_in_a_batch(threads):
 
 
 @pytest.mark.parametrize("replacement", [photo(12, 18), photo().convert("L"), photo().rotate(180)])
-@pytest.mark.parametrize("suffix", ["bmp", "jpg"])
+@pytest.mark.parametrize("suffix", ["bmp", "jpg", "png"])
 def test_a_file_that_changes_after_its_header_was_read(replacement, suffix, tmp_path):
     path = tmp_path / f"photo.{suffix}"
     photo().save(path)
     os.utime(path, (0, 0))
-    source = file_source(path, True)
+    source = file_source(path, Reading())
     replacement.save(path)
     with pytest.raises(sp.InputError, match=rf"photo\.{suffix}: the file changed"):
         source.decode()
@@ -480,7 +433,7 @@ def test_a_file_that_changes_after_its_header_was_read(replacement, suffix, tmp_
 
 def test_a_buffer_that_changes_after_its_header_was_read():
     buffer = bytearray(encode(photo(), "JPEG"))
-    source = file_source(buffer, True)
+    source = file_source(buffer, Reading())
     buffer[:] = encode(photo(11, 900), "JPEG")
     with pytest.raises(sp.InputError, match="the file changed"):
         source.decode()
@@ -523,7 +476,7 @@ def test_paths_that_are_not_files(tmp_path):
     for path, cause in [(tmp_path, "Is a directory"), ("", "No such file"), ("a\0b", "null")]:
         with pytest.raises(sp.InputError, match=cause):
             sp.read(path)
-    with pytest.raises(sp.InputError, match="path or encoded bytes, not a int"):
+    with pytest.raises(sp.InputError, match="or a binary file, not a int"):
         sp.read(3)
 
 

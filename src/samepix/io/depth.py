@@ -1,4 +1,4 @@
-"""Checks that a gray image of more than 8 bits can be reduced to 8 without a silent mistake."""
+"""Checks that an image of more than 8 bits can be reduced to 8 without a silent mistake."""
 
 from samepix.errors import Hint, InputError
 from samepix.form import Form
@@ -6,13 +6,18 @@ from samepix.planes import Planes
 
 MIN_BITS, MAX_BITS = 8, 16
 # Cameras and scanners put 10 or 12 bits in the low end of 16, and masks put small ids there.
-_SURELY_16_BITS = 1 << 12
+SURELY_16_BITS = 1 << 12
 
 
 def checked_bits(bits: object) -> int | None:
     if bits is not None and (type(bits) is not int or not MIN_BITS <= bits <= MAX_BITS):
         raise InputError(f"bits must be an integer from {MIN_BITS} to {MAX_BITS}, not {bits!r:.40}")
     return bits
+
+
+def bits_up_to(white: object) -> int | None:
+    """Return the depth whose highest value is ``white``, such as 12 for 4095, if there is one."""
+    return next((n for n in range(MIN_BITS, MAX_BITS + 1) if white == (1 << n) - 1), None)
 
 
 def measured(form: Form, planes: Planes) -> Form:
@@ -31,7 +36,8 @@ def check_reducible(form: Form, planes: Planes) -> None:
     assert depth is not None and depth.levels is not None
     low, high = depth.levels
     if depth.dtype == "uint16":
-        check_16_bits(int(high), depth.bits)
+        is_stored_low = depth.is_inverted and depth.bits is None
+        check_16_bits(int(0xFFFF - low if is_stored_low else high), depth.bits)
     elif not 0 <= low <= high <= 255 or (depth.dtype == "float32" and 0 < high <= 1):
         raise InputError(
             f"its {depth.dtype} values run from {low:g} to {high:g}, and do not say what white is; "
@@ -50,7 +56,7 @@ def check_16_bits(highest: int, bits: int | None) -> None:
             f"it has the value {highest}, which does not fit in {bits} bits",
             hint=Hint("raise bits", command_line="raise --bits"),
         )
-    if bits is None and 0 < highest < _SURELY_16_BITS:
+    if bits is None and 0 < highest < SURELY_16_BITS:
         raise InputError(
             f"it has 16 bits but no value above {highest}, so its high byte would be almost black",
             hint=Hint(

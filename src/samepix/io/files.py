@@ -1,39 +1,25 @@
-"""Image files, encoded bytes and Pillow images, as sources that decode when asked."""
+"""Image files and encoded bytes, as sources that decode when asked."""
 
+import errno
 import io
 import os
-import threading
-import weakref
+import re
 from typing import IO, Any, NamedTuple
 
-import PIL.Image
-from PIL.ExifTags import IFD
-from PIL.ExifTags import Base as Tag
-from PIL.ImageFile import ImageFile, StubImageFile
-
-from samepix.errors import InputError
-from samepix.forking import in_each_child
-from samepix.form import Form
-from samepix.geometry import UPRIGHT
+from samepix.errors import Hint, InputError
 from samepix.image import Image, make_image
-from samepix.io import jpeg
+from samepix.io import decoding
 from samepix.io.depth import checked_bits, measured
-from samepix.io.exif import orientation_in, orientation_of, turn_of
-from samepix.io.modes import file_form, pillow_form, planes_of
+from samepix.io.formats import identify
+from samepix.io.formats.base import Header, InMemory, Reader
 from samepix.io.naming import blamed_on
+from samepix.io.shortage import retried
 from samepix.io.source import HELD_BYTES, Reading, Source
-from samepix.limits import size_fault
 from samepix.planes import Planes
 
 Encoded = str | os.PathLike[str] | bytes | bytearray | memoryview | IO[bytes]
 
-_REFUSED = {
-    "EPS": "Pillow would run Ghostscript to draw it; convert it to PNG first",
-    "IPTC": "it wraps a file of any other format, EPS included; extract that file first",
-    "MPEG": "it is a video; use samepix.read_video",
-}
-# Pillow's decoders that ask for more bytes only while pixels are missing.
-_STREAMING_CODECS = ("jpeg", "zip", "raw", "gif", "pcx", "tga_rle", "sun_rle", "packbits", "xbm")
+_URL = re.compile(r"[a-z][a-z0-9+]+:/", re.IGNORECASE)  # `pathlib` leaves one of the two slashes
 _CHANGED = "the file changed while it was being read; try again once it is written"
 
 
@@ -76,55 +62,23 @@ def _name_of(file: object) -> str | None:
 def file_source(source: Encoded, reading: Reading, room: int = 0) -> Source:
     """A file that is not yet decoded, and not held open. Up to ``room`` bytes are read at once."""
     file = _File(source, reading, room)
-    return Source(file.form, 1, decode=file.decode, name=file.name)
+    return Source(
+        file.form, 1, decode=file.decode, name=file.name, bytes_per_pixel=file.bytes_per_pixel
+    )
 
 
-def pillow_source(image: PIL.Image.Image, reading: Reading) -> Source:
-    """A Pillow image, which is loaded and converted only when its pixels are needed."""
-    filename = getattr(image, "filename", None)
-    name = os.fsdecode(filename) if filename else None
-    if 0 in image.size:
-        raise InputError(f"a Pillow image of {image.height}x{image.width} has no pixels")
-    with blamed_on(name), _lock_of(image):
-        _check_format(image)
-        form = pillow_form(image, reading)
-
-    def decode() -> Planes:
-        with blamed_on(name), _lock_of(image):
-            try:
-                return planes_of(image, form)
-            except (AssertionError, AttributeError) as error:  # how Pillow finds its file gone
-                raise InputError(
-                    "the Pillow image's file was closed before its pixels were read; "
-                    "call load() while it is open"
-                ) from error
-
-    return Source(form, 1, decode=decode, name=name)
-
-
-_locks: dict[int, threading.Lock] = {}
-in_each_child(_locks.clear)  # the threads that held them are gone
-
-
-def _lock_of(image: PIL.Image.Image) -> threading.Lock:
-    """Loading changes a Pillow image, and a batch may hold the same one twice."""
-    fresh = threading.Lock()
-    lock = _locks.setdefault(id(image), fresh)
-    if lock is fresh:
-        weakref.finalize(image, _locks.pop, id(image), None)
-    return lock
-
-
-class _Reader(io.BufferedReader):
-    """Raises at its end, because any module may have told Pillow to pad truncated files."""
-
-    needs_more = False
-
-    def read(self, size: int | None = -1, /) -> bytes:
-        data = super().read(size)
-        if self.needs_more and size and not data:
-            raise InputError("the file is truncated")
-        return data
+def _not_a_path(text: str, error: Exception) -> InputError | None:
+    """Return the error for a string that could not be opened, if it was never meant as a path."""
+    if text[:5].lower() == "data:":
+        advice = "pass its bytes: base64.b64decode(url.partition(',')[2])"
+        return InputError("it is a data: URL, not a path", hint=Hint(advice, "save it as a file"))
+    if _URL.match(text):
+        hint = Hint("download it, and pass its bytes", "download it first")
+        return InputError("it is a URL, and images are never fetched", hint=hint, file=text)
+    if isinstance(error, OSError) and error.errno == errno.ENAMETOOLONG:
+        hint = Hint("if it is an image in base64, pass base64.b64decode(text)")
+        return InputError(f"a string of {len(text):,} characters is too long for a path", hint=hint)
+    return None
 
 
 class _Version(NamedTuple):
@@ -149,67 +103,67 @@ class _File:
             raise InputError(
                 f"read takes a path, encoded bytes or a binary file, not a {type(source).__name__}"
             )
-        with blamed_on(self.name), self._open() as file:
+        self.reading = reading
+        with self._first_open() as file, blamed_on(self.name):
             self.version = self._version(file)
             # A pipe gives its bytes only once.
             if file.seekable() and not (self.version and self.version.nbytes <= room):
-                self._read_header(file, reading)
+                self._read_header(file)
             else:
                 self.content, self.version = file.read(), None
-                self._read_header(self._open(), reading)
+                self._read_header(self._open())
 
-    def _read_header(self, file: _Reader, reading: Reading) -> None:
-        orient = reading.orient
-        self.header: jpeg.Header | tuple[tuple[int, int], str]
-        if file.read(len(jpeg.SIGNATURE)) == jpeg.SIGNATURE:
-            self.header, exif = jpeg.read_header(file)
-            _check_size(self.header.height, self.header.width)
-            self.form = self.header.form(orientation_in(exif) if orient else UPRIGHT)
-            return
-        image = _identify(file)
-        _check_size(image.height, image.width)
-        self.header = image.size, image.mode
-        if image.format == "TIFF":
-            self.form = _tiff_form(image, reading)
-        else:
-            self.form = file_form(
-                image, reading, orientation_of(image, file) if orient else UPRIGHT
-            )
+    def _first_open(self) -> Reader:
+        try:
+            return self._open()
+        except Exception as error:
+            if self.name and (refusal := _not_a_path(self.name, error)):
+                raise refusal from None
+            with blamed_on(self.name):
+                raise
+
+    def _read_header(self, file: Reader) -> None:
+        header = identify(file)
+        self.form = decoding.form_of(header, self.reading)
+        self.layout, self.bytes_per_pixel = header.layout, header.bytes_per_pixel
+        self.parser = type(header) if isinstance(header, InMemory) else None
+        # Parsing takes a tenth of a small photo's time, so it is not repeated on the same bytes.
+        self.header = None
+        if isinstance(header, InMemory) and isinstance(self.content, bytes):
+            self.header, header.data = header, self.content
 
     def decode(self) -> Planes:
         with blamed_on(self.name):
-            if isinstance(self.header, jpeg.Header):
-                return self._decode_jpeg(self.header)
-            with self._open() as file:
-                return self._decode_other(file)
+            return retried(self._decode, self.form.height * self.form.width * self.bytes_per_pixel)
 
-    def _decode_jpeg(self, header: jpeg.Header) -> Planes:
-        if isinstance(self.content, str):
-            with io.FileIO(self.content) as file:
-                data = file.readall()
-                self._check_unchanged(file)
-        else:
-            data = bytes(self.content)
-        if data is not self.content and jpeg.read_header(io.BytesIO(data))[0] != header:
+    def _decode(self) -> Planes:
+        if self.header is not None:
+            return decoding.decode(self.header, self.reading, self.form)
+        if self.parser is not None:
+            with self._open_raw() as raw:
+                data = raw.read()
+                self._check_unchanged(raw)
+            header = self.parser(io.BytesIO(data))
+            header.data = data
+            return self._decode_same(header)
+        with self._open() as file:
+            self._check_unchanged(file)
+            planes = self._decode_same(identify(file))
+            self._check_unchanged(file)
+            return planes
+
+    def _decode_same(self, header: Header) -> Planes:
+        if header.layout != self.layout:
             raise InputError(_CHANGED)
-        return jpeg.decode(data, header, self.form)
+        return decoding.decode(header, self.reading, self.form)
 
-    def _decode_other(self, file: _Reader) -> Planes:
-        self._check_unchanged(file)
-        image = _identify(file)
-        if (image.size, image.mode) != self.header:
-            raise InputError(_CHANGED)
-        _prepare(image)
-        file.needs_more = bool(image.tile) and image.tile[0][0] in _STREAMING_CODECS
-        planes = planes_of(image, self.form)
-        self._check_unchanged(file)
-        return planes
+    def _open(self) -> Reader:
+        return Reader(self._open_raw())
 
-    def _open(self) -> _Reader:
+    def _open_raw(self) -> Any:
         content = self.content
         # Buffers other than bytes are copied only while open, so not a whole batch's at once.
-        raw: Any = io.FileIO(content) if isinstance(content, str) else io.BytesIO(bytes(content))
-        return _Reader(raw)
+        return io.FileIO(content) if isinstance(content, str) else io.BytesIO(bytes(content))
 
     def _version(self, file: io.IOBase) -> _Version | None:
         if not isinstance(self.content, str):
@@ -220,67 +174,3 @@ class _File:
     def _check_unchanged(self, file: io.IOBase) -> None:
         if self._version(file) != self.version:
             raise InputError(_CHANGED)
-
-
-def _check_size(height: int, width: int) -> None:
-    if fault := size_fault(height, width):
-        raise fault
-
-
-def _identify(file: _Reader) -> ImageFile:
-    file.seek(0)
-    start = file.read(8)
-    if not start:
-        raise InputError("the file is empty")
-    file.seek(0)
-    try:
-        if start == b"\x89PNG\r\n\x1a\n":
-            # Its own class spares it the pixel limit that the whole program shares.
-            from PIL.PngImagePlugin import PngImageFile
-
-            return PngImageFile(file)
-        image = PIL.Image.open(file)
-    except SyntaxError as error:
-        raise InputError(f"the header is truncated or damaged ({error})") from error
-    except PIL.UnidentifiedImageError:
-        raise InputError(
-            "not an image that Pillow can read, or one with a damaged header; "
-            "for a video, use samepix.read_video"
-        ) from None
-    _check_format(image)
-    return image
-
-
-def _check_format(image: PIL.Image.Image) -> None:
-    """Refuse what Pillow recognises but does not decode itself."""
-    if isinstance(image, StubImageFile):
-        raise InputError(f"{image.format} is not read: Pillow has no decoder of its own for it")
-    if image.format in _REFUSED and getattr(image, "fp", None) is not None:
-        raise InputError(f"{image.format} is not read: {_REFUSED[image.format]}")
-
-
-def _tiff_form(image: Any, reading: Reading) -> Form:
-    """Pillow turns a TIFF as it loads, so the orientation is whatever is left to do or undo."""
-    tags = image.tag_v2
-    done = turn_of(image.getexif().get(Tag.Orientation))
-    wanted = turn_of(tags.get(Tag.Orientation)) if reading.orient else UPRIGHT
-    size = done.size((tags[Tag.ImageLength], tags[Tag.ImageWidth]))
-    return file_form(image, reading, done.inverse().then(wanted)).sized(size)
-
-
-def _prepare(image: ImageFile) -> None:
-    """Steer Pillow round two faults, on an image that is ours to change."""
-    if image.format == "TIFF":
-        # It follows these pointers after decoding, and fails if they are damaged.
-        exif = image.getexif()
-        for pointer in (IFD.Exif, IFD.GPSInfo, IFD.Interop):
-            if pointer in exif:
-                del exif[pointer]
-    elif image.format == "PNG" and image.tile and "transparency" in image.info:
-        # It brings the pixels to 8 bits, but not the colour that stands for transparency.
-        key, packing = image.info["transparency"], str(image.tile[0][3])
-        if packing == "RGB;16B":
-            image.info["transparency"] = tuple(value >> 8 for value in key)
-        elif packing in ("1", "L;2", "L;4"):
-            white = (1 << int(packing[-1])) - 1
-            image.info["transparency"] = (key & white) * 255 // white

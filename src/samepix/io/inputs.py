@@ -67,8 +67,8 @@ def _bare(array: Any, reading: Reading) -> Source:
 
 
 @cache
-def _files() -> Any:
-    return importlib.import_module("samepix.io.files")
+def _module(name: str) -> Any:
+    return importlib.import_module(f"samepix.io.{name}")
 
 
 def _sources(item: Any, reading: Reading, room: int) -> list[Source]:
@@ -82,9 +82,9 @@ def _sources(item: Any, reading: Reading, room: int) -> list[Source]:
         return [_held(image) for image in images_of(item)]
     # Decoders load on first use, and an object of theirs means that they have loaded.
     if isinstance(item, str | os.PathLike | bytes | bytearray | memoryview):
-        return [_files().file_source(item, reading, room)]
+        return [_module("files").file_source(item, reading, room)]
     if "PIL.Image" in sys.modules and isinstance(item, sys.modules["PIL.Image"].Image):
-        return [_files().pillow_source(item, reading)]
+        return [_module("pillow_images").pillow_source(item, reading)]
     if "av" in sys.modules and isinstance(item, sys.modules["av"].VideoFrame):
         from samepix.io.video import frame_image
 
@@ -92,7 +92,7 @@ def _sources(item: Any, reading: Reading, room: int) -> list[Source]:
     if is_array(item):
         return [_bare(item, reading)]
     if hasattr(item, "read"):
-        return [_files().file_source(item, reading, room)]
+        return [_module("files").file_source(item, reading, room)]
     raise InputError(
         f"a {type(item).__name__} is not an image",
         hint="pass a path, encoded bytes, a binary file, a Pillow image, a PyAV frame, an array or "

@@ -8,71 +8,46 @@ import PIL.Image
 
 from samepix.dtypes import Array
 from samepix.errors import InputError
-from samepix.form import RGB_FORMATS, Depth, Form, Provenance
-from samepix.geometry import Orientation
-from samepix.io.source import Reading
+from samepix.form import RGB_FORMATS, Form, Provenance
+from samepix.geometry import Size
 from samepix.memory import HOST, View, host_view
 from samepix.ops.read_as import DEEP_MODES
 from samepix.planes import Planes
 
-_GRAY_MODES = ("1", "L", *DEEP_MODES)
-_ALPHA_MODES = ("LA", "La", "PA", "RGBA", "RGBa")
+GRAY_MODES = ("1", "L", *DEEP_MODES)
+ALPHA_MODES = ("LA", "La", "PA", "RGBA", "RGBa")
+DEEP_TYPES = dict.fromkeys(DEEP_MODES, "uint16") | {"I": "int32", "F": "float32"}
 _KEYED_MODES = ("1", "L", "P", "RGB", "I;16", "I")  # one colour may stand for transparency
 _MODE_OF = {"gray": "L", "rgb": "RGB", "rgba": "RGBA"}
 _FORMAT_OF = {mode: format for format, mode in _MODE_OF.items()} | dict.fromkeys(DEEP_MODES, "gray")
-_DEEP_TYPES = dict.fromkeys(DEEP_MODES, "uint16") | {"I": "int32", "F": "float32"}
 
 # Earlier releases export an image without checking that its rows lie end to end.
 _EXPORT_IS_SAFE = int(PIL.__version__.partition(".")[0]) >= 13
-_BITS_PER_SAMPLE_TAG = 0x0102
 _STRIP_BYTES = 1 << 18  # stays in the cache between its two copies
 
 
-def file_form(image: PIL.Image.Image, reading: Reading, orientation: Orientation) -> Form:
-    """The form that `planes_of` will give for a file. The image need not be loaded."""
-    has_alpha = reading.tool.decoder is None and _has_alpha(image)
-    form = _form(image, has_alpha, Provenance("file", depth=_depth(image, reading.bits)))
-    return form._replace(orientation=orientation)
-
-
-def pillow_form(image: PIL.Image.Image, reading: Reading) -> Form:
-    """The form that `planes_of` will give for a caller's image, which need not be loaded."""
-    depth, tool = _depth(image, reading.bits), reading.tool
-    if reading.op is None:
-        return _form(image, _has_alpha(image), Provenance("pillow", depth=depth))
-    reduces = tool.decoder == "opencv" and image.mode != "I"
-    if depth is not None and (reading.bits is not None or reduces):
-        return _form(image, False, Provenance("pillow", depth=depth))
-    provenance = Provenance("pillow", image.mode)
-    if reading.op.stored or depth is not None:
-        channels, dtype = len(image.getbands()), _DEEP_TYPES.get(image.mode, "uint8")
-        axes = "HW" if channels == 1 else "HWC"
-        format = _FORMAT_OF.get(image.mode)
-        return Form(image.height, image.width, channels, dtype, format, axes, provenance=provenance)
-    is_keyed = tool.pillow_alpha == "key" and image.info.get("transparency") is not None
-    return _form(image, is_keyed or image.mode in _ALPHA_MODES, provenance)
-
-
-def _form(image: PIL.Image.Image, has_alpha: bool, provenance: Provenance) -> Form:
-    format = "rgba" if has_alpha else "gray" if image.mode in _GRAY_MODES else "rgb"
+def colour_form(size: Size, format: str, provenance: Provenance) -> Form:
+    """Return the form of an image as ``gray``, ``rgb`` or ``rgba``."""
     channels, axes = len(RGB_FORMATS[format]), "HW" if format == "gray" else "HWC"
     dtype = "uint8" if provenance.depth is None else provenance.depth.dtype
+    return Form(*size, channels, dtype, format, axes, provenance=provenance)
+
+
+def stored_form(image: PIL.Image.Image) -> Form:
+    """Return the form of the values that ``numpy.asarray`` gives for an image."""
+    channels, dtype = len(image.getbands()), DEEP_TYPES.get(image.mode, "uint8")
+    format, axes = _FORMAT_OF.get(image.mode), "HW" if channels == 1 else "HWC"
+    provenance = Provenance("pillow", image.mode)
     return Form(image.height, image.width, channels, dtype, format, axes, provenance=provenance)
 
 
-def _has_alpha(image: PIL.Image.Image) -> bool:
+def format_of(mode: str, has_alpha: bool) -> str:
+    return "rgba" if has_alpha else "gray" if mode in GRAY_MODES else "rgb"
+
+
+def has_transparency(image: PIL.Image.Image) -> bool:
     mode = image.mode
-    return mode in _ALPHA_MODES or (mode in _KEYED_MODES and image.has_transparency_data)
-
-
-def _depth(image: PIL.Image.Image, bits: int | None) -> Depth | None:
-    """What the file states about its depth comes before ``bits``, which is for the others."""
-    if image.mode not in DEEP_MODES:
-        return None
-    if image.format == "PPM" and image.mode == "I":
-        return Depth("uint16", bits)
-    is_packed = getattr(image, "tag_v2", {}).get(_BITS_PER_SAMPLE_TAG) == (12,)
-    return Depth(_DEEP_TYPES[image.mode], 12 if is_packed else bits)
+    return mode in ALPHA_MODES or (mode in _KEYED_MODES and image.has_transparency_data)
 
 
 def planes_of(image: PIL.Image.Image, form: Form) -> Planes:
@@ -86,8 +61,8 @@ def planes_of(image: PIL.Image.Image, form: Form) -> Planes:
     if form.format is None or image.mode in DEEP_MODES:
         plane = host_view(_stored(image, form), form.dtype)
     else:
-        converted = _converted(image, _MODE_OF[form.format])
-        plane = _exported(converted) or host_view(_copied(converted), "uint8")
+        image = converted(image, _MODE_OF[form.format])
+        plane = _exported(image) or host_view(_copied(image), "uint8")
     return as_planes(plane, form)
 
 
@@ -97,7 +72,7 @@ def as_planes(plane: View, form: Form) -> Planes:
     return (View(plane.address, shape, (0, *plane.strides), form.dtype, HOST, plane.owner, False),)
 
 
-def _converted(image: PIL.Image.Image, mode: str) -> PIL.Image.Image:
+def converted(image: PIL.Image.Image, mode: str) -> PIL.Image.Image:
     if image.mode == "La":  # which converts to nothing else
         image = image.convert("LA")
     return image if image.mode == mode else image.convert(mode)

@@ -1,12 +1,16 @@
 """Puts a file's name on whatever goes wrong with it."""
 
+import errno
+
 from samepix.errors import DeviceError, InputError, SamepixError
+
+_SHORTAGES = (errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.ENOBUFS)
 
 
 class blamed_on:
     """Turns any error into an `InputError`: decoders meet bad data with errors of every type.
 
-    A lack of memory is not the file's fault, and is a `DeviceError`.
+    A lack of memory or of file descriptors is not the file's fault, and is a `DeviceError`.
 
     It is entered twice for each image, and a class costs a fifth of what a generator does.
     """
@@ -28,7 +32,10 @@ def _translated(error: Exception) -> SamepixError:
         return error
     if isinstance(error, MemoryError):
         return DeviceError("there is not enough memory to decode it")
+    if isinstance(error, ImportError):
+        return DeviceError(f"its decoder cannot be loaded: {error}")
     if isinstance(error, OSError) and error.strerror:
-        return InputError(f"cannot be read: {error.strerror}")
+        kind = DeviceError if error.errno in _SHORTAGES else InputError
+        return kind(f"cannot be read: {error.strerror}")
     cause = getattr(error, "strerror", None) or str(error) or type(error).__name__
     return InputError(f"cannot be decoded: {cause}")

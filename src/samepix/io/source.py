@@ -38,11 +38,13 @@ class Source(NamedTuple):
     planes: Planes = ()
     decode: Callable[[], Planes] | None = None
     name: str | None = None  # the file's path
+    bytes_per_pixel: int = 4  # at the peak of decoding; Pillow holds RGB in four
 
     @property
     def decoded_bytes(self) -> int:
-        """The memory that decoding takes. Pillow holds RGB in four bytes."""
-        return 0 if self.decode is None else self.form.height * self.form.width * 4
+        """The memory that decoding takes."""
+        pixels = self.form.height * self.form.width
+        return 0 if self.decode is None else pixels * self.bytes_per_pixel
 
     def pixels(self, is_reduced: bool) -> Planes:
         """Decode it if need be. If a `Convert` will reduce its depth, check that it can."""

@@ -1,0 +1,45 @@
+"""From a file's header to its form and its pixels, under a pipeline's `Reading`."""
+
+from samepix.form import Depth, Form, Provenance
+from samepix.geometry import UPRIGHT
+from samepix.io import deep, tools
+from samepix.io.formats.base import Header
+from samepix.io.formats.jpeg import Jpeg
+from samepix.io.modes import DEEP_TYPES, as_planes, colour_form, format_of, planes_of
+from samepix.io.source import Reading
+from samepix.memory import host_view
+from samepix.planes import Planes
+
+
+def form_of(header: Header, reading: Reading) -> Form:
+    """Return the form that `decode` will give, or refuse a file that the tool reads otherwise."""
+    tool, depth = reading.tool, None
+    if tool.decoder is not None:
+        tools.check_reproducible(header, reading)
+    if header.mode in DEEP_TYPES:
+        bits = header.stated_bits or reading.bits
+        depth = Depth(DEEP_TYPES[header.mode], bits, is_inverted=header.is_inverted)
+    has_alpha = header.has_alpha and tool.decoder is None
+    format = "gray" if tool.gray else format_of(header.mode, has_alpha)
+    form = colour_form(header.size, format, Provenance("file", depth=depth))
+    wanted = tools.orientation_of(header, tool.decoder) if reading.orient else UPRIGHT
+    if wanted == header.applied:
+        return form
+    return form._replace(orientation=header.applied.inverse().then(wanted))
+
+
+def decode(header: Header, reading: Reading, form: Form) -> Planes:
+    if isinstance(header, Jpeg) and header.mode != "CMYK":
+        pixels = header.pixels("L" if form.format == "gray" else "RGB")
+        return as_planes(host_view(pixels, "uint8"), form)
+    bits = header.stated_bits or reading.bits
+    if header.has_low_bytes:
+        image = deep.eight_bit_colour(header, bits, tools.rounds(header, reading))
+    elif header.is_inverted:
+        image = deep.inverted(header.load(), bits)
+    else:
+        image = header.load()
+    image = tools.adjusted(image, header, reading.tool)
+    if form.format != "rgba":
+        image.info.pop("transparency", None)  # or Pillow warns that it is lost
+    return planes_of(image, form)

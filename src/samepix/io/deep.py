@@ -1,0 +1,52 @@
+"""16-bit samples that Pillow does not give as they are: colour, and gray in which 0 is white."""
+
+import numpy as np
+import PIL.Image
+
+from samepix.errors import Hint, InputError
+from samepix.io.depth import MAX_BITS, SURELY_16_BITS, check_16_bits
+from samepix.io.formats.base import Header
+from samepix.io.modes import ALPHA_MODES
+
+
+def inverted(image: PIL.Image.Image, bits: int | None) -> PIL.Image.Image:
+    """Return 16-bit gray with black and white exchanged."""
+    values, bits = np.asarray(image, np.uint16), bits or MAX_BITS
+    check_16_bits(int(values.max()), bits)
+    return PIL.Image.fromarray(np.uint16((1 << bits) - 1) - values)
+
+
+def eight_bit_colour(header: Header, bits: int | None, rounds: bool) -> PIL.Image.Image:
+    """Decode a file with 16-bit colour, under the rule and the guard that `Convert` has for gray.
+
+    Args:
+        header: Of a file that has low bytes.
+        bits: How many bits are in use, if that is known.
+        rounds: Whether samples are scaled to the nearest level. Otherwise their top bits are kept.
+    """
+    image = header.load()
+    key = image.info.pop("transparency", None)
+    colours = slice(-1 if image.mode in ALPHA_MODES else None)
+    high = np.atleast_3d(np.asarray(image))
+    is_full = bits == MAX_BITS or (bits is None and high[..., colours].max() >= SURELY_16_BITS >> 8)
+    if is_full and key is None and not rounds:
+        return image
+    low = header.load_low_bytes()
+    if low is None:
+        raise InputError(
+            "it has 16-bit colour whose low bytes matter, and Pillow gives only the high ones",
+            hint=Hint(
+                "pass bits=16 if all 16 bits are in use, or else convert it to PNG",
+                command_line="add --bits 16 if all 16 bits are in use, or else convert it to PNG",
+            ),
+        )
+    samples = high.astype(np.uint16) << 8 | np.asarray(low)
+    check_16_bits(int(samples[..., colours].max()), bits)
+    bits = bits or MAX_BITS
+    white = (1 << bits) - 1
+    levels = (samples * np.uint32(255) + white // 2) // white if rounds else samples >> (bits - 8)
+    pixels = np.minimum(levels, 255).astype(np.uint8)  # alpha may use all 16 bits
+    image = PIL.Image.frombytes(image.mode, image.size, pixels.tobytes())
+    if key is not None:
+        image.putalpha(PIL.Image.fromarray((samples != key).any(axis=-1)))
+    return image

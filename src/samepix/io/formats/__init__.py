@@ -1,0 +1,85 @@
+"""Tells a file's format from its content, and reads its header."""
+
+from collections.abc import Callable
+from typing import Any
+
+import PIL.features
+import PIL.Image
+from PIL.ImageFile import StubImageFile
+
+from samepix.errors import InputError
+from samepix.io.formats import jpeg, netpbm, others, plugins, png, signatures, tiff
+from samepix.io.formats.base import Header, PillowHeader, Reader, damaged_header
+
+_HEADERS: dict[str | None, Callable[[Any, Reader], Header]] = {
+    "BMP": others.Bmp,
+    "GIF": others.Gif,
+    "JPEG2000": others.Jpeg2000,
+    "PPM": netpbm.Netpbm,
+    "SGI": others.Sgi,
+    "TIFF": tiff.Tiff,
+}
+_REFUSED = {
+    "EPS": signatures.Kind(
+        "EPS is not read: Pillow would run Ghostscript to draw it", "convert it to PNG first"
+    ),
+    "IPTC": signatures.Kind(
+        "IPTC is not read: it wraps a file of any other format, EPS included",
+        "extract that file first",
+    ),
+    "MPEG": signatures.VIDEO,
+}
+
+
+def identify(file: Reader) -> Header:
+    """Return the header of a file, or refuse the file by what it is."""
+    start = file.read_at(0, signatures.SNIFFED_BYTES)
+    if not start:
+        raise InputError("the file is empty")
+    if start.startswith(jpeg.SIGNATURE):
+        return jpeg.Jpeg(file)
+    if start.startswith(png.SIGNATURE):
+        return png.Png(file)
+    try:
+        return _opened(file, start)
+    except SyntaxError as error:
+        raise damaged_header(error) from error
+    except PIL.UnidentifiedImageError:
+        is_tiff = start.startswith(tiff.SIGNATURES)
+        refusal = tiff.refusal(file) if is_tiff else signatures.kind_of(start).error()
+    raise refusal
+
+
+def _opened(file: Reader, start: bytes) -> Header:
+    brands = start[8 : int.from_bytes(start[:4])] if start[4:8] == b"ftyp" else b""
+    if b"avif" in brands or b"avis" in brands:
+        return _avif(file)
+    if any(brand in brands for brand in plugins.HEIF_BRANDS):
+        return plugins.Heif(file)
+    if start.startswith(plugins.JXL_SIGNATURES):
+        return plugins.JpegXl(file)
+    if start.startswith(b"RIFF") and start[8:12] == b"WEBP":
+        return others.WebP(file)
+    image = PIL.Image.open(file)
+    check_format(image)
+    return _HEADERS.get(image.format, PillowHeader)(image, file)
+
+
+def _avif(file: Reader) -> Header:
+    if not PIL.features.check_module("avif"):
+        raise InputError(
+            "it is an AVIF image, and this build of Pillow has no decoder for it",
+            hint="install one that has: pip install --force-reinstall --only-binary :all: pillow",
+        )
+    from PIL.AvifImagePlugin import AvifImageFile
+
+    file.seek(0)
+    return others.Avif(AvifImageFile(file), file)
+
+
+def check_format(image: PIL.Image.Image) -> None:
+    """Refuse what Pillow recognises but does not decode itself."""
+    if isinstance(image, StubImageFile):
+        raise InputError(f"{image.format} is not read: Pillow has no decoder of its own for it")
+    if image.format in _REFUSED and getattr(image, "fp", None) is not None:
+        raise _REFUSED[image.format].error()

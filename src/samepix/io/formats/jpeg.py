@@ -1,0 +1,185 @@
+"""JPEG files, straight to Pillow's decoder.
+
+Its own reader spends a tenth of a small photo's time on tables and metadata that we do not need.
+"""
+
+import os
+import re
+from contextlib import suppress
+from typing import IO
+
+import numpy as np
+import PIL.Image
+
+from samepix.dtypes import Array
+from samepix.errors import InputError
+from samepix.io.exif import EXIF_PREFIX
+from samepix.io.formats.base import TRUNCATED, InMemory, checked_size, damaged_header
+from samepix.io.formats.jpeg_scans import (
+    END,
+    START_OF_SCAN,
+    check_scans,
+    has_every_coefficient,
+    scans_in,
+)
+
+SIGNATURE = b"\xff\xd8\xff"
+_FIRST_MARKER, _FIRST_RESTART, _APP1 = 0xC0, 0xD0, 0xE1
+_END_MARKER = bytes([0xFF, END])
+_FRAME_MARKERS = frozenset(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
+_PROGRESSIVE_MARKERS = (0xC2, 0xC6, 0xCA, 0xCE)
+_WITHOUT_LENGTH = range(0xD0, 0xDA)
+_RESTART = re.compile(rb"\xff[\xd0-\xd7]")
+_XMP_PREFIX = b"http://ns.adobe.com/xap/1.0/\0"
+_BLOCK_SIDE, _MAX_SIDE, _EMPTY_BLOCK_LEVEL = 8, 65500, 128
+_PADDING = bytes(64)
+_MODES = {1: "L", 3: "RGB", 4: "CMYK"}
+# For each mode, the one in which Pillow can use our memory, and its name for the decoder's bytes.
+_PACKINGS = {"L": ("L", "L"), "RGB": ("RGBX", "RGBX"), "CMYK": ("CMYK", "CMYK;I")}
+# Continuations of a scan: ones (a byte 255 is followed by 0), and three mixtures.
+_FILLERS = (
+    b"\xff\0" * 32,
+    bytes(range(0xD3, 0xF3)) * 2,
+    bytes(range(0x9B, 0xDB)),
+    bytes(range(0x6D, 0x2D, -1)),
+)
+
+
+class Jpeg(InMemory):
+    format = "JPEG"
+
+    def __init__(self, file: IO[bytes], start: int = 0) -> None:
+        """Stray bytes between segments are skipped, as libjpeg does."""
+        frame, self._is_progressive = b"", False
+        self._app1: list[bytes] = []
+        file.seek(start + 2)
+        while len(head := file.read(4)) == 4:
+            lead, marker, high, low = head
+            length = max((high << 8 | low) - 2, 0)
+            if lead != 0xFF or marker in (0, 0xFF):
+                file.seek(-3, os.SEEK_CUR)
+            elif marker == START_OF_SCAN:
+                self._describe(frame, int.from_bytes(file.read(1)))
+                return
+            elif marker in _FRAME_MARKERS:
+                self._height_at = file.tell() + 1
+                frame, self._is_progressive = file.read(length), marker in _PROGRESSIVE_MARKERS
+            elif marker == _APP1:
+                self._app1.append(file.read(length))
+            elif marker < _FIRST_MARKER:
+                raise damaged_header(f"{marker:#04x} is no JPEG marker")
+            else:
+                file.seek(-2 if marker in _WITHOUT_LENGTH else length, os.SEEK_CUR)
+        raise damaged_header("it ends before the pixels")
+
+    def _describe(self, frame: bytes, components_in_scan: int) -> None:
+        height, width = int.from_bytes(frame[1:3]), int.from_bytes(frame[3:5])
+        if len(frame) < 6 or not height or not width:
+            raise damaged_header("it gives no size")
+        bits, components = frame[0], frame[5]
+        if bits != 8 or components not in _MODES:
+            raise InputError(
+                f"it is a JPEG with {components} components of {bits} bits, "
+                "and Pillow decodes only 1, 3 or 4 components of 8 bits"
+            )
+        self.size, self.mode = checked_size(height, width), _MODES[components]
+        self._components, self._sampling = components, frame[7::3]
+        self.has_several_scans = self._is_progressive or components_in_scan < components
+        if self.has_several_scans:  # libjpeg then keeps every coefficient, in two bytes
+            self.bytes_per_pixel += 2 * components
+
+    def metadata(self, place: str) -> bytes | None:
+        if place == "xmp":
+            return next((each for each in self._app1[::-1] if each.startswith(_XMP_PREFIX)), None)
+        segments = {"exif": self._app1, "first exif": self._app1[:1]}.get(place, ())
+        blocks = [each[len(EXIF_PREFIX) :] for each in segments if each.startswith(EXIF_PREFIX)]
+        return b"".join(blocks)
+
+    def load(self) -> PIL.Image.Image:
+        return _over(self.pixels(self.mode), self.mode)
+
+    def pixels(self, mode: str) -> Array:
+        """Decode to the file's own mode, with RGB padded to four bytes, or to ``L`` for luma."""
+        if self.has_several_scans:
+            check_scans(self.data)
+        # An unfinished download may be padded with zeros, which libjpeg would take for pixels.
+        if not self.data.endswith(_PADDING) or any(scan.is_closed for scan in scans_in(self.data)):
+            with suppress(ValueError):
+                return self._decoded(self.data, mode)
+        try:
+            return self._decoded_without_end(mode)
+        except InputError:
+            raise
+        except ValueError as error:
+            raise ValueError("its JPEG data is damaged or of a rare kind") from error
+
+    def _decoded(self, data: bytes, mode: str, height: int | None = None) -> Array:
+        """With ``height``, the file's header is changed to say that it has so many rows."""
+        if height is not None:
+            data = data[: self._height_at] + height.to_bytes(2) + data[self._height_at + 2 :]
+        # In our own memory, since Pillow cannot export a large image of its own without a copy.
+        pixels = np.empty((height or self.size[0], self.size[1], 1 if mode == "L" else 4), np.uint8)
+        image = _over(pixels, mode)
+        image.frombytes(data, "jpeg", _PACKINGS[mode][1], "")
+        # An image that is no longer read-only has moved to memory of its own.
+        return pixels if image.readonly else np.atleast_3d(np.asarray(image))
+
+    def _decoded_without_end(self, mode: str) -> Array:
+        """Decode a file that lacks its end marker, if it lacks nothing else.
+
+        libjpeg reads ahead, so it needs a marker after the last pixel. Given one, it makes up
+        whatever is missing, and Pillow does not pass its warning on.
+        """
+        scans = list(scans_in(self.data))
+        if scans and scans[-1].is_closed:
+            raise ValueError("the end marker is there")
+        if not has_every_coefficient(scans, self._components, self._is_progressive):
+            raise InputError(TRUNCATED)
+        data, start = self.data[: scans[-1].end].rstrip(b"\xff"), scans[-1].start
+        # Zeros that encode a flat area end just where the image does, and padding goes on.
+        if data.endswith(_PADDING) and self._is_whole(data[:-1], start):
+            data = data.rstrip(b"\0")
+            data += b"\0" if data.endswith(b"\xff") else b""
+        if not self._is_whole(data, start):
+            raise InputError(TRUNCATED)
+        return self._decoded(data + _END_MARKER, mode)
+
+    def _is_whole(self, data: bytes, start: int) -> bool:
+        """Whether the last scan, which runs from ``start`` to the end, covers every block."""
+        verdict = self._fills_added_block(data, start)
+        if verdict is not None:
+            return verdict
+        # Then no continuation may change a pixel. If it was cut at a restart, libjpeg skips
+        # everything before the marker that it expects.
+        pixels = self._decoded(data + _END_MARKER, self.mode)
+        restart = bytes([0xFF, _FIRST_RESTART + len(_RESTART.findall(data, start)) % 8])
+        continued = (data + filler + restart + filler + _END_MARKER for filler in _FILLERS)
+        return all(np.array_equal(pixels, self._decoded(each, self.mode)) for each in continued)
+
+    def _fills_added_block(self, data: bytes, start: int) -> bool | None:
+        """Return whether the data suffices for every block, or None if this test cannot tell.
+
+        libjpeg finishes the block in which the data runs out with zero bits, and leaves all later
+        ones empty. So a block that is added below the image is empty if an earlier one lacked data.
+        """
+        tallest = max(factors & 0x0F for factors in self._sampling) if self._components > 1 else 1
+        rows = self.size[0] + -self.size[0] % (_BLOCK_SIDE * tallest)
+        if self.has_several_scans or rows + _BLOCK_SIDE > _MAX_SIDE:
+            return None
+
+        def block_at(top: int, data: bytes) -> Array:
+            # Luma and black are not subsampled, so they do not spread to the next block.
+            mode = "CMYK" if self.mode == "CMYK" else "L"
+            pixels = self._decoded(data + _END_MARKER, mode, top + _BLOCK_SIDE)
+            block = pixels[top:, :_BLOCK_SIDE, -1]
+            return ~block if mode == "CMYK" else block
+
+        if (block_at(rows, data) != _EMPTY_BLOCK_LEVEL).any():
+            return True
+        # Under some Huffman tables zero bits make a flat block, which may look empty.
+        return None if np.ptp(block_at(0, data[:start])) == 0 else False
+
+
+def _over(pixels: Array, mode: str) -> PIL.Image.Image:
+    (mode, _), (height, width, _) = _PACKINGS[mode], pixels.shape
+    return PIL.Image.frombuffer(mode, (width, height), pixels, "raw", mode, 0, 1)

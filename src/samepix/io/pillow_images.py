@@ -1,0 +1,122 @@
+"""A caller's Pillow images, as sources that are loaded and converted when asked."""
+
+import os
+import threading
+import weakref
+
+import PIL.Image
+from PIL.ExifTags import Base as Tag
+from PIL.JpegImagePlugin import JpegImageFile
+from PIL.TiffImagePlugin import TiffImageFile
+
+from samepix.errors import InputError
+from samepix.forking import in_each_child
+from samepix.form import Depth, Form, Provenance
+from samepix.io import deep, modes
+from samepix.io.exif import turn_of
+from samepix.io.formats import check_format, jpeg, jpeg_scans, netpbm, tiff
+from samepix.io.naming import blamed_on
+from samepix.io.shortage import require_memory
+from samepix.io.source import Reading, Source
+from samepix.planes import Planes
+
+_PEAK_BYTES_PER_PIXEL = 16  # of most decoders
+
+
+def pillow_source(image: PIL.Image.Image, reading: Reading) -> Source:
+    """A Pillow image, which is loaded and converted only when its pixels are needed."""
+    filename = getattr(image, "filename", None)
+    name = os.fsdecode(filename) if filename else None
+    if 0 in image.size:
+        raise InputError(f"a Pillow image of {image.height}x{image.width} has no pixels")
+    with blamed_on(name), _lock_of(image):
+        check_format(image)
+        if reading.op is None and isinstance(image, TiffImageFile):
+            tiff.check_contents(image)
+            tiff.check_byte_order(image)
+        if image.format == "TIFF" and "tiff:Orientation" in str(image.info.get("xmp")):
+            _load(image)  # which may turn it, and so change its size
+        form = _form_of(image, reading)
+        # Pillow itself turns a TIFF as it loads it.
+        if reading.orient and reading.tool.orients_pillow and image.format != "TIFF":
+            form = form._replace(orientation=turn_of(image.getexif().get(Tag.Orientation)))
+
+    def decode() -> Planes:
+        with blamed_on(name), _lock_of(image):
+            _load(image)
+            depth = form.provenance.depth
+            if depth is not None and depth.is_inverted:
+                return modes.planes_of(deep.inverted(image, depth.bits), form)
+            return modes.planes_of(image, form)
+
+    return Source(form, 1, decode=decode, name=name)
+
+
+def _load(image: PIL.Image.Image) -> None:
+    try:
+        if isinstance(image, JpegImageFile) and image.tile:
+            _check_scans(image)
+        image.load()
+    except (AssertionError, AttributeError) as error:  # how Pillow finds its file gone
+        raise InputError(
+            "the Pillow image's file was closed before its pixels were read; "
+            "call load() while it is open"
+        ) from error
+    except (OSError, RuntimeError):
+        require_memory(image.height * image.width * _PEAK_BYTES_PER_PIXEL)
+        raise
+
+
+def _check_scans(image: JpegImageFile) -> None:
+    file, start = image.fp, image.tile[0].offset
+    assert file is not None
+    if jpeg.Jpeg(file, start).has_several_scans:
+        file.seek(start)
+        jpeg_scans.check_scans(file.read())
+
+
+def _form_of(image: PIL.Image.Image, reading: Reading) -> Form:
+    """Return the form that the image's pixels will have. It need not be loaded."""
+    op, tool, size = reading.op, reading.tool, (image.height, image.width)
+    depth = _depth(image, reading)
+    if op is None:
+        format = modes.format_of(image.mode, modes.has_transparency(image))
+        return modes.colour_form(size, format, Provenance("pillow", depth=depth))
+    provenance = Provenance("pillow", image.mode)
+    if tool.gray and depth is None:
+        return modes.colour_form(size, "gray", provenance)
+    # OpenCV takes no Pillow images, so they are like its files. Ultralytics does, and clips them.
+    reduces = tool.decoder == "opencv" and not tool.orients_pillow and image.mode != "I"
+    if depth is not None and (reading.bits is not None or reduces):
+        return modes.colour_form(size, "gray", Provenance("pillow", depth=depth))
+    if op.stored or depth is not None:
+        return modes.stored_form(image)
+    is_keyed = tool.pillow_alpha == "key" and image.info.get("transparency") is not None
+    format = modes.format_of(image.mode, is_keyed or image.mode in modes.ALPHA_MODES)
+    return modes.colour_form(size, format, provenance)
+
+
+def _depth(image: PIL.Image.Image, reading: Reading) -> Depth | None:
+    """What the file states about its depth comes before ``bits``, which is for the others."""
+    dtype = modes.DEEP_TYPES.get(image.mode)
+    if dtype is None:
+        return None
+    if image.format == "PPM" and image.mode == "I":  # which Pillow scales to 16 bits
+        return Depth("uint16", 16 if netpbm.maxval_of(image) < 0xFFFF else reading.bits)
+    if isinstance(image, TiffImageFile) and dtype == "uint16":
+        is_inverted = tiff.is_inverted(image) and not (reading.op and reading.op.stored)
+        return Depth(dtype, tiff.stated_bits(image.tag_v2) or reading.bits, None, is_inverted)
+    return Depth(dtype, reading.bits)
+
+
+_locks: dict[int, threading.Lock] = {}
+in_each_child(_locks.clear)  # the threads that held them are gone
+
+
+def _lock_of(image: PIL.Image.Image) -> threading.Lock:
+    """Loading changes a Pillow image, and a batch may hold the same one twice."""
+    fresh = threading.Lock()
+    lock = _locks.setdefault(id(image), fresh)
+    if lock is fresh:
+        weakref.finalize(image, _locks.pop, id(image), None)
+    return lock

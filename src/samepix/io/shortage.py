@@ -1,0 +1,36 @@
+"""Tells a decoder's lack of memory from damage in a file, which C libraries report alike."""
+
+from collections.abc import Callable
+from typing import TypeVar
+
+import numpy as np
+
+from samepix.errors import SamepixError
+
+T = TypeVar("T")
+
+_OVERHEAD_BYTES = 32 << 20  # a decoder's tables, code and thread stacks
+
+
+def require_memory(nbytes: int) -> None:
+    """Raise `MemoryError` unless a decoder that is estimated to take ``nbytes`` surely has room."""
+    np.empty(2 * nbytes + _OVERHEAD_BYTES, np.uint8)  # reserved, and never touched
+
+
+def retried(decode: Callable[[], T], nbytes: int) -> T:
+    """Call ``decode``. Its error stands only if it fails twice with memory to spare.
+
+    Another thread may free memory between the first failure and the check.
+    """
+    try:
+        return decode()
+    except (SamepixError, MemoryError):
+        raise
+    except Exception:
+        pass  # leaving this block frees the half-decoded image
+    require_memory(nbytes)
+    try:
+        return decode()
+    except Exception:
+        require_memory(nbytes)
+        raise
