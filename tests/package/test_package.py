@@ -25,7 +25,9 @@ _NVRTC = "from cuda.bindings import nvrtc; assert nvrtc.nvrtcVersion()[1] == "
 USES = {
     "cuda12": _NVRTC + "12",
     "cuda13": _NVRTC + "13",
+    "heif": "assert sp.read('photo.heic').width == 18",
     "hub": "sp.load('hf:timm/resnet18.a1_in1k')",
+    "jxl": "assert sp.read('photo.jxl').width == 18",
     "ocr": "import samepix.ocr; assert samepix.ocr.Reader(detector_side=32)('photo.png') == []",
     "onnx": "sp.export_onnx(pipe, 'a.onnx'); sp.Model('model.onnx', preprocess=pipe)('photo.png')",
     "openvino": "sp.Model('model.onnx', preprocess=pipe, engine='openvino')('photo.png')",
@@ -49,10 +51,13 @@ def wheel(tmp_path_factory):
 def installed(tmp_path, monkeypatch):
     """Gives a way to run the environment's programs, with no other on the path."""
     from graphs import negation
+    from oracles import encoding
 
     monkeypatch.chdir(tmp_path)
     photo("photo.png", 300, 400)
     clip("clip.mp4", 2)
+    (tmp_path / "photo.heic").write_bytes(encoding.heic(encoding.photo()))
+    (tmp_path / "photo.jxl").write_bytes(encoding.jxl(encoding.photo()))
     (tmp_path / "model.onnx").write_bytes(negation().SerializeToString())
 
     def install(*requirements, python=None):
