@@ -9,9 +9,9 @@ from typing import Any
 
 from samepix.atomic import replacing
 from samepix.errors import InputError, shown
-from samepix.ops.base import spelt_out
 from samepix.parity.diagnosis import Diagnosis
 from samepix.parity.report.stage import Stage
+from samepix.parity.solving.spelling import full_op_code
 from samepix.testing.evidence import Tolerance
 
 _VERSION = 1
@@ -72,7 +72,7 @@ class Report:
             with replacing(path) as file:
                 file.write(text.encode(errors="backslashreplace"))
         except OSError as error:
-            raise InputError(f"{shown(path)}: cannot be written: {error.strerror}") from error
+            raise InputError(f"cannot be written: {error.strerror}", file=path) from error
 
 
 def saved_as(path: str | os.PathLike[str]) -> str:
@@ -86,8 +86,9 @@ def as_data(report: Report) -> dict[str, Any]:
     found = report.diagnosis
     diagnosis = found and {
         "causes": [asdict(cause) for cause in found.causes],
-        "ops": [spelt_out(op) for op in found.pipeline.ops],
+        "ops": [full_op_code(op) for op in found.pipeline.ops],
         "orient": found.pipeline.orient,
+        "bits": found.pipeline.bits,
     }
     return {
         "version": _VERSION,

@@ -4,8 +4,8 @@ from typing import TYPE_CHECKING
 
 import jinja2
 
-from samepix.ops.base import spelt_out
 from samepix.parity.report.pictures import HEAT, pictures
+from samepix.parity.solving.spelling import full_op_code
 
 if TYPE_CHECKING:
     from samepix.parity.report import Report
@@ -29,5 +29,5 @@ def page(report: "Report") -> str:
         if (exhibit := report.stages[at]._exhibit)
     }
     return templates.get_template("page.html").render(
-        report=report, twins=twins, drawn=drawn, heat=HEAT.tolist(), spelt_out=spelt_out
+        report=report, twins=twins, drawn=drawn, heat=HEAT.tolist(), op_code=full_op_code
     )

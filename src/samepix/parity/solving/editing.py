@@ -8,7 +8,7 @@ import numpy as np
 
 from samepix.dtypes import Array
 from samepix.geometry import Size
-from samepix.ops import Cast, Layout, Letterbox, Normalize, Op, Pad, Resize
+from samepix.ops import Cast, Convert, Layout, Letterbox, Normalize, Op, Pad, ReadAs, Resize
 from samepix.parity.solving.framing import Ops
 from samepix.parity.solving.values import Line, per_channel
 
@@ -29,6 +29,11 @@ def _parts(op: Op) -> Iterator[Op]:
     sizing = {"fit": "inside", "only": op.only, "rounding": "ultralytics"}
     yield Resize(frame, **sizing, filter="bilinear", like=op.like)  # type: ignore[arg-type]
     yield Pad(None if op.stride else frame, multiple_of=op.stride, align="center", fill=op.fill)
+
+
+def after_reading(ops: Ops) -> int:
+    """Return the index after the `ReadAs` and `Convert` ops that a pipeline starts with."""
+    return next((i for i, op in enumerate(ops) if not isinstance(op, ReadAs | Convert)), len(ops))
 
 
 def fill_byte(color: Array, line: Line) -> Array:

@@ -6,8 +6,10 @@ from typing import Any
 import numpy as np
 
 from samepix.dtypes import Array, from_storage
+from samepix.errors import InputError, PipelineError
 from samepix.geometry import Rect, Size
 from samepix.image import Image, make_image
+from samepix.io.depth import measured
 from samepix.io.inputs import gather
 from samepix.io.source import Reading
 from samepix.memory import View, on_host
@@ -17,16 +19,19 @@ from samepix.tensor import Batch, Tensor
 
 # Enough pixels to rank guesses by. What ranks first is then compared whole.
 SAMPLE = 12_000
+# What a pipeline raises for ops or an image that it does not take. A `DeviceError` is a failure.
+REFUSALS = (InputError, PipelineError)
 
 
-def decoded(image: Any, orient: bool) -> list[Image]:
+def decoded(image: Any, reading: Reading) -> list[Image]:
     """Whatever a call accepts, decoded once and on the host, so that it can be run many times."""
     images = []
-    for source in gather(image, Reading(orient)):
+    for source in gather(image, reading):
         planes = source.planes if source.decode is None else source.decode()
         planes = tuple(on_host(plane) for plane in planes)
+        form = measured(source.form, planes)
         images += [
-            make_image(source.form, tuple(plane.rows(row, 1) for plane in planes))
+            make_image(form, tuple(plane.rows(row, 1) for plane in planes))
             for row in range(source.images)
         ]
     return images

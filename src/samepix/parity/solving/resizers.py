@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from samepix.arithmetic.flavours import library_of
 from samepix.arithmetic.resizing import RESIZERS
 from samepix.ops import Cast, Op, Resize
+from samepix.ops.resize import FLOAT_FILTERED
 
 _USUAL_FILTERS = ("bilinear", "bicubic", "area", "nearest", "lanczos")
 _LIBRARIES = {"pillow": "Pillow", "opencv": "OpenCV"}
@@ -15,38 +16,45 @@ class Resampler(NamedTuple):
     filter: str
     like: str
     antialias: bool
-    # The types that the pixels are cast to before the resize and after it, if any.
-    casts: tuple[str, ...] = ()
+    on_floats: bool = False  # whether the pixels are cast to float32 first
 
     def ops(self, **size: Any) -> tuple[Op, ...]:
         return self.applied_to(Resize(**size, filter=self.filter, like=self.like))
 
     def applied_to(self, resize: Resize) -> tuple[Op, ...]:
-        resize = replace(resize, filter=self.filter, like=self.like, antialias=self.antialias)
-        casts = [Cast(dtype) for dtype in self.casts]
-        return *casts[:1], resize, *casts[1:]
+        method = {"filter": self.filter, "like": self.like, "antialias": self.antialias}
+        return *[Cast("float32")] * self.on_floats, replace(resize, **method, on_tensors=None)  # type: ignore[arg-type]
+
+    @property
+    def library(self) -> str:
+        return "torchvision" if self.like == FLOAT_FILTERED else library_of(self.like)
+
+    @property
+    def is_nearest(self) -> bool:
+        return self.filter.startswith("nearest")
 
     @property
     def letterboxes(self) -> bool:
         """Whether `Letterbox` can resize in this way."""
-        default = RESIZERS[library_of(self.like)].antialias[0]
-        return self.filter == "bilinear" and self.antialias == default and not self.casts
+        is_direct = not self.on_floats and self.like != FLOAT_FILTERED
+        default = RESIZERS[self.library].antialias[0]
+        return self.filter == "bilinear" and self.antialias == default and is_direct
 
     @property
     def from_corner(self) -> bool:
         """Whether it samples at each output pixel's corner, and not at its centre."""
-        return self.filter == "nearest" and library_of(self.like) != "pillow"
+        return self.filter == "nearest" and self.library != "pillow"
 
     def __str__(self) -> str:
-        library = library_of(self.like)
+        library = self.library
         eras = list(RESIZERS[library].eras.values())
         name = _LIBRARIES.get(library, library)
         if self.like != eras[-1]:
             name += f" {self.like.partition('-')[2]}"
         words = f"{name}'s {self.filter}"
-        if not self.filter.startswith("nearest") and self.filter != "area":
+        if not self.is_nearest and self.filter != "area":
             words += " with antialiasing" if self.antialias else " without antialiasing"
-        return words + (", on floats" if self.casts else "")
+        return words + (", on floats" if self.on_floats else "")
 
 
 def _on_bytes(latest: bool) -> list[Resampler]:
@@ -68,11 +76,11 @@ LATEST = _on_bytes(latest=True)
 _SUMMING = [
     resampler
     for resampler in LATEST
-    if library_of(resampler.like) in ("opencv", "torchvision") and "nearest" not in resampler.filter
+    if resampler.library in ("opencv", "torchvision") and not resampler.is_nearest
 ]
 # Older releases; torchvision v1 on byte tensors; and resizing after the conversion to floats.
 RARER = [
     *_on_bytes(latest=False),
-    *[r._replace(casts=("float32", "uint8")) for r in _SUMMING if "torchvision" in r.like],
-    *[r._replace(casts=("float32",)) for r in _SUMMING],
+    *[r._replace(like=FLOAT_FILTERED) for r in _SUMMING if r.library == "torchvision"],
+    *[r._replace(on_floats=True) for r in _SUMMING],
 ]

@@ -4,6 +4,7 @@ The map is affine, so least squares gives its constants to about eight digits. W
 to find the short numbers that somebody typed, and the order of operations that rounds alike.
 """
 
+import itertools
 import math
 from collections.abc import Callable, Iterator
 from functools import cache
@@ -18,7 +19,9 @@ from samepix.ops import Cast, Normalize, Op
 from samepix.ops.base import PerChannel
 
 _WELL_KNOWN = [number for pair in (IMAGENET, CLIP) for numbers in pair for number in numbers]
-_DIVISORS = (255, 1, 127.5, 128, 256)
+# 127.5 is left out: it gives the bytes of 255 with half the mean and std.
+_DIVISORS = (255, 1, 128, 256, 65535)
+_DEEP_DIVISORS = (65535, 4095, 1023)
 _UNIT_RARITIES: dict[float, float] = {255: 0, 1: 0.5}
 _IN_FLOAT64 = "rapidocr"  # with a divisor of 1, this flavour is float64 throughout
 _LONGEST = 13  # digits
@@ -84,7 +87,7 @@ class Formula(NamedTuple):
     def rarity(self) -> float:
         """What it adds to the digits of its constants when formulas are ranked."""
         return (
-            _UNIT_RARITIES.get(self.unit, 1.5) + 2 * bool(self.scaled_by) + 3 * bool(self.rounds_to)
+            _UNIT_RARITIES.get(self.unit, 2.5) + 2 * bool(self.scaled_by) + 3 * bool(self.rounds_to)
         )
 
     def stages(self, mean: Array, std: Array) -> Iterator[tuple[str, Array, Array, float]]:
@@ -193,7 +196,8 @@ def _nearly(x: Array, y: Array, like: str) -> list[Values]:
             return near
 
         channels.append(_Channel(ends, accept, [(gain, bias)], 0.05))
-    return list(_solutions([Formula(like), Formula(like, 1)], channels))
+    divisors = (255, 1, *(_DEEP_DIVISORS if x.dtype != np.uint8 and x.max() > 255 else ()))
+    return list(_solutions([Formula(like, divisor) for divisor in divisors], channels))
 
 
 def _table_lines(x: Array, y: Array, gain: float, dtype: str) -> list[tuple[float, float]]:
@@ -256,6 +260,9 @@ class _Channel:
             slack = self._precision * 255 / unit
             means = _typed(mean, slack) + _neighbours(mean, 255 / unit)
             stds = _typed(std, self._precision * abs(std)) + _neighbours(std, 0)
+            # Typed numbers may have been stored as float32, and then used in float64.
+            singles = (_as_float32(_typed(mean, slack)), _as_float32(stds))
+            rows += [(m, s, a + b + 0.5) for (m, a), (s, b) in itertools.product(*singles)]
             # Some code multiplies by a typed scale, or adds a typed bias.
             stds += [(1 / scale, n + 1) for scale, n in _typed(1 / std, self._precision / abs(std))]
             for own_std, n in stds:
@@ -289,6 +296,11 @@ def _typed(value: float, slack: float) -> list[tuple[float, float]]:
         digits.setdefault(_rounded(value, count), count)
     near = [(number, n) for number, n in digits.items() if abs(number - value) <= slack]
     return sorted(near, key=lambda pair: pair[1])
+
+
+def _as_float32(numbers: list[tuple[float, float]]) -> list[tuple[float, float]]:
+    with np.errstate(over="ignore"):
+        return [(float(np.float32(number)), digits) for number, digits in numbers[:3]]
 
 
 def _neighbours(value: float, scale: float) -> list[tuple[float, float]]:

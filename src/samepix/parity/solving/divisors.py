@@ -1,0 +1,45 @@
+"""Converts between `Normalize`'s divisor as a number and as it is conventionally written."""
+
+from collections.abc import Collection
+from contextlib import suppress
+from dataclasses import replace
+
+import numpy as np
+
+from samepix.errors import PipelineError
+from samepix.form import Form
+from samepix.ops import Normalize, Op
+from samepix.ops.recipe import Recipe
+from samepix.parity.solving.framing import Ops
+
+
+def form_before(ops: Ops, index: int, source: Form) -> Form:
+    """Return the form in which an image reaches the op at this index."""
+    return Recipe([op._for_row(0) for op in ops[:index]], source).result
+
+
+def with_stated_divisors(ops: Ops, source: Form) -> Ops:
+    """Return the ops with the number that each divisor comes to for this input."""
+    return tuple(
+        replace(op, divisor=op._divisor_for(form_before(ops, index, source)))
+        if isinstance(op, Normalize) and not op._rows()
+        else op
+        for index, op in enumerate(ops)
+    )
+
+
+def conventional(ops: Ops, source: Form, kept: Collection[Op] = ()) -> Ops:
+    """Return ops with the same result, and no divisor where 8-bit pixels need none.
+
+    The ops in ``kept`` stay as they are.
+    """
+    result = list(ops)
+    for index, op in enumerate(ops):
+        if isinstance(op, Normalize) and op not in kept and op.divisor in (255, 127.5):
+            share = 1 if op.divisor == 255 else 0.5  # halving rounds nothing
+            mean, std = (np.multiply(x, share).tolist() for x in (op.mean, op.std))
+            with suppress(PipelineError):  # the constants or the values need a stated divisor
+                unset = Normalize(mean, std, like=op.like)
+                unset._divisor_for(form_before(ops, index, source))
+                result[index] = unset
+    return tuple(result)
