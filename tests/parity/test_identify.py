@@ -1,5 +1,6 @@
 import random
 
+import cv2
 import faults
 import numpy as np
 import PIL.Image
@@ -82,3 +83,74 @@ def test_another_photo_gives_no_pipeline(photo_file):
 def test_a_wrong_tensor_is_named(tensor, words, photo_file):
     with pytest.raises(sp.InputError, match=words):
         sp.identify(photo_file, tensor)
+
+
+def stretched(pixels, size, how):
+    if isinstance(how, PIL.Image.Resampling):
+        return np.asarray(PIL.Image.fromarray(pixels).resize(size[::-1], how))
+    return cv2.resize(pixels, size[::-1], interpolation=how)
+
+
+@pytest.mark.parametrize("size", [(299, 299), (301, 450), (300, 200), (299, 450)])
+@pytest.mark.parametrize(
+    "how",
+    [cv2.INTER_NEAREST, cv2.INTER_NEAREST_EXACT, cv2.INTER_AREA, PIL.Image.Resampling.NEAREST],
+    ids=["opencv", "opencv-exact", "area", "pillow"],
+)
+def test_a_stretch_to_nearly_the_same_size_is_a_stretch(how, size):
+    cat, other = skimage.data.chelsea(), skimage.data.coffee()
+    found = sp.identify(cat, stretched(cat, size, how))
+    assert found.exact
+    assert [type(op) for op in found.pipeline.ops[1:-1]] == [sp.Resize]
+    results = (each(other).numpy()[0] for each in (found.pipeline, *found.alternatives))
+    assert any(np.array_equal(result, stretched(other, size, how)) for result in results)
+
+
+def test_a_crop_that_gives_the_same_pixels_is_an_alternative():
+    cat = skimage.data.chelsea()
+    found = sp.identify(cat, stretched(cat, (299, 299), cv2.INTER_NEAREST))
+    sizes = [op.size for each in found.alternatives for op in each.ops if isinstance(op, sp.Resize)]
+    assert (300, 299) in sizes
+
+
+def test_another_library_s_nearest_rule_is_an_alternative():
+    cat = skimage.data.chelsea()
+    found = sp.identify(cat, stretched(cat, (301, 224), cv2.INTER_NEAREST))
+    assert any("torchvision" in each.ops[1].like for each in found.alternatives)
+
+
+def test_a_shorter_side_that_is_one_less():
+    cat = skimage.data.chelsea()
+    found = sp.identify(cat, stretched(cat, (299, 449), cv2.INTER_NEAREST)[:, 75:374])
+    assert found.pipeline.ops[1:3] == (
+        sp.Resize(shorter=299, filter="nearest", like="opencv"),
+        sp.CenterCrop(299),
+    )
+
+
+def test_the_conventional_constants_come_first(photo):
+    found = sp.identify(photo, np.float32(photo) / 127.5 - 1)
+    assert sp.Normalize(0.5, 0.5) in found.pipeline.ops
+
+
+def test_float32_constants_in_float64_arithmetic(photo):
+    mean, std = np.float32(recipes.IMAGENET)
+    found, script = sp.identify(photo, np.float32((photo / 255 - mean) / std)), {}
+    assert found.exact
+    assert "mean=np.float32((0.485, 0.456, 0.406))" in str(found)
+    exec(str(found), script)
+    assert script["pipe"] == found.pipeline
+
+
+@pytest.mark.parametrize(
+    ("values", "bits"),
+    [(lambda x: np.float32(x >> 4) / 255, 12), (lambda x: np.float32(x) / 4095, None)],
+)
+def test_a_deep_file(values, bits, photo, tmp_path):
+    stored = photo.astype(np.uint16).sum(axis=2, dtype=np.uint16) * 5
+    PIL.Image.fromarray(stored).save(tmp_path / "deep.png")
+    with open(tmp_path / "deep.png", "rb") as file:
+        found, script = sp.identify(file, values(stored)), {}
+    assert (found.exact, found.pipeline.bits) == (True, bits)
+    exec(str(found), script)
+    assert_close(script["pipe"](tmp_path / "deep.png")[0], values(stored))

@@ -1,11 +1,14 @@
 """`identify`: the pipeline that turned one image into one tensor."""
 
+import math
 from dataclasses import dataclass, field
 from typing import Any
 
 from samepix.dtypes import Array
 from samepix.errors import InputError
 from samepix.image import Image
+from samepix.io.source import Reading
+from samepix.parity.checking.copying import detached, is_open_file
 from samepix.parity.identification.ambiguity import distinct, telling_image
 from samepix.parity.identification.recovery import Recovery, recover
 from samepix.parity.identification.target import Target
@@ -14,6 +17,7 @@ from samepix.parity.solving.spelling import op_code, pipeline_code
 from samepix.pipeline import Pipeline
 
 _SHOWN = 6  # alternatives
+_DEPTHS = (16, 14, 12, 10, 8)  # the coarsest reduction first, since it is a function of the others
 
 
 @dataclass(frozen=True)
@@ -21,7 +25,7 @@ class Identification:
     """What `identify` found. ``str()`` is a Python script, with the verdict in comments.
 
     Attributes:
-        pipeline: The most usual pipeline that fits, or None if nothing comes close.
+        pipeline: The simplest and most usual one that fits, or None if nothing comes close.
         exact: Whether it gives the tensor's type and every one of its bytes.
         max_error: The largest difference from the tensor, or None without a pipeline.
         alternatives: Pipelines that give the same result for this image, but not for all.
@@ -62,11 +66,17 @@ def identify(image: Any, tensor: Any) -> Identification:
             square tells the most.
         tensor: An array on any device: CHW, HWC or HW, with or without a batch axis of length 1.
     """
-    upright, stored = _one(image, orient=True), None
-    if upright._form.orientation != (False, False, False):
-        stored = _one(image, orient=False)
-    target = Target.of(tensor)
-    found = recover(upright, stored, target)
+    image = detached(image) if is_open_file(image) else image  # a pipe can be read only once
+    upright, target = _one(image, Reading()), Target.of(tensor)
+    attempts: list[Recovery | str] = []
+    for bits in _possible_bits(upright):
+        own = upright if bits is None else _one(image, Reading(bits=bits))
+        is_turned = own._form.orientation != (False, False, False)
+        stored = _one(image, Reading(False, bits)) if is_turned else None
+        attempts.append(recover(own, stored, target, bits))
+        if not _error(attempts[-1]):
+            break
+    found = min(attempts, key=_error)
     if not isinstance(found, Recovery):
         return Identification(None, notes=(found,))
     alternatives = distinct(found.pipeline, found.twins, upright)
@@ -76,8 +86,20 @@ def identify(image: Any, tensor: Any) -> Identification:
     )
 
 
-def _one(image: Any, orient: bool) -> Image:
-    images = decoded(image, orient)
+def _error(found: Recovery | str) -> float:
+    return found.max_error if isinstance(found, Recovery) else math.inf
+
+
+def _possible_bits(image: Image) -> list[int | None]:
+    """Return the values of ``bits`` that are worth trying on this image."""
+    depth = image._form.provenance.depth
+    if depth is None or depth.dtype != "uint16" or depth.bits or depth.levels is None:
+        return [None]
+    return [None, *[bits for bits in _DEPTHS if not int(depth.levels[1]) >> bits]]
+
+
+def _one(image: Any, reading: Reading) -> Image:
+    images = decoded(image, reading)
     form = images[0]._form
     if len(images) > 1:
         raise InputError(f"identify takes one image, not {len(images)}; pass one and its tensor")

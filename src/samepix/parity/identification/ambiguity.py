@@ -12,6 +12,7 @@ from samepix.errors import PipelineError
 from samepix.form import Form
 from samepix.geometry import Size
 from samepix.image import Image
+from samepix.ops import Resize
 from samepix.ops.recipe import Recipe
 from samepix.ops.steps import Mix, Reframe, Resample, Rescale, Round, Select, apply_all
 from samepix.parity.solving.pixels import values_of
@@ -20,18 +21,21 @@ from samepix.pipeline import Pipeline
 # Odd and oblong, both ways up, so that sizes, margins and the order of passes all have a choice.
 _SIZES = [(h + 7 * n, w + 2 * n) for n in range(6) for h, w in ((941, 433), (421, 683), (97, 151))]
 _TRIED = 3  # sizes whose pixels are compared
+# Libraries' nearest-neighbour rules differ only where a position is a whole number.
+_ROUND_SIZES = [(400, 600), (480, 640), (375, 500), (540, 960)]
 
 
 def distinct(chosen: Pipeline, twins: Sequence[Pipeline], image: Image) -> tuple[Pipeline, ...]:
     """The twins that are not another spelling of ``chosen``, or of an earlier twin."""
-    sizes = [(image.height, image.width), *_SIZES]
+    for_ties = _sizes_for_ties([chosen, *twins])
+    sizes = [(image.height, image.width), *_SIZES, *for_ties]
     seen: dict[tuple[tuple[Hashable, ...] | None, ...], Pipeline] = {}
     for pipeline in (chosen, *twins):
         seen.setdefault(tuple(_behaviour(pipeline, size) for size in sizes), pipeline)
     by_pixels: dict[Hashable, Pipeline] = {}
     for behaviour, pipeline in seen.items():
         geometry = tuple(each and each[0] for each in behaviour)
-        pixels = tuple(_pixels(pipeline, size) for size in _SIZES[:_TRIED])
+        pixels = tuple(_pixels(pipeline, size) for size in [*_SIZES[:_TRIED], *for_ties])
         by_pixels.setdefault((geometry, pixels), pipeline)
     return tuple(by_pixels.values())[1:]
 
@@ -45,9 +49,14 @@ def telling_image(chosen: Pipeline, alternatives: Sequence[Pipeline]) -> Array |
     def groups(size: Size) -> int:
         return len({_behaviour(pipeline, size) for pipeline in pipelines} - {None})
 
-    likely = sorted(_SIZES, key=groups, reverse=True)[:_TRIED]
+    likely = sorted(_SIZES, key=groups, reverse=True)[:_TRIED] + _sizes_for_ties(pipelines)
     size = max(likely, key=lambda size: len({_pixels(each, size) for each in pipelines} - {None}))
     return _noise(size).copy()
+
+
+def _sizes_for_ties(pipelines: Sequence[Pipeline]) -> list[Size]:
+    filters = (op.filter for each in pipelines for op in each.ops if isinstance(op, Resize))
+    return _ROUND_SIZES if any(name.startswith("nearest") for name in filters) else []
 
 
 def _behaviour(pipeline: Pipeline, size: Size) -> tuple[Hashable, ...] | None:

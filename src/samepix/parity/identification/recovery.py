@@ -7,14 +7,15 @@ from typing import NamedTuple
 import numpy as np
 
 from samepix.dtypes import Array
-from samepix.errors import PipelineError
 from samepix.geometry import QUARTER_TURNS, UPRIGHT, Orientation
 from samepix.image import Image
 from samepix.ops import Flip, Layout, Rotate90
 from samepix.parity.identification.target import Target
 from samepix.parity.solving import editing
+from samepix.parity.solving.divisors import conventional
+from samepix.parity.solving.equivalents import equivalents
 from samepix.parity.solving.framing import Ops, in_pixels, literal, rules
-from samepix.parity.solving.pixels import by_channel, padding_color, values_of
+from samepix.parity.solving.pixels import REFUSALS, by_channel, padding_color, values_of
 from samepix.parity.solving.resizers import LATEST, RARER
 from samepix.parity.solving.search import CLOSE, NO_FIT, SURE, Guess, Search
 from samepix.parity.solving.values import fit, solve
@@ -50,7 +51,9 @@ class Recovery(NamedTuple):
     notes: tuple[str, ...]
 
 
-def recover(upright: Image, stored: Image | None, target: Target) -> Recovery | str:
+def recover(
+    upright: Image, stored: Image | None, target: Target, bits: int | None
+) -> Recovery | str:
     """The best pipeline, or why there is none. ``stored`` is the image without its EXIF turn."""
     if not np.ptp(by_channel(target.pixels(target.layouts()[0])), axis=1).any():
         return "The tensor is one flat colour, which any pipeline could give; try a photo."
@@ -75,7 +78,7 @@ def recover(upright: Image, stored: Image | None, target: Target) -> Recovery | 
             break
     if best is not None and best_score.misfit < CLOSE:
         with suppress(_NoValues):
-            return _Assembly(*best, target).recovery()
+            return _Assembly(*best, target, bits).recovery()
     return "The tensor does not show this image, stretched, cropped, padded or turned."
 
 
@@ -104,7 +107,11 @@ class _NoValues(Exception):
 class _Assembly:
     """Completes a guess at the pixels, and finds what else gives the same result."""
 
-    def __init__(self, search: Search, pose: Pose, guess: Guess, target: Target) -> None:
+    def __init__(
+        self, search: Search, pose: Pose, guess: Guess, target: Target, bits: int | None
+    ) -> None:
+        guess, *self._other_geometries = equivalents(search, guess)
+        self._bits = bits
         self._search, self._pose, self._guess, self._target = search, pose, guess, target
         self._x, self._y = map(by_channel, search.samples(guess))
         self._line = fit(self._x, self._y)
@@ -155,17 +162,22 @@ class _Assembly:
                 editing.filled_with_pixel(ops, pixel),
                 editing.filled_with_value(ops, self._padding),
             ]
-        return [Pipeline(*x, *pose.after, Layout(pose.axes), orient=pose.orient) for x in filled]
+        form, ending = self._search.image._form, (*pose.after, Layout(pose.axes))
+        return [
+            Pipeline(*conventional(x, form), *ending, orient=pose.orient, bits=self._bits)
+            for x in filled
+        ]
 
     def _variants(self, values: list[Ops]) -> Iterator[Pipeline]:
-        """The guess with each other resampler, conversion and normalisation that might do."""
+        """The guess with each other geometry, resampler, conversion and normalisation."""
         guess, search = self._guess, self._search
         own = search.score(guess)
         guesses = [guess._replace(colors=colors) for colors in search.colors]
         if guess.placement.size != guess.placement.before.size:
-            casting = [r for r in (*LATEST, *RARER) if r.casts == guess.resampler.casts]
+            casting = [r for r in (*LATEST, *RARER) if r.on_floats == guess.resampler.on_floats]
             guesses += [guess._replace(resampler=resampler) for resampler in casting]
         pairs = [(other, values[0]) for other in guesses if search.score(other) == own]
+        pairs += [(other, values[0]) for other in self._other_geometries]
         for other, own_values in [*pairs, *[(guess, each) for each in values[1:]]]:
             framing = rules(other.placement, other.resampler)[0]
             yield from self._pipelines(other, framing, own_values)
@@ -173,7 +185,7 @@ class _Assembly:
     def _result(self, pipeline: Pipeline) -> Array:
         try:
             return values_of(pipeline(self._search.image, device="cpu")[0])
-        except PipelineError:
+        except REFUSALS:
             return np.full(self._target.values.shape, np.inf)
 
     def _error(self, pipeline: Pipeline) -> float:
@@ -202,7 +214,7 @@ class _Assembly:
         is_rounding = levels < 1.5
         if not self._search.score(self._guess).inexact:
             yield "The resized pixels are exact; the values or the padding are not."
-        elif is_rounding and resampler.casts:
+        elif is_rounding and resampler.on_floats:
             yield "Resizing in floats depends on the build's order of sums, so it is only matched."
         elif is_rounding and resampler.filter == "bicubic" and "opencv" in resampler.like:
             yield "OpenCV's bicubic is reproduced as it is after cv2.ipp.setUseIPP(False)."

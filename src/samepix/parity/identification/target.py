@@ -38,7 +38,7 @@ class Target(NamedTuple):
                 "4 channels, and may have a batch axis of length 1"
             )
         if fault := size_fault(*as_hwc(values, target.layouts()[0]).shape[:2]):
-            raise fault._replace(reason=f"the tensor: {fault.reason}")
+            raise fault._within("the tensor")
         if unusable := np.count_nonzero(~(np.abs(values) <= np.finfo(np.float32).max)):
             raise InputError(
                 f"the tensor has {unusable:,} NaN or infinite value(s), which no pipeline makes "

@@ -35,7 +35,10 @@ def rules(placement: Placement, resampler: Resampler) -> list[Ops]:
             if Placement.of(ops, placement.source) == placement:
                 found.append(ops)
     usual = [ops for ops in found if not _is_contrived(ops, placement)]
-    return usual or found[:1] or [literal(placement, resampler)]
+    in_numbers = literal(placement, resampler)
+    if usual and placement == Placement.stretched(placement.source, placement.size):
+        return list(dict.fromkeys([*usual, in_numbers]))  # any size may have been asked for
+    return usual or found[:1] or [in_numbers]
 
 
 def in_pixels(op: Op) -> bool:

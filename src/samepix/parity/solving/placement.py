@@ -13,6 +13,7 @@ from samepix.ops.steps import Reframe, Resample
 from samepix.parity.solving.locating import Located, Span
 
 _CANDIDATES = 12
+_NEAR = 2  # pixels
 _WIDEST_SUPPORT = 3  # Lanczos's, in pixels of the coarser side of a resize
 
 
@@ -38,6 +39,22 @@ class Placement(NamedTuple):
             elif isinstance(step, Resample) and step.size != form.size:
                 before, size, after = after, step.size, Rect(0, 0, *step.size)
         return cls(source, before, size, after)
+
+    @classmethod
+    def of_axes(cls, source: Size, frame: Size, down: "Axis", across: "Axis") -> "Placement":
+        before = Rect(down.start, across.start, down.length, across.length)
+        size, after = (down.size, across.size), Rect(down.offset, across.offset, *frame)
+        if size == before.size:
+            return cls(source, Rect(0, 0, *source), source, after.moved(*before[:2]))
+        return cls(source, before, size, after)
+
+    def axis(self, axis: int) -> "Axis":
+        return Axis(self.before[axis], self.before[axis + 2], self.size[axis], self.after[axis])
+
+    def is_near(self, other: "Placement") -> bool:
+        """Whether no number of the two is more than a few pixels apart."""
+        ours, theirs = ((*each.axis(0), *each.axis(1)) for each in (self, other))
+        return all(abs(a - b) <= _NEAR for a, b in zip(ours, theirs, strict=True))
 
     @property
     def crops(self) -> bool:
@@ -76,7 +93,7 @@ class Placement(NamedTuple):
         return kept.moved(-self.after.top, -self.after.left)
 
 
-class _Axis(NamedTuple):
+class Axis(NamedTuple):
     """One axis of a placement."""
 
     start: int
@@ -113,32 +130,28 @@ def placements(
             for axis in (0, 1)
         )
         for (down_error, down), (across_error, across) in itertools.product(rows, columns):
-            before = Rect(down.start, across.start, down.length, across.length)
-            size, after = (down.size, across.size), Rect(down.offset, across.offset, *frame)
-            if size == before.size:
-                before, size, after = Rect(0, 0, *source), source, after.moved(*before[:2])
             error = math.hypot(down_error, across_error) + 0.02 * rank
-            ranked.append((error, Placement(source, before, size, after)))
+            ranked.append((error, Placement.of_axes(source, frame, down, across)))
     nearest = dict.fromkeys(placement for _, placement in sorted(ranked))
     return list(nearest)[:_CANDIDATES]
 
 
 def _axes(
     located: Located, axis: int, source: int, filled: Rect | None, from_corner: bool
-) -> Iterator[tuple[float, _Axis]]:
+) -> Iterator[tuple[float, Axis]]:
     """Choices for one axis, each with its distance from the measurement in pixels of the result."""
     span, first, count = located.window[axis], located.rect[axis], located.rect[axis + 2]
     scale, lag = count / span.length, 0.5 * from_corner
-    choices: list[_Axis] = []
+    choices: list[Axis] = []
     if filled is None:
         for size in _near(source * scale, 3):
             offset = (span.start + span.length / 2) * size / source - first - count / 2 + lag
-            choices += [_Axis(0, source, size, near) for near in _near(offset, 1) if size > 0]
+            choices += [Axis(0, source, size, near) for near in _near(offset, 1) if size > 0]
     else:
         inset, size = filled[axis], filled[axis + 2]
         whole = span.part(inset - first + lag, size, count)
         ends = itertools.product(_near(whole.start, 2), _near(whole.start + whole.length, 2))
-        choices += [_Axis(start, end - start, size, -inset) for start, end in ends if end > start]
+        choices += [Axis(start, end - start, size, -inset) for start, end in ends if end > start]
     for choice in choices:
         start, length = choice.shown(first, count, from_corner)
         early = start - span.start

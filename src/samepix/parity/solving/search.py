@@ -7,14 +7,13 @@ from typing import NamedTuple
 import numpy as np
 
 from samepix.dtypes import Array
-from samepix.errors import PipelineError
 from samepix.form import YUV_FORMATS
 from samepix.geometry import Size
 from samepix.image import Image
 from samepix.ops import Convert
 from samepix.parity.solving.framing import Ops, literal
 from samepix.parity.solving.locating import Located, Locator
-from samepix.parity.solving.pixels import SAMPLE, by_channel, render, unpadded, within
+from samepix.parity.solving.pixels import REFUSALS, SAMPLE, by_channel, render, unpadded, within
 from samepix.parity.solving.placement import Placement, placements
 from samepix.parity.solving.resizers import LATEST, RARER, Resampler
 from samepix.parity.solving.values import fit, tabulate
@@ -66,7 +65,7 @@ def score(pairs: list[tuple[Array, Array]]) -> Score:
 def colorings(image: Image, channels: int) -> list[Colors]:
     """The ways to reach this many channels, the most usual first."""
     form = image._form
-    if form.format is None and form.channels not in (1, 3, 4):
+    if form.format is None and (form.channels not in (1, 3, 4) or form.provenance.mode):
         return [Colors(())]
     bare = form.format is None and form.channels > 1
     orders = [Convert(to, source="rgb" if bare else None) for to in ("rgb", "bgr")]
@@ -75,7 +74,8 @@ def colorings(image: Image, channels: int) -> list[Colors]:
     if bare:  # an array that is swapped is far more often OpenCV's than a model is BGR
         orders[1] = Convert("rgb", source="bgr")
     if form.channels == 1:
-        return [Colors((Convert("rgb" if channels == 3 else "gray"),))]
+        converted = [Colors((Convert("rgb" if channels == 3 else "gray"),))]
+        return [*converted, Colors(())] if form.provenance.depth and channels == 1 else converted
     found = [Colors((op,)) for op in orders] if channels == 3 else []
     repeat = (Convert("rgb"),) if channels == 3 else ()
     for op in orders if bare else orders[:1]:
@@ -103,7 +103,9 @@ class Search:
         self.image, self.tensor, self.turn = image, tensor, turn
         self.colors = colorings(image, tensor.shape[2])
         self._scores: dict[Guess, Score] = {}
-        pixels = render([*colorings(image, 3)[0].before, *turn], image)
+        # A deep image is located by its stored values, which `Convert` may refuse.
+        colors = () if image._form.provenance.depth else colorings(image, 3)[0].before
+        pixels = render([*colors, *turn], image)
         self._source: Size = pixels.shape[0], pixels.shape[1]
         self._frame: Size = tensor.shape[0], tensor.shape[1]
         self.locator = Locator(pixels, tensor)
@@ -125,7 +127,7 @@ class Search:
                 self._scores[guess] = (
                     score([(ours, theirs)]) if ours.shape == theirs.shape else NO_FIT
                 )
-            except PipelineError:
+            except REFUSALS:
                 self._scores[guess] = NO_FIT
         return self._scores[guess]
 
@@ -159,5 +161,8 @@ class Search:
         for resampler in [*probes, _CENTRAL_NEAREST, *[r for r in LATEST if r.from_corner]]:
             for placement in cornered if resampler.from_corner else central:
                 yield Guess(self._best.colors, placement, resampler)
+        stretch = Placement.stretched(self._source, self._frame)
+        if any(stretch.is_near(placement) for placement in central):
+            yield from (Guess(self._best.colors, stretch, resampler) for resampler in LATEST)
         if self.score(self._best).misfit < 2 * CLOSE:
             yield from (self._best._replace(resampler=r) for r in (*LATEST, *RARER))
