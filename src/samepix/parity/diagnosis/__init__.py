@@ -10,18 +10,26 @@ from dataclasses import dataclass
 from typing import Any
 
 from samepix.dtypes import Array
+from samepix.parity.diagnosis.depth import depth_changes
 from samepix.parity.diagnosis.finishing import finished
 from samepix.parity.diagnosis.geometry import measured_changes
 from samepix.parity.diagnosis.options import usual_changes
-from samepix.parity.diagnosis.trial import Change, Changes, Trial, joined
+from samepix.parity.diagnosis.setups import Change, Changes, joined
+from samepix.parity.diagnosis.trial import Trial
+from samepix.parity.solving.divisors import conventional
 from samepix.parity.solving.framing import Ops
 from samepix.parity.solving.spelling import op_code
 from samepix.pipeline import Pipeline
 
 _WITNESSES = 4  # the most images that are searched on together
 _EXPANSIONS = 6  # how many sets of changes are each tried with every other change
+_DEPTH_GAIN = 0.9  # another bit depth is followed up if it leaves this share of the misfit, or less
+_MISFIT_DIGITS = 5  # beyond these, misfits differ by rounding alone
+_COARSE_SLOTS = ("exif", "framing", "transpose", "flip", "channels", "layout")
 # A cause has to account for most of a difference, and not just tip it under a loose tolerance.
 _LEAST_GAIN = 2.0
+# A cause that a contract's tolerance would hide has to account for this much more.
+HIDDEN_GAIN = 4.0
 
 
 @dataclass(frozen=True)
@@ -50,6 +58,7 @@ def diagnose(
     images: Sequence[Any],
     expected: Sequence[Array],
     agrees: Callable[[Array, Array], bool],
+    names_hidden: bool = False,
 ) -> Diagnosis | None:
     """Find the changes after which every image's result agrees. None means unexplained.
 
@@ -58,6 +67,7 @@ def diagnose(
         images: Its inputs, one for each row.
         expected: The other side's result for each.
         agrees: Whether our result, the first argument, is near enough to the other side's.
+        names_hidden: Whether to name causes too whose effect ``agrees`` would accept.
     """
     trial = Trial(pipeline, images, expected, agrees)
     changes: Changes | None = ()
@@ -68,23 +78,52 @@ def diagnose(
         if len(trial.witnesses) == _WITNESSES or differing in trial.witnesses:
             return None
         trial.add_witness(differing)
-        changes = _mending(trial)
+        changes = _mending(trial, names_hidden)
     return None
 
 
-def _mending(trial: Trial) -> Changes | None:
+def _mending(trial: Trial, names_hidden: bool) -> Changes | None:
     """The changes that the witnesses need, if any are found."""
+
+    def completed(changes: Changes) -> Changes | None:
+        return _needed(trial, finished(trial, changes), names_hidden)
+
     options = list(usual_changes(trial))
     best = _closest(trial, options, [()])
-    if (mended := _needed(trial, finished(trial, best))) is not None:
+    mended = completed(best)
+    error = math.inf if mended is None else trial.error(mended)
+    if error and (start := _with_nearest_depth(trial, best)) is not None:
+        other = completed(_closest(trial, options, [start]) if trial.error(start) else start)
+        if other is not None and _LEAST_GAIN * trial.error(other) < error:
+            return other
+    if mended is not None or not trial.score(best).inexact:
         return mended
-    if not trial.score(best).inexact:
-        return None
     starts = list(measured_changes(trial, options))
-    if not starts:
-        return None
     options += dict.fromkeys(change for start in starts for change in start)
-    return _needed(trial, finished(trial, _closest(trial, options, starts)))
+    return completed(_closest(trial, options, starts)) if starts else None
+
+
+def _with_nearest_depth(trial: Trial, changes: Changes) -> Changes | None:
+    """Return changes with the bit depth that brings the witnesses nearest, if another one helps.
+
+    Depths are ranked apart, because a score cannot tell fewer bits from another value map.
+    """
+
+    def distance(changes: Changes) -> tuple[float, float]:
+        error = trial.error(changes)
+        return round(trial.misfit(changes), _MISFIT_DIGITS) if error else 0.0, error
+
+    # Fewer bits can make a wrong filter look better than the right one.
+    coarse = tuple(change for change in changes if change.slot in _COARSE_SLOTS)
+    base = coarse if trial.misfit(coarse) * _LEAST_GAIN < trial.misfit(()) else ()
+    distances = {}
+    for depth in depth_changes(trial):
+        start = joined(base, depth)
+        distances[start] = distance(start)
+        if distances[start] == (0, 0):
+            return start
+    nearest = min(distances, key=distances.__getitem__, default=base)
+    return nearest if trial.misfit(nearest) < _DEPTH_GAIN * trial.misfit(base) else None
 
 
 def _closest(trial: Trial, options: list[Change], starts: Iterable[Changes]) -> Changes:
@@ -105,7 +144,7 @@ def _closest(trial: Trial, options: list[Change], starts: Iterable[Changes]) -> 
     return min(scores, key=lambda changes: (scores[changes], len(changes)))
 
 
-def _needed(trial: Trial, changes: Changes) -> Changes | None:
+def _needed(trial: Trial, changes: Changes, names_hidden: bool) -> Changes | None:
     """Those without which a witness differs, or None if they do not mend it."""
 
     def without(dropped: Change) -> Changes:
@@ -114,7 +153,10 @@ def _needed(trial: Trial, changes: Changes) -> Changes | None:
     if trial.first_differing(changes, trial.witnesses) is not None:
         return None
     for change in reversed(changes):
-        if trial.first_differing(without(change), trial.witnesses) is None:
+        is_large = names_hidden and trial.error(without(change)) > HIDDEN_GAIN * trial.error(
+            changes
+        )
+        if not is_large and trial.first_differing(without(change), trial.witnesses) is None:
             changes = without(change)
     least = _LEAST_GAIN * trial.error(changes)
     weak = [x for x in changes if x.reasons and not trial.error(without(x)) >= least]
@@ -122,13 +164,17 @@ def _needed(trial: Trial, changes: Changes) -> Changes | None:
 
 
 def _diagnosis(trial: Trial, changes: Changes) -> Diagnosis | None:
+    if not changes:
+        return None
     setup = trial.setup(changes)
+    form = trial.image(trial.witnesses[0], setup._replace(rearrange=None))._form
+    setup = setup._replace(ops=conventional(setup.ops, form, kept=trial.original.ops))
     causes = tuple(
         Cause(kind, text, _fix(change, trial.original.ops, setup.ops))
         for change in changes
         for kind, text in change.reasons
     )
-    return Diagnosis(causes, Pipeline(*setup.ops, orient=setup.orient)) if causes else None
+    return Diagnosis(causes, setup.pipeline) if causes else None
 
 
 def _fix(change: Change, old: Ops, new: Ops) -> str:

@@ -8,19 +8,21 @@ import numpy as np
 
 from samepix.arithmetic.values import NORMALIZATIONS, cast
 from samepix.dtypes import INTEGER_RANGE, STORAGE, Array
-from samepix.ops import Cast, Convert, Layout, Letterbox, Normalize, Pad, Resize
+from samepix.ops import Cast, Convert, Layout, Letterbox, Normalize, Op, Pad, Resize
+from samepix.parity.diagnosis.normalization import DIVISORS, reasons, typed
 from samepix.parity.diagnosis.options import with_constants_swapped
-from samepix.parity.diagnosis.trial import Change, Changes, Trial, editing, joined, last_mixing
+from samepix.parity.diagnosis.setups import Change, Changes, editing, joined
+from samepix.parity.diagnosis.trial import Trial, last_mixing
 from samepix.parity.solving.editing import fill_byte, filled_with_pixel, filled_with_value
 from samepix.parity.solving.framing import Ops
-from samepix.parity.solving.pixels import by_channel, padding_color
+from samepix.parity.solving.pixels import REFUSALS, by_channel, padding_color
 from samepix.parity.solving.search import CLOSE
 from samepix.parity.solving.spelling import literal_code
-from samepix.parity.solving.values import Line, fit, per_channel, solve
+from samepix.parity.solving.values import fit, per_channel, solve
 
 _HALVES = ("bfloat16", "float16")
 _AS_GOOD = 1.2  # an error within this factor of the least is no reason to change more
-_OTHER_SCALE = 30  # stds differ by less than this factor, and a division by 255 by more
+_SAME_SCALE = 0.25  # a divisor is worth trying if it leaves this share of the error, or less
 
 
 def finished(trial: Trial, changes: Changes) -> Changes:
@@ -100,25 +102,67 @@ def _samples(trial: Trial, changes: Changes) -> tuple[Array, Array] | None:
 
 
 def _value_maps(trial: Trial, changes: Changes, dtype: str) -> Iterator[Change]:
-    ours = tuple(op for op in trial.setup(changes).ops if isinstance(op, Normalize))
+    try:
+        stated = trial.stated_ops(trial.setup(changes))
+    except REFUSALS:
+        return
+    ours = tuple(op for op in stated if isinstance(op, Normalize))
     if any(op._rows() for op in ours):
         return
-    maps: list[Ops] = []
-    if ours:
+    samples = _samples(trial, changes)
+    white = None if samples is None else _white(samples[0], trial.form().dtype)
+
+    def change(theirs: Ops) -> Change:
+        shown = (Normalize, Cast) if any(isinstance(op, Cast) for op in theirs) else (Normalize,)
+        edit = partial(_normalised, theirs)
+        if len(theirs) == len(ours) > 1 and shown == (Normalize,) and theirs[1:] == ours[1:]:
+            edit = partial(_with_first_normalize, theirs[0])
+        found = tuple(reasons(ours, theirs, white))
+        return editing("values", "", "", edit, *shown)._replace(reasons=found)
+
+    if ours and (error := trial.error(changes, padding=False)):
         first, *later = ours
-        divisors = [first.divisor * 255, *([first.divisor / 255] if first.divisor >= 255 else [])]
-        maps += [(replace(first, divisor=divisor), *later) for divisor in divisors]
-    if (samples := _samples(trial, changes)) is not None:
+        errors = {
+            op: trial.error(joined(changes, change((op, *later))), padding=False)
+            for op in [replace(first, divisor=x) for x in DIVISORS if x != first.divisor]
+        }
+        nearest = min(errors, key=errors.__getitem__)
+        if nearest.divisor in (1, 255) or errors[nearest] <= _SAME_SCALE * error:
+            yield change((nearest, *later))
+        if 0 < errors[nearest] <= _SAME_SCALE * error:
+            yield from (change((*ops, *later)) for ops in _other_orders(nearest))
+    if samples is not None:
         like = ours[-1].like if ours else "totensor"
         x, y = samples
-        solutions = solve(x, y.astype(np.float32), dtype, like)[:1]
-        maps += [values.ops(x.dtype.name, dtype) for values in solutions]
-    elif len(ours) == 1:
-        maps += [(replace(ours[0], like=like),) for like in NORMALIZATIONS]
-    for theirs in maps:
-        shown = (Normalize, Cast) if any(isinstance(op, Cast) for op in theirs) else (Normalize,)
-        change = editing("values", "", "", partial(_normalised, theirs), *shown)
-        yield change._replace(reasons=tuple(_value_reasons(ours, theirs)))
+        for values in solve(x, y.astype(np.float32), dtype, like)[:1]:
+            ops = values.ops(x.dtype.name, dtype)
+            # Rounding to a half type at the end is a change of precision, which may be needless.
+            is_apart = dtype in _HALVES and len(ops) > 1 and not values.formula.rounds_to
+            yield change(ops[:-1] if is_apart else ops)
+    if len(ours) == 1 and (samples is None or samples[0].dtype != np.uint8):
+        yield from (change((replace(ours[0], like=like),)) for like in NORMALIZATIONS)
+
+
+def _white(pixels: Array, source_type: str) -> float | None:
+    """Return 255 for 8-bit pixels, 1 for floats in 0..1, and otherwise None."""
+    if "uint8" in (pixels.dtype.name, source_type):
+        return 255
+    return 1 if pixels.dtype.kind == "f" and pixels.max() < 1.5 else None
+
+
+def _other_orders(op: Normalize) -> Iterator[Ops]:
+    """Yield the same line in other orders of operations, which round differently."""
+    for like in dict.fromkeys([op.like, *NORMALIZATIONS]):
+        yield (replace(op, like=like),)
+        if op.divisor == 255 * 255:
+            mean, std = (per_channel(typed(np.multiply(x, 255))) for x in (op.mean, op.std))
+            yield (Normalize(mean, std, divisor=255, like=like),)
+            yield Normalize(divisor=255, like=like), replace(op, divisor=255, like=like)
+
+
+def _with_first_normalize(first: Op, ops: Ops) -> Ops:
+    place = next(index for index, op in enumerate(ops) if isinstance(op, Normalize))
+    return *ops[:place], first, *ops[place + 1 :]
 
 
 def _normalised(values: Ops, ops: Ops) -> Ops:
@@ -134,48 +178,6 @@ def _normalised(values: Ops, ops: Ops) -> Ops:
         [op for op in part if not isinstance(op, Normalize)] for part in (ops[:place], ops[place:])
     )
     return *before, *[op for op in values if op not in after], *after
-
-
-def _line_of(ops: Ops) -> Line:
-    gain, bias = np.ones(1), np.zeros(1)
-    for op in ops:
-        if isinstance(op, Normalize):
-            mean, std = np.array(op.mean), np.array(op.std)
-            gain, bias = gain / op.divisor / std, (bias / op.divisor - mean) / std
-    return Line(gain, bias)
-
-
-def _value_reasons(ours: Ops, theirs: Ops) -> Iterator[tuple[str, str]]:
-    here, there = _line_of(ours), _line_of(theirs)
-    ratio = float(np.abs(there.gain).mean() / np.abs(here.gain).mean())
-    scale = 255 if ratio > _OTHER_SCALE else 1 / 255 if ratio < 1 / _OTHER_SCALE else 1
-    if scale != 1:
-        more, fewer = ("ours", "the other side") if scale > 1 else ("the other side", "ours")
-        twice = min(np.abs(line.gain).mean() for line in (here, there)) < 1 / 255 / _OTHER_SCALE
-        text = f"{more} divides by 255 twice, and {fewer} once"
-        yield "scale", text if twice else f"{more} divides by 255, and {fewer} does not"
-    comparable = 1 in (here.gain.size, there.gain.size) or here.gain.size == there.gain.size
-    if not (
-        comparable
-        and np.allclose(here.gain * scale, there.gain, rtol=1e-6, atol=0)
-        and np.allclose(here.bias, there.bias, rtol=1e-6, atol=1e-7)
-    ):
-        yield "mean-std", f"the other side has {_constants(theirs)}; ours has {_constants(ours)}"
-    elif scale == 1:
-        yield "arithmetic", "the other side normalises in another order, which moves the last bits"
-
-
-def _constants(ops: Ops) -> str:
-    steps = [op for op in ops if isinstance(op, Normalize)]
-    if not steps:
-        return "no normalisation"
-    gain, bias, _ = _line_of(ops)
-    unit = float(np.prod([op.divisor for op in steps]))
-    mean, std = (
-        literal_code(per_channel(np.array([float(f"{x + 0.0:.8g}") for x in numbers])))
-        for numbers in (-bias / gain / unit, 1 / gain / unit)
-    )
-    return f"mean {mean} and std {std}, of " + ("x" if unit == 1 else f"x / {unit:g}")
 
 
 def _fills(trial: Trial, changes: Changes) -> Iterator[Change]:

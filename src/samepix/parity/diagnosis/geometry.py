@@ -7,14 +7,26 @@ from itertools import chain
 
 import numpy as np
 
-from samepix.errors import SamepixError
 from samepix.geometry import Rect, Size
-from samepix.ops import Cast, CenterCrop, Convert, Crop, Layout, Letterbox, Normalize, Pad, Resize
+from samepix.ops import (
+    Cast,
+    CenterCrop,
+    Convert,
+    Crop,
+    Layout,
+    Letterbox,
+    Normalize,
+    Pad,
+    ReadAs,
+    Resize,
+)
 from samepix.parity.diagnosis.options import filter_change, resampler_of
-from samepix.parity.diagnosis.trial import Change, Changes, Trial, editing, joined
-from samepix.parity.solving.editing import filled_with_pixel, filled_with_value
+from samepix.parity.diagnosis.setups import Change, Changes, editing, joined
+from samepix.parity.diagnosis.trial import Trial
+from samepix.parity.solving.editing import after_reading, filled_with_pixel, filled_with_value
+from samepix.parity.solving.equivalents import equivalents
 from samepix.parity.solving.framing import Ops, in_pixels, rules
-from samepix.parity.solving.pixels import as_hwc
+from samepix.parity.solving.pixels import REFUSALS, as_hwc
 from samepix.parity.solving.placement import Placement
 from samepix.parity.solving.search import CLOSE, SURE, Guess, Search
 
@@ -25,18 +37,18 @@ _FOR_ONE_SIZE = ". That is only the effect at this size; check images of other s
 def measured_changes(trial: Trial, options: list[Change]) -> Iterator[Changes]:
     """Sets of changes that give a witness the geometry and the filter of its other side."""
     ops = trial.original.ops
-    if not all(isinstance(op, (*FRAMING, Convert, Normalize, Cast, Layout)) for op in ops):
+    if not all(isinstance(op, (*FRAMING, ReadAs, Convert, Normalize, Cast, Layout)) for op in ops):
         return
     if any(op._rows() for op in ops) or sum(isinstance(x, Resize | Letterbox) for x in ops) > 1:
         return
-    ours = resampler_of(ops)
     layouts = [(), *[(option,) for option in options if option.slot == "layout"]]
-    turns = [(), *[(option,) for option in options if option.slot == "exif"]]
+    turns = [(), *[(option,) for option in options if option.slot in ("exif", "chroma")]]
     for index in trial.witnesses:
         readings = [turn + layout for layout in layouts for turn in turns]
         if (found := _best_guess(trial, index, readings)) is None:
             continue
         changes, guess = found
+        ours = resampler_of(ops, trial.image(index, trial.original)._form)
         if ours is not None and guess.resampler != ours:
             changes = joined(changes, filter_change(guess.resampler, ours))
         own = _own_placement(ops, guess.placement.source)
@@ -73,12 +85,12 @@ def _best_guess(trial: Trial, index: int, readings: list[Changes]) -> tuple[Chan
         setup = trial.setup(changes)
         try:
             axes = trial.pair(index, setup).axes
-        except SamepixError:
+        except REFUSALS:
             continue
         theirs = trial.expected[index]
         while axes and theirs.ndim > len(axes) and len(theirs) == 1:
             theirs = theirs[0]
-        if axes is None or theirs.ndim not in (2, len(axes)) or setup.reshapes:
+        if axes is None or theirs.ndim not in (2, len(axes)) or setup.reshapes or setup.rearrange:
             continue
         pixels = as_hwc(theirs, axes if theirs.ndim == 3 else axes.replace("C", ""))
         if pixels.shape[2] > 4 or not pixels.size or not np.isfinite(pixels).all():
@@ -88,7 +100,8 @@ def _best_guess(trial: Trial, index: int, readings: list[Changes]) -> tuple[Chan
             if least > SURE and (located := locate()) is not None:
                 guess = search.best(located)
                 if search.score(guess).misfit < least:
-                    best, least = (changes, guess), search.score(guess).misfit
+                    best = changes, equivalents(search, guess)[0]
+                    least = search.score(guess).misfit
     return best
 
 
@@ -103,7 +116,11 @@ def _framing_of(ops: Ops) -> Ops:
 def _reframed(framing: Ops, ops: Ops) -> Ops:
     """The ops with this geometry in place of their own, and with their own fill."""
     places = [index for index, op in enumerate(ops) if isinstance(op, FRAMING)]
-    place = places[0] if places else int(any(isinstance(op, Convert) for op in ops[:1]))
+    place = places[0] if places else after_reading(ops)
+    for own in ops:
+        if isinstance(own, Resize) and own.on_tensors:  # each kind of input keeps its filter
+            method = {x: getattr(own, x) for x in ("filter", "like", "antialias", "on_tensors")}
+            framing = tuple(replace(x, **method) if isinstance(x, Resize) else x for x in framing)
     changed = *ops[:place], *framing, *[op for op in ops[place:] if not isinstance(op, FRAMING)]
     for index, op in enumerate(ops):
         if isinstance(op, Pad | Letterbox):

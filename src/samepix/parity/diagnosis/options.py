@@ -1,11 +1,13 @@
 """The usual ways in which two sides' pixels differ, each as a change to our side."""
 
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from samepix.arithmetic.sizes import CENTER_CROPS, SIZE_RULES
+from samepix.errors import PipelineError
 from samepix.form import MATRICES, RANGES, YUV_FORMATS, Form
 from samepix.ops import (
     Cast,
@@ -17,11 +19,16 @@ from samepix.ops import (
     Normalize,
     Op,
     Pad,
+    ReadAs,
     Resize,
     Warp,
 )
-from samepix.parity.diagnosis.trial import SWAPPED_CHROMA, Change, Setup, Trial, editing
-from samepix.parity.solving.editing import spelt_letterbox
+from samepix.parity.diagnosis.axes import axis_changes
+from samepix.parity.diagnosis.misreading import SWAPPED_CHROMA
+from samepix.parity.diagnosis.setups import Change, Setup, editing, replacing
+from samepix.parity.diagnosis.trial import Trial
+from samepix.parity.solving.divisors import form_before
+from samepix.parity.solving.editing import after_reading, spelt_letterbox
 from samepix.parity.solving.framing import ALIGNMENTS, Ops
 from samepix.parity.solving.resizers import LATEST, RARER, Resampler
 from samepix.parity.solving.search import GRAYS
@@ -34,13 +41,13 @@ _MATRIX_NAMES = {None: "BT.601", "bt601": "BT.601", "bt709": "BT.709", "bt2020":
 def usual_changes(trial: Trial) -> Iterator[Change]:
     ops = trial.original.ops
     forms = [trial.image(index, trial.original)._form for index in trial.witnesses]
-    yield from _layouts(trial.pair(trial.witnesses[0], trial.original).axes)
+    yield from axis_changes(trial)
     yield from _orientations(trial, forms)
     yield from _yuv_readings(forms)
     yield from _channel_orders(ops, forms)
     yield from _roundings(ops)
     yield from _positions(ops)
-    yield from _filters(ops)
+    yield from _filters(ops, forms[0])
     yield from _grays(ops)
     yield from _flips(ops)
 
@@ -54,30 +61,6 @@ def _spelt(edit: Callable[[Ops], Ops]) -> Callable[[Ops], Ops]:
     return lambda ops: edit(spelt_letterbox(ops))
 
 
-def _replacing(**fields: Any) -> Callable[[Setup], Setup]:
-    return lambda setup: setup._replace(**fields)
-
-
-def _layouts(ours: str | None) -> Iterator[Change]:
-    if ours is None:
-        return
-
-    def laid_out(axes: str, ops: Ops) -> Ops:
-        return *[op for op in ops if not isinstance(op, Layout)], Layout(axes)
-
-    def reshaped(axes: str, setup: Setup) -> Setup:
-        return setup._replace(ops=laid_out(axes, setup.ops), reshapes=True)
-
-    for axes in ("CHW", "HWC", "CWH", "WHC"):
-        if axes != ours:
-            text = f"the other side's axes are {axes}, and ours are {ours}"
-            yield editing("layout", "layout", text, partial(laid_out, axes), Layout)
-    for axes in {"CHW", "HWC"} - {ours}:
-        text = f"the other side has our shape, but its values lie in {axes} order"
-        fix = f'transpose there in place of its reshape, or use Layout("{axes}") and reshape too'
-        yield Change("layout", (("layout", text),), partial(reshaped, axes), fix)
-
-
 def _orientations(trial: Trial, forms: list[Form]) -> Iterator[Change]:
     other = trial.original._replace(orient=not trial.original.orient)
     if forms != [trial.image(index, other)._form for index in trial.witnesses]:
@@ -85,11 +68,11 @@ def _orientations(trial: Trial, forms: list[Form]) -> Iterator[Change]:
         if other.orient:
             text = "the other side turns the image upright by its EXIF orientation"
         fix = f"pass orient={other.orient} to Pipeline"
-        yield Change("exif", (("exif", text),), _replacing(orient=other.orient), fix)
+        yield Change("exif", (("exif", text),), replacing(orient=other.orient), fix)
     if trial.has_pillow_images:
         text = "the other side turns the image upright by its EXIF orientation"
         fix = "pass the file's path, or PIL.ImageOps.exif_transpose(image)"
-        yield Change("exif", (("exif", text),), _replacing(turns_pillow=True), fix)
+        yield Change("exif", (("exif", text),), replacing(turns_pillow=True), fix)
 
 
 def _yuv_readings(forms: list[Form]) -> Iterator[Change]:
@@ -100,14 +83,14 @@ def _yuv_readings(forms: list[Form]) -> Iterator[Change]:
     if other := SWAPPED_CHROMA.get(ours):
         text = f"U and V are swapped: the other side reads {other.upper()}, not {ours.upper()}"
         fix = f'pass the frames as Image(frame, "{other}")'
-        yield Change("chroma", (("chroma-order", text),), _replacing(swaps_chroma=True), fix)
+        yield Change("chroma", (("chroma-order", text),), replacing(swaps_chroma=True), fix)
     for matrix, range in [(None, None), *[(m, r) for m in MATRICES for r in RANGES]]:
         if (matrix, range) != (form.matrix, form.range):
             fix = f'pass the frames as Image(..., matrix="{matrix}", range="{range}")'
             yield Change(
                 "colorimetry",
                 tuple(_yuv_reasons(form, matrix, range)),
-                _replacing(colorimetry=(matrix, range)),
+                replacing(colorimetry=(matrix, range)),
                 fix if matrix else "leave matrix and range out of Image(...), to convert as OpenCV",
             )
 
@@ -125,13 +108,19 @@ def _yuv_reasons(form: Form, matrix: str | None, range: str | None) -> Iterator[
 
 
 def _channel_orders(ops: Ops, forms: list[Form]) -> Iterator[Change]:
+    if all(form.channels < 3 for form in forms):
+        return
+    start = int(any(isinstance(op, ReadAs) for op in ops[:1]))
+    if start and after_reading(ops) == start:  # it may say what a bare array is
+        forms = [form_before(ops, start, form) for form in forms]
     bare = all(form.format is None for form in forms)
 
     def swapped(ops: Ops) -> Ops:
         converts = [(index, op) for index, op in enumerate(ops) if isinstance(op, Convert)]
         if not converts:
             order = forms[0].format or ("bgra" if forms[0].channels == 4 else "bgr")
-            return Convert(_SWAPPED.get(order, order), source=order if bare else None), *ops
+            convert = Convert(_SWAPPED.get(order, order), source=order if bare else None)
+            return *ops[:start], convert, *ops[start:]
         index, op = converts[0] if bare else converts[-1]
         if bare and op.source:
             op = replace(op, source=_SWAPPED.get(op.source, op.source))
@@ -183,12 +172,14 @@ def _positions(ops: Ops) -> Iterator[Change]:
             yield editing("align", "pad-position", text, edit, Resize, Letterbox, Pad)
 
 
-def resampler_of(ops: Ops) -> Resampler | None:
-    for op in ops:
+def resampler_of(ops: Ops, source: Form) -> Resampler | None:
+    """Return how the first resize resamples such an input."""
+    for index, op in enumerate(ops):
         if isinstance(op, Letterbox):
             return next(r for r in (*LATEST, *RARER) if r.letterboxes and r.like == op.like)
         if isinstance(op, Resize):
-            return Resampler(op.filter, op.like, bool(op.antialias))
+            method = op._method(form_before(ops, index, source) if op.on_tensors else source)
+            return Resampler(method.filter, method.like, method.antialias)
     return None
 
 
@@ -196,6 +187,8 @@ def filter_change(theirs: Resampler, ours: Resampler) -> Change:
     def resampled(op: Op) -> Ops:
         if isinstance(op, Letterbox) and theirs.letterboxes:
             return (replace(op, like=theirs.like),)
+        if isinstance(op, Resize) and (adaptive := _for_both_inputs(op, theirs)):
+            return (adaptive,)
         resize, *padding = spelt_letterbox((op,))
         return (*theirs.applied_to(resize), *padding) if isinstance(resize, Resize) else (op,)
 
@@ -203,12 +196,25 @@ def filter_change(theirs: Resampler, ours: Resampler) -> Change:
         return tuple(part for op in ops for part in resampled(op))
 
     text = f"the other side resizes with {theirs}, not {ours}"
-    shown = (Resize, Letterbox, Pad, *([Cast] if theirs.casts else []))
+    shown = (Resize, Letterbox, Pad, *([Cast] if theirs.on_floats else []))
     return editing("filter", "filter", text, edit, *shown)
 
 
-def _filters(ops: Ops) -> Iterator[Change]:
-    if (ours := resampler_of(ops)) is not None:
+def _for_both_inputs(resize: Resize, theirs: Resampler) -> Resize | None:
+    """Return a resize that has a rule for tensors too, with this filter in both of its rules."""
+    if resize.on_tensors is None or theirs.on_floats:
+        return None
+    like, _, antialias = resize.on_tensors
+    if theirs.like == resize.like != like or (theirs.like, theirs.antialias) == (like, antialias):
+        with suppress(PipelineError):  # one of the two libraries lacks the filter
+            return replace(
+                resize, filter=theirs.filter, on_tensors=(like, theirs.filter, antialias)
+            )
+    return None
+
+
+def _filters(ops: Ops, form: Form) -> Iterator[Change]:
+    if (ours := resampler_of(ops, form)) is not None:
         yield from (filter_change(other, ours) for other in (*LATEST, *RARER) if other != ours)
     elif any(isinstance(op, Warp) for op in ops):
         for filter in ("bilinear", "bicubic", "nearest"):
@@ -235,7 +241,7 @@ def _flips(ops: Ops) -> Iterator[Change]:
         if flip in ops:
             return tuple(op for op in ops if op != flip)
         if first:
-            place = int(any(isinstance(op, Convert) for op in ops[:1]))
+            place = after_reading(ops)
         else:
             place = len(ops) - any(isinstance(op, Layout) for op in ops[-1:])
         return *ops[:place], flip, *ops[place:]

@@ -1,7 +1,6 @@
 """Runs a pipeline with some changes made, and measures it against the other side."""
 
 import math
-import warnings
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -12,59 +11,30 @@ import PIL.ImageOps
 
 from samepix import ops as steps
 from samepix.dtypes import INTEGER_RANGE, Array
-from samepix.errors import SamepixError
-from samepix.form import YUV_FORMATS
+from samepix.form import Form
 from samepix.geometry import Rect
-from samepix.image import Image, make_image
-from samepix.ops import Cast, Convert, Normalize, Op, Pad
+from samepix.image import Image, images_of
+from samepix.ops import Cast, Convert, Normalize, Op, Pad, ReadAs
+from samepix.parity.diagnosis.misreading import misread, ops_for, requantized
+from samepix.parity.diagnosis.setups import Changes, Requantize, Setup
+from samepix.parity.solving.divisors import with_stated_divisors
 from samepix.parity.solving.framing import Ops
-from samepix.parity.solving.pixels import as_hwc, clear_of_padding, decoded, values_of, within
+from samepix.parity.solving.pixels import (
+    REFUSALS,
+    SAMPLE,
+    as_hwc,
+    by_channel,
+    clear_of_padding,
+    decoded,
+    values_of,
+    within,
+)
 from samepix.parity.solving.search import NO_FIT, Score, score
+from samepix.parity.solving.values import fit
 from samepix.pipeline import Pipeline
 from samepix.tensor import traced
 
-# Changes are made in this order, and at most one of each.
-SLOTS = (
-    *("exif", "chroma", "colorimetry", "framing", "rounding", "crop", "align", "filter", "flip"),
-    *("gray", "channels", "layout", "values", "precision", "fill"),
-)
-SWAPPED_CHROMA = {"nv12": "nv21", "nv21": "nv12", "i420": "yv12", "yv12": "i420"}
 _MOVES = (steps.Layout, Pad, steps.Crop, steps.CenterCrop, steps.Flip, steps.Rotate90)
-
-
-class Setup(NamedTuple):
-    """A pipeline, with how its inputs and the other side's results are to be read."""
-
-    ops: Ops
-    orient: bool
-    colorimetry: tuple[str | None, str | None] | None = None  # the matrix and range of YUV
-    swaps_chroma: bool = False
-    turns_pillow: bool = False  # whether Pillow images are turned upright by their EXIF tags
-    reshapes: bool = False  # whether the other side has the same memory under another shape
-    narrows: bool = False  # whether the other side's float64 is rounded to float32
-
-
-class Change(NamedTuple):
-    slot: str
-    reasons: tuple[tuple[str, str], ...]  # the kind and text of each cause that it stands for
-    apply: Callable[[Setup], Setup]
-    fix: str | tuple[type[Op], ...]  # in words, or as the types of op whose difference it is
-
-
-Changes = tuple[Change, ...]
-
-
-def joined(changes: Changes, change: Change) -> Changes:
-    """The changes with this one in its slot."""
-    kept = [other for other in changes if other.slot != change.slot]
-    return tuple(sorted([*kept, change], key=lambda each: SLOTS.index(each.slot)))
-
-
-def editing(
-    slot: str, kind: str, text: str, edit: Callable[[Ops], Ops], *shown: type[Op]
-) -> Change:
-    """A change to the ops alone."""
-    return Change(slot, ((kind, text),), lambda setup: setup._replace(ops=edit(setup.ops)), shown)
 
 
 class Pair(NamedTuple):
@@ -100,13 +70,13 @@ class Trial:
         expected: Sequence[Array],
         agrees: Callable[[Array, Array], bool],
     ) -> None:
-        self.original = Setup(pipeline.ops, pipeline.orient)
+        self.original = Setup(pipeline.ops, pipeline.orient, pipeline.bits)
         self.expected = [np.asarray(array) for array in expected]
         self.witnesses: list[int] = []
-        self._inputs, self._agrees = images, agrees
-        self._decoded: dict[tuple[int, bool, bool], Image] = {}
+        self._inputs, self._agrees, self._reading = images, agrees, pipeline._reading
+        self._decoded: dict[tuple[int, bool, int | None, bool], Image] = {}
         self._scores: dict[Setup, Score] = {}
-        self._batchwise = any(op._rows() or getattr(op, "to_largest", 0) for op in pipeline.ops)
+        self.is_batchwise = any(op._rows() or getattr(op, "to_largest", 0) for op in pipeline.ops)
 
     def add_witness(self, index: int) -> None:
         self.witnesses.append(index)
@@ -123,31 +93,39 @@ class Trial:
         return setup
 
     def image(self, index: int, setup: Setup) -> Image:
-        key, given = (index, setup.orient, setup.turns_pillow), self._inputs[index]
-        if setup.turns_pillow and isinstance(given, PIL.Image.Image) and key not in self._decoded:
+        return misread(self._as_decoded(index, setup), setup)
+
+    def form(self) -> Form:
+        """Return the form of the first witness, as the pipeline reads it."""
+        return self._as_decoded(self.witnesses[0], self.original)._form
+
+    def stated_ops(self, setup: Setup) -> Ops:
+        """Return the ops that run on the first witness, with each divisor as a number."""
+        image = self._as_decoded(self.witnesses[0], setup)
+        return with_stated_divisors(ops_for(setup, image._form), misread(image, setup)._form)
+
+    def _as_decoded(self, index: int, setup: Setup) -> Image:
+        key, given = (index, setup.orient, setup.bits, setup.turns_pillow), self._inputs[index]
+        if key in self._decoded:
+            return self._decoded[key]
+        if setup.turns_pillow and isinstance(given, PIL.Image.Image):
             given = PIL.ImageOps.exif_transpose(given)
-        image = self._decoded.get(key) or decoded(given, setup.orient)[0]
-        if self._batchwise or index in self.witnesses:
+        image = decoded(given, self._reading._replace(orient=setup.orient, bits=setup.bits))[0]
+        if self.is_batchwise or index in self.witnesses:
             self._decoded[key] = image
-        form, planes = image._form, image._planes
-        if form.format not in YUV_FORMATS:
-            return image
-        if setup.colorimetry is not None:
-            form = form._replace(matrix=setup.colorimetry[0], range=setup.colorimetry[1])
-        if setup.swaps_chroma and form.format in SWAPPED_CHROMA:
-            form = form._replace(format=SWAPPED_CHROMA[form.format])
-            planes = planes[0], planes[2], planes[1]
-        return make_image(form, planes)
+        return image
 
     def pair(self, index: int, setup: Setup) -> Pair:
-        rows = range(len(self._inputs)) if self._batchwise else [index]
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # advice on a pipeline that the user never wrote
-            pipeline = Pipeline(*setup.ops)
-            batch = pipeline([self.image(row, setup) for row in rows], device="cpu")
+        rows = range(len(self._inputs)) if self.is_batchwise else [index]
+        as_decoded = [self._as_decoded(row, setup) for row in rows]
+        ops = ops_for(setup, as_decoded[rows.index(index)]._form)
+        images = [misread(image, setup) for image in as_decoded]
+        batch = Pipeline(*ops)(images, device="cpu")
         own = [batch[int(row)] for row in np.flatnonzero(batch.source_index == rows.index(index))]
         trace = traced(own[0]._trace)
         ours = values_of(own[0]) if len(own) == 1 else np.stack([values_of(x) for x in own])
+        if setup.requantize is not None and setup.requantize.is_late:
+            ours = _requantized_late(ops, images[0], setup.requantize)
         axes = trace.result.axes
         is_picture = len(own) == 1 and ours.shape == trace.result.shape and is_plain(setup.ops)
         is_picture = is_picture and set(axes) - {"C"} == set("HW")
@@ -164,7 +142,7 @@ class Trial:
             setup = self.setup(changes)
             setup = setup._replace(ops=without_values(setup.ops)) if bare else setup
             pairs = [self.pair(index, setup) for index in self.witnesses]
-        except SamepixError:
+        except REFUSALS:
             return None
         return pairs if all(pair.ours.shape == pair.theirs.shape for pair in pairs) else None
 
@@ -172,7 +150,7 @@ class Trial:
         for index in indices:
             try:
                 ours, theirs, *_ = self.pair(index, self.setup(changes))
-            except SamepixError:
+            except REFUSALS:
                 return index
             if ours.shape != theirs.shape or not self._agrees(ours, theirs):
                 return index
@@ -188,6 +166,12 @@ class Trial:
             error = math.sqrt(squares / max(sum(ours.size for ours, _ in sides), 1))
         return math.inf if math.isnan(error) else error
 
+    def misfit(self, changes: Changes) -> float:
+        """Return the share of the first witness's contrast that no affine value map explains."""
+        if (pairs := self.pairs(changes, bare=True)) is None or not pairs[0].contents()[0].size:
+            return math.inf
+        return fit(*[by_channel(side, SAMPLE) for side in pairs[0].contents()]).misfit
+
     def score(self, changes: Changes) -> Score:
         """How far the witnesses are from differing in their value map alone."""
         try:
@@ -196,9 +180,17 @@ class Trial:
                 setup = setup._replace(ops=without_values(setup.ops))
             if setup not in self._scores:
                 self._scores[setup] = _score([self.pair(index, setup) for index in self.witnesses])
-        except SamepixError:
+        except REFUSALS:
             return NO_FIT
         return self._scores[setup]
+
+
+def _requantized_late(ops: Ops, image: Image, requantize: Requantize) -> Array:
+    """Run the ops with the pixels requantised just before their values are mapped."""
+    ends = [i for i, op in enumerate(ops) if isinstance(op, Normalize | Cast)]
+    place = next((index for index in ends if index > last_mixing(ops)), len(ops))
+    (pixels,) = images_of(Pipeline(*ops[:place])(image, device="cpu"))
+    return values_of(Pipeline(*ops[place:])(requantized(pixels, requantize), device="cpu")[0])
 
 
 def _score(pairs: list[Pair]) -> Score:
@@ -230,7 +222,7 @@ def last_mixing(ops: Ops) -> int:
     mixing = [
         index
         for index, op in enumerate(ops)
-        if not isinstance(op, (Normalize, Cast, *_MOVES))
+        if not isinstance(op, (ReadAs, Normalize, Cast, *_MOVES))
         and not (isinstance(op, Convert) and op.to != "gray")
     ]
     last = max(mixing, default=-1)
