@@ -1,5 +1,6 @@
 """Checks of pipelines, and what they say of a difference."""
 
+import io
 import json
 import random
 import sys
@@ -154,6 +155,60 @@ def test_an_iterator_may_reuse_its_buffer(described):
 
     flipped = sp.Pipeline(sp.Flip("vertical"))
     assert not sp.check(sp.Pipeline(), frames(), devices=["cpu"], against=flipped)
+
+
+def test_an_iterator_may_refill_a_pillow_image_or_a_result():
+    frames = [noise((4, 5, 3), seed=seed) for seed in range(3)]
+
+    def pasted():
+        canvas = PIL.Image.new("RGB", (5, 4))
+        for frame in frames:
+            canvas.paste(PIL.Image.fromarray(frame))
+            yield canvas
+
+    def written():
+        out = np.empty((1, 4, 5, 3), np.uint8)
+        for frame in frames:
+            yield sp.Pipeline()(frame, out=out)
+
+    for images in pasted(), written():
+        assert sp.check(sp.Pipeline(), images, devices=["cpu"], against=frames)
+
+
+def test_open_files_are_read_once_and_passed_as_files(photo_file):
+    def closed_after_use():
+        for _ in range(2):
+            with open(photo_file, "rb") as file:
+                yield file
+
+    def swapped(file):
+        return replace(SMALL, order="bgr")(io.BytesIO(file.read()))
+
+    assert sp.check(PIPE, closed_after_use(), devices=["cpu"], against=SMALL)
+    with open(photo_file, "rb") as file:
+        report = sp.check(PIPE, file, devices=["cpu"], against=swapped)
+    assert (kinds(report), report.stages[0].source) == ({"channel-order"}, photo_file)
+
+
+@pytest.mark.parametrize("broken", [b"no image", np.zeros((2, 3, 8, 8), np.uint8)])
+def test_an_error_has_the_index_of_its_image_in_the_whole_check(broken):
+    with pytest.raises(sp.InputError) as caught:
+        sp.check(sp.Pipeline(), iter([*[noise((4, 5, 3))] * 40, broken]), devices=["cpu"])
+    assert caught.value.image == 40
+    assert str(caught.value).startswith("image 40: ")
+
+
+def test_a_device_that_fails_during_a_diagnosis_is_not_a_refusal(photo_file, monkeypatch):
+    call = sp.Pipeline.__call__
+
+    def fail_on_any_change(self, *arguments, **keywords):
+        if self.ops != PIPE.ops:
+            raise sp.DeviceError("out of memory")
+        return call(self, *arguments, **keywords)
+
+    monkeypatch.setattr(sp.Pipeline, "__call__", fail_on_any_change)
+    with pytest.raises(sp.DeviceError, match="out of memory"):
+        sp.check(PIPE, photo_file, devices=["cpu"], against=replace(SMALL, order="bgr"))
 
 
 def test_outliers_are_a_share_of_each_image():

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from samepix.dtypes import Array
-from samepix.errors import InputError
+from samepix.errors import InputError, brief
 from samepix.testing.values import AXIS_NAMES, Held, Values, listed, unstacked
 
 _BLOCK = 1 << 17  # values at a time, so that float64 copies stay small
@@ -31,9 +31,9 @@ def checked_tolerance(atol: Any, rtol: Any, outliers: Any) -> Tolerance:
         if isinstance(value, bool) or not (
             isinstance(value, Real) and 0 <= float(value) < math.inf
         ):
-            raise InputError(f"{name} must be a finite number, 0 or more, not {value!r}")
+            raise InputError(f"{name} must be a finite number, 0 or more, not {brief(value)}")
     if outliers >= 1:
-        raise InputError(f"outliers is a share of the values, below 1, not {outliers!r}")
+        raise InputError(f"outliers is a share of the values, below 1, not {brief(outliers)}")
     return Tolerance(float(atol), float(rtol), float(outliers))
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from samepix.arrays import is_array, view_of
 from samepix.dtypes import Array, from_storage
-from samepix.errors import InputError
+from samepix.errors import InputError, brief
 from samepix.memory import View, on_host
 from samepix.tensor import Batch, Tensor
 from samepix.trace import Trace
@@ -37,8 +37,10 @@ def downloaded(data: Any, role: str) -> Held:
         if isinstance(data, list | tuple) and data and all(map(is_array, data)):
             return stacked([_values(item) for item in data], "image")
         return _values(data)
-    except (TypeError, ValueError, RuntimeError) as error:
-        raise InputError(f"{role} cannot be compared: {error}") from error
+    except InputError as error:
+        raise error._within(role) from error.__cause__
+    except (TypeError, ValueError, RuntimeError) as error:  # from NumPy or torch
+        raise InputError(f"it cannot be compared: {error}", source=role) from error
 
 
 def rows_of(batch: Batch, start: int, count: int, axis: str) -> Held:
@@ -81,7 +83,9 @@ def _values(data: Any) -> Values:
     if isinstance(data, Tensor):
         return of_view(data._array())._replace(axes=axes_of(data), trace=data._trace)
     if isinstance(data, Mapping):
-        raise InputError(f"it is a mapping with the keys {list(data)}; pick one of its values")
+        raise InputError(
+            f"it is a mapping with the keys {brief(list(data))}", hint="pick one of its values"
+        )
     if "torch" in sys.modules and sys.modules["torch"].is_tensor(data):
         data = data.detach().resolve_neg().cpu()
         data = data if str(data.dtype) == "torch.bfloat16" else data.numpy()

@@ -73,7 +73,7 @@ def _check_pipeline(
     if against is None and devices == ["reference"]:
         raise InputError("reference would be compared with itself; name another device, or against")
     devices = devices or [name for name in available_devices() if name != "reference"]
-    cases = cases_of(images, regions, pipe.orient)
+    cases = cases_of(images, regions, pipe._reading)
     cases = list(cases) if is_arrays(against) else cases
     other = expectation(against, pipe, lambda: next(samples_of(cases, images, whole=True)))
     pixels, count = PixelCheck(pipe, other, devices, asked), 0

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from samepix.errors import DeviceError, InputError
+from samepix.errors import InputError
 from samepix.memory import View, host_view, on_host
 from samepix.models import Model
 from samepix.models.engine import Engine, load_engine
@@ -118,7 +118,7 @@ class _Search:
     def _differs(self, name: str) -> bool | None:
         try:
             actual, expected = (self._values(m, name)[name] for m in (self._ours, self._theirs))
-        except (InputError, DeviceError):  # as when an engine has folded the value away
+        except InputError:  # as when an engine has folded the value away
             return None
         # NaN that a later node drops may be on both sides by design.
         if expected.array.shape == actual.array.shape and expected.array.dtype.kind == "f":

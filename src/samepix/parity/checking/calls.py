@@ -8,6 +8,7 @@ import numpy as np
 from samepix.arrays import is_array
 from samepix.dtypes import STORAGE, Array, to_storage
 from samepix.errors import InputError
+from samepix.io.source import Reading
 from samepix.memory import HOST, host_view
 from samepix.models import Model, Outputs
 from samepix.parity.checking.expecting import fitted
@@ -36,8 +37,15 @@ class Call(NamedTuple):
 
     def live(self, model: Model) -> Outputs:
         """The call as users make it."""
+        with self.sample.numbering_errors():
+            return self._live(model)
+
+    def _live(self, model: Model) -> Outputs:
+        # Another model may have other names for its inputs.
+        first = next((pipe._reading for pipe in model._pipelines.values()), Reading())
+        readings = {name: pipe._reading for name, pipe in model._pipelines.items()}
         images = {
-            name: sample.images_for(model._device, orient=True)
+            name: sample.images_for(model._device, readings.get(name, first))
             for name, sample in self.piped.items()
         }
         regions = {name: each.regions for name, each in self.piped.items() if each.regions}
@@ -66,7 +74,7 @@ class Inputs:
         for name in cuts.keys() - model._pipelines.keys():
             raise InputError(f"regions are cut by a pipeline, and the input {name!r} has none")
         self._cases = {
-            name: cases_of(self._given[name], cuts.get(name), pipe.orient)
+            name: cases_of(self._given[name], cuts.get(name), pipe._reading)
             for name, pipe in model._pipelines.items()
         }
         if listed:

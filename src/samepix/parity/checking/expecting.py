@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 
 from samepix.arrays import is_array
-from samepix.errors import InputError
-from samepix.parity.checking.samples import Case, Sample, detached
+from samepix.errors import DeviceError, InputError, SamepixError
+from samepix.parity.checking.copying import detached
+from samepix.parity.checking.samples import Case, Sample
 from samepix.pipeline import Pipeline
 from samepix.tensor import Batch
 from samepix.testing.values import Held, Values, downloaded, stacked, unstacked
@@ -35,18 +36,23 @@ class _Function(Expectation):
         return [self._result(case, at) for at, case in enumerate(sample.cases, sample.start)]
 
     def _result(self, case: Case, index: int) -> Held:
-        image = f"image {index} ({case.name})" if case.name else f"image {index}"
-        given = detached(case.image)
         try:
-            result = self._function(given, *([] if case.regions is None else [case.regions]))
-        except (Exception, SystemExit) as error:  # the user's code may raise anything
-            raise InputError(
-                f"{image}: {self.name} failed with {type(error).__name__}: {error}"
-            ) from error
-        held = downloaded(result, f"{image}: the result of {self.name}")
+            held = downloaded(self._called(case), f"the result of {self.name}")
+        except SamepixError as error:
+            raise error._replace(image=index, file=case.name) from error.__cause__
         if isinstance(held, list):
             return [values._replace(array=values.array.copy()) for values in held]
         return Values(held.array.copy(), held.dtype)
+
+    def _called(self, case: Case) -> Any:
+        given = detached(case.image)
+        try:
+            return self._function(given, *([] if case.regions is None else [case.regions]))
+        except DeviceError:
+            raise
+        except (Exception, SystemExit) as error:  # the user's code may raise anything
+            kind = DeviceError if isinstance(error, MemoryError) else InputError
+            raise kind(f"{self.name} failed with {type(error).__name__}: {error}") from error
 
 
 class _Arrays(Expectation):

@@ -1,22 +1,28 @@
 """The check of a pipeline, which is also the first stage of a model's."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 
+import numpy as np
+
 from samepix.dtypes import Array
+from samepix.io.inputs import gather
 from samepix.ops.contracts import FLOAT_SUMS
 from samepix.parity.checking import steps
 from samepix.parity.checking.expecting import Expectation, fitted
 from samepix.parity.checking.samples import Sample, on_the_host
-from samepix.parity.checking.tolerances import Asked, promised
+from samepix.parity.checking.tolerances import Asked, promised, rounds_inexactly
 from samepix.parity.checking.watching import Suspect, Watch
-from samepix.parity.diagnosis import Diagnosis, diagnose
+from samepix.parity.diagnosis import HIDDEN_GAIN, Diagnosis, diagnose
 from samepix.parity.report.stage import PREPROCESSING
 from samepix.pipeline import Pipeline
 from samepix.testing.evidence import Tolerance, compared
-from samepix.testing.values import Held, Values
+from samepix.testing.values import Held, Values, listed
 
 _LAST_BITS = 2.0**-20  # a few steps of float32, as a share of the largest magnitude
+_FLOAT_NOISE = 1e-4  # of the largest magnitude: more than float sums differ by, less than a level
+_TIES = 0.002  # at most, the share of float sums that round to the neighbouring integer
+_IN_CONTRACT = ("color-matrix", "arithmetic")  # the rounding that a tolerance is there for
 
 
 class PixelCheck:
@@ -62,7 +68,7 @@ class PixelCheck:
             elif unlike is None:
                 unlike = watch
         if unlike is None or unlike.suspect is None:
-            return findings, None
+            return (findings, None) if findings else self._hidden_by_contract()
         evidence = unlike.tally.evidence()
         if not (evidence.compared or evidence.fault):
             return [*findings, "There were no values to compare."], None
@@ -74,6 +80,37 @@ class PixelCheck:
         diagnosis = self._diagnosis(unlike.suspect)
         return [*findings, self._finding(unlike, diagnosis)], diagnosis
 
+    def _hidden_by_contract(self) -> tuple[list[str], Diagnosis | None]:
+        """Fail the stages if a level that the contract allows for rounding covers a mistake."""
+        watch = next(iter(self.watches.values()))
+        if self.expectation.pipe or self._asked.replaces_contract or watch.suspect is None:
+            return [], None
+        sample, expected, tolerances, image = watch.suspect
+        theirs = expected[image]
+        evidence = watch.tally.evidence()
+        is_slight = evidence.max_error <= _FLOAT_NOISE * evidence.expected.peak
+        if is_slight or not isinstance(theirs, Values):
+            return [], None
+        (source,) = gather(sample.images[image], self.pipe._reading)
+        ours = sample.results(self.pipe, "cpu")[image]
+        if not rounds_inexactly(self.pipe, source.form) or not isinstance(ours, Values):
+            return [], None
+        if np.mean(ours.array.ravel() != theirs.array.ravel()) <= _TIES:
+            return [], None
+        limit = _mean_error(ours.array, theirs.array) / HIDDEN_GAIN
+
+        def is_nearer(actual: Array, wanted: Array) -> bool:
+            return (
+                _agrees(tolerances[image], actual, wanted) and _mean_error(actual, wanted) <= limit
+            )
+
+        found = self._diagnosed(watch.suspect, is_nearer)
+        if found is None or all(cause.kind in _IN_CONTRACT for cause in found.causes):
+            return [], None
+        for each in self.watches.values():
+            each.tally.refuse("the values are within the contract, but differ for another reason")
+        return [self._finding(watch, found)], found
+
     def _blame_other_pipeline(self, suspect: Suspect) -> None:
         if (other := self.expectation.pipe) is None:
             return
@@ -82,19 +119,27 @@ class PixelCheck:
             if not watch:
                 watch.culprit = watch.culprit or step
 
-    def _diagnosis(self, suspect: Suspect) -> Diagnosis | None:
-        sample, expected, _, image = suspect
+    def _diagnosed(
+        self, suspect: Suspect, agrees: Callable[[Array, Array], bool]
+    ) -> Diagnosis | None:
+        sample, expected, _, _ = suspect
         arrays = [held.array for held in expected if isinstance(held, Values)]
         if sample.regions is not None or len(arrays) != len(expected):
             return None
-        images = [on_the_host(each) for each in sample.images]
+        images = [on_the_host(each, self.pipe._reading) for each in sample.images]
+        return diagnose(self.pipe, images, arrays, agrees, not self._asked.replaces_contract)
+
+    def _diagnosis(self, suspect: Suspect) -> Diagnosis | None:
+        sample, expected, _, image = suspect
         tolerance = self._tolerances(sample, sample.results(self.pipe, "cpu"), "cpu")[image]
-        found = diagnose(self.pipe, images, arrays, partial(_agrees, tolerance))
-        if found or self._asked.replaces_contract or arrays[image].dtype.kind != "f":
+        found = self._diagnosed(suspect, partial(_agrees, tolerance))
+        arrays = [values.array for held in expected for values in listed(held)]
+        if found or self._asked.replaces_contract or len(arrays) != len(expected):
             return found
         # A fix that resizes floats has a wider contract than the pipeline that it mends.
-        wider = tolerance._replace(atol=tolerance.atol + FLOAT_SUMS.tolerance(arrays[image]))
-        found = diagnose(self.pipe, images, arrays, partial(_agrees, wider))
+        sums = FLOAT_SUMS.tolerance(arrays[image]) if arrays[image].dtype.kind == "f" else 0
+        wider = Tolerance(tolerance.atol + sums, tolerance.rtol, tolerance.outliers + _TIES)
+        found = self._diagnosed(suspect, partial(_agrees, wider))
         return found if found and self._holds(found.pipeline, sample, arrays) else None
 
     def _holds(self, mended: Pipeline, sample: Sample, arrays: Sequence[Array]) -> bool:
@@ -120,6 +165,10 @@ class PixelCheck:
                 f"atol={2 * evidence.max_error:.0e} would accept it."
             )
         return f"{lead}. The cause is unexplained: no change that was tried mends it."
+
+
+def _mean_error(actual: Array, wanted: Array) -> float:
+    return float(np.abs(actual.ravel().astype(np.float64) - wanted.ravel()).mean())
 
 
 def _agrees(tolerance: Tolerance, actual: Array, wanted: Array) -> bool:

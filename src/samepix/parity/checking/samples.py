@@ -2,21 +2,22 @@
 
 import os
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
-import PIL.Image
 
 from samepix.devices import get_device
 from samepix.dtypes import Array
-from samepix.errors import InputError, PipelineError, shown
+from samepix.errors import InputError, SamepixError, shown
 from samepix.image import Image, make_image
 from samepix.io.inputs import gather
 from samepix.io.source import Reading, Source
-from samepix.memory import HOST, host_view
+from samepix.memory import HOST
 from samepix.ops import Pad
 from samepix.ops.base import QuadOp
+from samepix.parity.checking.copying import detached, is_open_file
 from samepix.pipeline import Pipeline
 from samepix.pipeline.regions import checked_regions
 from samepix.tensor import Batch, Tensor
@@ -48,55 +49,43 @@ class Sample(NamedTuple):
     def regions(self) -> list[Any] | None:
         return None if self.cases[0].regions is None else [case.regions for case in self.cases]
 
-    def images_for(self, device: str, orient: bool) -> Any:
+    def images_for(self, device: str, reading: Reading) -> Any:
         """What to pass on that device. Images on another one go through the host."""
         images = self.images if self.given is None else self.given
-        sources = gather(images, Reading(orient))
+        sources = gather(images, reading)
         places = HOST, get_device(device).place
         if all(source.planes[0].device in places for source in sources if source.planes):
             return images
-        return [on_the_host(image) for image in self.images]
+        return [on_the_host(image, reading) for image in self.images]
 
     def batch(self, pipe: Pipeline, device: str) -> Batch:
         regions = self.regions
         has_quads = regions is not None and any(each.ndim == 3 for each in regions)
         if has_quads and not any(isinstance(op, QuadOp) for op in pipe.ops):
             regions = None  # these are the steps before a Rectify
+        with self.numbering_errors():
+            return pipe(self.images_for(device, pipe._reading), device=device, regions=regions)
+
+    @contextmanager
+    def numbering_errors(self) -> Iterator[None]:
+        """Make an error about one of these images give its index in the whole check."""
         try:
-            return pipe(self.images_for(device, pipe.orient), device=device, regions=regions)
-        except (InputError, PipelineError) as error:
-            if not self.start:
+            yield
+        except SamepixError as error:
+            if not self.start or error.image is None:
                 raise
-            raise type(error)(f"counting from image {self.start}, {error}") from error
+            raise error._replace(image=self.start + error.image) from error.__cause__
 
     def results(self, pipe: Pipeline, device: str) -> list[Held]:
         batch = self.batch(pipe, device)
         return by_image(batch, batch.source_index, len(self.cases))
 
 
-def on_the_host(image: Any) -> Any:
-    (source,) = gather(image, Reading())
+def on_the_host(image: Any, reading: Reading) -> Any:
+    (source,) = gather(image, reading)
     if source.planes and source.planes[0].device != HOST:
         return make_image(source.form, source.planes).to(HOST)
     return image
-
-
-def detached(image: Any) -> Any:
-    """A copy, for code that works in place or fills one buffer again and again."""
-    if isinstance(image, PIL.Image.Image):
-        # A file that is still undecoded stays so, since `draft` and `thumbnail` depend on that.
-        if getattr(image, "tile", None) and getattr(image, "filename", None):
-            again = PIL.Image.open(image.filename)  # type: ignore[attr-defined]
-            if (again.size, again.mode, again.tell()) == (image.size, image.mode, image.tell()):
-                return again
-            again.close()
-        return image.copy()
-    if isinstance(image, Image) and image.device == HOST:
-        planes = tuple(host_view(each.as_array().copy(), each.dtype) for each in image._planes)
-        return make_image(image._form, planes, image.time)
-    if isinstance(image, np.ndarray):
-        return image.copy()
-    return image.clone() if hasattr(image, "data_ptr") else image
 
 
 def by_image(batch: Batch, source_index: Array, images: int) -> list[Held]:
@@ -114,21 +103,19 @@ def has_several_rows(source_index: Array, images: int) -> bool:
     return not np.array_equal(source_index, np.arange(images))
 
 
-def cases_of(images: Any, regions: Any, orient: bool) -> Iterable[Case]:
+def cases_of(images: Any, regions: Any, reading: Reading) -> Iterable[Case]:
     """An iterator is read only as far as it is used."""
-    if isinstance(images, Iterator):
+    if isinstance(images, Iterator) and not is_open_file(images):
         if regions is not None:
             raise InputError("regions go with a list of images, not with an iterator")
-        return (
-            item if isinstance(item, Case) else _case(detached(item)) for item in _singles(images)
-        )
+        return _cases(images, reading, copies=True)
     items = images if isinstance(images, list | tuple) else [images]
     if not items:
         raise InputError("the list of images is empty, so nothing would be compared")
-    cases = [_case(image) for image in _singles(items)]
+    cases = list(_cases(items, reading, copies=False))
     if regions is None:
         return cases
-    forms = [source.form for source in gather([case.image for case in cases], Reading(orient))]
+    forms = [source.form for source in gather([case.image for case in cases], reading)]
     arrays = checked_regions(regions, [form.orientation.size(form.size) for form in forms])
     return [case._replace(regions=array) for case, array in zip(cases, arrays, strict=True)]
 
@@ -136,7 +123,8 @@ def cases_of(images: Any, regions: Any, orient: bool) -> Iterable[Case]:
 def samples_of(cases: Iterable[Case], given: Any, whole: bool) -> Iterator[Sample]:
     """``whole`` is for a pipeline whose result depends on the rest of the batch."""
     if isinstance(cases, list) and (whole or len(cases) <= AT_ONCE):
-        yield Sample(cases, 0, None if isinstance(given, Iterator) else given)
+        is_spent = isinstance(given, Iterator) or any(is_open_file(x.image) for x in cases)
+        yield Sample(cases, 0, None if is_spent else given)
         return
     remaining, start = iter(cases), 0
     while some := list(islice(remaining, None if whole else AT_ONCE)):
@@ -150,23 +138,36 @@ def needs_whole_batch(pipe: Pipeline) -> bool:
     return any(op._rows() is not None or (isinstance(op, Pad) and op.to_largest) for op in pipe.ops)
 
 
-def _case(image: Any) -> Case:
-    return Case(image, shown(image) if isinstance(image, str | os.PathLike) else None)
-
-
-def _singles(items: Iterable[Any]) -> Iterator[Any]:
-    """The items, with each batch of images taken apart."""
+def _cases(items: Iterable[Any], reading: Reading, copies: bool) -> Iterator[Case]:
+    """Yield a case for each image. An open file is always copied, since it is read many times."""
+    count = 0
     for item in items:
-        if isinstance(item, Batch):
-            yield from item
-        elif isinstance(item, Image) and item._planes[0].shape[0] > 1:
-            yield from _rows(gather(item, Reading())[0])
-        elif len(getattr(item, "shape", ())) == 4 and not isinstance(item, Tensor):
-            (source,) = gather(item, Reading())
-            indexable = hasattr(item, "__getitem__")
-            yield from (item[row] for row in range(source.images)) if indexable else _rows(source)
-        else:
-            yield item
+        try:
+            for image in _singles(item, reading):
+                yield image if isinstance(image, Case) else _case(image, copies)
+                count += 1
+        except InputError as error:
+            raise error._replace(image=count) from error.__cause__
+
+
+def _case(image: Any, copies: bool) -> Case:
+    path = getattr(image, "name", None) if is_open_file(image) else image
+    name = shown(path) if isinstance(path, str | os.PathLike) else None
+    return Case(detached(image) if copies or is_open_file(image) else image, name)
+
+
+def _singles(item: Any, reading: Reading) -> Iterator[Any]:
+    """Yield the item, or if it is a batch, its images."""
+    if isinstance(item, Batch):
+        yield from item
+    elif isinstance(item, Image) and item._planes[0].shape[0] > 1:
+        yield from _rows(gather(item, reading)[0])
+    elif len(getattr(item, "shape", ())) == 4 and not isinstance(item, Tensor):
+        (source,) = gather(item, reading)
+        indexable = hasattr(item, "__getitem__")
+        yield from (item[row] for row in range(source.images)) if indexable else _rows(source)
+    else:
+        yield item
 
 
 def _rows(source: Source) -> Iterator[Image]:

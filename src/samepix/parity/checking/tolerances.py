@@ -2,13 +2,16 @@
 
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import cache
 from typing import NamedTuple
 
 from samepix.dtypes import INTEGER_RANGE, Array
-from samepix.ops import Op
-from samepix.ops.contracts import Bound, contract
+from samepix.form import YUV_FORMATS, Form
+from samepix.ops import Op, Resize
+from samepix.ops.contracts import ONE, Bound, contract
 from samepix.ops.recipe import Applied, Recipe
+from samepix.ops.resize import FLOAT_FILTERED
 from samepix.ops.steps import Mix, Remap, Resample, Rescale, Round, Stencil, Step
 from samepix.parity.checking.samples import Sample
 from samepix.pipeline import Pipeline
@@ -72,8 +75,7 @@ def _carried(
     form = next((each.after for each in reversed(recipe.steps) if each.op is None), recipe.source)
     for index, op in enumerate(ops):
         steps = [each for each in recipe.steps if each.op == index]
-        promise = contract(op._for_row(0), form, device)
-        bounds = [promise.device, promise.reference] if outside else [promise.device]
+        bounds = _bounds(op._for_row(0), form, device, outside)
         if error:
             error, rounding = _through(steps, error)
             bounds.append(rounding)
@@ -82,6 +84,27 @@ def _carried(
             outliers += bound.outliers
         form = steps[-1].after if steps else form
     return Tolerance(error, 0.0, outliers)
+
+
+def _bounds(op: Op, form: Form, device: str, outside: bool) -> list[Bound]:
+    """Return what one op adds to the error, with the method that it has for this input."""
+    rounds_floats = False
+    if isinstance(op, Resize):
+        like, filter, antialias = op._method(form)
+        op = replace(op, like=like, filter=filter, antialias=antialias, on_tensors=None)
+        rounds_floats = like == FLOAT_FILTERED and form.dtype in INTEGER_RANGE
+    promise = contract(op, form._replace(dtype="float32") if rounds_floats else form, device)
+    bounds = [promise.device, promise.reference] if outside else [promise.device]
+    # A float sum that is near a tie may round to the neighbouring integer.
+    return [ONE] if rounds_floats and not all(bound.exact for bound in bounds) else bounds
+
+
+def rounds_inexactly(pipe: Pipeline, source: Form) -> bool:
+    """Whether the contract may allow a whole level, for rounding that is not a library's own."""
+    resizes = [op._for_row(0) for op in pipe.ops if isinstance(op, Resize)]
+    return source.format in YUV_FORMATS or any(
+        isinstance(op, Resize) and op._method(source).like == FLOAT_FILTERED for op in resizes
+    )
 
 
 def _through(steps: Sequence[Applied], error: float) -> tuple[float, Bound]:
