@@ -59,7 +59,7 @@ def pillow_images():
     yield "P with alpha", rgba.quantize()
     for mode in "L", "P", "RGB":
         keyed = rgb.convert(mode).copy()
-        keyed.info["transparency"] = keyed.getpixel((3, 4))
+        keyed.info["transparency"] = keyed.getpixel((WIDTH // 2, HEIGHT // 2))
         yield f"{mode} keyed", keyed
     turned = rgb.copy()
     turned.getexif()[PIL.Image.ExifTags.Base.Orientation] = 6
@@ -69,7 +69,8 @@ def pillow_images():
 
 def encoded():
     images = dict(pillow_images())
-    names = {"PNG": "1,L,LA,P,RGB,RGBA,I;16,P keyed,RGB keyed", "JPEG": "L,RGB,CMYK", "TIFF": "I,F"}
+    names = {"PNG": "1,L,LA,P,RGB,RGBA,I;16,L keyed,P keyed,RGB keyed,P with alpha"}
+    names |= {"JPEG": "L,RGB,CMYK", "TIFF": "I,F"}
     cases = [(f"{f} {n}", images[n], f, {}) for f in names for n in names[f].split(",")]
     cases.append(("JPEG turned", images["RGB"], "JPEG", {"exif": images["RGB turned"].getexif()}))
     cases.append(("JPEG turned by XMP", images["RGB"], "JPEG", {"xmp": XMP}))
@@ -265,11 +266,11 @@ PROCESSORS = {
     "converts": (
         "CLIP",
         {"size": {"shortest_edge": 24}, "crop_size": SQUARE},
-        (*RAW, "pillow 1", "pillow LA", "pillow P with alpha", "array HW uint8", "* 1HW uint8"),
+        (*RAW, "pillow 1", "pillow LA", "pillow P with alpha", "* 1HW uint8"),
     ),
     "three-means": ("ViT", {"size": SQUARE}, ()),
     "one-mean": ("ViT", {"size": SQUARE, "image_mean": 0.5, "image_std": 0.5}, ("pillow L",)),
-    "no-means": ("RTDetr", {"size": SQUARE}, ("pillow L", "array HW uint8")),
+    "no-means": ("RTDetr", {"size": SQUARE}, ("pillow L", "array 1HW uint8")),
     "unscaled": ("ViT", {"size": SQUARE, "do_rescale": False}, ()),
     "unscaled-floats": ("ViT", {"do_resize": False, "do_rescale": False}, ("* 3HW float32",)),
     "flips": ("MobileViT", {"size": {"shortest_edge": 24}, "crop_size": SQUARE}, ()),
@@ -332,8 +333,6 @@ def test_ultralytics(channels, inputs, tmp_path):
     def tool(given):
         if isinstance(given, PIL.Image.Image):
             image = PIL.ImageOps.exif_transpose(given)
-            if image.mode.startswith("I;16"):
-                image = PIL.Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
             pixels = np.atleast_3d(image.convert("L" if channels == 1 else "RGB"))[..., ::-1]
         else:
             pixels = bgr_of(given, cv2.IMREAD_GRAYSCALE if channels == 1 else cv2.IMREAD_COLOR)
@@ -344,5 +343,5 @@ def test_ultralytics(channels, inputs, tmp_path):
 
     metadata = {"task": "detect", "head": "Detect", "imgsz": [32, 32], "channels": channels}
     (tmp_path / "metadata.yaml").write_text(yaml.safe_dump(metadata))
-    equal = (*RAW, "pillow I;16", "array HW3 uint8", *(FILES if channels == 3 else ["* JPEG RGB"]))
+    equal = (*RAW, "array HW3 uint8", *(FILES if channels == 3 else ["* JPEG RGB"]))
     hold(sp.load(tmp_path), tool, inputs, equal, tmp_path)

@@ -11,8 +11,9 @@ from samepix.cli.inputs import Failures
 from samepix.cli.listing import Entry
 from samepix.errors import InputError, PipelineError
 from samepix.image import Image
-from samepix.io.files import pillow_source, read
+from samepix.io.files import read
 from samepix.io.naming import blamed_on
+from samepix.io.pillow_images import pillow_source
 from samepix.io.source import Reading
 
 

@@ -19,7 +19,7 @@ def form_of(header: Header, reading: Reading) -> Form:
     if header.mode in DEEP_TYPES:
         bits = header.stated_bits or reading.bits
         depth = Depth(DEEP_TYPES[header.mode], bits, is_inverted=header.is_inverted)
-    has_alpha = header.has_alpha and tool.decoder is None
+    has_alpha = header.has_alpha and (tool.decoder is None or tools.keeps_key(header, tool))
     format = "gray" if tool.gray else format_of(header.mode, has_alpha)
     form = colour_form(header.size, format, Provenance("file", depth=depth))
     wanted = tools.orientation_of(header, tool.decoder) if reading.orient else UPRIGHT

@@ -89,7 +89,7 @@ def frame_image(frame: "VideoFrame", orient: bool) -> Image:
         format = {1: "gray", 3: "rgb", 4: "rgba"}[arrays[0].shape[2]]
     else:
         raise InputError(
-            f"the pixel format {frame.format.name} cannot be taken as it is; {_CONVERT_FIRST}"
+            f"the pixel format {frame.format.name} cannot be taken as it is", hint=_CONVERT_FIRST
         )
     dtype = arrays[0].dtype.name
     form = Form(
@@ -170,7 +170,8 @@ def _colour_tags(frame: "VideoFrame") -> tuple[str | None, str | None]:
     if code not in _MATRICES:
         raise InputError(
             f"the colour matrix is {_OTHER_MATRICES.get(code, f'number {code}')}, and only "
-            f"BT.601, BT.709 and BT.2020 are converted; {_CONVERT_FIRST}"
+            "BT.601, BT.709 and BT.2020 are converted",
+            hint=_CONVERT_FIRST,
         )
     matrix = _MATRICES[code]
     if frame.color_range == _FULL_RANGE or frame.format.name.startswith("yuvj"):
@@ -194,5 +195,6 @@ def _orientation(frame: "VideoFrame") -> Orientation:
         return Orientation(True, b < 0, c < 0)
     raise InputError(
         f"the frame is to be shown turned by {frame.rotation} degrees, and only quarter turns are "
-        "applied; pass PyAV's frames to a Pipeline with orient=False to take them as stored"
+        "applied",
+        hint="pass PyAV's frames to a Pipeline with orient=False to take them as stored",
     )

@@ -23,7 +23,7 @@ def gather(images: Any, reading: Reading, room: int = 0) -> list[Source]:
     """
     items = images if isinstance(images, list | tuple) else (images,)
     if not items:
-        raise InputError("the list of images is empty; give at least one")
+        raise InputError("the list of images is empty", hint="give at least one")
     _check_count(len(items))
     sources: list[Source] = []
     count = 0

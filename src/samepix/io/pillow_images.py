@@ -59,8 +59,8 @@ def _load(image: PIL.Image.Image) -> None:
         image.load()
     except (AssertionError, AttributeError) as error:  # how Pillow finds its file gone
         raise InputError(
-            "the Pillow image's file was closed before its pixels were read; "
-            "call load() while it is open"
+            "the Pillow image's file was closed before its pixels were read",
+            hint="call load() while it is open",
         ) from error
     except (OSError, RuntimeError):
         require_memory(image.height * image.width * _PEAK_BYTES_PER_PIXEL)

@@ -116,10 +116,20 @@ def rounds(header: Header, reading: Reading) -> bool:
     return header.format == ("TIFF" if reading.tool.decoder == "opencv" else "PPM")
 
 
+def keeps_key(header: Header, tool: Tool) -> bool:
+    """Whether a transparent colour outlives Pillow's conversion to RGB, and the tool honours it."""
+    honours = tool.decoder == "pillow" and tool.pillow_alpha == "key"
+    return honours and header.has_alpha and header.mode in ("1", "L", "P", "RGB")
+
+
 def adjusted(image: PIL.Image.Image, header: Header, tool: Tool) -> PIL.Image.Image:
     """Return a decoded image with the colours that the tool gives it."""
     decoder = tool.decoder
-    if decoder == "mmcv-pillow" and image.mode == "LA":
+    if keeps_key(header, tool):
+        if isinstance(image.info.get("transparency"), bytes):  # a palette's alphas are dropped
+            del image.info["transparency"]
+        image = converted(image, "RGB")
+    elif decoder == "mmcv-pillow" and image.mode == "LA":
         image = _over(image, _MMCV_CANVAS)
     elif decoder in ("opencv", "torchvision") and isinstance(header, Gif) and header.has_alpha:
         image = _over(image, header.background())

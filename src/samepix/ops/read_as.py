@@ -23,7 +23,7 @@ class Tool(NamedTuple):
     """How a tool gets from an input to pixels.
 
     Attributes:
-        decoder: Whose pixels and orientation a file gets, always without alpha: ``pillow``
+        decoder: Whose pixels and orientation a file gets, without its alpha: ``pillow``
             (``exif_transpose`` and ``convert``), ``torchvision`` (``decode_image``), ``opencv``
             (``imread``) or ``mmcv-pillow``. None for a tool that takes no files.
         gray: Whether it asks its decoder, and Pillow, for gray.

@@ -94,7 +94,7 @@ class Loader:
         for item in items:
             # Nothing else holds such an image or its file, so it can be decoded on any thread.
             is_ours = sys.getrefcount(item) == unshared and _is_opened_by_path(item)
-            yield item if is_ours or _cannot_change(item) else self._copied(item)
+            yield item if is_ours or cannot_change(item) else self._copied(item)
 
     def _copied(self, item: Any) -> bytes | Loaded:
         if isinstance(item, bytearray | memoryview):
@@ -107,7 +107,7 @@ class Loader:
             except InputError as error:
                 return Loaded(error=error._replace())
         loaded = self.load(item)
-        copies = [make_image(x._form, tuple(map(_copy_of, x._planes))) for x in loaded.images]
+        copies = [make_image(x._form, tuple(map(copy_of, x._planes))) for x in loaded.images]
         return loaded._replace(images=copies)
 
 
@@ -124,7 +124,7 @@ def _weighed(sources: Sequence[Source], plans: Sequence[Planned]) -> Loaded:
     return Loaded((), pixel_bytes, result_bytes, file=file)
 
 
-def _cannot_change(item: Any) -> bool:
+def cannot_change(item: Any) -> bool:
     if isinstance(item, Image):
         # YUV on a wgpu device is an upload of our own, and its planes must stay in one buffer.
         is_upload = len(item._split) > 1 and item.device.partition(":")[0] not in (HOST, "cuda")
@@ -137,7 +137,7 @@ def _is_opened_by_path(item: Any) -> bool:
     return files is not None and isinstance(item, files.ImageFile) and bool(item.filename)
 
 
-def _copy_of(plane: View) -> View:
+def copy_of(plane: View) -> View:
     if plane.device == HOST:
         return host_view(plane.as_array().copy("K"), plane.dtype)
     _, height, width, channels, *stack = plane.shape

@@ -43,8 +43,8 @@ def check_scans(data: bytes) -> None:
     # Metadata and whatever follows the image may hold the same two bytes.
     if any(index == MAX_SCANS for index, _ in enumerate(scans_in(data))):
         raise InputError(
-            f"it is a JPEG with more than {MAX_SCANS} scans, which could take minutes to decode; "
-            "encoders write about 10"
+            f"it is a JPEG with more than {MAX_SCANS} scans, which could take minutes to decode",
+            hint="encoders write about 10",
         )
 
 

@@ -100,12 +100,13 @@ class Png(InMemory):
         return None
 
     def _transparency(self) -> bytes | int | tuple[int, ...] | None:
-        """Return the alphas of the palette, or the colour that stands for transparency."""
+        """Return the alphas of the palette, or the colour or index that is transparent."""
         table = self._early.get(b"tRNS")
         if table is None or self.mode in ALPHA_MODES:
             return None
         if self._colour == _PALETTE:
-            return table[:256]
+            is_one_index = table[:256].strip(b"\xff") == b"\0"
+            return table.index(0) if is_one_index else table[:256]
         if len(table) < (6 if self._colour == _RGB else 2):
             raise damaged_header("its transparent colour is incomplete")
         if self._colour == _RGB:

@@ -71,7 +71,9 @@ def _check_pipeline(
     pipe: Pipeline, images: Any, regions: Any, against: Any, devices: list[str] | None, asked: Asked
 ) -> Report:
     if against is None and devices == ["reference"]:
-        raise InputError("reference would be compared with itself; name another device, or against")
+        raise InputError(
+            "reference would be compared with itself", hint="name another device, or against"
+        )
     devices = devices or [name for name in available_devices() if name != "reference"]
     cases = cases_of(images, regions, pipe._reading)
     cases = list(cases) if is_arrays(against) else cases

@@ -9,18 +9,18 @@ from samepix.arrays import is_array
 from samepix.image import Image, make_image
 from samepix.io.files import contents_of
 from samepix.pipeline import Pipeline
-from samepix.pipeline.loading import _cannot_change, _copy_of
+from samepix.pipeline.loading import cannot_change, copy_of
 from samepix.tensor import Tensor
 
 
 def detached(image: Any) -> Any:
     """Return a copy of the same kind, so that a caller's function can take it."""
-    if _cannot_change(image):
+    if cannot_change(image):
         return image
     if isinstance(image, PIL.Image.Image):
         return _pillow_copy(image)
     if isinstance(image, Image):
-        return make_image(image._form, tuple(map(_copy_of, image._planes)), image.time)
+        return make_image(image._form, tuple(map(copy_of, image._planes)), image.time)
     if isinstance(image, Tensor):
         return Pipeline()(image)[0]
     if isinstance(image, memoryview):

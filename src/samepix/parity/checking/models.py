@@ -50,7 +50,8 @@ class _OutputCheck:
         if len(actual) != len(expected):
             raise InputError(
                 f"the model gives {list(actual)} and {self._against} gives {list(expected)}, and "
-                "they are compared in order; pick as many of each with outputs=[...]"
+                "they are compared in order",
+                hint="pick as many of each with outputs=[...]",
             )
         images = len(call.sample.cases)
         sides = (outputs_by_image(each, live, images) for each in (actual, expected))

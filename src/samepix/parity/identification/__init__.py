@@ -102,7 +102,9 @@ def _one(image: Any, reading: Reading) -> Image:
     images = decoded(image, reading)
     form = images[0]._form
     if len(images) > 1:
-        raise InputError(f"identify takes one image, not {len(images)}; pass one and its tensor")
+        raise InputError(
+            f"identify takes one image, not {len(images)}", hint="pass one and its tensor"
+        )
     if form.spatial_axes != "HW" or form.stacked:
         raise InputError(f"identify takes an image with a height and a width, not {form}")
     return images[0]

@@ -27,8 +27,8 @@ class Target(NamedTuple):
             values = values[0]
         if values.ndim == 4:
             raise InputError(
-                f"the tensor of shape {shape} is a batch of {len(values)}; "
-                "pass the row that was made from this image"
+                f"the tensor of shape {shape} is a batch of {len(values)}",
+                hint="pass the row that was made from this image",
             )
         nearest = dtype if dtype in STORAGE else "float32" if "float" in dtype else "int32"
         target = cls(values, dtype, nearest)
@@ -42,7 +42,8 @@ class Target(NamedTuple):
         if unusable := np.count_nonzero(~(np.abs(values) <= np.finfo(np.float32).max)):
             raise InputError(
                 f"the tensor has {unusable:,} NaN or infinite value(s), which no pipeline makes "
-                "from an image; look for a division by zero or an overflow in its code"
+                "from an image",
+                hint="look for a division by zero or an overflow in its code",
             )
         return target
 
@@ -66,8 +67,8 @@ def _on_host(tensor: Any) -> tuple[Array, str]:
         return np.asarray(tensor, tensor.dtype.newbyteorder("=")), tensor.dtype.name
     if not is_array(tensor):
         raise InputError(
-            f"the tensor must be an array, not a {type(tensor).__name__}; "
-            "read a file with numpy.load first"
+            f"the tensor must be an array, not a {type(tensor).__name__}",
+            hint="read a file with numpy.load first",
         )
     view = tensor._array() if isinstance(tensor, Batch | Tensor) else view_of(tensor)
     return values_of(view), view.dtype
