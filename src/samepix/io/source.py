@@ -45,11 +45,13 @@ class Source(NamedTuple):
     planes: Planes = ()
     decode: Callable[[], Planes] | None = None
     name: str | None = None  # the file's path
+    bytes_per_pixel: int = 4  # at the peak of decoding; Pillow holds RGB in four
 
     @property
     def decoded_bytes(self) -> int:
-        """The memory that decoding takes. Pillow holds RGB in four bytes."""
-        return 0 if self.decode is None else self.form.height * self.form.width * 4
+        """The memory that decoding takes."""
+        pixels = self.form.height * self.form.width
+        return 0 if self.decode is None else pixels * self.bytes_per_pixel
 
     def image(self, is_reduced: bool = False) -> Image:
         planes = self.pixels(is_reduced)
