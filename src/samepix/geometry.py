@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+from samepix.symbolic import maximum, minimum
+
 Size = tuple[int, int]
 
 
@@ -23,10 +25,10 @@ class Rect(NamedTuple):
         return Rect(self.top + down, self.left + right, self.height, self.width)
 
     def overlap(self, other: "Rect") -> "Rect":
-        top, left = max(self.top, other.top), max(self.left, other.left)
-        bottom = min(self.top + self.height, other.top + other.height)
-        right = min(self.left + self.width, other.left + other.width)
-        return Rect(top, left, max(bottom - top, 0), max(right - left, 0))
+        top, left = maximum(self.top, other.top), maximum(self.left, other.left)
+        bottom = minimum(self.top + self.height, other.top + other.height)
+        right = minimum(self.left + self.width, other.left + other.width)
+        return Rect(top, left, maximum(bottom - top, 0), maximum(right - left, 0))
 
 
 class Blocks(NamedTuple):

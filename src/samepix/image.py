@@ -1,15 +1,16 @@
 """`Image`: an array together with what it is."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache
-from typing import Any
+from operator import itemgetter
+from typing import Any, NamedTuple
 
 from samepix.arrays import container_of, view_of
 from samepix.dlpack import unsupported_dtype
-from samepix.dtypes import STORAGE
+from samepix.dtypes import ITEMSIZE, STORAGE
 from samepix.errors import InputError, brief, one_of
 from samepix.form import MATRICES, RANGES, RGB_FORMATS, YUV_FORMATS, Form, Provenance, are_axes
-from samepix.memory import HOST, View, move
+from samepix.memory import View, move, nhwc_order
 from samepix.planes import Planes, split_array, split_planes
 from samepix.tensor import Batch, Tensor, traced
 
@@ -75,12 +76,6 @@ class Image:
         if self._folded is None:
             return self._split
         return split_array(self._folded, self._form.format or "")
-
-    @property
-    def _is_one_in_host_memory(self) -> bool:
-        """Whether it is no batch, and its planes can be read on the host where they lie."""
-        plane = self._split[0]
-        return plane.device == HOST and plane.shape[0] == 1 and self._folded is None
 
     @classmethod
     def from_planes(
@@ -188,51 +183,64 @@ def describe(
     With ``guesses``, an array without ``axes`` may be read as CHW, as some tools do.
     """
     address, shape, strides, dtype, device, owner, writable = view
-    if not (axes is None or isinstance(axes, str)):
-        axes = brief(axes)
-    form, shape, strides = _described(shape, strides, dtype, format, axes, container, guesses)
-    return form, (View(address, shape, strides, dtype, device, owner, writable),)
-
-
-@lru_cache(maxsize=2048)
-def _described(
-    shape: tuple[int, ...],
-    strides: tuple[int, ...],
-    dtype: str,
-    format: str | None,
-    axes: str | None,
-    container: str,
-    guesses: bool,
-) -> tuple[Form, tuple[int, ...], tuple[int, ...]]:
-    view, rank = View(0, shape, strides, dtype, "", None), len(shape)
-    _check_filled(view)
-    if dtype not in STORAGE:
-        raise unsupported_dtype(dtype)
+    if 0 in shape:
+        _check_filled(view)
     if axes is None:
         axes = _bare_axes(shape, guesses)
-    elif not are_axes(axes.removeprefix("N")):
+    elif not isinstance(axes, str):
+        axes = brief(axes)
+    known = _described(len(shape), dtype, format, axes, container)
+    if known is None:
+        raise InputError(
+            f"an array of shape {shape} is neither an image with the axes {axes} nor a batch "
+            "of them",
+            hint="say what it is with Image(array, axes=...)",
+        )
+    in_order, channels, itemsize, rest = known
+    lengths, strides = in_order((*shape, 1, 1)), in_order((*strides, 0, itemsize))
+    if channels and lengths[3] != channels:
+        raise InputError(
+            f"{format} has {channels} channel(s), but an array of shape {shape} with the axes "
+            f"{axes.removeprefix('N')} has {lengths[3]}",
+            hint="correct the format or the axes",
+        )
+    form = tuple.__new__(Form, lengths[1:4] + rest)
+    if len(lengths) > 4:
+        form = form._replace(depth=lengths[4], frames=lengths[5])
+    return form, (tuple.__new__(View, (address, lengths, strides, dtype, device, owner, writable)),)
+
+
+class _Description(NamedTuple):
+    """What all arrays of one rank, type, format and order of axes share."""
+
+    # From an array's numbers, then one for a missing N and one for other missing axes, to NHWC.
+    in_order: Callable[[tuple[int, ...]], tuple[int, ...]]
+    channels: int | None  # that the format needs
+    itemsize: int
+    rest: tuple[Any, ...]  # of the form, after the channels
+
+
+@lru_cache(maxsize=256)
+def _described(
+    rank: int, dtype: str, format: str | None, axes: str, container: str
+) -> _Description | None:
+    """Return None if the rank does not go with the axes."""
+    if dtype not in STORAGE:
+        raise unsupported_dtype(dtype)
+    if not are_axes(own := axes.removeprefix("N")):
         raise InputError(
             "axes must be an order of W, HW or DHW, with F and C if it has them, "
             f"such as 'CHW' or 'FDHWC', not {axes!r}"
         )
-    if rank not in (len(axes), len(axes) + ("N" not in axes)):
-        raise InputError(
-            f"an array of shape {view.shape} is neither an image with the axes {axes} nor a batch "
-            "of them",
-            hint="say what it is with Image(array, axes=...)",
-        )
-    axes = axes.removeprefix("N")
-    plane = (view.batched() if rank == len(axes) else view).as_nhwc(axes)
-    _, height, width, channels, *stack = plane.shape
-    if format is not None and channels != len(RGB_FORMATS[format]):
-        raise InputError(
-            f"{format} has {len(RGB_FORMATS[format])} channel(s), but an array of shape "
-            f"{view.shape} with the axes {axes} has {channels}",
-            hint="correct the format or the axes",
-        )
-    form = Form(height, width, channels, view.dtype, format, axes, provenance=Provenance(container))
-    form = form._replace(depth=stack[0], frames=stack[1]) if stack else form
-    return form, plane.shape, plane.strides
+    if rank not in (len(axes), len(own) + 1):
+        return None
+    places = range(rank) if rank > len(own) else [rank, *range(rank)]
+    return _Description(
+        itemgetter(*nhwc_order(own)((*places, rank + 1))),
+        None if format is None else len(RGB_FORMATS[format]),
+        ITEMSIZE[dtype],
+        Form(0, 0, 0, dtype, format, own, provenance=Provenance(container))[3:],
+    )
 
 
 def _bare_axes(shape: tuple[int, ...], guesses: bool) -> str:

@@ -63,7 +63,8 @@ class View(NamedTuple):
         if axes == "HWC":
             return self
         address, shape, strides, dtype, device, owner, writable = self
-        shape, strides = _nhwc_order(axes)((*shape, 1)), nhwc_strides(strides, dtype, axes)
+        in_order = nhwc_order(axes)
+        shape, strides = in_order((*shape, 1)), in_order((*strides, ITEMSIZE[dtype]))
         return View(address, shape, strides, dtype, device, owner, writable)
 
     def as_array(self) -> Array:
@@ -72,15 +73,10 @@ class View(NamedTuple):
 
 
 @cache
-def _nhwc_order(axes: str) -> Callable[[tuple[int, ...]], tuple[int, ...]]:
+def nhwc_order(axes: str) -> Callable[[tuple[int, ...]], tuple[int, ...]]:
     """Reorders a batch's numbers. The last of those stands for any axis that it lacks."""
     wanted = "HWCDF" if "D" in axes or "F" in axes else "HWC"
     return itemgetter(0, *[axes.index(axis) + 1 if axis in axes else -1 for axis in wanted])
-
-
-def nhwc_strides(strides: tuple[int, ...], dtype: str, axes: str) -> tuple[int, ...]:
-    """Those of `View.as_nhwc`."""
-    return _nhwc_order(axes)((*strides, ITEMSIZE[dtype]))
 
 
 class _ArrayInterface:
@@ -106,9 +102,16 @@ def dense_strides(shape: Sequence[int], dtype: str) -> tuple[int, ...]:
 
 def host_view(array: Array, dtype: str) -> View:
     """A view of a NumPy array that holds ``dtype``."""
-    return View(
-        address_of(array), array.shape, array.strides, dtype, HOST, array, array.flags.writeable
+    fields = (
+        address_of(array),
+        array.shape,
+        array.strides,
+        dtype,
+        HOST,
+        array,
+        array.flags.writeable,
     )
+    return tuple.__new__(View, fields)  # in half the time of the constructor
 
 
 def address_of(array: Array) -> int:

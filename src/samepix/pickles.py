@@ -75,12 +75,10 @@ def load_tensor(version: int, values: Any, traces: Any, device: str) -> Tensor:
 def of_batch(batch: Batch) -> Reduced:
     """Each part has its own values, or if the batch is one array, its number of rows."""
     whole = None if batch._whole is None else _plain_view(batch._whole)
-    plain: dict[int, Any] = {id(None): None}  # images of one size share a plan
-    parts = []
-    for view, traces in batch._parts:
-        if traces is not None and id(traces) not in plain:
-            plain[id(traces)] = _plain_traces(traces)
-        parts.append((view.shape[0] if whole else _plain_view(view), plain[id(traces)]))
+    parts = [
+        (view.shape[0] if whole else _plain_view(view), traces and _plain_traces(traces))
+        for view, traces in batch._parts
+    ]
     skipped = vars(batch).get("errors")
     return load_batch, (FORMAT_VERSION, whole, parts, batch.device, batch._source_index, skipped)
 

@@ -1,7 +1,6 @@
 """Finds the Y, U and V samples of each YUV format, as three strided views."""
 
 from collections.abc import Sequence
-from functools import lru_cache
 
 from samepix.errors import InputError
 from samepix.form import YUV_FORMATS, YuvFormat
@@ -12,27 +11,8 @@ from samepix.memory import HOST, View, host_view
 Planes = tuple[View, ...]  # each NHWC: one for plain channels, or Y, U and V
 
 
-def addresses_of(planes: Planes, row: int) -> list[int]:
-    """Those of one image's three planes, or of its one three times."""
-    addresses = [plane.address + row * plane.strides[0] for plane in planes]
-    return addresses if len(addresses) == 3 else addresses * 3
-
-
 def split_array(array: View, name: str) -> Planes:
     """The planes of one array in OpenCV's shape for the format, or of a batch of such arrays."""
-    if YUV_FORMATS[name].packing == "planar":  # its chroma may have to be copied
-        return _split(array, name)
-    places = _places(array.shape, array.strides, array.dtype, name)
-    return tuple([array.restrided(each.address, each.shape, each.strides) for each in places])
-
-
-@lru_cache(maxsize=64)
-def _places(shape: tuple[int, ...], strides: tuple[int, ...], dtype: str, name: str) -> Planes:
-    """The planes of such an array at address 0. A video has the same for every frame."""
-    return _split(View(0, shape, strides, dtype, HOST, None), name)
-
-
-def _split(array: View, name: str) -> Planes:
     layout = _layout(name, [array])
     if layout.packing == "packed":
         return _split_packed(array, name, layout)

@@ -38,6 +38,7 @@ class Recording:
         return Symbol(self, "input", (register,), value)
 
     def symbol(self, operation: str, operands: Sequence[Number], value: float) -> "Symbol":
+        operands = [*map(_current, operands)]
         key = operation, *[id(x) if type(x) is Symbol else repr(x) for x in operands]
         if (symbol := self._symbols.get(key)) is None:
             symbol = self._symbols[key] = Symbol(self, operation, operands, value)
@@ -68,7 +69,7 @@ def _apply(operation: str, function: Callable[..., Any], *operands: Number) -> N
     return value if recording is None else recording.symbol(operation, current, value)
 
 
-def _as_float(x: Number) -> Number:
+def as_float(x: Number) -> Number:
     return x if _is_float(x) else _apply("to float", float, x)
 
 
@@ -83,7 +84,7 @@ def _binary(name: str, function: Callable[[Any, Any], Any], a: Number, b: Number
     if name == "truediv" or _is_float(a) or _is_float(b):
         if name not in _ON_FLOATS:
             return function(_pinned(a), _pinned(b))
-        return _apply(f"float {name}", function, _as_float(a), _as_float(b))
+        return _apply(f"float {name}", function, as_float(a), as_float(b))
     if a is b and name in ("min", "max"):
         return a
     if a is b and name in ("sub", "lt", "le", "eq", "ne"):
@@ -199,7 +200,7 @@ def where(condition: Number, then: Value, otherwise: Value) -> Value:
         chosen = tuple([where(condition, *pair) for pair in zip(then, otherwise, strict=True)])
     else:
         both = then, otherwise
-        both = (*map(_as_float, both),) if any(map(_is_float, both)) else both  # type: ignore[assignment]
+        both = (*map(as_float, both),) if any(map(_is_float, both)) else both
         chosen = _apply("select", lambda is_true, a, b: a if is_true else b, condition, *both)
     return chosen  # type: ignore[no-any-return]
 
@@ -237,13 +238,13 @@ def first_lowest(keys: Iterable[tuple[Number, ...]]) -> int:
 
 
 def sqrt(x: float) -> float:
-    root: float = _apply("sqrt", math.sqrt, _as_float(x))
+    root: float = _apply("sqrt", math.sqrt, as_float(x))
     return root
 
 
 def float32(x: float) -> float:
     """Round to the nearest float32, which must be finite."""
-    rounded: float = _apply("float32", _rounded_to_float32, _as_float(x))
+    rounded: float = _apply("float32", _rounded_to_float32, as_float(x))
     return rounded
 
 

@@ -123,7 +123,8 @@ class Tensor(_Result):
         """Map points ``(..., 2)`` or boxes ``(..., 4)`` of this result to the upright input.
 
         Coordinates are ``x, y`` at pixel edges, and come back as float64, unclipped. A box stays
-        ``x0, y0, x1, y1`` with its low corner first, whatever was flipped or turned.
+        ``x0, y0, x1, y1`` with its low corner first, whatever was flipped or turned. Keypoints
+        ``(..., 3)`` and boxes with more than four columns keep their further columns.
         """
         geometry = traced(self._trace).geometry
         try:
@@ -132,15 +133,18 @@ class Tensor(_Result):
             raise InputError(f"to_source takes an array of numbers on the host: {error}") from error
         if coordinates.shape == (0,):
             return coordinates
-        if coordinates.shape[-1:] == (2,):
-            return geometry.to_source(coordinates)
-        if coordinates.shape[-1:] == (4,):
-            first = geometry.to_source(coordinates[..., :2])
-            second = geometry.to_source(coordinates[..., 2:])
-            return np.concatenate([np.minimum(first, second), np.maximum(first, second)], axis=-1)
-        raise InputError(
-            f"to_source takes points (..., 2) or boxes (..., 4), not shape {coordinates.shape}"
-        )
+        if coordinates.ndim == 0 or coordinates.shape[-1] < 2:
+            raise InputError(
+                f"to_source takes points (..., 2) or boxes (..., 4), not shape {coordinates.shape}"
+            )
+        first = geometry.to_source(coordinates[..., :2])
+        if coordinates.shape[-1] < 4:
+            coordinates[..., :2] = first
+        else:
+            second = geometry.to_source(coordinates[..., 2:4])
+            coordinates[..., :2] = np.minimum(first, second)
+            coordinates[..., 2:4] = np.maximum(first, second)
+        return coordinates
 
     def __repr__(self) -> str:
         return f"Tensor(shape={self.shape}, dtype={self.dtype}, device={self.device!r})"
@@ -209,11 +213,13 @@ class Batch(_Result):
         raise InputError("the results went to a list of `out` arrays", hint="take each as batch[i]")
 
     def _dtype(self) -> str:
+        if self._whole is not None:
+            return self._whole.dtype
         names = {part.view.dtype for part in self._parts}
         return names.pop() if len(names) == 1 else self._array().dtype
 
     def __len__(self) -> int:
-        return self._starts[-1]
+        return self._starts[-1] if self._whole is None else self._whole.shape[0]
 
     def __getitem__(self, index: int) -> Tensor:
         count = len(self)

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from samepix.arithmetic.patch_sizes import with_longer_side
 from samepix.errors import PipelineError
 from samepix.geometry import Rect, Size
+from samepix.symbolic import first_lowest, maximum, minimum, where
 
 _ONE = (1, 1)
 
@@ -32,14 +33,14 @@ def _canvas(grid: Size, tile: Size) -> Size:
 
 
 def _scale_to_fit(size: Size, frame: Size) -> float:
-    return min(frame[0] / size[0], frame[1] / size[1])
+    return minimum(frame[0] / size[0], frame[1] / size[1])
 
 
 def _fitted(size: Size, frame: Size, whole: Callable[[float], int]) -> Size:
     down, across = frame[0] / size[0], frame[1] / size[1]
     if across < down:
-        return min(max(whole(size[0] * across), 1), frame[0]), frame[1]
-    return frame[0], min(max(whole(size[1] * down), 1), frame[1])
+        return minimum(maximum(whole(size[0] * across), 1), frame[0]), frame[1]
+    return frame[0], minimum(maximum(whole(size[1] * down), 1), frame[1])
 
 
 @lru_cache(maxsize=16)
@@ -50,12 +51,12 @@ def grids_up_to(tiles: int) -> tuple[Size, ...]:
 
 
 def _llava(size: Size, tile: Size, *, image_grid_pinpoints: Sequence[Size]) -> Tiling:
-    def merit(canvas: Size) -> tuple[int, int]:
+    def demerit(canvas: Size) -> tuple[int, int]:
         scale = _scale_to_fit(size, canvas)
         kept = math.trunc(size[0] * scale) * math.trunc(size[1] * scale)
-        return min(kept, math.prod(size)), -math.prod(canvas)
+        return -minimum(kept, math.prod(size)), math.prod(canvas)
 
-    canvas = max(image_grid_pinpoints, key=merit)
+    canvas = image_grid_pinpoints[first_lowest(map(demerit, image_grid_pinpoints))]
     grid = canvas[0] // tile[0], canvas[1] // tile[1]
     return Tiling(grid, [Cover(tile), Cover(_fitted(size, canvas, math.ceil), grid, "center")])
 
@@ -73,8 +74,9 @@ def _internvl(
     for grid in sorted(candidates, key=lambda grid: (math.prod(grid), grid[1])):
         distance = abs(size[1] / size[0] - grid[1] / grid[0])
         half_full = 2 * math.prod(size) > math.prod(_canvas(grid, tile))
-        if distance < least or (distance == least and half_full):
-            best, least = grid, distance
+        is_better = (distance < least) | ((distance == least) & half_full)
+        best, least = where(is_better, (grid, distance), (best, least))
+    best = int(best[0]), int(best[1])
     thumbnail = [Cover(tile)] if use_thumbnail and best != _ONE else []
     return Tiling(best, [Cover(_canvas(best, tile), best), *thumbnail])
 
@@ -95,10 +97,11 @@ def _idefics3(size: Size, tile: Size) -> Tiling:
 def _mllama(size: Size, tile: Size, *, max_image_tiles: int = 4) -> Tiling:
     def demerit(grid: Size) -> tuple[bool, float, int]:
         scale = _scale_to_fit(size, _canvas(grid, tile))
-        return scale < 1, scale if scale >= 1 else -scale, math.prod(grid)
+        return scale < 1, where(scale >= 1, scale, -scale), math.prod(grid)
 
-    grid = min(grids_up_to(max_image_tiles), key=demerit)
-    height, width = map(min, map(max, size, tile), _canvas(grid, tile))
+    grids = grids_up_to(max_image_tiles)
+    grid = grids[first_lowest(map(demerit, grids))]
+    height, width = map(minimum, map(maximum, size, tile), _canvas(grid, tile))
     return Tiling(grid, [Cover(_fitted(size, (height, width), math.floor), grid)])
 
 
@@ -111,12 +114,12 @@ def _gemma3(
     pan_and_scan_min_ratio_to_activate: float = 1.2,
 ) -> Tiling:
     (short, long), least = sorted(size), pan_and_scan_min_crop_size
-    count = max(min(long // least, math.floor(long / short + 0.5)), 2)
-    count = min(count, pan_and_scan_max_num_crops)
+    count = maximum(minimum(long // least, math.floor(long / short + 0.5)), 2)
+    count = int(minimum(count, pan_and_scan_max_num_crops))
     length = -(-long // count)
     if long / short < pan_and_scan_min_ratio_to_activate or min(length, short) < least:
         return Tiling(_ONE, [Cover(tile)])
-    spans = [(start, min(length, long - start)) for start in range(0, count * length, length)]
+    spans = [(index * length, minimum(length, long - index * length)) for index in range(count)]
     if spans[-1][1] < 1:
         raise PipelineError(
             f"a side of {long} pixels does not make {count} strips", hint="ask for fewer"

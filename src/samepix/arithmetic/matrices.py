@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-import numpy as np
+from samepix.symbolic import float32, where
 
 Matrix = tuple[float, ...]  # by rows: 6 if affine, or else 9
 Points = Sequence[Sequence[float]]
@@ -46,31 +46,38 @@ def homography(source: Points, target: Points) -> Matrix | None:
     """``cv2.getPerspectiveTransform`` of four float32 points each, or None if it has no answer."""
     across, down = [], []
     for (x, y), (u, v) in zip(source, target, strict=True):
-        xu, yu, xv, yv = np.array([-x * u, -y * u, -x * v, -y * v], np.float32).tolist()
-        across.append([x, y, 1.0, 0.0, 0.0, 0.0, xu, yu, u])
-        down.append([0.0, 0.0, 0.0, x, y, 1.0, xv, yv, v])
-    solution = _solved(across + down)
+        xu, yu, xv, yv = map(float32, (-x * u, -y * u, -x * v, -y * v))
+        across.append((x, y, 1.0, 0.0, 0.0, 0.0, xu, yu, u))
+        down.append((0.0, 0.0, 0.0, x, y, 1.0, xv, yv, v))
+    solution = _solved([*across, *down])
     return None if solution is None else (*solution, 1.0)
 
 
-def _solved(rows: list[list[float]]) -> list[float] | None:
+def _solved(rows: list[tuple[float, ...]]) -> list[float] | None:
     """Gaussian elimination with row pivots. Each row ends in its right-hand side."""
-    count = len(rows)
-    for column in range(count):
-        sizes = [abs(row[column]) for row in rows[column:]]
-        if max(sizes) < 100 * 2.0**-52:
+    pivots = []
+    while rows:
+        pivot, rows = _pivoted(rows)
+        if abs(pivot[0]) < 100 * 2.0**-52:
             return None
-        best = column + sizes.index(max(sizes))
-        rows[column], rows[best] = rows[best], rows[column]
-        pivot = rows[column]
-        reciprocal = -1 / pivot[column]
-        for row in rows[column + 1 :]:
-            if factor := row[column] * reciprocal:
-                for later in range(column + 1, count + 1):
-                    row[later] += factor * pivot[later]
-    solution = [row[count] for row in rows]
-    for column in reversed(range(count)):
-        for later in range(column + 1, count):
-            solution[column] -= rows[column][later] * solution[later]
-        solution[column] /= rows[column][column]
+        pivots.append(pivot)
+        reciprocal = -1 / pivot[0]
+        factors = [row[0] * reciprocal for row in rows]
+        rows = [
+            tuple([own + factor * other for own, other in zip(row[1:], pivot[1:], strict=True)])
+            for row, factor in zip(rows, factors, strict=True)
+        ]
+    solution: list[float] = []
+    for first, *later, total in reversed(pivots):
+        for entry, known in zip(later, solution, strict=True):
+            total -= entry * known
+        solution.insert(0, total / first)
     return solution
+
+
+def _pivoted(rows: list[tuple[float, ...]]) -> tuple[tuple[float, ...], list[tuple[float, ...]]]:
+    """Return the first row with the largest first entry, and the others, once it is swapped up."""
+    place, pivot = 0, rows[0]
+    for index, row in enumerate(rows[1:], 1):
+        place, pivot = where(abs(row[0]) > abs(pivot[0]), (index, row), (place, pivot))
+    return pivot, [where(place == index, rows[0], row) for index, row in enumerate(rows[1:], 1)]

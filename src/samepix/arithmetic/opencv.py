@@ -1,9 +1,8 @@
 """``cv2.resize`` on x86-64, without IPP."""
 
+import math
 import sys
 from dataclasses import dataclass
-
-import numpy as np
 
 from samepix.arithmetic import pillow
 from samepix.arithmetic.expression import Number, TapMath
@@ -18,7 +17,6 @@ from samepix.arithmetic.taps import (
     choose,
     single_tap,
 )
-from samepix.dtypes import Array
 from samepix.form import Form
 from samepix.geometry import Size
 
@@ -93,7 +91,7 @@ class Area(TapRule):
     """Each source pixel counts by how much of it the output pixel covers."""
 
     def most_taps(self, n: int, size: int) -> int:
-        return int(n / size) + 2
+        return math.trunc(n / size) + 2
 
     def taps(self, m: TapMath, n: Number, size: Number, index: Number) -> Taps:
         scale = inverse_scale(n, size)
@@ -163,11 +161,3 @@ def passes(method: Method, form: Form, size: Size) -> list[Pass]:
         return [Pass(Sums.FLOAT, Area(Encoding.FLOAT), Area(Encoding.FLOAT), size)]
     rows, columns = Linear(encoding, False, area), Linear(encoding, True, area)
     return [Pass(Sums.LINEAR if bytewise else Sums.FLOAT, rows, columns, size)]
-
-
-def cases(method: Method, heights: Array, widths: Array, size: Size) -> Array:
-    if method.filter != "area":
-        halved: Array = (heights == 2 * size[0]) & (widths == 2 * size[1])
-        return halved * (method.filter == "bilinear")
-    whole = (heights % size[0] == 0) & (widths % size[1] == 0)
-    return np.where(whole, (heights << 32) + widths, (heights < size[0]) | (widths < size[1]))

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from samepix.errors import PipelineError
 from samepix.geometry import Size
+from samepix.symbolic import maximum, minimum, sqrt, where
 
 QWEN_MOST_ASPECT = 200
 _QWEN_FRAMES_IN_A_PATCH = 2
@@ -23,7 +24,7 @@ class Wanted(NamedTuple):
 
 
 def check_aspect(size: Size, most: int = QWEN_MOST_ASPECT) -> None:
-    if max(size) / min(size) > most:
+    if maximum(*size) / minimum(*size) > most:
         raise PipelineError(
             f"{size[0]}x{size[1]} has an aspect ratio over {most}, which this model's rule refuses",
             hint="Crop or Pad the image first",
@@ -36,10 +37,10 @@ def within_area(size: Size, pixels: tuple[int, int], step: int, frames: int = 1)
     height, width = (round(side / step) * step for side in size)
     volume = frames * size[0] * size[1]
     if frames * height * width > most:
-        excess = math.sqrt(volume / most)
-        height, width = (max(math.floor(side / excess / step), 1) * step for side in size)
+        excess = sqrt(volume / most)
+        height, width = (maximum(math.floor(side / excess / step), 1) * step for side in size)
     elif frames * height * width < least:
-        shortfall = math.sqrt(least / volume)
+        shortfall = sqrt(least / volume)
         height, width = (math.ceil(side * shortfall / step) * step for side in size)
     return height, width
 
@@ -67,13 +68,13 @@ def _siglip2(size: Size, wanted: Wanted) -> Size:
     step = wanted.multiple
 
     def at(scale: float) -> Size:
-        height, width = (max(math.ceil(side * scale / step), 1) * step for side in size)
+        height, width = (maximum(math.ceil(side * scale / step), 1) * step for side in size)
         return height, width
 
     low, high = _SIGLIP_SCALES
     while high - low >= _SIGLIP_PRECISION:
         middle = (low + high) / 2
-        low, high = (middle, high) if math.prod(at(middle)) <= wanted.pixels[1] else (low, middle)
+        low, high = where(math.prod(at(middle)) <= wanted.pixels[1], (middle, high), (low, middle))
     return at(low)
 
 

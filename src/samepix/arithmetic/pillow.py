@@ -19,9 +19,9 @@ from samepix.arithmetic.taps import (
     single_tap,
     unchanged,
 )
-from samepix.dtypes import Array
 from samepix.form import Form
 from samepix.geometry import Size
+from samepix.symbolic import maximum, minimum
 
 ERAS = {ALWAYS: "pillow-12.1", (12, 2): "pillow-12.3", (13, 0): "pillow-13.0"}
 FILTERS = ("nearest", "box", "bilinear", "hamming", "bicubic", "lanczos")
@@ -96,7 +96,7 @@ class Windowed(TapRule):
         return True
 
     def most_taps(self, n: int, size: int) -> int:
-        return min(int(2 * SUPPORT[self.filter] * max(n / size, 1)) + 2, n)
+        return minimum(math.trunc(2 * SUPPORT[self.filter] * maximum(n / size, 1)) + 2, n)
 
     def taps(self, m: TapMath, n: Number, size: Number, index: Number) -> Taps:
         scale = n / size
@@ -138,7 +138,7 @@ def passes(method: Method, form: Form, size: Size) -> list[Pass]:
     if method.filter == "nearest":
         nearest = (NearestByProduct if form.dtype == "uint16" else Nearest)(Encoding.WHOLE)
         return [Pass(Sums.PICK, *axis_rules(nearest, form.size, size), size)]
-    rows_first = vertical_first(method.like, form.size, size)
+    rows_first = bool(vertical_first(method.like, form.size, size))
     if form.dtype == "uint8":
         rule = Windowed(Encoding.PILLOW, method.filter)
         return [Pass(Sums.FIXED, *axis_rules(rule, form.size, size), size, rows_first)]
@@ -151,13 +151,3 @@ def passes(method: Method, form: Form, size: Size) -> list[Pass]:
         for before, after in pairwise(sizes)
         if before != after
     ]
-
-
-def cases(method: Method, heights: Array, widths: Array, size: Size) -> Array:
-    result: Array = 4 * vertical_first(method.like, (heights, widths), size)
-    return result + skipped_axes(method, heights, widths, size)
-
-
-def skipped_axes(method: Method, heights: Array, widths: Array, size: Size) -> Array:
-    result: Array = (heights == size[0]) + 2 * (widths == size[1])
-    return result

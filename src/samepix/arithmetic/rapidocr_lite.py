@@ -2,12 +2,9 @@
 
 from dataclasses import dataclass
 
-import numpy as np
-
 from samepix.arithmetic.expression import Number, TapMath
 from samepix.arithmetic.flavours import ALWAYS
 from samepix.arithmetic.taps import Encoding, Method, Pass, Sums, TapRule, Taps, choose
-from samepix.dtypes import Array
 from samepix.form import Form
 from samepix.geometry import Size
 
@@ -34,7 +31,3 @@ class Linear(TapRule):
 def passes(method: Method, form: Form, size: Size) -> list[Pass]:
     rule = Linear(Encoding.FLOAT)
     return [Pass(Sums.FLOAT, rule, rule, size, ties_away=True)]
-
-
-def cases(method: Method, heights: Array, widths: Array, size: Size) -> Array:
-    return np.zeros_like(heights)

@@ -6,7 +6,6 @@ from typing import NamedTuple
 from samepix.arithmetic import opencv, pillow, rapidocr_lite, torchvision
 from samepix.arithmetic.flavours import Flavours, Version
 from samepix.arithmetic.taps import Method, Pass
-from samepix.dtypes import Array
 from samepix.form import Form
 from samepix.geometry import Size
 
@@ -16,28 +15,17 @@ class Resizer(NamedTuple):
     filters: tuple[str, ...]
     antialias: tuple[bool, ...]  # what it can do, the default first
     passes: Callable[[Method, Form, Size], list[Pass]]
-    # For arrays of source heights and widths, numbers that are equal only where the passes are.
-    cases: Callable[[Method, Array, Array, Size], Array]
     bytes_only: bool = False
 
 
 RESIZERS = {
-    "pillow": Resizer(pillow.ERAS, pillow.FILTERS, (True,), pillow.passes, pillow.cases),
-    "opencv": Resizer(opencv.ERAS, opencv.FILTERS, (False,), opencv.passes, opencv.cases),
+    "pillow": Resizer(pillow.ERAS, pillow.FILTERS, (True,), pillow.passes),
+    "opencv": Resizer(opencv.ERAS, opencv.FILTERS, (False,), opencv.passes),
     "torchvision": Resizer(
-        torchvision.ERAS,
-        torchvision.FILTERS,
-        (True, False),
-        torchvision.passes,
-        pillow.skipped_axes,
+        torchvision.ERAS, torchvision.FILTERS, (True, False), torchvision.passes
     ),
     rapidocr_lite.NAME: Resizer(
-        rapidocr_lite.ERAS,
-        rapidocr_lite.FILTERS,
-        (False,),
-        rapidocr_lite.passes,
-        rapidocr_lite.cases,
-        bytes_only=True,
+        rapidocr_lite.ERAS, rapidocr_lite.FILTERS, (False,), rapidocr_lite.passes, bytes_only=True
     ),
 }
 RESIZE_FLAVOURS: Flavours = {library: resizer.eras for library, resizer in RESIZERS.items()}

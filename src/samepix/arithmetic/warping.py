@@ -7,6 +7,7 @@ import numpy as np
 from samepix.arithmetic.opencv import cubic_weights
 from samepix.dtypes import Array
 from samepix.geometry import Size
+from samepix.symbolic import minimum
 
 GRID_BITS = 5  # OpenCV 4 places a sample to 1/32 pixel,
 GRID = 1 << GRID_BITS
@@ -25,7 +26,7 @@ def grid_steps(filter: str) -> int:
 
 def block_width(size: Size, on_grid: bool) -> int:
     """OpenCV 4's perspective restarts its sums after this many columns, moving their last bits."""
-    return min(1024 // min(16, size[0]), size[1]) if on_grid else size[1]
+    return minimum(1024 // minimum(16, size[0]), size[1]) if on_grid else size[1]
 
 
 @cache

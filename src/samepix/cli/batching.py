@@ -13,7 +13,6 @@ from samepix.geometry import UPRIGHT
 from samepix.image import Image, make_image
 from samepix.io.video import read_video
 from samepix.limits import LIMITS
-from samepix.ops.base import QuadOp
 from samepix.pipeline import Pipeline
 from samepix.pipeline.ahead import Reserve, ahead
 from samepix.pipeline.loading import Loader
@@ -54,7 +53,7 @@ class Input(NamedTuple):
 
 def needs_one_call(pipe: Pipeline) -> bool:
     """Return whether a step needs the images or the regions of a whole call."""
-    return any(op._rows() is not None or isinstance(op, QuadOp) for op in pipe.ops)
+    return any(op._rows() is not None or bool(op._regions) for op in pipe.ops)
 
 
 def unread(pipe: Pipeline, entries: Iterable[Entry], start: Position) -> Iterator[Input]:

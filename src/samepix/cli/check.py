@@ -23,7 +23,6 @@ from samepix.devices import get_device
 from samepix.errors import InputError, shown
 from samepix.importers import load
 from samepix.io.naming import blamed_on
-from samepix.ops.base import QuadOp
 from samepix.pipeline import Pipeline
 
 if TYPE_CHECKING:
@@ -196,10 +195,8 @@ def _check_arguments(
     from samepix.testing.evidence import checked_tolerance
 
     checked_tolerance(*tolerance)
-    if any(isinstance(op, QuadOp) for op in pipe.ops):
-        raise WrongCall(
-            "the pipeline has a Rectify, which needs regions", hint="check it from Python"
-        )
+    if any(op._regions for op in pipe.ops):
+        raise WrongCall("the pipeline has a step that needs regions", hint="check it from Python")
     if first is not None and first < 1:
         raise WrongCall(f"--first takes 1 or more, not {first}")
     if output is not None:

@@ -29,7 +29,7 @@ def padded_for_all(pipe: Pipeline, entries: Iterable[Entry]) -> Pipeline:
     items = batching.unread(pipe, entries, Position())
     sources = [source for _, source in _distinct(Loader(pipe), items, lambda source: source.form)]
     while sources and planner._whole_batch_step is not None:
-        planner = planner._sized_for(sources, *planner._whole_batch_step)
+        planner = planner.sized_for(sources)
     return pipe._with_ops(planner.ops)
 
 
@@ -38,7 +38,7 @@ def kinds_of_result(pipe: Pipeline, entries: Iterable[Entry]) -> Iterator[tuple[
     loader = Loader(pipe)
 
     def result(source: Source) -> Form:
-        return loader.planned(source).plans[0].result
+        return loader.planned(source).rows.result(0)
 
     def kind(source: Source) -> Hashable:
         form = result(source)

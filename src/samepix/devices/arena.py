@@ -1,94 +1,98 @@
-"""Keeps the words that kernels read on the GPU, so that a size seen before sends only a record."""
+"""Keeps a copy of a store of tables on the GPU, so that a size seen before sends only a record."""
 
-from collections.abc import Sequence
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
+from samepix.devices import host
+from samepix.devices.base import Work
+from samepix.devices.listing import Limits, purpose_for
 from samepix.dtypes import Array
-from samepix.kernels.gpu.build import Item
-from samepix.kernels.gpu.records import Records, records_of
+from samepix.kernels.gpu.records import Entry
+from samepix.memory import address_of
+from samepix.replay import store
+from samepix.replay.layout import Run, Status
+from samepix.replay.runs import new_run, replay
+from samepix.replay.store import TableStore
 
-_LEAST_WORDS, _MOST_WORDS = 16 << 10, 4 << 20
-_ALIGNMENT = 64  # words; records are bound on their own, at an offset that any device accepts
+_LEAST_BYTES = 64 << 10
+_MAX_ENTRIES = 1 << 17  # at once, unless one row has more
 
 
 class Home(Protocol):
     """The device that an arena is on."""
 
-    records_in_launch: int  # so many can be given to a kernel as its argument
+    chunk_bytes: int
 
     def allocate(self, nbytes: int, stream: Any) -> tuple[int, Any]: ...
 
-    def write(self, owner: Any, offset: int, words: Array, stream: Any) -> None:
-        """Queue a copy of the words, which are read at once."""
+    def write(self, owner: Any, offset: int, address: int, nbytes: int, stream: Any) -> None:
+        """Queue a copy of host memory, which is read at once."""
 
 
-class Bound(NamedTuple):
-    """What a launch reads."""
+class Listing(NamedTuple):
+    """The launches of consecutive rows."""
 
-    memory: Any  # the arena's owner
-    records: Records
-    place: int | None  # of the records in the arena, in bytes, unless they go with the launch
+    entries: Array
+    end: int  # the row after the last
+    store: TableStore
+    memory: Any  # the owner of the store's copy
 
 
 class Arena:
-    """Device memory that is only appended to. When it is full, a new one takes its place.
+    """A store and its copy, which are only appended to. When they are full, new ones follow.
 
     It serves one queue, and the caller holds a lock.
     """
 
     def __init__(self, home: Home) -> None:
-        self._home = home
-        self._clear()
+        self._home, self._sent = home, 0
+        self._current: tuple[TableStore, Any] | None = None
 
-    def _clear(self) -> None:
-        self._memory: Any = None
-        self._capacity = self._used = 0
-        # Place and length by an array's identity. It is held, so that its identity stays its own.
-        self._places: dict[int, tuple[int, int, Array]] = {}
-        self._unsent: list[Array] = []
+    def listed(self, work: Work, start: int, limits: Limits, stream: Any) -> Listing:
+        """List as many rows from ``start`` on as fit, and send the tables that they need."""
+        usual = min(store.CAPACITY, self._home.chunk_bytes)
+        tables, memory = self._current or self._renewed(min(_LEAST_BYTES, usual), limits, stream)
+        while True:
+            is_fresh = not tables.filled
+            entries, end, need = _listed(work, start, limits, tables)
+            is_large = tables.capacity >= usual
+            if not need or (is_fresh and is_large and end > start):
+                break
+            wanted = 4 * max(tables.capacity, need)
+            capacity = wanted // 2 if is_fresh and is_large else min(wanted, usual)
+            tables, memory = self._renewed(capacity, limits, stream)
+        if (filled := tables.filled) > self._sent:
+            self._home.write(
+                memory, self._sent, tables.base + self._sent, filled - self._sent, stream
+            )
+            self._sent = filled
+        if tables.capacity > usual:
+            self._current = None
+        return Listing(entries, end, tables, memory)
 
-    def bind(self, items: Sequence[Item], stream: Any, bases: tuple[int, int] = (0, 0)) -> Bound:
-        """Send what the items need. Their addresses count from ``bases``: source and target."""
-        try:
-            start = self._used
-            records, place = self._append_all(items, bases)
-            if self._used > self._capacity:
-                in_use = sum([length for _, length, _ in self._places.values()])
-                self._clear()
-                start, (records, place) = 0, self._append_all(items, bases)
-                self._allocate(in_use, stream)
-            if self._unsent:
-                words, self._unsent = np.concatenate(self._unsent), []
-                self._home.write(self._memory, 4 * start, words, stream)
-        except BaseException:
-            self._clear()  # nothing may count as sent
-            raise
-        return Bound(self._memory, records, place)
+    def _renewed(self, capacity: int, limits: Limits, stream: Any) -> tuple[TableStore, Any]:
+        limits.check_size(capacity)
+        self._current, self._sent, capacity = None, 0, capacity & -4
+        self._current = (
+            TableStore(capacity, host.allocate),
+            self._home.allocate(capacity, stream)[1],
+        )
+        return self._current
 
-    def _append_all(
-        self, items: Sequence[Item], bases: tuple[int, int]
-    ) -> tuple[Records, int | None]:
-        records = records_of(items, self._place_of, *bases)
-        if records.layers <= self._home.records_in_launch:
-            return records, None
-        self._append(np.zeros(-self._used % _ALIGNMENT, np.int32))
-        return records, 4 * self._append(np.frombuffer(records.numbers, np.int32))
 
-    def _place_of(self, words: Array, length: int) -> int:
-        known = self._places.get(id(words))
-        if known is None or known[1] < length:  # a bank has grown
-            known = self._places[id(words)] = self._append(words[:length]), length, words
-        return known[0]
-
-    def _append(self, words: Array) -> int:
-        self._unsent.append(words)
-        self._used += len(words)
-        return self._used - len(words)
-
-    def _allocate(self, in_use: int, stream: Any) -> None:
-        """With room for a few times what has been in use."""
-        ample = min(1 << (4 * max(in_use, self._used)).bit_length(), _MOST_WORDS)
-        self._capacity = max(ample, _LEAST_WORDS, self._used)
-        _, self._memory = self._home.allocate(4 * self._capacity, stream)
+def _listed(work: Work, start: int, limits: Limits, tables: TableStore) -> tuple[Array, int, int]:
+    """Return the entries, the row after their last, and the bytes that the store lacked."""
+    purpose, end = purpose_for(limits), work.bounds[-1]
+    run = new_run(work.rows, purpose, start, end)
+    run[Run.TARGET_BASE], run[Run.STORE] = work.target_base, tables.address
+    entries = np.empty((min(2 * (end - start) + 6, _MAX_ENTRIES), Entry.WORDS), np.int64)
+    grown: dict[int, object] = {}
+    while True:
+        run[Run.OUTPUT], run[Run.OUTPUT + 1] = address_of(entries), entries.nbytes
+        status = replay(run, work.rows, purpose, grown)
+        if status != Status.OUTPUT or (len(entries) >= _MAX_ENTRIES and run[Run.ITEM] > start):
+            break
+        entries = np.concatenate([entries, np.empty_like(entries)])
+    need = run[Run.NEED] if status == Status.STORE_FULL else 0
+    return entries[: run[Run.LISTED] // (8 * Entry.WORDS)], min(run[Run.ITEM], end), need

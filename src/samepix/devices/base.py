@@ -4,29 +4,18 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple, Protocol
 
 from samepix.errors import DeviceError
-from samepix.form import Form
-from samepix.memory import View, dense_strides
-from samepix.plan.boxes import AnyPlan
 from samepix.planes import Planes
+from samepix.replay.rows import Rows
 
 
-class Task(NamedTuple):
-    """Images of one array that share a plan, or regions of one image, and where the results go.
+class Work(NamedTuple):
+    """Consecutive measured rows of a call, whose pixels and targets are in place."""
 
-    Views are NHWC, or for volumes NHWCD.
-    """
-
-    plan: AnyPlan
-    planes: Planes
-    target: View
-
-
-def between_stages(form: Form, place: str) -> View:
-    """How one image lies in scratch memory, from address 0."""
-    axes = "DHWC" if form.stacked else "HWC"
-    shape = (1, *form._replace(axes=axes).shape)
-    view = View(0, shape, dense_strides(shape, form.dtype), form.dtype, place, None).as_nhwc(axes)
-    return view.restrided(0, view.shape[:5], view.strides[:5])
+    rows: Rows
+    inputs: Sequence[Planes]
+    bounds: Sequence[int]  # the first row of each input, and then the row after the last
+    target_base: int
+    owners: Sequence[Any]  # of the results' memory: one, or one for each of the call's rows
 
 
 class Device(Protocol):
@@ -44,7 +33,7 @@ class Device(Protocol):
     def allocate(self, nbytes: int, stream: Any) -> tuple[int, object]:
         """The address and owner of memory that is reused only after the owner is dropped."""
 
-    def run(self, tasks: Sequence[Task], stream: Any) -> None:
+    def run(self, work: Work, stream: Any) -> None:
         """Do the work, or queue it. Host inputs have been read when this returns."""
 
 

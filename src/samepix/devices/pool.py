@@ -3,7 +3,6 @@
 import threading
 from collections import deque
 from collections.abc import Callable
-from functools import lru_cache
 from typing import Any, Generic, TypeVar
 
 from samepix.errors import DeviceError
@@ -11,7 +10,6 @@ from samepix.errors import DeviceError
 Handle = TypeVar("Handle")
 
 
-@lru_cache(maxsize=256)
 def size_class(nbytes: int) -> int:
     """Round up by at most an eighth, so that similar sizes share blocks."""
     step = max(1 << max(nbytes.bit_length() - 4, 0), 256)

@@ -2,33 +2,26 @@
 
 from array import array
 from collections.abc import Iterable, Sequence
+from itertools import chain
 from typing import NamedTuple
 
 from samepix.dtypes import ITEMSIZE
-from samepix.kernels.gather import RECORD, gatherer
-from samepix.kernels.gpu.excerpt import ALIGNMENT, ONE_ROW, Band, Excerpt, Neighbours
-from samepix.memory import HOST, View, address_of, host_view
+from samepix.kernels.gather import ALIGNMENT, Band, gatherer, run_of_bytes
+from samepix.memory import View, host_view
 from samepix.planes import Planes
 from samepix.threads import parallel_map, thread_count
 
 MOST_WASTE = 1.5  # bytes sent for each one of an array; beyond that, a dense copy is made first
 _LEAST_SHARE = 1 << 20  # waking a thread takes about half as long as copying this
 _MOST_THREADS = 8  # they fill the bus
-_ALONE = ((0, 0),)
-
-
-class Segment(NamedTuple):
-    address: int  # of the band's start
-    offset: int  # where the band goes
-    band: Band
 
 
 class Parcel(NamedTuple):
-    """What travels of one array."""
+    """What travels of one array. The caller keeps that alive."""
 
-    segments: list[Segment]
+    bands: list[Band]
     nbytes: int
-    views: Planes  # as they will lie, with addresses from the parcel's start
+    shifts: Sequence[int]  # for each view, its place in the parcel less its address
     direct: bool  # whether the card can fetch it from where it is
 
 
@@ -37,44 +30,23 @@ def is_aligned(view: View) -> bool:
     return itemsize == 1 or not any(value % itemsize for value in (view.address, *view.strides))
 
 
-def neighbours(planes: Planes) -> Neighbours:
-    if len(planes) == 1:
-        return _ALONE
-    addresses = [plane.address for plane in planes]
-    return tuple(
-        next((i, own - other) for i, other in enumerate(addresses) if abs(own - other) < ALIGNMENT)
-        for own in addresses
-    )
-
-
-def excerpt_of(planes: Planes, excerpt: Excerpt, direct: bool) -> Parcel:
-    """The same part of each image."""
-    bands, nbytes = excerpt
-    images, segments = planes[0].shape[0], []
-    for image in range(images):
-        for band in bands:
-            plane = planes[band.plane]
-            address = plane.address + image * plane.strides[0] + band.start
-            segments.append(Segment(address, image * nbytes + band.offset, band))
-    packed = View(0, (images, nbytes), (nbytes, 1), "uint8", HOST, planes)
-    return Parcel(segments, images * nbytes, (packed,) * len(planes), direct)
+def dense(views: Sequence[View]) -> Planes | None:
+    """Return copies of the views, if their memory is too sparse to be sent as it lies."""
+    covered = sum(high - low for low, high in _spans(views))
+    if covered > MOST_WASTE * sum(view.nbytes for view in views) or not all(map(is_aligned, views)):
+        return tuple([host_view(view.as_array().copy(), view.dtype) for view in views])
+    return None
 
 
 def whole(views: Sequence[View], direct: bool, rows: range | None = None) -> Parcel:
-    """The memory as it lies, unless it is sparse. Of an image's planes, it may be only ``rows``."""
-    covered = sum(high - low for low, high in _spans(views))
-    if covered > MOST_WASTE * sum(view.nbytes for view in views) or not all(map(is_aligned, views)):
-        views, direct = [host_view(view.as_array().copy(), view.dtype) for view in views], False
+    """The memory as it lies. Of an image's planes, it may be only ``rows``."""
     sent = views if rows is None else [_cropped(view, rows, views[0].shape[1]) for view in views]
-    segments, nbytes = [], 0
+    bands, nbytes = [], 0
     for low, high in _spans(sent):
-        segments.append(Segment(low, nbytes, Band(0, 0, ONE_ROW, high - low)))
+        bands.append(run_of_bytes(low, high - low, nbytes))
         nbytes += -(-(high - low) // ALIGNMENT) * ALIGNMENT
-    placed = []
-    for view, part in zip(views, sent, strict=True):
-        home = max(segment for segment in segments if segment.address <= part.address)
-        placed.append(view._replace(address=home.offset + view.address - home.address))
-    return Parcel(segments, nbytes, tuple(placed), direct)
+    homes = [max(band for band in bands if band.address <= part.address) for part in sent]
+    return Parcel(bands, nbytes, [home.offset - home.address for home in homes], direct)
 
 
 def _spans(views: Sequence[View]) -> list[tuple[int, int]]:
@@ -97,8 +69,7 @@ def _cropped(plane: View, rows: range, height: int) -> View:
 
 def copy(target: int, source: int, nbytes: int) -> None:
     """On several threads, if that pays."""
-    segment = Segment(source, 0, Band(0, 0, ONE_ROW, nbytes))
-    Packing([Parcel([segment], nbytes, (), False)]).gather(target, 0, nbytes)
+    Packing([Parcel([run_of_bytes(source, nbytes)], nbytes, (), False)]).gather(target, 0, nbytes)
 
 
 class Packing:
@@ -106,21 +77,19 @@ class Packing:
 
     def __init__(self, parcels: Iterable[Parcel]) -> None:
         self.offsets: dict[int, int] = {}  # by each parcel's identity
-        self.direct: list[Segment] = []
+        self.direct: list[Band] = []
         self.nbytes = self.staged = 0
-        self._parcels = sorted(parcels, key=lambda parcel: parcel.direct)
-        records: list[int] = []
-        for parcel in self._parcels:
+        bands: list[Band] = []
+        for parcel in sorted(parcels, key=lambda parcel: parcel.direct):
             start = self.offsets[id(parcel)] = self.nbytes
             self.nbytes += parcel.nbytes
-            for address, offset, band in parcel.segments:
-                rows = band.rows
-                records += address, address_of(rows), len(rows), band.row_bytes, start + offset
+            own = [Band(*band[:4], start + band.offset, band.period) for band in parcel.bands]
+            bands += own
             if parcel.direct:
-                self.direct += [Segment(at, start + to, band) for at, to, band in parcel.segments]
+                self.direct += own
             else:
                 self.staged = self.nbytes
-        self._records = array("q", records)
+        self._records = array("q", chain(*bands))
 
     def stage_all(self) -> None:
         self.direct, self.staged = [], self.nbytes
@@ -128,7 +97,7 @@ class Packing:
     def gather(self, target: int, start: int, nbytes: int) -> None:
         """Copy part of the run to ``target``. One thread is several times slower than the bus."""
         gather, (records, words) = gatherer(), self._records.buffer_info()
-        count, threads = words // len(RECORD), min(nbytes // _LEAST_SHARE, _MOST_THREADS)
+        count, threads = words // len(Band._fields), min(nbytes // _LEAST_SHARE, _MOST_THREADS)
         if threads < 2 or (threads := min(threads, thread_count())) < 2:
             gather(records, count, target, start, start + nbytes)
             return

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import cache
 from importlib.util import find_spec
-from itertools import cycle
+from itertools import cycle, pairwise
 from pathlib import Path
 from typing import Any
 
@@ -18,16 +18,16 @@ from samepix.devices import host, staging
 from samepix.devices.arena import Arena
 from samepix.devices.base import no_stream
 from samepix.devices.dispatch import Dispatch, Source
-from samepix.devices.gpu import MOST_IMAGE_BYTES, GpuDevice, reach
+from samepix.devices.gpu import MOST_IMAGE_BYTES, GpuDevice, Memories
 from samepix.devices.pool import Lease, Pool
 from samepix.devices.staging import Packing
 from samepix.dtypes import Array
 from samepix.errors import DeviceError
 from samepix.forking import no_fork
-from samepix.kernels.gpu.build import Item, Shader
+from samepix.kernels.gpu.build import Shader
 from samepix.kernels.gpu.dialects import WgslKernel
 from samepix.kernels.gpu.language import ENTRY
-from samepix.kernels.gpu.records import RECORD_BYTES
+from samepix.kernels.gpu.records import RECORD_BYTES, Entry, records_of
 from samepix.memory import HOST, View, address_of
 
 _BACKENDS = {"vulkan": "Vulkan", "opengl": "OpenGL", "metal": "Metal", "dx12": "D3D12"}
@@ -92,8 +92,6 @@ def _rank(adapter: Any) -> int:
 class WgpuDevice(GpuDevice):
     """All work goes to one queue in order, so a dropped buffer can be reused at once."""
 
-    records_in_launch = 0
-
     def __init__(self, name: str, adapter: Any) -> None:
         super().__init__()
         self.name = self.place = name
@@ -114,7 +112,7 @@ class WgpuDevice(GpuDevice):
         self.chunk_bytes = min(self.chunk_bytes, self.window_bytes)
         self.loop_limit = _MESA_LOOP_LIMIT if software else None
         self._pool = Pool(self._storage, budget=512 << 20)
-        self._arena = Arena(self)
+        self._only_arena = Arena(self)
         self._pipelines: dict[Shader, Any] = {}
         self.most_bindings = limits[_MOST_BINDINGS]
         self._kernels: dict[Source, tuple[Any, Any]] = {}
@@ -179,8 +177,13 @@ class WgpuDevice(GpuDevice):
         encoder.copy_buffer_to_buffer(source, source_offset, target, offset, nbytes)
         self._device.queue.submit([encoder.finish()])
 
-    def write(self, owner: Any, offset: int, words: Array, stream: None) -> None:
-        self._device.queue.write_buffer(owner.handle, offset, words)
+    def write(self, owner: Any, offset: int, address: int, nbytes: int, stream: None) -> None:
+        with self._calling("run a kernel"):
+            source = View(address, (nbytes,), (1,), "uint8", HOST, None).as_array()
+            self._device.queue.write_buffer(owner.handle, offset, source)
+
+    def _arena(self, stream: None) -> Arena:
+        return self._only_arena
 
     def _send(self, packing: Packing, stream: None, kept: bool) -> tuple[int, object]:
         """Each slice is on its way while the next is being gathered."""
@@ -234,15 +237,19 @@ class WgpuDevice(GpuDevice):
             )
         return self._pipelines[shader]
 
-    def _launch(self, shader: Shader, items: Sequence[Item], stream: None) -> None:
+    def _launch(self, shader: Shader, entries: Array, memories: Memories, stream: None) -> None:
         with self._calling("run a kernel"):
             encoder = self._device.create_command_encoder()
             compute = encoder.begin_compute_pass()
             compute.set_pipeline(self._pipeline(shader))
-            tables = [self._dispatch(compute, group) for group in self._sharing_windows(items)]
+            records = [
+                self._dispatch(compute, group, memories, source, target)
+                for some, source, target in _by_buffers(entries, memories)
+                for group in self._sharing_windows(some)
+            ]
             compute.end()
             self._device.queue.submit([encoder.finish()])
-            del tables  # only now may their buffers be written again
+            del records  # only now may their buffers be written again
 
     def dispatch(
         self, dispatches: Sequence[Dispatch], records: Array, results: Sequence[Any], stream: None
@@ -284,46 +291,39 @@ class WgpuDevice(GpuDevice):
             self._kernels[kernel] = pipeline, layout
         return self._kernels[kernel]
 
-    def _sharing_windows(self, items: Sequence[Item]) -> Iterator[list[Item]]:
+    def _sharing_windows(self, entries: Array) -> Iterator[Array]:
         """WGSL has no pointers: a dispatch sees one window of one buffer for each side."""
-        group: list[Item] = []
-        windows: list[tuple[int, int]] = []
-        for item in items:
-            own = [reach(item[1]), item[2].extent()]
-            joined = [
-                (min(a[0], b[0]), max(a[1], b[1])) for a, b in zip(own, windows or own, strict=True)
-            ]
-            if group and (
-                _buffers(item) != _buffers(group[0])
-                or any(high - low > (self.window_bytes or 0) for low, high in joined)
-            ):
-                yield group
-                group, joined = [], own
-            group.append(item)
-            windows = joined
-        yield group
+        spans = [_span(entries, low) for low in (Entry.SOURCE_LOW, Entry.TARGET_LOW)]
+        if len(entries) == 1 or all(high - low <= (self.window_bytes or 0) for low, high in spans):
+            yield entries
+        else:
+            yield from self._sharing_windows(entries[: len(entries) // 2])
+            yield from self._sharing_windows(entries[len(entries) // 2 :])
 
-    def _dispatch(self, compute: Any, items: Sequence[Item]) -> object:
-        source = self._window([plane for _, planes, _ in items for plane in planes])
-        target = self._window([target for _, _, target in items])
-        memory, records, place = self._arena.bind(items, None, (source["offset"], target["offset"]))
-        assert place is not None
-        words = {"buffer": memory.handle, "offset": 0, "size": place}
+    def _dispatch(
+        self, compute: Any, entries: Array, memories: Memories, source: Any, target: Any
+    ) -> object:
+        read = self._window(source, *_span(entries, Entry.SOURCE_LOW))
+        written = self._window(target, *_span(entries, Entry.TARGET_LOW))
+        records = records_of(entries)
+        records.numbers[:, -4:] -= [*[read["offset"]] * 3, written["offset"]]
+        _, numbers = self.allocate(records.numbers.nbytes, None)
+        self._device.queue.write_buffer(numbers.handle, 0, records.numbers)
+        listing = memories.listing
+        words = {"buffer": listing.memory.handle, "offset": 0, "size": listing.store.capacity}
         for start, across, down, layers in records.grids():
-            own = {"buffer": memory.handle, "offset": place + start, "size": layers * RECORD_BYTES}
-            entries = [
+            own = {"buffer": numbers.handle, "offset": start, "size": layers * RECORD_BYTES}
+            resources = [
                 {"binding": index, "resource": resource}
-                for index, resource in enumerate((words, source, target, own))
+                for index, resource in enumerate((words, read, written, own))
             ]
-            bound = self._device.create_bind_group(layout=self._layout, entries=entries)
+            bound = self._device.create_bind_group(layout=self._layout, entries=resources)
             compute.set_bind_group(0, bound)
             compute.dispatch_workgroups(across, down, layers)
-        return memory
+        return numbers
 
-    def _window(self, views: Sequence[View]) -> dict[str, Any]:
-        (low, high), lease = reach(views), views[0].owner
-        low, high = max(low, 0), min(high, lease.nbytes)  # only some rows may have been sent
-        self._steps.check_size(high - low)
+    def _window(self, lease: Any, low: int, high: int) -> dict[str, Any]:
+        self.limits.check_size(high - low)
         offset = low - low % _BINDING_ALIGNMENT
         return {"buffer": lease.handle, "offset": offset, "size": high + -high % 4 - offset}
 
@@ -336,8 +336,22 @@ def _bindings() -> list[dict[str, Any]]:
     ]
 
 
-def _buffers(item: Item) -> tuple[object, object]:
-    return item[1][0].owner, item[2].owner
+def _span(entries: Array, low: int) -> tuple[int, int]:
+    return int(entries[:, low].min()), int(entries[:, low + 1].max())
+
+
+def _by_buffers(entries: Array, memories: Memories) -> Iterator[tuple[Array, Any, Any]]:
+    """Yield runs of entries that read one buffer and write one, with the owners of those."""
+    work, rows = memories.work, entries[:, Entry.ROW]
+    inputs = [memories.sent if x[0].device == HOST else x[0].owner for x in work.inputs]
+    owners = {id(owner): owner for owner in (*inputs, *work.owners, memories.between)}
+    sources = np.take([*map(id, inputs)], np.searchsorted(work.bounds, rows, "right") - 1)
+    targets = np.take([*map(id, work.owners)], rows, mode="clip")
+    is_between = entries[:, [Entry.READS_BETWEEN, Entry.WRITES_BETWEEN]]
+    pairs = np.where(is_between, id(memories.between), np.stack([sources, targets], axis=1))
+    changes = np.flatnonzero((pairs[1:] != pairs[:-1]).any(axis=1)) + 1
+    for start, end in pairwise([0, *changes, len(pairs)]):
+        yield entries[start:end], owners[pairs[start, 0]], owners[pairs[start, 1]]
 
 
 def _address(mapped: memoryview) -> int:

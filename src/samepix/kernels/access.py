@@ -1,7 +1,4 @@
-"""Turns crops, flips and rotations into offsets and strides.
-
-A window's numbers may be NumPy arrays, one item for each of many regions.
-"""
+"""Turns crops, flips and rotations into offsets and strides."""
 
 from collections.abc import Sequence
 from typing import NamedTuple

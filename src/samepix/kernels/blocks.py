@@ -4,11 +4,10 @@ Each row and each column of the canvas has two words in a table: what it adds to
 block, and its place within the block. The target has the axes N, H, W, C, blocks and copies.
 """
 
-import numpy as np
-
-from samepix.dtypes import Array
 from samepix.geometry import Blocks, Orientation, Size
+from samepix.kernels import builders
 from samepix.kernels.access import Strides
+from samepix.kernels.tables import Tables
 
 
 def block_fields(blocks: Blocks, turn: Orientation, target: Strides) -> dict[str, int]:
@@ -16,18 +15,16 @@ def block_fields(blocks: Blocks, turn: Orientation, target: Strides) -> dict[str
     return fields | {"block_width": turn.size(blocks.size)[1]}
 
 
-def block_tables(blocks: Blocks, turn: Orientation, canvas: Size) -> dict[str, Array]:
+def block_tables(blocks: Blocks, turn: Orientation, canvas: Size, tables: Tables) -> dict[str, int]:
     (height, width), merge = turn.size(canvas), blocks.merge
     across = width // blocks.size[1]
     axes = [
-        (height, blocks.size[0], merge * across, merge),
-        (width, blocks.size[1], merge * merge, 1),
+        (height, blocks.size[0], merge, merge * across, merge),
+        (width, blocks.size[1], merge, merge * merge, 1),
     ]
-    back, tables = turn.inverse(), []
-    for (length, side, per_square, per_block), flipped in zip(
-        axes[::-1] if back.transpose else axes, back[1:], strict=True
-    ):
-        block, place = np.divmod(np.arange(length, dtype=np.int32), side)
-        number = block // merge * per_square + block % merge * per_block
-        tables.append(np.stack([number[::-1] if flipped else number, place], axis=1))
-    return {"row_blocks": tables[0], "column_blocks": tables[1]}
+    back = turn.inverse()
+    rows, columns = (
+        tables.built(builders.block_places, 8 * axis[0], *axis, flipped).address
+        for axis, flipped in zip(axes[::-1] if back.transpose else axes, back[1:], strict=True)
+    )
+    return {"row_blocks": rows, "column_blocks": columns}

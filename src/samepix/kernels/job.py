@@ -1,27 +1,27 @@
 """A stage bound to the strides of its memory: a kernel variant, and the numbers that it reads."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cache
-from operator import itemgetter
-from struct import Struct
-from typing import Any
 
 import numpy as np
 
 from samepix.arithmetic.opencv import CUBIC_VECTOR
 from samepix.arithmetic.taps import Pass, Sums
-from samepix.dtypes import Array
 from samepix.form import YUV_FORMATS
 from samepix.geometry import TRANSPOSED, Rect
 from samepix.kernels.access import Access, Strides, access, source_fields, source_planes
 from samepix.kernels.blocks import block_fields, block_tables
 from samepix.kernels.sampling import Sampling, sampling
+from samepix.kernels.tables import Tables
 from samepix.kernels.values import ByteMap, fill_bits
 from samepix.kernels.variant import Variant, can_flatten, channel_groups, program
 from samepix.plan.stage import Stage
 
+TABLE_FIELDS = (  # the addresses of arrays
+    *("depth_table", "row_table", "column_table", "weights", "grid_weights"),
+    *("constants", "byte_table", "row_blocks", "column_blocks"),
+)
 # The numbers that every kernel can read. Strides and offsets are in bytes.
 FIELDS = (
     *("height", "width", "depth"),  # of the source pixels that are used
@@ -35,12 +35,8 @@ FIELDS = (
     *("row_taps", "row_bits", "row_pitch", "column_taps", "column_bits", "column_pitch"),
     *("tail_step", "tail_start"),  # cubic's tail is where x * step + channel >= start
     *("depth_taps", "terms", "dilation", "first_row", "first_column", "block"),  # see `sampling`
-    # Where the arrays are, counted from these fields.
-    *("depth_table", "row_table", "column_table", "weights", "grid_weights"),
-    *("constants", "byte_table", "row_blocks", "column_blocks"),
+    *TABLE_FIELDS,
 )
-# A number, or an array with one for each of many regions.
-Numbers = Any
 
 
 @dataclass(slots=True)
@@ -48,55 +44,21 @@ class Job:
     """Up to four channels of a stage."""
 
     variant: Variant
-    fields: dict[str, Numbers]
-    plane_offsets: tuple[Numbers, ...]  # to the first pixel that is used
+    fields: dict[str, int]  # those that are absent are 0
+    plane_offsets: tuple[int, ...]  # to the first pixel that is used
     target_offset: int  # to the canvas's first pixel
-    constants: list[int]
     byte_map: ByteMap | None
     sampling: Sampling
 
-    def packed(self, names: tuple[str, ...], word: str, byte_table: Array | None) -> Array:
-        """The fields called ``names``, each a ``word``, and then the arrays that they point to.
-
-        For many regions there is one row of fields each, and they share the arrays.
-        """
-        sections = {
-            "constants": np.array(self.constants, np.int32) if self.constants else None,
-            "byte_table": byte_table,
-            **self.sampling.arrays,
-        }
-        fields, regions = self.fields, self.regions
-        row, zeros, in_order = _header(names, word)
-        offset: Numbers = row.size if regions is None else row.size * np.arange(regions, 0, -1)
-        present = []
-        for name, section in sections.items():
-            if section is not None:
-                fields[name], offset = offset, offset + section.nbytes
-                present.append(section.tobytes())
-        varying = {} if regions is None else {k: v for k, v in fields.items() if type(v) is not int}
-        shared = row.pack(*in_order(zeros | fields | dict.fromkeys(varying, 0)))
-        words = np.frombuffer(bytearray().join([*[shared] * (regions or 1), *present]), np.int32)
-        for name in varying.keys() & zeros.keys() if varying else ():
-            header = words[: len(shared) // 4 * (regions or 1)].view(word)
-            header[names.index(name) :: len(names)] = varying[name]
-        return words
-
-    @property
-    def regions(self) -> int | None:
-        offsets = self.plane_offsets[0]
-        return None if type(offsets) is int else len(offsets)
-
-
-@cache
-def _header(names: tuple[str, ...], word: str) -> tuple[Struct, dict[str, int], Callable[..., Any]]:
-    """How to pack a row of fields, their defaults, and what picks them from a dict in order."""
-    return Struct(np.dtype(word).char * len(names)), dict.fromkeys(names, 0), itemgetter(*names)
-
 
 def bind(
-    stage: Stage, source: Sequence[Strides], target: Strides, widest: float = math.inf
+    stage: Stage,
+    source: Sequence[Strides],
+    target: Strides,
+    tables: Tables,
+    widest: float = math.inf,
 ) -> list[Job]:
-    """The jobs of a stage. For many regions, the numbers of its window are arrays.
+    """The jobs of a stage.
 
     A row's channels are not seen as one run if that would have over ``widest`` columns.
     """
@@ -104,8 +66,8 @@ def bind(
     stored = turn.size(canvas.size) if stage.blocks is None else stage.blocks.size
     store = access(target, Rect(0, 0, *stored), turn.inverse())
     flat = can_flatten(stage) and _rows_are_runs(stage, source[0], target)
-    flat = flat and canvas.width * stage.source.channels <= widest
-    sampled = sampling(stage, dilation=stage.source.channels if flat else 1)
+    flat = bool(flat and canvas.width * stage.source.channels <= widest)
+    sampled = sampling(stage, stage.source.channels if flat else 1, tables)
     planes = source_planes(stage, source, sampled.used, stage.load_turn)
     fields = {
         "height": sampled.used.height,
@@ -116,8 +78,7 @@ def bind(
     }
     if stage.blocks is not None:
         fields |= block_fields(stage.blocks, turn, target)
-        tables = block_tables(stage.blocks, turn, canvas.size)
-        sampled = sampled._replace(arrays={**sampled.arrays, **tables})
+        fields |= block_tables(stage.blocks, turn, canvas.size, tables)
     elif len(target) > 4:
         fields |= {"depth": stage.source.depth, "source_z": source[0][4], "target_z": target[4]}
     if flat:
@@ -126,9 +87,11 @@ def bind(
     for group in channel_groups(stage, flat):
         variant, constants, byte_map = program(stage, group)
         own_fields = fields | _channel_fields(stage, group, source[0][3])
+        if constants:
+            own_fields["constants"] = tables.constant(np.array(constants, np.int32))
         offsets = tuple([plane.offset for plane in planes])
         target_offset = store.offset + group.start * target[3]
-        jobs.append(Job(variant, own_fields, offsets, target_offset, constants, byte_map, sampled))
+        jobs.append(Job(variant, own_fields, offsets, target_offset, byte_map, sampled))
     return jobs
 
 
@@ -172,7 +135,7 @@ def _rows_are_runs(stage: Stage, source: Strides, target: Strides) -> bool:
     return not turned and all(strides[2] == channels * strides[3] for strides in (source, target))
 
 
-def _flatten(fields: dict[str, Numbers], channels: int) -> None:
+def _flatten(fields: dict[str, int], channels: int) -> None:
     """See the image as one channel, that many times as wide."""
     for name in ("width", "columns", "canvas_columns"):
         fields[name] *= channels

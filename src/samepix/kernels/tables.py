@@ -1,23 +1,31 @@
-"""Tap tables for every device, built by compiled code: NumPy would take longer than the kernel."""
+"""The arrays that kernels read. A tape finds each in a store, or has it built there."""
 
 import ctypes
-from collections.abc import Callable
-from functools import cache, partial
+from functools import cache, lru_cache, partial
+from itertools import count
+from struct import pack
 from typing import NamedTuple
 
 import numpy as np
 
 from samepix.arithmetic.taps import TapRule
 from samepix.dtypes import Array
-from samepix.kernels import taps
+from samepix.errors import DeviceError
+from samepix.kernels import builders, taps
+from samepix.kernels.builders import Builder
 from samepix.kernels.cpu import jit
 from samepix.kernels.cpu.isa import chosen_isa
-from samepix.kernels.taps import COLUMN_MULTIPLE, FIRST, LENGTH, WEIGHTS
+from samepix.kernels.taps import COLUMN_MULTIPLE, SUMMARY_OFFSET, WEIGHTS
 from samepix.memory import address_of
+from samepix.symbolic import Number, Recording, Symbol, as_float, value_of
 
-__all__ = ["COLUMN_MULTIPLE", "FIRST", "LENGTH", "WEIGHTS", "Axis", "TapTable", "tap_table"]
+_Build = ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.c_char_p)
+_serials = count()
 
-_Arguments = ctypes.c_int64 * 7
+
+class Table(NamedTuple):
+    address: Number  # in the store
+    summary: list[Number]  # what its builder found
 
 
 class Axis(NamedTuple):
@@ -31,11 +39,11 @@ class Axis(NamedTuple):
 
     @property
     def pitch(self) -> int:
-        return -(-self.outputs // COLUMN_MULTIPLE) * COLUMN_MULTIPLE
+        return whole_vectors(self.outputs)
 
 
 class TapTable(NamedTuple):
-    words: Array  # int32; first indices count from `start`
+    address: int  # of int32 words; first indices count from `start`
     start: int  # of the source pixels that the table uses
     length: int
     most_taps: int
@@ -43,22 +51,62 @@ class TapTable(NamedTuple):
     clamps: bool  # whether some tap lies outside the source
 
 
-def tap_table(axis: Axis, n: int) -> TapTable:
-    """The taps of an axis whose source has ``n`` pixels."""
-    rule, size, start, outputs, merge = axis
-    most, pitch = rule.most_taps(n, size), axis.pitch
-    nbytes = 4 * (WEIGHTS + most) * pitch
-    memory = np.zeros((taps.SUMMARY_OFFSET + nbytes + taps.spare_bytes(most)) // 4, np.int32)
-    table = memory[taps.SUMMARY_OFFSET // 4 :]
-    arguments = _Arguments(nbytes, n, size, start, outputs, most, pitch)
-    _builder(rule, merge)(address_of(table), arguments)
-    first, length, longest, bits, clamps = memory.view(np.int64)[:5].tolist()
-    words = table[: (WEIGHTS + longest) * pitch]
-    return TapTable(words, first, length, longest, bits, bool(clamps))
+def whole_vectors(columns: int) -> int:
+    return (columns + COLUMN_MULTIPLE - 1) & -COLUMN_MULTIPLE
+
+
+class Tables:
+    """Gives the addresses of one recording's tables. It builds each now too, for its summary."""
+
+    def __init__(self, recording: Recording) -> None:
+        self._recording = recording
+        self._built: list[Array] = []  # a later table may be built from an earlier one
+
+    def built(self, builder: Builder, nbytes: int, *arguments: Number) -> Table:
+        function = jit.compiled(builder.key, chosen_isa(), builder.generate)
+        kinds = zip(builder.layout, arguments, strict=True)
+        numbers = [as_float(x) if kind == "d" else x for kind, x in kinds]
+        memory = self._memory(SUMMARY_OFFSET + value_of(nbytes))
+        place = address_of(memory) + SUMMARY_OFFSET
+        _Build(function)(place, pack(builder.layout, *map(value_of, numbers)))
+        table = self._recording.symbol("table", [function, nbytes, *numbers], place)
+        summary = memory[: 8 * builder.summary].view(np.int64).tolist()
+        if Symbol in map(type, numbers):
+            load = partial(self._recording.symbol, "load")
+            summary = [load([table, 8 * i - SUMMARY_OFFSET], x) for i, x in enumerate(summary)]
+        return Table(table, summary)
+
+    def _memory(self, nbytes: int) -> Array:
+        try:
+            self._built.append(np.empty(nbytes, np.uint8))
+        except MemoryError:
+            raise DeviceError(f"the host is out of memory for {nbytes:,} bytes") from None
+        return self._built[-1]
+
+    def constant(self, words: Array) -> Number:
+        """Return the address of a copy of the array."""
+        serial, copy = _interned(words.tobytes())
+        self._recording.kept.append(copy)
+        return self.built(builders.copy, len(copy), address_of(copy), len(copy), serial).address
+
+    def taps(self, axis: Axis, n: int) -> TapTable:
+        """Return the taps of an axis whose source has ``n`` pixels."""
+        rule, size, start, outputs, merge = axis
+        most, pitch = rule.most_taps(n, size), axis.pitch
+        nbytes = 4 * (WEIGHTS + most) * pitch
+        arguments = nbytes, n, size, start, outputs, most, pitch
+        table = self.built(tap_builder(rule, merge), nbytes + taps.spare_bytes(most), *arguments)
+        return TapTable(table.address, *table.summary)
 
 
 @cache
-def _builder(rule: TapRule, merge: bool) -> Callable[..., None]:
-    generate = partial(taps.generate, rule=rule, merge=merge)
-    address = jit.compiled(("taps", rule, merge), chosen_isa(), generate)
-    return ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p)(address)
+def tap_builder(rule: TapRule, merge: bool) -> Builder:
+    return Builder(
+        ("taps", rule, merge), partial(taps.generate, rule=rule, merge=merge), "q" * 7, 5
+    )
+
+
+@lru_cache(maxsize=256)
+def _interned(content: bytes) -> tuple[int, Array]:
+    """The serial tells the content in a store, since an address may be used again."""
+    return next(_serials), np.frombuffer(content, np.uint8)

@@ -155,7 +155,7 @@ class Model:
 
         Args:
             images: What a pipeline takes, or with several inputs a dict of that by input name.
-            regions: Boxes or quads, as a pipeline takes them, each of which becomes a row; with
+            regions: Boxes, quads or matrices, as a pipeline takes them. Each becomes a row. With
                 several inputs, a dict of them by input name.
             stream: The CUDA stream whose work this follows, and whose later work follows this.
         """

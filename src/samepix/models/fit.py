@@ -56,7 +56,7 @@ def check_pipeline(port: Port, pipe: Pipeline) -> None:
                 Form(*size, channels, dtype, format, axes, depth=depth, frames=frames), 1
             )
             with suppress(PipelineError):
-                results.append(pipe._planner.plans([source])[0].result)
+                results.append(pipe._planner.planned([source]).rows.result(0))
                 sizes.add(size)
         if len(sizes) < 2:
             continue
@@ -79,7 +79,7 @@ def usual_result(pipe: Pipeline) -> tuple[Form, bool] | None:
     for size in _SIZES:
         with suppress(PipelineError):
             results.append(
-                pipe._planner.plans([Source(Form(*size, 3, "uint8", "rgb"), 1)])[0].result
+                pipe._planner.planned([Source(Form(*size, 3, "uint8", "rgb"), 1)]).rows.result(0)
             )
     return (results[0], len(results) > 1 and len(set(results)) == 1) if results else None
 

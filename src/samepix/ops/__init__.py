@@ -7,6 +7,7 @@ from samepix.ops.framing import CenterCrop, Crop, Flip, Pad, Rotate90
 from samepix.ops.per_image import PerImage
 from samepix.ops.pointwise import Cast, Convert, Layout, Normalize
 from samepix.ops.read_as import ReadAs
+from samepix.ops.regions import CropBoxes
 from samepix.ops.resize import Letterbox, Resize
 from samepix.ops.warp import Rectify, Warp
 
@@ -15,6 +16,7 @@ __all__ = [
     "CenterCrop",
     "Convert",
     "Crop",
+    "CropBoxes",
     "Flip",
     "GaussianBlur",
     "Laplacian",

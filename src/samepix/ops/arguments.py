@@ -1,55 +1,47 @@
-"""Lifts the arguments that differ from row to row out of ops, so that the rows share one tape."""
+"""Lifts numbers out of ops' arguments, so that ops that differ only in those share their tapes."""
 
-from collections.abc import Callable, Collection, Iterator, Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 from samepix.ops.base import Op
 from samepix.symbolic import Number
 
 
-@dataclass(frozen=True, slots=True)
-class Slot:
-    """Stands in an op's argument for one of a row's numbers."""
+class Lifted(NamedTuple):
+    """Ops whose `Op._row_arguments` have the type of each number in its place, and the numbers."""
 
-    index: int
-    type: type
-
-
-def lifted(op: Op, names: Collection[str], numbers: list[Number]) -> Op:
-    """Return the op with `Slot`s in these arguments, whose values are appended to ``numbers``."""
-
-    def slot(value: Any) -> Slot | None:
-        if value is None:
-            return None
-        numbers.append(value)
-        return Slot(len(numbers) - 1, type(value))
-
-    return _mapped(op, [name for name in op._row_arguments if name in names], slot)
+    ops: tuple[Op, ...]
+    numbers: list[Number]
 
 
-def filled(ops: Sequence[Op], numbers: Sequence[Number]) -> Sequence[Op]:
-    def number(value: Any) -> Any:
-        return numbers[value.index] if isinstance(value, Slot) else value
+def lifted(ops: Sequence[Op]) -> Lifted:
+    numbers: list[Number] = []
 
-    return [_mapped(op, op._row_arguments, number) for op in ops] if numbers else ops
+    def type_of(number: Number) -> type:
+        numbers.append(number)
+        return type(number)
 
-
-def slots_of(ops: Sequence[Op]) -> Iterator[Slot]:
-    found: list[Any] = []
-    for op in ops:
-        _mapped(op, op._row_arguments, found.append)
-    return (value for value in found if isinstance(value, Slot))
+    return Lifted(_mapped(ops, type_of), numbers)
 
 
-def _mapped(op: Op, names: Sequence[str], function: Callable[[Any], Any]) -> Op:
-    """Return a copy whose numbers in these arguments are mapped. They were checked before."""
+def filled(ops: Sequence[Op], numbers: Sequence[Number]) -> tuple[Op, ...]:
+    """Undo `lifted`, with these numbers."""
+    remaining = iter(numbers)
+    return _mapped(ops, lambda _: next(remaining))
 
+
+def _mapped(ops: Sequence[Op], function: Callable[[Any], Any]) -> tuple[Op, ...]:
     def mapped(value: Any) -> Any:
-        return tuple(map(mapped, value)) if isinstance(value, tuple) else function(value)
+        if type(value) is tuple:
+            return tuple([mapped(each) for each in value])
+        return None if value is None else function(value)
 
-    if not names:
-        return op
-    copy = object.__new__(type(op))
-    vars(copy).update(vars(op), **{name: mapped(getattr(op, name)) for name in names})
-    return copy
+    def copy_of(op: Op) -> Op:
+        """The arguments were checked when the op was built."""
+        copy = object.__new__(type(op))
+        vars(copy).update(vars(op))
+        for name in op._row_arguments:
+            vars(copy)[name] = mapped(getattr(op, name))
+        return copy
+
+    return tuple([copy_of(op) if op._row_arguments else op for op in ops])

@@ -13,7 +13,7 @@ from samepix.ops.per_image import PerImage
 from samepix.ops.steps import Step
 
 PerChannel = float | Sequence[float]
-Quad = tuple[tuple[float, float], ...]  # four corners x, y, clockwise from the top left
+Region = tuple[Any, ...]  # a `Rect`, or the numbers of a float box, a quad or a matrix
 _LARGEST_INTEGER = (1 << 31) - 1
 
 
@@ -23,6 +23,8 @@ class Op:
 
     _each: ClassVar[tuple["Op", ...]] = ()  # with `PerImage` arguments, the op of each image
     _name: ClassVar[str]  # in messages
+    # The arguments whose numbers are data to the planner, so that new values need no new plan.
+    _row_arguments: ClassVar[tuple[str, ...]] = ()
 
     def __init_subclass__(cls) -> None:
         cls._name = vars(cls).get("_name", cls.__name__)
@@ -63,6 +65,11 @@ class Op:
         columns = {name: PerImage([getattr(op, name) for op in ops]) for name in varying}
         return {**settings(ops[0]), **columns, "_each": tuple(ops)}
 
+    @property
+    def _regions(self) -> tuple[str, ...]:
+        """The names of the kinds of region that it takes, if it needs a call's ``regions``."""
+        return ()
+
     def _rows(self) -> int | None:
         """How many images its `PerImage` arguments are for, if it has any."""
         return len(self._each) or None
@@ -75,12 +82,8 @@ class Op:
         """What this op does to such an image."""
         raise NotImplementedError
 
-
-@dataclass(frozen=True)
-class QuadOp(Op):
-    """An op that works on each quad of a call's ``regions``."""
-
-    def _steps_for(self, form: Form, quad: Quad) -> Sequence[Step]:
+    def _steps_for(self, form: Form, region: Region) -> Sequence[Step]:
+        """What an op with `_regions` does to such an image, for one of them."""
         raise NotImplementedError
 
 

@@ -18,6 +18,7 @@ from samepix.ops.framing import CenterCrop, Crop, Flip, Pad, Rotate90
 from samepix.ops.per_image import PerImage
 from samepix.ops.pointwise import Cast, Convert, Layout, Normalize
 from samepix.ops.read_as import ReadAs
+from samepix.ops.regions import CropBoxes
 from samepix.ops.resize import FLOAT_FILTERED, Letterbox, Resize
 from samepix.ops.warp import Rectify, Warp
 
@@ -102,7 +103,9 @@ ROWS = {
         "CenterCrop", "`transformers-pillow`", "transformers 5.27 on Pillow"
     ),
     "crop-mmcv": Row("CenterCrop", "`mmcv`", "mmcv 2.2's recipe"),
-    "move": Row("Crop, Pad, Flip, Rotate90, Layout, Patchify, ReadAs", "any type", "NumPy"),
+    "move": Row(
+        "Crop, CropBoxes, Pad, Flip, Rotate90, Layout, Patchify, ReadAs", "any type", "NumPy"
+    ),
     "channels": Row("Convert", "channels reordered, added or dropped", "OpenCV"),
     "gray-opencv": Row("Convert", "to gray, `opencv` and `mmdeploy`", "OpenCV"),
     "gray-pillow": Row("Convert", "to gray, `pillow`", "Pillow"),
@@ -204,7 +207,7 @@ def _row_key(op: Op, form: Form) -> str:
             return f"crop-{op.like}"
         case Cast():
             return "cast"
-        case ReadAs() | Crop() | Pad() | Flip() | Rotate90() | Layout() | Patchify():
+        case ReadAs() | Crop() | CropBoxes() | Pad() | Flip() | Rotate90() | Layout() | Patchify():
             return "move"
         case Laplacian() | GaussianBlur() | Sobel() | SeparableFilter():
             return _filter_key(op, form)
@@ -308,7 +311,7 @@ def _wgpu_sums_bound(op: Filter | Warp | Rectify, form: Form) -> Bound:
 
 
 def _has_perspective(op: Warp | Rectify) -> bool:
-    if isinstance(op, Rectify):
+    if isinstance(op, Rectify) or op.matrix is None:
         return True
     matrices = op.matrix.values if isinstance(op.matrix, PerImage) else [op.matrix]
     return any(len(matrix) == 3 for matrix in matrices)

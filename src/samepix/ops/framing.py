@@ -14,6 +14,7 @@ from samepix.ops import base
 from samepix.ops.base import Op, PerChannel, choice, integer, per_channel, spread
 from samepix.ops.per_image import PerImage
 from samepix.ops.steps import Reframe, Reorient, Step
+from samepix.symbolic import maximum
 
 _CROP_FLAVOURS = flavours.unversioned(*CENTER_CROPS)
 # Halves of the padding that go above the image, and to its left.
@@ -59,6 +60,8 @@ class CenterCrop(Op):
     _: KW_ONLY
     like: str = "torchvision"
 
+    _row_arguments = ("size",)
+
     def _checked(self) -> dict[str, object]:
         like = flavours.resolve(self.like, _CROP_FLAVOURS)
         return {"size": base.size("size", self.size), "like": like}
@@ -80,6 +83,8 @@ class Crop(Op):
     left: int
     height: int
     width: int
+
+    _row_arguments = ("top", "left", "height", "width")
 
     def _checked(self) -> dict[str, object]:
         least = {"top": 0, "left": 0, "height": 1, "width": 1}
@@ -119,6 +124,8 @@ class Pad(Op):
     align: str = "top-left"
     fill: PerChannel = 0
 
+    _row_arguments = ("size", "edges")
+
     def _checked(self) -> dict[str, object]:
         choice("to_largest", self.to_largest, (False, True))
         choice("align", self.align, _ALIGNMENTS)
@@ -156,7 +163,7 @@ class Pad(Op):
         else:
             step = self.multiple_of or 1
             height, width = (
-                -(-max(side, least) // step) * step
+                -(-maximum(side, least) // step) * step
                 for side, least in zip(form.size, cast(Size, self.size or (1, 1)), strict=True)
             )
             rect = padded_to((height, width), form.size, self.align)

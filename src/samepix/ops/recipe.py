@@ -1,19 +1,19 @@
 """A pipeline's ops made concrete for one kind of image."""
 
 from collections.abc import Sequence
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 from samepix.errors import PipelineError
 from samepix.form import YUV_FORMATS, Form
 from samepix.geometry import UPRIGHT, Rect, Size
 from samepix.limits import form_fault
-from samepix.ops.base import Op, Quad, QuadOp
+from samepix.ops.base import Op, Region
 from samepix.ops.pointwise import Convert, depth_reduction
 from samepix.ops.read_as import ReadAs
+from samepix.ops.regions import CropBoxes, check_region
 from samepix.ops.steps import Reframe, Remap, Reorient, Resample, Step
 from samepix.trace import Geometry, Move
 
-Region = Rect | Quad
 _MOVES = (Reframe, Remap, Reorient, Resample)
 
 
@@ -54,14 +54,13 @@ class Recipe:
         )
 
     def _steps_of(self, op: Op, region: Region | None) -> Sequence[Step]:
-        if not isinstance(op, QuadOp):
+        if not op._regions:
             return op._steps(self.result)
-        if region is None or isinstance(region, Rect):
-            raise PipelineError(
-                "it needs quads", hint="call the pipeline with regions of shape (K, 4, 2)"
-            )
+        region = check_region(op, region)
         if any(index is not None and isinstance(step, _MOVES) for step, *_, index in self.steps):
-            raise PipelineError("quads lie in the input image, so put it before what moves pixels")
+            raise PipelineError(
+                "regions lie in the input image, so put it before what moves pixels"
+            )
         return op._steps_for(self.result, region)
 
     def _add(self, step: Step, op: int | None) -> None:
@@ -80,9 +79,6 @@ class Recipe:
     def size(self) -> Size:
         return (self.steps[-1].after if self.steps else self.source).size
 
-    def row(self, index: int) -> Self:
-        return self
-
     @property
     def geometry(self) -> Geometry:
         moves = []
@@ -100,7 +96,8 @@ class Recipe:
 
 
 def _converts_first(ops: Sequence[Op]) -> bool:
-    first = next((op for op in ops if not isinstance(op, ReadAs) or op._converts), None)
+    acting = (op for op in ops if not isinstance(op, ReadAs) or op._converts)
+    first = next((op for op in acting if not isinstance(op, CropBoxes)), None)
     return isinstance(first, Convert | ReadAs)
 
 

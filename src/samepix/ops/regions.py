@@ -35,6 +35,22 @@ REGION_KINDS = {
 }
 
 
+def check_region(op: Op, region: Region | None) -> Region:
+    """Return the region if it is of a kind that the op takes."""
+    kinds = [REGION_KINDS[name] for name in op._regions]
+    if (
+        region is None
+        or isinstance(region, Rect)
+        or all(len(k.types) != len(region) for k in kinds)
+    ):
+        shapes = " or ".join(f"(K, {', '.join(map(str, kind.shape))})" for kind in kinds)
+        raise PipelineError(
+            f"it needs {' or '.join(op._regions)}",
+            hint=f"call the pipeline with regions of shape {shapes}",
+        )
+    return region
+
+
 @dataclass(frozen=True, kw_only=True)
 class CropBoxes(Op):
     """Cut out each of the call's ``regions``, which may then be a detector's float boxes.
@@ -52,8 +68,11 @@ class CropBoxes(Op):
     aspect: float | None = None
     outside: str = "clip"
 
-    _regions = ("boxes",)
     _row_arguments = ("scale", "aspect")
+
+    @property
+    def _regions(self) -> tuple[str, ...]:
+        return ("boxes",)
 
     def _checked(self) -> dict[str, object]:
         choice("outside", self.outside, ("clip", "pad"))
@@ -79,8 +98,9 @@ class CropBoxes(Op):
         """Return the first pixel and the length."""
         start, end = (round(minimum(maximum(x, -FARTHEST), FARTHEST)) for x in (low, high))
         if self.outside == "clip":
-            start, end = minimum(maximum(start, 0), side - 1), minimum(end, side)
-        return start, maximum(end - start, 1)
+            start, end = maximum(start, 0), minimum(end, side)
+        start = minimum(start, side - 1)  # so that it keeps a pixel of the image
+        return start, maximum(end, start + 1, 1) - start
 
 
 def _positive(name: str, value: object) -> float:

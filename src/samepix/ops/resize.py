@@ -68,6 +68,8 @@ class Resize(Op):
     antialias: bool | None = None
     on_tensors: tuple[str, str, bool] | None = None
 
+    _row_arguments = ("size", "shorter", "longer")
+
     def _checked(self) -> dict[str, object]:
         by_formula = self.pixels is not None or self.rounding in list(FORMULAS)
         size = self._checked_formula() if by_formula else self._checked_size()
@@ -204,6 +206,8 @@ class Letterbox(Op):
     stride: int | None = None
     only: str | None = None
     like: str = "opencv"
+
+    _row_arguments = ("size",)
 
     def _checked(self) -> dict[str, object]:
         return {

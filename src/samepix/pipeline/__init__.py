@@ -8,13 +8,12 @@ from samepix.errors import InputError, PipelineError, brief
 from samepix.io.depth import checked_bits
 from samepix.io.inputs import gather
 from samepix.io.source import HELD_BYTES, Reading
-from samepix.memory import HOST
 from samepix.ops import Op
 from samepix.ops.base import spelt_out
 from samepix.ops.read_as import reading_op
 from samepix.pipeline.call import call
 from samepix.pipeline.planning import Planner
-from samepix.pipeline.repeating import repeated
+from samepix.replay.layout import Row
 from samepix.tensor import Batch
 
 if TYPE_CHECKING:
@@ -87,17 +86,14 @@ class Pipeline:
                 ``HWC`` or an ``NHWC`` batch), an `Image` or an earlier result.
             device: Where to compute and leave the result; by default where the inputs are.
             regions: For one image an array, and for several, one array each. ``(K, 4)`` is whole
-                boxes ``x0, y0, x1, y1``, end excluded, which are cropped first; ``(K, 4, 2)`` is
-                quads for `Rectify`. The result has a row for each, in order.
+                boxes ``x0, y0, x1, y1``, end excluded, which are cropped first, or float boxes for
+                `CropBoxes`. ``(K, 4, 2)`` is quads for `Rectify`. ``(K, 2, 3)`` and ``(K, 3, 3)``
+                are matrices for ``Warp(None, ...)``. The result has a row for each, in order.
             out: An array on that device with the batch's shape and type, or a list with one
                 array for each image.
             stream: The CUDA stream to queue the work on: torch's, CuPy's, cuda-core's or a raw
                 handle. By default, the legacy default stream.
         """
-        if regions is None and out is None and stream is None and device in (None, HOST):
-            batch = repeated(self._planner, self._reading, images)
-            if batch is not None:
-                return batch
         sources = gather(images, self._reading, HELD_BYTES)
         return call(sources, self._planner.planned(sources, regions), device, out, stream)
 
@@ -130,8 +126,10 @@ class Pipeline:
     def shapes(self, images: Any, *, regions: Any = None) -> list[tuple[int, ...]]:
         """The shape of each row of the result, without running. Only files' headers are read."""
         planned = self._planner.planned(gather(images, self._reading), regions)
-        rows = zip(planned.plans, planned.counts, strict=True)
-        return [plan.shape for plan, count in rows for _ in range(count)]
+        counts = planned.rows.column(Row.COUNT)[: planned.bounds[-1]]
+        return [
+            shape for i, count in enumerate(counts) for shape in [planned.rows.shape(i)] * count
+        ]
 
     def explain(self, image: Any = None, device: str | None = None, *, regions: Any = None) -> str:
         """Each step with its defaults, its shapes and its contract, and the kernels they fuse to.
@@ -157,7 +155,7 @@ class Pipeline:
         return (self.ops, self._reading) == (other.ops, other._reading)
 
     def __hash__(self) -> int:
-        return hash((self._planner, self.orient, self.bits))
+        return hash((self.ops, self.orient, self.bits))
 
     def __reduce__(self) -> tuple[Any, ...]:
         from samepix import pickles

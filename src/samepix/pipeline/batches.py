@@ -3,7 +3,7 @@
 import os
 from collections.abc import Generator, Iterable, Mapping, Sequence
 from contextlib import closing
-from itertools import count, islice
+from itertools import accumulate, count, islice
 from numbers import Integral
 from typing import Any
 
@@ -192,5 +192,9 @@ def _joined(pieces: Sequence[Batch]) -> Batch:
     if len({(view.shape[1:], view.dtype) for view, _ in parts}) > 1:
         return Batch(parts, None, pieces[0].device)
     copy = Pipeline()(list(pieces), device=pieces[0].device)
-    moved = [Part(new.view, old.trace) for new, old in zip(copy._parts, parts, strict=True)]
-    return Batch(moved, copy._whole, copy.device)
+    whole, starts = copy._array(), accumulate((view.shape[0] for view, _ in parts), initial=0)
+    moved = [
+        Part(whole.rows(start, view.shape[0]), trace)
+        for start, (view, trace) in zip(starts, parts, strict=False)
+    ]
+    return Batch(moved, whole, copy.device)

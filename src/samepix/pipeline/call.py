@@ -1,20 +1,18 @@
 """One call, from planned sources to a `Batch`."""
 
-from bisect import bisect_left
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 from samepix.devices import get_device
-from samepix.devices.base import Device, Task
+from samepix.devices.base import Device, Work
 from samepix.errors import InputError, SamepixError
 from samepix.io.source import Source, decoding_budget
 from samepix.memory import HOST, View
 from samepix.pipeline import outputs
-from samepix.pipeline.cutting import cut_tasks
-from samepix.pipeline.planning import Origin, Planned
-from samepix.plan.cuts import CutPlan
+from samepix.pipeline.planning import Planned
+from samepix.pipeline.traces import Parts
 from samepix.planes import Planes
-from samepix.tensor import Batch, Part
+from samepix.tensor import Batch
 from samepix.threads import parallel_map, thread_count
 
 
@@ -23,80 +21,40 @@ def call(
 ) -> Batch:
     device = _device_for(sources, name)
     stream = device.stream(stream)
-    if out is None:
-        whole, targets = outputs.allocate(device, planned.counts, planned.plans, stream)
+    rows, bounds, _, _ = planned
+    if out is not None and isinstance(out, Batch) and out._whole is None:
+        out = list(out)
+    if out is None or (isinstance(out, list | tuple) and not out and not bounds[-1]):
+        views, base, owners = outputs.allocate(device, planned, stream)
     else:
-        if isinstance(out, Batch) and out._whole is None:
-            out = list(out)
-        if isinstance(out, list | tuple) and any(planned.counts):
-            planned = planned.one_by_one()
-        elif isinstance(out, list | tuple) and not out:
-            return call(sources, planned, name, None, stream)
-        whole, targets = outputs.adopt(out, device, sources, planned.counts, planned.plans)
-    plans, _, origins, _ = planned
-    held = [source.planes for source in sources]
+        views, base, owners = outputs.adopt(out, device, sources, planned)
+    held = [x.planes for x in sources if x.decode is None and x.form.provenance.depth is None]
+    if len(held) < len(sources):
+        _run_decoded(sources, Work(rows, (), bounds, base, owners), device, stream)
+    elif bounds[-1]:
+        device.run(tuple.__new__(Work, (rows, held, bounds, base, owners)), stream)
+    rows.single_tapes.clear()
+    whole = views if type(views) is View else None
+    return Batch(Parts(planned, views), whole, device.name, planned.index_of_rows())
+
+
+def _run_decoded(sources: Sequence[Source], work: Work, device: Device, stream: Any) -> None:
+    """Decode and check the sources a few at a time, and run their rows."""
+    rows, _, bounds, base, owners = work
     reduced = {
-        origins[i][0] if origins else i for i, plan in enumerate(plans) if plan.reduces_depth
+        index
+        for index, source in enumerate(sources)
+        if source.form.provenance.depth is not None
+        and bounds[index] < bounds[index + 1]
+        and rows.kind(bounds[index]).reduces_depth
     }
-    is_ready = all(held) and not reduced
-    chunks = [(0, held)] if is_ready else _decoded_chunks(sources, reduced, device.chunk_bytes)
-    for start, planes in chunks:
-        if tasks := _tasks(device, planned, targets, start, planes, stream):
-            device.run(tasks, stream)
-        del planes, tasks  # before the next chunk is decoded
-    return Batch(list(map(Part, targets, plans)), whole, device.name, planned.index_of_rows())
-
-
-def _tasks(
-    device: Device,
-    planned: Planned,
-    targets: Sequence[View],
-    start: int,
-    planes: list[Planes],
-    stream: Any,
-) -> list[Task]:
-    """The work on the sources from ``start`` on, whose pixels are given."""
-    plans, counts, origins, _ = planned
-    tasks: list[Task] = []
-    shares = enumerate(planes, start) if origins is None else _shares(origins, start, planes)
-    for index, own_planes in shares:
-        plan = plans[index]
-        if not counts[index]:
-            continue
-        if isinstance(plan, CutPlan):
-            tasks += cut_tasks(device, plan, own_planes, targets[index], stream)
-        else:
-            task = Task(plan, own_planes, targets[index].as_nhwc(plan.result.axes))
-            tasks += _by_frame(task) if plan.stacked else (task,)
-    return tasks
-
-
-def _shares(
-    origins: list[Origin], start: int, planes: list[Planes]
-) -> Iterator[tuple[int, Planes]]:
-    """The plans that read these sources, and the one image that each reads."""
-    last: Origin | None = None
-    for index in range(
-        bisect_left(origins, (start, 0)), bisect_left(origins, (start + len(planes), 0))
-    ):
-        if origins[index] != last:
-            source, row = last = origins[index]
-            image = tuple([plane.rows(row, 1) for plane in planes[source - start]])
-        yield index, image
-
-
-def _by_frame(task: Task) -> list[Task]:
-    """Frames are independent, so a clip is a batch. Devices see NHWCD."""
-    plan, (plane,), target = task
-    if plan.source.frames == 1:
-        views = [v.restrided(0, v.shape[:5], v.strides[:5]) for v in (plane, target)]
-        return [Task(plan, (views[0],), views[1])]
-
-    def clip(view: View, row: int) -> View:
-        shape, strides = ((values[5], *values[1:5]) for values in (view.shape, view.strides))
-        return view.restrided(row * view.strides[0], shape, strides)
-
-    return [Task(plan, (clip(plane, row),), clip(target, row)) for row in range(plane.shape[0])]
+    for start, inputs in _decoded_chunks(sources, reduced, device.chunk_bytes):
+        own = bounds[start : start + len(inputs) + 1]
+        for index in range(len(inputs)):
+            rows.place(own[index], own[index + 1], inputs[index])
+        if own[0] < own[-1]:
+            device.run(Work(rows, inputs, own, base, owners), stream)
+        del inputs  # before the next chunk is decoded
 
 
 def _device_for(sources: Sequence[Source], name: str | None) -> Device:

@@ -17,10 +17,11 @@ from samepix.ops.base import spelt_out
 from samepix.ops.contracts import contract
 from samepix.ops.recipe import Recipe
 from samepix.ops.steps import ColorStep, Mix, Remap, Round, Select, Stencil, ValueStep
-from samepix.pipeline.planning import Planner, RowsPlan
+from samepix.pipeline.planning import Planner
 from samepix.plan import Plan
-from samepix.plan.cuts import CutPlan
+from samepix.plan.cuts import CutPlan, ImagePlan
 from samepix.plan.stage import Core, Stage
+from samepix.replay.rows import Rows
 
 _EXAMPLE = Source(Form(480, 640, 3, format="rgb"), 1)
 
@@ -75,11 +76,9 @@ def explanation(
         steps = [ExplainedStep(spelt_out(op)) for op in planner.ops]
         advice = f"Give an image to see shapes and kernels. The example does not fit: {error}"
         return Explanation(name, "none", steps, [], None, advice, planner.assumed)
-    plans = [each for plan in planned.plans for each in plan.cases]
-    first = planned.plans[0]
-    plan = first.row(0)
-    own = first.cases if isinstance(first, CutPlan) else [first.row(0)]
-    count = sum(n // each.rows for each, n in zip(planned.plans, planned.counts, strict=True))
+    rows, count = planned.rows, planned.bounds[-1]
+    first = rows.values(0).plan
+    plan, own = first.row(0), first.cases
     described = f"{plan.source}{_turn(plan.source.orientation, ', stored so that it must be')}"
     described += " (an example; give an image to see its own)" if images is None else ""
     described += f" (the first of {count})" if count > 1 else ""
@@ -87,14 +86,14 @@ def explanation(
         s for each in own for s in (each.stages if name in HOST_KINDS else each.uniform_stages)
     ]
     stages = [] if name == "reference" else [_stage(stage) for stage in fused]
-    launches = None if name in HOST_KINDS else _launches(plans)
+    launches = None if name in HOST_KINDS else _launches(rows)
     shared = first.shared if isinstance(first, CutPlan) else None
     summary = _summary(name, own, shared, launches)
     steps = _steps([op._for_row(0) for op in planner.ops], plan, name, first)
     return Explanation(name, described, steps, stages, launches, summary, planner.assumed)
 
 
-def _steps(ops: Sequence[Op], plan: Recipe, device: str, whole: RowsPlan) -> list[ExplainedStep]:
+def _steps(ops: Sequence[Op], plan: Recipe, device: str, whole: ImagePlan) -> list[ExplainedStep]:
     forms = {applied.op: applied.after for applied in plan.steps}
     form, steps, cut = forms.get(None, plan.source), [], ""
     for index, op in enumerate(ops):
@@ -111,10 +110,11 @@ def _steps(ops: Sequence[Op], plan: Recipe, device: str, whole: RowsPlan) -> lis
     return steps
 
 
-def _launches(plans: Sequence[Plan]) -> int:
+def _launches(rows: Rows) -> int:
     kernels = {
         (depth, variant)
-        for plan in set(plans)
+        for index in range(rows.count)
+        for plan in rows.values(index).plan.cases
         for depth, stage in enumerate(plan.uniform_stages)
         for variant in variants(stage)
     }

@@ -15,9 +15,8 @@ from samepix.io.inputs import gather
 from samepix.io.source import HELD_BYTES, Source
 from samepix.limits import LIMITS, past_limit
 from samepix.memory import HOST, View, host_view
-from samepix.ops.base import QuadOp
 from samepix.pipeline import Pipeline
-from samepix.pipeline.planning import Planned, Planner
+from samepix.pipeline.planning import Planned
 
 Result = TypeVar("Result")
 USUAL_PHOTO = Form(480, 640, 3, "uint8", "rgb")
@@ -38,7 +37,7 @@ class Loader:
 
     def __init__(self, pipe: Pipeline) -> None:
         for number, op in enumerate(pipe.ops, 1):
-            if op._rows() is not None or isinstance(op, QuadOp):
+            if op._rows() is not None or op._regions:
                 needs = "regions" if op._rows() is None else "images that its PerImage is for"
                 raise PipelineError(
                     f"it needs one call with the {needs}, so it cannot run over a stream",
@@ -47,9 +46,8 @@ class Loader:
                     op=op._name,
                 )
         # From `Pad(to_largest=True)` on, what the steps accept depends on the other images.
-        whole_batch_step = pipe._planner._whole_batch_step
-        self.needs_whole_batch = whole_batch_step is not None
-        self._planner = Planner(pipe.ops[: whole_batch_step[0]] if whole_batch_step else pipe.ops)
+        self._planner = pipe._planner.before_padding
+        self.needs_whole_batch = self._planner is not pipe._planner
         self._pipe = pipe
 
     def sources(self, item: Any, room: int = 0) -> list[Source]:
@@ -81,11 +79,10 @@ class Loader:
             return Loaded(error=error._replace())
 
     def _decoded(self, source: Source, planned: Planned) -> Image:
-        plan = planned.plans[0]
         if self.needs_whole_batch and source.form.provenance.depth is not None:
             with suppress(PipelineError):  # the `Convert` may come after the padding
-                (plan,) = self._pipe._planner.plans([source])
-        return source.image(plan.reduces_depth)
+                planned = self._pipe._planner.planned([source])
+        return source.image(planned.rows.kind(0).reduces_depth)
 
     def detached(self, items: Iterable[Any]) -> Iterator[Any]:
         """Yield each item for `load`, in a form that stays as it is when the next one is made."""
@@ -117,7 +114,7 @@ def _weighed(sources: Sequence[Source], plans: Sequence[Planned]) -> Loaded:
         or source.images * math.prod(source.form.shape) * ITEMSIZE[source.form.dtype]
         for source in sources
     )
-    result_bytes = sum(each.counts[0] * each.plans[0].strides[0] for each in plans)
+    result_bytes = sum(each.rows.totals.nbytes for each in plans)
     file = sources[0].name if sources else None
     if result_bytes > LIMITS.output_bytes:
         raise past_limit("output_bytes", f"a result of {result_bytes:,} bytes")._replace(file=file)

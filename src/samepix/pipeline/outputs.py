@@ -1,9 +1,10 @@
 """Where a call's results go: fresh memory, or the caller's ``out``."""
 
+from array import array
 from bisect import bisect_left
 from collections.abc import Sequence
 from itertools import accumulate, pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,88 +15,79 @@ from samepix.errors import InputError
 from samepix.io.source import Source
 from samepix.limits import LIMITS, past_limit
 from samepix.memory import View
-from samepix.pipeline.planning import RowsPlan
-from samepix.plan.cuts import CutPlan
+from samepix.pipeline.planning import Planned
+from samepix.replay.layout import Row
 from samepix.tensor import Batch, Tensor
 
-# The whole batch if it is one array, and each plan's rows.
-Outputs = tuple[View | None, list[View]]
 _ALIGNMENT = 64
 
 
-def _alike(plans: Sequence[RowsPlan]) -> bool:
-    first = plans[0]
-    return all(
-        plan is first or (plan.shape == first.shape and plan.dtype == first.dtype) for plan in plans
-    )
+class Outputs(NamedTuple):
+    views: View | list[View]  # the whole batch if it is one array, or else each row's part
+    base: int  # the address that the rows' targets count from
+    owners: Sequence[Any]  # one, or one for each row
 
 
-def allocate(
-    device: Device, counts: Sequence[int], plans: Sequence[RowsPlan], stream: object
-) -> Outputs:
-    alike = len(plans) == 1 or _alike(plans)
-    offsets, nbytes = [], 0
-    for index, plan in enumerate(plans):
-        offsets.append(nbytes)
-        nbytes += counts[index] * plan.strides[0]
-        nbytes += 0 if alike else -nbytes % _ALIGNMENT
+def allocate(device: Device, planned: Planned, stream: object) -> Outputs:
+    rows = planned.rows
+    nbytes, count, _, _, differences = rows.totals if planned.bounds[-1] else (0,) * 5
+    if differences:
+        sizes = rows.column(Row.BYTES)
+        *offsets, nbytes = accumulate([size + -size % _ALIGNMENT for size in sizes], initial=0)
+        rows.words[Row.TARGET :: rows.width] = array("q", offsets)
     if nbytes > LIMITS.output_bytes:
         raise past_limit("output_bytes", f"a result of {nbytes:,} bytes")
     address, owner = device.allocate(nbytes or 1, stream)
-    place, views = device.place, []
-    for index, plan in enumerate(plans):
-        shape = (counts[index], *plan.shape)
-        views.append(View(address + offsets[index], shape, plan.strides, plan.dtype, place, owner))
-    if len(views) == 1 or not alike:
-        return views[0] if alike else None, views
-    return views[0].rows(0, nbytes // plans[0].strides[0]), views
+    place = device.place
+    if differences:
+        views = [rows.target(index, address, place, owner) for index in range(rows.count)]
+        return Outputs(views, address, (owner,))
+    return tuple.__new__(Outputs, (rows.target(0, address, place, owner, count), address, (owner,)))
 
 
-def adopt(
-    out: Any,
-    device: Device,
-    sources: Sequence[Source],
-    counts: Sequence[int],
-    plans: Sequence[RowsPlan],
-) -> Outputs:
-    """Check ``out``. If it is a list, it has an array for each plan."""
-    whole = None
+def adopt(out: Any, device: Device, sources: Sequence[Source], planned: Planned) -> Outputs:
+    """Check ``out``, and aim the rows at it. If it is a list, it has an array for each row."""
+    rows, count = planned.rows, planned.bounds[-1]
     if isinstance(out, list | tuple):
-        if len(out) != len(plans):
-            raise InputError(f"out has {len(out)} arrays, but there are {len(plans)} images")
-        targets = [
-            _rows_of_one_image(f"out[{index}]", array, plan, device)
-            for index, (array, plan) in enumerate(zip(out, plans, strict=True))
+        if len(out) != count:
+            raise InputError(f"out has {len(out)} arrays, but there are {count} images")
+        views = [
+            _rows_of_one_image(array, index, planned, device) for index, array in enumerate(out)
         ]
-    elif _alike(plans):
-        starts = [0, *accumulate(counts)]
-        whole = _checked("out", out, (starts[-1], *plans[0].shape), plans[0], device)
-        targets = list(map(whole.rows, starts, counts))
-    else:
+        _check_apart(views, sources)
+        for index, view in enumerate(views):
+            rows.aim(index, view)
+        return Outputs(views, 0, [view.owner for view in views])
+    if rows.totals.differences:
         raise InputError(
             "the results differ in shape, so out must be a list with one array for each image",
             hint="pipe.shapes(images) gives their shapes",
         )
-    if any(counts):
-        _check_apart(targets if whole is None else [whole], sources)
-    return whole, targets
+    dense = rows.target(0, 0, device.place, None, rows.totals.rows if count else 0)
+    whole = _checked("out", out, dense.shape, dense.dtype, device)
+    if count:
+        _check_apart([whole], sources)
+    if count and whole.strides != dense.strides:
+        targets = rows.table[:, Row.TARGET]
+        targets[:] = targets // dense.strides[0] * whole.strides[0]
+        rows.table[:, Row.TARGET_STRIDES : Row.TARGET_STRIDES + len(whole.shape)] = whole.strides
+    return Outputs(whole, whole.address, (whole.owner,))
 
 
-def _rows_of_one_image(name: str, array: Any, plan: RowsPlan, device: Device) -> View:
-    if isinstance(plan, CutPlan):
-        return _checked(name, array, (plan.rows, *plan.shape), plan, device)
-    return _checked(name, array, plan.shape, plan, device).batched()
+def _rows_of_one_image(array: Any, index: int, planned: Planned, device: Device) -> View:
+    name, dense = f"out[{index}]", planned.rows.target(index, 0, device.place, None)
+    if planned.cuts:
+        return _checked(name, array, dense.shape, dense.dtype, device)
+    return _checked(name, array, dense.shape[1:], dense.dtype, device).batched()
 
 
-def _checked(name: str, array: Any, shape: tuple[int, ...], plan: RowsPlan, device: Device) -> View:
+def _checked(name: str, array: Any, shape: tuple[int, ...], dtype: str, device: Device) -> View:
     try:
         view = array._array() if isinstance(array, Batch | Tensor) else view_of(array)
     except InputError as error:
         raise error._within(name) from None
-    if (view.shape, view.dtype) != (shape, plan.dtype):
-        raise InputError(
-            f"{name} is {view.shape} {view.dtype}, but the result is {shape} {plan.dtype}"
-        )
+    if (view.shape, view.dtype) != (shape, dtype):
+        raise InputError(f"{name} is {view.shape} {view.dtype}, but the result is {shape} {dtype}")
     if view.device != device.place:
         raise InputError(
             f"{name} is on {view.device}, but the pipeline runs on {device.name}",

@@ -1,7 +1,8 @@
 """Checks a call's ``regions``."""
 
 from collections.abc import Sequence
-from typing import Any
+from itertools import accumulate, pairwise
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -9,22 +10,74 @@ from samepix.arrays import is_array, view_of
 from samepix.dtypes import Array, from_storage
 from samepix.errors import InputError
 from samepix.geometry import Size
+from samepix.io.source import Source
 from samepix.limits import LIMITS, past_limit
 from samepix.memory import on_host
+from samepix.ops import Op
+from samepix.ops.regions import REGION_KINDS
 from samepix.tensor import Batch, Tensor
 
-_CLIPPING = "np.rint(boxes).clip(0, [width, height] * 2).astype(int)"
+_CLIPPING = "put CropBoxes() first, or use np.rint(boxes).clip(0, [width, height] * 2).astype(int)"
+_NAMES = {kind.shape: name for name, kind in REGION_KINDS.items() if float in kind.types}
+_WHOLE_BOXES = "integer boxes"
 
 
-def checked_regions(regions: Any, sizes: Sequence[Size]) -> list[Array]:
-    """For each image, whose upright size is given: int64 boxes or float64 quads."""
+class Regions(NamedTuple):
+    """All those of a call."""
+
+    kind: str  # its name in `REGION_KINDS`
+    numbers: Array  # int64 words, with a row for each; if there are none, one stands in
+    images: Array  # the index of each one's image
+    counts: list[int]  # for each image
+    by_source: list[int]
+
+
+def regions_for(ops: Sequence[Op], regions: Any, sources: Sequence[Source]) -> Regions:
+    taken = next((op._regions for op in ops if op._regions), ())
+    sizes = [x.form.orientation.size(x.form.size) for x in sources for _ in range(x.images)]
+    arrays = checked_regions(regions, sizes, "boxes" in taken)
+    counts = list(map(len, arrays))
+    filled = [array for array in arrays if len(array)] or [_stand_in(taken, sizes[0])]
+    kind = _kind_of(filled, taken)
+    numbers = filled[0] if len(filled) == 1 else np.concatenate(filled)
+    by_source = counts
+    if len(sources) < len(counts):
+        bounds = pairwise([0, *accumulate(source.images for source in sources)])
+        by_source = [sum(counts[start:end]) for start, end in bounds]
+    words = numbers.reshape(len(numbers), -1).view(np.int64)
+    return Regions(kind, words, np.arange(len(counts)).repeat(counts), counts, by_source)
+
+
+def _kind_of(arrays: Sequence[Array], taken: Sequence[str]) -> str:
+    names = {_NAMES[x.shape[1:]] if x.dtype.kind == "f" else _WHOLE_BOXES for x in arrays}
+    if not taken and (others := names - {_WHOLE_BOXES}):
+        op = "Rectify" if min(others) == "quads" else "Warp(None, size, ...)"
+        raise InputError(f"the regions are {min(others)}, so the pipeline needs a {op}")
+    if len(names) > 1:
+        mixed = " and ".join(sorted(names))
+        raise InputError(f"the regions are {mixed}", hint="give every image the same kind")
+    return names.pop()
+
+
+def _stand_in(taken: Sequence[str], size: Size) -> Array:
+    """Return the region whose result gives an empty batch its shape: the whole image."""
+    height, width = size
+    if "quads" in taken:
+        return np.array([[[0, 0], [width, 0], [width, height], [0, height]]], np.float64)
+    if "affine matrices" in taken:
+        return np.eye(2, 3)[None]
+    return np.array([[0, 0, width, height]], np.float64 if taken else np.int64)
+
+
+def checked_regions(regions: Any, sizes: Sequence[Size], float_boxes: bool) -> list[Array]:
+    """For each image, whose upright size is given: int64 boxes, or regions of float64."""
     checked, count = [], 0
     for index, (given, size) in enumerate(zip(_for_each(regions, len(sizes)), sizes, strict=True)):
         try:
             numbers = _numbers(given)
             if (count := count + len(numbers)) > LIMITS.batch:
                 raise past_limit("batch", f"a batch of {count:,} regions or more")
-            checked.append(_checked(numbers, size))
+            checked.append(_checked(numbers, size, float_boxes))
         except InputError as error:
             raise error._replace(image=index) from None
     return checked
@@ -47,7 +100,7 @@ def _for_each(regions: Any, images: int) -> Sequence[Any]:
 
 
 def _holds_many(array: Array) -> bool:
-    """Whether this is an image's regions, and not one box or one quad."""
+    """Whether this is an image's regions, and not one region."""
     return array.size == 0 or array.ndim == 3 or (array.ndim == 2 and array.shape[1] == 4)
 
 
@@ -65,28 +118,35 @@ def _numbers(given: Any) -> Array:
     return array
 
 
-def _checked(regions: Array, size: Size) -> Array:
+def _checked(regions: Array, size: Size, float_boxes: bool) -> Array:
     if regions.shape == (0,):
         regions = regions.reshape(0, 4)
-    if regions.shape[1:] not in ((4,), (4, 2)):
+    if regions.shape[1:] not in _NAMES:
+        has_scores = regions.ndim == 2 and regions.shape[1] > 4
         raise InputError(
-            f"regions must be boxes (K, 4) or quads (K, 4, 2), not {regions.shape}",
-            hint="for one, pass [box]",
+            "regions must be boxes (K, 4), quads (K, 4, 2), or matrices (K, 2, 3) or (K, 3, 3), "
+            f"not {regions.shape}",
+            hint="pass boxes[:, :4]" if has_scores else "for one, pass [box]",
         )
-    if regions.dtype.kind == "f":
+    if regions.dtype.kind == "f" and not np.isfinite(regions).all():
         _refuse(regions, ~np.isfinite(regions), "is not finite")
     if regions.ndim == 3:
-        return regions.astype(np.float64)
+        return regions.astype(np.float64, order="C")
+    starts, ends, limits = regions[:, :2], regions[:, 2:], np.array(size[::-1])
+    frame = f"the image, which is {size[1]} wide and {size[0]} high"
+    if float_boxes:
+        _refuse(regions, ends < starts, "is inverted", "a box is x0, y0, x1, y1")
+        # A box of no width that lies on the edge still gets a pixel.
+        outside = ((ends <= 0) & (starts < 0)) | ((starts >= limits) & (ends > limits))
+        _refuse(regions, outside, f"lies wholly outside {frame}", "leave it out")
+        return regions.astype(np.float64, order="C")
     if regions.dtype.kind == "f":
-        _refuse(regions, regions != np.rint(regions), "is not in whole pixels", f"use {_CLIPPING}")
-    starts, ends = regions[:, :2], regions[:, 2:]
-    if not ((starts >= 0) & (starts < ends) & (ends <= size[::-1])).all():
+        _refuse(regions, regions != np.rint(regions), "is not in whole pixels", _CLIPPING)
+    if not ((starts >= 0) & (starts < ends) & (ends <= limits)).all():
         _refuse(regions, ends < starts, "is inverted", "a box is x0, y0, x1, y1")
         _refuse(regions, ends == starts, "is empty, since its end is excluded", "leave it out")
-        outside = (starts < 0) | (ends > size[::-1])
-        frame = f"which is {size[1]} wide and {size[0]} high"
-        _refuse(regions, outside, f"reaches outside the image, {frame}", f"use {_CLIPPING}")
-    return regions.astype(np.int64)
+        _refuse(regions, (starts < 0) | (ends > limits), f"reaches outside {frame}", _CLIPPING)
+    return regions.astype(np.int64, order="C")
 
 
 def _refuse(regions: Array, faulty: Array, why: str, hint: str | None = None) -> None:

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from samepix.forking import lazy
 from samepix.form import Form
 from samepix.geometry import Blocks
-from samepix.memory import dense_strides
 from samepix.ops import Op
-from samepix.ops.recipe import Recipe, Region
+from samepix.ops.base import Region
+from samepix.ops.recipe import Recipe
 from samepix.plan.fuse import fuse
 from samepix.plan.stage import Stage
 from samepix.trace import Run
@@ -29,15 +29,17 @@ class Plan(Recipe):
         self.blocks = blocks
         self.stacked = source.stacked
         self.shape, self.dtype = self.result.shape, self.result.dtype
-        self.strides = dense_strides((1, *self.shape), self.result.dtype)  # of a batch of results
 
     @property
     def cases(self) -> list["Plan"]:
-        """The distinct plans of its rows, as for a `BoxPlan`."""
+        """All that runs, as for a `CutPlan`."""
         return [self]
 
     def runs(self) -> list[Run]:
         return [Run(self.geometry)]
+
+    def row(self, index: int) -> Recipe:
+        return self
 
     @lazy
     def stages(self) -> list[Stage]:

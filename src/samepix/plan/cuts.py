@@ -13,10 +13,10 @@ from typing import NamedTuple, cast
 from samepix.errors import PipelineError
 from samepix.form import Form
 from samepix.geometry import Blocks, Size
-from samepix.memory import dense_strides
 from samepix.ops import Cast, Convert, Layout, Normalize, Op, Patchify, Tile
+from samepix.ops.base import Region
 from samepix.ops.cutting import Sheet
-from samepix.ops.recipe import Recipe, Region
+from samepix.ops.recipe import Recipe
 from samepix.ops.steps import Mix, Reframe, Relabel, Reorient, Select, Step
 from samepix.plan import Plan
 from samepix.trace import Geometry, Run
@@ -92,7 +92,6 @@ class CutPlan:
         self.starts = [0, *accumulate(self.groups * math.prod(p.grid) for p in self.pieces)]
         self.rows = self.starts[-1]
         self.shape, self.size, self.dtype = self.result.shape, self.block.size, form.dtype
-        self.strides = dense_strides((1, *self.shape), self.dtype)
         self.reduces_depth = any(plan.reduces_depth for plan in self.cases)
 
     def _tile(self, ops: Sequence[Op], place: int) -> None:
@@ -160,6 +159,9 @@ class CutPlan:
         recipe = Recipe([*ops, _Given([Reframe(rect)])], self.source, self._region)
         recipe.result = self.result
         return recipe
+
+
+ImagePlan = Plan | CutPlan
 
 
 def _tile_by_tile(sheet: Sheet, size: Size) -> list[Sheet]:

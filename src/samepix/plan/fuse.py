@@ -1,8 +1,6 @@
 """Fusion: each step joins the open stage if that changes no value, or else opens the next."""
 
 from collections.abc import Iterator
-from dataclasses import replace
-from functools import lru_cache
 
 from samepix.arithmetic.resizing import RESIZERS
 from samepix.arithmetic.taps import Pass, Sums, unchanged
@@ -104,20 +102,6 @@ def _opened(source: Form) -> Stage:
     return Stage(
         source=source, window=whole, channels=channels, content=whole, canvas=whole, result=source
     )
-
-
-@lru_cache(maxsize=64)
-def loading_stage(source: Form, channels: tuple[int, ...], color: tuple[ColorStep, ...]) -> Stage:
-    """A stage that does just a load's colour steps, for the whole source."""
-    stage = replace(_opened(source), channels=channels, load_color=color)
-    stage.result = Form(*source.size, stage.core_channels, stage.loaded_dtype)
-    return stage
-
-
-def after_loading(stage: Stage, loading: Stage) -> Stage:
-    """The rest of a stage, which reads the result of its `loading_stage`."""
-    loaded = loading.result
-    return replace(stage, source=loaded, channels=tuple(range(loaded.channels)), load_color=())
 
 
 def _joins(stage: Stage, piece: Piece) -> bool:

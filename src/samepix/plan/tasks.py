@@ -45,7 +45,7 @@ class Between:
 
     def views(self, forms: Sequence[Form], images: int) -> list[View]:
         """Return memory for a chain of results. Each is read only to make the next."""
-        views = [_dense(form, images, self._place) for form in forms]
+        views = [dense_view(form, images, self._place) for form in forms]
         addresses = []
         for first in range(min(len(views), 2)):
             addresses.append(self._base + self.nbytes)
@@ -54,7 +54,7 @@ class Between:
         return [v._replace(address=addresses[i % 2], owner=self) for i, v in enumerate(views)]
 
 
-def _dense(form: Form, images: int, place: str) -> View:
+def dense_view(form: Form, images: int, place: str) -> View:
     axes = "DHWC" if form.stacked else "HWC"
     shape = (images, *form._replace(axes=axes).shape)
     view = View(0, shape, dense_strides(shape, form.dtype), form.dtype, place, None).as_nhwc(axes)

@@ -1,20 +1,24 @@
 """One call of a stand-in: it runs the pipeline straight into the arrays that are returned."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import lru_cache
 from itertools import accumulate, pairwise
-from typing import Any
+from typing import Any, TypeVar
 
 from samepix.errors import InputError
 from samepix.forking import lazy
 from samepix.geometry import Size
 from samepix.io.inputs import gather
-from samepix.io.source import Reading
-from samepix.ops import Pad
-from samepix.ops.steps import Resample
+from samepix.io.source import HELD_BYTES, Source
+from samepix.memory import HOST, View
+from samepix.ops import Pad, Resize
 from samepix.pipeline import Pipeline
-from samepix.pipeline.planning import ImagePlan
-from samepix.plan import Plan
+from samepix.pipeline.call import call
+from samepix.pipeline.planning import Planned, Planner
+from samepix.pipeline.traces import RowTraces
 from samepix.processors.memory import Memory
+
+Item = TypeVar("Item")
 
 
 class Call:
@@ -49,25 +53,55 @@ class Call:
             self._runs = [(pipeline, own) for pipeline, own in runs if own]
 
     @lazy
-    def plans(self) -> list[ImagePlan]:
-        plans: dict[int, ImagePlan] = {}
+    def _planned(self) -> list[tuple[list[Source], Planned]]:
+        """For each run."""
+        found = []
         for pipeline, indices in self._runs:
-            sources = gather([self.images[index] for index in indices], Reading(orient=False))
-            plans.update(zip(indices, pipeline._planner.plans(sources), strict=True))
-        return [plans[index] for index in range(len(plans))]
+            images = [self.images[index] for index in indices]
+            sources = gather(images, pipeline._reading, HELD_BYTES)
+            found.append((sources, pipeline._planner.planned(sources)))
+        return found
+
+    def _for_each(self, function: Callable[[list[Source], Planned], Iterable[Item]]) -> list[Item]:
+        """Put what a function gives for each run's images into the order of the call."""
+        if len(self._runs) == 1:
+            return list(function(*self._planned[0]))
+        items: dict[int, Item] = {}
+        for (_, indices), run in zip(self._runs, self._planned, strict=True):
+            items.update(zip(indices, function(*run), strict=True))
+        return [items[index] for index in range(len(items))]
+
+    @lazy
+    def plans(self) -> list[RowTraces]:
+        return self._for_each(
+            lambda _, run: [RowTraces(run.rows, i) for i in range(run.rows.count)]
+        )
+
+    @lazy
+    def _blocks(self) -> list[View]:
+        """The shape and type of each image's rows."""
+        return self._for_each(
+            lambda _, run: [run.rows.target(i, 0, HOST, None) for i in range(run.rows.count)]
+        )
 
     @property
     def counts(self) -> list[int]:
         """Of each image's rows."""
-        return [plan.rows for plan in self.plans]
+        return [block.shape[0] for block in self._blocks]
 
     @property
     def source_sizes(self) -> list[Size]:
-        return [plan.source.size for plan in self.plans]
+        return self._for_each(lambda sources, _: [source.form.size for source in sources])
 
     @property
     def resized_sizes(self) -> list[Size]:
-        return [_resized_size(plan) for plan in self.plans]
+        ops = self._pipeline.ops
+        return self._sizes_after(max([n for n, x in enumerate(ops, 1) if type(x) is Resize] or [0]))
+
+    def _sizes_after(self, steps: int) -> list[Size]:
+        """Images that were set apart have no such sizes."""
+        rows = _first_steps(self._pipeline._planner, steps).planned(self._planned[0][0]).rows
+        return [rows.result(index).size for index in range(rows.count)]
 
     @lazy
     def padding(self) -> Pad | None:
@@ -79,27 +113,32 @@ class Call:
     def unpadded_sizes(self) -> list[Size]:
         if self.padding is None:
             return [plan.result.size for plan in self.plans]
-        place = self._pipeline.ops.index(self.padding)
-        steps = [applied for plan in self.plans if isinstance(plan, Plan) for applied in plan.steps]
-        return [applied.before.size for applied in steps if applied.op == place]
+        return self._sizes_after(self._pipeline.ops.index(self.padding))
+
+    @property
+    def _are_alike(self) -> bool:
+        return len({block.shape[1:] for block in self._blocks}) == 1
 
     def rows(self) -> Any:
         """All rows as one array, or if they differ in shape, a list of them."""
-        first = self.plans[0]
+        first = self._blocks[0]
         if self.padding is not None and self.padding.size:
             self._check_fit(self.padding.size)
-        if any(plan.shape != first.shape for plan in self.plans):
-            blocks = [self.memory.empty((p.rows, *p.shape), p.dtype) for p in self.plans]
+        if not self._are_alike:
+            blocks = [self.memory.empty(block.shape, block.dtype) for block in self._blocks]
             self._run(blocks)
             return [row for block in blocks for row in block]
-        whole = self.memory.empty((sum(self.counts), *first.shape), first.dtype)
-        self._run(split(whole, self.counts))
+        whole = self.memory.empty((sum(self.counts), *first.shape[1:]), first.dtype)
+        if len(self._runs) == 1:
+            call(*self._planned[0], self.memory.device, whole, self.memory.stream)
+        else:
+            self._run(split(whole, self.counts))
         return whole
 
     def slots(self, groups: Sequence[int], length: int | None = None) -> Any:
         """For each group of so many images, their rows and then zeros, up to ``length`` rows."""
-        first = self.plans[0]
-        if self.padding is None and any(plan.shape != first.shape for plan in self.plans):
+        first = self._blocks[0]
+        if self.padding is None and not self._are_alike:
             raise InputError("the images give rows of different shapes, which cannot be one array")
         grouped = split(self.counts, groups)
         longest = max(map(sum, grouped))
@@ -108,7 +147,7 @@ class Call:
             raise InputError(
                 f"image {index} has {longest:,} patches, and there is room for {length:,}"
             )
-        whole = self.memory.empty((len(groups), length or longest, *first.shape), first.dtype)
+        whole = self.memory.empty((len(groups), length or longest, *first.shape[1:]), first.dtype)
         blocks = []
         for slot, counts in zip(whole, grouped, strict=True):
             blocks += split(slot, counts)
@@ -134,13 +173,9 @@ class Call:
                 raise InputError(f"image {index} is {height}x{width} here, over pad_size={frame}")
 
     def _run(self, blocks: Sequence[Any]) -> None:
-        for pipeline, indices in self._runs:
-            pipeline(
-                [self.images[index] for index in indices],
-                device=self.memory.device,
-                out=[blocks[i] if pipeline._planner.cuts else blocks[i][0] for i in indices],
-                stream=self.memory.stream,
-            )
+        for (_, indices), (sources, planned) in zip(self._runs, self._planned, strict=True):
+            out = [blocks[i] if planned.cuts else blocks[i][0] for i in indices]
+            call(sources, planned, self.memory.device, out, self.memory.stream)
 
 
 def split(items: Any, counts: Sequence[int]) -> list[Any]:
@@ -148,7 +183,6 @@ def split(items: Any, counts: Sequence[int]) -> list[Any]:
     return [items[start:end] for start, end in pairwise([0, *accumulate(counts)])]
 
 
-def _resized_size(plan: ImagePlan) -> Size:
-    steps = plan.steps if isinstance(plan, Plan) else []
-    resized = [applied.after.size for applied in steps if isinstance(applied.step, Resample)]
-    return resized[-1] if resized else plan.source.size
+@lru_cache(maxsize=64)
+def _first_steps(planner: Planner, count: int) -> Planner:
+    return Planner(planner.ops[:count])

@@ -10,11 +10,12 @@ from samepix.kernels.cpu.frame import LAUNCH, RECORD
 from samepix.kernels.cpu.isa import chosen_isa
 from samepix.kernels.cpu.llvm import Function, Module, typed
 from samepix.kernels.expr import BOOL, F64, I64, POINTER, Expr, Operand
-from samepix.kernels.tables import SUMMARY_BYTES, TABLE_ALIGNMENT
+from samepix.kernels.taps import SUMMARY_OFFSET
 from samepix.replay.layout import (
     CODES,
     IMMEDIATE,
     INSTRUCTION_WORDS,
+    TABLE_ALIGNMENT,
     Register,
     Row,
     Run,
@@ -64,7 +65,9 @@ class _Words:
         return self._f.emit(f"load atomic i64, {typed(self.pointer(index))} acquire, align 8", I64)
 
     def release(self, index: Operand, value: Expr) -> None:
-        self._f.perform(f"store atomic {typed(value)}, {typed(self.pointer(index))} release, align 8")
+        self._f.perform(
+            f"store atomic {typed(value)}, {typed(self.pointer(index))} release, align 8"
+        )
 
 
 class _Interpreter(Function):
@@ -91,7 +94,7 @@ class _Interpreter(Function):
             self.row = self._words(run[Run.ROWS] + item // parts * run[Run.ROW_BYTES])
             self.part, self.listed = item % parts, run[Run.LISTED]
             cost = self.row[Row.COST]
-            with self.when(cost <= run[Run.MAX_COST]):
+            with self.when((cost >= run[Run.MIN_COST]) & (cost <= run[Run.MAX_COST])):
                 self._replay_row()
                 spent.value += cost // parts
             run[Run.ITEM] = -1
@@ -163,8 +166,17 @@ class _Interpreter(Function):
     def _arithmetic(self, name: str) -> Expr:
         """With Python's rounding. Operands that an operation lacks are register 0, and unused."""
         a, b, c = map(self._operand, range(3))
-        if name.startswith("float ") or name in ("trunc", "round", "floor", "ceil", "sqrt", "float32"):
-            return self._of_floats(name.removeprefix("float "), *[self.bitcast(x, "f64") for x in (a, b)])
+        if name.startswith("float ") or name in (
+            "trunc",
+            "round",
+            "floor",
+            "ceil",
+            "sqrt",
+            "float32",
+        ):
+            return self._of_floats(
+                name.removeprefix("float "), *[self.bitcast(x, "f64") for x in (a, b)]
+            )
         match name:
             case "floordiv" | "mod":
                 b = self.where(b.equals(0), 1, b)  # Python has raised before any row gets here
@@ -274,7 +286,7 @@ class _Interpreter(Function):
         return found.value
 
     def _key_of(self, table: Expr, count: Expr) -> _Words:
-        return self._words(table - SUMMARY_BYTES - 8 * (count + 1))
+        return self._words(table - SUMMARY_OFFSET - 8 * (count + 1))
 
     @contextmanager
     def _if_key_matches(self, table: Expr, count: Expr) -> Iterator[None]:
@@ -287,7 +299,7 @@ class _Interpreter(Function):
                 yield
 
     def _built(self, store: _Words, count: Expr) -> Expr:
-        head = (SUMMARY_BYTES + 8 * (count + 1) + TABLE_ALIGNMENT - 1) & -TABLE_ALIGNMENT
+        head = (SUMMARY_OFFSET + 8 * (count + 1) + TABLE_ALIGNMENT - 1) & -TABLE_ALIGNMENT
         nbytes = head + ((self.block[1] + TABLE_ALIGNMENT - 1) & -TABLE_ALIGNMENT)
         start = store.add_atomically(Store.FILLED, nbytes)
         self._fail_if(start + nbytes > store[Store.CAPACITY], Status.STORE_FULL, nbytes)
@@ -295,7 +307,7 @@ class _Interpreter(Function):
         key = self._key_of(table, count)
         self._copy(key, self.block, count)
         key[count] = count
-        self._call(self.block[0], self._words(table).pointer(), self.block.pointer(1))
+        self._call(self.block[0], self._words(table).pointer(), self.block.pointer(2))
         return table
 
     def _call(self, function: Expr, *arguments: Expr) -> None:

@@ -3,6 +3,7 @@
 from enum import IntEnum
 from itertools import accumulate
 
+TABLE_ALIGNMENT = 64
 _MAX_RANK = 5  # of one row of a result: FDHWC
 
 
@@ -23,7 +24,7 @@ class Row:
         SIZE,  # height, width, depth and frames
         PLANES,  # an address and the strides of NHWCDF; then twice, for chroma, those of NHW
         IMAGE,  # its index along N
-        SENDING,  # for a GPU, how the planes lie in host memory
+        SENDING,  # how a GPU gets the planes
         # Measuring writes the next seven. Rows are alike if the first two are equal.
         TYPE,  # the rank of SHAPE and the element type, as one number
         SHAPE,
@@ -67,7 +68,8 @@ class Run:
         OWN_COUNTER,
         PARTS,  # of each row, by bands of the result
         LEVEL,  # only launches of this level run, or with -1, all
-        MAX_COST,  # rows that cost more are skipped
+        MIN_COST,  # rows that cost less than this, or more than the next, are skipped
+        MAX_COST,
         ITEM,  # the one that was interrupted, or -1
         STATUS,
         NEED,  # the bytes that were lacking
@@ -78,7 +80,7 @@ class Run:
         LISTED,  # the bytes of it that are in use
         TOTALS,  # of the rows measured: bytes, rows, cost, the highest cost, and whether any differ
         WORDS,
-    ) = _offsets(*[1] * 14, 2, 2, 2, 2, 1, 5)
+    ) = _offsets(*[1] * 15, 2, 2, 2, 2, 1, 5)
 
 
 class Status(IntEnum):

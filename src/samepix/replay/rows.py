@@ -4,7 +4,6 @@ import math
 import struct
 from array import array
 from collections.abc import Sequence
-from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,52 +12,24 @@ from samepix.dtypes import ITEMSIZE, STORAGE, Array
 from samepix.errors import PipelineError
 from samepix.forking import lazy
 from samepix.form import YUV_FORMATS, Form
+from samepix.geometry import Size
 from samepix.limits import past_limit
 from samepix.memory import HOST, View, dense_strides
-from samepix.ops import Op
-from samepix.ops.arguments import filled, slots_of
-from samepix.ops.regions import REGION_KINDS
+from samepix.ops.arguments import filled
 from samepix.plan import Plan
-from samepix.plan.cuts import CutPlan, ImagePlan, cuts_images
+from samepix.plan.cuts import CutPlan, ImagePlan
 from samepix.plan.tasks import cost_of
 from samepix.planes import Planes
+from samepix.replay.kinds import Kind, plane_words
 from samepix.replay.layout import Register, Row, Run
 from samepix.replay.runs import Purpose, new_run, replay
 from samepix.replay.tape import Tape
 from samepix.symbolic import Number, Recording, value_of
 
-# A rule that pins a size would add a leaf for every size. Past this many, rows are planned singly.
-MAX_LEAVES = 1024
+# A rule that pins a size would add a leaf for every size. Past these, rows are planned singly.
+MAX_LEAVES, _MAX_TAPE_BYTES = 1024, 16 << 20
 _MAX_ROW_BYTES = 1 << 42  # so that a call's total fits an int64
 _TYPES = tuple(STORAGE)
-_PLANE_WORDS = Row.IMAGE - Row.PLANES
-
-
-class Kind:
-    """All that a row's plan depends on, apart from the row's numbers.
-
-    Args:
-        ops: They may have `Slot`s, which the row's numbers fill.
-        form: Its sizes are not used.
-        region: The name of one of `REGION_KINDS`, or None for a whole image.
-    """
-
-    result: Form  # this and the next are known once a row has been measured; sizes are left out
-    reduces_depth: bool
-
-    def __init__(self, ops: tuple[Op, ...], form: Form, region: str | None) -> None:
-        self.ops, self.form, self.region = ops, form, region
-        self.cuts = cuts_images(ops)
-        self.region_types = () if region is None else REGION_KINDS[region].types
-        self.number_types = (*self.region_types, *[slot.type for slot in slots_of(ops)])
-        self.tape = Tape()
-        self.seen: set[int] = set()  # the purposes that it has had
-
-
-@lru_cache(maxsize=256)
-def kind_of(ops: tuple[Op, ...], form: Form, region: str | None, *limits_in_force: int) -> Kind:
-    """Equal pipelines share their tapes."""
-    return Kind(ops, form, region)
 
 
 class RowValues:
@@ -76,8 +47,8 @@ class RowValues:
             depth=depth if "D" in kind.form.axes else 1,
             frames=frames if "F" in kind.form.axes else 1,
         )
-        numbers, count = self.words[Row.NUMBERS :], len(kind.region_types)
-        region = None if kind.region is None else REGION_KINDS[kind.region].of(numbers[:count])
+        numbers, count = self.words[Row.NUMBERS :], len(kind.region.types) if kind.region else 0
+        region = None if kind.region is None else kind.region.of(numbers[:count])
         return (CutPlan if kind.cuts else Plan)(filled(kind.ops, numbers[count:]), form, region)
 
     def planes(self, place: str = HOST) -> Planes:
@@ -87,15 +58,17 @@ class RowValues:
         layout = YUV_FORMATS.get(form.format or "")
         shape = 1, form.height, form.width, 1 if layout else form.channels, form.depth, form.frames
         rank = 6 if form.stacked else 4
-        view = View(address + image * step, shape[:rank], (0, *strides)[:rank], form.dtype, place, None)
+        view = View(
+            address + image * step, shape[:rank], (0, *strides)[:rank], form.dtype, place, None
+        )
         if layout is None:
             return (view,)
-        shape = 1, -(-form.height >> layout.shift_y), -(-form.width >> layout.shift_x), 1
+        chroma = 1, -(-form.height >> layout.shift_y), -(-form.width >> layout.shift_x), 1
         planes = [view]
         for start in Row.PLANES + 7, Row.PLANES + 11:
             address, step, down, across = words[start : start + 4]
-            strides = [0, down, across, ITEMSIZE[form.dtype]]
-            planes.append(View(address + image * step, shape, (*strides,), form.dtype, place, None))
+            steps = 0, down, across, ITEMSIZE[form.dtype]
+            planes.append(View(address + image * step, chroma, steps, form.dtype, place, None))
         return tuple(planes)
 
     def target(self, place: str = HOST) -> View:
@@ -142,14 +115,6 @@ class RefusedRow(Exception):
         self.index, self.error = index, error
 
 
-def plane_words(planes: Planes) -> tuple[int, ...]:
-    """Return a row's `PLANES` columns."""
-    words = planes[0].address, *planes[0].strides
-    for chroma in planes[1:]:
-        words = (*words, 0, 0)[:7] + words[7:] + (chroma.address, *chroma.strides[:3])
-    return words + (0,) * (_PLANE_WORDS - len(words))
-
-
 class Rows:
     """The words of the rows, and the kinds that they name. It holds no pixels."""
 
@@ -159,7 +124,7 @@ class Rows:
         self.words, self.width, self.kinds = words, width, kinds
         self.address, length = words.buffer_info()
         self.count = length // width
-        self._single_tapes: dict[int, Tape] = {}
+        self.single_tapes: list[Tape] = []
 
     @lazy
     def table(self) -> Array:
@@ -179,6 +144,12 @@ class Rows:
         start = index * self.width + Row.SHAPE
         return tuple(self.words[start : start + self.words[start - 1] // len(_TYPES)])
 
+    def dtype(self, index: int) -> str:
+        return _TYPES[self.words[index * self.width + Row.TYPE] % len(_TYPES)]
+
+    def column(self, column: int) -> "array[int]":
+        return self.words[column :: self.width]
+
     def result(self, index: int) -> Form:
         form = self.kind(index).result
         sizes = dict(zip(form.axes, self.shape(index), strict=True)).get
@@ -186,13 +157,46 @@ class Rows:
             height=sizes("H", 1), width=sizes("W", 1), depth=sizes("D", 1), frames=sizes("F", 1)
         )
 
+    def largest_size(self) -> Size:
+        """Return the greatest height and the greatest width among the results."""
+        axes = {kind.result.axes for kind in self.kinds.values()}
+        if len(axes) > 1 or "H" not in (order := axes.pop()):
+            heights, widths = zip(*[self.result(i).size for i in range(self.count)], strict=True)
+            return max(heights), max(widths)
+        height, width = (max(self.column(Row.SHAPE + order.index(axis))) for axis in "HW")
+        return height, width
+
+    def place(self, start: int, end: int, planes: Planes) -> None:
+        """Give these rows their pixels."""
+        words, first = array("q", plane_words(planes)), start * self.width
+        if end - start == 1:
+            self.words[first + Row.PLANES : first + Row.IMAGE] = words
+        else:
+            self.table[start:end, Row.PLANES : Row.IMAGE] = words
+
+    def target(
+        self, index: int, base: int, place: str, owner: Any, count: int | None = None
+    ) -> View:
+        """Return where a measured row's results go, or so many results from there on."""
+        words, start = self.words, index * self.width
+        rank, dtype = divmod(words[start + Row.TYPE], len(_TYPES))
+        first, strides = start + Row.SHAPE, start + Row.TARGET_STRIDES
+        shape = words[start + Row.COUNT] if count is None else count, *words[first : first + rank]
+        where = base + words[start + Row.TARGET], shape, tuple(words[strides : strides + rank + 1])
+        return tuple.__new__(View, (*where, _TYPES[dtype], place, owner, True))
+
+    def aim(self, index: int, view: View) -> None:
+        """Send a row's results to this view. The run's base must then be 0."""
+        start = index * self.width + Row.TARGET_STRIDES
+        self.words[start : start + len(view.strides)] = array("q", view.strides)
+        self.words[index * self.width + Row.TARGET] = view.address
+
     def values(self, index: int, target_base: int = 0) -> RowValues:
         return RowValues(self.kind(index), self._numbers(index), target_base)
 
     def _numbers(self, index: int) -> list[Any]:
-        start, types = index * self.width, self.kind(index).number_types
-        layout = "q" * Row.NUMBERS + "".join("d" if each is float else "q" for each in types)
-        return list(struct.unpack_from(layout, self.words, 8 * start))
+        layout = f"{Row.NUMBERS}q{self.kind(index).layout}"
+        return list(struct.unpack_from(layout, self.words, 8 * index * self.width))
 
     def record(self, index: int, purpose: Purpose, target_base: int) -> None:
         """Plan in Python a row that its tape has no branch for.
@@ -204,11 +208,12 @@ class Rows:
         if self.words[column] != kind.tape.address:  # it was for another purpose
             self.words[column] = kind.tape.address
             return
-        is_shared = purpose.serial in kind.seen and kind.tape.leaves < MAX_LEAVES
+        has_room = kind.tape.leaves < MAX_LEAVES and kind.tape.nbytes < _MAX_TAPE_BYTES
+        is_shared = purpose.serial in kind.seen and has_room
         kind.seen.add(purpose.serial)
         try:
             if not (is_shared and self._add(kind.tape, index, purpose, target_base, True)):
-                self._single_tapes[index] = tape = Tape()
+                self.single_tapes.append(tape := Tape())
                 self._add(tape, index, purpose, target_base, False)
                 self.words[column] = tape.address
         except PipelineError as error:

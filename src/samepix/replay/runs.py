@@ -10,15 +10,15 @@ import numpy as np
 
 from samepix.memory import address_of
 from samepix.replay.interpreter import interpreter
-from samepix.replay.layout import Run, Status
+from samepix.replay.layout import TABLE_ALIGNMENT, Run, Status
+from samepix.replay.store import Allocate
 from samepix.symbolic import Recording
 
 if TYPE_CHECKING:
     from samepix.replay.rows import Rows, RowValues
 
-Words = array  # of int64
-Allocate = Callable[[int], tuple[int, object]]
-_REGISTER_BYTES = 32 << 10
+# What each thread keeps. It is enough for all but extreme sizes.
+_KEPT_BYTES = {Run.REGISTERS: 32 << 10, Run.SCRATCH: 1 << 20}
 _serials = count()
 
 
@@ -34,24 +34,25 @@ class Purpose:
 
 
 def _allocate(nbytes: int) -> tuple[int, object]:
-    memory = np.empty(nbytes, np.uint8)
-    return address_of(memory), memory
+    memory = np.empty(nbytes + TABLE_ALIGNMENT, np.uint8)
+    return address_of(memory) + -address_of(memory) % TABLE_ALIGNMENT, memory
 
 
 class _Blank(threading.local):
-    """A run with its defaults, and with registers for this thread."""
+    """A run with its defaults, and with memory for this thread."""
 
     def __init__(self) -> None:
         self.run = run = array("q", bytes(8 * Run.WORDS))
         run[Run.PARTS], run[Run.LEVEL], run[Run.ITEM], run[Run.MAX_COST] = 1, -1, -1, (1 << 63) - 1
-        run[Run.REGISTERS], self._registers = _allocate(_REGISTER_BYTES)
-        run[Run.REGISTERS + 1] = _REGISTER_BYTES
+        self._owners = {}
+        for place, nbytes in _KEPT_BYTES.items():
+            (run[place], self._owners[place]), run[place + 1] = _allocate(nbytes), nbytes
 
 
 _blank = _Blank()
 
 
-def new_run(rows: "Rows", purpose: Purpose, start: int, end: int) -> "Words[int]":
+def new_run(rows: "Rows", purpose: Purpose, start: int, end: int) -> "array[int]":
     """Return a run of these rows, for the calling thread."""
     run = _blank.run[:]
     run[Run.ROWS] = rows.address
@@ -64,7 +65,7 @@ def new_run(rows: "Rows", purpose: Purpose, start: int, end: int) -> "Words[int]
 
 
 def replay(
-    run: "Words[int]",
+    run: "array[int]",
     rows: "Rows",
     purpose: Purpose,
     grown: dict[int, object],

@@ -3,6 +3,7 @@
 import struct
 from array import array
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 from samepix.forking import no_fork
@@ -106,7 +107,7 @@ class Tape:
         int(recording.input(Register.PURPOSE, -1))  # no run has this purpose
         self._root = _Branch(_Assembly(recording, Register.ROW), 0, None)
         self.address = self._root.address
-        self.leaves = 0
+        self.leaves = self.nbytes = 0
 
     def add(self, recording: Recording, first_register: int) -> bool:
         """Add a recording that began by pinning the purpose. Return whether it is new."""
@@ -131,6 +132,7 @@ class Tape:
         others.append(branch)
         # All links are written, in case Ctrl-C came between an earlier branch and its link.
         parent.link(pin, others[0])
-        for earlier, later in zip(others, others[1:], strict=False):
+        for earlier, later in pairwise(others):
             earlier.link(0, later)
         self.leaves += 1
+        self.nbytes += 8 * len(branch.words)

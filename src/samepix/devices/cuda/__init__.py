@@ -1,13 +1,13 @@
 """The `cuda` device. It shares the primary context, and so streams, with torch and CuPy."""
 
-import threading
+from array import array
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 from samepix import dlpack
 from samepix.arrays import LEGACY_STREAM, Borrowed
 from samepix.devices.arena import Arena
-from samepix.devices.base import Task
+from samepix.devices.base import Work
 from samepix.devices.cuda import driver
 from samepix.devices.cuda.allocator import ANY_STREAM, Allocator, Block
 from samepix.devices.cuda.driver import call
@@ -15,16 +15,16 @@ from samepix.devices.cuda.launching import Launcher
 from samepix.devices.cuda.streams import Context, Event, Stream, stream_handle
 from samepix.devices.cuda.transfers import Transfers, is_pinned
 from samepix.devices.dispatch import Dispatch, Source
-from samepix.devices.gpu import GpuDevice
+from samepix.devices.gpu import GpuDevice, Memories
 from samepix.devices.pool import Lease
 from samepix.devices.staging import Packing
 from samepix.dtypes import Array
 from samepix.errors import DeviceError, InputError
-from samepix.kernels.gpu.build import Item, Shader
+from samepix.kernels.gpu.build import Shader
 from samepix.kernels.gpu.dialects import NEAR_NUMBERS, CudaStageKernel
-from samepix.kernels.gpu.frame import RECORD
 from samepix.kernels.gpu.language import ENTRY
-from samepix.memory import HOST, View
+from samepix.kernels.gpu.records import records_of
+from samepix.memory import HOST, View, address_of
 
 _MOST_ARENAS = 8
 
@@ -50,8 +50,6 @@ def locate(address: int) -> str:
 class CudaDevice(GpuDevice):
     """Nothing here waits for the GPU, unless the host needs a result or runs too far ahead."""
 
-    records_in_launch = NEAR_NUMBERS // len(RECORD)
-
     def __init__(self, name: str, card: object) -> None:
         super().__init__()
         self.name = self.place = name
@@ -63,7 +61,6 @@ class CudaDevice(GpuDevice):
         self._transfers = Transfers(self._context, self._allocator)
         self._launcher = Launcher()
         self._arenas: dict[int, Arena | None] = {}
-        self._arena_lock = threading.Lock()
         self._functions: dict[Shader, object] = {}
         self._kernels: dict[Source, object] = {}
 
@@ -83,9 +80,9 @@ class CudaDevice(GpuDevice):
 
     # Order
 
-    def run(self, tasks: Sequence[Task], stream: Stream) -> None:
-        outputs = {target.owner for _, _, target in tasks}
-        inputs = {p.owner for _, planes, _ in tasks for p in planes if p.device != HOST}
+    def run(self, work: Work, stream: Stream) -> None:
+        outputs = set(work.owners)
+        inputs = {p.owner for planes in work.inputs for p in planes if p.device != HOST}
         with self._context:
             for owner in outputs:
                 if _has_other_users(owner, stream):
@@ -94,7 +91,7 @@ class CudaDevice(GpuDevice):
             inputs |= outputs
             producers = self._acquire(inputs, stream)
             try:
-                super().run(tasks, stream)
+                super().run(work, stream)
             finally:
                 self._finish(stream, inputs, outputs, producers)
             self._allocator.retire()
@@ -166,8 +163,8 @@ class CudaDevice(GpuDevice):
         lease = send(packing, stream)
         return lease.handle.address, lease
 
-    def write(self, owner: Any, offset: int, words: Array, stream: Stream) -> None:
-        self._transfers.write(owner.handle.address + offset, words, stream)
+    def write(self, owner: Any, offset: int, address: int, nbytes: int, stream: Stream) -> None:
+        self._transfers.write(owner.handle.address + offset, address, nbytes, stream)
 
     def download(self, view: View, stream: object) -> View:
         queue = self.stream(stream)
@@ -182,19 +179,19 @@ class CudaDevice(GpuDevice):
         module = call("cuModuleLoadData", driver.compile_cuda(source, self._architecture))
         return call("cuModuleGetFunction", module, ENTRY.encode())
 
-    def _launch(self, shader: Shader, items: Sequence[Item], stream: Stream) -> None:
+    def _launch(self, shader: Shader, entries: Array, memories: Memories, stream: Stream) -> None:
         if shader not in self._functions:
             self._functions[shader] = self._load(shader.source(CudaStageKernel))
-        # Words are on their way before another thread can rely on them.
-        with self._arena_lock:
-            memory, records, place = self._arena(stream).bind(items, stream)
-        function, words, launcher = self._functions[shader], memory.handle.address, self._launcher
-        if place is None:
-            grid = records.across, records.down, records.layers
-            launcher.launch(function, grid, stream, words, 0, records.numbers)
+        function, launcher, records = self._functions[shader], self._launcher, records_of(entries)
+        words, numbers = memories.listing.memory.handle.address, records.numbers
+        if numbers.size <= NEAR_NUMBERS:
+            grid = records.across, records.down, len(numbers)
+            launcher.launch(function, grid, stream, words, 0, array("q", numbers.tobytes()))
             return
+        place, lease = self.allocate(numbers.nbytes, stream)
+        self.write(lease, 0, address_of(numbers), numbers.nbytes, stream)
         for start, *grid_of_some in records.grids():
-            launcher.launch(function, grid_of_some, stream, words, words + place + start)
+            launcher.launch(function, grid_of_some, stream, words, place + start)
 
     def dispatch(
         self, dispatches: Sequence[Dispatch], records: Array, results: Sequence[Any], stream: Stream
@@ -206,7 +203,7 @@ class CudaDevice(GpuDevice):
             try:
                 numbers = self._allocator.block(records.nbytes, stream)
                 base, launch = numbers.handle.address, self._launcher.launch
-                self._transfers.write(base, records, stream)
+                self._transfers.write(base, address_of(records), records.nbytes, stream)
                 for function, (_, grid, own, _) in zip(functions, dispatches, strict=True):
                     launch(function, (*grid, 1), stream, base, base + 4 * own.start)
             finally:
@@ -223,7 +220,7 @@ class CudaDevice(GpuDevice):
     def _arena(self, stream: Stream) -> Arena:
         """Each stream has its own, so that none waits for another's words.
 
-        A stream may be made for one call, so it keeps one only from its second launch on.
+        A stream may be made for one call, so it keeps one only from its second call on.
         """
         known = stream.id in self._arenas
         arena = self._arenas.pop(stream.id, None) or Arena(self)

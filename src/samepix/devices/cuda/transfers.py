@@ -9,9 +9,9 @@ from samepix.devices.cuda.allocator import Allocator, Block
 from samepix.devices.cuda.driver import call
 from samepix.devices.cuda.streams import Context, Event, Stream
 from samepix.devices.pool import Lease
-from samepix.devices.staging import Packing, Segment
-from samepix.dtypes import Array
-from samepix.memory import HOST, View, address_of
+from samepix.devices.staging import Packing
+from samepix.kernels.gather import Band
+from samepix.memory import HOST, View
 
 _SLICE = 16 << 20
 # Less than this is copied in the time that it takes to ask the card for it and wait.
@@ -54,8 +54,8 @@ class Transfers:
         """What is direct is on its way while the rest is gathered, and so is each slice."""
         if packing.direct:
             try:
-                for segment in packing.direct:
-                    _fetch(segment, target, on)
+                for band in packing.direct:
+                    _fetch(band, target, on)
             finally:
                 done = caller.fetched = self._context.mark(on)
         for start in range(0, packing.staged, _SLICE):
@@ -68,11 +68,11 @@ class Transfers:
             self._allocator.hold(done, pinned, pinned.nbytes)
         return done
 
-    def write(self, target: int, words: Array, stream: Stream) -> None:
-        pinned = self._allocator.pinned(words.nbytes)
+    def write(self, target: int, address: int, nbytes: int, stream: Stream) -> None:
+        pinned = self._allocator.pinned(nbytes)
         stream.leases.append(pinned)
-        ctypes.memmove(pinned.handle, address_of(words), words.nbytes)
-        call("cuMemcpyHtoDAsync", target, pinned.handle, words.nbytes, stream.handle)
+        ctypes.memmove(pinned.handle, address, nbytes)
+        call("cuMemcpyHtoDAsync", target, pinned.handle, nbytes, stream.handle)
 
     def download(self, view: View, stream: Stream) -> View:
         """Through pinned memory. The next slice is on its way while one is being copied out."""
@@ -97,21 +97,22 @@ class Transfers:
         return pinned, done
 
 
-def _fetch(segment: Segment, target: int, stream: Stream) -> None:
-    address, offset, (_, _, rows, row_bytes, period, _) = segment
-    if len(rows) == 1:
-        call("cuMemcpyHtoDAsync", target + offset, address + int(rows[0]), row_bytes, stream.handle)
+def _fetch(band: Band, target: int, stream: Stream) -> None:
+    address, offsets, length, row_bytes, offset, period = band
+    rows = ctypes.cast(offsets, ctypes.POINTER(ctypes.c_int64))
+    if length == 1:
+        call("cuMemcpyHtoDAsync", target + offset, address + rows[0], row_bytes, stream.handle)
         return
     bindings = driver.api()
     copy = bindings.CUDA_MEMCPY2D()
     copy.srcMemoryType = bindings.CUmemorytype.CU_MEMORYTYPE_HOST
     copy.dstMemoryType = bindings.CUmemorytype.CU_MEMORYTYPE_DEVICE
-    copy.srcPitch, copy.dstPitch = int(rows[period] - rows[0]), period * row_bytes
+    copy.srcPitch, copy.dstPitch = rows[period] - rows[0], period * row_bytes
     copy.WidthInBytes = row_bytes
     for first in range(period):
         copy.srcHost, copy.dstDevice = (
-            address + int(rows[first]),
+            address + rows[first],
             target + offset + first * row_bytes,
         )
-        copy.Height = len(range(first, len(rows), period))
+        copy.Height = len(range(first, length, period))
         call("cuMemcpy2DAsync", copy, stream.handle)

@@ -1,25 +1,23 @@
 """Chooses the form of the kernel for a job, compiles it, and lays out what it reads."""
 
-import ctypes
-from collections.abc import Callable, Sequence
-from functools import cache
+from collections.abc import Callable
 from typing import NamedTuple
 
-import numpy as np
-
 from samepix.arithmetic.taps import Sums
-from samepix.dtypes import ITEMSIZE, Array
+from samepix.dtypes import ITEMSIZE
 from samepix.kernels.cpu import fixed, jit, linear, separable, stencil, warp, yuv_pairs
-from samepix.kernels.cpu.frame import FIELDS, RECORD, Fetch, Form, Frame
+from samepix.kernels.cpu.frame import FIELDS, LAUNCH, Fetch, Form, Frame
 from samepix.kernels.cpu.isa import Isa
-from samepix.kernels.cpu.llvm import Function, Module
+from samepix.kernels.cpu.llvm import Module
 from samepix.kernels.cpu.load import CACHE_LINE
 from samepix.kernels.cpu.pairs import WINDOW_BYTES, lanes_per_line, windows_needed
 from samepix.kernels.cpu.store import Store
-from samepix.kernels.expr import I64, POINTER, Expr
-from samepix.kernels.job import Job, Numbers
+from samepix.kernels.job import Job, bind
+from samepix.kernels.tables import Tables
 from samepix.kernels.variant import Variant
-from samepix.memory import address_of
+from samepix.memory import View
+from samepix.plan.tasks import Placed
+from samepix.symbolic import maximum, minimum
 
 
 class Core(NamedTuple):
@@ -38,85 +36,49 @@ _CORES = {
     "warp": Core(warp.warp, warp.scratch),
 }
 _ROWS_SHARED_BELOW = 1.5  # source rows for each output row
-_VARYING = ("height", "width", "row_taps", "column_taps", "phase_x")  # between regions
 
 
 class Launch(NamedTuple):
-    """A job that is ready to run on any image with its strides.
-
-    For many regions, the first three are or hold arrays, with an item for each.
-    """
-
-    kernel: Numbers
-    fields: Numbers  # an address in `memory`
-    plane_offsets: tuple[Numbers, ...]
-    target_offset: int
-    rows: int
-    cost: int  # roughly, in bytes read and written
+    words: list[int]  # those of `LAUNCH`, and then of `FIELDS`
     scratch_bytes: int
-    slices: tuple[tuple[int, int], ...]  # the offsets into source and target of each to be run
-    memory: tuple[Array, ...]
-
-    @property
-    def nbytes(self) -> int:
-        return self.memory[0].nbytes
 
 
-def prepare(job: Job, reach: Sequence[int], isa: Isa) -> Launch:
-    """``reach`` is the number of bytes from each plane's address to the end of its first slice."""
-    fields, regions = job.fields, job.regions
-    largest = fields
-    if regions is not None:
-        largest = fields | {name: _most(fields[name]) for name in _VARYING if name in fields}
-    form, lowest_channel = _form(job, largest, isa)
-    offsets = job.plane_offsets[0] + lowest_channel, *job.plane_offsets[1:], 0, 0
-    for plane, nbytes in enumerate(reach):
-        fields[f"readable_{plane}"] = nbytes - offsets[plane]
-    scratch_bytes = _lay_out_scratch(largest, form, isa)
-    job.fields = largest | fields
-    mapping = job.byte_map and (job.byte_map.affine if form.affine else job.byte_map.table)
-    memory = job.packed(FIELDS, "int64", mapping)
-    kernel: Numbers = _kernel(form, isa)
-    address: Numbers = address_of(memory)
-    kept = [memory]
-    if regions is not None:
-        address = address + 8 * len(FIELDS) * np.arange(regions)
-        if form.fetch.phase:
-            even = _kernel(form._replace(fetch=form.fetch._replace(phase=0)), isa)
-            kernel = np.where(fields["phase_x"], kernel, even)
-        if job.sampling.bank is not None:
-            kept.append(job.sampling.bank.words)
-            headers = memory[: 2 * regions * len(FIELDS)].view(np.int64)
-            for name in ("row_table", "column_table"):
-                headers[FIELDS.index(name) :: len(FIELDS)] += address_of(kept[-1]) - address
-    depth = 1 if job.variant.stencil and job.variant.stencil.volumetric else fields.get("depth", 1)
-    return Launch(
-        kernel,
-        address,
-        offsets[:3],
-        job.target_offset,
-        fields["rows"],
-        _cost(largest, job.variant) // depth,
-        scratch_bytes,
-        tuple(
-            [(z * fields.get("source_z", 0), z * fields.get("target_z", 0)) for z in range(depth)]
-        ),
-        tuple(kept),
-    )
+def launches(placed: Placed, tables: Tables, isa: Isa) -> list[Launch]:
+    stage, planes, target, _ = placed
+    jobs = bind(stage, [plane.strides for plane in planes], target.strides, tables)
+    return [_launch(job, placed, tables, isa) for job in jobs]
 
 
-def _most(numbers: Numbers) -> int:
-    return numbers if type(numbers) is int else int(numbers.max())
+def _launch(job: Job, placed: Placed, tables: Tables, isa: Isa) -> Launch:
+    (_, planes, target, level), fields, variant = placed, job.fields, job.variant
+    form, lowest_channel = _form(job, fields, isa)
+    offsets = job.plane_offsets[0] + lowest_channel, *job.plane_offsets[1:]
+    for index, (plane, offset) in enumerate(zip(planes, offsets, strict=False)):
+        fields[f"plane_{index}"] = plane.address + offset
+        fields[f"readable_{index}"] = _reach(plane) - offset
+    if job.byte_map is not None:
+        mapping = job.byte_map.affine if form.affine else job.byte_map.table
+        assert mapping is not None
+        fields["byte_table"] = tables.constant(mapping)
+    scratch_bytes = _lay_out_scratch(fields, form, isa)
+    fields |= {
+        "kernel": jit.compiled(form, isa, lambda module: _generate(module, form, isa)),
+        "target": target.address + job.target_offset,
+        "level": level,
+        "images": target.shape[0],
+        "slices": 1 if variant.stencil and variant.stencil.volumetric else fields.get("depth", 1),
+        "source_step": planes[0].strides[0],
+        "target_step": target.strides[0],
+        "source_slice": fields.get("source_z", 0),
+        "target_slice": fields.get("target_z", 0),
+    }
+    return Launch([fields.get(name, 0) for name in (*LAUNCH, *FIELDS)], scratch_bytes)
 
 
-def _kernel(form: Form, isa: Isa) -> int:
-    return jit.compiled(form, isa, lambda module: _generate(module, form, isa))
-
-
-def _cost(fields: dict[str, int], variant: Variant) -> int:
-    read = min(fields["height"], fields["rows"] * fields.get("row_taps", 1)) * fields["width"]
-    written = fields["canvas_rows"] * fields["canvas_columns"] * ITEMSIZE[variant.target_dtype]
-    return (read * variant.channels + written * variant.target_channels) * fields.get("depth", 1)
+def _reach(plane: View) -> int:
+    """Return the bytes from a plane's address to the end of its first slice."""
+    axes = zip(plane.shape[1:4], plane.strides[1:4], strict=True)
+    return ITEMSIZE[plane.dtype] + sum([(length - 1) * maximum(step, 0) for length, step in axes])
 
 
 def _generate(module: Module, form: Form, isa: Isa) -> None:
@@ -137,7 +99,7 @@ def _form(job: Job, fields: dict[str, int], isa: Isa) -> tuple[Form, int]:
     if form.core in ("linear", "paired"):
         form = _with_pairs(form, sampling.column_scale, isa)
     if form.core == "linear" and job.variant.sums is Sums.LINEAR:
-        form = form._replace(keeps_rows=sampling.row_scale < _ROWS_SHARED_BELOW)
+        form = form._replace(keeps_rows=bool(sampling.row_scale < _ROWS_SHARED_BELOW))
     if form.core == "fixed":
         narrow = sampling.narrow_weights and not isa.sums_quads
         form = form._replace(vertical_first=sampling.vertical_first, narrow_weights=narrow)
@@ -174,16 +136,19 @@ def _fetch(variant: Variant, fields: dict[str, int]) -> tuple[Fetch, int]:
     step, uneven = divmod(fields["source_x"], itemsize)
     if uneven or not 1 <= step <= 4:
         return Fetch("strided"), 0
+    step = int(step)
     if variant.yuv:
         chroma_step, uneven = divmod(fields["u_x"], itemsize)
         if uneven or step > 2 or chroma_step not in (1, 2, 4) or fields["u_x"] != fields["v_x"]:
             return Fetch("strided"), 0
-        return Fetch("yuv", step, (), chroma_step, fields["shift_x"], fields["phase_x"]), 0
+        return Fetch(
+            "yuv", step, (), int(chroma_step), fields["shift_x"], int(fields["phase_x"])
+        ), 0
     channels = [fields.get(f"channel_{index}", 0) for index in range(variant.channels)]
-    lowest = min(channels)
+    lowest = minimum(*channels)
     places = [divmod(channel - lowest, itemsize) for channel in channels]
     if all(place < step and not uneven for place, uneven in places):
-        return Fetch("packed", step, tuple([place for place, _ in places])), lowest
+        return Fetch("packed", step, tuple([int(place) for place, _ in places])), lowest
     return Fetch("planar", 1) if step == 1 else Fetch("strided"), 0
 
 
@@ -206,29 +171,3 @@ def _lay_out_scratch(fields: dict[str, int], form: Form, isa: Isa) -> int:
         fields[name] = total
         total += -(-nbytes // CACHE_LINE) * CACHE_LINE
     return total
-
-
-@cache
-def driver(isa: Isa) -> Callable[[int, int, int], None]:
-    """``driver(queue, count, scratch)`` claims and runs records until none is left.
-
-    The queue is a counter and then the records. The call releases the GIL.
-    """
-
-    def generate(module: Module) -> None:
-        f = Function(module, jit.ENTRY, [POINTER, I64, POINTER])
-        queue, count, scratch = f.arguments
-        claimed = f.uninitialized(I64)
-
-        def claim() -> Expr:
-            claimed.value = f.emit(f"atomicrmw add ptr {queue.text}, i64 1 monotonic", I64)
-            return claimed.value < count
-
-        with f.repeat_while(claim):
-            record = queue + (claimed.value * len(RECORD) + 1) * 8
-            kernel = f.load(record, POINTER)
-            f.perform(f"call void {kernel.text}(ptr {record.text}, ptr {scratch.text})")
-        f.finish()
-
-    prototype = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64, ctypes.c_void_p)
-    return prototype(jit.compiled("driver", isa, generate))

@@ -16,7 +16,7 @@ from samepix.kernels.cpu.load import CACHE_LINE, Lines
 from samepix.kernels.cpu.store import Store
 from samepix.kernels.cpu.vectors import QUAD
 from samepix.kernels.expr import I32, POINTER, Expr, Type
-from samepix.kernels.tables import FIRST, LENGTH, WEIGHTS
+from samepix.kernels.taps import FIRST, LENGTH, WEIGHTS
 
 # A block of packed weights starts with a vector of first groups and a vector of group counts.
 _HEADER_VECTORS = 2

@@ -12,7 +12,12 @@ from samepix.kernels.expr import I32, I64, POINTER, Expr
 from samepix.kernels.variant import Variant
 
 # A record is these int64 words. A band is a range of the content's rows.
-RECORD = ("kernel", "fields", "plane_0", "plane_1", "plane_2", "target", "band_start", "band_end")
+RECORD = ("fields", "plane_0", "plane_1", "plane_2", "target", "band_start", "band_end")
+# A tape's launch is these words, and then the fields. It makes a record of each band.
+LAUNCH = (
+    *("kernel", "plane_0", "plane_1", "plane_2", "target", "rows", "level", "images", "slices"),
+    *("source_step", "target_step", "source_slice", "target_slice"),
+)
 FIELDS = (
     *job.FIELDS,
     *("readable_0", "readable_1", "readable_2"),  # bytes from each plane's address to its end
@@ -78,7 +83,9 @@ class Frame(VectorFunction):
         }
         # Loading all at the entry keeps them out of loops; the unused ones are dropped.
         self._fields = {
-            name: self.load(self._record["fields"] + 8 * index, I64)
+            name: self.load(
+                self._record["fields"] + 8 * index, POINTER if name in job.TABLE_FIELDS else I64
+            )
             for index, name in enumerate(FIELDS)
         }
 
@@ -86,8 +93,8 @@ class Frame(VectorFunction):
         return self._record[name] if name in self._record else self._fields[name]
 
     def section(self, name: str) -> Expr:
-        """The address of an array that follows the fields."""
-        return self["fields"] + self[name]
+        """The address of one of the job's arrays."""
+        return self[name]
 
     def scratch(self, name: str) -> Expr:
         return self._scratch + self[name]

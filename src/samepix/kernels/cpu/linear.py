@@ -13,7 +13,7 @@ from samepix.kernels.cpu.store import Store
 from samepix.kernels.cpu.yuv_pairs import PLANES, YuvPairs
 from samepix.kernels.expr import I32, I64, Expr, Type
 from samepix.kernels.pixel import Channels
-from samepix.kernels.tables import FIRST, WEIGHTS
+from samepix.kernels.taps import FIRST, WEIGHTS
 
 Row = Callable[[Expr], Channels]  # from a column to the vectors that start there
 

@@ -1,11 +1,12 @@
 """Reads two neighbouring taps for each lane from a row of bytes, at any scale, with no gather."""
 
+import math
 from collections.abc import Callable, Sequence
 
 from samepix.kernels.cpu.frame import Frame
 from samepix.kernels.cpu.load import CACHE_LINE, Lines
 from samepix.kernels.expr import Expr
-from samepix.kernels.tables import FIRST
+from samepix.kernels.taps import FIRST
 
 WINDOW_BYTES = 128
 _LANES = 16  # windows need AVX-512
@@ -16,7 +17,7 @@ VECTORS_PER_BLOCK = 5
 def windows_needed(scale: float, pixel_bytes: int) -> int:
     """How many windows always hold the pairs of one vector: 1, 2, or 0 if it takes more."""
     for windows in (1, 2):
-        if (int((_LANES // windows - 1) * scale) + 4) * pixel_bytes <= WINDOW_BYTES:
+        if (math.trunc((_LANES // windows - 1) * scale) + 4) * pixel_bytes <= WINDOW_BYTES:
             return windows
     return 0
 

@@ -15,7 +15,8 @@ from samepix.kernels.cpu.store import Store
 from samepix.kernels.expr import I32, I64, Expr, Type
 from samepix.kernels.fusion import MultiplyAdd, add_step
 from samepix.kernels.pixel import Channels
-from samepix.kernels.tables import FIRST, LENGTH, WEIGHTS
+from samepix.kernels.taps import FIRST, LENGTH, WEIGHTS
+from samepix.symbolic import minimum
 
 # Enough for the rows that neighbouring outputs share, unless a wide filter reduces by a lot.
 _RING_ROWS = 32
@@ -23,7 +24,7 @@ _RING_ROWS = 32
 
 def scratch(fields: dict[str, int], form: Form, isa: Isa) -> dict[str, int]:
     channels, pitch = form.variant.core_channels, fields["column_pitch"]
-    ring_rows = min(1 << (fields["row_taps"] - 1).bit_length(), _RING_ROWS)
+    ring_rows = minimum(1 << (fields["row_taps"] - 1).bit_length(), _RING_ROWS)
     fields["ring_mask"], fields["ring_pitch"] = ring_rows - 1, channels * pitch
     return {
         "lines": (1 if form.core == "paired" else channels) * fields["line_pitch"],

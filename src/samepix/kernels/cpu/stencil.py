@@ -17,6 +17,7 @@ from samepix.kernels.cpu.store import Store
 from samepix.kernels.expr import F32, I64, POINTER, Expr, Type
 from samepix.kernels.pixel import Channels
 from samepix.kernels.sampling import COLUMN, DEPTH, ROW, TERM_WORDS
+from samepix.symbolic import minimum
 
 _TILE_VALUES = 1024
 _SLAB_VALUES = 256
@@ -39,7 +40,7 @@ def scratch(fields: dict[str, int], form: Form, isa: Isa) -> dict[str, int]:
     whole = math.lcm(
         dilation, _SIDE_BY_SIDE * isa.lanes << short
     )  # a tile has whole pixels and whole steps
-    wanted = min(fields["columns"], _SLAB_VALUES if volumetric else _TILE_VALUES // channels)
+    wanted = minimum(fields["columns"], _SLAB_VALUES if volumetric else _TILE_VALUES // channels)
     fields["tile"] = tile = -(-wanted // whole) * whole
     line = (2 if short else 4) * (tile + fields["column_taps"] * dilation) + 3 * _MARGIN
     fields["line_pitch"] = (-(-line // CACHE_LINE) | 1) * CACHE_LINE

@@ -10,6 +10,7 @@ from itertools import product
 
 from samepix.arithmetic.warping import BLEND_STEPS, TAPS
 from samepix.kernels import remap
+from samepix.kernels.builders import MATRIX_WORDS
 from samepix.kernels.cpu.frame import Form, Frame
 from samepix.kernels.cpu.isa import Isa
 from samepix.kernels.cpu.load import Loader
@@ -18,7 +19,6 @@ from samepix.kernels.cpu.store import Store
 from samepix.kernels.expr import I32, Expr
 from samepix.kernels.pixel import Channels
 from samepix.kernels.remap import Place, Position
-from samepix.kernels.sampling import MATRIX_WORDS
 
 Taps = list[list[Channels]]
 _LONGEST_READ = 16  # bytes from a row's first tap

@@ -7,7 +7,7 @@ from samepix.kernels.cpu.load import Loader
 from samepix.kernels.cpu.pairs import VECTORS_PER_BLOCK, WINDOW_BYTES, windows_needed
 from samepix.kernels.expr import Expr
 from samepix.kernels.pixel import Channels
-from samepix.kernels.tables import FIRST
+from samepix.kernels.taps import FIRST
 
 PLANES = 3
 _LEAST_SCALE = 2  # below it, there are more taps than pixels

@@ -6,23 +6,22 @@ from dataclasses import dataclass
 from functools import cache
 from typing import NamedTuple
 
-import numpy as np
-
 from samepix.arithmetic.taps import Pass, Sums
-from samepix.dtypes import ITEMSIZE, Array
+from samepix.dtypes import ITEMSIZE
 from samepix.kernels.access import Strides
-from samepix.kernels.bank import Stored
+from samepix.kernels.builders import int32_words
 from samepix.kernels.gpu import direct, stencil, tiled
 from samepix.kernels.gpu.frame import Frame
 from samepix.kernels.gpu.language import BLOCK_HEIGHT, BLOCK_WIDTH, Kernel
-from samepix.kernels.job import FIELDS, Job, Numbers, bind, transposed
+from samepix.kernels.job import FIELDS, TABLE_FIELDS, Job, bind, transposed
+from samepix.kernels.tables import Tables
 from samepix.kernels.variant import Variant
-from samepix.memory import View
 from samepix.plan.stage import Stage
-from samepix.planes import Planes
+from samepix.symbolic import minimum
 
 MOST_BLOCKS = 65535  # along each axis of a grid, on every device
 _SHORT_RUN = 4  # slices of a volume for one block, where loops must be short
+_FIELD_WORDS = int32_words(len(FIELDS))
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,62 +44,66 @@ class Shader:
         return kernel.source()
 
 
-shader_of = cache(Shader)
+SHADERS: dict[int, Shader] = {}  # by the serial that tapes know each by
+
+
+@cache
+def shader_of(variant: Variant, tiled: bool, ring: int) -> Shader:
+    shader = Shader(variant, tiled, ring)
+    SHADERS[id(shader)] = shader
+    return shader
 
 
 class Launch(NamedTuple):
     """A job that is ready to run on any image with its strides."""
 
     shader: Shader
-    words: Array
-    plane_offsets: tuple[Numbers, ...]
-    target_offset: int
+    job: Job
     blocks: tuple[int, int]  # across and down
     slices: int  # records for each image
-    iterations: int  # at most, of all loops in one thread
-    bank: Stored | None
-    rows: Array | None = None  # of the target, if the job is for many regions of one image
+
+    def fields(self, tables: Tables, store_base: int) -> int:
+        """Return the index, among the store's words, of the first of its fields."""
+        fields, byte_map = dict(self.job.fields), self.job.byte_map
+        if byte_map is not None:
+            fields["byte_table"] = tables.constant(byte_map.table)
+        fields |= {name: fields[name] - store_base for name in TABLE_FIELDS if name in fields}
+        table = tables.built(_FIELD_WORDS, 4 * len(FIELDS), *[fields.get(x, 0) for x in FIELDS])
+        index: int = (table.address - store_base) >> 2
+        return index
+
+    @property
+    def iterations(self) -> int:
+        """At most, of all loops in one thread."""
+        copies = _tile_rows(self.shader) * self.job.fields.get("copies", 0)
+        return _iterations(self.job, self.shader) + copies
 
 
-# A launch for the images of one array, and their target.
-Item = tuple[Launch, Planes, View]
-
-
-def prepare(stage: Stage, source: Sequence[Strides], target: Strides, quick: bool) -> list[Launch]:
-    return [launch_of(job, quick) for job in jobs_of(stage, source, target)]
-
-
-def jobs_of(stage: Stage, source: Sequence[Strides], target: Strides) -> list[Job]:
+def jobs_of(stage: Stage, source: Sequence[Strides], target: Strides, tables: Tables) -> list[Job]:
     if isinstance(stage.core, Pass) and stage.core.vertical_first:
         stage = transposed(stage, stage.core)  # the kernels filter across first
-    return bind(stage, source, target, MOST_BLOCKS * BLOCK_WIDTH)
+    return bind(stage, source, target, tables, MOST_BLOCKS * BLOCK_WIDTH)
 
 
 def launch_of(job: Job, quick: bool) -> Launch:
     """Without ``quick``, each thread does as little as it can."""
     fields, variant = job.fields, job.variant
-    is_tiled, ring = quick and variant.sums is Sums.FIXED, 0
-    slices = fields.get("depth", 1)
-    tile_rows = tiled.TILE_ROWS if is_tiled else direct.TILE_ROWS
-    if variant.stencil is not None:
-        tile_rows = stencil.TILE_ROWS
+    ring, slices = 0, fields.get("depth", 1)
     if variant.stencil is not None and variant.stencil.volumetric:
         window = fields["depth_taps"]
-        fields["block"] = min(max(16, 2 * window) if quick else _SHORT_RUN, slices)
+        fields["block"] = minimum(max(16, 2 * window) if quick else _SHORT_RUN, slices)
         slices = -(-slices // fields["block"])
         # A few sizes, each four times the last.
         ring = 4 ** max(math.ceil(math.log(fields["terms"] * window, 4)), 2)
-    shader = shader_of(variant, is_tiled, ring)
-    return Launch(
-        shader,
-        job.packed(FIELDS, "int32", job.byte_map and job.byte_map.table),
-        job.plane_offsets,
-        job.target_offset,
-        (-(-fields["canvas_columns"] // BLOCK_WIDTH), -(-fields["canvas_rows"] // tile_rows)),
-        slices,
-        _iterations(job, shader) + tile_rows * fields.get("copies", 0),
-        job.sampling.bank,
-    )
+    shader = shader_of(variant, quick and variant.sums is Sums.FIXED, ring)
+    across = -(-fields["canvas_columns"] // BLOCK_WIDTH)
+    return Launch(shader, job, (across, -(-fields["canvas_rows"] // _tile_rows(shader))), slices)
+
+
+def _tile_rows(shader: Shader) -> int:
+    if shader.variant.stencil is not None:
+        return stencil.TILE_ROWS
+    return tiled.TILE_ROWS if shader.tiled else direct.TILE_ROWS
 
 
 def _iterations(job: Job, shader: Shader) -> int:
@@ -109,8 +112,6 @@ def _iterations(job: Job, shader: Shader) -> int:
     across, down, height = (
         fields.get(name, 0) + 1 for name in ("column_taps", "row_taps", "height")
     )
-    if job.regions is not None:
-        across, down, height = (int(np.max(count)) for count in (across, down, height))
     if job.variant.stencil is not None:
         rows = stencil.TILE_ROWS + down
         slabs = rows // stencil.slab_rows(job.variant.core_channels) + 2
@@ -118,11 +119,9 @@ def _iterations(job: Job, shader: Shader) -> int:
             down + 2 * slabs
         )
         window = fields["depth_taps"]
-        return int(
-            (fields.get("block", 1) + window - 1) * (fields["terms"] * (term + window + 4) + 4)
-        )
+        return (fields.get("block", 1) + window - 1) * (fields["terms"] * (term + window + 4) + 4)
     if not shader.tiled:
-        return int(direct.ROWS_PER_THREAD * (down * (across + 1) + 1))
-    rows = min(height / fields["rows"] * tiled.TILE_ROWS + down, height)
-    slabs = math.ceil(rows / tiled.SLAB_ROWS) + 1
-    return int(slabs * (across + tiled.ROWS_PER_THREAD + 1) + tiled.ROWS_PER_THREAD * down)
+        return direct.ROWS_PER_THREAD * (down * (across + 1) + 1)
+    read = minimum(height / fields["rows"] * tiled.TILE_ROWS + down, height)
+    slabs = math.ceil(read / tiled.SLAB_ROWS) + 1
+    return slabs * (across + tiled.ROWS_PER_THREAD + 1) + tiled.ROWS_PER_THREAD * down

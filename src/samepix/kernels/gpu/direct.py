@@ -5,13 +5,13 @@ from collections.abc import Callable
 from samepix.arithmetic.taps import Sums
 from samepix.arithmetic.warping import TAPS
 from samepix.kernels import pixel, remap
+from samepix.kernels.builders import MATRIX_WORDS
 from samepix.kernels.expr import F32, I32, Expr
 from samepix.kernels.fusion import MultiplyAdd, add_step
 from samepix.kernels.gpu.frame import Frame
 from samepix.kernels.gpu.language import BLOCK_HEIGHT, BLOCK_WIDTH
 from samepix.kernels.pixel import Channels
-from samepix.kernels.sampling import MATRIX_WORDS
-from samepix.kernels.tables import FIRST, LENGTH, WEIGHTS
+from samepix.kernels.taps import FIRST, LENGTH, WEIGHTS
 
 # A thread takes several rows of one column, so that it reads its job and its column's taps once.
 ROWS_PER_THREAD = 8

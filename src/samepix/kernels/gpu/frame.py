@@ -1,8 +1,8 @@
 """What a GPU kernel is given, and how it loads and stores one pixel.
 
-The words hold each job's fields and arrays, and stay on the device. A launch adds one record for
-each image. Strides and channel order are among the fields, so RGB, BGR, gray and sideways photos
-share one kernel.
+The words are a copy of a store of tables, which holds each job's fields too. A launch adds one
+record for each image. Strides and channel order are among the fields, so RGB, BGR, gray and
+sideways photos share one kernel.
 """
 
 from collections.abc import Callable, Sequence
@@ -16,9 +16,8 @@ from samepix.kernels.job import FIELDS
 from samepix.kernels.pixel import Channels
 from samepix.kernels.variant import Variant
 
-# A record is these int64 values. The first two are indices of words: the job's fields, and the
-# place that its row and column tables count from.
-NUMBERS, POINTERS = ("fields", "tables", "slice"), ("plane_0", "plane_1", "plane_2", "target")
+# A record is these int64 values. The first is the index of the word at which the fields start.
+NUMBERS, POINTERS = ("fields", "slice"), ("plane_0", "plane_1", "plane_2", "target")
 RECORD = (*NUMBERS, *POINTERS)
 
 
@@ -45,8 +44,7 @@ class Frame:
 
     def section(self, name: str) -> Expr:
         """The index of the first word of one of the job's arrays."""
-        base = self["tables" if name in ("row_table", "column_table") else "fields"]
-        return base + (self[name] >> 2)
+        return self[name] >> 2
 
     def content_row(self, canvas_row: Expr) -> Expr:
         """The nearest."""

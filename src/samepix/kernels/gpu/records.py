@@ -1,95 +1,91 @@
-"""The records of a launch: one for each image, region or run of slices."""
+"""The launches that tapes list for a GPU, and the records that its kernels read."""
 
-from array import array
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from samepix.dtypes import Array
-from samepix.kernels.gpu.build import Item
 from samepix.kernels.gpu.frame import RECORD
-from samepix.kernels.job import FIELDS
 
 RECORD_BYTES = 8 * len(RECORD)
 # Of one grid. It is a multiple of 32, so that the next grid's records start at one of 256 bytes.
 _MOST_LAYERS = 65535 // 32 * 32
-_SLICE, _FIRST_PLANE = RECORD.index("slice"), RECORD.index("plane_0")
 
-# The index on the device of an array's words, given how many of them are read.
-PlaceOf = Callable[[Array, int], int]
+
+class Entry:
+    """The int64 columns of one job of one row.
+
+    Where there is no shader, the entry is part of an excerpt: the excerpt's bytes, and a `Band`.
+    """
+
+    (
+        ROW,
+        SHADER,  # its serial, or -1
+        LEVEL,
+        ACROSS,  # this and the next are its blocks
+        DOWN,
+        IMAGES,  # the frames of a clip
+        SLICES,
+        SOURCE_STEP,  # from one image to the next
+        TARGET_STEP,
+        READS_BETWEEN,  # whether addresses count within the row's memory between stages
+        WRITES_BETWEEN,
+        TOP,  # this and the next bound the rows that it reads, as they are stored
+        BOTTOM,
+        SOURCE_LOW,  # these bound the addresses of the first image
+        SOURCE_HIGH,
+        TARGET_LOW,
+        TARGET_HIGH,
+        FIELDS,  # from here on, it is a record
+        SLICE,
+        PLANE_0,
+        PLANE_1,
+        PLANE_2,
+        TARGET,
+        WORDS,
+    ) = range(24)
+    SOURCE_ADDRESSES = (SOURCE_LOW, SOURCE_HIGH, PLANE_0, PLANE_1, PLANE_2)
+    TARGET_ADDRESSES = (TARGET_LOW, TARGET_HIGH, TARGET)
 
 
 class Records(NamedTuple):
-    numbers: "array[int]"  # int64
-    layers: int  # how many there are; a layer of blocks works on each
+    numbers: Array  # int64, with a row for each layer of blocks
     across: int
     down: int
 
     def grids(self) -> Iterator[tuple[int, int, int, int]]:
         """The byte at which its records start, and its blocks, for as many grids as it takes."""
-        for first in range(0, self.layers, _MOST_LAYERS):
-            layers = min(self.layers - first, _MOST_LAYERS)
+        for first in range(0, len(self.numbers), _MOST_LAYERS):
+            layers = min(len(self.numbers) - first, _MOST_LAYERS)
             yield first * RECORD_BYTES, self.across, self.down, layers
 
 
-def records_of(
-    items: Sequence[Item], place_of: PlaceOf, source_base: int, target_base: int
-) -> Records:
-    """Addresses count from the bases."""
-    singles: list[int] = []
-    several: list[Array] = []
-    regions: list[Item] = []
-    across = down = 0
-    for item in items:
-        launch, planes, target = item
-        _, words, offsets, target_offset, blocks, slices, _, _, rows = launch
-        if blocks[0] > across or blocks[1] > down:
-            across, down = max(across, blocks[0]), max(down, blocks[1])
-        if rows is not None:
-            regions.append(item)
-            continue
-        fields = place_of(words, len(words))
-        first = u = v = planes[0].address + offsets[0] - source_base
-        if len(offsets) > 1:
-            u = planes[1].address + offsets[1] - source_base
-            v = planes[2].address + offsets[2] - source_base
-        record = fields, fields, 0, first, u, v, target.address + target_offset - target_base
-        if target.shape[0] == slices == 1:
-            singles += record
-        else:
-            several.append(_of_array(item, record))
-    # A bank only grows, so its longest state serves all items if it is placed first.
-    regions.sort(key=lambda item: -item[0].bank.filled if item[0].bank else 0)
-    several += [_of_regions(item, place_of, source_base, target_base) for item in regions]
-    numbers = array("q", singles)
-    for records in several:
-        numbers.frombytes(records.tobytes())
-    return Records(numbers, len(numbers) // len(RECORD), across, down)
+def highest(entries: Array) -> list[int]:
+    """Return the highest value of each column up to `Entry.SLICES`."""
+    first = entries[:, : Entry.SLICES + 1]
+    values: list[int] = (first[0] if len(first) == 1 else first.T.copy().max(axis=1)).tolist()
+    return values
 
 
-def _of_array(item: Item, first: Sequence[int]) -> Array:
-    """For each image of an array, and each of its slices."""
-    launch, planes, target = item
-    step = [0] * len(RECORD)
-    step[_FIRST_PLANE : _FIRST_PLANE + len(planes)] = [plane.strides[0] for plane in planes]
-    step[-1] = target.strides[0]
-    records: Array = np.arange(target.shape[0])[:, None] * step + first
-    if launch.slices > 1:
-        records = records.repeat(launch.slices, axis=0)
-        records[:, _SLICE] = np.arange(len(records)) % launch.slices
-    return records
+def one_for_each_image(entries: Array) -> Array:
+    entries, index = _repeated(entries, Entry.IMAGES)
+    entries[:, Entry.SOURCE_ADDRESSES] += (index * entries[:, Entry.SOURCE_STEP])[:, None]
+    entries[:, Entry.TARGET_ADDRESSES] += (index * entries[:, Entry.TARGET_STEP])[:, None]
+    return entries
 
 
-def _of_regions(item: Item, place_of: PlaceOf, source_base: int, target_base: int) -> Array:
-    launch, planes, target = item
-    assert launch.rows is not None
-    count, fields = len(launch.rows), place_of(launch.words, len(launch.words))
-    columns = np.zeros((len(RECORD), count), np.int64)
-    columns[0] = np.arange(fields, fields + count * len(FIELDS), len(FIELDS))
-    columns[1] = 0 if launch.bank is None else place_of(*launch.bank)
-    for index, offset in enumerate(launch.plane_offsets):
-        columns[_FIRST_PLANE + index] = offset + (planes[index].address - source_base)
-    first = target.address + launch.target_offset - target_base
-    columns[-1] = launch.rows * target.strides[0] + first
-    return columns.T
+def records_of(entries: Array) -> Records:
+    """Return a record for each slice of these entries, which have one image each."""
+    *_, across, down, _, slices = highest(entries)
+    if slices > 1:
+        entries, index = _repeated(entries, Entry.SLICES)
+        entries[:, Entry.SLICE] = index
+    return Records(entries[:, Entry.FIELDS :].copy(), across, down)
+
+
+def _repeated(entries: Array, column: int) -> tuple[Array, Array]:
+    """Repeat each entry as often as this column says, and number its copies."""
+    counts = entries[:, column]
+    firsts = (counts.cumsum() - counts).repeat(counts)
+    return entries.repeat(counts, axis=0), np.arange(len(firsts)) - firsts

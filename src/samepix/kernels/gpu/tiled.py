@@ -13,7 +13,7 @@ from samepix.kernels.gpu.direct import rounded_byte
 from samepix.kernels.gpu.frame import Frame
 from samepix.kernels.gpu.language import BLOCK_HEIGHT, BLOCK_WIDTH
 from samepix.kernels.pixel import Channels, packed_word
-from samepix.kernels.tables import FIRST, LENGTH, WEIGHTS
+from samepix.kernels.taps import FIRST, LENGTH, WEIGHTS
 
 ROWS_PER_THREAD = 4
 TILE_ROWS = SLAB_ROWS = ROWS_PER_THREAD * BLOCK_HEIGHT

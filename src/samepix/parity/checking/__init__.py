@@ -75,7 +75,7 @@ def _check_pipeline(
             "reference would be compared with itself", hint="name another device, or against"
         )
     devices = devices or [name for name in available_devices() if name != "reference"]
-    cases = cases_of(images, regions, pipe._reading)
+    cases = cases_of(images, regions, pipe)
     cases = list(cases) if is_arrays(against) else cases
     other = expectation(against, pipe, lambda: next(samples_of(cases, images, whole=True)))
     pixels, count = PixelCheck(pipe, other, devices, asked), 0

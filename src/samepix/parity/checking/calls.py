@@ -74,7 +74,7 @@ class Inputs:
         for name in cuts.keys() - model._pipelines.keys():
             raise InputError(f"regions are cut by a pipeline, and the input {name!r} has none")
         self._cases = {
-            name: cases_of(self._given[name], cuts.get(name), pipe._reading)
+            name: cases_of(self._given[name], cuts.get(name), pipe)
             for name, pipe in model._pipelines.items()
         }
         if listed:

@@ -15,8 +15,7 @@ from samepix.image import Image, make_image
 from samepix.io.inputs import gather
 from samepix.io.source import Reading, Source
 from samepix.memory import HOST
-from samepix.ops import Pad
-from samepix.ops.base import QuadOp
+from samepix.ops import CropBoxes, Pad
 from samepix.parity.checking.copying import detached, is_open_file
 from samepix.pipeline import Pipeline
 from samepix.pipeline.regions import checked_regions
@@ -60,9 +59,9 @@ class Sample(NamedTuple):
 
     def batch(self, pipe: Pipeline, device: str) -> Batch:
         regions = self.regions
-        has_quads = regions is not None and any(each.ndim == 3 for each in regions)
-        if has_quads and not any(isinstance(op, QuadOp) for op in pipe.ops):
-            regions = None  # these are the steps before a Rectify
+        needs_op = regions is not None and any(each.dtype.kind == "f" for each in regions)
+        if needs_op and not any(op._regions for op in pipe.ops):
+            regions = None  # these are the steps before the one that takes them
         with self.numbering_errors():
             return pipe(self.images_for(device, pipe._reading), device=device, regions=regions)
 
@@ -103,8 +102,9 @@ def has_several_rows(source_index: Array, images: int) -> bool:
     return not np.array_equal(source_index, np.arange(images))
 
 
-def cases_of(images: Any, regions: Any, reading: Reading) -> Iterable[Case]:
+def cases_of(images: Any, regions: Any, pipe: Pipeline) -> Iterable[Case]:
     """An iterator is read only as far as it is used."""
+    reading = pipe._reading
     if isinstance(images, Iterator) and not is_open_file(images):
         if regions is not None:
             raise InputError("regions go with a list of images, not with an iterator")
@@ -116,7 +116,8 @@ def cases_of(images: Any, regions: Any, reading: Reading) -> Iterable[Case]:
     if regions is None:
         return cases
     forms = [source.form for source in gather([case.image for case in cases], reading)]
-    arrays = checked_regions(regions, [form.orientation.size(form.size) for form in forms])
+    sizes = [form.orientation.size(form.size) for form in forms]
+    arrays = checked_regions(regions, sizes, any(isinstance(op, CropBoxes) for op in pipe.ops))
     return [case._replace(regions=array) for case, array in zip(cases, arrays, strict=True)]
 
 

@@ -1,6 +1,5 @@
 """Finds the first step of a pipeline at which two results part."""
 
-from samepix.ops.base import QuadOp
 from samepix.parity.checking.samples import Sample
 from samepix.parity.checking.tolerances import first_steps, promised
 from samepix.parity.solving.editing import after_reading
@@ -53,7 +52,7 @@ def _counts(pipe: Pipeline) -> range:
 
 def _agrees_alone(pipe: Pipeline, index: int, sample: Sample, image: int, device: str) -> bool:
     """Then the fault is in how the op was fused with those before it."""
-    if not index or isinstance(pipe.ops[index], QuadOp) or sample.regions is not None:
+    if not index or pipe.ops[index]._regions or sample.regions is not None:
         return False
     try:
         rows = sample.batch(first_steps(pipe, index), "reference")

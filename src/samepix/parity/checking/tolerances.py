@@ -15,6 +15,7 @@ from samepix.ops.resize import FLOAT_FILTERED
 from samepix.ops.steps import Mix, Remap, Resample, Rescale, Round, Stencil, Step
 from samepix.parity.checking.samples import Sample
 from samepix.pipeline import Pipeline
+from samepix.pipeline.traces import recipe_of
 from samepix.testing.evidence import Tolerance
 from samepix.testing.values import Held, listed
 
@@ -52,13 +53,13 @@ def promised(
 
     def of_image(image: int) -> Tolerance:
         rows = listed(results[image])
-        if not rows or not isinstance(rows[0].trace, Recipe):
+        if (recipe := recipe_of(rows[0].trace) if rows else None) is None:
             return Tolerance()
 
         def arrays_after(count: int) -> list[Array]:
             return [values.array for values in listed(after(count)[image])]
 
-        return _carried(pipe.ops, rows[0].trace, device, outside, arrays_after)
+        return _carried(pipe.ops, recipe, device, outside, arrays_after)
 
     return [of_image(image) for image in range(len(results))]
 

@@ -9,8 +9,8 @@ import numpy as np
 import PIL.Image
 
 from samepix.dtypes import Array
-from samepix.ops.recipe import Recipe
 from samepix.ops.steps import Rescale
+from samepix.pipeline.traces import recipe_of
 from samepix.testing.evidence import Exhibit, spelt_apart
 from samepix.testing.values import Values
 
@@ -107,7 +107,7 @@ class _Painter:
     """Undoes the pipeline's normalisation, or else stretches the values from black to white."""
 
     def __init__(self, actual: Values, ours: _Plane, theirs: _Plane) -> None:
-        recipe = actual.trace if isinstance(actual.trace, Recipe) else None
+        recipe = recipe_of(actual.trace)
         steps = [] if recipe is None else [each.step for each in recipe.steps]
         self._rescale = next((s for s in reversed(steps) if isinstance(s, Rescale)), None)
         self._order = _RGB_ORDER.get((recipe and recipe.result.format) or "")

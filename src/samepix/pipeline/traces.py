@@ -1,0 +1,111 @@
+"""How a call's results came from its images. A row is planned in Python only if that is asked."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from samepix.forking import lazy
+from samepix.form import Form
+from samepix.geometry import Size
+from samepix.memory import View
+from samepix.ops.recipe import Recipe
+from samepix.pipeline.planning import Planned
+from samepix.plan.cuts import ImagePlan
+from samepix.replay.layout import Row
+from samepix.replay.rows import Rows
+from samepix.tensor import Part
+from samepix.trace import Geometry, Run, Trace
+
+
+class RowTraces:
+    """The `Traces` of one of a call's rows, or of ``count`` whose results are one row each."""
+
+    def __init__(self, rows: Rows, first: int, count: int = 1) -> None:
+        self._rows, self._first, self._count = rows, first, count
+        start = first * rows.width
+        self.rows: int = rows.words[start + Row.COUNT]
+        frames, down, across = rows.words[start + Row.GRID : start + Row.BYTES]
+        self.grid = frames, down, across
+
+    @lazy
+    def result(self) -> Form:
+        return self._rows.result(self._first)
+
+    @lazy
+    def plan(self) -> ImagePlan:
+        """That of the first."""
+        return self._rows.values(self._first).plan
+
+    @property
+    def size(self) -> Size:
+        return self.plan.size if self._rows.kind(self._first).cuts else self.result.size
+
+    def row(self, index: int) -> "RowTrace":
+        return RowTrace(self, index)
+
+    def recipe(self, index: int) -> Recipe:
+        plan = self.plan if self._count == 1 else self._rows.values(self._first + index).plan
+        return plan.row(index)
+
+    def runs(self) -> Sequence[Run]:
+        if self._count == 1:
+            return self.plan.runs()
+        runs = [Run(self.recipe(index).geometry) for index in range(self._count)]
+        return runs[:1] if runs.count(runs[0]) == len(runs) else runs
+
+
+class RowTrace:
+    """The `Trace` of one row of a result."""
+
+    def __init__(self, traces: RowTraces, index: int) -> None:
+        self._traces, self._index = traces, index
+
+    @property
+    def result(self) -> Form:
+        return self._traces.result
+
+    @lazy
+    def recipe(self) -> Recipe:
+        return self._traces.recipe(self._index)
+
+    @lazy
+    def geometry(self) -> Geometry:
+        return self.recipe.geometry
+
+
+def recipe_of(trace: Trace | None) -> Recipe | None:
+    """Return the steps that made a result, unless it was unpickled or is a model's output."""
+    return trace.recipe if isinstance(trace, RowTrace) else None
+
+
+class Parts(Sequence[Part]):
+    """Those of a call's `Batch`, which are made when one is first asked for.
+
+    Args:
+        views: The whole batch, or each row's part of it.
+    """
+
+    def __init__(self, planned: Planned, views: View | Sequence[View]) -> None:
+        self._planned, self._views = planned, views
+
+    @lazy
+    def _all(self) -> list[Part]:
+        (rows, bounds, _, cuts), views = self._planned, self._views
+        if not isinstance(views, View):
+            return [Part(view, RowTraces(rows, index)) for index, view in enumerate(views)]
+        if not bounds[-1] or (not cuts and len({x.result for x in rows.kinds.values()}) == 1):
+            return [Part(views, RowTraces(rows, 0, rows.count))]
+        parts, start = [], 0
+        for index in range(rows.count):
+            traces = RowTraces(rows, index)
+            parts.append(Part(views.rows(start, traces.rows), traces))
+            start += traces.rows
+        return parts
+
+    def __len__(self) -> int:
+        return len(self._all)
+
+    def __getitem__(self, index: Any) -> Any:
+        return self._all[index]
+
+    def __iter__(self) -> Any:
+        return iter(self._all)

@@ -1,0 +1,79 @@
+"""Kinds of row. The rows of one kind differ only in their numbers, and share a tape."""
+
+import struct
+from functools import lru_cache
+
+from samepix.form import Form
+from samepix.ops import Op
+from samepix.ops.arguments import lifted
+from samepix.ops.regions import REGION_KINDS
+from samepix.plan.cuts import cuts_images
+from samepix.planes import Planes
+from samepix.replay.layout import Row
+from samepix.replay.tape import Tape
+
+_MAX_KINDS = 64  # of input, for one sequence of ops
+_PLANE_WORDS = Row.IMAGE - Row.PLANES
+_ZEROS = (0,) * _PLANE_WORDS
+_pack_head = struct.Struct(f"{Row.IMAGE}q{8 * (Row.NUMBERS - Row.IMAGE)}x").pack
+
+
+class Kind:
+    """All that a row's plan depends on, apart from the row's numbers. Its sizes are not used."""
+
+    result: Form  # this and the next are known once a row has been measured; sizes are left out
+    reduces_depth: bool
+
+    def __init__(self, kinds: "Kinds", form: Form) -> None:
+        self.ops, self.region, self.cuts, self.form = kinds.ops, kinds.region, kinds.cuts, form
+        self.layout = kinds.layout
+        self.tape = Tape()
+        self.seen: set[int] = set()  # the purposes that it has had
+
+
+class Kinds:
+    """The kinds of row of some `lifted` ops, with the name of one of `REGION_KINDS` or None."""
+
+    def __init__(self, ops: tuple[Op, ...], region: str | None) -> None:
+        self.ops, self.cuts = ops, cuts_images(ops)
+        self.region = None if region is None else REGION_KINDS[region]
+        types = [*(self.region.types if self.region else ()), *lifted(ops).numbers]
+        self.layout = "".join("d" if each is float else "q" for each in types)  # of the numbers
+        self._known: dict[object, Kind] = {}
+
+    def head(self, form: Form, planes: Planes, used: dict[int, Kind]) -> bytes:
+        """Return a row's columns up to its numbers, and add its kind to ``used``."""
+        kind = self._known.get((form[2:9], form.provenance)) or self._kind(form)
+        used[key := id(kind)] = kind
+        return _pack_head(
+            kind.tape.address, key, form[0], form[1], form[9], form[10], *plane_words(planes)
+        )
+
+    def _kind(self, form: Form) -> Kind:
+        provenance = form.provenance
+        if provenance.depth is not None:  # no plan depends on the values
+            provenance = provenance._replace(depth=provenance.depth._replace(levels=None))
+        if (kind := self._known.get((form[2:9], provenance))) is None:
+            if len(self._known) >= _MAX_KINDS:
+                self._known.clear()
+            kind = Kind(self, form._replace(provenance=provenance))
+            self._known[form[2:9], provenance] = kind
+        return kind
+
+
+@lru_cache(maxsize=256)
+def kinds_of(ops: tuple[Op, ...], region: str | None, *limits_in_force: int) -> Kinds:
+    """Pipelines that differ only in their lifted numbers share their tapes."""
+    return Kinds(ops, region)
+
+
+def plane_words(planes: Planes) -> tuple[int, ...]:
+    """Return a row's `Row.PLANES` columns."""
+    if not planes:
+        return _ZEROS
+    first = planes[0]
+    words = (first.address, *first.strides)
+    if len(planes) > 1:
+        _, u, v = planes
+        return (*words, 0, 0, u.address, *u.strides[:3], v.address, *v.strides[:3])
+    return words + _ZEROS[len(words) :]
