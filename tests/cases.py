@@ -1,6 +1,11 @@
 """Seeded inputs and pipelines, and the comparison of a device with `reference`."""
 
+import io
+import re
+
 import numpy as np
+import PIL.ExifTags
+import PIL.Image
 
 import samepix as sp
 from samepix.form import RGB_FORMATS, YUV_FORMATS
@@ -36,6 +41,21 @@ CORES = {
 WIDE_TYPES = ["uint16", "int16", "int32", "float16", "float32"]
 TENSOR_GRAYS = ["torchvision", "torchvision-v1"]
 IMAGENET = sp.Normalize((0.485, 0.456, 0.406), (0.229, 0.224, 0.225), divisor=255)
+
+# What `random_calls` can put into a case. Files are turned by their EXIF tag.
+FEATURES = [
+    "images",
+    "clips",
+    "volumes",
+    "files",
+    "boxes",
+    "quads",
+    "tiles",
+    "patches",
+    "per-image",
+]
+SOURCES = set(FEATURES[:4])
+PER_IMAGE_ROWS = 3
 
 
 def resize_id(settings):
@@ -131,20 +151,28 @@ def _random_filter(rng, pick):
     )
 
 
+def _random_matrix(rng):
+    return np.eye(2, 3) + rng.uniform(-0.4, 0.4, (2, 3)) * [1, 1, 20]
+
+
+def _random_sampling(pick):
+    return {
+        "filter": pick("nearest", "bilinear", "bicubic"),
+        "border": pick("constant", "replicate"),
+        "like": pick("opencv-4", "opencv"),
+    }
+
+
 def _random_warp(rng, pick):
-    return sp.Warp(
-        np.eye(2, 3) + rng.uniform(-0.4, 0.4, (2, 3)) * [1, 1, 20],
-        random_size(rng),
-        filter=pick("nearest", "bilinear", "bicubic"),
-        border=pick("constant", "replicate"),
-        like=pick("opencv-4", "opencv"),
-    )
+    return sp.Warp(_random_matrix(rng), random_size(rng), **_random_sampling(pick))
+
+
+def _picker(rng):
+    return lambda *choices: choices[rng.integers(len(choices))]
 
 
 def _random_op(rng, channels):
-    def pick(*choices):
-        return choices[rng.integers(len(choices))]
-
+    pick = _picker(rng)
     fill = pick(0, 114, tuple(rng.integers(0, 256, channels).tolist()))
     to = pick(*RGB_FORMATS)
     makers = [
@@ -177,24 +205,177 @@ def _random_op(rng, channels):
     return pick(*makers)()
 
 
-def random_case(seed, accepts=lambda op, form: True):
-    """A pipeline of up to six ops that ``accepts``, and a ragged batch that it can take."""
-    from samepix.io.inputs import gather
-    from samepix.io.source import Reading
+def inexact_ops(ops, images, device, regions=None):
+    """The names of the ops whose contract does not promise `reference`'s bytes on this device."""
+    text = sp.Pipeline(*ops).explain(images, device, regions=regions)
+    return set(re.findall(r"^\d+\. (\w+).*\n.*reference, which is", text, re.MULTILINE))
 
+
+def _channels_after(ops, kind):
+    format = next((op.to for op in reversed(ops) if isinstance(op, sp.Convert)), kind[0])
+    return format if isinstance(format, int) else len(RGB_FORMATS[format])
+
+
+def _decoding(rng, kind):
+    return [sp.Convert(str(rng.choice(list(RGB_FORMATS))))] if kind[0] in YUV_FORMATS else []
+
+
+def random_case(seed, device="reference"):
+    """A pipeline of up to six ops that is exact on ``device``, and a ragged batch that it takes."""
     rng = np.random.default_rng(seed)
     kind = random_kind(rng)
     images = [random_image(rng, kind) for _ in range(rng.integers(1, 4))]
-    ops = [sp.Convert(str(rng.choice(list(RGB_FORMATS))))] if kind[0] in YUV_FORMATS else []
+    ops = _decoding(rng, kind)
     for _ in range(rng.integers(1, 7)):
-        form = sp.Pipeline(*ops)._planner.plans(gather(images, Reading()))[0].result
-        op = _random_op(rng, form.channels)
+        op = _random_op(rng, _channels_after(ops, kind))
         try:
-            sp.Pipeline(*ops, op).shapes(images)
+            ops += [] if inexact_ops([*ops, op], images, device) else [op]
         except sp.PipelineError:
             continue
-        ops += [op] if accepts(op, form) else []
     return sp.Pipeline(*ops), images
+
+
+def random_boxes(count, height, width, seed=0):
+    rng = np.random.default_rng(seed)
+    xs, ys = (
+        np.sort([rng.choice(n + 1, 2, replace=False) for _ in range(count)])
+        for n in (width, height)
+    )
+    return np.stack([xs[:, 0], ys[:, 0], xs[:, 1], ys[:, 1]], axis=1)
+
+
+def _random_quads(rng, count, height, width):
+    """Convex and clockwise, at any angle, and often partly outside the image."""
+    corners = np.array([-1 - 1j, 1 - 1j, 1 + 1j, -1 + 1j])
+    bent = corners + rng.uniform(-0.2, 0.2, (count, 4, 2)) @ [1, 1j]
+    across, down = rng.uniform(2, 20, (2, count, 1))
+    points = (bent.real * across + 1j * bent.imag * down) * 1j ** rng.uniform(0, 4, (count, 1))
+    points += rng.uniform(0, (width, height), (count, 1, 2)) @ [1, 1j]
+    return np.stack([points.real, points.imag], axis=2)
+
+
+def _random_input(rng, source, kind):
+    """An input of a new size, and its upright height and width."""
+    if source == "images":
+        image = random_image(rng, kind)
+        return image, (image.height, image.width)
+    (format, dtype), size, seed = kind, random_size(rng), int(rng.integers(1 << 30))
+    channels = _channels_after([], kind)
+    if source == "files":
+        exif, file = PIL.Image.Exif(), io.BytesIO()
+        exif[PIL.ExifTags.Base.Orientation] = orientation = int(rng.integers(1, 9))
+        PIL.Image.fromarray(noise(*size, channels, seed=seed)).save(file, "PNG", exif=exif)
+        return file.getvalue(), size[::-1] if orientation > 4 else size
+    array = noise(int(rng.integers(1, 6)), *size, channels, dtype=dtype, seed=seed)
+    axes = "FHWC" if source == "clips" else "DHWC"
+    return sp.Image(array, None if isinstance(format, int) else format, axes=axes), size
+
+
+def _random_call(rng, features, source, kind):
+    """Images and their regions. `PerImage` needs `PER_IMAGE_ROWS` rows in every call."""
+    rows = PER_IMAGE_ROWS if "per-image" in features else int(rng.integers(1, 5))
+    has_regions = not features.isdisjoint({"boxes", "quads"})
+    count = int(rng.integers(1, 3)) if has_regions else rows
+    images, sizes = zip(*[_random_input(rng, source, kind) for _ in range(count)], strict=True)
+    if not has_regions:
+        return list(images), None
+    regions = []
+    for size, share in zip(sizes, rng.multinomial(rows, [1 / count] * count), strict=True):
+        quads = "quads" in features
+        drawn = _random_quads(rng, rows, *size) if quads else random_boxes(rows, *size, rng)
+        regions.append(drawn[:share])
+    return list(images), regions
+
+
+def _random_per_image(rng, pick):
+    def each(draw):
+        return sp.PerImage([draw() for _ in range(PER_IMAGE_ROWS)])
+
+    sizes = each(lambda: random_size(rng))
+    return pick(
+        sp.Resize(sizes, **pick(*RESIZES)),
+        sp.Letterbox(sizes, fill=each(lambda: pick(0, 114, 255))),
+        sp.CenterCrop(sizes),
+        sp.Pad(edges=each(lambda: rng.integers(0, 9, 4))),
+        sp.Rotate90(each(lambda: pick(1, 2, 3))),
+        sp.Normalize(each(rng.random), 0.5, divisor=255),
+        sp.GaussianBlur(each(lambda: rng.uniform(0.3, 3)), like="dali"),
+        sp.Warp(each(lambda: _random_matrix(rng)), pick(sizes, 17), **_random_sampling(pick)),
+    )
+
+
+def _random_tile(rng, pick):
+    side = pick(12, 16, 21)
+    rules = {
+        "llava": {"image_grid_pinpoints": side * np.array([(1, 2), (2, 1), (2, 2), (1, 3)])},
+        "internvl": {"max_patches": pick(4, 12), "use_thumbnail": pick(True, False)},
+        "idefics3": {},
+        "mllama": {"max_image_tiles": pick(4, 6)},
+        "gemma3": {"pan_and_scan_min_crop_size": 10},
+    }
+    rule = pick(*rules)
+    return sp.Tile(side, rule=rule, **pick(*RESIZES), **rules[rule])
+
+
+def _random_patches(rng, pick):
+    side, merge = pick(2, 3, 7), pick(1, 2)
+    fitted = pick(
+        sp.Pad(multiple_of=side * merge),
+        sp.Resize(pixels=(200, 1500), multiple_of=side * merge, **pick(*RESIZES)),
+        sp.Resize(pixels=(1, 1500), multiple_of=side * merge, rounding="siglip2", **CORES["fixed"]),
+    )
+    order = "".join(rng.permutation(list("CFHW")))
+    return [fitted, sp.Patchify(side, order=order, merge=merge, frames=pick(1, 2))]
+
+
+def _feature_ops(rng, features):
+    pick, ops = _picker(rng), []
+    if "quads" in features:
+        ops.append(sp.Rectify(**_random_sampling(pick), rotate_above=pick(None, 1.5)))
+    if "per-image" in features:
+        ops.append(_random_per_image(rng, pick))
+    if "tiles" in features:
+        ops.append(_random_tile(rng, pick))
+    return ops + _random_patches(rng, pick) if "patches" in features else ops
+
+
+def _serves(ops, calls, device):
+    """Whether the ops are exact, `Rectify` apart, and refuse at most one call, not the first."""
+    refused = 0
+    for index, (images, regions) in enumerate(calls):
+        try:
+            if inexact_ops(ops, images, device, regions) - {"Rectify"}:
+                return False
+        except sp.SamepixError:
+            refused += 1 if index else 2
+    return refused < 2
+
+
+def random_calls(feature, seed, device="reference"):
+    """A pipeline with one of `FEATURES` and perhaps others, and four calls' images and regions."""
+    rng = np.random.default_rng([seed, FEATURES.index(feature)])
+    for _ in range(100):
+        features = {feature, *[other for other in FEATURES if rng.random() < 0.15]}
+        sources = [each for each in (feature, *FEATURES) if each in features & SOURCES]
+        source = sources[0] if sources else "images"
+        kind = (
+            (str(rng.choice(["rgb", "rgba"])), "uint8") if source == "files" else random_kind(rng)
+        )
+        if (source != "images" and kind[0] in YUV_FORMATS) or features >= {"boxes", "quads"}:
+            continue
+        calls = [_random_call(rng, features, source, kind) for _ in range(4)]
+        decoding = _decoding(rng, kind)
+        ops = decoding + _feature_ops(rng, features)
+        if not _serves(ops, calls, device):
+            continue
+        wanted = len(ops) + rng.integers(1, 4)
+        for _ in range(10):
+            at = rng.integers(len(decoding), len(ops) + 1)
+            longer = [*ops[:at], _random_op(rng, _channels_after(ops[:at], kind)), *ops[at:]]
+            if len(ops) < wanted and _serves(longer, calls, device):
+                ops = longer
+        return sp.Pipeline(*ops), calls
+    raise AssertionError(f"no pipeline with {feature} was found for {device}")
 
 
 def values(tensor):
@@ -208,10 +389,25 @@ def values(tensor):
         return tensor.numpy().astype(np.float64)
 
 
-def assert_matches_reference(pipe, images, device):
-    actual, expected = pipe(images, device=device), pipe(images, device="reference")
-    assert actual.device == device
+def assert_same_bytes(actual, expected, message=""):
+    """Compare two results bit for bit, except that all NaNs are alike."""
+    assert (actual.shape, actual.dtype) == (expected.shape, expected.dtype), message
+    # float64 holds every value of every type, so only the sign of a zero could escape `==`.
+    ours, theirs = values(actual), values(expected)
+    np.testing.assert_array_equal(ours, theirs, message)
+    zeros = theirs == 0
+    np.testing.assert_array_equal(
+        np.signbit(ours[zeros]), np.signbit(theirs[zeros]), f"the signs of zeros: {message}"
+    )
+
+
+def assert_same_rows(actual, expected, message=""):
     assert len(actual) == len(expected) > 0
     for index, (ours, theirs) in enumerate(zip(actual, expected, strict=True)):
-        assert (ours.shape, ours.dtype) == (theirs.shape, theirs.dtype)
-        np.testing.assert_array_equal(values(ours), values(theirs), f"image {index} of {pipe!r}")
+        assert_same_bytes(ours, theirs, f"row {index} of {message}")
+
+
+def assert_matches_reference(pipe, images, device):
+    actual = pipe(images, device=device)
+    assert actual.device == device
+    assert_same_rows(actual, pipe(images, device="reference"), repr(pipe))

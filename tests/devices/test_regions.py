@@ -2,20 +2,11 @@
 
 import numpy as np
 import pytest
-from cases import CORES, IMAGENET, RESIZES, noise, resize_id, yuv_planes
+from cases import CORES, IMAGENET, RESIZES, noise, random_boxes, resize_id, yuv_planes
 
 import samepix as sp
 from samepix.geometry import QUARTER_TURNS
 from samepix.image import make_image
-
-
-def random_boxes(count, height, width, seed=0):
-    rng = np.random.default_rng(seed)
-    xs, ys = (
-        np.sort([rng.choice(n + 1, 2, replace=False) for _ in range(count)])
-        for n in (width, height)
-    )
-    return np.stack([xs[:, 0], ys[:, 0], xs[:, 1], ys[:, 1]], axis=1)
 
 
 def nv12(height, width):
