@@ -3,6 +3,7 @@
 import gc
 import os
 import sys
+from itertools import product
 
 import numpy as np
 import pytest
@@ -77,6 +78,28 @@ def test_memory_stays_level(fused_device):
     brief = (3000, 2000) if fused_device == "cpu" else (120, 200)
     warm_up, calls = scaled(brief, (10_000, 100_000))
     print(finish(start(_soak, fused_device, warm_up, calls, 200), scaled(600, 7200)))
+
+
+def _new_sizes(warm_up, calls):
+    pipe, pixels = sp.load("imagenet"), noise(LONGEST_SIDE, LONGEST_SIDE, 3)
+    sizes = np.random.default_rng(0).permutation([*product(range(32, LONGEST_SIDE), repeat=2)])
+
+    def serve(sizes):
+        for height, width in sizes.tolist():
+            pipe(pixels[:height, :width])
+        gc.collect()
+        return resident_bytes()
+
+    warm = serve(sizes[:warm_up])
+    grown = max(map(serve, np.split(sizes[warm_up : warm_up + calls], 5))) - warm
+    print(f"{calls:,} new sizes: from {warm / 1e6:.0f} MB, the host grew by {grown / 1e6:.1f} MB")
+    assert grown <= LEVEL
+
+
+@pytest.mark.skipif(not os.path.exists("/proc/self/statm"), reason="reads Linux's /proc")
+def test_memory_stays_level_over_one_pipelines_new_sizes():
+    warm_up, calls = scaled((4000, 5000), (10_000, 100_000))
+    print(finish(start(_new_sizes, warm_up, calls), scaled(600, 7200)))
 
 
 def test_recent_values_are_bounded_however_small():
