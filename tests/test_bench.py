@@ -1,9 +1,11 @@
 """The benchmark's method and verdicts, on small inputs. Nothing here depends on a time."""
 
+import importlib
 import json
 import os
 import platform
 import re
+import shutil
 import subprocess
 import sys
 from dataclasses import replace
@@ -16,11 +18,13 @@ import pytest
 
 import samepix as sp
 import samepix.bench
-from samepix.bench import card, contestants, machine
+from samepix.bench import card, contestants, libraries, machine
 from samepix.bench.libraries import import_fault
 from samepix.bench.race import race
 from samepix.bench.stock import TURN, Stock
-from samepix.bench.workload import Peer, Row, Workload, one_size
+from samepix.bench.studies import novelty, threads
+from samepix.bench.tally import rows_of
+from samepix.bench.workload import PHOTOS, THUMBNAILS, Peer, Row, Workload, any_size, one_size
 from samepix.bench.workloads import SHARING_NAMES, WORKLOADS, warps
 from samepix.cli import execute
 
@@ -159,7 +163,7 @@ def test_the_route_for_cuda_with_the_cpu_standing_in(name, monkeypatch):
 
 JOB_ROWS = {
     "W4-volumes": Row("few", lambda: cycle([(2, 9, 20, 31), (1, 12, 7, 40)]), 2, host_batch=2),
-    "W5": Row("few", lambda: cycle([(270, 482)]), 2, unseen=True, host_batch=2),
+    "W5": Row("few", lambda: cycle([(270, 482)]), 2, host_batch=2),
 }
 
 
@@ -198,6 +202,8 @@ def test_accelerate_races_its_original(workload):
     [
         ("overhead:images", "microseconds for each further image"),
         ("overhead:regions", "microseconds for each further region"),
+        ("novelty:W2-thumbnails", "microseconds more for each new one"),
+        ("novelty:siglip2", "Python calls"),
         ("growth:W2-batch", "memory over the usual size's"),
     ],
 )
@@ -208,10 +214,31 @@ def test_studies_give_their_figures(row, figure):
     assert figure in result.figures
 
 
-def test_no_boxes_are_timed_twice():
-    stock = Stock(JOB_ROWS["W5"], "nv12", 2, regions=True)
-    seen = [stock.jobs[index][1].tobytes() for _ in range(3) for index in stock.turn()]
-    assert len(set(seen)) == 3 * TURN
+CROPS = [w for name, w in WORKLOADS.items() if name.startswith("W5-")]
+
+
+@pytest.mark.parametrize("workload", CROPS, ids=lambda workload: workload.name)
+def test_crops_have_the_exact_bytes(workload):
+    assert race(replace(workload, peers=()), JOB_ROWS["W5"], "cpu", 0).samepix.exact
+
+
+@pytest.mark.parametrize(
+    ("workload", "peer"),
+    [pytest.param(w, peer, id=f"{w.name} {peer.name}") for w in CROPS for peer in w.peers],
+)
+def test_the_peers_for_crops_do_the_same_job(workload, peer):
+    for module in peer.needs:
+        pytest.importorskip(module)
+    job = [smooth((270, 482, 3)), workload.regions(np.random.default_rng(0), (270, 482), 6)]
+    expected = contestants.call_on(workload, job, "cpu").numpy()
+    actual = np.stack(rows_of(peer.run(peer.feed(job, "cpu")), 3))
+    assert (actual.shape, actual.dtype) == (expected.shape, expected.dtype)
+    # The mean, since some put the edge of a letterbox or of the frame a pixel away.
+    assert np.abs(actual - expected).mean() <= 0.005 * np.ptp(expected)
+
+
+def test_python_calls_are_counted():
+    assert novelty.python_calls(lambda items: [len(items), sorted(items), min(items)], [1]) == 4
 
 
 @pytest.mark.parametrize("filter", ["bilinear", "bicubic"])
@@ -256,28 +283,107 @@ def test_without_the_exact_library_the_reference_checks():
 
 def test_inputs_cover_all_the_noise_before_one_comes_again():
     stock = Stock(one_size(100, 100), "rgb", None)
-    order = [index for _ in range(len(stock.jobs) // TURN) for index in stock.turn()]
-    assert order == list(range(len(stock.jobs) // TURN * TURN))
+    supplies = [stock.supply(libraries.whole_job, "cpu") for _ in range(2)]
+    turns = [supplies[turn % 2].turn() for turn in range(len(stock.jobs) // TURN)]
+    addresses = [image.ctypes.data for turn in turns for (image,) in turn]
+    assert len(set(addresses)) == len(addresses) > len(stock.jobs) - TURN
     assert sum(image.nbytes for (image,) in stock.jobs) >= 4 << 20
 
 
-def test_no_size_of_an_unseen_row_is_timed_twice():
-    shapes = []
+def watched(workload, row, study=race):
+    """The jobs that samepix and a peer are given, in order. Checking their outputs comes first."""
+    jobs = {"samepix": [], "peer": []}
 
-    def watch(image):
-        shapes.append(image.shape)
-        return image
+    def watcher(name):
+        def run(job):
+            jobs[name].append(job)
+            return contestants.call_on(workload, job, "cpu")
 
-    sizes = ((300 + step, 300) for step in range(1000))
-    peers = (Peer("first", watch, ()), Peer("second", watch, ()))
-    race(replace(FLIP, peers=peers), Row("unseen", lambda: sizes, unseen=True), "cpu", 0)
-    checked, timed = shapes[: 2 * TURN], shapes[2 * TURN :]
-    assert len(set(timed) - set(checked)) == len(timed) >= 6
+        return Peer(name, run, (), libraries.whole_job, batches=True)
+
+    workload = replace(workload, own=watcher("samepix"), exact=None, peers=(watcher("peer"),))
+    study(workload, row, "cpu", 0)
+    return jobs.values()
 
 
-def test_new_sizes_never_repeat():
-    (row,) = (row for row in WORKLOADS["W2"].rows if row.unseen)
-    assert len({*islice(row.sizes(), 20_000), *islice(row.sizes(), 20_000)}) == 40_000
+def geometry(job):
+    return tuple(each.shape if each.dtype == np.uint8 else each.tobytes() for each in job)
+
+
+NEW = any_size("new", range(20, 90), range(20, 90))
+VARYING = {
+    "sizes": (FLIP, NEW),
+    "batches": (FLIP, replace(NEW, host_batch=3)),
+    "boxes": (WORKLOADS["W5"], JOB_ROWS["W5"]),
+}
+
+
+@pytest.mark.parametrize("name", VARYING)
+def test_contestants_get_the_same_geometries_once_each(name):
+    ours, theirs = watched(*VARYING[name])
+    for jobs in ours, theirs:
+        assert len(set(map(geometry, jobs))) == len(jobs) > 3
+        assert all(array.flags.c_contiguous for job in jobs for array in job)
+    pairs = list(zip(ours[:-1], theirs, strict=False))  # samepix is checked again at the end
+    assert [geometry(first) for first, _ in pairs] == [geometry(second) for _, second in pairs]
+    assert pairs[-1][0][0].ctypes.data != pairs[-1][1][0].ctypes.data
+
+
+def test_novelty_repeats_each_geometry_once_with_other_pixels():
+    def study(workload, *rest):
+        novelty.STUDY[0].study(replace(workload, peers=(), needed_bytes=None), *rest)
+
+    ours, _ = watched(FLIP, NEW, study)
+    timed = ours[TURN + 1 : -TURN - 1]
+    for new, repeated in zip(timed[::2], timed[1::2], strict=True):
+        assert geometry(new) == geometry(repeated)
+        assert new[0].ctypes.data != repeated[0].ctypes.data
+    assert len(set(map(geometry, timed))) == len(timed) // 2 > 1
+
+
+def test_one_thread_is_not_timed_on_the_sizes_of_all_threads():
+    ours, _ = watched(FLIP, NEW, threads.STUDY[0].study)
+    timed = ours[2 * TURN :]
+    assert len(set(map(geometry, timed))) == len(timed) > 6
+
+
+@pytest.mark.parametrize("row", [THUMBNAILS, PHOTOS], ids=lambda row: row.name)
+def test_a_later_row_does_not_meet_the_sizes_of_an_earlier_one(row):
+    assert len({*islice(row.sizes(), 15_000), *islice(row.sizes(), 15_000)}) == 30_000
+
+
+def test_only_frames_repeat_their_size():
+    frames = {(720, 1280), (1014, 1802), (1080, 1920), (2160, 3840)}
+    repeating = {
+        workload.name
+        for workload in samepix.bench._workloads()
+        for row in workload.rows
+        if not row.new_sizes and next(row.sizes()) not in frames
+    }
+    # Fixed costs, larger frames, and pages of one paper size.
+    assert repeating == {"overhead", "model", "start", "growth", "ocr"}
+
+
+def test_a_peer_that_compiles_for_each_size_is_left_out_of_new_sizes():
+    workload = replace(FLIP, peers=(replace(FLIP.exact, name="compiled", one_size=True),))
+    assert list(race(workload, NEW, "cpu", 0).skipped) == ["compiled"]
+    assert race(workload, SMALL, "cpu", 0).skipped == {}
+
+
+def test_the_charts_rows_exist(monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "tools")
+    for name, row in importlib.import_module("benchmark_page").CHART:
+        ((workload, found),) = samepix.bench._rows(f"{name}:{row}")
+        assert found.new_sizes or workload.regions
+
+
+def test_cuda_host_time_runs_on_the_simulated_driver():
+    pytest.importorskip("cuda.bindings")
+    if not shutil.which("g++"):
+        pytest.skip("the simulated CUDA driver needs g++")
+    command = [sys.executable, ROOT / "tools" / "cuda_host_time.py", "--calls", "1"]
+    printed = subprocess.check_output(command, text=True)
+    assert re.findall(r"256 new (\w+): [\d,]+ us", printed) == ["images", "boxes"]
 
 
 def test_the_json_holds_the_conditions(bench):

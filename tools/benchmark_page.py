@@ -8,17 +8,19 @@ from pathlib import Path
 
 DOCS = Path(__file__).parents[1] / "docs"
 CHART = {
-    ("W1", "1080x1920"): "YOLO letterbox, 1080p",
-    ("W3", "1080x1920"): "The same from NV12 video",
-    ("W5", "1080x1920"): "256 boxes from one frame",
-    ("W2", "mixed"): "ImageNet, photos",
-    ("W2", "unseen"): "The same, each of a new size",
-    ("W6", "mixed"): "The same from JPEG files",
-    ("W4", "1080x1920"): "Laplacian, 1080p",
-    ("W7", "qwen2-vl"): "Qwen2-VL's processor",
+    ("W2", "photos"): "ImageNet, a photo",
+    ("W2", "batch"): "ImageNet, 32 photos",
+    ("W2", "thumbnails"): "ImageNet, a thumbnail",
+    ("W2-pillow", "photos"): "ImageNet, a Pillow image",
+    ("W6", "photos"): "ImageNet, a JPEG file",
+    ("W1", "photos"): "YOLO letterbox, a photo",
+    ("W5-letterbox", "1080x1920"): "64 boxes, letterboxed",
+    ("W5-clip", "1080x1920"): "64 boxes for CLIP",
+    ("W7", "clip-thumbnails"): "CLIP's processor, a thumbnail",
+    ("W7", "clip-photos"): "CLIP's processor, a photo",
 }
 _KERNELS = re.compile(r"W[1-6].*|color|affine.*|perspective.*")
-_STUDIES = ("threads", "overhead", "start", "growth")
+_STUDIES = ("threads", "novelty", "overhead", "start", "growth")
 _WIDTH, _LEFT, _ROW, _BARS = 760, 210, 26, 300
 
 
@@ -79,16 +81,17 @@ def conditions(report):
 def chart(results):
     rows = {(result["workload"], result["row"]): result for result in results}
     speeds = {key: rows[key]["samepix"]["speed_over_fastest_peer"] for key in CHART}
-    scale, height = _BARS / max(speeds.values()), _ROW * (len(CHART) + 2)
+    scale, height = _BARS / max(speeds.values()), _ROW * (len(CHART) + 3)
     parts = [
         f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {_WIDTH} {height}" '
         'font-family="sans-serif" font-size="13" fill="#222">',
         f'<rect width="{_WIDTH}" height="{height}" fill="white"/>',
         f'<text x="{_LEFT}" y="20" font-weight="bold">Times as fast as the fastest other library, '
         "on one CPU thread</text>",
+        f'<text x="{_LEFT}" y="38" fill="#666">Every call has new sizes, boxes or matrices</text>',
     ]
     for index, (key, speed) in enumerate(speeds.items()):
-        y, peer = _ROW * (index + 2), escape(rows[key]["peers"][0]["name"])
+        y, peer = _ROW * (index + 3) - 8, escape(rows[key]["peers"][0]["name"])
         color = "#2a6fb0" if speed >= 1 else "#b5651d"
         parts += [
             f'<text x="{_LEFT - 8}" y="{y}" text-anchor="end">{escape(CHART[key])}</text>',
@@ -98,15 +101,17 @@ def chart(results):
             f'<tspan fill="#666">{peer}</tspan></text>',
         ]
     parts.append(
-        f'<path d="M{_LEFT + scale:.0f} 32V{height - 14}" stroke="#222" stroke-dasharray="3"/>'
+        f'<path d="M{_LEFT + scale:.0f} 50V{height - 22}" stroke="#222" stroke-dasharray="3"/>'
     )
     return "\n".join([*parts, "</svg>", ""])
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("json", type=Path)
-    report = json.loads(parser.parse_args().json.read_text())
+    parser.add_argument("json", type=Path, nargs="+", help="later files' rows replace earlier ones")
+    reports = [json.loads(path.read_text()) for path in parser.parse_args().json]
+    rows = {(row["workload"], row["row"]): row for each in reports for row in each["results"]}
+    report = reports[0] | {"results": list(rows.values())}
 
     def filled(match):
         results = [each for each in report["results"] if _section(each["workload"]) == match[1]]

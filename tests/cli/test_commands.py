@@ -186,7 +186,7 @@ def test_limits_are_changed_by_the_flag_that_their_error_names(cli):
         ("run bfloat.json a.png", "bfloat16"),
         ("explain imagenet --device tpu", "'cpu'"),
         ("bench W9", "'W1'"),
-        ("bench W2:tiny", "'mixed'"),
+        ("bench W2:tiny", "'photos'"),
         ("bench W2:ragged", "none of these rows"),
         ("bench --seconds nan", "--seconds"),
     ],

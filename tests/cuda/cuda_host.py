@@ -13,6 +13,7 @@ import shutil
 import subprocess
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
@@ -93,15 +94,22 @@ class Simulator:
         return compile_both
 
 
-@pytest.fixture(scope="session", autouse=True)
-def simulator(tmp_path_factory):
+@contextmanager
+def simulating(folder):
+    """Put the `cuda` device on a `Simulator` that builds its libraries in this folder."""
     from samepix.devices import get_device
     from samepix.devices.cuda import driver
 
-    if reason := missing():
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
-    simulator = Simulator(tmp_path_factory.mktemp("simulator"))
+    simulator = Simulator(folder)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(driver, "compile_cuda", simulator.compiler(driver.compile_cuda))
         assert get_device("cuda").description.startswith("Simulated"), "a real driver came first"
+        yield simulator
+
+
+@pytest.fixture(scope="session", autouse=True)
+def simulator(tmp_path_factory):
+    if reason := missing():
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+    with simulating(tmp_path_factory.mktemp("simulator")) as simulator:
         yield simulator

@@ -36,7 +36,7 @@ class Case(NamedTuple):
 
 
 def cases(names: Sequence[str], devices: Sequence[str], peers: bool = True) -> list[Case]:
-    """What to run for names such as ``W1`` and ``W2:mixed``; everything, if there are none."""
+    """What to run for names such as ``W1`` and ``W2:photos``; everything, if there are none."""
     chosen = [pair for name in names or _names() for pair in _rows(name)]
     for workload in dict.fromkeys(workload for workload, _ in chosen):
         if fault := import_fault(workload.needs) or (workload.fault and workload.fault()):

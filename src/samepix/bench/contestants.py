@@ -84,7 +84,7 @@ def _on_one_image(workload: Workload, device: str) -> Callable[[Any], Any]:
 
 
 def _placing(workload: Workload, move: Callable[[Any, str], Any]) -> Feed:
-    """A feed that moves a job's arrays, as one batch where they can be. Boxes stay on the host."""
+    """A feed that moves a job's arrays, as one batch if it can. Regions stay on the host."""
 
     def feed(job: Job, place: str) -> Job:
         if workload.regions:

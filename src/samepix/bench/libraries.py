@@ -104,7 +104,7 @@ def from_cvcuda(tensor: Any) -> Any:
 
 
 def openvino_peer(run: Callable[[Job], Any]) -> Peer:
-    return Peer("OpenVINO", run, (OPENVINO,), whole_job, batches=True)
+    return Peer("OpenVINO", run, (OPENVINO,), whole_job, batches=True, one_size=True)
 
 
 def dali_peers(graph: Callable[[Any], Any], layout: str = "HWC") -> tuple[Peer, Peer]:
@@ -155,6 +155,10 @@ def pillow_simd_image(job: Job, device: str) -> Any:
 def cykooz_image(job: Job, device: str) -> Any:
     height, width, _ = job[0].shape
     return cykooz.ImageData(width, height, cykooz.PixelType.U8x3, job[0].tobytes())
+
+
+def torch_tensor(job: Job, device: str) -> Any:
+    return torch.from_numpy(job[0])
 
 
 def cykooz_resizer(set_algorithm: Callable[[Any], None]) -> tuple[Any, Any]:

@@ -3,6 +3,7 @@
 import tempfile
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -13,6 +14,8 @@ _QUALITY = 90
 _CONTRAST = np.array([55, 12, 12])  # of luma and the two chromas, as standard deviations
 _FALL = 1.25  # a photo's amplitudes fall a little faster than its frequencies rise
 
+_STEP = 640  # the sides of the pictures that files are cropped from are multiples of this
+
 
 @cache
 def _folder() -> tempfile.TemporaryDirectory[str]:
@@ -20,13 +23,21 @@ def _folder() -> tempfile.TemporaryDirectory[str]:
 
 
 @cache
-def photo_file(size: Size) -> str:
-    """The path of a baseline 4:2:0 JPEG of noise with a photo's spectrum. It goes at exit."""
+def _picture(size: Size) -> Any:
+    """Noise with a photo's spectrum, as a Pillow image."""
     spectrum = np.fft.rfft2(np.random.default_rng(size).standard_normal((3, *size)))
     frequency = np.hypot(np.fft.fftfreq(size[0])[:, None], np.fft.rfftfreq(size[1]))
     frequency[0, 0] = np.inf
     planes = np.fft.irfft2(spectrum / frequency**_FALL, size).transpose(1, 2, 0)
     pixels = (128 + planes / planes.std(axis=(0, 1)) * _CONTRAST).clip(0, 255).astype(np.uint8)
-    path = Path(_folder().name, f"{size[0]}x{size[1]}.jpg")
-    pillow.frombytes("YCbCr", size[::-1], pixels.tobytes()).save(path, quality=_QUALITY)
+    return pillow.frombytes("YCbCr", size[::-1], pixels.tobytes())
+
+
+@cache
+def photo_file(size: Size) -> str:
+    """The path of a baseline 4:2:0 JPEG of this size. It is removed at exit."""
+    height, width = size
+    picture = _picture((height + -height % _STEP, width + -width % _STEP))
+    path = Path(_folder().name, f"{height}x{width}.jpg")
+    picture.crop((0, 0, width, height)).save(path, quality=_QUALITY)
     return str(path)

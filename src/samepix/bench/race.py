@@ -37,7 +37,7 @@ class Race:
         self.batch = batch or row.host_batch
         self.stock = Stock(row, workload.format, batch, workload.regions, workload.make)
         self.oracle = _oracle(workload)
-        self.answers = [self._answer(self.stock.jobs[index]) for index in self.stock.samples()]
+        self.answers = [self._answer(self.stock.jobs[index]) for index in self.stock.samples]
         self.skipped: dict[str, str] = {}
         self.ours = self.entered(contestants.subject(workload, row, device), self.answers)
         self.peers = self._rivals(workload.peers_on(device), device, self.answers)
@@ -45,9 +45,14 @@ class Race:
         uploads = [] if workload.make or workload.own else contestants.plain_upload(row, device)
         self.yardsticks = [self.entered(upload) for upload in uploads]
 
-    def entered(self, contestant: Contestant, answers: Sequence[Answer] = ()) -> Tally:
-        """Warm a contestant up, and check it if its answers are known."""
-        tally = Tally(contestant, self.stock)
+    def entered(
+        self, contestant: Contestant, answers: Sequence[Answer] = (), shared: bool = True
+    ) -> Tally:
+        """Warm a contestant up, and check it if its answers are known.
+
+        One that uses another's caches must not be timed on ``shared`` sizes and regions.
+        """
+        tally = Tally(contestant, self.stock, shared)
         for index, answer in enumerate(answers):
             tally.check(index, answer)
         if not answers:
@@ -57,15 +62,17 @@ class Race:
     def moving_floors(self, threads: int | None = None) -> list[Tally]:
         if (needed := self.workload.needed_bytes) is None:
             return []
-        read = int(statistics.mean(sum(map(needed, sizes)) for sizes in self.stock.sizes))
-        written = sum(row.nbytes for row in self.answers[0])
+        read = int(statistics.mean(sum(map(needed, each.sizes)) for each in self.stock.geometries))
+        written = int(statistics.mean(sum(row.nbytes for row in rows) for rows in self.answers))
         ways = contestants.floors(read, written, self.row, self.device, threads or thread_count())
         return [self.entered(way) for way in ways]
 
     def run(self, seconds: float, beside: Sequence[Tally] = ()) -> Result:
         """Time everyone, and in the same turns those ``beside``, who are left out of the result."""
-        self.stock.skip_samples()
         take_turns([self.ours, *self.floors, *self.yardsticks, *beside], self.peers, seconds)
+        return self.result()
+
+    def result(self) -> Result:
         # Once more, now that the caches and pools are as the timed calls found them.
         self.ours.check(len(self.stock.jobs) - 1, self._answer(self.stock.jobs[-1]))
 
@@ -100,6 +107,8 @@ class Race:
         for peer in peers:
             if fault := import_fault(peer.needs):
                 self.skipped[peer.name] = fault
+            elif peer.one_size and self.row.new_sizes:
+                self.skipped[peer.name] = "it would compile for each new size"
             elif device not in HOST_KINDS and not torch_reaches(device):
                 self.skipped[peer.name] = "it needs a torch with CUDA"
             else:
@@ -114,7 +123,7 @@ class Race:
 
     def _given_floors(self) -> list[Tally]:
         standard = self.workload.floors[0]
-        answers = [_answer_of(standard, self.stock.jobs[i], 3) for i in self.stock.samples()]
+        answers = [_answer_of(standard, self.stock.jobs[i], 3) for i in self.stock.samples]
         tallies = self._rivals(self.workload.floors, HOST, answers)
         for tally in tallies:
             if tally.differing:

@@ -112,13 +112,13 @@ def _turn(page: Array) -> tuple[float, Sequence[str], int | None]:
 
 def _page(size: Size, device: str, seconds: float, threads: int) -> Result:
     """Each contestant has a process, so that its peak memory is its own."""
-    page, expected = rendered_page(*size, lines=size[0] // _PAGE_ROW)
     tallies, spawn = [_Tally("samepix"), _Tally("RapidOCR")], multiprocessing.get_context("spawn")
     with ExitStack() as stack:
         workers = [stack.enter_context(ProcessPoolExecutor(1, spawn)) for _ in tallies]
         for tally, worker in zip(tallies, workers, strict=True):
             worker.submit(_start, tally.name, device, threads).result()
-        for _ in _rounds(seconds):
+        for seed, _ in enumerate(_rounds(seconds)):
+            page, expected = rendered_page(*size, lines=size[0] // _PAGE_ROW, seed=seed)
             for tally, worker in zip(tallies, workers, strict=True):
                 spent, texts, tally.peak_bytes = worker.submit(_turn, page).result()
                 tally.record(spent, _share_wrong(texts, expected))

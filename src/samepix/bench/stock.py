@@ -1,28 +1,28 @@
-"""Inputs to rotate over, which together are too large for the cache."""
+"""The inputs of a row. No call finds its pixels in the cache, or repeats what varies in use."""
 
 import math
+from collections import deque
 from collections.abc import Callable, Iterator
 from functools import cache
-from itertools import islice
-from typing import Any
+from itertools import count, islice
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from samepix.bench.machine import cache_bytes
-from samepix.bench.workload import Job, Row
+from samepix.bench.workload import Feed, Job, Regions, Row
 from samepix.dtypes import Array
 from samepix.geometry import Size
 
-# Calls in a contestant's turn. A row of mixed sizes has this many, so each turn sees them all.
-TURN = 8
-_MOST_JOBS = 256 * TURN
-_BOX_SIDES = 32, 400
+TURN = 8  # the most calls in a contestant's turn
+_MAX_JOBS = 256 * TURN
+_CACHES = 4  # how many times the noise fills the cache
 
 
 @cache
 def noise() -> Array:
     """Random bytes, which show any difference in arithmetic. Every input is a view of them."""
-    nbytes = min(max(4 * cache_bytes(), 128 << 20), 1 << 30)
+    nbytes = min(max(_CACHES * cache_bytes(), 128 << 20), 1 << 30)
     words = np.random.default_rng(0).integers(1 << 64, size=nbytes // 8, dtype=np.uint64)
     return words.view(np.uint8)
 
@@ -34,12 +34,22 @@ def _shape(size: Size, format: str | None) -> tuple[int, ...]:
     return (height * 3 // 2, width) if format == "nv12" else (height, width, len(format))
 
 
+class Geometry(NamedTuple):
+    """A job without its pixels."""
+
+    sizes: list[Size]
+    regions: Array | None
+
+
 class Stock:
-    """The jobs of one row. Every call, whoever makes it, takes the next, so none finds it cached.
+    """The jobs of one row.
+
+    Where nothing varies, all contestants rotate over `jobs`. Otherwise those are only for checking
+    outputs, and each contestant is timed on the same run of new geometries, with pixels of its own.
 
     Args:
         batch: The images in a job on a GPU, or None on the host.
-        regions: Whether a job is one image and a batch of boxes.
+        regions: Draws the regions, if a job is one image and a batch of those.
         make: Gives an input of some size, in place of random bytes.
     """
 
@@ -48,40 +58,44 @@ class Stock:
         row: Row,
         format: str | None,
         batch: int | None,
-        regions: bool = False,
+        regions: Regions | None = None,
         make: Callable[[Size], Any] | None = None,
     ) -> None:
         self._sizes = row.sizes()
-        self._unseen = row.unseen
         self._format = format
         self._make = make or self._image
-        # Otherwise the cache does not matter, or a single job overflows it.
-        self._outgrows_cache = batch is None and make is None and not row.hot
         self._count = batch or row.host_batch
         self._regions = regions
+        self._varies = row.new_sizes or regions is not None
         self._random = np.random.default_rng(0)
-        self._offset = 0
-        self._fill()
-
-    def _fill(self) -> None:
-        self.sizes: list[list[Size]] = []
-        self.jobs: list[Job] = []
+        self._offset = self._next = 0
+        self._timed: list[Geometry] = []
         self._fed: dict[object, list[Any]] = {}
-        self._next = 0
-        nbytes = 0
-        while not self._is_full(nbytes):
-            sizes = list(islice(self._sizes, 1 if self._regions else self._count))
-            boxes = [self._boxes(sizes[0])] if self._regions else []
-            self.sizes.append(sizes)
-            self.jobs.append([*map(self._make, sizes), *boxes])
-            nbytes += sum(math.prod(_shape(size, self._format)) for size in sizes)
 
-    def _is_full(self, nbytes: int) -> bool:
-        count = len(self.jobs)
-        whole_turns = self._unseen or (self._count == 1 and len(set(map(tuple, self.sizes))) > 1)
-        if count < 2 or (whole_turns and count % TURN):
-            return False
-        return not self._outgrows_cache or nbytes >= noise().size or count == _MOST_JOBS
+        first = self.draw()
+        nbytes = sum(math.prod(_shape(size, format)) for size in first.sizes)
+        filling = min(math.ceil(noise().size / nbytes), _MAX_JOBS)
+        # Otherwise the cache does not matter, or a single job overflows it.
+        outgrows_cache = batch is None and make is None and not row.hot
+        self._depth = min(filling // _CACHES + 2, _MAX_JOBS if outgrows_cache else TURN)
+        # The first jobs, which warm a contestant up and check it. One more is checked at the end.
+        self.samples = range(TURN if row.new_sizes and self._count == 1 else 1)
+        rotating = filling if outgrows_cache and not self._varies else 0
+        more = max(rotating - 1, len(self.samples))
+        self.geometries = [first, *(self.draw() for _ in range(more))]
+        self.jobs = [self.job(geometry) for geometry in self.geometries]
+
+    def draw(self) -> Geometry:
+        """The next sizes and regions."""
+        if self._regions is None:
+            return Geometry(list(islice(self._sizes, self._count)), None)
+        size = next(self._sizes)
+        return Geometry([size], self._regions(self._random, size, self._count))
+
+    def job(self, geometry: Geometry) -> Job:
+        """The geometry with the pixels that were used longest ago."""
+        images = [self._make(size) for size in geometry.sizes]
+        return images if geometry.regions is None else [*images, geometry.regions.copy()]
 
     def _image(self, size: Size) -> Array:
         shape = _shape(size, self._format)
@@ -92,35 +106,42 @@ class Stock:
         self._offset += nbytes + -nbytes % 64
         return image
 
-    def _boxes(self, size: Size) -> Array:
-        frame = np.array(size[::-1])
-        least, most = np.minimum(_BOX_SIDES[0], frame // 2), np.minimum(_BOX_SIDES[1], frame)
-        sides = self._random.integers(least, most, (self._count, 2))
-        starts = self._random.integers(frame - sides, endpoint=True)
-        return np.hstack([starts, starts + sides])
-
-    def fed(self, feed: Callable[[Job, str], Any], device: str) -> list[Any]:
-        """All jobs in a contestant's container. They are made at once, so they leave the cache."""
+    def fed(self, feed: Feed, device: str) -> list[Any]:
+        """`jobs` in a contestant's container. They are made at once, so they leave the cache."""
         if (feed, device) not in self._fed:
             self._fed[feed, device] = [feed(job, device) for job in self.jobs]
         return self._fed[feed, device]
 
-    def samples(self) -> range:
-        """The jobs to warm up on and check: one of each size, where sizes recur."""
-        distinct = {tuple(sizes) for sizes in self.sizes[:TURN]}
-        return range(len(distinct))
+    def supply(self, feed: Feed, device: str, shared: bool = True) -> "Supply":
+        """One contestant's timed inputs. Unless ``shared``, no one else gets their geometries."""
+        if not self._varies:
+            return Supply(self._rotation(feed, device), 0)
+        geometries = self._shared_geometries() if shared else iter(self.draw, None)
+        return Supply((feed(self.job(each), device) for each in geometries), self._depth)
 
-    def turn(self) -> Iterator[int]:
-        """The jobs of one turn. Ask `fed` for them after this call, since it may replace them."""
-        if self._unseen:
-            self._next += -self._next % TURN
-            if self._next + TURN > len(self.jobs):
-                self._fill()
-        return (self._take() for _ in range(TURN))
+    def _rotation(self, feed: Feed, device: str) -> Iterator[Any]:
+        while True:
+            self._next += 1
+            yield self.fed(feed, device)[self._next % len(self.jobs)]
 
-    def _take(self) -> int:
-        self._next += 1
-        return (self._next - 1) % len(self.jobs)
+    def _shared_geometries(self) -> Iterator[Geometry]:
+        for index in count():
+            if index == len(self._timed):
+                self._timed.append(self.draw())
+            yield self._timed[index]
 
-    def skip_samples(self) -> None:
-        self._next = len(self.samples())
+
+class Supply:
+    """Inputs that are made ``depth`` calls ahead, so that making them leaves none in the cache."""
+
+    def __init__(self, inputs: Iterator[Any], depth: int) -> None:
+        self._inputs, self._depth = inputs, depth
+        self._ready: deque[Any] = deque()
+
+    def refill(self) -> None:
+        self._ready.extend(islice(self._inputs, self._depth - len(self._ready)))
+
+    def turn(self) -> Iterator[Any]:
+        if not self._depth:
+            return islice(self._inputs, TURN)
+        return (self._ready.popleft() for _ in range(min(TURN, self._depth)))

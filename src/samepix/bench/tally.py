@@ -23,8 +23,9 @@ _SPINNING = 0.005  # seconds for which some libraries' idle threads keep a core 
 
 
 class Tally:
-    def __init__(self, contestant: Contestant, stock: Stock) -> None:
+    def __init__(self, contestant: Contestant, stock: Stock, shared: bool = True) -> None:
         self.contestant, self.stock = contestant, stock
+        self.supply = stock.supply(contestant.feed, contestant.place, shared)
         self.seconds: list[float] = []
         self.device_seconds: list[float] = []
         self.compared = self.differing = 0
@@ -52,24 +53,26 @@ class Tally:
                 known = self.max_error is not None and np.isfinite(error)
                 self.max_error = max(self.max_error or 0.0, error) if known else None
 
+    def time(self, given: Any) -> float:
+        """The seconds that one call takes."""
+        run, wait, clock = self.contestant.run, self.contestant.wait, time.perf_counter
+        start = clock()
+        run(given)
+        if wait:
+            wait()
+        return clock() - start
+
     def take_turn(self) -> None:
-        _, run, feed, place, wait, on_device = self.contestant
-        turn = self.stock.turn()
-        inputs = self.stock.fed(feed, place)
-        clock, spent = time.perf_counter, 0.0
-        for count, index in enumerate(turn):
-            given = inputs[index]
+        run, on_device, spent = self.contestant.run, self.contestant.on_device, 0.0
+        for count, given in enumerate(self.supply.turn()):
             if on_device and count == 1:
                 self.device_seconds.append(on_device(run, given, self.seconds[-1]))
             else:
-                start = clock()
-                run(given)
-                if wait:
-                    wait()
-                self.seconds.append(clock() - start)
+                self.seconds.append(self.time(given))
                 spent += self.seconds[-1]
             if spent > _LONGEST_TURN and (count or not on_device):
                 break
+        self.supply.refill()
 
     @property
     def median(self) -> float:
@@ -101,6 +104,8 @@ def take_turns(fixed: Sequence[Tally], peers: Sequence[Tally], seconds: float) -
     A peer that is far behind the fastest leaves once it has had its share of the time.
     """
     order, shuffle = [*fixed, *peers], random.Random(0).shuffle
+    for tally in order:
+        tally.supply.refill()
     deadline, share, rounds = time.perf_counter() + seconds, seconds / len(order), 0
     while rounds < _LEAST_ROUNDS or time.perf_counter() < deadline:
         shuffle(order)

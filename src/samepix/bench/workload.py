@@ -1,9 +1,13 @@
 """What a workload is: a pipeline, input sizes, the exact answer, and the peers that race it."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 from itertools import cycle
 from typing import Any, Literal
+
+import numpy as np
 
 from samepix.bench.results import Result
 from samepix.devices import HOST_KINDS
@@ -11,9 +15,11 @@ from samepix.dtypes import Array
 from samepix.geometry import Size
 from samepix.pipeline import Pipeline
 
-# The images of one call, or with regions, its one image and then the boxes.
+# The images of one call, or with regions, its one image and then those.
 Job = Sequence[Any]
 Feed = Callable[[Job, str], Any]
+# Draws so many boxes or matrices for an image of some size.
+Regions = Callable[[np.random.Generator, Size, int], Array]
 UHD = 2160, 3840
 
 
@@ -35,6 +41,7 @@ class Peer:
         feed: Puts a job into the library's own container on a device. This is not timed.
         devices: The kinds of device that it races on.
         batches: Whether it takes a whole job. If not, it is fed and called for each image.
+        one_size: Whether it compiles for each size, and so stays out of rows of new sizes.
     """
 
     name: str
@@ -43,6 +50,7 @@ class Peer:
     feed: Feed = first_array
     devices: tuple[str, ...] = ("cpu",)
     batches: bool = False
+    one_size: bool = False
 
 
 @dataclass(frozen=True)
@@ -53,8 +61,8 @@ class Row:
         sizes: Gives an endless run of image sizes.
         gpu_batch: The images in one call on a GPU; 0 leaves the row out there.
         on_host: Whether the row runs on ``cpu`` and ``reference``.
-        unseen: Whether no input may be used twice.
-        host_batch: The images in one call on the host. With regions, both batches count boxes.
+        new_sizes: Whether the sizes differ at every call. Regions always do.
+        host_batch: The images in one call on the host. With regions, both batches count those.
         memory: Where the inputs are when a call on a GPU starts.
         hot: Whether few inputs stay in the cache, and a call on CUDA is not waited for.
         needs_cuda: Whether it is left out on other GPUs.
@@ -64,7 +72,7 @@ class Row:
     sizes: Callable[[], Iterator[Any]]
     gpu_batch: int = 0
     on_host: bool = True
-    unseen: bool = False
+    new_sizes: bool = False
     host_batch: int = 1
     memory: Literal["card", "pinned", "pageable"] = "card"
     hot: bool = False
@@ -77,7 +85,29 @@ class Row:
 
 
 def one_size(height: int, width: int, *, gpu_batch: int = 0, on_host: bool = True) -> Row:
+    """The frames of a video."""
     return Row(f"{height}x{width}", lambda: cycle([(height, width)]), gpu_batch, on_host)
+
+
+@cache
+def _shuffled(*sides: range) -> Iterator[tuple[int, ...]]:
+    """One run for the process, so that no row or device meets the sizes of an earlier one."""
+    lengths = [len(side) for side in sides]
+    order = np.random.default_rng(0).permutation(math.prod(lengths))
+    for index in cycle(order):
+        yield tuple(
+            side[at] for side, at in zip(sides, np.unravel_index(index, lengths), strict=True)
+        )
+
+
+def any_size(name: str, *sides: range) -> Row:
+    """Every size with its sides in these ranges, in random order, before any comes again."""
+    return Row(name, lambda: _shuffled(*sides), new_sizes=True)
+
+
+THUMBNAILS = any_size("thumbnails", range(48, 225), range(48, 225))
+PHOTOS = any_size("photos", range(300, 601), range(300, 601))
+LARGE_PHOTOS = any_size("large", range(980, 1181), range(1770, 2071))
 
 
 def as_batch(row: Row, images: int) -> Row:
@@ -114,7 +144,7 @@ class Workload:
         own: What is timed on every device, if it is not the pipeline's call at all.
         needs: The modules without which the workload is left out.
         axes: For inputs without a format. Their sizes are whole shapes, and results are ragged.
-        regions: Whether each call cuts boxes out of one image.
+        regions: Draws the boxes or matrices, if each call takes regions of one image.
         race: Its own way to run a row, given the device, seconds and threads. These are whole
             networks, and so are left out on a software driver.
         make: Gives an input of some size, where that is not an array of random bytes.
@@ -136,7 +166,7 @@ class Workload:
     own: Peer | None = None
     needs: tuple[str, ...] = ()
     axes: str | None = None
-    regions: bool = False
+    regions: Regions | None = None
     race: Callable[[Row, str, float, int], Result] | None = None
     make: Callable[[Size], Any] | None = None
     floors: tuple[Peer, ...] = ()

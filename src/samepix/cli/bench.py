@@ -21,9 +21,9 @@ def bench(
         typer.Argument(
             metavar="WORKLOADS",
             help="W1 (letterbox), W2 (ImageNet), W3 (NV12 to letterbox), W4 (Laplacian), "
-            "W5 (regions), W6 (JPEG files), W7 (vision-language), or one row, as in W2:mixed. "
-            "Also threads, avx2, overhead, start, growth and more; the error for an unknown name "
-            "lists them all.",
+            "W5 (regions), W6 (JPEG files), W7 (vision-language), or one row, as in W2:photos. "
+            "Also threads, avx2, novelty, overhead, start, growth and more; the error for an "
+            "unknown name lists them all.",
             show_default="all",
         ),
     ] = None,

@@ -17,8 +17,11 @@ SWITCHES = {
 STUDY = borrowed(
     "avx2",
     [
-        *("W1:1080x1920", "W1:720x1280", "W2:mixed", "W2:1080x1920"),
-        *("W3:1080x1920", "W4:1080x1920", "W5:1080x1920"),
+        *("W1:photos", "W1:1080x1920", "W1:720x1280"),
+        *("W2:photos", "W2:thumbnails", "W2:batch", "W2:1080x1920", "W2-pillow:photos"),
+        *("W3:1080x1920", "W4:1080x1920"),
+        *("W5:1080x1920", "W5-letterbox:1080x1920", "W5-clip:1080x1920"),
+        *("W7:clip-thumbnails", "W7:clip-photos"),
     ],
     apart=Apart(tuple(SWITCHES.items())),
     fault=lambda: None if "avx2" in supported_forms() else "this processor has no AVX2",

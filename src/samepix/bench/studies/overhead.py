@@ -1,13 +1,18 @@
-"""What a call, an image and a region cost when there are hardly any pixels, in a hot loop."""
+"""What a call, an image and a region cost when there are hardly any pixels, in a hot loop.
+
+These are the fixed costs, so image sizes repeat; `novelty` has what a new one adds. The rows of
+`host-time` are the host's share of a call on CUDA, whose kernels are not waited for.
+"""
 
 from collections.abc import Callable
 from dataclasses import replace
 from itertools import cycle
 
+from samepix.bench import libraries
 from samepix.bench.race import Race
 from samepix.bench.results import Result
-from samepix.bench.workload import Row, Workload
-from samepix.bench.workloads import regions
+from samepix.bench.workload import Feed, Peer, Row, Workload
+from samepix.bench.workloads import imagenet, regions
 from samepix.ops import Layout, Normalize, Resize
 from samepix.pipeline import Pipeline
 
@@ -34,14 +39,34 @@ _CALL = Workload(
     name="overhead",
     pipeline=Pipeline(Resize(_SIDE, filter="bilinear", like="opencv"), Normalize(), Layout("CHW")),
     format="rgb",
-    rows=(Row("call", lambda: cycle(_SIZES[:1]), gpu_batch=1, hot=True),),
+    rows=(Row("array", lambda: cycle(_SIZES[:1]), gpu_batch=1, hot=True),),
     exact=None,
     peers=(),
     needed_bytes=lambda size: size[0] * size[1] * 3,
     share=0.5,
 )
+
+
+def _call_on(name: str, feed: Feed, *needs: str) -> Workload:
+    row = replace(_CALL.rows[0], name=name, gpu_batch=0)
+    return replace(
+        _CALL, rows=(row,), own=Peer("samepix", _CALL.pipeline, needs, feed), needs=needs
+    )
+
+
+def _host_time(name: str, workload: Workload, row: str) -> Workload:
+    hot = replace(workload.row(row), name=name, on_host=False, hot=True, needs_cuda=True)
+    return replace(workload.without_peers(), name="host-time", rows=(hot,), share=0.5)
+
+
+HOST_TIME = (
+    _host_time("images", imagenet.WORKLOAD, "ragged"),
+    _host_time("boxes", regions.WORKLOAD, "1080x1920"),
+)
 STUDY = (
     _CALL,
+    _call_on("pillow", libraries.pillow_image),
+    _call_on("tensor", libraries.torch_tensor, "torch"),
     replace(
         _CALL,
         rows=(Row("images", lambda: cycle(_SIZES), _MANY, host_batch=_MANY, hot=True),),
@@ -51,12 +76,9 @@ STUDY = (
         _CALL,
         pipeline=regions.pipeline(_SIDE),
         format="nv12",
-        regions=True,
-        rows=(
-            Row(
-                "regions", lambda: cycle([(16, 16)]), _MANY, unseen=True, host_batch=_MANY, hot=True
-            ),
-        ),
+        regions=regions.random_boxes,
+        rows=(Row("regions", lambda: cycle([(16, 16)]), _MANY, host_batch=_MANY, hot=True),),
         study=_each_further("region"),
     ),
+    *HOST_TIME,
 )

@@ -29,7 +29,7 @@ def _study(workload: Workload, row: Row, device: str, seconds: float) -> Result:
     race = Race(workload, row, device)
     ours = race.ours.contestant
     one = ours._replace(name="samepix, one thread", run=_on_one_thread(ours.run))
-    alone = race.entered(one, race.answers)
+    alone = race.entered(one, race.answers, shared=False)
     floors = [] if workload.floors else race.moving_floors(threads=1)
     result = race.run(seconds, [alone, *floors])
     figures = {"speed over one thread": round(alone.median / race.ours.median, 3)}

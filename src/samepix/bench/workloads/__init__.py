@@ -2,6 +2,7 @@
 
 from samepix.bench.workloads import (
     color,
+    crops,
     files,
     imagenet,
     imported,
@@ -21,9 +22,11 @@ WORKLOADS = {
     for workload in (
         letterbox.WORKLOAD,
         imagenet.WORKLOAD,
+        imagenet.FROM_PILLOW,
         video.WORKLOAD,
         *laplacian.WORKLOADS,
         regions.WORKLOAD,
+        *crops.WORKLOADS,
         files.WORKLOAD,
         color.WORKLOAD,
         *warps.WORKLOADS,

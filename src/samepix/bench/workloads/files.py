@@ -20,7 +20,7 @@ from samepix.bench.libraries import (
     vision_io,
 )
 from samepix.bench.photos import photo_file
-from samepix.bench.workload import Job, Peer, Workload, as_batch
+from samepix.bench.workload import PHOTOS, Job, Peer, Workload, as_batch
 from samepix.bench.workloads import imagenet
 from samepix.dtypes import Array
 from samepix.importers import load
@@ -101,8 +101,8 @@ WORKLOAD = Workload(
     format="rgb",
     make=photo_file,
     rows=(
-        imagenet.MIXED,
-        replace(as_batch(imagenet.MIXED, 32), gpu_batch=256, memory="pageable"),
+        PHOTOS,
+        replace(as_batch(PHOTOS, 32), gpu_batch=256, memory="pageable"),
     ),
     exact=Peer("Pillow, NumPy", lambda path: imagenet.with_numpy(pillow.open(path)), ("PIL",)),
     peers=(

@@ -1,11 +1,9 @@
 """W2: RGB photos to a classifier's 224x224 input."""
 
-import random
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import cache
-from itertools import cycle
-from math import isqrt
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -23,105 +21,127 @@ from samepix.bench.libraries import (
     torch_peer,
     vision,
 )
-from samepix.bench.workload import UHD, Job, Peer, Row, Workload, as_batch, from_host, one_size
+from samepix.bench.workload import (
+    PHOTOS,
+    THUMBNAILS,
+    UHD,
+    Job,
+    Peer,
+    Workload,
+    as_batch,
+    from_host,
+    one_size,
+)
 from samepix.dtypes import Array
 from samepix.geometry import Rect, Size
 from samepix.importers import load
 
 _SHORTER, _SIDE = 256, 224
 _MEAN, _STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
-_MEANS, _STDS = (np.array(values, np.float32).reshape(3, 1, 1) for values in (_MEAN, _STD))
-_MIXED = (
-    *((375, 500), (333, 500), (500, 375), (400, 500)),
-    *((360, 480), (500, 334), (427, 640), (371, 493)),
-)
 
 
-def _new_sizes() -> Iterator[Size]:
-    """Sizes near 375x500, upright or on their side, none of which comes twice."""
-    seen, dice = set(_MIXED), random.Random(0)
-    while True:
-        spread = 60 + isqrt(len(seen)) // 2
-        height, width = (max(side + dice.randint(-spread, spread), 32) for side in (375, 500))
-        size = (height, width) if dice.random() < 0.75 else (width, height)
-        if size not in seen:
-            seen.add(size)
-            yield size
+class Settings(NamedTuple):
+    """What differs between the presets that resize and crop to 224."""
+
+    shorter: int
+    mean: tuple[float, ...]
+    std: tuple[float, ...]
 
 
-# One for the process, so that a second device or run does not meet the first one's plans.
-_UNSEEN = _new_sizes()
+_IMAGENET = Settings(_SHORTER, _MEAN, _STD)
+Box = Sequence[int]  # x0, y0, x1, y1
 
 
-def _geometry(size: Size) -> tuple[Size, int, int]:
+@cache
+def _per_plane(values: tuple[float, ...]) -> Array:
+    return np.array(values, np.float32).reshape(3, 1, 1)
+
+
+def _geometry(size: Size, shorter: int = _SHORTER) -> tuple[Size, int, int]:
     """The size after resizing, and the top and left of the crop from it."""
-    height, width = (int(_SHORTER * side / min(size)) for side in size)
+    height, width = (int(shorter * side / min(size)) for side in size)
     return (height, width), round((height - _SIDE) / 2), round((width - _SIDE) / 2)
 
 
-def _box(size: Size) -> tuple[float, float, float, float]:
+def _box(size: Size, shorter: int = _SHORTER) -> tuple[float, float, float, float]:
     """The crop in the input's coordinates: left, top, width and height."""
-    (height, width), top, left = _geometry(size)
+    (height, width), top, left = _geometry(size, shorter)
     down, across = size[0] / height, size[1] / width
     return left * across, top * down, _SIDE * across, _SIDE * down
 
 
-def _whole_box(size: Size) -> Rect:
-    left, top, width, height = map(round, _box(size))
+def _box_within(photo: Any, region: Box | None, shorter: int) -> tuple[float, float, float, float]:
+    """`_box` of a photo or of a region of it, in the photo's coordinates."""
+    x0, y0, x1, y1 = region or (0, 0, photo.width, photo.height)
+    left, top, width, height = _box((y1 - y0, x1 - x0), shorter)
+    # Rounding may take a side that spans the region just past it.
+    return x0 + left, y0 + top, min(width, x1 - x0), min(height, y1 - y0)
+
+
+def _whole_box(size: Size, shorter: int = _SHORTER) -> Rect:
+    left, top, width, height = map(round, _box(size, shorter))
     return Rect(top, left, height, width)
 
 
-def with_numpy(photo: Any) -> Array:
+def with_numpy(photo: Any, settings: Settings = _IMAGENET) -> Array:
     """Pillow's resize and torchvision's ToTensor and Normalize, which the preset promises."""
-    (height, width), top, left = _geometry((photo.height, photo.width))
+    (height, width), top, left = _geometry((photo.height, photo.width), settings.shorter)
     small = photo.resize((width, height), pillow.Resampling.BICUBIC)
     pixels = np.asarray(small.crop((left, top, left + _SIDE, top + _SIDE)))
     output = np.ascontiguousarray(pixels.transpose(2, 0, 1)).astype(np.float32)
     output /= 255
-    output -= _MEANS
-    output /= _STDS
+    output -= _per_plane(settings.mean)
+    output /= _per_plane(settings.std)
     return output
 
 
-def _normalized(pixels: Array) -> Array:
-    output = np.empty((3, _SIDE, _SIDE), np.float32)
-    for plane, target, mean, std in zip(cv2.split(pixels), output, _MEAN, _STD, strict=True):
+def normalized(pixels: Array, means: Sequence[float], stds: Sequence[float]) -> Array:
+    """HWC bytes as normalised planes, by OpenCV's quickest calls."""
+    output = np.empty((3, *pixels.shape[:2]), np.float32)
+    for plane, target, mean, std in zip(cv2.split(pixels), output, means, stds, strict=True):
         cv2.addWeighted(plane, 1 / (255 * std), plane, 0, -mean / std, target, cv2.CV_32F)
     return output
 
 
-def with_box(photo: Any) -> Array:
-    left, top, width, height = _box((photo.height, photo.width))
+def with_box(photo: Any, region: Box | None = None, settings: Settings = _IMAGENET) -> Array:
+    left, top, width, height = _box_within(photo, region, settings.shorter)
     box = left, top, left + width, top + height
-    return _normalized(np.asarray(photo.resize((_SIDE, _SIDE), pillow.Resampling.BICUBIC, box)))
+    small = photo.resize((_SIDE, _SIDE), pillow.Resampling.BICUBIC, box)
+    return normalized(np.asarray(small), settings.mean, settings.std)
 
 
 def _bicubic(options: Any) -> None:
     options.resize_alg = cykooz.ResizeAlg.convolution(cykooz.FilterType.catmull_rom)
 
 
-def with_cykooz(photo: Any) -> Array:
+def with_cykooz(photo: Any, region: Box | None = None, settings: Settings = _IMAGENET) -> Array:
     resizer, options = libraries.cykooz_resizer(_bicubic)
-    options.crop_box = cykooz.CropBox(*_box((photo.height, photo.width)))
+    options.crop_box = cykooz.CropBox(*_box_within(photo, region, settings.shorter))
     small = cykooz.ImageData(_SIDE, _SIDE, cykooz.PixelType.U8x3)
     resizer.resize(photo, small, options)
-    return _normalized(np.frombuffer(small.get_buffer(), np.uint8).reshape(_SIDE, _SIDE, 3))
+    pixels = np.frombuffer(small.get_buffer(), np.uint8).reshape(_SIDE, _SIDE, 3)
+    return normalized(pixels, settings.mean, settings.std)
 
 
-def _middle(photo: Array) -> Array:
+def _pillow_to_cykooz(photo: Any) -> Array:
+    return with_cykooz(cykooz.ImageData(*photo.size, cykooz.PixelType.U8x3, photo.tobytes()))
+
+
+def _middle(photo: Array, shorter: int = _SHORTER) -> Array:
     """For those that take no box, cropping first to the nearest whole pixels is quickest."""
-    top, left, height, width = _whole_box(photo.shape[:2])
+    top, left, height, width = _whole_box(photo.shape[:2], shorter)
     return np.ascontiguousarray(photo[top : top + height, left : left + width])
 
 
-def _with_kornia(photo: Array) -> Array:
-    return _normalized(kornia.imgproc.resize(_middle(photo), (_SIDE, _SIDE), "bicubic", True))
+def with_kornia(photo: Array, settings: Settings = _IMAGENET) -> Array:
+    small = kornia.imgproc.resize(_middle(photo, settings.shorter), (_SIDE, _SIDE), "bicubic", True)
+    return normalized(small, settings.mean, settings.std)
 
 
 @cache
-def _torch_constants(device: Any) -> tuple[Any, Any]:
-    scale, shift = 1 / (255 * _STDS), -_MEANS / _STDS
-    return torch.from_numpy(scale).to(device), torch.from_numpy(shift).to(device)
+def _torch_constants(device: Any, settings: Settings) -> tuple[Any, Any]:
+    means, stds = _per_plane(settings.mean), _per_plane(settings.std)
+    return torch.from_numpy(1 / (255 * stds)).to(device), torch.from_numpy(-means / stds).to(device)
 
 
 def _resize_then_crop(images: Any) -> Any:
@@ -130,14 +150,14 @@ def _resize_then_crop(images: Any) -> Any:
     return small[:, :, top : top + _SIDE, left : left + _SIDE]
 
 
-def _crop_then_resize(images: Any) -> Any:
-    top, left, height, width = _whole_box(images.shape[2:])
+def crop_then_resize(images: Any, shorter: int = _SHORTER) -> Any:
+    top, left, height, width = _whole_box(images.shape[2:], shorter)
     middle = images[:, :, top : top + height, left : left + width]
     return vision.resize(middle, [_SIDE, _SIDE], vision.InterpolationMode.BICUBIC, antialias=True)
 
 
-def _normalized_tensor(pixels: Any) -> Any:
-    scale, shift = _torch_constants(pixels.device)
+def normalized_tensor(pixels: Any, settings: Settings = _IMAGENET) -> Any:
+    scale, shift = _torch_constants(pixels.device, settings)
     if pixels.is_cuda:  # one kernel; on the CPU the steps are quicker
         output = torch.empty(pixels.shape, dtype=torch.float32, device=pixels.device)
         return torch.addcmul(shift, pixels, scale, out=output)
@@ -145,10 +165,10 @@ def _normalized_tensor(pixels: Any) -> Any:
     return floats.mul_(scale).add_(shift)
 
 
-def with_torchvision(batches: list[Any], crop: Callable[[Any], Any] = _crop_then_resize) -> Any:
+def with_torchvision(batches: list[Any], crop: Callable[[Any], Any] = crop_then_resize) -> Any:
     """From NCHW tensors."""
     crops = [crop(batch) for batch in batches]
-    return _normalized_tensor(crops[0] if len(crops) == 1 else torch.cat(crops))
+    return normalized_tensor(crops[0] if len(crops) == 1 else torch.cat(crops))
 
 
 def _torchvision(name: str, crop: Callable[[Any], Any]) -> Peer:
@@ -180,7 +200,7 @@ def _with_cvcuda(batches: list[Any]) -> Any:
 
 def cvcuda_normalized(pixels: Any) -> Any:
     """By one kernel of torch's, where its own operators would take three."""
-    return _normalized_tensor(libraries.from_cvcuda(pixels).permute(0, 3, 1, 2))
+    return normalized_tensor(libraries.from_cvcuda(pixels).permute(0, 3, 1, 2))
 
 
 def dali_graph(images: Any) -> Any:
@@ -209,34 +229,53 @@ def _needed_bytes(size: Size) -> int:
     return int(min(height + reach, size[0]) * min(width + reach, size[1])) * 3
 
 
-MIXED = Row("mixed", lambda: cycle(_MIXED))
-_RAGGED = Row("ragged", _new_sizes, gpu_batch=256, on_host=False)
+_RAGGED = replace(PHOTOS, name="ragged", gpu_batch=256, on_host=False)
+_PILLOW_PEERS = (
+    Peer("Pillow box=", with_box, ("PIL", "cv2"), libraries.pillow_image),
+    Peer("Pillow-SIMD box=", with_box, (PILLOW_SIMD, "cv2"), libraries.pillow_simd_image),
+)
 WORKLOAD = Workload(
     name="W2",
     pipeline=load("imagenet"),
     format="rgb",
     rows=(
-        MIXED,
-        Row("unseen", lambda: _UNSEEN, unseen=True),
+        PHOTOS,
+        THUMBNAILS,
         _RAGGED,
         one_size(1080, 1920, gpu_batch=64),
-        one_size(150, 200),
         one_size(*UHD),
-        as_batch(MIXED, 32),
+        as_batch(PHOTOS, 32),
         *from_host(_RAGGED),
     ),
     exact=Peer("Pillow, NumPy", with_numpy, ("PIL",), libraries.pillow_image),
     peers=(
-        Peer("Pillow box=", with_box, ("PIL", "cv2"), libraries.pillow_image),
-        Peer("Pillow-SIMD box=", with_box, (PILLOW_SIMD, "cv2"), libraries.pillow_simd_image),
+        *_PILLOW_PEERS,
         _torchvision("torchvision v2", _resize_then_crop),
-        _torchvision("torchvision, crop first", _crop_then_resize),
+        _torchvision("torchvision, crop first", crop_then_resize),
         Peer("cykooz.resizer", with_cykooz, ("cykooz_resizer", "cv2"), libraries.cykooz_image),
-        Peer("kornia-rs", _with_kornia, ("kornia_rs", "cv2")),
+        Peer("kornia-rs", with_kornia, ("kornia_rs", "cv2")),
         libraries.openvino_peer(_with_openvino),
         *libraries.dali_peers(dali_graph),
         libraries.compiled_peer(_for_compiling),
         libraries.cvcuda_peer(_with_cvcuda),
     ),
     needed_bytes=_needed_bytes,
+)
+FROM_PILLOW = replace(
+    WORKLOAD,
+    name="W2-pillow",
+    rows=(PHOTOS,),
+    own=Peer("samepix", WORKLOAD.pipeline, (), libraries.pillow_image),
+    peers=(
+        *_PILLOW_PEERS,
+        Peer(
+            "cykooz.resizer", _pillow_to_cykooz, ("cykooz_resizer", "cv2"), libraries.pillow_image
+        ),
+        Peer(
+            "torchvision, crop first",
+            lambda photo: with_torchvision([vision.pil_to_tensor(photo)[None]]),
+            ("torch", "torchvision"),
+            libraries.pillow_image,
+        ),
+    ),
 )

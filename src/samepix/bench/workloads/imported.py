@@ -4,24 +4,19 @@ import importlib
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cache
-from itertools import cycle
 from typing import Any
 
 import PIL
 
 from samepix.bench import libraries
-from samepix.bench.workload import Peer, Row, Workload, one_size
+from samepix.bench.workload import PHOTOS, Peer, Workload, one_size
 from samepix.importers import load, open_clip, timm, transformers
 from samepix.importers.common import IMAGENET
 from samepix.importers.config import Imported, Request, Settings
 from samepix.importers.presets import preset
 from samepix.pipeline import Pipeline
 
-_PHOTOS = (
-    *((375, 500), (333, 500), (500, 375), (480, 640)),
-    *((360, 480), (500, 334), (427, 640), (371, 493)),
-)
-_ROWS = Row("photos", lambda: cycle(_PHOTOS)), one_size(1080, 1920)
+_ROWS = PHOTOS, one_size(1080, 1920)
 _ON_PILLOW = Request(like=f"pillow-{PIL.__version__}")
 _RESNET18 = {"input_size": [3, 224, 224], "interpolation": "bicubic", "crop_pct": 0.95}
 

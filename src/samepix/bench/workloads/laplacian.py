@@ -1,8 +1,8 @@
 """W4: a Laplacian of window 5 from bytes to float32, on images and on ragged volumes."""
 
 import math
+from dataclasses import replace
 from functools import cache
-from itertools import cycle
 from typing import Any
 
 import numpy as np
@@ -10,17 +10,14 @@ import numpy as np
 from samepix.arithmetic.windows import binomial
 from samepix.bench import libraries
 from samepix.bench.libraries import cv2, dali, torch
-from samepix.bench.workload import UHD, Peer, Row, Workload, as_batch, from_host, one_size
+from samepix.bench.workload import UHD, Peer, Workload, any_size, as_batch, from_host, one_size
 from samepix.dtypes import Array
 from samepix.ops import Laplacian
 from samepix.pipeline import Pipeline
 
 WINDOW = 5
-_VOLUMES = (
-    *((1, 96, 96, 96), (3, 40, 72, 88), (2, 64, 50, 101), (4, 33, 64, 64)),
-    *((1, 17, 164, 164), (1, 164, 61, 47), (3, 58, 58, 58), (2, 80, 96, 35)),
-)
-_WITH_THE_LARGEST = ((4, 164, 164, 164), *_VOLUMES[1:], *_VOLUMES)
+_VOLUMES = any_size("ragged", range(1, 5), range(17, 97, 3), range(35, 105), range(35, 105))
+_LARGE_VOLUMES = any_size("large", range(1, 5), *[range(17, 165, 3)] * 3)
 
 
 def _with_opencv(image: Array) -> Any:
@@ -97,8 +94,8 @@ WORKLOADS = (
         format=None,
         axes="CDHW",
         rows=(
-            Row("ragged", lambda: cycle(_VOLUMES), host_batch=len(_VOLUMES)),
-            Row("large", lambda: cycle(_WITH_THE_LARGEST), len(_WITH_THE_LARGEST), on_host=False),
+            replace(_VOLUMES, host_batch=8),
+            replace(_LARGE_VOLUMES, gpu_batch=16, on_host=False),
         ),
         exact=_VOLUMES_ON_HOST,
         peers=(libraries.torch_peer("torch conv3d", _with_conv3d, (), ("cuda",)), _VOLUMES_ON_CUDA),

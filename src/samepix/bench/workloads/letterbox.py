@@ -7,7 +7,7 @@ import numpy as np
 
 from samepix.bench import libraries
 from samepix.bench.libraries import cv2, cvcuda, cykooz, dali, kornia, openvino, torch, vision
-from samepix.bench.workload import UHD, Job, Peer, Workload, as_batch, from_host, one_size
+from samepix.bench.workload import PHOTOS, UHD, Job, Peer, Workload, as_batch, from_host, one_size
 from samepix.dtypes import Array
 from samepix.geometry import Size
 from samepix.importers import load
@@ -19,40 +19,40 @@ Order = tuple[int, int, int]
 BGR, RGB = (2, 1, 0), (0, 1, 2)
 
 
-def fitted(size: Size) -> Size:
-    scale = SIDE / max(size)
+def fitted(size: Size, side: int = SIDE) -> Size:
+    scale = side / max(size)
     return round(size[0] * scale), round(size[1] * scale)
 
 
-def _margins(size: Size) -> tuple[int, int, int, int]:
+def _margins(size: Size, side: int = SIDE) -> tuple[int, int, int, int]:
     """Above, below, left and right of an image that has been fitted."""
-    down, across = SIDE - size[0], SIDE - size[1]
+    down, across = side - size[0], side - size[1]
     return down // 2, down - down // 2, across // 2, across - across // 2
 
 
 def _inside(output: Any, size: Size) -> Any:
-    """Fill the margins of an array or tensor ``(..., SIDE, SIDE)``, and give what they surround."""
-    height, width = size
-    top, _, left, _ = _margins(size)
-    if height < SIDE:
+    """Fill the margins of an array or tensor ``(..., side, side)``, and give what they surround."""
+    (height, width), side = size, output.shape[-1]
+    top, _, left, _ = _margins(size, side)
+    if height < side:
         output[..., :top, :] = output[..., top + height :, :] = _GRAY
-    if width < SIDE:
+    if width < side:
         output[..., :left] = output[..., left + width :] = _GRAY
     return output[..., top : top + height, left : left + width]
 
 
-def _framed(small: Array, order: Order) -> Array:
-    output = np.empty((3, SIDE, SIDE), np.float32)
+def _framed(small: Array, order: Order, side: int = SIDE) -> Array:
+    output = np.empty((3, side, side), np.float32)
     planes = cv2.split(small)
     for channel, target in zip(order, _inside(output, planes[0].shape), strict=True):
         cv2.addWeighted(planes[channel], 1 / 255, planes[channel], 0, 0, target, cv2.CV_32F)
     return output
 
 
-def with_numpy(image: Array, order: Order = BGR) -> Array:
-    height, width = fitted(image.shape[:2])
+def with_numpy(image: Array, order: Order = BGR, side: int = SIDE) -> Array:
+    height, width = fitted(image.shape[:2], side)
     small = cv2.resize(image, (width, height), interpolation=cv2.INTER_LINEAR)
-    margins = _margins((height, width))
+    margins = _margins((height, width), side)
     boxed = cv2.copyMakeBorder(small, *margins, cv2.BORDER_CONSTANT, value=(FILL,) * 3)
     planes = boxed.transpose(2, 0, 1)
     output = np.ascontiguousarray(planes[::-1] if order == BGR else planes).astype(np.float32)
@@ -60,29 +60,29 @@ def with_numpy(image: Array, order: Order = BGR) -> Array:
     return output
 
 
-def with_opencv(image: Array, order: Order = BGR) -> Array:
-    return _framed(cv2.resize(image, fitted(image.shape[:2])[::-1]), order)
+def with_opencv(image: Array, order: Order = BGR, side: int = SIDE) -> Array:
+    return _framed(cv2.resize(image, fitted(image.shape[:2], side)[::-1]), order, side)
 
 
 @cache
-def _blob_settings(order: Order) -> Any:
+def _blob_settings(order: Order, side: int) -> Any:
     settings = cv2.dnn.Image2BlobParams()
     settings.scalefactor = (1 / 255,) * 3
-    settings.size = SIDE, SIDE
+    settings.size = side, side
     settings.swapRB = order == BGR
     settings.paddingmode = cv2.dnn.DNN_PMODE_LETTERBOX
     settings.borderValue = (FILL,) * 3
     return settings
 
 
-def with_blob(image: Array, order: Order = BGR) -> Any:
-    return cv2.dnn.blobFromImageWithParams(image, _blob_settings(order))
+def with_blob(image: Array, order: Order = BGR, side: int = SIDE) -> Any:
+    return cv2.dnn.blobFromImageWithParams(image, _blob_settings(order, side))
 
 
-def with_kornia(image: Array, order: Order = BGR) -> Array:
-    size = fitted(image.shape[:2])
+def with_kornia(image: Array, order: Order = BGR, side: int = SIDE) -> Array:
+    size = fitted(image.shape[:2], side)
     planes = kornia.pipeline.resize_normalize_to_tensor(image, size, (0, 0, 0), (1, 1, 1))
-    output = np.empty((3, SIDE, SIDE), np.float32)
+    output = np.empty((3, side, side), np.float32)
     _inside(output, size)[...] = planes[::-1] if order == BGR else planes
     return output
 
@@ -190,11 +190,10 @@ WORKLOAD = Workload(
     pipeline=load("yolo"),
     format="bgr",
     rows=(
+        PHOTOS,
         FULL_HD,
         one_size(720, 1280),
-        one_size(1080, 810),
         one_size(1014, 1802, gpu_batch=64),
-        one_size(375, 500),
         one_size(*UHD),
         as_batch(FULL_HD, 8),
         *from_host(FULL_HD),

@@ -1,22 +1,24 @@
 """W5: boxes of one NV12 frame, new at each call, to a classifier's 224x224 input."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cache
-from itertools import cycle
 from typing import Any
 
 import numpy as np
 
 from samepix.bench import libraries
 from samepix.bench.libraries import cv2, cvcuda, torch
-from samepix.bench.workload import Job, Peer, Row, Workload
+from samepix.bench.workload import Job, Peer, Row, Workload, one_size
 from samepix.bench.workloads import color, imagenet
 from samepix.dtypes import Array
+from samepix.geometry import Size
 from samepix.ops import Convert, Layout, Normalize, Resize
 from samepix.pipeline import Pipeline
 from samepix.threads import parallel_map, thread_count
 
 SIDE, BOXES = 224, 256
+_BOX_SIDES = 32, 400
 MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 _GAINS = [1 / 255 / std for std in STD]
 _OFFSETS = [-mean / std for mean, std in zip(MEAN, STD, strict=True)]
@@ -24,6 +26,19 @@ _TABLES = [
     (np.arange(256, dtype=np.float32) / 255 - mean) / std
     for mean, std in zip(MEAN, STD, strict=True)
 ]
+
+
+def random_boxes(random: np.random.Generator, size: Size, count: int) -> Array:
+    frame = np.array(size[::-1])
+    least, most = np.minimum(_BOX_SIDES[0], frame // 2), np.minimum(_BOX_SIDES[1], frame)
+    sides = random.integers(least, most, (count, 2))
+    starts = random.integers(frame - sides, endpoint=True)
+    return np.hstack([starts, starts + sides])
+
+
+def of_a_frame(count: int) -> Row:
+    """So many regions of a 1080p frame in each call."""
+    return replace(one_size(1080, 1920, gpu_batch=count), host_batch=count)
 
 
 def by_table(plane: Array, channel: int, target: Array) -> None:
@@ -96,8 +111,8 @@ WORKLOAD = Workload(
     name="W5",
     pipeline=pipeline(SIDE),
     format="nv12",
-    regions=True,
-    rows=(Row("1080x1920", lambda: cycle([(1080, 1920)]), BOXES, unseen=True, host_batch=BOXES),),
+    regions=random_boxes,
+    rows=(of_a_frame(BOXES),),
     exact=opencv_loop("OpenCV loop, LUT", by_table, SIDE),
     peers=(
         opencv_loop("OpenCV loop, addWeighted", _by_product, SIDE),

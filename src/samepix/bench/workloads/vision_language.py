@@ -1,18 +1,19 @@
 """W7: `accelerate` beside the transformers processor that it stands in for, on Pillow images."""
 
 import importlib
+from dataclasses import replace
 from functools import cache, partial
-from itertools import cycle
 from typing import Any
 
 from samepix.bench.libraries import pillow
-from samepix.bench.workload import Job, Peer, Row, Workload
+from samepix.bench.workload import LARGE_PHOTOS, PHOTOS, THUMBNAILS, Job, Peer, Workload
 from samepix.pipeline import Pipeline
 from samepix.processors import accelerate
 
 _NEEDS = ("transformers", "torch", "torchvision")
 # The class of each, and where its released models differ from the defaults.
 _MODELS: dict[str, tuple[str, dict[str, Any]]] = {
+    "clip": ("CLIP", {}),
     "qwen2-vl": ("Qwen2VL", {}),
     "siglip2": ("Siglip2", {}),
     "gemma3": ("Gemma3", {"size": {"height": 896, "width": 896}}),
@@ -47,16 +48,18 @@ def _contestant(name: str, processor: Any, devices: tuple[str, ...] = ("cpu", "c
 
 
 def _workload(model: str) -> Workload:
+    large = replace(LARGE_PHOTOS, gpu_batch=8, memory="pageable", needs_cuda=True)
     return Workload(
         name="W7",
         pipeline=Pipeline(),
         format="rgb",
-        rows=(Row(model, lambda: cycle([(1080, 1920)]), 8, memory="pageable", needs_cuda=True),),
+        rows=tuple(replace(row, name=f"{model}-{row.name}") for row in (THUMBNAILS, PHOTOS, large)),
         own=_contestant("samepix", partial(_accelerated, model)),
         exact=_contestant("transformers on torchvision", partial(_original, model)),
         peers=(_contestant("transformers on Pillow", partial(_original, model, "Pil"), ("cpu",)),),
         needed_bytes=lambda size: size[0] * size[1] * 3,
         needs=_NEEDS,
+        share=0.5,
     )
 
 

@@ -1,0 +1,99 @@
+"""Crops of a colour frame, new at each call, where each has a scale or an angle of its own."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from samepix.bench import libraries
+from samepix.bench.libraries import PILLOW_SIMD
+from samepix.bench.workload import Feed, Peer, Workload, first_array
+from samepix.bench.workloads import imagenet, letterbox, regions
+from samepix.dtypes import Array
+from samepix.importers import load
+from samepix.ops import Convert, Layout, Letterbox, Normalize
+from samepix.pipeline import Pipeline
+from samepix.threads import parallel_map
+
+_BOXES, _LETTERBOX = 64, 128
+_CLIP = imagenet.Settings(
+    224, (0.48145466, 0.4578275, 0.40821073), (0.26862954, 0.26130258, 0.27577711)
+)
+
+
+def _loop(
+    name: str, cut: Callable[[Any, Any], Any], needs: tuple[str, ...], feed: Feed = first_array
+) -> Peer:
+    """A peer that calls ``cut(frame, region)`` for each. It is not charged for joining them."""
+    return Peer(
+        name,
+        lambda given: parallel_map(partial(cut, given[0]), given[1]),
+        needs,
+        lambda job, place: (feed(job, place), job[1].tolist() if job[1].ndim == 2 else [*job[1]]),
+        batches=True,
+    )
+
+
+def _sliced(run: Callable[..., Any], **settings: Any) -> Callable[[Any, imagenet.Box], Any]:
+    return lambda frame, box: run(frame[box[1] : box[3], box[0] : box[2]], **settings)
+
+
+def _letterbox_by_kornia(crop: Array) -> Array:
+    return letterbox.with_kornia(np.ascontiguousarray(crop), side=_LETTERBOX)
+
+
+def _clip_by_pillow(frame: Any, box: imagenet.Box) -> Array:
+    return imagenet.with_numpy(frame.crop(box), _CLIP)
+
+
+def _clip_by_torchvision(crop: Any) -> Any:
+    small = imagenet.crop_then_resize(crop.permute(2, 0, 1)[None], _CLIP.shorter)
+    return imagenet.normalized_tensor(small, _CLIP)
+
+
+_LETTERBOXED = Workload(
+    name="W5-letterbox",
+    pipeline=Pipeline(
+        Convert("rgb", source="bgr"), Letterbox(_LETTERBOX), Normalize(), Layout("CHW")
+    ),
+    format="bgr",
+    regions=regions.random_boxes,
+    rows=(regions.of_a_frame(_BOXES),),
+    exact=_loop("OpenCV, NumPy", _sliced(letterbox.with_numpy, side=_LETTERBOX), ("cv2",)),
+    peers=(
+        _loop("OpenCV addWeighted", _sliced(letterbox.with_opencv, side=_LETTERBOX), ("cv2",)),
+        _loop("OpenCV blobFromImage", _sliced(letterbox.with_blob, side=_LETTERBOX), ("cv2",)),
+        _loop("kornia-rs", _sliced(_letterbox_by_kornia), ("kornia_rs",)),
+    ),
+    needed_bytes=None,
+)
+_with_box = partial(imagenet.with_box, settings=_CLIP)
+WORKLOADS = (
+    _LETTERBOXED,
+    replace(
+        _LETTERBOXED,
+        name="W5-clip",
+        pipeline=load("clip"),
+        format="rgb",
+        exact=_loop("Pillow, NumPy", _clip_by_pillow, ("PIL",), libraries.pillow_image),
+        peers=(
+            _loop("Pillow box=", _with_box, ("PIL", "cv2"), libraries.pillow_image),
+            _loop("Pillow-SIMD box=", _with_box, (PILLOW_SIMD, "cv2"), libraries.pillow_simd_image),
+            _loop(
+                "cykooz.resizer",
+                partial(imagenet.with_cykooz, settings=_CLIP),
+                ("cykooz_resizer", "cv2"),
+                libraries.cykooz_image,
+            ),
+            _loop(
+                "torchvision, crop first",
+                _sliced(_clip_by_torchvision),
+                ("torch", "torchvision"),
+                libraries.torch_tensor,
+            ),
+            _loop("kornia-rs", _sliced(imagenet.with_kornia, settings=_CLIP), ("kornia_rs", "cv2")),
+        ),
+    ),
+)
