@@ -315,6 +315,7 @@ VARYING = {
     "sizes": (FLIP, NEW),
     "batches": (FLIP, replace(NEW, host_batch=3)),
     "boxes": (WORKLOADS["W5"], JOB_ROWS["W5"]),
+    "matrices": (WORKLOADS["W5-affine"], JOB_ROWS["W5"]),
 }
 
 

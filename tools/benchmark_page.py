@@ -16,6 +16,7 @@ CHART = {
     ("W1", "photos"): "YOLO letterbox, a photo",
     ("W5-letterbox", "1080x1920"): "64 boxes, letterboxed",
     ("W5-clip", "1080x1920"): "64 boxes for CLIP",
+    ("W5-affine", "1080x1920"): "32 aligned faces",
     ("W7", "clip-thumbnails"): "CLIP's processor, a thumbnail",
     ("W7", "clip-photos"): "CLIP's processor, a photo",
 }

@@ -20,7 +20,7 @@ STUDY = borrowed(
         *("W1:photos", "W1:1080x1920", "W1:720x1280"),
         *("W2:photos", "W2:thumbnails", "W2:batch", "W2:1080x1920", "W2-pillow:photos"),
         *("W3:1080x1920", "W4:1080x1920"),
-        *("W5:1080x1920", "W5-letterbox:1080x1920", "W5-clip:1080x1920"),
+        *("W5:1080x1920", "W5-letterbox:1080x1920", "W5-clip:1080x1920", "W5-affine:1080x1920"),
         *("W7:clip-thumbnails", "W7:clip-photos"),
     ],
     apart=Apart(tuple(SWITCHES.items())),

@@ -67,7 +67,7 @@ _SEARCHING = {
 }
 _BORROWED = [
     *("W2:photos", "W2:thumbnails", "W2:batch", "W2-pillow:photos", "W1:photos"),
-    *("W5:1080x1920", "W5-letterbox:1080x1920", "W5-clip:1080x1920"),
+    *("W5:1080x1920", "W5-letterbox:1080x1920", "W5-clip:1080x1920", "W5-affine:1080x1920"),
 ]
 STUDY = (
     *(each.without_peers() for each in borrowed("novelty", _BORROWED, **_AS_STUDY)),

@@ -8,16 +8,18 @@ from typing import Any
 import numpy as np
 
 from samepix.bench import libraries
-from samepix.bench.libraries import PILLOW_SIMD
+from samepix.bench.libraries import PILLOW_SIMD, cv2, kornia
 from samepix.bench.workload import Feed, Peer, Workload, first_array
 from samepix.bench.workloads import imagenet, letterbox, regions
 from samepix.dtypes import Array
+from samepix.geometry import Size
 from samepix.importers import load
-from samepix.ops import Convert, Layout, Letterbox, Normalize
+from samepix.ops import Convert, Layout, Letterbox, Normalize, Warp
 from samepix.pipeline import Pipeline
 from samepix.threads import parallel_map
 
 _BOXES, _LETTERBOX = 64, 128
+_FACES, _FACE, _HALVES = 32, 112, (0.5, 0.5, 0.5)
 _CLIP = imagenet.Settings(
     224, (0.48145466, 0.4578275, 0.40821073), (0.26862954, 0.26130258, 0.27577711)
 )
@@ -51,6 +53,30 @@ def _clip_by_pillow(frame: Any, box: imagenet.Box) -> Array:
 def _clip_by_torchvision(crop: Any) -> Any:
     small = imagenet.crop_then_resize(crop.permute(2, 0, 1)[None], _CLIP.shorter)
     return imagenet.normalized_tensor(small, _CLIP)
+
+
+def _face_matrices(random: np.random.Generator, size: Size, count: int) -> Array:
+    """Each takes a square about a random box, turned by up to 30 degrees, to the whole output."""
+    boxes = regions.random_boxes(random, size, count)
+    centres, sides = (boxes[:, :2] + boxes[:, 2:]) / 2, (boxes[:, 2:] - boxes[:, :2]).min(axis=1)
+    turns = _FACE / sides * np.exp(1j * np.radians(random.uniform(-30, 30, count)))
+    shifts = (1 + 1j) * _FACE / 2 - turns * (centres @ [1, 1j])
+    columns = np.stack([turns, 1j * turns, shifts], axis=1)
+    return np.stack([columns.real, columns.imag], axis=1)
+
+
+def _face_by_opencv(frame: Array, matrix: Array) -> Array:
+    return imagenet.normalized(cv2.warpAffine(frame, matrix, (_FACE, _FACE)), _HALVES, _HALVES)
+
+
+def _face_by_blob(frame: Array, matrix: Array) -> Any:
+    face = cv2.warpAffine(frame, matrix, (_FACE, _FACE))
+    return cv2.dnn.blobFromImage(face, 1 / 127.5, mean=(127.5,) * 3)
+
+
+def _face_by_kornia(frame: Array, matrix: Array) -> Array:
+    face = kornia.imgproc.warp_affine(frame, matrix.ravel().tolist(), (_FACE, _FACE), "bilinear")
+    return imagenet.normalized(face, _HALVES, _HALVES)
 
 
 _LETTERBOXED = Workload(
@@ -95,5 +121,23 @@ WORKLOADS = (
             ),
             _loop("kornia-rs", _sliced(imagenet.with_kornia, settings=_CLIP), ("kornia_rs", "cv2")),
         ),
+    ),
+    Workload(
+        name="W5-affine",
+        pipeline=Pipeline(
+            Warp(None, _FACE, filter="bilinear", border="constant", like="opencv"),
+            Normalize(_HALVES, _HALVES),
+            Layout("CHW"),
+        ),
+        format="rgb",
+        regions=_face_matrices,
+        rows=(regions.of_a_frame(_FACES),),
+        exact=None,  # OpenCV 5 is within 1
+        peers=(
+            _loop("OpenCV addWeighted", _face_by_opencv, ("cv2",)),
+            _loop("OpenCV blobFromImage", _face_by_blob, ("cv2",)),
+            _loop("kornia-rs", _face_by_kornia, ("kornia_rs", "cv2")),
+        ),
+        needed_bytes=None,
     ),
 )
