@@ -158,6 +158,9 @@ class Symbol:
     def __divmod__(self, other: Number) -> tuple[Number, Number]:
         return self // other, self % other
 
+    def __rdivmod__(self, other: Number) -> tuple[Number, Number]:
+        return other // self, other % self
+
     def bit_length(self) -> Number:
         return _apply("bit length", int.bit_length, abs(self))
 

@@ -6,11 +6,9 @@ from cases import CORES, assert_matches_reference, noise, restrided, yuv_planes
 
 import samepix as sp
 from samepix.devices import arena, get_device
-from samepix.devices.steps import Steps
 from samepix.form import YUV_FORMATS
 from samepix.geometry import QUARTER_TURNS
 from samepix.image import make_image
-from samepix.kernels import bank
 
 
 @pytest.fixture
@@ -127,7 +125,6 @@ def test_a_result_past_the_smallest_binding_limit(gpu):
 
 def test_what_cannot_be_cut_is_refused(gpu, monkeypatch):
     device = get_device(gpu)
-    monkeypatch.setattr(device, "_steps", Steps(device))
     monkeypatch.setattr(device, "window_bytes", 1000)
     with pytest.raises(sp.DeviceError, match="one image spans 1,200 bytes"):
         sp.Pipeline()(noise(20, 20, 3), device=gpu)

@@ -18,11 +18,11 @@ from numpy.testing import assert_array_equal
 from production.models import negation
 from production.processes import PATIENCE, as_numpy, assert_succeeds, forked, run_alone
 from production.scale import scaled
+from samepix.kernels.bank import Bank
 
 import samepix as sp
 from samepix.devices import host
 from samepix.forking import no_fork
-from samepix.kernels.bank import Bank
 from samepix.threads import thread_count
 
 pytestmark = [

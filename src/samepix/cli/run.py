@@ -95,8 +95,7 @@ def run(
         pipe = load(pipeline, like=like, revision=revision, orient=not no_orient, bits=bits)
         if needs_one_call(pipe):
             raise WrongCall(
-                "the pipeline has a PerImage or a step that takes regions, so it needs "
-                "one call",
+                "the pipeline has a PerImage or a step that takes regions, so it needs one call",
                 hint="run it from Python",
             )
         if output is None and not as_json and not sys.stdout.isatty():

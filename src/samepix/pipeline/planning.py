@@ -4,7 +4,8 @@ import struct
 from array import array
 from bisect import bisect_right
 from collections.abc import Sequence
-from itertools import accumulate, chain, repeat
+from itertools import accumulate, chain, compress, repeat
+from operator import mul
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -112,12 +113,16 @@ class Planner:
         if self._per_row:
             each = zip(chain(*map(repeat, sources, counts)), variants, strict=True)
             packed = [kinds.head(x.form, x.planes, used) + numbers for x, (kinds, numbers) in each]
+            counts = [1] * len(packed)
         else:
-            (kinds, numbers), packed = variants[0], []
-            for source, count in zip(sources, counts, strict=False):
-                if count:
-                    packed.append((kinds.head(source.form, source.planes, used) + numbers) * count)
-        rows = Rows(array("q", b"".join(packed)), Row.NUMBERS + len(variants[0].numbers) // 8, used)
+            kinds, numbers = variants[0]
+            given = compress(sources, counts)
+            packed = [kinds.head(source.form, source.planes, used) + numbers for source in given]
+        if len(packed) == 1:
+            words = array("q", packed[0]) * max(counts)
+        else:
+            words = array("q", b"".join(map(mul, packed, filter(None, counts))))
+        rows = Rows(words, len(packed[0]) // 8, used)
         if regions is not None:
             rows.table[:, Row.NUMBERS : Row.NUMBERS + regions.numbers.shape[1]] = regions.numbers
         if (regions is not None or rows.count > len(sources)) and (
