@@ -53,8 +53,12 @@ FEATURES = [
     "tiles",
     "patches",
     "per-image",
+    "float-boxes",
+    "affine",
+    "perspective",
 ]
 SOURCES = set(FEATURES[:4])
+REGIONS = {"boxes", "quads", "float-boxes", "affine", "perspective"}
 PER_IMAGE_ROWS = 3
 
 
@@ -244,6 +248,21 @@ def random_boxes(count, height, width, seed=0):
     return np.stack([xs[:, 0], ys[:, 0], xs[:, 1], ys[:, 1]], axis=1)
 
 
+def random_float_boxes(count, height, width, seed=0):
+    """As a detector's: some reach outside, some are under a pixel, and some end on a tie."""
+    rng = np.random.default_rng(seed)
+    centres = rng.uniform(0.25, (width - 0.25, height - 0.25), (count, 2))
+    halves = rng.uniform(0, 0.6, (count, 2)) ** 2 * (width, height)
+    boxes = np.hstack([centres - halves, centres + halves])
+    return np.where(rng.random((count, 1)) < 0.3, np.rint(boxes * 2) / 2, boxes)
+
+
+def random_matrices(count, rows, seed=0):
+    rng = np.random.default_rng(seed)
+    spread = np.array([[0.4, 0.4, 8], [0.4, 0.4, 8], [0.004, 0.004, 0.2]])[:rows]
+    return np.eye(rows, 3) + rng.uniform(-1, 1, (count, rows, 3)) * spread
+
+
 def _random_quads(rng, count, height, width):
     """Convex and clockwise, at any angle, and often partly outside the image."""
     corners = np.array([-1 - 1j, 1 - 1j, 1 + 1j, -1 + 1j])
@@ -274,17 +293,21 @@ def _random_input(rng, source, kind):
 def _random_call(rng, features, source, kind):
     """Images and their regions. `PerImage` needs `PER_IMAGE_ROWS` rows in every call."""
     rows = PER_IMAGE_ROWS if "per-image" in features else int(rng.integers(1, 5))
-    has_regions = not features.isdisjoint({"boxes", "quads"})
+    has_regions = not features.isdisjoint(REGIONS)
     count = int(rng.integers(1, 3)) if has_regions else rows
     images, sizes = zip(*[_random_input(rng, source, kind) for _ in range(count)], strict=True)
     if not has_regions:
         return list(images), None
-    regions = []
-    for size, share in zip(sizes, rng.multinomial(rows, [1 / count] * count), strict=True):
-        quads = "quads" in features
-        drawn = _random_quads(rng, rows, *size) if quads else random_boxes(rows, *size, rng)
-        regions.append(drawn[:share])
-    return list(images), regions
+    (name,) = features & REGIONS
+    draw = {
+        "boxes": lambda size: random_boxes(rows, *size, rng),
+        "quads": lambda size: _random_quads(rng, rows, *size),
+        "float-boxes": lambda size: random_float_boxes(rows, *size, rng),
+        "affine": lambda _: random_matrices(rows, 2, rng),
+        "perspective": lambda _: random_matrices(rows, 3, rng),
+    }[name]
+    shares = rng.multinomial(rows, [1 / count] * count)
+    return list(images), [draw(size)[:share] for size, share in zip(sizes, shares, strict=True)]
 
 
 def _random_per_image(rng, pick):
@@ -332,6 +355,14 @@ def _feature_ops(rng, features):
     pick, ops = _picker(rng), []
     if "quads" in features:
         ops.append(sp.Rectify(**_random_sampling(pick), rotate_above=pick(None, 1.5)))
+    if "float-boxes" in features:
+        scales = sp.PerImage(rng.uniform(0.8, 2, PER_IMAGE_ROWS))
+        scale = scales if "per-image" in features else pick(1, 0.7, 1.25)
+        ops.append(
+            sp.CropBoxes(scale=scale, aspect=pick(None, 0.75, 2), outside=pick("clip", "pad"))
+        )
+    if features & {"affine", "perspective"}:
+        ops.append(sp.Warp(None, random_size(rng), **_random_sampling(pick)))
     if "per-image" in features:
         ops.append(_random_per_image(rng, pick))
     if "tiles" in features:
@@ -339,12 +370,13 @@ def _feature_ops(rng, features):
     return ops + _random_patches(rng, pick) if "patches" in features else ops
 
 
-def _serves(ops, calls, device):
-    """Whether the ops are exact, `Rectify` apart, and refuse at most one call, not the first."""
+def _serves(ops, calls, device, features):
+    """Whether the ops are exact, perspectives apart, and refuse at most one call, not the first."""
+    excused = {"Warp"} if "perspective" in features else {"Rectify"}
     refused = 0
     for index, (images, regions) in enumerate(calls):
         try:
-            if inexact_ops(ops, images, device, regions) - {"Rectify"}:
+            if inexact_ops(ops, images, device, regions) - excused:
                 return False
         except sp.SamepixError:
             refused += 1 if index else 2
@@ -361,18 +393,20 @@ def random_calls(feature, seed, device="reference"):
         kind = (
             (str(rng.choice(["rgb", "rgba"])), "uint8") if source == "files" else random_kind(rng)
         )
-        if (source != "images" and kind[0] in YUV_FORMATS) or features >= {"boxes", "quads"}:
+        if (source != "images" and kind[0] in YUV_FORMATS) or len(features & REGIONS) > 1:
             continue
         calls = [_random_call(rng, features, source, kind) for _ in range(4)]
         decoding = _decoding(rng, kind)
         ops = decoding + _feature_ops(rng, features)
-        if not _serves(ops, calls, device):
+        if decoding and "float-boxes" in features and rng.random() < 0.5:
+            ops[:2] = ops[1], ops[0]  # the box is cut out of the YUV
+        if not _serves(ops, calls, device, features):
             continue
         wanted = len(ops) + rng.integers(1, 4)
         for _ in range(10):
             at = rng.integers(len(decoding), len(ops) + 1)
             longer = [*ops[:at], _random_op(rng, _channels_after(ops[:at], kind)), *ops[at:]]
-            if len(ops) < wanted and _serves(longer, calls, device):
+            if len(ops) < wanted and _serves(longer, calls, device, features):
                 ops = longer
         return sp.Pipeline(*ops), calls
     raise AssertionError(f"no pipeline with {feature} was found for {device}")

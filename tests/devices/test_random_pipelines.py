@@ -69,7 +69,7 @@ def test_one_pipeline_over_several_calls(fused_device, feature, seed):
     pipe, calls = random_calls(feature, seed, fused_device)
     rng = np.random.default_rng(seed)
     images, regions = calls[0]
-    # Without float64, `Rectify` is not exact. It must still not depend on earlier calls.
+    # Without float64, a perspective is not exact. It must still not depend on earlier calls.
     oracle = fused_device if inexact_ops(pipe.ops, images, fused_device, regions) else "reference"
     for number, (images, regions) in enumerate([*calls, calls[1], calls[0]]):
         context = f"call {number} of {pipe!r}"
