@@ -13,7 +13,6 @@ import weakref
 
 import numpy as np
 import PIL.Image
-import PIL.ImageFile
 import PIL.ImageSequence
 import pytest
 from numpy.testing import assert_array_equal
@@ -154,7 +153,7 @@ def test_the_next_batch_is_decoded_meanwhile_and_no_more():
 
 def test_large_images_are_not_held_for_a_whole_batch(monkeypatch):
     monkeypatch.setattr(batches, "_PIXEL_BUDGET", 2 * pixels(0).nbytes)
-    copies, alive, copy_of = [], [], loading._copy_of
+    copies, alive, copy_of = [], [], loading.copy_of
 
     def counted(plane):
         copy = copy_of(plane)
@@ -162,7 +161,7 @@ def test_large_images_are_not_held_for_a_whole_batch(monkeypatch):
         alive.append(sum(reference() is not None for reference in copies))
         return copy
 
-    monkeypatch.setattr(loading, "_copy_of", counted)
+    monkeypatch.setattr(loading, "copy_of", counted)
     size = 100 + 10 * os.cpu_count()
     assert next(PIPE.batches(endless(), size)).shape == (size, 3, 8, 8)
     assert max(alive) < 12 + 2 * os.cpu_count()
@@ -338,7 +337,7 @@ def test_an_image_on_a_gpu_is_copied_there(gpu):
 
 def test_a_pillow_image_that_nothing_else_holds_is_not_copied(tmp_path, monkeypatch):
     (tmp_path / "a.png").write_bytes(png(0))
-    monkeypatch.setattr(loading, "_copy_of", None)
+    monkeypatch.setattr(loading, "copy_of", None)
     (batch,) = PIPE.batches((PIL.Image.open(tmp_path / "a.png") for _ in range(3)), 3)
     assert_array_equal(batch.numpy(), PIPE([pixels(0)] * 3).numpy())
 
@@ -387,6 +386,6 @@ def test_a_lack_of_memory_is_never_skipped(monkeypatch):
     def exhausted(*_):
         raise MemoryError
 
-    monkeypatch.setattr(PIL.ImageFile.ImageFile, "load", exhausted)
+    monkeypatch.setattr(PIL.Image.Image, "frombytes", exhausted)
     with pytest.raises(sp.DeviceError, match="memory"):
         list(PIPE.batches([png(0)], 1, on_error="skip"))

@@ -103,8 +103,13 @@ def test_a_missing_decoder_is_named(write, module, message, monkeypatch):
 
 
 def test_reading_heic_registers_nothing_with_pillow():
-    sp.read(heic(photo(64, 96)))
-    assert "HEIF" not in PIL.Image.OPEN
+    """In a new process, because imageio registers the plugin in this one."""
+    script = """
+import sys, PIL.Image, samepix
+samepix.read(sys.stdin.buffer)
+assert "HEIF" not in PIL.Image.OPEN
+"""
+    subprocess.run([sys.executable, "-c", script], input=heic(photo(64, 96)), check=True)
 
 
 def test_the_command_line_reads_them_in_a_folder(tmp_path):
@@ -112,7 +117,7 @@ def test_the_command_line_reads_them_in_a_folder(tmp_path):
     (tmp_path / "in" / "a.heic").write_bytes(heic(photo(64, 96), 3))
     (tmp_path / "in" / "b.jxl").write_bytes(jxl(photo(64, 96)))
     command = ["run", "imagenet", "in", "-o", "out.npy", "--device", "reference"]
-    main = "from samepix.cli import main; main()"
+    main = "from samepix.cli import main; raise SystemExit(main())"
     subprocess.run([sys.executable, "-c", main, *command], cwd=tmp_path, check=True)
     images = [PIL.Image.fromarray(each) for each in (upright(PIXELS, 3), PIXELS)]
     expected = sp.load("imagenet")(images, device="reference").numpy()
