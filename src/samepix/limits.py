@@ -70,7 +70,7 @@ def form_fault(form: Form) -> InputError | None:
         return past_limit("side", f"a depth of {form.depth}")
     if form.channels > _MOST_CHANNELS:
         reason = f"{form.channels:,} channels are past the limit of {_MOST_CHANNELS:,}"
-        return InputError(reason, hint=Hint("see axes="))
+        return InputError(reason, hint=Hint("if its axes are in another order, use Image(axes=)"))
     if form.depth > 1 and form.depth * form.height * form.width > LIMITS.pixels:
         return past_limit("pixels", f"a size of {form.depth}x{form.height}x{form.width}")
     if form.frames > LIMITS.batch:

@@ -261,3 +261,15 @@ def test_colour_whose_low_bytes_cannot_be_had(channels, write):
     for bits in (None, 12):
         with pytest.raises(sp.InputError, match="only the high ones"):
             stored(dark, bits=bits)
+
+
+def test_bits_is_not_advised_where_it_would_change_nothing():
+    planes = {"planarconfig": "separate", "compression": "zlib"}
+    twelve = {MAX_SAMPLE_VALUE: 4095}
+    for ops, data, advice in [
+        ([], tiff(deep(3), twelve), "correct the file"),
+        ([], tiff(deep(3, bits=12), twelve, **planes), "; convert it to PNG"),
+        ([ReadAs("opencv")], tiff(deep(3), **planes), "; convert it to PNG"),
+    ]:
+        with pytest.raises(sp.InputError, match=advice):
+            sp.Pipeline(*ops, bits=16)(data)

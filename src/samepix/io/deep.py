@@ -33,12 +33,12 @@ def eight_bit_colour(header: Header, bits: int | None, rounds: bool) -> PIL.Imag
         return image
     low = header.load_low_bytes()
     if low is None:
+        advice = "if all 16 bits are in use, or else convert it to PNG"
         raise InputError(
             "it has 16-bit colour whose low bytes matter, and Pillow gives only the high ones",
-            hint=Hint(
-                "pass bits=16 if all 16 bits are in use, or else convert it to PNG",
-                command_line="add --bits 16 if all 16 bits are in use, or else convert it to PNG",
-            ),
+            hint="convert it to PNG"
+            if rounds or header.stated_bits
+            else Hint(f"pass bits=16 {advice}", f"add --bits 16 {advice}"),
         )
     samples = high.astype(np.uint16) << 8 | np.asarray(low)
     check_16_bits(int(samples[..., colours].max()), bits)

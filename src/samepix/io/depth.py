@@ -54,14 +54,14 @@ def check_16_bits(highest: int, bits: int | None) -> None:
     if bits is not None and highest >> bits:
         raise InputError(
             f"it has the value {highest}, which does not fit in {bits} bits",
-            hint=Hint("raise bits", command_line="raise --bits"),
+            hint="give more bits, or if the file itself states that depth, correct the file",
         )
     if bits is None and 0 < highest < SURELY_16_BITS:
         raise InputError(
             f"it has 16 bits but no value above {highest}, so its high byte would be almost black",
             hint=Hint(
-                "pass bits=12 if 12 bits are in use, or bits=16 if it really is that dark; "
-                "for labels, use a pipeline that has no Convert",
+                "pass bits=12 to load, Pipeline or read if 12 bits are in use, or bits=16 if it "
+                "really is that dark; for labels, use a pipeline that does not convert it",
                 command_line="add --bits 12 if 12 bits are in use (bits=12 in Python), or "
                 "--bits 16 if it really is that dark",
             ),
