@@ -78,6 +78,10 @@ def test_a_file_that_is_not_an_earlier_output_stays(cli, command, cause):
     assert everything() == before
 
 
+def test_deleting_a_models_file_is_not_advised(cli):
+    assert "delete" not in cli("run", "model", "a.png", "-o", "model/model.safetensors").error(2)
+
+
 @pytest.mark.parametrize(
     "command",
     [

@@ -52,8 +52,7 @@ def check_outputs(outputs: Iterable[Output], sources: Iterable[Source] = ()) -> 
             reason = f"the output {shown(clash[0])} is the input {shown(source)}"
             raise WrongCall(reason, hint=_ADVICE)
     for name, content in existing.values():
-        if objection := _objection(Path(name), content, folders):
-            raise WrongCall(objection, hint=f"{_ADVICE}, or delete that one first")
+        _check_replaceable(Path(name), content, folders)
 
 
 def _existing(outputs: Iterable[Output]) -> dict[tuple[int, int] | None, tuple[str, Content]]:
@@ -83,18 +82,22 @@ def _inode(path: str | Path) -> tuple[int, int] | None:
     return status.st_dev, status.st_ino
 
 
-def _objection(name: Path, content: Content, folders: Iterable[ModelFolder]) -> str | None:
+def _check_replaceable(name: Path, content: Content, folders: Iterable[ModelFolder]) -> None:
     path = Path(os.path.realpath(name))  # as it will be written
     if path.is_dir() == content.is_folder:
         if _passes(content.is_ours, path):
-            return None
+            return
         for folder in folders:
             if _is_in(name, folder):
                 place = shown(os.path.abspath(folder.path))
-                return f"the output {shown(name)} is a file of the model's folder {place}"
+                reason = f"the output {shown(name)} is a file of the model's folder {place}"
+                raise WrongCall(reason, hint=_ADVICE)
         if path.is_file() and (path.stat().st_size == 0 or _passes(content.is_alike, path)):
-            return None
-    return f"the output {shown(name)} exists, and is not {content.description}"
+            return
+    raise WrongCall(
+        f"the output {shown(name)} exists, and is not {content.description}",
+        hint=f"{_ADVICE}, or delete that one first",
+    )
 
 
 def _passes(test: Callable[[Path], bool], path: Path) -> bool:
