@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +12,7 @@ from commands import PROGRAM, clip, drafts, manifest, on_linux, photo
 from numpy.testing import assert_array_equal
 
 import samepix as sp
-from samepix.cli import batching
+from samepix.cli import batching, listing
 
 
 @pytest.fixture
@@ -286,3 +287,10 @@ def test_a_file_with_12_bits_in_16_is_an_error_until_bits_says_so(cli):
     assert "b.png" in done.err and "--bits 12" in done.err
     assert cli("run", "rgb.json", "in", "-o", "out.npy", "--bits", "12").status == 0
     assert_array_equal(np.load("out.npy")[1, ..., 0], values >> 4)
+
+
+def test_an_unfinished_listing_may_be_closed_on_another_thread():
+    names = listing._sorted(["b", "a"])
+    assert next(names) == "a"
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(names.close).result()

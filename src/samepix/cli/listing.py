@@ -201,7 +201,8 @@ def _sorted(paths: Iterable[str]) -> Iterator[str]:
     separator = os.fsencode(os.sep)
     keys = ((os.fsencode(path).replace(separator, b"\0"),) for path in paths)
     try:
-        with closing(sqlite3.connect("")) as database:
+        # An abandoned listing is closed by whichever thread collects it.
+        with closing(sqlite3.connect("", check_same_thread=False)) as database:
             database.execute("CREATE TABLE paths (key BLOB)")
             database.executemany("INSERT INTO paths VALUES (?)", keys)
             for (key,) in database.execute("SELECT key FROM paths ORDER BY key"):
