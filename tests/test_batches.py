@@ -342,6 +342,13 @@ def test_a_pillow_image_that_nothing_else_holds_is_not_copied(tmp_path, monkeypa
     assert_array_equal(batch.numpy(), PIPE([pixels(0)] * 3).numpy())
 
 
+def test_an_open_file_from_an_iterator_is_named_in_its_error(tmp_path):
+    (tmp_path / "cut.png").write_bytes(png(0)[:60])
+    with open(tmp_path / "cut.png", "rb") as file:
+        (batch,) = PIPE.batches(iter([file]), 1, on_error="skip")
+    assert batch.errors[0].file == str(tmp_path / "cut.png")
+
+
 def test_a_refusal_after_padding_to_the_largest_skips_only_its_image():
     pipe = sp.Pipeline(sp.Pad(to_largest=True), sp.Normalize((0.1, 0.2, 0.3)))
     items = [pixels(0), pixels(1, 40, 40)[..., 0], pixels(2, 9, 20), pixels(3), pixels(4)[..., 0]]

@@ -39,7 +39,15 @@ def read(source: Encoded, *, orient: bool = True, bits: int | None = None) -> Im
     return make_image(measured(file.form, planes), planes)
 
 
-def contents_of(file: IO[bytes]) -> bytes:
+def in_memory(file: IO[bytes]) -> io.BytesIO:
+    """Return a copy of an open file, under the same name."""
+    copy = io.BytesIO(_contents_of(file))
+    if hasattr(file, "name"):
+        copy.name = file.name
+    return copy
+
+
+def _contents_of(file: IO[bytes]) -> bytes:
     """Return all of an open file, whose position stays as it is unless it is a pipe."""
     with blamed_on(_name_of(file)):
         if isinstance(file, io.TextIOBase):
@@ -98,7 +106,7 @@ class _File:
         elif isinstance(source, bytes | bytearray | memoryview):
             self.content, self.name = source, None
         elif hasattr(source, "read"):
-            self.content, self.name = contents_of(source), _name_of(source)
+            self.content, self.name = _contents_of(source), _name_of(source)
         else:
             raise InputError(
                 f"read takes a path, encoded bytes or a binary file, not a {type(source).__name__}"

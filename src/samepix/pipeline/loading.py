@@ -96,14 +96,14 @@ class Loader:
             is_ours = sys.getrefcount(item) == unshared and _is_opened_by_path(item)
             yield item if is_ours or cannot_change(item) else self._copied(item)
 
-    def _copied(self, item: Any) -> bytes | Loaded:
+    def _copied(self, item: Any) -> Any:
         if isinstance(item, bytearray | memoryview):
             return bytes(item)
         if hasattr(item, "read"):
-            from samepix.io.files import contents_of
+            from samepix.io.files import in_memory
 
             try:
-                return contents_of(item)
+                return in_memory(item)
             except InputError as error:
                 return Loaded(error=error._replace())
         loaded = self.load(item)

@@ -1,13 +1,12 @@
 """Copies of inputs, for code that works in place or fills one buffer again and again."""
 
-import io
 from typing import Any
 
 import PIL.Image
 
 from samepix.arrays import is_array
 from samepix.image import Image, make_image
-from samepix.io.files import contents_of
+from samepix.io.files import in_memory
 from samepix.pipeline import Pipeline
 from samepix.pipeline.loading import cannot_change, copy_of
 from samepix.tensor import Tensor
@@ -26,10 +25,7 @@ def detached(image: Any) -> Any:
     if isinstance(image, memoryview):
         return memoryview(bytes(image))
     if is_open_file(image):
-        copy = io.BytesIO(contents_of(image))
-        if hasattr(image, "name"):
-            copy.name = image.name
-        return copy
+        return in_memory(image)
     if hasattr(image, "data_ptr"):
         return image.clone()
     if is_array(image) and not hasattr(image, "copy"):
