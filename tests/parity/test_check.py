@@ -10,7 +10,9 @@ import cv2
 import faults
 import numpy as np
 import PIL.Image
+import PIL.ImageSequence
 import pytest
+import tifffile
 from recipes import Recipe
 
 import samepix as sp
@@ -275,3 +277,11 @@ def test_the_json_has_the_evidence(photo_file, tmp_path):
     assert stage["worst"]["axes"] == ["image", "channel", "y", "x"]
     with pytest.raises(sp.InputError, match="neither"):
         report.save(tmp_path / "report.txt")
+
+
+def test_the_pages_of_a_tiff_are_checked_as_the_pipeline_reads_them(tmp_path):
+    pages = np.arange(3 * 6 * 8, dtype=np.uint16).reshape(3, 6, 8) * 400 + 5000
+    tifffile.imwrite(tmp_path / "pages.tif", pages, photometric="miniswhite")
+    pipe, expected = sp.Pipeline(sp.Convert("gray")), np.uint8(~pages >> 8)[..., None]
+    with PIL.Image.open(tmp_path / "pages.tif") as tiff:
+        assert sp.check(pipe, PIL.ImageSequence.Iterator(tiff), against=expected, devices=["cpu"])

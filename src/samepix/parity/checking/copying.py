@@ -41,6 +41,8 @@ def _pillow_copy(image: PIL.Image.Image) -> PIL.Image.Image:
     # A file that is still undecoded stays so, since `draft` and `thumbnail` depend on that.
     if getattr(image, "tile", None) and getattr(image, "filename", None):
         again = PIL.Image.open(image.filename)  # type: ignore[attr-defined]
+        if image.format == "TIFF":  # a copy would lose the page's depth, and whether 0 is white
+            again.seek(image.tell())
         if (again.size, again.mode, again.tell()) == (image.size, image.mode, image.tell()):
             return again
         again.close()
