@@ -154,3 +154,12 @@ def test_a_deep_file(values, bits, photo, tmp_path):
     assert (found.exact, found.pipeline.bits) == (True, bits)
     exec(str(found), script)
     assert_close(script["pipe"](tmp_path / "deep.png")[0], values(stored))
+
+
+@pytest.mark.parametrize(("in_use", "bits"), [(12, 12), (12, 16), (14, 14), (16, None)])
+def test_a_file_of_deep_colour(in_use, bits, photo, tmp_path):
+    stored = photo.astype(np.uint16) << in_use - 8
+    stored |= np.random.default_rng(0).integers(0, 1 << in_use - 8, stored.shape, np.uint16)
+    cv2.imwrite(tmp_path / "deep.png", stored[..., ::-1])
+    found = sp.identify(tmp_path / "deep.png", np.uint8(stored >> (bits or 16) - 8))
+    assert (found.exact, found.pipeline.bits) == (True, bits)

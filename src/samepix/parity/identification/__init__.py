@@ -1,12 +1,17 @@
 """`identify`: the pipeline that turned one image into one tensor."""
 
 import math
+from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
+
+import numpy as np
 
 from samepix.dtypes import Array
 from samepix.errors import InputError
 from samepix.image import Image
+from samepix.io.depth import MAX_BITS
 from samepix.io.source import Reading
 from samepix.parity.checking.copying import detached, is_open_file
 from samepix.parity.identification.ambiguity import distinct, telling_image
@@ -67,13 +72,12 @@ def identify(image: Any, tensor: Any) -> Identification:
         tensor: An array on any device: CHW, HWC or HW, with or without a batch axis of length 1.
     """
     image = detached(image) if is_open_file(image) else image  # a pipe can be read only once
-    upright, target = _one(image, Reading()), Target.of(tensor)
+    target = Target.of(tensor)
     attempts: list[Recovery | str] = []
-    for bits in _possible_bits(upright):
-        own = upright if bits is None else _one(image, Reading(bits=bits))
-        is_turned = own._form.orientation != (False, False, False)
+    for bits, upright in _by_bits(image):
+        is_turned = upright._form.orientation != (False, False, False)
         stored = _one(image, Reading(False, bits)) if is_turned else None
-        attempts.append(recover(own, stored, target, bits))
+        attempts.append(recover(upright, stored, target, bits))
         if not _error(attempts[-1]):
             break
     found = min(attempts, key=_error)
@@ -90,12 +94,26 @@ def _error(found: Recovery | str) -> float:
     return found.max_error if isinstance(found, Recovery) else math.inf
 
 
-def _possible_bits(image: Image) -> list[int | None]:
-    """Return the values of ``bits`` that are worth trying on this image."""
-    depth = image._form.provenance.depth
-    if depth is None or depth.dtype != "uint16" or depth.bits or depth.levels is None:
-        return [None]
-    return [None, *[bits for bits in _DEPTHS if not int(depth.levels[1]) >> bits]]
+def _by_bits(image: Any) -> Iterator[tuple[int | None, Image]]:
+    """Yield the image as it is read with each value of ``bits`` that is worth trying."""
+    usual_bits = None
+    try:
+        usual = _one(image, Reading())
+    except InputError:  # it may be 16-bit colour that is too dark to be read without `bits`
+        usual_bits = MAX_BITS
+        usual = _one(image, Reading(bits=usual_bits))
+    yield usual_bits, usual
+    container, _, depth, _ = usual._form.provenance
+    if depth is not None and depth.dtype == "uint16" and depth.levels and not depth.bits:
+        fitting = (bits for bits in _DEPTHS if not int(depth.levels[1]) >> bits)
+        yield from ((bits, _one(image, Reading(bits=bits))) for bits in fitting)
+    elif container == "file":  # 16-bit colour is reduced as it is read
+        with suppress(InputError):  # its values do not fit in so few bits
+            for bits in _DEPTHS[1:]:
+                other = _one(image, Reading(bits=bits))
+                if np.array_equal(other._planes[0].as_array(), usual._planes[0].as_array()):
+                    return
+                yield bits, other
 
 
 def _one(image: Any, reading: Reading) -> Image:
