@@ -163,3 +163,10 @@ def test_a_file_of_deep_colour(in_use, bits, photo, tmp_path):
     cv2.imwrite(tmp_path / "deep.png", stored[..., ::-1])
     found = sp.identify(tmp_path / "deep.png", np.uint8(stored >> (bits or 16) - 8))
     assert (found.exact, found.pipeline.bits) == (True, bits)
+
+
+def test_floats_that_are_only_scaled_get_no_geometry():
+    gray = skimage.data.camera()[::4, ::4]
+    found = sp.identify(np.float32(gray / 255), gray)
+    assert found.exact
+    assert not any(isinstance(op, sp.Resize | sp.Pad | sp.Crop) for op in found.pipeline.ops)

@@ -17,9 +17,10 @@ from samepix.parity.solving.framing import in_pixels, rules
 from samepix.parity.solving.pixels import render
 from samepix.parity.solving.placement import Axis, Placement
 from samepix.parity.solving.resizers import LATEST, Resampler
-from samepix.parity.solving.search import Guess, Search
+from samepix.parity.solving.search import Guess, Score, Search
 
 _REACH = 2  # pixels by which a size or an offset is varied
+_NOISE = 1e-6  # by which the misfit of floats varies with the pixels that are sampled
 
 
 def equivalents(search: Search, guess: Guess) -> list[Guess]:
@@ -42,9 +43,13 @@ def equivalents(search: Search, guess: Guess) -> list[Guess]:
         ]
     found: dict[Placement, Guess] = {}
     for other in candidates:
-        if other.placement not in found and search.score(other) == score:
+        if other.placement not in found and _is_as_good(search.score(other), score):
             found[other.placement] = other
     return sorted(found.values(), key=lambda each: (_complexity(each), each.placement != stretch))
+
+
+def _is_as_good(score: Score, best: Score) -> bool:
+    return score.inexact == best.inexact and abs(score.misfit - best.misfit) <= _NOISE
 
 
 def _complexity(guess: Guess) -> int:
