@@ -393,6 +393,7 @@ def test_a_lack_of_memory_is_never_skipped(monkeypatch):
     def exhausted(*_):
         raise MemoryError
 
+    encoded = [png(0)]
     monkeypatch.setattr(PIL.Image.Image, "frombytes", exhausted)
     with pytest.raises(sp.DeviceError, match="memory"):
-        list(PIPE.batches([png(0)], 1, on_error="skip"))
+        list(PIPE.batches(encoded, 1, on_error="skip"))
