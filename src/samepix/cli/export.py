@@ -49,6 +49,7 @@ def export(
     ] = "rgb",
     like: options.Like = None,
     revision: options.Revision = None,
+    limit: options.LimitChanges = None,
     as_json: options.AsJson = False,
 ) -> None:
     """Write a pipeline as standard ONNX, alone or in front of a model.
@@ -61,6 +62,7 @@ def export(
     from samepix.export import export as write
 
     with blaming_the_call():
+        options.apply_limits(limit)
         if input_name is not None and model is None:
             raise WrongCall("--input names an input of the model, so it needs --model")
         if output in ("", "-"):
