@@ -1,13 +1,12 @@
 """Copies of inputs, for code that works in place or fills one buffer again and again."""
 
-import io
 from typing import Any
 
 import PIL.Image
 
 from samepix.arrays import is_array
 from samepix.image import Image, make_image
-from samepix.io.files import contents_of
+from samepix.io.files import in_memory
 from samepix.pipeline import Pipeline
 from samepix.pipeline.loading import cannot_change, copy_of
 from samepix.tensor import Tensor
@@ -26,10 +25,7 @@ def detached(image: Any) -> Any:
     if isinstance(image, memoryview):
         return memoryview(bytes(image))
     if is_open_file(image):
-        copy = io.BytesIO(contents_of(image))
-        if hasattr(image, "name"):
-            copy.name = image.name
-        return copy
+        return in_memory(image)
     if hasattr(image, "data_ptr"):
         return image.clone()
     if is_array(image) and not hasattr(image, "copy"):
@@ -45,6 +41,8 @@ def _pillow_copy(image: PIL.Image.Image) -> PIL.Image.Image:
     # A file that is still undecoded stays so, since `draft` and `thumbnail` depend on that.
     if getattr(image, "tile", None) and getattr(image, "filename", None):
         again = PIL.Image.open(image.filename)  # type: ignore[attr-defined]
+        if image.format == "TIFF":  # a copy would lose the page's depth, and whether 0 is white
+            again.seek(image.tell())
         if (again.size, again.mode, again.tell()) == (image.size, image.mode, image.tell()):
             return again
         again.close()
