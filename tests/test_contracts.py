@@ -70,7 +70,7 @@ def every_op():
     yield from [sp.Convert("rgb", background=0), sp.Crop(top=0, left=0, height=1, width=1)]
     yield from [sp.Pad(8), sp.Flip("vertical"), sp.Rotate90(), sp.Cast("int16"), sp.Layout("CHW")]
     yield from [sp.Laplacian(), sp.Sobel((0, 1)), sp.SeparableFilter([[1], [1]])]
-    yield from [sp.GaussianBlur(1, like="opencv"), sp.ReadAs("torchvision")]
+    yield from [sp.GaussianBlur(1, like="opencv"), sp.ReadAs("torchvision"), sp.CropBoxes()]
     yield from [sp.Patchify(2), sp.Tile(2, rule="mllama", filter="bilinear", like="pillow")]
     for filter, like in itertools.product(("nearest", "bicubic"), ("opencv-4", "opencv")):
         yield sp.Warp(np.eye(3)[:2], 8, filter=filter, border="constant", like=like)

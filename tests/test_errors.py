@@ -45,7 +45,7 @@ def test_a_bad_region_is_named():
     with pytest.raises(sp.InputError) as raised:
         sp.Pipeline()(IMAGE, regions=[[0, 0, 2, 2], [0, 0, 2, 20]])
     assert fields(raised.value) == (0, 1, None, None, None)
-    assert raised.value.hint.startswith("use np.rint")
+    assert raised.value.hint.startswith("put CropBoxes() first, or use np.rint")
 
 
 SAMPLING = {"filter": "nearest", "border": "constant", "like": "opencv"}

@@ -54,7 +54,7 @@ def warp(matrix=SHIFT, size=8, **changes):
         (lambda: warp(np.arange(1, 10).reshape(3, 3) / 10), "singular"),
         (lambda: warp(np.eye(3) * 1e-60), "singular"),
         (lambda: warp(np.eye(2)), "2x3 or 3x3"),
-        (lambda: warp([SHIFT, SHIFT]), "or a PerImage of such"),
+        (lambda: warp([SHIFT, SHIFT]), "a PerImage of such, or None"),
         (lambda: warp([[1, 0, NAN], [0, 1, 0]]), "matrix must be finite"),
         (lambda: warp(size=0), "size must be from 1"),
         (lambda: warp(filter="area"), "filter must be"),

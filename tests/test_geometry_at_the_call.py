@@ -370,6 +370,27 @@ def test_check_finds_the_step_that_differs_on_yuv(pipe, regions, order, reading)
     assert f"step {len(ops) + 1}, Flip" in str(report)
 
 
+def test_check_names_a_crop_that_differs():
+    frame = sp.Image.from_planes(yuv_planes("nv12", 20, 30), "nv12")
+    ours, theirs = (sp.Pipeline(sp.CropBoxes(scale=s), sp.Convert("rgb"), SMALL) for s in (1, 2))
+    for image, has_doubt in (frame, True), (sp.Image(IMAGE, "bgr"), False):
+        (stage,) = sp.check(ours, image, regions=BOXES, devices=["cpu"], against=theirs).stages
+        assert stage.culprit.startswith("step 1, CropBoxes")
+        assert ("or step 2, Convert" in stage.culprit) == has_doubt
+
+
+def test_check_never_ignores_regions_that_no_op_takes():
+    with pytest.raises(sp.InputError, match="needs a Warp"):
+        sp.check(sp.Pipeline(SMALL), IMAGE, regions=AFFINE, devices=["cpu"])
+    with pytest.raises(sp.InputError, match="needs a Warp"):
+        sp.check(WARP, IMAGE, regions=AFFINE, devices=["cpu"], against=sp.Pipeline(SMALL))
+
+
+def test_a_per_image_of_matrices_has_no_gaps():
+    with pytest.raises(sp.PipelineError, match="Warp: a PerImage needs a matrix for every image"):
+        sp.Warp(sp.PerImage([AFFINE[0], None]), 4, **SAMPLING)
+
+
 def test_explain_shows_the_first_region():
     text = CROP.explain(IMAGE, regions=[[4, 4, 12, 8], [0, 0, 3, 3]])
     assert "CropBoxes(scale=1.25, aspect=2.0, outside='pad')\n     -> 4x10" in text
@@ -391,7 +412,7 @@ def test_only_perspective_matrices_are_inexact_without_float64():
         (CROP, BOXES, [9, 5, 5, 9], "is inverted", None),
         (CROP, BOXES, [30, 5, 31, 9], "wholly outside the image, which is 30 wide", None),
         (CROP, BOXES, [3, -5, 9, 0], "wholly outside", None),
-        (CROP, BOXES, [0, 0, 1e30, 9], "samepix.limits", 1),
+        (CROP, BOXES, [0, 0, 1e30, 9], "past the limit side", 1),
         (WARP, AFFINE, [[1, 0, np.inf], [0, 1, 0]], "is not finite", None),
         (WARP, AFFINE, [[1, 2, 3], [2, 4, 5]], "is singular", 1),
         (WARP, PERSPECTIVE, np.zeros((3, 3)), "is singular", 1),

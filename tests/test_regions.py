@@ -47,7 +47,7 @@ def test_without_regions_each_row_is_its_own_source():
         ([9, 5, 5, 9], "is inverted"),
         ([0, np.nan, 5, 9], "is not finite"),
         ([0, 0, np.inf, 9], "is not finite"),
-        ([0.5, 0, 5, 9], r"is not in whole pixels; use np\.rint"),
+        ([0.5, 0, 5, 9], r"is not in whole pixels; put CropBoxes\(\) first, or use np\.rint"),
         ([-1, 0, 5, 9], "reaches outside the image"),
         ([0, 0, 20, 30], "reaches outside the image, which is 30 wide and 20 high"),
     ],

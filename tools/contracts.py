@@ -86,9 +86,9 @@ subnormal numbers to zero. `metal` and `dx12` are untested.
 
 A uint8 image that is cast to float32 and resized with `like="torchvision"` is exact on wgpu too.
 
-*Perspective* is `Rectify`, and `Warp` with a 3x3 matrix. WGSL has no float64, so a position very
-near a rounding tie may go the other way, and that value may differ by any amount. The share does
-not hold for a matrix that puts many positions exactly on ties.
+*Perspective* is `Rectify`, and `Warp` with a 3x3 matrix, in the op or in `regions`. WGSL has no
+float64, so a position very near a rounding tie may go the other way, and that value may differ by
+any amount. The share does not hold for a matrix that puts many positions exactly on ties.
 """
 
 

@@ -56,7 +56,7 @@ def check_pipeline(port: Port, pipe: Pipeline) -> None:
                 Form(*size, channels, dtype, format, axes, depth=depth, frames=frames), 1
             )
             with suppress(PipelineError):
-                results.append(pipe._planner.planned([source]).rows.result(0))
+                results.append(_result(pipe, source))
                 sizes.add(size)
         if len(sizes) < 2:
             continue
@@ -78,10 +78,14 @@ def usual_result(pipe: Pipeline) -> tuple[Form, bool] | None:
     results = []
     for size in _SIZES:
         with suppress(PipelineError):
-            results.append(
-                pipe._planner.planned([Source(Form(*size, 3, "uint8", "rgb"), 1)]).rows.result(0)
-            )
+            results.append(_result(pipe, Source(Form(*size, 3, "uint8", "rgb"), 1)))
     return (results[0], len(results) > 1 and len(set(results)) == 1) if results else None
+
+
+def _result(pipe: Pipeline, source: Source) -> Form:
+    """If the pipeline needs regions, the whole image stands in for one, as in an empty batch."""
+    regions: list[object] | None = [] if any(op._regions for op in pipe.ops) else None
+    return pipe._planner.planned([source], regions).rows.result(0)
 
 
 def _check(port: Port, axes: str, shape: Sequence[Length], dtype: str | None) -> None:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import MISSING, dataclass, fields, replace
 from numbers import Integral, Real
 from typing import Any, ClassVar
 
@@ -94,7 +94,12 @@ def settings(op: Op) -> dict[str, Any]:
 
 def spelt_out(op: Op) -> str:
     """The op as Python, with every setting that has a value, defaults too."""
-    given = [f"{name}={brief(value)}" for name, value in settings(op).items() if value is not None]
+    required = {field.name for field in fields(op) if field.default is MISSING}
+    given = [
+        f"{name}={brief(value)}"
+        for name, value in settings(op).items()
+        if value is not None or name in required
+    ]
     return f"{type(op).__name__}({', '.join(given)})"
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from samepix.arithmetic.pillow import clips_between_passes
 from samepix.dtypes import INTEGER_RANGE, Array
 from samepix.form import RGB_FORMATS, YUV_FORMATS, Form
-from samepix.ops.base import Op
+from samepix.ops.base import Op, Region
 from samepix.ops.cutting import Patchify, Tile
 from samepix.ops.filters import GaussianBlur, Laplacian, SeparableFilter, Sobel
 from samepix.ops.framing import CenterCrop, Crop, Flip, Pad, Rotate90
@@ -174,8 +174,13 @@ class Contract:
         return f"{self.device} {link} reference, which is {promise}"
 
 
-def contract(op: Op, form: Form, device: str) -> Contract:
-    """The promise for ``op`` when an image of this form enters it on the named device."""
+def contract(op: Op, form: Form, device: str, region: Region | None = None) -> Contract:
+    """The promise for ``op`` when an image of this form enters it on the named device.
+
+    Without a ``region``, it is the promise for any that the op takes.
+    """
+    if isinstance(op, Warp) and op.matrix is None and region is not None and len(region) == 6:
+        op = replace(op, matrix=((1, 0, 0), (0, 1, 0)))  # all affine matrices have one contract
     if isinstance(op, Resize):
         like, filter, antialias = op._method(form)
         op = replace(op, like=like, filter=filter, antialias=antialias)

@@ -31,6 +31,7 @@ class Recipe:
 
     def __init__(self, ops: Sequence[Op], source: Form, region: Region | None = None) -> None:
         self.source = self.result = source
+        self.region = region
         self.steps: list[Applied] = []
         if source.format in YUV_FORMATS and not _converts_first(ops):
             raise PipelineError(
@@ -42,7 +43,7 @@ class Recipe:
             self._add(Reframe(region), None)
         for index, op in enumerate(ops):
             try:
-                for step in self._steps_of(op, region):
+                for step in self._steps_of(op, ops[:index]):
                     self._add(step, index)
                 if fault := form_fault(self.result):
                     raise PipelineError(fault.reason, hint=fault.hint)
@@ -53,10 +54,16 @@ class Recipe:
             [step] == depth_reduction(before) for step, before, *_ in self.steps
         )
 
-    def _steps_of(self, op: Op, region: Region | None) -> Sequence[Step]:
+    def _steps_of(self, op: Op, earlier: Sequence[Op]) -> Sequence[Step]:
         if not op._regions:
             return op._steps(self.result)
-        region = check_region(op, region)
+        for number, other in enumerate(earlier, 1):
+            if other._regions:
+                raise PipelineError(
+                    f"only one op can take the regions, and step {number} takes them already",
+                    hint="give its result to a second pipeline",
+                )
+        region = check_region(op, self.region)
         if any(index is not None and isinstance(step, _MOVES) for step, *_, index in self.steps):
             raise PipelineError(
                 "regions lie in the input image, so put it before what moves pixels"

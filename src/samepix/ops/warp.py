@@ -50,6 +50,11 @@ class Warp(Op):
         matrix = None if self.matrix is None else self._checked_matrix()
         return {"matrix": matrix, "size": base.size("size", self.size), **_checked_sampling(self)}
 
+    def _checked_each(self, varying: dict[str, PerImage]) -> dict[str, object]:
+        if "matrix" in varying and None in self.matrix.values:
+            raise PipelineError("a PerImage needs a matrix for every image, and this one has None")
+        return super()._checked_each(varying)
+
     def _checked_matrix(self) -> tuple[tuple[float, ...], ...]:
         rows = [items(row) or [] for row in items(self.matrix) or []]
         if [len(row) for row in rows] not in ([3, 3], [3, 3, 3]):

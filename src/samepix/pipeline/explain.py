@@ -97,7 +97,7 @@ def _steps(ops: Sequence[Op], plan: Recipe, device: str, whole: ImagePlan) -> li
     forms = {applied.op: applied.after for applied in plan.steps}
     form, steps, cut = forms.get(None, plan.source), [], ""
     for index, op in enumerate(ops):
-        promise = contract(op, form, device)
+        promise = contract(op, form, device, plan.region)
         form = forms.get(index, form)
         cut = {Tile: "tiles", Patchify: "patches"}.get(type(op), cut)
         result = str(form)

@@ -32,10 +32,14 @@ class Regions(NamedTuple):
     by_source: list[int]
 
 
+def kinds_taken(ops: Sequence[Op]) -> tuple[str, ...]:
+    return next((op._regions for op in ops if op._regions), ())
+
+
 def regions_for(ops: Sequence[Op], regions: Any, sources: Sequence[Source]) -> Regions:
-    taken = next((op._regions for op in ops if op._regions), ())
+    taken = kinds_taken(ops)
     sizes = [x.form.orientation.size(x.form.size) for x in sources for _ in range(x.images)]
-    arrays = checked_regions(regions, sizes, "boxes" in taken)
+    arrays = checked_regions(regions, sizes, taken)
     counts = list(map(len, arrays))
     filled = [array for array in arrays if len(array)] or [_stand_in(taken, sizes[0])]
     kind = _kind_of(filled, taken)
@@ -69,7 +73,7 @@ def _stand_in(taken: Sequence[str], size: Size) -> Array:
     return np.array([[0, 0, width, height]], np.float64 if taken else np.int64)
 
 
-def checked_regions(regions: Any, sizes: Sequence[Size], float_boxes: bool) -> list[Array]:
+def checked_regions(regions: Any, sizes: Sequence[Size], taken: Sequence[str]) -> list[Array]:
     """For each image, whose upright size is given: int64 boxes, or regions of float64."""
     checked, count = [], 0
     for index, (given, size) in enumerate(zip(_for_each(regions, len(sizes)), sizes, strict=True)):
@@ -77,7 +81,7 @@ def checked_regions(regions: Any, sizes: Sequence[Size], float_boxes: bool) -> l
             numbers = _numbers(given)
             if (count := count + len(numbers)) > LIMITS.batch:
                 raise past_limit("batch", f"a batch of {count:,} regions or more")
-            checked.append(_checked(numbers, size, float_boxes))
+            checked.append(_checked(numbers, size, taken))
         except InputError as error:
             raise error._replace(image=index) from None
     return checked
@@ -118,23 +122,24 @@ def _numbers(given: Any) -> Array:
     return array
 
 
-def _checked(regions: Array, size: Size, float_boxes: bool) -> Array:
+def _checked(regions: Array, size: Size, taken: Sequence[str]) -> Array:
     if regions.shape == (0,):
         regions = regions.reshape(0, 4)
     if regions.shape[1:] not in _NAMES:
         has_scores = regions.ndim == 2 and regions.shape[1] > 4
+        one = {(4, 2): "quad", (2, 3): "matrix", (3, 3): "matrix"}.get(regions.shape, "box")
         raise InputError(
             "regions must be boxes (K, 4), quads (K, 4, 2), or matrices (K, 2, 3) or (K, 3, 3), "
             f"not {regions.shape}",
-            hint="pass boxes[:, :4]" if has_scores else "for one, pass [box]",
+            hint="pass boxes[:, :4]" if has_scores else f"for one, pass [{one}]",
         )
     if regions.dtype.kind == "f" and not np.isfinite(regions).all():
         _refuse(regions, ~np.isfinite(regions), "is not finite")
-    if regions.ndim == 3:
+    if regions.ndim == 3 or (taken and "boxes" not in taken):  # the op refuses another kind
         return regions.astype(np.float64, order="C")
     starts, ends, limits = regions[:, :2], regions[:, 2:], np.array(size[::-1])
     frame = f"the image, which is {size[1]} wide and {size[0]} high"
-    if float_boxes:
+    if taken:
         _refuse(regions, ends < starts, "is inverted", "a box is x0, y0, x1, y1")
         # A box of no width that lies on the edge still gets a pixel.
         outside = ((ends <= 0) & (starts < 0)) | ((starts >= limits) & (ends > limits))

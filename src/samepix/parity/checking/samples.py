@@ -15,10 +15,10 @@ from samepix.image import Image, make_image
 from samepix.io.inputs import gather
 from samepix.io.source import Reading, Source
 from samepix.memory import HOST
-from samepix.ops import CropBoxes, Pad
+from samepix.ops import Pad
 from samepix.parity.checking.copying import detached, is_open_file
 from samepix.pipeline import Pipeline
-from samepix.pipeline.regions import checked_regions
+from samepix.pipeline.regions import checked_regions, kinds_taken
 from samepix.tensor import Batch, Tensor
 from samepix.testing.values import Held, downloaded, rows_of
 
@@ -58,12 +58,8 @@ class Sample(NamedTuple):
         return [on_the_host(image, reading) for image in self.images]
 
     def batch(self, pipe: Pipeline, device: str) -> Batch:
-        regions = self.regions
-        needs_op = regions is not None and any(each.dtype.kind == "f" for each in regions)
-        if needs_op and not any(op._regions for op in pipe.ops):
-            regions = None  # these are the steps before the one that takes them
         with self.numbering_errors():
-            return pipe(self.images_for(device, pipe._reading), device=device, regions=regions)
+            return pipe(self.images_for(device, pipe._reading), device=device, regions=self.regions)
 
     @contextmanager
     def numbering_errors(self) -> Iterator[None]:
@@ -117,7 +113,7 @@ def cases_of(images: Any, regions: Any, pipe: Pipeline) -> Iterable[Case]:
         return cases
     forms = [source.form for source in gather([case.image for case in cases], reading)]
     sizes = [form.orientation.size(form.size) for form in forms]
-    arrays = checked_regions(regions, sizes, any(isinstance(op, CropBoxes) for op in pipe.ops))
+    arrays = checked_regions(regions, sizes, kinds_taken(pipe.ops))
     return [case._replace(regions=array) for case, array in zip(cases, arrays, strict=True)]
 
 

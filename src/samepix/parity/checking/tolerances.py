@@ -9,6 +9,7 @@ from typing import NamedTuple
 from samepix.dtypes import INTEGER_RANGE, Array
 from samepix.form import YUV_FORMATS, Form
 from samepix.ops import Op, Resize
+from samepix.ops.base import Region
 from samepix.ops.contracts import ONE, Bound, contract
 from samepix.ops.recipe import Applied, Recipe
 from samepix.ops.resize import FLOAT_FILTERED
@@ -38,8 +39,16 @@ class Asked(NamedTuple):
         return promised._replace(outliers=max(promised.outliers, self.tolerance.outliers))
 
 
-def first_steps(pipe: Pipeline, count: int) -> Pipeline:
-    return pipe._with_ops(pipe.ops[:count])
+def first_steps(pipe: Pipeline, count: int, sample: Sample) -> tuple[Pipeline, Sample]:
+    """Return these steps, and the sample without its regions if a later step takes those."""
+    if any(op._regions for op in pipe.ops[count:]):
+        sample = sample._replace(cases=[case._replace(regions=None) for case in sample.cases])
+    return pipe._with_ops(pipe.ops[:count]), sample
+
+
+def results_after(pipe: Pipeline, count: int, sample: Sample, device: str) -> list[Held]:
+    steps, sample = first_steps(pipe, count, sample)
+    return sample.results(steps, device)
 
 
 def promised(
@@ -49,7 +58,7 @@ def promised(
 
     With ``outside``, it is how far it may be from the libraries that the ops name.
     """
-    after = cache(lambda count: sample.results(first_steps(pipe, count), "cpu"))
+    after = cache(lambda count: results_after(pipe, count, sample, "cpu"))
 
     def of_image(image: int) -> Tolerance:
         rows = listed(results[image])
@@ -76,7 +85,7 @@ def _carried(
     form = next((each.after for each in reversed(recipe.steps) if each.op is None), recipe.source)
     for index, op in enumerate(ops):
         steps = [each for each in recipe.steps if each.op == index]
-        bounds = _bounds(op._for_row(0), form, device, outside)
+        bounds = _bounds(op._for_row(0), form, recipe.region, device, outside)
         if error:
             error, rounding = _through(steps, error)
             bounds.append(rounding)
@@ -87,14 +96,15 @@ def _carried(
     return Tolerance(error, 0.0, outliers)
 
 
-def _bounds(op: Op, form: Form, device: str, outside: bool) -> list[Bound]:
+def _bounds(op: Op, form: Form, region: Region | None, device: str, outside: bool) -> list[Bound]:
     """Return what one op adds to the error, with the method that it has for this input."""
     rounds_floats = False
     if isinstance(op, Resize):
         like, filter, antialias = op._method(form)
         op = replace(op, like=like, filter=filter, antialias=antialias, on_tensors=None)
         rounds_floats = like == FLOAT_FILTERED and form.dtype in INTEGER_RANGE
-    promise = contract(op, form._replace(dtype="float32") if rounds_floats else form, device)
+    form = form._replace(dtype="float32") if rounds_floats else form
+    promise = contract(op, form, device, region)
     bounds = [promise.device, promise.reference] if outside else [promise.device]
     # A float sum that is near a tie may round to the neighbouring integer.
     return [ONE] if rounds_floats and not all(bound.exact for bound in bounds) else bounds
