@@ -76,6 +76,10 @@ def _noise(*shape):
 
 
 IMAGES = [sp.Image(_noise(*size, 3), "rgb") for size in [(61, 97), (19, 23), (301, 3)]]
+REGIONS = {
+    sp.CropBoxes: [[-2.3, 4.5, 17.5, 11.2], [6.1, 0.4, 9.9, 70], [3, 3, 3.2, 3.1]],
+    sp.Warp: [[[0.9, 0.2, -3.3], [-0.1, 1.1, 2.7]], [[0, -2, 21.5], [0.5, 0, 0]]],
+}
 
 
 def _ops():
@@ -111,7 +115,8 @@ def _ops():
 
 def checksum(pipe, images, device):
     digest = hashlib.sha256()
-    for row in pipe(images, device=device):
+    regions = [REGIONS[type(op)] for op in pipe.ops if op._regions]
+    for row in pipe(images, device=device, regions=regions * len(images) or None):
         digest.update(repr((row.shape, str(row.dtype))).encode() + row.numpy().tobytes())
     return digest.hexdigest()[:16]
 
@@ -127,6 +132,8 @@ def cases():
         yield f"yuv {matrix} {range}", sp.Pipeline(sp.Convert("rgb")), [frame]
     for path in sorted(FOLDER.glob("format-*/*.json")):
         yield f"saved {path.parent.name} {path.stem}", sp.load(path), IMAGES[:2]
+    for name in "boxes", "matrices":
+        yield f"saved format-2 {name}", sp.load(FOLDER / f"format-2-{name}.json"), IMAGES[:2]
 
 
 def main():

@@ -55,6 +55,18 @@ def test_within_one_of_opencv_5():
 
 
 @needs_opencv_5
+@enforces("warp-opencv-5")
+def test_matrices_given_as_regions():
+    for pixels, matrix, size, filter, border in warping.warps(4, filters=SMOOTH):
+        op = sp.Warp(None, size, filter=filter, border=border, like="opencv")
+        matrices = [matrix, matrix + np.eye(len(matrix), 3, 2) * 3.3]
+        batch = sp.Pipeline(op)(sp.Image(pixels, axes="HWC"), regions=matrices, device="reference")
+        for actual, each in zip(batch.numpy(), matrices, strict=True):
+            expected = warping.warp(pixels, each, size, filter, border)
+            hold_result(op, sp.Image(pixels, axes="HWC"), actual, expected, pixels)
+
+
+@needs_opencv_5
 @pytest.mark.parametrize("filter", SMOOTH)
 @pytest.mark.parametrize("rows", [2, 3])
 def test_far_from_the_origin(rows, filter):

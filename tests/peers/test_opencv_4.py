@@ -54,6 +54,15 @@ def test_warps_of_other_types(dtype):
     hold_warps(list(warping.warps(5, dtype)), ipp=False)
 
 
+def test_matrices_given_as_regions():
+    cases = list(warping.warps(4))
+    for case, expected in zip(cases, with_opencv_4(warping.warp, cases), strict=True):
+        pixels, matrix, size, filter, border = case
+        pipe = sp.Pipeline(sp.Warp(None, size, filter=filter, border=border, like="opencv-4"))
+        batch = pipe(sp.Image(pixels, axes="HWC"), regions=[matrix] * 2)
+        np.testing.assert_array_equal(batch.numpy(), [expected] * 2, strict=True)
+
+
 def test_the_horizon_inside_the_result():
     matrix = np.linalg.inv([[1, 0, 0], [0, 1, 0], [-1 / 32, 0, 1]])
     kinds = [(filter, border) for filter in warping.FILTERS for border in warping.BORDERS]

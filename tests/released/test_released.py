@@ -36,7 +36,7 @@ def test_every_flavour_and_saved_pipeline_keeps_its_bytes(device):
 
 @pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
 def test_each_format_has_every_op_on_file(version):
-    paths = [*FOLDER.glob(f"format-{version}/*.json"), FOLDER / f"format-{version}-rectify.json"]
+    paths = [*FOLDER.glob(f"format-{version}/*.json"), *FOLDER.glob(f"format-{version}-*.json")]
     assert {json.loads(path.read_text())["samepix"] for path in paths} == {version}
     saved = {type(op).__name__ for path in paths for op in sp.load(path).ops}
     assert version < FORMAT_VERSION or saved == set(ops.__all__) - {"Op", "PerImage"}
