@@ -92,11 +92,14 @@ def test_a_faulty_kernel_is_traced_to_its_step(photo, monkeypatch):
     device = get_device("reference")
     run = type(device).run
 
-    def run_with_a_wrong_crop(self, tasks, stream):
-        run(self, tasks, stream)
-        for task in tasks:
-            if task.target.shape[1] == 64:
-                task.target.as_array()[0, 5, 7, 1] += 1
+    def run_with_a_wrong_crop(self, work, stream):
+        run(self, work, stream)
+        for index in range(work.bounds[0], work.bounds[-1]):
+            target = work.rows.target(index, work.target_base, self.place, None)
+            pixels = target.as_array()[0]
+            pixels = pixels.transpose([work.rows.result(index).axes.index(x) for x in "HWC"])
+            if len(pixels) == 64:
+                pixels[5, 7, 1] += 1
 
     monkeypatch.setattr(type(device), "run", run_with_a_wrong_crop)
     report = sp.check(PIPE, sp.Image(photo, "rgb"), devices=["cpu"])
