@@ -4,9 +4,11 @@ import subprocess
 import sys
 
 import numpy as np
+import PIL.Image
 import pytest
 import torch
 from cases import IMAGENET, noise
+from torchvision.transforms import v2
 
 import samepix as sp
 
@@ -52,3 +54,17 @@ def test_regions_may_be_a_detectors_tensors(dtype):
         np.testing.assert_array_equal(pipe(image, regions=tracked).numpy(), expected)
     (row,) = crop(image, regions=found[:1, :4])
     np.testing.assert_array_equal(row.to_source(found), row.to_source(found.double().numpy()))
+
+
+@pytest.mark.parametrize("mode", ["RGB", "L", "RGBA"])
+def test_boxes_before_an_imported_transform_are_pillows_crops(mode):
+    steps = [v2.Resize(12), v2.CenterCrop(10), v2.ToImage(), v2.ToDtype(torch.float32, scale=True)]
+    transform, image = v2.Compose(steps), PIL.Image.fromarray(noise(20, 30, 3)).convert(mode)
+    boxes = [[2.5, 3.5, 17.5, 12.2], [4.4, 0.5, 29.6, 19]]
+    boxes += [[-3.7, 8, 20, 26.5]] * (mode != "RGBA")  # Pillow's padding is transparent
+    pipe = sp.Pipeline(sp.CropBoxes(outside="pad"), *sp.load(transform).ops)
+    expected = torch.stack([transform(image.crop(box)) for box in boxes])
+    np.testing.assert_array_equal(pipe(image, regions=boxes).numpy(), expected.numpy(), strict=True)
+    tensor, (x0, y0, x1, y1) = v2.functional.pil_to_tensor(image), map(round, boxes[0])
+    expected = transform(tensor[:, y0:y1, x0:x1])
+    np.testing.assert_array_equal(pipe(tensor, regions=boxes[:1]).numpy()[0], expected.numpy())
