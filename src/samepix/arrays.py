@@ -83,7 +83,7 @@ def container_of(data: object) -> str:
 def view_of(data: Any) -> View:
     """View a NumPy array, or any array with DLPack or the CUDA array interface."""
     if isinstance(data, np.ndarray):
-        return host_view(data, _dtype_name(data.dtype))
+        return host_view(data, NAMES.get(data.dtype) or _dtype_name(data.dtype))
     torch = sys.modules.get("torch")
     if torch is not None and isinstance(data, torch.Tensor):
         return _view_of_torch(data, torch)

@@ -185,11 +185,12 @@ def describe(
     address, shape, strides, dtype, device, owner, writable = view
     if 0 in shape:
         _check_filled(view)
+    rank = len(shape)
     if axes is None:
-        axes = _bare_axes(shape, guesses)
+        axes = "HWC" if rank > 2 and shape[-1] == 3 else _bare_axes(shape, guesses)
     elif not isinstance(axes, str):
         axes = brief(axes)
-    known = _described(len(shape), dtype, format, axes, container)
+    known = _described(rank, dtype, format, axes, container)
     if known is None:
         raise InputError(
             f"an array of shape {shape} is neither an image with the axes {axes} nor a batch "
@@ -205,7 +206,7 @@ def describe(
             hint="correct the format or the axes",
         )
     form = tuple.__new__(Form, lengths[1:4] + rest)
-    if len(lengths) > 4:
+    if lengths[4:]:
         form = form._replace(depth=lengths[4], frames=lengths[5])
     return form, (tuple.__new__(View, (address, lengths, strides, dtype, device, owner, writable)),)
 

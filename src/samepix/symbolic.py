@@ -224,8 +224,11 @@ def maximum(*numbers: Value) -> Value:
     return highest
 
 
-def shorter_and_longer(size: tuple[Value, Value]) -> tuple[Value, Value]:
-    return minimum(*size), maximum(*size)
+def equal(first: tuple[Number, ...], second: tuple[Number, ...]) -> bool:
+    """Return ``first == second``, which would also pin where they differ."""
+    if Symbol not in map(type, first + second):
+        return first == second
+    return bool(reduce(operator.and_, map(operator.eq, first, second)))
 
 
 def first_lowest(keys: Iterable[tuple[Number, ...]]) -> int:

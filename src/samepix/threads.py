@@ -132,6 +132,9 @@ def on_threads(work: Callable[[], Any], threads: int) -> None:
 
 def parallel_map(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
     """``[function(item) for item in items]`` on threads. The earliest item's error is raised."""
+    threads = min(thread_count(), len(items))
+    if threads <= 1:
+        return [function(item) for item in items]
     results: list[Any] = [None] * len(items)
     errors: dict[int, BaseException] = {}
     unclaimed = iter(range(len(items)))
@@ -148,7 +151,7 @@ def parallel_map(function: Callable[[Item], Result], items: Sequence[Item]) -> l
             if errors:
                 return
 
-    on_threads(work, min(thread_count(), len(items)))
+    on_threads(work, threads)
     if errors:
         raise errors[min(errors)]
     return results

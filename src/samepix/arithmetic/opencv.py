@@ -34,7 +34,8 @@ def inverse_scale(n: Number, size: Number) -> Number:
 def whole_factors(source: Size, target: Size) -> Size | None:
     """The reduction of each axis, if OpenCV takes both for whole numbers."""
     down, across = (inverse_scale(n, size) for n, size in zip(source, target, strict=True))
-    if all(abs(scale - round(scale)) < sys.float_info.epsilon for scale in (down, across)):
+    errors = [abs(scale - round(scale)) for scale in (down, across)]
+    if (errors[0] < sys.float_info.epsilon) & (errors[1] < sys.float_info.epsilon):
         return round(down), round(across)
     return None
 

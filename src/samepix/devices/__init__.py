@@ -36,7 +36,7 @@ def canonical_name(name: object) -> str:
 
 def get_device(name: object) -> Device:
     """Open a device, or raise a `DeviceError` that says why it cannot be used."""
-    if isinstance(name, str) and name in _opened:
+    if type(name) is str and name in _opened:
         return _opened[name]
     canonical = canonical_name(name)
     if canonical not in _opened:

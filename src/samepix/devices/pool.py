@@ -12,7 +12,7 @@ Handle = TypeVar("Handle")
 
 def size_class(nbytes: int) -> int:
     """Round up by at most an eighth, so that similar sizes share blocks."""
-    step = max(1 << max(nbytes.bit_length() - 4, 0), 256)
+    step = 1 << (nbytes | 2048).bit_length() - 4  # at least 256
     return -(-nbytes // step) * step
 
 
@@ -63,6 +63,16 @@ class Pool(Generic[Handle]):
 
     def take(self, nbytes: int, usable: Callable[[Handle], Any] | None = None) -> Lease[Handle]:
         size = size_class(nbytes)
+        if self.returned and self.free is None and usable is None:
+            # A loop of calls takes the block that it has just dropped.
+            try:
+                last = self.returned.pop()
+            except IndexError:  # another thread was quicker
+                pass
+            else:
+                if last[0] == size:
+                    return Lease(self, last[1], size)
+                self.returned.append(last)
         # Waiting would be slower than allocating, and would hang a child forked mid-call.
         if not self._lock.locked():
             with self._lock:

@@ -11,9 +11,11 @@ import numpy as np
 from samepix.arrays import container_of, is_array, view_of
 from samepix.errors import InputError
 from samepix.image import Image, describe, images_of
-from samepix.io.source import Reading, Source
+from samepix.io.source import NO_TOOL, Reading, Source
 from samepix.limits import LIMITS, form_fault, past_limit
 from samepix.tensor import Batch, Tensor
+
+_SEQUENCES = (list, tuple)
 
 
 def gather(images: Any, reading: Reading, room: int = 0) -> list[Source]:
@@ -21,40 +23,43 @@ def gather(images: Any, reading: Reading, room: int = 0) -> list[Source]:
 
     Files are read only as far as their headers, unless they fit their share of ``room`` bytes.
     """
-    items = images if isinstance(images, list | tuple) else (images,)
-    if not items:
-        raise InputError("the list of images is empty", hint="give at least one")
-    _check_count(len(items))
+    items = images if isinstance(images, _SEQUENCES) else (images,)
+    if not 0 < (length := len(items)) <= LIMITS.batch:
+        raise _wrong_count(length)
     sources: list[Source] = []
     count = 0
     for item in items:
         try:
-            for source in _sources(item, reading, room // len(items)):
+            is_plain = type(item) is np.ndarray
+            own = (_bare(item, reading),) if is_plain else _sources(item, reading, room // length)
+            for source in own:
                 if fault := form_fault(source.form):
                     raise fault._replace(file=source.name)
-                sources.append(source)
                 count += source.images
         except InputError as error:
             raise error._replace(image=count) from error.__cause__
-    _check_count(count)
+        sources += own
+    if count > LIMITS.batch:
+        raise _wrong_count(count)
     return sources
 
 
-def _check_count(images: int) -> None:
-    if images > LIMITS.batch:
-        raise past_limit("batch", f"a batch of {images:,} images")
+def _wrong_count(images: int) -> InputError:
+    if not images:
+        return InputError("the list of images is empty", hint="give at least one")
+    return past_limit("batch", f"a batch of {images:,} images")
 
 
 def _held(image: Image, bits: int | None = None) -> Source:
     form, planes = image._form, image._planes
     if bits is not None and (depth := form.provenance.depth) and depth.bits is None:
         form = form._replace(provenance=form.provenance._replace(depth=depth._replace(bits=bits)))
-    return Source(form, planes[0].shape[0], planes)
+    return tuple.__new__(Source, (form, planes[0].shape[0], planes, None, None, 0))
 
 
 def _bare(array: Any, reading: Reading) -> Source:
-    view, container = view_of(array), container_of(array)
-    tool = reading.tool
+    container = "array" if type(array) is np.ndarray else container_of(array)
+    view, tool = view_of(array), NO_TOOL if reading.op is None else reading.tool
     form, planes = describe(view, None, None, container, container in tool.channels_first)
     # Three channels last are taken for what they plainly are.
     if container in tool.only_channels_first and form.axes != "CHW" and form.channels != 3:
@@ -63,7 +68,7 @@ def _bare(array: Any, reading: Reading) -> Source:
             f"{view.shape} does not seem to be",
             hint=f"say what it is with Image({container}, axes={form.axes!r})",
         )
-    return Source(form, planes[0].shape[0], planes)
+    return tuple.__new__(Source, (form, planes[0].shape[0], planes, None, None, 0))
 
 
 @cache
@@ -78,13 +83,13 @@ def _sources(item: Any, reading: Reading, room: int) -> list[Source]:
         return [_bare(item, reading)]
     if hasattr(item, "data_ptr"):  # torch's, of which a ragged batch may have hundreds
         return [_bare(item, reading)]
-    if isinstance(item, Batch | Tensor):
-        return [_held(image) for image in images_of(item)]
     # Decoders load on first use, and an object of theirs means that they have loaded.
-    if isinstance(item, str | os.PathLike | bytes | bytearray | memoryview):
-        return [_module("files").file_source(item, reading, room)]
     if "PIL.Image" in sys.modules and isinstance(item, sys.modules["PIL.Image"].Image):
         return [_module("pillow_images").pillow_source(item, reading)]
+    if isinstance(item, Batch | Tensor):
+        return [_held(image) for image in images_of(item)]
+    if isinstance(item, str | os.PathLike | bytes | bytearray | memoryview):
+        return [_module("files").file_source(item, reading, room)]
     if "av" in sys.modules and isinstance(item, sys.modules["av"].VideoFrame):
         from samepix.io.video import frame_image
 

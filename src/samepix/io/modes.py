@@ -66,6 +66,12 @@ def planes_of(image: PIL.Image.Image, form: Form) -> Planes:
     return as_planes(plane, form)
 
 
+def in_place(image: PIL.Image.Image, form: Form) -> Planes | None:
+    """Return a view of a loaded image's own memory, if that has this form."""
+    plane = _exported(image) if _FORMAT_OF[image.mode] == form.format else None
+    return plane and as_planes(plane, form)
+
+
 def as_planes(plane: View, form: Form) -> Planes:
     """Rows of pixels as a batch of one, without the byte that pads RGB to four."""
     shape = (1, form.height, form.width, form.channels)
@@ -118,10 +124,10 @@ def _exported(image: PIL.Image.Image) -> View | None:
     array = _ArrowArray.from_address(_capsule_pointer(capsule, b"arrow_array"))
     if array.n_children:  # a list of four bytes for each pixel
         array = _ArrowArray.from_address(array.children[0])
-    step = _pixel_bytes(image)
-    if array.length != image.height * image.width * step:
+    step, (width, height) = _pixel_bytes(image), image.size
+    if array.length != height * width * step:
         return None
-    shape, strides = (image.height, image.width, step), (image.width * step, step, 1)
+    shape, strides = (height, width, step), (width * step, step, 1)
     # An image over a borrowed buffer keeps that buffer alive, which the capsule alone does not.
     return View(array.buffers[1] + array.offset, shape, strides, "uint8", HOST, (capsule, image))
 

@@ -25,6 +25,8 @@ _PEAK_BYTES_PER_PIXEL = 16  # of most decoders
 
 def pillow_source(image: PIL.Image.Image, reading: Reading) -> Source:
     """A Pillow image, which is loaded and converted only when its pixels are needed."""
+    if type(image) is PIL.Image.Image and (source := _in_place(image, reading)):
+        return source
     filename = getattr(image, "filename", None)
     name = os.fsdecode(filename) if filename else None
     if 0 in image.size:
@@ -52,6 +54,15 @@ def pillow_source(image: PIL.Image.Image, reading: Reading) -> Source:
     return Source(form, 1, decode=decode, name=name)
 
 
+def _in_place(image: PIL.Image.Image, reading: Reading) -> Source | None:
+    """Return an image that is no file as a view of its memory, if it needs no conversion."""
+    if image.mode not in ("RGB", "L", "RGBA") or 0 in image.size or reading.tool.orients_pillow:
+        return None
+    form = _form_of(image, reading)
+    planes = modes.in_place(image, form)
+    return planes and Source(form, 1, planes)
+
+
 def _load(image: PIL.Image.Image) -> None:
     try:
         if isinstance(image, JpegImageFile) and image.tile:
@@ -77,7 +88,7 @@ def _check_scans(image: JpegImageFile) -> None:
 
 def _form_of(image: PIL.Image.Image, reading: Reading) -> Form:
     """Return the form that the image's pixels will have. It need not be loaded."""
-    op, tool, size = reading.op, reading.tool, (image.height, image.width)
+    op, tool, size = reading.op, reading.tool, image.size[::-1]
     depth = _depth(image, reading)
     if op is None:
         format = modes.format_of(image.mode, modes.has_transparency(image))

@@ -12,7 +12,7 @@ from samepix.planes import Planes
 from samepix.threads import thread_count
 
 _DECODING_BYTES, _PHOTO_BYTES = 256 << 20, 48 << 20
-_NO_TOOL = Tool()
+NO_TOOL = Tool()
 HELD_BYTES = 16 << 20  # of a call's files, which then need not be opened again for their pixels
 
 
@@ -30,7 +30,7 @@ class Reading(NamedTuple):
 
     @property
     def tool(self) -> Tool:
-        return _NO_TOOL if self.op is None else TOOLS[self.op.tool]
+        return NO_TOOL if self.op is None else TOOLS[self.op.tool]
 
 
 class Source(NamedTuple):

@@ -15,6 +15,7 @@ from samepix.ops import base
 from samepix.ops.base import Op, PerChannel, choice, optional_integer, per_channel
 from samepix.ops.framing import fill_for, padded_to
 from samepix.ops.steps import Mix, Reframe, Resample, Round, Step
+from samepix.symbolic import maximum, minimum
 
 # The v1 transforms filter a tensor as float32, and round the result to its type.
 FLOAT_FILTERED = "torchvision-v1"
@@ -168,10 +169,10 @@ class Resize(Op):
         else:
             size = sizes.fit_sides(source, self.shorter, self.longer, rule)
         if self.only is not None:
-            bound = min if self.only == "shrink" else max
+            bound = minimum if self.only == "shrink" else maximum
             size = bound(size[0], source[0]), bound(size[1], source[1])
-        if rule.longest and not self.size and max(size) > rule.longest:
-            size = sizes.scaled(size, max(size), rule.longest, rule)
+        if rule.longest and not self.size and maximum(*size) > rule.longest:
+            size = sizes.scaled(size, maximum(*size), rule.longest, rule)
         step = self.multiple_of or 1
         size = rule.multiples(size[0] / step) * step, rule.multiples(size[1] / step) * step
         return self._with_pixels(source, size, "Pad the image first, or use rounding='paddleocr'")
@@ -278,7 +279,6 @@ def resampling(form: Form, method: Method, size: Size) -> list[Step]:
             hint="Cast('uint8') first, or use like='opencv'",
         )
     has_alpha = form.format in ("rgba", "bgra") and form.dtype == "uint8"
-    filters = size != form.size and method.filter != "nearest"
-    if has_alpha and filters and method.library == "pillow":
+    if has_alpha and method.library == "pillow" and method.filter != "nearest" and size != form.size:
         return [Mix(color.premultiply, 4), Resample(method, size), Mix(color.unpremultiply, 4)]
     return [Resample(method, size)]

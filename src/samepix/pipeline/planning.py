@@ -118,19 +118,19 @@ class Planner:
             kinds, numbers = variants[0]
             given = compress(sources, counts)
             packed = [kinds.head(source.form, source.planes, used) + numbers for source in given]
-        if len(packed) == 1:
-            words = array("q", packed[0]) * max(counts)
-        else:
+        if counts[1:]:
             words = array("q", b"".join(map(mul, packed, filter(None, counts))))
+        else:
+            words = array("q", packed[0]) * counts[0]
         rows = Rows(words, len(packed[0]) // 8, used)
         if regions is not None:
             rows.table[:, Row.NUMBERS : Row.NUMBERS + regions.numbers.shape[1]] = regions.numbers
-        if (regions is not None or rows.count > len(sources)) and (
-            max([source.images for source in sources]) > 1
-        ):
-            within = np.concatenate([np.arange(source.images) for source in sources])
-            if regions is None or len(regions.images):
-                rows.table[:, Row.IMAGE] = within if regions is None else within[regions.images]
+        for source in sources:
+            if source.images > 1:
+                within = np.concatenate([np.arange(each.images) for each in sources])
+                if regions is None or len(regions.images):
+                    rows.table[:, Row.IMAGE] = within if regions is None else within[regions.images]
+                break
         return rows
 
     def _new_variants(self, key: tuple[Any, ...]) -> list[_Variant]:

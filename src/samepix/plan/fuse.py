@@ -22,6 +22,7 @@ from samepix.ops.steps import (
     ValueStep,
 )
 from samepix.plan.stage import Core, Fill, Stage, sum_dtype
+from samepix.symbolic import equal
 
 Piece = ColorStep | ValueStep | Relabel | Reframe | Reorient | Core
 
@@ -65,7 +66,7 @@ def _pieces(
                 yield Round(after.dtype, ties_away=step.on_grid and after.dtype == "uint8"), after
         elif not isinstance(step, Resample):
             yield step, after
-        elif step.size != form.size or (idle_resizes and form.dtype == "uint8"):
+        elif (idle_resizes and form.dtype == "uint8") or not equal(step.size, form.size):
             yield from _resize_pieces(step, form, separate_passes)
 
 
@@ -127,7 +128,7 @@ def _reframe_joins(stage: Stage, step: Reframe) -> bool:
     if canvas.overlap(stage.content).empty:
         return False
     kept = canvas.overlap(stage.canvas)
-    if kept == canvas or kept.overlap(stage.content) == kept or stage.fill is None:
+    if stage.fill is None or equal(kept, canvas) or equal(kept.overlap(stage.content), kept):
         return True
     return stage.fill.values().tobytes() == Fill(step.fill, stage.result.dtype).values().tobytes()
 
@@ -149,7 +150,7 @@ def _absorb(stage: Stage, piece: Piece) -> None:
             stage.store_turn = stage.store_turn.then(orientation)
         case Reframe(rect, fill):
             canvas = _in_core(stage, rect)
-            if canvas.overlap(stage.canvas) != canvas:
+            if not equal(canvas.overlap(stage.canvas), canvas):
                 stage.fill = Fill(fill, stage.result.dtype)
             stage.canvas, stage.content = canvas, stage.content.overlap(canvas)
             if not stage.padded:

@@ -11,6 +11,7 @@ from samepix.dtypes import Array
 from samepix.form import YUV_FORMATS, Form
 from samepix.geometry import UPRIGHT, Blocks, Orientation, Rect
 from samepix.ops.steps import ColorStep, Mix, Remap, Stencil, ValueStep, apply_all
+from samepix.symbolic import equal
 
 Core = Pass | Stencil | Remap
 
@@ -57,7 +58,7 @@ class Stage:
 
     @property
     def padded(self) -> bool:
-        return self.content != self.canvas
+        return not equal(self.content, self.canvas)
 
     @property
     def core_channels(self) -> int:

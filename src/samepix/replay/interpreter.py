@@ -83,10 +83,12 @@ class _Interpreter(Function):
 
     def build(self) -> None:
         run, spent = self.run, self.variable(self.index(0))
+        own_counter = run.following(Run.OWN_COUNTER).address
+        counter = self.where(run[Run.COUNTER].equals(0), own_counter, run[Run.COUNTER])
 
         def has_item() -> Expr:
             with self.when(run[Run.ITEM] < 0):
-                run[Run.ITEM] = self._words(run[Run.COUNTER]).add_atomically(0, 1)
+                run[Run.ITEM] = self._words(counter).add_atomically(0, 1)
             return run[Run.ITEM] < run[Run.END]
 
         with self.repeat_while(has_item):

@@ -13,9 +13,11 @@ from samepix.replay.layout import Row
 from samepix.replay.tape import Tape
 
 _MAX_KINDS = 64  # of input, for one sequence of ops
-_PLANE_WORDS = Row.IMAGE - Row.PLANES
-_ZEROS = (0,) * _PLANE_WORDS
-_pack_head = struct.Struct(f"{Row.IMAGE}q{8 * (Row.NUMBERS - Row.IMAGE)}x").pack
+# For each number of `plane_words`, what packs a row up to its numbers. The rest are zeros.
+_HEADS = [
+    struct.Struct(f"{given}q{8 * (Row.NUMBERS - given)}x").pack
+    for given in range(Row.PLANES, Row.IMAGE + 1)
+]
 
 
 class Kind:
@@ -28,6 +30,7 @@ class Kind:
         self.ops, self.region, self.cuts, self.form = kinds.ops, kinds.region, kinds.cuts, form
         self.layout = kinds.layout
         self.tape = Tape()
+        self.key, self.address = id(self), self.tape.address
         self.seen: set[int] = set()  # the purposes that it has had
 
 
@@ -43,21 +46,20 @@ class Kinds:
 
     def head(self, form: Form, planes: Planes, used: dict[int, Kind]) -> bytes:
         """Return a row's columns up to its numbers, and add its kind to ``used``."""
-        kind = self._known.get((form[2:9], form.provenance)) or self._kind(form)
-        used[key := id(kind)] = kind
-        return _pack_head(
-            kind.tape.address, key, form[0], form[1], form[9], form[10], *plane_words(planes)
-        )
+        kind = self._known.get(form[2:]) or self._kind(form)
+        used[kind.key] = kind
+        words = plane_words(planes)
+        return _HEADS[len(words)](kind.address, kind.key, form[0], form[1], form[9], form[10], *words)
 
     def _kind(self, form: Form) -> Kind:
         provenance = form.provenance
         if provenance.depth is not None:  # no plan depends on the values
             provenance = provenance._replace(depth=provenance.depth._replace(levels=None))
-        if (kind := self._known.get((form[2:9], provenance))) is None:
+        form = form._replace(depth=1, frames=1, provenance=provenance)
+        if (kind := self._known.get(form[2:])) is None:
             if len(self._known) >= _MAX_KINDS:
                 self._known.clear()
-            kind = Kind(self, form._replace(provenance=provenance))
-            self._known[form[2:9], provenance] = kind
+            kind = self._known[form[2:]] = Kind(self, form)
         return kind
 
 
@@ -68,12 +70,10 @@ def kinds_of(ops: tuple[Op, ...], region: str | None, *limits_in_force: int) -> 
 
 
 def plane_words(planes: Planes) -> tuple[int, ...]:
-    """Return a row's `Row.PLANES` columns."""
-    if not planes:
-        return _ZEROS
-    first = planes[0]
-    words = (first.address, *first.strides)
-    if len(planes) > 1:
-        _, u, v = planes
-        return (*words, 0, 0, u.address, *u.strides[:3], v.address, *v.strides[:3])
-    return words + _ZEROS[len(words) :]
+    """Return as many of a row's `Row.PLANES` columns as it has."""
+    match planes:
+        case (plane,):
+            return (plane.address,) + plane.strides  # noqa: RUF005  (twice as quick as unpacking)
+        case (y, u, v):
+            return (y.address, *y.strides, 0, 0, u.address, *u.strides[:3], v.address, *v.strides[:3])
+    return ()

@@ -64,7 +64,7 @@ class Run:
         PURPOSE,
         TARGET_BASE,
         STORE,
-        COUNTER,  # the address of the next item's number
+        COUNTER,  # the address of the next item's number, or 0 if that is the next word
         OWN_COUNTER,
         PARTS,  # of each row, by bands of the result
         LEVEL,  # only launches of this level run, or with -1, all

@@ -30,6 +30,8 @@ from samepix.symbolic import Number, Recording, value_of
 MAX_LEAVES, _MAX_TAPE_BYTES = 1024, 16 << 20
 _MAX_ROW_BYTES = 1 << 42  # so that a call's total fits an int64
 _TYPES = tuple(STORAGE)
+_unpack_measured = struct.Struct(f"{Row.TARGET + 1 - Row.TYPE}q").unpack_from
+_COUNT, _STRIDES = Row.COUNT - Row.TYPE, Row.TARGET_STRIDES - Row.TYPE
 
 
 class RowValues:
@@ -88,7 +90,7 @@ def _measure(recording: Recording, row: RowValues) -> None:
     nbytes = plan.rows * strides[0]
     recording.perform(
         "measured",
-        *(len(plan.shape) * len(_TYPES) + _TYPES.index(plan.dtype), *plan.shape, *padding),
+        *(len(plan.shape) << 8 | _TYPES.index(plan.dtype), *plan.shape, *padding),
         *(plan.rows, *plan.grid, nbytes, cost_of(plan) + nbytes, *strides, *padding),
     )
     row.kind.reduces_depth = plan.reduces_depth
@@ -142,10 +144,7 @@ class Rows:
     def shape(self, index: int) -> tuple[int, ...]:
         """Return the shape of a measured row's rows of the result."""
         start = index * self.width + Row.SHAPE
-        return tuple(self.words[start : start + self.words[start - 1] // len(_TYPES)])
-
-    def dtype(self, index: int) -> str:
-        return _TYPES[self.words[index * self.width + Row.TYPE] % len(_TYPES)]
+        return tuple(self.words[start : start + (self.words[start - 1] >> 8)])
 
     def column(self, column: int) -> "array[int]":
         return self.words[column :: self.width]
@@ -170,20 +169,19 @@ class Rows:
         """Give these rows their pixels."""
         words, first = array("q", plane_words(planes)), start * self.width
         if end - start == 1:
-            self.words[first + Row.PLANES : first + Row.IMAGE] = words
+            self.words[first + Row.PLANES : first + Row.PLANES + len(words)] = words
         else:
-            self.table[start:end, Row.PLANES : Row.IMAGE] = words
+            self.table[start:end, Row.PLANES : Row.PLANES + len(words)] = words
 
     def target(
         self, index: int, base: int, place: str, owner: Any, count: int | None = None
     ) -> View:
         """Return where a measured row's results go, or so many results from there on."""
-        words, start = self.words, index * self.width
-        rank, dtype = divmod(words[start + Row.TYPE], len(_TYPES))
-        first, strides = start + Row.SHAPE, start + Row.TARGET_STRIDES
-        shape = words[start + Row.COUNT] if count is None else count, *words[first : first + rank]
-        where = base + words[start + Row.TARGET], shape, tuple(words[strides : strides + rank + 1])
-        return tuple.__new__(View, (*where, _TYPES[dtype], place, owner, True))
+        own = _unpack_measured(self.words, 8 * (index * self.width + Row.TYPE))
+        rank, dtype = own[0] >> 8, own[0] & 255
+        shape = (own[_COUNT] if count is None else count,) + own[1 : 1 + rank]  # noqa: RUF005
+        strides = own[_STRIDES : _STRIDES + 1 + rank]
+        return tuple.__new__(View, (base + own[-1], shape, strides, _TYPES[dtype], place, owner, True))
 
     def aim(self, index: int, view: View) -> None:
         """Send a row's results to this view. The run's base must then be 0."""

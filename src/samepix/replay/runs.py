@@ -60,7 +60,6 @@ def new_run(rows: "Rows", purpose: Purpose, start: int, end: int) -> "array[int]
     run[Run.END] = end
     run[Run.PURPOSE] = purpose.serial
     run[Run.OWN_COUNTER] = start
-    run[Run.COUNTER] = run.buffer_info()[0] + 8 * Run.OWN_COUNTER
     return run
 
 
