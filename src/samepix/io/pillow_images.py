@@ -60,7 +60,7 @@ def _in_place(image: PIL.Image.Image, reading: Reading) -> Source | None:
         return None
     form = _form_of(image, reading)
     planes = modes.in_place(image, form)
-    return planes and Source(form, 1, planes)
+    return None if planes is None else Source(form, 1, planes)
 
 
 def _load(image: PIL.Image.Image) -> None:

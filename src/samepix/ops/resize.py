@@ -279,6 +279,11 @@ def resampling(form: Form, method: Method, size: Size) -> list[Step]:
             hint="Cast('uint8') first, or use like='opencv'",
         )
     has_alpha = form.format in ("rgba", "bgra") and form.dtype == "uint8"
-    if has_alpha and method.library == "pillow" and method.filter != "nearest" and size != form.size:
+    if (
+        has_alpha
+        and method.library == "pillow"
+        and method.filter != "nearest"
+        and size != form.size
+    ):
         return [Mix(color.premultiply, 4), Resample(method, size), Mix(color.unpremultiply, 4)]
     return [Resample(method, size)]

@@ -9,7 +9,8 @@ from samepix.errors import InputError, SamepixError
 from samepix.io.source import Source, decoding_budget
 from samepix.memory import HOST, View
 from samepix.pipeline import outputs
-from samepix.pipeline.planning import Planned
+from samepix.pipeline.converting import converted_once
+from samepix.pipeline.planning import Planned, Planner
 from samepix.pipeline.traces import Parts
 from samepix.planes import Planes
 from samepix.tensor import Batch
@@ -21,21 +22,31 @@ def call(
 ) -> Batch:
     device = _device_for(sources, name)
     stream = device.stream(stream)
-    rows, bounds, _, _ = planned
+    inputs, running = sources, planned
+    if planned.regions is not None and device.name == HOST:
+        inputs = converted_once(sources, planned, _pixels_after) or sources
+        running = (
+            planned if inputs is sources else planned.planner.measured(inputs, planned.regions)
+        )
+    rows, bounds, _, _ = running
     if out is not None and isinstance(out, Batch) and out._whole is None:
         out = list(out)
     if out is None or (isinstance(out, list | tuple) and not out and not bounds[-1]):
-        views, base, owners = outputs.allocate(device, planned, stream)
+        views, base, owners = outputs.allocate(device, running, stream)
     else:
-        views, base, owners = outputs.adopt(out, device, sources, planned)
-    held = [x.planes for x in sources if x.decode is None and x.form.provenance.depth is None]
+        views, base, owners = outputs.adopt(out, device, sources, running)
+    held = [x.planes for x in inputs if x.decode is None and x.form.provenance.depth is None]
     if len(held) < len(sources):
-        _run_decoded(sources, Work(rows, (), bounds, base, owners), device, stream)
+        _run_decoded(inputs, Work(rows, (), bounds, base, owners), device, stream)
     elif bounds[-1]:
         device.run(tuple.__new__(Work, (rows, held, bounds, base, owners)), stream)
     rows.single_tapes = []
     whole = views if type(views) is View else None
     return Batch(Parts(planned, views), whole, device.name, planned.index_of_rows())
+
+
+def _pixels_after(planner: Planner, source: Source) -> Planes:
+    return (call([source], planner.planned([source]), HOST, None, None)._array(),)
 
 
 def _run_decoded(sources: Sequence[Source], work: Work, device: Device, stream: Any) -> None:

@@ -31,11 +31,15 @@ class Planned(NamedTuple):
     rows: Rows
     bounds: list[int]  # the first row of each source, and then the number of rows
     regions: Regions | None
-    cuts: bool
+    planner: "Planner"
+
+    @property
+    def cuts(self) -> bool:
+        return self.planner.cuts
 
     def index_of_rows(self) -> Array | None:
         """`Batch.source_index`, unless that is each row's own."""
-        if self.regions is None and not self.cuts:
+        if self.regions is None and not self.planner.cuts:
             return None
         count = self.bounds[-1]
         index = np.arange(count) if self.regions is None else self.regions.images
@@ -76,13 +80,13 @@ class Planner:
 
     def planned(self, sources: Sequence[Source], regions: Any = None) -> Planned:
         given = None if regions is None else regions_for(self.ops, regions, sources)
-        return self._measured(sources, given)
+        return self.measured(sources, given)
 
     def sized_for(self, sources: Sequence[Source], regions: Regions | None = None) -> "Planner":
         """Return this planner with the largest size written into its first ``to_largest``."""
         assert self._whole_batch_step is not None
         index, pad = self._whole_batch_step
-        largest = self.before_padding._measured(sources, regions).rows.largest_size()
+        largest = self.before_padding.measured(sources, regions).rows.largest_size()
         return Planner((*self.ops[:index], pad._for_batch(largest), *self.ops[index + 1 :]))
 
     @lazy
@@ -91,15 +95,15 @@ class Planner:
         step = self._whole_batch_step
         return self if step is None else Planner(self.ops[: step[0]])
 
-    def _measured(self, sources: Sequence[Source], regions: Regions | None) -> Planned:
+    def measured(self, sources: Sequence[Source], regions: Regions | None) -> Planned:
         counts = [source.images for source in sources] if regions is None else regions.by_source
         bounds = [0, *accumulate(counts)]
         if self._per_row:
             self._check_lengths(bounds[-1], "image" if regions is None else "region")
         if self._whole_batch_step is not None:
-            return self.sized_for(sources, regions)._measured(sources, regions)
+            return self.sized_for(sources, regions).measured(sources, regions)
         rows = self._rows(sources, counts if bounds[-1] else [1], regions)
-        planned = tuple.__new__(Planned, (rows, bounds, regions, self.cuts))
+        planned = tuple.__new__(Planned, (rows, bounds, regions, self))
         try:
             rows.measure()
         except RefusedRow as refusal:

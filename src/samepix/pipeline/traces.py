@@ -89,10 +89,12 @@ class Parts(Sequence[Part]):
 
     @lazy
     def _all(self) -> list[Part]:
-        (rows, bounds, _, cuts), views = self._planned, self._views
+        (rows, bounds, _, planner), views = self._planned, self._views
         if not isinstance(views, View):
             return [Part(view, RowTraces(rows, index)) for index, view in enumerate(views)]
-        if not bounds[-1] or (not cuts and len({x.result for x in rows.kinds.values()}) == 1):
+        if not bounds[-1] or (
+            not planner.cuts and len({x.result for x in rows.kinds.values()}) == 1
+        ):
             return [Part(views, RowTraces(rows, 0, rows.count))]
         parts, start = [], 0
         for index in range(rows.count):

@@ -3,6 +3,7 @@
 import importlib
 import math
 from collections.abc import Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from samepix.limits import LIMITS, past_limit
 _BFLOAT16_BITS = "int16"
 
 
+@cache
 def torch() -> Any:
     """The Pillow backend works without it."""
     return importlib.import_module("torch")

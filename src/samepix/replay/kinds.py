@@ -49,7 +49,9 @@ class Kinds:
         kind = self._known.get(form[2:]) or self._kind(form)
         used[kind.key] = kind
         words = plane_words(planes)
-        return _HEADS[len(words)](kind.address, kind.key, form[0], form[1], form[9], form[10], *words)
+        return _HEADS[len(words)](
+            kind.address, kind.key, form[0], form[1], form[9], form[10], *words
+        )
 
     def _kind(self, form: Form) -> Kind:
         provenance = form.provenance
@@ -75,5 +77,14 @@ def plane_words(planes: Planes) -> tuple[int, ...]:
         case (plane,):
             return (plane.address,) + plane.strides  # noqa: RUF005  (twice as quick as unpacking)
         case (y, u, v):
-            return (y.address, *y.strides, 0, 0, u.address, *u.strides[:3], v.address, *v.strides[:3])
+            return (
+                y.address,
+                *y.strides,
+                0,
+                0,
+                u.address,
+                *u.strides[:3],
+                v.address,
+                *v.strides[:3],
+            )
     return ()

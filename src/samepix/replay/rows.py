@@ -181,7 +181,9 @@ class Rows:
         rank, dtype = own[0] >> 8, own[0] & 255
         shape = (own[_COUNT] if count is None else count,) + own[1 : 1 + rank]  # noqa: RUF005
         strides = own[_STRIDES : _STRIDES + 1 + rank]
-        return tuple.__new__(View, (base + own[-1], shape, strides, _TYPES[dtype], place, owner, True))
+        return tuple.__new__(
+            View, (base + own[-1], shape, strides, _TYPES[dtype], place, owner, True)
+        )
 
     def aim(self, index: int, view: View) -> None:
         """Send a row's results to this view. The run's base must then be 0."""

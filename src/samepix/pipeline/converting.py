@@ -1,0 +1,50 @@
+"""Converts a YUV frame's colours once, where its regions would convert them several times over."""
+
+from collections.abc import Callable, Sequence
+from functools import lru_cache, partial
+
+from samepix.form import YUV_FORMATS, Form
+from samepix.io.source import Source
+from samepix.ops import Convert, CropBoxes
+from samepix.pipeline.planning import Planned, Planner
+from samepix.planes import Planes
+from samepix.replay.layout import Row
+
+# The share of a frame that its regions must read. A warp converts each tap on its own.
+_MIN_SHARE_OF_BOXES, _MIN_SHARE_OF_WARPS = 1.0, 1 / 8
+Run = Callable[[Planner, Source], Planes]
+
+
+def converted_once(sources: Sequence[Source], planned: Planned, run: Run) -> list[Source] | None:
+    """Return sources that give the same rows sooner, if there are any.
+
+    The pipeline's own `Convert` then finds nothing left to do in them.
+    """
+    first = next((op for op in planned.planner.ops if not isinstance(op, CropBoxes)), None)
+    if not isinstance(first, Convert) or first.to not in ("rgb", "bgr"):
+        return None
+    are_boxes = planned.regions is not None and planned.regions.kind.endswith("boxes")
+    least = _MIN_SHARE_OF_BOXES if are_boxes else _MIN_SHARE_OF_WARPS
+    chosen = [
+        index
+        for index, (form, images, *_) in enumerate(sources)
+        if form.format in YUV_FORMATS
+        and images == 1
+        and _values_read(planned, index) > least * form.height * form.width * form.channels
+    ]
+    replaced = list(sources)
+    for index in chosen:
+        own = sources[index].form
+        form = Form(*own.orientation.size(own.size), 3, "uint8", first.to)
+        replaced[index] = Source(form, 1, decode=partial(run, _alone(first), sources[index]))
+    return replaced if chosen else None
+
+
+def _values_read(planned: Planned, source: int) -> int:
+    own = planned.rows.table[planned.bounds[source] : planned.bounds[source + 1]]
+    return int((own[:, Row.COST] - own[:, Row.BYTES]).sum())
+
+
+@lru_cache(maxsize=16)
+def _alone(op: Convert) -> Planner:
+    return Planner((op,))
