@@ -165,7 +165,8 @@ def _view_of_torch(tensor: Any, torch: Any) -> View:
     if on_cuda:
         device, owner = dlpack.cuda_name(tensor.get_device()), BorrowedTorch(tensor)
     # Autograd would not see a write.
-    return View(address, shape, strides, dtype, device, owner, not tensor.requires_grad)
+    fields = address, shape, strides, dtype, device, owner, not tensor.requires_grad
+    return tuple.__new__(View, fields)
 
 
 def _stream_of(interface: dict[str, Any]) -> int | None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from samepix.dtypes import ITEMSIZE
 from samepix.errors import InputError
 from samepix.form import YUV_FORMATS, YuvFormat
 from samepix.geometry import Size
@@ -18,25 +19,30 @@ def split_array(array: View, name: str) -> Planes:
         return _split_packed(array, name, layout)
     if layout.shift_y == 0:
         raise InputError(f"{name} has no single-array form", hint="use Image.from_planes")
-    if len(array.shape) == 3 and array.shape[2] == 1:
-        array = array.restrided(0, array.shape[:2], array.strides[:2])
-    frames = array.batched() if len(array.shape) == 2 else array
-    if len(frames.shape) != 3 or frames.shape[1] % 3 or frames.shape[2] % 2:
+    shape, strides = array.shape, array.strides
+    if shape[2:] == (1,):
+        shape, strides = shape[:2], strides[:2]
+    if len(shape) == 2:
+        shape, strides = (1, *shape), (0, *strides)
+    if len(shape) != 3 or shape[1] % 3 or shape[2] % 2:
         raise InputError(
             f"{name} in one array has the shape (height * 3 / 2, width), with an even height and "
             f"width, not {array.shape}",
             hint="use Image.from_planes for odd sizes",
         )
-    count, rows, width = frames.shape
-    height = rows // 3 * 2
-    if layout.packing == "planar" and (fault := size_fault(height, width)):  # before any copy
-        raise fault
-    luma = frames.restrided(0, (count, height, width), frames.strides)
-    below = height * frames.strides[1]
-    chroma = frames.restrided(below, (count, rows - height, width), frames.strides)
+    (count, rows, width), (frame, row, column) = shape, strides
+    height, itemsize = rows // 3 * 2, ITEMSIZE[array.dtype]
+    luma = array.restrided(0, (count, height, width, 1), (*strides, itemsize))
     if layout.packing == "semi-planar":
-        return _ordered(layout, luma, *_deinterleave(chroma, width // 2))
-    return _ordered(layout, luma, *_halves(chroma, name))
+        pairs = (count, rows - height, width // 2, 1), (frame, row, 2 * column, itemsize)
+        first = array.restrided(height * row, *pairs)
+        second = array.restrided(height * row + column, *pairs)
+    elif fault := size_fault(height, width):  # before any copy
+        raise fault
+    else:
+        chroma = array.restrided(height * row, (count, rows - height, width), strides)
+        first, second = (half.as_nhwc("HW") for half in _halves(chroma, name))
+    return (luma, first, second) if layout.order == "YUV" else (luma, second, first)
 
 
 def split_planes(planes: Sequence[View], name: str) -> Planes:

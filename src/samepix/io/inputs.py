@@ -3,6 +3,7 @@
 import importlib
 import os
 import sys
+from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
@@ -16,6 +17,7 @@ from samepix.limits import LIMITS, form_fault, past_limit
 from samepix.tensor import Batch, Tensor
 
 _SEQUENCES = (list, tuple)
+_CONTAINERS: dict[type, str] = {np.ndarray: "array"}  # of the types of array met so far
 
 
 def gather(images: Any, reading: Reading, room: int = 0) -> list[Source]:
@@ -30,8 +32,10 @@ def gather(images: Any, reading: Reading, room: int = 0) -> list[Source]:
     count = 0
     for item in items:
         try:
-            is_plain = type(item) is np.ndarray
-            own = (_bare(item, reading),) if is_plain else _sources(item, reading, room // length)
+            if container := _CONTAINERS.get(type(item)):
+                own: Sequence[Source] = (_bare(item, container, reading),)
+            else:
+                own = _sources(item, reading, room // length)
             for source in own:
                 if fault := form_fault(source.form):
                     raise fault._replace(file=source.name)
@@ -57,8 +61,7 @@ def _held(image: Image, bits: int | None = None) -> Source:
     return tuple.__new__(Source, (form, planes[0].shape[0], planes, None, None, 0))
 
 
-def _bare(array: Any, reading: Reading) -> Source:
-    container = "array" if type(array) is np.ndarray else container_of(array)
+def _bare(array: Any, container: str, reading: Reading) -> Source:
     view, tool = view_of(array), NO_TOOL if reading.op is None else reading.tool
     form, planes = describe(view, None, None, container, container in tool.channels_first)
     # Three channels last are taken for what they plainly are.
@@ -80,9 +83,7 @@ def _sources(item: Any, reading: Reading, room: int) -> list[Source]:
     if isinstance(item, Image):
         return [_held(item, reading.bits)]
     if isinstance(item, np.ndarray):
-        return [_bare(item, reading)]
-    if hasattr(item, "data_ptr"):  # torch's, of which a ragged batch may have hundreds
-        return [_bare(item, reading)]
+        return [_bare(item, "array", reading)]
     # Decoders load on first use, and an object of theirs means that they have loaded.
     if "PIL.Image" in sys.modules and isinstance(item, sys.modules["PIL.Image"].Image):
         return [_module("pillow_images").pillow_source(item, reading)]
@@ -95,7 +96,8 @@ def _sources(item: Any, reading: Reading, room: int) -> list[Source]:
 
         return [_held(frame_image(item, reading.orient))]
     if is_array(item):
-        return [_bare(item, reading)]
+        container = _CONTAINERS[type(item)] = container_of(item)
+        return [_bare(item, container, reading)]
     if hasattr(item, "read"):
         return [_module("files").file_source(item, reading, room)]
     raise InputError(

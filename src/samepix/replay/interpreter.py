@@ -271,12 +271,13 @@ class _Interpreter(Function):
         store, count = self._words(self.run[Run.STORE]), self._operand(0)
         hashed = self.variable(self.index(0))
         with self.loop(0, count) as index:
-            mixed = (hashed.value ^ self.block[index]) * _HASH_FACTOR
-            hashed.value = mixed ^ (mixed >> 32)
+            # No product waits for another.
+            mixed = (self.block[index] + (index << 40)) * _HASH_FACTOR
+            hashed.value += (mixed ^ (mixed >> 29)) * _HASH_FACTOR
         slots, slot = store.following(Store.SLOTS), self.uninitialized(I64)
         found, probe = self.variable(self.index(0)), self.variable(self.index(0))
         with self.repeat_while(lambda: probe.value < _PROBES):
-            slot.value = (hashed.value + probe.value) & (Store.SLOT_COUNT - 1)
+            slot.value = ((hashed.value >> 40) + probe.value) & (Store.SLOT_COUNT - 1)
             entry = slots.acquire(slot.value)
             with self.when(entry.differs(0)), self._if_key_matches(entry, count):
                 found.value = entry

@@ -5,7 +5,7 @@ from collections.abc import Callable, Hashable
 from functools import cache
 from typing import Any
 
-from samepix.forking import no_fork
+from samepix.forking import never_free, no_fork
 from samepix.kernels.cache import cached
 from samepix.kernels.cpu.isa import Isa
 from samepix.kernels.cpu.llvm import Module
@@ -37,7 +37,9 @@ def _toolchain(isa: Isa) -> tuple[Any, Any]:
     target = binding.Target.from_triple(binding.get_process_triple())
     features = ",".join(f"+{feature}" for feature in isa.features)
     machine = target.create_target_machine(cpu=isa.cpu, features=features, opt=2, jit=True)
-    return machine, binding.create_mcjit_compiler(binding.parse_assembly(""), machine)
+    engine = binding.create_mcjit_compiler(binding.parse_assembly(""), machine)
+    never_free(engine)  # at exit, llvmlite may be gone before it
+    return machine, engine
 
 
 def _load(key: Hashable, isa: Isa, generate: Callable[[Module], None]) -> int:
