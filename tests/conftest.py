@@ -8,6 +8,10 @@ from hypothesis import HealthCheck, settings
 
 import samepix as sp
 from samepix.devices import get_device
+from samepix.replay import rows
+
+# Most tests make few calls, and the shared tapes must get their share of those.
+rows.PLANNED_SINGLY = 1
 
 # A comma-separated list of devices to test, all of which must then be present.
 REQUIRED = [name for name in os.environ.get("SAMEPIX_TEST_DEVICES", "").split(",") if name]

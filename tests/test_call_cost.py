@@ -1,4 +1,4 @@
-"""A new size, box or matrix is planned by native code, so it takes no more Python than an old one."""
+"""A new size, box or matrix is planned by native code, and so takes no more Python."""
 
 import numpy as np
 import pytest

@@ -1,4 +1,4 @@
-"""How a call's results came from its images. A row is planned in Python only if that is asked."""
+"""How a call's results came from its images. Nothing is worked out until it is asked for."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -11,6 +11,7 @@ from samepix.ops.recipe import Recipe
 from samepix.pipeline.planning import Planned
 from samepix.plan.cuts import ImagePlan
 from samepix.replay.layout import Row
+from samepix.replay.moves import geometry_of
 from samepix.replay.rows import Rows
 from samepix.tensor import Part
 from samepix.trace import Geometry, Run, Trace
@@ -46,10 +47,15 @@ class RowTraces:
         plan = self.plan if self._count == 1 else self._rows.values(self._first + index).plan
         return plan.row(index)
 
+    def geometry(self, index: int) -> Geometry:
+        if self._rows.kind(self._first).cuts:
+            return self.recipe(index).geometry
+        return geometry_of(self._rows, self._first + index)
+
     def runs(self) -> Sequence[Run]:
-        if self._count == 1:
+        if self._rows.kind(self._first).cuts:
             return self.plan.runs()
-        runs = [Run(self.recipe(index).geometry) for index in range(self._count)]
+        runs = [Run(self.geometry(index)) for index in range(self._count)]
         return runs[:1] if runs.count(runs[0]) == len(runs) else runs
 
 
@@ -69,7 +75,7 @@ class RowTrace:
 
     @lazy
     def geometry(self) -> Geometry:
-        return self.recipe.geometry
+        return self._traces.geometry(self._index)
 
 
 def recipe_of(trace: Trace | None) -> Recipe | None:

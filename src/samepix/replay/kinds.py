@@ -1,6 +1,7 @@
 """Kinds of row. The rows of one kind differ only in their numbers, and share a tape."""
 
 import struct
+from collections import Counter
 from functools import lru_cache
 
 from samepix.form import Form
@@ -31,7 +32,8 @@ class Kind:
         self.layout = kinds.layout
         self.tape = Tape()
         self.key, self.address = id(self), self.tape.address
-        self.seen: set[int] = set()  # the purposes that it has had
+        self.seen: set[int] = set()  # the purposes for which its rows share the tape
+        self.singles: Counter[int] = Counter()  # for the others, the rows planned so far
 
 
 class Kinds:

@@ -28,6 +28,7 @@ from samepix.symbolic import Number, Recording, value_of
 
 # A rule that pins a size would add a leaf for every size. Past these, rows are planned singly.
 MAX_LEAVES, _MAX_TAPE_BYTES = 1024, 16 << 20
+PLANNED_SINGLY = 4  # rows of a kind, which together take about as long as recording one
 _MAX_ROW_BYTES = 1 << 42  # so that a call's total fits an int64
 _TYPES = tuple(STORAGE)
 _unpack_measured = struct.Struct(f"{Row.TARGET + 1 - Row.TYPE}q").unpack_from
@@ -202,7 +203,7 @@ class Rows:
         """Plan in Python a row that its tape has no branch for.
 
         Recording with symbols takes several times as long as planning with numbers. So a kind's
-        first row gets a tape of its own: many pipelines are built for one call.
+        first few rows get tapes of their own: many pipelines are built for a call or two.
         """
         kind, column = self.kind(index), index * self.width + Row.TAPE
         if self.words[column] != kind.tape.address:  # it was for another purpose
@@ -210,7 +211,9 @@ class Rows:
             return
         has_room = kind.tape.leaves < MAX_LEAVES and kind.tape.nbytes < _MAX_TAPE_BYTES
         is_shared = purpose.serial in kind.seen and has_room
-        kind.seen.add(purpose.serial)
+        kind.singles[purpose.serial] += 1
+        if kind.singles[purpose.serial] >= PLANNED_SINGLY:
+            kind.seen.add(purpose.serial)
         try:
             if not (is_shared and self._add(kind.tape, index, purpose, target_base, True)):
                 self.single_tapes.append(tape := Tape())

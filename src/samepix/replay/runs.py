@@ -84,5 +84,8 @@ def replay(
             rows.record(run[Run.ITEM] // run[Run.PARTS], purpose, run[Run.TARGET_BASE])
         elif status != Status.PAUSED:
             grown.pop(status, None)
-            run[status], grown[status] = allocate(run[Run.NEED])
-            run[status + 1] = run[Run.NEED]
+            nbytes = max(
+                run[Run.NEED], run[status + 1] * 3 // 2
+            )  # later rows may need a little more
+            run[status], grown[status] = allocate(nbytes)
+            run[status + 1] = nbytes

@@ -3,6 +3,7 @@
 import struct
 from array import array
 from collections.abc import Sequence
+from functools import cache
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -99,13 +100,19 @@ class _Branch:
         self.words[place + _LINK] = other.address
 
 
+@cache
+def _no_purpose() -> _Assembly:
+    """The start of every tape: a pin that no run passes."""
+    recording = Recording()
+    int(recording.input(Register.PURPOSE, -1))
+    return _Assembly(recording, Register.ROW)
+
+
 class Tape:
     """It only grows, so threads may replay it while a branch is added."""
 
     def __init__(self) -> None:
-        recording = Recording()
-        int(recording.input(Register.PURPOSE, -1))  # no run has this purpose
-        self._root = _Branch(_Assembly(recording, Register.ROW), 0, None)
+        self._root = _Branch(_no_purpose(), 0, None)
         self.address = self._root.address
         self.leaves = self.nbytes = 0
 
