@@ -53,6 +53,7 @@ def test_regions_may_be_a_detectors_tensors(dtype):
         tracked = regions.clone().requires_grad_()
         np.testing.assert_array_equal(pipe(image, regions=tracked).numpy(), expected)
     (row,) = crop(image, regions=found[:1, :4])
+    found = found.float() if dtype == "bfloat16" else found  # which NumPy lacks
     np.testing.assert_array_equal(row.to_source(found), row.to_source(found.double().numpy()))
 
 

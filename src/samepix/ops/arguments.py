@@ -38,10 +38,6 @@ def _mapped(ops: Sequence[Op], function: Callable[[Any], Any]) -> tuple[Op, ...]
 
     def copy_of(op: Op) -> Op:
         """The arguments were checked when the op was built."""
-        copy = object.__new__(type(op))
-        vars(copy).update(vars(op))
-        for name in op._row_arguments:
-            vars(copy)[name] = mapped(getattr(op, name))
-        return copy
+        return op._unchecked(**{name: mapped(getattr(op, name)) for name in op._row_arguments})
 
     return tuple([copy_of(op) if op._row_arguments else op for op in ops])

@@ -4,7 +4,7 @@ import math
 from collections.abc import Collection, Sequence
 from dataclasses import MISSING, dataclass, fields, replace
 from numbers import Integral, Real
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 from samepix.errors import PipelineError, brief, one_of
 from samepix.form import Form
@@ -45,6 +45,12 @@ class Op:
 
     def _arguments(self) -> dict[str, Any]:
         return {field.name: getattr(self, field.name) for field in fields(self)}
+
+    def _unchecked(self, **arguments: Any) -> Self:
+        """A copy with these arguments, which are in their canonical form and may hold symbols."""
+        copy = object.__new__(type(self))
+        vars(copy).update(vars(self), **arguments)
+        return copy
 
     def _checked(self) -> dict[str, object]:
         """The arguments in their one canonical form, so that equal ops compare equal."""

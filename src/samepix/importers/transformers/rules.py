@@ -1,11 +1,12 @@
 """Size rules that only a class or two have, which are not worth a public name.
 
-Each takes an image's size and then its settings. `Sized` makes an op of one.
+Each takes an image's size and then its settings. `Sized` makes an op of one. The size may be
+symbols, so a rule uses `math.trunc` and `symbolic.sqrt`: `int` and `math.sqrt` would pin it.
 """
 
 import math
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from samepix.arithmetic import grids, patch_sizes, sizes
 from samepix.errors import PipelineError
@@ -13,6 +14,7 @@ from samepix.form import Form
 from samepix.geometry import Size
 from samepix.ops import CenterCrop, Op, Pad, Resize
 from samepix.ops.steps import Step
+from samepix.symbolic import minimum, sqrt
 
 Rule = Callable[..., Size]
 
@@ -35,11 +37,11 @@ class Sized(Op):
 
     def _steps(self, form: Form) -> Sequence[Step]:
         height, width = self.rule(form.size, *self.settings)
-        if min(height, width) < 1:
+        if minimum(height, width) < 1:
             raise PipelineError(
                 f"{form.height}x{form.width} would become {height}x{width}, which has no pixels"
             )
-        return replace(self.op, size=(height, width))._steps(form)
+        return self.op._unchecked(size=(height, width))._steps(form)
 
 
 def up_to(size: Size, step: int) -> Size:
@@ -55,7 +57,7 @@ def square(size: Size) -> Size:
 
 
 def _whole(lengths: sizes.Lengths) -> Size:
-    return int(lengths[0]), int(lengths[1])
+    return math.trunc(lengths[0]), math.trunc(lengths[1])
 
 
 def capped_then_up(size: Size, shorter: int, longer: int, step: int) -> Size:
@@ -79,15 +81,15 @@ def yolos(size: Size, shorter: int, longer: int) -> Size:
     if width >= height:
         return down_to(capped_then_up(size, shorter, longer, 1), _YOLOS_STEP)
     exact = longer * width / height if height / width * shorter > longer else shorter
-    return down_to((int(exact * height / width), round(exact)), _YOLOS_STEP)
+    return down_to((math.trunc(exact * height / width), round(exact)), _YOLOS_STEP)
 
 
 def vilt(size: Size, shorter: int, step: int) -> Size:
     short, long = sorted(size)
     lengths = [shorter, long * (shorter / short)]
-    if (cap := int(_VILT_ASPECT * shorter)) < max(lengths):
+    if (cap := math.trunc(_VILT_ASPECT * shorter)) < max(lengths):
         lengths = [length * (cap / max(lengths)) for length in lengths]
-    low, high = (int(length + 0.5) for length in lengths)
+    low, high = (math.trunc(length + 0.5) for length in lengths)
     return down_to((low, high) if size[0] < size[1] else (high, low), step)
 
 
@@ -97,15 +99,15 @@ def janus(size: Size, longer: int, least: int) -> Size:
 
 
 def perceiver(size: Size, kept: Size, out_of: Size) -> Size:
-    return int(kept[0] / out_of[0] * min(size)), int(kept[1] / out_of[1] * min(size))
+    return math.trunc(kept[0] / out_of[0] * min(size)), math.trunc(kept[1] / out_of[1] * min(size))
 
 
 def idefics2(size: Size, least: int, longer: int) -> Size:
     height, width = size
     if width > longer and width >= height:
-        height, width = int(longer / (width / height)), longer
+        height, width = math.trunc(longer / (width / height)), longer
     elif height > longer:
-        height, width = longer, int(longer * (width / height))
+        height, width = longer, math.trunc(longer * (width / height))
     return max(height, least), max(width, least)
 
 
@@ -117,7 +119,7 @@ def qwen(size: Size, step: int, least: int, most: int, frames: int = 1) -> Size:
 def glm4v(size: Size, step: int, least: int, most: int, frames: int) -> Size:
     """Qwen3-VL's rule for a clip, with the image counted once for each frame of a patch."""
     if min(size) < step:
-        size = int(size[0] * (step / min(size))), int(size[1] * (step / min(size)))
+        size = math.trunc(size[0] * (step / min(size))), math.trunc(size[1] * (step / min(size)))
     return qwen(size, step, least, most, frames)
 
 
@@ -156,14 +158,14 @@ def glm_image(size: Size, step: int, least: int, most: int) -> Size:
 
 def kimi(size: Size, patch: int, most_patches: int, longest: int) -> Size:
     patches = max(size[0] // patch, 1) * max(size[1] // patch, 1)
-    scale = min(1.0, math.sqrt(most_patches / patches), longest * patch / max(size))
-    height, width = (min(max(int(side * scale), 1), longest * patch) for side in size)
+    scale = min(1.0, sqrt(most_patches / patches), longest * patch / max(size))
+    height, width = (min(max(math.trunc(side * scale), 1), longest * patch) for side in size)
     return height, width
 
 
 def gemma4(size: Size, step: int, tokens: int) -> Size:
     """The largest size of this aspect with at most ``tokens`` squares of side ``step``."""
-    scale = math.sqrt(tokens * step**2 / (size[0] * size[1]))
+    scale = sqrt(tokens * step**2 / (size[0] * size[1]))
     rows, columns = (math.floor(scale * side / step) for side in size)
     if not rows:
         rows, columns = 1, min(size[1] // size[0], tokens)

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 from samepix.arithmetic import grids
@@ -12,6 +11,7 @@ from samepix.geometry import Size
 from samepix.ops import Crop, Op, Pad, Resize, Tile
 from samepix.ops.cutting import MOST_TILES, Sheet, Sheets
 from samepix.ops.steps import Step
+from samepix.symbolic import first_lowest, minimum, where
 
 
 class Canvas(NamedTuple):
@@ -59,11 +59,12 @@ def cohere2(size: Size, tile: Resize, most: int) -> list[Canvas]:
     side = tile._target(size)[0]
 
     def demerit(grid: Size) -> tuple[bool, float, int, int]:
-        scale = min(grid[0] * side / size[0], grid[1] * side / size[1])
-        return scale < 1, scale if scale >= 1 else -scale, math.prod(grid), grid[1]
+        scale = minimum(grid[0] * side / size[0], grid[1] * side / size[1])
+        return scale < 1, where(scale >= 1, scale, -scale), math.prod(grid), grid[1]
 
-    grid = min(grids.grids_up_to(most), key=demerit)
-    whole = Canvas([replace(tile, size=(grid[0] * side, grid[1] * side))], grid)
+    candidates = grids.grids_up_to(most)
+    grid = candidates[first_lowest(map(demerit, candidates))]
+    whole = Canvas([tile._unchecked(size=(grid[0] * side, grid[1] * side))], grid)
     return [whole] if grid == (1, 1) else [whole, Canvas([tile])]
 
 
@@ -76,7 +77,7 @@ def llava(
     # With tiles of one pixel, the grid is the canvas.
     _, cover = grids.GRID_RULES["llava"].tiling(size, (1, 1), image_grid_pinpoints=listed).covers
     height, width = cover.grid
-    fit = [replace(thumbnail, size=cover.fitted), Pad(cover.grid, align="center")]
+    fit = [thumbnail._unchecked(size=cover.fitted), Pad(cover.grid, align="center")]
     crops = [
         Crop(top=top, left=left, height=min(side, height - top), width=min(side, width - left))
         for top in range(0, height, side)
