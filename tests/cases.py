@@ -398,8 +398,6 @@ def random_calls(feature, seed, device="reference"):
         calls = [_random_call(rng, features, source, kind) for _ in range(4)]
         decoding = _decoding(rng, kind)
         ops = decoding + _feature_ops(rng, features)
-        if decoding and "float-boxes" in features and rng.random() < 0.5:
-            ops[:2] = ops[1], ops[0]  # the box is cut out of the YUV
         if not _serves(ops, calls, device, features):
             continue
         wanted = len(ops) + rng.integers(1, 4)
@@ -408,6 +406,8 @@ def random_calls(feature, seed, device="reference"):
             longer = [*ops[:at], _random_op(rng, _channels_after(ops[:at], kind)), *ops[at:]]
             if len(ops) < wanted and _serves(longer, calls, device, features):
                 ops = longer
+        if decoding and sp.CropBoxes in map(type, ops[1:2]) and rng.random() < 0.7:
+            ops[:2] = ops[1], ops[0]  # the box is cut out of the YUV
         return sp.Pipeline(*ops), calls
     raise AssertionError(f"no pipeline with {feature} was found for {device}")
 

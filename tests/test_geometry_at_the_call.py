@@ -242,7 +242,7 @@ def test_no_regions_give_an_empty_batch(device, pipe, regions):
         batch = pipe(images, regions=none, device=device)
         assert (batch.numpy().shape, batch.mask().shape) == ((0, 4, 8, 3), (0, 4, 8))
         assert batch.source_index.tolist() == pipe.shapes(images, regions=none) == []
-        assert pickle.loads(pickle.dumps(batch)).shape == (0, 4, 8, 3)
+        assert pickle.loads(pickle.dumps(batch.to("cpu"))).shape == (0, 4, 8, 3)
         assert "4x8" in pipe.explain(images, regions=none)
 
 
@@ -451,6 +451,16 @@ def test_a_bad_region_is_refused_by_name(pipe, good, bad, why, step):
 def test_regions_that_do_not_fit_the_ops_are_refused(ops, regions, why):
     with pytest.raises(sp.SamepixError, match=why):
         sp.Pipeline(*ops)(IMAGE, regions=regions)
+
+
+@each_kind
+def test_what_has_no_regions_to_give_names_the_step(tmp_path, pipe, regions):
+    pytest.importorskip("onnx")
+    step = f"step 1, {type(pipe.ops[0]).__name__}"
+    with pytest.raises(sp.PipelineError, match=step):
+        list(pipe.batches([IMAGE], 1))
+    with pytest.raises(sp.PipelineError, match=f"{step} cannot be exported"):
+        sp.export_onnx(pipe, tmp_path / "pipe.onnx", source="rgb")
 
 
 def test_every_image_needs_the_same_kind_of_matrix():
