@@ -198,7 +198,7 @@ def describe(
             hint="say what it is with Image(array, axes=...)",
         )
     in_order, channels, itemsize, rest = known
-    lengths, strides = in_order((*shape, 1, 1)), in_order((*strides, 0, itemsize))
+    lengths, strides = in_order(shape + (1, 1)), in_order(strides + (0, itemsize))
     if channels and lengths[3] != channels:
         raise InputError(
             f"{format} has {channels} channel(s), but an array of shape {shape} with the axes "

@@ -43,7 +43,7 @@ class View(NamedTuple):
 
     def restrided(self, offset: int, shape: tuple[int, ...], strides: tuple[int, ...]) -> "View":
         """Another view of the same memory, starting ``offset`` bytes on."""
-        return tuple.__new__(View, (self.address + offset, shape, strides, *self[3:]))
+        return tuple.__new__(View, (self.address + offset, shape, strides) + self[3:])
 
     def rows(self, start: int, count: int) -> "View":
         """``array[start : start + count]``."""

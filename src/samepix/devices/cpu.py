@@ -46,18 +46,25 @@ class CpuDevice(host.HostDevice):
         if total >= 2 * _COST_OF_A_THREAD and (threads := thread_count()) > 1:
             threads = min(threads, total // _COST_OF_A_THREAD)
             band = min(max(total // (_BANDS_PER_THREAD * threads), _COST_OF_A_THREAD), band)
-        if highest <= band:
+        if highest > band:
+            self._run_unevenly(work, threads, band, -(-highest // band))
+        elif threads > 1:
             self._share(work, start, end, threads, {})
-            return
-        costs_of_all = rows.column(Row.COST)
-        large = [index for index in range(start, end) if costs_of_all[index] > band]
+        else:
+            self._replay(work, start, end, {})
+
+    def _run_unevenly(self, work: Work, threads: int, band: int, parts: int) -> None:
+        """Run the rows that cost up to ``band`` whole, and then the others in parts."""
+        rows, start, end = work.rows, work.bounds[0], work.bounds[-1]
+        costs = rows.column(Row.COST)
+        large = [index for index in range(start, end) if costs[index] > band]
         if len(large) < end - start:
             self._share(
                 work, start, end, min(threads, end - start - len(large)), {Run.MAX_COST: band}
             )
         for first in range(0, len(large), _BANDS_PER_THREAD * threads):
             some = large[first : first + _BANDS_PER_THREAD * threads]
-            self._in_bands(work, some, threads, band, -(-highest // band))
+            self._in_bands(work, some, threads, band, parts)
 
     def _in_bands(self, work: Work, large: list[int], threads: int, band: int, parts: int) -> None:
         """Run the rows that cost more than ``band``, level by level, with each cut into parts."""

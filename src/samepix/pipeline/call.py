@@ -40,7 +40,6 @@ def call(
         _run_decoded(inputs, Work(rows, (), bounds, base, owners), device, stream)
     elif bounds[-1]:
         device.run(tuple.__new__(Work, (rows, held, bounds, base, owners)), stream)
-    rows.single_tapes = []
     whole = views if type(views) is View else None
     return Batch(Parts(planned, views), whole, device.name, planned.index_of_rows())
 

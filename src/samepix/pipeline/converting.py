@@ -12,6 +12,7 @@ from samepix.replay.layout import Row
 
 # The share of a frame that its regions must read. A warp converts each tap on its own.
 _MIN_SHARE_OF_BOXES, _MIN_SHARE_OF_WARPS = 1.0, 1 / 8
+_MIN_VALUES = 1 << 19  # fewer are converted in the time of a further call
 Run = Callable[[Planner, Source], Planes]
 
 
@@ -20,6 +21,8 @@ def converted_once(sources: Sequence[Source], planned: Planned, run: Run) -> lis
 
     The pipeline's own `Convert` then finds nothing left to do in them.
     """
+    if planned.rows.totals.cost - planned.rows.totals.nbytes < _MIN_VALUES:
+        return None
     first = next((op for op in planned.planner.ops if not isinstance(op, CropBoxes)), None)
     if not isinstance(first, Convert) or first.to not in ("rgb", "bgr"):
         return None

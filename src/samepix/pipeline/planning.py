@@ -4,8 +4,6 @@ import struct
 from array import array
 from bisect import bisect_right
 from collections.abc import Sequence
-from itertools import accumulate, chain, compress, repeat
-from operator import mul
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -96,13 +94,12 @@ class Planner:
         return self if step is None else Planner(self.ops[: step[0]])
 
     def measured(self, sources: Sequence[Source], regions: Regions | None) -> Planned:
-        counts = [source.images for source in sources] if regions is None else regions.by_source
-        bounds = [0, *accumulate(counts)]
         if self._per_row:
-            self._check_lengths(bounds[-1], "image" if regions is None else "region")
+            count = sum([x.images for x in sources]) if regions is None else len(regions.images)
+            self._check_lengths(count, "image" if regions is None else "region")
         if self._whole_batch_step is not None:
             return self.sized_for(sources, regions).measured(sources, regions)
-        rows = self._rows(sources, counts if bounds[-1] else [1], regions)
+        rows, bounds = self._rows(sources, regions)
         planned = tuple.__new__(Planned, (rows, bounds, regions, self))
         try:
             rows.measure()
@@ -110,32 +107,36 @@ class Planner:
             raise planned.named_in(refusal, sources) from None
         return planned
 
-    def _rows(self, sources: Sequence[Source], counts: list[int], regions: Regions | None) -> Rows:
+    def _rows(self, sources: Sequence[Source], regions: Regions | None) -> tuple[Rows, list[int]]:
+        """Return the rows, and `Planned.bounds`."""
         key = regions and regions.kind, LIMITS.side, LIMITS.pixels, LIMITS.batch
         variants = self._variants.get(key) or self._new_variants(key)
+        (kinds, numbers), counts = variants[0], regions and iter(regions.by_source)
         used: dict[int, Kind] = {}
-        if self._per_row:
-            each = zip(chain(*map(repeat, sources, counts)), variants, strict=True)
-            packed = [kinds.head(x.form, x.planes, used) + numbers for x, (kinds, numbers) in each]
-            counts = [1] * len(packed)
-        else:
-            kinds, numbers = variants[0]
-            given = compress(sources, counts)
-            packed = [kinds.head(source.form, source.planes, used) + numbers for source in given]
-        if counts[1:]:
-            words = array("q", b"".join(map(mul, packed, filter(None, counts))))
-        else:
-            words = array("q", packed[0]) * counts[0]
-        rows = Rows(words, len(packed[0]) // 8, used)
+        words, bounds, end, has_batches = array("q"), [0], 0, False
+        for form, images, planes, _, _, _ in sources:
+            count = next(counts) if counts else images
+            if self._per_row:
+                for kinds, numbers in variants[end : end + count]:
+                    words.frombytes(kinds.head(form, planes, used) + numbers)
+            elif count == 1:
+                words.frombytes(kinds.head(form, planes, used) + numbers)
+            elif end and count:
+                words.frombytes((kinds.head(form, planes, used) + numbers) * count)
+            elif count:  # a large batch is not copied
+                words = array("q", kinds.head(form, planes, used) + numbers) * count
+            end += count
+            bounds.append(end)
+            has_batches |= images > 1
+        if not end:
+            words.frombytes(kinds.head(sources[0].form, (), used) + numbers)
+        rows = Rows(words, end or 1, used)
         if regions is not None:
             rows.table[:, Row.NUMBERS : Row.NUMBERS + regions.numbers.shape[1]] = regions.numbers
-        for source in sources:
-            if source.images > 1:
-                within = np.concatenate([np.arange(each.images) for each in sources])
-                if regions is None or len(regions.images):
-                    rows.table[:, Row.IMAGE] = within if regions is None else within[regions.images]
-                break
-        return rows
+        if has_batches and end:
+            within = np.concatenate([np.arange(source.images) for source in sources])
+            rows.table[:, Row.IMAGE] = within if regions is None else within[regions.images]
+        return rows, bounds
 
     def _new_variants(self, key: tuple[Any, ...]) -> list[_Variant]:
         """Return one for all rows, or with `PerImage`, one for each. ``key`` is for `kinds_of`."""

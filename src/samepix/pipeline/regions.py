@@ -106,7 +106,7 @@ def _holds_many(array: Array) -> bool:
 
 def _numbers(given: Any) -> Array:
     """On the host. Regions on a GPU are downloaded."""
-    if is_array(given) and not isinstance(given, np.ndarray):
+    if not isinstance(given, np.ndarray) and is_array(given):
         view = given._array() if isinstance(given, Batch | Tensor) else view_of(given)
         given = from_storage(on_host(view).as_array(), view.dtype)
     try:
@@ -129,10 +129,12 @@ def _checked(regions: Array, size: Size, float_boxes: bool) -> Array:
             hint="pass boxes[:, :4]" if has_scores else "for one, pass [box]",
         )
     if regions.dtype.kind == "f" and not np.isfinite(regions).all():
-        _refuse(regions, ~np.isfinite(regions), "is not finite")
+        _refuse(regions, ~np.isfinite(regions).T, "is not finite")
     if regions.ndim == 3:
         return regions.astype(np.float64, order="C")
-    starts, ends, limits = regions[:, :2], regions[:, 2:], np.array(size[::-1])
+    # With the coordinates as rows, NumPy's loops run along the boxes.
+    columns, limits = regions.T.copy(), np.array([[size[1]], [size[0]]])
+    starts, ends = columns[:2], columns[2:]
     frame = f"the image, which is {size[1]} wide and {size[0]} high"
     if float_boxes:
         _refuse(regions, ends < starts, "is inverted", "a box is x0, y0, x1, y1")
@@ -141,8 +143,8 @@ def _checked(regions: Array, size: Size, float_boxes: bool) -> Array:
         _refuse(regions, outside, f"lies wholly outside {frame}", "leave it out")
         return regions.astype(np.float64, order="C")
     if regions.dtype.kind == "f":
-        _refuse(regions, regions != np.rint(regions), "is not in whole pixels", _CLIPPING)
-    if not ((starts >= 0) & (starts < ends) & (ends <= limits)).all():
+        _refuse(regions, columns != np.rint(columns), "is not in whole pixels", _CLIPPING)
+    if np.count_nonzero((starts < 0) | (starts >= ends) | (ends > limits)):
         _refuse(regions, ends < starts, "is inverted", "a box is x0, y0, x1, y1")
         _refuse(regions, ends == starts, "is empty, since its end is excluded", "leave it out")
         _refuse(regions, (starts < 0) | (ends > limits), f"reaches outside {frame}", _CLIPPING)
@@ -150,6 +152,7 @@ def _checked(regions: Array, size: Size, float_boxes: bool) -> Array:
 
 
 def _refuse(regions: Array, faulty: Array, why: str, hint: str | None = None) -> None:
-    if faulty.any():
-        index = int(np.nonzero(faulty)[0][0])
+    """Name the first region that is ``faulty``, whose last axis counts the regions."""
+    if np.count_nonzero(faulty):
+        index = int(np.nonzero(faulty)[-1].min())
         raise InputError(f"{regions[index].tolist()} {why}", hint=hint, region=index)

@@ -77,7 +77,7 @@ def plane_words(planes: Planes) -> tuple[int, ...]:
     """Return as many of a row's `Row.PLANES` columns as it has."""
     match planes:
         case (plane,):
-            return (plane.address,) + plane.strides  # noqa: RUF005  (twice as quick as unpacking)
+            return (plane.address,) + plane.strides
         case (y, u, v):
             return (
                 y.address,

@@ -29,7 +29,7 @@ _TRACING = Purpose(_record)
 
 def geometry_of(rows: Rows, index: int) -> Geometry:
     """Return that of a row which is not cut into tiles or patches."""
-    own = Rows(rows.words[index * rows.width : (index + 1) * rows.width], rows.width, rows.kinds)
+    own = Rows(rows.words[index * rows.width : (index + 1) * rows.width], 1, rows.kinds)
     own.words[Row.TAPE] = own.kind(0).address
     run, output = new_run(own, _TRACING, 0, 1), array("b", bytes(8 * _ENTRY.size))
     grown: dict[int, object] = {}

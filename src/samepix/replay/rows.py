@@ -123,11 +123,11 @@ class Rows:
 
     totals: Totals
 
-    def __init__(self, words: "array[int]", width: int, kinds: dict[int, Kind]) -> None:
-        self.words, self.width, self.kinds = words, width, kinds
+    def __init__(self, words: "array[int]", count: int, kinds: dict[int, Kind]) -> None:
+        self.words, self.count, self.kinds = words, count, kinds
         self.address, length = words.buffer_info()
-        self.count = length // width
-        self.single_tapes: list[Tape] = []
+        self.width = length // count
+        self._single_tapes: list[Tape] = []
 
     @lazy
     def table(self) -> Array:
@@ -180,7 +180,7 @@ class Rows:
         """Return where a measured row's results go, or so many results from there on."""
         own = _unpack_measured(self.words, 8 * (index * self.width + Row.TYPE))
         rank, dtype = own[0] >> 8, own[0] & 255
-        shape = (own[_COUNT] if count is None else count,) + own[1 : 1 + rank]  # noqa: RUF005
+        shape = (own[_COUNT] if count is None else count,) + own[1 : 1 + rank]
         strides = own[_STRIDES : _STRIDES + 1 + rank]
         return tuple.__new__(
             View, (base + own[-1], shape, strides, _TYPES[dtype], place, owner, True)
@@ -216,7 +216,7 @@ class Rows:
             kind.seen.add(purpose.serial)
         try:
             if not (is_shared and self._add(kind.tape, index, purpose, target_base, True)):
-                self.single_tapes.append(tape := Tape())
+                self._single_tapes.append(tape := Tape())
                 self._add(tape, index, purpose, target_base, False)
                 self.words[column] = tape.address
         except PipelineError as error:
