@@ -49,7 +49,7 @@ lint: .venv/ready
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	$(BIN)/mkdocs build --quiet
+	$(BIN)/mkdocs build
 
 bench: .venv/peers-ready .venv/pillow-simd
 	mkdir -p build
@@ -59,7 +59,7 @@ bench: .venv/peers-ready .venv/pillow-simd
 docs: .venv/peers-ready
 	$(BIN)/python tools/contracts.py
 	$(BIN)/python tools/processors.py --write
-	$(BIN)/mkdocs build --quiet
+	$(BIN)/mkdocs build
 
 lock: .venv/ready
 	$(BIN)/uv pip compile pyproject.toml --quiet --universal --python-version 3.11 --no-header \
