@@ -51,8 +51,7 @@ class Reading(NamedTuple):
         if (dtype := str(array.dtype).removeprefix("torch.")) != "uint8":
             raise InputError(
                 f"it is {dtype}, and only uint8 gives transformers' own bytes",
-                hint="pass the image before it is scaled, or use samepix.load, which is within a "
-                "bound for other types",
+                hint="pass the image as it was before it was scaled",
             )
         axes = self._axes_of(tuple(array.shape))
         channels = array.shape[axes.index("C")] if "C" in axes else 1
