@@ -1,6 +1,7 @@
 """The reader and its command, on toy networks. The real ones are in peers/test_ocr.py."""
 
 import importlib.metadata
+import io
 import json
 
 import numpy as np
@@ -338,9 +339,9 @@ def test_an_ambiguous_dictionary_is_refused(folder, saved, cause):
 def test_no_page_of_a_tiff_is_dropped(reader, tmp_path):
     picture, path = PIL.Image.fromarray(page(LINES)[..., ::-1]), tmp_path / "scan.tif"
     picture.save(path)
-    assert texts(reader(path)) == TEXTS
+    assert texts(reader(path)) == texts(reader(io.BytesIO(path.read_bytes()))) == TEXTS
     picture.save(path, save_all=True, append_images=[picture])
-    for source in path, path.read_bytes():
+    for source in path, path.read_bytes(), io.BytesIO(path.read_bytes()):
         with pytest.raises(sp.InputError, match="this TIFF has several"):
             reader(source)
 

@@ -10,7 +10,7 @@ from PIL.TiffImagePlugin import TiffImageFile
 
 from samepix.errors import InputError
 from samepix.image import Image
-from samepix.io.files import read
+from samepix.io.files import in_memory, read
 from samepix.ocr.settings import Settings
 from samepix.ops import Convert, Layout, Op, Pad, Resize
 from samepix.pipeline import Pipeline
@@ -27,7 +27,9 @@ def as_image(source: Any) -> Image:
     """One 8-bit image, where it is. Bare arrays are taken for BGR."""
     if isinstance(source, list | tuple):
         raise InputError("a Reader takes one page at a time", hint="call it for each")
-    if isinstance(source, str | os.PathLike | bytes | bytearray | memoryview):
+    if is_file := hasattr(source, "read"):
+        source = in_memory(source)
+    if is_file or isinstance(source, str | os.PathLike | bytes | bytearray | memoryview):
         image = read(source)
         _refuse_several_pages(source)
         return image
@@ -42,7 +44,8 @@ def _refuse_several_pages(source: Any) -> None:
     file = source if isinstance(source, str | os.PathLike) else None
     if file is not None and not os.path.isfile(file):  # a pipe cannot be read twice
         return
-    with suppress(SyntaxError), TiffImageFile(file or io.BytesIO(source)) as tiff:
+    opened = source if file or isinstance(source, io.BytesIO) else io.BytesIO(source)
+    with suppress(SyntaxError), TiffImageFile(opened) as tiff:
         if tiff.is_animated:
             raise InputError(
                 "a Reader takes one page at a time, and this TIFF has several",
