@@ -345,3 +345,12 @@ def test_ultralytics(channels, inputs, tmp_path):
     (tmp_path / "metadata.yaml").write_text(yaml.safe_dump(metadata))
     equal = (*RAW, "array HW3 uint8", *(FILES if channels == 3 else ["* JPEG RGB"]))
     hold(sp.load(tmp_path), tool, inputs, equal, tmp_path)
+
+
+def test_labels_are_not_taken_for_an_image():
+    transform = v2.Compose([v2.Resize((4, 6)), v2.ToDtype(torch.float32, scale=True)])
+    pipe, ids = sp.load(transform), torch.arange(63, dtype=torch.uint8).reshape(1, 7, 9)
+    image = torchvision.tv_tensors.Image(ids)
+    assert np.array_equal(pipe(image).numpy()[0], transform(image).numpy())
+    with pytest.raises(sp.InputError, match="Mask"):
+        pipe(torchvision.tv_tensors.Mask(ids))

@@ -55,6 +55,8 @@ def _held(image: Image, bits: int | None = None) -> Source:
 def _bare(array: Any, reading: Reading) -> Source:
     view, container = view_of(array), container_of(array)
     tool = reading.tool
+    if reading.op is not None and reading.op.tool == "torchvision":
+        _check_not_labels(array)
     form, planes = describe(view, None, None, container, container in tool.channels_first)
     # Three channels last are taken for what they plainly are.
     if container in tool.only_channels_first and form.axes != "CHW" and form.channels != 3:
@@ -64,6 +66,19 @@ def _bare(array: Any, reading: Reading) -> Source:
             hint=f"say what it is with Image({container}, axes={form.axes!r})",
         )
     return Source(form, planes[0].shape[0], planes)
+
+
+def _check_not_labels(array: Any) -> None:
+    """v2 resizes a mask by nearest neighbour and never scales it, and moves boxes and points."""
+    kinds = sys.modules.get("torchvision.tv_tensors")
+    if kinds is None or not isinstance(array, kinds.TVTensor):
+        return
+    if not isinstance(array, kinds.Image | kinds.Video):
+        raise InputError(
+            f"it is a tv_tensors.{type(array).__name__}, which torchvision does not transform as "
+            "an image",
+            hint="give labels to the transform itself, or to a pipeline with a nearest Resize",
+        )
 
 
 @cache
