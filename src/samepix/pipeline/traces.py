@@ -14,7 +14,7 @@ from samepix.replay.layout import Row
 from samepix.replay.moves import geometry_of
 from samepix.replay.rows import Rows
 from samepix.tensor import Part
-from samepix.trace import Geometry, Run, Trace
+from samepix.trace import Geometry, Run, StoredTrace, Trace
 
 
 class RowTraces:
@@ -76,6 +76,10 @@ class RowTrace:
     @lazy
     def geometry(self) -> Geometry:
         return self._traces.geometry(self._index)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A report holds traces, and a row's words mean nothing in another process."""
+        return StoredTrace, (self.result, self.geometry)
 
 
 def recipe_of(trace: Trace | None) -> Recipe | None:
