@@ -62,17 +62,21 @@ class CpuDevice(host.HostDevice):
             self._share(
                 work, start, end, min(threads, end - start - len(large)), {Run.MAX_COST: band}
             )
-        for first in range(0, len(large), _BANDS_PER_THREAD * threads):
-            some = large[first : first + _BANDS_PER_THREAD * threads]
-            self._in_bands(work, some, threads, band, parts)
+        for index in large:  # a run that launches nothing needs no memory, and tells how much will
+            rows.words[index * rows.width + Row.BETWEEN] = -1
+        self._share(
+            work, large[0], large[-1] + 1, 1, {Run.MIN_COST: band + 1, Run.LEVEL: _NO_LEVEL}
+        )
+        # The rows of a group all hold their memory between stages at once.
+        most = max(rows.words[index * rows.width + Row.BETWEEN_BYTES] for index in large)
+        count = min(max(self.chunk_bytes // (most or 1), threads), _BANDS_PER_THREAD * threads)
+        for first in range(0, len(large), count):
+            self._in_bands(work, large[first : first + count], threads, band, parts)
 
     def _in_bands(self, work: Work, large: list[int], threads: int, band: int, parts: int) -> None:
         """Run the rows that cost more than ``band``, level by level, with each cut into parts."""
         words, start, end = work.rows.words, large[0], large[-1] + 1
         places, chosen = [index * work.rows.width for index in large], {Run.MIN_COST: band + 1}
-        for place in places:
-            words[place + Row.BETWEEN] = -1  # a run that launches nothing needs no memory
-        self._share(work, start, end, 1, chosen | {Run.LEVEL: _NO_LEVEL})
         owners = []
         for place in places:
             if nbytes := words[place + Row.BETWEEN_BYTES]:
