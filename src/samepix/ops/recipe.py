@@ -27,9 +27,15 @@ class Applied(NamedTuple):
 
 
 class Recipe:
-    """The steps from one form of input to its result, and the geometry that they add up to."""
+    """The steps from one form of input to its result, and the geometry that they add up to.
 
-    def __init__(self, ops: Sequence[Op], source: Form, region: Region | None = None) -> None:
+    Args:
+        limited: Whether to refuse a step whose result is past the limits in force.
+    """
+
+    def __init__(
+        self, ops: Sequence[Op], source: Form, region: Region | None = None, limited: bool = True
+    ) -> None:
         self.source = self.result = source
         self.steps: list[Applied] = []
         if source.format in YUV_FORMATS and not _converts_first(ops):
@@ -44,7 +50,7 @@ class Recipe:
             try:
                 for step in self._steps_of(op, region):
                     self._add(step, index)
-                if fault := form_fault(self.result):
+                if limited and (fault := form_fault(self.result)):
                     raise PipelineError(fault.reason, hint=fault.hint)
             except PipelineError as error:
                 raise error._replace(step=index + 1, op=op._name) from None

@@ -24,8 +24,9 @@ class Plan(Recipe):
         source: Form,
         region: Region | None = None,
         blocks: Blocks | None = None,
+        limited: bool = True,
     ) -> None:
-        super().__init__(ops, source, region)
+        super().__init__(ops, source, region, limited)
         self.blocks = blocks
         self.stacked = source.stacked
         self.shape, self.dtype = self.result.shape, self.result.dtype

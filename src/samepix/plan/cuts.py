@@ -69,8 +69,10 @@ class CutPlan:
 
     stacked = False
 
-    def __init__(self, ops: Sequence[Op], source: Form, region: Region | None) -> None:
-        self.source, self._region = source, region
+    def __init__(
+        self, ops: Sequence[Op], source: Form, region: Region | None, limited: bool = True
+    ) -> None:
+        self.source, self._region, self._limited = source, region, limited
         self.patches = next((op for op in ops if isinstance(op, Patchify)), None)
         self.shared: Plan | None = None
         place = next((index for index, op in enumerate(ops) if isinstance(op, Tile)), None)
@@ -96,7 +98,7 @@ class CutPlan:
 
     def _tile(self, ops: Sequence[Op], place: int) -> None:
         before, tile, after = ops[:place], cast(Tile, ops[place]), ops[place + 1 :]
-        start = Recipe(before, self.source, self._region)
+        start = Recipe(before, self.source, self._region, self._limited)
         try:
             grid, first, sheets = tile._sheets(start.result)
         except PipelineError as error:
@@ -106,7 +108,8 @@ class CutPlan:
             sheets = [single for sheet in sheets for single in _tile_by_tile(sheet, size)]
         common = [*[applied.step for applied in start.steps], *first]
         if len(sheets) > 1 and not all(map(_is_done_in_loading, common)):
-            self.shared = Plan([*before, _Given(first)], self.source, self._region)
+            shared = [*before, _Given(first)]
+            self.shared = Plan(shared, self.source, self._region, None, self._limited)
         self.grid, self.pieces = (1, *grid), []
         for steps, own_grid in sheets:
             whole = [*before, _Given([*first, *steps]), *after]
@@ -130,7 +133,7 @@ class CutPlan:
         if self.patches is not None:
             copies = 1 if source.frames > 1 else self.patches.frames
             blocks = Blocks(cast(Size, self.patches.size), self.patches.merge, copies)
-        plan = Plan(ops, source, region, blocks)
+        plan = Plan(ops, source, region, blocks, self._limited)
         height, width = plan.result.size if blocks is None else blocks.size
         return Piece(plan, (plan.result.height // height, plan.result.width // width), whole)
 
@@ -156,7 +159,7 @@ class CutPlan:
         plan, grid, ops = self.pieces[place]
         blocks = plan.blocks or Blocks(plan.result.size)
         rect = blocks.rect((index - self.starts[place]) % math.prod(grid), grid)
-        recipe = Recipe([*ops, _Given([Reframe(rect)])], self.source, self._region)
+        recipe = Recipe([*ops, _Given([Reframe(rect)])], self.source, self._region, self._limited)
         recipe.result = self.result
         return recipe
 

@@ -43,6 +43,10 @@ class RowValues:
 
     @lazy
     def plan(self) -> ImagePlan:
+        """That of a measured row. The limits may have changed since, so they do not apply."""
+        return self.new_plan(limited=False)
+
+    def new_plan(self, limited: bool) -> ImagePlan:
         kind, (height, width, depth, frames) = self.kind, self.words[Row.SIZE : Row.PLANES]
         form = kind.form._replace(
             height=height,
@@ -52,7 +56,8 @@ class RowValues:
         )
         numbers, count = self.words[Row.NUMBERS :], len(kind.region.types) if kind.region else 0
         region = None if kind.region is None else kind.region.of(numbers[:count])
-        return (CutPlan if kind.cuts else Plan)(filled(kind.ops, numbers[count:]), form, region)
+        ops = filled(kind.ops, numbers[count:])
+        return (CutPlan if kind.cuts else Plan)(ops, form, region, limited=limited)
 
     def planes(self, place: str = HOST) -> Planes:
         """Return the one image, as NHWC or NHWCDF."""
@@ -83,7 +88,7 @@ class RowValues:
 
 
 def _measure(recording: Recording, row: RowValues) -> None:
-    plan = row.plan
+    plan = row.new_plan(limited=True)
     if math.prod(plan.shape, start=1.0 * plan.rows) > _MAX_ROW_BYTES:
         nbytes = math.prod(map(value_of, (plan.rows, *plan.shape))) * ITEMSIZE[plan.dtype]
         raise past_limit("output_bytes", f"a result of {nbytes:,} bytes")

@@ -1,0 +1,36 @@
+"""What a call's rows, tapes and shortcuts must not change for the caller."""
+
+import pickle
+
+import numpy as np
+import pytest
+
+import samepix as sp
+from samepix.limits import LIMITS
+
+NEAREST = {"filter": "nearest", "like": "opencv"}
+
+
+def noise(*shape):
+    return np.random.default_rng(0).integers(0, 256, shape, np.uint8)
+
+
+@pytest.mark.parametrize(
+    "last",
+    [
+        sp.Pad(size=240),
+        sp.Patchify(10),
+        sp.Tile(120, rule="internvl", filter="bilinear", like="pillow"),
+    ],
+    ids=lambda op: op._name,
+)
+def test_a_result_maps_back_after_the_limits_are_lowered(last, monkeypatch):
+    pipe = sp.Pipeline(sp.Resize((230, 120), **NEAREST), last)
+    images = [noise(20 + more, 20, 3) for more in range(8)]
+    expected = [pipe(image)[0].to_source([[1, 2]]).tolist() for image in images[:2]]
+    batches = [pipe(image) for image in images]
+    monkeypatch.setattr(LIMITS, "side", 100)
+    rows = [batch[0] for batch in batches + pickle.loads(pickle.dumps(batches))]
+    assert [row.to_source([[1, 2]]).tolist() for row in rows][8:10] == expected
+    with pytest.raises(sp.PipelineError, match=r"step 1, Resize: .* side=100"):
+        pipe(images[0])
