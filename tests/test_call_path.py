@@ -34,3 +34,12 @@ def test_a_result_maps_back_after_the_limits_are_lowered(last, monkeypatch):
     assert [row.to_source([[1, 2]]).tolist() for row in rows][8:10] == expected
     with pytest.raises(sp.PipelineError, match=r"step 1, Resize: .* side=100"):
         pipe(images[0])
+
+
+@pytest.mark.parametrize("limit", [1 << 30, 10_000])
+def test_many_boxes_on_a_yuv_frame_are_those_of_its_rgb(limit, monkeypatch):
+    frame, boxes = sp.Image(noise(720, 640), "nv12"), [[k, k + 1, 600 + k, 470] for k in range(8)]
+    pipe = sp.Pipeline(sp.Convert("rgb"), sp.Resize(16, filter="bilinear", like="pillow"))
+    expected = pipe(sp.Pipeline(sp.Convert("rgb"))(frame), regions=boxes)
+    monkeypatch.setattr(LIMITS, "output_bytes", limit)
+    np.testing.assert_array_equal(pipe(frame, regions=boxes), expected)

@@ -5,6 +5,7 @@ from functools import lru_cache, partial
 
 from samepix.form import YUV_FORMATS, Form
 from samepix.io.source import Source
+from samepix.limits import LIMITS
 from samepix.ops import Convert, CropBoxes
 from samepix.pipeline.planning import Planned, Planner
 from samepix.planes import Planes
@@ -33,6 +34,7 @@ def converted_once(sources: Sequence[Source], planned: Planned, run: Run) -> lis
         for index, (form, images, *_) in enumerate(sources)
         if form.format in YUV_FORMATS
         and images == 1
+        and 3 * form.height * form.width <= LIMITS.output_bytes
         and _values_read(planned, index) > least * form.height * form.width * form.channels
     ]
     replaced = list(sources)
