@@ -7,6 +7,9 @@ import pytest
 
 import samepix as sp
 from samepix.limits import LIMITS
+from samepix.replay.layout import Register
+from samepix.replay.tape import Tape
+from samepix.symbolic import Recording
 
 NEAREST = {"filter": "nearest", "like": "opencv"}
 
@@ -43,3 +46,21 @@ def test_many_boxes_on_a_yuv_frame_are_those_of_its_rgb(limit, monkeypatch):
     expected = pipe(sp.Pipeline(sp.Convert("rgb"))(frame), regions=boxes)
     monkeypatch.setattr(LIMITS, "output_bytes", limit)
     np.testing.assert_array_equal(pipe(frame, regions=boxes), expected)
+
+
+def test_a_branch_that_ctrl_c_left_unlinked_is_linked_later(monkeypatch):
+    def add(tape, purpose):
+        recording = Recording()
+        int(recording.input(Register.PURPOSE, purpose))
+        return tape.add(recording, Register.ROW)
+
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    tape = Tape()
+    with monkeypatch.context() as patch:
+        patch.setattr(type(tape._root), "link", interrupt)
+        with pytest.raises(KeyboardInterrupt):
+            add(tape, 0)
+    assert not add(tape, 0)
+    assert tape._root.others[0][0].address in tape._root.words

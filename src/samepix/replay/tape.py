@@ -94,6 +94,12 @@ class _Branch:
         self.words = array("q", [*assembly.words[start:after], *reserve, *assembly.words[after:]])
         self.address = self.words.buffer_info()[0]
 
+    def link_others(self, pin: int) -> None:
+        """Let the rows that fail this pin try each of its other branches in turn."""
+        self.link(pin, self.others[pin][0])
+        for earlier, later in pairwise(self.others[pin]):
+            earlier.link(0, later)
+
     def link(self, pin: int, other: "_Branch") -> None:
         """Send the rows that fail this pin on to another branch. It is one atomic store."""
         place = self.pins[pin].place - self.pins[0].place + (INSTRUCTION_WORDS if pin else 0)
@@ -129,17 +135,11 @@ class Tape:
                 others = branch.others.setdefault(own, [])
                 known = next((other for other in others if other.pins[0] == pin), None)
                 if known is None:
-                    self._attach(branch, own, _Branch(assembly, index, recording.kept))
+                    others.append(leaf := _Branch(assembly, index, recording.kept))
+                    self.leaves += 1
+                    self.nbytes += 8 * len(leaf.words)
+                branch.link_others(own)  # known ones too, in case Ctrl-C came before their links
+                if known is None:
                     return True
                 branch, start = known, index
             return False
-
-    def _attach(self, parent: _Branch, pin: int, branch: _Branch) -> None:
-        others = parent.others[pin]
-        others.append(branch)
-        # All links are written, in case Ctrl-C came between an earlier branch and its link.
-        parent.link(pin, others[0])
-        for earlier, later in pairwise(others):
-            earlier.link(0, later)
-        self.leaves += 1
-        self.nbytes += 8 * len(branch.words)
