@@ -1,6 +1,7 @@
 """What a call's rows, tapes and shortcuts must not change for the caller."""
 
 import pickle
+from fractions import Fraction
 
 import numpy as np
 import pytest
@@ -64,3 +65,9 @@ def test_a_branch_that_ctrl_c_left_unlinked_is_linked_later(monkeypatch):
             add(tape, 0)
     assert not add(tape, 0)
     assert tape._root.others[0][0].address in tape._root.words
+
+
+@pytest.mark.parametrize("number", [np.int64(3), np.float32(3), Fraction(3)], ids=repr)
+def test_a_symbol_is_never_silently_unequal_to_a_number(number):
+    with pytest.raises(TypeError, match="only ints and floats"):
+        assert Recording().input(Register.ROW, 3) == number

@@ -103,6 +103,8 @@ def _binary(name: str, function: Callable[[Any, Any], Any], a: Number, b: Number
 def _operator(name: str, function: Callable[[Any, Any], Any], swapped: bool = False) -> Any:
     def apply(self: "Symbol", other: object) -> Number:
         if not isinstance(other, Symbol | int | float):
+            if hasattr(other, "__float__"):  # or `==` would be False, and nothing pinned
+                raise TypeError(f"a symbol takes only ints and floats, not {type(other).__name__}")
             return NotImplemented
         return _binary(name, function, *((other, self) if swapped else (self, other)))
 
