@@ -1,9 +1,12 @@
 """What a call's rows, tapes and shortcuts must not change for the caller."""
 
+import io
 import pickle
 from fractions import Fraction
+from types import SimpleNamespace
 
 import numpy as np
+import PIL.Image
 import pytest
 
 import samepix as sp
@@ -71,3 +74,20 @@ def test_a_branch_that_ctrl_c_left_unlinked_is_linked_later(monkeypatch):
 def test_a_symbol_is_never_silently_unequal_to_a_number(number):
     with pytest.raises(TypeError, match="only ints and floats"):
         assert Recording().input(Register.ROW, 3) == number
+
+
+def test_an_array_does_not_make_others_of_its_type_arrays():
+    array, file = noise(9, 9, 3), io.BytesIO()
+    PIL.Image.fromarray(array).save(file, "PNG")
+    file.seek(0)
+    shared = SimpleNamespace(__dlpack__=array.__dlpack__, __dlpack_device__=array.__dlpack_device__)
+    np.testing.assert_array_equal(
+        sp.Pipeline()([shared, SimpleNamespace(read=file.read)]), [array] * 2
+    )
+
+
+def test_an_error_has_the_filename_that_a_pillow_image_was_given():
+    image = PIL.Image.new("RGB", (20, 20))
+    image.filename = "cat.png"
+    with pytest.raises(sp.PipelineError, match=r"image 0 \(cat.png\)"):
+        sp.Pipeline(sp.Crop(top=0, left=0, height=50, width=2))(image)

@@ -111,7 +111,9 @@ def _sources(item: Any, reading: Reading, room: int) -> list[Source]:
 
         return [_held(frame_image(item, reading.orient))]
     if is_array(item):
-        container = _CONTAINERS[type(item)] = container_of(item)
+        container = container_of(item)
+        if is_array(type(item)):  # or others of its type may be no arrays
+            _CONTAINERS[type(item)] = container
         return [_bare(item, container, reading)]
     if hasattr(item, "read"):
         return [_module("files").file_source(item, reading, room)]

@@ -25,9 +25,9 @@ _PEAK_BYTES_PER_PIXEL = 16  # of most decoders
 
 def pillow_source(image: PIL.Image.Image, reading: Reading) -> Source:
     """A Pillow image, which is loaded and converted only when its pixels are needed."""
-    if type(image) is PIL.Image.Image and (source := _in_place(image, reading)):
-        return source
     filename = getattr(image, "filename", None)
+    if type(image) is PIL.Image.Image and not filename and (source := _in_place(image, reading)):
+        return source
     name = os.fsdecode(filename) if filename else None
     if 0 in image.size:
         raise InputError(f"a Pillow image of {image.height}x{image.width} has no pixels")
