@@ -91,3 +91,8 @@ def test_an_error_has_the_filename_that_a_pillow_image_was_given():
     image.filename = "cat.png"
     with pytest.raises(sp.PipelineError, match=r"image 0 \(cat.png\)"):
         sp.Pipeline(sp.Crop(top=0, left=0, height=50, width=2))(image)
+
+
+def test_out_may_be_empty_when_there_are_no_regions():
+    pipe, out = sp.Pipeline(sp.Resize(16, **NEAREST)), np.zeros((0, 16, 16, 3), np.uint8)
+    assert pipe(noise(9, 9, 3), regions=[], out=out).shape == out.shape

@@ -95,7 +95,7 @@ def _checked(name: str, array: Any, shape: tuple[int, ...], dtype: str, device: 
         )
     if not view.writable:
         raise InputError(f"{name} is read-only")
-    if _folds_onto_itself(view):
+    if 0 not in shape and _folds_onto_itself(view):
         raise InputError(
             f"elements of {name} share memory, as in a broadcast", hint="pass a real array"
         )
