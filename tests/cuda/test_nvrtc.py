@@ -12,10 +12,12 @@ from samepix.arithmetic.taps import Sums
 from samepix.devices.cuda.driver import compile_cuda, nvrtc
 from samepix.dtypes import STORAGE
 from samepix.form import Form
-from samepix.kernels.gpu.build import prepare, shader_of
+from samepix.kernels.gpu.build import jobs_of, launch_of, shader_of
 from samepix.kernels.gpu.dialects import CudaStageKernel
+from samepix.kernels.tables import Tables
 from samepix.kernels.variant import variants
 from samepix.plan import Plan
+from samepix.symbolic import Recording
 
 SOURCES = [
     *[(Form(40, 60, 3, dtype), []) for dtype in ("uint8", "bfloat16", *WIDE_TYPES)],
@@ -83,8 +85,8 @@ def test_every_kernel_compiles_for_sm_90():
 def shader_for(op, form):
     (stage,) = Plan((op,), form).stages
     strides = (0, form.width * 16, 16, 4, form.height * form.width * 16)
-    (launch,) = prepare(stage, [strides], strides, quick=True)
-    return launch.shader
+    (job,) = jobs_of(stage, [strides], strides, Tables(Recording()))
+    return launch_of(job, quick=True).shader
 
 
 @cache

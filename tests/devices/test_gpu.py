@@ -192,25 +192,22 @@ def test_a_frame_larger_than_a_chunk_is_not_sent_for_each_box(gpu, uploads, monk
 
 @pytest.mark.parametrize("frames", [1, 40])
 def test_the_tap_tables_of_new_boxes_fit_a_chunk(gpu, monkeypatch, frames):
-    device, sent = get_device(gpu), []
-    monkeypatch.setattr(device, "chunk_bytes", 1 << 20)
-    monkeypatch.setattr(bank, "_MOST_WORDS", 50_000)
-    monkeypatch.setattr(arena, "_LEAST_WORDS", 0)
-    monkeypatch.setattr(arena, "_MOST_WORDS", 0)
-    bank.bank_of.cache_clear()
-    records_of = arena.records_of
+    device, sent, listed = get_device(gpu), [], arena.Arena.listed
+    own = arena.Arena(device)
+    monkeypatch.setattr(device, "chunk_bytes", 1 << 18)
+    monkeypatch.setattr(device, "_arena", lambda stream: own)
 
-    def counting(items, place_of, *bases):
-        records = records_of(items, place_of, *bases)
-        places = {place_of(*launch.bank): launch.bank.filled for launch, _, _ in items}
-        sent.append(4 * sum(places.values()))
-        return records
+    def counting(*arguments):
+        listing = listed(*arguments)
+        sent.append(listing.store.capacity)
+        return listing
 
-    monkeypatch.setattr(arena, "records_of", counting)
+    monkeypatch.setattr(arena.Arena, "listed", counting)
     pipe = sp.Pipeline(sp.Resize((2, 32), **CORES["fixed"]))
     boxes = np.array([[0, 0, 40 + 9 * step, 2] for step in range(80)]).reshape(frames, -1, 4)
     assert_regions_match_cpu(pipe, [noise(2, 800, 1)] * frames, list(boxes), gpu)
-    assert 0 < max(sent) <= 1 << 20
+    assert len(sent) > 1
+    assert 0 < max(sent) <= 1 << 18
 
 
 def test_a_row_wider_than_the_grid_is_refused(gpu, monkeypatch):

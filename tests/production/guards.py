@@ -2,17 +2,31 @@
 
 import ctypes
 import mmap
+from contextlib import ExitStack
+from functools import partial
+from itertools import count
+from types import SimpleNamespace
 from unittest import mock
 
 import numpy as np
 
 from samepix.devices import cpu, host
-from samepix.kernels import bank, job, tables
+from samepix.kernels import tables
+from samepix.kernels.builders import Builder
+from samepix.kernels.cpu import jit
+from samepix.kernels.cpu.isa import chosen_isa
+from samepix.kernels.taps import SUMMARY_OFFSET
 from samepix.memory import HOST, View
+from samepix.plan.tasks import Between
+from samepix.replay.layout import Row, Run
+from samepix.replay.runs import Purpose, new_run
+from samepix.replay.store import TableStore
 
 SIDES = ("start", "end")
 _JUNK = 0xA5
 _mprotect = ctypes.CDLL(None).mprotect
+_Build = ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.c_int64)
+_MEMORY = Builder("memory", None, "q")  # it writes nothing; its argument tells equal sizes apart
 
 
 def fenced_bytes(nbytes, side):
@@ -50,62 +64,125 @@ def _copied(view, side):
     return moved
 
 
-class _FencedNumpy:
+class _Fences:
+    """Stands in for each builder. It builds in fenced memory, and adds that to the summary."""
+
     def __init__(self, side):
-        self._side = side
+        self._side, self._functions, self._built = side, {}, {}
 
-    def __getattr__(self, name):
-        return getattr(np, name)
+    def builder(self, builder):
+        """Its key is its address, and its first argument is the table's size."""
+        if builder.key not in self._functions:
+            self._functions[builder.key] = _Build(partial(self._build, builder))
+        address = ctypes.cast(self._functions[builder.key], ctypes.c_void_p).value
+        return Builder(address, None, "q" + builder.layout, builder.summary + 1)
 
-    def zeros(self, *arguments):
-        return fenced(np.zeros(*arguments), self._side)
+    def _build(self, builder, table, arguments):
+        words = tuple((ctypes.c_int64 * (1 + len(builder.layout))).from_address(arguments))
+        if (key := (builder.key, words)) not in self._built:
+            self._built.setdefault(key, self._table(builder, *words))
+        summary, block = self._built[key]
+        summary = np.array([*summary, block.ctypes.data], np.int64)
+        ctypes.memmove(table - SUMMARY_OFFSET, summary.ctypes.data, summary.nbytes)
+
+    def _table(self, builder, nbytes, *arguments):
+        if builder is _MEMORY:
+            return [], fenced_bytes(nbytes, self._side)
+        head = SUMMARY_OFFSET if builder.summary else 0
+        memory = fenced_bytes(head + nbytes, self._side)
+        given = fenced(np.array(arguments, np.int64), self._side)
+        build = _Build(jit.compiled(builder.key, chosen_isa(), builder.generate))
+        build(memory.ctypes.data + head, given.ctypes.data)
+        read = arguments[0] if builder.key[0] == "taps" else nbytes  # not its working memory
+        summary = memory[: 8 * builder.summary].view(np.int64).tolist()
+        return summary, fenced(memory[head : head + read], self._side)
+
+
+class _FencedTables(tables.Tables):
+    def __init__(self, fences, recording):
+        super().__init__(recording)
+        self._fences = fences
+
+    def built(self, builder, nbytes, *arguments):
+        table = super().built(self._fences.builder(builder), 0, nbytes, *arguments)
+        return tables.Table(table.summary[-1], table.summary[:-1])
+
+
+class _FencedBetween(Between):
+    def __init__(self, fences, base, place):
+        super().__init__(base, place)
+        self._tables, self._serials = _FencedTables(fences, base.recording), count()
+
+    def views(self, forms, images):
+        return [
+            view._replace(
+                address=self._tables.built(_MEMORY, view.nbytes, next(self._serials)).address
+            )
+            for view in super().views(forms, images)
+        ]
+
+
+def _run_without_memory(*arguments):
+    """The interpreter then asks for exactly what it needs."""
+    run = new_run(*arguments)
+    for place in (Run.REGISTERS, Run.BETWEEN, Run.SCRATCH):
+        run[place] = run[place + 1] = 0
+    return run
 
 
 class GuardedDevice(cpu.CpuDevice):
-    """Fences inputs, results, scratch memory, what lies between stages, fields and tap tables.
+    """Fences inputs, results, scratch memory, registers, what lies between stages, and tables.
+
+    With ``apart``, each table and each result between stages has fences of its own. Without it,
+    they lie together as in real use, and the fences are around the whole.
 
     A stray read or write ends the process. So that this can be told from luck, inputs must also
     stay as they were, and so must the gaps between a result's elements.
     """
 
-    def __init__(self, isa, side):
+    def __init__(self, isa, side, apart=True):
         super().__init__(isa)
-        self._side = side
-
-    def run(self, tasks, stream):
-        side = self._side
-        moved = [
-            task._replace(
-                planes=tuple(_copied(plane, side) for plane in task.planes),
-                target=_moved(task.target, side),
-            )
-            for task in tasks
+        self._side, self._purpose = side, Purpose(self._purpose.record)  # with tapes of its own
+        self._store = TableStore(4096, self._allocate)
+        self._patches = [
+            (host, "allocate", self._allocate),
+            (cpu, "new_run", _run_without_memory),
+            (cpu.store, "CAPACITY", 4096),
         ]
-        inputs = [(plane.owner, plane.owner.copy()) for task in moved for plane in task.planes]
-        self._run_fenced(moved, stream)
+        if apart:
+            fences = _Fences(side)
+            self._patches += [
+                (cpu, "Tables", partial(_FencedTables, fences)),
+                (cpu, "Between", partial(_FencedBetween, fences)),
+                (tables, "jit", SimpleNamespace(compiled=lambda address, *_: address)),
+            ]
+
+    def _allocate(self, nbytes):
+        block = fenced_bytes(max(nbytes, 1), self._side)
+        return block.ctypes.data, block
+
+    def run(self, work, stream):
+        with ExitStack() as stack:
+            for patch in self._patches:
+                stack.enter_context(mock.patch.object(*patch))
+            for index in range(work.bounds[0], work.bounds[-1]):
+                words = work.rows.table[index].copy()
+                self._run_row(work, index, stream)
+                work.rows.table[index] = words
+
+    def _run_row(self, work, index, stream):
+        rows, row = work.rows, work.rows.values(index, work.target_base)
+        planes = tuple(_copied(plane, self._side) for plane in row.planes())
+        target, moved = row.target(), _moved(row.target(), self._side)
+        inputs = [(plane.owner, plane.owner.copy()) for plane in planes]
+        rows.place(index, index + 1, planes)
+        rows.table[index, Row.IMAGE] = 0
+        rows.aim(index, moved)
+        super().run(
+            work._replace(inputs=[planes], bounds=[index, index + 1], target_base=0), stream
+        )
         assert all(np.array_equal(*pair) for pair in inputs), "an input was written to"
-        for task, done in zip(tasks, moved, strict=True):
-            result = done.target.as_array()
-            task.target.as_array()[...] = result
-            result[...] = np.full(result.itemsize, _JUNK, np.uint8).view(result.dtype)
-            assert (done.target.owner == _JUNK).all(), "a gap in a result was written to"
-
-    def _run_fenced(self, tasks, stream):
-        side, packed, banked = self._side, job.Job.packed, bank.Bank.tables
-
-        def allocate(nbytes):
-            block = fenced_bytes(max(nbytes, 1), side)
-            return block.ctypes.data, block
-
-        def fenced_bank(*arguments):
-            stored, found = banked(*arguments)
-            return stored._replace(words=fenced(stored.words[: stored.filled], side)), found
-
-        with (
-            mock.patch.object(host, "allocate", allocate),
-            mock.patch.object(cpu, "_KEPT_SCRATCH", -1),
-            mock.patch.object(job.Job, "packed", lambda *given: fenced(packed(*given), side)),
-            mock.patch.object(bank.Bank, "tables", fenced_bank),
-            mock.patch.object(tables, "np", _FencedNumpy(side)),
-        ):
-            super().run(tasks, stream)
+        result = moved.as_array()
+        target.as_array()[...] = result
+        result[...] = np.full(result.itemsize, _JUNK, np.uint8).view(result.dtype)
+        assert (moved.owner == _JUNK).all(), "a gap in a result was written to"

@@ -1,6 +1,5 @@
 """After fork or spawn: the same bytes on `cpu`, a clear error on an inherited GPU, and no hang."""
 
-import functools
 import gc
 import io
 import multiprocessing
@@ -18,11 +17,13 @@ from numpy.testing import assert_array_equal
 from production.models import negation
 from production.processes import PATIENCE, as_numpy, assert_succeeds, forked, run_alone
 from production.scale import scaled
-from samepix.kernels.bank import Bank
 
 import samepix as sp
 from samepix.devices import host
 from samepix.forking import no_fork
+from samepix.kernels.tables import Tables
+from samepix.replay.kinds import kinds_of
+from samepix.replay.tape import Tape
 from samepix.threads import thread_count
 
 pytestmark = [
@@ -169,9 +170,37 @@ def fork_while_inside(monkeypatch, owner, name, call):
     assert_succeeds(child)
 
 
-def test_a_fork_while_tap_tables_are_locked(monkeypatch):
-    call = functools.partial(assert_same_bytes, regions=[[0, 0, 9, 9], [3, 4, 30, 20]])
-    fork_while_inside(monkeypatch, Bank, "_find", call)
+def _call_with_new_tapes():
+    kinds_of.cache_clear()
+    pipe = sp.Pipeline(*PIPE.ops)
+    return lambda: assert_same_bytes(pipe, regions=[[0, 0, 9, 9], [3, 4, 30, 20]])
+
+
+def test_a_fork_while_a_row_is_recorded(monkeypatch):
+    fork_while_inside(monkeypatch, Tables, "built", _call_with_new_tapes())
+
+
+def test_a_fork_waits_for_a_tape_that_is_growing(monkeypatch):
+    call, attach, entered, inside = _call_with_new_tapes(), Tape._attach, threading.Event(), []
+
+    def slowly(*arguments):
+        inside.append(True)
+        if not entered.is_set():
+            entered.set()
+            time.sleep(0.1)
+        attach(*arguments)
+        inside.pop()
+
+    def child():
+        assert not inside
+        call()
+
+    monkeypatch.setattr(Tape, "_attach", slowly)
+    caller = threading.Thread(target=call)
+    caller.start()
+    assert entered.wait(PATIENCE)
+    assert_succeeds(forked(child))
+    caller.join()
 
 
 def test_a_fork_while_the_pool_is_locked(monkeypatch):

@@ -10,13 +10,24 @@ from itertools import product
 
 import numpy as np
 import pytest
-from cases import CORES, IMAGENET, WIDE_TYPES, noise, random_case, restrided, values, yuv_planes
+from cases import (
+    CORES,
+    IMAGENET,
+    WIDE_TYPES,
+    noise,
+    random_calls,
+    random_case,
+    restrided,
+    values,
+    yuv_planes,
+)
 from production.scale import SOAK, scaled
 
 import samepix as sp
-from samepix import devices, pipeline
+from samepix import devices
 from samepix.form import RGB_FORMATS, YUV_FORMATS
 from samepix.kernels.cpu.isa import FORMS, supported_forms
+from samepix.replay.kinds import kinds_of
 
 if sys.platform == "win32":
     pytest.skip("needs mprotect", allow_module_level=True)
@@ -26,8 +37,9 @@ from production import guards
 
 @pytest.fixture(params=supported_forms())
 def assert_stays_inside(request, monkeypatch):
-    guarded = [guards.GuardedDevice(FORMS[request.param], side) for side in guards.SIDES]
-    monkeypatch.setattr(pipeline, "repeated", lambda *_: None)  # it would not call their `run`
+    isa = FORMS[request.param]
+    guarded = [guards.GuardedDevice(isa, side) for side in guards.SIDES]
+    guarded.append(guards.GuardedDevice(isa, "end", apart=False))
 
     def check(pipe, images, out=None, **call):
         expected = [values(row) for row in pipe(images, device="reference", **call)]
@@ -36,7 +48,8 @@ def assert_stays_inside(request, monkeypatch):
             for ours, theirs in zip(pipe(images, out=out, **call), expected, strict=True):
                 np.testing.assert_array_equal(values(ours), theirs, repr(pipe))
 
-    return check
+    yield check
+    kinds_of.cache_clear()  # these devices' branches would fill the tapes of later tests
 
 
 def _yuv(name):
@@ -59,6 +72,7 @@ SOURCES = {
 }
 # These meet every core. The others share their loading between the cores, and each meets one.
 COMMON = ["gray", "rgb", "bgra", "upside down", "planar", "float32", "nv12", "uyvy", "i420"]
+EXACT_FEATURES = ["clips", "volumes", "tiles", "patches", "per-image"]
 SIZES = [(1, 1), (2, 5), (33, 17), (22, 38), (7, 131), (90, 16), (3, 1100)]
 
 
@@ -180,6 +194,13 @@ def test_bands_on_threads(assert_stays_inside, threads, core):
 @pytest.mark.parametrize("seed", range(scaled(3, 300)))
 def test_random_pipelines(assert_stays_inside, seed):
     assert_stays_inside(*random_case(seed))
+
+
+@pytest.mark.parametrize(("feature", "seed"), [*product(EXACT_FEATURES, range(scaled(1, 30)))])
+def test_random_calls(assert_stays_inside, feature, seed):
+    pipe, calls = random_calls(feature, seed, "cpu")
+    images, regions = calls[0]
+    assert_stays_inside(pipe, images, regions=regions)
 
 
 @pytest.mark.parametrize(("side", "offset"), [("start", -1), ("end", 100)])

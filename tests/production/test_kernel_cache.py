@@ -1,5 +1,6 @@
 """The kernel cache: shared by processes, private to the user, bounded, and proof against damage."""
 
+import ctypes
 import os
 import stat
 import sys
@@ -10,8 +11,10 @@ from production.processes import finish, run_alone, start
 from production.scale import scaled
 
 import samepix as sp
+from samepix.devices import cpu
 from samepix.kernels import cache
 from samepix.kernels.cpu import jit
+from samepix.kernels.cpu.frame import Form
 from samepix.kernels.cpu.isa import FORMS
 from samepix.kernels.cpu.llvm import Module
 
@@ -157,9 +160,8 @@ def test_another_version_of_any_module_has_other_entries(folder, tmp_path, monke
 
 
 def test_a_key_says_all_that_shapes_the_code(monkeypatch):
-    """Calls whose keys print alike generate the same code. Nothing is compiled or run."""
-    from samepix.devices.cpu import CpuDevice
-
+    """Calls whose keys print alike generate the same code. No kernel is compiled or run."""
+    idle = ctypes.CFUNCTYPE(None)(lambda: None)
     sources, repeats, compiled = {}, [], jit.compiled
 
     def record(key, isa, generate):
@@ -168,12 +170,15 @@ def test_a_key_says_all_that_shapes_the_code(monkeypatch):
         assert " at 0x" not in repr(key)
         repeats.append(repr((key, isa)) in sources)
         assert sources.setdefault(repr((key, isa)), str(module)) == str(module), key
-        return compiled(key, isa, generate) if key[0] == "taps" else 1
+        if isinstance(key, Form):
+            return ctypes.cast(idle, ctypes.c_void_p).value
+        return compiled(key, isa, generate)
 
     monkeypatch.setattr(jit, "compiled", record)
-    monkeypatch.setattr(CpuDevice, "execute", lambda *arguments: None)
+    # Later calls must not replay these tapes.
+    monkeypatch.setattr(cpu, "_purpose_for", cpu._purpose_for.__wrapped__)
     for isa in FORMS.values():
-        monkeypatch.setitem(sp.devices._opened, "cpu", CpuDevice(isa))
+        monkeypatch.setitem(sp.devices._opened, "cpu", cpu.CpuDevice(isa))
         for seed in range(scaled(12, 2000)):
             pipe, images = random_case(seed)
             pipe(images)

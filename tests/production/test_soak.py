@@ -3,6 +3,7 @@
 import gc
 import os
 import sys
+import weakref
 from itertools import product
 
 import numpy as np
@@ -12,9 +13,10 @@ from production.processes import finish, resident_bytes, start
 from production.scale import scaled
 
 import samepix as sp
-from samepix.devices import get_device, pool, recent
-from samepix.kernels import bank
+from samepix import devices
+from samepix.devices import cpu, get_device, pool, recent
 from samepix.kernels.cpu import jit
+from samepix.replay import store
 
 LEVEL = 30e6  # bytes by which memory may grow after the warm-up
 LONGEST_SIDE = 400
@@ -131,13 +133,18 @@ def test_a_pool_keeps_no_more_than_its_budget():
 
 
 def test_the_tap_tables_of_regions_are_bounded(monkeypatch):
-    monkeypatch.setattr(bank, "_MOST_WORDS", 20_000)
-    stored, append = [], bank.Bank._append
-    monkeypatch.setattr(
-        bank.Bank, "_append", lambda *given: stored.append(append(*given)) or stored[-1]
-    )
+    monkeypatch.setattr(store, "CAPACITY", 80_000)
+    alive, totals = weakref.WeakSet(), []
+
+    def counted(*arguments):
+        alive.add(made := store.TableStore(*arguments))
+        totals.append(sum(each.capacity for each in alive))
+        return made
+
+    monkeypatch.setattr(cpu, "TableStore", counted)
+    monkeypatch.setitem(devices._opened, "cpu", cpu.CpuDevice())
     pipe, image = sp.Pipeline(sp.Resize(23, **CORES["fixed"])), noise(4, 600, 3)
     for width in range(1, 600, 7):
         pipe(image, regions=[[0, 0, width, 4], [0, 0, width, 3]])
-    assert len(stored) > 500
-    assert max(stored) // 4 < 3 * 20_000
+    assert len(totals) > 10
+    assert max(totals) < 3 * 80_000

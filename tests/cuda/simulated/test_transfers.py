@@ -128,8 +128,8 @@ def test_a_download_goes_through_bounded_pinned_memory(simulator, monkeypatch):
     assert simulator["pinned_bytes"] - before <= 3 * 64 << 10
 
 
-@pytest.mark.parametrize(("images", "copies"), [(1, 0), (64, 0), (65, 1)])
-def test_a_seen_size_on_the_card_needs_no_copy_up_to_64_images(simulator, images, copies):
+@pytest.mark.parametrize(("images", "copies"), [(1, 0), (74, 0), (75, 1)])
+def test_a_seen_size_on_the_card_needs_no_copy_up_to_74_images(simulator, images, copies):
     tensors = [TorchTensor(photo(seed)) for seed in range(images)]
     for _ in range(2):
         PIPE(tensors)
