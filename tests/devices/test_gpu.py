@@ -70,7 +70,9 @@ def test_an_image_is_uploaded_once_and_used_where_it_is(gpu):
 
 
 def test_an_input_on_a_gpu_is_not_copied_to_another_device(gpu):
-    with pytest.raises(sp.InputError, match=f"image 1 is on {gpu}, but the pipeline runs on cpu"):
+    with pytest.raises(
+        sp.InputError, match=f"image 1: it is on {gpu}, but the pipeline runs on cpu"
+    ):
         sp.Pipeline()([noise(2, 2), sp.Image(noise(2, 2)).to(gpu)], device="cpu")
 
 

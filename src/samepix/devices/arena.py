@@ -15,6 +15,7 @@ from samepix.replay.layout import Run, Status
 from samepix.replay.runs import new_run, replay
 from samepix.replay.store import TableStore
 
+_WORD = 4  # a kernel is given whole words
 _LEAST_BYTES = 64 << 10
 _MAX_ENTRIES = 1 << 17  # at once, unless one row has more
 
@@ -51,7 +52,7 @@ class Arena:
 
     def listed(self, work: Work, start: int, limits: Limits, stream: Any) -> Listing:
         """List as many rows from ``start`` on as fit, and send the tables that they need."""
-        usual = min(store.CAPACITY, self._home.chunk_bytes)
+        usual = min(store.CAPACITY, self._home.chunk_bytes) & -_WORD
         tables, memory = self._current or self._renewed(min(_LEAST_BYTES, usual), limits, stream)
         while True:
             is_fresh = not tables.filled
@@ -69,11 +70,11 @@ class Arena:
             self._sent = filled
         if tables.capacity > usual:
             self._current = None
-        return Listing(entries, end, tables, memory)
+        return tuple.__new__(Listing, (entries, end, tables, memory))
 
     def _renewed(self, capacity: int, limits: Limits, stream: Any) -> tuple[TableStore, Any]:
         limits.check_size(capacity)
-        self._current, self._sent, capacity = None, 0, capacity & -4
+        self._current, self._sent = None, 0
         self._current = (
             TableStore(capacity, host.allocate),
             self._home.allocate(capacity, stream)[1],

@@ -15,7 +15,7 @@ from samepix.devices.shipping import Share, Shipping, entries_of
 from samepix.devices.staging import Packing
 from samepix.dtypes import Array
 from samepix.kernels.gpu.build import MOST_BLOCKS, SHADERS, Shader
-from samepix.kernels.gpu.records import Entry, highest, one_for_each_image
+from samepix.kernels.gpu.records import Entry, highest, move, one_for_each_image
 from samepix.memory import HOST, View
 from samepix.replay.layout import Row
 
@@ -28,7 +28,7 @@ class Memories(NamedTuple):
     work: Work
     listing: Listing
     sent: Any = None  # the host inputs
-    between: Any = None
+    between: Sequence[Any] = (None, None)  # what one level reads there, and what it writes
 
 
 class GpuDevice:
@@ -75,7 +75,10 @@ class GpuDevice:
     def _arena(self, stream: Any) -> Arena:
         raise NotImplementedError
 
-    def _launch(self, shader: Shader, entries: Array, memories: Memories, stream: Any) -> None:
+    def _launch(
+        self, shader: Shader, entries: Array, columns: list[int], memories: Memories, stream: Any
+    ) -> None:
+        """The entries have one image each, and ``columns`` are their `highest`."""
         raise NotImplementedError
 
     def dispatch(
@@ -102,22 +105,23 @@ class GpuDevice:
 
     def run(self, work: Work, stream: Any) -> None:
         limits, start, shipping = self.limits, work.bounds[0], None
-        if HOST in [planes[0].device for planes in work.inputs]:
-            shipping = Shipping(work, limits, self._is_pinned)
+        for planes in work.inputs:
+            if planes[0].device == HOST:
+                shipping = Shipping(work, limits, self._is_pinned)
+                break
         while start < work.bounds[-1]:
             # Tables are on their way before another thread can rely on them.
             with self._arena_lock:
                 listing = self._arena(stream).listed(work, start, limits, stream)
-            entries, memories = listing.entries, Memories(work, listing)
             if shipping is None:
-                self._run_rows(entries, memories, stream)
+                self._run_rows(listing.entries, Memories(work, listing), stream)
             else:
-                launches = entries[entries[:, Entry.SHADER] >= 0]
                 budget = min(self.sent_bytes, self.chunk_bytes)
-                for shares in shipping.uploads(entries, start, listing.end, budget):
-                    own = entries_of(launches, shares[0].start, shares[-1].end)
-                    sent = self._delivered(shares, own, stream)
-                    self._run_rows(own, memories._replace(sent=sent), stream)
+                for shares, entries in shipping.uploads(listing, start, budget):
+                    if self.window_bytes is not None:  # each frame's window must end in its parcel
+                        entries = one_for_each_image(entries)
+                    sent = self._delivered(shares, entries, stream)
+                    self._run_rows(entries, Memories(work, listing, sent), stream)
             start = listing.end
 
     def _delivered(self, shares: Sequence[Share], entries: Array, stream: Any) -> object:
@@ -134,46 +138,62 @@ class GpuDevice:
                 start = base + packing.offsets[id(parcel)]
                 shifts = [start + shift for shift in parcel.shifts]
                 moves[index] = [len(shifts), start, start + parcel.nbytes, *(shifts * 3)[:3]]
-        place = np.searchsorted([share.end for share in shares], entries[:, Entry.ROW], "right")
-        own = np.array(moves)[place] * (1 - entries[:, Entry.READS_BETWEEN, None])
-        entries[:, Entry.PLANE_0 : Entry.TARGET] += own[:, 3:]
+        own = np.array(moves)
+        if len(entries) > len(shares):  # or else each share has one, which reads its parcel
+            ends = [share.end for share in shares]
+            own = own[np.searchsorted(ends, entries[:, Entry.ROW], "right")]
+            own *= 1 - entries[:, Entry.READS_BETWEEN, None]
+        planes = entries[:, Entry.PLANE_0 : Entry.TARGET]
+        planes += own[:, 3:]
         if self.window_bytes is not None:
             reaches = entries[:, Entry.SOURCE_LOW : Entry.TARGET_LOW]
-            moved = (reaches + own[:, 3:4]).clip(own[:, 1:2], own[:, 2:3])
-            reaches[:] = np.select([own[:, :1] == 1, own[:, :1] > 1], [moved, own[:, 1:3]], reaches)
+            moved = np.minimum(np.maximum(reaches + own[:, 3:4], own[:, 1:2]), own[:, 2:3])
+            np.copyto(reaches, np.where(own[:, :1] > 1, own[:, 1:3], moved), where=own[:, :1] > 0)
         return owner
 
     def _run_rows(self, entries: Array, memories: Memories, stream: Any) -> None:
         """Run them in chunks whose memory between stages fits."""
-        _, _, last_level, *_ = columns = highest(entries)
-        if not last_level:
-            self._run_level(entries, columns[Entry.IMAGES], memories, stream)
+        columns = highest(entries)
+        if not (last_level := columns[Entry.LEVEL]):
+            self._run_level(entries, columns, memories, stream)
             return
-        first = entries[0, Entry.ROW]
+        # A kernel that is given buffers may not read the one that it writes, so levels alternate.
+        buffers = 2 if last_level > 1 and self.window_bytes is not None else 1
+        first, budget = entries[0, Entry.ROW], self.chunk_bytes // buffers
         sizes = memories.work.rows.table[first : columns[Entry.ROW] + 1, Row.BETWEEN_BYTES]
         offsets, start = np.concatenate([[0], sizes.cumsum()]), 0
         while start < len(sizes):
-            end = max(
-                offsets.searchsorted(offsets[start] + self.chunk_bytes, "right") - 1, start + 1
-            )
-            address, between = self.allocate(int(offsets[end] - offsets[start]) or 1, stream)
+            end = max(offsets.searchsorted(offsets[start] + budget, "right") - 1, start + 1)
+            nbytes = int(offsets[end] - offsets[start]) or 1
+            between = [self.allocate(nbytes, stream) for _ in range(buffers)]
             own = entries_of(entries, first + start, first + end)
-            bases = offsets[own[:, Entry.ROW, None] - first] - offsets[start] + address
-            own[:, Entry.SOURCE_ADDRESSES] += bases * own[:, Entry.READS_BETWEEN, None]
-            own[:, Entry.TARGET_ADDRESSES] += bases * own[:, Entry.WRITES_BETWEEN, None]
             for level in range(last_level + 1):
                 if len(due := own[own[:, Entry.LEVEL] == level]):
-                    held = memories._replace(between=between)
-                    self._run_level(due, columns[Entry.IMAGES], held, stream)
+                    (source, read), (target, written) = (
+                        between[each % buffers] for each in (level - 1, level)
+                    )
+                    bases = offsets[due[:, Entry.ROW] - first] - offsets[start]
+                    move(
+                        due,
+                        (bases + source) * due[:, Entry.READS_BETWEEN],
+                        (bases + target) * due[:, Entry.WRITES_BETWEEN],
+                    )
+                    held = memories._replace(between=(read, written))
+                    self._run_level(due, highest(due), held, stream)
             start = end
 
-    def _run_level(self, entries: Array, images: int, memories: Memories, stream: Any) -> None:
-        entries = one_for_each_image(entries) if images > 1 else entries
-        serials = entries[:, Entry.SHADER]
-        distinct = dict.fromkeys(serials.tolist())
-        for serial in distinct:
-            own = entries if len(distinct) == 1 else entries[serials == serial]
-            self._launch(SHADERS[serial], own, memories, stream)
+    def _run_level(
+        self, entries: Array, columns: list[int], memories: Memories, stream: Any
+    ) -> None:
+        """``columns`` are the `highest` of the entries."""
+        entries = one_for_each_image(entries) if columns[Entry.IMAGES] > 1 else entries
+        serial = columns[Entry.SHADER]
+        if len(entries) == 1 or (serials := entries[:, Entry.SHADER]).min() == serial:
+            self._launch(SHADERS[serial], entries, columns, memories, stream)
+            return
+        for serial in dict.fromkeys(serials.tolist()):
+            own = entries[serials == serial]
+            self._launch(SHADERS[serial], own, highest(own), memories, stream)
 
 
 def reach(views: Sequence[View]) -> tuple[int, int]:

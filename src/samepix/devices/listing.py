@@ -7,6 +7,7 @@ from operator import attrgetter
 from typing import NamedTuple
 
 from samepix.devices.staging import is_aligned
+from samepix.dtypes import ITEMSIZE
 from samepix.errors import DeviceError, InputError
 from samepix.kernels.gpu.build import MOST_BLOCKS, Launch, jobs_of, launch_of
 from samepix.kernels.gpu.excerpt import Excerpt, excerpted
@@ -111,15 +112,20 @@ def _jobs(
 
 def _reach(views: Sequence[View], limits: Limits) -> tuple[int, int]:
     """Return where the first image lies, if the device needs to know."""
-    spans = [view._replace(address=0).row(0).extent() for view in views]
-    for low, high in spans:
-        limits.check_size(high - low)
-    if limits.window_bytes is None:
-        return 0, 0
-    lows, highs = (
-        [x.address + span[i] for x, span in zip(views, spans, strict=True)] for i in (0, 1)
-    )
-    return minimum(*lows), maximum(*highs)
+    lows, highs = [], []
+    for view in views:
+        offset, nbytes = _span(view)
+        limits.check_size(nbytes)
+        lows.append(view.address + offset)
+        highs.append(lows[-1] + nbytes)
+    return (0, 0) if limits.window_bytes is None else (minimum(*lows), maximum(*highs))
+
+
+def _span(view: View) -> tuple[int, int]:
+    """Return the offset of the first image's lowest byte, and the bytes that it spans."""
+    axes = zip(view.shape[1:], view.strides[1:], strict=True)
+    steps = [(length - 1) * stride for length, stride in axes]
+    return sum([minimum(step, 0) for step in steps]), sum(map(abs, steps)) + ITEMSIZE[view.dtype]
 
 
 def _list(job: _Job, between: Between, recording: Recording, tables: Tables) -> None:

@@ -1,12 +1,12 @@
 """Decides what travels to a GPU for the rows of host images, and in which uploads."""
 
 from bisect import bisect_left, bisect_right
-from collections import defaultdict
 from collections.abc import Callable, Iterator
 from itertools import groupby, pairwise
 from typing import NamedTuple
 
 from samepix.devices import staging
+from samepix.devices.arena import Listing
 from samepix.devices.base import Work
 from samepix.devices.listing import Limits, Sending
 from samepix.devices.staging import Parcel
@@ -19,6 +19,7 @@ from samepix.planes import Planes
 from samepix.replay.layout import Row
 
 _SMALL_IMAGE = 64 << 10  # bytes; an array of many such images is not taken apart
+_BAND_WORDS = 3 + len(Band._fields)  # of an entry that is part of an excerpt
 
 
 class Share(NamedTuple):
@@ -63,7 +64,8 @@ class Shipping:
         ):
             is_pinned = self._is_pinned(planes)
             sending = Sending.PINNED_EXCERPT if is_pinned else Sending.EXCERPT
-            rows.table[start:end, Row.SENDING] = sending
+            for row in range(start, end):
+                rows.words[row * rows.width + Row.SENDING] = sending
             return _Input(planes, sending, is_pinned)
         self._limits.check_size(each // (stack[1] if stack else 1))
         if (copies := staging.dense(planes)) is None:
@@ -71,37 +73,42 @@ class Shipping:
         rows.place(start, end, copies)
         return _Input(copies)
 
-    def uploads(self, entries: Array, start: int, end: int, budget: int) -> Iterator[list[Share]]:
-        """Yield these listed rows in runs whose parcels have up to ``budget`` bytes together."""
+    def uploads(
+        self, listing: Listing, start: int, budget: int
+    ) -> Iterator[tuple[list[Share], Array]]:
+        """Yield the listed rows, and their launches, in runs that send up to ``budget`` bytes."""
+        is_launch = listing.entries[:, Entry.SHADER] >= 0
+        launches = listing.entries.compress(is_launch, 0)
+        excerpts = listing.entries[:, :_BAND_WORDS].compress(~is_launch, 0).tolist()
         shares: list[Share] = []
         nbytes = 0
-        for share in self._shares(entries, start, end, budget):
+        for share in self._shares(launches, excerpts, start, listing.end, budget):
             own = share.parcel.nbytes if share.parcel else 0
             if nbytes and nbytes + own > budget:
-                yield shares
+                yield shares, entries_of(launches, shares[0].start, share.start)
                 shares, nbytes = [], 0
             shares.append(share)
             nbytes += own
-        yield shares
+        first = shares[0].start
+        yield shares, launches if first == start else entries_of(launches, first, listing.end)
 
-    def _shares(self, entries: Array, start: int, end: int, budget: int) -> Iterator[Share]:
-        bands, sizes = defaultdict[int, list[Band]](list), {}
-        for row, _, nbytes, *band in entries[
-            entries[:, Entry.SHADER] < 0, : 3 + len(Band._fields)
-        ].tolist():
-            bands[row].append(Band(*band))
+    def _shares(
+        self, entries: Array, excerpts: list[list[int]], start: int, end: int, budget: int
+    ) -> Iterator[Share]:
+        bands: dict[int, list[Band]] = {}
+        sizes = {}
+        for row, _, nbytes, *band in excerpts:
+            bands.setdefault(row, []).append(tuple.__new__(Band, band))
             sizes[row] = nbytes
         bounds = self._work.bounds
         for index in range(bisect_right(bounds, start) - 1, bisect_left(bounds, end)):
-            given, own = (
-                self._inputs[index],
-                range(max(bounds[index], start), min(bounds[index + 1], end)),
-            )
+            given = self._inputs[index]
+            own = range(max(bounds[index], start), min(bounds[index + 1], end))
             if given.sending:
                 for row in own:
                     is_direct = given.is_pinned and all(band.period for band in bands[row])
                     yield Share(row, row + 1, Parcel(bands[row], sizes[row], [0], is_direct))
-            elif given.planes[0].device != HOST:
+            elif own and given.planes[0].device != HOST:
                 yield Share(own.start, own.stop, None)
             elif own:
                 yield from self._as_it_lies(given, own, entries, budget)
@@ -129,7 +136,8 @@ def entries_of(entries: Array, start: int, end: int) -> Array:
 
 
 def _image_bytes(planes: Planes) -> int:
-    return sum([plane.nbytes for plane in planes]) // planes[0].shape[0]
+    nbytes = planes[0].nbytes if len(planes) == 1 else sum([plane.nbytes for plane in planes])
+    return nbytes // planes[0].shape[0]
 
 
 def _rows_read(entries: Array) -> range:

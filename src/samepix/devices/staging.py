@@ -2,7 +2,8 @@
 
 from array import array
 from collections.abc import Iterable, Sequence
-from itertools import chain
+from functools import reduce
+from operator import attrgetter, or_
 from typing import NamedTuple
 
 from samepix.dtypes import ITEMSIZE
@@ -14,6 +15,7 @@ from samepix.threads import parallel_map, thread_count
 MOST_WASTE = 1.5  # bytes sent for each one of an array; beyond that, a dense copy is made first
 _LEAST_SHARE = 1 << 20  # waking a thread takes about half as long as copying this
 _MOST_THREADS = 8  # they fill the bus
+_is_direct = attrgetter("direct")
 
 
 class Parcel(NamedTuple):
@@ -27,7 +29,7 @@ class Parcel(NamedTuple):
 
 def is_aligned(view: View) -> bool:
     itemsize = ITEMSIZE[view.dtype]
-    return itemsize == 1 or not any(value % itemsize for value in (view.address, *view.strides))
+    return itemsize == 1 or not reduce(or_, view.strides, view.address) & (itemsize - 1)
 
 
 def dense(views: Sequence[View]) -> Planes | None:
@@ -79,17 +81,17 @@ class Packing:
         self.offsets: dict[int, int] = {}  # by each parcel's identity
         self.direct: list[Band] = []
         self.nbytes = self.staged = 0
-        bands: list[Band] = []
-        for parcel in sorted(parcels, key=lambda parcel: parcel.direct):
+        words: list[int] = []
+        for parcel in sorted(parcels, key=_is_direct):
             start = self.offsets[id(parcel)] = self.nbytes
             self.nbytes += parcel.nbytes
-            own = [Band(*band[:4], start + band.offset, band.period) for band in parcel.bands]
-            bands += own
-            if parcel.direct:
-                self.direct += own
-            else:
+            for address, rows, length, row_bytes, offset, period in parcel.bands:
+                words += (band := (address, rows, length, row_bytes, start + offset, period))
+                if parcel.direct:
+                    self.direct.append(Band(*band))
+            if not parcel.direct:
                 self.staged = self.nbytes
-        self._records = array("q", chain(*bands))
+        self._records = array("q", words)
 
     def stage_all(self) -> None:
         self.direct, self.staged = [], self.nbytes

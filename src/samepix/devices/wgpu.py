@@ -27,7 +27,7 @@ from samepix.forking import no_fork
 from samepix.kernels.gpu.build import Shader
 from samepix.kernels.gpu.dialects import WgslKernel
 from samepix.kernels.gpu.language import ENTRY
-from samepix.kernels.gpu.records import RECORD_BYTES, Entry, records_of
+from samepix.kernels.gpu.records import RECORD_BYTES, Entry, highest, records_of
 from samepix.memory import HOST, View, address_of
 
 _BACKENDS = {"vulkan": "Vulkan", "opengl": "OpenGL", "metal": "Metal", "dx12": "D3D12"}
@@ -237,7 +237,9 @@ class WgpuDevice(GpuDevice):
             )
         return self._pipelines[shader]
 
-    def _launch(self, shader: Shader, entries: Array, memories: Memories, stream: None) -> None:
+    def _launch(
+        self, shader: Shader, entries: Array, columns: list[int], memories: Memories, stream: None
+    ) -> None:
         with self._calling("run a kernel"):
             encoder = self._device.create_command_encoder()
             compute = encoder.begin_compute_pass()
@@ -305,7 +307,7 @@ class WgpuDevice(GpuDevice):
     ) -> object:
         read = self._window(source, *_span(entries, Entry.SOURCE_LOW))
         written = self._window(target, *_span(entries, Entry.TARGET_LOW))
-        records = records_of(entries)
+        records = records_of(entries, highest(entries))
         records.numbers[:, -4:] -= [*[read["offset"]] * 3, written["offset"]]
         _, numbers = self.allocate(records.numbers.nbytes, None)
         self._device.queue.write_buffer(numbers.handle, 0, records.numbers)
@@ -344,11 +346,11 @@ def _by_buffers(entries: Array, memories: Memories) -> Iterator[tuple[Array, Any
     """Yield runs of entries that read one buffer and write one, with the owners of those."""
     work, rows = memories.work, entries[:, Entry.ROW]
     inputs = [memories.sent if x[0].device == HOST else x[0].owner for x in work.inputs]
-    owners = {id(owner): owner for owner in (*inputs, *work.owners, memories.between)}
+    owners = {id(owner): owner for owner in (*inputs, *work.owners, *memories.between)}
     sources = np.take([*map(id, inputs)], np.searchsorted(work.bounds, rows, "right") - 1)
     targets = np.take([*map(id, work.owners)], rows, mode="clip")
     is_between = entries[:, [Entry.READS_BETWEEN, Entry.WRITES_BETWEEN]]
-    pairs = np.where(is_between, id(memories.between), np.stack([sources, targets], axis=1))
+    pairs = np.where(is_between, [*map(id, memories.between)], np.stack([sources, targets], axis=1))
     changes = np.flatnonzero((pairs[1:] != pairs[:-1]).any(axis=1)) + 1
     for start, end in pairwise([0, *changes, len(pairs)]):
         yield entries[start:end], owners[pairs[start, 0]], owners[pairs[start, 1]]

@@ -179,10 +179,13 @@ class CudaDevice(GpuDevice):
         module = call("cuModuleLoadData", driver.compile_cuda(source, self._architecture))
         return call("cuModuleGetFunction", module, ENTRY.encode())
 
-    def _launch(self, shader: Shader, entries: Array, memories: Memories, stream: Stream) -> None:
+    def _launch(
+        self, shader: Shader, entries: Array, columns: list[int], memories: Memories, stream: Stream
+    ) -> None:
         if shader not in self._functions:
             self._functions[shader] = self._load(shader.source(CudaStageKernel))
-        function, launcher, records = self._functions[shader], self._launcher, records_of(entries)
+        function, launcher = self._functions[shader], self._launcher
+        records = records_of(entries, columns)
         words, numbers = memories.listing.memory.handle.address, records.numbers
         if numbers.size <= NEAR_NUMBERS:
             grid = records.across, records.down, len(numbers)

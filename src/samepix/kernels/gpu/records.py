@@ -45,8 +45,6 @@ class Entry:
         TARGET,
         WORDS,
     ) = range(24)
-    SOURCE_ADDRESSES = (SOURCE_LOW, SOURCE_HIGH, PLANE_0, PLANE_1, PLANE_2)
-    TARGET_ADDRESSES = (TARGET_LOW, TARGET_HIGH, TARGET)
 
 
 class Records(NamedTuple):
@@ -63,25 +61,38 @@ class Records(NamedTuple):
 
 def highest(entries: Array) -> list[int]:
     """Return the highest value of each column up to `Entry.SLICES`."""
-    first = entries[:, : Entry.SLICES + 1]
-    values: list[int] = (first[0] if len(first) == 1 else first.T.copy().max(axis=1)).tolist()
+    values: list[int]
+    if len(entries) == 1:
+        values = entries[0, : Entry.SLICES + 1].tolist()
+    else:
+        values = np.maximum.reduce(entries[:, : Entry.SLICES + 1].T.copy(), 1).tolist()
     return values
 
 
+def move(entries: Array, source: Array, target: Array) -> None:
+    """Add these to the addresses that each entry reads and writes."""
+    entries[:, Entry.SOURCE_LOW : Entry.TARGET_LOW] += source[:, None]
+    entries[:, Entry.PLANE_0 : Entry.TARGET] += source[:, None]
+    entries[:, Entry.TARGET_LOW : Entry.FIELDS] += target[:, None]
+    entries[:, Entry.TARGET] += target
+
+
 def one_for_each_image(entries: Array) -> Array:
+    if entries[:, Entry.IMAGES].max() == 1:
+        return entries
     entries, index = _repeated(entries, Entry.IMAGES)
-    entries[:, Entry.SOURCE_ADDRESSES] += (index * entries[:, Entry.SOURCE_STEP])[:, None]
-    entries[:, Entry.TARGET_ADDRESSES] += (index * entries[:, Entry.TARGET_STEP])[:, None]
+    entries[:, Entry.IMAGES] = 1
+    move(entries, index * entries[:, Entry.SOURCE_STEP], index * entries[:, Entry.TARGET_STEP])
     return entries
 
 
-def records_of(entries: Array) -> Records:
-    """Return a record for each slice of these entries, which have one image each."""
-    *_, across, down, _, slices = highest(entries)
-    if slices > 1:
+def records_of(entries: Array, columns: list[int]) -> Records:
+    """Return a record for each slice of entries of one image each, given their `highest`."""
+    if columns[Entry.SLICES] > 1:
         entries, index = _repeated(entries, Entry.SLICES)
         entries[:, Entry.SLICE] = index
-    return Records(entries[:, Entry.FIELDS :].copy(), across, down)
+    numbers = entries[:, Entry.FIELDS :].copy()
+    return tuple.__new__(Records, (numbers, columns[Entry.ACROSS], columns[Entry.DOWN]))
 
 
 def _repeated(entries: Array, column: int) -> tuple[Array, Array]:
