@@ -83,10 +83,12 @@ class _Interpreter(Function):
 
     def build(self) -> None:
         run, spent = self.run, self.variable(self.index(0))
+        own_counter = run.following(Run.OWN_COUNTER).address
+        counter = self.where(run[Run.COUNTER].equals(0), own_counter, run[Run.COUNTER])
 
         def has_item() -> Expr:
             with self.when(run[Run.ITEM] < 0):
-                run[Run.ITEM] = self._words(run[Run.COUNTER]).add_atomically(0, 1)
+                run[Run.ITEM] = self._words(counter).add_atomically(0, 1)
             return run[Run.ITEM] < run[Run.END]
 
         with self.repeat_while(has_item):
@@ -269,12 +271,13 @@ class _Interpreter(Function):
         store, count = self._words(self.run[Run.STORE]), self._operand(0)
         hashed = self.variable(self.index(0))
         with self.loop(0, count) as index:
-            mixed = (hashed.value ^ self.block[index]) * _HASH_FACTOR
-            hashed.value = mixed ^ (mixed >> 32)
+            # No product waits for another.
+            mixed = (self.block[index] + (index << 40)) * _HASH_FACTOR
+            hashed.value += (mixed ^ (mixed >> 29)) * _HASH_FACTOR
         slots, slot = store.following(Store.SLOTS), self.uninitialized(I64)
         found, probe = self.variable(self.index(0)), self.variable(self.index(0))
         with self.repeat_while(lambda: probe.value < _PROBES):
-            slot.value = (hashed.value + probe.value) & (Store.SLOT_COUNT - 1)
+            slot.value = ((hashed.value >> 40) + probe.value) & (Store.SLOT_COUNT - 1)
             entry = slots.acquire(slot.value)
             with self.when(entry.differs(0)), self._if_key_matches(entry, count):
                 found.value = entry
