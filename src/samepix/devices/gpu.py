@@ -49,7 +49,8 @@ class GpuDevice:
 
     @property
     def limits(self) -> Limits:
-        return Limits(self.name, self.window_bytes, self.grid_width, self.loop_limit)
+        values = self.name, self.window_bytes, self.grid_width, self.loop_limit
+        return tuple.__new__(Limits, values)
 
     def stream(self, stream: object) -> Any:
         raise NotImplementedError
@@ -114,7 +115,8 @@ class GpuDevice:
             with self._arena_lock:
                 listing = self._arena(stream).listed(work, start, limits, stream)
             if shipping is None:
-                self._run_rows(listing.entries, Memories(work, listing), stream)
+                memories = tuple.__new__(Memories, (work, listing, None, (None, None)))
+                self._run_rows(listing.entries, memories, stream)
             else:
                 budget = min(self.sent_bytes, self.chunk_bytes)
                 for shares, entries in shipping.uploads(listing, start, budget):

@@ -96,7 +96,10 @@ class Pool(Generic[Handle]):
 
     def _collect(self) -> None:
         while self.returned:
-            self._idle.append(self.returned.popleft())
+            try:
+                self._idle.append(self.returned.popleft())
+            except IndexError:  # `take` pops without the lock
+                return
             self._idle_bytes += self._idle[-1][0]
 
     def _reuse(self, size: int, usable: Callable[[Handle], Any] | None) -> Handle | None:
