@@ -73,6 +73,7 @@ class Pool(Generic[Handle]):
                 if last[0] == size:
                     return Lease(self, last[1], size)
                 self.returned.append(last)
+                del last  # or `clear` could not free it
         # Waiting would be slower than allocating, and would hang a child forked mid-call.
         if not self._lock.locked():
             with self._lock:
