@@ -24,7 +24,7 @@ test: .venv/ready
 # The device tests on a simulated driver. NVRTC compiles each kernel, and g++ builds it for the host.
 test-cuda-kernels: .venv/ready
 	PYTHONPATH=tests/cuda SAMEPIX_TEST_DEVICES=cuda $(PYTEST) -p cuda_host -k cuda \
-		tests/devices tests/executor/test_engine.py tests/executor/test_kernels.py tests/ocr
+		tests/devices tests/replay tests/executor/test_engine.py tests/executor/test_kernels.py tests/ocr
 
 test-peers: .venv/peers-ready
 	$(PYTEST) tests/peers tests/test_bench.py tests/devices/test_cuda_arrays.py tests/released

@@ -18,12 +18,15 @@ from samepix.kernels.cpu.isa import chosen_isa
 from samepix.kernels.taps import SUMMARY_OFFSET
 from samepix.memory import HOST, View
 from samepix.plan.tasks import Between
+from samepix.replay import runs
+from samepix.replay.interpreter import interpreter
 from samepix.replay.layout import Row, Run
 from samepix.replay.runs import Purpose, new_run
 from samepix.replay.store import TableStore
 
 SIDES = ("start", "end")
 _JUNK = 0xA5
+_GROWING = Run.REGISTERS, Run.BETWEEN, Run.SCRATCH
 _mprotect = ctypes.CDLL(None).mprotect
 _Build = ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.c_int64)
 _MEMORY = Builder("memory", None, "q")  # it writes nothing; its argument tells equal sizes apart
@@ -122,10 +125,18 @@ class _FencedBetween(Between):
         ]
 
 
+def _replay_without_slack(address):
+    """Memory that is too small is forgotten, so that what replaces it has no room to spare."""
+    interpreter()(address)
+    run = (ctypes.c_int64 * Run.WORDS).from_address(address)
+    if run[Run.STATUS] in _GROWING:
+        run[run[Run.STATUS] + 1] = 0
+
+
 def _run_without_memory(*arguments):
     """The interpreter then asks for exactly what it needs."""
     run = new_run(*arguments)
-    for place in (Run.REGISTERS, Run.BETWEEN, Run.SCRATCH):
+    for place in _GROWING:
         run[place] = run[place + 1] = 0
     return run
 
@@ -147,6 +158,7 @@ class GuardedDevice(cpu.CpuDevice):
         self._patches = [
             (host, "allocate", self._allocate),
             (cpu, "new_run", _run_without_memory),
+            (runs, "interpreter", lambda: _replay_without_slack),
             (cpu.store, "CAPACITY", 4096),
         ]
         if apart:
