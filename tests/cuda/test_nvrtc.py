@@ -31,7 +31,8 @@ RESIZES = [
     *[[sp.Resize(17, **settings)] for settings in CORES.values()],
     [sp.Resize(10, **CORES["area"])],
 ]
-STORES = [[*scale, sp.Cast(dtype)] for scale in ([], [sp.Normalize()]) for dtype in STORAGE]
+SCALES = [[], [sp.Normalize(divisor=255)]]
+STORES = [[*scale, sp.Cast(dtype)] for scale in SCALES for dtype in STORAGE]
 
 
 @pytest.fixture(autouse=True)

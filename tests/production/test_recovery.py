@@ -6,6 +6,7 @@ import signal
 import sys
 import threading
 import time
+import weakref
 
 import numpy as np
 import pytest
@@ -66,6 +67,18 @@ def test_a_pool_gives_back_its_idle_blocks_before_it_fails():
     assert blocks.take(2048).handle == 2048
     with pytest.raises(sp.DeviceError):
         blocks.take(8192)
+
+
+def test_a_pool_holds_no_block_that_it_has_given_back():
+    class Block:
+        def __init__(self, nbytes):
+            if alive:
+                raise sp.DeviceError("out of memory")
+            alive.add(self)
+
+    alive, blocks = weakref.WeakSet(), pool.Pool(Block, budget=MB)
+    for nbytes in (3072, 2048):
+        blocks.take(nbytes)
 
 
 def test_a_result_too_large_for_a_gpu(gpu, monkeypatch):

@@ -143,3 +143,8 @@ def test_host_clips_are_cut_to_small_limits(small_gpu, stages, strides):
     pipe = sp.Pipeline(sp.Crop(top=9, left=1, height=20, width=25), *STAGES[:stages])
     clips = [restrided(noise(frames, 50, 30 + frames, 3), strides) for frames in (9, 1, 4)]
     assert_matches_reference(pipe, [sp.Image(clip, axes="FHWC") for clip in clips], small_gpu)
+
+
+def test_a_listing_that_is_too_long_ends_between_two_rows(gpu, monkeypatch):
+    monkeypatch.setattr(arena, "_MAX_ENTRIES", 3)  # each row has more
+    assert_matches_reference(sp.Pipeline(*STAGES), ragged(5), gpu)
