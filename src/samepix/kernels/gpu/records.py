@@ -61,11 +61,8 @@ class Records(NamedTuple):
 
 def highest(entries: Array) -> list[int]:
     """Return the highest value of each column up to `Entry.SLICES`."""
-    values: list[int]
-    if len(entries) == 1:
-        values = entries[0, : Entry.SLICES + 1].tolist()
-    else:
-        values = np.maximum.reduce(entries[:, : Entry.SLICES + 1].T.copy(), 1).tolist()
+    first = entries[:, : Entry.SLICES + 1]
+    values: list[int] = (first[0] if len(first) == 1 else first.T.copy().max(axis=1)).tolist()
     return values
 
 
