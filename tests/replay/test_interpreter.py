@@ -86,7 +86,7 @@ def replayed(function, types, constants, each):
     words, head = array("q"), [tape.address, *[0] * (Row.NUMBERS - 1)]
     for operands in each:
         words.extend([*head, *map(bits, operands)])
-    run, output = new_run(Rows(words, width, {}), purpose, 0, len(each)), array("q", [0, 0])
+    run, output = new_run(Rows(words, len(each), {}), purpose, 0, len(each)), array("q", [0, 0])
     output *= len(each)
     run[Run.OUTPUT], run[Run.OUTPUT + 1] = output.buffer_info()[0], 8 * len(output)
     interpreter()(run.buffer_info()[0])

@@ -149,7 +149,7 @@ def test_a_few_leaves_serve_thousands_of_sizes(monkeypatch, name):
                 store = new_store()
         counts[purpose] = leaves(rows) - before
     assert max(counts.values()) <= (16 if name in PRESETS else 40), counts
-    assert len(rows.single_tapes) <= len(counts) * rows_module.PLANNED_SINGLY
+    assert len(rows._single_tapes) <= len(counts) * rows_module.PLANNED_SINGLY
 
 
 @pytest.mark.parametrize("limit", ["MAX_LEAVES", "_MAX_TAPE_BYTES"])
