@@ -21,6 +21,7 @@ from production.scale import scaled
 import samepix as sp
 from samepix.devices import host
 from samepix.forking import no_fork
+from samepix.kernels.cpu import isa
 from samepix.kernels.tables import Tables
 from samepix.replay.kinds import kinds_of
 from samepix.replay.tape import Tape
@@ -224,6 +225,23 @@ def test_a_fork_waits_for_a_compile():
 
     threading.Thread(target=compile).start()
     entered.wait()
+    assert_succeeds(forked(lambda: done[0]))
+
+
+def test_a_fork_waits_while_llvm_looks_at_the_processor(monkeypatch):
+    if not isa._X86:
+        pytest.skip("only there is LLVM asked")
+    entered, done = threading.Event(), []
+
+    def features():
+        entered.set()
+        time.sleep(0.1)
+        done.append(True)
+        return {}
+
+    monkeypatch.setattr("llvmlite.binding.get_host_cpu_features", features)
+    threading.Thread(target=isa._host_features).start()
+    assert entered.wait(PATIENCE)
     assert_succeeds(forked(lambda: done[0]))
 
 

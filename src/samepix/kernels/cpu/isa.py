@@ -9,6 +9,7 @@ from functools import cache
 from typing import NamedTuple
 
 from samepix.errors import DeviceError, one_of
+from samepix.forking import no_fork
 
 FORM_VARIABLE = "SAMEPIX_CPU"
 _X86 = platform.machine().lower() in ("x86_64", "amd64")
@@ -61,7 +62,8 @@ def _host_features() -> Mapping[str, bool]:
     if _X86:
         from llvmlite import binding
 
-        return dict(binding.get_host_cpu_features())
+        with no_fork:  # LLVM's lock is held meanwhile
+            return dict(binding.get_host_cpu_features())
     if (sys.platform, platform.machine()) == ("linux", "aarch64"):
         return {"neon": True, "i8mm": bool(ctypes.CDLL(None).getauxval(_HWCAP2) & _HWCAP2_I8MM)}
     return {}
