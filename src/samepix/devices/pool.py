@@ -73,6 +73,7 @@ class Pool(Generic[Handle]):
                 if last[0] == size:
                     return Lease(self, last[1], size)
                 self.returned.append(last)
+                del last  # or `clear` could not free it
         # Waiting would be slower than allocating, and would hang a child forked mid-call.
         if not self._lock.locked():
             with self._lock:
@@ -96,7 +97,10 @@ class Pool(Generic[Handle]):
 
     def _collect(self) -> None:
         while self.returned:
-            self._idle.append(self.returned.popleft())
+            try:
+                self._idle.append(self.returned.popleft())
+            except IndexError:  # `take` pops without the lock
+                return
             self._idle_bytes += self._idle[-1][0]
 
     def _reuse(self, size: int, usable: Callable[[Handle], Any] | None) -> Handle | None:
