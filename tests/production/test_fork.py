@@ -23,8 +23,8 @@ from samepix.devices import host
 from samepix.forking import no_fork
 from samepix.kernels.cpu import isa
 from samepix.kernels.tables import Tables
+from samepix.replay import tape
 from samepix.replay.kinds import kinds_of
-from samepix.replay.tape import Tape
 from samepix.threads import thread_count
 
 pytestmark = [
@@ -182,21 +182,22 @@ def test_a_fork_while_a_row_is_recorded(monkeypatch):
 
 
 def test_a_fork_waits_for_a_tape_that_is_growing(monkeypatch):
-    call, attach, entered, inside = _call_with_new_tapes(), Tape._attach, threading.Event(), []
+    call, link = _call_with_new_tapes(), tape._Branch.link
+    entered, inside = threading.Event(), []
 
     def slowly(*arguments):
         inside.append(True)
         if not entered.is_set():
             entered.set()
             time.sleep(0.1)
-        attach(*arguments)
+        link(*arguments)
         inside.pop()
 
     def child():
         assert not inside
         call()
 
-    monkeypatch.setattr(Tape, "_attach", slowly)
+    monkeypatch.setattr(tape._Branch, "link", slowly)
     caller = threading.Thread(target=call)
     caller.start()
     assert entered.wait(PATIENCE)
