@@ -96,3 +96,12 @@ def test_an_error_has_the_filename_that_a_pillow_image_was_given():
 def test_out_may_be_empty_when_there_are_no_regions():
     pipe, out = sp.Pipeline(sp.Resize(16, **NEAREST)), np.zeros((0, 16, 16, 3), np.uint8)
     assert pipe(noise(9, 9, 3), regions=[], out=out).shape == out.shape
+
+
+def test_a_report_pickles_without_its_rows():
+    image = sp.Image(noise(40, 50, 3), "rgb")
+    pipe = sp.Pipeline(sp.Resize(8, filter="bilinear", like="pillow"), sp.Normalize())
+    report = sp.check(pipe, [image], against=pipe(image).numpy() * 2, devices=["cpu"])
+    stored = pickle.dumps(report)
+    assert b"samepix.replay" not in stored
+    assert str(pickle.loads(stored)) == str(report)

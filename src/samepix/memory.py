@@ -55,7 +55,7 @@ class View(NamedTuple):
 
     def batched(self) -> "View":
         """``array[None]``."""
-        return self.restrided(0, (1, *self.shape), (0, *self.strides))
+        return self.restrided(0, (1,) + self.shape, (0,) + self.strides)
 
     def as_nhwc(self, axes: str) -> "View":
         """Reorder a batch of images whose own axes are ``axes``, adding those that they lack.

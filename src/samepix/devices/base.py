@@ -12,7 +12,7 @@ class Work(NamedTuple):
     """Consecutive measured rows of a call, whose pixels and targets are in place."""
 
     rows: Rows
-    inputs: Sequence[Planes]
+    inputs: Sequence[Planes]  # a device that works in host memory needs only the rows
     bounds: Sequence[int]  # the first row of each input, and then the row after the last
     target_base: int
     owners: Sequence[Any]  # of the results' memory: one, or one for each of the call's rows

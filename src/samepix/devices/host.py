@@ -71,7 +71,8 @@ class HostDevice:
     chunk_bytes = 16 << 20
 
     def stream(self, stream: object) -> None:
-        no_stream(self.name, stream)
+        if stream is not None:
+            no_stream(self.name, stream)
 
     def allocate(self, nbytes: int, stream: None) -> tuple[int, object]:
         return allocate(nbytes)

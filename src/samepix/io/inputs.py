@@ -12,8 +12,8 @@ import numpy as np
 from samepix.arrays import container_of, is_array, view_of
 from samepix.errors import InputError
 from samepix.image import Image, describe, images_of
-from samepix.io.source import NO_TOOL, Reading, Source
-from samepix.limits import LIMITS, form_fault, past_limit
+from samepix.io.source import ColorArray, Reading, Source
+from samepix.limits import LIMITS, past_limit
 from samepix.tensor import Batch, Tensor
 
 _SEQUENCES = (list, tuple)
@@ -37,7 +37,7 @@ def gather(images: Any, reading: Reading, room: int = 0) -> list[Source]:
             else:
                 own = _sources(item, reading, room // length)
             for source in own:
-                if fault := form_fault(source.form):
+                if fault := source.fault():
                     raise fault._replace(file=source.name)
                 count += source.images
         except InputError as error:
@@ -58,22 +58,25 @@ def _held(image: Image, bits: int | None = None) -> Source:
     form, planes = image._form, image._planes
     if bits is not None and (depth := form.provenance.depth) and depth.bits is None:
         form = form._replace(provenance=form.provenance._replace(depth=depth._replace(bits=bits)))
-    return tuple.__new__(Source, (form, planes[0].shape[0], planes, None, None, 0))
+    return Source(form, planes[0].shape[0], planes)
 
 
 def _bare(array: Any, container: str, reading: Reading) -> Source:
-    view, tool = view_of(array), NO_TOOL if reading.op is None else reading.tool
+    view = view_of(array)
     if reading.op is not None and reading.op.tool == "torchvision":
         _check_not_labels(array)
-    form, planes = describe(view, None, None, container, container in tool.channels_first)
     # Three channels last are taken for what they plainly are.
+    if view.shape[2:] == (3,) and 0 not in view.shape:
+        return ColorArray(view, container)
+    tool = reading.tool
+    form, planes = describe(view, None, None, container, container in tool.channels_first)
     if container in tool.only_channels_first and form.axes != "CHW" and form.channels != 3:
         raise InputError(
             f"the tool reads a {container} as (channels, height, width), which one of shape "
             f"{view.shape} does not seem to be",
             hint=f"say what it is with Image({container}, axes={form.axes!r})",
         )
-    return tuple.__new__(Source, (form, planes[0].shape[0], planes, None, None, 0))
+    return Source(form, planes[0].shape[0], planes)
 
 
 def _check_not_labels(array: Any) -> None:

@@ -1,18 +1,24 @@
 """An input whose form is known, though its pixels may not be decoded yet."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from functools import cache
+from typing import Any, NamedTuple
 
+from samepix.errors import InputError
+from samepix.forking import lazy
 from samepix.form import Form
-from samepix.image import Image, make_image
+from samepix.image import Image, describe, make_image
 from samepix.io.depth import check_reducible, measured
 from samepix.io.naming import blamed_on
+from samepix.limits import form_fault, size_fault
+from samepix.memory import HOST, View
 from samepix.ops.read_as import TOOLS, ReadAs, Tool
 from samepix.planes import Planes
+from samepix.replay.kinds import plane_words
 from samepix.threads import thread_count
 
 _DECODING_BYTES, _PHOTO_BYTES = 256 << 20, 48 << 20
-NO_TOOL = Tool()
+_NO_TOOL = Tool()
 HELD_BYTES = 16 << 20  # of a call's files, which then need not be opened again for their pixels
 
 
@@ -30,23 +36,47 @@ class Reading(NamedTuple):
 
     @property
     def tool(self) -> Tool:
-        return NO_TOOL if self.op is None else TOOLS[self.op.tool]
+        return _NO_TOOL if self.op is None else TOOLS[self.op.tool]
 
 
-class Source(NamedTuple):
+class Source:
     """One image, or consecutive images of one array.
 
     It has either ``planes`` or ``decode``. Files are decoded a few at a time, so that memory does
     not grow with the batch. ``decode`` gives host planes that agree with ``form``, may run on any
     thread, and raises `InputError`s that name the file.
+
+    Attributes:
+        name: The file's path.
+        bytes_per_pixel: At the peak of decoding. Pillow holds RGB in four.
+        traits: The form after its height and width, which decides the kind of its rows.
+        words: Its rows' sizes and planes.
+        is_ready: Whether its pixels need neither decoding nor checking.
     """
 
-    form: Form
-    images: int
-    planes: Planes = ()
     decode: Callable[[], Planes] | None = None
-    name: str | None = None  # the file's path
-    bytes_per_pixel: int = 4  # at the peak of decoding; Pillow holds RGB in four
+    name: str | None = None
+    images, is_ready = 1, True
+
+    def __init__(
+        self,
+        form: Form,
+        images: int,
+        planes: Planes = (),
+        decode: Callable[[], Planes] | None = None,
+        name: str | None = None,
+        bytes_per_pixel: int = 4,
+    ) -> None:
+        self.form, self.images, self.planes = form, images, planes
+        self.decode, self.name, self.bytes_per_pixel = decode, name, bytes_per_pixel
+        self.traits: tuple[Any, ...] = form[2:]
+        self.words = (form.height, form.width, form.depth, form.frames) + plane_words(planes)
+        self.place = planes[0].device if planes else HOST
+        self.is_ready = decode is None and form.provenance.depth is None
+
+    def fault(self) -> InputError | None:
+        """Return why it is past the limits, if it is."""
+        return form_fault(self.form)
 
     @property
     def decoded_bytes(self) -> int:
@@ -65,3 +95,31 @@ class Source(NamedTuple):
             with blamed_on(self.name):
                 check_reducible(self.form, planes)
         return planes
+
+
+class ColorArray(Source):
+    """A bare array of shape (height, width, 3), as most inputs are.
+
+    Its form and its planes would take half of its time in a call, so they are made only if asked.
+    """
+
+    def __init__(self, view: View, container: str) -> None:
+        address, shape, strides, dtype, self.place, _, _ = self._view = view
+        self.traits = _color_traits(dtype, container)
+        self.words = (shape[0], shape[1], 1, 1, address, 0) + strides
+
+    def fault(self) -> InputError | None:
+        return size_fault(self.words[0], self.words[1])
+
+    @lazy
+    def form(self) -> Form:
+        return tuple.__new__(Form, self.words[:2] + self.traits)
+
+    @property
+    def planes(self) -> Planes:  # type: ignore[override]
+        return (self._view.batched(),)
+
+
+@cache
+def _color_traits(dtype: str, container: str) -> tuple[Any, ...]:
+    return describe(View(0, (1, 1, 3), (0, 0, 0), dtype, HOST, None), None, None, container)[0][2:]

@@ -1,6 +1,7 @@
 """One call, from planned sources to a `Batch`."""
 
 from collections.abc import Collection, Iterator, Sequence
+from operator import attrgetter
 from typing import Any
 
 from samepix.devices import get_device
@@ -15,6 +16,8 @@ from samepix.pipeline.traces import Parts
 from samepix.planes import Planes
 from samepix.tensor import Batch
 from samepix.threads import parallel_map, thread_count
+
+_is_ready = attrgetter("is_ready")
 
 
 def call(
@@ -35,10 +38,10 @@ def call(
         views, base, owners = outputs.allocate(device, running, stream)
     else:
         views, base, owners = outputs.adopt(out, device, sources, running)
-    held = [x.planes for x in inputs if x.decode is None and x.form.provenance.depth is None]
-    if len(held) < len(sources):
+    if not all(map(_is_ready, inputs)):
         _run_decoded(inputs, Work(rows, (), bounds, base, owners), device, stream)
     elif bounds[-1]:
+        held = () if device.place == HOST else [source.planes for source in inputs]
         device.run(tuple.__new__(Work, (rows, held, bounds, base, owners)), stream)
     whole = views if type(views) is View else None
     return Batch(Parts(planned, views), whole, device.name, planned.index_of_rows())
@@ -72,7 +75,7 @@ def _device_for(sources: Sequence[Source], name: str | None) -> Device:
     device = None if name is None else get_device(name)
     index = 0
     for source in sources:
-        place = source.planes[0].device if source.planes else HOST
+        place = source.place
         if place != HOST:
             device = device or get_device(place)
             if place != device.place:

@@ -31,9 +31,9 @@ def converted_once(sources: Sequence[Source], planned: Planned, run: Run) -> lis
     least = _MIN_SHARE_OF_BOXES if are_boxes else _MIN_SHARE_OF_WARPS
     chosen = [
         index
-        for index, (form, images, *_) in enumerate(sources)
-        if form.format in YUV_FORMATS
-        and images == 1
+        for index, source in enumerate(sources)
+        if (form := source.form).format in YUV_FORMATS
+        and source.images == 1
         and 3 * form.height * form.width <= LIMITS.output_bytes
         and _values_read(planned, index) > least * form.height * form.width * form.channels
     ]

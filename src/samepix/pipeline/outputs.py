@@ -4,7 +4,7 @@ from array import array
 from bisect import bisect_left
 from collections.abc import Sequence
 from itertools import accumulate, pairwise
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -20,12 +20,9 @@ from samepix.replay.layout import Row
 from samepix.tensor import Batch, Tensor
 
 _ALIGNMENT = 64
-
-
-class Outputs(NamedTuple):
-    views: View | list[View]  # the whole batch if it is one array, or else each row's part
-    base: int  # the address that the rows' targets count from
-    owners: Sequence[Any]  # one, or one for each row
+# The whole batch if it is one array, or else each row's part; the address that the rows' targets
+# count from; and the owners of that memory, one in all or one for each row.
+Outputs = tuple[View | list[View], int, Sequence[Any]]
 
 
 def allocate(device: Device, planned: Planned, stream: object) -> Outputs:
@@ -41,8 +38,8 @@ def allocate(device: Device, planned: Planned, stream: object) -> Outputs:
     place = device.place
     if differences:
         views = [rows.target(index, address, place, owner) for index in range(rows.count)]
-        return Outputs(views, address, (owner,))
-    return tuple.__new__(Outputs, (rows.target(0, address, place, owner, count), address, (owner,)))
+        return views, address, (owner,)
+    return rows.target(0, address, place, owner, count), address, (owner,)
 
 
 def adopt(out: Any, device: Device, sources: Sequence[Source], planned: Planned) -> Outputs:
@@ -57,7 +54,7 @@ def adopt(out: Any, device: Device, sources: Sequence[Source], planned: Planned)
         _check_apart(views, sources)
         for index, view in enumerate(views):
             rows.aim(index, view)
-        return Outputs(views, 0, [view.owner for view in views])
+        return views, 0, [view.owner for view in views]
     if rows.totals.differences:
         raise InputError(
             "the results differ in shape, so out must be a list with one array for each image",
@@ -71,7 +68,7 @@ def adopt(out: Any, device: Device, sources: Sequence[Source], planned: Planned)
         targets = rows.table[:, Row.TARGET]
         targets[:] = targets // dense.strides[0] * whole.strides[0]
         rows.table[:, Row.TARGET_STRIDES : Row.TARGET_STRIDES + len(whole.shape)] = whole.strides
-    return Outputs(whole, whole.address, (whole.owner,))
+    return whole, whole.address, (whole.owner,)
 
 
 def _rows_of_one_image(array: Any, index: int, planned: Planned, device: Device) -> View:

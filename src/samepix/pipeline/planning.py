@@ -114,22 +114,23 @@ class Planner:
         (kinds, numbers), counts = variants[0], regions and iter(regions.by_source)
         used: dict[int, Kind] = {}
         words, bounds, end, has_batches = array("q"), [0], 0, False
-        for form, images, planes, _, _, _ in sources:
+        for source in sources:
+            images, traits, given = source.images, source.traits, source.words
             count = next(counts) if counts else images
             if self._per_row:
                 for kinds, numbers in variants[end : end + count]:
-                    words.frombytes(kinds.head(form, planes, used) + numbers)
+                    words.frombytes(kinds.head(traits, given, used) + numbers)
             elif count == 1:
-                words.frombytes(kinds.head(form, planes, used) + numbers)
+                words.frombytes(kinds.head(traits, given, used) + numbers)
             elif end and count:
-                words.frombytes((kinds.head(form, planes, used) + numbers) * count)
+                words.frombytes((kinds.head(traits, given, used) + numbers) * count)
             elif count:  # a large batch is not copied
-                words = array("q", kinds.head(form, planes, used) + numbers) * count
+                words = array("q", kinds.head(traits, given, used) + numbers) * count
             end += count
             bounds.append(end)
             has_batches |= images > 1
         if not end:
-            words.frombytes(kinds.head(sources[0].form, (), used) + numbers)
+            words.frombytes(kinds.head(sources[0].traits, sources[0].words, used) + numbers)
         rows = Rows(words, end or 1, used)
         if regions is not None:
             rows.table[:, Row.NUMBERS : Row.NUMBERS + regions.numbers.shape[1]] = regions.numbers

@@ -3,6 +3,7 @@
 import struct
 from collections import Counter
 from functools import lru_cache
+from typing import Any
 
 from samepix.form import Form
 from samepix.ops import Op
@@ -14,10 +15,10 @@ from samepix.replay.layout import Row
 from samepix.replay.tape import Tape
 
 _MAX_KINDS = 64  # of input, for one sequence of ops
-# For each number of `plane_words`, what packs a row up to its numbers. The rest are zeros.
+# For each number of words given, what packs a row up to its numbers. The rest are zeros.
 _HEADS = [
     struct.Struct(f"{given}q{8 * (Row.NUMBERS - given)}x").pack
-    for given in range(Row.PLANES, Row.IMAGE + 1)
+    for given in range(Row.SIZE, Row.IMAGE + 1)
 ]
 
 
@@ -46,14 +47,16 @@ class Kinds:
         self.layout = "".join("d" if each is float else "q" for each in types)  # of the numbers
         self._known: dict[object, Kind] = {}
 
-    def head(self, form: Form, planes: Planes, used: dict[int, Kind]) -> bytes:
-        """Return a row's columns up to its numbers, and add its kind to ``used``."""
-        kind = self._known.get(form[2:]) or self._kind(form)
+    def head(self, traits: tuple[Any, ...], words: tuple[int, ...], used: dict[int, Kind]) -> bytes:
+        """Return a row's columns up to its numbers, and add its kind to ``used``.
+
+        Args:
+            traits: A form after its height and width.
+            words: The row's columns from `Row.SIZE` on, up to the last of its `plane_words`.
+        """
+        kind = self._known.get(traits) or self._kind(Form(1, 1, *traits))
         used[kind.key] = kind
-        words = plane_words(planes)
-        return _HEADS[len(words)](
-            kind.address, kind.key, form[0], form[1], form[9], form[10], *words
-        )
+        return _HEADS[len(words)](kind.address, kind.key, *words)
 
     def _kind(self, form: Form) -> Kind:
         provenance = form.provenance

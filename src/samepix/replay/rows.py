@@ -132,7 +132,10 @@ class Rows:
         self.words, self.count, self.kinds = words, count, kinds
         self.address, length = words.buffer_info()
         self.width = length // count
-        self._single_tapes: list[Tape] = []
+
+    @lazy
+    def _single_tapes(self) -> list[Tape]:
+        return []
 
     @lazy
     def table(self) -> Array:

@@ -74,9 +74,8 @@ def replay(
 
     Other memory that is too small is replaced, and ``grown`` keeps the owners of the new.
     """
-    native, address = interpreter(), run.buffer_info()[0]
     while True:
-        native(address)
+        interpreter()(run.buffer_info()[0])
         status = run[Run.STATUS]
         if not status or status in (Status.STORE_FULL, Status.OUTPUT):
             return status
