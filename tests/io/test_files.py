@@ -175,7 +175,7 @@ def test_pillow_images_over_borrowed_memory(pitch, direction):
 
 def test_a_pillow_image_is_read_in_place_and_outlives_its_closing():
     image, expected = photo(), np.array(photo())
-    (plane,) = pillow_source(image, Reading()).decode()
+    (plane,) = pillow_source(image, Reading()).pixels(False)
     image.putpixel((0, 0), (1, 2, 3))
     expected[0, 0] = 1, 2, 3
     image.close()

@@ -4,12 +4,13 @@ import ctypes
 import os
 import sys
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from functools import cache
+from functools import cache, partial
 from importlib.util import find_spec
 from itertools import cycle, pairwise
 from pathlib import Path
+from queue import SimpleQueue
 from typing import Any
 
 import numpy as np
@@ -106,6 +107,7 @@ class WgpuDevice(GpuDevice):
             self._device = adapter.request_device_sync(required_limits=limits)
             self._layout = self._device.create_bind_group_layout(entries=_bindings())
             self._renew_staging()
+        _mapper()
         self._largest_buffer = limits["max-buffer-size"] // 9 * 8  # the pool rounds up
         binding = min(limits["max-storage-buffer-binding-size"], MOST_IMAGE_BYTES)
         self.window_bytes = binding - 2 * _BINDING_ALIGNMENT
@@ -360,10 +362,36 @@ def _address(mapped: memoryview) -> int:
     return address_of(np.frombuffer(mapped, np.uint8))
 
 
+@cache
+def _mapper() -> SimpleQueue[Any]:
+    """Return the queue of a thread that maps buffers, where Ctrl-C cannot land.
+
+    wgpu waits on Python's events. An interrupt can leave the lock of one held, and wgpu hung.
+    """
+    requests: SimpleQueue[Any] = SimpleQueue()
+
+    def serve(map_buffer: Callable[[], None], reply: SimpleQueue[Exception | None]) -> None:
+        try:
+            map_buffer()
+            reply.put(None)
+        except Exception as error:
+            reply.put(error)
+
+    def serve_all() -> None:
+        while True:
+            serve(*requests.get())
+
+    threading.Thread(target=serve_all, name="samepix-mapper", daemon=True).start()
+    return requests
+
+
 @contextmanager
 def _mapped(buffer: Any, mode: str, nbytes: int) -> Iterator[Any]:
     """Mapping waits until the device has finished with the buffer."""
-    buffer.map_sync(mode, 0, nbytes)
+    reply: SimpleQueue[Exception | None] = SimpleQueue()
+    _mapper().put((partial(buffer.map_sync, mode, 0, nbytes), reply))
+    if error := reply.get():
+        raise error
     try:
         yield buffer
     finally:
