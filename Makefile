@@ -75,6 +75,8 @@ lock: .venv/ready
 .venv/peers-ready: .venv/ready
 	$(PIP) --constraint requirements.lock --group peers
 	$(PIP) --no-deps --group peers-without-dependencies
+	@# Its first import writes a cache, which two test processes would read half written.
+	$(BIN)/python -c "import yapf"
 	@# OpenCV 4 warps differently from 5, and the two cannot share an environment.
 	$(PIP) --no-deps --upgrade --target .venv/opencv-4 opencv-python-headless==4.14.0.94
 	touch $@
