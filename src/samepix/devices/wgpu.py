@@ -381,7 +381,7 @@ def _mapper() -> SimpleQueue[Any]:
         while True:
             serve(*requests.get())
 
-    threading.Thread(target=serve_all, name="samepix-mapper", daemon=True).start()
+    threading.Thread(target=serve_all, name="samepix", daemon=True).start()
     return requests
 
 
