@@ -185,12 +185,11 @@ def describe(
     address, shape, strides, dtype, device, owner, writable = view
     if 0 in shape:
         _check_filled(view)
-    rank = len(shape)
     if axes is None:
-        axes = "HWC" if rank > 2 and shape[-1] == 3 else _bare_axes(shape, guesses)
+        axes = _bare_axes(shape, guesses)
     elif not isinstance(axes, str):
         axes = brief(axes)
-    known = _described(rank, dtype, format, axes, container)
+    known = _described(len(shape), dtype, format, axes, container)
     if known is None:
         raise InputError(
             f"an array of shape {shape} is neither an image with the axes {axes} nor a batch "
