@@ -15,19 +15,20 @@ demo: .venv/ready
 	$(BIN)/python tools/demo.py
 
 test: .venv/ready
-	$(PYTEST) --ignore tests/peers --ignore tests/package
+	$(PYTEST) -m "not peers" --ignore tests/package
 	@for form in $$($(BIN)/python tools/cpu_forms.py); do \
 		echo "cpu again, in its $$form form"; \
-		SAMEPIX_CPU=$$form SAMEPIX_TEST_DEVICES=cpu $(PYTEST) tests/devices || exit 1; \
+		SAMEPIX_CPU=$$form SAMEPIX_TEST_DEVICES=cpu $(PYTEST) tests/devices tests/kernels || exit 1; \
 	done
 
 # The device tests on a simulated driver. NVRTC compiles each kernel, and g++ builds it for the host.
 test-cuda-kernels: .venv/ready
 	PYTHONPATH=tests/cuda SAMEPIX_TEST_DEVICES=cuda $(PYTEST) -p cuda_host -k cuda \
-		tests/devices tests/replay tests/executor/test_engine.py tests/executor/test_kernels.py tests/ocr
+		tests/devices tests/kernels tests/replay tests/executor/test_engine.py tests/executor/test_kernels.py tests/ocr
 
 test-peers: .venv/peers-ready
-	$(PYTEST) tests/peers tests/test_bench.py tests/devices/test_cuda_arrays.py tests/released
+	$(PYTEST) -m peers
+	$(PYTEST) tests/bench/test_bench.py tests/devices/test_cuda_arrays.py tests/released
 
 # The git URL gives the last commit, and not what has been changed since.
 test-package: .venv/ready .venv/newest-python
@@ -35,14 +36,14 @@ test-package: .venv/ready .venv/newest-python
 		$(PYTEST) tests/package
 
 # ARM_TESTS="tests/devices tests/released" runs more, and SAMEPIX_CPU=portable the other form.
-ARM_TESTS ?= tests/devices/test_kernels.py -k "presets or overflow or (width_and_scale and fixed)"
+ARM_TESTS ?= tests/kernels/test_cores.py -k "presets or overflow or (width_and_scale and fixed)"
 test-arm: $(ARM)/ready
 	SAMEPIX_TEST_DEVICES=cpu SAMEPIX_CPU=$${SAMEPIX_CPU:-neon} \
 		qemu-aarch64 -cpu max -L $(ARM)/aarch64-conda-linux-gnu/sysroot \
 		$(ARM)/bin/python3.11 -m pytest --quiet $(ARM_TESTS)
 
 soak: .venv/ready
-	SAMEPIX_SOAK=1 $(PYTEST) -rP tests/production
+	SAMEPIX_SOAK=1 $(PYTEST) -rP tests/runtime tests/pipeline/test_fuzz.py tests/kernels
 
 lint: .venv/ready
 	$(BIN)/ruff check

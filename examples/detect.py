@@ -16,7 +16,7 @@ from scipy import ndimage
 import samepix as sp
 
 TEXT_ABOVE = 0.3
-LEAST_SCORE = 0.5
+MIN_SCORE = 0.5
 GROWTH = 1.5  # the detector marks the middle of a line, which is grown back to its outline
 
 
@@ -32,7 +32,7 @@ def boxes_in(probability):
     for label, (rows, columns) in enumerate(ndimage.find_objects(labels), 1):
         height, width = rows.stop - rows.start, columns.stop - columns.start
         score = probability[rows, columns][labels[rows, columns] == label].mean()
-        if min(height, width) >= 3 and score >= LEAST_SCORE:
+        if min(height, width) >= 3 and score >= MIN_SCORE:
             margin = GROWTH * height * width / (2 * (height + width))
             low, high = np.array([columns.start, rows.start]), np.array([columns.stop, rows.stop])
             boxes.append([*(low - margin), *(high + margin)])

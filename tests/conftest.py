@@ -1,6 +1,7 @@
 """The devices that tests run on. Absent ones are skipped, unless they were asked for by name."""
 
 import os
+import re
 import tempfile
 
 import pytest
@@ -17,6 +18,8 @@ rows.PLANNED_SINGLY = 1
 REQUIRED = [name for name in os.environ.get("SAMEPIX_TEST_DEVICES", "").split(",") if name]
 DEVICES = REQUIRED or ["reference", "cpu", "vulkan", "opengl", "cuda"]
 
+_MARKED_PEERS = re.compile(r"^pytestmark = .*pytest.mark.peers", re.MULTILINE)
+
 settings.register_profile(
     "seeded",
     derandomize=True,
@@ -32,6 +35,13 @@ def pytest_configure(config):
         folder = tempfile.TemporaryDirectory(prefix="samepix-tests-")
         config.add_cleanup(folder.cleanup)
         os.environ["SAMEPIX_CACHE"] = folder.name
+
+
+def pytest_ignore_collect(collection_path, config):
+    """A module that is marked `peers` cannot be imported without them, even to be deselected."""
+    if "not peers" in config.option.markexpr and collection_path.match("test_*.py"):
+        return bool(_MARKED_PEERS.search(collection_path.read_text("utf-8"))) or None
+    return None
 
 
 def present(name):

@@ -8,7 +8,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import samepix as sp
-from samepix.limits import LIMITS
+from samepix.core.limits import LIMITS
 
 AS_IS = sp.Pipeline()
 RGB = sp.Pipeline(sp.Convert("rgb"))

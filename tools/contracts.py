@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from samepix.form import Form
+from samepix.core.spec import ImageSpec
 from samepix.ops import Laplacian, Normalize, Op, Rectify, Resize
 from samepix.ops.contracts import FLOAT64_NORMALIZATIONS, ROWS, WGPU_DEVICES, contract
 
@@ -101,8 +101,8 @@ def names(words: tuple[str, ...]) -> str:
 
 
 def device_row(case: str, op: Op, dtype: str) -> list[str]:
-    form = Form(1, 1, 3, dtype)
-    return [case, *[str(contract(op, form, name).device) for name in ("cpu", "cuda", "vulkan")]]
+    spec = ImageSpec(1, 1, 3, dtype)
+    return [case, *[str(contract(op, spec, name).device) for name in ("cpu", "cuda", "vulkan")]]
 
 
 def page() -> str:

@@ -16,7 +16,7 @@ import cuda_host
 import other_library
 
 from samepix import Image
-from samepix.bench.stock import Stock, noise
+from samepix.bench.inputs import InputPool, noise
 from samepix.bench.studies.overhead import HOST_TIME
 
 WARM_UP = 3
@@ -36,7 +36,7 @@ class Tensor(other_library.TorchTensor):
 
 def microseconds(workload, memory, calls):
     (row,) = workload.rows
-    stock, seconds = Stock(row, workload.format, row.gpu_batch, workload.regions), []
+    stock, seconds = InputPool(row, workload.format, row.gpu_batch, workload.regions), []
     for _ in range(WARM_UP + calls):
         geometry = stock.draw()
         images = [Tensor(array, memory) for array in stock.job(geometry._replace(regions=None))]

@@ -14,11 +14,11 @@ import numpy as np
 import typer
 
 import samepix as sp
-from samepix.arithmetic.resizing import RESIZERS
-from samepix.arithmetic.sizes import CENTER_CROPS, SIZE_RULES
-from samepix.arithmetic.values import NORMALIZATIONS
+from samepix.arithmetic.normalization import NORMALIZATIONS
+from samepix.arithmetic.resize.libraries import RESIZERS
+from samepix.arithmetic.sizes.aspect import CENTER_CROPS, SIZE_RULES
 from samepix.cli import _app
-from samepix.form import MATRICES, RANGES
+from samepix.core.spec import MATRICES, RANGES
 
 FOLDER = Path(__file__).parents[1] / "tests" / "released"
 MODULES = ("samepix", "samepix.testing", "samepix.ocr", "samepix.ray")

@@ -20,9 +20,9 @@ import transformers
 from transformers.image_processing_utils import BaseImageProcessor
 
 import samepix as sp
-from samepix.importers.config import Request, Settings
+from samepix.dropin.transformers.probes import difference
+from samepix.importers.config import Config, Request
 from samepix.importers.transformers import translate
-from samepix.processors.probes import difference
 
 PAGE = Path(__file__).parents[1] / "docs" / "importers" / "transformers.md"
 TABLE = re.compile(
@@ -210,7 +210,7 @@ def judged(kind, draws, large=True, seed=0, declined=None):
 
 def loads(name, **settings):
     try:
-        translate(Settings({"image_processor_type": name, **settings}), Request())
+        translate(Config({"image_processor_type": name, **settings}), Request())
     except sp.PipelineError:
         return False
     return True

@@ -1,13 +1,14 @@
 """Images to a vision model's input: fused, on any device, with its training library's bytes."""
 
 import importlib
+import sys
 from typing import TYPE_CHECKING, Any
 
+from samepix.core.limits import set_limits
 from samepix.devices import available_devices
 from samepix.errors import DeviceError, InputError, PipelineError, SamepixError
 from samepix.image import Image
 from samepix.importers import load
-from samepix.limits import set_limits
 from samepix.ops import (
     Cast,
     CenterCrop,
@@ -32,18 +33,19 @@ from samepix.ops import (
     Tile,
     Warp,
 )
+from samepix.pickles.moved import MovedModules
 from samepix.pipeline import Pipeline
+from samepix.runtime.threads import set_threads
 from samepix.tensor import Batch, Tensor
-from samepix.threads import set_threads
 
 if TYPE_CHECKING:
+    from samepix.dropin import accelerate
     from samepix.export import export_onnx
     from samepix.io.files import read
     from samepix.io.video import read_video
     from samepix.models import Model
     from samepix.parity.checking import check
     from samepix.parity.identification import identify
-    from samepix.processors import accelerate
 
 __version__ = "0.1.0"
 __all__ = [
@@ -90,9 +92,12 @@ __all__ = [
     "set_threads",
 ]
 
+# First, because a leftover `__pycache__` of an old module would import as an empty package.
+sys.meta_path.insert(0, MovedModules())
+
 # Names whose modules load on first use.
 _LAZY = {
-    "accelerate": "samepix.processors",
+    "accelerate": "samepix.dropin",
     "check": "samepix.parity.checking",
     "export_onnx": "samepix.export",
     "identify": "samepix.parity.identification",

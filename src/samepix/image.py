@@ -5,13 +5,21 @@ from functools import lru_cache
 from operator import itemgetter
 from typing import Any, NamedTuple
 
-from samepix.arrays import container_of, view_of
-from samepix.dlpack import unsupported_dtype
-from samepix.dtypes import ITEMSIZE, STORAGE
+from samepix.core.dlpack import unsupported_dtype
+from samepix.core.dtypes import ITEMSIZE, STORAGE
+from samepix.core.interop import container_of, view_of
+from samepix.core.spec import (
+    MATRICES,
+    RANGES,
+    RGB_FORMATS,
+    YUV_FORMATS,
+    ImageSpec,
+    Provenance,
+    are_axes,
+)
+from samepix.core.views import View, move, nhwc_order
+from samepix.core.yuv import Planes, split_array, split_planes
 from samepix.errors import InputError, brief, one_of
-from samepix.form import MATRICES, RANGES, RGB_FORMATS, YUV_FORMATS, Form, Provenance, are_axes
-from samepix.memory import View, move, nhwc_order
-from samepix.planes import Planes, split_array, split_planes
 from samepix.tensor import Batch, Tensor, traced
 
 _ARRAY = Provenance("array")
@@ -35,8 +43,8 @@ class Image:
             is OpenCV's. With one of them, the other is ``bt601`` or ``limited``.
     """
 
-    __slots__ = ("_folded", "_form", "_split", "_time")
-    _form: Form
+    __slots__ = ("_folded", "_spec", "_split", "_time")
+    _spec: ImageSpec
     _split: Planes
     _folded: View | None  # the array, if its chroma cannot be viewed and has to be copied
     _time: float | None
@@ -64,18 +72,18 @@ class Image:
                 raise InputError(f"{format} has a fixed shape, so it takes no axes")
             _check_filled(view)
             self._split = split_array(view, format)
-            self._form = _yuv_form(self._split, format, matrix, range)
+            self._spec = _yuv_spec(self._split, format, matrix, range)
             if self._split[1].owner is not view.owner:
                 self._folded = view
         else:
-            self._form, self._split = describe(view, format, axes, container_of(data))
+            self._spec, self._split = describe(view, format, axes, container_of(data))
 
     @property
     def _planes(self) -> Planes:
         """The pixels as they are now: a camera refills the array that an image describes."""
         if self._folded is None:
             return self._split
-        return split_array(self._folded, self._form.format or "")
+        return split_array(self._folded, self._spec.format or "")
 
     @classmethod
     def from_planes(
@@ -104,29 +112,29 @@ class Image:
         if len(devices := {view.device for view in views}) > 1:
             raise InputError(f"the planes must be on one device, not on {sorted(devices)}")
         split = split_planes(views, format)
-        return make_image(_yuv_form(split, format, matrix, range), split)
+        return make_image(_yuv_spec(split, format, matrix, range), split)
 
     @property
     def height(self) -> int:
         """The height when upright."""
-        return self._form.orientation.size(self._form.size)[0]
+        return self._spec.orientation.size(self._spec.size)[0]
 
     @property
     def width(self) -> int:
         """The width when upright."""
-        return self._form.orientation.size(self._form.size)[1]
+        return self._spec.orientation.size(self._spec.size)[1]
 
     @property
     def format(self) -> str | None:
-        return self._form.format
+        return self._spec.format
 
     @property
     def matrix(self) -> str | None:
-        return self._form.matrix
+        return self._spec.matrix
 
     @property
     def range(self) -> str | None:
-        return self._form.range
+        return self._spec.range
 
     @property
     def device(self) -> str:
@@ -139,7 +147,7 @@ class Image:
 
     def to(self, device: str, stream: object = None) -> "Image":
         """This image on another device: upload a frame once, and use it in many pipelines."""
-        return make_image(self._form, tuple(move(self._planes, device, stream)), self._time)
+        return make_image(self._spec, tuple(move(self._planes, device, stream)), self._time)
 
     def __reduce__(self) -> tuple[Any, ...]:
         from samepix import pickles
@@ -147,20 +155,20 @@ class Image:
         return pickles.of_image(self)
 
     def __repr__(self) -> str:
-        return f"Image({self._form}, device={self.device!r})"
+        return f"Image({self._spec}, device={self.device!r})"
 
 
-def make_image(form: Form, planes: Planes, time: float | None = None) -> Image:
+def make_image(spec: ImageSpec, planes: Planes, time: float | None = None) -> Image:
     """An `Image` from parts that are known to agree."""
     image = Image.__new__(Image)
-    image._form, image._split, image._folded, image._time = form, planes, None, time
+    image._spec, image._split, image._folded, image._time = spec, planes, None, time
     return image
 
 
-def _unpickle(form: Form, arrays: Sequence[Any], time: float | None) -> Image:
+def _unpickle(spec: ImageSpec, arrays: Sequence[Any], time: float | None) -> Image:
     """Pickles of format 1 name this function."""
-    planes = tuple(view_of(array)._replace(dtype=form.dtype) for array in arrays)
-    return make_image(form, planes, time)
+    planes = tuple(view_of(array)._replace(dtype=spec.dtype) for array in arrays)
+    return make_image(spec, planes, time)
 
 
 def images_of(result: Batch | Tensor) -> list[Image]:
@@ -168,16 +176,16 @@ def images_of(result: Batch | Tensor) -> list[Image]:
     parts = (
         result._parts if isinstance(result, Batch) else [(result._view.batched(), result._trace)]
     )
-    forms = [traced(trace).result._replace(provenance=_ARRAY) for _, trace in parts]
+    specs = [traced(trace).result._replace(provenance=_ARRAY) for _, trace in parts]
     return [
-        make_image(form, (view.as_nhwc(form.axes),))
-        for form, (view, _) in zip(forms, parts, strict=True)
+        make_image(spec, (view.as_nhwc(spec.axes),))
+        for spec, (view, _) in zip(specs, parts, strict=True)
     ]
 
 
 def describe(
     view: View, format: str | None, axes: str | None, container: str, guesses: bool = False
-) -> tuple[Form, Planes]:
+) -> tuple[ImageSpec, Planes]:
     """The form and the one plane of an array that is not YUV.
 
     With ``guesses``, an array without ``axes`` may be read as CHW, as some tools do.
@@ -204,10 +212,10 @@ def describe(
             f"{axes.removeprefix('N')} has {lengths[3]}",
             hint="correct the format or the axes",
         )
-    form = tuple.__new__(Form, lengths[1:4] + rest)
+    spec = tuple.__new__(ImageSpec, lengths[1:4] + rest)
     if lengths[4:]:
-        form = form._replace(depth=lengths[4], frames=lengths[5])
-    return form, (tuple.__new__(View, (address, lengths, strides, dtype, device, owner, writable)),)
+        spec = spec._replace(depth=lengths[4], frames=lengths[5])
+    return spec, (tuple.__new__(View, (address, lengths, strides, dtype, device, owner, writable)),)
 
 
 class _Description(NamedTuple):
@@ -239,7 +247,7 @@ def _described(
         itemgetter(*nhwc_order(own)((*places, rank + 1))),
         None if format is None else len(RGB_FORMATS[format]),
         ITEMSIZE[dtype],
-        Form(0, 0, 0, dtype, format, own, provenance=Provenance(container))[3:],
+        ImageSpec(0, 0, 0, dtype, format, own, provenance=Provenance(container))[3:],
     )
 
 
@@ -278,8 +286,10 @@ def _check_filled(view: View) -> None:
         raise InputError(f"an array of shape {view.shape} has no pixels")
 
 
-def _yuv_form(planes: Planes, format: str, matrix: str | None, range: str | None) -> Form:
+def _yuv_spec(planes: Planes, format: str, matrix: str | None, range: str | None) -> ImageSpec:
     if matrix or range:
         matrix, range = matrix or "bt601", range or "limited"
     _, height, width, _ = planes[0].shape
-    return Form(height, width, 3, planes[0].dtype, format, "HWC", matrix, range, provenance=_ARRAY)
+    return ImageSpec(
+        height, width, 3, planes[0].dtype, format, "HWC", matrix, range, provenance=_ARRAY
+    )

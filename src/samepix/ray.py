@@ -5,18 +5,18 @@ from typing import Any
 
 import numpy as np
 
+from samepix.core.dtypes import Array
+from samepix.core.limits import LIMITS, set_limits
 from samepix.devices import HOST_KINDS, canonical_name, get_device
-from samepix.dtypes import Array
 from samepix.errors import DeviceError, InputError, PipelineError, brief
 from samepix.image import Image
-from samepix.limits import LIMITS, set_limits
 from samepix.models import Model
 from samepix.ops import Cast
 from samepix.pipeline import Pipeline
 from samepix.pipeline.batches import check_size
 from samepix.pipeline.loading import Loaded, Loader, run_what_works
+from samepix.runtime.threads import parallel_map, set_threads
 from samepix.tensor import Batch
-from samepix.threads import parallel_map, set_threads
 
 try:
     from ray import cloudpickle, get_runtime_context, is_initialized

@@ -9,12 +9,12 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from samepix import dlpack
-from samepix.dtypes import STORAGE, Array
+from samepix.core import dlpack
+from samepix.core.dtypes import STORAGE, Array
+from samepix.core.trace import Trace, Traces
+from samepix.core.views import HOST, View, move, on_host
 from samepix.errors import DeviceError, InputError
-from samepix.forking import lazy
-from samepix.memory import HOST, View, move, on_host
-from samepix.trace import Trace, Traces
+from samepix.runtime.fork_safety import lazy
 
 Traced = TypeVar("Traced", bound=Trace | Traces)
 
@@ -105,9 +105,9 @@ class Tensor(_Result):
         return pickles.of_tensor(self)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        from samepix import old_pickles
+        from samepix.pickles import format_1
 
-        vars(self).update(old_pickles.tensor_attributes(state))
+        vars(self).update(format_1.tensor_attributes(state))
 
     def __len__(self) -> int:
         return self._view.shape[0]
@@ -174,9 +174,9 @@ class Batch(_Result):
         return pickles.of_batch(self)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        from samepix import old_pickles
+        from samepix.pickles import format_1
 
-        vars(self).update(old_pickles.batch_attributes(state))
+        vars(self).update(format_1.batch_attributes(state))
 
     @property
     def source_index(self) -> Array:

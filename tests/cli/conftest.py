@@ -1,11 +1,11 @@
 import os
 
 import pytest
-from commands import ROOT, Done
 
 import samepix as sp
 from samepix.cli import execute
-from samepix.limits import LIMITS
+from samepix.core.limits import LIMITS
+from tests.support.commands import ROOT, Done
 
 
 @pytest.fixture(autouse=True)

@@ -1,9 +1,9 @@
 """Advice names a flag on the command line, and a call in Python."""
 
 import pytest
-from commands import photo
 
 import samepix as sp
+from tests.support.commands import photo
 
 
 def test_python_has_its_own_wording_again_after_a_command(cli):

@@ -7,12 +7,12 @@ from pathlib import Path
 
 import PIL.Image
 import pytest
-from commands import on_linux
 
 import samepix as sp
+from tests.support.commands import on_linux
 
 pdfium = pytest.importorskip("pypdfium2")
-toy_models = pytest.importorskip("ocr.toy_models")
+toy_models = pytest.importorskip("tests.support.toy_ocr_models")
 
 
 def sheet(text):

@@ -7,10 +7,10 @@ import numpy as np
 import PIL.Image
 import pytest
 import skimage.data
-from commands import on_linux, photo
-from graphs import CHW, negation
 
 import samepix as sp
+from tests.support.commands import on_linux, photo
+from tests.support.graphs import CHW, negation
 
 onnx = pytest.importorskip("onnx")
 save_file = pytest.importorskip("safetensors.numpy").save_file

@@ -7,10 +7,10 @@ import numpy as np
 import PIL.Image
 import pytest
 import skimage.data
-from commands import photo
-from graphs import CHW, negation
 
 import samepix as sp
+from tests.support.commands import photo
+from tests.support.graphs import CHW, negation
 
 TRAINING = """
 import numpy, PIL.Image

@@ -6,11 +6,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from commands import clip, manifest, photo
-from graphs import CHW, graph
 
 import samepix as sp
 from samepix.cli import batching, job, recorder
+from tests.support.commands import clip, manifest, photo
+from tests.support.graphs import CHW, graph
 
 onnx = pytest.importorskip("onnx")
 RUN = ["run", "chw.json", "in", "-o", "out.npy", "--resume"]
@@ -21,8 +21,8 @@ WEIGHTS = Path("m/inner", "w" * 150)  # its length takes two bytes in protobuf
 
 @pytest.fixture(autouse=True)
 def files(workplace, monkeypatch):
-    monkeypatch.setattr(batching, "_MOST_FOR_A_MODEL", 2)
-    monkeypatch.setattr(batching, "_MOST_IMAGES", 2)
+    monkeypatch.setattr(batching, "_MAX_FOR_A_MODEL", 2)
+    monkeypatch.setattr(batching, "_MAX_IMAGES", 2)
     monkeypatch.setattr(recorder, "_SECONDS_BETWEEN_CHECKPOINTS", 0)
     CHW.save("chw.json")
     for index in range(6):
@@ -64,7 +64,7 @@ def stop(cli, monkeypatch):
     """Run until the device fails on the second chunk."""
 
     def call(*flags, error=sp.DeviceError("out of memory")):  # noqa: B008
-        results, calls = job.Job._results, []
+        results, calls = job.RunJob._results, []
 
         def failing(*arguments):
             calls.append(None)
@@ -73,7 +73,7 @@ def stop(cli, monkeypatch):
             return results(*arguments)
 
         with monkeypatch.context() as patch:
-            patch.setattr(job.Job, "_results", failing)
+            patch.setattr(job.RunJob, "_results", failing)
             done = cli(*RUN, *flags)
         assert (done.status, "add --resume" in done.err) == (1, True), done.err
         assert done.err.endswith("error: out of memory\n")

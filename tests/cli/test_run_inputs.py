@@ -8,11 +8,11 @@ from pathlib import Path
 import numpy as np
 import PIL.Image
 import pytest
-from commands import PROGRAM, clip, drafts, manifest, on_linux, photo
 from numpy.testing import assert_array_equal
 
 import samepix as sp
 from samepix.cli import batching, listing
+from tests.support.commands import PROGRAM, clip, drafts, manifest, on_linux, photo
 
 
 @pytest.fixture
@@ -128,7 +128,7 @@ def test_a_broken_file_does_not_set_the_padding(cli):
 
 
 def test_if_all_inputs_fail_the_old_output_stays(cli, monkeypatch):
-    monkeypatch.setattr(batching, "_MOST_IMAGES", 1)
+    monkeypatch.setattr(batching, "_MAX_IMAGES", 1)
     for name in ("a.png", "b.png"):
         Path(name).write_text("old")
     np.save("out.npy", 7)
@@ -184,7 +184,7 @@ def test_a_result_past_the_limit_costs_only_its_input(cli):
 
 
 def test_an_image_that_the_model_refuses_costs_only_its_row(cli):
-    from graphs import CHW, graph
+    from tests.support.graphs import CHW, graph
 
     pairs = graph("""(float[N, 3, H, W] x) => (float[N, 3] y) {
         shape = Constant<value = int64[4] {0, 3, -1, 2}>() a = Reshape(x, shape)

@@ -12,16 +12,16 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from commands import PROGRAM, drafts, manifest, on_linux, photo
 from numpy.testing import assert_array_equal
 
 import samepix as sp
 from samepix.cli import batching, job, recorder
+from tests.support.commands import PROGRAM, drafts, manifest, on_linux, photo
 
 
 @pytest.fixture
 def photos(monkeypatch):
-    monkeypatch.setattr(batching, "_MOST_IMAGES", 2)
+    monkeypatch.setattr(batching, "_MAX_IMAGES", 2)
     return np.stack([photo(f"in/{index}.png") for index in range(7)])
 
 
@@ -95,7 +95,7 @@ def test_an_output_among_the_inputs_can_be_made_again(cli, photos):
 
 def test_decoding_and_computing_go_on_while_a_chunk_is_written(cli, photos, monkeypatch):
     computed, decoded = threading.Semaphore(0), threading.Semaphore(0)
-    add, compute, read = recorder.Recorder.add, job.Job._computed, batching.read
+    add, compute, read = recorder.Recorder.add, job.RunJob._computed, batching.read
 
     def counted(function, semaphore):
         return lambda *arguments: (function(*arguments), semaphore.release())[0]
@@ -106,14 +106,14 @@ def test_decoding_and_computing_go_on_while_a_chunk_is_written(cli, photos, monk
                 assert semaphore.acquire(timeout=60)
         add(self, chunk)
 
-    monkeypatch.setattr(job.Job, "_computed", counted(compute, computed))
+    monkeypatch.setattr(job.RunJob, "_computed", counted(compute, computed))
     monkeypatch.setattr(batching, "read", counted(read, decoded))
     monkeypatch.setattr(recorder.Recorder, "add", late)
     assert cli("run", "rgb.json", "in", "-o", "out.npz").status == 0
 
 
 def test_nothing_is_kept_in_memory_for_each_file(cli, monkeypatch):
-    monkeypatch.setattr(batching, "_MOST_IMAGES", 16)
+    monkeypatch.setattr(batching, "_MAX_IMAGES", 16)
     photo("a.png", 2, 2)
     blocks = []
     finish = recorder.Recorder.finish

@@ -64,7 +64,7 @@ class Simulator:
         self.library.simulator_set(name.encode(), ctypes.c_int64(value))
 
     def _built(self, source, flags):
-        from samepix.kernels.cache import cached
+        from samepix.kernels.lang.disk_cache import cached
 
         key = source, flags, self._headers
         path = self._folder / f"{hashlib.sha256(repr(key).encode()).hexdigest()}.so"

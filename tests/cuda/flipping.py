@@ -1,9 +1,9 @@
 """One small pipeline, with its answer by NumPy, for tests that are not about arithmetic."""
 
 import numpy as np
-from cases import noise
 
 import samepix as sp
+from tests.support.cases import noise
 
 PIPE = sp.Pipeline(sp.Flip("horizontal"), sp.Layout("CHW"))
 

@@ -5,26 +5,26 @@ from functools import cache
 from itertools import combinations, product
 
 import pytest
-from cases import CORES, WIDE_TYPES
 
 import samepix as sp
-from samepix.arithmetic.taps import Sums
+from samepix.arithmetic.resize.taps import Sums
+from samepix.core.dtypes import STORAGE
+from samepix.core.spec import ImageSpec
+from samepix.core.symbolic import Recording
 from samepix.devices.cuda.driver import compile_cuda, nvrtc
-from samepix.dtypes import STORAGE
-from samepix.form import Form
+from samepix.kernels.bind.tables import Tables
+from samepix.kernels.bind.variant import variants
 from samepix.kernels.gpu.build import jobs_of, launch_of, shader_of
-from samepix.kernels.gpu.dialects import CudaStageKernel
-from samepix.kernels.tables import Tables
-from samepix.kernels.variant import variants
+from samepix.kernels.lang.dialects import CudaStageKernel
 from samepix.plan import Plan
-from samepix.symbolic import Recording
+from tests.support.cases import CORES, WIDE_TYPES
 
 SOURCES = [
-    *[(Form(40, 60, 3, dtype), []) for dtype in ("uint8", "bfloat16", *WIDE_TYPES)],
-    (Form(40, 60, 4, format="rgba"), []),
-    (Form(40, 60, 3, format="rgb"), [sp.Convert("gray")]),
-    (Form(40, 60, 3, format="nv12"), [sp.Convert("rgb")]),
-    (Form(40, 60, 3, "uint16", "p010", "HWC", "bt709", "limited"), [sp.Convert("rgb")]),
+    *[(ImageSpec(40, 60, 3, dtype), []) for dtype in ("uint8", "bfloat16", *WIDE_TYPES)],
+    (ImageSpec(40, 60, 4, format="rgba"), []),
+    (ImageSpec(40, 60, 3, format="rgb"), [sp.Convert("gray")]),
+    (ImageSpec(40, 60, 3, format="nv12"), [sp.Convert("rgb")]),
+    (ImageSpec(40, 60, 3, "uint16", "p010", "HWC", "bt709", "limited"), [sp.Convert("rgb")]),
 ]
 RESIZES = [
     [],
@@ -56,8 +56,8 @@ def parts(shader):
 def shaders():
     """Kernels among which each core, loader and store meets each other one that it can."""
     found = {}
-    for (form, convert), resize, store in product(SOURCES, RESIZES, STORES):
-        for stage in Plan((*convert, *resize, *store), form).stages:
+    for (spec, convert), resize, store in product(SOURCES, RESIZES, STORES):
+        for stage in Plan((*convert, *resize, *store), spec).stages:
             for variant in variants(stage):
                 found[shader_of(variant, variant.sums is Sums.FIXED, 0)] = None
     pairs = {shader: set(combinations(parts(shader), 2)) for shader in found}
@@ -83,17 +83,17 @@ def test_every_kernel_compiles_for_sm_90():
         assert compile_cuda(shader.source(CudaStageKernel), 90).startswith(b"\x7fELF"), shader
 
 
-def shader_for(op, form):
-    (stage,) = Plan((op,), form).stages
-    strides = (0, form.width * 16, 16, 4, form.height * form.width * 16)
+def shader_for(op, spec):
+    (stage,) = Plan((op,), spec).stages
+    strides = (0, spec.width * 16, 16, 4, spec.height * spec.width * 16)
     (job,) = jobs_of(stage, [strides], strides, Tables(Recording()))
     return launch_of(job, quick=True).shader
 
 
 @cache
 def filter_and_warp_shaders():
-    image, floats = Form(40, 60, 3), Form(40, 60, 1, "float32")
-    volume = Form(40, 60, 1, axes="DHW", depth=9)
+    image, floats = ImageSpec(40, 60, 3), ImageSpec(40, 60, 1, "float32")
+    volume = ImageSpec(40, 60, 1, axes="DHW", depth=9)
     pairs = [
         (sp.GaussianBlur(2, like="opencv"), image),
         (sp.Sobel((0, 1)), floats),
@@ -101,14 +101,14 @@ def filter_and_warp_shaders():
         (sp.Laplacian(23, dtype="float32"), volume),
     ]
     affine, perspective = [[1, 0.1, 0], [0, 1, 2]], [[1, 0.1, 0], [0, 1, 2], [0.01, 0, 1]]
-    for matrix, filter, border, like, form in [
+    for matrix, filter, border, like, spec in [
         (affine, "nearest", "constant", "opencv", image),
         (affine, "bicubic", "replicate", "opencv-4", image),
         (perspective, "bilinear", "constant", "opencv-4", image),
         (perspective, "bicubic", "replicate", "opencv", floats),
     ]:
-        pairs.append((sp.Warp(matrix, 17, filter=filter, border=border, like=like), form))
-    return [shader_for(op, form) for op, form in pairs]
+        pairs.append((sp.Warp(matrix, 17, filter=filter, border=border, like=like), spec))
+    return [shader_for(op, spec) for op, spec in pairs]
 
 
 def test_filters_and_warps_compile(architectures):

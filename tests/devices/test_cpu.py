@@ -8,11 +8,11 @@ import tracemalloc
 
 import numpy as np
 import pytest
-from cases import CORES, IMAGENET, noise
 
 import samepix as sp
 from samepix.devices import host
-from samepix.kernels.cpu import jit
+from samepix.kernels.lang import jit
+from tests.support.cases import CORES, IMAGENET, noise
 
 
 @pytest.mark.parametrize("core", CORES)

@@ -4,9 +4,9 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from cases import noise
 
 import samepix as sp
+from tests.support.cases import noise
 
 COPY = sp.Pipeline()
 

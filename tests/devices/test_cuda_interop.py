@@ -4,11 +4,11 @@ import os
 
 import numpy as np
 import pytest
-from cases import noise
 from numpy.testing import assert_array_equal
 
 import samepix as sp
 from samepix.devices import get_device
+from tests.support.cases import noise
 
 PIPE = sp.Pipeline(
     sp.Resize((48, 64), filter="bilinear", like="opencv"), sp.Normalize(), sp.Layout("CHW")

@@ -2,11 +2,11 @@
 
 import numpy as np
 import pytest
-from graphs import CHW, graph, images, negation, planes, scaled
 from numpy.testing import assert_allclose, assert_array_equal
 
 import samepix as sp
 from samepix.devices import get_device
+from tests.support.graphs import CHW, graph, images, negation, planes, scaled
 
 DELAY = 2_000_000  # cycles: a millisecond or so, by which time the host has queued the rest
 

@@ -2,13 +2,14 @@
 
 import numpy as np
 import pytest
-from cases import CORES, assert_matches_reference, noise, restrided, yuv_planes
 
 import samepix as sp
-from samepix.devices import arena, get_device
-from samepix.form import YUV_FORMATS
-from samepix.geometry import QUARTER_TURNS
+from samepix.core.geometry import QUARTER_TURNS
+from samepix.core.spec import YUV_FORMATS
+from samepix.devices import get_device
+from samepix.devices.gpu import table_cache
 from samepix.image import make_image
+from tests.support.cases import CORES, assert_matches_reference, noise, restrided, yuv_planes
 
 
 @pytest.fixture
@@ -24,7 +25,7 @@ def launches(gpu, monkeypatch):
 
 def photos():
     sideways = sp.Image(noise(300, 400, 3), "rgb")
-    sideways = make_image(sideways._form._replace(orientation=QUARTER_TURNS[3]), sideways._planes)
+    sideways = make_image(sideways._spec._replace(orientation=QUARTER_TURNS[3]), sideways._planes)
     return [
         *[noise(*size, 3) for size in [(375, 500), (500, 333), (900, 400), (1500, 2000)]],
         noise(240, 330),
@@ -194,8 +195,8 @@ def test_a_frame_larger_than_a_chunk_is_not_sent_for_each_box(gpu, uploads, monk
 
 @pytest.mark.parametrize("frames", [1, 40])
 def test_the_tap_tables_of_new_boxes_fit_a_chunk(gpu, monkeypatch, frames):
-    device, sent, listed = get_device(gpu), [], arena.Arena.listed
-    own = arena.Arena(device)
+    device, sent, listed = get_device(gpu), [], table_cache.TableCache.listed
+    own = table_cache.TableCache(device)
     monkeypatch.setattr(device, "chunk_bytes", 1 << 18)
     monkeypatch.setattr(device, "_arena", lambda stream: own)
 
@@ -204,7 +205,7 @@ def test_the_tap_tables_of_new_boxes_fit_a_chunk(gpu, monkeypatch, frames):
         sent.append(listing.store.capacity)
         return listing
 
-    monkeypatch.setattr(arena.Arena, "listed", counting)
+    monkeypatch.setattr(table_cache.TableCache, "listed", counting)
     pipe = sp.Pipeline(sp.Resize((2, 32), **CORES["fixed"]))
     boxes = np.array([[0, 0, 40 + 9 * step, 2] for step in range(80)]).reshape(frames, -1, 4)
     assert_regions_match_cpu(pipe, [noise(2, 800, 1)] * frames, list(boxes), gpu)

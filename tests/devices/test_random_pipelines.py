@@ -5,7 +5,9 @@ import re
 
 import numpy as np
 import pytest
-from cases import (
+
+import samepix as sp
+from tests.support.cases import (
     FEATURES,
     STRIDES,
     assert_matches_reference,
@@ -17,8 +19,6 @@ from cases import (
     restrided,
     values,
 )
-
-import samepix as sp
 
 # Nearly every case compiles new kernels. Raise this for a longer search.
 CASES = int(os.environ.get("SAMEPIX_TEST_CASES", 120))

@@ -6,10 +6,10 @@ import pickle
 
 import numpy as np
 import pytest
-from cases import CORES, IMAGENET, noise, values
 
 import samepix as sp
-from samepix.devices.pool import Pool
+from samepix.runtime.pool import Pool
+from tests.support.cases import CORES, IMAGENET, noise, values
 
 SMALL = sp.Pipeline(sp.Resize((5, 7), **CORES["linear"]), sp.Layout("CHW"))
 

@@ -4,12 +4,12 @@ import gc
 
 import numpy as np
 import pytest
-from graphs import CHW, graph, images, planes
-from networks import gaussian, run, with_weights
 from numpy.testing import assert_allclose, assert_array_equal
 
 import samepix as sp
 from samepix.devices import get_device
+from tests.support.graphs import CHW, graph, images, planes
+from tests.support.networks import gaussian, run, with_weights
 
 onnx = pytest.importorskip("onnx")
 

@@ -2,12 +2,12 @@
 
 import numpy as np
 import pytest
-from graphs import graph
-from networks import expected, gaussian, run, with_weights
 from numpy.testing import assert_allclose, assert_array_equal
 
 import samepix as sp
 from samepix.devices import get_device
+from tests.support.graphs import graph
+from tests.support.networks import expected, gaussian, run, with_weights
 
 
 def network(body, inputs="float[] x", outputs="float[] y", **weights):

@@ -6,7 +6,8 @@ from functools import cache
 
 import numpy as np
 import pytest
-from networks import expected, run
+
+from tests.support.networks import expected, run
 
 onnx = pytest.importorskip("onnx")
 

@@ -3,20 +3,21 @@
 from itertools import combinations
 
 import pytest
-from graphs import graph
 from hypothesis import given
 from hypothesis import strategies as st
-from networks import gaussian, ppocr, with_weights
+
+from tests.support.graphs import graph
+from tests.support.networks import gaussian, ppocr, with_weights
 
 onnx = pytest.importorskip("onnx")
 
 from samepix.executor.arena import Lifetime, largest_live_set, plan_arena  # noqa: E402
-from samepix.executor.graph import Graph  # noqa: E402
+from samepix.executor.graph import Network  # noqa: E402
 from samepix.executor.planning import plan_run  # noqa: E402
 
 
 def planned(model, shape, half=False):
-    return plan_run(Graph(model, [model.graph.output[0].name]), {"x": (shape, "float32")}, half)
+    return plan_run(Network(model, [model.graph.output[0].name]), {"x": (shape, "float32")}, half)
 
 
 def test_disjoint_lifetimes_share_memory():

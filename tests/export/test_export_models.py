@@ -6,13 +6,13 @@ import os
 import numpy as np
 import onnx
 import pytest
-from cases import IMAGENET, noise
-from export.exporting import assert_same_bits, dims, reference, session
 from onnx import numpy_helper, parser
 
 import samepix as sp
 from samepix.cli import execute
 from samepix.export import files
+from tests.support.cases import IMAGENET, noise
+from tests.support.exporting import assert_same_bits, dims, reference, session
 
 RESIZE = sp.Resize(shorter=20, filter="bicubic", like="pillow")
 PIPE = sp.Pipeline(sp.Convert("bgr"), RESIZE, sp.CenterCrop(20), IMAGENET, sp.Layout("CHW"))
@@ -150,7 +150,7 @@ def test_external_weights_are_taken_in():
 
 
 def test_weights_too_large_for_one_file_go_beside_it(monkeypatch):
-    monkeypatch.setattr(files, "_MOST_INLINE_BYTES", 100)
+    monkeypatch.setattr(files, "_MAX_INLINE_BYTES", 100)
     sp.export_onnx(PIPE, "out.onnx", model=weighted())
     graph, weights = sorted(os.listdir())
     assert os.path.getsize(weights) == WEIGHT.nbytes
@@ -174,7 +174,7 @@ def test_a_failed_write_leaves_the_old_file_and_nothing_else(tmp_path, monkeypat
         os.replace(draft, target)
 
     (tmp_path / "out.onnx").write_text("old")
-    monkeypatch.setattr(files, "_MOST_INLINE_BYTES", 100)
+    monkeypatch.setattr(files, "_MAX_INLINE_BYTES", 100)
     monkeypatch.setattr(files.Path, "replace", replace_all_but_the_graph)
     with pytest.raises(sp.InputError, match=r"cannot write out\.onnx: No space"):
         sp.export_onnx(PIPE, "out.onnx", model=weighted())

@@ -6,20 +6,29 @@ import sys
 import numpy as np
 import onnx
 import pytest
-from cases import CORES, IMAGENET, RESIZES, TENSOR_GRAYS, WIDE_TYPES, noise, random_size, resize_id
-from export.exporting import (
+
+import samepix as sp
+from samepix.arithmetic.normalization import NORMALIZATIONS
+from samepix.arithmetic.sizes import aspect
+from samepix.core.spec import RGB_FORMATS
+from samepix.importers.presets import PRESETS
+from tests.support.cases import (
+    CORES,
+    IMAGENET,
+    RESIZES,
+    TENSOR_GRAYS,
+    WIDE_TYPES,
+    noise,
+    random_size,
+    resize_id,
+)
+from tests.support.exporting import (
     assert_exports,
     assert_same_bits,
     dims,
     reference,
     session,
 )
-
-import samepix as sp
-from samepix.arithmetic import sizes
-from samepix.arithmetic.values import NORMALIZATIONS
-from samepix.form import RGB_FORMATS
-from samepix.importers.presets import PRESETS
 
 NEAREST = {"filter": "nearest", "like": "opencv"}
 # For 12x18: unchanged axes, whole factors, either pass first, enlarging and one-pixel sides.
@@ -77,14 +86,14 @@ def test_resize_with_alpha(core, tmp_path):
     assert_exports(pipe, AROUND_12_BY_18, tmp_path, "rgba")
 
 
-@pytest.mark.parametrize("rounding", sizes.SIZE_RULES)
+@pytest.mark.parametrize("rounding", aspect.SIZE_RULES)
 def test_size_rules(rounding, tmp_path):
     for settings in (
         {"shorter": 21},
         {"shorter": 20, "longer": 33},
         {"size": (None, 27), "only": "enlarge"},
         {"longer": 40, "only": "shrink", "multiple_of": 8},
-        *[{"size": (22, 35), "fit": fit, "multiple_of": 2} for fit in sizes.FITS],
+        *[{"size": (22, 35), "fit": fit, "multiple_of": 2} for fit in aspect.FITS],
     ):
         pipe = sp.Pipeline(sp.Resize(**settings, rounding=rounding, **NEAREST))
         assert_exports(pipe, ODD_SIZES + seeded_sizes(12), tmp_path, "gray")
@@ -93,9 +102,9 @@ def test_size_rules(rounding, tmp_path):
 @pytest.mark.parametrize(
     "op",
     [
-        *[sp.Resize((8, 40), rounding=name, **NEAREST) for name in sizes.LINE_WIDTHS],
+        *[sp.Resize((8, 40), rounding=name, **NEAREST) for name in aspect.LINE_WIDTHS],
         sp.Resize(shorter=50, rounding="paddlex", multiple_of=32, **NEAREST),
-        *[sp.CenterCrop((16, 19), like=like) for like in sizes.CENTER_CROPS],
+        *[sp.CenterCrop((16, 19), like=like) for like in aspect.CENTER_CROPS],
         sp.Crop(top=1, left=2, height=6, width=9),
         sp.Letterbox((32, 48), fill=(1, 2, 3)),
         sp.Letterbox(32, stride=8, only="shrink"),
@@ -169,7 +178,7 @@ def random_op(rng):
         *[sp.Resize(random_size(rng), **pick(*RESIZES))] * 2,
         *[sp.Resize(shorter=int(rng.integers(1, 40)), longer=80, **pick(*RESIZES))] * 2,
         sp.Letterbox(random_size(rng), fill=fill, stride=pick(None, 8)),
-        sp.CenterCrop(random_size(rng, 40), like=pick(*sizes.CENTER_CROPS)),
+        sp.CenterCrop(random_size(rng, 40), like=pick(*aspect.CENTER_CROPS)),
         sp.Crop(top=pick(0, 5), left=pick(0, 1), height=pick(1, 9), width=pick(2, 17)),
         sp.Pad(random_size(rng), multiple_of=pick(None, 7), align="center", fill=fill),
         sp.Flip(pick("horizontal", "vertical")),

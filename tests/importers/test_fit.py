@@ -1,9 +1,9 @@
 """The size rules that imported pipelines use, on sizes worked out by hand."""
 
 import pytest
-from oracles.holding import shape_after
 
 import samepix as sp
+from tests.support.contracts import shape_after
 
 
 def resize(size=None, **sizing):

@@ -9,11 +9,11 @@ from concurrent.futures import ThreadPoolExecutor
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
-from importers.pictures import assert_same_as_preset
 
 import samepix as sp
 from samepix.cli import execute
 from samepix.importers.hub import Repository
+from tests.support.pictures import assert_same_as_preset
 
 constants = pytest.importorskip("huggingface_hub.constants")
 

@@ -6,11 +6,11 @@ import subprocess
 import sys
 
 import pytest
-from importers.pictures import assert_same_as_preset
 
 import samepix as sp
 from samepix.cli import execute
 from samepix.importers import config
+from tests.support.pictures import assert_same_as_preset
 
 CLIP = {"image_processor_type": "CLIPImageProcessor", "size": 32, "crop_size": 32}
 TIMM = {"architecture": "resnet18", "pretrained_cfg": {"input_size": [3, 35, 35]}}
@@ -161,7 +161,7 @@ def test_a_broken_file_gets_its_name_line_and_cause(name, data, cause, write):
 
 
 def test_a_huge_file_is_not_read(write, monkeypatch):
-    monkeypatch.setattr(config, "MOST_BYTES", 1 << 20)
+    monkeypatch.setattr(config, "MAX_BYTES", 1 << 20)
     with pytest.raises(sp.PipelineError, match="over 1 MiB"):
         sp.load(write(b" " * (2 << 20)))
 

@@ -3,13 +3,13 @@
 import cv2
 import numpy as np
 import pytest
-from importers.mmdeploy_files import LOAD, NORMALIZE, model_folder, pipeline_json, step
-from importers.pictures import ENCODINGS, assert_gives, photos, pictures
-from oracles.holding import noise
-from oracles.libraries import OPENCV
-from oracles.recipes import mmcv_normalize
 
 import samepix as sp
+from tests.support.contracts import noise
+from tests.support.libraries import OPENCV
+from tests.support.mmdeploy_files import LOAD, NORMALIZE, model_folder, pipeline_json, step
+from tests.support.pictures import ENCODINGS, assert_gives, photos, pictures
+from tests.support.recipes import mmcv_normalize
 
 WIDE = step("Resize", size=[48, 32])
 

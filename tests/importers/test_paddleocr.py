@@ -1,11 +1,11 @@
 import numpy as np
 import pytest
 import yaml
-from importers import paddle_recipes as recipes
-from importers.pictures import ENCODINGS, ODD_SIZES, assert_gives, photos, pictures
-from oracles.holding import noise, source_sizes
 
 import samepix as sp
+from tests.support import paddle_recipes as recipes
+from tests.support.contracts import noise, source_sizes
+from tests.support.pictures import ENCODINGS, ODD_SIZES, assert_gives, photos, pictures
 
 DETECTOR = recipes.CASES["det"][0]
 

@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 
 import samepix as sp
-from samepix.form import Form
+from samepix.core.spec import ImageSpec
 from samepix.importers.transformers import rules, tilings
 from samepix.io.source import Source
 from samepix.plan import Plan
-from samepix.plan.cuts import CutPlan
+from samepix.plan.tiling import CutPlan
 
 RESIZE = sp.Resize(32, filter="bicubic", like="pillow")
 AREAS = 28, 56 * 56, 400 * 400
@@ -45,14 +45,14 @@ def test_new_sizes_share_a_tape_and_get_their_own_plans(name):
     op, kinds = OPS[name], set()
     planner = sp.Pipeline(op)._planner
     for size in np.exp(np.random.default_rng(0).uniform(2.5, 7, (500, 2))).astype(int).tolist():
-        form = Form(*size, 3, format="rgb")
+        spec = ImageSpec(*size, 3, format="rgb")
         try:
-            expected = (CutPlan if planner.cuts else Plan)([op], form, None)
+            expected = (CutPlan if planner.cuts else Plan)([op], spec, None)
         except sp.PipelineError:
             with pytest.raises(sp.PipelineError):
-                planner.planned([Source(form, 1)])
+                planner.planned([Source(spec, 1)])
             continue
-        rows = planner.planned([Source(form, 1)]).rows
+        rows = planner.planned([Source(spec, 1)]).rows
         assert (rows.totals.rows, rows.shape(0)) == (expected.rows, expected.shape)
         kinds.add(rows.kind(0))
     (kind,) = kinds

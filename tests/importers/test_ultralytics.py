@@ -4,10 +4,10 @@ import onnx
 import PIL.Image
 import pytest
 import yaml
-from importers.pictures import ENCODINGS, assert_gives, pictures
-from oracles.recipes import letterbox
 
 import samepix as sp
+from tests.support.pictures import ENCODINGS, assert_gives, pictures
+from tests.support.recipes import letterbox
 
 METADATA = {
     "description": "Ultralytics YOLO11n model trained on coco.yaml",

@@ -14,9 +14,19 @@ import PIL.Image
 import pytest
 import tifffile
 from numpy.testing import assert_array_equal
-from oracles.encoding import chunk, encode, noise, opened, photo, png, png_header, segment, tiff
 
 import samepix as sp
+from tests.support.encoding import (
+    chunk,
+    encode,
+    noise,
+    opened,
+    photo,
+    png,
+    png_header,
+    segment,
+    tiff,
+)
 
 END = b"\xff\xd9"
 PIXELS = noise(7, 13, 3)

@@ -5,10 +5,10 @@ import numpy as np
 import PIL.Image
 import pytest
 from numpy.testing import assert_array_equal
-from oracles.encoding import chunk, encode, netpbm, noise, opened, packed_tiff, png, tiff
 
 import samepix as sp
 from samepix.ops.read_as import ReadAs
+from tests.support.encoding import chunk, encode, netpbm, noise, opened, packed_tiff, png, tiff
 
 MAX_SAMPLE_VALUE = 281
 LAYOUTS = [{"byteorder": order, "compression": zip} for order in "<>" for zip in (None, "zlib")]

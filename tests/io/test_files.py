@@ -14,7 +14,14 @@ import PIL.ImageFile
 import PIL.ImageOps
 import pytest
 from numpy.testing import assert_array_equal
-from oracles.encoding import (
+
+import samepix as sp
+from samepix.core.limits import LIMITS
+from samepix.io import decoding
+from samepix.io.files import file_source
+from samepix.io.pillow_images import pillow_source
+from samepix.io.source import ReadOptions
+from tests.support.encoding import (
     ORIENTATION,
     chunk,
     encode,
@@ -27,13 +34,6 @@ from oracles.encoding import (
     segment,
     upright,
 )
-
-import samepix as sp
-from samepix.io import decoding
-from samepix.io.files import file_source
-from samepix.io.pillow_images import pillow_source
-from samepix.io.source import Reading
-from samepix.limits import LIMITS
 
 AS_IS = sp.Pipeline()
 RGB = sp.Pipeline(sp.Convert("rgb"))
@@ -175,7 +175,7 @@ def test_pillow_images_over_borrowed_memory(pitch, direction):
 
 def test_a_pillow_image_is_read_in_place_and_outlives_its_closing():
     image, expected = photo(), np.array(photo())
-    (plane,) = pillow_source(image, Reading()).pixels(False)
+    (plane,) = pillow_source(image, ReadOptions()).pixels(False)
     image.putpixel((0, 0), (1, 2, 3))
     expected[0, 0] = 1, 2, 3
     image.close()
@@ -400,7 +400,7 @@ def test_waiting_files_are_not_held_open(tmp_path):
     path = tmp_path / "photo.tiff"
     photo().save(path)
     before = len(os.listdir("/proc/self/fd"))
-    sources = [file_source(path, Reading()) for _ in range(20)]
+    sources = [file_source(path, ReadOptions()) for _ in range(20)]
     planes = [source.decode() for source in sources[:10]]
     assert len(planes) == 10 and len(os.listdir("/proc/self/fd")) <= before
 
@@ -425,7 +425,7 @@ def test_a_file_that_changes_after_its_header_was_read(replacement, suffix, tmp_
     path = tmp_path / f"photo.{suffix}"
     photo().save(path)
     os.utime(path, (0, 0))
-    source = file_source(path, Reading())
+    source = file_source(path, ReadOptions())
     replacement.save(path)
     with pytest.raises(sp.InputError, match=rf"photo\.{suffix}: the file changed"):
         source.decode()
@@ -433,7 +433,7 @@ def test_a_file_that_changes_after_its_header_was_read(replacement, suffix, tmp_
 
 def test_a_buffer_that_changes_after_its_header_was_read():
     buffer = bytearray(encode(photo(), "JPEG"))
-    source = file_source(buffer, Reading())
+    source = file_source(buffer, ReadOptions())
     buffer[:] = encode(photo(11, 900), "JPEG")
     with pytest.raises(sp.InputError, match="the file changed"):
         source.decode()

@@ -9,10 +9,10 @@ import pillow_heif
 import pillow_jxl
 import pytest
 from numpy.testing import assert_array_equal
-from oracles.encoding import encode, exif, heic, jxl, noise, opened, photo, upright
 
 import samepix as sp
-from samepix.limits import LIMITS
+from samepix.core.limits import LIMITS
+from tests.support.encoding import encode, exif, heic, jxl, noise, opened, photo, upright
 
 PIXELS = np.asarray(photo(64, 96))
 ORIENTATIONS = pytest.mark.parametrize("orientation", range(1, 9))

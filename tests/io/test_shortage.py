@@ -5,10 +5,10 @@ import subprocess
 import sys
 
 import pytest
-from oracles.encoding import encode, heic, jxl, photo
 
 import samepix as sp
 from samepix.io.formats.jpeg import Jpeg
+from tests.support.encoding import encode, heic, jxl, photo
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="uses Linux's resource limits")
 

@@ -12,8 +12,8 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import samepix as sp
+from samepix.core.limits import LIMITS
 from samepix.io.video import frame_image
-from samepix.limits import LIMITS
 
 RGB = sp.Pipeline(sp.Convert("rgb"))
 RGBA = sp.Pipeline(sp.Convert("rgba"))

@@ -7,12 +7,12 @@ from pathlib import Path
 import numpy as np
 import PIL.Image
 import pytest
-from graphs import CHW, graph, images, negation, planes, scaled
 from numpy.testing import assert_array_equal
 
 import samepix as sp
 from samepix.cli import execute
-from samepix.cli.target import Target
+from samepix.cli.target import Destination
+from tests.support.graphs import CHW, graph, images, negation, planes, scaled
 
 onnx = pytest.importorskip("onnx")
 pytest.importorskip("onnxruntime")
@@ -89,7 +89,7 @@ def test_safetensors_and_shards_hold_several_outputs(run):
 
 def test_a_job_does_not_resume_with_another_model(run, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(Target, "publish", lambda *_: signal.default_int_handler(2, None))
+        patch.setattr(Destination, "publish", lambda *_: signal.default_int_handler(2, None))
         assert run(negation(), images(2), "-o", "y.npy")[0] == 130
     status, _, err = run(negation("N, 3, 4, 5"), [], "-o", "y.npy", "--resume")
     assert (status, "the model changed" in err) == (2, True)

@@ -1,4 +1,4 @@
-"""The reader and its command, on toy networks. The real ones are in peers/test_ocr.py."""
+"""The reader and its command, on toy networks. The real ones are in ocr/test_rapidocr.py."""
 
 import importlib.metadata
 import io
@@ -7,14 +7,14 @@ import json
 import numpy as np
 import PIL.Image
 import pytest
-from ocr import toy_models
-from ocr.toy_models import BLOCK, page
 
 import samepix as sp
 from samepix.cli import execute
 from samepix.devices import get_device
 from samepix.ocr import Reader
 from samepix.ocr.page import backdrop
+from tests.support import toy_ocr_models as toy_models
+from tests.support.toy_ocr_models import BLOCK, page
 
 LINES = {(180, 22): "rg", (30, 25): "bgr", (40, 100): "grbgrbg"}
 TEXTS = ["bgr", "rg", "grbgrbg"]

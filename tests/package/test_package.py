@@ -7,7 +7,8 @@ import tomllib
 import zipfile
 
 import pytest
-from commands import ROOT, clip, photo
+
+from tests.support.commands import ROOT, clip, photo
 
 PYTHONS = os.environ.get("SAMEPIX_TEST_PYTHONS", "").split()
 pytestmark = pytest.mark.skipif(not PYTHONS, reason="run make test-package")
@@ -50,8 +51,8 @@ def wheel(tmp_path_factory):
 @pytest.fixture
 def installed(tmp_path, monkeypatch):
     """Gives a way to run the environment's programs, with no other on the path."""
-    from graphs import negation
-    from oracles import encoding
+    from tests.support import encoding
+    from tests.support.graphs import negation
 
     monkeypatch.chdir(tmp_path)
     photo("photo.png", 300, 400)

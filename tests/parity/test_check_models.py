@@ -6,13 +6,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from graphs import graph, images
-from networks import ppocr
 
 import samepix as sp
 from samepix.models.native import Native
 from samepix.parity.checking import bisection, calls
-from samepix.parity.checking.graphs import Node
+from samepix.parity.checking.graphs import InnerValue
+from tests.support.graphs import graph, images
+from tests.support.networks import ppocr
 
 PIPE = sp.Pipeline(sp.Convert("rgb", source="rgb"), sp.Normalize(), sp.Layout("CHW"))
 STAGES = ["preprocessing", "model", "round trip", "live buffer"]
@@ -71,7 +71,7 @@ def test_a_fault_on_the_trip_through_the_host(model, monkeypatch):
 
 
 def test_a_fault_in_the_hand_off(model, monkeypatch):
-    run, live = Native.run, calls.Call.live
+    run, live = Native.run, calls.ModelCall.live
 
     def read_the_wrong_buffer(engine, feeds, stream):
         stale = PIPE(IMAGES ^ 255, device=model._device)._array()
@@ -82,7 +82,7 @@ def test_a_fault_in_the_hand_off(model, monkeypatch):
             patch.setattr(Native, "run", read_the_wrong_buffer)
             return live(call, subject)
 
-    monkeypatch.setattr(calls.Call, "live", with_the_fault)
+    monkeypatch.setattr(calls.ModelCall, "live", with_the_fault)
     report = sp.check(model, IMAGES)
     assert failing(report) == STAGES[3:]
     assert "the hand-off is at fault" in str(report)
@@ -118,7 +118,7 @@ def test_one_model_against_another_at_named_values():
 
 @pytest.mark.parametrize("culprit", [1, 137, 999])
 def test_bisection_looks_at_few_values(culprit):
-    nodes = {str(n): Node("", [str(n - 1), str(n // 2)]) for n in range(1, 1000)}
+    nodes = {str(n): InnerValue("", [str(n - 1), str(n // 2)]) for n in range(1, 1000)}
     looked = []
 
     def differs(name):

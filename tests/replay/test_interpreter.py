@@ -9,13 +9,13 @@ from itertools import product
 
 import pytest
 
-from samepix import symbolic
+from samepix.core import symbolic
+from samepix.core.symbolic import Recording
 from samepix.replay.interpreter import interpreter
-from samepix.replay.layout import OPERATIONS, Register, Row, Run, Status
+from samepix.replay.layout import OPERATIONS, Register, Replay, Row, Status
 from samepix.replay.rows import Rows
 from samepix.replay.runs import Purpose, new_run
 from samepix.replay.tape import Tape
-from samepix.symbolic import Recording
 
 _chance = random.Random(0)
 
@@ -88,9 +88,9 @@ def replayed(function, types, constants, each):
         words.extend([*head, *map(bits, operands)])
     run, output = new_run(Rows(words, len(each), {}), purpose, 0, len(each)), array("q", [0, 0])
     output *= len(each)
-    run[Run.OUTPUT], run[Run.OUTPUT + 1] = output.buffer_info()[0], 8 * len(output)
+    run[Replay.OUTPUT], run[Replay.OUTPUT + 1] = output.buffer_info()[0], 8 * len(output)
     interpreter()(run.buffer_info()[0])
-    assert run[Run.STATUS] == Status.DONE, "the operation pinned an operand"
+    assert run[Replay.STATUS] == Status.DONE, "the operation pinned an operand"
     return output[1::2]
 
 

@@ -5,12 +5,20 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from cases import CORES, assert_matches_reference, assert_same_rows, noise, random_boxes, restrided
 
 import samepix as sp
 from samepix import devices
-from samepix.devices import arena, cpu, get_device
+from samepix.devices import cpu, get_device
+from samepix.devices.gpu import table_cache
 from samepix.replay import store
+from tests.support.cases import (
+    CORES,
+    assert_matches_reference,
+    assert_same_rows,
+    noise,
+    random_boxes,
+    restrided,
+)
 
 RESIZE = sp.Pipeline(sp.Resize(12, **CORES["fixed"]))
 # No two of these fuse.
@@ -22,7 +30,7 @@ def stores_of(fused_device, monkeypatch):
     """Gives the device stores of so many bytes, and returns the capacity of each that is made."""
 
     def limit(nbytes):
-        made, module = [], cpu if fused_device == "cpu" else arena
+        made, module = [], cpu if fused_device == "cpu" else table_cache
 
         def counted(capacity, allocate):
             made.append(capacity)
@@ -33,7 +41,7 @@ def stores_of(fused_device, monkeypatch):
         if fused_device == "cpu":
             monkeypatch.setitem(devices._opened, "cpu", cpu.CpuDevice())
         else:
-            own = arena.Arena(get_device(fused_device))
+            own = table_cache.TableCache(get_device(fused_device))
             monkeypatch.setattr(get_device(fused_device), "_arena", lambda stream: own)
         return made
 
@@ -121,7 +129,7 @@ def small_gpu(gpu, monkeypatch):
     device = get_device(gpu)
     for name in ("chunk_bytes", "sent_bytes", *["window_bytes"] * bool(device.window_bytes)):
         monkeypatch.setattr(device, name, 30_000)
-    own = arena.Arena(device)
+    own = table_cache.TableCache(device)
     monkeypatch.setattr(device, "_arena", lambda stream: own)
     return gpu
 
@@ -146,5 +154,5 @@ def test_host_clips_are_cut_to_small_limits(small_gpu, stages, strides):
 
 
 def test_a_listing_that_is_too_long_ends_between_two_rows(gpu, monkeypatch):
-    monkeypatch.setattr(arena, "_MAX_ENTRIES", 3)  # each row has more
+    monkeypatch.setattr(table_cache, "_MAX_ENTRIES", 3)  # each row has more
     assert_matches_reference(sp.Pipeline(*STAGES), ragged(5), gpu)

@@ -2,9 +2,17 @@
 
 import numpy as np
 import pytest
-from cases import CORES, assert_matches_reference, noise, random_boxes
 from numpy.testing import assert_array_equal
-from replay.replaying import (
+
+import samepix as sp
+from samepix.arithmetic.sizes.aspect import LINE_WIDTHS, SIZE_RULES
+from samepix.arithmetic.sizes.grids import GRID_RULES
+from samepix.arithmetic.sizes.patches import FORMULAS
+from samepix.importers.presets import PRESETS
+from samepix.replay import rows as rows_module
+from samepix.replay.layout import Row
+from tests.support.cases import CORES, assert_matches_reference, noise, random_boxes
+from tests.support.replaying import (
     OPENCV,
     PILLOW,
     PURPOSES,
@@ -18,14 +26,6 @@ from replay.replaying import (
     with_new_tapes,
     without_cpu_kernels,
 )
-
-import samepix as sp
-from samepix.arithmetic.grids import GRID_RULES
-from samepix.arithmetic.patch_sizes import FORMULAS
-from samepix.arithmetic.sizes import LINE_WIDTHS, SIZE_RULES
-from samepix.importers.presets import PRESETS
-from samepix.replay import rows as rows_module
-from samepix.replay.layout import Row
 
 ROWS = 32
 

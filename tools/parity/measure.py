@@ -16,7 +16,7 @@ import recipes
 
 import samepix as sp
 
-LEAST_SHARE = 0.95
+MIN_SHARE = 0.95
 _PAIRS = 0.3  # the share of checks that have two faults at once
 
 
@@ -38,7 +38,7 @@ def measure_identify(count, seed, folder):
         f"identify: exact on {exact} of {count}; median {statistics.median(seconds):.2f} s, "
         f"slowest {max(seconds):.2f} s"
     )
-    return exact >= LEAST_SHARE * count
+    return exact >= MIN_SHARE * count
 
 
 def _kinds(index, draw):
@@ -67,7 +67,7 @@ def measure_check(count, seed, folder):
         f"two), left some unexplained in {verdicts['missed']}, named a wrong one in "
         f"{verdicts['wrong']}"
     )
-    return verdicts["right"] >= LEAST_SHARE * count and not verdicts["wrong"]
+    return verdicts["right"] >= MIN_SHARE * count and not verdicts["wrong"]
 
 
 def main():

@@ -10,7 +10,7 @@ import numpy as np
 
 from samepix.arithmetic import libm
 from samepix.arithmetic.expression import Number, PixelMath
-from samepix.form import YuvFormat
+from samepix.core.spec import YuvFormat
 
 Channels = Sequence[Number]
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from samepix.symbolic import float32, where
+from samepix.core.symbolic import float32, where
 
 Matrix = tuple[float, ...]  # by rows: 6 if affine, or else 9
 Points = Sequence[Sequence[float]]

@@ -17,17 +17,17 @@ from typing import NamedTuple
 from samepix.bench import machine
 from samepix.bench.libraries import import_fault
 from samepix.bench.race import race
-from samepix.bench.results import Report, Result
+from samepix.bench.results import BenchReport, Result
 from samepix.bench.studies import STUDIES
-from samepix.bench.workload import Apart, Row, Workload
+from samepix.bench.workload import Apart, Scenario, Workload
 from samepix.bench.workloads import SHARING_NAMES, WORKLOADS
 from samepix.devices import HOST_KINDS, canonical_name, get_device
 from samepix.errors import DeviceError, InputError, one_of
 
 
-class Case(NamedTuple):
+class BenchCase(NamedTuple):
     workload: Workload
-    row: Row
+    row: Scenario
     device: str
     peers: bool = True
 
@@ -35,7 +35,7 @@ class Case(NamedTuple):
         return f"{self.workload.name} {self.row.name} on {self.device}"
 
 
-def cases(names: Sequence[str], devices: Sequence[str], peers: bool = True) -> list[Case]:
+def cases(names: Sequence[str], devices: Sequence[str], peers: bool = True) -> list[BenchCase]:
     """What to run for names such as ``W1`` and ``W2:photos``; everything, if there are none."""
     chosen = [pair for name in names or _names() for pair in _rows(name)]
     for workload in dict.fromkeys(workload for workload, _ in chosen):
@@ -44,7 +44,7 @@ def cases(names: Sequence[str], devices: Sequence[str], peers: bool = True) -> l
                 raise InputError(f"the workload {workload.name} cannot run: {fault}")
             chosen = [pair for pair in chosen if pair[0] is not workload]
     found = [
-        Case(workload if peers else workload.without_peers(), row, device, peers)
+        BenchCase(workload if peers else workload.without_peers(), row, device, peers)
         for device in dict.fromkeys(map(canonical_name, devices))
         for workload, row in dict.fromkeys(chosen)
         if row.runs_on(device)
@@ -76,7 +76,7 @@ def _is_software(device: str) -> bool:
     return device not in HOST_KINDS and machine.is_software(get_device(device).description)
 
 
-def _modules(chosen: Sequence[Case]) -> list[str]:
+def _modules(chosen: Sequence[BenchCase]) -> list[str]:
     """What the peers of these cases need."""
     peers = [
         peer
@@ -86,7 +86,7 @@ def _modules(chosen: Sequence[Case]) -> list[str]:
     return sorted({module for peer in peers for module in peer.needs})
 
 
-def _rows(name: str) -> list[tuple[Workload, Row]]:
+def _rows(name: str) -> list[tuple[Workload, Scenario]]:
     key, _, row_name = name.partition(":")
     named = [w for w in _workloads() if w.name.lower() == key.lower()]
     if not named:
@@ -100,8 +100,8 @@ def _rows(name: str) -> list[tuple[Workload, Row]]:
 
 
 def run(
-    chosen: Sequence[Case], seconds: float, threads: int, announce: Callable[[Case], None]
-) -> Report:
+    chosen: Sequence[BenchCase], seconds: float, threads: int, announce: Callable[[BenchCase], None]
+) -> BenchReport:
     """Race each case for about so many seconds. This changes the process's threads and malloc."""
     keeps_memory = machine.keep_freed_memory()
     results: list[Result] = []
@@ -122,10 +122,10 @@ def run(
         "system": platform.platform(),
         "malloc_keeps_freed_memory": keeps_memory,
     }
-    return Report(conditions, machine.versions(), devices, threads, seconds, results)
+    return BenchReport(conditions, machine.versions(), devices, threads, seconds, results)
 
 
-def _run_here(case: Case, seconds: float, threads: int) -> Result:
+def _run_here(case: BenchCase, seconds: float, threads: int) -> Result:
     workload, row, device, _ = case
     machine.use_threads(threads, _modules([case]))
     seconds *= workload.share
@@ -136,10 +136,10 @@ def _run_here(case: Case, seconds: float, threads: int) -> Result:
 
 def _run_apart(
     apart: Apart,
-    group: Sequence[Case],
+    group: Sequence[BenchCase],
     seconds: float,
     threads: int,
-    announce: Callable[[Case], None],
+    announce: Callable[[BenchCase], None],
 ) -> Iterator[Result]:
     threads = machine.all_threads() if apart.all_threads else threads
     variables = dict(apart.environment) | machine.thread_variables(threads)

@@ -6,15 +6,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from samepix.bench import card, traffic
+from samepix.bench import gpu, traffic
 from samepix.bench.libraries import stacked, torch_batches, torch_reaches, whole_job
-from samepix.bench.workload import Feed, Job, Peer, Row, Workload, first_array
+from samepix.bench.workload import Feed, Job, Peer, Scenario, Workload, first_array
+from samepix.core.spec import YUV_FORMATS
+from samepix.core.views import HOST, on_host
 from samepix.devices import HOST_KINDS
-from samepix.form import YUV_FORMATS
 from samepix.image import Image
-from samepix.memory import HOST, on_host
+from samepix.runtime.threads import parallel_map, thread_count
 from samepix.tensor import Batch
-from samepix.threads import parallel_map, thread_count
 
 
 class Contestant(NamedTuple):
@@ -51,7 +51,7 @@ def rank_of(workload: Workload, job: Job) -> int:
     return len(workload.pipeline.shapes(_described(workload, job[0]), regions=regions)[0])
 
 
-def subject(workload: Workload, row: Row, device: str) -> Contestant:
+def subject(workload: Workload, row: Scenario, device: str) -> Contestant:
     """The public call, as a user makes it."""
     if workload.own:
         return rival(workload.own, row, device, several=False)
@@ -61,11 +61,11 @@ def subject(workload: Workload, row: Row, device: str) -> Contestant:
             return Contestant("samepix", run, whole_job, HOST)
         return Contestant("samepix", _on_one_image(workload, device), first_array, HOST)
     if _on_torch_cuda(device):
-        feed = _placing(workload, partial(card.tensor, memory=row.memory))
+        feed = _placing(workload, partial(gpu.tensor, memory=row.memory))
         if row.hot:
             return Contestant("samepix", run, feed, device)
-        on_device = card.stopwatch(device) if row.memory == "card" else None
-        return Contestant("samepix", run, feed, device, card.waiter(device), on_device)
+        on_device = gpu.stopwatch(device) if row.memory == "card" else None
+        return Contestant("samepix", run, feed, device, gpu.waiter(device), on_device)
 
     def upload(array: Any, place: str) -> Any:
         image = Image(array, workload.format, axes=workload.axes)
@@ -100,18 +100,18 @@ def _finished(batch: Batch) -> Batch:
     return batch
 
 
-def rival(peer: Peer, row: Row, device: str, several: bool) -> Contestant:
+def rival(peer: Peer, row: Scenario, device: str, several: bool) -> Contestant:
     if device in HOST_KINDS:
         if several and not peer.batches:
             return Contestant(peer.name, _for_each(peer.run), _feeding_each(peer.feed), HOST)
         return Contestant(peer.name, peer.run, peer.feed, HOST)
     if row.memory == "card" or peer.feed is not torch_batches:
-        return Contestant(peer.name, peer.run, peer.feed, device, card.waiter(device))
+        return Contestant(peer.name, peer.run, peer.feed, device, gpu.waiter(device))
 
     def upload_and_run(batches: list[Any]) -> Any:
-        return peer.run(card.uploaded(batches, device))
+        return peer.run(gpu.uploaded(batches, device))
 
-    return Contestant(peer.name, upload_and_run, _held(row.memory), device, card.waiter(device))
+    return Contestant(peer.name, upload_and_run, _held(row.memory), device, gpu.waiter(device))
 
 
 def _for_each(run: Callable[[Any], Any]) -> Callable[[list[Any]], list[Any]]:
@@ -129,10 +129,10 @@ def _feeding_each(feed: Feed) -> Feed:
 
 @cache
 def _held(memory: str) -> Feed:
-    return lambda job, place: [card.tensor(batch, place, memory) for batch in stacked(job)]
+    return lambda job, place: [gpu.tensor(batch, place, memory) for batch in stacked(job)]
 
 
-def floors(read: int, written: int, row: Row, device: str, threads: int) -> list[Contestant]:
+def floors(read: int, written: int, row: Scenario, device: str, threads: int) -> list[Contestant]:
     """Ways to move so many bytes and compute nothing; none where there is no plain copy to time."""
     if row.hot:
         return []
@@ -144,11 +144,11 @@ def floors(read: int, written: int, row: Row, device: str, threads: int) -> list
         ]
     if not _on_torch_cuda(device):
         return []
-    wait = card.waiter(device)
+    wait = gpu.waiter(device)
     if row.memory != "card":
-        return [Contestant("floor: upload", card.uploader(read, device), first_array, HOST, wait)]
-    copy = card.copier(read + written, device)
-    return [Contestant("floor: copy", copy, first_array, HOST, wait, card.stopwatch(device))]
+        return [Contestant("floor: upload", gpu.uploader(read, device), first_array, HOST, wait)]
+    copy = gpu.copier(read + written, device)
+    return [Contestant("floor: copy", copy, first_array, HOST, wait, gpu.stopwatch(device))]
 
 
 def _bytes(job: Job, device: str) -> Any:
@@ -156,9 +156,9 @@ def _bytes(job: Job, device: str) -> Any:
     return flat[0] if len(flat) == 1 else np.concatenate(flat)
 
 
-def plain_upload(row: Row, device: str) -> list[Contestant]:
+def plain_upload(row: Scenario, device: str) -> list[Contestant]:
     """What torch takes just to send the whole images, where a row starts on the host."""
     if row.memory == "card" or device in HOST_KINDS or not _on_torch_cuda(device):
         return []
-    upload = partial(card.uploaded, device=device)
-    return [Contestant("torch's upload", upload, _held(row.memory), device, card.waiter(device))]
+    upload = partial(gpu.uploaded, device=device)
+    return [Contestant("torch's upload", upload, _held(row.memory), device, gpu.waiter(device))]

@@ -9,7 +9,7 @@ from samepix.errors import DeviceError
 from samepix.models import Model
 from samepix.models.onnx_runtime import CPU, runtime
 from samepix.pipeline import Pipeline
-from samepix.threads import thread_count
+from samepix.runtime.threads import thread_count
 
 try:
     _runtime = runtime()

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from samepix.bench.workload import Job, Peer, Unsuited
-from samepix.threads import thread_count
+from samepix.runtime.threads import thread_count
 
 
 class _Lazy:

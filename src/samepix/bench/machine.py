@@ -10,7 +10,7 @@ from contextlib import contextmanager, suppress
 from importlib import metadata
 from pathlib import Path
 
-import samepix.threads
+import samepix.runtime.threads
 from samepix.bench.libraries import PILLOW_SIMD, cv2, import_fault, torch
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
@@ -32,7 +32,7 @@ def keep_freed_memory() -> bool:
 
 def use_threads(count: int, modules: list[str]) -> None:
     """Give samepix, and each of these modules that is installed, so many threads."""
-    samepix.threads.set_threads(count)
+    samepix.runtime.threads.set_threads(count)
     os.environ.update(thread_variables(count))
     if "cv2" in modules and not import_fault(("cv2",)):
         cv2.setNumThreads(count)

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from samepix.dtypes import Array
+from samepix.core.dtypes import Array
+from samepix.core.geometry import Size
 from samepix.errors import DeviceError
-from samepix.geometry import Size
 from samepix.models.open_vino import runtime
-from samepix.threads import thread_count
+from samepix.runtime.threads import thread_count
 
 try:
     _library = runtime()

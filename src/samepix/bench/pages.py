@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from samepix.dtypes import Array
+from samepix.core.dtypes import Array
 
 _WORDS = (
     "the quick brown fox jumps over a lazy dog while seven bright kernels turn every pixel of "

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from samepix.bench.libraries import pillow
-from samepix.geometry import Size
+from samepix.core.geometry import Size
 
 _QUALITY = 90
 _CONTRAST = np.array([55, 12, 12])  # of luma and the two chromas, as standard deviations

@@ -7,16 +7,16 @@ from operator import attrgetter
 
 from samepix.bench import contestants
 from samepix.bench.contestants import Contestant
+from samepix.bench.inputs import InputPool
 from samepix.bench.libraries import import_fault, torch_reaches
 from samepix.bench.machine import is_software
+from samepix.bench.measurements import Measurements, rows_of, take_turns
 from samepix.bench.results import Result
-from samepix.bench.stock import Stock
-from samepix.bench.tally import Tally, rows_of, take_turns
-from samepix.bench.workload import Job, Peer, Row, Unsuited, Workload
+from samepix.bench.workload import Job, Peer, Scenario, Unsuited, Workload
+from samepix.core.dtypes import Array
+from samepix.core.views import HOST
 from samepix.devices import HOST_KINDS, get_device
-from samepix.dtypes import Array
-from samepix.memory import HOST
-from samepix.threads import thread_count
+from samepix.runtime.threads import thread_count
 
 _SOFTWARE_BATCH = 2
 _median = attrgetter("median")
@@ -24,18 +24,18 @@ _median = attrgetter("median")
 Answer = list[Array]  # an array for each image or region of a job
 
 
-def race(workload: Workload, row: Row, device: str, seconds: float) -> Result:
+def race(workload: Workload, row: Scenario, device: str, seconds: float) -> Result:
     return Race(workload, row, device).run(seconds)
 
 
 class Race:
     """A row whose contestants have been warmed up and checked."""
 
-    def __init__(self, workload: Workload, row: Row, device: str) -> None:
+    def __init__(self, workload: Workload, row: Scenario, device: str) -> None:
         self.workload, self.row, self.device = workload, row, device
         batch = _gpu_batch(row, device)
         self.batch = batch or row.host_batch
-        self.stock = Stock(row, workload.format, batch, workload.regions, workload.make)
+        self.stock = InputPool(row, workload.format, batch, workload.regions, workload.make)
         self.oracle = _oracle(workload)
         self.answers = [self._answer(self.stock.jobs[index]) for index in self.stock.samples]
         self.skipped: dict[str, str] = {}
@@ -47,19 +47,19 @@ class Race:
 
     def entered(
         self, contestant: Contestant, answers: Sequence[Answer] = (), shared: bool = True
-    ) -> Tally:
+    ) -> Measurements:
         """Warm a contestant up, and check it if its answers are known.
 
         One that uses another's caches must not be timed on ``shared`` sizes and regions.
         """
-        tally = Tally(contestant, self.stock, shared)
+        tally = Measurements(contestant, self.stock, shared)
         for index, answer in enumerate(answers):
             tally.check(index, answer)
         if not answers:
             tally.call(0)
         return tally
 
-    def moving_floors(self, threads: int | None = None) -> list[Tally]:
+    def moving_floors(self, threads: int | None = None) -> list[Measurements]:
         if (needed := self.workload.needed_bytes) is None:
             return []
         read = int(statistics.mean(sum(map(needed, each.sizes)) for each in self.stock.geometries))
@@ -67,7 +67,7 @@ class Race:
         ways = contestants.floors(read, written, self.row, self.device, threads or thread_count())
         return [self.entered(way) for way in ways]
 
-    def run(self, seconds: float, beside: Sequence[Tally] = ()) -> Result:
+    def run(self, seconds: float, beside: Sequence[Measurements] = ()) -> Result:
         """Time everyone, and in the same turns those ``beside``, who are left out of the result."""
         take_turns([self.ours, *self.floors, *self.yardsticks, *beside], self.peers, seconds)
         return self.result()
@@ -102,7 +102,9 @@ class Race:
             return rows_of(contestants.call_on(self.workload, job, "reference"), rank)
         return _answer_of(self.oracle, job, rank)
 
-    def _rivals(self, peers: Sequence[Peer], device: str, answers: list[Answer]) -> list[Tally]:
+    def _rivals(
+        self, peers: Sequence[Peer], device: str, answers: list[Answer]
+    ) -> list[Measurements]:
         tallies = []
         for peer in peers:
             if fault := import_fault(peer.needs):
@@ -121,7 +123,7 @@ class Race:
                     self.skipped[peer.name] = f"it failed with {type(error).__name__}: {error}"
         return tallies
 
-    def _given_floors(self) -> list[Tally]:
+    def _given_floors(self) -> list[Measurements]:
         standard = self.workload.floors[0]
         answers = [_answer_of(standard, self.stock.jobs[i], 3) for i in self.stock.samples]
         tallies = self._rivals(self.workload.floors, HOST, answers)
@@ -131,7 +133,7 @@ class Race:
         return [tally for tally in tallies if not tally.differing]
 
 
-def _gpu_batch(row: Row, device: str) -> int | None:
+def _gpu_batch(row: Scenario, device: str) -> int | None:
     if device in HOST_KINDS:
         return None
     software = is_software(get_device(device).description)

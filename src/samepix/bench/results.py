@@ -1,4 +1,4 @@
-"""What a run found. `dataclasses.asdict` of a `Report` is its JSON."""
+"""What a run found. `dataclasses.asdict` of a `BenchReport` is its JSON."""
 
 from dataclasses import dataclass, field
 
@@ -38,7 +38,7 @@ class Result:
 
 
 @dataclass(frozen=True)
-class Report:
+class BenchReport:
     machine: dict[str, str | int | bool | None]
     versions: dict[str, str]
     devices: dict[str, str]

@@ -9,13 +9,13 @@ from functools import cache, partial
 
 import numpy as np
 
-from samepix.dtypes import Array
-from samepix.kernels.cpu import jit
-from samepix.kernels.cpu.isa import chosen_isa
-from samepix.kernels.cpu.llvm import Function, Module, typed
-from samepix.kernels.expr import I64, POINTER, Type
-from samepix.memory import address_of
-from samepix.threads import parallel_map
+from samepix.core.dtypes import Array
+from samepix.core.views import address_of
+from samepix.kernels.lang import jit
+from samepix.kernels.lang.expr import I64, POINTER, Type
+from samepix.kernels.lang.isa import chosen_isa
+from samepix.kernels.lang.llvm import Function, Module, typed
+from samepix.runtime.threads import parallel_map
 
 _LINE = 64
 _WHOLE_LINE = Type("i32", _LINE // 4)

@@ -10,9 +10,9 @@ from typing import Any, Literal
 import numpy as np
 
 from samepix.bench.results import Result
+from samepix.core.dtypes import Array
+from samepix.core.geometry import Size
 from samepix.devices import HOST_KINDS
-from samepix.dtypes import Array
-from samepix.geometry import Size
 from samepix.pipeline import Pipeline
 
 # The images of one call, or with regions, its one image and then those.
@@ -54,7 +54,7 @@ class Peer:
 
 
 @dataclass(frozen=True)
-class Row:
+class Scenario:
     """The inputs of one row of the table.
 
     Args:
@@ -84,9 +84,9 @@ class Row:
         return self.gpu_batch > 0 and (device.startswith("cuda") or not self.needs_cuda)
 
 
-def one_size(height: int, width: int, *, gpu_batch: int = 0, on_host: bool = True) -> Row:
+def one_size(height: int, width: int, *, gpu_batch: int = 0, on_host: bool = True) -> Scenario:
     """The frames of a video."""
-    return Row(f"{height}x{width}", lambda: cycle([(height, width)]), gpu_batch, on_host)
+    return Scenario(f"{height}x{width}", lambda: cycle([(height, width)]), gpu_batch, on_host)
 
 
 @cache
@@ -100,9 +100,9 @@ def _shuffled(*sides: range) -> Iterator[tuple[int, ...]]:
         )
 
 
-def any_size(name: str, *sides: range) -> Row:
+def any_size(name: str, *sides: range) -> Scenario:
     """Every size with its sides in these ranges, in random order, before any comes again."""
-    return Row(name, lambda: _shuffled(*sides), new_sizes=True)
+    return Scenario(name, lambda: _shuffled(*sides), new_sizes=True)
 
 
 THUMBNAILS = any_size("thumbnails", range(48, 225), range(48, 225))
@@ -110,12 +110,12 @@ PHOTOS = any_size("photos", range(300, 601), range(300, 601))
 LARGE_PHOTOS = any_size("large", range(980, 1181), range(1770, 2071))
 
 
-def as_batch(row: Row, images: int) -> Row:
+def as_batch(row: Scenario, images: int) -> Scenario:
     """The same inputs on the host, so many in a call."""
     return replace(row, name="batch", host_batch=images, gpu_batch=0, on_host=True)
 
 
-def from_host(row: Row) -> tuple[Row, Row]:
+def from_host(row: Scenario) -> tuple[Scenario, Scenario]:
     """The same batch on a GPU, with its upload."""
     return (
         replace(row, name="pinned", memory="pinned", on_host=False, needs_cuda=True),
@@ -158,7 +158,7 @@ class Workload:
     name: str
     pipeline: Pipeline
     format: str | None
-    rows: tuple[Row, ...]
+    rows: tuple[Scenario, ...]
     exact: Peer | None
     peers: tuple[Peer, ...]
     needed_bytes: Callable[[Size], int] | None
@@ -167,10 +167,10 @@ class Workload:
     needs: tuple[str, ...] = ()
     axes: str | None = None
     regions: Regions | None = None
-    race: Callable[[Row, str, float, int], Result] | None = None
+    race: Callable[[Scenario, str, float, int], Result] | None = None
     make: Callable[[Size], Any] | None = None
     floors: tuple[Peer, ...] = ()
-    study: Callable[["Workload", Row, str, float], Result] | None = None
+    study: Callable[["Workload", Scenario, str, float], Result] | None = None
     apart: Apart | None = None
     fault: Callable[[], str | None] | None = None
     share: float = 1
@@ -179,7 +179,7 @@ class Workload:
         kind = "cpu" if device in HOST_KINDS else device.partition(":")[0]
         return [peer for peer in (self.exact, *self.peers) if peer and kind in peer.devices]
 
-    def row(self, name: str) -> Row:
+    def row(self, name: str) -> Scenario:
         return next(row for row in self.rows if row.name == name)
 
     def without_peers(self) -> "Workload":

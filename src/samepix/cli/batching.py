@@ -7,18 +7,18 @@ from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
-from samepix.cli.listing import Entry
+from samepix.cli.listing import ListedFile
+from samepix.core.geometry import UPRIGHT
+from samepix.core.limits import LIMITS
 from samepix.errors import DeviceError, InputError, PipelineError, SamepixError
-from samepix.geometry import UPRIGHT
 from samepix.image import Image, make_image
 from samepix.io.video import read_video
-from samepix.limits import LIMITS
 from samepix.pipeline import Pipeline
-from samepix.pipeline.ahead import Reserve, ahead
 from samepix.pipeline.loading import Loader
+from samepix.runtime.prefetch import Reserve, ahead
 
-_MOST_IMAGES = 256
-_MOST_FOR_A_MODEL = 16  # its inner values take far more memory than its input
+_MAX_IMAGES = 256
+_MAX_FOR_A_MODEL = 16  # its inner values take far more memory than its input
 # Not for each thread: a model's last bits may depend on the chunks, and a job may resume elsewhere.
 _CHUNK_BYTES = 64 << 20
 
@@ -56,7 +56,7 @@ def needs_one_call(pipe: Pipeline) -> bool:
     return any(op._rows() is not None or bool(op._regions) for op in pipe.ops)
 
 
-def unread(pipe: Pipeline, entries: Iterable[Entry], start: Position) -> Iterator[Input]:
+def unread(pipe: Pipeline, entries: Iterable[ListedFile], start: Position) -> Iterator[Input]:
     """The inputs from a position on. Only the frames of videos have their pixels yet."""
     loader = Loader(pipe)
     for index, entry in islice(enumerate(entries), start.entries, None):
@@ -74,7 +74,7 @@ def _frames(loader: Loader, path: str, index: int, orient: bool) -> Iterator[Inp
     try:
         for image in read_video(Path(path)):  # a Path is never taken for a URL
             if not orient:
-                stored = image._form._replace(orientation=UPRIGHT)
+                stored = image._spec._replace(orientation=UPRIGHT)
                 image = make_image(stored, image._planes, image.time)
             item = Input(path, Position(index, count + 1), count, image.time, image)
             if message := _refusal(loader, item):
@@ -114,7 +114,7 @@ def chunks(
     """Runs of inputs whose pixels and results fit in a budget; a larger one is alone."""
     loader = Loader(pipe)
     budget = min(_CHUNK_BYTES, LIMITS.output_bytes)
-    most = min(_MOST_FOR_A_MODEL if for_model else _MOST_IMAGES, LIMITS.batch)
+    most = min(_MAX_FOR_A_MODEL if for_model else _MAX_IMAGES, LIMITS.batch)
 
     chunk: list[Input] = []
     held = 0

@@ -9,10 +9,10 @@ import typer
 from samepix.cli import options
 from samepix.cli.terminal import WrongCall, blaming_the_call, emit, emit_json, say
 from samepix.errors import SamepixError
-from samepix.threads import set_threads
+from samepix.runtime.threads import set_threads
 
 if TYPE_CHECKING:
-    from samepix.bench.results import Report, Timing
+    from samepix.bench.results import BenchReport, Timing
 
 
 def bench(
@@ -68,7 +68,7 @@ def bench(
         raise SamepixError(f"samepix's output is wrong in {rows}")
 
 
-def _show(report: "Report") -> None:
+def _show(report: "BenchReport") -> None:
     from rich.console import Console
     from rich.table import Column, Table
 

@@ -15,7 +15,6 @@ from typing import TYPE_CHECKING, Annotated, Any
 import numpy as np
 import typer
 
-from samepix.atomic import replacing
 from samepix.cli import options
 from samepix.cli.overwriting import check_outputs
 from samepix.cli.terminal import WrongCall, blaming_the_call, emit, emit_json, printable, say
@@ -24,10 +23,11 @@ from samepix.errors import InputError, shown
 from samepix.importers import load
 from samepix.io.naming import blamed_on
 from samepix.pipeline import Pipeline
+from samepix.runtime.atomic_write import replacing
 
 if TYPE_CHECKING:
     from samepix.cli.inputs import Failures
-    from samepix.cli.listing import Entry
+    from samepix.cli.listing import ListedFile
     from samepix.parity.report import Report
 
 _FAILED = 1
@@ -133,7 +133,7 @@ def _cases(
     pipe: Pipeline,
     subject: Any,
     other: Any,
-    entries: "list[Entry]",
+    entries: "list[ListedFile]",
     first: int | None,
     failures: "Failures",
 ) -> tuple[Iterator[Any], Any]:

@@ -10,7 +10,6 @@ import PIL.ImageDraw
 from PIL.ExifTags import Base as Tag
 from PIL.TiffImagePlugin import AppendingTiffWriter
 
-from samepix.atomic import replacing
 from samepix.cli import formats
 from samepix.cli.contents import picture_metadata
 from samepix.cli.target import writing
@@ -19,6 +18,7 @@ from samepix.errors import brief, one_of
 from samepix.image import Image
 from samepix.ops import Convert
 from samepix.pipeline import Pipeline
+from samepix.runtime.atomic_write import replacing
 
 if TYPE_CHECKING:
     from samepix.ocr import Line

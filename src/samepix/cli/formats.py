@@ -9,7 +9,7 @@ import PIL.Image
 from samepix.errors import InputError
 from samepix.io.files import file_source
 from samepix.io.naming import blamed_on
-from samepix.io.source import Reading
+from samepix.io.source import ReadOptions
 
 _RAW_SUFFIXES = frozenset(
     {".dng", ".cr2", ".cr3", ".crw", ".nef", ".nrw", ".arw", ".sr2", ".srf", ".raf", ".orf"}
@@ -90,7 +90,7 @@ def is_image(path: str) -> bool:
     if has_image_suffix(path) or _SIGNATURES.match(head(path)):
         return True
     try:
-        file_source(path, Reading(orient=False))
+        file_source(path, ReadOptions(orient=False))
     except InputError:
         return False
     return True

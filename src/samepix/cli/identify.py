@@ -4,12 +4,12 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from samepix.atomic import replacing
 from samepix.cli import options
 from samepix.cli.overwriting import check_outputs
 from samepix.cli.terminal import WrongCall, blaming_the_call, emit, emit_json, say
-from samepix.dtypes import Array
+from samepix.core.dtypes import Array
 from samepix.errors import InputError, shown
+from samepix.runtime.atomic_write import replacing
 
 if TYPE_CHECKING:
     from samepix.parity.identification import Identification

@@ -13,9 +13,9 @@ import PIL
 
 import samepix
 from samepix.cli.sources import model_files
-from samepix.cli.target import Target
+from samepix.cli.target import Destination
+from samepix.core.limits import LIMITS
 from samepix.errors import PipelineError
-from samepix.limits import LIMITS
 from samepix.ops import Normalize, ReadAs
 from samepix.pipeline import Pipeline
 from samepix.pipeline.saved import from_document, to_document
@@ -32,7 +32,7 @@ class Identity:
     """``facts`` go into the checkpoint, under the names that messages use."""
 
     def __init__(
-        self, pipe: Pipeline, device: str, target: Target, model: "Inference | None"
+        self, pipe: Pipeline, device: str, target: Destination, model: "Inference | None"
     ) -> None:
         self._pipe = pipe
         self._files = model_files(Path(model.path)) if model and target.path else []

@@ -3,10 +3,10 @@
 import sys
 from collections.abc import Sequence
 
-from samepix.cli.target import Target
+from samepix.cli.target import Destination
 from samepix.cli.terminal import WrongCall
+from samepix.core.spec import ImageSpec
 from samepix.errors import PipelineError
-from samepix.form import Form
 from samepix.image import Image
 from samepix.models import Model, Outputs
 from samepix.models.fit import check_result
@@ -16,7 +16,7 @@ _LIBRARIES = {"onnx_runtime": "onnxruntime", "onnx_cuda": "onnxruntime", "open_v
 
 
 class Inference:
-    def __init__(self, path: str, pipe: Pipeline, device: str, target: Target) -> None:
+    def __init__(self, path: str, pipe: Pipeline, device: str, target: Destination) -> None:
         self.path = path
         self._model = Model(path, device=device)
         self._port, *others = self._model._ports.values()
@@ -42,7 +42,7 @@ class Inference:
     def follow(self, pipe: Pipeline) -> None:
         self._model._put_behind(pipe)
 
-    def check(self, origin: str, result: Form) -> None:
+    def check(self, origin: str, result: ImageSpec) -> None:
         try:
             check_result(self._port, result)
         except PipelineError as error:

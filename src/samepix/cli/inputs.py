@@ -8,7 +8,7 @@ import typer
 
 from samepix.cli import batching
 from samepix.cli.batching import Input, Position
-from samepix.cli.listing import Entry
+from samepix.cli.listing import ListedFile
 from samepix.cli.terminal import say
 from samepix.errors import InputError, PipelineError
 from samepix.image import Image
@@ -40,13 +40,13 @@ class Failures:
         raise typer.Exit(1)
 
 
-def unread(pipe: Pipeline, entries: Iterable[Entry]) -> Iterator[Input]:
+def unread(pipe: Pipeline, entries: Iterable[ListedFile]) -> Iterator[Input]:
     """Yield the inputs. Only the frames of videos have their pixels yet."""
     return batching.unread(_for_one_image(pipe), entries, Position())
 
 
 def screened(
-    pipe: Pipeline, entries: Iterable[Entry], trials: Sequence[Callable[[Image], object]]
+    pipe: Pipeline, entries: Iterable[ListedFile], trials: Sequence[Callable[[Image], object]]
 ) -> Iterator[Input]:
     """Yield the inputs, with an error on each that does not decode or that a trial refuses."""
     loader = Loader(_for_one_image(pipe))

@@ -13,14 +13,14 @@ from samepix.cli import batching, journal, survey
 from samepix.cli.batching import Input, Position
 from samepix.cli.identity import Identity
 from samepix.cli.journal import Journal
-from samepix.cli.listing import Entry, listed, noting_pages
+from samepix.cli.listing import ListedFile, listed, noting_pages
 from samepix.cli.overwriting import Source, check_outputs
 from samepix.cli.progress import Progress
-from samepix.cli.recorder import RESULT, Computed, Kind, Recorder, State, kind_of, tally
-from samepix.cli.target import STANDARD_OUTPUT, Target, writing
+from samepix.cli.recorder import RESULT, Computed, Recorder, RowShape, State, kind_of, tally
+from samepix.cli.target import STANDARD_OUTPUT, Destination, writing
 from samepix.cli.terminal import WrongCall, say
+from samepix.core.views import HOST
 from samepix.image import Image
-from samepix.memory import HOST
 from samepix.pipeline import Pipeline
 from samepix.pipeline.loading import run_what_works
 from samepix.pipeline.saved import to_document
@@ -31,11 +31,11 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class Job:
+class RunJob:
     pipe: Pipeline
     arguments: Sequence[str]
     device: str
-    target: Target
+    target: Destination
     inference: "Inference | None"
     sources: Iterable[Source]  # what it reads besides the images
 
@@ -72,7 +72,7 @@ class Job:
                     sys.stdout.buffer.flush()
         return state
 
-    def _entries(self) -> Iterator[Entry]:
+    def _entries(self) -> Iterator[ListedFile]:
         for entry in noting_pages(listed(self.arguments)):
             if entry.error is not None:
                 say(f"error: {entry.error}")
@@ -84,13 +84,13 @@ class Job:
         pipe = survey.padded_for_all(self.pipe, entries)
         if self.inference is None and self.target.format in (None, "npz"):
             return pipe
-        kinds: dict[str, Kind] = {}
+        kinds: dict[str, RowShape] = {}
         entries = progress.counting("checking", book.entries(), book.count)
-        for origin, form in survey.kinds_of_result(pipe, entries):
+        for origin, spec in survey.kinds_of_result(pipe, entries):
             if self.inference is None:
-                tally(kinds, RESULT, kind_of(origin, form.shape, form.dtype), self.target)
+                tally(kinds, RESULT, kind_of(origin, spec.shape, spec.dtype), self.target)
             else:
-                self.inference.check(origin, form)
+                self.inference.check(origin, spec)
         if self.inference is not None:
             self.inference.follow(pipe)
         return pipe

@@ -13,9 +13,9 @@ from typing import Any
 import filelock
 
 from samepix.cli.identity import Identity
-from samepix.cli.listing import Entry
+from samepix.cli.listing import ListedFile
 from samepix.cli.overwriting import Content, check_outputs
-from samepix.cli.target import Target, writing
+from samepix.cli.target import Destination, writing
 from samepix.cli.terminal import WrongCall, say
 from samepix.errors import SamepixError, shown
 
@@ -44,7 +44,7 @@ class Journal:
     def can_resume(self) -> bool:
         return self._checkpoint.exists()
 
-    def list(self, entries: Iterable[Entry]) -> None:
+    def list(self, entries: Iterable[ListedFile]) -> None:
         with self._listed.open("w") as file:
             for entry in entries:
                 file.write(f"{json.dumps(entry)}\n")
@@ -52,7 +52,7 @@ class Journal:
             file.flush()
             os.fsync(file.fileno())
 
-    def entries(self) -> Iterator[Entry]:
+    def entries(self) -> Iterator[ListedFile]:
         return _entries(self._listed)
 
     def start(self) -> None:
@@ -104,10 +104,10 @@ class Journal:
         self._checkpoint.unlink(missing_ok=True)
 
 
-def _entries(path: Path) -> Iterator[Entry]:
+def _entries(path: Path) -> Iterator[ListedFile]:
     with path.open() as file:
         for line in file:
-            yield Entry(*json.loads(line))
+            yield ListedFile(*json.loads(line))
 
 
 def _refusal(cause: str) -> WrongCall:
@@ -115,7 +115,7 @@ def _refusal(cause: str) -> WrongCall:
 
 
 @contextmanager
-def opened(target: Target, job: Identity) -> Iterator[Journal]:
+def opened(target: Destination, job: Identity) -> Iterator[Journal]:
     """Beside the output, where it stays if it can be resumed; for a stream, a temporary one."""
     path = target.path
     if path is None:

@@ -25,7 +25,7 @@ _NOT_A_FILE = "not a file or a folder; save it as a file first"
 _LONGEST_LINE = 1 << 15  # Windows' longest path
 
 
-class Entry(NamedTuple):
+class ListedFile(NamedTuple):
     """An image or a video, or why a path gives neither."""
 
     path: str
@@ -40,11 +40,11 @@ class Entry(NamedTuple):
         return self.path, self.size, self.modified, self.error is None
 
 
-_Found = Entry | str  # a bare path is skipped
+_Found = ListedFile | str  # a bare path is skipped
 _Above = tuple[tuple[int, int], ...]  # the device and inode of each folder on the way here
 
 
-def listed(arguments: Sequence[str]) -> Iterator[Entry]:
+def listed(arguments: Sequence[str]) -> Iterator[ListedFile]:
     """The files that the arguments stand for."""
     for argument in arguments:
         is_there = os.path.lexists(argument)
@@ -59,7 +59,7 @@ def listed(arguments: Sequence[str]) -> Iterator[Entry]:
             yield _named(argument)
 
 
-def noting_pages(entries: Iterable[Entry]) -> Iterator[Entry]:
+def noting_pages(entries: Iterable[ListedFile]) -> Iterator[ListedFile]:
     """Pass the entries on, with a warning for each TIFF of several pages."""
     for entry in entries:
         if entry.error is None and formats.suffix(entry.path) in (".tif", ".tiff"):
@@ -69,16 +69,16 @@ def noting_pages(entries: Iterable[Entry]) -> Iterator[Entry]:
         yield entry
 
 
-def _failed(path: str, cause: object) -> Entry:
-    return Entry(path, error=f"{shown(path)}: {cause}")
+def _failed(path: str, cause: object) -> ListedFile:
+    return ListedFile(path, error=f"{shown(path)}: {cause}")
 
 
-def _sifted(argument: str, found: Iterable[_Found], if_empty: str) -> Iterator[Entry]:
+def _sifted(argument: str, found: Iterable[_Found], if_empty: str) -> Iterator[ListedFile]:
     taken = 0
     counts: Counter[str] = Counter()
     names: defaultdict[str, list[str]] = defaultdict(list)
     for entry in found:
-        if isinstance(entry, Entry):
+        if isinstance(entry, ListedFile):
             taken += 1
             yield entry
             continue
@@ -93,7 +93,7 @@ def _sifted(argument: str, found: Iterable[_Found], if_empty: str) -> Iterator[E
         yield _failed(argument, if_empty)
 
 
-def _named(path: str) -> Entry:
+def _named(path: str) -> ListedFile:
     """Whatever is named and is no image is tried as a video."""
     try:
         status = os.stat(path)
@@ -102,11 +102,11 @@ def _named(path: str) -> Entry:
     if not stat.S_ISREG(status.st_mode):
         return _failed(path, _NOT_A_FILE)
     found = _file(path, status, videos=True)
-    if isinstance(found, Entry):
+    if isinstance(found, ListedFile):
         return found
     if formats.suffix(path) in _LIST_SUFFIXES:
         return _failed(path, f"not an image; if it is a list of files, write @{shown(path)}")
-    return Entry(path, True, status.st_size, status.st_mtime_ns)
+    return ListedFile(path, True, status.st_size, status.st_mtime_ns)
 
 
 def _path_advice(path: str) -> str | None:
@@ -128,7 +128,7 @@ def _file(path: str, status: os.stat_result, videos: bool) -> _Found:
         return _failed(path, "camera raw files are not read; export it as a JPEG, PNG or TIFF")
     is_image = formats.is_image(path)
     if is_image or (videos and formats.has_video_suffix(path)):
-        return Entry(path, not is_image, status.st_size, status.st_mtime_ns)
+        return ListedFile(path, not is_image, status.st_size, status.st_mtime_ns)
     return path
 
 
@@ -232,10 +232,12 @@ def _in_list(argument: str) -> Iterator[_Found]:
     except UnicodeError:
         yield _failed(argument, "not a list of files; save it as UTF-8 text, with one path a line")
     for folder, place in folders.items():
-        inside = (found for found in _in_folder(folder) if isinstance(found, Entry))
+        inside = (found for found in _in_folder(folder) if isinstance(found, ListedFile))
         if os.path.abspath(folder) not in parents and any(inside):
             advice = "list its files, or give the folder as an argument"
-            yield Entry(folder, error=f"{place}: {shown(folder)} is a folder of images; {advice}")
+            yield ListedFile(
+                folder, error=f"{place}: {shown(folder)} is a folder of images; {advice}"
+            )
 
 
 def _lines(path: str) -> Iterator[str]:
@@ -265,16 +267,16 @@ def _on_line(line: str, home: str, place: str) -> _Found | None:
         paths = _meanings(os.path.expanduser(line), home)
     if not paths:
         advice = _path_advice(line) or "a line is one path and nothing else"
-        return Entry(line, error=f"{place}: {shown(line)}: there is no such file; {advice}")
+        return ListedFile(line, error=f"{place}: {shown(line)}: there is no such file; {advice}")
     path = paths[0]
     if formats.is_side_file(path):
         return path
     found = _file(path, os.stat(path), videos=True)
     if found == path and os.path.isfile(path) and not formats.is_text(formats.head(path)):
         found = _named(path)
-    if isinstance(found, Entry) and not os.path.samefile(path, paths[-1]):
+    if isinstance(found, ListedFile) and not os.path.samefile(path, paths[-1]):
         advice = "run from the list's folder, or list whole paths"
-        return Entry(line, error=f"{place}: it could be {path} or {paths[1]}; {advice}")
+        return ListedFile(line, error=f"{place}: it could be {path} or {paths[1]}; {advice}")
     return found
 
 

@@ -12,7 +12,7 @@ from samepix.cli import options
 from samepix.cli.overwriting import ModelFolder, Source, check_outputs
 from samepix.cli.terminal import WrongCall, blaming_the_call
 from samepix.errors import brief
-from samepix.threads import set_threads
+from samepix.runtime.threads import set_threads
 
 
 def _option(metavar: str, help: str, default: str | bool = False) -> Any:

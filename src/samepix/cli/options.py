@@ -6,10 +6,10 @@ from typing import Annotated
 import typer
 
 from samepix.cli.terminal import WrongCall
+from samepix.core.limits import Limits, set_limits
 from samepix.errors import brief, one_of
 from samepix.importers.presets import PRESETS
 from samepix.io.depth import MAX_BITS, MIN_BITS
-from samepix.limits import Limits, set_limits
 
 _LIMITS = [field.name for field in fields(Limits)]
 

@@ -7,9 +7,9 @@ from contextlib import closing, contextmanager
 from typing import Any, BinaryIO
 
 from samepix.cli.terminal import say
+from samepix.core.limits import size_fault
 from samepix.errors import InputError, shown
 from samepix.image import Image
-from samepix.limits import size_fault
 
 _SCALE = 200 / 72  # 200 dpi, and a PDF's unit is 1/72 inch
 _TAIL_BYTES = 1 << 12
@@ -30,7 +30,7 @@ def render(path: str, index: int) -> Image:
         width, height = (math.ceil(side * _SCALE) for side in document.get_page_size(index))
         if error := size_fault(height, width):
             raise error
-        document.init_forms()  # or filled-in fields would be blank
+        document.init_specs()  # or filled-in fields would be blank
         with closing(document[index]) as page, closing(page.render(_SCALE)) as bitmap:
             return Image(bitmap.to_numpy()[..., ::-1].copy(), "rgb")
 

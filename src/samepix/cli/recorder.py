@@ -9,10 +9,10 @@ from typing import Any, BinaryIO, NamedTuple, TypedDict
 
 from samepix.cli.batching import Input, Position
 from samepix.cli.journal import Journal
-from samepix.cli.spools import Spools
-from samepix.cli.target import Target
+from samepix.cli.resumable_files import ResumableFiles
+from samepix.cli.target import Destination
 from samepix.cli.writers import WRITERS, Series, Writer
-from samepix.memory import View
+from samepix.core.views import View
 from samepix.tensor import Batch
 
 RESULT = "arr"  # the name of a pipeline's rows, as numpy.savez would give it
@@ -29,7 +29,7 @@ class Computed(NamedTuple):
     written: Mapping[str, Batch] = {}
 
 
-class Kind(TypedDict):
+class RowShape(TypedDict):
     """The first of some rows, and whether all are like it."""
 
     origin: str
@@ -38,7 +38,7 @@ class Kind(TypedDict):
     alike: bool
 
 
-def tally(kinds: dict[str, Kind], name: str, new: Kind, target: Target) -> None:
+def tally(kinds: dict[str, RowShape], name: str, new: RowShape, target: Destination) -> None:
     """Count in a row, and refuse it if the target cannot hold it."""
     first = kinds.setdefault(name, new)
     target.needs_type(new["dtype"])
@@ -48,8 +48,8 @@ def tally(kinds: dict[str, Kind], name: str, new: Kind, target: Target) -> None:
         target.needs_one_shape(" and ".join(both))
 
 
-def kind_of(origin: object, shape: Sequence[int], dtype: str) -> Kind:
-    return Kind(origin=str(origin), shape=list(shape), dtype=dtype, alike=True)
+def kind_of(origin: object, shape: Sequence[int], dtype: str) -> RowShape:
+    return RowShape(origin=str(origin), shape=list(shape), dtype=dtype, alike=True)
 
 
 @dataclass
@@ -59,8 +59,8 @@ class State:
     position: Sequence[int] = field(default_factory=Position)
     rows: int = 0
     failures: int = 0
-    results: dict[str, Kind] = field(default_factory=dict)  # of the pipeline
-    written: dict[str, Kind] = field(default_factory=dict)
+    results: dict[str, RowShape] = field(default_factory=dict)  # of the pipeline
+    written: dict[str, RowShape] = field(default_factory=dict)
     shard: int = 0
     shard_rows: int = 0
     shard_bytes: int = 0
@@ -68,15 +68,15 @@ class State:
     lengths: dict[str, int] = field(default_factory=dict)
     finished: bool = False
 
-    def described(self, kind: Kind) -> dict[str, Any]:
+    def described(self, kind: RowShape) -> dict[str, Any]:
         shape = (self.rows, *kind["shape"]) if kind["alike"] else None
         return {"shape": shape, "dtype": kind["dtype"]}
 
 
 class Recorder:
-    def __init__(self, target: Target, journal: Journal, state: State) -> None:
+    def __init__(self, target: Destination, journal: Journal, state: State) -> None:
         self._target, self._journal, self._state = target, journal, state
-        self._spools = Spools(journal.drafts)
+        self._spools = ResumableFiles(journal.drafts)
         self._saved_at = time.monotonic()
         self._between_chunks = True
         if not state.finished:
@@ -104,7 +104,7 @@ class Recorder:
 
     def _add_row(self, item: Input, result: View, row: Mapping[str, View]) -> None:
         state, target = self._state, self._target
-        tally(state.results, RESULT, kind_of(item, result.shape, result.dtype), Target(None))
+        tally(state.results, RESULT, kind_of(item, result.shape, result.dtype), Destination(None))
         for name, view in row.items():
             tally(state.written, name, kind_of(item, view.shape, view.dtype), target)
         place = {}

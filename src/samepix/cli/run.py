@@ -10,11 +10,11 @@ from samepix.cli import options
 from samepix.cli.terminal import WrongCall, blaming_the_call, say
 from samepix.devices import get_device
 from samepix.importers import load
-from samepix.threads import set_threads
+from samepix.runtime.threads import set_threads
 
 if TYPE_CHECKING:
     from samepix.cli.recorder import State
-    from samepix.cli.target import Target
+    from samepix.cli.target import Destination
 
 
 def run(
@@ -87,8 +87,8 @@ def run(
     """
     from samepix.cli import sources
     from samepix.cli.batching import needs_one_call
-    from samepix.cli.job import Job
-    from samepix.cli.target import STANDARD_OUTPUT, Target
+    from samepix.cli.job import RunJob
+    from samepix.cli.target import STANDARD_OUTPUT, Destination
 
     with blaming_the_call():
         options.apply_limits(limit)
@@ -104,7 +104,7 @@ def run(
             raise WrongCall(
                 "standard output is a terminal or has the JSON", hint="give -o a file name"
             )
-        target = Target.named(output, shard_format, shard_rows)
+        target = Destination.named(output, shard_format, shard_rows)
         if resume and target.path is None:
             raise WrongCall("--resume needs -o with a file or a folder")
         set_threads(threads)
@@ -115,7 +115,7 @@ def run(
 
             inference = Inference(model, pipe, device, target)
     read = chain(sources.of_pipeline(pipeline), sources.of_model(model), sources.of_lists(inputs))
-    state = Job(pipe, inputs, device, target, inference, read).run(resume, as_json)
+    state = RunJob(pipe, inputs, device, target, inference, read).run(resume, as_json)
     if not state.rows:
         if state.failures > 1:
             say(f"error: all {state.failures:,} inputs failed, so nothing was written")
@@ -125,7 +125,7 @@ def run(
         raise typer.Exit(1)
 
 
-def _summary(state: "State", target: "Target", device: str, named: bool) -> str:
+def _summary(state: "State", target: "Destination", device: str, named: bool) -> str:
     parts = []
     for name, kind in state.written.items():
         shape = state.described(kind)["shape"]

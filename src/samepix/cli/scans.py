@@ -8,13 +8,13 @@ import PIL.Image
 
 from samepix.cli import formats, pdf
 from samepix.cli.inputs import Failures
-from samepix.cli.listing import Entry
+from samepix.cli.listing import ListedFile
 from samepix.errors import InputError, PipelineError
 from samepix.image import Image
 from samepix.io.files import read
 from samepix.io.naming import blamed_on
 from samepix.io.pillow_images import pillow_source
-from samepix.io.source import Reading
+from samepix.io.source import ReadOptions
 
 
 class Document(NamedTuple):
@@ -44,7 +44,7 @@ class Page(NamedTuple):
             with blamed_on(str(self)):
                 tiff.seek(self.number - 1)  # Pillow turns a TIFF's page upright as it loads
             with naming(str(self)):
-                return pillow_source(tiff, Reading(bits=bits)).image()
+                return pillow_source(tiff, ReadOptions(bits=bits)).image()
 
 
 @contextmanager
@@ -56,7 +56,7 @@ def naming(place: str) -> Iterator[None]:
         raise error._replace(file=place, image=None) from error
 
 
-def documents(entries: Iterable[Entry], failures: Failures) -> Iterator[Document]:
+def documents(entries: Iterable[ListedFile], failures: Failures) -> Iterator[Document]:
     for entry in entries:
         if entry.error is not None:
             failures.add(entry.path, entry.error, page=None)
@@ -72,7 +72,7 @@ def pages(documents: Iterable[Document]) -> Iterator[Page]:
         yield from (Page(document, index + 1) for index in range(document.pages))
 
 
-def _document(entry: Entry) -> Document:
+def _document(entry: ListedFile) -> Document:
     path = entry.path
     if entry.is_video:
         raise InputError("not an image or a PDF", hint="save a video's frames first", file=path)

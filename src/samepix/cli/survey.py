@@ -6,48 +6,50 @@ from itertools import islice
 
 from samepix.cli import batching
 from samepix.cli.batching import Input, Position
-from samepix.cli.listing import Entry
+from samepix.cli.listing import ListedFile
+from samepix.core.spec import ImageSpec
 from samepix.errors import InputError, PipelineError
-from samepix.form import Form
 from samepix.io.source import Source
 from samepix.pipeline import Pipeline
 from samepix.pipeline.loading import USUAL_PHOTO, Loader
 
 _UNLIKE_IMAGES = (
     USUAL_PHOTO,
-    Form(4000, 3000, 3, "uint8", "rgb"),
-    Form(700, 2100, 1, "uint8", "gray", "HW"),
-    Form(50, 30, 4, "uint8", "rgba"),
+    ImageSpec(4000, 3000, 3, "uint8", "rgb"),
+    ImageSpec(700, 2100, 1, "uint8", "gray", "HW"),
+    ImageSpec(50, 30, 4, "uint8", "rgba"),
 )
 
 
-def padded_for_all(pipe: Pipeline, entries: Iterable[Entry]) -> Pipeline:
+def padded_for_all(pipe: Pipeline, entries: Iterable[ListedFile]) -> Pipeline:
     """The pipeline with ``Pad(to_largest=True)`` sized for the whole run, not for each chunk."""
     planner = pipe._planner
     if planner._whole_batch_step is None:
         return pipe
     items = batching.unread(pipe, entries, Position())
-    sources = [source for _, source in _distinct(Loader(pipe), items, lambda source: source.form)]
+    sources = [source for _, source in _distinct(Loader(pipe), items, lambda source: source.spec)]
     while sources and planner._whole_batch_step is not None:
         planner = planner.sized_for(sources)
     return pipe._with_ops(planner.ops)
 
 
-def kinds_of_result(pipe: Pipeline, entries: Iterable[Entry]) -> Iterator[tuple[str, Form]]:
+def kinds_of_result(
+    pipe: Pipeline, entries: Iterable[ListedFile]
+) -> Iterator[tuple[str, ImageSpec]]:
     """Each shape and type that the files and first frames give, and the first that gives it."""
     loader = Loader(pipe)
 
-    def result(source: Source) -> Form:
+    def result(source: Source) -> ImageSpec:
         return loader.planned(source).rows.result(0)
 
     def kind(source: Source) -> Hashable:
-        form = result(source)
-        return form.shape, form.dtype
+        spec = result(source)
+        return spec.shape, spec.dtype
 
     usual = []
-    for form in _UNLIKE_IMAGES:
+    for spec in _UNLIKE_IMAGES:
         with suppress(PipelineError):
-            usual.append(kind(Source(form, 1)))
+            usual.append(kind(Source(spec, 1)))
     is_steady = len(usual) > 1 and len(set(usual)) == 1  # a whole pass would hardly find more
     firsts = (i for entry in entries for i in islice(batching.unread(pipe, [entry], Position()), 1))
     for name, source in islice(_distinct(loader, firsts, kind), 1 if is_steady else None):
@@ -69,4 +71,4 @@ def _distinct(
             continue
         if key not in seen and batching.read(loader, item).error is None:
             seen.add(key)
-            yield str(item), Source(source.form, 1, name=str(item))
+            yield str(item), Source(source.spec, 1, name=str(item))

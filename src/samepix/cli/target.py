@@ -21,7 +21,7 @@ _IN_A_FOLDER = re.compile(rf"shard-\d+\.({'|'.join(WRITERS)})|manifest\.json|\.D
 
 
 @dataclass(frozen=True)
-class Target:
+class Destination:
     """A file, a folder of shards or a stream. With no format, the rows are dropped."""
 
     name: str | None
@@ -31,7 +31,9 @@ class Target:
     shard_rows: int | None = None
 
     @classmethod
-    def named(cls, name: str | None, shard_format: str | None, shard_rows: int | None) -> "Target":
+    def named(
+        cls, name: str | None, shard_format: str | None, shard_rows: int | None
+    ) -> "Destination":
         if name == "":
             raise WrongCall("-o takes the name of a file or a folder, and this one is empty")
         target = cls(None) if name is None else cls._by_name(name)
@@ -47,7 +49,7 @@ class Target:
         return cls(name, shard_format or "npy", is_folder=True, shard_rows=shard_rows)
 
     @classmethod
-    def _by_name(cls, name: str) -> "Target":
+    def _by_name(cls, name: str) -> "Destination":
         suffix = os.path.splitext(name)[1].lower().removeprefix(".")
         format = suffix if suffix in WRITERS else None
         if name == STANDARD_OUTPUT:

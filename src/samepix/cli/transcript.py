@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, NamedTuple
 
-from samepix.atomic import replacing
 from samepix.cli import contents
 from samepix.cli.drawing import Drawing
 from samepix.cli.inputs import Failures
@@ -14,12 +13,13 @@ from samepix.cli.scans import Page, naming
 from samepix.cli.target import STANDARD_OUTPUT, writing
 from samepix.cli.terminal import printable, say
 from samepix.errors import InputError, PipelineError
+from samepix.runtime.atomic_write import replacing
 
 if TYPE_CHECKING:
     from samepix.ocr import Line, Reader
 
 
-class Reading(NamedTuple):
+class OcrJob(NamedTuple):
     page: Page
     height: int
     width: int
@@ -32,7 +32,7 @@ def readings(
     drawing: Drawing | None,
     failures: Failures,
     bits: int | None,
-) -> Iterator[Reading]:
+) -> Iterator[OcrJob]:
     for page in pages:
         try:
             image = page.read(bits)
@@ -45,10 +45,10 @@ def readings(
             drawing.add(str(page), image, lines)
         if not lines:
             say(f"{page}: found no text")
-        yield Reading(page, image.height, image.width, lines)
+        yield OcrJob(page, image.height, image.width, lines)
 
 
-def as_text(readings: Iterable[Reading], headings: bool) -> Iterator[str]:
+def as_text(readings: Iterable[OcrJob], headings: bool) -> Iterator[str]:
     for index, reading in enumerate(readings):
         rows = ["\f"] if index else []
         rows += [f"==> {printable(str(reading.page))} <=="] if headings else []
@@ -61,7 +61,7 @@ def _plain(text: str) -> str:
     return "\u3000".join(map(printable, text.split("\u3000")))
 
 
-def as_json(readings: Iterable[Reading], failures: Failures) -> Iterator[str]:
+def as_json(readings: Iterable[OcrJob], failures: Failures) -> Iterator[str]:
     yield '{\n  "pages": ['
     for index, (page, height, width, lines) in enumerate(readings):
         found = [

@@ -18,9 +18,9 @@ from urllib.parse import quote
 import numpy as np
 from numpy.lib import format as npy
 
-from samepix.cli.spools import Spools
-from samepix.dtypes import ITEMSIZE, STORAGE
-from samepix.memory import View
+from samepix.cli.resumable_files import ResumableFiles
+from samepix.core.dtypes import ITEMSIZE, STORAGE
+from samepix.core.views import View
 
 
 class Series(TypedDict):
@@ -34,7 +34,7 @@ class Series(TypedDict):
 class Writer:
     """One file. It can be rebuilt from ``series`` and the spools as they were between two rows."""
 
-    def __init__(self, spools: Spools, path: str, series: dict[str, Series]) -> None:
+    def __init__(self, spools: ResumableFiles, path: str, series: dict[str, Series]) -> None:
         self._spools, self._path, self._series = spools, path, series
 
     def append(self, row: Mapping[str, View]) -> None:
@@ -131,7 +131,7 @@ class Npz(Writer):
 class Safetensors(Writer):
     """A tensor for each name. The first is written in place, and the others are moved behind it."""
 
-    _MOST_ROWS = 1 << 64
+    _MAX_ROWS = 1 << 64
     _ALIGNMENT = 64
     _MAX_HEADER_BYTES = 1 << 24
 
@@ -146,7 +146,7 @@ class Safetensors(Writer):
         for name, tensor in json.loads(header).items():
             rows, *shape = tensor["shape"]
             series[name] = Series(rows=rows, shape=shape, dtype=dtypes[tensor["dtype"]])
-        return start + header == cls(Spools(path.parent), path.name, series)._header()
+        return start + header == cls(ResumableFiles(path.parent), path.name, series)._header()
 
     @staticmethod
     def _code(dtype: str) -> str:
@@ -157,7 +157,7 @@ class Safetensors(Writer):
         return sorted(self._series, key=lambda name: -ITEMSIZE[self._series[name]["dtype"]])
 
     def _header(self) -> bytes:
-        longest = len(self._description(self._MOST_ROWS))
+        longest = len(self._description(self._MAX_ROWS))
         length = longest + -(longest + 8) % self._ALIGNMENT
         rows = next(iter(self._series.values()))["rows"]
         return struct.pack("<Q", length) + self._description(rows).ljust(length)

@@ -4,14 +4,14 @@ import importlib
 import re
 from typing import cast
 
-from samepix import arrays, memory
+from samepix.core import interop, views
 from samepix.devices.base import Device
 from samepix.errors import DeviceError, one_of
-from samepix.forking import no_fork
+from samepix.runtime.fork_safety import no_fork
 
 # For each kind of device, the module and the class or function that opens one.
 _OPENERS = {
-    "reference": ("host", "ReferenceDevice"),
+    "reference": ("reference", "ReferenceDevice"),
     "cpu": ("cpu", "CpuDevice"),
     "cuda": ("cuda", "open_device"),
     "vulkan": ("wgpu", "open_device"),
@@ -63,8 +63,8 @@ def available_devices() -> list[str]:
     return names
 
 
-def _resolve(name: str) -> memory.Memory | None:
-    return None if canonical_name(name) in HOST_KINDS else cast(memory.Memory, get_device(name))
+def _resolve(name: str) -> views.Memory | None:
+    return None if canonical_name(name) in HOST_KINDS else cast(views.Memory, get_device(name))
 
 
 def _locate_cuda(address: int) -> str:
@@ -73,5 +73,5 @@ def _locate_cuda(address: int) -> str:
     return locate(address)
 
 
-memory.register_resolver(_resolve)
-arrays.register_cuda_locator(_locate_cuda)
+views.register_resolver(_resolve)
+interop.register_cuda_locator(_locate_cuda)

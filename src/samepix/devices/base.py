@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple, Protocol
 
+from samepix.core.yuv import Planes
 from samepix.errors import DeviceError
-from samepix.planes import Planes
 from samepix.replay.rows import Rows
 
 

@@ -5,21 +5,21 @@ from collections.abc import Mapping
 from functools import cache, partial
 from operator import attrgetter
 
+from samepix.core.symbolic import Recording, maximum
+from samepix.core.views import HOST
 from samepix.devices import host
 from samepix.devices.base import Work
+from samepix.kernels.bind.tables import Tables
 from samepix.kernels.cpu.build import launches
-from samepix.kernels.cpu.isa import Isa, chosen_isa
-from samepix.kernels.tables import Tables
-from samepix.memory import HOST
+from samepix.kernels.lang.isa import Isa, chosen_isa
 from samepix.plan.tasks import Between, placed_stages
 from samepix.replay import store
 from samepix.replay.interpreter import MAX_COST_AT_ONCE
-from samepix.replay.layout import Register, Row, Run
+from samepix.replay.layout import Register, Replay, Row
 from samepix.replay.rows import RowValues
 from samepix.replay.runs import Purpose, new_run, replay
 from samepix.replay.store import TableStore
-from samepix.symbolic import Recording, maximum
-from samepix.threads import on_threads, thread_count
+from samepix.runtime.threads import on_threads, thread_count
 
 # Waking a thread takes about as long as this many bytes of work.
 _COST_OF_A_THREAD = 1 << 19
@@ -60,12 +60,12 @@ class CpuDevice(host.HostDevice):
         large = [index for index in range(start, end) if costs[index] > band]
         if len(large) < end - start:
             self._share(
-                work, start, end, min(threads, end - start - len(large)), {Run.MAX_COST: band}
+                work, start, end, min(threads, end - start - len(large)), {Replay.MAX_COST: band}
             )
         for index in large:  # a run that launches nothing needs no memory, and tells how much will
             rows.words[index * rows.width + Row.BETWEEN] = -1
         self._share(
-            work, large[0], large[-1] + 1, 1, {Run.MIN_COST: band + 1, Run.LEVEL: _NO_LEVEL}
+            work, large[0], large[-1] + 1, 1, {Replay.MIN_COST: band + 1, Replay.LEVEL: _NO_LEVEL}
         )
         # The rows of a group all hold their memory between stages at once.
         most = max(rows.words[index * rows.width + Row.BETWEEN_BYTES] for index in large)
@@ -76,14 +76,14 @@ class CpuDevice(host.HostDevice):
     def _in_bands(self, work: Work, large: list[int], threads: int, band: int, parts: int) -> None:
         """Run the rows that cost more than ``band``, level by level, with each cut into parts."""
         words, start, end = work.rows.words, large[0], large[-1] + 1
-        places, chosen = [index * work.rows.width for index in large], {Run.MIN_COST: band + 1}
+        places, chosen = [index * work.rows.width for index in large], {Replay.MIN_COST: band + 1}
         owners = []
         for place in places:
             if nbytes := words[place + Row.BETWEEN_BYTES]:
                 words[place + Row.BETWEEN], owner = host.allocate(nbytes)
                 owners.append(owner)
         for level in range(max([words[place + Row.LEVELS] for place in places])):
-            settings = chosen | {Run.LEVEL: level, Run.PARTS: parts}
+            settings = chosen | {Replay.LEVEL: level, Replay.PARTS: parts}
             self._share(work, start * parts, end * parts, threads, settings)
 
     def _share(
@@ -97,7 +97,9 @@ class CpuDevice(host.HostDevice):
 
         def claim() -> None:
             try:
-                self._replay(work, start, end, {**settings, Run.COUNTER: counter.buffer_info()[0]})
+                self._replay(
+                    work, start, end, {**settings, Replay.COUNTER: counter.buffer_info()[0]}
+                )
             finally:
                 counter[0] = end  # after an error, the others stop too
 
@@ -107,17 +109,17 @@ class CpuDevice(host.HostDevice):
         run, tables = new_run(work.rows, self._purpose, start, end), self._store
         for place in settings:
             run[place] = settings[place]
-        run[Run.TARGET_BASE], run[Run.STORE] = work.target_base, tables.address
+        run[Replay.TARGET_BASE], run[Replay.STORE] = work.target_base, tables.address
         grown: dict[int, object] = {}
         stopped_at = -1
         while replay(run, work.rows, self._purpose, grown, host.allocate):
-            if run[Run.ITEM] == stopped_at:  # one row needs more than a whole store
-                tables = TableStore(2 * max(tables.capacity, run[Run.NEED]), host.allocate)
+            if run[Replay.ITEM] == stopped_at:  # one row needs more than a whole store
+                tables = TableStore(2 * max(tables.capacity, run[Replay.NEED]), host.allocate)
             elif tables is self._store:
                 tables = self._store = TableStore(store.CAPACITY, host.allocate)
             else:
                 tables = self._store
-            run[Run.STORE], stopped_at = tables.address, run[Run.ITEM]
+            run[Replay.STORE], stopped_at = tables.address, run[Replay.ITEM]
 
 
 @cache

@@ -1,24 +1,18 @@
-"""Host memory, and the `reference` device that works in it."""
+"""Pooled host memory, and the base class of the devices that work in it."""
 
 import ctypes
 import mmap
 import sys
 from functools import cache
-from itertools import chain
 from typing import Any
 
 import numpy as np
 
-from samepix.devices.base import Work, no_stream
-from samepix.devices.pool import Pool
-from samepix.dtypes import Array
+from samepix.core.views import HOST
+from samepix.devices.base import no_stream
 from samepix.errors import DeviceError
-from samepix.forking import in_each_child
-from samepix.form import Form
-from samepix.memory import HOST, View
-from samepix.plan import Plan
-from samepix.plan.tasks import dense_view, tasks_of
-from samepix.planes import Planes
+from samepix.runtime.fork_safety import in_each_child
+from samepix.runtime.pool import Pool
 
 _CACHE_LINE = 64
 _HUGE_PAGE = 2 << 20
@@ -76,42 +70,3 @@ class HostDevice:
 
     def allocate(self, nbytes: int, stream: None) -> tuple[int, object]:
         return allocate(nbytes)
-
-
-class ReferenceDevice(HostDevice):
-    name = "reference"
-    description = f"NumPy {np.__version__}, one step at a time"
-
-    def run(self, work: Work, stream: None) -> None:
-        for index in range(work.bounds[0], work.bounds[-1]):
-            row = work.rows.values(index, work.target_base)
-            for task in chain(*tasks_of(row.plan, row.planes(), row.target(), _memory_for)):
-                try:
-                    _run_task(*task)
-                except MemoryError as error:
-                    raise DeviceError(f"the host is out of memory: {error}") from None
-
-
-def _memory_for(form: Form) -> View:
-    view = dense_view(form, 1, HOST)
-    address, owner = allocate(view.nbytes)
-    return view._replace(address=address, owner=owner)
-
-
-def _run_task(plan: Plan, planes: Planes, target: View) -> None:
-    from samepix import reference
-
-    arrays = [_by_slice(plane) for plane in planes]
-    for index in range(target.shape[0]):
-        result = reference.run(plan, [array[index] for array in arrays])
-        if plan.blocks is None:
-            _by_slice(target)[index] = result
-        else:
-            blocks = reference.cut(result[0], plan.blocks.size, plan.blocks.merge)
-            target.as_array()[index] = np.moveaxis(blocks, 0, -1)[..., None]
-
-
-def _by_slice(view: View) -> Array:
-    """A task's array as NDHWC."""
-    array = view.as_array()
-    return array[:, None] if array.ndim == 4 else np.moveaxis(array, 4, 1)

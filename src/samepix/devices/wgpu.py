@@ -15,28 +15,28 @@ from typing import Any
 
 import numpy as np
 
-from samepix.devices import host, staging
-from samepix.devices.arena import Arena
+from samepix.core.dtypes import Array
+from samepix.core.views import HOST, View, address_of
+from samepix.devices import host
 from samepix.devices.base import no_stream
-from samepix.devices.dispatch import Dispatch, Source
-from samepix.devices.gpu import MOST_IMAGE_BYTES, GpuDevice, Memories
-from samepix.devices.pool import Lease, Pool
-from samepix.devices.staging import Packing
-from samepix.dtypes import Array
+from samepix.devices.gpu import MAX_IMAGE_BYTES, GpuDevice, Memories, staging
+from samepix.devices.gpu.dispatch import Dispatch, KernelSource
+from samepix.devices.gpu.staging import Packing
+from samepix.devices.gpu.table_cache import TableCache
 from samepix.errors import DeviceError
-from samepix.forking import no_fork
 from samepix.kernels.gpu.build import Shader
-from samepix.kernels.gpu.dialects import WgslKernel
-from samepix.kernels.gpu.language import ENTRY
 from samepix.kernels.gpu.records import RECORD_BYTES, Entry, highest, records_of
-from samepix.memory import HOST, View, address_of
+from samepix.kernels.lang.dialects import WgslKernel
+from samepix.kernels.lang.gpu import ENTRY
+from samepix.runtime.fork_safety import no_fork
+from samepix.runtime.pool import Lease, Pool
 
 _BACKENDS = {"vulkan": "Vulkan", "opengl": "OpenGL", "metal": "Metal", "dx12": "D3D12"}
 _BEST_FIRST = ("DiscreteGPU", "IntegratedGPU", "VirtualGPU", "Unknown", "CPU")
 _STAGING_BYTES = 8 << 20
 _BINDING_ALIGNMENT = 256
 _MESA_LOOP_LIMIT = 65535
-_MOST_BINDINGS = "max-storage-buffers-per-shader-stage"
+_MAX_BINDINGS = "max-storage-buffers-per-shader-stage"
 
 
 @cache
@@ -101,7 +101,7 @@ class WgpuDevice(GpuDevice):
         self._lock = threading.RLock()
         limits = {
             key: adapter.limits[key]
-            for key in ("max-buffer-size", "max-storage-buffer-binding-size", _MOST_BINDINGS)
+            for key in ("max-buffer-size", "max-storage-buffer-binding-size", _MAX_BINDINGS)
         }
         with self._calling("open"):
             self._device = adapter.request_device_sync(required_limits=limits)
@@ -109,15 +109,15 @@ class WgpuDevice(GpuDevice):
             self._renew_staging()
         _mapper()
         self._largest_buffer = limits["max-buffer-size"] // 9 * 8  # the pool rounds up
-        binding = min(limits["max-storage-buffer-binding-size"], MOST_IMAGE_BYTES)
+        binding = min(limits["max-storage-buffer-binding-size"], MAX_IMAGE_BYTES)
         self.window_bytes = binding - 2 * _BINDING_ALIGNMENT
         self.chunk_bytes = min(self.chunk_bytes, self.window_bytes)
         self.loop_limit = _MESA_LOOP_LIMIT if software else None
         self._pool = Pool(self._storage, budget=512 << 20)
-        self._only_arena = Arena(self)
+        self._only_arena = TableCache(self)
         self._pipelines: dict[Shader, Any] = {}
-        self.most_bindings = limits[_MOST_BINDINGS]
-        self._kernels: dict[Source, tuple[Any, Any]] = {}
+        self.most_bindings = limits[_MAX_BINDINGS]
+        self._kernels: dict[KernelSource, tuple[Any, Any]] = {}
 
     @contextmanager
     def _calling(self, action: str) -> Iterator[None]:
@@ -184,7 +184,7 @@ class WgpuDevice(GpuDevice):
             source = View(address, (nbytes,), (1,), "uint8", HOST, None).as_array()
             self._device.queue.write_buffer(owner.handle, offset, source)
 
-    def _arena(self, stream: None) -> Arena:
+    def _arena(self, stream: None) -> TableCache:
         return self._only_arena
 
     def _send(self, packing: Packing, stream: None, kept: bool) -> tuple[int, object]:
@@ -278,7 +278,7 @@ class WgpuDevice(GpuDevice):
             compute.end()
             self._device.queue.submit([encoder.finish()])
 
-    def _kernel(self, kernel: Source, spans: int) -> tuple[Any, Any]:
+    def _kernel(self, kernel: KernelSource, spans: int) -> tuple[Any, Any]:
         """Its pipeline, and the layout of its bindings."""
         if kernel not in self._kernels:
             device = self._device

@@ -4,20 +4,20 @@ import threading
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from samepix.devices.dispatch import Span
+from samepix.core.dtypes import ITEMSIZE
+from samepix.core.views import View, dense_strides, on_host
 from samepix.devices.gpu import GpuDevice
-from samepix.devices.recent import Recent
-from samepix.dtypes import ITEMSIZE
+from samepix.devices.gpu.dispatch import BufferRange
 from samepix.errors import DeviceError
 from samepix.executor import sharing
-from samepix.executor.graph import Graph
+from samepix.executor.fusion import LaunchRecorder
+from samepix.executor.graph import Network
 from samepix.executor.guards import ALARMS, words_of
-from samepix.executor.launching import Homes, Program, uploaded, viewed
+from samepix.executor.launching import BoundPlan, Homes, uploaded, viewed
 from samepix.executor.operators.layout import concatenated
 from samepix.executor.planning import Kinds, finished, input_tensors, plan_run
 from samepix.executor.tensors import Storage
-from samepix.executor.trace import Trace
-from samepix.memory import View, dense_strides, on_host
+from samepix.runtime.sized_cache import SizedCache
 
 _PLAN_BYTES = 128 << 20
 _STEP_BYTES = 4096  # about what a step's Python objects take
@@ -26,11 +26,11 @@ _STEP_BYTES = 4096  # about what a step's Python objects take
 class Executor:
     """A graph on a device. It keeps its weights there, and the plans for recent shapes."""
 
-    def __init__(self, graph: Graph, device: GpuDevice, half: bool) -> None:
+    def __init__(self, graph: Network, device: GpuDevice, half: bool) -> None:
         self._graph, self._device, self._half = graph, device, half
-        self._programs: Recent[Program] = Recent(_PLAN_BYTES)
+        self._programs: SizedCache[BoundPlan] = SizedCache(_PLAN_BYTES)
         self._weight_ids = {id(array) for array in graph.constants.values()}
-        self._weights: dict[tuple[int, str], Span] = {}
+        self._weights: dict[tuple[int, str], BufferRange] = {}
         self._uploading = threading.Lock()
 
     def run(self, feeds: Mapping[str, View], stream: Any) -> dict[str, View]:
@@ -49,7 +49,7 @@ class Executor:
 
     def run_each(self, feeds: Sequence[Mapping[str, View]], stream: Any) -> list[dict[str, View]]:
         """Queue runs of any shapes. Those whose inputs share an allocation share launches."""
-        runs = [sharing.Run(self._ready(each, stream), each) for each in feeds]
+        runs = [sharing.SharedRun(self._ready(each, stream), each) for each in feeds]
         results = []
         for group in sharing.groups(runs, self._device):
             # Even one run uses the sharing kernels where it can, so that none is compiled twice.
@@ -59,7 +59,7 @@ class Executor:
                 results += [self.run(run.feeds, stream) for run in group]
         return results
 
-    def _ready(self, feeds: Mapping[str, View], stream: Any) -> Program:
+    def _ready(self, feeds: Mapping[str, View], stream: Any) -> BoundPlan:
         program = self._program(feeds)
         with self._uploading:
             if program.constants is None:
@@ -70,16 +70,16 @@ class Executor:
         """The outputs' shapes and types, as views of no memory."""
         outputs = plan_run(self._graph, _kinds(feeds), self._half).outputs
         outputs.pop(ALARMS, None)
-        nowhere = Span(None, 0, 0)
+        nowhere = BufferRange(None, 0, 0)
         return {name: viewed(tensor, nowhere, self._device) for name, tensor in outputs.items()}
 
-    def _program(self, feeds: Mapping[str, View]) -> Program:
+    def _program(self, feeds: Mapping[str, View]) -> BoundPlan:
         kinds = _kinds(feeds)
         key = tuple(kinds.items())
         program = self._programs.get(key)
         if program is None:
             plan = plan_run(self._graph, kinds, self._half)
-            program = Program(plan, self._device)
+            program = BoundPlan(plan, self._device)
             own = sum(each.nbytes for each in plan.constants if not self._is_weight(each))
             cost = own + program.records.nbytes + _STEP_BYTES * (len(plan.steps) + 1)
             self._programs.put(key, program, cost)
@@ -121,8 +121,8 @@ def joined(views: Sequence[View], device: GpuDevice, stream: Any) -> View:
     unit = "uint8" if ITEMSIZE[dtype] < 4 else "int32"
     feeds = {str(index): view for index, view in enumerate(views)}
     parts = input_tensors({n: ((v.nbytes // ITEMSIZE[unit],), unit) for n, v in feeds.items()})
-    trace = Trace(half=False)
+    trace = LaunchRecorder(half=False)
     plan = finished(trace, parts, {"joined": concatenated(trace, list(parts.values()), 0)})
     shape = (sum(view.shape[0] for view in views), *views[0].shape[1:])
-    result = Program(plan, device).run(feeds, stream)["joined"]
+    result = BoundPlan(plan, device).run(feeds, stream)["joined"]
     return result._replace(shape=shape, strides=dense_strides(shape, dtype), dtype=dtype)

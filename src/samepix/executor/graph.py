@@ -9,7 +9,7 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from samepix.dtypes import Array, fits_32_bits
+from samepix.core.dtypes import Array, fits_32_bits
 from samepix.errors import InputError
 from samepix.executor.nodes import Node, blaming
 from samepix.executor.operators import OPERATORS
@@ -24,7 +24,7 @@ _REDEFINED_IN_13 = ("Softmax", "LogSoftmax", "Hardmax")
 _RESULTS = {"ArgMax": "int64", "Equal": "bool", "IsNaN": "bool"}
 
 
-class Graph:
+class Network:
     """The nodes that the outputs need, in order, less those that were folded away."""
 
     def __init__(self, model: onnx.ModelProto, outputs: Sequence[str]) -> None:
@@ -52,7 +52,7 @@ class Graph:
         types = {value.name: type_name(value.type.tensor_type.elem_type) for value in self.inputs}
         for proto in protos:
             node = _node(proto, opset)
-            _check_form(node, proto)
+            _check_spec(node, proto)
             node.inputs = [self._aliases.get(name, name) for name in node.inputs]
             for name in node.inputs:
                 if name not in on_host and name not in on_device:
@@ -222,7 +222,7 @@ def _node(proto: onnx.NodeProto, opset: int) -> Node:
     return node
 
 
-def _check_form(node: Node, proto: onnx.NodeProto) -> None:
+def _check_spec(node: Node, proto: onnx.NodeProto) -> None:
     """Lowering trusts a node to have the inputs and attributes that its operator has."""
     if node.kind in OPERATORS or node.kind == "Identity":
         context = onnx.checker.C.CheckerContext()

@@ -3,12 +3,12 @@
 import math
 from collections.abc import Sequence
 
+from samepix.executor.fusion import LaunchRecorder
 from samepix.executor.nodes import Node
 from samepix.executor.operators import OPERATORS
 from samepix.executor.operators.layout import concatenated
 from samepix.executor.operators.reductions import reduced
-from samepix.executor.tensors import FLOATS, Formula, Tensor, Value, type_of
-from samepix.executor.trace import Trace
+from samepix.executor.tensors import FLOATS, Deferred, TensorView, Value, type_of
 
 ALARMS = "\0alarms"  # the output that has a number for each check, positive if it failed
 _GROWING = ("Add", "Sub", "Mul", "Neg", "Pow", "ReduceMean")
@@ -21,12 +21,12 @@ def words_of(name: str) -> str:
 
 
 class Guards:
-    def __init__(self, trace: Trace) -> None:
+    def __init__(self, trace: LaunchRecorder) -> None:
         self._trace = trace
-        self._alarms: list[Tensor] = []
+        self._alarms: list[TensorView] = []
         self.suspects: list[str] = []
 
-    def check_input(self, name: str, words: Tensor) -> None:
+    def check_input(self, name: str, words: TensorView) -> None:
         self._trace.node = f"the input {name!r}"
         low, high = (words.sliced(1, range(n, n + 1)) for n in (0, 1))
         self._add(self._trace.apply("needs high word", low, high))
@@ -34,7 +34,11 @@ class Guards:
     def check_result(self, node: Node, arguments: Sequence[Value | None], result: Value) -> None:
         """The node is computed again in floats, which do not wrap."""
         t, (first, *rest) = self._trace, arguments
-        if node.kind == "Gather" and first is not None and isinstance(rest[0], Tensor | Formula):
+        if (
+            node.kind == "Gather"
+            and first is not None
+            and isinstance(rest[0], TensorView | Deferred)
+        ):
             self._check_indices(rest[0], first.shape[node.get("axis", 0)])
         if first is None or type_of(result) != "int64":
             return
@@ -57,7 +61,7 @@ class Guards:
         flags = t.apply("where", t.apply("equal", indices, nearest), 0, 1, dtype="int32")
         self._add(flags, f"has an index outside an axis of length {length}")
 
-    def _floats(self, x: Value) -> Tensor:
+    def _floats(self, x: Value) -> TensorView:
         return self._trace.tensor(self._trace.apply("cast", x, dtype="float32"), wide=True)
 
     def _add(self, flags: Value, fault: str = _OVERFLOW) -> None:
@@ -67,5 +71,5 @@ class Guards:
         )
         self.suspects.append(f"{t.node} {fault}")
 
-    def outputs(self) -> dict[str, Tensor]:
+    def outputs(self) -> dict[str, TensorView]:
         return {ALARMS: concatenated(self._trace, self._alarms, 0)} if self._alarms else {}

@@ -5,48 +5,48 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from samepix.devices.dispatch import Dispatch, Span
-from samepix.devices.gpu import MOST_IMAGE_BYTES, GpuDevice
-from samepix.dtypes import Array
+from samepix.core.dtypes import Array
+from samepix.core.views import View, dense_strides, host_view
+from samepix.devices.gpu import MAX_IMAGE_BYTES, GpuDevice
+from samepix.devices.gpu.dispatch import BufferRange, Dispatch
 from samepix.errors import DeviceError
 from samepix.executor.arena import ALIGNMENT, aligned
-from samepix.executor.kernels import Variant
+from samepix.executor.fusion import PlannedLaunch
+from samepix.executor.kernels import NetworkVariant
 from samepix.executor.kernels.dialects import Operand
-from samepix.executor.planning import Plan
-from samepix.executor.tensors import Storage, Tensor, ceiling
-from samepix.executor.trace import Step
-from samepix.forking import lazy
-from samepix.kernels.gpu.build import MOST_BLOCKS
-from samepix.memory import View, dense_strides, host_view
+from samepix.executor.planning import NetworkPlan
+from samepix.executor.tensors import Storage, TensorView, ceiling
+from samepix.kernels.gpu.build import MAX_BLOCKS
+from samepix.runtime.fork_safety import lazy
 
 _UPLOAD_BYTES = 64 << 20
-Homes = dict[Storage, Span]
+Homes = dict[Storage, BufferRange]
 
 
-class Launch(NamedTuple):
-    variant: Variant
+class NetworkLaunch(NamedTuple):
+    variant: NetworkVariant
     grid: tuple[int, int]
     records: range  # of words
     storages: list[Storage]
 
 
-class Program:
+class BoundPlan:
     """A plan's kernels and their numbers. A run adds only the addresses."""
 
-    def __init__(self, plan: Plan, device: GpuDevice) -> None:
+    def __init__(self, plan: NetworkPlan, device: GpuDevice) -> None:
         self.plan, self._device = plan, device
         self.page = None if device.window_bytes is None else _page_bytes(device.window_bytes)
-        self.launches: list[Launch] = []
+        self.launches: list[NetworkLaunch] = []
         parts, start = [np.empty(0, np.int32)], 0
         for step in plan.steps:
-            across = ceiling(step.core.blocks, ceiling(step.core.blocks, MOST_BLOCKS))
+            across = ceiling(step.core.blocks, ceiling(step.core.blocks, MAX_BLOCKS))
             grid = across, ceiling(step.core.blocks, across)
             fields = {"grid": (across, step.core.blocks), **step.fields}
             variant = self._variant(step, fields)
             parts.append(_records(step, fields))
             storages = [tensor.storage for tensor in step.operands.values()]
             records = range(start, start + len(parts[-1]))
-            self.launches.append(Launch(variant, grid, records, storages))
+            self.launches.append(NetworkLaunch(variant, grid, records, storages))
             start = records.stop
         self.records = np.concatenate(parts)
         self.constants: Homes | None = None
@@ -58,7 +58,7 @@ class Program:
         return aligned(self.plan.arena_bytes) + outputs
 
     @lazy
-    def form(self) -> Hashable | None:
+    def spec(self) -> Hashable | None:
         """Equal for programs that can share launches; None if this one cannot with any."""
         plan = self.plan
         roles: dict[Storage, object] = {
@@ -85,11 +85,11 @@ class Program:
             for variant, _, own, storages in self.launches
         )
 
-    def _variant(self, step: Step, fields: Mapping[str, Sequence[int]]) -> Variant:
+    def _variant(self, step: PlannedLaunch, fields: Mapping[str, Sequence[int]]) -> NetworkVariant:
         device, operands = self._device, []
         for name, tensor in step.operands.items():
             nbytes = tensor.storage.nbytes
-            if nbytes > MOST_IMAGE_BYTES:
+            if nbytes > MAX_IMAGE_BYTES:
                 raise _too_large(step, f"has a tensor of {nbytes:,} bytes, past a kernel's 2 GiB")
             # An input may start anywhere after an aligned address.
             pages = 1 if self.page is None else ceiling(nbytes + ALIGNMENT, self.page)
@@ -103,13 +103,15 @@ class Program:
             raise _too_large(step, f"needs longer loops than {device.name}'s software driver runs")
         layout = tuple((name, len(numbers)) for name, numbers in fields.items())
         core = step.core
-        return Variant(core.kind, core.options, step.program, tuple(operands), layout, self.page)
+        return NetworkVariant(
+            core.kind, core.options, step.program, tuple(operands), layout, self.page
+        )
 
     def run(self, feeds: Mapping[str, View], stream: Any) -> dict[str, View]:
         homes: Homes = dict(self.constants or {})
         try:
             for name, storage in self.plan.inputs.items():
-                homes[storage] = Span(feeds[name].owner, feeds[name].address, storage.nbytes)
+                homes[storage] = BufferRange(feeds[name].owner, feeds[name].address, storage.nbytes)
             self._allocate(homes, stream)
             self._launch(homes, stream)
             return {
@@ -127,13 +129,15 @@ class Program:
             if plan.slots:
                 arena = self._new(plan.arena_bytes, stream)
                 for storage, offset in plan.slots.items():
-                    homes[storage] = Span(arena.owner, arena.address + offset, storage.nbytes)
+                    homes[storage] = BufferRange(
+                        arena.owner, arena.address + offset, storage.nbytes
+                    )
         except DeviceError as error:
             raise unfitting(plan, error) from error
 
-    def _new(self, nbytes: int, stream: Any) -> Span:
+    def _new(self, nbytes: int, stream: Any) -> BufferRange:
         address, owner = self._device.allocate(aligned(nbytes), stream)
-        return Span(owner, address, nbytes)
+        return BufferRange(owner, address, nbytes)
 
     def _launch(self, homes: Homes, stream: Any) -> None:
         records, dispatches = self.records.copy(), []
@@ -154,7 +158,7 @@ class Program:
             written.clear()
 
 
-def bind(home: Span, page: int | None, pages: int, spans: list[Span]) -> int:
+def bind(home: BufferRange, page: int | None, pages: int, spans: list[BufferRange]) -> int:
     """Add the spans through which a kernel sees this memory, and give its address there."""
     if page is None:
         spans.append(home)
@@ -164,22 +168,22 @@ def bind(home: Span, page: int | None, pages: int, spans: list[Span]) -> int:
     nbytes = max(ceiling(lead + home.nbytes, 4) * 4, 4)
     for index in range(pages):
         skip = index * page if index * page < nbytes else 0  # the last may be spare
-        spans.append(Span(home.owner, start + skip, min(nbytes - skip, page)))
+        spans.append(BufferRange(home.owner, start + skip, min(nbytes - skip, page)))
     return lead
 
 
-def viewed(tensor: Tensor, home: Span, device: GpuDevice) -> View:
+def viewed(tensor: TensorView, home: BufferRange, device: GpuDevice) -> View:
     strides = dense_strides(tensor.shape, tensor.dtype)
     return View(home.address, tensor.shape, strides, tensor.dtype, device.place, home.owner)
 
 
-def unfitting(plan: Plan, error: DeviceError) -> DeviceError:
+def unfitting(plan: NetworkPlan, error: DeviceError) -> DeviceError:
     sizes = {step.node: step.operands["target"].storage.nbytes for step in plan.steps}
     blamed = f", of which {max(sizes, key=sizes.__getitem__)} makes the largest" if sizes else ""
     return error._replace(reason=f"the model's values do not fit{blamed}: {error.reason}")
 
 
-def _finishing(step: Step) -> int:
+def _finishing(step: PlannedLaunch) -> int:
     """At most, the iterations of the loops that follow a core's own."""
     powers = sum(instruction.function == "power" for instruction in step.program)
     return 48 + 24 * 32 * powers  # up to 24 outputs, and a turn for each bit of an exponent
@@ -189,11 +193,11 @@ def _page_bytes(window_bytes: int) -> int:
     return window_bytes - window_bytes % ALIGNMENT
 
 
-def _too_large(step: Step, fault: str) -> DeviceError:
+def _too_large(step: PlannedLaunch, fault: str) -> DeviceError:
     return DeviceError(f"{step.node} {fault}", hint="use a smaller input or batch, or device='cpu'")
 
 
-def _records(step: Step, fields: Mapping[str, Sequence[int]]) -> Array:
+def _records(step: PlannedLaunch, fields: Mapping[str, Sequence[int]]) -> Array:
     """Two words for each operand's address, then the fields, then the table."""
     numbers = [0, 0] * len(step.operands) + [n for field in fields.values() for n in field]
     if not -(1 << 31) <= min(numbers) <= max(numbers) < 1 << 31:
@@ -224,5 +228,5 @@ def uploaded(constants: Sequence[Storage], device: GpuDevice, stream: Any) -> Ho
             )
         (view,) = device.upload([host_view(packed, "uint8")], stream)
         for storage, offset in offsets.items():
-            homes[storage] = Span(view.owner, view.address + offset, storage.nbytes)
+            homes[storage] = BufferRange(view.owner, view.address + offset, storage.nbytes)
     return homes

@@ -6,20 +6,28 @@ from typing import NamedTuple
 
 from samepix.errors import DeviceError
 from samepix.executor.arena import Lifetime, plan_arena
-from samepix.executor.graph import Graph
+from samepix.executor.fusion import LaunchRecorder, PlannedLaunch
+from samepix.executor.graph import Network
 from samepix.executor.guards import Guards, words_of
 from samepix.executor.nodes import Node, blaming
 from samepix.executor.operators import OPERATORS
-from samepix.executor.tensors import Formula, Shape, Storage, Tensor, Value, dense_tensor, type_of
-from samepix.executor.trace import Step, Trace
+from samepix.executor.tensors import (
+    Deferred,
+    Shape,
+    Storage,
+    TensorView,
+    Value,
+    dense_tensor,
+    type_of,
+)
 
 Kinds = Mapping[str, tuple[Shape, str]]  # each input's shape and type
 
 
-class Plan(NamedTuple):
-    steps: list[Step]
+class NetworkPlan(NamedTuple):
+    steps: list[PlannedLaunch]
     inputs: dict[str, Storage]
-    outputs: dict[str, Tensor]  # each is the whole of a storage of its own
+    outputs: dict[str, TensorView]  # each is the whole of a storage of its own
     constants: list[Storage]
     lifetimes: list[Lifetime]
     slots: dict[Storage, int]  # offsets into the arena
@@ -27,8 +35,8 @@ class Plan(NamedTuple):
     suspects: Sequence[str] = ()  # what each number of the output `ALARMS` reports
 
 
-def plan_run(graph: Graph, kinds: Kinds, half: bool = False) -> Plan:
-    trace, inputs = Trace(half), input_tensors(kinds)
+def plan_run(graph: Network, kinds: Kinds, half: bool = False) -> NetworkPlan:
+    trace, inputs = LaunchRecorder(half), input_tensors(kinds)
     values: dict[str, Value] = {**graph.constants, **inputs}
     returned = set(graph.outputs.values())
     guards = Guards(trace)
@@ -38,7 +46,7 @@ def plan_run(graph: Graph, kinds: Kinds, half: bool = False) -> Plan:
         trace.node = str(node)
         with blaming(node, DeviceError):
             for name, value in _results(trace, node, values, guards).items():
-                if isinstance(value, Formula) and name not in graph.fused:
+                if isinstance(value, Deferred) and name not in graph.fused:
                     value = trace.tensor(value, OPERATORS[node.kind].wide or name in returned)
                 values[name] = value
     taken, outputs = {tensor.storage for tensor in inputs.values()}, {}
@@ -50,7 +58,7 @@ def plan_run(graph: Graph, kinds: Kinds, half: bool = False) -> Plan:
     return finished(trace, inputs, outputs | guards.outputs())._replace(suspects=guards.suspects)
 
 
-def input_tensors(kinds: Kinds) -> dict[str, Tensor]:
+def input_tensors(kinds: Kinds) -> dict[str, TensorView]:
     return {
         name: dense_tensor(Storage(dtype, math.prod(shape)), dtype, shape)
         for name, (shape, dtype) in kinds.items()
@@ -58,7 +66,7 @@ def input_tensors(kinds: Kinds) -> dict[str, Tensor]:
 
 
 def _results(
-    trace: Trace, node: Node, values: Mapping[str, Value], guards: Guards
+    trace: LaunchRecorder, node: Node, values: Mapping[str, Value], guards: Guards
 ) -> dict[str, Value]:
     arguments = [values[name] if name else None for name in node.inputs]
     if node.on_host is not None:
@@ -72,16 +80,18 @@ def _results(
     return {name: value for name, value in zip(node.outputs, results, strict=False) if name}
 
 
-def _owned(trace: Trace, value: Value, taken: set[Storage]) -> Tensor:
+def _owned(trace: LaunchRecorder, value: Value, taken: set[Storage]) -> TensorView:
     """The value in memory that can be given away."""
-    if isinstance(value, Tensor) and value.dense:
+    if isinstance(value, TensorView) and value.dense:
         storage = value.storage
         if storage not in taken and storage.constant is None and storage.dtype == value.dtype:
             return value
     return trace.write(value, trace.empty(value.shape, type_of(value), wide=True))
 
 
-def finished(trace: Trace, inputs: Mapping[str, Tensor], outputs: dict[str, Tensor]) -> Plan:
+def finished(
+    trace: LaunchRecorder, inputs: Mapping[str, TensorView], outputs: dict[str, TensorView]
+) -> NetworkPlan:
     outside = {tensor.storage for tensor in (*inputs.values(), *outputs.values())}
     spans: dict[Storage, Lifetime] = {}
     constants: dict[Storage, None] = {}
@@ -96,4 +106,6 @@ def finished(trace: Trace, inputs: Mapping[str, Tensor], outputs: dict[str, Tens
     arena = plan_arena(lifetimes)
     slots = dict(zip(spans, arena.offsets, strict=True))
     storages = {name: tensor.storage for name, tensor in inputs.items()}
-    return Plan(trace.steps, storages, outputs, list(constants), lifetimes, slots, arena.nbytes)
+    return NetworkPlan(
+        trace.steps, storages, outputs, list(constants), lifetimes, slots, arena.nbytes
+    )

@@ -9,26 +9,26 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from samepix.devices.dispatch import Dispatch, Span
+from samepix.core.dtypes import Array
+from samepix.core.views import View
 from samepix.devices.gpu import GpuDevice, reach
-from samepix.dtypes import Array
+from samepix.devices.gpu.dispatch import BufferRange, Dispatch
 from samepix.errors import DeviceError
 from samepix.executor.arena import ALIGNMENT, aligned
-from samepix.executor.launching import Program, bind, unfitting, viewed
-from samepix.memory import View
+from samepix.executor.launching import BoundPlan, bind, unfitting, viewed
 
-_MOST_BYTES = 256 << 20  # of values, in runs that share launches
-_MOST_RUNS = 1024
+_MAX_BYTES = 256 << 20  # of values, in runs that share launches
+_MAX_RUNS = 1024
 
 
-class Run(NamedTuple):
-    program: Program
+class SharedRun(NamedTuple):
+    program: BoundPlan
     feeds: Mapping[str, View]
 
 
-def groups(runs: Sequence[Run], device: GpuDevice) -> Iterator[list[Run]]:
+def groups(runs: Sequence[SharedRun], device: GpuDevice) -> Iterator[list[SharedRun]]:
     """The runs in order, cut wherever the next cannot share launches with those before."""
-    group: list[Run] = []
+    group: list[SharedRun] = []
     for run in runs:
         if group and not can_share([*group, run], device):
             yield group
@@ -38,33 +38,35 @@ def groups(runs: Sequence[Run], device: GpuDevice) -> Iterator[list[Run]]:
         yield group
 
 
-def can_share(runs: Sequence[Run], device: GpuDevice) -> bool:
+def can_share(runs: Sequence[SharedRun], device: GpuDevice) -> bool:
     first, last = runs[0], runs[-1]
-    if len(runs) > _MOST_RUNS or first.program.form is None:
+    if len(runs) > _MAX_RUNS or first.program.spec is None:
         return False
-    room = min(_MOST_BYTES, (device.window_bytes or _MOST_BYTES) - 2 * ALIGNMENT)
+    room = min(_MAX_BYTES, (device.window_bytes or _MAX_BYTES) - 2 * ALIGNMENT)
     for name, view in first.feeds.items():
         low, high = reach([run.feeds[name] for run in runs])
         if last.feeds[name].owner is not view.owner or high - low > room:
             return False
     nbytes = sum(run.program.own_bytes for run in runs)
-    return first.program.form == last.program.form and nbytes <= room
+    return first.program.spec == last.program.spec and nbytes <= room
 
 
-def run_together(runs: Sequence[Run], device: GpuDevice, stream: Any) -> list[dict[str, View]]:
+def run_together(
+    runs: Sequence[SharedRun], device: GpuDevice, stream: Any
+) -> list[dict[str, View]]:
     """Outputs follow each other in one allocation, which lasts until all are dropped."""
     plans = [run.program.plan for run in runs]
     sizes = [[aligned(out.storage.nbytes) for out in plan.outputs.values()] for plan in plans]
     places = np.cumsum([0, *np.ravel(sizes)])
     arenas = np.cumsum([0, *(aligned(plan.arena_bytes) for plan in plans)])
-    blocks: list[Span] = []
+    blocks: list[BufferRange] = []
     try:
         for nbytes in (int(arenas[-1]), int(places[-1])):
             try:
                 address, owner = device.allocate(nbytes, stream)
             except DeviceError as error:
                 raise unfitting(plans[0], error) from error
-            blocks.append(Span(owner, address, nbytes))
+            blocks.append(BufferRange(owner, address, nbytes))
         starts = places[:-1].reshape(len(runs), -1)
         _launch(runs, blocks, arenas[:-1], starts, device, stream)
         return [
@@ -79,8 +81,8 @@ def run_together(runs: Sequence[Run], device: GpuDevice, stream: Any) -> list[di
 
 
 def _launch(
-    runs: Sequence[Run],
-    blocks: Sequence[Span],
+    runs: Sequence[SharedRun],
+    blocks: Sequence[BufferRange],
     arenas: Array,
     outputs: Array,
     device: GpuDevice,
@@ -99,13 +101,13 @@ def _launch(
         views = [run.feeds[name] for run in runs]
         low, high = reach(views)
         within = np.array([view.address - low for view in views])
-        homes[storage] = Span(views[0].owner, low, high - low), within
+        homes[storage] = BufferRange(views[0].owner, low, high - low), within
     records = np.stack([run.program.records for run in runs])
     addresses, dispatches = records.view(np.int64), []
     grids = np.max([[launch.grid[0] for launch in run.program.launches] for run in runs], axis=0)
     try:
         for (variant, _, own, storages), across in zip(first.launches, grids.tolist(), strict=True):
-            spans: list[Span] = []
+            spans: list[BufferRange] = []
             for index, storage in enumerate(storages):
                 home, within = homes[storage]
                 addresses[:, own.start // 2 + index] = bind(home, first.page, 1, spans) + within

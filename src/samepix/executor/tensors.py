@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from samepix.dtypes import ITEMSIZE, Array, fits_32_bits
+from samepix.core.dtypes import ITEMSIZE, Array, fits_32_bits
 
 Shape = tuple[int, ...]
 Fields = Mapping[str, Sequence[int]]
@@ -33,7 +33,7 @@ class Storage:
 
 
 @dataclass(frozen=True, eq=False)
-class Tensor:
+class TensorView:
     """A strided view, counted in elements. A float32 tensor's storage may hold float16."""
 
     storage: Storage
@@ -44,25 +44,29 @@ class Tensor:
     # Set by how the view was made, not by its lengths, so that all sizes need the same kernels.
     dense: bool = False
 
-    def restrided(self, shape: Sequence[int], strides: Sequence[int], skip: int = 0) -> "Tensor":
-        return Tensor(self.storage, self.dtype, tuple(shape), tuple(strides), self.offset + skip)
+    def restrided(
+        self, shape: Sequence[int], strides: Sequence[int], skip: int = 0
+    ) -> "TensorView":
+        return TensorView(
+            self.storage, self.dtype, tuple(shape), tuple(strides), self.offset + skip
+        )
 
-    def reshaped(self, shape: Sequence[int]) -> "Tensor":
+    def reshaped(self, shape: Sequence[int]) -> "TensorView":
         assert self.dense
         if math.prod(shape) != math.prod(self.shape) or min(shape, default=0) < 0:
             raise ShapeError(f"{self.shape} cannot be reshaped to {tuple(shape)}")
         return replace(self, shape=tuple(shape), strides=packed_strides(shape))
 
-    def permuted(self, axes: Sequence[int]) -> "Tensor":
+    def permuted(self, axes: Sequence[int]) -> "TensorView":
         return self.restrided([self.shape[a] for a in axes], [self.strides[a] for a in axes])
 
-    def broadcast(self, shape: Shape) -> "Tensor":
+    def broadcast(self, shape: Shape) -> "TensorView":
         if common_shape(self.shape, shape) != shape:
             raise ShapeError(f"{self.shape} cannot be broadcast to {shape}")
         own = [0 if n == 1 else s for n, s in zip(self.shape, self.strides, strict=True)]
         return self.restrided(shape, [0] * (len(shape) - len(own)) + own)
 
-    def sliced(self, axis: int, taken: range) -> "Tensor":
+    def sliced(self, axis: int, taken: range) -> "TensorView":
         stride = self.strides[axis]
         step = taken.step if len(taken) > 1 else 1
         return self.restrided(
@@ -72,12 +76,12 @@ class Tensor:
         )
 
 
-class Core(NamedTuple):
+class Computation(NamedTuple):
     """The part of a kernel that is not elementwise. Only ``kind`` and ``options`` shape code."""
 
     kind: str
     options: tuple[Any, ...]
-    operands: Mapping[str, Tensor]
+    operands: Mapping[str, TensorView]
     fields: Fields
     blocks: int
     iterations: int = 0  # at most, of all loops in one thread
@@ -85,25 +89,25 @@ class Core(NamedTuple):
 
 
 @dataclass(eq=False)
-class Formula:
+class Deferred:
     """A value that has not been stored: a core's result, or a function of other values."""
 
     function: str
     arguments: "tuple[Value, ...]"
     shape: Shape
     dtype: str
-    core: Core | None = None  # its own, or the one among its arguments
+    core: Computation | None = None  # its own, or the one among its arguments
     reads: frozenset[int] = field(default_factory=frozenset)  # the ids of the tensors under it
     depth: int = 0
-    stored: Tensor | None = None
+    stored: TensorView | None = None
 
 
 # An array is known on the host: a weight, or the result of shape arithmetic.
-Value = Tensor | Formula | Array
+Value = TensorView | Deferred | Array
 
 
-def dense_tensor(storage: Storage, dtype: str, shape: Sequence[int]) -> Tensor:
-    return Tensor(storage, dtype, tuple(shape), packed_strides(shape), dense=True)
+def dense_tensor(storage: Storage, dtype: str, shape: Sequence[int]) -> TensorView:
+    return TensorView(storage, dtype, tuple(shape), packed_strides(shape), dense=True)
 
 
 def packed_strides(shape: Sequence[int]) -> Shape:

@@ -6,8 +6,8 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from samepix.core.spec import RGB_FORMATS
 from samepix.errors import DeviceError, InputError, PipelineError, one_of
-from samepix.form import RGB_FORMATS
 from samepix.models.engine import Port
 from samepix.pipeline import Pipeline
 

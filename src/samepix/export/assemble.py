@@ -7,10 +7,10 @@ from pathlib import Path
 import onnx
 from onnx import helper, version_converter
 
+from samepix.core.spec import RGB_FORMATS
 from samepix.errors import Hint, InputError, PipelineError, one_of
 from samepix.export.graph import OLDEST_OPSET, Graph, Value, bodies
 from samepix.export.render import Rendering
-from samepix.form import RGB_FORMATS
 from samepix.models import fit
 from samepix.models.engine import Port
 from samepix.pipeline import Pipeline
@@ -125,7 +125,7 @@ def _fitted(rendering: Rendering, port: Port) -> Value:
             hint="save the model with a batch size of 1, or a free one",
         )
     # A runtime checks shapes at a graph's inputs only, and this is one no longer.
-    for axis, length in zip(rendering.form.axes, lengths, strict=True):
+    for axis, length in zip(rendering.spec.axes, lengths, strict=True):
         if axis != "C" and isinstance(length, int):
             message = f"the pipeline gives this image another size than the model's {port}"
             rendering.require(axis, length, message)

@@ -10,11 +10,11 @@ import onnx
 from google.protobuf.message import DecodeError, Message
 from onnx import external_data_helper as external
 
-from samepix.atomic import replacing
 from samepix.errors import InputError
+from samepix.runtime.atomic_write import replacing
 
 # One protobuf message holds 2 GiB. The rest is room for all that is not a weight.
-_MOST_INLINE_BYTES = (1 << 31) - (1 << 27)
+_MAX_INLINE_BYTES = (1 << 31) - (1 << 27)
 _SMALL_TENSOR_BYTES = 1 << 12  # shape inference reads these, so they stay inside
 _ALIGNMENT = 1 << 16  # at which every system can map a file
 
@@ -81,7 +81,7 @@ def write_model(model: onnx.ModelProto, path: Path) -> Path | None:
     """Write the model. If its weights need a file of their own, give that."""
     tensors = [x for x in _tensors(model) if len(x.raw_data) > _SMALL_TENSOR_BYTES]
     weights, were_there = None, False
-    if sum(len(tensor.raw_data) for tensor in tensors) > _MOST_INLINE_BYTES:
+    if sum(len(tensor.raw_data) for tensor in tensors) > _MAX_INLINE_BYTES:
         weights = _named_for_content(path, tensors)
         were_there = os.path.exists(weights)
     try:

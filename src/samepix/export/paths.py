@@ -26,7 +26,7 @@ class Fork(Generic[T]):
 Tree: TypeAlias = Fork[T] | PipelineError | T
 
 
-class Task(NamedTuple, Generic[Kind]):
+class Action(NamedTuple, Generic[Kind]):
     """Something that the graph does to the image, if ``condition`` holds."""
 
     kind: Kind
@@ -105,7 +105,7 @@ def refusals(tree: Tree[T]) -> dict[str, Value | bool]:
     return {message: when(message) for message in messages}
 
 
-def in_sequence(tree: Tree[list[Task[Kind]]]) -> list[Task[Kind]]:
+def in_sequence(tree: Tree[list[Action[Kind]]]) -> list[Action[Kind]]:
     """One list of tasks for all paths, each with the condition under which it is done."""
     paths = [leaf for leaf in _leaves(tree) if not isinstance(leaf, PipelineError)]
     orders = dict.fromkeys(tuple(task.kind for task in tasks) for tasks in paths)
@@ -118,7 +118,7 @@ def in_sequence(tree: Tree[list[Task[Kind]]]) -> list[Task[Kind]]:
         for tasks in paths
     }
 
-    def task_at(place: int) -> Task[Kind]:
+    def task_at(place: int) -> Action[Kind]:
         tasks = {path: found[place] for path, found in placed.items() if place in found}
 
         def number(index: int) -> Number:
@@ -126,7 +126,7 @@ def in_sequence(tree: Tree[list[Task[Kind]]]) -> list[Task[Kind]]:
 
         count = max((len(task.numbers) for task in tasks.values()), default=0)
         condition = _merged(tree, lambda x: id(x) in tasks if id(x) in placed else None)
-        return Task(kinds[place], tuple(map(number, range(count))), condition)
+        return Action(kinds[place], tuple(map(number, range(count))), condition)
 
     return [task for task in map(task_at, range(len(kinds))) if task.condition is not False]
 

@@ -5,11 +5,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from samepix.arithmetic.values import Affine, cast
-from samepix.dtypes import INTEGER_RANGE
+from samepix.arithmetic.normalization import Affine, cast
+from samepix.core.dtypes import INTEGER_RANGE
+from samepix.core.geometry import Orientation, Rect
+from samepix.core.spec import ImageSpec
 from samepix.export.graph import Value
-from samepix.form import Form
-from samepix.geometry import Orientation, Rect
 from samepix.ops.steps import Mix, Rescale, ValueStep, apply_all
 
 _BYTE_VALUES = 256
@@ -59,30 +59,30 @@ def mixed(pixels: Pixels, step: Mix, channels: int) -> Pixels:
     return planes.holding(g.node("Concat", *after, axis=0))
 
 
-def revalued(pixels: Pixels, steps: Sequence[ValueStep], form: Form) -> Pixels:
+def revalued(pixels: Pixels, steps: Sequence[ValueStep], spec: ImageSpec) -> Pixels:
     """Apply value steps to an image of this form. From bytes on, they are one table."""
     for done, step in enumerate(steps):
-        if form.dtype == "uint8":
-            return _looked_up(pixels, steps[done:], form)
+        if spec.dtype == "uint8":
+            return _looked_up(pixels, steps[done:], spec)
         if isinstance(step, Rescale):
             pixels = pixels.led_by("C")
             affine = Affine(*[constant.reshape(-1, 1, 1) for constant in step.affine()])
             pixels = pixels.holding(affine(pixels.value))  # type: ignore[arg-type]
         else:
             pixels = pixels.holding(rounded(pixels.value, step.dtype))
-        form = step.result(form)
+        spec = step.result(spec)
     return pixels
 
 
-def _looked_up(pixels: Pixels, steps: Sequence[ValueStep], form: Form) -> Pixels:
-    every = np.arange(_BYTE_VALUES, dtype=np.uint8)[:, None].repeat(form.channels, axis=1)
+def _looked_up(pixels: Pixels, steps: Sequence[ValueStep], spec: ImageSpec) -> Pixels:
+    every = np.arange(_BYTE_VALUES, dtype=np.uint8)[:, None].repeat(spec.channels, axis=1)
     for step in steps:
-        form = step.result(form)
-    table = apply_all(steps, every).astype(holder(form.dtype))
+        spec = step.result(spec)
+    table = apply_all(steps, every).astype(holder(spec.dtype))
     if table.tobytes() == every.astype(table.dtype).tobytes():
         return pixels.holding(pixels.value.astype(table.dtype))
     planes = pixels.led_by("C")
-    starts = np.arange(form.channels, dtype=np.int32).reshape(-1, 1, 1) * _BYTE_VALUES
+    starts = np.arange(spec.channels, dtype=np.int32).reshape(-1, 1, 1) * _BYTE_VALUES
     g = planes.value.graph
     index = planes.value.astype("int32") + starts
     return planes.holding(g.node("Gather", g.constant(table.T.ravel()), index))
@@ -111,7 +111,7 @@ def reoriented(pixels: Pixels, orientation: Orientation) -> Pixels:
     return pixels.holding(g.node("Slice", pixels.value, last, end, g.indices(*axes), last))
 
 
-def reframed(pixels: Pixels, rect: Rect, fill: Sequence[float], form: Form) -> Pixels:
+def reframed(pixels: Pixels, rect: Rect, fill: Sequence[float], spec: ImageSpec) -> Pixels:
     """Keep ``rect``, with ``fill`` wherever it reaches outside the image."""
     g = pixels.value.graph
 
@@ -124,11 +124,11 @@ def reframed(pixels: Pixels, rect: Rect, fill: Sequence[float], form: Form) -> P
     pixels = pixels.holding(g.node("Slice", pixels.value, *bounds))
     if not fill:
         return pixels
-    values = cast(np.array(fill), form.dtype).astype(pixels.value.dtype)
+    values = cast(np.array(fill), spec.dtype).astype(pixels.value.dtype)
     if len(set(fill)) > 1:
         pixels = pixels.led_by("C")
     before = {"H": positive(-rect.top), "W": positive(-rect.left)}
-    after = {"H": positive(bottom - form.height), "W": positive(right - form.width)}
+    after = {"H": positive(bottom - spec.height), "W": positive(right - spec.width)}
     pads = g.indices(*[side.get(axis, 0) for side in (before, after) for axis in pixels.axes])
     if len(set(fill)) == 1:
         return pixels.holding(g.node("Pad", pixels.value, pads, g.constant(values[0])))

@@ -6,16 +6,16 @@ from functools import partial
 from typing import Any
 
 from samepix import ops
-from samepix.arithmetic.patch_sizes import FORMULAS
+from samepix.arithmetic.sizes.patches import FORMULAS
+from samepix.core.geometry import Rect
+from samepix.core.limits import size_fault
+from samepix.core.spec import RGB_FORMATS, ImageSpec, Provenance
 from samepix.errors import PipelineError, one_of
 from samepix.export import paths, pixels
 from samepix.export.graph import NotRenderableError, Value
-from samepix.export.paths import Task
+from samepix.export.paths import Action
 from samepix.export.pixels import Pixels
 from samepix.export.resample import resampled
-from samepix.form import RGB_FORMATS, Form, Provenance
-from samepix.geometry import Rect
-from samepix.limits import size_fault
 from samepix.ops.base import settings
 from samepix.ops.steps import (
     Mix,
@@ -56,7 +56,7 @@ class Rendering:
         self._graph = g = image.graph
         shape = g.float64(g.node("Shape", image, dtype="int64"))
         sides: Any = shape.take(1), shape.take(2)
-        self.form = Form(
+        self.spec = ImageSpec(
             sides[0],
             sides[1],
             len(RGB_FORMATS[format]),
@@ -64,10 +64,10 @@ class Rendering:
             provenance=Provenance("array"),
         )
         image = g.failing(image, sides[0] * sides[1] == 0, "the image has no pixels")
-        self._pixels = Pixels(image.reshaped(*self.form.shape), "HWC")
+        self._pixels = Pixels(image.reshaped(*self.spec.shape), "HWC")
         # Value steps wait for each other, so that they can become one table.
         self._waiting: list[ValueStep] = []
-        self._form_before_waiting = self.form
+        self._spec_before_waiting = self.spec
         for number, op in enumerate(steps, 1):
             place = f"step {number}, {type(op).__name__}"
             try:
@@ -76,20 +76,20 @@ class Rendering:
                 raise PipelineError(f"{place} cannot be exported to ONNX: {error}") from None
 
     @property
-    def known(self) -> Form:
+    def known(self) -> ImageSpec:
         """The result's form, with None for a side that depends on the image."""
-        sides: Any = tuple(None if isinstance(side, Value) else side for side in self.form.size)
-        return self.form.sized(sides)
+        sides: Any = tuple(None if isinstance(side, Value) else side for side in self.spec.size)
+        return self.spec.sized(sides)
 
     def require(self, axis: str, length: int, message: str) -> None:
         """Stop any run in which the result's axis ``H`` or ``W`` has another length."""
         field = "height" if axis == "H" else "width"
-        self._refuse(getattr(self.form, field) != length, message)
-        self.form = self.form._replace(**{field: length})  # type: ignore[arg-type]
+        self._refuse(getattr(self.spec, field) != length, message)
+        self.spec = self.spec._replace(**{field: length})  # type: ignore[arg-type]
 
     def result(self) -> Value:
-        axes = self.form.axes if "C" in self.form.axes else "C" + self.form.axes
-        return self._settled().laid(axes).reshaped(1, *self.form.shape).astype(self.form.dtype)
+        axes = self.spec.axes if "C" in self.spec.axes else "C" + self.spec.axes
+        return self._settled().laid(axes).reshaped(1, *self.spec.shape).astype(self.spec.dtype)
 
     def _add(self, op: ops.Op, place: str) -> None:
         if type(op) not in _EXPORTED:
@@ -99,7 +99,7 @@ class Rendering:
             raise NotRenderableError(f"the size rule {op.rounding!r} has no form there")
         if any(isinstance(value, ops.PerImage) for value in settings(op).values()):
             raise NotRenderableError("the graph takes one image, so give one value for PerImage")
-        tree = paths.explore(self._graph, lambda: list(map(_as_task, op._steps(self.form))))
+        tree = paths.explore(self._graph, lambda: list(map(_as_task, op._steps(self.spec))))
         for message, condition in paths.refusals(tree).items():
             self._refuse(condition, f"{place}: {message}")
         for task in paths.in_sequence(tree):
@@ -117,7 +117,7 @@ class Rendering:
 
     def _do(self, step: Step, condition: Value | bool) -> None:
         if isinstance(condition, Value) and isinstance(step, Reframe):
-            sides = zip(step.rect, Rect(0, 0, *self.form.size), strict=True)
+            sides = zip(step.rect, Rect(0, 0, *self.spec.size), strict=True)
             rect: Any = [self._graph.where(condition, given, whole) for given, whole in sides]
             step, condition = replace(step, rect=Rect(*rect)), True
         if condition is not True:
@@ -126,16 +126,16 @@ class Rendering:
             self._pixels = self._mixed_if(step, condition)
         elif isinstance(step, Rescale | Round):
             if not self._waiting:
-                self._form_before_waiting = self.form
+                self._spec_before_waiting = self.spec
             self._waiting.append(step)
         elif not isinstance(step, Relabel):
-            self._pixels = _applied(step, self._settled(), self.form)
-        self.form = step.result(self.form)
+            self._pixels = _applied(step, self._settled(), self.spec)
+        self.spec = step.result(self.spec)
 
     def _mixed_if(self, step: Mix, condition: Value | bool) -> Pixels:
         """Pillow premultiplies alpha only if the size changes."""
         image = self._settled()
-        mix = partial(pixels.mixed, step=step, channels=self.form.channels)
+        mix = partial(pixels.mixed, step=step, channels=self.spec.channels)
         return image.holding(
             self._graph.when(
                 condition, image.value, lambda value: mix(image.holding(value)).laid(image.axes)
@@ -143,24 +143,24 @@ class Rendering:
         )
 
     def _settled(self) -> Pixels:
-        self._pixels = pixels.revalued(self._pixels, self._waiting, self._form_before_waiting)
+        self._pixels = pixels.revalued(self._pixels, self._waiting, self._spec_before_waiting)
         self._waiting = []
         return self._pixels
 
 
-def _as_task(step: Step) -> Task[Step]:
+def _as_task(step: Step) -> Action[Step]:
     """The step without its sizes, which differ from path to path, and those beside it."""
     match step:
         case Resample():
-            return Task(replace(step, size=(0, 0)), step.size)
+            return Action(replace(step, size=(0, 0)), step.size)
         case Reframe():
-            return Task(replace(step, rect=Rect(0, 0, 0, 0)), step.rect)
+            return Action(replace(step, rect=Rect(0, 0, 0, 0)), step.rect)
         case Select() | Mix() | Rescale() | Round(ties_away=False) | Relabel() | Reorient():
-            return Task(step)
+            return Action(step)
     raise NotRenderableError("these settings have no ONNX form")
 
 
-def _as_step(task: Task[Step]) -> Step:
+def _as_step(task: Action[Step]) -> Step:
     match task.kind:
         case Resample():
             return replace(task.kind, size=(task.numbers[0], task.numbers[1]))
@@ -169,15 +169,15 @@ def _as_step(task: Task[Step]) -> Step:
     return task.kind
 
 
-def _applied(step: Step, image: Pixels, form: Form) -> Pixels:
+def _applied(step: Step, image: Pixels, spec: ImageSpec) -> Pixels:
     match step:
         case Select():
             return image.taken("C", step.channels)
         case Mix():
-            return pixels.mixed(image, step, form.channels)
+            return pixels.mixed(image, step, spec.channels)
         case Resample():
-            return resampled(image, step, form)
+            return resampled(image, step, spec)
         case Reframe():
-            return pixels.reframed(image, step.rect, step.fill, form)
+            return pixels.reframed(image, step.rect, step.fill, spec)
     assert isinstance(step, Reorient)
     return pixels.reoriented(image, step.orientation)

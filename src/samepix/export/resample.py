@@ -5,15 +5,15 @@ from functools import partial
 from typing import NamedTuple
 
 from samepix.arithmetic.expression import Number
-from samepix.arithmetic.opencv import CUBIC_VECTOR
-from samepix.arithmetic.resizing import RESIZERS
-from samepix.arithmetic.taps import OPENCV_BITS, Fusion, Pass, Sums, TapRule, Unchanged
+from samepix.arithmetic.resize.libraries import RESIZERS
+from samepix.arithmetic.resize.opencv import CUBIC_VECTOR
+from samepix.arithmetic.resize.taps import OPENCV_BITS, Fusion, Pass, Sums, TapRule, Unchanged
+from samepix.core.spec import ImageSpec
 from samepix.export import paths
 from samepix.export.graph import NotRenderableError, Value
-from samepix.export.paths import Task
+from samepix.export.paths import Action
 from samepix.export.pixels import Pixels, rounded
-from samepix.export.tables import Table, picks, tap_table
-from samepix.form import Form
+from samepix.export.tables import GraphTable, picks, tap_table
 from samepix.ops.steps import Resample
 
 
@@ -27,24 +27,24 @@ class _Sweep(NamedTuple):
 
 
 class _Job(NamedTuple):
-    tables: dict[str, Table]
-    form: Form
+    tables: dict[str, GraphTable]
+    spec: ImageSpec
     ties_away: bool
     divisor: Number
 
 
-def resampled(pixels: Pixels, step: Resample, form: Form) -> Pixels:
+def resampled(pixels: Pixels, step: Resample, spec: ImageSpec) -> Pixels:
     """Which passes there are, and in what order, is decided when the graph runs."""
     g = pixels.value.graph
-    lengths = dict(zip("HW", zip(form.size, step.size, strict=True), strict=True))
+    lengths = dict(zip("HW", zip(spec.size, step.size, strict=True), strict=True))
 
-    def sweeps() -> list[Task[_Sweep]]:
-        if step.size == form.size:
+    def sweeps() -> list[Action[_Sweep]]:
+        if step.size == spec.size:
             return []
-        passes = RESIZERS[step.method.library].passes(step.method, form, step.size)
-        return [Task(sweep, (whole.divisor,)) for whole in passes for sweep in _split(whole)]
+        passes = RESIZERS[step.method.library].passes(step.method, spec, step.size)
+        return [Action(sweep, (whole.divisor,)) for whole in passes for sweep in _split(whole)]
 
-    def swept(task: Task[_Sweep], value: Value) -> Value:
+    def swept(task: Action[_Sweep], value: Value) -> Value:
         sums, rules, ties_away, fusion = task.kind
         image = Pixels(value, "HWC")
         if sums is Sums.PICK:
@@ -54,7 +54,7 @@ def resampled(pixels: Pixels, step: Resample, form: Form) -> Pixels:
         if sums not in _CORES:
             raise NotRenderableError(f"{step.method.like}'s {step.method.filter} has no ONNX form")
         tables = {axis: tap_table(g, rule, *lengths[axis], fusion) for axis, rule in rules}
-        return _CORES[sums](image, _Job(tables, form, ties_away, *task.numbers)).laid("HWC")
+        return _CORES[sums](image, _Job(tables, spec, ties_away, *task.numbers)).laid("HWC")
 
     value = pixels.laid("HWC")
     for task in paths.in_sequence(paths.explore(g, sweeps)):
@@ -72,17 +72,17 @@ def _split(whole: Pass) -> list[_Sweep]:
     return [_Sweep(whole.sums, rules, whole.ties_away, whole.fusion)]
 
 
-def _factors(rows: Value, table: Table, tap: Number) -> tuple[Value, Value]:
+def _factors(rows: Value, table: GraphTable, tap: Number) -> tuple[Value, Value]:
     values = rows.take(table.sources.take(tap)).astype(table.weights.dtype)
     return values, table.weights.take(tap).reshaped(-1, 1, 1)
 
 
-def _products(rows: Value, table: Table, tap: Number) -> Value:
+def _products(rows: Value, table: GraphTable, tap: Number) -> Value:
     values, weights = _factors(rows, table, tap)
     return values * weights
 
 
-def _summed(pixels: Pixels, axis: str, table: Table, start: Number = 0) -> Pixels:
+def _summed(pixels: Pixels, axis: str, table: GraphTable, start: Number = 0) -> Pixels:
     """Add up one tap at a time, which fixes the order and needs memory for the result alone."""
     led, g = pixels.led_by(axis), pixels.value.graph
     others = g.node("Shape", led.value, dtype="int64").take([1, 2])
@@ -128,8 +128,8 @@ def _cubic(pixels: Pixels, job: _Job) -> Pixels:
         weights=g.float32(rows.weights.take(backwards)) * 2.0**-bits,
     )
     in_floats = g.rint(_summed(across, "H", last_tap_first).value).astype("int32")
-    row_length = job.tables["W"].outputs * job.form.channels
-    place = g.count(row_length).reshaped(1, -1, job.form.channels)
+    row_length = job.tables["W"].outputs * job.spec.channels
+    place = g.count(row_length).reshaped(1, -1, job.spec.channels)
     in_whole_vector = place < row_length // CUBIC_VECTOR * CUBIC_VECTOR
     return across.holding(rounded(g.where(in_whole_vector, in_floats, in_integers), "uint8"))
 
@@ -144,7 +144,7 @@ def _float(pixels: Pixels, job: _Job) -> Pixels:
     if job.ties_away:  # only sums of bytes, which are not negative
         g = pixels.value.graph
         totals = totals.holding(g.float32(g.floor(g.float64(totals.value) + 0.5)))
-    return totals.holding(rounded(totals.value, job.form.dtype))
+    return totals.holding(rounded(totals.value, job.spec.dtype))
 
 
 _CORES: dict[Sums, Callable[[Pixels, _Job], Pixels]] = {

@@ -3,11 +3,11 @@
 from typing import Any, NamedTuple, cast
 
 from samepix.arithmetic.expression import Number, TapMath
-from samepix.arithmetic.taps import OPENCV_BITS, PILLOW_BITS, Encoding, Fusion, TapRule, Taps
+from samepix.arithmetic.resize.taps import OPENCV_BITS, PILLOW_BITS, Encoding, Fusion, TapRule, Taps
 from samepix.export.graph import Graph, Value
 
 
-class Table(NamedTuple):
+class GraphTable(NamedTuple):
     """A row for each tap and a column for each output. Spare taps have no weight."""
 
     sources: Value
@@ -15,7 +15,7 @@ class Table(NamedTuple):
     taps: Number  # a Python integer if no size changes it
     outputs: Number
     unit: Number  # the integer weight that stands for 1
-    fused: "Table | None" = None  # the taps that follow these, each by a fused multiply-add
+    fused: "GraphTable | None" = None  # the taps that follow these, each by a fused multiply-add
 
 
 class _AxisMath:
@@ -47,7 +47,7 @@ def picks(g: Graph, rule: TapRule, n: Number, size: Number) -> Value:
     return _inside(g, _taps(g, rule, n, size).first, n)
 
 
-def tap_table(g: Graph, rule: TapRule, n: Number, size: Number, fusion: Fusion) -> Table:
+def tap_table(g: Graph, rule: TapRule, n: Number, size: Number, fusion: Fusion) -> GraphTable:
     """The taps with which ``n`` pixels become ``size``."""
     n = g.float64(n)
     taps = _taps(g, rule, n, size)
@@ -61,15 +61,15 @@ def tap_table(g: Graph, rule: TapRule, n: Number, size: Number, fusion: Fusion) 
         total = g.cumulative(weights).take(-1)
         weights = weights / g.where(total == 0, 1.0, total)
     weights, unit = _encoded(g, weights, rule.encoding)
-    table = Table(sources, weights, most, size, unit)
+    table = GraphTable(sources, weights, most, size, unit)
     return table if fusion is Fusion.NONE else _with_fused_apart(g, table, taps.length, fusion)
 
 
-def _with_fused_apart(g: Graph, table: Table, length: Number, fusion: Fusion) -> Table:
+def _with_fused_apart(g: Graph, table: GraphTable, length: Number, fusion: Fusion) -> GraphTable:
     """Move the fused taps to a table of their own, so that only they pay for the emulation."""
     length = g.typed(length, "int64") + g.count(table.outputs).astype("int64") * 0
 
-    def rows_at(steps: Value, used: Value, count: Number) -> Table:
+    def rows_at(steps: Value, used: Value, count: Number) -> GraphTable:
         tap = g.minimum(fusion.tap(g, steps, length), length - 1)
         sources, weights = (
             g.node("GatherElements", rows, tap) for rows in (table.sources, table.weights)

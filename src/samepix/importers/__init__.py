@@ -20,7 +20,7 @@ class Importer(NamedTuple):
     """How to tell that a source is one tool's.
 
     The module, in this package, has ``translate(source, request) -> Imported``. Its source is a
-    `Settings` if ``keys`` matched, a `Path` if ``suffixes`` did, and the object if ``packages``
+    `Config` if ``keys`` matched, a `Path` if ``suffixes`` did, and the object if ``packages``
     did. Its errors need not name the file.
     """
 
@@ -203,9 +203,9 @@ def _from_document(
     request: "Request",
     assumed: list[str],
 ) -> Pipeline:
-    from samepix.importers.config import Settings
+    from samepix.importers.config import Config
 
-    settings = Settings(document, assumed=assumed)
+    settings = Config(document, assumed=assumed)
     return _translated(importer, settings, request._replace(beside=folder.read), folder.shown(name))
 
 

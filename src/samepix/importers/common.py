@@ -3,14 +3,14 @@
 from typing import TYPE_CHECKING, Any
 
 from samepix.arithmetic import flavours
-from samepix.arithmetic.resizing import RESIZE_FLAVOURS
-from samepix.geometry import Size
+from samepix.arithmetic.resize.libraries import RESIZE_FLAVOURS
+from samepix.core.geometry import Size
 from samepix.ops import CenterCrop, Op, Pad, Resize
 from samepix.ops.base import PerChannel
 from samepix.ops.read_as import DEEP_MODES, PILLOW_MODES
 
 if TYPE_CHECKING:
-    from samepix.importers.config import Settings
+    from samepix.importers.config import Config
 
 # Mean and standard deviation.
 IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
@@ -26,7 +26,7 @@ def modes_except(*refused: str) -> tuple[str, ...]:
     return tuple(mode for mode in PILLOW_MODES if mode not in (*refused, *DEEP_MODES))
 
 
-def resizer(like: str | None, default: str, config: "Settings") -> str:
+def resizer(like: str | None, default: str, config: "Config") -> str:
     """The arithmetic that the caller named, or else the tool's own."""
     if like is None:
         config.assume(f"like = {default!r}")

@@ -13,8 +13,8 @@ from samepix.ops import Op
 Custom = Mapping[str, Callable[[dict[str, Any]], Op | Sequence[Op]]]
 
 # Label lists and alphabets make real configs a few megabytes.
-MOST_BYTES = 16 << 20
-_MOST_YAML_VALUES = 1 << 20
+MAX_BYTES = 16 << 20
+_MAX_YAML_VALUES = 1 << 20
 YAML_SUFFIXES = (".yml", ".yaml")
 _KIND_NAMES: dict[type | None, str] = {
     bool: "true or false",
@@ -65,7 +65,7 @@ class Request(NamedTuple):
         return list(ops)
 
 
-class Settings:
+class Config:
     """A mapping of a config, which notes the defaults taken and the keys that nobody has read.
 
     A ``kind`` is any of ``bool``, ``int``, ``float`` (any number), ``str``, ``list``, ``dict``
@@ -129,9 +129,9 @@ class Settings:
             )
         return value
 
-    def section(self, key: str) -> "Settings":
+    def section(self, key: str) -> "Config":
         """The mapping under a key. It needs its own `finish`."""
-        return Settings(self.require(key), self.path(key), self.assumed)
+        return Config(self.require(key), self.path(key), self.assumed)
 
     def ignore(self, *keys: str) -> None:
         """Pass over keys that are known to change no pixel."""
@@ -176,11 +176,11 @@ def read_document(path: Path, shown: str | None = None) -> Any:
     shown = shown or str(path)
     try:
         with path.open("rb") as file:
-            data = file.read(MOST_BYTES + 1)
+            data = file.read(MAX_BYTES + 1)
     except OSError as error:
         raise InputError(f"cannot read {shown}: {error.strerror}") from error
-    if len(data) > MOST_BYTES:
-        raise PipelineError(f"{shown} is over {MOST_BYTES >> 20} MiB, so it is not a config")
+    if len(data) > MAX_BYTES:
+        raise PipelineError(f"{shown} is over {MAX_BYTES >> 20} MiB, so it is not a config")
     is_yaml = path.suffix.lower() in YAML_SUFFIXES
     return parse_yaml(data, shown) if is_yaml else parse_json(data, shown)
 
@@ -233,7 +233,7 @@ def parse_yaml(data: bytes, shown: str) -> Any:
 
 def _is_small(document: Any) -> bool:
     waiting, count = [document], 0
-    while waiting and count <= _MOST_YAML_VALUES:
+    while waiting and count <= _MAX_YAML_VALUES:
         value = waiting.pop()
         if isinstance(value, dict | list | tuple):
             waiting += value.values() if isinstance(value, dict) else value

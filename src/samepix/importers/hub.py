@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from samepix.errors import InputError, PipelineError, brief
-from samepix.forking import in_each_child, no_fork
+from samepix.runtime.fork_safety import in_each_child, no_fork
 
 _SOURCE = re.compile(r"hf:(\w[\w.-]*/\w[\w.-]*)((?:/\w[\w.-]*)*)/?", re.ASCII)
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from samepix.arithmetic import flavours
 from samepix.errors import PipelineError
-from samepix.importers.config import Imported, Request, Settings
+from samepix.importers.config import Config, Imported, Request
 from samepix.importers.stepwise import (
     Unsupported,
     config_step_ops,
@@ -47,12 +47,12 @@ class _Chain:
     tool: str = "opencv"  # that reads files
 
 
-def translate(source: Settings, request: Request) -> Imported:
+def translate(source: Config, request: Request) -> Imported:
     chain = _Chain(resizer_named(request), _normalization(request.like), _version(request))
     for index, entry in enumerate(_transforms(source)):
-        name = Settings(entry, f"transforms[{index}]").require("type", str)
+        name = Config(entry, f"transforms[{index}]").require("type", str)
         values = {key: value for key, value in entry.items() if key != "type"}
-        step = Settings(values, name, source.assumed)
+        step = Config(values, name, source.assumed)
         # A registry's scope, as in mmdet.Resize, adds only the handling of labels.
         known = _TRANSFORMS.get(name.rpartition(".")[2] if name.startswith("mm") else name)
         chain.ops += config_step_ops(step, request, known, chain)
@@ -68,7 +68,7 @@ def _version(request: Request) -> str | None:
     return version if isinstance(version, str) else None
 
 
-def _transforms(source: Settings) -> list[Any]:
+def _transforms(source: Config) -> list[Any]:
     tasks = source.section("pipeline").require("tasks", list)
     found = [task for task in tasks if isinstance(task, dict) and task.get("module") == "Transform"]
     if len(found) != 1:
@@ -76,14 +76,14 @@ def _transforms(source: Settings) -> list[Any]:
             f"pipeline.tasks must have one task whose module is 'Transform', not {len(found)}",
             hint="load the pipeline.json of a single model",
         )
-    task = Settings(found[0], "the Transform task")
+    task = Config(found[0], "the Transform task")
     transforms: list[Any] = task.require("transforms", list)
     if not transforms:
         raise PipelineError("the Transform task lists no transforms")
     return transforms
 
 
-def _load(step: Settings, chain: _Chain) -> list[Op]:
+def _load(step: Config, chain: _Chain) -> list[Op]:
     step.ignore("file_client_args", "backend_args", "ignore_empty")
     color_type = step.choice("color_type", "color", _COLOR_TYPES)
     order = step.choice("channel_order", "bgr", ("bgr", "rgb"))
@@ -96,7 +96,7 @@ def _load(step: Settings, chain: _Chain) -> list[Op]:
     return [convert, Cast("float32")] if step.get("to_float32", False, bool) else [convert]
 
 
-def _resize(step: Settings, chain: _Chain) -> list[Op]:
+def _resize(step: Config, chain: _Chain) -> list[Op]:
     step.ignore("clip_object_border", "bbox_clip_border")
     resize = partial(Resize, filter=_filter(step), like=_resizer(step, chain))
     key = "scale" if "scale" in step and "size" not in step else "size"
@@ -110,7 +110,7 @@ def _resize(step: Settings, chain: _Chain) -> list[Op]:
     return [resize(_size(step, key, chain))]
 
 
-def _letter_resize(step: Settings, chain: _Chain) -> list[Op]:
+def _letter_resize(step: Config, chain: _Chain) -> list[Op]:
     step.ignore("clip_object_border", "half_pad_param", "keep_ratio")
     size, like, filter = _size(step, "scale", chain), _resizer(step, chain), _filter(step)
     fill, enlarges = _fill(step), step.get("allow_scale_up", True, bool)
@@ -124,14 +124,14 @@ def _letter_resize(step: Settings, chain: _Chain) -> list[Op]:
     return [Letterbox(size, fill=fill, stride=stride, only=only, like=like)]
 
 
-def _center_crop(step: Settings, chain: _Chain) -> list[Op]:
+def _center_crop(step: Config, chain: _Chain) -> list[Op]:
     step.ignore("clip_object_border")
     size = _size(step, "crop_size", chain)
     crop = CenterCrop(size, like="mmcv")
     if not step.get("auto_pad", False, bool):
         step.ignore("pad_cfg")
         return [crop]
-    padding = Settings(step.get("pad_cfg", {"type": "Pad"}), step.path("pad_cfg"), step.assumed)
+    padding = Config(step.get("pad_cfg", {"type": "Pad"}), step.path("pad_cfg"), step.assumed)
     padding.choice("type", "Pad", ("Pad",))
     padding.choice("padding_mode", "constant", ("constant",))
     padding.ignore("size")
@@ -140,7 +140,7 @@ def _center_crop(step: Settings, chain: _Chain) -> list[Op]:
     return [pad, crop]
 
 
-def _pad(step: Settings, chain: _Chain) -> list[Op]:
+def _pad(step: Config, chain: _Chain) -> list[Op]:
     fill, mode = _fill(step), step.get("padding_mode", "constant", str)
     if mode != "constant":
         raise Unsupported(f"padding_mode={mode!r} is not supported", hint="use 'constant'")
@@ -176,7 +176,7 @@ def _longer_side(ops: list[Op]) -> int:
     )
 
 
-def _normalize(step: Settings, chain: _Chain) -> list[Op]:
+def _normalize(step: Config, chain: _Chain) -> list[Op]:
     mean, std = (step.require(key, list, float) for key in ("mean", "std"))
     format = format_after(chain.ops) or "bgr"
     like = "mmcv-opencv-4" if format == "gray" else chain.normalization
@@ -199,24 +199,24 @@ def _normalization(like: str | None) -> str:
     return flavours.resolve(like, eras)
 
 
-def _to_tensor(step: Settings, chain: _Chain) -> list[Op]:
+def _to_tensor(step: Config, chain: _Chain) -> list[Op]:
     step.ignore("keys")
     return [Layout("CHW")]
 
 
-def _format_bundle(step: Settings, chain: _Chain) -> list[Op]:
+def _format_bundle(step: Config, chain: _Chain) -> list[Op]:
     step.ignore("pad_val")  # for the labels' records only
     if step.get("img_to_float", True, bool) and dtype_after(chain.ops) != "float32":
         return [Cast("float32"), Layout("CHW")]
     return [Layout("CHW")]
 
 
-def _collect(step: Settings, chain: _Chain) -> list[Op]:
+def _collect(step: Config, chain: _Chain) -> list[Op]:
     step.ignore("keys", "meta_keys")
     return []
 
 
-def _size(step: Settings, key: str, chain: _Chain) -> tuple[int, int]:
+def _size(step: Config, key: str, chain: _Chain) -> tuple[int, int]:
     height, width = height_and_width(step, key)
     if chain.version is not None and chain.version.startswith("0."):
         return width, height  # these releases wrote the height first
@@ -228,19 +228,19 @@ def _size(step: Settings, key: str, chain: _Chain) -> tuple[int, int]:
     return height, width
 
 
-def _filter(step: Settings) -> str:
+def _filter(step: Config) -> str:
     filter: str = step.choice("interpolation", "bilinear", _FILTERS)
     return filter
 
 
-def _resizer(step: Settings, chain: _Chain) -> str:
+def _resizer(step: Config, chain: _Chain) -> str:
     if chain.resizer is None:
         return _BACKENDS[step.choice("backend", "cv2", _BACKENDS)]
     step.ignore("backend")
     return chain.resizer
 
 
-def _fill(step: Settings) -> Any:
+def _fill(step: Config) -> Any:
     fill = step.get("pad_val", 0, float, list, dict)
     return fill.get("img", 0) if isinstance(fill, dict) else fill
 

@@ -2,8 +2,8 @@
 
 from typing import Any
 
+from samepix.core.geometry import Size
 from samepix.errors import PipelineError
-from samepix.geometry import Size
 from samepix.importers.common import (
     CLIP,
     COLOR_MODES,
@@ -12,7 +12,7 @@ from samepix.importers.common import (
     covered,
     resizer,
 )
-from samepix.importers.config import Imported, Request, Settings
+from samepix.importers.config import Config, Imported, Request
 from samepix.ops import Convert, Layout, Normalize, Op, ReadAs, Resize, base
 from samepix.ops.resize import FLOAT_FILTERED
 
@@ -21,9 +21,9 @@ _FILTERS = {"bicubic": "bicubic", "bilinear": "bilinear", "random": "bicubic"}
 _MODES = ("shortest", "longest", "squash")
 
 
-def translate(config: Settings, request: Request) -> Imported:
+def translate(config: Config, request: Request) -> Imported:
     size = _image_size(config.section("model_cfg"))
-    data = Settings(config.optional("preprocess_cfg", dict) or {}, "preprocess_cfg", config.assumed)
+    data = Config(config.optional("preprocess_cfg", dict) or {}, "preprocess_cfg", config.assumed)
     if (own := data.optional("size")) is not None and base.size(data.path("size"), own) != size:
         data.assume("preprocess_cfg.size gives way to the model's image_size, as in open_clip")
     base.choice(data.path("mode"), data.optional("mode") or "RGB", ("RGB",))
@@ -43,7 +43,7 @@ def translate(config: Settings, request: Request) -> Imported:
     return Imported([*ops, *data.finish(request), Layout("CHW")], data.assumed)
 
 
-def _image_size(model: Settings) -> Size:
+def _image_size(model: Config) -> Size:
     vision = model.section("vision_cfg")
     tower = vision.optional("timm_model_name", str) or ""
     arguments = vision.optional("timm_model_kwargs", dict) or {}
@@ -52,7 +52,7 @@ def _image_size(model: Settings) -> Size:
     return base.size(vision.path("image_size"), vision.filled("image_size", 224))
 
 
-def _framing(data: Settings, size: Size, like: str, takes_tensors: bool) -> list[Op]:
+def _framing(data: Config, size: Size, like: str, takes_tensors: bool) -> list[Op]:
     filter = _FILTERS[
         base.choice("interpolation", data.filled("interpolation", "bicubic"), _FILTERS)
     ]

@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from samepix.errors import PipelineError
-from samepix.importers.config import Imported, Request, Settings
+from samepix.importers.config import Config, Imported, Request
 from samepix.importers.stepwise import (
     Unsupported,
     config_step_ops,
@@ -40,9 +40,9 @@ class _Model(NamedTuple):
         return Resize(size, **sizing, filter="bilinear", like=self.like or "opencv")
 
 
-def translate(source: Settings, request: Request) -> Imported:
+def translate(source: Config, request: Request) -> Imported:
     named = source.optional("Global", dict)
-    name = Settings(named or {}, "Global").optional("model_name", str)
+    name = Config(named or {}, "Global").optional("model_name", str)
     model = _Model(name, resizer_named(request))
     preprocess = source.section("PreProcess")
     steps = [_step(entry, source) for entry in preprocess.require("transform_ops", list)]
@@ -60,23 +60,23 @@ def translate(source: Settings, request: Request) -> Imported:
     return Imported([ReadAs("opencv"), *ops], source.assumed, orient)
 
 
-def _step(entry: Any, source: Settings) -> Settings:
+def _step(entry: Any, source: Config) -> Config:
     if not isinstance(entry, dict) or len(entry) != 1:
         raise PipelineError(
             "each of PreProcess.transform_ops must be one name with its settings indented below "
             f"it, as in '- ToCHWImage: null', not {entry!r:.80}"
         )
     [(name, values)] = entry.items()
-    return Settings({} if values is None else values, str(name), source.assumed)
+    return Config({} if values is None else values, str(name), source.assumed)
 
 
-def _decode(step: Settings, model: _Model) -> list[Op]:
+def _decode(step: Config, model: _Model) -> list[Op]:
     step.optional("ignore_orientation", bool)
     step.choice("channel_first", False, (False,))
     return [Convert(step.choice("img_mode", "RGB", ("BGR", "RGB")).lower(), source="bgr")]
 
 
-def _detector_resize(step: Settings, model: _Model) -> list[Op]:
+def _detector_resize(step: Config, model: _Model) -> list[Op]:
     if step.optional("keep_ratio", bool):
         raise Unsupported("keep_ratio is not supported", hint="give limit_side_len and limit_type")
     if "image_shape" in step:
@@ -99,7 +99,7 @@ def _detector_resize(step: Settings, model: _Model) -> list[Op]:
     return [model.bilinear(**sizing, multiple_of=32, rounding="paddlex")]
 
 
-def _recognizer_resize(step: Settings, model: _Model) -> list[Op]:
+def _recognizer_resize(step: Config, model: _Model) -> list[Op]:
     # These choose a fixed width for evaluation; prediction always lets a long line widen.
     step.ignore("eval_mode", "infer_mode", "character_dict_path")
     height, width = _line_frame(step)
@@ -114,20 +114,20 @@ def _recognizer_resize(step: Settings, model: _Model) -> list[Op]:
     ]
 
 
-def _classifier_resize(step: Settings, model: _Model) -> list[Op]:
+def _classifier_resize(step: Config, model: _Model) -> list[Op]:
     frame = _line_frame(step)
     resize = model.bilinear(frame, rounding="paddleocr-line")
     return [resize, Normalize(0.5, 0.5), Pad(frame), Layout("CHW")]
 
 
-def _line_frame(step: Settings) -> tuple[int, int]:
+def _line_frame(step: Config) -> tuple[int, int]:
     shape = step.require("image_shape", list)
     if len(shape) != 3 or shape[0] != 3:
         raise Unsupported(f"image_shape must be [3, height, width], not {shape!r:.80}")
     return base.size(step.path("image_shape"), shape[1:])
 
 
-def _resize(step: Settings, model: _Model) -> list[Op]:
+def _resize(step: Config, model: _Model) -> list[Op]:
     backend = _BACKENDS[step.choice("backend", "cv2", _BACKENDS)]
     interpolation = step.get("interpolation", "LINEAR", str)
     if interpolation.lower() not in _FILTERS:
@@ -142,12 +142,12 @@ def _resize(step: Settings, model: _Model) -> list[Op]:
     return [resize(shorter=shorter, rounding="ultralytics")]  # both round half to even
 
 
-def _crop(step: Settings, model: _Model) -> list[Op]:
+def _crop(step: Config, model: _Model) -> list[Op]:
     size = height_and_width(step, "size") if "size" in step else step.get("size", 224)
     return [CenterCrop(size, like="transformers")]  # both round an odd margin down
 
 
-def _normalize(step: Settings, model: _Model) -> list[Op]:
+def _normalize(step: Config, model: _Model) -> list[Op]:
     step.choice("channel_num", 3, (3,))
     step.choice("order", "hwc", ("hwc", "chw", "", None))  # where the channel axis is at this step
     mean = step.get("mean", [0.485, 0.456, 0.406], list, float)
@@ -156,7 +156,7 @@ def _normalize(step: Settings, model: _Model) -> list[Op]:
     return [Normalize(mean, std, divisor=_divisor(step), like=like)]
 
 
-def _divisor(step: Settings) -> float:
+def _divisor(step: Config) -> float:
     """PaddleOCR passes ``scale`` to ``eval``. Here it may be a number or one quotient."""
     scale = step.get("scale", "1./255.", float, str)
     match = _QUOTIENT.fullmatch(str(scale))
@@ -169,11 +169,11 @@ def _divisor(step: Settings) -> float:
     return denominator / numerator
 
 
-def _to_chw(step: Settings, model: _Model) -> list[Op]:
+def _to_chw(step: Config, model: _Model) -> list[Op]:
     return [Layout("CHW")]
 
 
-def _labels_only(step: Settings, model: _Model) -> list[Op]:
+def _labels_only(step: Config, model: _Model) -> list[Op]:
     step.ignore(*step.values)
     return []
 

@@ -4,9 +4,9 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
 from samepix.arithmetic import flavours
-from samepix.arithmetic.resizing import RESIZE_FLAVOURS
+from samepix.arithmetic.resize.libraries import RESIZE_FLAVOURS
 from samepix.errors import PipelineError
-from samepix.importers.config import Request, Settings
+from samepix.importers.config import Config, Request
 from samepix.ops import Cast, Convert, Normalize, Op, base
 
 Context = TypeVar("Context")
@@ -42,9 +42,9 @@ def known_step_ops(name: str, translate: Callable[[], list[Op]]) -> list[Op]:
 
 
 def config_step_ops(
-    step: Settings,
+    step: Config,
     request: Request,
-    known: Callable[[Settings, Context], list[Op]] | None,
+    known: Callable[[Config, Context], list[Op]] | None,
     context: Context,
 ) -> list[Op]:
     """As `step_ops`, for a step in a file, where every key must be accounted for."""
@@ -66,7 +66,7 @@ def random_step(name: str) -> PipelineError:
     )
 
 
-def height_and_width(step: Settings, key: str) -> tuple[int, int]:
+def height_and_width(step: Config, key: str) -> tuple[int, int]:
     """A size that is written as one integer or as ``[width, height]``."""
     sides = step.require(key, int, list)
     if not isinstance(sides, int) and len(sides) != 2:

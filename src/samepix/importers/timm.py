@@ -3,8 +3,8 @@
 import math
 from typing import Any
 
+from samepix.core.geometry import Size
 from samepix.errors import PipelineError
-from samepix.geometry import Size
 from samepix.importers.common import (
     FILES_ARE_UPRIGHT,
     IMAGENET,
@@ -13,7 +13,7 @@ from samepix.importers.common import (
     modes_except,
     resizer,
 )
-from samepix.importers.config import Imported, Request, Settings
+from samepix.importers.config import Config, Imported, Request
 from samepix.ops import CenterCrop, Convert, Layout, Normalize, Op, ReadAs, Resize, base
 
 _FILTERS = ("nearest", "bilinear", "bicubic", "box", "hamming", "lanczos")
@@ -27,12 +27,12 @@ _ABOUT_THE_MODEL = (
 )
 
 
-def translate(config: Settings, request: Request) -> Imported:
+def translate(config: Config, request: Request) -> Imported:
     # The first configs were flat. In later ones, the rest of the file describes the network.
     data = config.section("pretrained_cfg") if "pretrained_cfg" in config else config
     if data is config:
         config.require("input_size")
-    model = Settings(config.optional("model_args", dict) or {}, "model_args")
+    model = Config(config.optional("model_args", dict) or {}, "model_args")
     channels, size = _input_size(data, model)
     mean = _constant(data, "mean", IMAGENET[0], channels)
     std = _constant(data, "std", IMAGENET[1], channels)
@@ -53,7 +53,7 @@ def translate(config: Settings, request: Request) -> Imported:
     return Imported([*ops, *data.finish(request), Layout("CHW")], data.assumed)
 
 
-def _input_size(data: Settings, model: Settings) -> tuple[int, Size]:
+def _input_size(data: Config, model: Config) -> tuple[int, Size]:
     shape = data.filled("input_size", (3, 224, 224), list)
     if len(shape) != 3:
         raise PipelineError(f"input_size must be [channels, height, width], not {shape!r}")
@@ -75,7 +75,7 @@ def _input_size(data: Settings, model: Settings) -> tuple[int, Size]:
     return channels, base.size("input_size", shape[1:])
 
 
-def _constant(data: Settings, key: str, default: Any, channels: int) -> list[float]:
+def _constant(data: Config, key: str, default: Any, channels: int) -> list[float]:
     values = [base.number(key, value) for value in data.filled(key, default, list)]
     if len(values) not in (1, channels):
         raise PipelineError(
@@ -85,7 +85,7 @@ def _constant(data: Settings, key: str, default: Any, channels: int) -> list[flo
     return values
 
 
-def _framing(data: Settings, size: Size, mean: list[float], like: str) -> list[Op]:
+def _framing(data: Config, size: Size, mean: list[float], like: str) -> list[Op]:
     share = data.filled("crop_pct", 0.875, float)
     if not 0.001 <= share <= 1000:
         raise PipelineError(f"crop_pct must be a share of the side, such as 0.875, not {share!r}")

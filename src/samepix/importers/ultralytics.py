@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from samepix.errors import InputError, PipelineError
-from samepix.importers.config import Imported, Request, Settings
+from samepix.importers.config import Config, Imported, Request
 from samepix.ops import (
     Cast,
     CenterCrop,
@@ -25,7 +25,7 @@ _FORMATS = {1: "gray", 3: "rgb"}
 _LITERALS = ("imgsz", "stride", "channels", "args")
 
 
-def translate(source: Path | Settings, request: Request) -> Imported:
+def translate(source: Path | Config, request: Request) -> Imported:
     metadata, half = _read_onnx(source) if isinstance(source, Path) else (source, False)
     task = metadata.require("task", str)
     if task in request.custom or task not in (*_LETTERBOXED, "classify", "depth"):
@@ -50,7 +50,7 @@ def _classifying(size: tuple[int, int], like: str) -> list[Op]:
     return [Resize(shorter=size[0], filter="bilinear", like=like), CenterCrop(size)]
 
 
-def _is_rt_detr(metadata: Settings) -> bool:
+def _is_rt_detr(metadata: Config) -> bool:
     if "head" in metadata:
         return "RTDETR" in metadata.require("head", str)
     # Older exports name the model only in their description.
@@ -60,16 +60,16 @@ def _is_rt_detr(metadata: Settings) -> bool:
     return found
 
 
-def _stride(metadata: Settings) -> int | None:
+def _stride(metadata: Config) -> int | None:
     """An export with free sides is padded only to whole strides."""
-    arguments = Settings(metadata.optional("args", dict) or {}, "args", metadata.assumed)
+    arguments = Config(metadata.optional("args", dict) or {}, "args", metadata.assumed)
     if not arguments.get("dynamic", False, bool):
         return None
     metadata.assume("rect = True, as in predict(), so the result's size follows the image's")
     return base.integer("stride", metadata.get("stride", 32))
 
 
-def _read_onnx(path: Path) -> tuple[Settings, bool]:
+def _read_onnx(path: Path) -> tuple[Config, bool]:
     """The file's metadata, and whether the model takes float16."""
     try:
         import onnx
@@ -90,7 +90,7 @@ def _read_onnx(path: Path) -> tuple[Settings, bool]:
         )
     values = {key: _literal(key, text) if key in _LITERALS else text for key, text in texts.items()}
     types = [port.type.tensor_type.elem_type for port in model.graph.input[:1]]
-    return Settings(values), types == [onnx.TensorProto.FLOAT16]
+    return Config(values), types == [onnx.TensorProto.FLOAT16]
 
 
 def _literal(key: str, text: str) -> Any:

@@ -1,17 +1,17 @@
-"""From a file's header to its form and its pixels, under a pipeline's `Reading`."""
+"""From a file's header to its form and its pixels, under a pipeline's `ReadOptions`."""
 
-from samepix.form import Depth, Form, Provenance
-from samepix.geometry import UPRIGHT
+from samepix.core.geometry import UPRIGHT
+from samepix.core.spec import Depth, ImageSpec, Provenance
+from samepix.core.views import host_view
+from samepix.core.yuv import Planes
 from samepix.io import deep, tools
 from samepix.io.formats.base import Header
 from samepix.io.formats.jpeg import Jpeg
-from samepix.io.modes import DEEP_TYPES, as_planes, colour_form, format_of, planes_of
-from samepix.io.source import Reading
-from samepix.memory import host_view
-from samepix.planes import Planes
+from samepix.io.modes import DEEP_TYPES, as_planes, colour_spec, format_of, planes_of
+from samepix.io.source import ReadOptions
 
 
-def form_of(header: Header, reading: Reading) -> Form:
+def spec_of(header: Header, reading: ReadOptions) -> ImageSpec:
     """Return the form that `decode` will give, or refuse a file that the tool reads otherwise."""
     tool, depth = reading.tool, None
     if tool.decoder is not None:
@@ -21,17 +21,17 @@ def form_of(header: Header, reading: Reading) -> Form:
         depth = Depth(DEEP_TYPES[header.mode], bits, is_inverted=header.is_inverted)
     has_alpha = header.has_alpha and (tool.decoder is None or tools.keeps_key(header, tool))
     format = "gray" if tool.gray else format_of(header.mode, has_alpha)
-    form = colour_form(header.size, format, Provenance("file", depth=depth))
+    spec = colour_spec(header.size, format, Provenance("file", depth=depth))
     wanted = tools.orientation_of(header, tool.decoder) if reading.orient else UPRIGHT
     if wanted == header.applied:
-        return form
-    return form._replace(orientation=header.applied.inverse().then(wanted))
+        return spec
+    return spec._replace(orientation=header.applied.inverse().then(wanted))
 
 
-def decode(header: Header, reading: Reading, form: Form) -> Planes:
+def decode(header: Header, reading: ReadOptions, spec: ImageSpec) -> Planes:
     if isinstance(header, Jpeg) and header.mode != "CMYK":
-        pixels = header.pixels("L" if form.format == "gray" else "RGB")
-        return as_planes(host_view(pixels, "uint8"), form)
+        pixels = header.pixels("L" if spec.format == "gray" else "RGB")
+        return as_planes(host_view(pixels, "uint8"), spec)
     bits = header.stated_bits or reading.bits
     if header.has_low_bytes:
         image = deep.eight_bit_colour(header, bits, tools.rounds(header, reading))
@@ -40,6 +40,6 @@ def decode(header: Header, reading: Reading, form: Form) -> Planes:
     else:
         image = header.load()
     image = tools.adjusted(image, header, reading.tool)
-    if form.format != "rgba":
+    if spec.format != "rgba":
         image.info.pop("transparency", None)  # or Pillow warns that it is lost
-    return planes_of(image, form)
+    return planes_of(image, spec)

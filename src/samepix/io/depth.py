@@ -1,8 +1,8 @@
 """Checks that an image of more than 8 bits can be reduced to 8 without a silent mistake."""
 
+from samepix.core.spec import ImageSpec
+from samepix.core.yuv import Planes
 from samepix.errors import Hint, InputError
-from samepix.form import Form
-from samepix.planes import Planes
 
 MIN_BITS, MAX_BITS = 8, 16
 # Cameras and scanners put 10 or 12 bits in the low end of 16, and masks put small ids there.
@@ -20,19 +20,19 @@ def bits_up_to(white: object) -> int | None:
     return next((n for n in range(MIN_BITS, MAX_BITS + 1) if white == (1 << n) - 1), None)
 
 
-def measured(form: Form, planes: Planes) -> Form:
+def measured(spec: ImageSpec, planes: Planes) -> ImageSpec:
     """Return the form of a decoded image, with its lowest and highest values if it is deep."""
-    depth = form.provenance.depth
+    depth = spec.provenance.depth
     if depth is None or depth.levels is not None:
-        return form
+        return spec
     gray = planes[0].as_array()[..., 0]
     depth = depth._replace(levels=(gray.min().item(), gray.max().item()))
-    return form._replace(provenance=form.provenance._replace(depth=depth))
+    return spec._replace(provenance=spec.provenance._replace(depth=depth))
 
 
-def check_reducible(form: Form, planes: Planes) -> None:
+def check_reducible(spec: ImageSpec, planes: Planes) -> None:
     """Refuse a deep image whose values contradict the depth that `Convert` will assume."""
-    depth = measured(form, planes).provenance.depth
+    depth = measured(spec, planes).provenance.depth
     assert depth is not None and depth.levels is not None
     low, high = depth.levels
     if depth.dtype == "uint16":

@@ -4,7 +4,7 @@ import re
 import struct
 from contextlib import suppress
 
-from samepix.geometry import UPRIGHT, Orientation
+from samepix.core.geometry import UPRIGHT, Orientation
 
 _TURNS = {
     2: Orientation(flip_x=True),

@@ -6,16 +6,16 @@ import os
 import re
 from typing import IO, Any, NamedTuple
 
+from samepix.core.yuv import Planes
 from samepix.errors import Hint, InputError
 from samepix.image import Image, make_image
 from samepix.io import decoding
 from samepix.io.depth import checked_bits, measured
 from samepix.io.formats import identify
-from samepix.io.formats.base import Header, InMemory, Reader
+from samepix.io.formats.base import Header, InMemory, StrictStream
 from samepix.io.naming import blamed_on
 from samepix.io.shortage import retried
-from samepix.io.source import HELD_BYTES, Reading, Source
-from samepix.planes import Planes
+from samepix.io.source import HELD_BYTES, ReadOptions, Source
 
 Encoded = str | os.PathLike[str] | bytes | bytearray | memoryview | IO[bytes]
 
@@ -34,9 +34,9 @@ def read(source: Encoded, *, orient: bool = True, bits: int | None = None) -> Im
             stored, and pipelines turn them as they load.
         bits: As for `Pipeline`.
     """
-    file = _File(source, Reading(orient, checked_bits(bits)), HELD_BYTES)
+    file = _File(source, ReadOptions(orient, checked_bits(bits)), HELD_BYTES)
     planes = file.decode()
-    return make_image(measured(file.form, planes), planes)
+    return make_image(measured(file.spec, planes), planes)
 
 
 def in_memory(file: IO[bytes]) -> io.BytesIO:
@@ -67,11 +67,11 @@ def _name_of(file: object) -> str | None:
     return name if isinstance(name, str) else None
 
 
-def file_source(source: Encoded, reading: Reading, room: int = 0) -> Source:
+def file_source(source: Encoded, reading: ReadOptions, room: int = 0) -> Source:
     """A file that is not yet decoded, and not held open. Up to ``room`` bytes are read at once."""
     file = _File(source, reading, room)
     return Source(
-        file.form, 1, decode=file.decode, name=file.name, bytes_per_pixel=file.bytes_per_pixel
+        file.spec, 1, decode=file.decode, name=file.name, bytes_per_pixel=file.bytes_per_pixel
     )
 
 
@@ -98,7 +98,7 @@ class _Version(NamedTuple):
 class _File:
     """An encoded image. One over ``room`` bytes is opened for its header, and again for pixels."""
 
-    def __init__(self, source: Encoded, reading: Reading, room: int) -> None:
+    def __init__(self, source: Encoded, reading: ReadOptions, room: int) -> None:
         self.content: str | bytes | bytearray | memoryview
         if isinstance(source, str | os.PathLike):
             self.content = os.fsdecode(source)
@@ -121,7 +121,7 @@ class _File:
                 self.content, self.version = file.read(), None
                 self._read_header(self._open())
 
-    def _first_open(self) -> Reader:
+    def _first_open(self) -> StrictStream:
         try:
             return self._open()
         except Exception as error:
@@ -130,9 +130,9 @@ class _File:
             with blamed_on(self.name):
                 raise
 
-    def _read_header(self, file: Reader) -> None:
+    def _read_header(self, file: StrictStream) -> None:
         header = identify(file)
-        self.form = decoding.form_of(header, self.reading)
+        self.spec = decoding.spec_of(header, self.reading)
         self.layout, self.bytes_per_pixel = header.layout, header.bytes_per_pixel
         self.parser = type(header) if isinstance(header, InMemory) else None
         # Parsing takes a tenth of a small photo's time, so it is not repeated on the same bytes.
@@ -142,11 +142,11 @@ class _File:
 
     def decode(self) -> Planes:
         with blamed_on(self.name):
-            return retried(self._decode, self.form.height * self.form.width * self.bytes_per_pixel)
+            return retried(self._decode, self.spec.height * self.spec.width * self.bytes_per_pixel)
 
     def _decode(self) -> Planes:
         if self.header is not None:
-            return decoding.decode(self.header, self.reading, self.form)
+            return decoding.decode(self.header, self.reading, self.spec)
         if self.parser is not None:
             with self._open_raw() as raw:
                 data = raw.read()
@@ -163,10 +163,10 @@ class _File:
     def _decode_same(self, header: Header) -> Planes:
         if header.layout != self.layout:
             raise InputError(_CHANGED)
-        return decoding.decode(header, self.reading, self.form)
+        return decoding.decode(header, self.reading, self.spec)
 
-    def _open(self) -> Reader:
-        return Reader(self._open_raw())
+    def _open(self) -> StrictStream:
+        return StrictStream(self._open_raw())
 
     def _open_raw(self) -> Any:
         content = self.content

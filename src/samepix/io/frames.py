@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from samepix.dtypes import STORAGE, Array
+from samepix.core.dtypes import STORAGE, Array
+from samepix.core.geometry import UPRIGHT, Orientation
+from samepix.core.spec import RGB_FORMATS, YUV_FORMATS, ImageSpec, Provenance
+from samepix.core.views import host_view
 from samepix.errors import InputError
-from samepix.form import RGB_FORMATS, YUV_FORMATS, Form, Provenance
-from samepix.geometry import UPRIGHT, Orientation
 from samepix.image import Image, make_image
-from samepix.memory import host_view
 
 if TYPE_CHECKING:
     from av import VideoFrame
@@ -92,7 +92,7 @@ def frame_image(frame: "VideoFrame", orient: bool) -> Image:
             f"the pixel format {frame.format.name} cannot be taken as it is", hint=_CONVERT_FIRST
         )
     dtype = arrays[0].dtype.name
-    form = Form(
+    spec = ImageSpec(
         frame.height,
         frame.width,
         len(RGB_FORMATS.get(format, "YUV")),
@@ -105,7 +105,7 @@ def frame_image(frame: "VideoFrame", orient: bool) -> Image:
         provenance=Provenance("frame"),
     )
     planes = [host_view(array[None], dtype)._replace(writable=False) for array in arrays]
-    return make_image(form, tuple(planes), frame.time)
+    return make_image(spec, tuple(planes), frame.time)
 
 
 def _rows(frame: "VideoFrame", index: int, dtype: str = "uint8") -> Array:

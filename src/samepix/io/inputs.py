@@ -9,18 +9,18 @@ from typing import Any
 
 import numpy as np
 
-from samepix.arrays import container_of, is_array, view_of
+from samepix.core.interop import container_of, is_array, view_of
+from samepix.core.limits import LIMITS, past_limit
 from samepix.errors import InputError
 from samepix.image import Image, describe, images_of
-from samepix.io.source import ColorArray, Reading, Source
-from samepix.limits import LIMITS, past_limit
+from samepix.io.source import ColorArray, ReadOptions, Source
 from samepix.tensor import Batch, Tensor
 
 _SEQUENCES = (list, tuple)
 _CONTAINERS: dict[type, str] = {np.ndarray: "array"}  # of the types of array met so far
 
 
-def gather(images: Any, reading: Reading, room: int = 0) -> list[Source]:
+def gather(images: Any, reading: ReadOptions, room: int = 0) -> list[Source]:
     """The sources of one image or of a list of them, in order. Nothing is decoded yet.
 
     Files are read only as far as their headers, unless they fit their share of ``room`` bytes.
@@ -55,13 +55,13 @@ def _wrong_count(images: int) -> InputError:
 
 
 def _held(image: Image, bits: int | None = None) -> Source:
-    form, planes = image._form, image._planes
-    if bits is not None and (depth := form.provenance.depth) and depth.bits is None:
-        form = form._replace(provenance=form.provenance._replace(depth=depth._replace(bits=bits)))
-    return Source(form, planes[0].shape[0], planes)
+    spec, planes = image._spec, image._planes
+    if bits is not None and (depth := spec.provenance.depth) and depth.bits is None:
+        spec = spec._replace(provenance=spec.provenance._replace(depth=depth._replace(bits=bits)))
+    return Source(spec, planes[0].shape[0], planes)
 
 
-def _bare(array: Any, container: str, reading: Reading) -> Source:
+def _bare(array: Any, container: str, reading: ReadOptions) -> Source:
     view = view_of(array)
     if reading.op is not None and reading.op.tool == "torchvision":
         _check_not_labels(array)
@@ -69,14 +69,14 @@ def _bare(array: Any, container: str, reading: Reading) -> Source:
     if view.shape[2:] == (3,) and 0 not in view.shape:
         return ColorArray(view, container)
     tool = reading.tool
-    form, planes = describe(view, None, None, container, container in tool.channels_first)
-    if container in tool.only_channels_first and form.axes != "CHW" and form.channels != 3:
+    spec, planes = describe(view, None, None, container, container in tool.channels_first)
+    if container in tool.only_channels_first and spec.axes != "CHW" and spec.channels != 3:
         raise InputError(
             f"the tool reads a {container} as (channels, height, width), which one of shape "
             f"{view.shape} does not seem to be",
-            hint=f"say what it is with Image({container}, axes={form.axes!r})",
+            hint=f"say what it is with Image({container}, axes={spec.axes!r})",
         )
-    return Source(form, planes[0].shape[0], planes)
+    return Source(spec, planes[0].shape[0], planes)
 
 
 def _check_not_labels(array: Any) -> None:
@@ -97,7 +97,7 @@ def _module(name: str) -> Any:
     return importlib.import_module(f"samepix.io.{name}")
 
 
-def _sources(item: Any, reading: Reading, room: int) -> list[Source]:
+def _sources(item: Any, reading: ReadOptions, room: int) -> list[Source]:
     if isinstance(item, Image):
         return [_held(item, reading.bits)]
     if isinstance(item, np.ndarray):

@@ -6,13 +6,13 @@ import numpy as np
 import PIL
 import PIL.Image
 
-from samepix.dtypes import Array
+from samepix.core.dtypes import Array
+from samepix.core.geometry import Size
+from samepix.core.spec import RGB_FORMATS, ImageSpec, Provenance
+from samepix.core.views import HOST, View, host_view
+from samepix.core.yuv import Planes
 from samepix.errors import InputError
-from samepix.form import RGB_FORMATS, Form, Provenance
-from samepix.geometry import Size
-from samepix.memory import HOST, View, host_view
 from samepix.ops.read_as import DEEP_MODES
-from samepix.planes import Planes
 
 GRAY_MODES = ("1", "L", *DEEP_MODES)
 ALPHA_MODES = ("LA", "La", "PA", "RGBA", "RGBa")
@@ -26,19 +26,21 @@ _EXPORT_IS_SAFE = int(PIL.__version__.partition(".")[0]) >= 13
 _STRIP_BYTES = 1 << 18  # stays in the cache between its two copies
 
 
-def colour_form(size: Size, format: str, provenance: Provenance) -> Form:
+def colour_spec(size: Size, format: str, provenance: Provenance) -> ImageSpec:
     """Return the form of an image as ``gray``, ``rgb`` or ``rgba``."""
     channels, axes = len(RGB_FORMATS[format]), "HW" if format == "gray" else "HWC"
     dtype = "uint8" if provenance.depth is None else provenance.depth.dtype
-    return Form(*size, channels, dtype, format, axes, provenance=provenance)
+    return ImageSpec(*size, channels, dtype, format, axes, provenance=provenance)
 
 
-def stored_form(image: PIL.Image.Image) -> Form:
+def stored_spec(image: PIL.Image.Image) -> ImageSpec:
     """Return the form of the values that ``numpy.asarray`` gives for an image."""
     channels, dtype = len(image.getbands()), DEEP_TYPES.get(image.mode, "uint8")
     format, axes = _FORMAT_OF.get(image.mode), "HW" if channels == 1 else "HWC"
     provenance = Provenance("pillow", image.mode)
-    return Form(image.height, image.width, channels, dtype, format, axes, provenance=provenance)
+    return ImageSpec(
+        image.height, image.width, channels, dtype, format, axes, provenance=provenance
+    )
 
 
 def format_of(mode: str, has_alpha: bool) -> str:
@@ -50,32 +52,32 @@ def has_transparency(image: PIL.Image.Image) -> bool:
     return mode in ALPHA_MODES or (mode in _KEYED_MODES and image.has_transparency_data)
 
 
-def planes_of(image: PIL.Image.Image, form: Form) -> Planes:
+def planes_of(image: PIL.Image.Image, spec: ImageSpec) -> Planes:
     """Load the image and view its pixels, in Pillow's own memory where that is possible."""
     image.load()
-    if (image.height, image.width) != form.size:
+    if (image.height, image.width) != spec.size:
         raise InputError(
-            f"its size was {form.height}x{form.width} before decoding, "
+            f"its size was {spec.height}x{spec.width} before decoding, "
             f"and is {image.height}x{image.width} after"
         )
-    if form.format is None or image.mode in DEEP_MODES:
-        plane = host_view(_stored(image, form), form.dtype)
+    if spec.format is None or image.mode in DEEP_MODES:
+        plane = host_view(_stored(image, spec), spec.dtype)
     else:
-        image = converted(image, _MODE_OF[form.format])
+        image = converted(image, _MODE_OF[spec.format])
         plane = _exported(image) or host_view(_copied(image), "uint8")
-    return as_planes(plane, form)
+    return as_planes(plane, spec)
 
 
-def in_place(image: PIL.Image.Image, form: Form) -> Planes | None:
+def in_place(image: PIL.Image.Image, spec: ImageSpec) -> Planes | None:
     """Return a view of a loaded image's own memory, if that has this form."""
-    plane = _exported(image) if _FORMAT_OF[image.mode] == form.format else None
-    return plane and as_planes(plane, form)
+    plane = _exported(image) if _FORMAT_OF[image.mode] == spec.format else None
+    return plane and as_planes(plane, spec)
 
 
-def as_planes(plane: View, form: Form) -> Planes:
+def as_planes(plane: View, spec: ImageSpec) -> Planes:
     """Rows of pixels as a batch of one, without the byte that pads RGB to four."""
-    shape = (1, form.height, form.width, form.channels)
-    return (View(plane.address, shape, (0, *plane.strides), form.dtype, HOST, plane.owner, False),)
+    shape = (1, spec.height, spec.width, spec.channels)
+    return (View(plane.address, shape, (0, *plane.strides), spec.dtype, HOST, plane.owner, False),)
 
 
 def converted(image: PIL.Image.Image, mode: str) -> PIL.Image.Image:
@@ -84,12 +86,12 @@ def converted(image: PIL.Image.Image, mode: str) -> PIL.Image.Image:
     return image if image.mode == mode else image.convert(mode)
 
 
-def _stored(image: PIL.Image.Image, form: Form) -> Array:
+def _stored(image: PIL.Image.Image, spec: ImageSpec) -> Array:
     """The values as they are. A gray level that stands for transparency adds alpha."""
-    values = np.atleast_3d(np.asarray(image, form.dtype))
-    if form.format != "rgba":
+    values = np.atleast_3d(np.asarray(image, spec.dtype))
+    if spec.format != "rgba":
         return values
-    opaque = np.array(0xFFFF if form.dtype == "uint16" else 0xFF, form.dtype)
+    opaque = np.array(0xFFFF if spec.dtype == "uint16" else 0xFF, spec.dtype)
     alpha = (values != image.info["transparency"]) * opaque
     return np.concatenate([values, values, values, alpha], axis=-1)
 

@@ -9,21 +9,21 @@ from PIL.ExifTags import Base as Tag
 from PIL.JpegImagePlugin import JpegImageFile
 from PIL.TiffImagePlugin import TiffImageFile
 
+from samepix.core.spec import Depth, ImageSpec, Provenance
+from samepix.core.yuv import Planes
 from samepix.errors import InputError
-from samepix.forking import in_each_child
-from samepix.form import Depth, Form, Provenance
 from samepix.io import deep, modes
 from samepix.io.exif import turn_of
 from samepix.io.formats import check_format, jpeg, jpeg_scans, netpbm, tiff
 from samepix.io.naming import blamed_on
 from samepix.io.shortage import require_memory
-from samepix.io.source import Reading, Source
-from samepix.planes import Planes
+from samepix.io.source import ReadOptions, Source
+from samepix.runtime.fork_safety import in_each_child
 
 _PEAK_BYTES_PER_PIXEL = 16  # of most decoders
 
 
-def pillow_source(image: PIL.Image.Image, reading: Reading) -> Source:
+def pillow_source(image: PIL.Image.Image, reading: ReadOptions) -> Source:
     """A Pillow image, which is loaded and converted only when its pixels are needed."""
     filename = getattr(image, "filename", None)
     if type(image) is PIL.Image.Image and not filename and (source := _in_place(image, reading)):
@@ -38,29 +38,29 @@ def pillow_source(image: PIL.Image.Image, reading: Reading) -> Source:
             tiff.check_byte_order(image)
         if image.format == "TIFF" and "tiff:Orientation" in str(image.info.get("xmp")):
             _load(image)  # which may turn it, and so change its size
-        form = _form_of(image, reading)
+        spec = _spec_of(image, reading)
         # Pillow itself turns a TIFF as it loads it.
         if reading.orient and reading.tool.orients_pillow and image.format != "TIFF":
-            form = form._replace(orientation=turn_of(image.getexif().get(Tag.Orientation)))
+            spec = spec._replace(orientation=turn_of(image.getexif().get(Tag.Orientation)))
 
     def decode() -> Planes:
         with blamed_on(name), _lock_of(image):
             _load(image)
-            depth = form.provenance.depth
+            depth = spec.provenance.depth
             if depth is not None and depth.is_inverted:
-                return modes.planes_of(deep.inverted(image, depth.bits), form)
-            return modes.planes_of(image, form)
+                return modes.planes_of(deep.inverted(image, depth.bits), spec)
+            return modes.planes_of(image, spec)
 
-    return Source(form, 1, decode=decode, name=name)
+    return Source(spec, 1, decode=decode, name=name)
 
 
-def _in_place(image: PIL.Image.Image, reading: Reading) -> Source | None:
+def _in_place(image: PIL.Image.Image, reading: ReadOptions) -> Source | None:
     """Return an image that is no file as a view of its memory, if it needs no conversion."""
     if image.mode not in ("RGB", "L", "RGBA") or 0 in image.size or reading.tool.orients_pillow:
         return None
-    form = _form_of(image, reading)
-    planes = modes.in_place(image, form)
-    return None if planes is None else Source(form, 1, planes)
+    spec = _spec_of(image, reading)
+    planes = modes.in_place(image, spec)
+    return None if planes is None else Source(spec, 1, planes)
 
 
 def _load(image: PIL.Image.Image) -> None:
@@ -86,28 +86,28 @@ def _check_scans(image: JpegImageFile) -> None:
         jpeg_scans.check_scans(file.read())
 
 
-def _form_of(image: PIL.Image.Image, reading: Reading) -> Form:
+def _spec_of(image: PIL.Image.Image, reading: ReadOptions) -> ImageSpec:
     """Return the form that the image's pixels will have. It need not be loaded."""
     op, tool, size = reading.op, reading.tool, image.size[::-1]
     depth = _depth(image, reading)
     if op is None:
         format = modes.format_of(image.mode, modes.has_transparency(image))
-        return modes.colour_form(size, format, Provenance("pillow", depth=depth))
+        return modes.colour_spec(size, format, Provenance("pillow", depth=depth))
     provenance = Provenance("pillow", image.mode)
     if tool.gray and depth is None:
-        return modes.colour_form(size, "gray", provenance)
+        return modes.colour_spec(size, "gray", provenance)
     # OpenCV takes no Pillow images, so they are like its files. Ultralytics does, and clips them.
     reduces = tool.decoder == "opencv" and not tool.orients_pillow and image.mode != "I"
     if depth is not None and (reading.bits is not None or reduces):
-        return modes.colour_form(size, "gray", Provenance("pillow", depth=depth))
+        return modes.colour_spec(size, "gray", Provenance("pillow", depth=depth))
     if op.stored or depth is not None:
-        return modes.stored_form(image)
+        return modes.stored_spec(image)
     is_keyed = tool.pillow_alpha == "key" and image.info.get("transparency") is not None
     format = modes.format_of(image.mode, is_keyed or image.mode in modes.ALPHA_MODES)
-    return modes.colour_form(size, format, provenance)
+    return modes.colour_spec(size, format, provenance)
 
 
-def _depth(image: PIL.Image.Image, reading: Reading) -> Depth | None:
+def _depth(image: PIL.Image.Image, reading: ReadOptions) -> Depth | None:
     """What the file states about its depth comes before ``bits``, which is for the others."""
     dtype = modes.DEEP_TYPES.get(image.mode)
     if dtype is None:

@@ -4,30 +4,23 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any, NamedTuple
 
+from samepix.core.limits import size_fault, spec_fault
+from samepix.core.spec import ImageSpec
+from samepix.core.views import HOST, View
+from samepix.core.yuv import Planes
 from samepix.errors import InputError
-from samepix.forking import lazy
-from samepix.form import Form
 from samepix.image import Image, describe, make_image
 from samepix.io.depth import check_reducible, measured
 from samepix.io.naming import blamed_on
-from samepix.limits import form_fault, size_fault
-from samepix.memory import HOST, View
 from samepix.ops.read_as import TOOLS, ReadAs, Tool
-from samepix.planes import Planes
-from samepix.replay.kinds import plane_words
-from samepix.threads import thread_count
+from samepix.replay.signatures import plane_words
+from samepix.runtime.fork_safety import lazy
 
-_DECODING_BYTES, _PHOTO_BYTES = 256 << 20, 48 << 20
 _NO_TOOL = Tool()
 HELD_BYTES = 16 << 20  # of a call's files, which then need not be opened again for their pixels
 
 
-def decoding_budget() -> int:
-    """Return how many bytes of pixels may be decoded at once: a phone's photo for each thread."""
-    return max(_DECODING_BYTES, _PHOTO_BYTES * thread_count())
-
-
-class Reading(NamedTuple):
+class ReadOptions(NamedTuple):
     """How a pipeline's inputs become pixels."""
 
     orient: bool = True
@@ -60,40 +53,40 @@ class Source:
 
     def __init__(
         self,
-        form: Form,
+        spec: ImageSpec,
         images: int,
         planes: Planes = (),
         decode: Callable[[], Planes] | None = None,
         name: str | None = None,
         bytes_per_pixel: int = 4,
     ) -> None:
-        self.form, self.images, self.planes = form, images, planes
+        self.spec, self.images, self.planes = spec, images, planes
         self.decode, self.name, self.bytes_per_pixel = decode, name, bytes_per_pixel
-        self.traits: tuple[Any, ...] = form[2:]
-        self.words = (form.height, form.width, form.depth, form.frames) + plane_words(planes)
+        self.traits: tuple[Any, ...] = spec[2:]
+        self.words = (spec.height, spec.width, spec.depth, spec.frames) + plane_words(planes)
         self.place = planes[0].device if planes else HOST
-        self.is_ready = decode is None and form.provenance.depth is None
+        self.is_ready = decode is None and spec.provenance.depth is None
 
     def fault(self) -> InputError | None:
         """Return why it is past the limits, if it is."""
-        return form_fault(self.form)
+        return spec_fault(self.spec)
 
     @property
     def decoded_bytes(self) -> int:
         """The memory that decoding takes."""
-        pixels = self.form.height * self.form.width
+        pixels = self.spec.height * self.spec.width
         return 0 if self.decode is None else pixels * self.bytes_per_pixel
 
     def image(self, is_reduced: bool = False) -> Image:
         planes = self.pixels(is_reduced)
-        return make_image(measured(self.form, planes), planes)
+        return make_image(measured(self.spec, planes), planes)
 
     def pixels(self, is_reduced: bool) -> Planes:
         """Decode it if need be. If a `Convert` will reduce its depth, check that it can."""
         planes = self.planes if self.decode is None else self.decode()
         if is_reduced:
             with blamed_on(self.name):
-                check_reducible(self.form, planes)
+                check_reducible(self.spec, planes)
         return planes
 
 
@@ -112,8 +105,8 @@ class ColorArray(Source):
         return size_fault(self.words[0], self.words[1])
 
     @lazy
-    def form(self) -> Form:
-        return tuple.__new__(Form, self.words[:2] + self.traits)
+    def spec(self) -> ImageSpec:
+        return tuple.__new__(ImageSpec, self.words[:2] + self.traits)
 
     @property
     def planes(self) -> Planes:  # type: ignore[override]

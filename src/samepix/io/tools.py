@@ -6,14 +6,14 @@ Each difference is reproduced or refused. A format that a tool cannot read has s
 import numpy as np
 import PIL.Image
 
+from samepix.core.geometry import UPRIGHT, Orientation
 from samepix.errors import Hint, InputError
-from samepix.geometry import UPRIGHT, Orientation
 from samepix.io.exif import orientation_in, orientation_in_xmp
 from samepix.io.formats.base import Feature, Header
 from samepix.io.formats.others import Gif
 from samepix.io.formats.tiff import Tiff
 from samepix.io.modes import DEEP_TYPES, GRAY_MODES, converted
-from samepix.io.source import Reading
+from samepix.io.source import ReadOptions
 from samepix.ops.read_as import Tool
 
 _NAMES = {
@@ -71,7 +71,7 @@ def orientation_of(header: Header, decoder: str | None) -> Orientation:
     return UPRIGHT
 
 
-def check_reproducible(header: Header, reading: Reading) -> None:
+def check_reproducible(header: Header, reading: ReadOptions) -> None:
     """Refuse a file whose header shows that the tool would give other pixels."""
     decoder = reading.tool.decoder or ""
     if reading.bits is None and (misreading := _misread_depth(header, decoder)):
@@ -109,7 +109,7 @@ def _differs(decoder: str, how: str) -> InputError:
     )
 
 
-def rounds(header: Header, reading: Reading) -> bool:
+def rounds(header: Header, reading: ReadOptions) -> bool:
     """Whether 16-bit colour is scaled to the nearest of 256 levels, and not cut to its top bits."""
     if reading.bits not in (None, 16) and header.stated_bits is None:
         return False

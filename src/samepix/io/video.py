@@ -4,12 +4,12 @@ import os
 from collections.abc import Iterator
 from typing import IO, TYPE_CHECKING, Any
 
+from samepix.core.limits import size_fault
 from samepix.errors import InputError, SamepixError
 from samepix.image import Image, make_image
 from samepix.io.frames import frame_image
 from samepix.io.naming import blamed_on
-from samepix.limits import size_fault
-from samepix.threads import thread_count
+from samepix.runtime.threads import thread_count
 
 if TYPE_CHECKING:
     from av import VideoStream
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 __all__ = ["frame_image", "read_video"]
 
-_MOST_DECODER_THREADS = 16  # FFmpeg's advice; each thread holds a frame
+_MAX_DECODER_THREADS = 16  # FFmpeg's advice; each thread holds a frame
 _EBML_HEADER, _EBML_SEGMENT = b"\x1a\x45\xdf\xa3", b"\x18\x53\x80\x67"
 
 
@@ -75,7 +75,7 @@ def _video_stream(container: "InputContainer") -> "VideoStream":
     if fault := size_fault(decoder.height, decoder.width):
         raise fault
     decoder.thread_type = "AUTO"
-    decoder.thread_count = min(thread_count(), _MOST_DECODER_THREADS)
+    decoder.thread_count = min(thread_count(), _MAX_DECODER_THREADS)
     return stream
 
 
@@ -92,7 +92,7 @@ def _frames(
             if image is None:
                 return
             time = None if image.time is None else image.time - start
-            yield make_image(image._form, image._planes, time)
+            yield make_image(image._spec, image._planes, time)
             index += 1
 
 

@@ -8,10 +8,10 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from samepix.arithmetic import color
-from samepix.arithmetic.taps import OPENCV_BITS
-from samepix.dtypes import INTEGER_RANGE
-from samepix.kernels import halves
-from samepix.kernels.expr import Builder, Expr
+from samepix.arithmetic.resize.taps import OPENCV_BITS
+from samepix.core.dtypes import INTEGER_RANGE
+from samepix.kernels.lang import float16
+from samepix.kernels.lang.expr import Builder, Expr
 
 Channels = Sequence[Expr]
 Program = Callable[[Channels], Channels]
@@ -78,7 +78,7 @@ def _rounded(m: Builder, value: Expr, code: Code) -> Expr:
     if not value.type.is_float or code.bounded:
         whole = _nearest(m, value, code.ties_away, low) if value.type.is_float else value
         return whole if dtype == "int32" else m.clip(whole, low, high)
-    number = m.where(halves.is_nan(m, value), 0.0, value)
+    number = m.where(float16.is_nan(m, value), 0.0, value)
     inside = m.clip(number, low, min(high, _LARGEST_FLOAT_IN_INT32))
     whole = _nearest(m, inside, code.ties_away, low)
     return m.where(number > _LARGEST_FLOAT_IN_INT32, high, whole) if dtype == "int32" else whole
@@ -97,9 +97,9 @@ def from_bits(m: Builder, bits: Expr, dtype: str) -> Expr:
     if dtype == "int16":
         return (bits << 16) >> 16
     if dtype == "float16":
-        return halves.from_float16_bits(m, bits)
+        return float16.from_float16_bits(m, bits)
     if dtype == "bfloat16":
-        return halves.from_bfloat16_bits(m, bits)
+        return float16.from_bfloat16_bits(m, bits)
     return m.bitcast(bits, "f32") if dtype == "float32" else bits
 
 
@@ -107,9 +107,9 @@ def to_bits(m: Builder, value: Expr, dtype: str) -> Expr:
     if dtype == "int16":
         return value & 0xFFFF
     if dtype == "float16":
-        return halves.to_float16_bits(m, value)
+        return float16.to_float16_bits(m, value)
     if dtype == "bfloat16":
-        return halves.to_bfloat16_bits(m, value)
+        return float16.to_bfloat16_bits(m, value)
     return m.bitcast(value, "i32")
 
 

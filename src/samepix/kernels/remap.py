@@ -3,14 +3,14 @@
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from samepix.arithmetic import warping
-from samepix.arithmetic.opencv import cubic_weights
-from samepix.arithmetic.warping import BLEND_STEPS, CUBIC_BITS, GRID
-from samepix.kernels.doubles import doubles, nearest_whole
-from samepix.kernels.expr import Builder, Expr
+from samepix.arithmetic import warps
+from samepix.arithmetic.resize.opencv import cubic_weights
+from samepix.arithmetic.warps import BLEND_STEPS, CUBIC_BITS, GRID
+from samepix.kernels.bind.sampling import FRACTION_X, FRACTION_Y, WHOLE_X, WHOLE_Y
+from samepix.kernels.bind.variant import RemapCode
+from samepix.kernels.lang.expr import Builder, Expr
+from samepix.kernels.lang.float64 import doubles, nearest_whole
 from samepix.kernels.pixel import Channels
-from samepix.kernels.sampling import FRACTION_X, FRACTION_Y, WHOLE_X, WHOLE_Y
-from samepix.kernels.variant import RemapCode
 
 GRID_CELL_WORDS = 8  # a position's 4x4 integer weights, two in a word
 
@@ -31,7 +31,7 @@ def tabled(m: Builder, code: RemapCode, column: Sequence[Expr], row: Sequence[Ex
     def place(whole: int, fraction: int) -> Place:
         t = m.bitcast(column[fraction], "f32") + m.bitcast(row[fraction], "f32")
         if code.on_grid:
-            steps = warping.grid_steps(code.filter)
+            steps = warps.grid_steps(code.filter)
             t = m.floor(t * steps + 0.5) * (1 / steps)
         return _carried(m, code, column[whole] + row[whole], t)
 
@@ -46,7 +46,7 @@ def projector(
     parts = [m.bitcast(word, "f32") for word in words]
     matrix = [wide.of_parts(parts[index : index + 3]) for index in range(0, len(parts), 3)]
     rows = [matrix[index : index + 3] for index in (0, 3, 6)]
-    steps = warping.grid_steps(code.filter) if code.on_grid else 1
+    steps = warps.grid_steps(code.filter) if code.on_grid else 1
 
     def position(*indices: Expr) -> Position:
         start, offset, y = map(wide.of_integer, indices)

@@ -6,18 +6,18 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from samepix.core.dtypes import Array
+from samepix.core.views import HOST
 from samepix.devices import HOST_KINDS, canonical_name
-from samepix.dtypes import Array
 from samepix.errors import DeviceError, InputError, PipelineError, brief, one_of
-from samepix.forking import in_each_child, never_free, no_fork
-from samepix.memory import HOST
 from samepix.models import fit
+from samepix.models.batching import Feed, Rows, Runner
 from samepix.models.engine import PRECISIONS, Settings, check_picklable, default_device, load_engine
 from samepix.models.failures import failed_run
 from samepix.models.feeding import Feeder, try_pipeline
 from samepix.models.places import place_named
-from samepix.models.rows import Feed, Rows, Runner
 from samepix.pipeline import Pipeline
+from samepix.runtime.fork_safety import in_each_child, never_free, no_fork
 from samepix.tensor import Batch, Part
 
 
@@ -127,9 +127,9 @@ class Model:
         return pickles.of_model(self)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        from samepix import old_pickles
+        from samepix.pickles import format_1
 
-        Model.__init__(self, **old_pickles.model_arguments(state))
+        Model.__init__(self, **format_1.model_arguments(state))
 
     def _put_behind(self, preprocess: Pipeline | Mapping[str, Pipeline] | None) -> None:
         """Set the pipelines, refusing one that cannot fit its input."""

@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Collection, Mapping
 
-from samepix.memory import View
+from samepix.core.views import View
 
 
 class BatchAxes:

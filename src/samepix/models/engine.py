@@ -8,10 +8,10 @@ from contextlib import nullcontext
 from difflib import get_close_matches
 from typing import Any, NamedTuple
 
-from samepix.dtypes import fits_32_bits
+from samepix.core.dtypes import fits_32_bits
+from samepix.core.views import HOST, View
 from samepix.errors import DeviceError, InputError, SamepixError, brief, one_of
-from samepix.forking import no_fork
-from samepix.memory import HOST, View
+from samepix.runtime.fork_safety import no_fork
 
 # An axis has a length, or the name of a length that is free, or is just free.
 Length = int | str | None

@@ -2,14 +2,14 @@
 
 from typing import Any
 
-from samepix.arrays import is_array
+from samepix.core.interop import is_array
+from samepix.core.views import HOST, View
 from samepix.errors import InputError, PipelineError
-from samepix.memory import HOST, View
 from samepix.models import fit
+from samepix.models.batching import Rows, Runner
 from samepix.models.engine import Engine, Port, one_line, spelt
 from samepix.models.failures import is_out_of_memory
 from samepix.models.places import Host, dense_view
-from samepix.models.rows import Rows, Runner
 from samepix.pipeline import Pipeline
 from samepix.tensor import Batch, traced
 

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from contextlib import suppress
 from itertools import product
 
-from samepix.dtypes import STORAGE
+from samepix.core.dtypes import STORAGE
+from samepix.core.spec import ImageSpec
 from samepix.errors import InputError, PipelineError
-from samepix.form import Form
 from samepix.io.source import Source
 from samepix.models.engine import Length, Port, spelt
 from samepix.pipeline import Pipeline
@@ -39,7 +39,7 @@ def check_array(port: Port, shape: tuple[int, ...], dtype: str, has_rows: bool) 
         )
 
 
-def check_result(port: Port, result: Form) -> None:
+def check_result(port: Port, result: ImageSpec) -> None:
     _check(port, result.axes, result.shape, result.dtype)
 
 
@@ -53,7 +53,7 @@ def check_pipeline(port: Port, pipe: Pipeline) -> None:
             planes = 2 + _SIZES.index(size)
             depth, frames = (planes if axis in axes else 1 for axis in "DF")
             source = Source(
-                Form(*size, channels, dtype, format, axes, depth=depth, frames=frames), 1
+                ImageSpec(*size, channels, dtype, format, axes, depth=depth, frames=frames), 1
             )
             with suppress(PipelineError):
                 results.append(_result(pipe, source))
@@ -73,16 +73,16 @@ def check_pipeline(port: Port, pipe: Pipeline) -> None:
         raise faults[0]
 
 
-def usual_result(pipe: Pipeline) -> tuple[Form, bool] | None:
+def usual_result(pipe: Pipeline) -> tuple[ImageSpec, bool] | None:
     """What the pipeline makes of a colour photo, and whether it makes that of every size."""
     results = []
     for size in _SIZES:
         with suppress(PipelineError):
-            results.append(_result(pipe, Source(Form(*size, 3, "uint8", "rgb"), 1)))
+            results.append(_result(pipe, Source(ImageSpec(*size, 3, "uint8", "rgb"), 1)))
     return (results[0], len(results) > 1 and len(set(results)) == 1) if results else None
 
 
-def _result(pipe: Pipeline, source: Source) -> Form:
+def _result(pipe: Pipeline, source: Source) -> ImageSpec:
     """If the pipeline needs regions, the whole image stands in for one, as in an empty batch."""
     regions: list[object] | None = [] if any(op._regions for op in pipe.ops) else None
     return pipe._planner.planned([source], regions).rows.result(0)

@@ -4,10 +4,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, cast
 
+from samepix.core.views import View
 from samepix.devices import get_device
 from samepix.devices.gpu import GpuDevice
 from samepix.errors import DeviceError, InputError, SamepixError, brief
-from samepix.memory import View
 from samepix.models.engine import (
     Engine,
     Length,
@@ -28,7 +28,7 @@ except ImportError as error:
     ) from error
 
 from samepix import executor
-from samepix.executor.graph import Graph, type_name
+from samepix.executor.graph import Network, type_name
 
 
 class Native(Engine):
@@ -48,7 +48,7 @@ class Native(Engine):
         for name in names:
             if name not in declared and name not in values:
                 raise no_such_value(name, values, declared)
-        graph = Graph(model, names)
+        graph = Network(model, names)
         self.inputs = [_port(value) for value in graph.inputs]
         self.outputs = [_port(declared.get(n, onnx.ValueInfoProto(name=n))) for n in names]
         self._device = cast(GpuDevice, get_device(settings.place))

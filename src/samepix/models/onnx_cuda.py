@@ -4,11 +4,11 @@ import threading
 from collections.abc import Mapping
 from typing import Any
 
+from samepix.core.dtypes import STORAGE
+from samepix.core.views import View, dense_strides
 from samepix.devices.cuda.streams import Stream
-from samepix.dtypes import STORAGE
 from samepix.errors import DeviceError
-from samepix.memory import View, dense_strides
-from samepix.models.card import Card, OwnStream
+from samepix.models.cuda_stream import CudaMemory, OwnStream
 from samepix.models.engine import Settings
 from samepix.models.failures import failed_run
 from samepix.models.onnx_runtime import (
@@ -34,7 +34,7 @@ _RESERVED = {
 }
 
 
-class CardSession(Session):
+class CudaSession(Session):
     """A session is tied to one stream for life, so each call is fenced onto that one."""
 
     def __init__(self, source: Any, settings: Settings) -> None:
@@ -47,7 +47,7 @@ class CardSession(Session):
         # What TensorRT cannot build must not land on the CPU.
         providers = {name: providers[name] for name in providers if name != CPU}
         providers.setdefault(CUDA, {})
-        self._card = Card(settings.place)
+        self._card = CudaMemory(settings.place)
         self._stream = OwnStream(self._card)
         for options in providers.values():
             for name in options.keys() & _RESERVED:

@@ -7,12 +7,12 @@ from collections.abc import Mapping, Sequence
 from contextlib import redirect_stdout, suppress
 from typing import Any
 
-from samepix.dtypes import ITEMSIZE
+from samepix.core.dtypes import ITEMSIZE
+from samepix.core.views import HOST, View, host_view
 from samepix.errors import DeviceError, InputError, brief, one_of
-from samepix.memory import HOST, View, host_view
 from samepix.models.engine import Engine, Port, Settings, no_such_value, not_numbers
 from samepix.models.failures import failed_load, failed_run
-from samepix.threads import thread_count
+from samepix.runtime.threads import thread_count
 
 CPU, CUDA, TENSORRT = (f"{name}ExecutionProvider" for name in ("CPU", "CUDA", "Tensorrt"))
 ONNX_BFLOAT16 = 16
@@ -75,9 +75,9 @@ class _HostSession(Session):
 def load(source: Any, settings: Settings) -> Engine:
     if settings.place == HOST:
         return _HostSession(source, settings)
-    from samepix.models.onnx_cuda import CardSession
+    from samepix.models.onnx_cuda import CudaSession
 
-    return CardSession(source, settings)
+    return CudaSession(source, settings)
 
 
 def runtime() -> Any:

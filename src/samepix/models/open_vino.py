@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from samepix.dtypes import STORAGE
+from samepix.core.dtypes import STORAGE
+from samepix.core.views import View, host_view
 from samepix.errors import DeviceError, InputError, brief, one_of
-from samepix.memory import View, host_view
 from samepix.models.engine import (
     Engine,
     Port,
@@ -23,7 +23,7 @@ from samepix.models.engine import (
 )
 from samepix.models.failures import failed_load, failed_run
 from samepix.models.onnx_runtime import parsed
-from samepix.threads import thread_count
+from samepix.runtime.threads import thread_count
 
 _PRECISION = "INFERENCE_PRECISION_HINT"
 _TYPES = {

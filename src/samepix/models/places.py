@@ -6,17 +6,17 @@ from typing import Any
 
 import numpy as np
 
-from samepix.arrays import is_array, view_of
+from samepix.core.dlpack import ON_CUDA
+from samepix.core.dtypes import ITEMSIZE, STORAGE
+from samepix.core.interop import is_array, view_of
+from samepix.core.views import HOST, View, dense_strides, host_view
 from samepix.devices.base import no_stream
-from samepix.dlpack import ON_CUDA
-from samepix.dtypes import ITEMSIZE, STORAGE
 from samepix.errors import InputError
-from samepix.memory import HOST, View, dense_strides, host_view
 from samepix.tensor import Batch, Tensor
 
 
 class Host:
-    """The host's memory. `samepix.models.card.Card` has the same methods."""
+    """The host's memory. `samepix.models.cuda_stream.Card` has the same methods."""
 
     name = HOST
 
@@ -42,9 +42,9 @@ def place_named(name: str) -> Host:
         from samepix.models.native import WgpuPlace
 
         return WgpuPlace(name)
-    from samepix.models.card import Card
+    from samepix.models.cuda_stream import CudaMemory
 
-    return Card(name)
+    return CudaMemory(name)
 
 
 def dense_view(value: Any) -> View:

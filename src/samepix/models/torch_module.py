@@ -9,10 +9,10 @@ from dataclasses import is_dataclass
 from itertools import chain
 from typing import TYPE_CHECKING, Any
 
-from samepix import dlpack
-from samepix.arrays import LEGACY_STREAM
+from samepix.core import dlpack
+from samepix.core.interop import LEGACY_STREAM
+from samepix.core.views import HOST, View
 from samepix.errors import DeviceError, InputError, brief
-from samepix.memory import HOST, View
 from samepix.models.engine import Engine, Port, Settings, no_such_value, not_numbers
 from samepix.models.failures import failed_load, failed_run, is_out_of_memory
 from samepix.models.places import torch_view
@@ -121,13 +121,13 @@ class _Module(Engine):
         return {name: values[name] for name in self._picked or ()}
 
 
-class _CardModule(_Module):
+class _CudaModule(_Module):
     """It runs on torch's current stream, as torch's own code around it expects."""
 
     def __init__(self, module: Any, settings: Settings) -> None:
-        from samepix.models.card import Card
+        from samepix.models.cuda_stream import CudaMemory
 
-        self._card = Card(settings.place)
+        self._card = CudaMemory(settings.place)
         super().__init__(module, settings)
 
     def _run(self, feeds: Mapping[str, View], stream: Any) -> dict[str, View]:
@@ -148,7 +148,7 @@ class _CardModule(_Module):
 
 
 def load(source: Any, settings: Settings) -> Engine:
-    return (_Module if settings.place == HOST else _CardModule)(source, settings)
+    return (_Module if settings.place == HOST else _CudaModule)(source, settings)
 
 
 def _on_device(module: Any, device: Any) -> Any:

@@ -6,15 +6,15 @@ import cv2
 import numpy as np
 import pyclipper
 
-from samepix.dtypes import Array
-from samepix.geometry import Size
-from samepix.ocr.settings import Settings
+from samepix.core.dtypes import Array
+from samepix.core.geometry import Size
+from samepix.ocr.settings import ReaderSettings
 
 _THINNEST_CORE, _THINNEST_GROWN, _THINNEST_QUAD = 3, 5, 4
 _ROW_GAP = 10
 
 
-def find_quads(chances: Array, page: Size, settings: Settings) -> Array:
+def find_quads(chances: Array, page: Size, settings: ReaderSettings) -> Array:
     """``(K, 4, 2)`` whole pixels of a page of this size, clockwise from the top left."""
     map_size, page_size = np.array([chances.shape[::-1], page[::-1]], np.float32)
     quads = []
@@ -27,7 +27,7 @@ def find_quads(chances: Array, page: Size, settings: Settings) -> Array:
     return _in_reading_order(np.array(quads, np.float32).reshape(-1, 4, 2))
 
 
-def _text_areas(chances: Array, settings: Settings) -> Iterator[Array]:
+def _text_areas(chances: Array, settings: ReaderSettings) -> Iterator[Array]:
     mask = cv2.dilate((chances > settings.threshold).view(np.uint8), np.ones((2, 2), np.uint8))
     contours, _ = cv2.findContours(mask, cv2.RETR_LIST, cv2.CHAIN_APPROX_SIMPLE)
     for contour in contours:

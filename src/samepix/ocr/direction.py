@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from samepix.dtypes import Array
+from samepix.core.dtypes import Array
 
 SURE, GARBLED = 0.95, 0.9  # scores
 LONG = 4  # the aspect past which the classifier sees a line squeezed

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import onnx
 
+from samepix.core.geometry import Size
 from samepix.errors import InputError, shown
-from samepix.geometry import Size
 from samepix.io.naming import blamed_on
 from samepix.ocr.rewrites import STANDARD
 

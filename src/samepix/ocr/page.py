@@ -11,7 +11,7 @@ from PIL.TiffImagePlugin import TiffImageFile
 from samepix.errors import InputError
 from samepix.image import Image
 from samepix.io.files import in_memory, read
-from samepix.ocr.settings import Settings
+from samepix.ocr.settings import ReaderSettings
 from samepix.ops import Convert, Layout, Op, Pad, Resize
 from samepix.pipeline import Pipeline
 from samepix.tensor import Tensor
@@ -19,7 +19,7 @@ from samepix.tensor import Tensor
 STRIDE = 32  # of the detector, whose input's sides are multiples of it
 _STRIP_HEIGHT, _STRIP_ASPECT = 30, 8
 _WHITE, _BLACK, _GRAY = 255, 0, 128
-_LEAST_CONTRAST = 64
+_MIN_CONTRAST = 64
 _WITH_ALPHA = Pipeline(Convert("bgra", source="bgr"), Layout("HWC"))
 
 
@@ -61,7 +61,7 @@ def linear(**size: Any) -> Resize:
     )
 
 
-def prepared(image: Image, settings: Settings, device: str) -> Tensor:
+def prepared(image: Image, settings: ReaderSettings, device: str) -> Tensor:
     """The page within the side limits. This is the one upload."""
     ops: list[Op] = [Convert("bgr", source="bgr", background=backdrop(image)), Layout("HWC")]
 
@@ -99,6 +99,6 @@ def backdrop(image: Image) -> int | None:
     levels = drawn[:, :3].sum(axis=1, dtype=np.int16) // 3
 
     def hidden(gray: int) -> int:
-        return int(drawn[np.abs(levels - gray) < _LEAST_CONTRAST, 3].sum())
+        return int(drawn[np.abs(levels - gray) < _MIN_CONTRAST, 3].sum())
 
     return min((_WHITE, _BLACK, _GRAY), key=hidden)

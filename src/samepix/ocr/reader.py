@@ -9,15 +9,15 @@ from typing import Any
 
 import numpy as np
 
+from samepix.core.dtypes import Array
 from samepix.devices import HOST_KINDS, get_device
-from samepix.dtypes import Array
 from samepix.errors import InputError
 from samepix.io.naming import blamed_on
 from samepix.ocr import boxes, networks, page, rewrites
 from samepix.ocr.dictionary import Dictionary, alphabet
 from samepix.ocr.direction import GARBLED, LONG, OBLONG, SURE, Candidates, Reading, page_turns
 from samepix.ocr.running import Network
-from samepix.ocr.settings import Settings
+from samepix.ocr.settings import ReaderSettings
 from samepix.ops import Normalize, Op, Pad, Rectify, Resize, Rotate90
 from samepix.ops.base import PerChannel
 from samepix.pipeline import Pipeline
@@ -95,7 +95,7 @@ class Reader:
         min_score: float = 0.5,
         dictionary: Dictionary | None = None,
     ) -> None:
-        self._settings = Settings(
+        self._settings = ReaderSettings(
             max_side=max_side,
             min_side=min_side,
             detector_side=detector_side,
@@ -221,7 +221,7 @@ def _groups(items: Array) -> Iterator[Array]:
     return (items[start : start + _LINES_AT_ONCE] for start in range(0, len(items), _LINES_AT_ONCE))
 
 
-def _detector_ops(settings: Settings) -> list[Op]:
+def _detector_ops(settings: ReaderSettings) -> list[Op]:
     side = settings.detector_side
     if settings.detector_limit == "min":
         resize = page.linear(shorter=side, longer=max(side, settings.max_side), only="enlarge")

@@ -9,7 +9,7 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from samepix.dtypes import Array
+from samepix.core.dtypes import Array
 
 STANDARD = ("", "ai.onnx")
 _GROUP = 128  # classes that are searched together

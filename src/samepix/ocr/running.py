@@ -7,21 +7,21 @@ from typing import Any, cast
 
 import onnx
 
+from samepix.core.dtypes import Array
+from samepix.core.views import HOST, View, on_host
 from samepix.devices import HOST_KINDS, get_device
-from samepix.dtypes import Array
 from samepix.errors import SamepixError
-from samepix.memory import HOST, View, on_host
 from samepix.models import fit
 from samepix.models.engine import Settings, load_engine
 from samepix.models.native import Native
 from samepix.models.onnx_runtime import runtime
 from samepix.ops import Layout, Op
 from samepix.pipeline import Pipeline
+from samepix.runtime.threads import parallel_map, thread_count
 from samepix.tensor import Batch, Tensor, traced
-from samepix.threads import parallel_map, thread_count
 
 # Lines share threads better than one line's layers do, but each line needs memory of its own.
-_MOST_LANES = 4
+_MAX_LANES = 4
 
 
 class Network:
@@ -35,7 +35,7 @@ class Network:
     ) -> None:
         self._pipeline, self._device = Pipeline(*ops, Layout("CHW")), device
         self._lines = lines
-        self._lanes = min(thread_count(), _MOST_LANES) if lines else 1
+        self._lanes = min(thread_count(), _MAX_LANES) if lines else 1
         name, settings = "samepix", Settings(device, "float32", None, {})
         if device in HOST_KINDS:
             name, settings = "onnxruntime", Settings(HOST, "float32", None, self._host_options())

@@ -7,7 +7,7 @@ from samepix.ops.base import PerChannel, choice, integer, number, per_channel, s
 
 
 @dataclass(frozen=True, kw_only=True)
-class Settings:
+class ReaderSettings:
     max_side: int
     min_side: int
     detector_side: int

@@ -1,14 +1,14 @@
 """What to compute: the ops that users write, and the concrete steps that they come to."""
 
 from samepix.ops.base import Op
-from samepix.ops.cutting import Patchify, Tile
+from samepix.ops.crop_pad import CenterCrop, Crop, Flip, Pad, Rotate90
 from samepix.ops.filters import GaussianBlur, Laplacian, SeparableFilter, Sobel
-from samepix.ops.framing import CenterCrop, Crop, Flip, Pad, Rotate90
 from samepix.ops.per_image import PerImage
 from samepix.ops.pointwise import Cast, Convert, Layout, Normalize
 from samepix.ops.read_as import ReadAs
 from samepix.ops.regions import CropBoxes
 from samepix.ops.resize import Letterbox, Resize
+from samepix.ops.tiling import Patchify, Tile
 from samepix.ops.warp import Rectify, Warp
 
 __all__ = [

@@ -3,8 +3,8 @@
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+from samepix.core.symbolic import Number
 from samepix.ops.base import Op
-from samepix.symbolic import Number
 
 
 class Lifted(NamedTuple):

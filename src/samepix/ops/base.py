@@ -6,9 +6,9 @@ from dataclasses import MISSING, dataclass, fields, replace
 from numbers import Integral, Real
 from typing import Any, ClassVar, Self
 
+from samepix.core.geometry import Size
+from samepix.core.spec import ImageSpec
 from samepix.errors import PipelineError, brief, one_of
-from samepix.form import Form
-from samepix.geometry import Size
 from samepix.ops.per_image import PerImage
 from samepix.ops.steps import Step
 
@@ -84,11 +84,11 @@ class Op:
         """This op with one image's values in place of its `PerImage` arguments."""
         return self._each[index] if self._each else self
 
-    def _steps(self, form: Form) -> Sequence[Step]:
+    def _steps(self, spec: ImageSpec) -> Sequence[Step]:
         """What this op does to such an image."""
         raise NotImplementedError
 
-    def _steps_for(self, form: Form, region: Region) -> Sequence[Step]:
+    def _steps_for(self, spec: ImageSpec, region: Region) -> Sequence[Step]:
         """What an op with `_regions` does to such an image, for one of them."""
         raise NotImplementedError
 

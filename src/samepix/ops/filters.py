@@ -5,10 +5,10 @@ from dataclasses import KW_ONLY, dataclass
 from functools import partial
 from typing import Any
 
-from samepix.arithmetic import flavours, windows
-from samepix.arithmetic.windows import MOST_TAPS, Taps
+from samepix.arithmetic import filters, flavours
+from samepix.arithmetic.filters import MAX_TAPS, Taps
+from samepix.core.spec import ImageSpec
 from samepix.errors import PipelineError
-from samepix.form import Form
 from samepix.ops.base import Op, choice, integer, items, number
 from samepix.ops.per_image import PerImage
 from samepix.ops.pointwise import Cast
@@ -63,19 +63,19 @@ class Laplacian(Op):
         _check_counts(per_axis)
         return {**per_axis, "dtype": _dtype(self.dtype), "like": like}
 
-    def _steps(self, form: Form) -> Sequence[Step]:
-        _check_axes(self.like, form)
-        smoothing = _spread("smoothing", self.smoothing, form)
-        scales = _spread("scale", 1.0 if self.scale is None else self.scale, form)
+    def _steps(self, spec: ImageSpec) -> Sequence[Step]:
+        _check_axes(self.like, spec)
+        smoothing = _spread("smoothing", self.smoothing, spec)
+        scales = _spread("scale", 1.0 if self.scale is None else self.scale, spec)
         terms = []
-        for along, window in enumerate(_spread("window", self.window, form)):
+        for along, window in enumerate(_spread("window", self.window, spec)):
             taps = tuple(
-                windows.sobel(window, 2) if axis == along else windows.binomial(length or window)
+                filters.sobel(window, 2) if axis == along else filters.binomial(length or window)
                 for axis, length in enumerate(smoothing)
             )
             unit = 2.0 ** (len(taps) + 2 - sum(map(len, taps)))
             terms.append(Term(taps, unit if self.normalized else scales[along]))
-        return _filtering(terms, self.dtype or form.dtype, ties_away=self.like == "dali")
+        return _filtering(terms, self.dtype or spec.dtype, ties_away=self.like == "dali")
 
 
 @dataclass(frozen=True)
@@ -98,7 +98,7 @@ class GaussianBlur(Op):
     def _checked(self) -> dict[str, object]:
         like = flavours.resolve(self.like, _FLAVOURS)
         sigma = _optional("sigma", self.sigma, _not_negative)
-        window = _optional("window", self.window, partial(_odd, most=MOST_TAPS))
+        window = _optional("window", self.window, partial(_odd, most=MAX_TAPS))
         _check_counts({"sigma": sigma, "window": window})
         if window is None:
             for each in items(sigma) or [sigma]:
@@ -107,19 +107,19 @@ class GaussianBlur(Op):
                 _gaussian_length(like, each, "uint8")
         return {"sigma": sigma, "window": window, "like": like}
 
-    def _steps(self, form: Form) -> Sequence[Step]:
-        _check_axes(self.like, form)
-        rule, scale = windows.dali_gaussian, 1.0
-        if self.like == "opencv" and form.dtype == "uint8":
-            rule, scale = windows.opencv_byte_gaussian, windows.OPENCV_GAUSSIAN_TOTAL**-2.0
+    def _steps(self, spec: ImageSpec) -> Sequence[Step]:
+        _check_axes(self.like, spec)
+        rule, scale = filters.dali_gaussian, 1.0
+        if self.like == "opencv" and spec.dtype == "uint8":
+            rule, scale = filters.opencv_byte_gaussian, filters.OPENCV_GAUSSIAN_TOTAL**-2.0
         elif self.like == "opencv":
-            rule = windows.opencv_gaussian
-        sigmas = _spread("sigma", self.sigma or 0.0, form)
+            rule = filters.opencv_gaussian
+        sigmas = _spread("sigma", self.sigma or 0.0, spec)
         taps = tuple(
-            rule(window or _gaussian_length(self.like, sigma, form.dtype), sigma)
-            for window, sigma in zip(_spread("window", self.window, form), sigmas, strict=True)
+            rule(window or _gaussian_length(self.like, sigma, spec.dtype), sigma)
+            for window, sigma in zip(_spread("window", self.window, spec), sigmas, strict=True)
         )
-        return _filtering([Term(taps, scale)], form.dtype, ties_away=True)
+        return _filtering([Term(taps, scale)], spec.dtype, ties_away=True)
 
 
 @dataclass(frozen=True)
@@ -152,10 +152,10 @@ class Sobel(Op):
             )
         return {"orders": orders, "window": window, "dtype": _dtype(self.dtype)}
 
-    def _steps(self, form: Form) -> Sequence[Step]:
-        lengths, orders = _spread("window", self.window, form), _spread("orders", self.orders, form)
-        term = Term(tuple(map(windows.sobel, lengths, orders)))
-        return _filtering([term], self.dtype or form.dtype)
+    def _steps(self, spec: ImageSpec) -> Sequence[Step]:
+        lengths, orders = _spread("window", self.window, spec), _spread("orders", self.orders, spec)
+        term = Term(tuple(map(filters.sobel, lengths, orders)))
+        return _filtering([term], self.dtype or spec.dtype)
 
 
 @dataclass(frozen=True)
@@ -178,8 +178,8 @@ class SeparableFilter(Op):
             raise PipelineError(f"taps has {len(axes)} lists, but there are at most 3 spatial axes")
         return {"taps": tuple(axes), "dtype": _dtype(self.dtype)}
 
-    def _steps(self, form: Form) -> Sequence[Step]:
-        return _filtering([Term(_spread("taps", self.taps, form))], self.dtype or form.dtype)
+    def _steps(self, spec: ImageSpec) -> Sequence[Step]:
+        return _filtering([Term(_spread("taps", self.taps, spec))], self.dtype or spec.dtype)
 
 
 def _filtering(terms: Sequence[Term], dtype: str, ties_away: bool = False) -> list[Step]:
@@ -191,21 +191,21 @@ def _filtering(terms: Sequence[Term], dtype: str, ties_away: bool = False) -> li
 
 def _gaussian_length(like: str, sigma: float, dtype: str) -> int:
     if like == "dali":
-        length = windows.dali_gaussian_length(sigma)
+        length = filters.dali_gaussian_length(sigma)
     else:
-        length = windows.opencv_gaussian_length(sigma, dtype)
-    if length > MOST_TAPS:
+        length = filters.opencv_gaussian_length(sigma, dtype)
+    if length > MAX_TAPS:
         raise PipelineError(
-            f"sigma={sigma} needs a window of {length:,}, and the longest is {MOST_TAPS}",
+            f"sigma={sigma} needs a window of {length:,}, and the longest is {MAX_TAPS}",
             hint="give a window, or shrink the image first",
         )
     return length
 
 
-def _check_axes(like: str, form: Form) -> None:
-    if like == "opencv" and form.spatial_axes != "HW":
+def _check_axes(like: str, spec: ImageSpec) -> None:
+    if like == "opencv" and spec.spatial_axes != "HW":
         raise PipelineError(
-            f"OpenCV filters along H and W, and the axes are {form.axes}", hint="use like='dali'"
+            f"OpenCV filters along H and W, and the axes are {spec.axes}", hint="use like='dali'"
         )
 
 
@@ -236,7 +236,7 @@ def _taps(value: object) -> Taps:
         raise PipelineError(
             f"taps must be a list for each axis, as in [[1, 2, 1], [-1, 0, 1]], not {value!r}"
         )
-    _odd("the number of taps", len(taps), most=MOST_TAPS)
+    _odd("the number of taps", len(taps), most=MAX_TAPS)
     return tuple(number("a tap", tap) for tap in taps)
 
 
@@ -261,9 +261,9 @@ def _check_counts(arguments: dict[str, Any]) -> None:
         raise PipelineError(f"give one value for each spatial axis, but {given}")
 
 
-def _spread(name: str, value: Any, form: Form) -> tuple[Any, ...]:
+def _spread(name: str, value: Any, spec: ImageSpec) -> tuple[Any, ...]:
     """A checked `_per_axis` value, with an item for each spatial axis."""
-    axes = form.spatial_axes
+    axes = spec.spatial_axes
     if not isinstance(value, tuple):
         return (value,) * len(axes)
     if len(value) != len(axes):

@@ -7,7 +7,7 @@ from typing import Any
 from samepix.errors import PipelineError
 
 _DEEPEST = 3  # a list of matrices
-_MOST_SHOWN = 8
+_MAX_SHOWN = 8
 
 
 @dataclass(frozen=True, repr=False)
@@ -33,8 +33,8 @@ class PerImage:
         return len(self.values)
 
     def __repr__(self) -> str:
-        shown = ", ".join(map(repr, self.values[:_MOST_SHOWN]))
-        more = f", ... {len(self):,} in all" if len(self) > _MOST_SHOWN else ""
+        shown = ", ".join(map(repr, self.values[:_MAX_SHOWN]))
+        more = f", ... {len(self):,} in all" if len(self) > _MAX_SHOWN else ""
         return f"PerImage([{shown}{more}])"
 
 

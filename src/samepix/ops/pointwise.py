@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from samepix.arithmetic import color, flavours
-from samepix.arithmetic.values import NORMALIZATIONS, NORMALIZE_FLAVOURS
-from samepix.dtypes import INTEGER_RANGE, STORAGE
+from samepix.arithmetic.normalization import NORMALIZATIONS, NORMALIZE_FLAVOURS
+from samepix.core.dtypes import INTEGER_RANGE, STORAGE
+from samepix.core.spec import RGB_FORMATS, YUV_FORMATS, ImageSpec, are_axes
 from samepix.errors import Hint, PipelineError
-from samepix.form import RGB_FORMATS, YUV_FORMATS, Form, are_axes
 from samepix.ops.base import Op, PerChannel, choice, number, per_channel, spread
 from samepix.ops.steps import ColorStep, Mix, Relabel, Rescale, Round, Select, Step
 
@@ -59,36 +59,36 @@ class Convert(Op):
             raise PipelineError(f"background must be whole numbers from 0 to 255, not {background}")
         return {"like": like, "background": background}
 
-    def _steps(self, form: Form) -> Sequence[Step]:
-        if form.format in YUV_FORMATS:
-            steps = self._from_yuv(form)
+    def _steps(self, spec: ImageSpec) -> Sequence[Step]:
+        if spec.format in YUV_FORMATS:
+            steps = self._from_yuv(spec)
         else:
-            reduction = depth_reduction(form)
-            dtype = "uint8" if reduction else form.dtype
-            steps = [*reduction, *self._from_channels(self._channels_of(form), dtype)]
+            reduction = depth_reduction(spec)
+            dtype = "uint8" if reduction else spec.dtype
+            steps = [*reduction, *self._from_channels(self._channels_of(spec), dtype)]
             if any(isinstance(step, Mix) and step.dtype != dtype for step in steps):
                 raise PipelineError(
-                    f"gray and alpha are computed on uint8, and the image is {form.dtype} here",
+                    f"gray and alpha are computed on uint8, and the image is {spec.dtype} here",
                     hint="put Convert before Normalize and Cast, or Cast('uint8') first; only "
                     "gray with like='torchvision' takes float32 too",
                 )
-        axes = form.axes if "C" in form.axes else form.axes + "C"
-        return [*steps, Relabel(self.to, axes, form.provenance._replace(mode=None, depth=None))]
+        axes = spec.axes if "C" in spec.axes else spec.axes + "C"
+        return [*steps, Relabel(self.to, axes, spec.provenance._replace(mode=None, depth=None))]
 
-    def _channels_of(self, form: Form) -> str:
-        if form.format is not None:
-            return RGB_FORMATS[form.format]
-        if form.provenance.mode is not None:
+    def _channels_of(self, spec: ImageSpec) -> str:
+        if spec.format is not None:
+            return RGB_FORMATS[spec.format]
+        if spec.provenance.mode is not None:
             raise PipelineError(
-                f"the image holds the stored values of Pillow's mode {form.provenance.mode}, which "
+                f"the image holds the stored values of Pillow's mode {spec.provenance.mode}, which "
                 "are not colours",
                 hint="pass image.convert('RGB')",
             )
-        if form.channels == 1:
+        if spec.channels == 1:
             return "Y"
-        if form.channels not in (3, 4):
+        if spec.channels not in (3, 4):
             raise PipelineError(
-                f"an array with {form.channels} channels has no colour format",
+                f"an array with {spec.channels} channels has no colour format",
                 hint="if its channels come first, pass Image(array, 'rgb', axes='CHW')",
             )
         if self.source is None:
@@ -98,15 +98,15 @@ class Convert(Op):
                 "Image(array, 'bgr')",
             )
         channels = RGB_FORMATS[self.source]
-        if not 3 <= len(channels) <= form.channels:
+        if not 3 <= len(channels) <= spec.channels:
             raise PipelineError(
-                f"source is {self.source!r}, but the array has {form.channels} channels",
+                f"source is {self.source!r}, but the array has {spec.channels} channels",
                 hint="correct source, or say what the array is with Image(array, format)",
             )
-        return (channels + "A")[: form.channels]
+        return (channels + "A")[: spec.channels]
 
-    def _from_yuv(self, form: Form) -> list[ColorStep]:
-        layout = YUV_FORMATS[form.format or ""]
+    def _from_yuv(self, spec: ImageSpec) -> list[ColorStep]:
+        layout = YUV_FORMATS[spec.format or ""]
         copies_luma = self.to == "gray" and self.like == "opencv"
         steps: list[ColorStep] = [Select((0,))] if copies_luma else []
         if layout.bits == 10:
@@ -115,7 +115,7 @@ class Convert(Op):
             steps += [Mix(color.ten_bits_to_eight, 1)] if copies_luma else []
         if copies_luma:
             return steps
-        decode = Mix(color.yuv_to_rgb, 3, color.yuv_constants(layout, form.matrix, form.range))
+        decode = Mix(color.yuv_to_rgb, 3, color.yuv_constants(layout, spec.matrix, spec.range))
         return [*steps, decode, *self._from_channels("RGB", "uint8")]
 
     def _from_channels(self, have: str, dtype: str) -> list[ColorStep]:
@@ -154,15 +154,15 @@ class Convert(Op):
         return Mix(rule, 1, dtype="float32" if floats else "uint8", in_floats=True)
 
 
-def depth_reduction(form: Form) -> list[ColorStep]:
+def depth_reduction(spec: ImageSpec) -> list[ColorStep]:
     """Return the steps that take a deep file's stored values to 8 bits, if it still has those."""
-    depth = form.provenance.depth
-    if depth is None or depth.dtype != form.dtype:
+    depth = spec.provenance.depth
+    if depth is None or depth.dtype != spec.dtype:
         return []
-    if form.dtype == "float32":
-        return [Mix(color.whole_levels, form.channels, in_floats=True)]
-    low_bits = (depth.bits or 16) - 8 if form.dtype == "uint16" else 0
-    return [Mix(color.eight_bits, form.channels, (low_bits,))]
+    if spec.dtype == "float32":
+        return [Mix(color.whole_levels, spec.channels, in_floats=True)]
+    low_bits = (depth.bits or 16) - 8 if spec.dtype == "uint16" else 0
+    return [Mix(color.eight_bits, spec.channels, (low_bits,))]
 
 
 @dataclass(frozen=True)
@@ -226,23 +226,23 @@ class Normalize(Op):
             )
         return {"mean": mean, "std": std, "divisor": stated, "like": like}
 
-    def _steps(self, form: Form) -> Sequence[Step]:
-        mean, std = spread("mean", self.mean, form.channels), spread("std", self.std, form.channels)
-        if self.divisor == "bytes" and form.dtype != "uint8" and (self.mean, self.std) == (0, 1):
+    def _steps(self, spec: ImageSpec) -> Sequence[Step]:
+        mean, std = spread("mean", self.mean, spec.channels), spread("std", self.std, spec.channels)
+        if self.divisor == "bytes" and spec.dtype != "uint8" and (self.mean, self.std) == (0, 1):
             return []  # ToTensor leaves the type too
-        return [Rescale(self.like, mean, std, self._divisor_for(form))]
+        return [Rescale(self.like, mean, std, self._divisor_for(spec))]
 
-    def _divisor_for(self, form: Form) -> float:
+    def _divisor_for(self, spec: ImageSpec) -> float:
         if isinstance(self.divisor, float):
             return self.divisor
         if self.divisor == "max":
-            return float(INTEGER_RANGE.get(form.dtype, (0, 1))[1])
+            return float(INTEGER_RANGE.get(spec.dtype, (0, 1))[1])
         if self.divisor == "bytes":
-            return 255.0 if form.dtype == "uint8" else 1.0
-        if form.dtype == "uint8" or form.provenance.from_bytes:
+            return 255.0 if spec.dtype == "uint8" else 1.0
+        if spec.dtype == "uint8" or spec.provenance.from_bytes:
             return 255.0
         raise PipelineError(
-            f"the values are {form.dtype} here and are not 8-bit pixels, so their scale is unknown",
+            f"the values are {spec.dtype} here and are not 8-bit pixels, so their scale is unknown",
             hint=Hint(
                 "pass uint8 images, or state the scale: divisor=1 for floats in 0..1, "
                 "divisor=255 for 0..255, divisor=65535 for 16 bits",
@@ -266,8 +266,8 @@ class Cast(Op):
         name = getattr(self.dtype, "__name__", str(self.dtype).removeprefix("torch."))
         return {"dtype": choice("dtype", name, STORAGE)}
 
-    def _steps(self, form: Form) -> Sequence[Step]:
-        return [] if form.dtype == self.dtype else [Round(self.dtype)]
+    def _steps(self, spec: ImageSpec) -> Sequence[Step]:
+        return [] if spec.dtype == self.dtype else [Round(self.dtype)]
 
 
 @dataclass(frozen=True)
@@ -287,14 +287,14 @@ class Layout(Op):
             )
         return {}
 
-    def _steps(self, form: Form) -> Sequence[Step]:
-        if "C" not in self.axes and form.channels != 1:
+    def _steps(self, spec: ImageSpec) -> Sequence[Step]:
+        if "C" not in self.axes and spec.channels != 1:
             raise PipelineError(
-                f"{self.axes!r} has no channel axis, but the image has {form.channels} channels",
+                f"{self.axes!r} has no channel axis, but the image has {spec.channels} channels",
                 hint="add C, or put Convert('gray') first",
             )
-        if set(self.axes) - {"C"} != set(form.axes) - {"C"}:
+        if set(self.axes) - {"C"} != set(spec.axes) - {"C"}:
             raise PipelineError(
-                f"the image has the axes {form.axes} here, so {self.axes!r} is no order of them"
+                f"the image has the axes {spec.axes} here, so {self.axes!r} is no order of them"
             )
-        return [Relabel(form.format, self.axes)]
+        return [Relabel(spec.format, self.axes)]

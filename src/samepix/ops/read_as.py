@@ -4,9 +4,9 @@ from collections.abc import Collection, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Literal, NamedTuple
 
-from samepix.dtypes import STORAGE
+from samepix.core.dtypes import STORAGE
+from samepix.core.spec import RGB_FORMATS, YUV_FORMATS, ImageSpec
 from samepix.errors import Hint, PipelineError, brief, one_of
-from samepix.form import RGB_FORMATS, YUV_FORMATS, Form
 from samepix.ops.base import Op, choice, integer, items
 from samepix.ops.pointwise import Convert
 from samepix.ops.steps import Relabel, Step
@@ -102,26 +102,26 @@ class ReadAs(Op):
         """Whether it brings files, frames and BGR to the tool's colours, as no `Convert` will."""
         return self.stored or self.files is not None
 
-    def _steps(self, form: Form) -> Sequence[Step]:
-        container, _, depth, _ = form.provenance
-        is_decoded = container in ("file", "frame") or form.format in YUV_FORMATS
+    def _steps(self, spec: ImageSpec) -> Sequence[Step]:
+        container, _, depth, _ = spec.provenance
+        is_decoded = container in ("file", "frame") or spec.format in YUV_FORMATS
         if not (is_decoded or depth):
-            self._check(form)
-        if container == "tensor" and form.dtype not in (self.tensors or ()):
-            form = form._replace(provenance=form.provenance._replace(container="array"))
-        if self._converts and (is_decoded or depth or form.format in ("bgr", "bgra")):
-            own = "gray" if depth else _FORMATS_BY_CHANNELS[form.channels]
-            return Convert(self.files if is_decoded and self.files else own)._steps(form)
-        format = form.format
+            self._check(spec)
+        if container == "tensor" and spec.dtype not in (self.tensors or ()):
+            spec = spec._replace(provenance=spec.provenance._replace(container="array"))
+        if self._converts and (is_decoded or depth or spec.format in ("bgr", "bgra")):
+            own = "gray" if depth else _FORMATS_BY_CHANNELS[spec.channels]
+            return Convert(self.files if is_decoded and self.files else own)._steps(spec)
+        format = spec.format
         if self._converts and container != "pillow":
-            format = format or _FORMATS_BY_CHANNELS.get(form.channels)
+            format = format or _FORMATS_BY_CHANNELS.get(spec.channels)
         if format in YUV_FORMATS:
             return []
-        return [Relabel(format, form.axes, form.provenance)]
+        return [Relabel(format, spec.axes, spec.provenance)]
 
-    def _check(self, form: Form) -> None:
-        container, mode, _, _ = form.provenance
-        if mode in DEEP_MODES and not (self._takes(mode) and form.dtype in self.types):
+    def _check(self, spec: ImageSpec) -> None:
+        container, mode, _, _ = spec.provenance
+        if mode in DEEP_MODES and not (self._takes(mode) and spec.dtype in self.types):
             raise PipelineError(
                 f"the Pillow image has the mode {mode}, and the tool would clip, misread or "
                 "resample such values by a rule that samepix lacks",
@@ -139,9 +139,9 @@ class ReadAs(Op):
                 hint="say what it was fed with load(..., like='torchvision') or like='pillow'",
             )
         types = [*self.types, *(self.tensors or () if container == "tensor" else ())]
-        if form.dtype not in types:
+        if spec.dtype not in types:
             raise PipelineError(
-                f"the image is {form.dtype}, and this preprocessing is reproduced for "
+                f"the image is {spec.dtype}, and this preprocessing is reproduced for "
                 f"{one_of(dict.fromkeys(types))} only",
                 hint=Hint(
                     "pass the image as it was before it was scaled, or write the ops out with "
@@ -149,9 +149,9 @@ class ReadAs(Op):
                 ),
             )
         is_raw = container != "pillow" or self.stored
-        if is_raw and self.channels is not None and form.channels not in self.channels:
+        if is_raw and self.channels is not None and spec.channels not in self.channels:
             raise PipelineError(
-                f"the image has {form.channels} channel(s), and the tool's result is reproduced "
+                f"the image has {spec.channels} channel(s), and the tool's result is reproduced "
                 f"for {one_of(self.channels)} only",
                 hint="convert it to RGB first",
             )

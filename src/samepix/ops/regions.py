@@ -4,14 +4,14 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from samepix.arithmetic.warping import FARTHEST
-from samepix.dtypes import INTEGER_RANGE
+from samepix.arithmetic.warps import FARTHEST
+from samepix.core.dtypes import INTEGER_RANGE
+from samepix.core.geometry import Rect
+from samepix.core.spec import YUV_FORMATS, ImageSpec
+from samepix.core.symbolic import maximum, minimum, where
 from samepix.errors import PipelineError
-from samepix.form import YUV_FORMATS, Form
-from samepix.geometry import Rect
 from samepix.ops.base import Op, Region, choice, number
 from samepix.ops.steps import Reframe, Step
-from samepix.symbolic import maximum, minimum, where
 
 
 class RegionKind(NamedTuple):
@@ -79,10 +79,10 @@ class CropBoxes(Op):
         aspect = None if self.aspect is None else _positive("aspect", self.aspect)
         return {"scale": _positive("scale", self.scale), "aspect": aspect}
 
-    def _steps_for(self, form: Form, region: Region) -> Sequence[Step]:
+    def _steps_for(self, spec: ImageSpec, region: Region) -> Sequence[Step]:
         left, top, right, bottom = self._grown(*region)
-        (top, height), (left, width) = map(self._span, (top, left), (bottom, right), form.size)
-        return [Reframe(Rect(top, left, height, width), _black(form))]
+        (top, height), (left, width) = map(self._span, (top, left), (bottom, right), spec.size)
+        return [Reframe(Rect(top, left, height, width), _black(spec))]
 
     def _grown(self, left: float, top: float, right: float, bottom: float) -> tuple[float, ...]:
         if self.aspect is None and self.scale == 1:
@@ -109,11 +109,11 @@ def _positive(name: str, value: object) -> float:
     return checked
 
 
-def _black(form: Form) -> tuple[float, ...]:
-    if form.format in ("rgba", "bgra"):
-        return 0.0, 0.0, 0.0, float(INTEGER_RANGE.get(form.dtype, (0, 1))[1])
-    if form.format not in YUV_FORMATS:
-        return (0.0,) * form.channels
-    layout = YUV_FORMATS[form.format]
+def _black(spec: ImageSpec) -> tuple[float, ...]:
+    if spec.format in ("rgba", "bgra"):
+        return 0.0, 0.0, 0.0, float(INTEGER_RANGE.get(spec.dtype, (0, 1))[1])
+    if spec.format not in YUV_FORMATS:
+        return (0.0,) * spec.channels
+    layout = YUV_FORMATS[spec.format]
     step = float(1 << (layout.bits - 8 + layout.unused_low_bits))
-    return 0.0 if form.range == "full" else 16 * step, 128 * step, 128 * step
+    return 0.0 if spec.range == "full" else 16 * step, 128 * step, 128 * step

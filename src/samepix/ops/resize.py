@@ -4,18 +4,19 @@ from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import cast
 
-from samepix.arithmetic import color, flavours, sizes
-from samepix.arithmetic.patch_sizes import FORMULAS, Wanted
-from samepix.arithmetic.resizing import RESIZE_FLAVOURS, RESIZERS
-from samepix.arithmetic.taps import Method
+from samepix.arithmetic import color, flavours
+from samepix.arithmetic.resize.libraries import RESIZE_FLAVOURS, RESIZERS
+from samepix.arithmetic.resize.taps import Method
+from samepix.arithmetic.sizes import aspect
+from samepix.arithmetic.sizes.patches import FORMULAS, Wanted
+from samepix.core.geometry import Size
+from samepix.core.spec import ImageSpec
+from samepix.core.symbolic import maximum, minimum
 from samepix.errors import PipelineError, brief, one_of
-from samepix.form import Form
-from samepix.geometry import Size
 from samepix.ops import base
 from samepix.ops.base import Op, PerChannel, choice, optional_integer, per_channel
-from samepix.ops.framing import fill_for, padded_to
+from samepix.ops.crop_pad import fill_for, padded_to
 from samepix.ops.steps import Mix, Reframe, Resample, Round, Step
-from samepix.symbolic import maximum, minimum
 
 # The v1 transforms filter a tensor as float32, and round the result to its type.
 FLOAT_FILTERED = "torchvision-v1"
@@ -88,8 +89,8 @@ class Resize(Op):
         method = checked_method(*given)
         return method["like"], given[1], method["antialias"]
 
-    def _method(self, form: Form) -> Method:
-        if self.on_tensors is not None and form.provenance.container == "tensor":
+    def _method(self, spec: ImageSpec) -> Method:
+        if self.on_tensors is not None and spec.provenance.container == "tensor":
             return Method(*self.on_tensors)
         return Method(self.like, self.filter, bool(self.antialias))
 
@@ -128,22 +129,22 @@ class Resize(Op):
             raise PipelineError("give a size, as in Resize(224, ...) or Resize(shorter=256, ...)")
         if self.shorter and self.longer and self.longer < self.shorter:
             raise PipelineError(f"longer={self.longer} must be at least shorter={self.shorter}")
-        if choice("fit", self.fit, (None, *sizes.FITS)) and not all(sides):
+        if choice("fit", self.fit, (None, *aspect.FITS)) and not all(sides):
             raise PipelineError(
                 f"fit={self.fit!r} needs a frame", hint="give size a height and a width"
             )
         choice("only", self.only, (None, "shrink", "enlarge"))
-        rules = (None, *sizes.SIZE_RULES, *sizes.LINE_WIDTHS, *FORMULAS)
+        rules = (None, *aspect.SIZE_RULES, *aspect.LINE_WIDTHS, *FORMULAS)
         rounding = choice("rounding", self.rounding, rules) or "torchvision"
         others = self.multiple_of or self.only or self.fit
-        if rounding in sizes.LINE_WIDTHS and (not all(sides) or others):
+        if rounding in aspect.LINE_WIDTHS and (not all(sides) or others):
             raise PipelineError(f"rounding={rounding!r} takes size=(height, width) alone")
         return {"size": sides if any(sides) else None, "rounding": rounding, **lengths}
 
-    def _by_formula(self, form: Form) -> Size:
-        wanted = Wanted(self.pixels or (0, 0), self.longer or 0, self.multiple_of or 1, form.frames)
-        size = FORMULAS[cast(str, self.rounding)].size(form.size, wanted)
-        return self._with_pixels(form.size, size, "Pad the image first")
+    def _by_formula(self, spec: ImageSpec) -> Size:
+        wanted = Wanted(self.pixels or (0, 0), self.longer or 0, self.multiple_of or 1, spec.frames)
+        size = FORMULAS[cast(str, self.rounding)].size(spec.size, wanted)
+        return self._with_pixels(spec.size, size, "Pad the image first")
 
     def _with_pixels(self, source: Size, size: Size, advice: str) -> Size:
         if 0 in size:
@@ -155,38 +156,38 @@ class Resize(Op):
         return size
 
     def _target(self, source: Size) -> Size:
-        if self.rounding in sizes.LINE_WIDTHS:
+        if self.rounding in aspect.LINE_WIDTHS:
             frame = cast(Size, self.size)
-            return frame[0], sizes.LINE_WIDTHS[self.rounding](source, frame)
-        rule = sizes.SIZE_RULES[cast(str, self.rounding)]
+            return frame[0], aspect.LINE_WIDTHS[self.rounding](source, frame)
+        rule = aspect.SIZE_RULES[cast(str, self.rounding)]
         height, width = cast(tuple[int | None, int | None], self.size or (None, None))
         if height and width:
-            size = sizes.fit_frame(source, (height, width), self.fit, rule)
+            size = aspect.fit_frame(source, (height, width), self.fit, rule)
         elif height:
-            size = height, sizes.scaled(source, source[0], height, rule)[1]
+            size = height, aspect.scaled(source, source[0], height, rule)[1]
         elif width:
-            size = sizes.scaled(source, source[1], width, rule)[0], width
+            size = aspect.scaled(source, source[1], width, rule)[0], width
         else:
-            size = sizes.fit_sides(source, self.shorter, self.longer, rule)
+            size = aspect.fit_sides(source, self.shorter, self.longer, rule)
         if self.only is not None:
             bound = minimum if self.only == "shrink" else maximum
             size = bound(size[0], source[0]), bound(size[1], source[1])
         if rule.longest and not self.size and maximum(*size) > rule.longest:
-            size = sizes.scaled(size, maximum(*size), rule.longest, rule)
+            size = aspect.scaled(size, maximum(*size), rule.longest, rule)
         step = self.multiple_of or 1
         size = rule.multiples(size[0] / step) * step, rule.multiples(size[1] / step) * step
         return self._with_pixels(source, size, "Pad the image first, or use rounding='paddleocr'")
 
-    def _steps(self, form: Form) -> Sequence[Step]:
-        method = self._method(form)
+    def _steps(self, spec: ImageSpec) -> Sequence[Step]:
+        method = self._method(spec)
         if self.rounding in FORMULAS:
-            return resampling(form, method, self._by_formula(form))
-        rule = sizes.SIZE_RULES.get(cast(str, self.rounding))
-        if rule and rule.tiny and sum(form.size) < 2 * rule.tiny:
-            size = max(form.height, rule.tiny), max(form.width, rule.tiny)
-            border = Reframe(padded_to(size, form.size, "top-left"), fill_for(0.0, form))
-            return [border, *resampling(form.sized(size), method, self._target(size))]
-        return resampling(form, method, self._target(form.size))
+            return resampling(spec, method, self._by_formula(spec))
+        rule = aspect.SIZE_RULES.get(cast(str, self.rounding))
+        if rule and rule.tiny and sum(spec.size) < 2 * rule.tiny:
+            size = max(spec.height, rule.tiny), max(spec.width, rule.tiny)
+            border = Reframe(padded_to(size, spec.size, "top-left"), fill_for(0.0, spec))
+            return [border, *resampling(spec.sized(size), method, self._target(size))]
+        return resampling(spec, method, self._target(spec.size))
 
 
 @dataclass(frozen=True)
@@ -219,15 +220,15 @@ class Letterbox(Op):
             "only": choice("only", self.only, (None, "shrink")),
         }
 
-    def _steps(self, form: Form) -> Sequence[Step]:
+    def _steps(self, spec: ImageSpec) -> Sequence[Step]:
         frame = cast(Size, self.size)
-        stays = self.only and form.height <= frame[0] and form.width <= frame[1]
-        height, width = fitted = form.size if stays else sizes.fit_within(form.size, frame)
+        stays = self.only and spec.height <= frame[0] and spec.width <= frame[1]
+        height, width = fitted = spec.size if stays else aspect.fit_within(spec.size, frame)
         if stride := self.stride:
             frame = height + (frame[0] - height) % stride, width + (frame[1] - width) % stride
-        border = Reframe(padded_to(frame, fitted, "center"), fill_for(self.fill, form))
+        border = Reframe(padded_to(frame, fitted, "center"), fill_for(self.fill, spec))
         antialias = RESIZERS[flavours.library_of(self.like)].antialias[0]
-        return [*resampling(form, Method(self.like, "bilinear", antialias), fitted), border]
+        return [*resampling(spec, Method(self.like, "bilinear", antialias), fitted), border]
 
 
 def _bounds(pixels: object) -> tuple[int, int]:
@@ -263,27 +264,27 @@ def checked_method(like: str, filter: str, antialias: bool | None) -> dict[str, 
     return {"like": like, "antialias": antialias}
 
 
-def resampling(form: Form, method: Method, size: Size) -> list[Step]:
+def resampling(spec: ImageSpec, method: Method, size: Size) -> list[Step]:
     if method.like == FLOAT_FILTERED:
         step = Resample(
             method._replace(like=flavours.resolve("torchvision", RESIZE_FLAVOURS)), size
         )
         is_nearest = method.filter.startswith("nearest")
-        is_direct = form.dtype == "float32" or (is_nearest and form.dtype != "int32")
-        return [step] if is_direct else [Round("float32"), step, Round(form.dtype)]
-    if method.library == "pillow" and form.provenance.mode in ("1", "P"):
+        is_direct = spec.dtype == "float32" or (is_nearest and spec.dtype != "int32")
+        return [step] if is_direct else [Round("float32"), step, Round(spec.dtype)]
+    if method.library == "pillow" and spec.provenance.mode in ("1", "P"):
         method = method._replace(filter="nearest")  # Pillow filters neither bits nor indices
-    if RESIZERS[method.library].bytes_only and form.dtype != "uint8":
+    if RESIZERS[method.library].bytes_only and spec.dtype != "uint8":
         raise PipelineError(
-            f"{method.like} resizes only uint8, and the image is {form.dtype} here",
+            f"{method.like} resizes only uint8, and the image is {spec.dtype} here",
             hint="Cast('uint8') first, or use like='opencv'",
         )
-    has_alpha = form.format in ("rgba", "bgra") and form.dtype == "uint8"
+    has_alpha = spec.format in ("rgba", "bgra") and spec.dtype == "uint8"
     if (
         has_alpha
         and method.library == "pillow"
         and method.filter != "nearest"
-        and size != form.size
+        and size != spec.size
     ):
         return [Mix(color.premultiply, 4), Resample(method, size), Mix(color.unpremultiply, 4)]
     return [Resample(method, size)]

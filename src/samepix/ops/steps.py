@@ -10,11 +10,11 @@ from typing import NamedTuple
 import numpy as np
 
 from samepix.arithmetic.color import MixRule
-from samepix.arithmetic.taps import Method
-from samepix.arithmetic.values import NORMALIZATIONS, Affine, cast, round_half_away
-from samepix.dtypes import Array
-from samepix.form import Form, Provenance
-from samepix.geometry import UPRIGHT, Orientation, Rect, Size
+from samepix.arithmetic.normalization import NORMALIZATIONS, Affine, cast, round_half_away
+from samepix.arithmetic.resize.taps import Method
+from samepix.core.dtypes import Array
+from samepix.core.geometry import UPRIGHT, Orientation, Rect, Size
+from samepix.core.spec import ImageSpec, Provenance
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,8 +23,8 @@ class Select:
 
     channels: tuple[int, ...]
 
-    def result(self, form: Form) -> Form:
-        return form._replace(channels=len(self.channels))
+    def result(self, spec: ImageSpec) -> ImageSpec:
+        return spec._replace(channels=len(self.channels))
 
     def apply(self, pixels: Array) -> Array:
         return pixels[..., self.channels]
@@ -44,8 +44,8 @@ class Mix:
     def rule_dtype(self) -> str:
         return "float32" if self.in_floats else "int32"
 
-    def result(self, form: Form) -> Form:
-        return form._replace(channels=self.channels, dtype=self.dtype)
+    def result(self, spec: ImageSpec) -> ImageSpec:
+        return spec._replace(channels=self.channels, dtype=self.dtype)
 
     def apply(self, pixels: Array) -> Array:
         channels = list(np.moveaxis(pixels.astype(self.rule_dtype), -1, 0))
@@ -62,8 +62,8 @@ class Rescale:
     std: tuple[float, ...]
     divisor: float
 
-    def result(self, form: Form) -> Form:
-        return form._replace(dtype="float32", provenance=Provenance(form.provenance.container))
+    def result(self, spec: ImageSpec) -> ImageSpec:
+        return spec._replace(dtype="float32", provenance=Provenance(spec.provenance.container))
 
     def affine(self) -> Affine:
         with np.errstate(all="ignore"):
@@ -80,8 +80,8 @@ class Round:
     dtype: str
     ties_away: bool = False
 
-    def result(self, form: Form) -> Form:
-        return form.retyped(self.dtype)
+    def result(self, spec: ImageSpec) -> ImageSpec:
+        return spec.retyped(self.dtype)
 
     def apply(self, pixels: Array) -> Array:
         return cast(round_half_away(pixels) if self.ties_away else pixels, self.dtype)
@@ -95,9 +95,9 @@ class Relabel:
     axes: str
     provenance: Provenance | None = None  # None keeps it
 
-    def result(self, form: Form) -> Form:
-        provenance = self.provenance or form.provenance
-        return form._replace(
+    def result(self, spec: ImageSpec) -> ImageSpec:
+        provenance = self.provenance or spec.provenance
+        return spec._replace(
             format=self.format, axes=self.axes, matrix=None, range=None, provenance=provenance
         )
 
@@ -107,8 +107,8 @@ class Resample:
     method: Method
     size: Size
 
-    def result(self, form: Form) -> Form:
-        return form.sized(self.size)
+    def result(self, spec: ImageSpec) -> ImageSpec:
+        return spec.sized(self.size)
 
 
 @dataclass(frozen=True, slots=True)
@@ -118,16 +118,16 @@ class Reframe:
     rect: Rect
     fill: tuple[float, ...] = ()
 
-    def result(self, form: Form) -> Form:
-        return form.sized(self.rect.size)
+    def result(self, spec: ImageSpec) -> ImageSpec:
+        return spec.sized(self.rect.size)
 
 
 @dataclass(frozen=True, slots=True)
 class Reorient:
     orientation: Orientation
 
-    def result(self, form: Form) -> Form:
-        return form.sized(self.orientation.size(form.size))._replace(orientation=UPRIGHT)
+    def result(self, spec: ImageSpec) -> ImageSpec:
+        return spec.sized(self.orientation.size(spec.size))._replace(orientation=UPRIGHT)
 
 
 class Term(NamedTuple):
@@ -147,8 +147,8 @@ class Stencil:
 
     terms: tuple[Term, ...]
 
-    def result(self, form: Form) -> Form:
-        return form.retyped("float32")
+    def result(self, spec: ImageSpec) -> ImageSpec:
+        return spec.retyped("float32")
 
 
 @dataclass(frozen=True, slots=True)
@@ -173,8 +173,8 @@ class Remap:
         by_table = self.on_grid and self.filter == "bicubic" and dtype == "uint8"
         return "int32" if by_table else "float32"
 
-    def result(self, form: Form) -> Form:
-        return form.sized(self.size)
+    def result(self, spec: ImageSpec) -> ImageSpec:
+        return spec.sized(self.size)
 
 
 ColorStep = Select | Mix

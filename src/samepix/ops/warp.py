@@ -7,15 +7,15 @@ from typing import Any, cast
 
 from samepix.arithmetic import flavours, matrices
 from samepix.arithmetic.matrices import Matrix, Points
-from samepix.arithmetic.warping import FARTHEST, TAPS
+from samepix.arithmetic.warps import FARTHEST, TAPS
+from samepix.core.geometry import QUARTER_TURNS, Size
+from samepix.core.spec import ImageSpec
+from samepix.core.symbolic import float32, maximum, minimum, sqrt
 from samepix.errors import PipelineError, brief
-from samepix.form import Form
-from samepix.geometry import QUARTER_TURNS, Size
 from samepix.ops import base
 from samepix.ops.base import Op, Region, choice, items, number
 from samepix.ops.per_image import PerImage
 from samepix.ops.steps import Remap, Reorient, Step
-from samepix.symbolic import float32, maximum, minimum, sqrt
 
 _FLAVOURS: flavours.Flavours = {"opencv": {flavours.ALWAYS: "opencv-4", (5, 0): "opencv-5"}}
 
@@ -65,10 +65,10 @@ class Warp(Op):
         _inverse(sum(matrix, ()))
         return matrix
 
-    def _steps(self, form: Form) -> Sequence[Step]:
-        return self._steps_for(form, sum(self.matrix, ()))
+    def _steps(self, spec: ImageSpec) -> Sequence[Step]:
+        return self._steps_for(spec, sum(self.matrix, ()))
 
-    def _steps_for(self, form: Form, region: Region) -> Sequence[Step]:
+    def _steps_for(self, spec: ImageSpec, region: Region) -> Sequence[Step]:
         return [_remap(self, _inverse(region), cast(Size, self.size))]
 
 
@@ -113,7 +113,7 @@ class Rectify(Op):
             raise PipelineError(f"rotate_above is a height / width, so above 0, not {ratio}")
         return {"rotate_above": ratio, **_checked_sampling(self)}
 
-    def _steps_for(self, form: Form, region: Region) -> Sequence[Step]:
+    def _steps_for(self, spec: ImageSpec, region: Region) -> Sequence[Step]:
         quad = tuple(zip(region[::2], region[1::2], strict=True))
         if not maximum(*map(abs, region)) < FARTHEST:
             raise PipelineError(f"the quad {quad} has a corner that is not finite, or is far away")

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from samepix.errors import InputError, PipelineError, brief
 from samepix.io.depth import checked_bits
 from samepix.io.inputs import gather
-from samepix.io.source import HELD_BYTES, Reading
+from samepix.io.source import HELD_BYTES, ReadOptions
 from samepix.ops import Op
 from samepix.ops.base import spelt_out
 from samepix.ops.read_as import reading_op
@@ -49,7 +49,7 @@ class Pipeline:
             raise PipelineError(f"orient must be True or False, not {brief(orient)}")
         self._planner = Planner(ops)
         try:
-            self._reading = Reading(orient, checked_bits(bits), reading_op(ops))
+            self._reading = ReadOptions(orient, checked_bits(bits), reading_op(ops))
         except InputError as error:
             raise PipelineError(error.reason) from None
 

@@ -9,16 +9,16 @@ from typing import Any
 
 import numpy as np
 
+from samepix.core.dtypes import Array
+from samepix.core.limits import LIMITS, past_limit
 from samepix.devices import get_device
-from samepix.dtypes import Array
 from samepix.errors import InputError, PipelineError, SamepixError
 from samepix.image import Image
 from samepix.io.source import Source
-from samepix.limits import LIMITS, past_limit
 from samepix.pipeline import Pipeline
-from samepix.pipeline.ahead import Reserve, ahead
 from samepix.pipeline.call import call
 from samepix.pipeline.loading import USUAL_PHOTO, Loaded, Loader
+from samepix.runtime.prefetch import Reserve, ahead
 from samepix.tensor import Batch, Part
 
 _PIXEL_BUDGET = 256 << 20  # for what is decoded ahead, and again for what awaits its call
@@ -100,7 +100,7 @@ class _Filler:
 
     def __init__(self, pipe: Pipeline, device: str | None, skip: bool, in_pieces: bool) -> None:
         self._pipe, self._device, self._skip, self._in_pieces = pipe, device, skip, in_pieces
-        self._last_form = USUAL_PHOTO
+        self._last_spec = USUAL_PHOTO
         self._bytes = 0
         self._pieces: list[Batch] = []
         self._source_index: list[int] = []
@@ -115,7 +115,7 @@ class _Filler:
             self._reject(index, loaded.error)
             return
         self._bytes += loaded.pixel_bytes
-        self._last_form = loaded.images[-1]._form
+        self._last_spec = loaded.images[-1]._spec
         if self._in_pieces and self._bytes >= _PIXEL_BUDGET:
             self._compute()
 
@@ -177,7 +177,7 @@ class _Filler:
 
     def _empty(self) -> Batch:
         """No rows, of the shape of those before if there were any."""
-        sources = [Source(self._last_form, 0)]
+        sources = [Source(self._last_spec, 0)]
         try:
             planned = self._pipe._planner.planned(sources)
         except PipelineError:

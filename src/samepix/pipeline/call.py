@@ -4,18 +4,19 @@ from collections.abc import Collection, Iterator, Sequence
 from operator import attrgetter
 from typing import Any
 
+from samepix.core.views import HOST, View
+from samepix.core.yuv import Planes
 from samepix.devices import get_device
 from samepix.devices.base import Device, Work
 from samepix.errors import InputError, SamepixError
-from samepix.io.source import Source, decoding_budget
-from samepix.memory import HOST, View
+from samepix.io.source import Source
 from samepix.pipeline import outputs
 from samepix.pipeline.converting import converted_once
 from samepix.pipeline.planning import Planned, Planner
 from samepix.pipeline.traces import Parts
-from samepix.planes import Planes
+from samepix.runtime.prefetch import decoding_budget
+from samepix.runtime.threads import parallel_map, thread_count
 from samepix.tensor import Batch
-from samepix.threads import parallel_map, thread_count
 
 _is_ready = attrgetter("is_ready")
 
@@ -57,7 +58,7 @@ def _run_decoded(sources: Sequence[Source], work: Work, device: Device, stream: 
     reduced = {
         index
         for index, source in enumerate(sources)
-        if source.form.provenance.depth is not None
+        if source.spec.provenance.depth is not None
         and bounds[index] < bounds[index + 1]
         and rows.kind(bounds[index]).reduces_depth
     }

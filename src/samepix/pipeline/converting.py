@@ -3,12 +3,12 @@
 from collections.abc import Callable, Sequence
 from functools import lru_cache, partial
 
-from samepix.form import YUV_FORMATS, Form
+from samepix.core.limits import LIMITS
+from samepix.core.spec import YUV_FORMATS, ImageSpec
+from samepix.core.yuv import Planes
 from samepix.io.source import Source
-from samepix.limits import LIMITS
 from samepix.ops import Convert, CropBoxes
 from samepix.pipeline.planning import Planned, Planner
-from samepix.planes import Planes
 from samepix.replay.layout import Row
 
 # The share of a frame that its regions must read. A warp converts each tap on its own.
@@ -32,16 +32,16 @@ def converted_once(sources: Sequence[Source], planned: Planned, run: Run) -> lis
     chosen = [
         index
         for index, source in enumerate(sources)
-        if (form := source.form).format in YUV_FORMATS
+        if (spec := source.spec).format in YUV_FORMATS
         and source.images == 1
-        and 3 * form.height * form.width <= LIMITS.output_bytes
-        and _values_read(planned, index) > least * form.height * form.width * form.channels
+        and 3 * spec.height * spec.width <= LIMITS.output_bytes
+        and _values_read(planned, index) > least * spec.height * spec.width * spec.channels
     ]
     replaced = list(sources)
     for index in chosen:
-        own = sources[index].form
-        form = Form(*own.orientation.size(own.size), 3, "uint8", first.to)
-        replaced[index] = Source(form, 1, decode=partial(run, _alone(first), sources[index]))
+        own = sources[index].spec
+        spec = ImageSpec(*own.orientation.size(own.size), 3, "uint8", first.to)
+        replaced[index] = Source(spec, 1, decode=partial(run, _alone(first), sources[index]))
     return replaced if chosen else None
 
 

@@ -4,26 +4,26 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from samepix.core.geometry import UPRIGHT, Orientation, Size
+from samepix.core.spec import ImageSpec
+from samepix.core.views import HOST
 from samepix.devices import HOST_KINDS, canonical_name
 from samepix.errors import PipelineError
-from samepix.form import Form
-from samepix.geometry import UPRIGHT, Orientation, Size
 from samepix.io.inputs import gather
-from samepix.io.source import Reading, Source
-from samepix.kernels.variant import variants
-from samepix.memory import HOST
+from samepix.io.source import ReadOptions, Source
+from samepix.kernels.bind.variant import variants
 from samepix.ops import Op, Patchify, Tile
 from samepix.ops.base import spelt_out
 from samepix.ops.contracts import contract
-from samepix.ops.recipe import Recipe
+from samepix.ops.lowering import Lowering
 from samepix.ops.steps import ColorStep, Mix, Remap, Round, Select, Stencil, ValueStep
 from samepix.pipeline.planning import Planner
 from samepix.plan import Plan
-from samepix.plan.cuts import CutPlan, ImagePlan
 from samepix.plan.stage import Core, Stage
+from samepix.plan.tiling import CutPlan, ImagePlan
 from samepix.replay.rows import Rows
 
-_EXAMPLE = Source(Form(480, 640, 3, format="rgb"), 1)
+_EXAMPLE = Source(ImageSpec(480, 640, 3, format="rgb"), 1)
 
 
 @dataclass(frozen=True)
@@ -63,7 +63,7 @@ class Explanation:
 
 
 def explanation(
-    planner: Planner, reading: Reading, images: Any, device: str | None, regions: Any = None
+    planner: Planner, reading: ReadOptions, images: Any, device: str | None, regions: Any = None
 ) -> Explanation:
     sources = [_EXAMPLE] if images is None else gather(images, reading)
     places = [source.planes[0].device for source in sources if source.planes]
@@ -93,19 +93,19 @@ def explanation(
     return Explanation(name, described, steps, stages, launches, summary, planner.assumed)
 
 
-def _steps(ops: Sequence[Op], plan: Recipe, device: str, whole: ImagePlan) -> list[ExplainedStep]:
-    forms = {applied.op: applied.after for applied in plan.steps}
-    form, steps, cut = forms.get(None, plan.source), [], ""
+def _steps(ops: Sequence[Op], plan: Lowering, device: str, whole: ImagePlan) -> list[ExplainedStep]:
+    specs = {applied.op: applied.after for applied in plan.steps}
+    spec, steps, cut = specs.get(None, plan.source), [], ""
     for index, op in enumerate(ops):
-        promise = contract(op, form, device, plan.region)
-        form = forms.get(index, form)
+        promise = contract(op, spec, device, plan.region)
+        spec = specs.get(index, spec)
         cut = {Tile: "tiles", Patchify: "patches"}.get(type(op), cut)
-        result = str(form)
+        result = str(spec)
         if cut and isinstance(whole, CutPlan):
-            patches = f"{whole.rows} patches of {whole.shape[0]} {form.dtype} values"
+            patches = f"{whole.rows} patches of {whole.shape[0]} {spec.dtype} values"
             tiles = len(whole.pieces) if whole.patches else whole.rows
-            size = whole.block.size if tiles > len(whole.pieces) else form.size
-            result = patches if cut == "patches" else f"{tiles} tiles of {form.sized(size)}"
+            size = whole.block.size if tiles > len(whole.pieces) else spec.size
+            result = patches if cut == "patches" else f"{tiles} tiles of {spec.sized(size)}"
         steps.append(ExplainedStep(spelt_out(op), result, str(promise)))
     return steps
 

@@ -7,19 +7,19 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple, TypeVar
 
-from samepix.dtypes import ITEMSIZE
+from samepix.core.dtypes import ITEMSIZE
+from samepix.core.limits import LIMITS, past_limit
+from samepix.core.spec import ImageSpec
+from samepix.core.views import HOST, View, host_view
 from samepix.errors import InputError, PipelineError, SamepixError
-from samepix.form import Form
 from samepix.image import Image, make_image
 from samepix.io.inputs import gather
 from samepix.io.source import HELD_BYTES, Source
-from samepix.limits import LIMITS, past_limit
-from samepix.memory import HOST, View, host_view
 from samepix.pipeline import Pipeline
 from samepix.pipeline.planning import Planned
 
 Result = TypeVar("Result")
-USUAL_PHOTO = Form(480, 640, 3, "uint8", "rgb")
+USUAL_PHOTO = ImageSpec(480, 640, 3, "uint8", "rgb")
 
 
 class Loaded(NamedTuple):
@@ -79,7 +79,7 @@ class Loader:
             return Loaded(error=error._replace())
 
     def _decoded(self, source: Source, planned: Planned) -> Image:
-        if self.needs_whole_batch and source.form.provenance.depth is not None:
+        if self.needs_whole_batch and source.spec.provenance.depth is not None:
             with suppress(PipelineError):  # the `Convert` may come after the padding
                 planned = self._pipe._planner.planned([source])
         return source.image(planned.rows.kind(0).reduces_depth)
@@ -104,14 +104,14 @@ class Loader:
             except InputError as error:
                 return Loaded(error=error._replace())
         loaded = self.load(item)
-        copies = [make_image(x._form, tuple(map(copy_of, x._planes))) for x in loaded.images]
+        copies = [make_image(x._spec, tuple(map(copy_of, x._planes))) for x in loaded.images]
         return loaded._replace(images=copies)
 
 
 def _weighed(sources: Sequence[Source], plans: Sequence[Planned]) -> Loaded:
     pixel_bytes = sum(
         source.decoded_bytes
-        or source.images * math.prod(source.form.shape) * ITEMSIZE[source.form.dtype]
+        or source.images * math.prod(source.spec.shape) * ITEMSIZE[source.spec.dtype]
         for source in sources
     )
     result_bytes = sum(each.rows.totals.nbytes for each in plans)
@@ -125,7 +125,7 @@ def cannot_change(item: Any) -> bool:
     if isinstance(item, Image):
         # YUV on a wgpu device is an upload of our own, and its planes must stay in one buffer.
         is_upload = len(item._split) > 1 and item.device.partition(":")[0] not in (HOST, "cuda")
-        return is_upload or item._form.provenance.container in ("file", "frame")
+        return is_upload or item._spec.provenance.container in ("file", "frame")
     return isinstance(item, str | os.PathLike | bytes)
 
 
@@ -138,10 +138,10 @@ def copy_of(plane: View) -> View:
     if plane.device == HOST:
         return host_view(plane.as_array().copy("K"), plane.dtype)
     _, height, width, channels, *stack = plane.shape
-    form = Form(height, width, channels, plane.dtype)
+    spec = ImageSpec(height, width, channels, plane.dtype)
     if stack:
-        form = form._replace(axes="FDHWC", depth=stack[0], frames=stack[1])
-    return Pipeline()(make_image(form, (plane,)))._array().as_nhwc(form.axes)
+        spec = spec._replace(axes="FDHWC", depth=stack[0], frames=stack[1])
+    return Pipeline()(make_image(spec, (plane,)))._array().as_nhwc(spec.axes)
 
 
 def run_what_works(

@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from samepix.arrays import view_of
+from samepix.core.dtypes import ITEMSIZE
+from samepix.core.interop import view_of
+from samepix.core.limits import LIMITS, past_limit
+from samepix.core.views import View
 from samepix.devices.base import Device
-from samepix.dtypes import ITEMSIZE
 from samepix.errors import InputError
 from samepix.io.source import Source
-from samepix.limits import LIMITS, past_limit
-from samepix.memory import View
 from samepix.pipeline.planning import Planned
 from samepix.replay.layout import Row
 from samepix.tensor import Batch, Tensor

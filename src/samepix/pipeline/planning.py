@@ -8,19 +8,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from samepix.dtypes import Array
+from samepix.core.dtypes import Array
+from samepix.core.limits import LIMITS
 from samepix.errors import PipelineError
-from samepix.forking import lazy
 from samepix.io.source import Source
-from samepix.limits import LIMITS
 from samepix.ops import Op, Pad
 from samepix.ops.arguments import lifted
 from samepix.pipeline.regions import Regions, regions_for
 from samepix.plan import Plan
-from samepix.plan.cuts import cuts_images
-from samepix.replay.kinds import Kind, Kinds, kinds_of
+from samepix.plan.tiling import cuts_images
 from samepix.replay.layout import Row
 from samepix.replay.rows import RefusedRow, Rows
+from samepix.replay.signatures import Signature, Signatures, kinds_of
+from samepix.runtime.fork_safety import lazy
 
 
 class Planned(NamedTuple):
@@ -49,14 +49,14 @@ class Planned(NamedTuple):
             image = int(self.regions.images[refusal.index])
             region = refusal.index - sum(self.regions.counts[:image])
         source = sources[bisect_right(self.bounds, refusal.index) - 1 if self.bounds[-1] else 0]
-        form = str(source.form)
-        return refusal.error._replace(image=image, region=region, file=source.name, input=form)
+        spec = str(source.spec)
+        return refusal.error._replace(image=image, region=region, file=source.name, input=spec)
 
 
 class _Variant(NamedTuple):
     """The ops of some rows."""
 
-    kinds: Kinds
+    kinds: Signatures
     numbers: bytes  # the rows' last columns, with zeros for those of the region
 
 
@@ -112,7 +112,7 @@ class Planner:
         key = regions and regions.kind, LIMITS.side, LIMITS.pixels, LIMITS.batch
         variants = self._variants.get(key) or self._new_variants(key)
         (kinds, numbers), counts = variants[0], regions and iter(regions.by_source)
-        used: dict[int, Kind] = {}
+        used: dict[int, Signature] = {}
         words, bounds, end, has_batches = array("q"), [0], 0, False
         for source in sources:
             images, traits, given = source.images, source.traits, source.words

@@ -6,13 +6,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from samepix.arrays import is_array, view_of
-from samepix.dtypes import Array, from_storage
+from samepix.core.dtypes import Array, from_storage
+from samepix.core.geometry import Size
+from samepix.core.interop import is_array, view_of
+from samepix.core.limits import LIMITS, past_limit
+from samepix.core.views import on_host
 from samepix.errors import InputError
-from samepix.geometry import Size
 from samepix.io.source import Source
-from samepix.limits import LIMITS, past_limit
-from samepix.memory import on_host
 from samepix.ops import Op
 from samepix.ops.regions import REGION_KINDS
 from samepix.tensor import Batch, Tensor
@@ -38,7 +38,7 @@ def kinds_taken(ops: Sequence[Op]) -> tuple[str, ...]:
 
 def regions_for(ops: Sequence[Op], regions: Any, sources: Sequence[Source]) -> Regions:
     taken = kinds_taken(ops)
-    sizes = [x.form.orientation.size(x.form.size) for x in sources for _ in range(x.images)]
+    sizes = [x.spec.orientation.size(x.spec.size) for x in sources for _ in range(x.images)]
     arrays = checked_regions(regions, sizes, taken)
     counts = list(map(len, arrays))
     filled = [array for array in arrays if len(array)] or [_stand_in(taken, sizes[0])]

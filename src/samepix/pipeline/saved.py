@@ -7,11 +7,11 @@ from collections.abc import Mapping
 from typing import Any
 
 from samepix import ops
-from samepix.atomic import replacing
 from samepix.errors import InputError, PipelineError, brief, one_of
 from samepix.ops.base import Op, settings
 from samepix.ops.per_image import PerImage
 from samepix.pipeline import Pipeline
+from samepix.runtime.atomic_write import replacing
 
 FORMAT_VERSION = 2
 _OP_TYPES = {name: getattr(ops, name) for name in ops.__all__ if name not in ("Op", "PerImage")}

@@ -3,18 +3,18 @@
 from collections.abc import Sequence
 from typing import Any
 
-from samepix.forking import lazy
-from samepix.form import Form
-from samepix.geometry import Size
-from samepix.memory import View
-from samepix.ops.recipe import Recipe
+from samepix.core.geometry import Size
+from samepix.core.spec import ImageSpec
+from samepix.core.trace import Geometry, Run, StoredTrace, Trace
+from samepix.core.views import View
+from samepix.ops.lowering import Lowering
 from samepix.pipeline.planning import Planned
-from samepix.plan.cuts import ImagePlan
+from samepix.plan.tiling import ImagePlan
 from samepix.replay.layout import Row
 from samepix.replay.moves import geometry_of
 from samepix.replay.rows import Rows
+from samepix.runtime.fork_safety import lazy
 from samepix.tensor import Part
-from samepix.trace import Geometry, Run, StoredTrace, Trace
 
 
 class RowTraces:
@@ -28,7 +28,7 @@ class RowTraces:
         self.grid = frames, down, across
 
     @lazy
-    def result(self) -> Form:
+    def result(self) -> ImageSpec:
         return self._rows.result(self._first)
 
     @lazy
@@ -43,13 +43,13 @@ class RowTraces:
     def row(self, index: int) -> "RowTrace":
         return RowTrace(self, index)
 
-    def recipe(self, index: int) -> Recipe:
+    def lowering(self, index: int) -> Lowering:
         plan = self.plan if self._count == 1 else self._rows.values(self._first + index).plan
         return plan.row(index)
 
     def geometry(self, index: int) -> Geometry:
         if self._rows.kind(self._first).cuts:
-            return self.recipe(index).geometry
+            return self.lowering(index).geometry
         return geometry_of(self._rows, self._first + index)
 
     def runs(self) -> Sequence[Run]:
@@ -66,12 +66,12 @@ class RowTrace:
         self._traces, self._index = traces, index
 
     @property
-    def result(self) -> Form:
+    def result(self) -> ImageSpec:
         return self._traces.result
 
     @lazy
-    def recipe(self) -> Recipe:
-        return self._traces.recipe(self._index)
+    def lowering(self) -> Lowering:
+        return self._traces.lowering(self._index)
 
     @lazy
     def geometry(self) -> Geometry:
@@ -82,9 +82,9 @@ class RowTrace:
         return StoredTrace, (self.result, self.geometry)
 
 
-def recipe_of(trace: Trace | None) -> Recipe | None:
+def lowering_of(trace: Trace | None) -> Lowering | None:
     """Return the steps that made a result, unless it was unpickled or is a model's output."""
-    return trace.recipe if isinstance(trace, RowTrace) else None
+    return trace.lowering if isinstance(trace, RowTrace) else None
 
 
 class Parts(Sequence[Part]):

@@ -2,18 +2,18 @@
 
 from collections.abc import Sequence
 
-from samepix.forking import lazy
-from samepix.form import Form
-from samepix.geometry import Blocks
+from samepix.core.geometry import Blocks
+from samepix.core.spec import ImageSpec
+from samepix.core.trace import Run
 from samepix.ops import Op
 from samepix.ops.base import Region
-from samepix.ops.recipe import Recipe
+from samepix.ops.lowering import Lowering
 from samepix.plan.fuse import fuse
 from samepix.plan.stage import Stage
-from samepix.trace import Run
+from samepix.runtime.fork_safety import lazy
 
 
-class Plan(Recipe):
+class Plan(Lowering):
     """A recipe together with its fused stages."""
 
     rows, grid = 1, (1, 1, 1)  # for each image
@@ -21,7 +21,7 @@ class Plan(Recipe):
     def __init__(
         self,
         ops: Sequence[Op],
-        source: Form,
+        source: ImageSpec,
         region: Region | None = None,
         blocks: Blocks | None = None,
         limited: bool = True,
@@ -39,7 +39,7 @@ class Plan(Recipe):
     def runs(self) -> list[Run]:
         return [Run(self.geometry)]
 
-    def row(self, index: int) -> Recipe:
+    def row(self, index: int) -> Lowering:
         return self
 
     @lazy

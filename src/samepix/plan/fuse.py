@@ -2,11 +2,12 @@
 
 from collections.abc import Iterator
 
-from samepix.arithmetic.resizing import RESIZERS
-from samepix.arithmetic.taps import Pass, Sums, unchanged
-from samepix.form import Form
-from samepix.geometry import UPRIGHT, Blocks, Rect
-from samepix.ops.recipe import Recipe
+from samepix.arithmetic.resize.libraries import RESIZERS
+from samepix.arithmetic.resize.taps import Pass, Sums, unchanged
+from samepix.core.geometry import UPRIGHT, Blocks, Rect
+from samepix.core.spec import ImageSpec
+from samepix.core.symbolic import equal
+from samepix.ops.lowering import Lowering
 from samepix.ops.steps import (
     ColorStep,
     Mix,
@@ -22,13 +23,12 @@ from samepix.ops.steps import (
     ValueStep,
 )
 from samepix.plan.stage import Core, Fill, Stage, sum_dtype
-from samepix.symbolic import equal
 
 Piece = ColorStep | ValueStep | Relabel | Reframe | Reorient | Core
 
 
 def fuse(
-    recipe: Recipe,
+    lowering: Lowering,
     blocks: Blocks | None = None,
     *,
     idle_resizes: bool = False,
@@ -41,8 +41,8 @@ def fuse(
         idle_resizes: Whether to run a resize of bytes to the size that they already have.
         separate_passes: Whether each axis is resampled in a stage of its own, where that is exact.
     """
-    stages = [_opened(recipe.source)]
-    for piece, after in _pieces(recipe, idle_resizes, separate_passes):
+    stages = [_opened(lowering.source)]
+    for piece, after in _pieces(lowering, idle_resizes, separate_passes):
         if not _joins(stages[-1], piece):
             stages.append(_opened(stages[-1].result))
         _absorb(stages[-1], piece)
@@ -55,49 +55,49 @@ def fuse(
 
 
 def _pieces(
-    recipe: Recipe, idle_resizes: bool, separate_passes: bool
-) -> Iterator[tuple[Piece, Form]]:
+    lowering: Lowering, idle_resizes: bool, separate_passes: bool
+) -> Iterator[tuple[Piece, ImageSpec]]:
     """The steps, with each resize and warp spelt out as its library's passes and roundings."""
-    for step, form, after, _ in recipe.steps:
+    for step, spec, after, _ in lowering.steps:
         if isinstance(step, Remap):
-            summed = step.sum_dtype(form.dtype)
+            summed = step.sum_dtype(spec.dtype)
             yield step, after._replace(dtype=summed)
             if summed != after.dtype:
                 yield Round(after.dtype, ties_away=step.on_grid and after.dtype == "uint8"), after
         elif not isinstance(step, Resample):
             yield step, after
-        elif (idle_resizes and form.dtype == "uint8") or not equal(step.size, form.size):
-            yield from _resize_pieces(step, form, separate_passes)
+        elif (idle_resizes and spec.dtype == "uint8") or not equal(step.size, spec.size):
+            yield from _resize_pieces(step, spec, separate_passes)
 
 
 def _resize_pieces(
-    step: Resample, form: Form, separate_passes: bool
-) -> Iterator[tuple[Piece, Form]]:
-    dtype = form.dtype
-    for whole in RESIZERS[step.method.library].passes(step.method, form, step.size):
-        for part in _by_axis(whole, form) if separate_passes else [whole]:
-            form = form.sized(part.size)._replace(dtype=part.sums.dtype or dtype)
-            yield part, form
+    step: Resample, spec: ImageSpec, separate_passes: bool
+) -> Iterator[tuple[Piece, ImageSpec]]:
+    dtype = spec.dtype
+    for whole in RESIZERS[step.method.library].passes(step.method, spec, step.size):
+        for part in _by_axis(whole, spec) if separate_passes else [whole]:
+            spec = spec.sized(part.size)._replace(dtype=part.sums.dtype or dtype)
+            yield part, spec
         if whole.divisor != 1:
-            means = (0.0,) * form.channels, (float(whole.divisor),) * form.channels
-            form = form._replace(dtype="float32")
-            yield Rescale("opencv", *means, divisor=1.0), form
-        if form.dtype != dtype:
-            form = form._replace(dtype=dtype)
-            yield Round(dtype, whole.ties_away), form
+            means = (0.0,) * spec.channels, (float(whole.divisor),) * spec.channels
+            spec = spec._replace(dtype="float32")
+            yield Rescale("opencv", *means, divisor=1.0), spec
+        if spec.dtype != dtype:
+            spec = spec._replace(dtype=dtype)
+            yield Round(dtype, whole.ties_away), spec
 
 
-def _by_axis(whole: Pass, form: Form) -> list[Pass]:
+def _by_axis(whole: Pass, spec: ImageSpec) -> list[Pass]:
     if whole.sums not in (Sums.FIXED, Sums.INTEGER, Sums.FLOAT):
         return [whole]
     across = whole._replace(rows=unchanged(whole.rows), vertical_first=False)
     down = whole._replace(columns=unchanged(whole.columns), vertical_first=False)
     if whole.vertical_first:
-        return [down._replace(size=(whole.size[0], form.width)), across]
-    return [across._replace(size=(form.height, whole.size[1])), down]
+        return [down._replace(size=(whole.size[0], spec.width)), across]
+    return [across._replace(size=(spec.height, whole.size[1])), down]
 
 
-def _opened(source: Form) -> Stage:
+def _opened(source: ImageSpec) -> Stage:
     whole = Rect(0, 0, source.height, source.width)
     channels = tuple(range(source.channels))
     return Stage(

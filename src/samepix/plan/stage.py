@@ -5,13 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from samepix.arithmetic.taps import Pass
-from samepix.arithmetic.values import cast
-from samepix.dtypes import Array
-from samepix.form import YUV_FORMATS, Form
-from samepix.geometry import UPRIGHT, Blocks, Orientation, Rect
+from samepix.arithmetic.normalization import cast
+from samepix.arithmetic.resize.taps import Pass
+from samepix.core.dtypes import Array
+from samepix.core.geometry import UPRIGHT, Blocks, Orientation, Rect
+from samepix.core.spec import YUV_FORMATS, ImageSpec
+from samepix.core.symbolic import equal
 from samepix.ops.steps import ColorStep, Mix, Remap, Stencil, ValueStep, apply_all
-from samepix.symbolic import equal
 
 Core = Pass | Stencil | Remap
 
@@ -39,7 +39,7 @@ class Stage:
     """
 
     # Load
-    source: Form
+    source: ImageSpec
     window: Rect  # of the source as it is stored
     channels: tuple[int, ...]
     load_turn: Orientation = UPRIGHT
@@ -53,7 +53,7 @@ class Stage:
     canvas: Rect  # the content and the padding around it
     fill: Fill | None = None
     store_turn: Orientation = UPRIGHT
-    result: Form
+    result: ImageSpec
     blocks: Blocks | None = None
 
     @property

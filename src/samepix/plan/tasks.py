@@ -3,15 +3,15 @@
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
-from samepix.dtypes import ITEMSIZE
-from samepix.form import Form
-from samepix.memory import View, dense_strides
+from samepix.core.dtypes import ITEMSIZE
+from samepix.core.spec import ImageSpec
+from samepix.core.symbolic import maximum, minimum
+from samepix.core.views import View, dense_strides
+from samepix.core.yuv import Planes
 from samepix.ops.steps import Remap, Resample, Stencil
 from samepix.plan import Plan
-from samepix.plan.cuts import CutPlan, ImagePlan
 from samepix.plan.stage import Stage
-from samepix.planes import Planes
-from samepix.symbolic import maximum, minimum
+from samepix.plan.tiling import CutPlan, ImagePlan
 
 _ALIGNMENT = 64
 
@@ -43,9 +43,9 @@ class Between:
         self._base, self._place = base, place
         self.nbytes = 0
 
-    def views(self, forms: Sequence[Form], images: int) -> list[View]:
+    def views(self, specs: Sequence[ImageSpec], images: int) -> list[View]:
         """Return memory for a chain of results. Each is read only to make the next."""
-        views = [dense_view(form, images, self._place) for form in forms]
+        views = [dense_view(spec, images, self._place) for spec in specs]
         addresses = []
         for first in range(min(len(views), 2)):
             addresses.append(self._base + self.nbytes)
@@ -54,15 +54,15 @@ class Between:
         return [v._replace(address=addresses[i % 2], owner=self) for i, v in enumerate(views)]
 
 
-def dense_view(form: Form, images: int, place: str) -> View:
-    axes = "DHWC" if form.stacked else "HWC"
-    shape = (images, *form._replace(axes=axes).shape)
-    view = View(0, shape, dense_strides(shape, form.dtype), form.dtype, place, None).as_nhwc(axes)
+def dense_view(spec: ImageSpec, images: int, place: str) -> View:
+    axes = "DHWC" if spec.stacked else "HWC"
+    shape = (images, *spec._replace(axes=axes).shape)
+    view = View(0, shape, dense_strides(shape, spec.dtype), spec.dtype, place, None).as_nhwc(axes)
     return view.restrided(0, view.shape[:5], view.strides[:5])
 
 
 def tasks_of(
-    plan: ImagePlan, planes: Planes, target: View, memory_for: Callable[[Form], View]
+    plan: ImagePlan, planes: Planes, target: View, memory_for: Callable[[ImageSpec], View]
 ) -> list[list[Task]]:
     """Return a row's tasks in phases. ``memory_for`` gives NHWC memory for what its tiles share."""
     if isinstance(plan, Plan):
@@ -82,7 +82,7 @@ def placed_stages(
     stages_of: Callable[[Plan], Sequence[Stage]],
 ) -> list[Placed]:
     placed: list[Placed] = []
-    for phase in tasks_of(plan, planes, target, lambda form: between.views([form], 1)[0]):
+    for phase in tasks_of(plan, planes, target, lambda spec: between.views([spec], 1)[0]):
         first_level = placed[-1].level + 1 if placed else 0
         for own_plan, source, result in phase:
             stages = stages_of(own_plan)

@@ -5,11 +5,11 @@ Tests hold this against the real libraries, and every other device against this.
 
 import numpy as np
 
-from samepix.arithmetic.values import cast
-from samepix.dtypes import Array, from_storage, to_storage
-from samepix.form import YUV_FORMATS, Form
-from samepix.geometry import Orientation, Rect, Size
-from samepix.ops.recipe import Recipe
+from samepix.arithmetic.normalization import cast
+from samepix.core.dtypes import Array, from_storage, to_storage
+from samepix.core.geometry import Orientation, Rect, Size
+from samepix.core.spec import YUV_FORMATS, ImageSpec
+from samepix.ops.lowering import Lowering
 from samepix.ops.steps import Reframe, Relabel, Remap, Reorient, Resample, Stencil, Step
 from samepix.reference import filters, opencv, pillow, rapidocr_lite, torchvision, warps
 
@@ -21,15 +21,15 @@ _RESIZERS = {
 }
 
 
-def run(recipe: Recipe, planes: list[Array]) -> Array:
+def run(lowering: Lowering, planes: list[Array]) -> Array:
     """One image's result, from its planes. All are DHWC, whatever order they are stored in."""
-    slices = [_assemble(list(each), recipe.source) for each in zip(*planes, strict=True)]
-    for step, form, _, _ in recipe.steps:
+    slices = [_assemble(list(each), lowering.source) for each in zip(*planes, strict=True)]
+    for step, spec, _, _ in lowering.steps:
         if isinstance(step, Stencil):
             slices = list(filters.stencil(np.stack(slices), step))
         else:
-            slices = [_apply(step, pixels, form) for pixels in slices]
-    return to_storage(np.stack(slices), recipe.result.dtype)
+            slices = [_apply(step, pixels, spec) for pixels in slices]
+    return to_storage(np.stack(slices), lowering.result.dtype)
 
 
 def cut(pixels: Array, size: Size, merge: int) -> Array:
@@ -40,32 +40,32 @@ def cut(pixels: Array, size: Size, merge: int) -> Array:
     return squares.transpose(0, 3, 1, 4, 2, 5, 6).reshape(-1, height, width, channels)
 
 
-def _assemble(planes: list[Array], form: Form) -> Array:
-    if form.format not in YUV_FORMATS:
-        return from_storage(planes[0], form.dtype)
-    layout = YUV_FORMATS[form.format]
+def _assemble(planes: list[Array], spec: ImageSpec) -> Array:
+    if spec.format not in YUV_FORMATS:
+        return from_storage(planes[0], spec.dtype)
+    layout = YUV_FORMATS[spec.format]
     # Chroma is replicated, not interpolated.
-    rows = np.arange(form.height) >> layout.shift_y
-    columns = np.arange(form.width) >> layout.shift_x
+    rows = np.arange(spec.height) >> layout.shift_y
+    columns = np.arange(spec.width) >> layout.shift_x
     luma, u, v = planes
     return np.concatenate([luma, u[rows][:, columns], v[rows][:, columns]], axis=-1)
 
 
-def _apply(step: Step, pixels: Array, form: Form) -> Array:
+def _apply(step: Step, pixels: Array, spec: ImageSpec) -> Array:
     match step:
         case Relabel():
             return pixels
         case Reorient(orientation):
             return _reorient(pixels, orientation)
         case Reframe(rect, fill):
-            return _reframe(pixels, rect, cast(np.array(fill or 0), form.dtype))
-        case Resample(size=size) if size == form.size:
+            return _reframe(pixels, rect, cast(np.array(fill or 0), spec.dtype))
+        case Resample(size=size) if size == spec.size:
             return pixels
         case Resample(method, size):
             with np.errstate(all="ignore"):
-                return _RESIZERS[method.library](pixels, size, method, form)
+                return _RESIZERS[method.library](pixels, size, method, spec)
         case Remap():
-            return warps.remap(pixels, step, form.dtype)
+            return warps.remap(pixels, step, spec.dtype)
         case Stencil():
             raise AssertionError("a stencil may reach across slices")
         case _:

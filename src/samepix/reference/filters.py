@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from samepix.dtypes import Array
+from samepix.core.dtypes import Array
 from samepix.ops.steps import Stencil
 
 F = np.float32

@@ -4,20 +4,33 @@ import math
 
 import numpy as np
 
-from samepix.arithmetic.opencv import CUBIC_VECTOR, cubic_weights, inverse_scale, whole_factors
-from samepix.arithmetic.taps import OPENCV_BITS, Method
-from samepix.arithmetic.values import cast
-from samepix.dtypes import Array
-from samepix.form import Form
-from samepix.geometry import Size
+from samepix.arithmetic.normalization import cast
+from samepix.arithmetic.resize.opencv import (
+    CUBIC_VECTOR,
+    cubic_weights,
+    inverse_scale,
+    whole_factors,
+)
+from samepix.arithmetic.resize.taps import OPENCV_BITS, Method
+from samepix.core.dtypes import Array
+from samepix.core.geometry import Size
+from samepix.core.spec import ImageSpec
 from samepix.reference import pillow
-from samepix.reference.sums import HORIZONTAL, VERTICAL, Taps, pick, saturate, terms, weighted_sum
+from samepix.reference.sums import (
+    HORIZONTAL,
+    VERTICAL,
+    TapMatrix,
+    pick,
+    saturate,
+    terms,
+    weighted_sum,
+)
 
 F = np.float32
 
 
-def resize(pixels: Array, size: Size, method: Method, form: Form) -> Array:
-    (height, width), dtype = form.size, form.dtype
+def resize(pixels: Array, size: Size, method: Method, spec: ImageSpec) -> Array:
+    (height, width), dtype = spec.size, spec.dtype
     if method.filter == "nearest":
         return pick(pixels, _nearest(height, size[0]), _nearest(width, size[1]))
     if method.filter == "nearest-exact":
@@ -58,7 +71,7 @@ def _position(n: int, size: int) -> tuple[Array, Array]:
     return np.floor(center).astype(np.int64), center - np.floor(center)
 
 
-def _linear(n: int, size: int, area: bool, axis: int) -> Taps:
+def _linear(n: int, size: int, area: bool, axis: int) -> TapMatrix:
     if area:
         first = _nearest(n, size)
         overhang = (np.arange(size) + 1 - (first + 1) * (size / n)).astype(F)
@@ -68,18 +81,18 @@ def _linear(n: int, size: int, area: bool, axis: int) -> Taps:
     if axis == HORIZONTAL:
         t = np.where((first < 0) | (first >= n - 1), F(0), t)
         first = np.clip(first, 0, n - 1)
-    return Taps(first[:, None] + np.arange(2), np.stack([1 - t, t], axis=1))
+    return TapMatrix(first[:, None] + np.arange(2), np.stack([1 - t, t], axis=1))
 
 
-def _cubic(n: int, size: int) -> Taps:
+def _cubic(n: int, size: int) -> TapMatrix:
     before, t = _position(n, size)
-    return Taps(before[:, None] + np.arange(-1, 3), np.stack(cubic_weights(t), axis=1))
+    return TapMatrix(before[:, None] + np.arange(-1, 3), np.stack(cubic_weights(t), axis=1))
 
 
-def _coverage(n: int, size: int) -> Taps:
+def _coverage(n: int, size: int) -> TapMatrix:
     scale = inverse_scale(n, size)
     shape = size, math.ceil(scale) + 2
-    taps = Taps(np.zeros(shape, np.int64), np.zeros(shape, F), used := np.zeros(shape, bool))
+    taps = TapMatrix(np.zeros(shape, np.int64), np.zeros(shape, F), used := np.zeros(shape, bool))
     for output in range(size):
         start = output * scale
         end = start + scale
@@ -95,21 +108,21 @@ def _coverage(n: int, size: int) -> Taps:
     return taps
 
 
-def _quantized(taps: Taps) -> Taps:
-    return Taps(taps.index, np.rint(taps.weight * 2**OPENCV_BITS).astype(np.int32))
+def _quantized(taps: TapMatrix) -> TapMatrix:
+    return TapMatrix(taps.index, np.rint(taps.weight * 2**OPENCV_BITS).astype(np.int32))
 
 
-def _linear_bytes(pixels: Array, rows: Taps, columns: Taps) -> Array:
+def _linear_bytes(pixels: Array, rows: TapMatrix, columns: TapMatrix) -> Array:
     across = weighted_sum(pixels, HORIZONTAL, _quantized(columns)) >> 4
     top, bottom = (terms(across, VERTICAL, _quantized(rows), tap) >> 16 for tap in (0, 1))
     return saturate((top + bottom + 2) >> 2)
 
 
-def _cubic_bytes(pixels: Array, rows: Taps, columns: Taps) -> Array:
+def _cubic_bytes(pixels: Array, rows: TapMatrix, columns: TapMatrix) -> Array:
     across = weighted_sum(pixels, HORIZONTAL, _quantized(columns))
     rows, bits = _quantized(rows), 2 * OPENCV_BITS
     in_integers = (weighted_sum(across, VERTICAL, rows) + (1 << (bits - 1))) >> bits
-    last_tap_first = Taps(rows.index[:, ::-1], rows.weight[:, ::-1].astype(F) * F(2.0**-bits))
+    last_tap_first = TapMatrix(rows.index[:, ::-1], rows.weight[:, ::-1].astype(F) * F(2.0**-bits))
     in_floats = np.rint(weighted_sum(across, VERTICAL, last_tap_first))
     place = np.arange(across[0].size).reshape(across[0].shape)
     in_whole_vector = place < place.size // CUBIC_VECTOR * CUBIC_VECTOR
@@ -125,5 +138,5 @@ def _block_means(pixels: Array, factors: Size) -> Array:
     return cast(totals.astype(F) * (F(1) / F(down * across)), "uint8")
 
 
-def _float_sums(pixels: Array, rows: Taps, columns: Taps, dtype: str) -> Array:
+def _float_sums(pixels: Array, rows: TapMatrix, columns: TapMatrix, dtype: str) -> Array:
     return cast(weighted_sum(weighted_sum(pixels, HORIZONTAL, columns), VERTICAL, rows), dtype)

@@ -4,19 +4,19 @@ from collections.abc import Callable
 
 import numpy as np
 
-from samepix.arithmetic.pillow import (
+from samepix.arithmetic.normalization import cast
+from samepix.arithmetic.resize.pillow import (
     HAMMING_BASE,
     HAMMING_SWING,
     SUPPORT,
     clips_between_passes,
     vertical_first,
 )
-from samepix.arithmetic.taps import PILLOW_BITS, Method
-from samepix.arithmetic.values import cast
-from samepix.dtypes import Array
-from samepix.form import Form
-from samepix.geometry import Size
-from samepix.reference.sums import HORIZONTAL, VERTICAL, Taps, pick, saturate, weighted_sum
+from samepix.arithmetic.resize.taps import PILLOW_BITS, Method
+from samepix.core.dtypes import Array
+from samepix.core.geometry import Size
+from samepix.core.spec import ImageSpec
+from samepix.reference.sums import HORIZONTAL, VERTICAL, TapMatrix, pick, saturate, weighted_sum
 
 
 def _sinc(x: Array) -> Array:
@@ -43,8 +43,8 @@ KERNELS: dict[str, Callable[[Array], Array]] = {
 }
 
 
-def resize(pixels: Array, size: Size, method: Method, form: Form) -> Array:
-    source, dtype = form.size, form.dtype
+def resize(pixels: Array, size: Size, method: Method, spec: ImageSpec) -> Array:
+    source, dtype = spec.size, spec.dtype
     if method.filter == "nearest":
         rule = _nearest_by_product if dtype == "uint16" else nearest
         return pick(pixels, *map(rule, source, size))
@@ -75,7 +75,7 @@ def _nearest_by_product(n: int, size: int) -> Array:
     return ((n / size) * (np.arange(size) + 0.5)).astype(np.int64)
 
 
-def windowed(n: int, size: int, filter: str) -> Taps:
+def windowed(n: int, size: int, filter: str) -> TapMatrix:
     scale = n / size
     zoom = max(scale, 1.0)
     radius = SUPPORT[filter] * zoom
@@ -92,17 +92,17 @@ def window(low: Array, high: Array, n: int) -> tuple[Array, Array]:
     return index, index < end
 
 
-def normalized(index: Array, weight: Array, used: Array) -> Taps:
+def normalized(index: Array, weight: Array, used: Array) -> TapMatrix:
     weight = np.where(used, weight, 0.0)
     total = np.add.accumulate(weight, axis=1)[:, -1:]
-    return Taps(index, np.where(total == 0, weight, weight / total), used)
+    return TapMatrix(index, np.where(total == 0, weight, weight / total), used)
 
 
-def fixed_point_pass(pixels: Array, axis: int, taps: Taps, bits: int) -> Array:
+def fixed_point_pass(pixels: Array, axis: int, taps: TapMatrix, bits: int) -> Array:
     whole = np.trunc(taps.weight * 2.0**bits + np.copysign(0.5, taps.weight)).astype(np.int32)
-    total = weighted_sum(pixels, axis, Taps(taps.index, whole))
+    total = weighted_sum(pixels, axis, TapMatrix(taps.index, whole))
     return saturate((total + (1 << (bits - 1))) >> bits)
 
 
-def float_pass(pixels: Array, axis: int, taps: Taps) -> Array:
+def float_pass(pixels: Array, axis: int, taps: TapMatrix) -> Array:
     return weighted_sum(pixels, axis, taps._replace(weight=taps.weight.astype(np.float32)))

@@ -3,31 +3,31 @@
 import numpy as np
 
 from samepix.arithmetic import libm
-from samepix.arithmetic.pillow import SUPPORT
-from samepix.arithmetic.taps import PILLOW_BITS, Method
-from samepix.arithmetic.torchvision import takes_channels_last_kernel
-from samepix.arithmetic.values import cast
-from samepix.dtypes import Array
-from samepix.form import Form
-from samepix.geometry import Size
+from samepix.arithmetic.normalization import cast
+from samepix.arithmetic.resize.pillow import SUPPORT
+from samepix.arithmetic.resize.taps import PILLOW_BITS, Method
+from samepix.arithmetic.resize.torchvision import takes_channels_last_kernel
+from samepix.core.dtypes import Array
+from samepix.core.geometry import Size
+from samepix.core.spec import ImageSpec
 from samepix.reference import pillow
-from samepix.reference.sums import HORIZONTAL, VERTICAL, Taps, along, factors, pick, terms
+from samepix.reference.sums import HORIZONTAL, VERTICAL, TapMatrix, along, factors, pick, terms
 
 F = np.float32
 
 
-def resize(pixels: Array, size: Size, method: Method, form: Form) -> Array:
+def resize(pixels: Array, size: Size, method: Method, spec: ImageSpec) -> Array:
     if method.filter.startswith("nearest"):
         rule = _nearest
         if method.filter == "nearest-exact":
-            rule = _nearest_exact if takes_channels_last_kernel(form, size) else _nearest_to_center
-        return pick(pixels, *map(rule, form.size, size))
+            rule = _nearest_exact if takes_channels_last_kernel(spec, size) else _nearest_to_center
+        return pick(pixels, *map(rule, spec.size, size))
     float_pass = _antialiased_float_pass if method.antialias else _interpolated_float_pass
-    one_pass = _byte_pass if form.dtype == "uint8" else float_pass
+    one_pass = _byte_pass if spec.dtype == "uint8" else float_pass
     for axis in (HORIZONTAL, VERTICAL):
-        if form.size[axis] != size[axis]:
+        if spec.size[axis] != size[axis]:
             pixels = one_pass(pixels, axis, size[axis], method)
-    return cast(pixels, form.dtype)
+    return cast(pixels, spec.dtype)
 
 
 def _fma(a: Array, b: Array | float, c: Array | float) -> Array:
@@ -112,7 +112,7 @@ def _interpolated_float_pass(pixels: Array, axis: int, size: int, method: Method
     return total
 
 
-def _interpolated(center: Array, n: int, filter: str) -> Taps:
+def _interpolated(center: Array, n: int, filter: str) -> TapMatrix:
     """The weights have the type of ``center``. In float32, some multiply-adds are fused."""
     if filter == "bilinear":
         center = np.maximum(center, 0)
@@ -120,19 +120,19 @@ def _interpolated(center: Array, n: int, filter: str) -> Taps:
     t = np.clip(center - before, 0, 1)
     base = before.astype(np.int64)[:, None]
     if filter == "bilinear":
-        return Taps(base + np.arange(2), np.stack([1 - t, t], axis=1))
+        return TapMatrix(base + np.arange(2), np.stack([1 - t, t], axis=1))
     if t.dtype == F:
         a = np.stack([t + 1, t, 1 - t, (1 - t) + 1], axis=1)
         near, far = _fma(a, 1.25, -2.25) * a * a + 1, _fma(_fma(a, -0.75, 3.75), a, -6) * a + 3
     else:
         a = np.stack([t + 1, t, 1 - t, 2 - t], axis=1)
         near, far = (1.25 * a - 2.25) * a * a + 1, ((-0.75 * a + 3.75) * a - 6) * a + 3
-    return Taps(base + np.arange(-1, 3), np.where([False, True, True, False], near, far))
+    return TapMatrix(base + np.arange(-1, 3), np.where([False, True, True, False], near, far))
 
 
-def _fold(taps: Taps, n: int) -> Taps:
+def _fold(taps: TapMatrix, n: int) -> TapMatrix:
     """Add up the weights of taps that clamp to the same pixel."""
     index = np.clip(taps.index, 0, n - 1)
     weight = np.zeros_like(taps.weight)
     np.add.at(weight, (np.arange(len(index))[:, None], index - index[:, :1]), taps.weight)
-    return Taps(index[:, :1] + np.arange(index.shape[1]), weight)
+    return TapMatrix(index[:, :1] + np.arange(index.shape[1]), weight)

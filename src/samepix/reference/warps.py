@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from samepix.arithmetic import warping
-from samepix.arithmetic.opencv import cubic_weights
-from samepix.arithmetic.values import cast, round_half_away
-from samepix.arithmetic.warping import AFFINE_STEPS, BLEND_STEPS, CUBIC_BITS, FARTHEST, GRID
-from samepix.dtypes import Array
+from samepix.arithmetic import warps
+from samepix.arithmetic.normalization import cast, round_half_away
+from samepix.arithmetic.resize.opencv import cubic_weights
+from samepix.arithmetic.warps import AFFINE_STEPS, BLEND_STEPS, CUBIC_BITS, FARTHEST, GRID
+from samepix.core.dtypes import Array
 from samepix.ops.steps import Remap
 
 F = np.float32
@@ -17,7 +17,7 @@ def remap(pixels: Array, step: Remap, dtype: str) -> Array:
         (x, across), (y, down) = (_positions(step, axis) for axis in (0, 1))
         if step.filter == "nearest":
             return _tap(pixels, _nearest(y, down), _nearest(x, across), step.border)
-        offsets = warping.TAPS[step.filter]
+        offsets = warps.TAPS[step.filter]
         rows = [[_tap(pixels, y + i, x + j, step.border) for j in offsets] for i in offsets]
         on_byte_grid = step.on_grid and dtype == "uint8"
         if on_byte_grid and step.filter == "bicubic":
@@ -33,7 +33,7 @@ def _positions(step: Remap, axis: int) -> tuple[Array, Array]:
     """For x (0) or y (1): the source pixel before each output, and the float32 fraction past it."""
     y, x = np.indices(step.size, np.float64)
     a, b, c = step.inverse[3 * axis : 3 * axis + 3]
-    steps = warping.grid_steps(step.filter)
+    steps = warps.grid_steps(step.filter)
     if len(step.inverse) == 9:
         terms = [_projected(step, axis, x, y, steps if step.on_grid else 1)]
         terms = [np.rint(terms[0]) / steps] if step.on_grid else terms
@@ -49,7 +49,7 @@ def _positions(step: Remap, axis: int) -> tuple[Array, Array]:
 
 
 def _projected(step: Remap, axis: int, x: Array, y: Array, steps: int) -> Array:
-    start = x - x % warping.block_width(step.size, step.on_grid)
+    start = x - x % warps.block_width(step.size, step.on_grid)
     rows = np.reshape(step.inverse, (3, 3))[[axis, 2]]
     above, below = ((a * start + b * y + c) + a * (x - start) for a, b, c in rows)
     position = above * np.where(below == 0, 0, steps / below)
@@ -82,6 +82,6 @@ def _cubic(taps: list[Array], fraction: Array) -> Array:
 
 
 def _grid_cubic(rows: list[list[Array]], down: Array, across: Array) -> Array:
-    weights = warping.cubic_grid_weights()[down, across]
+    weights = warps.cubic_grid_weights()[down, across]
     total = sum(rows[i][j] * weights[..., i, j, None] for i in range(4) for j in range(4))
     return cast(np.asarray((total + (1 << (CUBIC_BITS - 1))) >> CUBIC_BITS), "uint8")

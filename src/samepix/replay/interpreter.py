@@ -5,22 +5,22 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache
 
-from samepix.kernels.cpu import jit
-from samepix.kernels.cpu.frame import LAUNCH, RECORD
-from samepix.kernels.cpu.isa import chosen_isa
-from samepix.kernels.cpu.llvm import Function, Module, typed
-from samepix.kernels.expr import BOOL, F64, I64, POINTER, Expr, Operand
-from samepix.kernels.taps import SUMMARY_OFFSET
+from samepix.kernels.bind.tap_builder import SUMMARY_OFFSET
+from samepix.kernels.cpu.context import LAUNCH, RECORD
+from samepix.kernels.lang import jit
+from samepix.kernels.lang.expr import BOOL, F64, I64, POINTER, Expr, Operand
+from samepix.kernels.lang.isa import chosen_isa
+from samepix.kernels.lang.llvm import Function, Module, typed
 from samepix.replay.layout import (
     CODES,
     IMMEDIATE,
     INSTRUCTION_WORDS,
     TABLE_ALIGNMENT,
     Register,
+    Replay,
     Row,
-    Run,
     Status,
-    Store,
+    StoreHeader,
 )
 
 # Python sees Ctrl-C only between native calls, so one call does about this much at most.
@@ -74,7 +74,7 @@ class _Interpreter(Function):
     def __init__(self, module: Module) -> None:
         super().__init__(module, jit.ENTRY, [I64])
         self.run = self._words(self.arguments[0])
-        self.registers = self._words(self.run[Run.REGISTERS])
+        self.registers = self._words(self.run[Replay.REGISTERS])
         self.block = self.registers.following(Register.BLOCK)
         self.next = self.uninitialized(I64)  # the next instruction; 0 at the end
 
@@ -83,36 +83,36 @@ class _Interpreter(Function):
 
     def build(self) -> None:
         run, spent = self.run, self.variable(self.index(0))
-        own_counter = run.following(Run.OWN_COUNTER).address
-        counter = self.where(run[Run.COUNTER].equals(0), own_counter, run[Run.COUNTER])
+        own_counter = run.following(Replay.OWN_COUNTER).address
+        counter = self.where(run[Replay.COUNTER].equals(0), own_counter, run[Replay.COUNTER])
 
         def has_item() -> Expr:
-            with self.when(run[Run.ITEM] < 0):
-                run[Run.ITEM] = self._words(counter).add_atomically(0, 1)
-            return run[Run.ITEM] < run[Run.END]
+            with self.when(run[Replay.ITEM] < 0):
+                run[Replay.ITEM] = self._words(counter).add_atomically(0, 1)
+            return run[Replay.ITEM] < run[Replay.END]
 
         with self.repeat_while(has_item):
-            item, parts = run[Run.ITEM], run[Run.PARTS]
-            self.row = self._words(run[Run.ROWS] + item // parts * run[Run.ROW_BYTES])
-            self.part, self.listed = item % parts, run[Run.LISTED]
+            item, parts = run[Replay.ITEM], run[Replay.PARTS]
+            self.row = self._words(run[Replay.ROWS] + item // parts * run[Replay.ROW_BYTES])
+            self.part, self.listed = item % parts, run[Replay.LISTED]
             cost = self.row[Row.COST]
-            with self.when((cost >= run[Run.MIN_COST]) & (cost <= run[Run.MAX_COST])):
+            with self.when((cost >= run[Replay.MIN_COST]) & (cost <= run[Replay.MAX_COST])):
                 self._replay_row()
                 spent.value += cost // parts
-            run[Run.ITEM] = -1
+            run[Replay.ITEM] = -1
             with self.when(spent.value > MAX_COST_AT_ONCE):
                 self._leave(Status.PAUSED)
         self._leave(Status.DONE)
         self.finish()
 
     def _leave(self, status: Status) -> None:
-        self.run[Run.STATUS] = int(status)
+        self.run[Replay.STATUS] = int(status)
         self.perform(f"ret void\n{self._fresh('unreachable')}:")
 
     def _fail_if(self, condition: Expr, status: Status, need: Operand = 0) -> None:
         """The item is then replayed from its start, which only repeats what it has written."""
         with self.when(condition, rarely=True):
-            self.run[Run.NEED], self.run[Run.LISTED] = need, self.listed
+            self.run[Replay.NEED], self.run[Replay.LISTED] = need, self.listed
             self._leave(status)
 
     def _require(self, memory: Status, nbytes: Expr) -> None:
@@ -123,14 +123,14 @@ class _Interpreter(Function):
 
     def _replay_row(self) -> None:
         run, registers, row = self.run, self.registers, self.row
-        self._require(Status.REGISTERS, run[Run.ROW_BYTES] + 8 * Register.ROW)
-        self._copy(registers.following(Register.ROW), row, run[Run.ROW_BYTES] >> 3)
-        registers[Register.PURPOSE] = run[Run.PURPOSE]
-        registers[Register.TARGET_BASE] = run[Run.TARGET_BASE]
-        with self.when(run[Run.STORE].differs(0)):
-            registers[Register.STORE_BASE] = self._words(run[Run.STORE])[Store.BASE]
+        self._require(Status.REGISTERS, run[Replay.ROW_BYTES] + 8 * Register.ROW)
+        self._copy(registers.following(Register.ROW), row, run[Replay.ROW_BYTES] >> 3)
+        registers[Register.PURPOSE] = run[Replay.PURPOSE]
+        registers[Register.TARGET_BASE] = run[Replay.TARGET_BASE]
+        with self.when(run[Replay.STORE].differs(0)):
+            registers[Register.STORE_BASE] = self._words(run[Replay.STORE])[StoreHeader.BASE]
         shared = row[Row.BETWEEN]
-        registers[Register.BETWEEN] = self.where(shared.differs(0), shared, run[Run.BETWEEN])
+        registers[Register.BETWEEN] = self.where(shared.differs(0), shared, run[Replay.BETWEEN])
         self.next.value = row[Row.TAPE]
         with self.repeat_while(lambda: self.next.value.differs(0)):
             self.instruction = self._words(self.next.value)
@@ -243,20 +243,20 @@ class _Interpreter(Function):
         self.next.value += 8 * (count + 2 * pairs)
 
     def _do_measured(self) -> None:
-        row, totals = self.row, self.run.following(Run.TOTALS)
+        row, totals = self.row, self.run.following(Replay.TOTALS)
         self._copy(row.following(Row.TYPE), self.block, self._operand(0))
         row[Row.TARGET] = totals[0]
         for index, column in enumerate((Row.BYTES, Row.COUNT, Row.COST)):
             totals[index] += row[column]
         totals[3] = self.maximum(totals[3], row[Row.COST])
-        first = self._words(self.run[Run.ROWS])
+        first = self._words(self.run[Replay.ROWS])
         for column in range(Row.TYPE, Row.COUNT):
             totals[4] |= row[column] ^ first[column]
 
     def _do_room(self) -> None:
         scratch, between, levels = map(self._operand, range(3))
         self.row[Row.BETWEEN_BYTES], self.row[Row.LEVELS] = between, levels
-        with self.when(self.run[Run.OUTPUT].equals(0)):
+        with self.when(self.run[Replay.OUTPUT].equals(0)):
             self._require(Status.SCRATCH, scratch)
             self._require(Status.BETWEEN, self.where(self.row[Row.BETWEEN].equals(0), between, 0))
 
@@ -268,16 +268,16 @@ class _Interpreter(Function):
         An entry is its key, the key's length, the summary and the table. Two threads may build the
         same table, and a slot may be taken over: neither harms a table that is in use.
         """
-        store, count = self._words(self.run[Run.STORE]), self._operand(0)
+        store, count = self._words(self.run[Replay.STORE]), self._operand(0)
         hashed = self.variable(self.index(0))
         with self.loop(0, count) as index:
             # No product waits for another.
             mixed = (self.block[index] + (index << 40)) * _HASH_FACTOR
             hashed.value += (mixed ^ (mixed >> 29)) * _HASH_FACTOR
-        slots, slot = store.following(Store.SLOTS), self.uninitialized(I64)
+        slots, slot = store.following(StoreHeader.SLOTS), self.uninitialized(I64)
         found, probe = self.variable(self.index(0)), self.variable(self.index(0))
         with self.repeat_while(lambda: probe.value < _PROBES):
-            slot.value = ((hashed.value >> 40) + probe.value) & (Store.SLOT_COUNT - 1)
+            slot.value = ((hashed.value >> 40) + probe.value) & (StoreHeader.SLOT_COUNT - 1)
             entry = slots.acquire(slot.value)
             with self.when(entry.differs(0)), self._if_key_matches(entry, count):
                 found.value = entry
@@ -304,9 +304,9 @@ class _Interpreter(Function):
     def _built(self, store: _Words, count: Expr) -> Expr:
         head = (SUMMARY_OFFSET + 8 * (count + 1) + TABLE_ALIGNMENT - 1) & -TABLE_ALIGNMENT
         nbytes = head + ((self.block[1] + TABLE_ALIGNMENT - 1) & -TABLE_ALIGNMENT)
-        start = store.add_atomically(Store.FILLED, nbytes)
-        self._fail_if(start + nbytes > store[Store.CAPACITY], Status.STORE_FULL, nbytes)
-        table = store[Store.BASE] + start + head
+        start = store.add_atomically(StoreHeader.FILLED, nbytes)
+        self._fail_if(start + nbytes > store[StoreHeader.CAPACITY], Status.STORE_FULL, nbytes)
+        table = store[StoreHeader.BASE] + start + head
         key = self._key_of(table, count)
         self._copy(key, self.block, count)
         key[count] = count
@@ -321,23 +321,23 @@ class _Interpreter(Function):
 
     def _do_launch(self) -> None:
         run, count = self.run, self._operand(0)
-        with self.when(run[Run.OUTPUT].differs(0)):
-            end = run[Run.LISTED] + 8 * (count + 1)
+        with self.when(run[Replay.OUTPUT].differs(0)):
+            end = run[Replay.LISTED] + 8 * (count + 1)
             self._require(Status.OUTPUT, end)
-            entry = self._words(run[Run.OUTPUT] + run[Run.LISTED])
-            entry[0] = run[Run.ITEM]
+            entry = self._words(run[Replay.OUTPUT] + run[Replay.LISTED])
+            entry[0] = run[Replay.ITEM]
             self._copy(entry.following(1), self.block, count)
-            run[Run.LISTED] = end
-        level = run[Run.LEVEL]
+            run[Replay.LISTED] = end
+        level = run[Replay.LEVEL]
         is_due = (level < 0) | level.equals(self.block[LAUNCH.index("level")])
-        with self.when(run[Run.OUTPUT].equals(0) & is_due):
+        with self.when(run[Replay.OUTPUT].equals(0) & is_due):
             self._run_part({name: self.block[index] for index, name in enumerate(LAUNCH)})
 
     def _run_part(self, launch: dict[str, Expr]) -> None:
         """Call a CPU kernel on this item's share of the rows of all images and slices."""
         rows, slices = launch["rows"], launch["slices"]
         total = launch["images"] * slices * rows
-        parts = self.clip(total // _SHORTEST_BAND, 1, self.run[Run.PARTS])
+        parts = self.clip(total // _SHORTEST_BAND, 1, self.run[Replay.PARTS])
         end = self.minimum(total * (self.part + 1) // parts, total)
         place, record = self.variable(total * self.part // parts), self.stack(8 * len(RECORD))
         with self.repeat_while(lambda: place.value < end):
@@ -350,5 +350,5 @@ class _Interpreter(Function):
                 words[name] += image * launch[f"{side}_step"] + z * launch[f"{side}_slice"]
             for index, name in enumerate(RECORD):
                 self.store(record + 8 * index, words[name])
-            self._call(launch["kernel"], record, self._words(self.run[Run.SCRATCH]).pointer())
+            self._call(launch["kernel"], record, self._words(self.run[Replay.SCRATCH]).pointer())
             place.value += stop - start

@@ -54,7 +54,7 @@ class Register:
     ) = _offsets(1, 1, 1, 1, 128)
 
 
-class Run:
+class Replay:
     """One thread's replay of some rows. Each memory is an address and then its bytes."""
 
     (
@@ -89,13 +89,13 @@ class Status(IntEnum):
     NEW_BRANCH = 2
     STORE_FULL = 3
     # Each of these is the place in a run of the memory that is too small.
-    REGISTERS = Run.REGISTERS
-    BETWEEN = Run.BETWEEN
-    SCRATCH = Run.SCRATCH
-    OUTPUT = Run.OUTPUT
+    REGISTERS = Replay.REGISTERS
+    BETWEEN = Replay.BETWEEN
+    SCRATCH = Replay.SCRATCH
+    OUTPUT = Replay.OUTPUT
 
 
-class Store:
+class StoreHeader:
     """The head of a table store, which its hash slots follow."""
 
     BASE, CAPACITY, FILLED, SLOTS = range(4)

@@ -3,11 +3,11 @@
 import struct
 from array import array
 
-from samepix.replay.layout import Row, Run
+from samepix.core.symbolic import Recording, as_float
+from samepix.core.trace import Geometry, Move
+from samepix.replay.layout import Replay, Row
 from samepix.replay.rows import Rows, RowValues
 from samepix.replay.runs import Purpose, new_run, replay
-from samepix.symbolic import Recording, as_float
-from samepix.trace import Geometry, Move
 
 # The kinds of move, and the type of their numbers.
 _KINDS = (("frame", int), ("turn", bool), ("resize", int), ("warp", float), ("padded warp", float))
@@ -34,12 +34,12 @@ def geometry_of(rows: Rows, index: int) -> Geometry:
     run, output = new_run(own, _TRACING, 0, 1), array("b", bytes(8 * _ENTRY.size))
     grown: dict[int, object] = {}
     while True:
-        run[Run.OUTPUT], run[Run.OUTPUT + 1] = output.buffer_info()
+        run[Replay.OUTPUT], run[Replay.OUTPUT + 1] = output.buffer_info()
         if not replay(run, own, _TRACING, grown):
             break
         output = output * 2
     moves = []
-    for _, code, height, width, count, *numbers in _ENTRY.iter_unpack(output[: run[Run.LISTED]]):
+    for _, code, height, width, count, *numbers in _ENTRY.iter_unpack(output[: run[Replay.LISTED]]):
         kind, of_type = _KINDS[code]
         moves.append(Move(kind, (height, width), tuple(map(of_type, numbers[:count]))))
     return Geometry(moves[0].size, tuple(moves[1:]))

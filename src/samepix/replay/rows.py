@@ -8,23 +8,23 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from samepix.dtypes import ITEMSIZE, STORAGE, Array
+from samepix.core.dtypes import ITEMSIZE, STORAGE, Array
+from samepix.core.geometry import Size
+from samepix.core.limits import past_limit
+from samepix.core.spec import YUV_FORMATS, ImageSpec
+from samepix.core.symbolic import Number, Recording, value_of
+from samepix.core.views import HOST, View, dense_strides
+from samepix.core.yuv import Planes
 from samepix.errors import PipelineError
-from samepix.forking import lazy
-from samepix.form import YUV_FORMATS, Form
-from samepix.geometry import Size
-from samepix.limits import past_limit
-from samepix.memory import HOST, View, dense_strides
 from samepix.ops.arguments import filled
 from samepix.plan import Plan
-from samepix.plan.cuts import CutPlan, ImagePlan
 from samepix.plan.tasks import cost_of
-from samepix.planes import Planes
-from samepix.replay.kinds import Kind, plane_words
-from samepix.replay.layout import Register, Row, Run
+from samepix.plan.tiling import CutPlan, ImagePlan
+from samepix.replay.layout import Register, Replay, Row
 from samepix.replay.runs import Purpose, new_run, replay
+from samepix.replay.signatures import Signature, plane_words
 from samepix.replay.tape import Tape
-from samepix.symbolic import Number, Recording, value_of
+from samepix.runtime.fork_safety import lazy
 
 # A rule that pins a size would add a leaf for every size. Past these, rows are planned singly.
 MAX_LEAVES, _MAX_TAPE_BYTES = 1024, 16 << 20
@@ -38,7 +38,7 @@ _COUNT, _STRIDES = Row.COUNT - Row.TYPE, Row.TARGET_STRIDES - Row.TYPE
 class RowValues:
     """What one row stands for, in plain numbers or in symbols."""
 
-    def __init__(self, kind: Kind, words: Sequence[Number], target_base: Number) -> None:
+    def __init__(self, kind: Signature, words: Sequence[Number], target_base: Number) -> None:
         self.kind, self.words, self._target_base = kind, words, target_base
 
     @lazy
@@ -48,35 +48,35 @@ class RowValues:
 
     def new_plan(self, limited: bool) -> ImagePlan:
         kind, (height, width, depth, frames) = self.kind, self.words[Row.SIZE : Row.PLANES]
-        form = kind.form._replace(
+        spec = kind.spec._replace(
             height=height,
             width=width,
-            depth=depth if "D" in kind.form.axes else 1,
-            frames=frames if "F" in kind.form.axes else 1,
+            depth=depth if "D" in kind.spec.axes else 1,
+            frames=frames if "F" in kind.spec.axes else 1,
         )
         numbers, count = self.words[Row.NUMBERS :], len(kind.region.types) if kind.region else 0
         region = None if kind.region is None else kind.region.of(numbers[:count])
         ops = filled(kind.ops, numbers[count:])
-        return (CutPlan if kind.cuts else Plan)(ops, form, region, limited=limited)
+        return (CutPlan if kind.cuts else Plan)(ops, spec, region, limited=limited)
 
     def planes(self, place: str = HOST) -> Planes:
         """Return the one image, as NHWC or NHWCDF."""
-        form, words = self.plan.source, self.words
+        spec, words = self.plan.source, self.words
         (address, step, *strides), image = words[Row.PLANES : Row.PLANES + 7], words[Row.IMAGE]
-        layout = YUV_FORMATS.get(form.format or "")
-        shape = 1, form.height, form.width, 1 if layout else form.channels, form.depth, form.frames
-        rank = 6 if form.stacked else 4
+        layout = YUV_FORMATS.get(spec.format or "")
+        shape = 1, spec.height, spec.width, 1 if layout else spec.channels, spec.depth, spec.frames
+        rank = 6 if spec.stacked else 4
         view = View(
-            address + image * step, shape[:rank], (0, *strides)[:rank], form.dtype, place, None
+            address + image * step, shape[:rank], (0, *strides)[:rank], spec.dtype, place, None
         )
         if layout is None:
             return (view,)
-        chroma = 1, -(-form.height >> layout.shift_y), -(-form.width >> layout.shift_x), 1
+        chroma = 1, -(-spec.height >> layout.shift_y), -(-spec.width >> layout.shift_x), 1
         planes = [view]
         for start in Row.PLANES + 7, Row.PLANES + 11:
             address, step, down, across = words[start : start + 4]
-            steps = 0, down, across, ITEMSIZE[form.dtype]
-            planes.append(View(address + image * step, chroma, steps, form.dtype, place, None))
+            steps = 0, down, across, ITEMSIZE[spec.dtype]
+            planes.append(View(address + image * step, chroma, steps, spec.dtype, place, None))
         return tuple(planes)
 
     def target(self, place: str = HOST) -> View:
@@ -128,7 +128,7 @@ class Rows:
 
     totals: Totals
 
-    def __init__(self, words: "array[int]", count: int, kinds: dict[int, Kind]) -> None:
+    def __init__(self, words: "array[int]", count: int, kinds: dict[int, Signature]) -> None:
         self.words, self.count, self.kinds = words, count, kinds
         self.address, length = words.buffer_info()
         self.width = length // count
@@ -145,9 +145,9 @@ class Rows:
         """Find the shape of each row's result, and lay the results end to end."""
         run = new_run(self, _MEASURING, 0, self.count)
         replay(run, self, _MEASURING, {})
-        self.totals = tuple.__new__(Totals, run[Run.TOTALS :])
+        self.totals = tuple.__new__(Totals, run[Replay.TOTALS :])
 
-    def kind(self, index: int) -> Kind:
+    def kind(self, index: int) -> Signature:
         return self.kinds[self.words[index * self.width + Row.KIND]]
 
     def shape(self, index: int) -> tuple[int, ...]:
@@ -158,10 +158,10 @@ class Rows:
     def column(self, column: int) -> "array[int]":
         return self.words[column :: self.width]
 
-    def result(self, index: int) -> Form:
-        form = self.kind(index).result
-        sizes = dict(zip(form.axes, self.shape(index), strict=True)).get
-        return form._replace(
+    def result(self, index: int) -> ImageSpec:
+        spec = self.kind(index).result
+        sizes = dict(zip(spec.axes, self.shape(index), strict=True)).get
+        return spec._replace(
             height=sizes("H", 1), width=sizes("W", 1), depth=sizes("D", 1), frames=sizes("F", 1)
         )
 

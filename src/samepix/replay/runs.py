@@ -8,17 +8,17 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from samepix.memory import address_of
+from samepix.core.symbolic import Recording
+from samepix.core.views import address_of
 from samepix.replay.interpreter import interpreter
-from samepix.replay.layout import TABLE_ALIGNMENT, Run, Status
+from samepix.replay.layout import TABLE_ALIGNMENT, Replay, Status
 from samepix.replay.store import Allocate
-from samepix.symbolic import Recording
 
 if TYPE_CHECKING:
     from samepix.replay.rows import Rows, RowValues
 
 # What each thread keeps. It is enough for all but extreme sizes.
-_KEPT_BYTES = {Run.REGISTERS: 32 << 10, Run.SCRATCH: 1 << 20}
+_KEPT_BYTES = {Replay.REGISTERS: 32 << 10, Replay.SCRATCH: 1 << 20}
 _serials = count()
 
 
@@ -42,8 +42,13 @@ class _Blank(threading.local):
     """A run with its defaults, and with memory for this thread."""
 
     def __init__(self) -> None:
-        self.run = run = array("q", bytes(8 * Run.WORDS))
-        run[Run.PARTS], run[Run.LEVEL], run[Run.ITEM], run[Run.MAX_COST] = 1, -1, -1, (1 << 63) - 1
+        self.run = run = array("q", bytes(8 * Replay.WORDS))
+        run[Replay.PARTS], run[Replay.LEVEL], run[Replay.ITEM], run[Replay.MAX_COST] = (
+            1,
+            -1,
+            -1,
+            (1 << 63) - 1,
+        )
         self._owners = {}
         for place, nbytes in _KEPT_BYTES.items():
             (run[place], self._owners[place]), run[place + 1] = _allocate(nbytes), nbytes
@@ -55,11 +60,11 @@ _blank = _Blank()
 def new_run(rows: "Rows", purpose: Purpose, start: int, end: int) -> "array[int]":
     """Return a run of these rows, for the calling thread."""
     run = _blank.run[:]
-    run[Run.ROWS] = rows.address
-    run[Run.ROW_BYTES] = 8 * rows.width
-    run[Run.END] = end
-    run[Run.PURPOSE] = purpose.serial
-    run[Run.OWN_COUNTER] = start
+    run[Replay.ROWS] = rows.address
+    run[Replay.ROW_BYTES] = 8 * rows.width
+    run[Replay.END] = end
+    run[Replay.PURPOSE] = purpose.serial
+    run[Replay.OWN_COUNTER] = start
     return run
 
 
@@ -76,15 +81,15 @@ def replay(
     """
     while True:
         interpreter()(run.buffer_info()[0])
-        status = run[Run.STATUS]
+        status = run[Replay.STATUS]
         if not status or status in (Status.STORE_FULL, Status.OUTPUT):
             return status
         if status == Status.NEW_BRANCH:
-            rows.record(run[Run.ITEM] // run[Run.PARTS], purpose, run[Run.TARGET_BASE])
+            rows.record(run[Replay.ITEM] // run[Replay.PARTS], purpose, run[Replay.TARGET_BASE])
         elif status != Status.PAUSED:
             grown.pop(status, None)
             nbytes = max(
-                run[Run.NEED], run[status + 1] * 3 // 2
+                run[Replay.NEED], run[status + 1] * 3 // 2
             )  # later rows may need a little more
             run[status], grown[status] = allocate(nbytes)
             run[status + 1] = nbytes

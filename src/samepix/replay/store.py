@@ -4,8 +4,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from samepix.memory import address_of
-from samepix.replay.layout import Store
+from samepix.core.views import address_of
+from samepix.replay.layout import StoreHeader
 
 Allocate = Callable[[int], tuple[int, object]]  # gives an aligned address, and its owner
 CAPACITY = 16 << 20
@@ -19,10 +19,10 @@ class TableStore:
 
     def __init__(self, capacity: int, allocate: Allocate) -> None:
         self.capacity, (self.base, self._owner) = capacity, allocate(capacity)
-        self._head = np.zeros(Store.SLOTS + Store.SLOT_COUNT, np.int64)
-        self._head[Store.BASE], self._head[Store.CAPACITY] = self.base, capacity
+        self._head = np.zeros(StoreHeader.SLOTS + StoreHeader.SLOT_COUNT, np.int64)
+        self._head[StoreHeader.BASE], self._head[StoreHeader.CAPACITY] = self.base, capacity
         self.address = address_of(self._head)
 
     @property
     def filled(self) -> int:
-        return min(self._head.item(Store.FILLED), self.capacity)
+        return min(self._head.item(StoreHeader.FILLED), self.capacity)

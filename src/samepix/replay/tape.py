@@ -7,9 +7,9 @@ from functools import cache
 from itertools import pairwise
 from typing import NamedTuple
 
-from samepix.forking import no_fork
+from samepix.core.symbolic import Number, Recording, Symbol
 from samepix.replay.layout import CODES, IMMEDIATE, INSTRUCTION_WORDS, Register
-from samepix.symbolic import Number, Recording, Symbol
+from samepix.runtime.fork_safety import no_fork
 
 _BLOCK_OPERATIONS = ("table", "measured", "launch")
 _LINK = INSTRUCTION_WORDS - 1  # the word of a pin that says where to go otherwise

@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from samepix.testing.evidence import Tally, checked_tolerance
+from samepix.testing.evidence import Comparison, checked_tolerance
+from samepix.testing.host_arrays import downloaded
 from samepix.testing.patterns import constant, gaussian, noise, ramp
-from samepix.testing.values import downloaded
 
 __all__ = ["assert_close", "constant", "gaussian", "noise", "ramp"]
 
@@ -34,7 +34,7 @@ def assert_close(
     """
     __tracebackhide__ = True  # pytest then shows the caller's line
     tolerance = checked_tolerance(atol, rtol, outliers)
-    tally = Tally(skip_expected_nan)
+    tally = Comparison(skip_expected_nan)
     tally.add(downloaded(actual, "actual"), downloaded(expected, "expected"), tolerance)
     if not (evidence := tally.evidence()):
         raise AssertionError(str(evidence))

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from samepix.dtypes import Array
+from samepix.core.dtypes import Array
 from samepix.errors import InputError, brief
-from samepix.testing.values import AXIS_NAMES, Held, Values, listed, unstacked
+from samepix.testing.host_arrays import AXIS_NAMES, Held, HostArray, listed, unstacked
 
 _BLOCK = 1 << 17  # values at a time, so that float64 copies stay small
 _SPELLING_ORDER = ("image", "row", *AXIS_NAMES.values())
@@ -141,12 +141,12 @@ class Exhibit(NamedTuple):
     """The pair of arrays that shows the difference best."""
 
     place: Mapping[str, int]
-    actual: Values
-    expected: Values
+    actual: HostArray
+    expected: HostArray
     worst: tuple[int, ...] | None  # an index of those arrays
 
 
-class Tally:
+class Comparison:
     """Adds up the comparisons of any number of pairs of arrays."""
 
     def __init__(self, skip_expected_nan: bool = False) -> None:
@@ -206,7 +206,7 @@ class Tally:
         )
 
     def _compare(
-        self, actual: Values, expected: Values, tolerance: Tolerance, place: dict[str, int]
+        self, actual: HostArray, expected: HostArray, tolerance: Tolerance, place: dict[str, int]
     ) -> None:
         pair = Exhibit(place, actual, expected, None)
         shape = actual.array.shape
@@ -251,7 +251,7 @@ class Tally:
 
 
 def compared(actual: Held, expected: Held, tolerance: Tolerance) -> Evidence:
-    tally = Tally()
+    tally = Comparison()
     tally.add(actual, expected, tolerance)
     return tally.evidence()
 

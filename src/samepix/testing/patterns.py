@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from samepix.dtypes import Array
+from samepix.core.dtypes import Array
 from samepix.errors import InputError
 
 Shape = int | Sequence[int]

@@ -5,7 +5,6 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from cases import noise
 from flipping import PIPE, answer, photo
 from numpy.testing import assert_array_equal
 from other_library import (
@@ -23,6 +22,7 @@ from other_library import (
 import samepix as sp
 from samepix.devices import get_device
 from samepix.devices.cuda import driver
+from tests.support.cases import noise
 
 
 def interface(array, **changes):
@@ -162,7 +162,7 @@ def test_a_card_that_cannot_be_used_says_why(simulator):
 
 
 def test_an_image_too_long_for_a_grid_is_refused(monkeypatch):
-    monkeypatch.setattr("samepix.limits.LIMITS.side", 1 << 23)
+    monkeypatch.setattr("samepix.core.limits.LIMITS.side", 1 << 23)
     with pytest.raises(sp.DeviceError, match="too long a side"):
         PIPE(np.zeros((64 * 65535 + 1, 1, 3), np.uint8), device="cuda")
 

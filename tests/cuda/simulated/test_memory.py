@@ -4,13 +4,13 @@ import weakref
 
 import numpy as np
 import pytest
-from cases import noise
 from flipping import PIPE, answer, photo
 from numpy.testing import assert_array_equal
 from other_library import InterfaceArray, TorchTensor, finish, opened, read_later
 
 import samepix as sp
 from samepix.devices.cuda import allocator, transfers
+from tests.support.cases import noise
 
 
 def counted(simulator, *names):

@@ -11,7 +11,6 @@ import numpy as np
 import pytest
 from cuda.bindings import driver
 from flipping import PIPE, answer, photo
-from graphs import graph
 from numpy.testing import assert_array_equal
 from other_library import (
     LEGACY,
@@ -25,6 +24,7 @@ from other_library import (
 )
 
 import samepix as sp
+from tests.support.graphs import graph
 
 onnxruntime = pytest.importorskip("onnxruntime")
 CPU, CUDA, TENSORRT = (f"{name}ExecutionProvider" for name in ("CPU", "CUDA", "Tensorrt"))

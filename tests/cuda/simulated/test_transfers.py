@@ -2,14 +2,15 @@
 
 import numpy as np
 import pytest
-from cases import CORES, noise
 from flipping import PIPE, answer, photo
 from numpy.testing import assert_array_equal
 from other_library import TorchTensor, on_card, pinned, simulate
 
 import samepix as sp
-from samepix.devices import get_device, staging
+from samepix.devices import get_device
 from samepix.devices.cuda import transfers
+from samepix.devices.gpu import staging
+from tests.support.cases import CORES, noise
 
 COPY = sp.Pipeline()
 

@@ -2,7 +2,7 @@
 
 from samepix.bench.studies.borrowing import borrowed
 from samepix.bench.workload import Apart
-from samepix.kernels.cpu.isa import FORM_VARIABLE, supported_forms
+from samepix.kernels.lang.isa import FORM_VARIABLE, supported_isas
 
 # Pillow-SIMD and cykooz.resizer have nothing wider. DALI and kornia-rs have no switch.
 SWITCHES = {
@@ -24,5 +24,5 @@ STUDY = borrowed(
         *("W7:clip-thumbnails", "W7:clip-photos"),
     ],
     apart=Apart(tuple(SWITCHES.items())),
-    fault=lambda: None if "avx2" in supported_forms() else "this processor has no AVX2",
+    fault=lambda: None if "avx2" in supported_isas() else "this processor has no AVX2",
 )

@@ -6,17 +6,17 @@ from dataclasses import replace
 from functools import partial
 from itertools import cycle
 
+from samepix.bench.measurements import Measurements
 from samepix.bench.race import Race
 from samepix.bench.results import Result
-from samepix.bench.tally import Tally
-from samepix.bench.workload import Row, Workload
+from samepix.bench.workload import Scenario, Workload
 from samepix.bench.workloads import WORKLOADS
 from samepix.devices import host
 
 TIMES = 10
 
 
-def _peak_bytes(tally: Tally) -> int:
+def _peak_bytes(tally: Measurements) -> int:
     """The most that one call allocates, result included, when nothing is there for it to reuse."""
     host._pool.clear()
     tracemalloc.start()
@@ -27,7 +27,9 @@ def _peak_bytes(tally: Tally) -> int:
         tracemalloc.stop()
 
 
-def _study(usual_row: Row, workload: Workload, row: Row, device: str, seconds: float) -> Result:
+def _study(
+    usual_row: Scenario, workload: Workload, row: Scenario, device: str, seconds: float
+) -> Result:
     large, usual = Race(workload, row, device), Race(workload, usual_row, device).ours
     result = large.run(seconds, [usual])
     peak, usual_peak = _peak_bytes(large.ours), _peak_bytes(usual)
@@ -42,13 +44,13 @@ def _study(usual_row: Row, workload: Workload, row: Row, device: str, seconds: f
     )
 
 
-def grown(workload: Workload, usual: Row) -> Workload:
+def grown(workload: Workload, usual: Scenario) -> Workload:
     """With ten times the batch of a row that has one, and otherwise ten times its pixels."""
     if usual.host_batch > 1:
         row = replace(usual, name=f"{workload.name}-batch", host_batch=TIMES * usual.host_batch)
     else:
         size = [2 * round(side * math.sqrt(TIMES) / 2) for side in next(usual.sizes())]
-        row = Row(f"{workload.name}-pixels", lambda: cycle([tuple(size)]))
+        row = Scenario(f"{workload.name}-pixels", lambda: cycle([tuple(size)]))
     # Only the first decoder, since all would take minutes.
     return replace(
         workload.without_peers(),

@@ -7,11 +7,11 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
+from samepix.bench.inputs import TURN
 from samepix.bench.race import Race
 from samepix.bench.results import Result
-from samepix.bench.stock import TURN
 from samepix.bench.studies.borrowing import borrowed
-from samepix.bench.workload import PHOTOS, Row, Workload
+from samepix.bench.workload import PHOTOS, Scenario, Workload
 from samepix.bench.workloads import imagenet
 from samepix.ops import Layout, Normalize, Patchify, Resize, Tile
 from samepix.pipeline import Pipeline
@@ -29,7 +29,7 @@ def python_calls(run: Callable[[Any], Any], given: Any) -> int:
     return events.count("call") + events.count("c_call") - 1  # less the last `setprofile`
 
 
-def _study(workload: Workload, row: Row, device: str, seconds: float) -> Result:
+def _study(workload: Workload, row: Scenario, device: str, seconds: float) -> Result:
     race = Race(workload, row, device)
     stock, new, repeated = race.stock, race.ours, race.entered(race.ours.contestant)
     _, run, feed, place, *_ = new.contestant

@@ -11,7 +11,7 @@ from itertools import cycle
 from samepix.bench import libraries
 from samepix.bench.race import Race
 from samepix.bench.results import Result
-from samepix.bench.workload import Feed, Peer, Row, Workload
+from samepix.bench.workload import Feed, Peer, Scenario, Workload
 from samepix.bench.workloads import imagenet, regions
 from samepix.ops import Layout, Normalize, Resize
 from samepix.pipeline import Pipeline
@@ -20,8 +20,8 @@ _SIDE, _MANY = 4, 257
 _SIZES = [(8 + index % 4, 8 + index // 4) for index in range(16)]
 
 
-def _each_further(kind: str) -> Callable[[Workload, Row, str, float], Result]:
-    def study(workload: Workload, row: Row, device: str, seconds: float) -> Result:
+def _each_further(kind: str) -> Callable[[Workload, Scenario, str, float], Result]:
+    def study(workload: Workload, row: Scenario, device: str, seconds: float) -> Result:
         many = Race(workload, row, device)
         one = Race(workload, replace(row, host_batch=1, gpu_batch=1), device).ours
         result = many.run(seconds, [one])
@@ -39,7 +39,7 @@ _CALL = Workload(
     name="overhead",
     pipeline=Pipeline(Resize(_SIDE, filter="bilinear", like="opencv"), Normalize(), Layout("CHW")),
     format="rgb",
-    rows=(Row("array", lambda: cycle(_SIZES[:1]), gpu_batch=1, hot=True),),
+    rows=(Scenario("array", lambda: cycle(_SIZES[:1]), gpu_batch=1, hot=True),),
     exact=None,
     peers=(),
     needed_bytes=lambda size: size[0] * size[1] * 3,
@@ -69,7 +69,7 @@ STUDY = (
     _call_on("tensor", libraries.torch_tensor, "torch"),
     replace(
         _CALL,
-        rows=(Row("images", lambda: cycle(_SIZES), _MANY, host_batch=_MANY, hot=True),),
+        rows=(Scenario("images", lambda: cycle(_SIZES), _MANY, host_batch=_MANY, hot=True),),
         study=_each_further("image"),
     ),
     replace(
@@ -77,7 +77,7 @@ STUDY = (
         pipeline=regions.pipeline(_SIDE),
         format="nv12",
         regions=regions.random_boxes,
-        rows=(Row("regions", lambda: cycle([(16, 16)]), _MANY, host_batch=_MANY, hot=True),),
+        rows=(Scenario("regions", lambda: cycle([(16, 16)]), _MANY, host_batch=_MANY, hot=True),),
         study=_each_further("region"),
     ),
     *HOST_TIME,

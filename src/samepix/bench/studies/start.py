@@ -16,12 +16,12 @@ import samepix
 from samepix.bench.libraries import import_fault
 from samepix.bench.photos import photo_file
 from samepix.bench.results import Result, Timing
-from samepix.bench.workload import Row, Workload
+from samepix.bench.workload import Scenario, Workload
 from samepix.errors import DeviceError
 from samepix.importers import load
-from samepix.kernels.cache import CACHE_VARIABLE
+from samepix.kernels.lang.disk_cache import CACHE_VARIABLE
 
-_LEAST_ROUNDS = 3
+_MIN_ROUNDS = 3
 _PEER = "import cv2, PIL.Image"
 _OURS = "import samepix; result = samepix.load(preset)(path, device=device)"
 _PROGRAM = """
@@ -80,7 +80,7 @@ class _Runs:
         return Timing(self.name, microseconds, calls, None, None, exact, differing, None)
 
 
-def _study(workload: Workload, row: Row, device: str, seconds: float) -> Result:
+def _study(workload: Workload, row: Scenario, device: str, seconds: float) -> Result:
     preset, _, state = row.name.partition("-")
     path = photo_file(next(row.sizes()))
     arguments, skipped = [preset, path, device], {}
@@ -94,7 +94,7 @@ def _study(workload: Workload, row: Row, device: str, seconds: float) -> Result:
     for each in runs[state == "cold" :]:
         each.once()  # fills the caches
     deadline = time.perf_counter() + seconds
-    while len(runs[0].seconds) < _LEAST_ROUNDS or time.perf_counter() < deadline:
+    while len(runs[0].seconds) < _MIN_ROUNDS or time.perf_counter() < deadline:
         for each in runs:
             each.seconds.append(each.once())
 
@@ -113,7 +113,7 @@ def _workload(preset: str, *states: str) -> Workload:
         name="start",
         pipeline=load(preset),
         format="rgb",
-        rows=tuple(Row(f"{preset}-{state}", lambda: cycle([(375, 500)])) for state in states),
+        rows=tuple(Scenario(f"{preset}-{state}", lambda: cycle([(375, 500)])) for state in states),
         exact=None,
         peers=(),
         needed_bytes=lambda size: size[0] * size[1] * 3,

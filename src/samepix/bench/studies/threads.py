@@ -8,8 +8,8 @@ from samepix.bench import machine
 from samepix.bench.race import Race
 from samepix.bench.results import Result
 from samepix.bench.studies.borrowing import borrowed
-from samepix.bench.workload import Apart, Row, Workload
-from samepix.threads import set_threads, thread_count
+from samepix.bench.workload import Apart, Scenario, Workload
+from samepix.runtime.threads import set_threads, thread_count
 
 
 def _on_one_thread(run: Callable[[Any], Any]) -> Callable[[Any], Any]:
@@ -25,7 +25,7 @@ def _on_one_thread(run: Callable[[Any], Any]) -> Callable[[Any], Any]:
     return run_alone
 
 
-def _study(workload: Workload, row: Row, device: str, seconds: float) -> Result:
+def _study(workload: Workload, row: Scenario, device: str, seconds: float) -> Result:
     race = Race(workload, row, device)
     ours = race.ours.contestant
     one = ours._replace(name="samepix, one thread", run=_on_one_thread(ours.run))

@@ -5,7 +5,7 @@ from typing import Any
 from samepix.bench import libraries
 from samepix.bench.libraries import cv2, cvcuda, kornia, torch
 from samepix.bench.workload import Peer, Workload, one_size
-from samepix.dtypes import Array
+from samepix.core.dtypes import Array
 from samepix.ops import Convert
 from samepix.pipeline import Pipeline
 

@@ -11,16 +11,16 @@ from samepix.bench import libraries
 from samepix.bench.libraries import PILLOW_SIMD, cv2, kornia
 from samepix.bench.workload import Feed, Peer, Workload, first_array
 from samepix.bench.workloads import imagenet, letterbox, regions
-from samepix.dtypes import Array
-from samepix.geometry import Size
+from samepix.core.dtypes import Array
+from samepix.core.geometry import Size
 from samepix.importers import load
 from samepix.ops import Convert, Layout, Letterbox, Normalize, Warp
 from samepix.pipeline import Pipeline
-from samepix.threads import parallel_map
+from samepix.runtime.threads import parallel_map
 
 _BOXES, _LETTERBOX = 64, 128
 _FACES, _FACE, _HALVES = 32, 112, (0.5, 0.5, 0.5)
-_CLIP = imagenet.Settings(
+_CLIP = imagenet.Preset(
     224, (0.48145466, 0.4578275, 0.40821073), (0.26862954, 0.26130258, 0.27577711)
 )
 

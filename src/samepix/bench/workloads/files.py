@@ -22,9 +22,9 @@ from samepix.bench.libraries import (
 from samepix.bench.photos import photo_file
 from samepix.bench.workload import PHOTOS, Job, Peer, Workload, as_batch
 from samepix.bench.workloads import imagenet
-from samepix.dtypes import Array
+from samepix.core.dtypes import Array
 from samepix.importers import load
-from samepix.threads import thread_count
+from samepix.runtime.threads import thread_count
 
 
 def _content(path: str) -> bytes:

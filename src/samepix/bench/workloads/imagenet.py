@@ -32,15 +32,15 @@ from samepix.bench.workload import (
     from_host,
     one_size,
 )
-from samepix.dtypes import Array
-from samepix.geometry import Rect, Size
+from samepix.core.dtypes import Array
+from samepix.core.geometry import Rect, Size
 from samepix.importers import load
 
 _SHORTER, _SIDE = 256, 224
 _MEAN, _STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
 
-class Settings(NamedTuple):
+class Preset(NamedTuple):
     """What differs between the presets that resize and crop to 224."""
 
     shorter: int
@@ -48,7 +48,7 @@ class Settings(NamedTuple):
     std: tuple[float, ...]
 
 
-_IMAGENET = Settings(_SHORTER, _MEAN, _STD)
+_IMAGENET = Preset(_SHORTER, _MEAN, _STD)
 Box = Sequence[int]  # x0, y0, x1, y1
 
 
@@ -83,7 +83,7 @@ def _whole_box(size: Size, shorter: int = _SHORTER) -> Rect:
     return Rect(top, left, height, width)
 
 
-def with_numpy(photo: Any, settings: Settings = _IMAGENET) -> Array:
+def with_numpy(photo: Any, settings: Preset = _IMAGENET) -> Array:
     """Pillow's resize and torchvision's ToTensor and Normalize, which the preset promises."""
     (height, width), top, left = _geometry((photo.height, photo.width), settings.shorter)
     small = photo.resize((width, height), pillow.Resampling.BICUBIC)
@@ -103,7 +103,7 @@ def normalized(pixels: Array, means: Sequence[float], stds: Sequence[float]) -> 
     return output
 
 
-def with_box(photo: Any, region: Box | None = None, settings: Settings = _IMAGENET) -> Array:
+def with_box(photo: Any, region: Box | None = None, settings: Preset = _IMAGENET) -> Array:
     left, top, width, height = _box_within(photo, region, settings.shorter)
     box = left, top, left + width, top + height
     small = photo.resize((_SIDE, _SIDE), pillow.Resampling.BICUBIC, box)
@@ -114,7 +114,7 @@ def _bicubic(options: Any) -> None:
     options.resize_alg = cykooz.ResizeAlg.convolution(cykooz.FilterType.catmull_rom)
 
 
-def with_cykooz(photo: Any, region: Box | None = None, settings: Settings = _IMAGENET) -> Array:
+def with_cykooz(photo: Any, region: Box | None = None, settings: Preset = _IMAGENET) -> Array:
     resizer, options = libraries.cykooz_resizer(_bicubic)
     options.crop_box = cykooz.CropBox(*_box_within(photo, region, settings.shorter))
     small = cykooz.ImageData(_SIDE, _SIDE, cykooz.PixelType.U8x3)
@@ -133,13 +133,13 @@ def _middle(photo: Array, shorter: int = _SHORTER) -> Array:
     return np.ascontiguousarray(photo[top : top + height, left : left + width])
 
 
-def with_kornia(photo: Array, settings: Settings = _IMAGENET) -> Array:
+def with_kornia(photo: Array, settings: Preset = _IMAGENET) -> Array:
     small = kornia.imgproc.resize(_middle(photo, settings.shorter), (_SIDE, _SIDE), "bicubic", True)
     return normalized(small, settings.mean, settings.std)
 
 
 @cache
-def _torch_constants(device: Any, settings: Settings) -> tuple[Any, Any]:
+def _torch_constants(device: Any, settings: Preset) -> tuple[Any, Any]:
     means, stds = _per_plane(settings.mean), _per_plane(settings.std)
     return torch.from_numpy(1 / (255 * stds)).to(device), torch.from_numpy(-means / stds).to(device)
 
@@ -156,7 +156,7 @@ def crop_then_resize(images: Any, shorter: int = _SHORTER) -> Any:
     return vision.resize(middle, [_SIDE, _SIDE], vision.InterpolationMode.BICUBIC, antialias=True)
 
 
-def normalized_tensor(pixels: Any, settings: Settings = _IMAGENET) -> Any:
+def normalized_tensor(pixels: Any, settings: Preset = _IMAGENET) -> Any:
     scale, shift = _torch_constants(pixels.device, settings)
     if pixels.is_cuda:  # one kernel; on the CPU the steps are quicker
         output = torch.empty(pixels.shape, dtype=torch.float32, device=pixels.device)

@@ -12,7 +12,7 @@ from samepix.bench import libraries
 from samepix.bench.workload import PHOTOS, Peer, Workload, one_size
 from samepix.importers import load, open_clip, timm, transformers
 from samepix.importers.common import IMAGENET
-from samepix.importers.config import Imported, Request, Settings
+from samepix.importers.config import Config, Imported, Request
 from samepix.importers.presets import preset
 from samepix.pipeline import Pipeline
 
@@ -51,7 +51,7 @@ def _processor(name: str, kind: str, backend: str = "", **settings: Any) -> Work
         processor = getattr(module, kind + backend)(**settings)
         return lambda image: processor(image, return_tensors=tensors)["pixel_values"][0]
 
-    config = Settings({"image_processor_type": kind, **settings})
+    config = Config({"image_processor_type": kind, **settings})
     run, needs = _on_first_use("transformers", build), ("transformers", "torch", "torchvision")
     return imported_workload(
         name,
@@ -90,12 +90,12 @@ WORKLOADS = (
     _processor("hf-dpt", "DPT", size=518, keep_aspect_ratio=True, ensure_multiple_of=14),
     _transform(
         "timm",
-        timm.translate(Settings({"pretrained_cfg": _RESNET18}), _ON_PILLOW),
+        timm.translate(Config({"pretrained_cfg": _RESNET18}), _ON_PILLOW),
         lambda module: module.data.create_transform(**_RESNET18),
     ),
     _transform(
         "open_clip",
-        open_clip.translate(Settings({"model_cfg": {"vision_cfg": {}}}), _ON_PILLOW),
+        open_clip.translate(Config({"model_cfg": {"vision_cfg": {}}}), _ON_PILLOW),
         lambda module: module.image_transform(224, is_train=False),
     ),
     # The Compose's import is what is timed. The preset has its steps, for the reference to check.

@@ -15,10 +15,10 @@ from samepix.bench.libraries import cv2
 from samepix.bench.workload import Peer
 from samepix.bench.workloads import letterbox
 from samepix.bench.workloads.imported import imported_workload
-from samepix.dtypes import Array
+from samepix.core.dtypes import Array
 from samepix.importers import mmdeploy, paddleocr, ultralytics
 from samepix.importers.common import IMAGENET
-from samepix.importers.config import Imported, Request, Settings
+from samepix.importers.config import Config, Imported, Request
 from samepix.pipeline import Pipeline
 
 _FASTER_RCNN = (
@@ -43,7 +43,7 @@ _YOLO = {"task": "detect", "imgsz": letterbox.SIDE}
 
 def _from_mmdeploy(like: str | None = None) -> Imported:
     task = {"module": "Transform", "transforms": [*_FASTER_RCNN, {"type": "DefaultFormatBundle"}]}
-    return mmdeploy.translate(Settings({"pipeline": {"tasks": [task]}}), Request(like))
+    return mmdeploy.translate(Config({"pipeline": {"tasks": [task]}}), Request(like))
 
 
 def _for_installed_opencv(device: str) -> Any:
@@ -84,13 +84,13 @@ WORKLOADS = (
     ),
     imported_workload(
         "paddleocr",
-        paddleocr.translate(Settings(_TEXT_DETECTOR), Request()),
+        paddleocr.translate(Config(_TEXT_DETECTOR), Request()),
         Peer("PaddleX's recipe in OpenCV, NumPy", _as_paddlex, ("cv2",)),
         format="bgr",
     ),
     imported_workload(
         "ultralytics",
-        ultralytics.translate(Settings(_YOLO), Request()),
+        ultralytics.translate(Config(_YOLO), Request()),
         Peer("ultralytics' recipe in OpenCV, NumPy", letterbox.with_numpy, ("cv2",)),
         format="bgr",
     ),

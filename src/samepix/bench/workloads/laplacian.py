@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from samepix.arithmetic.windows import binomial
+from samepix.arithmetic.filters import binomial
 from samepix.bench import libraries
 from samepix.bench.libraries import cv2, dali, torch
 from samepix.bench.workload import UHD, Peer, Workload, any_size, as_batch, from_host, one_size
-from samepix.dtypes import Array
+from samepix.core.dtypes import Array
 from samepix.ops import Laplacian
 from samepix.pipeline import Pipeline
 

@@ -8,8 +8,8 @@ import numpy as np
 from samepix.bench import libraries
 from samepix.bench.libraries import cv2, cvcuda, cykooz, dali, kornia, openvino, torch, vision
 from samepix.bench.workload import PHOTOS, UHD, Job, Peer, Workload, as_batch, from_host, one_size
-from samepix.dtypes import Array
-from samepix.geometry import Size
+from samepix.core.dtypes import Array
+from samepix.core.geometry import Size
 from samepix.importers import load
 
 SIDE, FILL = 640, 114

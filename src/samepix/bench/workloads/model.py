@@ -9,7 +9,7 @@ from collections.abc import Callable
 from typing import Any
 
 from samepix.bench.workload import Peer, Workload, one_size
-from samepix.dtypes import Array
+from samepix.core.dtypes import Array
 from samepix.ops import Layout, Normalize, Resize
 from samepix.pipeline import Pipeline
 

@@ -4,13 +4,13 @@ import importlib
 from itertools import cycle
 
 from samepix.bench.results import Result
-from samepix.bench.workload import Row, Workload
+from samepix.bench.workload import Scenario, Workload
 from samepix.pipeline import Pipeline
 
-_RACES = "samepix.bench.reading"
+_RACES = "samepix.bench.ocr_race"
 
 
-def _race(row: Row, device: str, seconds: float, threads: int) -> Result:
+def _race(row: Scenario, device: str, seconds: float, threads: int) -> Result:
     run = importlib.import_module(_RACES).RACES[row.name]
     result: Result = run(next(row.sizes()), device, seconds, threads)
     return result
@@ -21,9 +21,9 @@ WORKLOAD = Workload(
     pipeline=Pipeline(),
     format="bgr",
     rows=(
-        Row("page", lambda: cycle([(1754, 1240)]), gpu_batch=1),
-        Row("detector", lambda: cycle([(736, 1280)]), gpu_batch=1, on_host=False),
-        Row("new-widths", lambda: cycle([(48, 1000)]), gpu_batch=35, on_host=False),
+        Scenario("page", lambda: cycle([(1754, 1240)]), gpu_batch=1),
+        Scenario("detector", lambda: cycle([(736, 1280)]), gpu_batch=1, on_host=False),
+        Scenario("new-widths", lambda: cycle([(48, 1000)]), gpu_batch=35, on_host=False),
     ),
     exact=None,
     peers=(),

@@ -9,13 +9,13 @@ import numpy as np
 
 from samepix.bench import libraries
 from samepix.bench.libraries import cv2, cvcuda, torch
-from samepix.bench.workload import Job, Peer, Row, Workload, one_size
+from samepix.bench.workload import Job, Peer, Scenario, Workload, one_size
 from samepix.bench.workloads import color, imagenet
-from samepix.dtypes import Array
-from samepix.geometry import Size
+from samepix.core.dtypes import Array
+from samepix.core.geometry import Size
 from samepix.ops import Convert, Layout, Normalize, Resize
 from samepix.pipeline import Pipeline
-from samepix.threads import parallel_map, thread_count
+from samepix.runtime.threads import parallel_map, thread_count
 
 SIDE, BOXES = 224, 256
 _BOX_SIDES = 32, 400
@@ -36,7 +36,7 @@ def random_boxes(random: np.random.Generator, size: Size, count: int) -> Array:
     return np.hstack([starts, starts + sides])
 
 
-def of_a_frame(count: int) -> Row:
+def of_a_frame(count: int) -> Scenario:
     """So many regions of a 1080p frame in each call."""
     return replace(one_size(1080, 1920, gpu_batch=count), host_batch=count)
 

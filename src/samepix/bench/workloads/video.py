@@ -10,8 +10,8 @@ from samepix.bench import libraries
 from samepix.bench.libraries import openvino
 from samepix.bench.workload import UHD, Job, Peer, Workload, as_batch, from_host, one_size
 from samepix.bench.workloads import color, letterbox
-from samepix.dtypes import Array
-from samepix.geometry import Size
+from samepix.core.dtypes import Array
+from samepix.core.geometry import Size
 from samepix.importers import load
 
 

@@ -7,8 +7,8 @@ from typing import Any
 
 from samepix.bench.libraries import pillow
 from samepix.bench.workload import LARGE_PHOTOS, PHOTOS, THUMBNAILS, Job, Peer, Workload
+from samepix.dropin import accelerate
 from samepix.pipeline import Pipeline
-from samepix.processors import accelerate
 
 _NEEDS = ("transformers", "torch", "torchvision")
 # The class of each, and where its released models differ from the defaults.

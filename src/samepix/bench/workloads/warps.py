@@ -9,8 +9,8 @@ import numpy as np
 
 from samepix.bench.libraries import cv2, whole_job
 from samepix.bench.workload import Job, Peer, Workload, one_size
-from samepix.dtypes import Array
-from samepix.geometry import Size
+from samepix.core.dtypes import Array
+from samepix.core.geometry import Size
 from samepix.ops import Warp
 from samepix.pipeline import Pipeline
 

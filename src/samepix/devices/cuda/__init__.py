@@ -4,29 +4,29 @@ from array import array
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from samepix import dlpack
-from samepix.arrays import LEGACY_STREAM, Borrowed
-from samepix.devices.arena import Arena
+from samepix.core import dlpack
+from samepix.core.dtypes import Array
+from samepix.core.interop import LEGACY_STREAM, Borrowed
+from samepix.core.views import HOST, View, address_of
 from samepix.devices.base import Work
 from samepix.devices.cuda import driver
-from samepix.devices.cuda.allocator import ANY_STREAM, Allocator, Block
+from samepix.devices.cuda.allocator import ANY_STREAM, Allocation, Allocator
 from samepix.devices.cuda.driver import call
 from samepix.devices.cuda.launching import Launcher
 from samepix.devices.cuda.streams import Context, Event, Stream, stream_handle
 from samepix.devices.cuda.transfers import Transfers, is_pinned
-from samepix.devices.dispatch import Dispatch, Source
 from samepix.devices.gpu import GpuDevice, Memories
-from samepix.devices.pool import Lease
-from samepix.devices.staging import Packing
-from samepix.dtypes import Array
+from samepix.devices.gpu.dispatch import Dispatch, KernelSource
+from samepix.devices.gpu.staging import Packing
+from samepix.devices.gpu.table_cache import TableCache
 from samepix.errors import DeviceError, InputError
 from samepix.kernels.gpu.build import Shader
-from samepix.kernels.gpu.dialects import NEAR_NUMBERS, CudaStageKernel
-from samepix.kernels.gpu.language import ENTRY
 from samepix.kernels.gpu.records import records_of
-from samepix.memory import HOST, View, address_of
+from samepix.kernels.lang.dialects import NEAR_NUMBERS, CudaStageKernel
+from samepix.kernels.lang.gpu import ENTRY
+from samepix.runtime.pool import Lease
 
-_MOST_ARENAS = 8
+_MAX_ARENAS = 8
 
 
 def open_device(name: str) -> "CudaDevice":
@@ -60,9 +60,9 @@ class CudaDevice(GpuDevice):
         self._allocator = Allocator(self._context)
         self._transfers = Transfers(self._context, self._allocator)
         self._launcher = Launcher()
-        self._arenas: dict[int, Arena | None] = {}
+        self._arenas: dict[int, TableCache | None] = {}
         self._functions: dict[Shader, object] = {}
-        self._kernels: dict[Source, object] = {}
+        self._kernels: dict[KernelSource, object] = {}
 
     def stream(self, stream: object) -> Stream:
         if isinstance(stream, Stream):
@@ -73,7 +73,7 @@ class CudaDevice(GpuDevice):
         with self._context:
             return self._context.checked_stream(handle)
 
-    def allocate(self, nbytes: int, stream: Stream) -> tuple[int, Lease[Block]]:
+    def allocate(self, nbytes: int, stream: Stream) -> tuple[int, Lease[Allocation]]:
         with self._context:
             lease = self._allocator.block(nbytes, stream)
         return lease.handle.address, lease
@@ -138,7 +138,7 @@ class CudaDevice(GpuDevice):
             handle = stream_handle(stream)
             with self._context:
                 self._acquire([view.owner], Stream(handle))
-        if isinstance(block := _state(view.owner), Block):
+        if isinstance(block := _state(view.owner), Allocation):
             block.streams.add(ANY_STREAM)
 
     # Transfers
@@ -214,29 +214,29 @@ class CudaDevice(GpuDevice):
                 owners.clear()  # a traceback would otherwise hold their memory
             self._allocator.retire()
 
-    def _kernel(self, kernel: Source) -> object:
+    def _kernel(self, kernel: KernelSource) -> object:
         function = self._kernels.get(kernel)
         if function is None:
             function = self._kernels[kernel] = self._load(kernel.source("cuda"))
         return function
 
-    def _arena(self, stream: Stream) -> Arena:
+    def _arena(self, stream: Stream) -> TableCache:
         """Each stream has its own, so that none waits for another's words.
 
         A stream may be made for one call, so it keeps one only from its second call on.
         """
         known = stream.id in self._arenas
-        arena = self._arenas.pop(stream.id, None) or Arena(self)
+        arena = self._arenas.pop(stream.id, None) or TableCache(self)
         self._arenas[stream.id] = arena if known else None
-        if len(self._arenas) > _MOST_ARENAS:
+        if len(self._arenas) > _MAX_ARENAS:
             del self._arenas[next(iter(self._arenas))]
         return arena
 
 
-def _state(owner: Borrowed | Lease[Block]) -> Borrowed | Block:
+def _state(owner: Borrowed | Lease[Allocation]) -> Borrowed | Allocation:
     return owner if isinstance(owner, Borrowed) else owner.handle
 
 
-def _has_other_users(owner: Borrowed | Lease[Block], stream: Stream) -> bool:
+def _has_other_users(owner: Borrowed | Lease[Allocation], stream: Stream) -> bool:
     """Whether an earlier result, now to be overwritten, may still be read on another stream."""
     return not isinstance(owner, Borrowed) and owner.handle.streams != {stream.id}

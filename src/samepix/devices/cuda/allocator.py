@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 from samepix.devices.cuda.driver import OutOfMemory, call
 from samepix.devices.cuda.streams import Context, Event, Stream
-from samepix.devices.pool import Handle, Lease, Pool
 from samepix.errors import DeviceError
+from samepix.runtime.pool import Handle, Lease, Pool
 
 # Among a block's streams, this says that another library has seen it. That library may read it on
 # any stream, and has no way to tell us which: torch's `record_stream` ignores foreign memory.
@@ -17,13 +17,13 @@ ANY_STREAM = -2
 
 IDLE_DEVICE_BYTES = 2 << 30
 BYTES_IN_FLIGHT = 128 << 20  # of host inputs, in pinned memory and on the card
-MOST_IN_FLIGHT = 32
+MAX_IN_FLIGHT = 32
 # So many dropped results are left to their readers before a stream is made to wait for one.
 BUSY_BLOCKS = 2
 _SMALLEST_STAGING, _LARGEST_ROUNDED = 64 << 10, 32 << 20
 
 
-class Block:
+class Allocation:
     """Device memory, and the streams whose work may still touch it."""
 
     __slots__ = ("address", "fence", "streams", "written")
@@ -44,7 +44,7 @@ class _InFlight(NamedTuple):
 
 
 class _Pool(Pool[Handle]):
-    MOST_IDLE = 8 * MOST_IN_FLIGHT  # all that was in flight comes back at once
+    MAX_IDLE = 8 * MAX_IN_FLIGHT  # all that was in flight comes back at once
 
 
 def staging_size(nbytes: int) -> int:
@@ -61,16 +61,16 @@ class Allocator:
         self._lock = threading.RLock()
         self._in_flight: deque[_InFlight] = deque()
         self._held_bytes = 0
-        self._surplus: list[Block | int] = []
+        self._surplus: list[Allocation | int] = []
         self._blocks = _Pool(_new_block, IDLE_DEVICE_BYTES, self._surplus.extend)
         self._pinned = _Pool(_new_pinned, 2 * BYTES_IN_FLIGHT, self._surplus.extend)
         self._inbound = _Pool(_new_block, 2 * BYTES_IN_FLIGHT, self._surplus.extend)
 
-    def block(self, nbytes: int, stream: Stream) -> Lease[Block]:
+    def block(self, nbytes: int, stream: Stream) -> Lease[Allocation]:
         """Device memory for the work that is queued on ``stream`` from now on."""
         context, busy = self._context, 0
 
-        def usable(block: Block) -> bool:
+        def usable(block: Allocation) -> bool:
             nonlocal busy
             if block.streams <= {stream.id}:
                 return True
@@ -93,7 +93,7 @@ class Allocator:
         """Host memory that the card can read. Pass it to `hold` once a copy is queued."""
         return self._take(self._pinned, staging_size(nbytes), None)
 
-    def inbound(self, nbytes: int) -> Lease[Block]:
+    def inbound(self, nbytes: int) -> Lease[Allocation]:
         """Device memory that no stream is using. Pass it to `hold` once its readers are queued."""
         return self._take(self._inbound, staging_size(nbytes), None)
 
@@ -128,7 +128,7 @@ class Allocator:
         return self._in_flight.popleft()
 
     def _is_full(self) -> bool:
-        return len(self._in_flight) > MOST_IN_FLIGHT or self._held_bytes > BYTES_IN_FLIGHT
+        return len(self._in_flight) > MAX_IN_FLIGHT or self._held_bytes > BYTES_IN_FLIGHT
 
     def _take(
         self, pool: Pool[Handle], nbytes: int, usable: Callable[[Handle], Any] | None
@@ -164,14 +164,14 @@ class Allocator:
             self._surplus.clear()
         call("cuCtxSynchronize")
         for memory in surplus:
-            if isinstance(memory, Block):
+            if isinstance(memory, Allocation):
                 call("cuMemFree", memory.address)
             else:
                 call("cuMemFreeHost", memory)
 
 
-def _new_block(nbytes: int) -> Block:
-    return Block(int(call("cuMemAlloc", nbytes)))
+def _new_block(nbytes: int) -> Allocation:
+    return Allocation(int(call("cuMemAlloc", nbytes)))
 
 
 def _new_pinned(nbytes: int) -> int:

@@ -6,7 +6,7 @@ from functools import cache
 from typing import Any
 
 from samepix.errors import DeviceError
-from samepix.kernels.cache import cached
+from samepix.kernels.lang.disk_cache import cached
 
 _INSTALL = "install samepix[cuda13], or samepix[cuda12] for an older driver"
 _MEMORY_TYPE, _BUFFER_ID, _POINTER_ORDINAL = 2, 7, 9  # attributes of a pointer

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 from samepix.devices.cuda.driver import call
 from samepix.devices.cuda.streams import Stream
-from samepix.kernels.gpu.dialects import NEAR_NUMBERS
-from samepix.kernels.gpu.language import BLOCK_HEIGHT, BLOCK_WIDTH
+from samepix.kernels.lang.dialects import NEAR_NUMBERS
+from samepix.kernels.lang.gpu import BLOCK_HEIGHT, BLOCK_WIDTH
 
 _POINTERS = 3  # `words`, `records` and `memory`
 

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from samepix.arrays import LEGACY_STREAM
+from samepix.core.interop import LEGACY_STREAM
 from samepix.devices.cuda.driver import api, call
 from samepix.errors import DeviceError
 

@@ -3,24 +3,25 @@
 import ctypes
 from collections.abc import Sequence
 
-from samepix.devices import host, staging
+from samepix.core.views import HOST, View
+from samepix.devices import host
 from samepix.devices.cuda import driver
-from samepix.devices.cuda.allocator import Allocator, Block
+from samepix.devices.cuda.allocator import Allocation, Allocator
 from samepix.devices.cuda.driver import call
 from samepix.devices.cuda.streams import Context, Event, Stream
-from samepix.devices.pool import Lease
-from samepix.devices.staging import Packing
-from samepix.kernels.gather import Band
-from samepix.memory import HOST, View
+from samepix.devices.gpu import staging
+from samepix.devices.gpu.staging import Packing
+from samepix.kernels.cpu.copy_rows import Band
+from samepix.runtime.pool import Lease
 
 _SLICE = 16 << 20
 # Less than this is copied in the time that it takes to ask the card for it and wait.
-_LEAST_FETCHED = 128 << 10
+_MIN_FETCHED = 128 << 10
 _NON_BLOCKING = 1
 
 
 def is_pinned(views: Sequence[View]) -> bool:
-    return views[0].nbytes >= _LEAST_FETCHED and all(
+    return views[0].nbytes >= _MIN_FETCHED and all(
         driver.is_pinned(*view.extent()) for view in views
     )
 
@@ -34,7 +35,7 @@ class Transfers:
             # It never waits for another stream.
             self._own = Stream(int(call("cuStreamCreate", _NON_BLOCKING)))
 
-    def upload(self, packing: Packing, stream: Stream) -> Lease[Block]:
+    def upload(self, packing: Packing, stream: Stream) -> Lease[Allocation]:
         """On the caller's stream, into memory that may be kept."""
         if packing.direct and not stream.is_idle():
             packing.stage_all()  # or the host would wait for all that is before the copy
@@ -42,7 +43,7 @@ class Transfers:
         self._copy(packing, lease.handle.address, stream, stream)
         return lease
 
-    def upload_beside(self, packing: Packing, stream: Stream) -> Lease[Block]:
+    def upload_beside(self, packing: Packing, stream: Stream) -> Lease[Allocation]:
         """While the caller's stream is still at its earlier work, for the work that follows."""
         self._allocator.retire()
         lease = self._allocator.inbound(packing.nbytes)

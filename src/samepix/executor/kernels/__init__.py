@@ -4,13 +4,13 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from samepix.executor.kernels import lookups, products, reduction, windows
+from samepix.executor.kernels.context import Instruction, Layout, NetworkKernelContext
 from samepix.executor.kernels.dialects import (
     CudaNetworkKernel,
     NetworkKernel,
     Operand,
     WgslNetworkKernel,
 )
-from samepix.executor.kernels.frame import Frame, Instruction, Layout
 
 _CORES: dict[str, Callable[..., None]] = {
     "map": lookups.elementwise,
@@ -28,7 +28,7 @@ _CORES: dict[str, Callable[..., None]] = {
 _DIALECTS: dict[str, type[NetworkKernel]] = {"cuda": CudaNetworkKernel, "wgsl": WgslNetworkKernel}
 
 
-class Variant(NamedTuple):
+class NetworkVariant(NamedTuple):
     """All that shapes a kernel: ranks, types and functions, but no length."""
 
     core: str
@@ -41,7 +41,7 @@ class Variant(NamedTuple):
 
     def source(self, language: str) -> str:
         kernel = _DIALECTS[language](self.operands, self.page_bytes)
-        frame = Frame(kernel, self.layout, self.program, self.shared)
-        with kernel.when(frame.block < frame["grid"][1]):  # a grid has spare blocks
-            _CORES[self.core](frame, *self.options)
+        context = NetworkKernelContext(kernel, self.layout, self.program, self.shared)
+        with kernel.when(context.block < context["grid"][1]):  # a grid has spare blocks
+            _CORES[self.core](context, *self.options)
         return kernel.source()

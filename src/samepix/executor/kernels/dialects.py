@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from typing import ClassVar, NamedTuple
 
-from samepix.dtypes import ITEMSIZE
-from samepix.kernels import halves
-from samepix.kernels.expr import F32, I32, Expr
-from samepix.kernels.gpu.dialects import CudaKernel, WgslKernel
-from samepix.kernels.gpu.language import BLOCK_HEIGHT, BLOCK_WIDTH, ENTRY, Kernel
+from samepix.core.dtypes import ITEMSIZE
+from samepix.kernels.lang import float16
+from samepix.kernels.lang.dialects import CudaKernel, WgslKernel
+from samepix.kernels.lang.expr import F32, I32, Expr
+from samepix.kernels.lang.gpu import BLOCK_HEIGHT, BLOCK_WIDTH, ENTRY, Kernel
 
 _FUNCTIONS = {"exp": "{0}", "log2": "{0}", "exp2": "{0}", "sqrt": "{0}", "tanh": "{0}"}
 _FUNCTIONS["fma"] = "{0}, {1}, {2}"
@@ -38,7 +38,7 @@ class NetworkKernel(Kernel):
         raise NotImplementedError
 
     def from_half(self, bits: Expr) -> Expr:
-        return halves.from_float16_bits(self, bits)
+        return float16.from_float16_bits(self, bits)
 
 
 class CudaNetworkKernel(NetworkKernel, CudaKernel):

@@ -5,8 +5,8 @@ from collections.abc import Callable
 
 from samepix.executor.kernels.dialects import NetworkKernel
 from samepix.executor.tensors import FLOATS
-from samepix.kernels import halves
-from samepix.kernels.expr import F32, I32, Expr
+from samepix.kernels.lang import float16
+from samepix.kernels.lang.expr import F32, I32, Expr
 
 _NAN_BITS, _INFINITY_BITS, _ONE_BITS = 0x7FC00000, 0x7F800000, 0x3F800000
 _VAST_BITS = 0x4E800000  # of 2**30; NaN's are more
@@ -31,7 +31,7 @@ def magnitude(k: NetworkKernel, x: Expr) -> Expr:
 
 
 def is_nan(k: NetworkKernel, x: Expr) -> Expr:
-    return halves.is_nan(k, x) if x.type == F32 else x.differs(x)
+    return float16.is_nan(k, x) if x.type == F32 else x.differs(x)
 
 
 def _erf(k: NetworkKernel, x: Expr) -> Expr:
@@ -98,7 +98,7 @@ def cast(k: NetworkKernel, x: Expr, dtype: str) -> Expr:
     if dtype == "bool":
         return k.where(x.differs(0) | is_nan(k, x), 1, 0)
     x = k.convert(x, "f32" if dtype in FLOATS else "i32")
-    return k.from_half(halves.to_float16_bits(k, x)) if dtype == "float16" else x
+    return k.from_half(float16.to_float16_bits(k, x)) if dtype == "float16" else x
 
 
 def _plain(function: Callable[[Expr, Expr], Expr]) -> Callable[..., Expr]:

@@ -3,23 +3,23 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from samepix.executor.kernels.frame import THREADS, Frame
-from samepix.kernels.expr import F32, Expr
+from samepix.executor.kernels.context import THREADS, NetworkKernelContext
+from samepix.kernels.lang.expr import F32, Expr
 
 
 @contextmanager
-def _own_point(f: Frame) -> Iterator[list[Expr]]:
+def _own_point(f: NetworkKernelContext) -> Iterator[list[Expr]]:
     index = f.block * THREADS + f.thread
     with f.k.when(index < f.product(f["shape"])):
         yield f.unravel(index, f["shape"])
 
 
-def elementwise(f: Frame) -> None:
+def elementwise(f: NetworkKernelContext) -> None:
     with _own_point(f) as point:
         f.finish(point)
 
 
-def pick(f: Frame, reads_fill: bool) -> None:
+def pick(f: NetworkKernelContext, reads_fill: bool) -> None:
     """For each axis, the table has the source coordinate of each output one, or -1 for the fill."""
     k = f.k
     with _own_point(f) as point:
@@ -33,7 +33,7 @@ def pick(f: Frame, reads_fill: bool) -> None:
         f.finish(point, k.where(least >= 0, value, fill))
 
 
-def blend(f: Frame, axis: int) -> None:
+def blend(f: NetworkKernelContext, axis: int) -> None:
     """A weighted sum along one axis. The table has a coordinate and a weight for each tap."""
     k, (taps,) = f.k, f["taps"]
     with _own_point(f) as point:
@@ -45,7 +45,7 @@ def blend(f: Frame, axis: int) -> None:
         f.finish(point, total.value)
 
 
-def gather(f: Frame, axis: int) -> None:
+def gather(f: NetworkKernelContext, axis: int) -> None:
     """An index that is out of range reads nothing. A guard then fails the run."""
     k, (length,) = f.k, f["length"]
     end = axis + len(f["indices"]) - 1

@@ -6,11 +6,11 @@ keeps ``height`` rows and 4 columns of the tile in registers.
 
 from collections.abc import Callable, Sequence
 
-from samepix.executor.kernels.frame import Frame, Point
+from samepix.executor.kernels.context import NetworkKernelContext, Point
 from samepix.executor.kernels.windows import each_tap, under_tap
 from samepix.executor.tensors import ceiling
-from samepix.kernels.expr import F32, Expr
-from samepix.kernels.gpu.language import BLOCK_HEIGHT, BLOCK_WIDTH
+from samepix.kernels.lang.expr import F32, Expr
+from samepix.kernels.lang.gpu import BLOCK_HEIGHT, BLOCK_WIDTH
 
 _WIDTH = 4
 TILE_COLUMNS, TILE_DEPTH = BLOCK_WIDTH * _WIDTH, BLOCK_HEIGHT
@@ -20,7 +20,7 @@ Fetch = Callable[[Expr, Expr], tuple[Sequence[Expr], Sequence[Expr]]]
 
 
 class _Tile:
-    def __init__(self, f: Frame, height: int) -> None:
+    def __init__(self, f: NetworkKernelContext, height: int) -> None:
         k, tile_rows = f.k, height * BLOCK_HEIGHT
         self._f, self._height = f, height
         self._rows, self._columns, self._depth = f["product"]
@@ -74,7 +74,9 @@ class _Tile:
                     f.finish(point_of(row), f.chosen(i, own))
 
 
-def _along(f: Frame, name: str, axis: int, points: Sequence[Point]) -> Callable[..., list[Expr]]:
+def _along(
+    f: NetworkKernelContext, name: str, axis: int, points: Sequence[Point]
+) -> Callable[..., list[Expr]]:
     """Reads at the points moved along one axis, with all other addressing done beforehand."""
     starts, stride = [f.place(name, point) for point in points], f[name][1:][axis]
 
@@ -85,7 +87,7 @@ def _along(f: Frame, name: str, axis: int, points: Sequence[Point]) -> Callable[
     return read
 
 
-def matrix_product(f: Frame, height: int) -> None:
+def matrix_product(f: NetworkKernelContext, height: int) -> None:
     """Both factors have the result's leading axes."""
     tile, zero = _Tile(f, height), f.k.index(0)
     lead = f.unravel(tile.matrix, f["shape"][:-2])
@@ -95,7 +97,7 @@ def matrix_product(f: Frame, height: int) -> None:
     tile.finish(lambda column: lambda row: [*lead, row, column])
 
 
-def convolution(f: Frame, height: int, transposed: bool, by_taps: bool) -> None:
+def convolution(f: NetworkKernelContext, height: int, transposed: bool, by_taps: bool) -> None:
     """Each group is a matrix: its rows are output channels, and its columns all images' pixels.
 
     With ``by_taps`` the depth is the channels alone, and is summed once for each tap. That takes
@@ -125,7 +127,7 @@ def convolution(f: Frame, height: int, transposed: bool, by_taps: bool) -> None:
     tile.finish(points)
 
 
-def spread(f: Frame, height: int) -> None:
+def spread(f: NetworkKernelContext, height: int) -> None:
     """A transposed convolution whose windows tile the result, so that each output has one tap.
 
     The matrix has a row for each output channel and tap, and a column for each source pixel.
@@ -150,7 +152,10 @@ def spread(f: Frame, height: int) -> None:
 
 
 def _channels(
-    f: Frame, group: Expr, rows: Sequence[Point], under: Sequence[tuple[Expr, Point, Expr]]
+    f: NetworkKernelContext,
+    group: Expr,
+    rows: Sequence[Point],
+    under: Sequence[tuple[Expr, Point, Expr]],
 ) -> Fetch:
     """Fetches along a group's input channels.
 

@@ -1,8 +1,8 @@
 """Reductions. A run-time number of threads shares each output, so one kernel suits all lengths."""
 
-from samepix.executor.kernels.frame import THREADS, Frame
+from samepix.executor.kernels.context import THREADS, NetworkKernelContext
 from samepix.executor.kernels.functions import is_nan, lowest
-from samepix.kernels.expr import F32, I32, Expr
+from samepix.kernels.lang.expr import F32, I32, Expr
 
 SUMS = ("sum", "squares", "exponentials")  # the last two, of the distance from ``centre``
 
@@ -10,7 +10,7 @@ SUMS = ("sum", "squares", "exponentials")  # the last two, of the distance from 
 class _Running:
     """A sum, or a maximum and where it was found. NaN beats every number."""
 
-    def __init__(self, f: Frame, kind: str) -> None:
+    def __init__(self, f: NetworkKernelContext, kind: str) -> None:
         k, is_float = f.k, f.is_float("source")
         self._k, self._kind = k, kind
         zero = k.constant(0, F32 if is_float else I32)
@@ -30,7 +30,7 @@ class _Running:
         self.best.value, self.index.value = k.where(wins, value, best), k.where(wins, index, known)
 
 
-def reduce(f: Frame, kind: str) -> None:
+def reduce(f: NetworkKernelContext, kind: str) -> None:
     """The source has the output's axes, and then the ones to reduce."""
     k, (lanes,) = f.k, f["lanes"]
     output, lane = f.block * (k.index(THREADS) // lanes) + f.thread // lanes, f.thread % lanes
@@ -50,7 +50,7 @@ def reduce(f: Frame, kind: str) -> None:
         f.finish(point, (running.index if kind.endswith("argmax") else running.best).value)
 
 
-def _combine_lanes(f: Frame, running: _Running, lane: Expr, lanes: Expr) -> None:
+def _combine_lanes(f: NetworkKernelContext, running: _Running, lane: Expr, lanes: Expr) -> None:
     k = f.k
     values, indices, reach = k.shared(THREADS), k.shared(THREADS), k.variable(lanes >> 1)
     with k.repeat_while(lambda: reach.value > 0):

@@ -10,9 +10,9 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import NamedTuple
 
-from samepix.executor.kernels.frame import THREADS, Frame, Point
+from samepix.executor.kernels.context import THREADS, NetworkKernelContext, Point
 from samepix.executor.kernels.functions import lowest
-from samepix.kernels.expr import F32, Expr
+from samepix.kernels.lang.expr import F32, Expr
 
 ROW_RUN, COLUMN_RUN = 4, 6
 
@@ -31,14 +31,16 @@ class _Read(NamedTuple):
     uses: list[tuple[int, int]]  # an output of the run, and which of the taps it is under
 
 
-def _is_inside(f: Frame, position: Point) -> Expr:
+def _is_inside(f: NetworkKernelContext, position: Point) -> Expr:
     inside, *others = [(x >= 0) & (x < n) for x, n in zip(position, f["extent"], strict=True)]
     for other in others:
         inside = inside & other
     return inside
 
 
-def under_tap(f: Frame, output: Point, tap: Point, transposed: bool) -> tuple[Point, Expr]:
+def under_tap(
+    f: NetworkKernelContext, output: Point, tap: Point, transposed: bool
+) -> tuple[Point, Expr]:
     """The source position that a tap of an output's window reads, and whether it is inside."""
     position = []
     for axis, (x, t) in enumerate(zip(output, tap, strict=True)):
@@ -52,7 +54,7 @@ def under_tap(f: Frame, output: Point, tap: Point, transposed: bool) -> tuple[Po
 
 
 @contextmanager
-def each_tap(f: Frame, but: int | None = None) -> Iterator[Point]:
+def each_tap(f: NetworkKernelContext, but: int | None = None) -> Iterator[Point]:
     """Loops over the window, staying at 0 on the axis ``but``."""
     with ExitStack() as loops:
         yield [
@@ -62,7 +64,7 @@ def each_tap(f: Frame, but: int | None = None) -> Iterator[Point]:
 
 
 class _Run:
-    def __init__(self, f: Frame, column: Column | None) -> None:
+    def __init__(self, f: NetworkKernelContext, column: Column | None) -> None:
         self._f, self._column = f, column
         self._axis = len(f["window"]) - (2 if column else 1)
         self.length = COLUMN_RUN if column else ROW_RUN
@@ -108,7 +110,7 @@ class _Run:
                 f.finish([self.image, self.channel, *output], f.chosen(index, results))
 
 
-def thin_convolution(f: Frame, column: Column | None, transposed: bool) -> None:
+def thin_convolution(f: NetworkKernelContext, column: Column | None, transposed: bool) -> None:
     """Weights are (group, output channel, input channel, taps...)."""
     k, run, (rows, channels) = f.k, _Run(f, column), f["group"]
     with k.when(run.exists):
@@ -124,7 +126,7 @@ def thin_convolution(f: Frame, column: Column | None, transposed: bool) -> None:
         run.finish([total.value for total in sums])
 
 
-def max_pool(f: Frame, column: Column | None, gives_index: bool) -> None:
+def max_pool(f: NetworkKernelContext, column: Column | None, gives_index: bool) -> None:
     k, run = f.k, _Run(f, column)
     with k.when(run.exists):
         peaks = [k.variable(lowest(k, f.is_float("source"))) for _ in range(run.length)]
@@ -140,7 +142,7 @@ def max_pool(f: Frame, column: Column | None, gives_index: bool) -> None:
         run.finish([result.value for result in (indices if gives_index else peaks)])
 
 
-def average_pool(f: Frame, column: Column | None) -> None:
+def average_pool(f: NetworkKernelContext, column: Column | None) -> None:
     """The divisor counts the taps from ``counted from`` up to ``counted to``."""
     k, run = f.k, _Run(f, column)
     with k.when(run.exists):

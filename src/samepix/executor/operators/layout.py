@@ -6,12 +6,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from samepix.dtypes import Array
+from samepix.core.dtypes import Array
+from samepix.executor.fusion import LaunchRecorder, blocks_for
 from samepix.executor.nodes import Node
 from samepix.executor.tensors import (
-    Core,
+    Computation,
     ShapeError,
-    Tensor,
+    TensorView,
     Value,
     axis_of,
     bits_of,
@@ -20,14 +21,13 @@ from samepix.executor.tensors import (
     type_of,
     with_item,
 )
-from samepix.executor.trace import Trace, blocks_for
 
 
-def shape(t: Trace, node: Node, x: Value) -> Array:
+def shape(t: LaunchRecorder, node: Node, x: Value) -> Array:
     return np.array(x.shape[node.get("start", 0) : node.get("end")], np.int64)
 
 
-def reshape(t: Trace, node: Node, x: Value, wanted: Array) -> Value:
+def reshape(t: LaunchRecorder, node: Node, x: Value, wanted: Array) -> Value:
     copies = not node.get("allowzero")
     lengths = [x.shape[i] if n == 0 and copies else int(n) for i, n in enumerate(wanted)]
     if lengths.count(-1) == 1:
@@ -35,18 +35,18 @@ def reshape(t: Trace, node: Node, x: Value, wanted: Array) -> Value:
     return t.dense(x).reshaped(lengths)
 
 
-def flatten(t: Trace, node: Node, x: Value) -> Value:
+def flatten(t: LaunchRecorder, node: Node, x: Value) -> Value:
     axis = node.get("axis", 1)
     return t.dense(x).reshaped([math.prod(x.shape[:axis]), math.prod(x.shape[axis:])])
 
 
-def without_axes(x: Tensor, axes: Sequence[int]) -> Tensor:
+def without_axes(x: TensorView, axes: Sequence[int]) -> TensorView:
     if any(x.shape[axis] != 1 for axis in axes):
         raise ShapeError(f"the axes {list(axes)} of {x.shape} are not all of length 1")
     return replace(x.permuted([a for a in range(len(x.shape)) if a not in axes]), dense=x.dense)
 
 
-def with_axes(x: Tensor, axes: Sequence[int]) -> Tensor:
+def with_axes(x: TensorView, axes: Sequence[int]) -> TensorView:
     lengths, strides = list(x.shape), list(x.strides)
     for axis in sorted(axis_of(axis, len(x.shape) + len(axes)) for axis in axes):
         lengths.insert(axis, 1)
@@ -54,16 +54,16 @@ def with_axes(x: Tensor, axes: Sequence[int]) -> Tensor:
     return replace(x.restrided(lengths, strides), dense=x.dense)
 
 
-def squeeze(t: Trace, node: Node, x: Value, axes: Array | None = None) -> Value:
+def squeeze(t: LaunchRecorder, node: Node, x: Value, axes: Array | None = None) -> Value:
     chosen = [axis_of(axis, len(x.shape)) for axis in node.integers("axes", axes)]
     return without_axes(t.tensor(x), chosen or [a for a, n in enumerate(x.shape) if n == 1])
 
 
-def unsqueeze(t: Trace, node: Node, x: Value, axes: Array | None = None) -> Value:
+def unsqueeze(t: LaunchRecorder, node: Node, x: Value, axes: Array | None = None) -> Value:
     return with_axes(t.tensor(x), node.integers("axes", axes))
 
 
-def transpose(t: Trace, node: Node, x: Value) -> Value:
+def transpose(t: LaunchRecorder, node: Node, x: Value) -> Value:
     axes = list(range(len(x.shape)))
     order = node.get("perm", axes[::-1])
     if sorted(order) != axes:
@@ -71,12 +71,12 @@ def transpose(t: Trace, node: Node, x: Value) -> Value:
     return t.tensor(x).permuted(order)
 
 
-def expand(t: Trace, node: Node, x: Value, wanted: Array) -> Value:
+def expand(t: LaunchRecorder, node: Node, x: Value, wanted: Array) -> Value:
     return t.tensor(x).broadcast(common_shape(x.shape, tuple(wanted.tolist())))
 
 
 def slice_(
-    t: Trace,
+    t: LaunchRecorder,
     node: Node,
     x: Value,
     starts: Array,
@@ -93,7 +93,7 @@ def slice_(
     return view
 
 
-def split(t: Trace, node: Node, x: Value, given: Array | None = None) -> list[Value]:
+def split(t: LaunchRecorder, node: Node, x: Value, given: Array | None = None) -> list[Value]:
     axis, parts = axis_of(node.get("axis", 0), len(x.shape)), len(node.outputs)
     length = x.shape[axis]
     even = ceiling(length, parts)
@@ -104,11 +104,11 @@ def split(t: Trace, node: Node, x: Value, given: Array | None = None) -> list[Va
     return [t.tensor(x).sliced(axis, range(e - n, e)) for n, e in zip(sizes, ends, strict=True)]
 
 
-def concat(t: Trace, node: Node, *parts: Value) -> Value:
+def concat(t: LaunchRecorder, node: Node, *parts: Value) -> Value:
     return concatenated(t, parts, axis_of(node.attributes["axis"], len(parts[0].shape)))
 
 
-def concatenated(t: Trace, parts: Sequence[Value], axis: int) -> Tensor:
+def concatenated(t: LaunchRecorder, parts: Sequence[Value], axis: int) -> TensorView:
     if len({(with_item(part.shape, axis, 0), type_of(part)) for part in parts}) > 1:
         listed = ", ".join(f"{part.shape} {type_of(part)}" for part in parts)
         raise ShapeError(f"{listed} cannot be joined along axis {axis}")
@@ -120,7 +120,7 @@ def concatenated(t: Trace, parts: Sequence[Value], axis: int) -> Tensor:
     return whole
 
 
-def gather(t: Trace, node: Node, x: Value, indices: Value) -> Value:
+def gather(t: LaunchRecorder, node: Node, x: Value, indices: Value) -> Value:
     axis = axis_of(node.get("axis", 0), len(x.shape))
     length = x.shape[axis]
     if type_of(indices) not in ("int32", "int64"):
@@ -133,11 +133,11 @@ def gather(t: Trace, node: Node, x: Value, indices: Value) -> Value:
             return without_axes(t.tensor(x).sliced(axis, range(index, index + 1)), [axis])
     result = (*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :])
     operands = {"source": t.tensor(x), "indices": t.tensor(indices)}
-    core = Core("gather", (axis,), operands, {"length": [length]}, blocks_for(result))
+    core = Computation("gather", (axis,), operands, {"length": [length]}, blocks_for(result))
     return t.computed(core, result, type_of(x))
 
 
-def picked(t: Trace, x: Value, sources: Sequence[Array], fill: Value | float = 0) -> Value:
+def picked(t: LaunchRecorder, x: Value, sources: Sequence[Array], fill: Value | float = 0) -> Value:
     """``x`` at the given coordinates of each axis, and the fill wherever one is -1."""
     result = tuple(map(len, sources))
     fields = {"tables": np.cumsum([0, *result[:-1]]).tolist()}
@@ -146,12 +146,14 @@ def picked(t: Trace, x: Value, sources: Sequence[Array], fill: Value | float = 0
         fields["fill"] = [bits_of(np.asarray(fill).item(), type_of(x))]
     else:
         operands["fill"] = t.tensor(fill)
-    core = Core("pick", ("fill" in operands,), operands, fields, blocks_for(result), table=table)
+    core = Computation(
+        "pick", ("fill" in operands,), operands, fields, blocks_for(result), table=table
+    )
     return t.computed(core, result, type_of(x))
 
 
 def pad(
-    t: Trace,
+    t: LaunchRecorder,
     node: Node,
     x: Value,
     pads: Array,

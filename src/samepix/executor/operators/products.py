@@ -2,13 +2,20 @@
 
 import math
 
+from samepix.executor.fusion import LaunchRecorder
 from samepix.executor.kernels.products import TILE_COLUMNS, TILE_DEPTH
 from samepix.executor.nodes import Node
 from samepix.executor.operators.elementwise import floats
 from samepix.executor.operators.layout import with_axes, without_axes
-from samepix.executor.tensors import Core, ShapeError, Tensor, Value, ceiling, common_shape
-from samepix.executor.trace import Trace
-from samepix.kernels.gpu.language import BLOCK_HEIGHT
+from samepix.executor.tensors import (
+    Computation,
+    ShapeError,
+    TensorView,
+    Value,
+    ceiling,
+    common_shape,
+)
+from samepix.kernels.lang.gpu import BLOCK_HEIGHT
 
 _HEIGHTS = 3, 4, 6  # rows of a tile for each thread
 _USUAL_HEIGHT = 4  # where the number of rows may change with the input, and the kernel must not
@@ -26,7 +33,7 @@ def tiling(height: int, matrices: int, rows: int, columns: int, depth: int) -> t
     return matrices * tiles, ceiling(depth, TILE_DEPTH)
 
 
-def _product(t: Trace, left: Tensor, right: Tensor) -> Value:
+def _product(t: LaunchRecorder, left: TensorView, right: TensorView) -> Value:
     (rows, depth), (other_depth, columns) = left.shape[-2:], right.shape[-2:]
     if depth != other_depth:
         raise ShapeError(f"{left.shape} cannot be multiplied by {right.shape}")
@@ -37,11 +44,11 @@ def _product(t: Trace, left: Tensor, right: Tensor) -> Value:
     }
     sizes = rows, columns, depth
     work = tiling(_USUAL_HEIGHT, math.prod(lead), *sizes)
-    core = Core("matrix product", (_USUAL_HEIGHT,), operands, {"product": sizes}, *work)
+    core = Computation("matrix product", (_USUAL_HEIGHT,), operands, {"product": sizes}, *work)
     return t.computed(core, (*lead, rows, columns), left.dtype)
 
 
-def mat_mul(t: Trace, node: Node, a: Value, b: Value) -> Value:
+def mat_mul(t: LaunchRecorder, node: Node, a: Value, b: Value) -> Value:
     left, right, added = t.weights(floats(a)), t.weights(floats(b)), []
     if len(a.shape) == 1:
         left, added = with_axes(left, [0]), [-2]
@@ -53,7 +60,7 @@ def mat_mul(t: Trace, node: Node, a: Value, b: Value) -> Value:
     return result
 
 
-def gemm(t: Trace, node: Node, a: Value, b: Value, c: Value | None = None) -> Value:
+def gemm(t: LaunchRecorder, node: Node, a: Value, b: Value, c: Value | None = None) -> Value:
     left, right = t.weights(floats(a)), t.weights(floats(b))
     if node.get("transA") and len(a.shape) > 1:
         left = left.permuted([*range(len(a.shape) - 2), -1, -2])

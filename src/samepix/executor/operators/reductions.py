@@ -5,13 +5,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from samepix.dtypes import Array
-from samepix.executor.kernels.frame import THREADS
+from samepix.core.dtypes import Array
+from samepix.executor.fusion import LaunchRecorder
+from samepix.executor.kernels.context import THREADS
 from samepix.executor.nodes import Node
 from samepix.executor.operators.elementwise import floats
 from samepix.executor.operators.layout import with_axes
-from samepix.executor.tensors import Core, Tensor, Value, axis_of, ceiling, type_of
-from samepix.executor.trace import Trace
+from samepix.executor.tensors import Computation, TensorView, Value, axis_of, ceiling, type_of
 
 _ELEMENTS_PER_LANE = 16
 # One block computes each output, so beyond this it pays to reduce the last axis first.
@@ -19,12 +19,12 @@ _LONGEST_AT_ONCE = 1 << 23
 
 
 def reduced(
-    t: Trace,
+    t: LaunchRecorder,
     kind: str,
     x: Value,
     axes: Sequence[int],
     keep: bool = True,
-    centre: Tensor | None = None,
+    centre: TensorView | None = None,
 ) -> Value:
     count = math.prod(x.shape[axis] for axis in axes)
     if count > _LONGEST_AT_ONCE and len(axes) > 1 and count > x.shape[axes[-1]] > 1:
@@ -43,12 +43,16 @@ def reduced(
     lanes = min(1 << (count // _ELEMENTS_PER_LANE).bit_length(), THREADS)
     blocks = ceiling(math.prod(result), THREADS // lanes)
     fields = {"lanes": [lanes], "reduced": lengths}
-    core = Core("reduce", (kind,), operands, fields, blocks, ceiling(count, lanes))
+    core = Computation("reduce", (kind,), operands, fields, blocks, ceiling(count, lanes))
     return t.computed(core, result, "int64" if kind.endswith("argmax") else type_of(x))
 
 
 def _mean(
-    t: Trace, x: Value, axes: Sequence[int], keep: bool = True, around: Tensor | None = None
+    t: LaunchRecorder,
+    x: Value,
+    axes: Sequence[int],
+    keep: bool = True,
+    around: TensorView | None = None,
 ) -> Value:
     """The mean, or with ``around`` the mean square of the distance from it."""
     total = reduced(t, "sum" if around is None else "squares", x, axes, keep, around)
@@ -61,25 +65,25 @@ def _chosen_axes(node: Node, x: Value, given: Array | None) -> list[int]:
     return axes if axes or node.get("noop_with_empty_axes") else list(range(len(x.shape)))
 
 
-def reduce_mean(t: Trace, node: Node, x: Value, axes: Array | None = None) -> Value:
+def reduce_mean(t: LaunchRecorder, node: Node, x: Value, axes: Array | None = None) -> Value:
     return _mean(t, x, _chosen_axes(node, x, axes), node.get("keepdims", 1))
 
 
-def reduce_max(t: Trace, node: Node, x: Value, axes: Array | None = None) -> Value:
+def reduce_max(t: LaunchRecorder, node: Node, x: Value, axes: Array | None = None) -> Value:
     return reduced(t, "max", x, _chosen_axes(node, x, axes), node.get("keepdims", 1))
 
 
-def arg_max(t: Trace, node: Node, x: Value) -> Value:
+def arg_max(t: LaunchRecorder, node: Node, x: Value) -> Value:
     kind = "last argmax" if node.get("select_last_index") else "argmax"
     axis = axis_of(node.get("axis", 0), len(x.shape))
     return reduced(t, kind, x, [axis], node.get("keepdims", 1))
 
 
-def global_average_pool(t: Trace, node: Node, x: Value) -> Value:
+def global_average_pool(t: LaunchRecorder, node: Node, x: Value) -> Value:
     return _mean(t, floats(x), range(2, len(x.shape)))
 
 
-def softmax(t: Trace, node: Node, x: Value) -> Value:
+def softmax(t: LaunchRecorder, node: Node, x: Value) -> Value:
     rank, flattens = len(x.shape), node.opset < 13
     axis = axis_of(node.get("axis", 1 if flattens else -1), rank)
     axes = range(axis, rank if flattens else axis + 1)
@@ -88,17 +92,17 @@ def softmax(t: Trace, node: Node, x: Value) -> Value:
     return t.apply("divide", t.apply("exp", t.apply("subtract", x, peak)), total)
 
 
-def _wide(t: Trace, statistic: Value) -> Tensor:
+def _wide(t: LaunchRecorder, statistic: Value) -> TensorView:
     return t.tensor(t.apply("cast", statistic, dtype="float32"), wide=True)
 
 
-def _inverse_deviation(t: Trace, node: Node, variance: Value) -> Value:
+def _inverse_deviation(t: LaunchRecorder, node: Node, variance: Value) -> Value:
     epsilon = np.array(node.get("epsilon", 1e-5), np.float32)
     return t.apply("divide", 1, t.apply("sqrt", t.apply("add", variance, epsilon)))
 
 
 def layer_normalization(
-    t: Trace, node: Node, x: Value, scale: Value, bias: Value | None = None
+    t: LaunchRecorder, node: Node, x: Value, scale: Value, bias: Value | None = None
 ) -> list[Value]:
     axes = range(axis_of(node.get("axis", -1), len(x.shape)), len(x.shape))
     mean = _wide(t, _mean(t, floats(x), axes))
@@ -107,11 +111,11 @@ def layer_normalization(
     return [y if bias is None else t.apply("add", y, bias), mean, inverse]
 
 
-def per_channel(t: Trace, values: Value, rank: int) -> Tensor:
+def per_channel(t: LaunchRecorder, values: Value, rank: int) -> TensorView:
     return with_axes(t.tensor(values), range(1, rank - 1))
 
 
-def batch_normalization(t: Trace, node: Node, x: Value, *given: Value) -> list[Value]:
+def batch_normalization(t: LaunchRecorder, node: Node, x: Value, *given: Value) -> list[Value]:
     """Constant statistics arrive folded into the scale and the bias."""
     rank, running = len(x.shape), []
     scale, bias, *statistics = (per_channel(t, values, rank) for values in given)

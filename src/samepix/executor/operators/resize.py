@@ -6,12 +6,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from samepix.dtypes import Array
+from samepix.core.dtypes import Array
+from samepix.executor.fusion import LaunchRecorder, blocks_for
 from samepix.executor.nodes import Node
 from samepix.executor.operators.elementwise import floats
 from samepix.executor.operators.layout import picked
-from samepix.executor.tensors import Core, Value, axis_of, type_of, with_item
-from samepix.executor.trace import Trace, blocks_for
+from samepix.executor.tensors import Computation, Value, axis_of, type_of, with_item
 
 _TIE = 1e-6  # ONNX Runtime takes what is this near to a half for a half
 _NEAREST: dict[str, Callable[[Array], Array]] = {
@@ -33,7 +33,7 @@ class _Axis(NamedTuple):
 
 
 def resize(
-    t: Trace,
+    t: LaunchRecorder,
     node: Node,
     x: Value,
     region: Array | None = None,
@@ -135,9 +135,9 @@ def _taps(node: Node, axis: _Axis, centres: Array) -> Array:
     return np.stack([inside, weights.view(np.int32)], axis=-1)
 
 
-def _blended(t: Trace, x: Value, axis: int, table: Array) -> Value:
+def _blended(t: LaunchRecorder, x: Value, axis: int, table: Array) -> Value:
     length, taps, _ = table.shape
     result = with_item(x.shape, axis, length)
     operands, blocks = {"source": t.tensor(x)}, blocks_for(result)
-    core = Core("blend", (axis,), operands, {"taps": [taps]}, blocks, taps, table)
+    core = Computation("blend", (axis,), operands, {"taps": [taps]}, blocks, taps, table)
     return t.computed(core, result, type_of(x))

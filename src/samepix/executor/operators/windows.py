@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from samepix.executor.fusion import LaunchRecorder, blocks_for
 from samepix.executor.kernels.products import TILE_DEPTH
 from samepix.executor.kernels.windows import COLUMN_RUN, ROW_RUN, Column
 from samepix.executor.nodes import Node
@@ -11,20 +12,19 @@ from samepix.executor.operators.elementwise import floats
 from samepix.executor.operators.products import best_height, tiling
 from samepix.executor.operators.reductions import per_channel
 from samepix.executor.tensors import (
-    Core,
+    Computation,
     Fields,
     Shape,
     ShapeError,
-    Tensor,
+    TensorView,
     Value,
     ceiling,
     packed_strides,
     with_item,
 )
-from samepix.executor.trace import Trace, blocks_for
 
 # With fewer output channels in a group, most of a product's tile would be empty.
-_FEWEST_ROWS = 4
+_MIN_ROWS = 4
 _LONGEST_THIN_SUM = 4096
 _TALLEST_UNROLLED = 13
 
@@ -118,25 +118,32 @@ def _run_blocks(result: Shape, column: Column | None) -> int:
     return blocks_for(with_item(result, axis, ceiling(result[axis], run)))
 
 
-def conv(t: Trace, node: Node, x: Value, w: Value, bias: Value | None = None) -> Value:
+def conv(t: LaunchRecorder, node: Node, x: Value, w: Value, bias: Value | None = None) -> Value:
     groups, (outputs, channels, *window) = node.get("group", 1), w.shape
     weights = _grouped(t, w, (groups, outputs // groups, channels, *window))
     return _convolved(t, x, weights, bias, _sliding_axes(node, x, window), transposed=False)
 
 
-def conv_transpose(t: Trace, node: Node, x: Value, w: Value, bias: Value | None = None) -> Value:
+def conv_transpose(
+    t: LaunchRecorder, node: Node, x: Value, w: Value, bias: Value | None = None
+) -> Value:
     groups, (inputs, rows, *window) = node.get("group", 1), w.shape
     weights = _grouped(t, w, (groups, inputs // groups, rows, *window))
     weights = weights.permuted([0, 2, 1, *range(3, len(weights.shape))])
     return _convolved(t, x, weights, bias, _spreading_axes(node, x, window), transposed=True)
 
 
-def _grouped(t: Trace, w: Value, shape: Shape) -> Tensor:
+def _grouped(t: LaunchRecorder, w: Value, shape: Shape) -> TensorView:
     return t.dense(t.weights(floats(w))).reshaped(shape)
 
 
 def _convolved(
-    t: Trace, x: Value, weights: Tensor, bias: Value | None, axes: list[_Axis], transposed: bool
+    t: LaunchRecorder,
+    x: Value,
+    weights: TensorView,
+    bias: Value | None,
+    axes: list[_Axis],
+    transposed: bool,
 ) -> Value:
     groups, rows, channels, *window = weights.shape
     if x.shape[1] != groups * channels:
@@ -148,18 +155,18 @@ def _convolved(
         sizes = rows * taps, x.shape[0] * math.prod(x.shape[2:]), channels
         height = best_height(sizes[0])
         work = tiling(height, groups, *sizes)
-        core = Core("spread", (height,), operands, {**fields, "product": sizes}, *work)
-    elif rows < _FEWEST_ROWS and channels * taps <= _LONGEST_THIN_SUM:
+        core = Computation("spread", (height,), operands, {**fields, "product": sizes}, *work)
+    elif rows < _MIN_ROWS and channels * taps <= _LONGEST_THIN_SUM:
         column = None if transposed else _column(axes)
         work = _run_blocks(result, column), _turns(axes, channels + 1)
-        core = Core("thin convolution", (column, transposed), operands, fields, *work)
+        core = Computation("thin convolution", (column, transposed), operands, fields, *work)
     else:
         height, by_taps = best_height(rows), channels >= TILE_DEPTH
         sizes = rows, result[0] * math.prod(result[2:]), channels if by_taps else channels * taps
         blocks, slabs = tiling(height, groups, *sizes)
         work = blocks, _turns(axes, slabs + 1) if by_taps else slabs
         options = height, transposed, by_taps
-        core = Core("convolution", options, operands, {**fields, "product": sizes}, *work)
+        core = Computation("convolution", options, operands, {**fields, "product": sizes}, *work)
     sums = t.computed(core, result, source.dtype)
     return sums if bias is None else t.apply("add", sums, per_channel(t, bias, len(result)))
 
@@ -170,17 +177,19 @@ def _tiles_result(axis: _Axis) -> bool:
 
 
 def _pooled(
-    t: Trace, x: Value, axes: list[_Axis], kind: str, fields: Fields, *options: bool
+    t: LaunchRecorder, x: Value, axes: list[_Axis], kind: str, fields: Fields, *options: bool
 ) -> Value:
     source, result = t.tensor(x), (*x.shape[:2], *[axis.result for axis in axes])
     gives_index = any(options)  # of the first of equal peaks, so taps must come in their order
     column = None if gives_index else _column(axes)
     work = _run_blocks(result, column), _turns(axes, 0)
-    core = Core(kind, (column, *options), {"source": source}, {**_fields(axes), **fields}, *work)
+    core = Computation(
+        kind, (column, *options), {"source": source}, {**_fields(axes), **fields}, *work
+    )
     return t.computed(core, result, "int64" if gives_index else source.dtype)
 
 
-def max_pool(t: Trace, node: Node, x: Value) -> list[Value]:
+def max_pool(t: LaunchRecorder, node: Node, x: Value) -> list[Value]:
     axes = _sliding_axes(node, x, node.attributes["kernel_shape"])
     numbering = packed_strides(x.shape)
     if node.get("storage_order"):
@@ -189,7 +198,7 @@ def max_pool(t: Trace, node: Node, x: Value) -> list[Value]:
     return [_pooled(t, x, axes, "max pool", fields, gives_index) for gives_index in (False, True)]
 
 
-def average_pool(t: Trace, node: Node, x: Value) -> Value:
+def average_pool(t: LaunchRecorder, node: Node, x: Value) -> Value:
     axes = _sliding_axes(node, x, node.attributes["kernel_shape"])
     padding = node.get("count_include_pad", 0)
     fields = {

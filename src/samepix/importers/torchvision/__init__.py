@@ -11,17 +11,17 @@ from typing import Any
 
 import PIL
 
-from samepix.dtypes import STORAGE
+from samepix.core.dtypes import STORAGE
 from samepix.errors import PipelineError
 from samepix.importers.common import COLOR_MODES, FILES_ARE_UPRIGHT, modes_except
 from samepix.importers.config import Imported, Request
 from samepix.importers.stepwise import random_step, resizer_named, step_ops
-from samepix.importers.torchvision.steps import (
+from samepix.importers.torchvision.transforms import (
     CONVERSIONS,
     ON_TENSORS,
     TRANSFORMS,
     Chain,
-    Step,
+    Transform,
     TransformFails,
 )
 from samepix.ops import Convert, Layout, Op, ReadAs, Resize, base
@@ -80,7 +80,7 @@ def _plain(resize: Resize) -> Resize:
     return replace(resize, on_tensors=None)
 
 
-def _chain(start: Chain, steps: Sequence[Step]) -> Chain | PipelineError:
+def _chain(start: Chain, steps: Sequence[Transform]) -> Chain | PipelineError:
     """Return the steps' ops for one kind of input, or the reason why there are none."""
     chain = replace(start, ops=[])
     try:
@@ -91,7 +91,7 @@ def _chain(start: Chain, steps: Sequence[Step]) -> Chain | PipelineError:
     return chain
 
 
-def _main_chain(start: Chain, steps: Sequence[Step]) -> Chain:
+def _main_chain(start: Chain, steps: Sequence[Transform]) -> Chain:
     """That of bytes, unless the transform takes only floats."""
     chain = _chain(start, steps)
     if isinstance(chain, TransformFails) and all(step.name != "PILToTensor" for step in steps):
@@ -106,7 +106,9 @@ def _agrees(chain: Chain | PipelineError, main: Chain) -> bool:
     return isinstance(chain, Chain) and chain.ops == main.ops
 
 
-def _reading(steps: Sequence[Step], main: Chain, is_known: bool) -> tuple[ReadAs, *tuple[Op, ...]]:
+def _reading(
+    steps: Sequence[Transform], main: Chain, is_known: bool
+) -> tuple[ReadAs, *tuple[Op, ...]]:
     """Return the first ops. torchvision leaves the mode of an image to its caller.
 
     Where the transform would fail on an image's own channels, they are converted, as a data set
@@ -157,7 +159,7 @@ def _stored_modes(names: Sequence[str], main: Chain) -> tuple[str, ...]:
     return tuple(modes)
 
 
-def _with_custom_ops(step: Step, request: Request) -> Step:
+def _with_custom_ops(step: Transform, request: Request) -> Transform:
     if step.stock and step.name in TRANSFORMS:
         return step
     if step.name in _RANDOM and step.name not in request.custom:
@@ -165,16 +167,16 @@ def _with_custom_ops(step: Step, request: Request) -> Step:
     return step._replace(custom=step_ops(step.name, step.settings, request, None))
 
 
-def _flattened(transform: Any, request: Request) -> Iterator[Step]:
+def _flattened(transform: Any, request: Request) -> Iterator[Transform]:
     kind = type(transform)
     name = getattr(transform, "__name__", kind.__name__)  # a function has a name of its own
     stock = kind.__module__.startswith(("torchvision.", "torch.nn."))
     public = getattr(transform, "__dict__", {}).items()
     settings = {key: value for key, value in public if key[0] != "_" and key != "training"}
     if kind.__module__.startswith("timm.") and name in _TIMM_STEPS.keys() - request.custom.keys():
-        yield Step(_TIMM_STEPS[name], v2=True)  # like v2, they let a tensor pass
+        yield Transform(_TIMM_STEPS[name], v2=True)  # like v2, they let a tensor pass
     elif name in request.custom or not stock:
-        yield Step(name, settings, stock=False)
+        yield Transform(name, settings, stock=False)
     elif name in ("Compose", "Sequential"):
         for inner in settings.get("transforms", transform):
             yield from _flattened(inner, request)
@@ -183,22 +185,22 @@ def _flattened(transform: Any, request: Request) -> Iterator[Step]:
     elif kind.__module__.startswith("torchvision.models"):
         raise PipelineError("this is not a transform", hint="load weights.transforms()")
     else:
-        yield Step(name, settings, v2=".v2." in kind.__module__)
+        yield Transform(name, settings, v2=".v2." in kind.__module__)
 
 
-def _preset(settings: Mapping[str, Any]) -> Iterator[Step]:
+def _preset(settings: Mapping[str, Any]) -> Iterator[Transform]:
     """What ``weights.transforms()`` does. Each kind has the settings of its own steps only."""
     if settings.get("resize_size") is not None:
-        yield Step("Resize", {**settings, "size": settings["resize_size"]})
+        yield Transform("Resize", {**settings, "size": settings["resize_size"]})
     if "crop_size" in settings:
-        yield Step("CenterCrop", {"size": settings["crop_size"]})
-    yield Step("PILToTensor", v2=True)  # a tensor passes
-    yield Step("ConvertImageDtype", {"dtype": "float32"})
+        yield Transform("CenterCrop", {"size": settings["crop_size"]})
+    yield Transform("PILToTensor", v2=True)  # a tensor passes
+    yield Transform("ConvertImageDtype", {"dtype": "float32"})
     if "mean" in settings:
-        yield Step("Normalize", settings)
+        yield Transform("Normalize", settings)
 
 
-def _is_fed_tensors(steps: list[Step], request: Request) -> bool:
+def _is_fed_tensors(steps: list[Transform], request: Request) -> bool:
     if request.like is not None:
         return request.like.startswith("torchvision")
     telling = [step.name for step in steps if step.name in (*CONVERSIONS, *ON_TENSORS)]

@@ -5,10 +5,10 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from samepix.errors import PipelineError
-from samepix.importers.config import Imported, Request, Settings
+from samepix.importers.config import Config, Imported, Request
 from samepix.importers.transformers.classes import MODEL_TYPES, PROCESSORS, VIDEO_PROCESSORS
 from samepix.importers.transformers.inputs import with_reading
-from samepix.importers.transformers.rows import Processor
+from samepix.importers.transformers.processor import Processor
 from samepix.importers.transformers.rules import Sized
 from samepix.importers.transformers.steps import Steps
 from samepix.importers.transformers.tilings import Tiled
@@ -29,11 +29,11 @@ _VIT_KEYS = {
 }
 
 
-def translate(config: Settings, request: Request) -> Imported:
+def translate(config: Config, request: Request) -> Imported:
     if "image_processor" in config:  # the other keys are for text, sound and video
         caller = {"processor_class": config.values.get("processor_class")}
         section = config.section("image_processor")
-        config = Settings({**caller, **section.values}, section.name, section.assumed)
+        config = Config({**caller, **section.values}, section.name, section.assumed)
     written = _class_named(config) or _class_of_model(config, request)
     name = re.sub("(Fast|Pil)$", "", written).replace("FeatureExtractor", "ImageProcessor")
     name = name.replace("Qwen2_5_VL", "Qwen2VL")  # as that model's first configs had it
@@ -73,13 +73,13 @@ def _is_idle(key: str, value: Any) -> bool:
     return value is None or key.startswith("_")
 
 
-def _class_named(config: Settings) -> str | None:
+def _class_named(config: Config) -> str | None:
     return next(filter(None, (config.optional(key, str) for key in _CLASS_KEYS)), None)
 
 
-def _class_of_model(config: Settings, request: Request) -> str:
+def _class_of_model(config: Config, request: Request) -> str:
     document = request.beside("config.json")
-    model = Settings(document if isinstance(document, dict) else {}, "config.json")
+    model = Config(document if isinstance(document, dict) else {}, "config.json")
     name: str | None = model.optional("image_processor_type", str)
     if name:
         reason = "config.json names"

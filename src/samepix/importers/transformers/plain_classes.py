@@ -4,7 +4,7 @@ from typing import Any
 
 from samepix.importers.common import CLIP, IMAGENET
 from samepix.importers.transformers import families
-from samepix.importers.transformers.rows import (
+from samepix.importers.transformers.processor import (
     BICUBIC,
     BILINEAR,
     HALVES,

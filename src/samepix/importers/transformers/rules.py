@@ -8,13 +8,13 @@ import math
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 
-from samepix.arithmetic import grids, patch_sizes, sizes
+from samepix.arithmetic.sizes import aspect, grids, patches
+from samepix.core.geometry import Size
+from samepix.core.spec import ImageSpec
+from samepix.core.symbolic import minimum, sqrt
 from samepix.errors import PipelineError
-from samepix.form import Form
-from samepix.geometry import Size
 from samepix.ops import CenterCrop, Op, Pad, Resize
 from samepix.ops.steps import Step
-from samepix.symbolic import minimum, sqrt
 
 Rule = Callable[..., Size]
 
@@ -35,13 +35,13 @@ class Sized(Op):
     def _checked(self) -> dict[str, object]:
         return {}
 
-    def _steps(self, form: Form) -> Sequence[Step]:
-        height, width = self.rule(form.size, *self.settings)
+    def _steps(self, spec: ImageSpec) -> Sequence[Step]:
+        height, width = self.rule(spec.size, *self.settings)
         if minimum(height, width) < 1:
             raise PipelineError(
-                f"{form.height}x{form.width} would become {height}x{width}, which has no pixels"
+                f"{spec.height}x{spec.width} would become {height}x{width}, which has no pixels"
             )
-        return self.op._unchecked(size=(height, width))._steps(form)
+        return self.op._unchecked(size=(height, width))._steps(spec)
 
 
 def up_to(size: Size, step: int) -> Size:
@@ -56,23 +56,23 @@ def square(size: Size) -> Size:
     return max(size), max(size)
 
 
-def _whole(lengths: sizes.Lengths) -> Size:
+def _whole(lengths: aspect.Lengths) -> Size:
     return math.trunc(lengths[0]), math.trunc(lengths[1])
 
 
 def capped_then_up(size: Size, shorter: int, longer: int, step: int) -> Size:
-    rule = sizes.SIZE_RULES["transformers"]
-    return up_to(_whole(sizes.fit_sides(size, min(shorter, longer), longer, rule)), step)
+    rule = aspect.SIZE_RULES["transformers"]
+    return up_to(_whole(aspect.fit_sides(size, min(shorter, longer), longer, rule)), step)
 
 
 def within_then_up(size: Size, frame: Size, step: int) -> Size:
-    rule = sizes.SIZE_RULES["transformers"]
-    return up_to(_whole(sizes.fit_frame(size, frame, "inside", rule)), step)
+    rule = aspect.SIZE_RULES["transformers"]
+    return up_to(_whole(aspect.fit_frame(size, frame, "inside", rule)), step)
 
 
 def shorter_then_up(size: Size, shorter: int, step: int) -> Size:
-    rule = sizes.SIZE_RULES["torchvision"]
-    return up_to(_whole(sizes.fit_sides(size, shorter, None, rule)), step)
+    rule = aspect.SIZE_RULES["torchvision"]
+    return up_to(_whole(aspect.fit_sides(size, shorter, None, rule)), step)
 
 
 def yolos(size: Size, shorter: int, longer: int) -> Size:
@@ -112,8 +112,8 @@ def idefics2(size: Size, least: int, longer: int) -> Size:
 
 
 def qwen(size: Size, step: int, least: int, most: int, frames: int = 1) -> Size:
-    patch_sizes.check_aspect(size)
-    return patch_sizes.within_area(size, (least, most), step, frames)
+    patches.check_aspect(size)
+    return patches.within_area(size, (least, most), step, frames)
 
 
 def glm4v(size: Size, step: int, least: int, most: int, frames: int) -> Size:
@@ -137,15 +137,15 @@ def ovis(size: Size, step: int, least: int, most: int) -> Size:
     if short < step:
         short, long = step, round(step / short * long)
     else:
-        long = min(long, patch_sizes.QWEN_MOST_ASPECT * short)
+        long = min(long, patches.QWEN_MOST_ASPECT * short)
     size = (short, long) if size[0] < size[1] else (long, short)
-    return patch_sizes.within_area(size, (least, most), step)
+    return patches.within_area(size, (least, most), step)
 
 
 def glm_image(size: Size, step: int, least: int, most: int) -> Size:
     if min(size) < step:
         raise PipelineError(f"a side is under {step}, which this processor refuses")
-    patch_sizes.check_aspect(size, _GLM_IMAGE_MOST_ASPECT)
+    patches.check_aspect(size, _GLM_IMAGE_MOST_ASPECT)
     shortest, longest = round(math.sqrt(least)), round(math.sqrt(most))
     scale = max(shortest / min(size), 1.0)
     if max(size) * scale > longest:
@@ -176,9 +176,9 @@ def gemma4(size: Size, step: int, tokens: int) -> Size:
 
 def ultravbert(size: Size, longer: int, tile: int, most_tiles: int) -> Size:
     """Idefics3's rule, with the longer side cut by a tile at a time until they are few enough."""
-    formula, tiling = patch_sizes.FORMULAS["idefics3"].size, grids.GRID_RULES["idefics3"].tiling
+    formula, tiling = patches.FORMULAS["idefics3"].size, grids.GRID_RULES["idefics3"].tiling
     while True:
-        resized = formula(size, patch_sizes.Wanted((0, 0), longer, 1, 1))
+        resized = formula(size, patches.Wanted((0, 0), longer, 1, 1))
         if longer <= tile or math.prod(tiling(resized, (tile, tile)).grid) <= most_tiles:
             return resized
         longer -= tile

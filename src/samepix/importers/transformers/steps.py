@@ -3,10 +3,10 @@
 from collections.abc import Collection, Hashable, Mapping
 from typing import Any
 
+from samepix.core.geometry import Size
 from samepix.errors import PipelineError, one_of
-from samepix.geometry import Size
 from samepix.importers.common import resizer
-from samepix.importers.config import Settings
+from samepix.importers.config import Config
 from samepix.importers.transformers import rules
 from samepix.importers.transformers.rules import Rule, Sized
 from samepix.ops import Cast, CenterCrop, Convert, Normalize, Op, Pad, Resize
@@ -41,7 +41,7 @@ class Steps:
 
     def __init__(
         self,
-        config: Settings,
+        config: Config,
         defaults: Mapping[str, Any],
         like: str | None,
         built: Mapping[str, Any] | None = None,
@@ -68,7 +68,7 @@ class Steps:
         """A null in the file switches a step off, even where the class has it on."""
         return (key in self.config or key in self._defaults) and bool(self.value(key, bool, None))
 
-    def sides(self, key: str, *forms: Collection[str]) -> dict[str, int]:
+    def sides(self, key: str, *specs: Collection[str]) -> dict[str, int]:
         """A size in any of its spellings, as a mapping that has the keys of one of ``forms``."""
         size = self.value(key, int, list, dict)
         if isinstance(size, int):
@@ -78,8 +78,8 @@ class Steps:
             size = dict(zip(EXACT, size, strict=True)) if len(size) == 2 else {}
         given = {name: side for name, side in size.items() if side is not None}
         path = self.config.path(key)
-        if not any(given.keys() == set(form) for form in forms):
-            wanted = one_of(" and ".join(form) for form in forms)
+        if not any(given.keys() == set(spec) for spec in specs):
+            wanted = one_of(" and ".join(spec) for spec in specs)
             raise PipelineError(f"for this class, {path} must give {wanted}, not {given!r}")
         return {name: integer(f"{path}.{name}", side) for name, side in given.items()}
 
@@ -118,10 +118,10 @@ class Steps:
     def resampled_by(self, rule: Rule, *settings: Hashable) -> Sized:
         return Sized(self.resampled(1), rule, settings)
 
-    def resize(self, *forms: Collection[str]) -> list[Op]:
+    def resize(self, *specs: Collection[str]) -> list[Op]:
         if not self.is_on("do_resize"):
             return []
-        return [self.resized_to(self.sides("size", *(forms or (EXACT, SHORTER, CAPPED, WITHIN))))]
+        return [self.resized_to(self.sides("size", *(specs or (EXACT, SHORTER, CAPPED, WITHIN))))]
 
     def resized_to(self, sides: Mapping[str, int]) -> Resize:
         if "height" in sides:

@@ -4,14 +4,14 @@ import math
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
 
-from samepix.arithmetic import grids
+from samepix.arithmetic.sizes import grids
+from samepix.core.geometry import Size
+from samepix.core.spec import ImageSpec
+from samepix.core.symbolic import first_lowest, minimum, where
 from samepix.errors import PipelineError
-from samepix.form import Form
-from samepix.geometry import Size
 from samepix.ops import Crop, Op, Pad, Resize, Tile
-from samepix.ops.cutting import MOST_TILES, Sheet, Sheets
 from samepix.ops.steps import Step
-from samepix.symbolic import first_lowest, minimum, where
+from samepix.ops.tiling import MAX_TILES, Sheet, Sheets
 
 
 class Canvas(NamedTuple):
@@ -33,20 +33,20 @@ class Tiled(Tile):
     def _arguments(self) -> dict[str, Any]:
         return {"size": self.size}
 
-    def _sheets(self, form: Form) -> Sheets:
-        canvases = vars(self)["rule"](form.size, *self.settings)
-        sheets = [self._drawn(form, canvas) for canvas in canvases]
+    def _sheets(self, spec: ImageSpec) -> Sheets:
+        canvases = vars(self)["rule"](spec.size, *self.settings)
+        sheets = [self._drawn(spec, canvas) for canvas in canvases]
         return Sheets(max(sheet.grid for sheet in sheets), [], sheets)
 
-    def _drawn(self, form: Form, canvas: Canvas) -> Sheet:
+    def _drawn(self, spec: ImageSpec, canvas: Canvas) -> Sheet:
         steps: list[Step] = []
         for op in canvas.ops:
-            for step in op._steps(form):
+            for step in op._steps(spec):
                 steps.append(step)
-                form = step.result(form)
-        if (form.height / canvas.grid[0], form.width / canvas.grid[1]) != self.size:
+                spec = step.result(spec)
+        if (spec.height / canvas.grid[0], spec.width / canvas.grid[1]) != self.size:
             raise PipelineError(
-                f"its tiles would differ in size, one being {form.height}x{form.width}",
+                f"its tiles would differ in size, one being {spec.height}x{spec.width}",
                 hint="make size and crop_size divide image_grid_pinpoints",
             )
         return Sheet(steps, canvas.grid)
@@ -54,8 +54,8 @@ class Tiled(Tile):
 
 def cohere2(size: Size, tile: Resize, most: int) -> list[Canvas]:
     """The fewest tiles that enlarge the image least, or else shrink it least, and a thumbnail."""
-    if most > MOST_TILES:
-        raise PipelineError(f"max_patches={most} is past the limit of {MOST_TILES:,} tiles")
+    if most > MAX_TILES:
+        raise PipelineError(f"max_patches={most} is past the limit of {MAX_TILES:,} tiles")
     side = tile._target(size)[0]
 
     def demerit(grid: Size) -> tuple[bool, float, int, int]:
@@ -72,8 +72,8 @@ def llava(
     size: Size, thumbnail: Resize, listed: Sequence[Size], side: int, again: Sequence[Op]
 ) -> list[Canvas]:
     """LLaVA's rule where ``side`` need not divide the canvas, and ``again`` evens the tiles out."""
-    if not listed or max(map(math.prod, listed)) > MOST_TILES * side**2:
-        raise PipelineError(f"image_grid_pinpoints must list sizes of up to {MOST_TILES:,} tiles")
+    if not listed or max(map(math.prod, listed)) > MAX_TILES * side**2:
+        raise PipelineError(f"image_grid_pinpoints must list sizes of up to {MAX_TILES:,} tiles")
     # With tiles of one pixel, the grid is the canvas.
     _, cover = grids.GRID_RULES["llava"].tiling(size, (1, 1), image_grid_pinpoints=listed).covers
     height, width = cover.grid

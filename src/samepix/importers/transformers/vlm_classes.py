@@ -3,8 +3,8 @@
 from typing import Any
 
 from samepix.importers.common import CLIP
-from samepix.importers.transformers import cutting
-from samepix.importers.transformers.rows import (
+from samepix.importers.transformers import vlm_families
+from samepix.importers.transformers.processor import (
     BICUBIC,
     BILINEAR,
     HALVES,
@@ -56,7 +56,7 @@ _ONEVISION_CANVASES = [
 
 VISION_LANGUAGE = {
     "Apertus1p5": Processor(
-        cutting.apertus,
+        vlm_families.apertus,
         _converting(
             {"min_pixels": 128**2, "max_pixels": 1400**2},
             BICUBIC,
@@ -69,57 +69,57 @@ VISION_LANGUAGE = {
         "apertus",
     ),
     "Cohere2Vision": Processor(
-        cutting.cohere2,
+        vlm_families.cohere2,
         _converting(square(512), BICUBIC, CLIP, crop_to_patches=True, max_patches=12),
         "cohere2_vision",
         (*_INTERNVL_KEYS, "patch_size"),
         "internvl",
     ),
-    "CohereCompass": _like_qwen(cutting.qwen, _QWEN, "cohere_compass"),
+    "CohereCompass": _like_qwen(vlm_families.qwen, _QWEN, "cohere_compass"),
     "Cosmos3Edge": _like_qwen(
-        cutting.cosmos, _patched(256**2, 4096**2, 16, 1, HALVES), "cosmos3_edge"
+        vlm_families.cosmos, _patched(256**2, 4096**2, 16, 1, HALVES), "cosmos3_edge"
     ),
-    "Ernie4_5_VLMoe": _like_qwen(cutting.qwen, _ERNIE, "ernie4_5_vl_moe"),
-    "Ernie4_5_VL_Moe": _like_qwen(cutting.qwen, _ERNIE, ""),
+    "Ernie4_5_VLMoe": _like_qwen(vlm_families.qwen, _ERNIE, "ernie4_5_vl_moe"),
+    "Ernie4_5_VL_Moe": _like_qwen(vlm_families.qwen, _ERNIE, ""),
     "Gemma3": Processor(
-        cutting.gemma3,
+        vlm_families.gemma3,
         _converting(square(224), BILINEAR, HALVES),
         "gemma3 shieldgemma2 t5gemma2 t5gemma2_encoder",
-        cutting.PAN_AND_SCAN_KEYS,
+        vlm_families.PAN_AND_SCAN_KEYS,
         "gemma3",
     ),
     "Gemma4": Processor(
-        cutting.gemma4,
+        vlm_families.gemma4,
         _converting(None, BICUBIC, None, patch_size=16, max_soft_tokens=280, pooling_kernel_size=3),
         "gemma4 embedding_gemma2",
         (),
         "gemma4",
     ),
-    "Glm46V": _like_qwen(cutting.glm4v, _GLM, "glm46v"),
-    "Glm4v": _like_qwen(cutting.glm4v, _GLM, "glm4v"),
-    "GlmImage": _like_qwen(cutting.glm_image, _QWEN, "glm_image"),
-    "Glmga": _like_qwen(cutting.glm4v, _GLM | {"patch_expand_factor": 1}, "glmga"),
+    "Glm46V": _like_qwen(vlm_families.glm4v, _GLM, "glm46v"),
+    "Glm4v": _like_qwen(vlm_families.glm4v, _GLM, "glm4v"),
+    "GlmImage": _like_qwen(vlm_families.glm_image, _QWEN, "glm_image"),
+    "Glmga": _like_qwen(vlm_families.glm4v, _GLM | {"patch_expand_factor": 1}, "glmga"),
     "GotOcr2": Processor(
-        cutting.internvl,
+        vlm_families.internvl,
         _converting(square(384), BICUBIC, CLIP, min_patches=1, max_patches=12),
         "got_ocr2 aya_vision internvl qianfan_ocr",
         _INTERNVL_KEYS,
         "internvl",
     ),
-    "HYV4VL": _like_qwen(cutting.hunyuan, _HUNYUAN, "hy_v4_vl"),
-    "HunYuanVL": _like_qwen(cutting.hunyuan, _HUNYUAN, "hunyuan_vl"),
+    "HYV4VL": _like_qwen(vlm_families.hunyuan, _HUNYUAN, "hy_v4_vl"),
+    "HunYuanVL": _like_qwen(vlm_families.hunyuan, _HUNYUAN, "hunyuan_vl"),
     "Idefics2": Processor(
-        cutting.idefics2,
+        vlm_families.idefics2,
         _converting({"shortest_edge": 378, "longest_edge": 980}, BILINEAR, HALVES, do_pad=True),
         "idefics2",
         (),
         "idefics",
     ),
     "Idefics3": Processor(
-        cutting.idefics3, _idefics3(1456, 364), "idefics3", _IDEFICS_KEYS, "idefics"
+        vlm_families.idefics3, _idefics3(1456, 364), "idefics3", _IDEFICS_KEYS, "idefics"
     ),
     "Kimi_K25": Processor(
-        cutting.kimi,
+        vlm_families.kimi,
         _converting(
             {"max_height": 512, "max_width": 512},
             BICUBIC,
@@ -133,7 +133,7 @@ VISION_LANGUAGE = {
         "square patches",
     ),
     "LlavaNext": Processor(
-        cutting.llava_next,
+        vlm_families.llava_next,
         _converting(
             {"shortest_edge": 224},
             BICUBIC,
@@ -147,7 +147,7 @@ VISION_LANGUAGE = {
         "llava-next",
     ),
     "LlavaOnevision": Processor(
-        cutting.llava_next,
+        vlm_families.llava_next,
         _converting(
             square(384),
             BICUBIC,
@@ -161,61 +161,63 @@ VISION_LANGUAGE = {
         "llava-onevision",
     ),
     "MiniMaxM3VL": _like_qwen(
-        cutting.qwen, _patched(56**2, 672**2, 14, 2, **_OLD_AREAS), "minimax_m3_vl"
+        vlm_families.qwen, _patched(56**2, 672**2, 14, 2, **_OLD_AREAS), "minimax_m3_vl"
     ),
     "Mllama": Processor(
-        cutting.mllama,
+        vlm_families.mllama,
         _converting(square(224), BILINEAR, HALVES, max_image_tiles=4),
         "mllama",
         (),
         "mllama",
     ),
     "Ovis2_5": _like_qwen(
-        cutting.ovis, _patched(448**2, 1344 * 1792, 16, 1, HALVES, resample=BILINEAR), "ovis2_5"
+        vlm_families.ovis,
+        _patched(448**2, 1344 * 1792, 16, 1, HALVES, resample=BILINEAR),
+        "ovis2_5",
     ),
     "PaddleOCRVL": _like_qwen(
-        cutting.paddleocr_vl,
+        vlm_families.paddleocr_vl,
         _patched(384**2, 1536**2, 14, 1, **_OLD_AREAS),
         "paddleocr_vl",
         "square patches",
     ),
     "Pixtral": Processor(
-        cutting.pixtral,
+        vlm_families.pixtral,
         _converting({"longest_edge": 1024}, BICUBIC, CLIP, patch_size=square(16), do_pad=True),
         "pixtral lighton_ocr mistral3 mistral_large4",
         ("patch_size",),
         "pixtral",
     ),
     "Qwen2VL": _like_qwen(
-        cutting.qwen,
+        vlm_families.qwen,
         _QWEN,
         "qwen2_vl colqwen2 cosmos3_omni dots3_note exaone4_5 hyperclovax_vision_v2 lfm3_vl "
         "llava_onevision1_5 qwen2_5_omni qwen2_5_vl qwen3_5 qwen3_5_moe qwen3_omni_moe qwen3_vl "
         "qwen4 qwen4_exp qwen4_moe",
     ),
     "Siglip2": Processor(
-        cutting.siglip2,
+        vlm_families.siglip2,
         defaults(None, BILINEAR, HALVES, patch_size=16, max_num_patches=256),
         "siglip2",
         (),
         "siglip2",
     ),
     "SmolVLM": Processor(
-        cutting.idefics3,
+        vlm_families.idefics3,
         _idefics3(1456, 364),
         "smolvlm",
         (*_IDEFICS_KEYS, "video_sampling"),
         "idefics",
     ),
     "UltraVBert": Processor(
-        cutting.idefics3,
+        vlm_families.idefics3,
         _idefics3(3072, 512, max_image_tiles=27),
         "ultravbert",
         (*_IDEFICS_KEYS, "max_image_tiles"),
         "idefics",
     ),
     "VideoLlama3": _like_qwen(
-        cutting.qwen,
+        vlm_families.qwen,
         _patched(56**2, 1280 * 28**2, 14, 1, HALVES, merge_size=1, **_OLD_AREAS),
         "video_llama_3",
         "patches, merges",
@@ -230,12 +232,15 @@ _SAMPLING_KEYS = (
 )
 VIDEO = {
     "Qwen2VL": Processor(
-        cutting.qwen2_video,
+        vlm_families.qwen2_video,
         _patched(128 * 28**2, 768 * 28**2, 14, 2, **_OLD_AREAS),
         "",
         _SAMPLING_KEYS,
     ),
     "Qwen3VL": Processor(
-        cutting.qwen3_video, _patched(128 * 32**2, 768 * 32**2, 16, 2, HALVES), "", _SAMPLING_KEYS
+        vlm_families.qwen3_video,
+        _patched(128 * 32**2, 768 * 32**2, 16, 2, HALVES),
+        "",
+        _SAMPLING_KEYS,
     ),
 }

@@ -9,9 +9,9 @@ from PIL.ImageFile import StubImageFile
 
 from samepix.errors import InputError
 from samepix.io.formats import jpeg, netpbm, others, plugins, png, signatures, tiff
-from samepix.io.formats.base import Header, PillowHeader, Reader, damaged_header
+from samepix.io.formats.base import Header, PillowHeader, StrictStream, damaged_header
 
-_HEADERS: dict[str | None, Callable[[Any, Reader], Header]] = {
+_HEADERS: dict[str | None, Callable[[Any, StrictStream], Header]] = {
     "BMP": others.Bmp,
     "GIF": others.Gif,
     "JPEG2000": others.Jpeg2000,
@@ -20,10 +20,10 @@ _HEADERS: dict[str | None, Callable[[Any, Reader], Header]] = {
     "TIFF": tiff.Tiff,
 }
 _REFUSED = {
-    "EPS": signatures.Kind(
+    "EPS": signatures.FileType(
         "EPS is not read: Pillow would run Ghostscript to draw it", "convert it to PNG first"
     ),
-    "IPTC": signatures.Kind(
+    "IPTC": signatures.FileType(
         "IPTC is not read: it wraps a file of any other format, EPS included",
         "extract that file first",
     ),
@@ -31,7 +31,7 @@ _REFUSED = {
 }
 
 
-def identify(file: Reader) -> Header:
+def identify(file: StrictStream) -> Header:
     """Return the header of a file, or refuse the file by what it is."""
     start = file.read_at(0, signatures.SNIFFED_BYTES)
     if not start:
@@ -50,7 +50,7 @@ def identify(file: Reader) -> Header:
     raise refusal
 
 
-def _opened(file: Reader, start: bytes) -> Header:
+def _opened(file: StrictStream, start: bytes) -> Header:
     brands = start[8 : int.from_bytes(start[:4])] if start[4:8] == b"ftyp" else b""
     if b"avif" in brands or b"avis" in brands:
         return _avif(file)
@@ -65,7 +65,7 @@ def _opened(file: Reader, start: bytes) -> Header:
     return _HEADERS.get(image.format, PillowHeader)(image, file)
 
 
-def _avif(file: Reader) -> Header:
+def _avif(file: StrictStream) -> Header:
     if not PIL.features.check_module("avif"):
         raise InputError(
             "it is an AVIF image, and this build of Pillow has no decoder for it",

@@ -8,10 +8,10 @@ from typing import IO
 import PIL.Image
 from PIL.ImageFile import ImageFile
 
+from samepix.core.geometry import UPRIGHT, Orientation, Size
+from samepix.core.limits import size_fault
 from samepix.errors import InputError
-from samepix.geometry import UPRIGHT, Orientation, Size
 from samepix.io.modes import has_transparency
-from samepix.limits import size_fault
 
 TRUNCATED = "the file is truncated"
 # Pillow's decoders that ask for more bytes only while pixels are missing.
@@ -41,7 +41,7 @@ class Feature(Enum):
     YCBCR = "YCbCr samples"
 
 
-class Reader(io.BufferedReader):
+class StrictStream(io.BufferedReader):
     """Raises at its end, because any module may have told Pillow to pad truncated files."""
 
     needs_more = False
@@ -120,7 +120,7 @@ class PillowHeader(Header):
 
     bytes_per_pixel = 8
 
-    def __init__(self, image: ImageFile, file: Reader) -> None:
+    def __init__(self, image: ImageFile, file: StrictStream) -> None:
         self.image, self.file = image, file
         self.format, self.mode = image.format or "", image.mode
         self.size, self.has_alpha = checked_size(image.height, image.width), has_transparency(image)

@@ -11,7 +11,7 @@ from typing import IO
 import numpy as np
 import PIL.Image
 
-from samepix.dtypes import Array
+from samepix.core.dtypes import Array
 from samepix.errors import InputError
 from samepix.io.exif import EXIF_PREFIX
 from samepix.io.formats.base import TRUNCATED, InMemory, checked_size, damaged_header

@@ -6,10 +6,10 @@ import numpy as np
 import PIL.Image
 from PIL.ImageFile import ImageFile
 
-from samepix.dtypes import Array
+from samepix.core.dtypes import Array
 from samepix.errors import InputError
 from samepix.io.depth import bits_up_to
-from samepix.io.formats.base import TRUNCATED, Feature, PillowHeader, Reader
+from samepix.io.formats.base import TRUNCATED, Feature, PillowHeader, StrictStream
 
 _WHITE = 0xFFFF
 
@@ -17,7 +17,7 @@ _WHITE = 0xFFFF
 class Netpbm(PillowHeader):
     """Samples of two bytes are read here, because Pillow scales them, one at a time."""
 
-    def __init__(self, image: ImageFile, file: Reader) -> None:
+    def __init__(self, image: ImageFile, file: StrictStream) -> None:
         super().__init__(image, file)
         self._maxval = maxval_of(image)
         self._is_deep = self._maxval > 255 and self.mode in ("I", "RGB")

@@ -6,8 +6,8 @@ import numpy as np
 import PIL.Image
 from PIL.ImageFile import ImageFile
 
-from samepix.geometry import Orientation
-from samepix.io.formats.base import Feature, PillowHeader, Reader, checked_size
+from samepix.core.geometry import Orientation
+from samepix.io.formats.base import Feature, PillowHeader, StrictStream, checked_size
 from samepix.io.shortage import retried
 
 _CODESTREAM_START = b"\xff\x4f\xff\x51"
@@ -35,7 +35,7 @@ class WebP(PillowHeader):
 
     bytes_per_pixel = 16
 
-    def __init__(self, file: Reader) -> None:
+    def __init__(self, file: StrictStream) -> None:
         height, width = checked_size(*_webp_size(file.read_at(12, 18)))
         image = retried(lambda: PIL.Image.open(file), height * width * self.bytes_per_pixel)
         super().__init__(image, file)
@@ -77,7 +77,7 @@ class Avif(PillowHeader):
 class Jpeg2000(PillowHeader):
     bytes_per_pixel = 24
 
-    def __init__(self, image: ImageFile, file: Reader) -> None:
+    def __init__(self, image: ImageFile, file: StrictStream) -> None:
         super().__init__(image, file)
         start = file.read_at(0, _MAX_HEADER_BYTES)
         found = start.find(_CODESTREAM_START)
@@ -104,7 +104,7 @@ class Bmp(PillowHeader):
 
 
 class Sgi(PillowHeader):
-    def __init__(self, image: ImageFile, file: Reader) -> None:
+    def __init__(self, image: ImageFile, file: StrictStream) -> None:
         super().__init__(image, file)
         self.has_low_bytes = file.read_at(3, 1) == b"\2"
 

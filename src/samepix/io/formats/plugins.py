@@ -7,10 +7,10 @@ from typing import Any
 
 import PIL.Image
 
+from samepix.core.geometry import UPRIGHT, Orientation, Size
 from samepix.errors import InputError
-from samepix.geometry import UPRIGHT, Orientation, Size
 from samepix.io.exif import turn_of
-from samepix.io.formats.base import Header, PillowHeader, Reader, checked_size, damaged_header
+from samepix.io.formats.base import Header, PillowHeader, StrictStream, checked_size, damaged_header
 from samepix.io.formats.others import unscaled
 from samepix.io.shortage import require_memory
 
@@ -38,7 +38,7 @@ class Heif(Header):
     format = "HEIF"
     bytes_per_pixel = 16
 
-    def __init__(self, file: Reader) -> None:
+    def __init__(self, file: StrictStream) -> None:
         plugin = _plugin("pillow_heif", "HEIF (HEIC)", "pillow-heif", "heif")
         data = file.read_at(0)
         self.applied, self._primary = _heif_rotation(memoryview(data)), plugin.open_heif(data)
@@ -104,7 +104,7 @@ class JpegXl(PillowHeader):
 
     bytes_per_pixel = 16
 
-    def __init__(self, file: Reader) -> None:
+    def __init__(self, file: StrictStream) -> None:
         plugin = _plugin("pillow_jxl.JpegXLImagePlugin", "JPEG XL", "pillow-jxl-plugin", "jxl")
         bits = _Bits(_codestream(file.read_at(0)))
         height, width = checked_size(*_jxl_size(bits))

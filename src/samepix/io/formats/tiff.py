@@ -10,11 +10,11 @@ from PIL.ExifTags import IFD
 from PIL.ExifTags import Base as Tag
 from PIL.TiffImagePlugin import ImageFileDirectory_v2, TiffImageFile
 
+from samepix.core.geometry import Orientation
 from samepix.errors import Hint, InputError
-from samepix.geometry import Orientation
 from samepix.io.depth import bits_up_to
 from samepix.io.exif import turn_of
-from samepix.io.formats.base import Feature, PillowHeader, Reader, damaged_header
+from samepix.io.formats.base import Feature, PillowHeader, StrictStream, damaged_header
 from samepix.io.formats.signatures import CAMERA_RAW
 from samepix.io.modes import DEEP_TYPES
 
@@ -37,7 +37,7 @@ class Tiff(PillowHeader):
 
     image: TiffImageFile
 
-    def __init__(self, image: TiffImageFile, file: Reader) -> None:
+    def __init__(self, image: TiffImageFile, file: StrictStream) -> None:
         super().__init__(image, file)
         tags = self._tags = dict(image.tag_v2)
         check_contents(image, file.read_at(0, 10))
@@ -183,7 +183,7 @@ def _check_not_preview(tags: ImageFileDirectory_v2, start: bytes) -> None:
         )
 
 
-def refusal(file: Reader) -> InputError:
+def refusal(file: StrictStream) -> InputError:
     """Return the error for a TIFF that Pillow cannot open, or raise it."""
     start = file.read_at(0, 16)
     try:

@@ -3,27 +3,28 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from samepix.arithmetic.taps import Sums
-from samepix.dtypes import ITEMSIZE
-from samepix.kernels.cpu import fixed, jit, linear, separable, stencil, warp, yuv_pairs
-from samepix.kernels.cpu.frame import FIELDS, LAUNCH, Fetch, Form, Frame
-from samepix.kernels.cpu.isa import Isa
-from samepix.kernels.cpu.llvm import Module
+from samepix.arithmetic.resize.taps import Sums
+from samepix.core.dtypes import ITEMSIZE
+from samepix.core.symbolic import maximum, minimum
+from samepix.core.views import View
+from samepix.kernels.bind.job import Job, bind
+from samepix.kernels.bind.tables import Tables
+from samepix.kernels.bind.variant import Variant
+from samepix.kernels.cpu import fixed, linear, separable, stencil, warp, yuv_pairs
+from samepix.kernels.cpu.context import FIELDS, LAUNCH, Fetch, KernelContext, KernelKey
 from samepix.kernels.cpu.load import CACHE_LINE
 from samepix.kernels.cpu.pairs import WINDOW_BYTES, lanes_per_line, windows_needed
-from samepix.kernels.cpu.store import Store
-from samepix.kernels.job import Job, bind
-from samepix.kernels.tables import Tables
-from samepix.kernels.variant import Variant
-from samepix.memory import View
+from samepix.kernels.cpu.store import PixelStore
+from samepix.kernels.lang import jit
+from samepix.kernels.lang.isa import Isa
+from samepix.kernels.lang.llvm import Module
 from samepix.plan.tasks import Placed
-from samepix.symbolic import maximum, minimum
 
 
 class Core(NamedTuple):
-    generate: Callable[[Frame, Store], None]
+    generate: Callable[[KernelContext, PixelStore], None]
     # The size of each part of the scratch memory. It adds to the fields what it decides.
-    scratch: Callable[[dict[str, int], Form, Isa], dict[str, int]]
+    scratch: Callable[[dict[str, int], KernelKey, Isa], dict[str, int]]
 
 
 _CORES = {
@@ -38,31 +39,31 @@ _CORES = {
 _ROWS_SHARED_BELOW = 1.5  # source rows for each output row
 
 
-class Launch(NamedTuple):
+class CpuLaunch(NamedTuple):
     words: list[int]  # those of `LAUNCH`, and then of `FIELDS`
     scratch_bytes: int
 
 
-def launches(placed: Placed, tables: Tables, isa: Isa) -> list[Launch]:
+def launches(placed: Placed, tables: Tables, isa: Isa) -> list[CpuLaunch]:
     stage, planes, target, _ = placed
     jobs = bind(stage, [plane.strides for plane in planes], target.strides, tables)
     return [_launch(job, placed, tables, isa) for job in jobs]
 
 
-def _launch(job: Job, placed: Placed, tables: Tables, isa: Isa) -> Launch:
+def _launch(job: Job, placed: Placed, tables: Tables, isa: Isa) -> CpuLaunch:
     (_, planes, target, level), fields, variant = placed, job.fields, job.variant
-    form, lowest_channel = _form(job, fields, isa)
+    key, lowest_channel = _key(job, fields, isa)
     offsets = job.plane_offsets[0] + lowest_channel, *job.plane_offsets[1:]
     for index, (plane, offset) in enumerate(zip(planes, offsets, strict=False)):
         fields[f"plane_{index}"] = plane.address + offset
         fields[f"readable_{index}"] = _reach(plane) - offset
     if job.byte_map is not None:
-        mapping = job.byte_map.affine if form.affine else job.byte_map.table
+        mapping = job.byte_map.affine if key.affine else job.byte_map.table
         assert mapping is not None
         fields["byte_table"] = tables.constant(mapping)
-    scratch_bytes = _lay_out_scratch(fields, form, isa)
+    scratch_bytes = _lay_out_scratch(fields, key, isa)
     fields |= {
-        "kernel": jit.compiled(form, isa, lambda module: _generate(module, form, isa)),
+        "kernel": jit.compiled(key, isa, lambda module: _generate(module, key, isa)),
         "target": target.address + job.target_offset,
         "level": level,
         "images": target.shape[0],
@@ -72,7 +73,7 @@ def _launch(job: Job, placed: Placed, tables: Tables, isa: Isa) -> Launch:
         "source_slice": fields.get("source_z", 0),
         "target_slice": fields.get("target_z", 0),
     }
-    return Launch([fields.get(name, 0) for name in (*LAUNCH, *FIELDS)], scratch_bytes)
+    return CpuLaunch([fields.get(name, 0) for name in (*LAUNCH, *FIELDS)], scratch_bytes)
 
 
 def _reach(plane: View) -> int:
@@ -81,41 +82,41 @@ def _reach(plane: View) -> int:
     return ITEMSIZE[plane.dtype] + sum([(length - 1) * maximum(step, 0) for length, step in axes])
 
 
-def _generate(module: Module, form: Form, isa: Isa) -> None:
-    f = Frame(module, jit.ENTRY, isa, form)
-    store = Store(f)
+def _generate(module: Module, key: KernelKey, isa: Isa) -> None:
+    f = KernelContext(module, jit.ENTRY, isa, key)
+    store = PixelStore(f)
     store.fill_padding()
-    _CORES[form.core].generate(f, store)
+    _CORES[key.core].generate(f, store)
     f.finish()
 
 
-def _form(job: Job, fields: dict[str, int], isa: Isa) -> tuple[Form, int]:
+def _key(job: Job, fields: dict[str, int], isa: Isa) -> tuple[KernelKey, int]:
     """The form, and the offset of the channel that it takes for a pixel's start."""
     fetch, lowest_channel = _fetch(job.variant, fields)
     affine = None
     if isa.has_fma and job.byte_map is not None and job.byte_map.affine is not None:
         affine = "scale" if job.byte_map.only_scales else "whole"
-    form, sampling = Form(job.variant, fetch, _layout(job), affine, _core(job)), job.sampling
-    if form.core in ("linear", "paired"):
-        form = _with_pairs(form, sampling.column_scale, isa)
-    if form.core == "linear" and job.variant.sums is Sums.LINEAR:
-        form = form._replace(keeps_rows=bool(sampling.row_scale < _ROWS_SHARED_BELOW))
-    if form.core == "fixed":
+    key, sampling = KernelKey(job.variant, fetch, _layout(job), affine, _core(job)), job.sampling
+    if key.core in ("linear", "paired"):
+        key = _with_pairs(key, sampling.column_scale, isa)
+    if key.core == "linear" and job.variant.sums is Sums.LINEAR:
+        key = key._replace(keeps_rows=bool(sampling.row_scale < _ROWS_SHARED_BELOW))
+    if key.core == "fixed":
         narrow = sampling.narrow_weights and not isa.sums_quads
-        form = form._replace(vertical_first=sampling.vertical_first, narrow_weights=narrow)
-    return form, lowest_channel
+        key = key._replace(vertical_first=sampling.vertical_first, narrow_weights=narrow)
+    return key, lowest_channel
 
 
-def _with_pairs(form: Form, scale: float, isa: Isa) -> Form:
+def _with_pairs(key: KernelKey, scale: float, isa: Isa) -> KernelKey:
     """How the taps are picked out of a row."""
     if isa.name == "avx512":
-        on_bytes = form.core == "linear" and form.variant.source_dtype == "uint8"
-        if on_bytes and yuv_pairs.pays(form.fetch, scale):
-            return form._replace(samples_yuv=True)
-        form = form._replace(windows=windows_needed(scale, form.pixel_bytes))
-    if form.direct:
-        form = form._replace(lanes_per_line=lanes_per_line(scale, form.pixel_bytes))
-    return form
+        on_bytes = key.core == "linear" and key.variant.source_dtype == "uint8"
+        if on_bytes and yuv_pairs.pays(key.fetch, scale):
+            return key._replace(samples_yuv=True)
+        key = key._replace(windows=windows_needed(scale, key.pixel_bytes))
+    if key.direct:
+        key = key._replace(lanes_per_line=lanes_per_line(scale, key.pixel_bytes))
+    return key
 
 
 def _core(job: Job) -> str:
@@ -160,14 +161,14 @@ def _layout(job: Job) -> str:
     return "packed" if strides == (channels * itemsize, itemsize) else "strided"
 
 
-def _lay_out_scratch(fields: dict[str, int], form: Form, isa: Isa) -> int:
-    unused_taps = fields.get("column_taps", 0) if form.core == "paired" else 0
-    fields["overread"] = WINDOW_BYTES + unused_taps * form.pixel_bytes
+def _lay_out_scratch(fields: dict[str, int], key: KernelKey, isa: Isa) -> int:
+    unused_taps = fields.get("column_taps", 0) if key.core == "paired" else 0
+    fields["overread"] = WINDOW_BYTES + unused_taps * key.pixel_bytes
     line = 4 * (fields["width"] + isa.lanes) + fields["overread"]
     # An odd number of cache lines, so that the lines of a strip do not compete for one set.
     fields["line_pitch"] = (-(-line // CACHE_LINE) | 1) * CACHE_LINE
     total = 0
-    for name, nbytes in _CORES[form.core].scratch(fields, form, isa).items():
+    for name, nbytes in _CORES[key.core].scratch(fields, key, isa).items():
         fields[name] = total
         total += -(-nbytes // CACHE_LINE) * CACHE_LINE
     return total

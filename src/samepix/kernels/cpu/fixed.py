@@ -10,13 +10,13 @@ a ring that holds only the rows in use.
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from samepix.kernels.cpu.frame import Form, Frame
-from samepix.kernels.cpu.isa import Isa
+from samepix.kernels.bind.tap_builder import FIRST, LENGTH, WEIGHTS
+from samepix.kernels.cpu.context import KernelContext, KernelKey
 from samepix.kernels.cpu.load import CACHE_LINE, Lines
-from samepix.kernels.cpu.store import Store
-from samepix.kernels.cpu.vectors import QUAD
-from samepix.kernels.expr import I32, POINTER, Expr, Type
-from samepix.kernels.taps import FIRST, LENGTH, WEIGHTS
+from samepix.kernels.cpu.store import PixelStore
+from samepix.kernels.lang.expr import I32, POINTER, Expr, Type
+from samepix.kernels.lang.isa import Isa
+from samepix.kernels.lang.vectors import QUAD
 
 # A block of packed weights starts with a vector of first groups and a vector of group counts.
 _HEADER_VECTORS = 2
@@ -30,29 +30,29 @@ class Scheme(NamedTuple):
     digit_bits: int
 
     @staticmethod
-    def of(form: Form, isa: Isa) -> "Scheme":
+    def of(key: KernelKey, isa: Isa) -> "Scheme":
         if isa.sums_quads:
             return Scheme(group=4, digits=3, digit_bits=8)
-        return Scheme(group=2, digits=1 if form.narrow_weights else 2, digit_bits=15)
+        return Scheme(group=2, digits=1 if key.narrow_weights else 2, digit_bits=15)
 
     def most_groups(self, taps: int) -> int:
         return (taps + 2 * (self.group - 1)) // self.group
 
 
-def scratch(fields: dict[str, int], form: Form, isa: Isa) -> dict[str, int]:
-    scheme, channels = Scheme.of(form, isa), form.variant.core_channels
+def scratch(fields: dict[str, int], key: KernelKey, isa: Isa) -> dict[str, int]:
+    scheme, channels = Scheme.of(key, isa), key.variant.core_channels
 
     def weights(axis: str) -> int:
         groups = scheme.most_groups(fields[f"{axis}_taps"])
         return (_HEADER_VECTORS + groups * scheme.digits) * fields[f"{axis}_pitch"]
 
-    waiting = 0 if form.vertical_first else scheme.most_groups(fields["row_taps"])
+    waiting = 0 if key.vertical_first else scheme.most_groups(fields["row_taps"])
     ring_groups = 1 << (waiting + isa.lanes // scheme.group - 1).bit_length()
     fields["ring_mask"], fields["ring_pitch"] = ring_groups - 1, channels * fields["column_pitch"]
     return {
         "lines": isa.lanes * fields["line_pitch"],
-        "filtered": isa.lanes * fields["line_pitch"] * form.vertical_first,
-        "sums": 4 * fields["line_pitch"] * form.vertical_first,
+        "filtered": isa.lanes * fields["line_pitch"] * key.vertical_first,
+        "sums": 4 * fields["line_pitch"] * key.vertical_first,
         "strip": (fields["width"] + 12) // scheme.group * channels * 4 * isa.lanes,
         "ring": ring_groups * fields["ring_pitch"],
         "row_weights": weights("row"),
@@ -60,7 +60,7 @@ def scratch(fields: dict[str, int], form: Form, isa: Isa) -> dict[str, int]:
     }
 
 
-class Span(NamedTuple):
+class TapGroups(NamedTuple):
     """The groups of one output, and the address of the first one's weights."""
 
     first: Expr
@@ -71,9 +71,9 @@ class Span(NamedTuple):
 class Weights:
     """One axis's tap table, repacked into aligned groups of digits."""
 
-    def __init__(self, f: Frame, axis: str, start: Expr, end: Expr) -> None:
+    def __init__(self, f: KernelContext, axis: str, start: Expr, end: Expr) -> None:
         self.f, self.axis = f, axis
-        self.scheme = scheme = Scheme.of(f.form, f.isa)
+        self.scheme = scheme = Scheme.of(f.key, f.isa)
         self.group_shift = scheme.group // 2
         self.groups = (f[f"{axis}_taps"] + 2 * (scheme.group - 1)) >> self.group_shift
         self.bits = f.broadcast(f[f"{axis}_bits"])
@@ -122,15 +122,15 @@ class Weights:
         """The address of an output's first group. Within a block, the next output's follows."""
         return self._block(index) + (index & (self.f.lanes - 1)) * 4
 
-    def span_at(self, cell: Expr) -> Span:
+    def span_at(self, cell: Expr) -> TapGroups:
         f = self.f
         first, groups = f.load_index(cell), f.load_index(cell + f.vector_bytes)
-        return Span(first, groups, cell + _HEADER_VECTORS * f.vector_bytes)
+        return TapGroups(first, groups, cell + _HEADER_VECTORS * f.vector_bytes)
 
-    def span(self, index: Expr) -> Span:
+    def span(self, index: Expr) -> TapGroups:
         return self.span_at(self.cell(index))
 
-    def group_digits(self, span: Span, group: Expr) -> list[Expr]:
+    def group_digits(self, span: TapGroups, group: Expr) -> list[Expr]:
         f, digits = self.f, self.scheme.digits
         first = span.weights + group * (digits * f.vector_bytes)
         return [f.broadcast(f.load(first + i * f.vector_bytes, I32)) for i in range(digits)]
@@ -145,7 +145,7 @@ class Weights:
         shifted = [total << (i * self.scheme.digit_bits) for i, total in enumerate(totals)]
         return sum(shifted[1:], shifted[0])
 
-    def dot(self, span: Span, address_of: Callable[[Expr], Expr]) -> list[Expr]:
+    def dot(self, span: TapGroups, address_of: Callable[[Expr], Expr]) -> list[Expr]:
         """For each channel the rounded sum, not yet clamped, of the groups at ``address_of``."""
         f = self.f
         starts = [self.half, *[f.constant(0, f.words)] * (self.scheme.digits - 1)]
@@ -159,10 +159,10 @@ class Weights:
         return [self.joined([total.value for total in sums]) >> self.bits for sums in totals]
 
 
-class Fixed:
-    def __init__(self, f: Frame, store: Store) -> None:
+class FixedPointCore:
+    def __init__(self, f: KernelContext, store: PixelStore) -> None:
         self.f, self.store = f, store
-        self.group = Scheme.of(f.form, f.isa).group
+        self.group = Scheme.of(f.key, f.isa).group
         self.group_shift = self.group // 2
         self.channels = f.variant.core_channels
         self.lines = Lines(f, slots=f.lanes)
@@ -181,7 +181,7 @@ class Fixed:
                 with f.loop(0, f.lanes) as lane:
                     row = self._source_row(top + lane, lane, distance=f.lanes)
                     f.store(self.strip_rows + lane * 8, row)
-                self._horizontal(ready.value, coming=top + f.lanes if f.form.direct else None)
+                self._horizontal(ready.value, coming=top + f.lanes if f.key.direct else None)
                 ready.value += f.lanes // self.group
             target = self.store.row_address(y)
             with f.loop(0, f["columns"], f.lanes) as x:
@@ -314,7 +314,7 @@ class Fixed:
             for start in (0, 4 * self.lines.pixel_bytes)
         ]
 
-    def _filter_rows(self, span: Span, line: Expr) -> None:
+    def _filter_rows(self, span: TapGroups, line: Expr) -> None:
         """The vertical pass straight from the source's rows, whatever their bytes mean."""
         f, down = self.f, self.down
         length = f["width"] * self.lines.pixel_bytes
@@ -338,9 +338,9 @@ class Fixed:
                     f.store(line + offset, f.saturated_bytes([t >> down.bits for t in totals]))
 
 
-def fixed(f: Frame, store: Store) -> None:
-    core = Fixed(f, store)
-    if f.form.vertical_first:
+def fixed(f: KernelContext, store: PixelStore) -> None:
+    core = FixedPointCore(f, store)
+    if f.key.vertical_first:
         core.vertical_first()
     else:
         core.horizontal_first()

@@ -3,48 +3,48 @@
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from samepix.arithmetic.taps import Sums
+from samepix.arithmetic.resize.taps import Sums
 from samepix.kernels import pixel
-from samepix.kernels.cpu.frame import Form, Frame
-from samepix.kernels.cpu.isa import Isa
-from samepix.kernels.cpu.load import Lines, Loader
+from samepix.kernels.bind.tap_builder import FIRST, WEIGHTS
+from samepix.kernels.cpu.context import KernelContext, KernelKey
+from samepix.kernels.cpu.load import Lines, PixelLoader
 from samepix.kernels.cpu.pairs import VECTORS_PER_BLOCK, Pairs
-from samepix.kernels.cpu.store import Store
+from samepix.kernels.cpu.store import PixelStore
 from samepix.kernels.cpu.yuv_pairs import PLANES, YuvPairs
-from samepix.kernels.expr import I32, I64, Expr, Type
+from samepix.kernels.lang.expr import I32, I64, Expr, Type
+from samepix.kernels.lang.isa import Isa
 from samepix.kernels.pixel import Channels
-from samepix.kernels.taps import FIRST, WEIGHTS
 
 Row = Callable[[Expr], Channels]  # from a column to the vectors that start there
 
 
-def copy_scratch(fields: dict[str, int], form: Form, isa: Isa) -> dict[str, int]:
+def copy_scratch(fields: dict[str, int], key: KernelKey, isa: Isa) -> dict[str, int]:
     return {}
 
 
-def copy(f: Frame, store: Store) -> None:
-    loader = Loader(f)
+def copy(f: KernelContext, store: PixelStore) -> None:
+    loader = PixelLoader(f)
     with f.loop(f["band_start"], f["band_end"]) as y:
         loader.sweep(y, None, partial(store.write, store.row_address(y)))
 
 
-def linear_scratch(fields: dict[str, int], form: Form, isa: Isa) -> dict[str, int]:
+def linear_scratch(fields: dict[str, int], key: KernelKey, isa: Isa) -> dict[str, int]:
     pitch = fields["column_pitch"]
-    fields["ring_pitch"] = form.variant.core_channels * pitch
+    fields["ring_pitch"] = key.variant.core_channels * pitch
     return {
-        "lines": 2 * fields["line_pitch"] * (PLANES if form.samples_yuv else 1),
+        "lines": 2 * fields["line_pitch"] * (PLANES if key.samples_yuv else 1),
         "strip": VECTORS_PER_BLOCK * pitch,
         "column_weights": pitch,
-        "ring": 2 * fields["ring_pitch"] * form.keeps_rows,
+        "ring": 2 * fields["ring_pitch"] * key.keeps_rows,
     }
 
 
-class Linear:
+class LinearCore:
     """Each output row comes from one or two source rows, whose successors are fetched meanwhile."""
 
-    def __init__(self, f: Frame, store: Store) -> None:
+    def __init__(self, f: KernelContext, store: PixelStore) -> None:
         self.f, self.store = f, store
-        self.pairs = YuvPairs(f) if f.form.samples_yuv else Pairs(f, Lines(f, slots=2))
+        self.pairs = YuvPairs(f) if f.key.samples_yuv else Pairs(f, Lines(f, slots=2))
 
     def nearest(self) -> None:
         f = self.f
@@ -62,7 +62,7 @@ class Linear:
         f.store(held, f.constant(-1, Type("i64", 2)))
         with f.loop(f["band_start"], f["band_end"]) as y:
             upper, lower = (f.load(f.tap_cell("row", WEIGHTS + tap, y), I32) for tap in (0, 1))
-            if f.form.keeps_rows:
+            if f.key.keeps_rows:
                 self._blend(y, [self._kept(y, tap, held) for tap in (0, 1)], [upper, lower])
             else:
                 with f.when(lower.equals(0)):
@@ -79,7 +79,7 @@ class Linear:
         f, now = self.f, self._source_row(y, tap)
         coming = (
             f.minimum(now + 2, f["height"] - 1)
-            if f.form.keeps_rows
+            if f.key.keeps_rows
             else self._source_row(y + 1, tap)
         )
         return self.pairs.reader(now, coming)
@@ -120,8 +120,8 @@ class Linear:
             )
 
 
-def linear(f: Frame, store: Store) -> None:
+def linear(f: KernelContext, store: PixelStore) -> None:
     if f.variant.sums is Sums.PICK:
-        Linear(f, store).nearest()
+        LinearCore(f, store).nearest()
     else:
-        Linear(f, store).bilinear()
+        LinearCore(f, store).bilinear()

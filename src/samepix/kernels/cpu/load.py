@@ -2,10 +2,10 @@
 
 from collections.abc import Callable, Sequence
 
-from samepix.dtypes import ITEMSIZE
+from samepix.core.dtypes import ITEMSIZE
 from samepix.kernels import pixel
-from samepix.kernels.cpu.frame import Frame
-from samepix.kernels.expr import BOOL, I64, Expr, Type
+from samepix.kernels.cpu.context import KernelContext
+from samepix.kernels.lang.expr import BOOL, I64, Expr, Type
 from samepix.kernels.pixel import Channels
 
 CACHE_LINE = 64
@@ -13,12 +13,12 @@ _PREFETCH_EVERY = 64  # pixels
 _STAGE_LINE = "stage_line"
 
 
-class Loader:
+class PixelLoader:
     """Gives a vector of pixels at a time, one value for each channel."""
 
-    def __init__(self, f: Frame) -> None:
+    def __init__(self, f: KernelContext) -> None:
         self.f = f
-        self.fetch = f.form.fetch
+        self.fetch = f.key.fetch
         self.itemsize = ITEMSIZE[f.variant.source_dtype]
         self.element = f"i{8 * self.itemsize}"
         self._guarded = True
@@ -182,25 +182,25 @@ class Lines:
     the source, it is a copy in one of a few lines of scratch memory.
     """
 
-    def __init__(self, f: Frame, slots: int) -> None:
+    def __init__(self, f: KernelContext, slots: int) -> None:
         self.f = f
-        self.pixel_bytes = f.form.pixel_bytes
-        self.offsets = f.form.fetch.offsets
-        if not f.form.direct:
+        self.pixel_bytes = f.key.pixel_bytes
+        self.offsets = f.key.fetch.offsets
+        if not f.key.direct:
             self.offsets = tuple(range(f.variant.core_channels))
             self._define_staging()
             self._held = f.stack(8 * slots)
             f.store(self._held, f.constant(-1, Type("i64", slots)))
 
     def _define_staging(self) -> None:
-        f = Frame(self.f.module, _STAGE_LINE, self.f.isa, self.f.form, more=3)
+        f = KernelContext(self.f.module, _STAGE_LINE, self.f.isa, self.f.key, more=3)
         y, coming, slot = f.more
         line = f.scratch("lines") + slot * f["line_pitch"]
 
         def put(x: Expr, pixels: Channels) -> None:
             f.store(line + x * self.pixel_bytes, f.interleaved_bytes(pixels, self.pixel_bytes))
 
-        Loader(f).sweep(y, coming, put)
+        PixelLoader(f).sweep(y, coming, put)
         f.finish("noinline")
 
     def source_row(self, y: Expr) -> Expr:
@@ -210,7 +210,7 @@ class Lines:
         """Row ``y``, valid until ``slot`` is used again. Row ``coming`` will be wanted soon."""
         f = self.f
         line = f.scratch("lines") + f["line_pitch"] * slot
-        if not f.form.direct:
+        if not f.key.direct:
             held = self._held + slot * 8
             with f.when(f.load(held, I64).differs(y)):
                 f.call_helper(_STAGE_LINE, y, coming, f.index(slot))

@@ -3,10 +3,10 @@
 import math
 from collections.abc import Callable, Sequence
 
-from samepix.kernels.cpu.frame import Frame
+from samepix.kernels.bind.tap_builder import FIRST
+from samepix.kernels.cpu.context import KernelContext
 from samepix.kernels.cpu.load import CACHE_LINE, Lines
-from samepix.kernels.expr import Expr
-from samepix.kernels.taps import FIRST
+from samepix.kernels.lang.expr import Expr
 
 WINDOW_BYTES = 128
 _LANES = 16  # windows need AVX-512
@@ -30,7 +30,7 @@ def lanes_per_line(scale: float, pixel_bytes: int) -> int:
 class Pairs:
     """Both pixels of a pair are in 8 bytes. Those are loaded, or picked out of a window."""
 
-    def __init__(self, f: Frame, lines: Lines) -> None:
+    def __init__(self, f: KernelContext, lines: Lines) -> None:
         self.f, self.lines = f, lines
         with f.loop(0, f["columns"], f.lanes) as x:
             offsets = f.load(f.tap_cell("column", FIRST, x), f.words) * lines.pixel_bytes
@@ -42,11 +42,11 @@ class Pairs:
 
     def _masks(self, offsets: Expr) -> list[Expr]:
         f = self.f
-        if f.form.windows == 1:  # for each channel, a byte index in both halves of each word
+        if f.key.windows == 1:  # for each channel, a byte index in both halves of each word
             left = offsets - f.shuffle([offsets], [0] * _LANES)
             both = left | ((left + self.lines.pixel_bytes) << 16)
             return [both + 0x10001 * offset for offset in self.lines.offsets]
-        return [self._eight_bytes_each(offsets, half) for half in range(f.form.windows)]
+        return [self._eight_bytes_each(offsets, half) for half in range(f.key.windows)]
 
     def _eight_bytes_each(self, offsets: Expr, half: int) -> Expr:
         f = self.f
@@ -62,7 +62,7 @@ class Pairs:
         return self.f.load(self._block(x) + (1 + index) * self.f.vector_bytes, self.f.bytes)
 
     def prefetch(self, row: Expr, x: Expr) -> None:
-        for lane in range(0, self.f.lanes, self.f.form.lanes_per_line):
+        for lane in range(0, self.f.lanes, self.f.key.lanes_per_line):
             self.f.prefetch(row + self._offset(x, lane))
 
     def reader(self, y: Expr, coming: Expr) -> Callable[[Expr], Sequence[Expr]]:
@@ -70,7 +70,7 @@ class Pairs:
         row, ahead = self.lines.row(y, y & 1, coming), self.lines.source_row(coming)
 
         def read(x: Expr) -> list[Expr]:
-            if self.f.form.direct:
+            if self.f.key.direct:
                 self.prefetch(ahead, x)
             return self.read(row, x)
 
@@ -79,7 +79,7 @@ class Pairs:
     def read(self, row: Expr, x: Expr) -> list[Expr]:
         """For each channel, words with the first tap in their low half and the next in the high."""
         readers = self._from_loads, self._from_one_window, self._from_two_windows
-        return readers[self.f.form.windows](row, x)
+        return readers[self.f.key.windows](row, x)
 
     def _from_one_window(self, row: Expr, x: Expr) -> list[Expr]:
         window = self.f.window(row + self._offset(x, 0))
@@ -115,7 +115,7 @@ def pair_order(lanes: int) -> list[int]:
 
 
 def sorted_pairs(
-    f: Frame, halves: Sequence[Expr], pixel_bytes: int, offsets: Sequence[int]
+    f: KernelContext, halves: Sequence[Expr], pixel_bytes: int, offsets: Sequence[int]
 ) -> list[Expr]:
     """From 8 bytes for each lane: words with the pairs of channels 0 and 1, and of 2 and 3."""
     places = [offset + tap * pixel_bytes for offset in [*offsets] * 4 for tap in (0, 1)][:8]

@@ -5,48 +5,48 @@ It serves OpenCV's cubic and area, and every resize of values wider than a byte.
 
 from collections.abc import Callable
 
-from samepix.arithmetic.taps import Fusion, Sums
+from samepix.arithmetic.resize.taps import Fusion, Sums
+from samepix.core.symbolic import minimum
 from samepix.kernels import pixel
-from samepix.kernels.cpu.frame import Form, Frame
-from samepix.kernels.cpu.isa import Isa
-from samepix.kernels.cpu.load import Lines, Loader
+from samepix.kernels.bind.tap_builder import FIRST, LENGTH, WEIGHTS
+from samepix.kernels.cpu.context import KernelContext, KernelKey
+from samepix.kernels.cpu.load import Lines, PixelLoader
 from samepix.kernels.cpu.pairs import VECTORS_PER_BLOCK, Pairs
-from samepix.kernels.cpu.store import Store
-from samepix.kernels.expr import I32, I64, Expr, Type
-from samepix.kernels.fusion import MultiplyAdd, add_step
+from samepix.kernels.cpu.store import PixelStore
+from samepix.kernels.lang.expr import I32, I64, Expr, Type
+from samepix.kernels.lang.isa import Isa
+from samepix.kernels.multiply_add import MultiplyAdd, add_step
 from samepix.kernels.pixel import Channels
-from samepix.kernels.taps import FIRST, LENGTH, WEIGHTS
-from samepix.symbolic import minimum
 
 # Enough for the rows that neighbouring outputs share, unless a wide filter reduces by a lot.
 _RING_ROWS = 32
 
 
-def scratch(fields: dict[str, int], form: Form, isa: Isa) -> dict[str, int]:
-    channels, pitch = form.variant.core_channels, fields["column_pitch"]
+def scratch(fields: dict[str, int], key: KernelKey, isa: Isa) -> dict[str, int]:
+    channels, pitch = key.variant.core_channels, fields["column_pitch"]
     ring_rows = minimum(1 << (fields["row_taps"] - 1).bit_length(), _RING_ROWS)
     fields["ring_mask"], fields["ring_pitch"] = ring_rows - 1, channels * pitch
     return {
-        "lines": (1 if form.core == "paired" else channels) * fields["line_pitch"],
+        "lines": (1 if key.core == "paired" else channels) * fields["line_pitch"],
         "strip": VECTORS_PER_BLOCK * pitch,
         "ring": ring_rows * channels * pitch,
         "sums": channels * pitch,
     }
 
 
-def _sum_type(f: Frame) -> Type:
+def _sum_type(f: KernelContext) -> Type:
     sums = f.variant.sums
     picks_floats = sums is Sums.PICK and "float" in f.variant.loaded_dtype
     return f.words.of("f32" if sums is Sums.FLOAT or picks_floats else "i32")
 
 
-def _block(f: Frame, row: Expr, x: Expr) -> list[Expr]:
+def _block(f: KernelContext, row: Expr, x: Expr) -> list[Expr]:
     """The address of each channel's vector from column ``x`` on, in a row of sums."""
     channels = f.variant.core_channels
     return [row + x * (4 * channels) + channel * f.vector_bytes for channel in range(channels)]
 
 
-def _column_weights(f: Frame, tap: Expr, x: Expr) -> Expr:
+def _column_weights(f: KernelContext, tap: Expr, x: Expr) -> Expr:
     """Zero for a tap past the table's last."""
     weights = f.load(
         f.tap_cell("column", f.minimum(tap, f["column_taps"] - 1) + WEIGHTS, x), f.words
@@ -54,11 +54,11 @@ def _column_weights(f: Frame, tap: Expr, x: Expr) -> Expr:
     return f.bitcast(f.where(tap < f["column_taps"], weights, 0), _sum_type(f).element)
 
 
-def _column_lengths(f: Frame, x: Expr) -> Expr:
+def _column_lengths(f: KernelContext, x: Expr) -> Expr:
     return f.load(f.tap_cell("column", LENGTH, x), f.words)
 
 
-def _adder(f: Frame, weights: Expr, fused: Expr) -> Callable[[Expr, Expr], Expr]:
+def _adder(f: KernelContext, weights: Expr, fused: Expr) -> Callable[[Expr, Expr], Expr]:
     """Return the function of a vector of sums and one tap's values that adds the tap.
 
     Neighbouring outputs have different numbers of taps, so ``fused`` says which lanes fuse it.
@@ -81,7 +81,7 @@ def _adder(f: Frame, weights: Expr, fused: Expr) -> Callable[[Expr, Expr], Expr]
     return lambda total, values: f.fma(values * rounded, unrounded, total)
 
 
-def _paired_across(f: Frame) -> Callable[[Expr, Expr], None]:
+def _paired_across(f: KernelContext) -> Callable[[Expr, Expr], None]:
     """From bytes, two taps at a time. No tap may need clamping."""
     lines = Lines(f, slots=1)
     pairs = Pairs(f, lines)
@@ -125,7 +125,7 @@ def _paired_across(f: Frame) -> Callable[[Expr, Expr], None]:
     def filter_row(y: Expr, target: Expr) -> None:
         row = lines.row(y, 0, f.minimum(y + 1, f["height"] - 1))
         with f.loop(0, f["columns"], f.lanes) as x:
-            if f.form.direct:
+            if f.key.direct:
                 pairs.prefetch(lines.source_row(y + 1), x)
             for address, total in zip(_block(f, target, x), sums(row, x), strict=True):
                 f.store(address, total)
@@ -133,9 +133,9 @@ def _paired_across(f: Frame) -> Callable[[Expr, Expr], None]:
     return filter_row
 
 
-def _gathered_across(f: Frame) -> Callable[[Expr, Expr], None]:
+def _gathered_across(f: KernelContext) -> Callable[[Expr, Expr], None]:
     """From any values, which are first laid out with one line for each channel."""
-    loader, type, fusion = Loader(f), _sum_type(f), f.variant.fusion
+    loader, type, fusion = PixelLoader(f), _sum_type(f), f.variant.fusion
     lines = [f.scratch("lines") + f["line_pitch"] * c for c in range(f.variant.core_channels)]
 
     def tap_values(tap: Expr, x: Expr) -> list[Expr]:
@@ -174,10 +174,10 @@ def _gathered_across(f: Frame) -> Callable[[Expr, Expr], None]:
     return filter_row
 
 
-class Separable:
-    def __init__(self, f: Frame, store: Store) -> None:
+class SeparableCore:
+    def __init__(self, f: KernelContext, store: PixelStore) -> None:
         self.f, self.store, self.type = f, store, _sum_type(f)
-        self.filter_row = (_paired_across if f.form.core == "paired" else _gathered_across)(f)
+        self.filter_row = (_paired_across if f.key.core == "paired" else _gathered_across)(f)
         self.held = f.stack(8 * _RING_ROWS)
         f.store(self.held, f.constant(-1, Type("i64", _RING_ROWS)))
 
@@ -245,5 +245,5 @@ class Separable:
         return blend
 
 
-def separable(f: Frame, store: Store) -> None:
-    Separable(f, store).run()
+def separable(f: KernelContext, store: PixelStore) -> None:
+    SeparableCore(f, store).run()

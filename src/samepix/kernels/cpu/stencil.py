@@ -10,14 +10,14 @@ result fits an int16, all sums are made in that, twice as many at a time.
 import math
 from collections.abc import Callable
 
-from samepix.kernels.cpu.frame import Form, Frame
-from samepix.kernels.cpu.isa import Isa
-from samepix.kernels.cpu.load import CACHE_LINE, Loader
-from samepix.kernels.cpu.store import Store
-from samepix.kernels.expr import F32, I64, POINTER, Expr, Type
+from samepix.core.symbolic import minimum
+from samepix.kernels.bind.sampling import COLUMN, DEPTH, ROW, TERM_WORDS
+from samepix.kernels.cpu.context import KernelContext, KernelKey
+from samepix.kernels.cpu.load import CACHE_LINE, PixelLoader
+from samepix.kernels.cpu.store import PixelStore
+from samepix.kernels.lang.expr import F32, I64, POINTER, Expr, Type
+from samepix.kernels.lang.isa import Isa
 from samepix.kernels.pixel import Channels
-from samepix.kernels.sampling import COLUMN, DEPTH, ROW, TERM_WORDS
-from samepix.symbolic import minimum
 
 _TILE_VALUES = 1024
 _SLAB_VALUES = 256
@@ -33,10 +33,10 @@ def _ring_size(window: int) -> int:
     return 1 << (window - 1).bit_length()
 
 
-def scratch(fields: dict[str, int], form: Form, isa: Isa) -> dict[str, int]:
-    assert form.variant.stencil is not None
-    channels, dilation, terms = form.variant.core_channels, fields["dilation"], fields["terms"]
-    volumetric, short = form.variant.stencil.volumetric, form.variant.stencil.short
+def scratch(fields: dict[str, int], key: KernelKey, isa: Isa) -> dict[str, int]:
+    assert key.variant.stencil is not None
+    channels, dilation, terms = key.variant.core_channels, fields["dilation"], fields["terms"]
+    volumetric, short = key.variant.stencil.volumetric, key.variant.stencil.short
     whole = math.lcm(
         dilation, _SIDE_BY_SIDE * isa.lanes << short
     )  # a tile has whole pixels and whole steps
@@ -64,11 +64,11 @@ _LISTS = {COLUMN: "column_weights", ROW: "row_weights", DEPTH: "strip"}
 _WINDOWS = {COLUMN: "column_taps", ROW: "row_taps", DEPTH: "depth_taps"}
 
 
-class Stencil:
-    def __init__(self, f: Frame, store: Store) -> None:
+class StencilCore:
+    def __init__(self, f: KernelContext, store: PixelStore) -> None:
         assert f.variant.stencil is not None
         self.f, self.store, self.code = f, store, f.variant.stencil
-        self.loader = Loader(f)
+        self.loader = PixelLoader(f)
         self.channels = f.variant.core_channels
         self.type = Type("i16", 2 * f.lanes) if self.code.short else f.words.of("f32")
         self.item = Type(self.type.element)
@@ -272,5 +272,5 @@ class Stencil:
                 self._finish(DEPTH, (y - top) * f["ring_pitch"], target)
 
 
-def stencil(f: Frame, store: Store) -> None:
-    Stencil(f, store).run()
+def stencil(f: KernelContext, store: PixelStore) -> None:
+    StencilCore(f, store).run()

@@ -2,19 +2,19 @@
 
 from collections.abc import Sequence
 
-from samepix.dtypes import ITEMSIZE
+from samepix.core.dtypes import ITEMSIZE
 from samepix.kernels import pixel
-from samepix.kernels.cpu.frame import Frame
+from samepix.kernels.cpu.context import KernelContext
 from samepix.kernels.cpu.load import CACHE_LINE
-from samepix.kernels.expr import F32, Expr, Type
+from samepix.kernels.lang.expr import F32, Expr, Type
 from samepix.kernels.pixel import Channels
 
 _AFFINE_TERMS = 5
 _ROWS_AHEAD = 2  # among blocks, which are too many for the processor to follow
 
 
-class Store:
-    def __init__(self, f: Frame) -> None:
+class PixelStore:
+    def __init__(self, f: KernelContext) -> None:
         self.f = f
         self.dtype = f.variant.target_dtype
         self.itemsize = ITEMSIZE[self.dtype]
@@ -22,7 +22,7 @@ class Store:
         self.channels = range(f.variant.target_channels)
         load_constants = sum(code.constants for code in f.variant.load_color)
         self._steps = pixel.program(f, f.variant.store_steps, f.constants(skip=load_constants))
-        self._affine = [self._affine_terms(channel) for channel in self.channels if f.form.affine]
+        self._affine = [self._affine_terms(channel) for channel in self.channels if f.key.affine]
 
     def _affine_terms(self, channel: int) -> list[Expr]:
         f = self.f
@@ -62,10 +62,10 @@ class Store:
 
     def _prefetch(self, address: Expr) -> None:
         f = self.f
-        if f.form.layout == "planar":
+        if f.key.layout == "planar":
             for channel in self.channels:
                 f.prefetch(address + f["target_c"] * channel)
-        elif f.form.layout == "packed":
+        elif f.key.layout == "packed":
             for offset in range(0, len(self.channels) * self.itemsize * f.lanes, CACHE_LINE):
                 f.prefetch(address + offset)
 
@@ -88,11 +88,11 @@ class Store:
 
     def _bits(self, value: Expr, channel: int) -> Expr:
         f = self.f
-        if f.form.affine:
+        if f.key.affine:
             a_high, a_low, mean, b_high, b_low = self._affine[channel]
             x = f.float32(value)
             value = f.generic("fma", x, a_high, x * a_low)
-            if f.form.affine == "whole":
+            if f.key.affine == "whole":
                 centred = value - mean
                 value = f.generic("fma", centred, b_high, centred * b_low)
         elif f.variant.mapped:
@@ -123,7 +123,7 @@ class Store:
         """The vectors as they lie in memory: one for each channel, or one of whole pixels."""
         f = self.f
         narrow = [f.convert(word, self.element) for word in bits]
-        if f.form.layout != "packed":
+        if f.key.layout != "packed":
             return narrow
         if self.itemsize == 1:
             return [f.interleaved_bytes(bits, len(bits))]
@@ -134,7 +134,7 @@ class Store:
         """Store the pixels from ``first`` to ``last``. The address is the vector's own."""
         f = self.f
         places = [(address + f["target_c"] * c, run) for c, run in enumerate(runs)]
-        if f.form.layout == "strided":
+        if f.key.layout == "strided":
             self._scatter(places, first, f.minimum(last, f.lanes))
             return
         with f.when(last - first >= f.lanes):

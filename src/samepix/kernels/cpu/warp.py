@@ -8,15 +8,15 @@ Vectors with a tap outside the source, or a source that is not plain bytes, take
 from collections.abc import Callable
 from itertools import product
 
-from samepix.arithmetic.warping import BLEND_STEPS, TAPS
+from samepix.arithmetic.warps import BLEND_STEPS, TAPS
 from samepix.kernels import remap
-from samepix.kernels.builders import MATRIX_WORDS
-from samepix.kernels.cpu.frame import Form, Frame
-from samepix.kernels.cpu.isa import Isa
-from samepix.kernels.cpu.load import Loader
+from samepix.kernels.bind.table_builders import MATRIX_WORDS
+from samepix.kernels.cpu.context import KernelContext, KernelKey
+from samepix.kernels.cpu.load import PixelLoader
 from samepix.kernels.cpu.pairs import pair_order, sorted_pairs
-from samepix.kernels.cpu.store import Store
-from samepix.kernels.expr import I32, Expr
+from samepix.kernels.cpu.store import PixelStore
+from samepix.kernels.lang.expr import I32, Expr
+from samepix.kernels.lang.isa import Isa
 from samepix.kernels.pixel import Channels
 from samepix.kernels.remap import Place, Position
 
@@ -28,16 +28,16 @@ _INSIDE, _OUTSIDE, _ANYWHERE = range(3)  # where the taps of a vector are
 _ROWS_AHEAD = 6  # how far down the output the source is prefetched
 
 
-def scratch(fields: dict[str, int], form: Form, isa: Isa) -> dict[str, int]:
+def scratch(fields: dict[str, int], key: KernelKey, isa: Isa) -> dict[str, int]:
     return {}
 
 
-class Warp:
-    def __init__(self, f: Frame, store: Store) -> None:
+class WarpCore:
+    def __init__(self, f: KernelContext, store: PixelStore) -> None:
         assert f.variant.remap is not None
         self.f, self.store, self.code = f, store, f.variant.remap
         self.offsets = TAPS[self.code.filter]
-        self.loader = Loader(f)
+        self.loader = PixelLoader(f)
         self.last_x, self.last_y = (f.broadcast(f[name] - 1) for name in ("width", "height"))
         self.position_at = self._projected() if self.code.projective else self._tabled
         self.pairs = max(len(self.offsets) // 2, 1)  # in a row of taps
@@ -54,7 +54,7 @@ class Warp:
                 with f.loop(top, f.minimum(top + _TILE_ROWS, f["band_end"])) as y:
                     with f.loop(0, count, f.lanes) as x:
                         self._place(x, self.position_at(left + x, y))
-                    if f.form.direct:
+                    if f.key.direct:
                         with f.loop(0, count, f.lanes) as x, f.when(self._is(x, _INSIDE)):
                             self._fetch(x, y, ahead)
                     target = self.store.row_address(y)
@@ -104,7 +104,7 @@ class Warp:
         for index, vector in enumerate([*position[0], *position[1], offsets]):
             f.store(self._saved(x, index), vector)
         kind = f.constant(_ANYWHERE, I32)
-        if f.form.direct:
+        if f.key.direct:
             kind = f.where(self._is_inside(position, offsets), _INSIDE, kind)
         f.store(self.kinds + x * 4, kind)
         if self.code.constant_border:
@@ -113,7 +113,7 @@ class Warp:
 
     def _fetch(self, x: Expr, y: Expr, ahead: Expr) -> None:
         """Copy each lane's taps, in the order in which `sorted_pairs` takes them."""
-        f, step = self.f, self.f.form.pixel_bytes
+        f, step = self.f, self.f.key.pixel_bytes
         offsets = self._saved(x, 4)
         for first in (0, f.lanes // 2):  # two lanes, and others for the next row
             turn = (y & (f.lanes // 2 - 1)) + first
@@ -138,7 +138,7 @@ class Warp:
         saved = [f.load(self._saved(x, index), type) for index, type in enumerate(types)]
         position = Place(*saved[:2]), Place(*saved[2:])
         self.store.prefetch(target + f["target_y"], left + x)
-        if f.form.direct:
+        if f.key.direct:
             with f.when(self._is(x, _INSIDE)):
                 if self.code.stepped:
                     self.store.write(target, left + x, self._blended_pairs(x, position))
@@ -164,7 +164,7 @@ class Warp:
     def _first_offsets(self, position: Position) -> Expr:
         f = self.f
         x, y = (place.whole + self.offsets[0] for place in position)
-        return y * f.broadcast(f["source_y"]) + x * f.form.pixel_bytes
+        return y * f.broadcast(f["source_y"]) + x * f.key.pixel_bytes
 
     def _is_inside(self, position: Position, offsets: Expr) -> Expr:
         """Whether all taps are in the source, and can be read from int32 offsets."""
@@ -191,7 +191,7 @@ class Warp:
     def _fetched_pairs(self, x: Expr, row: int, pair: int) -> list[Expr]:
         f = self.f
         halves = [f.load(self._fetched(x, row, pair) + i * f.vector_bytes, f.words) for i in (0, 1)]
-        return sorted_pairs(f, halves, f.form.pixel_bytes, f.form.fetch.offsets)
+        return sorted_pairs(f, halves, f.key.pixel_bytes, f.key.fetch.offsets)
 
     def _blended_pairs(self, x: Expr, position: Position) -> Channels:
         f, right = self.f, remap.blend_step(self.f, position)
@@ -204,7 +204,7 @@ class Warp:
         return remap.blend_down(f, position, sums)
 
     def _fetched_taps(self, x: Expr) -> Taps:
-        f, offsets = self.f, self.f.form.fetch.offsets
+        f, offsets = self.f, self.f.key.fetch.offsets
         if len(self.offsets) == 1:
             words = f.load(self._fetched(x, 0, 0), f.words)
             return [[[f.widen_byte(words, offset) for offset in offsets]]]
@@ -252,5 +252,5 @@ class Warp:
         ]
 
 
-def warp(f: Frame, store: Store) -> None:
-    Warp(f, store).run()
+def warp(f: KernelContext, store: PixelStore) -> None:
+    WarpCore(f, store).run()

@@ -2,26 +2,26 @@
 
 from collections.abc import Callable
 
-from samepix.kernels.cpu.frame import Fetch, Frame
-from samepix.kernels.cpu.load import Loader
+from samepix.kernels.bind.tap_builder import FIRST
+from samepix.kernels.cpu.context import Fetch, KernelContext
+from samepix.kernels.cpu.load import PixelLoader
 from samepix.kernels.cpu.pairs import VECTORS_PER_BLOCK, WINDOW_BYTES, windows_needed
-from samepix.kernels.expr import Expr
+from samepix.kernels.lang.expr import Expr
 from samepix.kernels.pixel import Channels
-from samepix.kernels.taps import FIRST
 
 PLANES = 3
-_LEAST_SCALE = 2  # below it, there are more taps than pixels
+_MIN_SCALE = 2  # below it, there are more taps than pixels
 
 
 def pays(fetch: Fetch, scale: float) -> bool:
     """Whether it spares work, and one window of each plane holds the taps of a vector."""
     widest = max(fetch.step, -(-fetch.chroma_step >> fetch.shift))
-    return fetch.kind == "yuv" and scale >= _LEAST_SCALE and windows_needed(scale, widest) == 1
+    return fetch.kind == "yuv" and scale >= _MIN_SCALE and windows_needed(scale, widest) == 1
 
 
 class YuvPairs:
-    def __init__(self, f: Frame) -> None:
-        self.f, self.loader = f, Loader(f)
+    def __init__(self, f: KernelContext) -> None:
+        self.f, self.loader = f, PixelLoader(f)
         with f.loop(0, f["columns"], f.lanes) as x:
             first = f.load(f.tap_cell("column", FIRST, x), f.words)
             for plane in (0, 1):
@@ -33,7 +33,7 @@ class YuvPairs:
                 )
 
     def _offset_of(self, column: Expr, plane: int) -> Expr:
-        _, step, _, chroma_step, shift, phase = self.f.form.fetch
+        _, step, _, chroma_step, shift, phase = self.f.key.fetch
         return ((column + phase) >> shift) * chroma_step if plane else column * step
 
     def _block(self, x: Expr, plane: int) -> Expr:

@@ -6,20 +6,20 @@ from dataclasses import dataclass
 from functools import cache
 from typing import NamedTuple
 
-from samepix.arithmetic.taps import Pass, Sums
-from samepix.dtypes import ITEMSIZE
-from samepix.kernels.access import Strides
-from samepix.kernels.builders import int32_words
+from samepix.arithmetic.resize.taps import Pass, Sums
+from samepix.core.dtypes import ITEMSIZE
+from samepix.core.symbolic import minimum
+from samepix.kernels.bind.access import Strides
+from samepix.kernels.bind.job import FIELDS, TABLE_FIELDS, Job, bind, transposed
+from samepix.kernels.bind.table_builders import int32_words
+from samepix.kernels.bind.tables import Tables
+from samepix.kernels.bind.variant import Variant
 from samepix.kernels.gpu import direct, stencil, tiled
-from samepix.kernels.gpu.frame import Frame
-from samepix.kernels.gpu.language import BLOCK_HEIGHT, BLOCK_WIDTH, Kernel
-from samepix.kernels.job import FIELDS, TABLE_FIELDS, Job, bind, transposed
-from samepix.kernels.tables import Tables
-from samepix.kernels.variant import Variant
+from samepix.kernels.gpu.context import GpuKernelContext
+from samepix.kernels.lang.gpu import BLOCK_HEIGHT, BLOCK_WIDTH, Kernel
 from samepix.plan.stage import Stage
-from samepix.symbolic import minimum
 
-MOST_BLOCKS = 65535  # along each axis of a grid, on every device
+MAX_BLOCKS = 65535  # along each axis of a grid, on every device
 _SHORT_RUN = 4  # slices of a volume for one block, where loops must be short
 _FIELD_WORDS = int32_words(len(FIELDS))
 
@@ -34,13 +34,13 @@ class Shader:
 
     def source(self, dialect: type[Kernel]) -> str:
         kernel = dialect(ITEMSIZE[self.variant.target_dtype])
-        frame = Frame(kernel, self.variant)
+        context = GpuKernelContext(kernel, self.variant)
         if self.variant.stencil is None:
-            (tiled.tiled if self.tiled else direct.direct)(frame)
+            (tiled.tiled if self.tiled else direct.direct)(context)
         elif self.variant.stencil.volumetric:
-            stencil.Stencil(frame).volume(self.ring)
+            stencil.StencilKernel(context).volume(self.ring)
         else:
-            stencil.Stencil(frame).flat()
+            stencil.StencilKernel(context).flat()
         return kernel.source()
 
 
@@ -54,7 +54,7 @@ def shader_of(variant: Variant, tiled: bool, ring: int) -> Shader:
     return shader
 
 
-class Launch(NamedTuple):
+class GpuLaunch(NamedTuple):
     """A job that is ready to run on any image with its strides."""
 
     shader: Shader
@@ -82,10 +82,10 @@ class Launch(NamedTuple):
 def jobs_of(stage: Stage, source: Sequence[Strides], target: Strides, tables: Tables) -> list[Job]:
     if isinstance(stage.core, Pass) and stage.core.vertical_first:
         stage = transposed(stage, stage.core)  # the kernels filter across first
-    return bind(stage, source, target, tables, MOST_BLOCKS * BLOCK_WIDTH)
+    return bind(stage, source, target, tables, MAX_BLOCKS * BLOCK_WIDTH)
 
 
-def launch_of(job: Job, quick: bool) -> Launch:
+def launch_of(job: Job, quick: bool) -> GpuLaunch:
     """Without ``quick``, each thread does as little as it can."""
     fields, variant = job.fields, job.variant
     ring, slices = 0, fields.get("depth", 1)
@@ -97,7 +97,7 @@ def launch_of(job: Job, quick: bool) -> Launch:
         ring = 4 ** max(math.ceil(math.log(fields["terms"] * window, 4)), 2)
     shader = shader_of(variant, quick and variant.sums is Sums.FIXED, ring)
     across = -(-fields["canvas_columns"] // BLOCK_WIDTH)
-    return Launch(shader, job, (across, -(-fields["canvas_rows"] // _tile_rows(shader))), slices)
+    return GpuLaunch(shader, job, (across, -(-fields["canvas_rows"] // _tile_rows(shader))), slices)
 
 
 def _tile_rows(shader: Shader) -> int:

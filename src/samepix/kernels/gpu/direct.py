@@ -2,26 +2,26 @@
 
 from collections.abc import Callable
 
-from samepix.arithmetic.taps import Sums
-from samepix.arithmetic.warping import TAPS
+from samepix.arithmetic.resize.taps import Sums
+from samepix.arithmetic.warps import TAPS
 from samepix.kernels import pixel, remap
-from samepix.kernels.builders import MATRIX_WORDS
-from samepix.kernels.expr import F32, I32, Expr
-from samepix.kernels.fusion import MultiplyAdd, add_step
-from samepix.kernels.gpu.frame import Frame
-from samepix.kernels.gpu.language import BLOCK_HEIGHT, BLOCK_WIDTH
+from samepix.kernels.bind.table_builders import MATRIX_WORDS
+from samepix.kernels.bind.tap_builder import FIRST, LENGTH, WEIGHTS
+from samepix.kernels.gpu.context import GpuKernelContext
+from samepix.kernels.lang.expr import F32, I32, Expr
+from samepix.kernels.lang.gpu import BLOCK_HEIGHT, BLOCK_WIDTH
+from samepix.kernels.multiply_add import MultiplyAdd, add_step
 from samepix.kernels.pixel import Channels
-from samepix.kernels.taps import FIRST, LENGTH, WEIGHTS
 
 # A thread takes several rows of one column, so that it reads its job and its column's taps once.
 ROWS_PER_THREAD = 8
 TILE_ROWS = ROWS_PER_THREAD * BLOCK_HEIGHT
 
 # Given a column of the content, a core gives the function from a row to the pixel there.
-Core = Callable[[Frame, Expr], Callable[[Expr], Channels]]
+Core = Callable[[GpuKernelContext, Expr], Callable[[Expr], Channels]]
 
 
-def direct(f: Frame) -> None:
+def direct(f: GpuKernelContext) -> None:
     k = f.k
     x, top = k.block_x * BLOCK_WIDTH + k.thread_x, k.block_y * TILE_ROWS
     with k.when(x < f["canvas_columns"]):
@@ -32,16 +32,16 @@ def direct(f: Frame) -> None:
             f.write(y, x, lambda: pixel_at(y - f["top"]))
 
 
-def _copy(f: Frame, x: Expr) -> Callable[[Expr], Channels]:
+def _copy(f: GpuKernelContext, x: Expr) -> Callable[[Expr], Channels]:
     return lambda y: f.row(y)(x)
 
 
-def _pick(f: Frame, x: Expr) -> Callable[[Expr], Channels]:
+def _pick(f: GpuKernelContext, x: Expr) -> Callable[[Expr], Channels]:
     column = f.taps("column", x)(FIRST)
     return lambda y: f.row(f.taps("row", y)(FIRST))(column)
 
 
-def _linear(f: Frame, x: Expr) -> Callable[[Expr], Channels]:
+def _linear(f: GpuKernelContext, x: Expr) -> Callable[[Expr], Channels]:
     """Taps of weight zero are not loaded, which at whole reductions is most of them."""
     k, taps = f.k, f.taps("column", x)
     column, left, right = taps(FIRST), taps(WEIGHTS), taps(WEIGHTS + 1)
@@ -71,7 +71,7 @@ def _linear(f: Frame, x: Expr) -> Callable[[Expr], Channels]:
 
 
 def _weighted_sum(
-    f: Frame, axis: str, output: Expr, value_at: Callable[[Expr], Channels]
+    f: GpuKernelContext, axis: str, output: Expr, value_at: Callable[[Expr], Channels]
 ) -> Channels:
     """The sum over one output's taps, in order. A fixed-point sum is rounded to a byte."""
     k, taps, fusion = f.k, f.taps(axis, output), f.variant.fusion
@@ -94,19 +94,19 @@ def _weighted_sum(
     return [total.value for total in totals]
 
 
-def rounded_byte(f: Frame, total: Expr, axis: str) -> Expr:
+def rounded_byte(f: GpuKernelContext, total: Expr, axis: str) -> Expr:
     bits = f[f"{axis}_bits"]
     return f.k.clip((total + ((1 << bits) >> 1)) >> bits, 0, 255)
 
 
-def _sums(f: Frame, x: Expr) -> Callable[[Expr], Channels]:
+def _sums(f: GpuKernelContext, x: Expr) -> Callable[[Expr], Channels]:
     def across(row: Expr) -> Channels:
         return _weighted_sum(f, "column", x, f.row(row))
 
     return lambda y: _weighted_sum(f, "row", y, across)
 
 
-def _cubic(f: Frame, x: Expr) -> Callable[[Expr], Channels]:
+def _cubic(f: GpuKernelContext, x: Expr) -> Callable[[Expr], Channels]:
     k = f.k
 
     def pixel_at(y: Expr) -> Channels:
@@ -122,7 +122,7 @@ def _cubic(f: Frame, x: Expr) -> Callable[[Expr], Channels]:
     return pixel_at
 
 
-def _warp(f: Frame, x: Expr) -> Callable[[Expr], Channels]:
+def _warp(f: GpuKernelContext, x: Expr) -> Callable[[Expr], Channels]:
     k, code = f.k, f.variant.remap
     assert code is not None
     if code.projective:

@@ -5,12 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from samepix.dtypes import Array
-from samepix.kernels.gpu.frame import RECORD
+from samepix.core.dtypes import Array
+from samepix.kernels.gpu.context import RECORD
 
 RECORD_BYTES = 8 * len(RECORD)
 # Of one grid. It is a multiple of 32, so that the next grid's records start at one of 256 bytes.
-_MOST_LAYERS = 65535 // 32 * 32
+_MAX_LAYERS = 65535 // 32 * 32
 
 
 class Entry:
@@ -54,8 +54,8 @@ class Records(NamedTuple):
 
     def grids(self) -> Iterator[tuple[int, int, int, int]]:
         """The byte at which its records start, and its blocks, for as many grids as it takes."""
-        for first in range(0, len(self.numbers), _MOST_LAYERS):
-            layers = min(len(self.numbers) - first, _MOST_LAYERS)
+        for first in range(0, len(self.numbers), _MAX_LAYERS):
+            layers = min(len(self.numbers) - first, _MAX_LAYERS)
             yield first * RECORD_BYTES, self.across, self.down, layers
 
 

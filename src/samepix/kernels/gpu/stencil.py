@@ -8,10 +8,10 @@ of slices, and each thread keeps the last few of them in a private ring.
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from samepix.kernels.expr import F32, Expr, Variable
-from samepix.kernels.gpu.frame import Frame
-from samepix.kernels.gpu.language import BLOCK_HEIGHT, BLOCK_WIDTH
-from samepix.kernels.sampling import COLUMN, DEPTH, ROW, TERM_WORDS
+from samepix.kernels.bind.sampling import COLUMN, DEPTH, ROW, TERM_WORDS
+from samepix.kernels.gpu.context import GpuKernelContext
+from samepix.kernels.lang.expr import F32, Expr, Variable
+from samepix.kernels.lang.gpu import BLOCK_HEIGHT, BLOCK_WIDTH
 
 ROWS_PER_THREAD = 4
 TILE_ROWS = ROWS_PER_THREAD * BLOCK_HEIGHT
@@ -25,8 +25,8 @@ def slab_rows(channels: int) -> int:
     return min(_SLAB_WORDS // (channels * BLOCK_WIDTH), 2 * TILE_ROWS)
 
 
-class Stencil:
-    def __init__(self, f: Frame) -> None:
+class StencilKernel:
+    def __init__(self, f: GpuKernelContext) -> None:
         self.f, self.k = f, f.k
         k = self.k
         self.channels = f.variant.core_channels

@@ -8,18 +8,18 @@ launch serves any reduction.
 from collections.abc import Sequence
 from functools import partial
 
-from samepix.kernels.expr import I32, Expr, Variable
+from samepix.kernels.bind.tap_builder import FIRST, LENGTH, WEIGHTS
+from samepix.kernels.gpu.context import GpuKernelContext
 from samepix.kernels.gpu.direct import rounded_byte
-from samepix.kernels.gpu.frame import Frame
-from samepix.kernels.gpu.language import BLOCK_HEIGHT, BLOCK_WIDTH
+from samepix.kernels.lang.expr import I32, Expr, Variable
+from samepix.kernels.lang.gpu import BLOCK_HEIGHT, BLOCK_WIDTH
 from samepix.kernels.pixel import Channels, packed_word
-from samepix.kernels.taps import FIRST, LENGTH, WEIGHTS
 
 ROWS_PER_THREAD = 4
 TILE_ROWS = SLAB_ROWS = ROWS_PER_THREAD * BLOCK_HEIGHT
 
 
-def tiled(f: Frame) -> None:
+def tiled(f: GpuKernelContext) -> None:
     k = f.k
     slab = k.shared(SLAB_ROWS * BLOCK_WIDTH)
     left, top = k.block_x * BLOCK_WIDTH, k.block_y * TILE_ROWS
@@ -48,24 +48,24 @@ def tiled(f: Frame) -> None:
             f.write(top + row, x, partial(_rounded, f, sums, "row"))
 
 
-def _zeros(f: Frame) -> list[list[Variable]]:
+def _zeros(f: GpuKernelContext) -> list[list[Variable]]:
     """A sum for each of the thread's rows and each channel."""
     channels = range(f.variant.core_channels)
     return [[f.k.variable(f.k.constant(0, I32)) for _ in channels] for _ in range(ROWS_PER_THREAD)]
 
 
-def _rounded(f: Frame, sums: Sequence[Variable], axis: str) -> Channels:
+def _rounded(f: GpuKernelContext, sums: Sequence[Variable], axis: str) -> Channels:
     return [rounded_byte(f, total.value, axis) for total in sums]
 
 
-def _source_rows(f: Frame, top: Expr, left: Expr) -> tuple[Expr, Expr]:
+def _source_rows(f: GpuKernelContext, top: Expr, left: Expr) -> tuple[Expr, Expr]:
     """The range of source rows under a tile, which is empty if the tile is all padding."""
     first, last = (f.taps("row", f.content_row(row)) for row in (top, top + (TILE_ROWS - 1)))
     has_content = f.touches_content(top, TILE_ROWS, left)
     return first(FIRST), f.k.where(has_content, last(FIRST) + last(LENGTH), 0)
 
 
-def _across(f: Frame, source_rows: Sequence[Expr], x: Expr) -> list[Expr]:
+def _across(f: GpuKernelContext, source_rows: Sequence[Expr], x: Expr) -> list[Expr]:
     """Filter several rows at canvas column ``x``, reading each weight once for all of them."""
     k = f.k
     taps = f.taps("column", f.content_column(x))

@@ -8,14 +8,14 @@ from typing import Any
 
 import numpy as np
 
+from samepix.core.views import View, host_view, on_host
 from samepix.errors import InputError
-from samepix.memory import View, host_view, on_host
 from samepix.models import Model
 from samepix.models.engine import Engine, load_engine
 from samepix.parity.checking.calls import alias
-from samepix.parity.checking.graphs import Graph, Node, graph_of
+from samepix.parity.checking.graphs import Graph, InnerValue, graph_of
 from samepix.testing.evidence import Evidence, Tolerance, compared
-from samepix.testing.values import Values, of_view
+from samepix.testing.host_arrays import HostArray, of_view
 
 Feeds = Mapping[str, View]  # on the host
 # An inner value has parted if its error, as a share of its size, is this much of the output's.
@@ -27,7 +27,7 @@ def first_node(
     theirs: Model,
     call: Callable[[Model], object],
     output: int,
-    tolerance_for: Callable[[Values, Values], Tolerance],
+    tolerance_for: Callable[[HostArray, HostArray], Tolerance],
     noise: float,
 ) -> str | None:
     """Describe the first node on the way to a differing output, or None if none can be named.
@@ -97,7 +97,7 @@ class _Search:
         if not graph.keys() & other.keys():
             return None
         self._seen[output] = evidence
-        graph.setdefault(output, Node("the code after the last layer", list(graph)[-1:]))
+        graph.setdefault(output, InnerValue("the code after the last layer", list(graph)[-1:]))
         value, sure = bisect(graph, output, self._differs, unseen=graph.keys() - other.keys())
         found = self._seen[value]
         if len(self._seen) == 1 and not sure:
@@ -110,7 +110,7 @@ class _Search:
     def _graph(self, model: Model) -> Graph:
         return graph_of(model._source, partial(self._values, model, None))
 
-    def _values(self, model: Model, name: str | None) -> dict[str, Values]:
+    def _values(self, model: Model, name: str | None) -> dict[str, HostArray]:
         settings = model._settings._replace(outputs=None if name is None else [name])
         engine = load_engine(model._engine_name, model._source, settings)
         return _run(model, engine, self._feeds, self._ours)
@@ -123,7 +123,9 @@ class _Search:
         # NaN that a later node drops may be on both sides by design.
         if expected.array.shape == actual.array.shape and expected.array.dtype.kind == "f":
             both = np.isnan(actual.array) & np.isnan(expected.array)
-            actual, expected = (Values(np.where(both, 0, v.array), "") for v in (actual, expected))
+            actual, expected = (
+                HostArray(np.where(both, 0, v.array), "") for v in (actual, expected)
+            )
         self._seen[name] = evidence = compared(actual, expected, Tolerance())
         return _relative_error(evidence) > self._share
 
@@ -135,7 +137,7 @@ def _relative_error(evidence: Evidence) -> float:
     return evidence.max_error / peak if peak else evidence.max_error
 
 
-def _run(model: Model, engine: Engine, feeds: Feeds, ours: Model) -> dict[str, Values]:
+def _run(model: Model, engine: Engine, feeds: Feeds, ours: Model) -> dict[str, HostArray]:
     """Where the two models' inputs have other names, they correspond in order."""
     names = {name: name for name in feeds}
     if not feeds.keys() <= model._ports.keys():

@@ -5,11 +5,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from samepix.arrays import is_array
-from samepix.dtypes import STORAGE, Array, to_storage
+from samepix.core.dtypes import STORAGE, Array, to_storage
+from samepix.core.interop import is_array
+from samepix.core.views import HOST, host_view
 from samepix.errors import InputError
-from samepix.io.source import Reading
-from samepix.memory import HOST, host_view
+from samepix.io.source import ReadOptions
 from samepix.models import Model, Outputs
 from samepix.parity.checking.expecting import fitted
 from samepix.parity.checking.samples import (
@@ -21,10 +21,10 @@ from samepix.parity.checking.samples import (
     samples_of,
 )
 from samepix.tensor import Batch, Tensor
-from samepix.testing.values import Held, Values, axes_of, downloaded, unstacked
+from samepix.testing.host_arrays import Held, HostArray, axes_of, downloaded, unstacked
 
 
-class Call(NamedTuple):
+class ModelCall(NamedTuple):
     """One call's inputs, by name."""
 
     piped: Mapping[str, Sample]
@@ -42,7 +42,7 @@ class Call(NamedTuple):
 
     def _live(self, model: Model) -> Outputs:
         # Another model may have other names for its inputs.
-        first = next((pipe._reading for pipe in model._pipelines.values()), Reading())
+        first = next((pipe._reading for pipe in model._pipelines.values()), ReadOptions())
         readings = {name: pipe._reading for name, pipe in model._pipelines.items()}
         images = {
             name: sample.images_for(model._device, readings.get(name, first))
@@ -54,7 +54,7 @@ class Call(NamedTuple):
             return model(*images.values(), *regions.values())
         return model(images, regions or None)
 
-    def fed(self, model: Model, rows: Mapping[str, Sequence[Values]]) -> Outputs:
+    def fed(self, model: Model, rows: Mapping[str, Sequence[HostArray]]) -> Outputs:
         """The model alone, on host arrays in place of its pipelines' results."""
         bare = alias(model)
         bare._pipelines = {}
@@ -83,13 +83,15 @@ class Inputs:
     def whole(self, name: str) -> Sample:
         return next(samples_of(self._cases[name], self._given[name], whole=True))
 
-    def calls(self, whole: bool) -> Iterator[Call]:
+    def calls(self, whole: bool) -> Iterator[ModelCall]:
         if len(self._given) == len(self._cases) == 1:
             ((name, cases),) = self._cases.items()
-            yield from (Call({name: s}, {}) for s in samples_of(cases, self._given[name], whole))
+            yield from (
+                ModelCall({name: s}, {}) for s in samples_of(cases, self._given[name], whole)
+            )
         else:
             plain = {name: value for name, value in self._given.items() if name not in self._cases}
-            yield Call({name: self.whole(name) for name in self._cases}, plain)
+            yield ModelCall({name: self.whole(name) for name in self._cases}, plain)
 
 
 def alias(model: Model) -> Model:
@@ -99,7 +101,7 @@ def alias(model: Model) -> Model:
     return other
 
 
-def rows_like(results: Sequence[Held], ours: Sequence[Held], several: bool) -> list[Values]:
+def rows_like(results: Sequence[Held], ours: Sequence[Held], several: bool) -> list[HostArray]:
     """Each image's result as rows for the model, in the type that our pipeline gives it."""
     rows = []
     for held, own in zip(results, ours, strict=True):
@@ -107,7 +109,7 @@ def rows_like(results: Sequence[Held], ours: Sequence[Held], several: bool) -> l
         first = own[0] if isinstance(own, list) else own
         has_rows = several or isinstance(held, list) or held.array.ndim > first.array.ndim
         for row in unstacked(held) if has_rows else [held]:
-            assert isinstance(row, Values)
+            assert isinstance(row, HostArray)
             narrowed = row.dtype == "float64" and "float" in first.dtype
             rows.append(row._replace(dtype=first.dtype) if narrowed else row)
     return rows
@@ -135,7 +137,7 @@ def _named(held: Held, axes: tuple[str, ...], several: bool) -> Held:
     return held._replace(axes=rows + axes if held.array.ndim == len(rows + axes) else rows)
 
 
-def _tensor(row: Values) -> Tensor:
+def _tensor(row: HostArray) -> Tensor:
     """A copy, since a model may write to its input."""
     stored: Array = to_storage(row.array, row.dtype) if row.dtype in STORAGE else row.array
     return Tensor(host_view(np.array(stored, order="C"), row.dtype), None, HOST)

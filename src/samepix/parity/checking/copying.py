@@ -4,7 +4,7 @@ from typing import Any
 
 import PIL.Image
 
-from samepix.arrays import is_array
+from samepix.core.interop import is_array
 from samepix.image import Image, make_image
 from samepix.io.files import in_memory
 from samepix.pipeline import Pipeline
@@ -19,7 +19,7 @@ def detached(image: Any) -> Any:
     if isinstance(image, PIL.Image.Image):
         return _pillow_copy(image)
     if isinstance(image, Image):
-        return make_image(image._form, tuple(map(copy_of, image._planes)), image.time)
+        return make_image(image._spec, tuple(map(copy_of, image._planes)), image.time)
     if isinstance(image, Tensor):
         return Pipeline()(image)[0]
     if isinstance(image, memoryview):

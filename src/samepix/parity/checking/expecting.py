@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from samepix.arrays import is_array
+from samepix.core.interop import is_array
 from samepix.errors import DeviceError, InputError, SamepixError
 from samepix.parity.checking.copying import detached
 from samepix.parity.checking.samples import Case, Sample
 from samepix.pipeline import Pipeline
 from samepix.tensor import Batch
-from samepix.testing.values import Held, Values, downloaded, stacked, unstacked
+from samepix.testing.host_arrays import Held, HostArray, downloaded, stacked, unstacked
 
 
 class Expectation:
@@ -42,7 +42,7 @@ class _Function(Expectation):
             raise error._replace(image=index, file=case.name) from error.__cause__
         if isinstance(held, list):
             return [values._replace(array=values.array.copy()) for values in held]
-        return Values(held.array.copy(), held.dtype)
+        return HostArray(held.array.copy(), held.dtype)
 
     def _called(self, case: Case) -> Any:
         given = detached(case.image)
@@ -97,7 +97,7 @@ def fitted(expected: Held, actual: Held) -> Held:
         return actual
     if np.squeeze(expected.array).shape != np.squeeze(actual.array).shape:
         return expected
-    return Values(expected.array.reshape(shape), expected.dtype, actual.axes, expected.trace)
+    return HostArray(expected.array.reshape(shape), expected.dtype, actual.axes, expected.trace)
 
 
 def _row_counts(pipe: Pipeline, sample: Sample) -> list[int]:

@@ -13,12 +13,12 @@ from samepix.models import onnx_runtime, open_vino
 _SHAPES_ALONE = ("Shape", "Size", "ShapeOf")
 
 
-class Node(NamedTuple):
+class InnerValue(NamedTuple):
     label: str
     inputs: Sequence[str]
 
 
-Graph = dict[str, Node]  # by the name of the value, in an order in which they can be computed
+Graph = dict[str, InnerValue]  # by the name of the value, in an order in which they can be computed
 
 
 def graph_of(source: Any, run: Callable[[], object]) -> Graph:
@@ -40,7 +40,7 @@ def _of_onnx(proto: Any) -> Graph:
         read = [name for name in _read_by(node) if name in inputs or name in graph]
         if read and node.op_type not in _SHAPES_ALONE:
             label = f"the {node.op_type} node" + f" {node.name!r}" * bool(node.name)
-            graph |= {value: Node(label, read) for value in node.output if value}
+            graph |= {value: InnerValue(label, read) for value in node.output if value}
     return graph
 
 
@@ -63,7 +63,7 @@ def _of_openvino(model: Any) -> Graph:
         read = [each for each in map(name, node.input_values()) if each in inputs or each in graph]
         if read and node.get_type_name() not in (*_SHAPES_ALONE, "Result"):
             label = f"the {node.get_type_name()} node {node.get_friendly_name()!r}"
-            graph |= {name(value): Node(label, read) for value in node.outputs()}
+            graph |= {name(value): InnerValue(label, read) for value in node.outputs()}
     return graph
 
 
@@ -83,4 +83,4 @@ def _of_torch(module: Any, run: Callable[[], object]) -> Graph:
             except RuntimeError:  # a scripted module cannot be watched
                 return {}
         run()
-    return {name: Node(labels[name], [before]) for before, name in pairwise(["", *labels])}
+    return {name: InnerValue(labels[name], [before]) for before, name in pairwise(["", *labels])}

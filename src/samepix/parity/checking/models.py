@@ -10,7 +10,7 @@ import numpy as np
 from samepix.errors import InputError
 from samepix.models import Model, Outputs
 from samepix.parity.checking.bisection import first_node
-from samepix.parity.checking.calls import Call, Inputs, outputs_by_image, rows_like
+from samepix.parity.checking.calls import Inputs, ModelCall, outputs_by_image, rows_like
 from samepix.parity.checking.expecting import Expectation, expectation, is_arrays
 from samepix.parity.checking.pixels import PixelCheck
 from samepix.parity.checking.samples import by_image, has_several_rows, needs_whole_batch
@@ -20,7 +20,7 @@ from samepix.parity.diagnosis import Diagnosis
 from samepix.parity.report import Report
 from samepix.parity.report.stage import LIVE, MODEL, OUTPUTS, ROUND_TRIP
 from samepix.testing.evidence import Tolerance
-from samepix.testing.values import Held, Values, listed
+from samepix.testing.host_arrays import Held, HostArray, listed
 
 _SINGLE, _HALF = Tolerance(1e-3, 1e-3), Tolerance(0.05, 0.05, 0.03)
 _MEANINGS = {
@@ -46,7 +46,7 @@ class _OutputCheck:
     def __bool__(self) -> bool:
         return all(self.watches.values())
 
-    def add(self, call: Call, live: Outputs, actual: Outputs, expected: Outputs) -> None:
+    def add(self, call: ModelCall, live: Outputs, actual: Outputs, expected: Outputs) -> None:
         if len(actual) != len(expected):
             raise InputError(
                 f"the model gives {list(actual)} and {self._against} gives {list(expected)}, and "
@@ -142,11 +142,14 @@ def _four_stages(
     return Report([watch.stage() for watch in watches], count, findings + of_pixels, diagnosis)
 
 
-Rows = dict[str, list[Values]]
+Rows = dict[str, list[HostArray]]
 
 
 def _compare_pixels(
-    call: Call, twin: Model, pixels: Mapping[str, PixelCheck], expected: Mapping[str, list[Held]]
+    call: ModelCall,
+    twin: Model,
+    pixels: Mapping[str, PixelCheck],
+    expected: Mapping[str, list[Held]],
 ) -> tuple[Rows, Rows]:
     """Gives the device's input and the CPU's, both on the host."""
     own, theirs = {}, {}
@@ -161,7 +164,7 @@ def _compare_pixels(
     return own, theirs
 
 
-def _cpu_result(call: Call, cpu: Model, rows: Rows) -> Outputs | str:
+def _cpu_result(call: ModelCall, cpu: Model, rows: Rows) -> Outputs | str:
     """Its outputs, or why there are none."""
     try:
         return call.fed(cpu, rows)
@@ -170,7 +173,7 @@ def _cpu_result(call: Call, cpu: Model, rows: Rows) -> Outputs | str:
 
 
 def _compare_outputs(
-    call: Call,
+    call: ModelCall,
     stages: Mapping[str, _OutputCheck],
     live: Outputs,
     own: Rows,

@@ -5,10 +5,10 @@ from functools import partial
 
 import numpy as np
 
-from samepix.dtypes import Array
+from samepix.core.dtypes import Array
 from samepix.io.inputs import gather
 from samepix.ops.contracts import FLOAT_SUMS
-from samepix.parity.checking import steps
+from samepix.parity.checking import first_difference
 from samepix.parity.checking.expecting import Expectation, fitted
 from samepix.parity.checking.samples import Sample, on_the_host
 from samepix.parity.checking.tolerances import Asked, promised, rounds_inexactly
@@ -17,7 +17,7 @@ from samepix.parity.diagnosis import HIDDEN_GAIN, Diagnosis, diagnose
 from samepix.parity.report.stage import PREPROCESSING
 from samepix.pipeline import Pipeline
 from samepix.testing.evidence import Tolerance, compared
-from samepix.testing.values import Held, Values, listed
+from samepix.testing.host_arrays import Held, HostArray, listed
 
 _LAST_BITS = 2.0**-20  # a few steps of float32, as a share of the largest magnitude
 _FLOAT_NOISE = 1e-4  # of the largest magnitude: more than float sums differ by, less than a level
@@ -59,7 +59,7 @@ class PixelCheck:
             if watch or watch.suspect is None:
                 continue
             sample, _, _, image = watch.suspect
-            watch.culprit = steps.first_on_device(self.pipe, sample, image, device)
+            watch.culprit = first_difference.first_on_device(self.pipe, sample, image, device)
             if watch.culprit:
                 findings.append(
                     f"On {device}, samepix breaks its own contract, from {watch.culprit}. "
@@ -89,11 +89,11 @@ class PixelCheck:
         theirs = expected[image]
         evidence = watch.tally.evidence()
         is_slight = evidence.max_error <= _FLOAT_NOISE * evidence.expected.peak
-        if is_slight or not isinstance(theirs, Values):
+        if is_slight or not isinstance(theirs, HostArray):
             return [], None
         (source,) = gather(sample.images[image], self.pipe._reading)
         ours = sample.results(self.pipe, "cpu")[image]
-        if not rounds_inexactly(self.pipe, source.form) or not isinstance(ours, Values):
+        if not rounds_inexactly(self.pipe, source.spec) or not isinstance(ours, HostArray):
             return [], None
         if np.mean(ours.array.ravel() != theirs.array.ravel()) <= _TIES:
             return [], None
@@ -114,7 +114,7 @@ class PixelCheck:
     def _blame_other_pipeline(self, suspect: Suspect) -> None:
         if (other := self.expectation.pipe) is None:
             return
-        step = steps.first_against(self.pipe, other, suspect.sample, suspect.worst)
+        step = first_difference.first_against(self.pipe, other, suspect.sample, suspect.worst)
         for watch in self.watches.values():
             if not watch:
                 watch.culprit = watch.culprit or step
@@ -123,7 +123,7 @@ class PixelCheck:
         self, suspect: Suspect, agrees: Callable[[Array, Array], bool]
     ) -> Diagnosis | None:
         sample, expected, _, _ = suspect
-        arrays = [held.array for held in expected if isinstance(held, Values)]
+        arrays = [held.array for held in expected if isinstance(held, HostArray)]
         if sample.regions is not None or len(arrays) != len(expected):
             return None
         images = [on_the_host(each, self.pipe._reading) for each in sample.images]
@@ -146,7 +146,7 @@ class PixelCheck:
         ours = sample.results(mended, "cpu")
         own = promised(mended, sample, ours, "cpu", outside=True)
         return all(
-            isinstance(actual, Values) and _agrees(self._asked.over(bound), actual.array, wanted)
+            isinstance(actual, HostArray) and _agrees(self._asked.over(bound), actual.array, wanted)
             for bound, actual, wanted in zip(own, ours, arrays, strict=True)
         )
 
@@ -172,5 +172,5 @@ def _mean_error(actual: Array, wanted: Array) -> float:
 
 
 def _agrees(tolerance: Tolerance, actual: Array, wanted: Array) -> bool:
-    values = Values(actual, actual.dtype.name)
-    return bool(compared(values, fitted(Values(wanted, wanted.dtype.name), values), tolerance))
+    values = HostArray(actual, actual.dtype.name)
+    return bool(compared(values, fitted(HostArray(wanted, wanted.dtype.name), values), tolerance))

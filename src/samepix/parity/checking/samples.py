@@ -8,19 +8,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from samepix.core.dtypes import Array
+from samepix.core.views import HOST
 from samepix.devices import get_device
-from samepix.dtypes import Array
 from samepix.errors import InputError, SamepixError, shown
 from samepix.image import Image, make_image
 from samepix.io.inputs import gather
-from samepix.io.source import Reading, Source
-from samepix.memory import HOST
+from samepix.io.source import ReadOptions, Source
 from samepix.ops import Pad
 from samepix.parity.checking.copying import detached, is_open_file
 from samepix.pipeline import Pipeline
 from samepix.pipeline.regions import checked_regions, kinds_taken
 from samepix.tensor import Batch, Tensor
-from samepix.testing.values import Held, downloaded, rows_of
+from samepix.testing.host_arrays import Held, downloaded, rows_of
 
 AT_ONCE = 32
 
@@ -48,7 +48,7 @@ class Sample(NamedTuple):
     def regions(self) -> list[Any] | None:
         return None if self.cases[0].regions is None else [case.regions for case in self.cases]
 
-    def images_for(self, device: str, reading: Reading) -> Any:
+    def images_for(self, device: str, reading: ReadOptions) -> Any:
         """What to pass on that device. Images on another one go through the host."""
         images = self.images if self.given is None else self.given
         sources = gather(images, reading)
@@ -76,10 +76,10 @@ class Sample(NamedTuple):
         return by_image(batch, batch.source_index, len(self.cases))
 
 
-def on_the_host(image: Any, reading: Reading) -> Any:
+def on_the_host(image: Any, reading: ReadOptions) -> Any:
     (source,) = gather(image, reading)
     if source.planes and source.planes[0].device != HOST:
-        return make_image(source.form, source.planes).to(HOST)
+        return make_image(source.spec, source.planes).to(HOST)
     return image
 
 
@@ -111,8 +111,8 @@ def cases_of(images: Any, regions: Any, pipe: Pipeline) -> Iterable[Case]:
     cases = list(_cases(items, reading, copies=False))
     if regions is None:
         return cases
-    forms = [source.form for source in gather([case.image for case in cases], reading)]
-    sizes = [form.orientation.size(form.size) for form in forms]
+    specs = [source.spec for source in gather([case.image for case in cases], reading)]
+    sizes = [spec.orientation.size(spec.size) for spec in specs]
     arrays = checked_regions(regions, sizes, kinds_taken(pipe.ops))
     return [case._replace(regions=array) for case, array in zip(cases, arrays, strict=True)]
 
@@ -135,7 +135,7 @@ def needs_whole_batch(pipe: Pipeline) -> bool:
     return any(op._rows() is not None or (isinstance(op, Pad) and op.to_largest) for op in pipe.ops)
 
 
-def _cases(items: Iterable[Any], reading: Reading, copies: bool) -> Iterator[Case]:
+def _cases(items: Iterable[Any], reading: ReadOptions, copies: bool) -> Iterator[Case]:
     """Yield a case for each image. An open file is always copied, since it is read many times."""
     count = 0
     for item in items:
@@ -153,7 +153,7 @@ def _case(image: Any, copies: bool) -> Case:
     return Case(detached(image) if copies or is_open_file(image) else image, name)
 
 
-def _singles(item: Any, reading: Reading) -> Iterator[Any]:
+def _singles(item: Any, reading: ReadOptions) -> Iterator[Any]:
     """Yield the item, or if it is a batch, its images."""
     if isinstance(item, Batch):
         yield from item
@@ -169,4 +169,4 @@ def _singles(item: Any, reading: Reading) -> Iterator[Any]:
 
 def _rows(source: Source) -> Iterator[Image]:
     for row in range(source.images):
-        yield make_image(source.form, tuple(plane.rows(row, 1) for plane in source.planes))
+        yield make_image(source.spec, tuple(plane.rows(row, 1) for plane in source.planes))

@@ -6,19 +6,19 @@ from dataclasses import replace
 from functools import cache
 from typing import NamedTuple
 
-from samepix.dtypes import INTEGER_RANGE, Array
-from samepix.form import YUV_FORMATS, Form
+from samepix.core.dtypes import INTEGER_RANGE, Array
+from samepix.core.spec import YUV_FORMATS, ImageSpec
 from samepix.ops import Op, Resize
 from samepix.ops.base import Region
 from samepix.ops.contracts import ONE, Bound, contract
-from samepix.ops.recipe import Applied, Recipe
+from samepix.ops.lowering import Applied, Lowering
 from samepix.ops.resize import FLOAT_FILTERED
 from samepix.ops.steps import Mix, Remap, Resample, Rescale, Round, Stencil, Step
 from samepix.parity.checking.samples import Sample
 from samepix.pipeline import Pipeline
-from samepix.pipeline.traces import recipe_of
+from samepix.pipeline.traces import lowering_of
 from samepix.testing.evidence import Tolerance
-from samepix.testing.values import Held, listed
+from samepix.testing.host_arrays import Held, listed
 
 # At most, the sum of the magnitudes of a 2-D filter's weights, where some are negative.
 _OVERSHOOT = 2.5
@@ -62,55 +62,59 @@ def promised(
 
     def of_image(image: int) -> Tolerance:
         rows = listed(results[image])
-        if (recipe := recipe_of(rows[0].trace) if rows else None) is None:
+        if (lowering := lowering_of(rows[0].trace) if rows else None) is None:
             return Tolerance()
 
         def arrays_after(count: int) -> list[Array]:
             return [values.array for values in listed(after(count)[image])]
 
-        return _carried(pipe.ops, recipe, device, outside, arrays_after)
+        return _carried(pipe.ops, lowering, device, outside, arrays_after)
 
     return [of_image(image) for image in range(len(results))]
 
 
 def _carried(
     ops: Sequence[Op],
-    recipe: Recipe,
+    lowering: Lowering,
     device: str,
     outside: bool,
     arrays_after: Callable[[int], list[Array]],
 ) -> Tolerance:
     """Each op's bound, carried through the steps after it."""
     error = outliers = 0.0
-    form = next((each.after for each in reversed(recipe.steps) if each.op is None), recipe.source)
+    spec = next(
+        (each.after for each in reversed(lowering.steps) if each.op is None), lowering.source
+    )
     for index, op in enumerate(ops):
-        steps = [each for each in recipe.steps if each.op == index]
-        bounds = _bounds(op._for_row(0), form, recipe.region, device, outside)
+        steps = [each for each in lowering.steps if each.op == index]
+        bounds = _bounds(op._for_row(0), spec, lowering.region, device, outside)
         if error:
             error, rounding = _through(steps, error)
             bounds.append(rounding)
         for bound in bounds:
             error += bound.tolerance(*arrays_after(index + 1) if bound.share else [])
             outliers += bound.outliers
-        form = steps[-1].after if steps else form
+        spec = steps[-1].after if steps else spec
     return Tolerance(error, 0.0, outliers)
 
 
-def _bounds(op: Op, form: Form, region: Region | None, device: str, outside: bool) -> list[Bound]:
+def _bounds(
+    op: Op, spec: ImageSpec, region: Region | None, device: str, outside: bool
+) -> list[Bound]:
     """Return what one op adds to the error, with the method that it has for this input."""
     rounds_floats = False
     if isinstance(op, Resize):
-        like, filter, antialias = op._method(form)
+        like, filter, antialias = op._method(spec)
         op = replace(op, like=like, filter=filter, antialias=antialias, on_tensors=None)
-        rounds_floats = like == FLOAT_FILTERED and form.dtype in INTEGER_RANGE
-    form = form._replace(dtype="float32") if rounds_floats else form
-    promise = contract(op, form, device, region)
+        rounds_floats = like == FLOAT_FILTERED and spec.dtype in INTEGER_RANGE
+    spec = spec._replace(dtype="float32") if rounds_floats else spec
+    promise = contract(op, spec, device, region)
     bounds = [promise.device, promise.reference] if outside else [promise.device]
     # A float sum that is near a tie may round to the neighbouring integer.
     return [ONE] if rounds_floats and not all(bound.exact for bound in bounds) else bounds
 
 
-def rounds_inexactly(pipe: Pipeline, source: Form) -> bool:
+def rounds_inexactly(pipe: Pipeline, source: ImageSpec) -> bool:
     """Whether the contract may allow a whole level, for rounding that is not a library's own."""
     resizes = [op._for_row(0) for op in pipe.ops if isinstance(op, Resize)]
     return source.format in YUV_FORMATS or any(

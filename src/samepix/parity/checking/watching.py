@@ -6,8 +6,8 @@ from typing import NamedTuple
 from samepix.parity.checking.expecting import fitted
 from samepix.parity.checking.samples import Sample
 from samepix.parity.report.stage import Stage
-from samepix.testing.evidence import Tally, Tolerance
-from samepix.testing.values import Held
+from samepix.testing.evidence import Comparison, Tolerance
+from samepix.testing.host_arrays import Held
 
 
 class Suspect(NamedTuple):
@@ -24,7 +24,7 @@ class Watch:
         self.name, self.device, self.against, self.value = name, device, against, value
         self.suspect: Suspect | None = None
         self.culprit: str | None = None
-        self.tally = Tally()
+        self.tally = Comparison()
 
     def __bool__(self) -> bool:
         return bool(self.tally.evidence())

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from samepix.dtypes import Array
+from samepix.core.dtypes import Array
 from samepix.parity.diagnosis.depth import depth_changes
 from samepix.parity.diagnosis.finishing import finished
 from samepix.parity.diagnosis.geometry import measured_changes
@@ -17,7 +17,7 @@ from samepix.parity.diagnosis.options import usual_changes
 from samepix.parity.diagnosis.setups import Change, Changes, joined
 from samepix.parity.diagnosis.trial import Trial
 from samepix.parity.solving.divisors import conventional
-from samepix.parity.solving.framing import Ops
+from samepix.parity.solving.geometry_ops import Ops
 from samepix.parity.solving.spelling import op_code
 from samepix.pipeline import Pipeline
 
@@ -27,7 +27,7 @@ _DEPTH_GAIN = 0.9  # another bit depth is followed up if it leaves this share of
 _MISFIT_DIGITS = 5  # beyond these, misfits differ by rounding alone
 _COARSE_SLOTS = ("exif", "framing", "transpose", "flip", "channels", "layout")
 # A cause has to account for most of a difference, and not just tip it under a loose tolerance.
-_LEAST_GAIN = 2.0
+_MIN_GAIN = 2.0
 # A cause that a contract's tolerance would hide has to account for this much more.
 HIDDEN_GAIN = 4.0
 
@@ -94,7 +94,7 @@ def _mending(trial: Trial, names_hidden: bool) -> Changes | None:
     error = math.inf if mended is None else trial.error(mended)
     if error and (start := _with_nearest_depth(trial, best)) is not None:
         other = completed(_closest(trial, options, [start]) if trial.error(start) else start)
-        if other is not None and _LEAST_GAIN * trial.error(other) < error:
+        if other is not None and _MIN_GAIN * trial.error(other) < error:
             return other
     if mended is not None or not trial.score(best).inexact:
         return mended
@@ -115,7 +115,7 @@ def _with_nearest_depth(trial: Trial, changes: Changes) -> Changes | None:
 
     # Fewer bits can make a wrong filter look better than the right one.
     coarse = tuple(change for change in changes if change.slot in _COARSE_SLOTS)
-    base = coarse if trial.misfit(coarse) * _LEAST_GAIN < trial.misfit(()) else ()
+    base = coarse if trial.misfit(coarse) * _MIN_GAIN < trial.misfit(()) else ()
     distances = {}
     for depth in depth_changes(trial):
         start = joined(base, depth)
@@ -158,7 +158,7 @@ def _needed(trial: Trial, changes: Changes, names_hidden: bool) -> Changes | Non
         )
         if not is_large and trial.first_differing(without(change), trial.witnesses) is None:
             changes = without(change)
-    least = _LEAST_GAIN * trial.error(changes)
+    least = _MIN_GAIN * trial.error(changes)
     weak = [x for x in changes if x.reasons and not trial.error(without(x)) >= least]
     return None if weak or math.isinf(least) else changes
 
@@ -167,8 +167,8 @@ def _diagnosis(trial: Trial, changes: Changes) -> Diagnosis | None:
     if not changes:
         return None
     setup = trial.setup(changes)
-    form = trial.image(trial.witnesses[0], setup._replace(rearrange=None))._form
-    setup = setup._replace(ops=conventional(setup.ops, form, kept=trial.original.ops))
+    spec = trial.image(trial.witnesses[0], setup._replace(rearrange=None))._spec
+    setup = setup._replace(ops=conventional(setup.ops, spec, kept=trial.original.ops))
     causes = tuple(
         Cause(kind, text, _fix(change, trial.original.ops, setup.ops))
         for change in changes

@@ -5,13 +5,13 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 
-from samepix.dtypes import Array
-from samepix.form import YUV_FORMATS
+from samepix.core.dtypes import Array
+from samepix.core.spec import YUV_FORMATS
 from samepix.ops import CenterCrop, Flip, Layout, Letterbox, Op, Pad, Resize, Rotate90
 from samepix.parity.diagnosis.setups import Change, Rearrange, Setup, editing
 from samepix.parity.diagnosis.trial import Trial
 from samepix.parity.solving.editing import after_reading
-from samepix.parity.solving.framing import Ops
+from samepix.parity.solving.geometry_ops import Ops
 
 _SIZED = (Resize, Letterbox, CenterCrop, Pad)
 _USUAL = ("CHW", "HWC")
@@ -27,7 +27,7 @@ def axis_changes(trial: Trial) -> Iterator[Change]:
     yield from _swapped_sizes(trial.original.ops)
     text = "height and width are swapped: the other side transposes the image first"
     yield editing("transpose", "layout", text, _transposed, Rotate90, Flip)
-    if trial.form().format not in YUV_FORMATS and trial.form().channels > 1:
+    if trial.spec().format not in YUV_FORMATS and trial.spec().channels > 1:
         yield from _misreadings(trial)
 
 
@@ -97,8 +97,8 @@ def _misreadings(trial: Trial) -> Iterator[Change]:
     for have, taken, reshape in ("CHW", "HWC", _chw_reshaped), ("HWC", "CHW", _hwc_reshaped):
         text = f"the other side reshapes {have} input to {taken}, which scrambles its pixels"
         yield change(text, "transpose there in place of its reshape", Rearrange(reshape))
-    form, shape = trial.form(), trial.expected[trial.witnesses[0]].shape
-    mistakes = ("CHW", "HWC", form.width, (2, 0, 1)), ("HWC", "CHW", form.height, (1, 2, 0))
+    spec, shape = trial.spec(), trial.expected[trial.witnesses[0]].shape
+    mistakes = ("CHW", "HWC", spec.width, (2, 0, 1)), ("HWC", "CHW", spec.height, (1, 2, 0))
     for have, taken, channels, order in mistakes:
         if channels in shape:  # no op changes the length of what it takes for channels
             text = f"the other side processes {have} data as if it were {taken}"

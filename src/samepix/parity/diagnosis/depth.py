@@ -5,10 +5,10 @@ from functools import partial
 
 import numpy as np
 
-from samepix.dtypes import Array
-from samepix.form import YUV_FORMATS, Form
+from samepix.core.dtypes import Array
+from samepix.core.spec import YUV_FORMATS, ImageSpec
 from samepix.io.depth import MAX_BITS, MIN_BITS
-from samepix.ops.recipe import Recipe
+from samepix.ops.lowering import Lowering
 from samepix.parity.diagnosis.setups import Change, Requantize, replacing
 from samepix.parity.diagnosis.trial import Trial, is_plain
 
@@ -18,15 +18,15 @@ Levels = Callable[[Array], Array]
 
 
 def depth_changes(trial: Trial) -> Iterator[Change]:
-    form = trial.form()
-    if form.stacked:
+    spec = trial.spec()
+    if spec.stacked:
         return
     can_split = is_plain(trial.original.ops) and not trial.is_batchwise
-    places = [False] * (form.format not in YUV_FORMATS) + [True] * can_split
-    if form.dtype == "uint16" and form.format not in YUV_FORMATS:
+    places = [False] * (spec.format not in YUV_FORMATS) + [True] * can_split
+    if spec.dtype == "uint16" and spec.format not in YUV_FORMATS:
         for is_late in places:
-            yield from _from_16_bits(trial, form, is_late)
-    elif form.dtype == "uint8":
+            yield from _from_16_bits(trial, spec, is_late)
+    elif spec.dtype == "uint8":
         for bits in range(7, 0, -1):
             for is_late in places:
                 yield from _from_8_bits(bits, is_late)
@@ -38,9 +38,9 @@ def _change(text: str, fix: str, levels: Levels, white: int = 255, is_late: bool
     return Change("depth", (("bit-depth", text),), replacing(requantize=requantize), fix)
 
 
-def _from_16_bits(trial: Trial, form: Form, is_late: bool) -> Iterator[Change]:
-    depth = form.provenance.depth
-    reduces = Recipe([op._for_row(0) for op in trial.original.ops], form).reduces_depth
+def _from_16_bits(trial: Trial, spec: ImageSpec, is_late: bool) -> Iterator[Change]:
+    depth = spec.provenance.depth
+    reduces = Lowering([op._for_row(0) for op in trial.original.ops], spec).reduces_depth
     own = (depth and depth.bits) or MAX_BITS
     ours = f"ours keeps {_top_bits(own)}" if reduces else "ours keeps every bit"
     fix = "leave the values at their full depth there"

@@ -6,19 +6,19 @@ from functools import partial
 
 import numpy as np
 
-from samepix.arithmetic.values import NORMALIZATIONS, cast
-from samepix.dtypes import INTEGER_RANGE, STORAGE, Array
+from samepix.arithmetic.normalization import NORMALIZATIONS, cast
+from samepix.core.dtypes import INTEGER_RANGE, STORAGE, Array
 from samepix.ops import Cast, Convert, Layout, Letterbox, Normalize, Op, Pad, Resize
 from samepix.parity.diagnosis.normalization import DIVISORS, reasons, typed
 from samepix.parity.diagnosis.options import with_constants_swapped
 from samepix.parity.diagnosis.setups import Change, Changes, editing, joined
 from samepix.parity.diagnosis.trial import Trial, last_mixing
 from samepix.parity.solving.editing import fill_byte, filled_with_pixel, filled_with_value
-from samepix.parity.solving.framing import Ops
+from samepix.parity.solving.geometry_ops import Ops
+from samepix.parity.solving.normalization import fit, per_channel, solve
 from samepix.parity.solving.pixels import REFUSALS, by_channel, padding_color
 from samepix.parity.solving.search import CLOSE
 from samepix.parity.solving.spelling import literal_code
-from samepix.parity.solving.values import fit, per_channel, solve
 
 _HALVES = ("bfloat16", "float16")
 _AS_GOOD = 1.2  # an error within this factor of the least is no reason to change more
@@ -110,7 +110,7 @@ def _value_maps(trial: Trial, changes: Changes, dtype: str) -> Iterator[Change]:
     if any(op._rows() for op in ours):
         return
     samples = _samples(trial, changes)
-    white = None if samples is None else _white(samples[0], trial.form().dtype)
+    white = None if samples is None else _white(samples[0], trial.spec().dtype)
 
     def change(theirs: Ops) -> Change:
         shown = (Normalize, Cast) if any(isinstance(op, Cast) for op in theirs) else (Normalize,)

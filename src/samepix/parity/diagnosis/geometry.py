@@ -7,7 +7,7 @@ from itertools import chain
 
 import numpy as np
 
-from samepix.geometry import Rect, Size
+from samepix.core.geometry import Rect, Size
 from samepix.ops import (
     Cast,
     CenterCrop,
@@ -25,7 +25,7 @@ from samepix.parity.diagnosis.setups import Change, Changes, editing, joined
 from samepix.parity.diagnosis.trial import Trial
 from samepix.parity.solving.editing import after_reading, filled_with_pixel, filled_with_value
 from samepix.parity.solving.equivalents import equivalents
-from samepix.parity.solving.framing import Ops, in_pixels, rules
+from samepix.parity.solving.geometry_ops import Ops, in_pixels, rules
 from samepix.parity.solving.pixels import REFUSALS, as_hwc
 from samepix.parity.solving.placement import Placement
 from samepix.parity.solving.search import CLOSE, SURE, Guess, Search
@@ -48,7 +48,7 @@ def measured_changes(trial: Trial, options: list[Change]) -> Iterator[Changes]:
         if (found := _best_guess(trial, index, readings)) is None:
             continue
         changes, guess = found
-        ours = resampler_of(ops, trial.image(index, trial.original)._form)
+        ours = resampler_of(ops, trial.image(index, trial.original)._spec)
         if ours is not None and guess.resampler != ours:
             changes = joined(changes, filter_change(guess.resampler, ours))
         own = _own_placement(ops, guess.placement.source)

@@ -4,11 +4,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from samepix.dtypes import Array
+from samepix.core.dtypes import Array
 from samepix.ops import Normalize
-from samepix.parity.solving.framing import Ops
+from samepix.parity.solving.geometry_ops import Ops
+from samepix.parity.solving.normalization import LinearMap, per_channel
 from samepix.parity.solving.spelling import literal_code
-from samepix.parity.solving.values import Line, per_channel
 
 _TWICE = 255.0 * 255
 # What code divides pixels by, on purpose or by mistake.
@@ -57,20 +57,20 @@ def typed(numbers: Array) -> Array:
     return np.array([shortest(number) + 0.0 for number in np.atleast_1d(numbers)])
 
 
-def _line_of(ops: Ops) -> Line:
+def _line_of(ops: Ops) -> LinearMap:
     gain, bias = np.ones(1), np.zeros(1)
     for op in ops:
         if isinstance(op, Normalize):
             mean, std, divisor = np.array(op.mean), np.array(op.std), _divisor_of((op,))
             gain, bias = gain / divisor / std, (bias / divisor - mean) / std
-    return Line(gain, bias)
+    return LinearMap(gain, bias)
 
 
 def _divisor_of(ops: Ops) -> float:
     return float(np.prod([float(op.divisor or 255) for op in ops if isinstance(op, Normalize)]))
 
 
-def _is_scaled(here: Line, there: Line, factor: float) -> bool:
+def _is_scaled(here: LinearMap, there: LinearMap, factor: float) -> bool:
     """Whether the second line is the first one, of pixels that were multiplied by ``factor``."""
     comparable = 1 in (here.gain.size, there.gain.size) or here.gain.size == there.gain.size
     return (

@@ -6,9 +6,9 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from samepix.arithmetic.sizes import CENTER_CROPS, SIZE_RULES
+from samepix.arithmetic.sizes.aspect import CENTER_CROPS, SIZE_RULES
+from samepix.core.spec import MATRICES, RANGES, YUV_FORMATS, ImageSpec
 from samepix.errors import PipelineError
-from samepix.form import MATRICES, RANGES, YUV_FORMATS, Form
 from samepix.ops import (
     Cast,
     CenterCrop,
@@ -27,9 +27,9 @@ from samepix.parity.diagnosis.axes import axis_changes
 from samepix.parity.diagnosis.misreading import SWAPPED_CHROMA
 from samepix.parity.diagnosis.setups import Change, Setup, editing, replacing
 from samepix.parity.diagnosis.trial import Trial
-from samepix.parity.solving.divisors import form_before
+from samepix.parity.solving.divisors import spec_before
 from samepix.parity.solving.editing import after_reading, spelt_letterbox
-from samepix.parity.solving.framing import ALIGNMENTS, Ops
+from samepix.parity.solving.geometry_ops import ALIGNMENTS, Ops
 from samepix.parity.solving.resizers import LATEST, RARER, Resampler
 from samepix.parity.solving.search import GRAYS
 
@@ -40,14 +40,14 @@ _MATRIX_NAMES = {None: "BT.601", "bt601": "BT.601", "bt709": "BT.709", "bt2020":
 
 def usual_changes(trial: Trial) -> Iterator[Change]:
     ops = trial.original.ops
-    forms = [trial.image(index, trial.original)._form for index in trial.witnesses]
+    specs = [trial.image(index, trial.original)._spec for index in trial.witnesses]
     yield from axis_changes(trial)
-    yield from _orientations(trial, forms)
-    yield from _yuv_readings(forms)
-    yield from _channel_orders(ops, forms)
+    yield from _orientations(trial, specs)
+    yield from _yuv_readings(specs)
+    yield from _channel_orders(ops, specs)
     yield from _roundings(ops)
     yield from _positions(ops)
-    yield from _filters(ops, forms[0])
+    yield from _filters(ops, specs[0])
     yield from _grays(ops)
     yield from _flips(ops)
 
@@ -61,9 +61,9 @@ def _spelt(edit: Callable[[Ops], Ops]) -> Callable[[Ops], Ops]:
     return lambda ops: edit(spelt_letterbox(ops))
 
 
-def _orientations(trial: Trial, forms: list[Form]) -> Iterator[Change]:
+def _orientations(trial: Trial, specs: list[ImageSpec]) -> Iterator[Change]:
     other = trial.original._replace(orient=not trial.original.orient)
-    if forms != [trial.image(index, other)._form for index in trial.witnesses]:
+    if specs != [trial.image(index, other)._spec for index in trial.witnesses]:
         text = "the other side ignores the EXIF orientation, as PIL.Image.open does"
         if other.orient:
             text = "the other side turns the image upright by its EXIF orientation"
@@ -75,29 +75,31 @@ def _orientations(trial: Trial, forms: list[Form]) -> Iterator[Change]:
         yield Change("exif", (("exif", text),), replacing(turns_pillow=True), fix)
 
 
-def _yuv_readings(forms: list[Form]) -> Iterator[Change]:
-    form = next((form for form in forms if form.format in YUV_FORMATS), None)
-    if form is None:
+def _yuv_readings(specs: list[ImageSpec]) -> Iterator[Change]:
+    spec = next((spec for spec in specs if spec.format in YUV_FORMATS), None)
+    if spec is None:
         return
-    ours = str(form.format)
+    ours = str(spec.format)
     if other := SWAPPED_CHROMA.get(ours):
         text = f"U and V are swapped: the other side reads {other.upper()}, not {ours.upper()}"
         fix = f'pass the frames as Image(frame, "{other}")'
         yield Change("chroma", (("chroma-order", text),), replacing(swaps_chroma=True), fix)
     for matrix, range in [(None, None), *[(m, r) for m in MATRICES for r in RANGES]]:
-        if (matrix, range) != (form.matrix, form.range):
+        if (matrix, range) != (spec.matrix, spec.range):
             fix = f'pass the frames as Image(..., matrix="{matrix}", range="{range}")'
             yield Change(
                 "colorimetry",
-                tuple(_yuv_reasons(form, matrix, range)),
+                tuple(_yuv_reasons(spec, matrix, range)),
                 replacing(colorimetry=(matrix, range)),
                 fix if matrix else "leave matrix and range out of Image(...), to convert as OpenCV",
             )
 
 
-def _yuv_reasons(form: Form, matrix: str | None, range: str | None) -> Iterator[tuple[str, str]]:
-    theirs, ours = _MATRIX_NAMES[matrix], _MATRIX_NAMES[form.matrix]
-    other_range = (range or "limited") != (form.range or "limited")
+def _yuv_reasons(
+    spec: ImageSpec, matrix: str | None, range: str | None
+) -> Iterator[tuple[str, str]]:
+    theirs, ours = _MATRIX_NAMES[matrix], _MATRIX_NAMES[spec.matrix]
+    other_range = (range or "limited") != (spec.range or "limited")
     if theirs != ours:
         yield "color-matrix", f"the other side converts YUV by {theirs}, not {ours}"
     elif not other_range:
@@ -107,18 +109,18 @@ def _yuv_reasons(form: Form, matrix: str | None, range: str | None) -> Iterator[
         yield "color-range", f"the other side reads the YUV as {range or 'limited'} range"
 
 
-def _channel_orders(ops: Ops, forms: list[Form]) -> Iterator[Change]:
-    if all(form.channels < 3 for form in forms):
+def _channel_orders(ops: Ops, specs: list[ImageSpec]) -> Iterator[Change]:
+    if all(spec.channels < 3 for spec in specs):
         return
     start = int(any(isinstance(op, ReadAs) for op in ops[:1]))
     if start and after_reading(ops) == start:  # it may say what a bare array is
-        forms = [form_before(ops, start, form) for form in forms]
-    bare = all(form.format is None for form in forms)
+        specs = [spec_before(ops, start, spec) for spec in specs]
+    bare = all(spec.format is None for spec in specs)
 
     def swapped(ops: Ops) -> Ops:
         converts = [(index, op) for index, op in enumerate(ops) if isinstance(op, Convert)]
         if not converts:
-            order = forms[0].format or ("bgra" if forms[0].channels == 4 else "bgr")
+            order = specs[0].format or ("bgra" if specs[0].channels == 4 else "bgr")
             convert = Convert(_SWAPPED.get(order, order), source=order if bare else None)
             return *ops[:start], convert, *ops[start:]
         index, op = converts[0] if bare else converts[-1]
@@ -172,13 +174,13 @@ def _positions(ops: Ops) -> Iterator[Change]:
             yield editing("align", "pad-position", text, edit, Resize, Letterbox, Pad)
 
 
-def resampler_of(ops: Ops, source: Form) -> Resampler | None:
+def resampler_of(ops: Ops, source: ImageSpec) -> Resampler | None:
     """Return how the first resize resamples such an input."""
     for index, op in enumerate(ops):
         if isinstance(op, Letterbox):
             return next(r for r in (*LATEST, *RARER) if r.letterboxes and r.like == op.like)
         if isinstance(op, Resize):
-            method = op._method(form_before(ops, index, source) if op.on_tensors else source)
+            method = op._method(spec_before(ops, index, source) if op.on_tensors else source)
             return Resampler(method.filter, method.like, method.antialias)
     return None
 
@@ -213,8 +215,8 @@ def _for_both_inputs(resize: Resize, theirs: Resampler) -> Resize | None:
     return None
 
 
-def _filters(ops: Ops, form: Form) -> Iterator[Change]:
-    if (ours := resampler_of(ops, form)) is not None:
+def _filters(ops: Ops, spec: ImageSpec) -> Iterator[Change]:
+    if (ours := resampler_of(ops, spec)) is not None:
         yield from (filter_change(other, ours) for other in (*LATEST, *RARER) if other != ours)
     elif any(isinstance(op, Warp) for op in ops):
         for filter in ("bilinear", "bicubic", "nearest"):

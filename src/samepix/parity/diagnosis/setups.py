@@ -3,9 +3,9 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from samepix.dtypes import Array
+from samepix.core.dtypes import Array
 from samepix.ops import Op
-from samepix.parity.solving.framing import Ops
+from samepix.parity.solving.geometry_ops import Ops
 from samepix.pipeline import Pipeline
 
 # Changes are made in this order, and at most one of each.

@@ -10,15 +10,16 @@ import PIL.Image
 import PIL.ImageOps
 
 from samepix import ops as steps
-from samepix.dtypes import INTEGER_RANGE, Array
-from samepix.form import Form
-from samepix.geometry import Rect
+from samepix.core.dtypes import INTEGER_RANGE, Array
+from samepix.core.geometry import Rect
+from samepix.core.spec import ImageSpec
 from samepix.image import Image, images_of
 from samepix.ops import Cast, Convert, Normalize, Op, Pad, ReadAs
 from samepix.parity.diagnosis.misreading import misread, ops_for, requantized
 from samepix.parity.diagnosis.setups import Changes, Requantize, Setup
 from samepix.parity.solving.divisors import with_stated_divisors
-from samepix.parity.solving.framing import Ops
+from samepix.parity.solving.geometry_ops import Ops
+from samepix.parity.solving.normalization import fit
 from samepix.parity.solving.pixels import (
     REFUSALS,
     SAMPLE,
@@ -30,7 +31,6 @@ from samepix.parity.solving.pixels import (
     within,
 )
 from samepix.parity.solving.search import NO_FIT, Score, score
-from samepix.parity.solving.values import fit
 from samepix.pipeline import Pipeline
 from samepix.tensor import traced
 
@@ -95,14 +95,14 @@ class Trial:
     def image(self, index: int, setup: Setup) -> Image:
         return misread(self._as_decoded(index, setup), setup)
 
-    def form(self) -> Form:
+    def spec(self) -> ImageSpec:
         """Return the form of the first witness, as the pipeline reads it."""
-        return self._as_decoded(self.witnesses[0], self.original)._form
+        return self._as_decoded(self.witnesses[0], self.original)._spec
 
     def stated_ops(self, setup: Setup) -> Ops:
         """Return the ops that run on the first witness, with each divisor as a number."""
         image = self._as_decoded(self.witnesses[0], setup)
-        return with_stated_divisors(ops_for(setup, image._form), misread(image, setup)._form)
+        return with_stated_divisors(ops_for(setup, image._spec), misread(image, setup)._spec)
 
     def _as_decoded(self, index: int, setup: Setup) -> Image:
         key, given = (index, setup.orient, setup.bits, setup.turns_pillow), self._inputs[index]
@@ -118,7 +118,7 @@ class Trial:
     def pair(self, index: int, setup: Setup) -> Pair:
         rows = range(len(self._inputs)) if self.is_batchwise else [index]
         as_decoded = [self._as_decoded(row, setup) for row in rows]
-        ops = ops_for(setup, as_decoded[rows.index(index)]._form)
+        ops = ops_for(setup, as_decoded[rows.index(index)]._spec)
         images = [misread(image, setup) for image in as_decoded]
         batch = Pipeline(*ops)(images, device="cpu")
         own = [batch[int(row)] for row in np.flatnonzero(batch.source_index == rows.index(index))]

@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from samepix.dtypes import Array
+from samepix.core.dtypes import Array
 from samepix.errors import InputError
 from samepix.image import Image
 from samepix.io.depth import MAX_BITS
-from samepix.io.source import Reading
+from samepix.io.source import ReadOptions
 from samepix.parity.checking.copying import detached, is_open_file
 from samepix.parity.identification.ambiguity import distinct, telling_image
 from samepix.parity.identification.recovery import Recovery, recover
@@ -75,8 +75,8 @@ def identify(image: Any, tensor: Any) -> Identification:
     target = Target.of(tensor)
     attempts: list[Recovery | str] = []
     for bits, upright in _by_bits(image):
-        is_turned = upright._form.orientation != (False, False, False)
-        stored = _one(image, Reading(False, bits)) if is_turned else None
+        is_turned = upright._spec.orientation != (False, False, False)
+        stored = _one(image, ReadOptions(False, bits)) if is_turned else None
         attempts.append(recover(upright, stored, target, bits))
         if not _error(attempts[-1]):
             break
@@ -98,33 +98,33 @@ def _by_bits(image: Any) -> Iterator[tuple[int | None, Image]]:
     """Yield the image as it is read with each value of ``bits`` that is worth trying."""
     usual_bits = None
     try:
-        usual = _one(image, Reading())
+        usual = _one(image, ReadOptions())
     except InputError:  # it may be 16-bit colour that is too dark to be read without `bits`
         usual_bits = MAX_BITS
-        usual = _one(image, Reading(bits=usual_bits))
+        usual = _one(image, ReadOptions(bits=usual_bits))
     yield usual_bits, usual
-    container, _, depth, _ = usual._form.provenance
+    container, _, depth, _ = usual._spec.provenance
     if depth is not None and depth.dtype == "uint16" and depth.levels and not depth.bits:
         fitting = (bits for bits in _DEPTHS if not int(depth.levels[1]) >> bits)
-        yield from ((bits, _one(image, Reading(bits=bits))) for bits in fitting)
+        yield from ((bits, _one(image, ReadOptions(bits=bits))) for bits in fitting)
     elif container == "file":  # 16-bit colour is reduced as it is read
         with suppress(InputError):  # its values do not fit in so few bits
             for bits in _DEPTHS[1:]:
-                other = _one(image, Reading(bits=bits))
+                other = _one(image, ReadOptions(bits=bits))
                 if np.array_equal(other._planes[0].as_array(), usual._planes[0].as_array()):
                     return
                 yield bits, other
 
 
-def _one(image: Any, reading: Reading) -> Image:
+def _one(image: Any, reading: ReadOptions) -> Image:
     images = decoded(image, reading)
-    form = images[0]._form
+    spec = images[0]._spec
     if len(images) > 1:
         raise InputError(
             f"identify takes one image, not {len(images)}", hint="pass one and its tensor"
         )
-    if form.spatial_axes != "HW" or form.stacked:
-        raise InputError(f"identify takes an image with a height and a width, not {form}")
+    if spec.spatial_axes != "HW" or spec.stacked:
+        raise InputError(f"identify takes an image with a height and a width, not {spec}")
     return images[0]
 
 

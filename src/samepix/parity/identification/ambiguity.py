@@ -6,14 +6,14 @@ from functools import lru_cache
 import numpy as np
 import PIL.Image
 
-from samepix.arithmetic.resizing import RESIZERS
-from samepix.dtypes import Array
+from samepix.arithmetic.resize.libraries import RESIZERS
+from samepix.core.dtypes import Array
+from samepix.core.geometry import Size
+from samepix.core.spec import ImageSpec
 from samepix.errors import PipelineError
-from samepix.form import Form
-from samepix.geometry import Size
 from samepix.image import Image
 from samepix.ops import Resize
-from samepix.ops.recipe import Recipe
+from samepix.ops.lowering import Lowering
 from samepix.ops.steps import Mix, Reframe, Resample, Rescale, Round, Select, apply_all
 from samepix.parity.solving.pixels import values_of
 from samepix.pipeline import Pipeline
@@ -62,14 +62,14 @@ def _sizes_for_ties(pipelines: Sequence[Pipeline]) -> list[Size]:
 def _behaviour(pipeline: Pipeline, size: Size) -> tuple[Hashable, ...] | None:
     """Its geometry, its passes and its values at this size, which is cheaper than running it."""
     try:
-        recipe = Recipe(pipeline.ops, Form(*size, 3, format="rgb"))
+        lowering = Lowering(pipeline.ops, ImageSpec(*size, 3, format="rgb"))
     except PipelineError:
         return None
     geometry: list[Hashable] = []
     passes: list[Hashable] = []
 
     colors = (np.arange(256)[:, None] * (1, 3, 5)).astype(np.uint8)
-    for step, before, _, _ in recipe.steps:
+    for step, before, _, _ in lowering.steps:
         if isinstance(step, Resample) and step.size != before.size:
             geometry.append(step.size)
             passes += RESIZERS[step.method.library].passes(step.method, before, step.size)

@@ -6,19 +6,19 @@ from typing import NamedTuple
 
 import numpy as np
 
-from samepix.dtypes import Array
-from samepix.geometry import QUARTER_TURNS, UPRIGHT, Orientation
+from samepix.core.dtypes import Array
+from samepix.core.geometry import QUARTER_TURNS, UPRIGHT, Orientation
 from samepix.image import Image
 from samepix.ops import Flip, Layout, Rotate90
 from samepix.parity.identification.target import Target
 from samepix.parity.solving import editing
 from samepix.parity.solving.divisors import conventional
 from samepix.parity.solving.equivalents import equivalents
-from samepix.parity.solving.framing import Ops, in_pixels, literal, rules
+from samepix.parity.solving.geometry_ops import Ops, in_pixels, literal, rules
+from samepix.parity.solving.normalization import fit, solve
 from samepix.parity.solving.pixels import REFUSALS, by_channel, padding_color, values_of
 from samepix.parity.solving.resizers import LATEST, RARER
 from samepix.parity.solving.search import CLOSE, NO_FIT, SURE, Guess, Search
-from samepix.parity.solving.values import fit, solve
 from samepix.pipeline import Pipeline
 
 _TURNS: dict[Ops, Orientation] = {
@@ -57,7 +57,7 @@ def recover(
     """The best pipeline, or why there is none. ``stored`` is the image without its EXIF turn."""
     if not np.ptp(by_channel(target.pixels(target.layouts()[0])), axis=1).any():
         return "The tensor is one flat colour, which any pipeline could give; try a photo."
-    if stored is not None and stored._form == upright._form:
+    if stored is not None and stored._spec == upright._spec:
         stored = None
     best, best_score, best_misfit = None, NO_FIT, np.inf
     for pose in _poses(target, stored is not None):
@@ -162,9 +162,9 @@ class _Assembly:
                 editing.filled_with_pixel(ops, pixel),
                 editing.filled_with_value(ops, self._padding),
             ]
-        form, ending = self._search.image._form, (*pose.after, Layout(pose.axes))
+        spec, ending = self._search.image._spec, (*pose.after, Layout(pose.axes))
         return [
-            Pipeline(*conventional(x, form), *ending, orient=pose.orient, bits=self._bits)
+            Pipeline(*conventional(x, spec), *ending, orient=pose.orient, bits=self._bits)
             for x in filled
         ]
 

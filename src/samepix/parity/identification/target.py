@@ -4,10 +4,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from samepix.arrays import is_array, view_of
-from samepix.dtypes import STORAGE, Array
+from samepix.core.dtypes import STORAGE, Array
+from samepix.core.interop import is_array, view_of
+from samepix.core.limits import size_fault
 from samepix.errors import InputError
-from samepix.limits import size_fault
 from samepix.parity.solving.pixels import as_hwc, values_of
 from samepix.tensor import Batch, Tensor
 

@@ -7,11 +7,11 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass, fields, is_dataclass, replace
 from typing import Any
 
-from samepix.atomic import replacing
 from samepix.errors import InputError, shown
 from samepix.parity.diagnosis import Diagnosis
 from samepix.parity.report.stage import Stage
 from samepix.parity.solving.spelling import full_op_code
+from samepix.runtime.atomic_write import replacing
 from samepix.testing.evidence import Tolerance
 
 _VERSION = 1

@@ -10,7 +10,7 @@ from samepix.parity.solving.spelling import full_op_code
 if TYPE_CHECKING:
     from samepix.parity.report import Report
 
-_MOST_ILLUSTRATED = 8
+_MAX_ILLUSTRATED = 8
 
 
 def page(report: "Report") -> str:
@@ -25,7 +25,7 @@ def page(report: "Report") -> str:
     failing = [at for at, stage in enumerate(report.stages) if not stage and at not in twins]
     drawn = {
         at: pictures(exhibit)
-        for at in (failing or [0])[:_MOST_ILLUSTRATED]
+        for at in (failing or [0])[:_MAX_ILLUSTRATED]
         if (exhibit := report.stages[at]._exhibit)
     }
     return templates.get_template("page.html").render(

@@ -8,11 +8,11 @@ from typing import NamedTuple
 import numpy as np
 import PIL.Image
 
-from samepix.dtypes import Array
+from samepix.core.dtypes import Array
 from samepix.ops.steps import Rescale
-from samepix.pipeline.traces import recipe_of
+from samepix.pipeline.traces import lowering_of
 from samepix.testing.evidence import Exhibit, spelt_apart
-from samepix.testing.values import Values
+from samepix.testing.host_arrays import HostArray
 
 HEAT = np.array([(16, 14, 34), (84, 24, 112), (186, 54, 85), (246, 140, 20), (252, 250, 170)])
 _NOT_FINITE = (0, 229, 255)
@@ -79,7 +79,7 @@ def pictures(exhibit: Exhibit) -> Pictures | None:
     return Pictures(figures, _heat_map(ours.pixels, theirs.pixels), marker, zooms)
 
 
-def _plane(values: Values, worst: tuple[int, ...] | None) -> _Plane:
+def _plane(values: HostArray, worst: tuple[int, ...] | None) -> _Plane:
     """The image through the worst value. Without named axes, the last two are its y and x."""
     array, axes = values.array, list(values.axes or ())
     index = list(worst or (0,) * array.ndim)
@@ -94,24 +94,24 @@ def _plane(values: Values, worst: tuple[int, ...] | None) -> _Plane:
     return _Plane(np.moveaxis(array, kept, (-3, -2, -1))[others], (y, x, channel))
 
 
-def _guessed(values: Values) -> Values:
+def _guessed(values: HostArray) -> HostArray:
     """Only so that it can be drawn, the shortest of three axes is taken for the channels."""
     array = np.squeeze(values.array)
     if array.ndim != 3:
-        return Values(array, values.dtype)
+        return HostArray(array, values.dtype)
     channels_last = np.moveaxis(array, int(np.argmin(array.shape)), -1)
-    return Values(channels_last, values.dtype, ("y", "x", "channel"))
+    return HostArray(channels_last, values.dtype, ("y", "x", "channel"))
 
 
 class _Painter:
     """Undoes the pipeline's normalisation, or else stretches the values from black to white."""
 
-    def __init__(self, actual: Values, ours: _Plane, theirs: _Plane) -> None:
-        recipe = recipe_of(actual.trace)
-        steps = [] if recipe is None else [each.step for each in recipe.steps]
+    def __init__(self, actual: HostArray, ours: _Plane, theirs: _Plane) -> None:
+        lowering = lowering_of(actual.trace)
+        steps = [] if lowering is None else [each.step for each in lowering.steps]
         self._rescale = next((s for s in reversed(steps) if isinstance(s, Rescale)), None)
-        self._order = _RGB_ORDER.get((recipe and recipe.result.format) or "")
-        self._is_image = recipe is not None and recipe.source.dtype == "uint8"
+        self._order = _RGB_ORDER.get((lowering and lowering.result.format) or "")
+        self._is_image = lowering is not None and lowering.source.dtype == "uint8"
         self._channel = ours.worst[2]
         self._both = ours.pixels, theirs.pixels
 

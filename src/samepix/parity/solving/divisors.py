@@ -6,29 +6,29 @@ from dataclasses import replace
 
 import numpy as np
 
+from samepix.core.spec import ImageSpec
 from samepix.errors import PipelineError
-from samepix.form import Form
 from samepix.ops import Normalize, Op
-from samepix.ops.recipe import Recipe
-from samepix.parity.solving.framing import Ops
+from samepix.ops.lowering import Lowering
+from samepix.parity.solving.geometry_ops import Ops
 
 
-def form_before(ops: Ops, index: int, source: Form) -> Form:
+def spec_before(ops: Ops, index: int, source: ImageSpec) -> ImageSpec:
     """Return the form in which an image reaches the op at this index."""
-    return Recipe([op._for_row(0) for op in ops[:index]], source).result
+    return Lowering([op._for_row(0) for op in ops[:index]], source).result
 
 
-def with_stated_divisors(ops: Ops, source: Form) -> Ops:
+def with_stated_divisors(ops: Ops, source: ImageSpec) -> Ops:
     """Return the ops with the number that each divisor comes to for this input."""
     return tuple(
-        replace(op, divisor=op._divisor_for(form_before(ops, index, source)))
+        replace(op, divisor=op._divisor_for(spec_before(ops, index, source)))
         if isinstance(op, Normalize) and not op._rows()
         else op
         for index, op in enumerate(ops)
     )
 
 
-def conventional(ops: Ops, source: Form, kept: Collection[Op] = ()) -> Ops:
+def conventional(ops: Ops, source: ImageSpec, kept: Collection[Op] = ()) -> Ops:
     """Return ops with the same result, and no divisor where 8-bit pixels need none.
 
     The ops in ``kept`` stay as they are.
@@ -40,6 +40,6 @@ def conventional(ops: Ops, source: Form, kept: Collection[Op] = ()) -> Ops:
             mean, std = (np.multiply(x, share).tolist() for x in (op.mean, op.std))
             with suppress(PipelineError):  # the constants or the values need a stated divisor
                 unset = Normalize(mean, std, like=op.like)
-                unset._divisor_for(form_before(ops, index, source))
+                unset._divisor_for(spec_before(ops, index, source))
                 result[index] = unset
     return tuple(result)

@@ -6,11 +6,11 @@ from typing import cast
 
 import numpy as np
 
-from samepix.dtypes import Array
-from samepix.geometry import Size
+from samepix.core.dtypes import Array
+from samepix.core.geometry import Size
 from samepix.ops import Cast, Convert, Layout, Letterbox, Normalize, Op, Pad, ReadAs, Resize
-from samepix.parity.solving.framing import Ops
-from samepix.parity.solving.values import Line, per_channel
+from samepix.parity.solving.geometry_ops import Ops
+from samepix.parity.solving.normalization import LinearMap, per_channel
 
 
 def spelt_letterbox(ops: Ops) -> Ops:
@@ -36,7 +36,7 @@ def after_reading(ops: Ops) -> int:
     return next((i for i, op in enumerate(ops) if not isinstance(op, ReadAs | Convert)), len(ops))
 
 
-def fill_byte(color: Array, line: Line) -> Array:
+def fill_byte(color: Array, line: LinearMap) -> Array:
     """The pixel that comes nearest to this value."""
     nearest: Array = np.clip(np.rint((color - line.bias) / line.gain), 0, 255)
     return nearest

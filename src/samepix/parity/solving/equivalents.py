@@ -10,12 +10,12 @@ from functools import lru_cache
 
 import numpy as np
 
-from samepix.geometry import Rect
+from samepix.core.geometry import Rect
 from samepix.image import Image
 from samepix.ops import Resize
-from samepix.parity.solving.framing import in_pixels, rules
+from samepix.parity.solving.geometry_ops import in_pixels, rules
 from samepix.parity.solving.pixels import render
-from samepix.parity.solving.placement import Axis, Placement
+from samepix.parity.solving.placement import AxisPlacement, Placement
 from samepix.parity.solving.resizers import LATEST, Resampler
 from samepix.parity.solving.search import Guess, Score, Search
 
@@ -61,14 +61,18 @@ def _complexity(guess: Guess) -> int:
     return len(ops) + 2 * sum(map(in_pixels, ops)) + (has_fixed_size and len(ops) > 1) + cuts_first
 
 
-def _same_axes(guess: Guess, axis: int, resampler: Resampler) -> list[Axis]:
+def _same_axes(guess: Guess, axis: int, resampler: Resampler) -> list[AxisPlacement]:
     """Return the choices for one axis with which this resampler reads what the guess reads."""
     placement = guess.placement
     own, source, frame = placement.axis(axis), placement.source[axis], placement.after.size[axis]
     near = range(-_REACH, _REACH + 1)
-    choices = [own, Axis(0, source, frame, 0), Axis(0, source, source, own.start + own.offset)]
+    choices = [
+        own,
+        AxisPlacement(0, source, frame, 0),
+        AxisPlacement(0, source, source, own.start + own.offset),
+    ]
     choices += [
-        Axis(0, source, own.size + longer, own.offset + later)
+        AxisPlacement(0, source, own.size + longer, own.offset + later)
         for longer, later in itertools.product(near, near)
         if own.size + longer > 0
     ]
@@ -76,7 +80,7 @@ def _same_axes(guess: Guess, axis: int, resampler: Resampler) -> list[Axis]:
     return [x for x in dict.fromkeys(choices) if _sampling(x, source, frame, resampler) == wanted]
 
 
-def _sampling(axis: Axis, source: int, frame: int, resampler: Resampler) -> Hashable:
+def _sampling(axis: AxisPlacement, source: int, frame: int, resampler: Resampler) -> Hashable:
     """Return the pixel that each place of the result copies, or else how it is filtered."""
     if axis.size != axis.length and not resampler.is_nearest:
         return axis, resampler

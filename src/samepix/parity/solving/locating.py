@@ -11,8 +11,8 @@ from typing import NamedTuple
 import numpy as np
 import PIL.Image
 
-from samepix.dtypes import Array
-from samepix.geometry import Rect, Size
+from samepix.core.dtypes import Array
+from samepix.core.geometry import Rect, Size
 from samepix.parity.solving.pixels import clear_of_padding, unpadded, within
 
 _BILINEAR = PIL.Image.Resampling.BILINEAR
@@ -28,21 +28,21 @@ _TEMPLATE = 20  # the side of the tensor's thumbnail in the search of every posi
 # to a twentieth for windows that keep their aspect.
 _SWEPT = sorted({round(_TEMPLATE * 1.07**step) for step in range(45)})
 _FREELY_SWEPT = 6 * _TEMPLATE
-_MOST_DISTORTION = math.log(1.5)
+_MAX_DISTORTION = math.log(1.5)
 
 
-class Span(NamedTuple):
+class Interval(NamedTuple):
     """A stretch of one axis of the image, in pixels."""
 
     start: float
     length: float
 
-    def part(self, start: float, length: float, of: float) -> "Span":
+    def part(self, start: float, length: float, of: float) -> "Interval":
         """If this span has ``of`` steps, the span of some of them."""
-        return Span(self.start + self.length * start / of, self.length * length / of)
+        return Interval(self.start + self.length * start / of, self.length * length / of)
 
 
-Window = tuple[Span, Span]  # rows and columns
+Window = tuple[Interval, Interval]  # rows and columns
 
 
 class Located(NamedTuple):
@@ -85,7 +85,7 @@ class Locator:
         (height, width), (down, across) = self._size, self._frame
         ratios = height / down, width / across
         covering, fitting = ((down * ratio, across * ratio) for ratio in sorted(ratios))
-        frames = [(Span(0, fitting[0]), Span(0, fitting[1])), self._centred(fitting, 1)]
+        frames = [(Interval(0, fitting[0]), Interval(0, fitting[1])), self._centred(fitting, 1)]
         frames += [self._centred(size, zoom) for zoom in _ZOOMS for size in (self._size, covering)]
         rect, content = self._rect, self._content
         for rows, columns in frames:
@@ -95,13 +95,13 @@ class Locator:
             )
         if content.size != self._frame:
             yield (
-                Span(0, height).part(rect.top - content.top, rect.height, content.height),
-                Span(0, width).part(rect.left - content.left, rect.width, content.width),
+                Interval(0, height).part(rect.top - content.top, rect.height, content.height),
+                Interval(0, width).part(rect.left - content.left, rect.width, content.width),
             )
 
     def _centred(self, size: tuple[float, float], zoom: float) -> Window:
         rows, columns = (
-            Span((whole - side * zoom) / 2, side * zoom)
+            Interval((whole - side * zoom) / 2, side * zoom)
             for whole, side in zip(self._size, size, strict=True)
         )
         return rows, columns
@@ -112,7 +112,7 @@ class Locator:
             return []
         height, width = self._size
         small = min(height, 2 * _SWEPT[-1]), min(width, 2 * _SWEPT[-1])
-        whole = self._view((Span(0, height), Span(0, width)), small)
+        whole = self._view((Interval(0, height), Interval(0, width)), small)
         assert whole is not None
         image = PIL.Image.fromarray(_brightness(whole))
         coarse = image.resize([min(side, 2 * _FREELY_SWEPT) for side in image.size], _BILINEAR)
@@ -122,8 +122,8 @@ class Locator:
             source = coarse if max(down, across) <= _FREELY_SWEPT else image
             thumbnail = np.asarray(source.resize((across, down), _BILINEAR))
             score, top, left = _best_correlation(thumbnail, template)
-            rows = Span(0, height).part(top, _TEMPLATE, down)
-            peaks.append((score, (rows, Span(0, width).part(left, _TEMPLATE, across))))
+            rows = Interval(0, height).part(top, _TEMPLATE, down)
+            peaks.append((score, (rows, Interval(0, width).part(left, _TEMPLATE, across))))
         return [window for _, window in sorted(peaks, reverse=True)[:24]]
 
     def _swept_sizes(self) -> Iterator[Size]:
@@ -133,7 +133,7 @@ class Locator:
                 distortion = abs(math.log(across / down / square_pixels))
                 stretch = abs(math.log(across / down))
                 free = max(down, across) <= _FREELY_SWEPT
-                if distortion < 0.04 or (free and min(distortion, stretch) < _MOST_DISTORTION):
+                if distortion < 0.04 or (free and min(distortion, stretch) < _MAX_DISTORTION):
                     yield down, across
 
     def _refined(self, window: Window) -> Located | None:

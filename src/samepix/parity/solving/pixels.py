@@ -5,14 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from samepix.dtypes import Array, from_storage
+from samepix.core.dtypes import Array, from_storage
+from samepix.core.geometry import Rect, Size
+from samepix.core.views import View, on_host
 from samepix.errors import InputError, PipelineError
-from samepix.geometry import Rect, Size
 from samepix.image import Image, make_image
 from samepix.io.depth import measured
 from samepix.io.inputs import gather
-from samepix.io.source import Reading
-from samepix.memory import View, on_host
+from samepix.io.source import ReadOptions
 from samepix.ops import Layout, Op
 from samepix.pipeline import Pipeline
 from samepix.tensor import Batch, Tensor
@@ -23,15 +23,15 @@ SAMPLE = 12_000
 REFUSALS = (InputError, PipelineError)
 
 
-def decoded(image: Any, reading: Reading) -> list[Image]:
+def decoded(image: Any, reading: ReadOptions) -> list[Image]:
     """Whatever a call accepts, decoded once and on the host, so that it can be run many times."""
     images = []
     for source in gather(image, reading):
         planes = source.planes if source.decode is None else source.decode()
         planes = tuple(on_host(plane) for plane in planes)
-        form = measured(source.form, planes)
+        spec = measured(source.spec, planes)
         images += [
-            make_image(form, tuple(plane.rows(row, 1) for plane in planes))
+            make_image(spec, tuple(plane.rows(row, 1) for plane in planes))
             for row in range(source.images)
         ]
     return images

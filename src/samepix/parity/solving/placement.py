@@ -5,12 +5,12 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from samepix.form import Form
-from samepix.geometry import Rect, Size
+from samepix.core.geometry import Rect, Size
+from samepix.core.spec import ImageSpec
 from samepix.ops import Op
-from samepix.ops.recipe import Recipe
+from samepix.ops.lowering import Lowering
 from samepix.ops.steps import Reframe, Resample
-from samepix.parity.solving.locating import Located, Span
+from samepix.parity.solving.locating import Interval, Located
 
 _CANDIDATES = 12
 _NEAR = 2  # pixels
@@ -33,23 +33,27 @@ class Placement(NamedTuple):
     def of(cls, ops: Sequence[Op], source: Size) -> "Placement":
         """What ops that crop, pad and resize at most once do to an image of this size."""
         before, size, after = Rect(0, 0, *source), source, Rect(0, 0, *source)
-        for step, form, _, _ in Recipe(ops, Form(*source, channels=3)).steps:
+        for step, spec, _, _ in Lowering(ops, ImageSpec(*source, channels=3)).steps:
             if isinstance(step, Reframe):
                 after = step.rect.moved(after.top, after.left)
-            elif isinstance(step, Resample) and step.size != form.size:
+            elif isinstance(step, Resample) and step.size != spec.size:
                 before, size, after = after, step.size, Rect(0, 0, *step.size)
         return cls(source, before, size, after)
 
     @classmethod
-    def of_axes(cls, source: Size, frame: Size, down: "Axis", across: "Axis") -> "Placement":
+    def of_axes(
+        cls, source: Size, frame: Size, down: "AxisPlacement", across: "AxisPlacement"
+    ) -> "Placement":
         before = Rect(down.start, across.start, down.length, across.length)
         size, after = (down.size, across.size), Rect(down.offset, across.offset, *frame)
         if size == before.size:
             return cls(source, Rect(0, 0, *source), source, after.moved(*before[:2]))
         return cls(source, before, size, after)
 
-    def axis(self, axis: int) -> "Axis":
-        return Axis(self.before[axis], self.before[axis + 2], self.size[axis], self.after[axis])
+    def axis(self, axis: int) -> "AxisPlacement":
+        return AxisPlacement(
+            self.before[axis], self.before[axis + 2], self.size[axis], self.after[axis]
+        )
 
     def is_near(self, other: "Placement") -> bool:
         """Whether no number of the two is more than a few pixels apart."""
@@ -93,7 +97,7 @@ class Placement(NamedTuple):
         return kept.moved(-self.after.top, -self.after.left)
 
 
-class Axis(NamedTuple):
+class AxisPlacement(NamedTuple):
     """One axis of a placement."""
 
     start: int
@@ -101,13 +105,13 @@ class Axis(NamedTuple):
     size: int
     offset: int
 
-    def shown(self, first: int, count: int, from_corner: bool) -> Span:
+    def shown(self, first: int, count: int, from_corner: bool) -> Interval:
         """The span of the image that these pixels of the result show."""
-        span = Span(self.start, self.length).part(self.offset + first, count, self.size)
+        span = Interval(self.start, self.length).part(self.offset + first, count, self.size)
         if not from_corner:
             return span
         lag = (self.length - math.gcd(self.length, self.size)) / self.size / 2
-        return Span(span.start - lag, span.length)
+        return Interval(span.start - lag, span.length)
 
 
 def placements(
@@ -138,20 +142,24 @@ def placements(
 
 def _axes(
     located: Located, axis: int, source: int, filled: Rect | None, from_corner: bool
-) -> Iterator[tuple[float, Axis]]:
+) -> Iterator[tuple[float, AxisPlacement]]:
     """Choices for one axis, each with its distance from the measurement in pixels of the result."""
     span, first, count = located.window[axis], located.rect[axis], located.rect[axis + 2]
     scale, lag = count / span.length, 0.5 * from_corner
-    choices: list[Axis] = []
+    choices: list[AxisPlacement] = []
     if filled is None:
         for size in _near(source * scale, 3):
             offset = (span.start + span.length / 2) * size / source - first - count / 2 + lag
-            choices += [Axis(0, source, size, near) for near in _near(offset, 1) if size > 0]
+            choices += [
+                AxisPlacement(0, source, size, near) for near in _near(offset, 1) if size > 0
+            ]
     else:
         inset, size = filled[axis], filled[axis + 2]
         whole = span.part(inset - first + lag, size, count)
         ends = itertools.product(_near(whole.start, 2), _near(whole.start + whole.length, 2))
-        choices += [Axis(start, end - start, size, -inset) for start, end in ends if end > start]
+        choices += [
+            AxisPlacement(start, end - start, size, -inset) for start, end in ends if end > start
+        ]
     for choice in choices:
         start, length = choice.shown(first, count, from_corner)
         early = start - span.start

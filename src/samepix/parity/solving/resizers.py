@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from samepix.arithmetic.flavours import library_of
-from samepix.arithmetic.resizing import RESIZERS
+from samepix.arithmetic.resize.libraries import RESIZERS
 from samepix.ops import Cast, Op, Resize
 from samepix.ops.resize import FLOAT_FILTERED
 

@@ -6,17 +6,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from samepix.dtypes import Array
-from samepix.form import YUV_FORMATS
-from samepix.geometry import Size
+from samepix.core.dtypes import Array
+from samepix.core.geometry import Size
+from samepix.core.spec import YUV_FORMATS
 from samepix.image import Image
 from samepix.ops import Convert
-from samepix.parity.solving.framing import Ops, literal
+from samepix.parity.solving.geometry_ops import Ops, literal
 from samepix.parity.solving.locating import Located, Locator
+from samepix.parity.solving.normalization import fit, tabulate
 from samepix.parity.solving.pixels import REFUSALS, SAMPLE, by_channel, render, unpadded, within
 from samepix.parity.solving.placement import Placement, placements
 from samepix.parity.solving.resizers import LATEST, RARER, Resampler
-from samepix.parity.solving.values import fit, tabulate
 
 # Shares of a tensor's contrast that are left unexplained: by a result that is worth showing, and
 # by one whose geometry is not in doubt.
@@ -64,26 +64,26 @@ def score(pairs: list[tuple[Array, Array]]) -> Score:
 
 def colorings(image: Image, channels: int) -> list[Colors]:
     """The ways to reach this many channels, the most usual first."""
-    form = image._form
-    if form.format is None and (form.channels not in (1, 3, 4) or form.provenance.mode):
+    spec = image._spec
+    if spec.format is None and (spec.channels not in (1, 3, 4) or spec.provenance.mode):
         return [Colors(())]
-    bare = form.format is None and form.channels > 1
+    bare = spec.format is None and spec.channels > 1
     orders = [Convert(to, source="rgb" if bare else None) for to in ("rgb", "bgr")]
     if channels == 4:
         return [Colors((Convert(f"{op.to}a", source=op.source),)) for op in orders]
     if bare:  # an array that is swapped is far more often OpenCV's than a model is BGR
         orders[1] = Convert("rgb", source="bgr")
-    if form.channels == 1:
+    if spec.channels == 1:
         converted = [Colors((Convert("rgb" if channels == 3 else "gray"),))]
-        return [*converted, Colors(())] if form.provenance.depth and channels == 1 else converted
+        return [*converted, Colors(())] if spec.provenance.depth and channels == 1 else converted
     found = [Colors((op,)) for op in orders] if channels == 3 else []
     repeat = (Convert("rgb"),) if channels == 3 else ()
     for op in orders if bare else orders[:1]:
         found += [Colors((Convert("gray", source=op.source, like=x), *repeat)) for x in GRAYS]
         found += [Colors((op,), (Convert("gray", like=like), *repeat)) for like in GRAYS]
-    if form.format in YUV_FORMATS:
+    if spec.format in YUV_FORMATS:
         found.append(Colors((Convert("gray", like="mmdeploy"), *repeat)))
-    if form.channels == 4 and channels == 3:
+    if spec.channels == 4 and channels == 3:
         for op in orders:
             found += [Colors((Convert(op.to, source=op.source, background=x),)) for x in (255, 0)]
             found.append(Colors((Convert("rgba", source=op.source),), (Convert(op.to),)))
@@ -104,7 +104,7 @@ class Search:
         self.colors = colorings(image, tensor.shape[2])
         self._scores: dict[Guess, Score] = {}
         # A deep image is located by its stored values, which `Convert` may refuse.
-        colors = () if image._form.provenance.depth else colorings(image, 3)[0].before
+        colors = () if image._spec.provenance.depth else colorings(image, 3)[0].before
         pixels = render([*colors, *turn], image)
         self._source: Size = pixels.shape[0], pixels.shape[1]
         self._frame: Size = tensor.shape[0], tensor.shape[1]

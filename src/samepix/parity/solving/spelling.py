@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from samepix.arithmetic.values import NORMALIZATIONS
+from samepix.arithmetic.normalization import NORMALIZATIONS
 from samepix.errors import PipelineError
 from samepix.ops import Letterbox, Normalize, Op, Pad, PerImage
 from samepix.ops.base import settings

@@ -1,0 +1,1 @@
+"""Each library's resize, as tap rules and passes."""

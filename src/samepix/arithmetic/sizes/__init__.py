@@ -1,0 +1,1 @@
+"""Each tool's rules for output sizes and tile grids."""

@@ -1,0 +1,147 @@
+"""The inputs of a row. No call finds its pixels in the cache, or repeats what varies in use."""
+
+import math
+from collections import deque
+from collections.abc import Callable, Iterator
+from functools import cache
+from itertools import count, islice
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from samepix.bench.machine import cache_bytes
+from samepix.bench.workload import Feed, Job, Regions, Scenario
+from samepix.core.dtypes import Array
+from samepix.core.geometry import Size
+
+TURN = 8  # the most calls in a contestant's turn
+_MAX_JOBS = 256 * TURN
+_CACHES = 4  # how many times the noise fills the cache
+
+
+@cache
+def noise() -> Array:
+    """Random bytes, which show any difference in arithmetic. Every input is a view of them."""
+    nbytes = min(max(_CACHES * cache_bytes(), 128 << 20), 1 << 30)
+    words = np.random.default_rng(0).integers(1 << 64, size=nbytes // 8, dtype=np.uint64)
+    return words.view(np.uint8)
+
+
+def _shape(size: Size, format: str | None) -> tuple[int, ...]:
+    if format is None:
+        return size
+    height, width = size
+    return (height * 3 // 2, width) if format == "nv12" else (height, width, len(format))
+
+
+class JobGeometry(NamedTuple):
+    """A job without its pixels."""
+
+    sizes: list[Size]
+    regions: Array | None
+
+
+class InputPool:
+    """The jobs of one row.
+
+    Where nothing varies, all contestants rotate over `jobs`. Otherwise those are only for checking
+    outputs, and each contestant is timed on the same run of new geometries, with pixels of its own.
+
+    Args:
+        batch: The images in a job on a GPU, or None on the host.
+        regions: Draws the regions, if a job is one image and a batch of those.
+        make: Gives an input of some size, in place of random bytes.
+    """
+
+    def __init__(
+        self,
+        row: Scenario,
+        format: str | None,
+        batch: int | None,
+        regions: Regions | None = None,
+        make: Callable[[Size], Any] | None = None,
+    ) -> None:
+        self._sizes = row.sizes()
+        self._format = format
+        self._make = make or self._image
+        self._count = batch or row.host_batch
+        self._regions = regions
+        self._varies = row.new_sizes or regions is not None
+        self._random = np.random.default_rng(0)
+        self._offset = self._next = 0
+        self._timed: list[JobGeometry] = []
+        self._fed: dict[object, list[Any]] = {}
+
+        first = self.draw()
+        nbytes = sum(math.prod(_shape(size, format)) for size in first.sizes)
+        filling = min(math.ceil(noise().size / nbytes), _MAX_JOBS)
+        # Otherwise the cache does not matter, or a single job overflows it.
+        outgrows_cache = batch is None and make is None and not row.hot
+        self._depth = min(filling // _CACHES + 2, _MAX_JOBS if outgrows_cache else TURN)
+        # The first jobs, which warm a contestant up and check it. One more is checked at the end.
+        self.samples = range(TURN if row.new_sizes and self._count == 1 else 1)
+        rotating = filling if outgrows_cache and not self._varies else 0
+        more = max(rotating - 1, len(self.samples))
+        self.geometries = [first, *(self.draw() for _ in range(more))]
+        self.jobs = [self.job(geometry) for geometry in self.geometries]
+
+    def draw(self) -> JobGeometry:
+        """The next sizes and regions."""
+        if self._regions is None:
+            return JobGeometry(list(islice(self._sizes, self._count)), None)
+        size = next(self._sizes)
+        return JobGeometry([size], self._regions(self._random, size, self._count))
+
+    def job(self, geometry: JobGeometry) -> Job:
+        """The geometry with the pixels that were used longest ago."""
+        images = [self._make(size) for size in geometry.sizes]
+        return images if geometry.regions is None else [*images, geometry.regions.copy()]
+
+    def _image(self, size: Size) -> Array:
+        shape = _shape(size, self._format)
+        nbytes = math.prod(shape)
+        if self._offset + nbytes > noise().size:
+            self._offset = 0
+        image = noise()[self._offset : self._offset + nbytes].reshape(shape)
+        self._offset += nbytes + -nbytes % 64
+        return image
+
+    def fed(self, feed: Feed, device: str) -> list[Any]:
+        """`jobs` in a contestant's container. They are made at once, so they leave the cache."""
+        if (feed, device) not in self._fed:
+            self._fed[feed, device] = [feed(job, device) for job in self.jobs]
+        return self._fed[feed, device]
+
+    def supply(self, feed: Feed, device: str, shared: bool = True) -> "Supply":
+        """One contestant's timed inputs. Unless ``shared``, no one else gets their geometries."""
+        if not self._varies:
+            return Supply(self._rotation(feed, device), 0)
+        geometries = self._shared_geometries() if shared else iter(self.draw, None)
+        return Supply((feed(self.job(each), device) for each in geometries), self._depth)
+
+    def _rotation(self, feed: Feed, device: str) -> Iterator[Any]:
+        while True:
+            self._next += 1
+            yield self.fed(feed, device)[self._next % len(self.jobs)]
+
+    def _shared_geometries(self) -> Iterator[JobGeometry]:
+        for index in count():
+            if index == len(self._timed):
+                self._timed.append(self.draw())
+            yield self._timed[index]
+
+
+class Supply:
+    """Inputs that are made ``depth`` calls ahead, so that making them leaves none in the cache."""
+
+    def __init__(self, inputs: Iterator[Any], depth: int) -> None:
+        self._inputs, self._depth = inputs, depth
+        self._ready: deque[Any] = deque()
+
+    def refill(self) -> None:
+        self._ready.extend(islice(self._inputs, self._depth - len(self._ready)))
+
+    def turn(self) -> Iterator[Any]:
+        if not self._depth:
+            return islice(self._inputs, TURN)
+        return (self._ready.popleft() for _ in range(min(TURN, self._depth)))

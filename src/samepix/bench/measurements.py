@@ -1,0 +1,136 @@
+"""What has been seen of each contestant, and the turns in which they are timed."""
+
+import random
+import statistics
+import time
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from samepix.bench.contestants import Contestant
+from samepix.bench.inputs import InputPool
+from samepix.bench.results import Timing
+from samepix.core.dtypes import Array
+from samepix.runtime.threads import thread_count
+from samepix.tensor import Batch
+
+_MIN_ROUNDS = 3
+# A slow contestant's turn ends early, so that it does not take the row's time from the others.
+_LONGEST_TURN = 0.025
+_FAR_BEHIND = 3  # times the fastest peer's time
+_SPINNING = 0.005  # seconds for which some libraries' idle threads keep a core busy
+
+
+class Measurements:
+    def __init__(self, contestant: Contestant, stock: InputPool, shared: bool = True) -> None:
+        self.contestant, self.stock = contestant, stock
+        self.supply = stock.supply(contestant.feed, contestant.place, shared)
+        self.seconds: list[float] = []
+        self.device_seconds: list[float] = []
+        self.compared = self.differing = 0
+        self.max_error: float | None = 0.0
+
+    def call(self, index: int) -> Any:
+        """Run one of the stock's jobs, untimed."""
+        contestant = self.contestant
+        return contestant.run(self.stock.fed(contestant.feed, contestant.place)[index])
+
+    def check(self, index: int, expected: Sequence[Array]) -> None:
+        """Compare a job's result, which has a row for each of ``expected``, bit for bit."""
+        actual = rows_of(self.call(index), expected[0].ndim)
+        values = sum(row.size for row in expected)
+        self.compared += values
+        if [(row.shape, row.dtype) for row in actual] != [(r.shape, r.dtype) for r in expected]:
+            self.differing += values
+            self.max_error = None
+            return
+        for ours, theirs in zip(actual, expected, strict=True):
+            bits = f"u{theirs.itemsize}"
+            if differing := np.count_nonzero(ours.view(bits) != theirs.view(bits)):
+                self.differing += int(differing)
+                error = float(np.abs(np.subtract(ours, theirs, dtype=np.float32)).max())
+                known = self.max_error is not None and np.isfinite(error)
+                self.max_error = max(self.max_error or 0.0, error) if known else None
+
+    def time(self, given: Any) -> float:
+        """The seconds that one call takes."""
+        run, wait, clock = self.contestant.run, self.contestant.wait, time.perf_counter
+        start = clock()
+        run(given)
+        if wait:
+            wait()
+        return clock() - start
+
+    def take_turn(self) -> None:
+        run, on_device, spent = self.contestant.run, self.contestant.on_device, 0.0
+        for count, given in enumerate(self.supply.turn()):
+            if on_device and count == 1:
+                self.device_seconds.append(on_device(run, given, self.seconds[-1]))
+            else:
+                self.seconds.append(self.time(given))
+                spent += self.seconds[-1]
+            if spent > _LONGEST_TURN and (count or not on_device):
+                break
+        self.supply.refill()
+
+    @property
+    def median(self) -> float:
+        return statistics.median(self.seconds)
+
+    def timing(
+        self, fastest_peer: "Measurements | None" = None, floor: "Measurements | None" = None
+    ) -> Timing:
+        checked = self.compared > 0
+        on_device = statistics.median(self.device_seconds) if self.device_seconds else None
+        speed = round(fastest_peer.median / self.median, 4) if fastest_peer else None
+        over_floor = self.median / floor.median if floor else None
+        if floor and floor.device_seconds:
+            over_floor = on_device and on_device / statistics.median(floor.device_seconds)
+        return Timing(
+            name=self.contestant.name,
+            microseconds=round(self.median * 1e6, 1),
+            calls=len(self.seconds),
+            speed_over_fastest_peer=speed,
+            time_over_floor=over_floor and round(over_floor, 4),
+            exact=self.differing == 0 if checked else None,
+            differing=self.differing / self.compared if checked else None,
+            max_error=self.max_error if checked else None,
+            device_microseconds=on_device and round(on_device * 1e6, 1),
+        )
+
+
+def take_turns(
+    fixed: Sequence[Measurements], peers: Sequence[Measurements], seconds: float
+) -> None:
+    """Give everyone turns, in a new order each round, so that all meet the same noise.
+
+    A peer that is far behind the fastest leaves once it has had its share of the time.
+    """
+    order, shuffle = [*fixed, *peers], random.Random(0).shuffle
+    for tally in order:
+        tally.supply.refill()
+    deadline, share, rounds = time.perf_counter() + seconds, seconds / len(order), 0
+    while rounds < _MIN_ROUNDS or time.perf_counter() < deadline:
+        shuffle(order)
+        for tally in order:
+            if thread_count() > 1:
+                time.sleep(_SPINNING)
+            tally.take_turn()
+        rounds += 1
+        behind = _FAR_BEHIND * min((peer.median for peer in peers), default=0)
+        left = [peer for peer in peers if peer.median > behind and sum(peer.seconds) > share]
+        order = [tally for tally in order if tally not in left]
+
+
+def rows_of(result: Any, rank: int) -> list[Array]:
+    """Anyone's result as arrays on the host, one of so many axes for each image or region."""
+    if hasattr(result, "as_cpu"):  # DALI's
+        result = result.as_cpu()
+        return [np.asarray(result[index]) for index in range(len(result))]
+    if isinstance(result, list | Batch):
+        return [row for part in result for row in rows_of(part, rank)]
+    if hasattr(result, "numpy"):
+        result = (result.cpu() if hasattr(result, "cpu") else result).numpy()
+    array = np.asarray(result)
+    return list(array) if array.ndim > rank else [array]

@@ -1,0 +1,1 @@
+"""Basic data types: image specs, geometry, strided views, array interop, limits and symbols."""

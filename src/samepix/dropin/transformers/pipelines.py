@@ -1,0 +1,66 @@
+"""The pipeline for a processor's settings, which a call may change."""
+
+import json
+from collections.abc import Mapping
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import PIL
+
+from samepix.errors import PipelineError
+from samepix.importers.config import Config
+from samepix.importers.transformers import channels_first, ops_of
+from samepix.importers.transformers.classes import PROCESSORS
+from samepix.importers.transformers.inputs import without_conversion
+from samepix.importers.transformers.steps import Steps
+from samepix.ops import Cast
+from samepix.pipeline import Pipeline
+
+_PER_CALL = ("return_tensors", "device", "input_data_format", "data_format", "disable_grouping")
+_PILLOW_NUMBERS = {"nearest-exact": 0, "lanczos": 1, "bilinear": 2, "bicubic": 3}
+_BUILT_IN = ("image_mean", "background_color")
+
+
+class ProcessorPipeline(NamedTuple):
+    pipeline: Pipeline
+    unconverted: tuple[int, ...]  # the counts of channels that work without do_convert_rgb
+
+
+class ProcessorInfo(NamedTuple):
+    """What is fixed about a stand-in."""
+
+    name: str  # of the class, without the backend's suffix
+    on_pillow: bool
+    dtype: str | None
+
+    def prepared(
+        self, settings: Mapping[str, Any], attributes: Mapping[str, Any]
+    ) -> ProcessorPipeline:
+        given = {key: value for key, value in settings.items() if key not in _PER_CALL}
+        built = {key: attributes.get(key) for key in _BUILT_IN}
+        return _prepared(self, json.dumps([given, built], default=_plain))
+
+
+def _plain(value: Any) -> object:
+    """Anything unexpected becomes text, which its key then refuses."""
+    if type(value).__name__ == "InterpolationMode" and value.value in _PILLOW_NUMBERS:
+        return _PILLOW_NUMBERS[value.value]
+    return dict(value) if type(value).__name__ == "SizeDict" else repr(value)
+
+
+@lru_cache(maxsize=256)
+def _prepared(kind: ProcessorInfo, written: str) -> ProcessorPipeline:
+    given, built = json.loads(written)
+    config, processor = Config(given), PROCESSORS[kind.name]
+    like = f"pillow-{PIL.__version__}" if kind.on_pillow else "torchvision"
+    steps = Steps(config, processor.defaults, like, built)
+    ops = ops_of(kind.name, processor, steps)
+    for key in given:
+        if not config.has_read(key):
+            raise PipelineError(f"the setting {key!r} is not understood, and may change pixels")
+    unconverted: tuple[int, ...] = ()
+    if not steps.is_on("do_convert_rgb"):
+        ops, unconverted = without_conversion(ops, kind.on_pillow)
+    if kind.dtype is not None:
+        ops.append(Cast(kind.dtype))
+    return ProcessorPipeline(Pipeline(*channels_first(ops)), unconverted)

@@ -1,0 +1,122 @@
+"""Holds a stand-in against its original, since transformers changes from release to release."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import PIL.Image
+
+from samepix.dropin.transformers.allocation import torch
+from samepix.errors import DeviceError, PipelineError, SamepixError
+
+# The first is a whole number of every usual patch, for a processor that does not resize.
+_SIZES = (224, 448), (181, 67), (45, 59)
+
+
+def _noise(size: tuple[int, int], channels: int) -> PIL.Image.Image:
+    pixels = np.random.default_rng(size).integers(0, 256, (*size, channels), np.uint8)
+    return PIL.Image.fromarray(pixels)
+
+
+def _probes(original: Any) -> Iterator[tuple[str, Any, str | None]]:
+    """What each is called, its images, and its ``return_tensors``."""
+    channels = 4 if original.do_convert_rgb else 3
+    yield "one image", _noise(_SIZES[0], 3), "np" if _on_pillow(original) else "pt"
+    yield "a ragged batch", [_noise(_SIZES[1], 3), _noise(_SIZES[2], channels)], None
+    if "batch_num_images" in original.model_input_names:  # a prompt's length changes its pixels
+        yield "a prompt of two images", [[_noise(size, 3) for size in _SIZES[1:]]], None
+    if np.size(original.image_mean) == 1 and not original.do_convert_rgb:
+        yield "a gray image", _noise(_SIZES[0], 3).convert("L"), None
+
+
+def _on_pillow(processor: Any) -> bool:
+    return type(processor).__name__.endswith("Pil")
+
+
+def hold(stand_in: Any, original: Any) -> None:
+    """Refuse the stand-in unless it agrees wherever both give outputs, and they do so somewhere."""
+    faults: list[Exception] = []
+    probes = list(_probes(original))
+    is_usual = stand_in._device in (None, "cpu", "reference") and stand_in._kind.dtype is None
+    for name, images, kind in probes:
+        kind = kind if is_usual else None
+        try:
+            ours = stand_in(images, return_tensors=kind)
+            theirs = _outputs_of(original, images, kind)
+        except DeviceError:
+            raise
+        except SamepixError as error:
+            faults.append(error)
+            continue
+        if found := difference(ours, theirs, stand_in._kind.dtype):
+            raise PipelineError(
+                f"{type(original).__name__} is refused, since samepix differs from it on {name}: "
+                f"{found}"
+            )
+    if len(faults) == len(probes):
+        raise faults[0]
+
+
+def _outputs_of(original: Any, images: Any, kind: str | None) -> Any:
+    """On the host, since a card has other arithmetic."""
+    try:
+        return original(images, return_tensors=kind, device="cpu")
+    except Exception as error:
+        name = type(original).__name__
+        raise PipelineError(f"{name} itself fails with these settings: {error}") from error
+
+
+def difference(ours: Mapping[str, Any], theirs: Any, dtype: str | None = None) -> str | None:
+    """The first way in which two outputs differ. ``dtype`` is what our pixels were cast to."""
+    if not isinstance(theirs, Mapping) or list(ours) != list(theirs):
+        keys = list(theirs) if isinstance(theirs, Mapping) else type(theirs).__name__
+        return f"it returns {keys}, and samepix {list(ours)}"
+    found = (
+        _of_values(key, ours[key], theirs[key], dtype if key == "pixel_values" else None)
+        for key in theirs
+    )
+    return next(filter(None, found), None)
+
+
+def _of_values(path: str, ours: Any, theirs: Any, dtype: str | None) -> str | None:
+    if isinstance(theirs, np.ndarray) and _needs_torch(ours):
+        theirs = torch().from_numpy(np.ascontiguousarray(theirs))
+    if type(ours) is not type(theirs):
+        return f"{path} is a {type(theirs).__name__}, and ours a {type(ours).__name__}"
+    if isinstance(theirs, list | tuple) or getattr(theirs, "dtype", None) == np.dtype(object):
+        if len(ours) != len(theirs):
+            return f"{path} has {len(theirs)} items, and ours {len(ours)}"
+        pairs = enumerate(zip(ours, theirs, strict=True))
+        found = (_of_values(f"{path}[{index}]", *pair, dtype) for index, pair in pairs)
+        return next(filter(None, found), None)
+    if hasattr(theirs, "shape"):
+        return _of_arrays(path, ours, theirs if dtype is None else _cast(theirs, dtype))
+    return None if ours == theirs else f"{path} is {theirs!r}, and ours {ours!r}"
+
+
+def _needs_torch(array: Any) -> bool:
+    return getattr(array, "is_cuda", False) or str(getattr(array, "dtype", "")) == "torch.bfloat16"
+
+
+def _cast(array: Any, dtype: str) -> Any:
+    return (
+        array.astype(dtype) if isinstance(array, np.ndarray) else array.to(getattr(torch(), dtype))
+    )
+
+
+def _of_arrays(path: str, ours: Any, theirs: Any) -> str | None:
+    specs = [f"{tuple(array.shape)} {array.dtype}" for array in (ours, theirs)]
+    if specs[0] != specs[1]:
+        return f"{path} is {specs[1]}, and ours {specs[0]}"
+    mine, other = _on_host(ours), _on_host(theirs)
+    unequal = mine.view(f"u{mine.itemsize}") != other.view(f"u{mine.itemsize}")
+    if not unequal.any():
+        return None
+    most = np.abs(mine[unequal].astype(np.float64) - other[unequal]).max()
+    return f"{unequal.sum():,} of the {unequal.size:,} values of {path} differ, by up to {most:.3g}"
+
+
+def _on_host(array: Any) -> Any:
+    if isinstance(array, np.ndarray):
+        return array
+    return (array.float() if str(array.dtype) == "torch.bfloat16" else array).cpu().numpy()

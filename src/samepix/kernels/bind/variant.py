@@ -1,0 +1,187 @@
+"""What in a stage shapes a kernel's code, as against the numbers that the kernel reads."""
+
+from math import prod
+from typing import NamedTuple
+
+import numpy as np
+
+from samepix.arithmetic.resize.taps import Fusion, Pass, Sums
+from samepix.core.dtypes import INTEGER_RANGE
+from samepix.kernels.bind.byte_map import ByteMap, as_bits, byte_map
+from samepix.kernels.pixel import Code
+from samepix.ops.steps import ColorStep, Mix, Remap, Round, Select, Stencil, ValueStep
+from samepix.plan.stage import Stage
+
+MAX_CHANNELS = 4
+_FLOAT32_INTEGERS = 1 << 24
+
+
+class StencilCode(NamedTuple):
+    volumetric: bool
+    # Whether every partial sum is an integer that float32 holds, so that order does not matter.
+    exact: bool
+    short: bool  # whether, beyond that, the result always fits an int16
+    folded: bool  # whether it is exact and every window is symmetric, so that taps go in pairs
+
+
+class RemapCode(NamedTuple):
+    filter: str
+    constant_border: bool
+    on_grid: bool
+    projective: bool  # whether a position needs a division, and not just two tables
+    grid_weights: bool  # whether the weights are OpenCV 4's table of integers
+    stepped: bool  # whether it is a bilinear blend of bytes, whose weights across are integers
+
+
+class Variant(NamedTuple):
+    """All that shapes a kernel's code."""
+
+    source_dtype: str
+    yuv: bool  # three planes, and not channels of one
+    channels: int  # as loaded
+    load_color: tuple[Code, ...]
+    loaded_dtype: str  # after those
+    core_channels: int
+    sums: Sums | None
+    store_steps: tuple[Code, ...]
+    mapped: bool  # whether the store then maps each byte through a table
+    target_dtype: str
+    target_channels: int
+    stencil: StencilCode | None = None
+    remap: RemapCode | None = None
+    blocked: bool = False  # whether the target is cut into blocks
+    fusion: Fusion = Fusion.NONE  # of float sums
+
+
+class Program(NamedTuple):
+    """A variant, and the constants of its pointwise steps."""
+
+    variant: Variant
+    constants: list[int]
+    byte_map: ByteMap | None
+
+
+def variants(stage: Stage) -> set[Variant]:
+    """Those of a stage on dense HWC arrays. Only a stencil's depend on the strides."""
+    flat = can_flatten(stage)
+    return {program(stage, group).variant for group in channel_groups(stage, flat)}
+
+
+def can_flatten(stage: Stage) -> bool:
+    """Whether a stencil treats all channels alike, so that a row can be one run of values."""
+    return (
+        isinstance(stage.core, Stencil)
+        and not (stage.load_color or stage.store_color or stage.padded or stage.blocks)
+        and stage.channels == tuple(range(stage.source.channels))
+        and all(isinstance(step, Round) for step in stage.values)
+    )
+
+
+def channel_groups(stage: Stage, flat: bool) -> list[slice]:
+    """The channels of each job. A volume's take so much memory that they go one by one."""
+    size = 1 if flat or stage.volumetric else MAX_CHANNELS
+    count = 1 if flat else len(stage.channels)
+    return [slice(first, first + size) for first in range(0, count, size)]
+
+
+def program(stage: Stage, group: slice) -> Program:
+    computed, tabled = _split_values(stage)
+    constants: list[int] = []
+    load_color = tuple([_code(step, group, constants) for step in stage.load_color])
+    store_steps = [_code(step, group, constants) for step in stage.store_color + computed]
+    if computed and store_steps[0].kind == "round" and _is_bounded(stage):
+        store_steps[0] = store_steps[0]._replace(bounded=True)
+    mapping = None
+    if tabled:
+        table, affine, scales = byte_map(tabled, stage.result.channels, stage.result.dtype)
+        mapping = ByteMap(table[group], None if affine is None else affine[group], scales)
+    core = stage.core
+    variant = Variant(
+        stage.source.dtype,
+        stage.reads_chroma,
+        len(stage.channels[group]),
+        load_color,
+        stage.loaded_dtype,
+        len(range(stage.core_channels)[group]),
+        core.sums if isinstance(core, Pass) else None,
+        tuple(store_steps),
+        bool(tabled),
+        stage.result.dtype,
+        len(range(stage.result.channels)[group]),
+        _stencil_code(stage, core) if isinstance(core, Stencil) else None,
+        _remap_code(stage, core) if isinstance(core, Remap) else None,
+        stage.blocks is not None,
+        core.fusion if isinstance(core, Pass) else Fusion.NONE,
+    )
+    return Program(variant, constants, mapping)
+
+
+def _largest_input(stage: Stage) -> float:
+    low, high = INTEGER_RANGE.get(stage.loaded_dtype, (0, float("inf")))
+    return max(-low, high)
+
+
+def _gain(taps: tuple[tuple[float, ...], ...]) -> float:
+    """At most how much larger than the input any pass's result can be."""
+    return prod(max(sum(map(abs, along)), 1) for along in taps)
+
+
+def _stencil_code(stage: Stage, stencil: Stencil) -> StencilCode:
+    largest = _largest_input(stage)
+    exact = all(
+        largest * _gain(term.taps) <= _FLOAT32_INTEGERS
+        and all(float(tap).is_integer() for along in term.taps for tap in along)
+        for term in stencil.terms
+    )
+    short = exact and stage.loaded_dtype == "uint8" and all(t.scale == 1 for t in stencil.terms)
+    # Bytes are not negative, so a sum is farthest from zero where only taps of one sign meet 255.
+    one_sign = sum(_gain(t.taps) + abs(prod(map(sum, t.taps))) for t in stencil.terms) / 2
+    symmetric = all(along == along[::-1] for term in stencil.terms for along in term.taps)
+    return StencilCode(
+        stage.volumetric, exact, short and largest * one_sign < 1 << 15, exact and symmetric
+    )
+
+
+def _is_bounded(stage: Stage) -> bool:
+    """Whether the core's values are finite and fit an int32, whatever the pixels."""
+    gain = 4.0
+    if isinstance(stage.core, Stencil):
+        gain = sum(_gain(term.taps) * max(abs(term.scale), 1) for term in stage.core.terms)
+    return stage.core_dtype == "float32" and _largest_input(stage) * gain < 1 << 30
+
+
+def _remap_code(stage: Stage, remap: Remap) -> RemapCode:
+    return RemapCode(
+        remap.filter,
+        remap.border == "constant",
+        remap.on_grid,
+        remap.mixes_axes_by_division,
+        remap.sum_dtype(stage.loaded_dtype) == "int32" and remap.filter == "bicubic",
+        stage.loaded_dtype == "uint8" and remap.filter == "bilinear",
+    )
+
+
+def _split_values(stage: Stage) -> tuple[tuple[ValueStep, ...], tuple[ValueStep, ...]]:
+    """The value steps up to where the values are bytes, and those after, which make a table."""
+    if stage.core_dtype == "uint8":
+        return (), stage.values
+    for count, step in enumerate(stage.values, 1):
+        if isinstance(step, Round) and step.dtype == "uint8":
+            return stage.values[:count], stage.values[count:]
+    return stage.values, ()
+
+
+def _code(step: ColorStep | ValueStep, group: slice, constants: list[int]) -> Code:
+    """The step as code; its constants are appended to ``constants``."""
+    if isinstance(step, Select):
+        return Code("select", channels=step.channels)
+    if isinstance(step, Round):
+        return Code("round", dtype=step.dtype, ties_away=step.ties_away)
+    if isinstance(step, Mix):
+        constants += step.constants
+        name, count = step.rule.__name__, len(step.constants)
+        return Code(name, count, dtype=step.dtype, in_floats=step.in_floats)
+    with np.errstate(over="ignore"):
+        terms = np.array(np.broadcast_arrays(*step.affine()), np.float32)[:, group]
+    constants += as_bits(terms, "float32").ravel().tolist()
+    return Code("rescale", terms.size)

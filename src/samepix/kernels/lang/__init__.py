@@ -1,0 +1,1 @@
+"""The languages that kernels are written in, and their compilation: LLVM IR, CUDA C and WGSL."""

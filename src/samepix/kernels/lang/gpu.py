@@ -1,0 +1,183 @@
+"""The kernel language: int32, float32 and byte pointers, for blocks of 32 by 8 threads.
+
+A kernel reads int32 *words* and *records*, reads source bytes and writes target bytes.
+"""
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import ClassVar
+
+import numpy as np
+
+from samepix.kernels.lang.expr import (
+    BOOL,
+    COMPARISONS,
+    F32,
+    F64,
+    I32,
+    POINTER,
+    Builder,
+    Expr,
+    Operand,
+    Type,
+    Variable,
+)
+
+BLOCK_WIDTH, BLOCK_HEIGHT = 32, 8
+ENTRY = "stage"
+
+
+class Kernel(Builder):
+    """Emits one kernel's statements. A dialect is a subclass with a table of spellings."""
+
+    index_type = I32
+    spellings: ClassVar[Mapping[str, str]]
+
+    def __init__(self, target_itemsize: int) -> None:
+        self.target_itemsize = target_itemsize
+        self.declarations: list[str] = []
+        self.lines: list[str] = []
+        self._depth = 1
+        self._names = 0
+        self.thread_x, self.thread_y, self.block_x, self.block_y, self.block_z = (
+            self._primitive(name, I32)
+            for name in ("thread_x", "thread_y", "block_x", "block_y", "block_z")
+        )
+
+    def source(self) -> str:
+        raise NotImplementedError
+
+    def _spell(self, name: str, *operands: Expr | str | int) -> str:
+        texts = [x.text if isinstance(x, Expr) else x for x in operands]
+        return self.spellings[name].format(*texts)
+
+    def _statement(self, text: str) -> None:
+        self.lines.append("    " * self._depth + text)
+
+    def _declare(self, kind: str, type: Type, text: str) -> str:
+        self._names += 1
+        name = f"v{self._names}"
+        self._statement(self._spell(kind, self.spellings[type.element], name, text))
+        return name
+
+    def _let(self, text: str, type: Type) -> Expr:
+        return Expr(self, self._declare("let", type, text), type)
+
+    def _primitive(self, name: str, type: Type, *operands: Expr | str) -> Expr:
+        return self._let(self._spell(name, *operands), type)
+
+    def _unified(self, *operands: Operand) -> list[Expr]:
+        types = {x.type for x in operands if isinstance(x, Expr)} or {I32}
+        assert len(types) == 1, f"mixed types: {types}"
+        (type,) = types
+        return [x if isinstance(x, Expr) else self.constant(x, type) for x in operands]
+
+    def constant(self, value: float, type: Type) -> Expr:
+        if type == F64:
+            return Expr(self, f"({float(value)!r})", type)
+        if type == F32:
+            return Expr(self, f"({float(np.float32(value))!r}f)", type)
+        assert value == int(value), "an integer expression was given a fraction"
+        return Expr(self, self._spell("integer", int(value)), type)
+
+    def binary(self, symbol: str, a: Operand, b: Operand) -> Expr:
+        if isinstance(a, Expr) and a.type == POINTER:
+            return self._let(f"{a.text} + {self.index(b).text}", POINTER)
+        a, b = self._unified(a, b)
+        if symbol in ("<<", ">>"):
+            return self._primitive(symbol, I32, a, b)
+        text = f"{a.text} {symbol} {b.text}"
+        if symbol in COMPARISONS:
+            return self._let(text, BOOL)
+        return self._primitive("rounded", F32, text) if a.type == F32 else self._let(text, a.type)
+
+    def where(self, condition: Expr, then: Operand, otherwise: Operand, /) -> Expr:
+        a, b = self._unified(then, otherwise)
+        return self._primitive("where", a.type, condition, a, b)
+
+    def convert(self, x: Expr, element: str) -> Expr:
+        return (
+            x if x.type.element == element else self._primitive(f"to {element}", Type(element), x)
+        )
+
+    def bitcast(self, x: Expr, element: str) -> Expr:
+        return (
+            x if x.type.element == element else self._primitive(f"as {element}", Type(element), x)
+        )
+
+    def rint(self, x: Expr, /) -> Expr:
+        return self._primitive(f"rint {x.type.element}", x.type, x)
+
+    def floor(self, x: Expr, /) -> Expr:
+        return self._primitive(f"floor {x.type.element}", x.type, x)
+
+    def fma(self, a: Expr, b: Operand, c: Operand, /) -> Expr:
+        return self._primitive("fma", F32, *self._unified(a, b, c))
+
+    def variable(self, initial: Expr) -> Variable:
+        name = self._declare("variable", initial.type, initial.text)
+
+        def write(value: Operand) -> None:
+            self._statement(f"{name} = {self._unified(initial, value)[1].text};")
+
+        return Variable(lambda: self._let(name, initial.type), write)
+
+    @contextmanager
+    def _block(self, head: str) -> Iterator[None]:
+        self._statement(head + " {")
+        self._depth += 1
+        yield
+        self._depth -= 1
+        self._statement("}")
+
+    @contextmanager
+    def when(self, condition: Expr) -> Iterator[None]:
+        with self._block(f"if ({condition.text})"):
+            yield
+
+    @contextmanager
+    def repeat_while(self, condition: Callable[[], Expr]) -> Iterator[None]:
+        with self._block(self.spellings["forever"]):
+            self._statement(f"if (!{condition().text}) {{ break; }}")
+            yield
+
+    def word(self, index: Expr) -> Expr:
+        return self._primitive("word", I32, index)
+
+    def record(self, index: Expr) -> Expr:
+        return self._primitive("record", I32, index)
+
+    def pointer(self, index: Expr) -> Expr:
+        """The address in two words of the records, the low one first."""
+        return self._primitive("pointer", POINTER, index)
+
+    def load(self, address: Expr, itemsize: int) -> Expr:
+        """A source element's bits, in the low end of an int32."""
+        return self._primitive(f"load {itemsize}", I32, address)
+
+    def store(self, address: Expr, bits: Expr) -> None:
+        self._statement(self._spell(f"store {self.target_itemsize}", address, bits))
+
+    def shared(self, words: int) -> Callable[[Expr], Variable]:
+        """An array that the threads of a block share, as a function from index to cell."""
+        return self._array("shared", words)
+
+    def private(self, words: int) -> Callable[[Expr], Variable]:
+        """Likewise, one for each thread."""
+        return self._array("private", words)
+
+    def _array(self, kind: str, words: int) -> Callable[[Expr], Variable]:
+        name = f"{kind}{len(self.declarations)}"
+        self.declarations.append(self._spell(kind, name, words))
+
+        def cell(index: Expr) -> Variable:
+            text = f"{name}[{index.text}]"
+            return Variable(
+                lambda: self._let(text, I32),
+                lambda value: self._statement(f"{text} = {self.index(value).text};"),
+            )
+
+        return cell
+
+    def barrier(self) -> None:
+        self._statement(self.spellings["barrier"])

@@ -1,0 +1,227 @@
+"""The vector operations that differ between instruction sets.
+
+A *quad* is 128 bits. x86 shuffles and packs work within each quad of a vector, so the kernels
+arrange their data to suit, and the portable form has just one.
+"""
+
+from collections.abc import Sequence
+
+from samepix.arithmetic.libm import fma_in_float64
+from samepix.kernels.lang.expr import BOOL, I32, I64, Expr, Operand, Type
+from samepix.kernels.lang.isa import Isa
+from samepix.kernels.lang.llvm import Function, Module
+from samepix.kernels.pixel import packed_word
+
+QUAD = 16
+_HALF_FLOAT32_STEP = 1 << 28  # in the bits of a float64
+_MIN_NORMAL = 2.0**-126  # of float32
+
+
+class VectorFunction(Function):
+    def __init__(self, module: Module, name: str, parameters: Sequence[Type], isa: Isa) -> None:
+        super().__init__(module, name, parameters)
+        self.isa = isa
+        self.lanes = isa.lanes
+        self.words = Type("i32", isa.lanes)
+        self.bytes = Type("i8", 4 * isa.lanes)
+        self.vector_bytes = 4 * isa.lanes
+        self.quads = isa.lanes // 4
+        self._unclipped: dict[str, Expr] = {}
+        self._masks: dict[tuple[int, ...], Expr] = {}
+
+    def _x86(self, name: str, type: Type, *arguments: Expr) -> Expr:
+        suffix = ".512" if self.isa.name == "avx512" else ""
+        return self.call(f"llvm.x86.{self.isa.name}.{name}{suffix}", type, *arguments)
+
+    def fma(self, a: Expr, b: Operand, c: Operand, /) -> Expr:
+        if not self.isa.emulates_fma:
+            return super().fma(a, b, c)
+        a, b, c = self._unified(a, b, c)
+        wide = self.float64(a) * self.float64(b) + self.float64(c)
+        result = self.variable(self.float32(wide))
+        # Rounding twice is wrong only at a tie, whose place is fixed unless it is subnormal.
+        dropped = self.convert(self.bitcast(wide, "i64"), "i32") & (2 * _HALF_FLOAT32_STEP - 1)
+        size = self.abs(result.value)
+        doubtful = dropped.equals(_HALF_FLOAT32_STEP) | ((size > 0) & (size <= _MIN_NORMAL))
+        with self.when(self.any_lane(doubtful), rarely=True):
+            exact: Expr = fma_in_float64(self, a, b, c)
+            result.value = exact
+        return result.value
+
+    def broadcast(self, x: Expr) -> Expr:
+        return self.splat(self.convert(x, "i32") if x.type.element == "i64" else x, self.lanes)
+
+    def lane_indices(self) -> Expr:
+        return self.vector(range(self.lanes), "i32")
+
+    def within_quads(self, a: Expr, b: Expr, pattern: Sequence[int]) -> Expr:
+        """Shuffle each quad of two vectors alike. In ``pattern``, ``b``'s items follow ``a``'s."""
+        count = len(pattern)
+        lanes = [
+            quad * count + index % count + index // count * a.type.lanes
+            for quad in range(self.quads)
+            for index in pattern
+        ]
+        return self.shuffle([a, b], lanes)
+
+    def byte_mask(self, indices: Sequence[int]) -> Expr:
+        key = tuple(indices)
+        if key not in self._masks:
+            self._masks[key] = self.opaque(self.vector(key, "i8"), "v")
+        return self._masks[key]
+
+    def pick_bytes(self, x: Expr, pattern: Sequence[int | None]) -> Expr:
+        """Rearrange the bytes of each quad, with zero for None."""
+        source = self.bitcast(x, "i8")
+        if self.isa.is_x86_vector:
+            mask = self.byte_mask(
+                [-1 if index is None else index for index in pattern] * self.quads
+            )
+            return self.bitcast(self._x86("pshuf.b", self.bytes, source, mask), "i32")
+        lanes = [QUAD if index is None else index for index in pattern]
+        return self.bitcast(self.shuffle([source, self.constant(0, self.bytes)], lanes), "i32")
+
+    def to_words(self, run: Expr, items: Sequence[int]) -> Expr:
+        """The given item of ``run`` for each lane, zero-extended."""
+        if not self.isa.is_x86_vector or run.type != Type("i8", QUAD) or items == [*range(QUAD)]:
+            return self.zero_extend(self.shuffle([run], items), "i32")
+        everywhere = self.shuffle([run], [*range(QUAD)] * self.quads)
+        mask = self.byte_mask([byte for item in items for byte in (item, -1, -1, -1)])
+        return self.bitcast(self._x86("pshuf.b", self.bytes, everywhere, mask), "i32")
+
+    def widen_byte(self, words: Expr, byte: int) -> Expr:
+        starts = range(byte, QUAD, 4)
+        return self.pick_bytes(words, [place for i in starts for place in (i, None, None, None)])
+
+    def widen_pair(self, words: Expr, half: int) -> Expr:
+        """The two bytes in the low (0) or high (1) half of each word, as two int16."""
+        starts = range(2 * half, QUAD, 4)
+        return self.pick_bytes(words, [byte for i in starts for byte in (i, None, i + 1, None)])
+
+    def window(self, address: Expr) -> list[Expr]:
+        return [self.load(address + offset, self.bytes) for offset in (0, self.vector_bytes)]
+
+    def any_bytes(self, window: Sequence[Expr], indices: Expr) -> Expr:
+        """Any 64 of the 128 bytes of two vectors. Needs AVX-512's VBMI."""
+        return self._x86("vpermi2var.qi", self.bytes, window[0], indices, window[1])
+
+    def widen_any_bytes(self, window: Sequence[Expr], indices: Expr) -> Expr:
+        """Likewise 32 bytes, as int16. Only every other index counts."""
+        picked = self.any_bytes(window, indices)
+        low_bytes = self.opaque(self.constant(0x5555555555555555, I64), "r")
+        keep = self.emit(f"bitcast i64 {low_bytes.text} to <64 x i1>", Type("bool", 64))
+        return self.bitcast(self.where(keep, picked, 0), "i32")
+
+    def clip(self, x: Expr, low: Operand, high: Operand, /) -> Expr:
+        clipped = super().clip(x, low, high)
+        if (low, high) == (0, 255):
+            self._unclipped[clipped.text] = x
+        return clipped
+
+    def interleaved_bytes(self, channels: Sequence[Expr], step: int) -> Expr:
+        """Byte values as pixels of ``step`` bytes. Packing saturates, so it spares their clip."""
+        if step == 1:
+            return self.convert(channels[0], "i8")
+        if not self.isa.is_x86_vector:
+            words, pixel_step, channel_step = packed_word(channels), 4, 1
+        else:
+            parts = [self._unclipped.get(x.text, x) for x in channels]
+            words, pixel_step, channel_step = self.saturated_bytes((parts * 4)[:4]), 1, 4
+        lanes = [
+            lane // 4 * QUAD + lane % 4 * pixel_step + channel * channel_step
+            for lane in range(self.lanes)
+            for channel in range(step)
+        ]
+        return self.shuffle([self.bitcast(words, "i8")], lanes)
+
+    def store_some(self, address: Expr, value: Expr, start: Expr, end: Expr) -> None:
+        """Store only the items from ``start`` to ``end``, each where the whole would have it."""
+        element = Type(value.type.element)
+        if self.isa.name == "avx512" and value.type.nbytes <= self.vector_bytes:
+            items = self.vector(range(value.type.lanes), "i8")
+            wanted = (items >= self.convert(start, "i8")) & (items < self.convert(end, "i8"))
+            name = f"llvm.masked.store.v{value.type.lanes}{element.element}.p0"
+            self.call(name, None, value, address, self.constant(1, I32), wanted)
+        else:
+            spilt, skipped = self.stack(value.type.nbytes), start * element.nbytes
+            self.store(spilt, value)
+            nbytes = end * element.nbytes - skipped
+            self.copy_few(address + skipped, spilt + skipped, nbytes, element.element)
+
+    def interleave(self, a: Expr, b: Expr, element: str) -> tuple[Expr, Expr]:
+        """The items of the low halves of each quad in turn, and those of the high halves."""
+        count = QUAD // Type(element).nbytes
+        a, b = self.bitcast(a, element), self.bitcast(b, element)
+        low = [index // 2 + index % 2 * count for index in range(count)]
+        high = [index + count // 2 for index in low]
+        return self.within_quads(a, b, low), self.within_quads(a, b, high)
+
+    def transpose(self, rows: Sequence[Expr], element: str) -> list[Expr]:
+        """Interleave the items of four vectors, so that neighbours come from different ones."""
+        wider = f"i{2 * Type(element).bits}"
+        upper = self.interleave(rows[0], rows[1], element)
+        lower = self.interleave(rows[2], rows[3], element)
+        return [
+            self.bitcast(part, "i32")
+            for a, b in zip(upper, lower, strict=True)
+            for part in self.interleave(a, b, wider)
+        ]
+
+    def saturated_bytes(self, parts: Sequence[Expr]) -> Expr:
+        """Clamp four vectors to bytes; each quad has four of the first, then of the second..."""
+        if self.isa.is_x86_vector:
+            halves = Type("i16", 2 * self.lanes)
+            low, high = (self._x86("packssdw", halves, *parts[i : i + 2]) for i in (0, 2))
+            return self._x86("packuswb", self.bytes, low, high)
+        joined = self.shuffle(parts, range(4 * self.lanes))
+        return self.convert(self.clip(joined, 0, 255), "i8")
+
+    def nearest_integer(self, x: Expr) -> Expr:
+        if self.isa.name == "avx2":
+            return self.call("llvm.x86.avx.cvt.ps2dq.256", self.words, x)
+        if self.isa.name != "avx512":
+            return super().nearest_integer(x)
+        every_lane, usual_rounding = self.constant(-1, Type("i16")), self.constant(4, I32)
+        unused = self.constant(0, self.words)
+        return self._x86("mask.cvtps2dq", self.words, x, unused, every_lane, usual_rounding)
+
+    def all_lanes(self, condition: Expr) -> Expr:
+        return self.call(f"llvm.vector.reduce.and.v{self.lanes}i1", BOOL, condition)
+
+    def any_lane(self, condition: Expr) -> Expr:
+        return self.call(f"llvm.vector.reduce.or.v{self.lanes}i1", BOOL, condition)
+
+    def pair_sums(self, values: Expr, weights: Expr) -> Expr:
+        """Each word of both holds two int16; give the sum of their two products."""
+        if self.isa.is_x86_vector:
+            name = "pmaddw.d" if self.isa.name == "avx512" else "pmadd.wd"
+            return self._x86(name, self.words, *[self.bitcast(x, "i16") for x in (values, weights)])
+        a, b = (self.convert(self.bitcast(x, "i16"), "i32") for x in (values, weights))
+        products = a * b
+        even, odd = (self.shuffle([products], range(i, 2 * self.lanes, 2)) for i in (0, 1))
+        return even + odd
+
+    def add_quad_sums(self, total: Expr, values: Expr, weights: Expr) -> Expr:
+        """Each word holds four unsigned values or four signed weights. Needs `Isa.sums_quads`."""
+        if self.isa.name == "neon":
+            operands = (self.bitcast(x, "i8") for x in (values, weights))
+            return self.call("llvm.aarch64.neon.usdot.v4i32.v16i8", self.words, total, *operands)
+        return self._x86("vpdpbusd", self.words, total, values, weights)
+
+    def high_half(self, a: Expr, b: Expr) -> Expr:
+        """``(a * b) >> 16`` of words from 0 to 32767."""
+        if not self.isa.is_x86_vector:
+            return (a * b) >> 16
+        halves = [self.bitcast(x, "i16") for x in (a, b)]
+        return self.bitcast(self._x86("pmulh.w", halves[0].type, *halves), "i32")
+
+    def lane_addresses(self, base: Expr, offsets: Expr) -> list[Expr]:
+        """``base`` plus each lane's offset. Going through memory is the quickest way to them."""
+        spilt, scalar = self.stack(offsets.type.nbytes), Type(offsets.type.element)
+        self.store(spilt, offsets)
+        places = [self.reload(spilt + scalar.nbytes * lane, scalar) for lane in range(self.lanes)]
+        return [base + self.convert(place, "i64") for place in places]
+
+    def gather(self, addresses: Sequence[Expr], element: str) -> Expr:
+        """One load for each lane, which beats the gather instructions."""
+        return self.from_lanes([self.load(address, Type(element)) for address in addresses])

@@ -1,0 +1,102 @@
+"""An engine's work on a CUDA card: on a stream of its own, in order with the caller's."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, cast
+
+from samepix.core.views import View, dense_strides
+from samepix.devices import get_device
+from samepix.devices.cuda import CudaDevice
+from samepix.devices.cuda.driver import call
+from samepix.devices.cuda.streams import Stream
+from samepix.models.places import Host
+
+# ONNX Runtime makes some copies on the default stream, which waits only for such streams.
+_BLOCKING = 0
+_spare_streams: defaultdict[CudaDevice, list[int]] = defaultdict(list)
+
+
+class CudaMemory(Host):
+    """A card's memory. Nothing here waits for the GPU, unless the host runs too far ahead."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.ordinal = int(name.partition(":")[2] or 0)
+        self._device = cast(CudaDevice, get_device(name))
+        self.context = self._device._context
+
+    def stream(self, stream: object) -> Stream:
+        return self._device.stream(stream)
+
+    def brought(self, view: View, stream: Stream) -> View:
+        if not view.nbytes:
+            return self._empty(view.shape, view.dtype, stream)
+        return self._device.upload([view], stream)[0]
+
+    def joined(self, views: Sequence[View], stream: Stream) -> View:
+        shape = (sum(view.shape[0] for view in views), *views[0].shape[1:])
+        with self.reading(views, stream, stream.handle):
+            return self.copied(views, shape, stream)
+
+    @contextmanager
+    def reading(
+        self, views: Iterable[View], caller: Stream, handle: int, keep: object = None
+    ) -> Iterator[Stream]:
+        """Gives the stream ``handle``, ready to read the views; the caller's then waits for it.
+
+        To the allocator and to other libraries, it is as if the caller's stream had read them.
+        They are held until the work is done, and so is ``keep``.
+        """
+        device, context = self._device, self.context
+        owners = dict.fromkeys(view.owner for view in views)
+        with context:
+            stream = Stream(handle)
+            producers = device._acquire(owners, caller)
+            if stream.id != caller.id:
+                context.mark(caller).precede(stream)
+            try:
+                yield stream
+            finally:  # a run that fails may have queued work too
+                done = context.mark(stream)
+                device._allocator.hold(done, (owners, keep), 0)
+                for other in (caller, *producers):
+                    done.precede(other)
+            device._allocator.retire()
+
+    def copied(self, views: Sequence[View], shape: tuple[int, ...], stream: Stream) -> View:
+        """Inside `reading`: dense arrays, gathered in memory of ours.
+
+        An engine's allocator would reuse its own while a consumer's stream was still reading it.
+        """
+        target = self._empty(shape, views[0].dtype, stream)
+        address = target.address
+        for view in views:
+            if view.nbytes:
+                call("cuMemcpyDtoDAsync", address, view.address, view.nbytes, stream.handle)
+            address += view.nbytes
+        target.owner.handle.written = self.context.mark(stream)
+        return target
+
+    def _empty(self, shape: tuple[int, ...], dtype: str, stream: Stream) -> View:
+        view = View(0, shape, dense_strides(shape, dtype), dtype, self.name, None)
+        address, owner = self._device.allocate(max(view.nbytes, 1), stream)
+        return view._replace(address=address, owner=owner)
+
+
+class OwnStream:
+    """A stream for an engine that is tied to one. Dropped ones are used again, never destroyed."""
+
+    def __init__(self, card: CudaMemory) -> None:
+        self._spare: Any = None
+        spare = _spare_streams[card._device]
+        try:
+            self.handle = spare.pop()
+        except IndexError:
+            with card.context:
+                self.handle = int(call("cuStreamCreate", _BLOCKING))
+        self._spare = spare
+
+    def __del__(self) -> None:
+        if self._spare is not None:
+            self._spare.append(self.handle)

@@ -1,0 +1,196 @@
+"""Ops that move pixels without changing them: crops, padding, flips and turns."""
+
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass, replace
+from typing import cast
+
+from samepix.arithmetic import flavours
+from samepix.arithmetic.sizes.aspect import CENTER_CROPS
+from samepix.core.dtypes import INTEGER_RANGE
+from samepix.core.geometry import QUARTER_TURNS, Orientation, Rect, Size
+from samepix.core.spec import ImageSpec
+from samepix.core.symbolic import maximum
+from samepix.errors import PipelineError
+from samepix.ops import base
+from samepix.ops.base import Op, PerChannel, choice, integer, per_channel, spread
+from samepix.ops.per_image import PerImage
+from samepix.ops.steps import Reframe, Reorient, Step
+
+_CROP_FLAVOURS = flavours.unversioned(*CENTER_CROPS)
+# Halves of the padding that go above the image, and to its left.
+_ALIGNMENTS = {
+    "top-left": (0, 0),
+    "top-right": (0, 2),
+    "center": (1, 1),
+    "bottom-left": (2, 0),
+    "bottom-right": (2, 2),
+}
+_FLIPS = {"horizontal": Orientation(flip_x=True), "vertical": Orientation(flip_y=True)}
+
+
+def fill_for(fill: PerChannel, spec: ImageSpec) -> tuple[float, ...]:
+    """A fill value for each channel, which an integer image must be able to hold."""
+    values = spread("fill", fill, spec.channels)
+    if spec.dtype in INTEGER_RANGE:
+        low, high = INTEGER_RANGE[spec.dtype]
+        if not all(value.is_integer() and low <= value <= high for value in values):
+            raise PipelineError(
+                f"fill={fill!r} does not fit {spec.dtype}, the type at this step",
+                hint=f"give whole numbers from {low} to {high}, or pad after Normalize",
+            )
+    return values
+
+
+def padded_to(size: Size, image: Size, align: str) -> Rect:
+    above, left = _ALIGNMENTS[align]
+    return Rect(-((size[0] - image[0]) * above // 2), -((size[1] - image[1]) * left // 2), *size)
+
+
+@dataclass(frozen=True)
+class CenterCrop(Op):
+    """Keep the middle of the image. An image that is too small is padded with zeros.
+
+    Args:
+        size: ``(height, width)``, or an integer for a square.
+        like: Whose rounding of an odd margin: ``torchvision`` (also timm), ``transformers``,
+            ``transformers-pillow`` or ``mmcv``, which leaves a short side short.
+    """
+
+    size: int | Size
+    _: KW_ONLY
+    like: str = "torchvision"
+
+    _row_arguments = ("size",)
+
+    def _checked(self) -> dict[str, object]:
+        like = flavours.resolve(self.like, _CROP_FLAVOURS)
+        return {"size": base.size("size", self.size), "like": like}
+
+    def _steps(self, spec: ImageSpec) -> Sequence[Step]:
+        height, width = cast(Size, self.size)
+        if self.like == "mmcv":
+            height, width = min(height, spec.height), min(width, spec.width)
+        start = CENTER_CROPS[self.like]
+        rect = Rect(start(spec.height - height), start(spec.width - width), height, width)
+        return [Reframe(rect, (0.0,) * spec.channels)]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Crop(Op):
+    """Keep a rectangle, which must lie inside the image."""
+
+    top: int
+    left: int
+    height: int
+    width: int
+
+    _row_arguments = ("top", "left", "height", "width")
+
+    def _checked(self) -> dict[str, object]:
+        least = {"top": 0, "left": 0, "height": 1, "width": 1}
+        return {name: integer(name, getattr(self, name), low) for name, low in least.items()}
+
+    def _steps(self, spec: ImageSpec) -> Sequence[Step]:
+        bottom, right = self.top + self.height, self.left + self.width
+        if bottom > spec.height or right > spec.width:
+            raise PipelineError(
+                f"rows {self.top} to {bottom} and columns {self.left} to {right} reach outside "
+                f"the image, which is {spec.height}x{spec.width} here",
+                hint="Pad or Resize it first",
+            )
+        return [Reframe(Rect(self.top, self.left, self.height, self.width))]
+
+
+@dataclass(frozen=True)
+class Pad(Op):
+    """Add a border of one colour. It never crops.
+
+    Args:
+        size: The least ``(height, width)`` of the result.
+        edges: Pixels to add at ``(top, bottom, left, right)``, or one integer for all four.
+            It goes with none of the other ways to give a size.
+        multiple_of: Pad each side up to a multiple of this.
+        to_largest: Pad to the greatest height and the greatest width in the batch.
+        align: Where the image sits: ``center`` (an odd pixel goes after it) or a corner, such as
+            ``top-left``.
+        fill: One value or one for each channel, in the units of the image at this step.
+    """
+
+    size: int | Size | None = None
+    _: KW_ONLY
+    edges: int | tuple[int, int, int, int] | None = None
+    multiple_of: int | None = None
+    to_largest: bool = False
+    align: str = "top-left"
+    fill: PerChannel = 0
+
+    _row_arguments = ("size", "edges")
+
+    def _checked(self) -> dict[str, object]:
+        choice("to_largest", self.to_largest, (False, True))
+        choice("align", self.align, _ALIGNMENTS)
+        sized = self.size is not None or self.multiple_of is not None or self.to_largest
+        if sized == (self.edges is not None):
+            raise PipelineError("give either edges, or any of size, multiple_of and to_largest")
+        return {
+            "size": None if self.size is None else base.size("size", self.size),
+            "edges": None if self.edges is None else self._checked_edges(),
+            "multiple_of": base.optional_integer("multiple_of", self.multiple_of),
+            "fill": per_channel("fill", self.fill),
+        }
+
+    def _checked_edges(self) -> tuple[int, ...]:
+        if self.align != "top-left":
+            raise PipelineError(f"edges already place the image, so leave align={self.align!r} out")
+        edges = base.items(self.edges) or [self.edges] * 4
+        if len(edges) != 4:
+            raise PipelineError(f"edges must be (top, bottom, left, right), not {self.edges!r}")
+        return tuple(integer("edges", edge, least=0) for edge in edges)
+
+    def _for_batch(self, largest: Size) -> "Pad":
+        """This op with the batch's largest size written in."""
+        if self._each:
+            sizes = PerImage([op._for_batch(largest).size for op in cast(list[Pad], self._each)])
+            return replace(self, size=cast(Size, sizes), to_largest=False)
+        least = cast(Size, self.size or largest)
+        size = max(least[0], largest[0]), max(least[1], largest[1])
+        return replace(self, size=size, to_largest=False)
+
+    def _steps(self, spec: ImageSpec) -> Sequence[Step]:
+        if isinstance(self.edges, tuple):
+            top, bottom, left, right = self.edges
+            rect = Rect(-top, -left, top + spec.height + bottom, left + spec.width + right)
+        else:
+            step = self.multiple_of or 1
+            height, width = (
+                -(-maximum(side, least) // step) * step
+                for side, least in zip(spec.size, cast(Size, self.size or (1, 1)), strict=True)
+            )
+            rect = padded_to((height, width), spec.size, self.align)
+        return [Reframe(rect, fill_for(self.fill, spec))]
+
+
+@dataclass(frozen=True)
+class Flip(Op):
+    """Mirror the image: ``horizontal`` swaps left and right, ``vertical`` top and bottom."""
+
+    direction: str
+
+    def _checked(self) -> dict[str, object]:
+        return {"direction": choice("direction", self.direction, _FLIPS)}
+
+    def _steps(self, spec: ImageSpec) -> Sequence[Step]:
+        return [Reorient(_FLIPS[self.direction])]
+
+
+@dataclass(frozen=True)
+class Rotate90(Op):
+    """Turn the image anticlockwise by quarter turns, as ``numpy.rot90`` does."""
+
+    turns: int = 1
+
+    def _checked(self) -> dict[str, object]:
+        return {"turns": integer("turns", self.turns, least=-(1 << 31)) % 4}
+
+    def _steps(self, spec: ImageSpec) -> Sequence[Step]:
+        return [Reorient(QUARTER_TURNS[self.turns])]

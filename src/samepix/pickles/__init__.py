@@ -1,0 +1,210 @@
+"""The format of pickles: plain data, and one function that rebuilds each kind of object.
+
+Pickles name this module and its ``load_`` functions, so neither may ever move or change its
+arguments. Nothing else of samepix may appear in a pickle. `format_1` reads the older format.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from samepix import errors
+from samepix.core.dtypes import Array
+from samepix.core.geometry import Blocks, Orientation
+from samepix.core.spec import Depth, ImageSpec, Provenance
+from samepix.core.trace import Geometry, Move, Run, StoredTraces, Traces
+from samepix.core.views import HOST, View, host_view
+from samepix.image import Image, _unpickle
+from samepix.ops import Op
+from samepix.pipeline import Pipeline, assembled, saved
+from samepix.tensor import Batch, Part, Tensor
+
+if TYPE_CHECKING:
+    from samepix.models import Model, Outputs
+
+FORMAT_VERSION = 2
+Reduced = tuple[Callable[..., Any], tuple[Any, ...]]
+
+
+def _check(version: int) -> None:
+    if version > FORMAT_VERSION:
+        raise errors.InputError(
+            f"the pickle has format {version}, and this samepix reads up to {FORMAT_VERSION}",
+            hint="upgrade",
+        )
+
+
+def of_op(op: Op) -> Reduced:
+    return load_op, (saved.to_document(Pipeline(op)),)
+
+
+def load_op(document: Mapping[str, Any]) -> Op:
+    return saved.from_document(document).ops[0]
+
+
+def of_pipeline(pipe: Pipeline) -> Reduced:
+    return load_pipeline, (saved.to_document(pipe), pipe._planner.assumed)
+
+
+def load_pipeline(document: Mapping[str, Any], assumed: Sequence[str]) -> Pipeline:
+    pipe = saved.from_document(document)
+    return assembled(pipe.ops, pipe.orient, assumed, pipe.bits)
+
+
+def of_image(image: Image) -> Reduced:
+    if image.device != HOST:
+        raise TypeError(f"an Image on {image.device} cannot be pickled; move it with .to('cpu')")
+    arrays = [plane.as_array() for plane in image._planes]
+    return load_image, (FORMAT_VERSION, _plain_spec(image._spec), arrays, image.time)
+
+
+def load_image(version: int, spec: Any, arrays: Sequence[Array], time: float | None) -> Image:
+    _check(version)
+    return _unpickle(_spec(spec), arrays, time)
+
+
+def of_tensor(tensor: Tensor) -> Reduced:
+    traces = tensor._trace and _plain_traces(StoredTraces.of_one(tensor._trace))
+    return load_tensor, (FORMAT_VERSION, _plain_view(tensor._view), traces, tensor.device)
+
+
+def load_tensor(version: int, values: Any, traces: Any, device: str) -> Tensor:
+    _check(version)
+    return Tensor(host_view(*values), traces and _traces(traces).row(0), device)
+
+
+def of_batch(batch: Batch) -> Reduced:
+    """Each part has its own values, or if the batch is one array, its number of rows."""
+    whole = None if batch._whole is None else _plain_view(batch._whole)
+    parts = [
+        (view.shape[0] if whole else _plain_view(view), traces and _plain_traces(traces))
+        for view, traces in batch._parts
+    ]
+    skipped = vars(batch).get("errors")
+    return load_batch, (FORMAT_VERSION, whole, parts, batch.device, batch._source_index, skipped)
+
+
+def load_batch(
+    version: int, whole: Any, parts: Any, device: str, source_index: Array | None, skipped: Any
+) -> Batch:
+    _check(version)
+    parts = [(values, traces and _traces(traces)) for values, traces in parts]
+    batch = batch_of(whole, parts, device, source_index)
+    if skipped is None:
+        return batch
+    from samepix.pipeline.batches import StreamBatch
+
+    return StreamBatch(batch, batch.source_index, skipped)
+
+
+def batch_of(
+    whole: Any, parts: Sequence[tuple[Any, Traces | None]], device: str, source_index: Array | None
+) -> Batch:
+    array, start = whole and host_view(*whole), 0
+    viewed: list[Part] = []
+    for values, traces in parts:
+        viewed.append(Part(array.rows(start, values) if array else host_view(*values), traces))
+        start += viewed[-1].view.shape[0]
+    return Batch(viewed, array, device, source_index)
+
+
+def of_error(error: errors.SamepixError) -> tuple[Any, ...]:
+    """An error of an internal class comes back as the public one that it derives from."""
+    public = next(kind for kind in type(error).__mro__ if kind.__module__ == errors.__name__)
+    fields = error._fields() | {"hint": error.hint and error.hint[:]}
+    others = {name: value for name, value in vars(error).items() if name not in fields}
+    return load_error, (FORMAT_VERSION, public.__name__, fields), others
+
+
+def load_error(version: int, kind: str, fields: Mapping[str, Any]) -> errors.SamepixError:
+    _check(version)
+    error: errors.SamepixError = getattr(errors, kind)(**fields)
+    return error
+
+
+def of_model(model: "Model") -> Reduced:
+    settings = model._settings
+    arguments = {
+        "preprocess": model._pipelines or None,
+        "device": model._device,
+        "engine": model._engine_name,
+        "precision": settings.precision,
+        "outputs": settings.outputs,
+        "options": settings.options,
+    }
+    return load_model, (FORMAT_VERSION, model._source, arguments)
+
+
+def load_model(version: int, source: Any, arguments: Mapping[str, Any]) -> "Model":
+    from samepix.models import Model
+
+    _check(version)
+    return Model(source, **arguments)
+
+
+def of_outputs(outputs: "Outputs") -> Reduced:
+    return load_outputs, (FORMAT_VERSION, dict(outputs), outputs.inputs)
+
+
+def load_outputs(version: int, outputs: dict[str, Batch], inputs: dict[str, Batch]) -> "Outputs":
+    from samepix.models import Outputs
+
+    _check(version)
+    return Outputs(outputs, inputs)
+
+
+def of_processor(stand_in: Any, release: str) -> Reduced:
+    """``release`` is that of transformers, for which the stand-in was checked."""
+    made = stand_in._original_class, stand_in._device, stand_in._kind.dtype
+    return load_processor, (FORMAT_VERSION, *made, vars(stand_in), release)
+
+
+def load_processor(
+    version: int, original: type, device: Any, dtype: Any, attributes: Any, release: str
+) -> Any:
+    from samepix.dropin.transformers.processor import _restored
+
+    _check(version)
+    return _restored(original, device, dtype, attributes, release)
+
+
+def _plain_view(view: View) -> tuple[Array, str]:
+    if view.device != HOST:
+        raise TypeError(f"a result on {view.device} cannot be pickled; move it with .to('cpu')")
+    return view.as_array().copy(), view.dtype
+
+
+def _plain_spec(spec: ImageSpec) -> tuple[Any, ...]:
+    container, mode, depth, _ = spec.provenance
+    return (
+        (spec.frames, spec.depth, spec.height, spec.width, spec.channels),
+        (spec.dtype, spec.format, spec.axes, spec.matrix, spec.range),
+        tuple(spec.orientation),
+        (container, mode, depth and (depth.dtype, depth.bits, depth.levels)),
+    )
+
+
+def _spec(plain: Any) -> ImageSpec:
+    (frames, slices, height, width, channels), names, turn, (container, mode, depth) = plain
+    dtype, format, axes, matrix, range = names
+    spec = ImageSpec(
+        height, width, channels, dtype, format, axes, matrix, range, Orientation(*turn)
+    )
+    provenance = Provenance(container, mode, depth and Depth(*depth))
+    return spec._replace(depth=slices, frames=frames, provenance=provenance)
+
+
+def _plain_traces(traces: Traces) -> tuple[Any, ...]:
+    runs = [
+        (source, [tuple(move) for move in moves], rows, blocks and (blocks.size, blocks.merge))
+        for (source, moves), rows, blocks in traces.runs()
+    ]
+    return _plain_spec(traces.result), traces.rows, traces.grid, runs
+
+
+def _traces(plain: Any) -> StoredTraces:
+    result, rows_of_image, grid, plain_runs = plain
+    runs = [
+        Run(Geometry(source, tuple(map(Move._make, moves))), rows, blocks and Blocks(*blocks))
+        for source, moves, rows, blocks in plain_runs
+    ]
+    return StoredTraces(_spec(result), rows_of_image, grid, runs)

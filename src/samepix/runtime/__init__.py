@@ -1,0 +1,1 @@
+"""Process-wide services: threads, prefetching, fork safety, atomic writes, caches and pools."""

@@ -1,0 +1,125 @@
+"""Reuse of memory that the caller has dropped: fresh pages cost more than most kernels."""
+
+import threading
+from collections import deque
+from collections.abc import Callable
+from typing import Any, Generic, TypeVar
+
+from samepix.errors import DeviceError
+
+Handle = TypeVar("Handle")
+
+
+def size_class(nbytes: int) -> int:
+    """Round up by at most an eighth, so that similar sizes share blocks."""
+    step = 1 << (nbytes | 2048).bit_length() - 4  # at least 256
+    return -(-nbytes // step) * step
+
+
+class Lease(Generic[Handle]):
+    """Owns a block, which returns to its pool when the last array that uses it is dropped."""
+
+    __slots__ = ("_pool", "handle", "nbytes")
+
+    def __init__(self, pool: "Pool[Handle]", handle: Handle, nbytes: int) -> None:
+        self._pool, self.handle, self.nbytes = pool, handle, nbytes
+        pool.lent[id(self)] = handle
+
+    def __del__(self) -> None:
+        # A finaliser can run inside any code, so it takes no lock and calls no driver.
+        pool = self._pool
+        pool.lent.pop(id(self), None)
+        waiting = sum([nbytes for nbytes, _ in pool.returned.copy()]) if pool.returned else 0
+        if waiting + self.nbytes <= pool.budget or pool.free is not None:
+            pool.returned.append((self.nbytes, self.handle))
+
+
+class Pool(Generic[Handle]):
+    """Idle blocks, up to ``budget`` bytes of them; the longest idle go first.
+
+    Args:
+        create: Makes a block of the given size.
+        free: Releases blocks that are no longer wanted, if dropping them is not enough.
+    """
+
+    MAX_IDLE = 32
+
+    def __init__(
+        self,
+        create: Callable[[int], Handle],
+        budget: int,
+        free: Callable[[list[Handle]], None] | None = None,
+    ) -> None:
+        self.budget = budget
+        self.free = free
+        # Without `free` a block may fall off the end, which bounds what waits for the next call.
+        self.returned: deque[tuple[int, Handle]] = deque(maxlen=None if free else self.MAX_IDLE)
+        # Otherwise the cycle collector would finalise a block along with its lease.
+        self.lent: dict[int, Handle] = {}
+        self._create = create
+        self._idle: list[tuple[int, Handle]] = []
+        self._idle_bytes = 0
+        self._lock = threading.Lock()
+
+    def take(self, nbytes: int, usable: Callable[[Handle], Any] | None = None) -> Lease[Handle]:
+        size = size_class(nbytes)
+        if self.returned and self.free is None and usable is None:
+            # A loop of calls takes the block that it has just dropped.
+            try:
+                last = self.returned.pop()
+            except IndexError:  # another thread was quicker
+                pass
+            else:
+                if last[0] == size:
+                    return Lease(self, last[1], size)
+                self.returned.append(last)
+                del last  # or `clear` could not free it
+        # Waiting would be slower than allocating, and would hang a child forked mid-call.
+        if not self._lock.locked():
+            with self._lock:
+                handle = self._reuse(size, usable)
+                if self._idle:
+                    self._trim(self.budget)
+            if handle is not None:
+                return Lease(self, handle, size)
+        try:
+            return Lease(self, self._create(size), size)
+        except DeviceError:
+            if self.free is not None or self._lock.locked() or not (self._idle or self.returned):
+                raise
+        self.clear()  # it may be idle blocks that fill the memory
+        return Lease(self, self._create(size), size)
+
+    def clear(self) -> None:
+        with self._lock:
+            self._collect()
+            self._trim(0)
+
+    def _collect(self) -> None:
+        while self.returned:
+            try:
+                self._idle.append(self.returned.popleft())
+            except IndexError:  # `take` pops without the lock
+                return
+            self._idle_bytes += self._idle[-1][0]
+
+    def _reuse(self, size: int, usable: Callable[[Handle], Any] | None) -> Handle | None:
+        self._collect()
+        for index in range(len(self._idle) - 1, -1, -1):
+            idle_size, handle = self._idle[index]
+            if idle_size == size and (usable is None or usable(handle)):
+                del self._idle[index]
+                self._idle_bytes -= size
+                return handle
+        return None
+
+    def _trim(self, budget: int) -> None:
+        surplus = []
+        while self._idle and (self._idle_bytes > budget or len(self._idle) > self.MAX_IDLE):
+            size, handle = self._idle.pop(0)
+            self._idle_bytes -= size
+            surplus.append(handle)
+        if not self._idle:
+            self._idle_bytes = 0  # Ctrl-C may have come between a block and its count
+        if surplus and self.free is not None:
+            self.free(surplus)

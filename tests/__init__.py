@@ -1,0 +1,1 @@
+"""The tests mirror the package. Shared helpers are in `tests.support`."""

@@ -1,0 +1,427 @@
+"""The benchmark's method and verdicts, on small inputs. Nothing here depends on a time."""
+
+import importlib
+import json
+import os
+import platform
+import re
+import shutil
+import subprocess
+import sys
+from dataclasses import replace
+from itertools import cycle, islice
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+import samepix as sp
+import samepix.bench
+from samepix.bench import contestants, gpu, libraries, machine
+from samepix.bench.inputs import TURN, InputPool
+from samepix.bench.libraries import import_fault
+from samepix.bench.measurements import rows_of
+from samepix.bench.race import race
+from samepix.bench.studies import novelty, threads
+from samepix.bench.workload import PHOTOS, THUMBNAILS, Peer, Scenario, Workload, any_size, one_size
+from samepix.bench.workloads import SHARING_NAMES, WORKLOADS, warps
+from samepix.cli import execute
+
+# Now, because its Triton crashes if it loads after any test has opened Mesa's OpenGL.
+import_fault(("torchvision",))
+
+ROOT = Path(__file__).parents[2]
+# Those that take an image of any size, and nothing else, and have an exact library.
+PLAIN = {n: w for n, w in WORKLOADS.items() if w.exact and not (w.axes or w.regions or w.make)}
+ON_GPUS = [name for name, w in PLAIN.items() if any(row.gpu_batch for row in w.rows)]
+SMALL = one_size(4, 6, gpu_batch=2)
+FLIP = Workload(
+    name="flip",
+    pipeline=sp.Pipeline(sp.Flip("horizontal")),
+    format="rgb",
+    rows=(SMALL,),
+    exact=Peer("NumPy", lambda image: image[:, ::-1].copy(), ("numpy",)),
+    peers=(),
+    needed_bytes=lambda size: size[0] * size[1] * 3,
+)
+
+
+@pytest.fixture(autouse=True)
+def little_noise(monkeypatch):
+    block = np.random.default_rng(0).integers(0, 256, 4 << 20, np.uint8)
+    monkeypatch.setattr("samepix.bench.inputs.noise", lambda: block)
+
+
+@pytest.fixture
+def bench(monkeypatch, capsys):
+    """The command on one workload, leaving this process's malloc and threads alone."""
+    monkeypatch.setattr(machine, "keep_freed_memory", lambda: False)
+
+    def call(workload, *flags):
+        monkeypatch.setitem(WORKLOADS, workload.name, workload)
+        return execute(["bench", workload.name, "--seconds", "0", *flags]), *capsys.readouterr()
+
+    yield call
+    sp.set_threads(None)
+
+
+def smooth(shape):
+    rows, columns = np.indices(shape[:2])
+    waves = [128 + 50 * np.sin(rows / 23 + turn) + 50 * np.cos(columns / 31) for turn in range(3)]
+    return np.dstack(waves).astype(np.uint8) if len(shape) == 3 else waves[0].astype(np.uint8)
+
+
+@pytest.mark.parametrize("size", [(360, 640), (320, 240)])
+@pytest.mark.parametrize(
+    ("workload", "peer"),
+    [
+        pytest.param(workload, peer, id=f"{workload.name} {peer.name}")
+        for workload in PLAIN.values()
+        for peer in workload.peers_on("cpu")
+    ],
+)
+def test_every_peer_does_the_same_job(workload, peer, size):
+    for module in peer.needs:
+        pytest.importorskip(module)
+    image = smooth((size[0] * 3 // 2, size[1]) if workload.format == "nv12" else (*size, 3))
+    expected = workload.pipeline(sp.Image(image, workload.format)).numpy()
+    # A peer that also runs on CUDA is given a batch there.
+    job = [image] * (2 if "cuda" in peer.devices else 1)
+    actual = np.asarray(peer.run(peer.feed(job, "cpu")))
+    assert actual.flags.c_contiguous
+    assert (actual.shape[-3:], actual.dtype) == (expected.shape[1:], expected.dtype)
+    assert actual.size == expected.size * len(job)
+    assert np.abs(actual.astype(float) - expected).max() <= 0.02 * np.ptp(expected)
+
+
+@pytest.mark.parametrize("name", PLAIN)
+def test_samepix_has_the_exact_librarys_bytes(name):
+    for module in WORKLOADS[name].needs:
+        pytest.importorskip(module)
+    result = race(replace(WORKLOADS[name], peers=()), one_size(270, 482), "cpu", 0)
+    assert (result.samepix.exact, result.batch) == (True, 1)
+
+
+@pytest.mark.parametrize("name", ON_GPUS)
+def test_a_gpu_has_the_exact_librarys_bytes(name, gpu):
+    result = race(replace(WORKLOADS[name], peers=()), one_size(270, 482, gpu_batch=2), gpu, 0)
+    assert (result.samepix.exact, result.batch) == (True, 2)
+
+
+def test_every_workload_is_in_the_manual():
+    pages = [ROOT / "docs" / "cli.md", ROOT / "docs" / "importers" / "README.md"]
+    words = set(re.findall(r"[\w-]+", " ".join(page.read_text() for page in pages)))
+    assert {workload.name for workload in samepix.bench._workloads()} - words == set()
+
+
+@pytest.mark.parametrize(
+    "package",
+    [
+        "transformers",
+        "timm",
+        "open_clip_torch",
+        "mmcv-lite",
+        "nvidia-dali-cuda130",
+        "onnxruntime-gpu",
+    ],
+)
+def test_the_peers_versions_are_recorded(package, monkeypatch):
+    installed = [SimpleNamespace(name=name, version="1.2") for name in (package, "pytest")]
+    monkeypatch.setattr(machine.metadata, "distributions", lambda: installed)
+    assert machine.versions() == {"python": platform.python_version(), package: "1.2"}
+
+
+def without_a_card(peers, monkeypatch):
+    """Those that torch's CPU can stand in for, uncompiled."""
+    monkeypatch.setattr(gpu, "stopwatch", lambda device: lambda run, given, seconds: seconds)
+    monkeypatch.setattr("torch.compile", lambda function, **settings: function)
+    by_torch = [peer for peer in peers if peer.name not in ("DALI", "CV-CUDA")]
+    return tuple(replace(peer, devices=("cpu",)) for peer in by_torch)
+
+
+@pytest.mark.parametrize("name", ON_GPUS)
+def test_the_route_for_cuda_with_the_cpu_standing_in(name, monkeypatch):
+    pytest.importorskip("torchvision")
+    waits = []
+    monkeypatch.setattr("torch.cuda.synchronize", waits.append)
+    monkeypatch.setattr(contestants, "_on_torch_cuda", lambda device: True)
+    monkeypatch.setattr(contestants, "HOST_KINDS", ())
+    monkeypatch.setitem(race.__globals__, "HOST_KINDS", ())
+    peers = without_a_card(WORKLOADS[name].peers_on("cuda"), monkeypatch)
+    workload = replace(
+        WORKLOADS[name], exact=replace(WORKLOADS[name].exact, devices=()), peers=peers
+    )
+    sizes = [(90, 160), (120, 90)] if name == "W2" else [(90, 160)]
+    result = race(workload, Scenario("batch", lambda: cycle(sizes), gpu_batch=2), "cpu", 0)
+    assert (result.batch, result.samepix.exact) == (2, True)
+    assert list(result.skipped) == ["torch.compile"] * (len(sizes) > 1)
+    compared = [peer.max_error is not None for peer in result.peers]
+    assert compared == [True] * (len(peers) - len(result.skipped))
+    assert len(waits) >= sum(t.calls for t in (result.samepix, *result.peers, result.floor))
+
+
+JOB_ROWS = {
+    "W4-volumes": Scenario("few", lambda: cycle([(2, 9, 20, 31), (1, 12, 7, 40)]), 2, host_batch=2),
+    "W5": Scenario("few", lambda: cycle([(270, 482)]), 2, host_batch=2),
+}
+
+
+@pytest.mark.parametrize("name", JOB_ROWS)
+def test_volumes_and_boxes_have_the_exact_bytes(name, fused_device):
+    result = race(replace(WORKLOADS[name], peers=()), JOB_ROWS[name], fused_device, 0)
+    assert (result.samepix.exact, result.batch) == (True, 2)
+
+
+@pytest.mark.parametrize("name", JOB_ROWS)
+def test_the_peers_for_volumes_and_boxes_do_the_same_job(name, monkeypatch):
+    pytest.importorskip("torchvision")
+    # Smooth pixels, since roi_align also blends in what lies just outside a box.
+    pixels = smooth((810, 482)).ravel()
+    monkeypatch.setattr("samepix.bench.inputs.noise", lambda: pixels)
+    monkeypatch.setattr("torch.cuda.synchronize", lambda card: None)
+    monkeypatch.setattr(contestants, "_on_torch_cuda", lambda device: True)
+    monkeypatch.setattr(contestants, "HOST_KINDS", ())
+    peers = without_a_card(WORKLOADS[name].peers, monkeypatch)
+    workload = replace(WORKLOADS[name], peers=peers, exact=None)
+    result = race(workload, JOB_ROWS[name], "cpu", 0)
+    assert (result.samepix.exact, result.skipped) == (True, {})
+    assert [peer.max_error <= 0.1 for peer in result.peers] == [True] * len(peers)
+
+
+@pytest.mark.parametrize("workload", SHARING_NAMES[:2], ids=lambda workload: workload.rows[0].name)
+def test_accelerate_races_its_original(workload):
+    pytest.importorskip("transformers")
+    result = race(workload, one_size(400, 600), "cpu", 0)
+    assert (result.samepix.exact, result.checked_against) == (True, "transformers on torchvision")
+    assert len(result.peers) == 2
+
+
+@pytest.mark.parametrize(
+    ("row", "figure"),
+    [
+        ("overhead:images", "microseconds for each further image"),
+        ("overhead:regions", "microseconds for each further region"),
+        ("novelty:W2-thumbnails", "microseconds more for each new one"),
+        ("novelty:siglip2", "Python calls"),
+        ("growth:W2-batch", "memory over the usual size's"),
+    ],
+)
+def test_studies_give_their_figures(row, figure):
+    ((workload, row, device, _),) = samepix.bench.cases([row], ["cpu"], peers=False)
+    result = workload.study(workload, row, device, 0)
+    assert result.samepix.exact
+    assert figure in result.figures
+
+
+CROPS = [w for name, w in WORKLOADS.items() if name.startswith("W5-")]
+
+
+@pytest.mark.parametrize("workload", CROPS, ids=lambda workload: workload.name)
+def test_crops_have_the_exact_bytes(workload):
+    assert race(replace(workload, peers=()), JOB_ROWS["W5"], "cpu", 0).samepix.exact
+
+
+@pytest.mark.parametrize(
+    ("workload", "peer"),
+    [pytest.param(w, peer, id=f"{w.name} {peer.name}") for w in CROPS for peer in w.peers],
+)
+def test_the_peers_for_crops_do_the_same_job(workload, peer):
+    for module in peer.needs:
+        pytest.importorskip(module)
+    job = [smooth((270, 482, 3)), workload.regions(np.random.default_rng(0), (270, 482), 6)]
+    expected = contestants.call_on(workload, job, "cpu").numpy()
+    actual = np.stack(rows_of(peer.run(peer.feed(job, "cpu")), 3))
+    assert (actual.shape, actual.dtype) == (expected.shape, expected.dtype)
+    # The mean, since some put the edge of a letterbox or of the frame a pixel away.
+    assert np.abs(actual - expected).mean() <= 0.005 * np.ptp(expected)
+
+
+def test_python_calls_are_counted():
+    assert novelty.python_calls(lambda items: [len(items), sorted(items), min(items)], [1]) == 4
+
+
+@pytest.mark.parametrize("filter", ["bilinear", "bicubic"])
+@pytest.mark.parametrize("kind", warps.MATRICES)
+def test_warps_race_opencv(kind, filter):
+    workload = warps.workload(kind, filter, (120, 200))
+    result = race(workload, one_size(300, 400), "cpu", 0)
+    assert (result.samepix.exact, result.checked_against) == (True, "reference")
+    assert result.peers[0].max_error <= 1
+
+
+def test_peers_are_marked_or_skipped():
+    def one_bit_off(image):
+        result = image[:, ::-1].copy()
+        result[0, 0, 0] ^= 1
+        return result
+
+    peers = (
+        Peer("near", one_bit_off, ()),
+        Peer("shape", lambda image: image[:2], ()),
+        Peer("absent", one_bit_off, ("no_such_module",)),
+        Peer("broken", lambda image: image.no_such_method(), ()),
+    )
+    result = race(replace(FLIP, peers=peers), SMALL, "cpu", 0)
+    verdicts = {peer.name: (peer.exact, peer.differing, peer.max_error) for peer in result.peers}
+    assert verdicts == {
+        "NumPy": (True, 0, 0),
+        "near": (False, 1 / 72, 1),
+        "shape": (False, 1, None),
+    }
+    assert result.skipped["absent"] == "no_such_module is not installed"
+    assert "AttributeError" in result.skipped["broken"]
+    assert result.peers[0].speed_over_fastest_peer == result.floor.time_over_floor == 1
+
+
+def test_without_the_exact_library_the_reference_checks():
+    absent = replace(FLIP.exact, needs=("no_such_module",))
+    result = race(replace(FLIP, exact=absent), SMALL, "cpu", 0)
+    assert (result.checked_against, result.samepix.exact) == ("reference", True)
+    assert result.samepix.speed_over_fastest_peer is None
+
+
+def test_inputs_cover_all_the_noise_before_one_comes_again():
+    stock = InputPool(one_size(100, 100), "rgb", None)
+    supplies = [stock.supply(libraries.whole_job, "cpu") for _ in range(2)]
+    turns = [supplies[turn % 2].turn() for turn in range(len(stock.jobs) // TURN)]
+    addresses = [image.ctypes.data for turn in turns for (image,) in turn]
+    assert len(set(addresses)) == len(addresses) > len(stock.jobs) - TURN
+    assert sum(image.nbytes for (image,) in stock.jobs) >= 4 << 20
+
+
+def watched(workload, row, study=race):
+    """The jobs that samepix and a peer are given, in order. Checking their outputs comes first."""
+    jobs = {"samepix": [], "peer": []}
+
+    def watcher(name):
+        def run(job):
+            jobs[name].append(job)
+            return contestants.call_on(workload, job, "cpu")
+
+        return Peer(name, run, (), libraries.whole_job, batches=True)
+
+    workload = replace(workload, own=watcher("samepix"), exact=None, peers=(watcher("peer"),))
+    study(workload, row, "cpu", 0)
+    return jobs.values()
+
+
+def geometry(job):
+    return tuple(each.shape if each.dtype == np.uint8 else each.tobytes() for each in job)
+
+
+NEW = any_size("new", range(20, 90), range(20, 90))
+VARYING = {
+    "sizes": (FLIP, NEW),
+    "batches": (FLIP, replace(NEW, host_batch=3)),
+    "boxes": (WORKLOADS["W5"], JOB_ROWS["W5"]),
+    "matrices": (WORKLOADS["W5-affine"], JOB_ROWS["W5"]),
+}
+
+
+@pytest.mark.parametrize("name", VARYING)
+def test_contestants_get_the_same_geometries_once_each(name):
+    ours, theirs = watched(*VARYING[name])
+    for jobs in ours, theirs:
+        assert len(set(map(geometry, jobs))) == len(jobs) > 3
+        assert all(array.flags.c_contiguous for job in jobs for array in job)
+    pairs = list(zip(ours[:-1], theirs, strict=False))  # samepix is checked again at the end
+    assert [geometry(first) for first, _ in pairs] == [geometry(second) for _, second in pairs]
+    assert pairs[-1][0][0].ctypes.data != pairs[-1][1][0].ctypes.data
+
+
+def test_novelty_repeats_each_geometry_once_with_other_pixels():
+    def study(workload, *rest):
+        novelty.STUDY[0].study(replace(workload, peers=(), needed_bytes=None), *rest)
+
+    ours, _ = watched(FLIP, NEW, study)
+    timed = ours[TURN + 1 : -TURN - 1]
+    for new, repeated in zip(timed[::2], timed[1::2], strict=True):
+        assert geometry(new) == geometry(repeated)
+        assert new[0].ctypes.data != repeated[0].ctypes.data
+    assert len(set(map(geometry, timed))) == len(timed) // 2 > 1
+
+
+def test_one_thread_is_not_timed_on_the_sizes_of_all_threads():
+    ours, _ = watched(FLIP, NEW, threads.STUDY[0].study)
+    timed = ours[2 * TURN :]
+    assert len(set(map(geometry, timed))) == len(timed) > 6
+
+
+@pytest.mark.parametrize("row", [THUMBNAILS, PHOTOS], ids=lambda row: row.name)
+def test_a_later_row_does_not_meet_the_sizes_of_an_earlier_one(row):
+    assert len({*islice(row.sizes(), 15_000), *islice(row.sizes(), 15_000)}) == 30_000
+
+
+def test_only_frames_repeat_their_size():
+    frames = {(720, 1280), (1014, 1802), (1080, 1920), (2160, 3840)}
+    repeating = {
+        workload.name
+        for workload in samepix.bench._workloads()
+        for row in workload.rows
+        if not row.new_sizes and next(row.sizes()) not in frames
+    }
+    # Fixed costs, larger frames, and pages of one paper size.
+    assert repeating == {"overhead", "model", "start", "growth", "ocr"}
+
+
+def test_a_peer_that_compiles_for_each_size_is_left_out_of_new_sizes():
+    workload = replace(FLIP, peers=(replace(FLIP.exact, name="compiled", one_size=True),))
+    assert list(race(workload, NEW, "cpu", 0).skipped) == ["compiled"]
+    assert race(workload, SMALL, "cpu", 0).skipped == {}
+
+
+def test_the_charts_rows_exist(monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "tools")
+    for name, row in importlib.import_module("benchmark_page").CHART:
+        ((workload, found),) = samepix.bench._rows(f"{name}:{row}")
+        assert found.new_sizes or workload.regions
+
+
+def test_cuda_host_time_runs_on_the_simulated_driver():
+    pytest.importorskip("cuda.bindings")
+    if not shutil.which("g++"):
+        pytest.skip("the simulated CUDA driver needs g++")
+    command = [sys.executable, ROOT / "tools" / "cuda_host_time.py", "--calls", "1"]
+    printed = subprocess.check_output(command, text=True)
+    assert re.findall(r"256 new (\w+): [\d,]+ us", printed) == ["images", "boxes"]
+
+
+def test_the_json_holds_the_conditions(bench):
+    status, out, _ = bench(FLIP, "--json", "--threads", "2")
+    report = json.loads(out)
+    assert (status, report["threads"], report["versions"]["numpy"]) == (0, 2, np.__version__)
+    assert report["machine"]["processor"]
+    assert report["devices"] == {"cpu": sp.devices.get_device("cpu").description}
+    assert report["results"][0]["samepix"]["calls"] >= 3
+
+
+def test_a_wrong_output_is_status_1(bench):
+    status, out, err = bench(replace(FLIP, pipeline=sp.Pipeline(sp.Flip("vertical"))))
+    assert status == 1
+    assert "no: " in next(line for line in out.splitlines() if "samepix" in line)
+    assert "wrong in flip 4x6 on cpu" in err
+
+
+def test_the_demo_fails_if_bytes_differ(monkeypatch, capsys):
+    pytest.importorskip("skimage")
+    monkeypatch.syspath_prepend(ROOT / "tools")
+    demo = pytest.importorskip("demo")
+    monkeypatch.setattr(demo, "PHOTOS", ["chelsea.png"])
+    monkeypatch.setattr(demo, "KINDS", ["cpu", "cuda:99"])
+    monkeypatch.setattr(sp, "set_threads", lambda count: None)
+    assert demo.main() == 0
+    out = capsys.readouterr().out
+    assert "bytes equal" in out
+    assert "skipped cuda:99: " in out
+    monkeypatch.setattr(demo, "STD", np.nextafter(demo.STD, np.float32(1)))
+    assert demo.main() == 1
+    assert "BYTES DIFFER" in capsys.readouterr().out
+
+
+@pytest.mark.skipif(os.name != "posix", reason="gpu-check uses process groups")
+def test_gpu_check_fails_without_its_device():
+    command = [sys.executable, ROOT / "tools" / "gpu-check", "--device", "tpu"]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode == 1
+    assert "there is no tpu here" in done.stderr

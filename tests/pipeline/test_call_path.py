@@ -1,0 +1,107 @@
+"""What a call's rows, tapes and shortcuts must not change for the caller."""
+
+import io
+import pickle
+from fractions import Fraction
+from types import SimpleNamespace
+
+import numpy as np
+import PIL.Image
+import pytest
+
+import samepix as sp
+from samepix.core.limits import LIMITS
+from samepix.core.symbolic import Recording
+from samepix.replay.layout import Register
+from samepix.replay.tape import Tape
+
+NEAREST = {"filter": "nearest", "like": "opencv"}
+
+
+def noise(*shape):
+    return np.random.default_rng(0).integers(0, 256, shape, np.uint8)
+
+
+@pytest.mark.parametrize(
+    "last",
+    [
+        sp.Pad(size=240),
+        sp.Patchify(10),
+        sp.Tile(120, rule="internvl", filter="bilinear", like="pillow"),
+    ],
+    ids=lambda op: op._name,
+)
+def test_a_result_maps_back_after_the_limits_are_lowered(last, monkeypatch):
+    pipe = sp.Pipeline(sp.Resize((230, 120), **NEAREST), last)
+    images = [noise(20 + more, 20, 3) for more in range(8)]
+    expected = [pipe(image)[0].to_source([[1, 2]]).tolist() for image in images[:2]]
+    batches = [pipe(image) for image in images]
+    monkeypatch.setattr(LIMITS, "side", 100)
+    rows = [batch[0] for batch in batches + pickle.loads(pickle.dumps(batches))]
+    assert [row.to_source([[1, 2]]).tolist() for row in rows][8:10] == expected
+    with pytest.raises(sp.PipelineError, match=r"step 1, Resize: .* side=100"):
+        pipe(images[0])
+
+
+@pytest.mark.parametrize("limit", [1 << 30, 10_000])
+def test_many_boxes_on_a_yuv_frame_are_those_of_its_rgb(limit, monkeypatch):
+    frame, boxes = sp.Image(noise(720, 640), "nv12"), [[k, k + 1, 600 + k, 470] for k in range(8)]
+    pipe = sp.Pipeline(sp.Convert("rgb"), sp.Resize(16, filter="bilinear", like="pillow"))
+    expected = pipe(sp.Pipeline(sp.Convert("rgb"))(frame), regions=boxes)
+    monkeypatch.setattr(LIMITS, "output_bytes", limit)
+    np.testing.assert_array_equal(pipe(frame, regions=boxes), expected)
+
+
+def test_a_branch_that_ctrl_c_left_unlinked_is_linked_later(monkeypatch):
+    def add(tape, purpose):
+        recording = Recording()
+        int(recording.input(Register.PURPOSE, purpose))
+        return tape.add(recording, Register.ROW)
+
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    tape = Tape()
+    with monkeypatch.context() as patch:
+        patch.setattr(type(tape._root), "link", interrupt)
+        with pytest.raises(KeyboardInterrupt):
+            add(tape, 0)
+    assert not add(tape, 0)
+    assert tape._root.others[0][0].address in tape._root.words
+
+
+@pytest.mark.parametrize("number", [np.int64(3), np.float32(3), Fraction(3)], ids=repr)
+def test_a_symbol_is_never_silently_unequal_to_a_number(number):
+    with pytest.raises(TypeError, match="only ints and floats"):
+        assert Recording().input(Register.ROW, 3) == number
+
+
+def test_an_array_does_not_make_others_of_its_type_arrays():
+    array, file = noise(9, 9, 3), io.BytesIO()
+    PIL.Image.fromarray(array).save(file, "PNG")
+    file.seek(0)
+    shared = SimpleNamespace(__dlpack__=array.__dlpack__, __dlpack_device__=array.__dlpack_device__)
+    np.testing.assert_array_equal(
+        sp.Pipeline()([shared, SimpleNamespace(read=file.read)]), [array] * 2
+    )
+
+
+def test_an_error_has_the_filename_that_a_pillow_image_was_given():
+    image = PIL.Image.new("RGB", (20, 20))
+    image.filename = "cat.png"
+    with pytest.raises(sp.PipelineError, match=r"image 0 \(cat.png\)"):
+        sp.Pipeline(sp.Crop(top=0, left=0, height=50, width=2))(image)
+
+
+def test_out_may_be_empty_when_there_are_no_regions():
+    pipe, out = sp.Pipeline(sp.Resize(16, **NEAREST)), np.zeros((0, 16, 16, 3), np.uint8)
+    assert pipe(noise(9, 9, 3), regions=[], out=out).shape == out.shape
+
+
+def test_a_report_pickles_without_its_rows():
+    image = sp.Image(noise(40, 50, 3), "rgb")
+    pipe = sp.Pipeline(sp.Resize(8, filter="bilinear", like="pillow"), sp.Normalize())
+    report = sp.check(pipe, [image], against=pipe(image).numpy() * 2, devices=["cpu"])
+    stored = pickle.dumps(report)
+    assert b"samepix.replay" not in stored
+    assert str(pickle.loads(stored)) == str(report)

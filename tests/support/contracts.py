@@ -1,0 +1,120 @@
+"""Holds the reference device against a library's result, by the bound in the op's contract."""
+
+import functools
+from contextvars import ContextVar
+
+import numpy as np
+
+import samepix as sp
+from samepix.ops.contracts import ROWS, contract
+
+WIDE_TYPES = ("uint16", "int16", "int32", "float16", "float32")
+IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+CLIP = (0.48145466, 0.4578275, 0.40821073), (0.26862954, 0.26130258, 0.27577711)
+EVERY_BYTE = np.arange(256, dtype=np.uint8).reshape(16, 16, 1).repeat(3, axis=2)
+_held = ContextVar("the rows that the running test has held")
+
+
+def enforces(*rows):
+    """Mark a test as enforcing these rows of the table. It fails unless it holds each of them."""
+
+    def decorate(test):
+        @functools.wraps(test)
+        def checked(*args, **kwargs):
+            held = set()
+            _held.set(held)
+            test(*args, **kwargs)
+            assert held >= set(rows), f"nothing was held by {set(rows) - held}"
+
+        return checked
+
+    return decorate
+
+
+def run(ops, image):
+    """One image's result on the reference device; bfloat16 comes back as float32."""
+    batch = sp.Pipeline(*ops)(image, device="reference")
+    if isinstance(batch.dtype, str):
+        batch = sp.Pipeline(sp.Cast("float32"))(batch, device="reference")
+    return batch.numpy()[0]
+
+
+def hold(op, image, expected, row=None):
+    """Assert that the op's whole result is as near to ``expected`` as its contract says."""
+    if not isinstance(image, sp.Image):
+        image = sp.Image(image, axes="HWC"[: image.ndim])
+    row = row or contract(op, image._spec, "reference").row
+    bound, actual = ROWS[row].bound, run([op], image)
+    if expected.ndim == 2:
+        expected = expected[..., None]
+    where = f"{op} on {image}"
+    assert (actual.shape, actual.dtype) == (expected.shape, expected.dtype), where
+    if bound.exact:
+        np.testing.assert_array_equal(actual, expected, err_msg=where)
+    else:
+        spanned = [run([], image)] if isinstance(op, sp.Resize | sp.Letterbox) else []
+        error = np.abs(actual.astype(np.float64) - expected).max()
+        assert error <= bound.tolerance(expected, *spanned), where
+    _held.get(set()).add(row)
+
+
+def hold_result(op, image, actual, expected, *spanned):
+    """`hold` for a result that is already there. The bound's range also spans ``spanned``."""
+    row, where = contract(op, image._spec, "reference").row, f"{op} on {image}"
+    assert actual.shape == expected.shape, where
+    if ROWS[row].bound.exact:
+        np.testing.assert_array_equal(actual, expected, err_msg=where, strict=True)
+    else:
+        error = np.abs(actual.astype(np.float64) - expected).max()
+        assert error <= ROWS[row].bound.tolerance(expected, *spanned), where
+    _held.get(set()).add(row)
+
+
+def noise(*shape, dtype="uint8", share=1.0):
+    """Seeded values over the middle ``share`` of the type's range; floats span -100 to 255."""
+    rng = np.random.default_rng(shape)
+    if dtype.startswith("float"):
+        return rng.uniform(-100, 255, shape).astype(dtype)
+    limits = np.iinfo(dtype)
+    margin = int((limits.max - limits.min) * (1 - share) / 2)
+    return rng.integers(limits.min + margin, limits.max - margin, shape, dtype, endpoint=True)
+
+
+def size_pairs(random=20):
+    """Source and target sizes: those where some library has a rule of its own, then seeded ones."""
+    special = [
+        ((1, 1), (1, 1)), ((1, 1), (5, 7)), ((7, 5), (1, 1)), ((1, 9), (4, 4)), ((9, 1), (4, 3)),
+        ((2, 3), (3, 2)), ((13, 17), (13, 9)), ((13, 17), (20, 17)),  # an axis stays
+        ((2, 2), (1, 1)), ((26, 38), (13, 19)), ((13, 19), (26, 38)),  # exactly twice
+        ((21, 36), (7, 9)), ((10, 33), (10, 11)), ((98, 49), (2, 1)),  # whole factors
+        ((30, 11), (10, 22)), ((11, 30), (22, 10)),  # one axis grows, the other shrinks
+        ((64, 48), (38, 38)), ((60, 50), (40, 40)), ((61, 50), (40, 40)),  # Pillow 13's pass order
+        ((301, 3), (40, 5)), ((300, 3), (40, 5)),  # Pillow 12.2's
+        ((3, 2999), (2, 1301)), ((1777, 2), (2500, 3)),  # float32 positions, far from the origin
+    ]  # fmt: skip
+    drawn = np.random.default_rng(0).integers(1, 90, (random, 2, 2)).tolist()
+    return special + [(tuple(source), tuple(target)) for source, target in drawn]
+
+
+def source_sizes(count, longest):
+    """Seeded sizes from thin strips to squares."""
+    rng = np.random.default_rng(longest)
+    return [(1, 1), *map(tuple, rng.integers(1, longest, (count, 2)).tolist())]
+
+
+def means_and_stds(count=20):
+    drawn = np.random.default_rng(0).uniform(0.05, 1, (count, 2, 3)).tolist()
+    return [IMAGENET, CLIP, ((0.5,) * 3, (0.5,) * 3), ((0.0,) * 3, (1.0,) * 3), *drawn]
+
+
+def shape_after(op, size):
+    """The height and width that the op gives such an image, without running it."""
+    return sp.Pipeline(op).shapes(np.broadcast_to(np.uint8(0), size))[0]
+
+
+def saturated(values, dtype):
+    """A library's result in a wider type, as ``dtype``."""
+    if dtype.startswith("float"):
+        return values.astype(dtype)
+    limits = np.iinfo(dtype)
+    return np.rint(values.astype(np.float64)).clip(limits.min, limits.max).astype(dtype)
