@@ -2,9 +2,10 @@
 
 from pathlib import Path
 
+from samepix.core.device_traits import DEVICES
 from samepix.core.spec import ImageSpec
 from samepix.ops import Laplacian, Normalize, Op, Rectify, Resize
-from samepix.ops.contracts import FLOAT64_NORMALIZATIONS, ROWS, WGPU_DEVICES, contract
+from samepix.ops.contracts import FLOAT64_NORMALIZATIONS, ROWS, contract
 
 PAGE = Path(__file__).parents[1] / "docs" / "contracts.md"
 TEMPLATE = """\
@@ -137,7 +138,7 @@ def page() -> str:
     return TEMPLATE.format(
         libraries=table(["Op", "Input, `like`", "Bound", "Against"], libraries),
         devices=table(["Case", "`cpu`", "`cuda`", "wgpu"], devices),
-        wgpu=names(WGPU_DEVICES),
+        wgpu=names([name for name, traits in DEVICES.items() if not traits.has_ieee_floats]),
     )
 
 

@@ -14,7 +14,8 @@ import numpy as np
 import PIL.Image
 
 import samepix as sp
-from samepix.devices import KINDS, get_device
+from samepix.core.device_traits import DEVICES
+from samepix.devices import get_device
 
 PHOTOS = (
     *("astronaut.png", "chelsea.png", "coffee.png", "hubble_deep_field.jpg"),
@@ -64,7 +65,7 @@ def main() -> int:
     baseline = milliseconds(lambda: np.stack([with_pillow(photo) for photo in photos]))
     print(f"{'Pillow':10}{baseline:8.1f} ms  {'':33}Pillow {PIL.__version__} and NumPy")
     skipped, all_equal = [], True
-    for name in KINDS:
+    for name in DEVICES:
         try:
             description = get_device(name).description
         except sp.DeviceError as error:

@@ -5,9 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from samepix.core.device_traits import traits_of
 from samepix.core.dtypes import Array
 from samepix.core.limits import LIMITS, set_limits
-from samepix.devices import HOST_KINDS, canonical_name, get_device
+from samepix.devices import canonical_name, get_device
 from samepix.errors import DeviceError, InputError, PipelineError, brief
 from samepix.image import Image
 from samepix.models import Model
@@ -78,7 +79,7 @@ def apply(
         fn_constructor_args=(cloudpickle.dumps(subject), column, device, dict(vars(LIMITS))),
         batch_size=batch_size,
         batch_format="numpy",
-        **{"num_cpus": 1, "num_gpus": int(device not in HOST_KINDS)} | options,
+        **{"num_cpus": 1, "num_gpus": int(traits_of(device).is_gpu)} | options,
     )
 
 

@@ -408,7 +408,7 @@ def test_the_demo_fails_if_bytes_differ(monkeypatch, capsys):
     monkeypatch.syspath_prepend(ROOT / "tools")
     demo = pytest.importorskip("demo")
     monkeypatch.setattr(demo, "PHOTOS", ["chelsea.png"])
-    monkeypatch.setattr(demo, "KINDS", ["cpu", "cuda:99"])
+    monkeypatch.setattr(demo, "DEVICES", ["cpu", "cuda:99"])
     monkeypatch.setattr(sp, "set_threads", lambda count: None)
     assert demo.main() == 0
     out = capsys.readouterr().out

@@ -15,7 +15,7 @@ from numpy.testing import assert_array_equal
 
 import samepix as sp
 from samepix.cli import batching
-from samepix.devices import KINDS
+from samepix.core.device_traits import DEVICES
 from tests.support.commands import PROGRAM, ROOT, Done, clip, on_linux, photo
 
 
@@ -263,7 +263,7 @@ def test_devices_says_what_is_here_and_why_the_rest_is_not(cli):
     assert [device["name"] for device in found if device["available"]] == sp.available_devices()
     assert all(device["description"] or device["reason"] for device in found)
     lines = cli("devices").out.decode().splitlines()
-    assert tuple(line.split()[0] for line in lines) == KINDS
+    assert tuple(line.split()[0] for line in lines) == tuple(DEVICES)
 
 
 @pytest.mark.parametrize(

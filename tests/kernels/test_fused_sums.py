@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import samepix as sp
-from samepix.ops.contracts import WGPU_DEVICES
+from samepix.core.device_traits import traits_of
 from tests.support.cases import RESIZES, assert_matches_reference, noise, resize_id
 
 pytestmark = pytest.mark.parametrize(
@@ -22,7 +22,9 @@ def test_bytes_through_floats_are_exact_on_every_device(fused_device, settings):
 
 
 def test_floats_of_any_magnitude(fused_device, settings):
-    scales = [1e-9, 1, 1e9] if fused_device in WGPU_DEVICES else [1e-42, 1e-39, 1, 1e35]
+    scales = (
+        [1e-9, 1, 1e9] if not traits_of(fused_device).has_ieee_floats else [1e-42, 1e-39, 1, 1e35]
+    )
     images = [noise(*size, 2, dtype="float32") * scale for size in SOURCES for scale in scales]
     assert_matches_reference(sp.Pipeline(sp.Resize((19, 37), **settings)), images, fused_device)
 
@@ -34,7 +36,7 @@ def test_a_turn_and_a_crop_leave_the_order_of_the_sums(fused_device, settings):
 
 
 def test_a_tap_outside_an_outputs_window_is_not_added(fused_device, settings):
-    if fused_device in WGPU_DEVICES:
+    if not traits_of(fused_device).has_ieee_floats:
         pytest.skip("WGSL need not keep infinities")
     image = noise(47, 90, 1, dtype="float32")
     image[20, 40] = np.inf

@@ -21,7 +21,8 @@ from samepix.bench.results import BenchReport, Result
 from samepix.bench.studies import STUDIES
 from samepix.bench.workload import Apart, Scenario, Workload
 from samepix.bench.workloads import SHARING_NAMES, WORKLOADS
-from samepix.devices import HOST_KINDS, canonical_name, get_device
+from samepix.core.device_traits import traits_of
+from samepix.devices import canonical_name, get_device
 from samepix.errors import DeviceError, InputError, one_of
 
 
@@ -73,7 +74,7 @@ def _names() -> list[str]:
 
 
 def _is_software(device: str) -> bool:
-    return device not in HOST_KINDS and machine.is_software(get_device(device).description)
+    return traits_of(device).is_gpu and machine.is_software(get_device(device).description)
 
 
 def _modules(chosen: Sequence[BenchCase]) -> list[str]:

@@ -9,9 +9,9 @@ import numpy as np
 from samepix.bench import gpu, traffic
 from samepix.bench.libraries import stacked, torch_batches, torch_reaches, whole_job
 from samepix.bench.workload import Feed, Job, Peer, Scenario, Workload, first_array
+from samepix.core.device_traits import traits_of
 from samepix.core.spec import YUV_FORMATS
 from samepix.core.views import HOST, on_host
-from samepix.devices import HOST_KINDS
 from samepix.image import Image
 from samepix.runtime.threads import parallel_map, thread_count
 from samepix.tensor import Batch
@@ -28,7 +28,7 @@ class Contestant(NamedTuple):
 
 
 def _on_torch_cuda(device: str) -> bool:
-    return device.startswith("cuda") and torch_reaches(device)
+    return traits_of(device).is_cuda and torch_reaches(device)
 
 
 def _described(workload: Workload, item: Any) -> Any:
@@ -56,7 +56,7 @@ def subject(workload: Workload, row: Scenario, device: str) -> Contestant:
     if workload.own:
         return rival(workload.own, row, device, several=False)
     run = partial(call_on, workload, device=device)
-    if device in HOST_KINDS:
+    if not traits_of(device).is_gpu:
         if row.host_batch > 1 or workload.regions:
             return Contestant("samepix", run, whole_job, HOST)
         return Contestant("samepix", _on_one_image(workload, device), first_array, HOST)
@@ -101,7 +101,7 @@ def _finished(batch: Batch) -> Batch:
 
 
 def rival(peer: Peer, row: Scenario, device: str, several: bool) -> Contestant:
-    if device in HOST_KINDS:
+    if not traits_of(device).is_gpu:
         if several and not peer.batches:
             return Contestant(peer.name, _for_each(peer.run), _feeding_each(peer.feed), HOST)
         return Contestant(peer.name, peer.run, peer.feed, HOST)
@@ -136,7 +136,7 @@ def floors(read: int, written: int, row: Scenario, device: str, threads: int) ->
     """Ways to move so many bytes and compute nothing; none where there is no plain copy to time."""
     if row.hot:
         return []
-    if device in HOST_KINDS:
+    if not traits_of(device).is_gpu:
         output = traffic.aligned_bytes(written)
         return [
             Contestant(f"floor: {name}", traffic.mover(way, read, output, threads), _bytes, HOST)
@@ -158,7 +158,7 @@ def _bytes(job: Job, device: str) -> Any:
 
 def plain_upload(row: Scenario, device: str) -> list[Contestant]:
     """What torch takes just to send the whole images, where a row starts on the host."""
-    if row.memory == "card" or device in HOST_KINDS or not _on_torch_cuda(device):
+    if row.memory == "card" or not traits_of(device).is_gpu or not _on_torch_cuda(device):
         return []
     upload = partial(gpu.uploaded, device=device)
     return [Contestant("torch's upload", upload, _held(row.memory), device, gpu.waiter(device))]

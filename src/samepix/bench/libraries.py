@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from samepix.bench.workload import Job, Peer, Unsuited
+from samepix.core.device_traits import traits_of
 from samepix.runtime.threads import thread_count
 
 
@@ -54,7 +55,9 @@ def import_fault(modules: tuple[str, ...]) -> str | None:
 
 
 def torch_reaches(device: str) -> bool:
-    return import_fault(("torch",)) is None and (device == "cpu" or torch.cuda.is_available())
+    return import_fault(("torch",)) is None and (
+        not traits_of(device).is_gpu or torch.cuda.is_available()
+    )
 
 
 def whole_job(job: Job, device: str) -> Job:

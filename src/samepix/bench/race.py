@@ -13,9 +13,10 @@ from samepix.bench.machine import is_software
 from samepix.bench.measurements import Measurements, rows_of, take_turns
 from samepix.bench.results import Result
 from samepix.bench.workload import Job, Peer, Scenario, Unsuited, Workload
+from samepix.core.device_traits import traits_of
 from samepix.core.dtypes import Array
 from samepix.core.views import HOST
-from samepix.devices import HOST_KINDS, get_device
+from samepix.devices import get_device
 from samepix.runtime.threads import thread_count
 
 _SOFTWARE_BATCH = 2
@@ -111,7 +112,7 @@ class Race:
                 self.skipped[peer.name] = fault
             elif peer.one_size and self.row.new_sizes:
                 self.skipped[peer.name] = "it would compile for each new size"
-            elif device not in HOST_KINDS and not torch_reaches(device):
+            elif traits_of(device).is_gpu and not torch_reaches(device):
                 self.skipped[peer.name] = "it needs a torch with CUDA"
             else:
                 contestant = contestants.rival(peer, self.row, device, self.batch > 1)
@@ -134,7 +135,7 @@ class Race:
 
 
 def _gpu_batch(row: Scenario, device: str) -> int | None:
-    if device in HOST_KINDS:
+    if not traits_of(device).is_gpu:
         return None
     software = is_software(get_device(device).description)
     return min(row.gpu_batch, _SOFTWARE_BATCH) if software else row.gpu_batch

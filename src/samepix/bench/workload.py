@@ -10,9 +10,9 @@ from typing import Any, Literal
 import numpy as np
 
 from samepix.bench.results import Result
+from samepix.core.device_traits import traits_of
 from samepix.core.dtypes import Array
 from samepix.core.geometry import Size
-from samepix.devices import HOST_KINDS
 from samepix.pipeline import Pipeline
 
 # The images of one call, or with regions, its one image and then those.
@@ -79,9 +79,9 @@ class Scenario:
     needs_cuda: bool = False
 
     def runs_on(self, device: str) -> bool:
-        if device in HOST_KINDS:
+        if not traits_of(device).is_gpu:
             return self.on_host
-        return self.gpu_batch > 0 and (device.startswith("cuda") or not self.needs_cuda)
+        return self.gpu_batch > 0 and (traits_of(device).is_cuda or not self.needs_cuda)
 
 
 def one_size(height: int, width: int, *, gpu_batch: int = 0, on_host: bool = True) -> Scenario:
@@ -176,7 +176,7 @@ class Workload:
     share: float = 1
 
     def peers_on(self, device: str) -> list[Peer]:
-        kind = "cpu" if device in HOST_KINDS else device.partition(":")[0]
+        kind = device.partition(":")[0] if traits_of(device).is_gpu else "cpu"
         return [peer for peer in (self.exact, *self.peers) if peer and kind in peer.devices]
 
     def row(self, name: str) -> Scenario:

@@ -2,17 +2,18 @@
 
 from samepix.cli import options
 from samepix.cli.terminal import emit, emit_json, printable
-from samepix.devices import KINDS, get_device
+from samepix.core.device_traits import DEVICES
+from samepix.devices import get_device
 from samepix.errors import DeviceError
 
 
 def devices(as_json: options.AsJson = False) -> None:
     """List the devices here, and why the others are absent."""
-    found = [survey(kind) for kind in KINDS]
+    found = [survey(name) for name in DEVICES]
     if as_json:
         emit_json({"devices": found})
         return
-    width = max(map(len, KINDS))
+    width = max(map(len, DEVICES))
     for device in found:
         state = "available" if device["available"] else "absent"
         detail = printable(str(device["description"] or device["reason"]))

@@ -7,11 +7,12 @@ the deleter is NumPy's C function: one written with ctypes crashes if it runs du
 import ctypes
 from typing import Any
 
+from samepix.core.device_traits import DLPACK_CPU, DLPACK_CUDA, traits_of
 from samepix.core.dtypes import ITEMSIZE, STORAGE
 from samepix.core.views import HOST, View, dense_strides, memory_of
 from samepix.errors import DeviceError, InputError, one_of
 
-CPU, CUDA, CUDA_PINNED, CUDA_MANAGED = 1, 2, 3, 13
+CPU, CUDA, CUDA_PINNED, CUDA_MANAGED = DLPACK_CPU, DLPACK_CUDA, 3, 13
 ON_CUDA = CUDA, CUDA_MANAGED
 _TYPE_CODES = {0: "int", 1: "uint", 2: "float", 4: "bfloat", 5: "complex", 6: "bool"}
 _BFLOAT = 4
@@ -104,10 +105,8 @@ def cuda_name(ordinal: int) -> str:
 def device_of(view: View) -> tuple[int, int]:
     """The answer to ``__dlpack_device__``."""
     kind, _, ordinal = view.device.partition(":")
-    if kind == HOST:
-        return CPU, 0
-    if kind == "cuda":
-        return CUDA, int(ordinal or 0)
+    if device_type := traits_of(kind).dlpack_type:
+        return device_type, int(ordinal or 0)
     raise DeviceError(
         f"DLPack cannot describe {kind} memory", hint="use .numpy() or .to('cpu') first"
     )

@@ -1,37 +1,27 @@
-"""Finds devices by name. Each one's module loads when it is first asked for."""
+"""Opens devices by name. A device's module is imported when the device is first used."""
 
 import importlib
 import re
 from typing import cast
 
 from samepix.core import interop, views
+from samepix.core.device_traits import DEVICES, traits_of
 from samepix.devices.base import Device
 from samepix.errors import DeviceError, one_of
 from samepix.runtime.fork_safety import no_fork
 
-# For each kind of device, the module and the class or function that opens one.
-_OPENERS = {
-    "reference": ("reference", "ReferenceDevice"),
-    "cpu": ("cpu", "CpuDevice"),
-    "cuda": ("cuda", "open_device"),
-    "vulkan": ("wgpu", "open_device"),
-    "opengl": ("wgpu", "open_device"),
-    "metal": ("wgpu", "open_device"),
-    "dx12": ("wgpu", "open_device"),
-}
-KINDS = tuple(_OPENERS)
-HOST_KINDS = ("reference", "cpu")
 _opened: dict[str, Device] = {}
 
 
 def canonical_name(name: object) -> str:
-    """The one spelling of a device's name, whether or not the device is here."""
+    """Return the standard spelling of a device's name, even if this machine lacks the device."""
     text = str(name)  # torch.device("cuda:1") prints as its name
-    if text in _OPENERS:
+    if text in DEVICES:
         return text
-    if match := re.fullmatch(r"cuda:([0-9]{1,4})", text):
-        return f"cuda:{int(match[1])}" if int(match[1]) else "cuda"
-    raise DeviceError(f"there is no device {name!r}", hint=f"use {one_of((*KINDS, 'cuda:1'))}")
+    match = re.fullmatch(r"(\w+):([0-9]{1,4})", text)
+    if match and match[1] in DEVICES and DEVICES[match[1]].has_ordinals:
+        return f"{match[1]}:{int(match[2])}" if int(match[2]) else match[1]
+    raise DeviceError(f"there is no device {name!r}", hint=f"use {one_of((*DEVICES, 'cuda:1'))}")
 
 
 def get_device(name: object) -> Device:
@@ -40,31 +30,32 @@ def get_device(name: object) -> Device:
         return _opened[name]
     canonical = canonical_name(name)
     if canonical not in _opened:
-        module, opener = _OPENERS[canonical.partition(":")[0]]
+        traits = traits_of(canonical)
+        module, opener = traits.opener.split(".")
         open_device = getattr(importlib.import_module(f"samepix.devices.{module}"), opener)
-        if canonical in HOST_KINDS:
-            with no_fork:  # it asks LLVM about the processor
-                device = open_device()
-        else:
+        if traits.is_gpu:
             device = open_device(canonical)
+        else:
+            with no_fork:  # opening `cpu` queries LLVM for the processor's features
+                device = open_device()
         _opened.setdefault(canonical, device)
     return _opened[canonical]
 
 
 def available_devices() -> list[str]:
-    """The names of the devices that open on this machine."""
+    """Return the names of the devices that can be opened on this machine."""
     names = []
-    for kind in KINDS:
+    for name in DEVICES:
         try:
-            get_device(kind)
+            get_device(name)
         except DeviceError:
             continue
-        names.append(kind)
+        names.append(name)
     return names
 
 
-def _resolve(name: str) -> views.Memory | None:
-    return None if canonical_name(name) in HOST_KINDS else cast(views.Memory, get_device(name))
+def _memory_of(name: str) -> views.Memory | None:
+    return cast(views.Memory, get_device(name)) if traits_of(canonical_name(name)).is_gpu else None
 
 
 def _locate_cuda(address: int) -> str:
@@ -73,5 +64,5 @@ def _locate_cuda(address: int) -> str:
     return locate(address)
 
 
-views.register_resolver(_resolve)
+views.register_resolver(_memory_of)
 interop.register_cuda_locator(_locate_cuda)

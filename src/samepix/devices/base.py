@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple, Protocol
 
+from samepix.core.device_traits import DeviceTraits
 from samepix.core.yuv import Planes
 from samepix.errors import DeviceError
 from samepix.replay.rows import Rows
@@ -20,6 +21,7 @@ class Work(NamedTuple):
 
 class Device(Protocol):
     name: str
+    traits: DeviceTraits
     place: str  # the name of its memory, which `cpu` and `reference` share
     chunk_bytes: int  # how much decoded input it likes to be given at once
 

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from samepix.core.device_traits import traits_of
 from samepix.core.views import HOST
 from samepix.devices.base import no_stream
 from samepix.errors import DeviceError
@@ -61,6 +62,7 @@ class HostDevice:
     """All of a host device but `run`. Its arrays are where NumPy can already read them."""
 
     name: str
+    traits = traits_of("cpu")
     place = HOST
     chunk_bytes = 16 << 20
 

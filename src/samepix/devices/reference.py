@@ -4,6 +4,7 @@ from itertools import chain
 
 import numpy as np
 
+from samepix.core.device_traits import traits_of
 from samepix.core.dtypes import Array
 from samepix.core.spec import ImageSpec
 from samepix.core.views import HOST, View
@@ -17,6 +18,7 @@ from samepix.plan.tasks import dense_view, tasks_of
 
 class ReferenceDevice(HostDevice):
     name = "reference"
+    traits = traits_of(name)
     description = f"NumPy {np.__version__}, one step at a time"
 
     def run(self, work: Work, stream: None) -> None:

@@ -94,8 +94,7 @@ class WgpuDevice(GpuDevice):
     """All work goes to one queue in order, so a dropped buffer can be reused at once."""
 
     def __init__(self, name: str, adapter: Any) -> None:
-        super().__init__()
-        self.name = self.place = name
+        super().__init__(name)
         software = adapter.info["adapter_type"] == "CPU"
         self.description = adapter.info["device"] + (", a software driver" if software else "")
         self._lock = threading.RLock()

@@ -6,9 +6,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from samepix.core.device_traits import traits_of
 from samepix.core.dtypes import Array
 from samepix.core.views import HOST
-from samepix.devices import HOST_KINDS, canonical_name
+from samepix.devices import canonical_name
 from samepix.errors import DeviceError, InputError, PipelineError, brief, one_of
 from samepix.models import fit
 from samepix.models.batching import Feed, Rows, Runner
@@ -89,7 +90,7 @@ class Model:
             raise DeviceError(f"precision must be {one_of(PRECISIONS)}, not {brief(precision)}")
         if not isinstance(options, Mapping | None):
             raise InputError(f"options must be a dict, not a {type(options).__name__}")
-        place = HOST if self._device in HOST_KINDS else self._device
+        place = self._device if traits_of(self._device).is_gpu else HOST
         self._settings = Settings(place, precision, _output_names(outputs), dict(options or {}))
         self._source, self._engine_name = source, engine
         self._load(preprocess)

@@ -8,6 +8,7 @@ from contextlib import nullcontext
 from difflib import get_close_matches
 from typing import Any, NamedTuple
 
+from samepix.core.device_traits import GPU_NAMES
 from samepix.core.dtypes import fits_32_bits
 from samepix.core.views import HOST, View
 from samepix.errors import DeviceError, InputError, SamepixError, brief, one_of
@@ -73,7 +74,7 @@ _ENGINES = {
     "onnxruntime": _Kind("onnx_runtime", (_ONNX,), (HOST, "cuda")),
     "openvino": _Kind("open_vino", (_ONNX, _IR), (HOST,)),
     "torch": _Kind("torch_module", (_MODULE,), (HOST, "cuda")),
-    "samepix": _Kind("native", (_ONNX,), ("cuda", "vulkan", "opengl", "metal", "dx12")),
+    "samepix": _Kind("native", (_ONNX,), GPU_NAMES),
 }
 
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from samepix.core.device_traits import traits_of
 from samepix.core.dlpack import ON_CUDA
 from samepix.core.dtypes import ITEMSIZE, STORAGE
 from samepix.core.interop import is_array, view_of
@@ -38,7 +39,7 @@ class Host:
 def place_named(name: str) -> Host:
     if name == HOST:
         return Host()
-    if not name.startswith("cuda"):
+    if not traits_of(name).is_cuda:
         from samepix.models.native import WgpuPlace
 
         return WgpuPlace(name)

@@ -9,8 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from samepix.core.device_traits import traits_of
 from samepix.core.dtypes import Array
-from samepix.devices import HOST_KINDS, get_device
+from samepix.devices import get_device
 from samepix.errors import InputError
 from samepix.io.naming import blamed_on
 from samepix.ocr import boxes, networks, page, rewrites
@@ -129,7 +130,9 @@ class Reader:
 
     def _network(self, path: Path, graph: Any, role: str, ops: Sequence[Op]) -> Network:
         with blamed_on(path):
-            rewrites.lighten(graph, self._device in HOST_KINDS, best_class=role == "recogniser")
+            rewrites.lighten(
+                graph, not traits_of(self._device).is_gpu, best_class=role == "recogniser"
+            )
         return Network(path, graph, ops, self._device, lines=role != "detector")
 
     def __call__(self, image: Any) -> list[Line]:

@@ -7,9 +7,10 @@ from typing import Any, cast
 
 import onnx
 
+from samepix.core.device_traits import traits_of
 from samepix.core.dtypes import Array
 from samepix.core.views import HOST, View, on_host
-from samepix.devices import HOST_KINDS, get_device
+from samepix.devices import get_device
 from samepix.errors import SamepixError
 from samepix.models import fit
 from samepix.models.engine import Settings, load_engine
@@ -37,7 +38,7 @@ class Network:
         self._lines = lines
         self._lanes = min(thread_count(), _MAX_LANES) if lines else 1
         name, settings = "samepix", Settings(device, "float32", None, {})
-        if device in HOST_KINDS:
+        if not traits_of(device).is_gpu:
             name, settings = "onnxruntime", Settings(HOST, "float32", None, self._host_options())
         try:
             self._engine = load_engine(name, graph, settings)
@@ -63,7 +64,7 @@ class Network:
         for result in dict.fromkeys(traced(part.trace).result for part in batch._parts):
             fit.check_result(self._port, result)
         feeds = [{self._port.name: image._array().batched()} for image in batch]
-        if self._device in HOST_KINDS:
+        if not traits_of(self._device).is_gpu:
             return [view.as_array()[0] for view in self._on_threads(feeds)]
         if self._lines:
             runs = cast(Native, self._engine).run_each(feeds)

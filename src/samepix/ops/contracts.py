@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from samepix.arithmetic.resize.pillow import clips_between_passes
+from samepix.core.device_traits import DeviceTraits, traits_of
 from samepix.core.dtypes import INTEGER_RANGE, Array
 from samepix.core.spec import RGB_FORMATS, YUV_FORMATS, ImageSpec
 from samepix.ops.base import Op, Region
@@ -22,7 +23,6 @@ from samepix.ops.resize import FLOAT_FILTERED, Letterbox, Resize
 from samepix.ops.tiling import Patchify, Tile
 from samepix.ops.warp import Rectify, Warp
 
-WGPU_DEVICES = ("vulkan", "opengl", "metal", "dx12")
 # Their formulas have a float64 step, which kernels have only in the table of a byte's values.
 FLOAT64_NORMALIZATIONS = ("numpy", "numpy-float64", "rapidocr", "opencv-4.10", "mmcv-opencv-4")
 Filter = Laplacian | GaussianBlur | Sobel | SeparableFilter
@@ -299,25 +299,28 @@ def _convert_key(op: Convert, spec: ImageSpec) -> str:
 
 
 def _device_bound(op: Op, spec: ImageSpec, device: str) -> Bound:
-    kind = device.partition(":")[0]
-    if kind in WGPU_DEVICES and isinstance(op, Filter | Warp | Rectify):
-        return _wgpu_sums_bound(op, spec)
-    if kind in WGPU_DEVICES and isinstance(op, Resizing) and op.like == "rapidocr-lite":
+    traits = traits_of(device)
+    inexact = not traits.has_ieee_floats
+    if isinstance(op, Filter | Warp | Rectify):
+        return _sums_bound(op, spec, traits)
+    if inexact and isinstance(op, Resizing) and op.like == "rapidocr-lite":
         return ONE  # its sums are floats, which WGSL may fuse
-    if kind == "reference" or spec.dtype == "uint8":
+    if traits.is_reference or spec.dtype == "uint8":
         return EXACT
-    if isinstance(op, Normalize) and (op.like in FLOAT64_NORMALIZATIONS or kind in WGPU_DEVICES):
+    if isinstance(op, Normalize) and (op.like in FLOAT64_NORMALIZATIONS or inexact):
         return FLOAT_SUMS
-    if isinstance(op, Resizing) and kind in WGPU_DEVICES and "nearest" not in _filter(op):
+    if isinstance(op, Resizing) and inexact and "nearest" not in _filter(op):
         return ONE if spec.dtype in INTEGER_RANGE else FLOAT_SUMS
     return EXACT
 
 
-def _wgpu_sums_bound(op: Filter | Warp | Rectify, spec: ImageSpec) -> Bound:
+def _sums_bound(op: Filter | Warp | Rectify, spec: ImageSpec, traits: DeviceTraits) -> Bound:
+    if traits.has_ieee_floats and traits.has_float64:
+        return EXACT
     dtype = _result_type(op, spec)
     rounded = ONE if dtype in INTEGER_RANGE else ROWS[_sums_key(dtype)].bound
     sums = rounded if spec.dtype == "float32" else EXACT
-    if not (isinstance(op, Warp | Rectify) and _has_perspective(op)):
+    if traits.has_float64 or not (isinstance(op, Warp | Rectify) and _has_perspective(op)):
         return sums
     # Without float64, a position near a tie may round the other way, and take other pixels.
     if op.like == "opencv-4" or op.filter == "nearest":

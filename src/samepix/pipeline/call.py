@@ -27,7 +27,7 @@ def call(
     device = _device_for(sources, name)
     stream = device.stream(stream)
     inputs, running = sources, planned
-    if planned.regions is not None and device.name == HOST:
+    if planned.regions is not None and device.place == HOST and not device.traits.is_reference:
         inputs = converted_once(sources, planned, _pixels_after) or sources
         running = (
             planned if inputs is sources else planned.planner.measured(inputs, planned.regions)

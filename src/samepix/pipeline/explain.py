@@ -4,10 +4,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from samepix.core.device_traits import traits_of
 from samepix.core.geometry import UPRIGHT, Orientation, Size
 from samepix.core.spec import ImageSpec
 from samepix.core.views import HOST
-from samepix.devices import HOST_KINDS, canonical_name
+from samepix.devices import canonical_name
 from samepix.errors import PipelineError
 from samepix.io.inputs import gather
 from samepix.io.source import ReadOptions, Source
@@ -82,11 +83,10 @@ def explanation(
     described = f"{plan.source}{_turn(plan.source.orientation, ', stored so that it must be')}"
     described += " (an example; give an image to see its own)" if images is None else ""
     described += f" (the first of {count})" if count > 1 else ""
-    fused = [
-        s for each in own for s in (each.stages if name in HOST_KINDS else each.uniform_stages)
-    ]
-    stages = [] if name == "reference" else [_stage(stage) for stage in fused]
-    launches = None if name in HOST_KINDS else _launches(rows)
+    traits = traits_of(name)
+    fused = [s for each in own for s in (each.uniform_stages if traits.is_gpu else each.stages)]
+    stages = [] if traits.is_reference else [_stage(stage) for stage in fused]
+    launches = _launches(rows) if traits.is_gpu else None
     shared = first.shared if isinstance(first, CutPlan) else None
     summary = _summary(name, own, shared, launches)
     steps = _steps([op._for_row(0) for op in planner.ops], plan, name, first)
@@ -122,7 +122,7 @@ def _launches(rows: Rows) -> int:
 
 
 def _summary(device: str, plans: Sequence[Plan], shared: Plan | None, launches: int | None) -> str:
-    if device == "reference":
+    if traits_of(device).is_reference:
         return "On reference: NumPy runs one step at a time, and nothing is fused."
     kept = [stage for plan in plans for stage in plan.stages[: None if plan is shared else -1]]
     between = ", ".join(str(stage.result) for stage in kept)

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple, TypeVar
 
+from samepix.core.device_traits import traits_of
 from samepix.core.dtypes import ITEMSIZE
 from samepix.core.limits import LIMITS, past_limit
 from samepix.core.spec import ImageSpec
@@ -124,7 +125,7 @@ def _weighed(sources: Sequence[Source], plans: Sequence[Planned]) -> Loaded:
 def cannot_change(item: Any) -> bool:
     if isinstance(item, Image):
         # YUV on a wgpu device is an upload of our own, and its planes must stay in one buffer.
-        is_upload = len(item._split) > 1 and item.device.partition(":")[0] not in (HOST, "cuda")
+        is_upload = len(item._split) > 1 and not traits_of(item.device).has_pointers
         return is_upload or item._spec.provenance.container in ("file", "frame")
     return isinstance(item, str | os.PathLike | bytes)
 

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from samepix.core.device_traits import traits_of
 from samepix.core.dtypes import ITEMSIZE
 from samepix.core.interop import view_of
 from samepix.core.limits import LIMITS, past_limit
@@ -134,7 +135,7 @@ def _check_apart(targets: Sequence[View], sources: Sequence[Source]) -> None:
 def _share_memory(first: View, second: View) -> bool:
     if first.device != second.device:
         return False
-    if first.device.partition(":")[0] not in ("cpu", "cuda"):  # addresses count within a buffer
+    if not traits_of(first.device).has_pointers:  # addresses count within a buffer
         return first.owner is second.owner
     try:
         arrays = first.as_array(), second.as_array()  # only their addresses are compared

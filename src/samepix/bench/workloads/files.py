@@ -22,6 +22,7 @@ from samepix.bench.libraries import (
 from samepix.bench.photos import photo_file
 from samepix.bench.workload import PHOTOS, Job, Peer, Workload, as_batch
 from samepix.bench.workloads import imagenet
+from samepix.core.device_traits import traits_of
 from samepix.core.dtypes import Array
 from samepix.importers import load
 from samepix.runtime.threads import thread_count
@@ -88,7 +89,7 @@ def _dali_on_card(encoded: Any) -> Any:
 
 def _with_dali(given: tuple[Job, str]) -> Any:
     paths, device = given
-    card = None if device == "cpu" else torch.device(device).index or 0
+    card = (torch.device(device).index or 0) if traits_of(device).is_gpu else None
     graph = _dali_on_host if card is None else _dali_on_card
     pipeline = libraries.dali_pipeline(graph, None, len(paths), thread_count(), card)
     return pipeline.run(images=[np.frombuffer(_content(path), np.uint8) for path in paths])[0]

@@ -51,8 +51,7 @@ class CudaDevice(GpuDevice):
     """Nothing here waits for the GPU, unless the host needs a result or runs too far ahead."""
 
     def __init__(self, name: str, card: object) -> None:
-        super().__init__()
-        self.name = self.place = name
+        super().__init__(name)
         self._architecture = driver.usable_architecture(card)
         model = call("cuDeviceGetName", 256, card).partition(b"\0")[0].decode()
         self.description = f"{model}, sm_{self._architecture}"

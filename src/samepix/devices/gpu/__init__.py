@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from samepix.core.device_traits import traits_of
 from samepix.core.dtypes import Array
 from samepix.core.views import HOST, View
 from samepix.devices.base import Work
@@ -44,7 +45,9 @@ class GpuDevice:
     most_bindings: int | None = None  # buffers for one kernel, if limited
     uploads = downloads = 0  # transfers of arrays so far; a launch's own numbers do not count
 
-    def __init__(self) -> None:
+    def __init__(self, name: str) -> None:
+        self.name = self.place = name
+        self.traits = traits_of(name)
         self._arena_lock = threading.Lock()
 
     @property

@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from samepix.core.device_traits import traits_of
 from samepix.core.limits import LIMITS, past_limit
-from samepix.devices import HOST_KINDS, canonical_name, host
+from samepix.devices import canonical_name, host
 from samepix.errors import DeviceError
 
 _BFLOAT16_BITS = "int16"
@@ -24,9 +25,9 @@ def torch() -> Any:
 def checked_device(device: object) -> str:
     """The name, in which a bare ``cuda`` is still torch's current card."""
     name = f"cuda:{device}" if type(device) is int else str(device)
-    if (kind := canonical_name(name).partition(":")[0]) not in (*HOST_KINDS, "cuda"):
+    if traits_of(canonical_name(name)).dlpack_type is None:
         raise DeviceError(
-            f"a processor returns torch's or NumPy's arrays, which cannot be on {kind}",
+            f"a processor returns torch's or NumPy's arrays, which cannot be on {name}",
             hint="use 'cpu' or 'cuda', or samepix.load for a pipeline",
         )
     return name
@@ -41,7 +42,7 @@ class OutputAllocator:
 
     def __init__(self, device: str, tensors: bool) -> None:
         self.device, self.tensors, self.stream = device, tensors, None
-        self.on_card = device not in HOST_KINDS
+        self.on_card = traits_of(device).is_gpu
         if self.on_card:
             cuda = torch().cuda
             if not cuda.is_available():

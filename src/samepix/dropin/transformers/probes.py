@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import PIL.Image
 
+from samepix.core.device_traits import traits_of
 from samepix.dropin.transformers.allocation import torch
 from samepix.errors import DeviceError, PipelineError, SamepixError
 
@@ -37,7 +38,8 @@ def hold(stand_in: Any, original: Any) -> None:
     """Refuse the stand-in unless it agrees wherever both give outputs, and they do so somewhere."""
     faults: list[Exception] = []
     probes = list(_probes(original))
-    is_usual = stand_in._device in (None, "cpu", "reference") and stand_in._kind.dtype is None
+    on_host = stand_in._device is None or not traits_of(stand_in._device).is_gpu
+    is_usual = on_host and stand_in._kind.dtype is None
     for name, images, kind in probes:
         kind = kind if is_usual else None
         try:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+from samepix.core.device_traits import traits_of
 from samepix.devices import available_devices, get_device
 from samepix.errors import InputError
 from samepix.models import Model
@@ -70,11 +71,11 @@ def _device_names(devices: Any) -> list[str]:
 def _check_pipeline(
     pipe: Pipeline, images: Any, regions: Any, against: Any, devices: list[str] | None, asked: Asked
 ) -> Report:
-    if against is None and devices == ["reference"]:
+    if against is None and devices and all(traits_of(name).is_reference for name in devices):
         raise InputError(
             "reference would be compared with itself", hint="name another device, or against"
         )
-    devices = devices or [name for name in available_devices() if name != "reference"]
+    devices = devices or [name for name in available_devices() if not traits_of(name).is_reference]
     cases = cases_of(images, regions, pipe)
     cases = list(cases) if is_arrays(against) else cases
     other = expectation(against, pipe, lambda: next(samples_of(cases, images, whole=True)))
