@@ -3,8 +3,9 @@
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
+Error = TypeVar("Error", bound="SamepixError")
 _MAX_VALUE_LENGTH = 120
 _MAX_REASON_LENGTH = 700
 _MAX_FILE_LENGTH = 240
@@ -101,10 +102,6 @@ class SamepixError(Exception):
         """Return a new error of the same class with some fields changed, and no traceback."""
         return type(self)(**self._fields() | changes)
 
-    def _within(self, subject: str) -> Self:
-        """Return this error as one about a config, a processor or another named thing."""
-        return self._replace(source=_joined(": ", [subject, self.source]))
-
     def _message(self) -> str:
         """Such as ``image 3 (cat.jpg), region 1, step 2, Crop: reason; hint``."""
         file = None if self.file is None else shown(self.file)
@@ -142,6 +139,11 @@ class InputError(SamepixError, ValueError):
 
 class DeviceError(SamepixError):
     """A device is absent, or cannot do what was asked."""
+
+
+def about(error: Error, subject: str) -> Error:
+    """Return a copy of the error that names the config, processor or argument that it is about."""
+    return error._replace(source=_joined(": ", [subject, error.source]))
 
 
 def one_of(choices: Iterable[object]) -> str:

@@ -20,7 +20,7 @@ from samepix.core.spec import (
 from samepix.core.views import View, move, nhwc_order
 from samepix.core.yuv import Planes, split_array, split_planes
 from samepix.errors import InputError, brief, one_of
-from samepix.tensor import Batch, Tensor, traced
+from samepix.tensor import Batch, Tensor, parts_of, result_view, trace_of, traced
 
 _ARRAY = Provenance("array")
 _COLOR_CHANNELS = (1, 3, 4)
@@ -60,8 +60,7 @@ class Image:
     ) -> None:
         _check_names(format, matrix, range)
         if isinstance(data, Tensor | Batch):
-            view = data._array()
-            trace = data._trace if isinstance(data, Tensor) else data._parts[0].trace
+            view, trace = result_view(data), trace_of(data)
             if trace is not None and format not in YUV_FORMATS:
                 format, axes = format or trace.result.format, axes or trace.result.axes
         else:
@@ -77,13 +76,6 @@ class Image:
                 self._folded = view
         else:
             self._spec, self._split = describe(view, format, axes, container_of(data))
-
-    @property
-    def _planes(self) -> Planes:
-        """The pixels as they are now: a camera refills the array that an image describes."""
-        if self._folded is None:
-            return self._split
-        return split_array(self._folded, self._spec.format or "")
 
     @classmethod
     def from_planes(
@@ -147,7 +139,7 @@ class Image:
 
     def to(self, device: str, stream: object = None) -> "Image":
         """This image on another device: upload a frame once, and use it in many pipelines."""
-        return make_image(self._spec, tuple(move(self._planes, device, stream)), self._time)
+        return make_image(self._spec, tuple(move(planes_of(self), device, stream)), self._time)
 
     def __reduce__(self) -> tuple[Any, ...]:
         from samepix import pickles
@@ -156,6 +148,17 @@ class Image:
 
     def __repr__(self) -> str:
         return f"Image({self._spec}, device={self.device!r})"
+
+
+def spec_of(image: Image) -> ImageSpec:
+    return image._spec
+
+
+def planes_of(image: Image) -> Planes:
+    """Return the image's current pixels. A camera may refill the array that an image describes."""
+    if image._folded is None:
+        return image._split
+    return split_array(image._folded, image._spec.format or "")
 
 
 def make_image(spec: ImageSpec, planes: Planes, time: float | None = None) -> Image:
@@ -174,7 +177,9 @@ def _unpickle(spec: ImageSpec, arrays: Sequence[Any], time: float | None) -> Ima
 def images_of(result: Batch | Tensor) -> list[Image]:
     """A result as the next pipeline's input; it knows its format and axes."""
     parts = (
-        result._parts if isinstance(result, Batch) else [(result._view.batched(), result._trace)]
+        parts_of(result)
+        if isinstance(result, Batch)
+        else [(result_view(result).batched(), trace_of(result))]
     )
     specs = [traced(trace).result._replace(provenance=_ARRAY) for _, trace in parts]
     return [

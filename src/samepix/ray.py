@@ -13,11 +13,11 @@ from samepix.errors import DeviceError, InputError, PipelineError, brief
 from samepix.image import Image
 from samepix.models import Model
 from samepix.ops import Cast
-from samepix.pipeline import Pipeline
+from samepix.pipeline import Pipeline, planner_of
 from samepix.pipeline.batches import check_size
 from samepix.pipeline.loading import Loaded, Loader, run_what_works
 from samepix.runtime.threads import parallel_map, set_threads
-from samepix.tensor import Batch
+from samepix.tensor import Batch, whole_view
 
 try:
     from ray import cloudpickle, get_runtime_context, is_initialized
@@ -152,10 +152,12 @@ class _Stage:
 
     def _by_image(self, batch: Batch) -> Array:
         """An image's tiles or patches stay together, as one array."""
-        if self._pipe._planner.cuts:
+        if planner_of(self._pipe).cuts:
             firsts = np.flatnonzero(np.diff(batch.source_index)) + 1
             return _ragged(np.split(batch.numpy(), firsts))
-        return _ragged([row.numpy() for row in batch]) if batch._whole is None else batch.numpy()
+        return (
+            _ragged([row.numpy() for row in batch]) if whole_view(batch) is None else batch.numpy()
+        )
 
     def _rows(self, block: Block, errors: Mapping[int, str], results: Block) -> Block:
         others = {name: values for name, values in block.items() if name != self._column}

@@ -4,13 +4,14 @@ import operator
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from itertools import accumulate
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar, overload
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from samepix.core import dlpack
 from samepix.core.dtypes import STORAGE, Array
+from samepix.core.interop import view_of
 from samepix.core.trace import Trace, Traces
 from samepix.core.views import HOST, View, move, on_host
 from samepix.errors import DeviceError, InputError
@@ -259,3 +260,36 @@ class Batch(_Result):
         if self._whole is None:
             return f"Batch({len(self)} separate results, device={self.device!r})"
         return f"Batch(shape={self.shape}, dtype={self.dtype}, device={self.device!r})"
+
+
+def result_view(result: Batch | Tensor) -> View:
+    """Return a result's memory as one array, or raise `InputError` if it is ragged."""
+    return result._array()
+
+
+def array_view(array: Any) -> View:
+    """Return a view of a result on any device, or of another library's array."""
+    return array._array() if isinstance(array, _Result) else view_of(array)
+
+
+def whole_view(batch: Batch) -> View | None:
+    """Return a batch's memory as one array, or None if it is ragged."""
+    return batch._whole
+
+
+def parts_of(batch: Batch) -> Sequence[Part]:
+    return batch._parts
+
+
+def explicit_source_index(batch: Batch) -> Array | None:
+    """Return `Batch.source_index`, or None if each row came from the image with its own index."""
+    return batch._source_index
+
+
+@overload
+def trace_of(result: Tensor) -> Trace | None: ...
+@overload
+def trace_of(result: Batch) -> Traces | None: ...
+def trace_of(result: Batch | Tensor) -> Trace | Traces | None:
+    """Return how a result, or a batch's first part, was made. A model's output has no trace."""
+    return result._trace if isinstance(result, Tensor) else result._parts[0].trace

@@ -8,7 +8,7 @@ from samepix.core.geometry import QUARTER_TURNS
 from samepix.core.spec import YUV_FORMATS
 from samepix.devices import get_device
 from samepix.devices.gpu import table_cache
-from samepix.image import make_image
+from samepix.image import make_image, planes_of
 from tests.support.cases import CORES, assert_matches_reference, noise, restrided, yuv_planes
 
 
@@ -25,7 +25,9 @@ def launches(gpu, monkeypatch):
 
 def photos():
     sideways = sp.Image(noise(300, 400, 3), "rgb")
-    sideways = make_image(sideways._spec._replace(orientation=QUARTER_TURNS[3]), sideways._planes)
+    sideways = make_image(
+        sideways._spec._replace(orientation=QUARTER_TURNS[3]), planes_of(sideways)
+    )
     return [
         *[noise(*size, 3) for size in [(375, 500), (500, 333), (900, 400), (1500, 2000)]],
         noise(240, 330),

@@ -18,8 +18,10 @@ import resource, sys
 import PIL.Image
 import samepix as sp
 from samepix.io.pillow_images import pillow_source
-from samepix.io.source import Reading
+from samepix.image import planes_of
+from samepix.io.source import ReadOptions
 
+decode = lambda image: pillow_source(image, ReadOptions()).decode()
 small, large, kind = sys.argv[1:]
 sp.read(small)
 _, hard = resource.getrlimit(resource.RLIMIT_AS)
@@ -29,7 +31,7 @@ for step in range(1, 200):
         used = int(status.read().split()[0]) * resource.getpagesize()
     resource.setrlimit(resource.RLIMIT_AS, (used + (step << 21), hard))
     try:
-        (plane,) = pillow_source(image, Reading()).decode() if image else sp.read(large)._planes
+        (plane,) = decode(image) if image else planes_of(sp.read(large))
         break
     except sp.DeviceError:
         print("short")
@@ -37,7 +39,7 @@ for step in range(1, 200):
         resource.setrlimit(resource.RLIMIT_AS, (hard, hard))
 else:
     sys.exit("it never fitted")
-assert (plane.as_array() == sp.read(large)._planes[0].as_array()).all()
+assert (plane.as_array() == planes_of(sp.read(large))[0].as_array()).all()
 """
 WRITERS = {
     "progressive": lambda image: encode(image, "JPEG", progressive=True),

@@ -13,6 +13,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import samepix as sp
 from samepix.core.limits import LIMITS
+from samepix.image import planes_of
 from samepix.io.video import frame_image
 
 RGB = sp.Pipeline(sp.Convert("rgb"))
@@ -208,7 +209,7 @@ def test_rows_stored_from_the_bottom():
 @pytest.mark.parametrize("name", ["yuv420p", "nv12", "yuv420p10le", "gray", "bgr0"])
 def test_planes_are_the_decoders_own_and_read_only(name):
     frame = noisy_frame(name)
-    planes = frame_image(frame, True)._planes
+    planes = planes_of(frame_image(frame, True))
     for view, plane in zip(planes, frame.planes, strict=False):
         assert (view.address, view.strides[1]) == (plane.buffer_ptr, plane.line_size)
     assert not any(view.writable for view in planes)

@@ -7,7 +7,7 @@ import samepix as sp
 from samepix.arithmetic.normalization import NORMALIZATIONS
 from samepix.core.geometry import Orientation
 from samepix.core.spec import RGB_FORMATS, YUV_FORMATS, ImageSpec
-from samepix.image import make_image
+from samepix.image import make_image, planes_of
 from samepix.ops.contracts import contract
 from tests.support.cases import (
     CORES,
@@ -29,7 +29,7 @@ ORIENTATIONS = [Orientation(bool(n & 4), bool(n & 2), bool(n & 1)) for n in rang
 
 
 def oriented(image, orientation):
-    return make_image(image._spec._replace(orientation=orientation), image._planes)
+    return make_image(image._spec._replace(orientation=orientation), planes_of(image))
 
 
 @pytest.mark.parametrize("settings", RESIZES, ids=resize_id)

@@ -10,6 +10,7 @@ import torch
 from torchvision.transforms import v2
 
 import samepix as sp
+from samepix.image import planes_of
 from tests.support.cases import IMAGENET, noise
 
 pytestmark = pytest.mark.peers
@@ -24,7 +25,7 @@ def test_torchvision_still_imports_after_gpu_drivers_are_loaded():
 def test_tensors_come_and_go_without_a_copy(dtype):
     tensor = torch.from_numpy(noise(3, 9, 14)).to(getattr(torch, dtype))
     image = sp.Image(tensor[:, 1:, ::2], "rgb", axes="CHW")
-    assert image._planes[0].address == tensor[:, 1:].data_ptr()
+    assert planes_of(image)[0].address == tensor[:, 1:].data_ptr()
     batch = sp.Pipeline(sp.Flip("horizontal"))(image)
     shared = torch.from_dlpack(batch)
     assert shared.data_ptr() == batch._array().address

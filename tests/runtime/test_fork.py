@@ -1,12 +1,14 @@
 """After fork or spawn: the same bytes on `cpu`, a clear error on an inherited GPU, and no hang."""
 
 import gc
+import importlib
 import io
 import multiprocessing
 import os
 import sys
 import threading
 import time
+import types
 from concurrent.futures import ProcessPoolExecutor
 
 import numpy as np
@@ -144,8 +146,32 @@ def _fork_during_an_import():
     assert_succeeds(forked(lambda: PIPE(LARGE[:9, :9], device="reference")))
 
 
-def test_a_fork_waits_for_an_import_of_ours():
+def test_a_child_restarts_an_import_that_another_thread_had_begun():
     run_alone(_fork_during_an_import)
+
+
+def _fork_while_an_import_is_stuck(folder):
+    """The import ends only after the fork, so a fork that waited for it would hang."""
+    sys.path.insert(0, folder)
+    gate = sys.modules["gate"] = types.SimpleNamespace(
+        entered=threading.Event(), leave=threading.Event(), parent=os.getpid()
+    )
+    threading.Thread(target=importlib.import_module, args=["stuck"]).start()
+    assert gate.entered.wait(PATIENCE)
+    child = forked(lambda: importlib.import_module("stuck").FINISHED)
+    gate.leave.set()
+    assert_succeeds(child)
+
+
+def test_a_fork_does_not_wait_for_an_import(tmp_path):
+    (tmp_path / "stuck.py").write_text(
+        "import gate, os\n"
+        "gate.entered.set()\n"
+        "if os.getpid() == gate.parent:\n"
+        "    gate.leave.wait()\n"
+        "FINISHED = True\n"
+    )
+    run_alone(_fork_while_an_import_is_stuck, str(tmp_path))
 
 
 def fork_while_inside(monkeypatch, owner, name, call):

@@ -14,7 +14,7 @@ from samepix.core.spec import YUV_FORMATS
 from samepix.core.views import HOST, on_host
 from samepix.image import Image
 from samepix.runtime.threads import parallel_map, thread_count
-from samepix.tensor import Batch
+from samepix.tensor import Batch, result_view
 
 
 class Contestant(NamedTuple):
@@ -95,7 +95,7 @@ def _placing(workload: Workload, move: Callable[[Any, str], Any]) -> Feed:
 
 
 def _finished(batch: Batch) -> Batch:
-    view = batch[-1]._array()
+    view = result_view(batch[-1])
     on_host(view.restrided(0, (4,), view.strides[-1:]))  # a download waits for the kernels
     return batch
 

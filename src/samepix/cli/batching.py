@@ -11,7 +11,7 @@ from samepix.cli.listing import ListedFile
 from samepix.core.geometry import UPRIGHT
 from samepix.core.limits import LIMITS
 from samepix.errors import DeviceError, InputError, PipelineError, SamepixError
-from samepix.image import Image, make_image
+from samepix.image import Image, make_image, planes_of, spec_of
 from samepix.io.video import read_video
 from samepix.pipeline import Pipeline
 from samepix.pipeline.loading import Loader
@@ -74,8 +74,8 @@ def _frames(loader: Loader, path: str, index: int, orient: bool) -> Iterator[Inp
     try:
         for image in read_video(Path(path)):  # a Path is never taken for a URL
             if not orient:
-                stored = image._spec._replace(orientation=UPRIGHT)
-                image = make_image(stored, image._planes, image.time)
+                stored = spec_of(image)._replace(orientation=UPRIGHT)
+                image = make_image(stored, planes_of(image), image.time)
             item = Input(path, Position(index, count + 1), count, image.time, image)
             if message := _refusal(loader, item):
                 break

@@ -12,7 +12,7 @@ from samepix.cli.terminal import blaming_the_call, emit, emit_json
 from samepix.devices import canonical_name
 from samepix.errors import InputError, PipelineError
 from samepix.importers import load
-from samepix.pipeline import Pipeline
+from samepix.pipeline import Pipeline, planner_of, read_options_of
 
 
 def explain(
@@ -46,7 +46,7 @@ def explain(
         options.apply_limits(limit)
         pipe = load(pipeline, like=like, revision=revision, orient=not no_orient, bits=bits)
         device = canonical_name(device)
-    explained = partial(explanation, pipe._planner, pipe._reading, device=device)
+    explained = partial(explanation, planner_of(pipe), read_options_of(pipe), device=device)
     found, skipped = (explained(None), 0) if image is None else _of_first(explained, pipe, image)
     if as_json:
         emit_json(dataclasses.asdict(found))

@@ -17,7 +17,7 @@ from samepix.cli.target import Destination
 from samepix.core.limits import LIMITS
 from samepix.errors import PipelineError
 from samepix.ops import Normalize, ReadAs
-from samepix.pipeline import Pipeline
+from samepix.pipeline import Pipeline, read_options_of, with_ops
 from samepix.pipeline.saved import from_document, to_document
 
 if TYPE_CHECKING:
@@ -85,9 +85,9 @@ def _as_format_1(pipe: Pipeline) -> Pipeline:
     ops = [
         replace(op, divisor=255) if isinstance(op, Normalize) and op.divisor is None else op
         for op in pipe.ops
-        if not isinstance(op, ReadAs) or op.files or pipe._reading.tool.decoder
+        if not isinstance(op, ReadAs) or op.files or read_options_of(pipe).tool.decoder
     ]
-    return pipe._with_ops(ops)
+    return with_ops(pipe, ops)
 
 
 def _is_same_by_dates(stored: list[Any], files: list[Path], began: os.stat_result) -> bool:

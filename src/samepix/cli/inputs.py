@@ -12,7 +12,7 @@ from samepix.cli.listing import ListedFile
 from samepix.cli.terminal import say
 from samepix.errors import InputError, PipelineError
 from samepix.image import Image
-from samepix.pipeline import Pipeline
+from samepix.pipeline import Pipeline, with_ops
 from samepix.pipeline.loading import Loader
 
 Item = TypeVar("Item")
@@ -64,4 +64,4 @@ def screened(
 
 def _for_one_image(pipe: Pipeline) -> Pipeline:
     """Return the pipeline, or an empty one if it needs the images or regions of a whole call."""
-    return pipe._with_ops(()) if batching.needs_one_call(pipe) else pipe
+    return with_ops(pipe, ()) if batching.needs_one_call(pipe) else pipe

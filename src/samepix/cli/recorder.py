@@ -13,7 +13,7 @@ from samepix.cli.resumable_files import ResumableFiles
 from samepix.cli.target import Destination
 from samepix.cli.writers import WRITERS, Series, Writer
 from samepix.core.views import View
-from samepix.tensor import Batch
+from samepix.tensor import Batch, result_view
 
 RESULT = "arr"  # the name of a pipeline's rows, as numpy.savez would give it
 _MANIFEST_VERSION = 1
@@ -95,8 +95,8 @@ class Recorder:
         if chunk.result is not None:
             sound = [item for item in chunk.inputs if item.error is None]
             for index, origin in enumerate(chunk.result.source_index.tolist()):
-                row = {name: batch[index]._view for name, batch in chunk.written.items()}
-                self._add_row(sound[origin], chunk.result[index]._view, row)
+                row = {name: result_view(batch[index]) for name, batch in chunk.written.items()}
+                self._add_row(sound[origin], result_view(chunk.result[index]), row)
         state.position = chunk.inputs[-1].after
         self._between_chunks = True
         if time.monotonic() - self._saved_at >= _SECONDS_BETWEEN_CHECKPOINTS:

@@ -10,7 +10,7 @@ from samepix.cli.listing import ListedFile
 from samepix.core.spec import ImageSpec
 from samepix.errors import InputError, PipelineError
 from samepix.io.source import Source
-from samepix.pipeline import Pipeline
+from samepix.pipeline import Pipeline, planner_of, with_ops
 from samepix.pipeline.loading import USUAL_PHOTO, Loader
 
 _UNLIKE_IMAGES = (
@@ -23,14 +23,14 @@ _UNLIKE_IMAGES = (
 
 def padded_for_all(pipe: Pipeline, entries: Iterable[ListedFile]) -> Pipeline:
     """The pipeline with ``Pad(to_largest=True)`` sized for the whole run, not for each chunk."""
-    planner = pipe._planner
-    if planner._whole_batch_step is None:
+    planner = planner_of(pipe)
+    if planner.whole_batch_step is None:
         return pipe
     items = batching.unread(pipe, entries, Position())
     sources = [source for _, source in _distinct(Loader(pipe), items, lambda source: source.spec)]
-    while sources and planner._whole_batch_step is not None:
+    while sources and planner.whole_batch_step is not None:
         planner = planner.sized_for(sources)
-    return pipe._with_ops(planner.ops)
+    return with_ops(pipe, planner.ops)
 
 
 def kinds_of_result(

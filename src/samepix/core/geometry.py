@@ -7,6 +7,10 @@ from samepix.core.symbolic import maximum, minimum
 Size = tuple[int, int]
 
 
+def ceil_div(dividend: int, divisor: int) -> int:
+    return -(-dividend // divisor)
+
+
 class Rect(NamedTuple):
     top: int
     left: int

@@ -8,9 +8,9 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from samepix.errors import PipelineError, brief, one_of
+from samepix.errors import PipelineError, about, brief, one_of
 from samepix.importers.presets import PRESETS, preset
-from samepix.pipeline import Pipeline, assembled
+from samepix.pipeline import Pipeline, assembled, planner_of
 
 if TYPE_CHECKING:
     from samepix.importers.config import Custom, Request
@@ -75,7 +75,7 @@ def load(
     asked = Pipeline(orient=orient, bits=bits)
     pipe = _loaded(source, like, revision, custom)
     orient, bits = asked.orient and pipe.orient, asked.bits or pipe.bits
-    return assembled(pipe.ops, orient, pipe._planner.assumed, bits)
+    return assembled(pipe.ops, orient, planner_of(pipe).assumed, bits)
 
 
 def _loaded(source: Any, like: str | None, revision: str | None, custom: Any) -> Pipeline:
@@ -227,7 +227,7 @@ def _translated(importer: Importer, source: object, request: "Request", shown: s
         return assembled(imported.ops, imported.orient, imported.assumed, imported.bits)
     except PipelineError as error:
         is_file = not importer.packages and error.file is None
-        raise (error._replace(file=shown) if is_file else error._within(shown)) from None
+        raise (error._replace(file=shown) if is_file else about(error, shown)) from None
 
 
 def _checked_custom(custom: Any) -> "Custom":

@@ -10,6 +10,7 @@ from samepix.core.yuv import Planes
 from samepix.errors import Hint, InputError
 from samepix.image import Image, make_image
 from samepix.io import decoding
+from samepix.io.classify import InputType, classify
 from samepix.io.depth import checked_bits, measured
 from samepix.io.formats import identify
 from samepix.io.formats.base import Header, InMemory, StrictStream
@@ -98,14 +99,15 @@ class _Version(NamedTuple):
 class _File:
     """An encoded image. One over ``room`` bytes is opened for its header, and again for pixels."""
 
-    def __init__(self, source: Encoded, reading: ReadOptions, room: int) -> None:
+    def __init__(self, source: Any, reading: ReadOptions, room: int) -> None:
         self.content: str | bytes | bytearray | memoryview
-        if isinstance(source, str | os.PathLike):
+        input_type = classify(source)
+        if input_type is InputType.PATH:
             self.content = os.fsdecode(source)
             self.name: str | None = self.content
-        elif isinstance(source, bytes | bytearray | memoryview):
+        elif input_type is InputType.BYTES:
             self.content, self.name = source, None
-        elif hasattr(source, "read"):
+        elif input_type is InputType.OPEN_FILE:
             self.content, self.name = _contents_of(source), _name_of(source)
         else:
             raise InputError(

@@ -1,7 +1,6 @@
 """Sorts whatever a call was given into sources."""
 
 import importlib
-import os
 import sys
 from collections.abc import Sequence
 from functools import cache
@@ -12,9 +11,9 @@ import numpy as np
 from samepix.core.interop import container_of, is_array, view_of
 from samepix.core.limits import LIMITS, past_limit
 from samepix.errors import InputError
-from samepix.image import Image, describe, images_of
+from samepix.image import Image, describe, images_of, planes_of, spec_of
+from samepix.io.classify import ENCODED, InputType, classify
 from samepix.io.source import ColorArray, ReadOptions, Source
-from samepix.tensor import Batch, Tensor
 
 _SEQUENCES = (list, tuple)
 _CONTAINERS: dict[type, str] = {np.ndarray: "array"}  # of the types of array met so far
@@ -55,7 +54,7 @@ def _wrong_count(images: int) -> InputError:
 
 
 def _held(image: Image, bits: int | None = None) -> Source:
-    spec, planes = image._spec, image._planes
+    spec, planes = spec_of(image), planes_of(image)
     if bits is not None and (depth := spec.provenance.depth) and depth.bits is None:
         spec = spec._replace(provenance=spec.provenance._replace(depth=depth._replace(bits=bits)))
     return Source(spec, planes[0].shape[0], planes)
@@ -98,28 +97,22 @@ def _module(name: str) -> Any:
 
 
 def _sources(item: Any, reading: ReadOptions, room: int) -> list[Source]:
-    if isinstance(item, Image):
+    input_type = classify(item)
+    if input_type is InputType.IMAGE:
         return [_held(item, reading.bits)]
-    if isinstance(item, np.ndarray):
-        return [_bare(item, "array", reading)]
-    # Decoders load on first use, and an object of theirs means that they have loaded.
-    if "PIL.Image" in sys.modules and isinstance(item, sys.modules["PIL.Image"].Image):
+    if input_type is InputType.PILLOW:
         return [_module("pillow_images").pillow_source(item, reading)]
-    if isinstance(item, Batch | Tensor):
-        return [_held(image) for image in images_of(item)]
-    if isinstance(item, str | os.PathLike | bytes | bytearray | memoryview):
+    if input_type in ENCODED:
         return [_module("files").file_source(item, reading, room)]
-    if "av" in sys.modules and isinstance(item, sys.modules["av"].VideoFrame):
-        from samepix.io.video import frame_image
-
-        return [_held(frame_image(item, reading.orient))]
-    if is_array(item):
+    if input_type in (InputType.BATCH, InputType.TENSOR):
+        return [_held(image) for image in images_of(item)]
+    if input_type is InputType.VIDEO_FRAME:
+        return [_held(_module("video").frame_image(item, reading.orient))]
+    if input_type is InputType.ARRAY:
         container = container_of(item)
-        if is_array(type(item)):  # or others of its type may be no arrays
+        if is_array(type(item)):  # otherwise, other instances of its type may not be arrays
             _CONTAINERS[type(item)] = container
         return [_bare(item, container, reading)]
-    if hasattr(item, "read"):
-        return [_module("files").file_source(item, reading, room)]
     raise InputError(
         f"a {type(item).__name__} is not an image",
         hint="pass a path, encoded bytes, a binary file, a Pillow image, a PyAV frame, an array or "

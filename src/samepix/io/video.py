@@ -6,7 +6,7 @@ from typing import IO, TYPE_CHECKING, Any
 
 from samepix.core.limits import size_fault
 from samepix.errors import InputError, SamepixError
-from samepix.image import Image, make_image
+from samepix.image import Image, make_image, planes_of, spec_of
 from samepix.io.frames import frame_image
 from samepix.io.naming import blamed_on
 from samepix.runtime.threads import thread_count
@@ -92,7 +92,7 @@ def _frames(
             if image is None:
                 return
             time = None if image.time is None else image.time - start
-            yield make_image(image._spec, image._planes, time)
+            yield make_image(spec_of(image), planes_of(image), time)
             index += 1
 
 

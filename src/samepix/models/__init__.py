@@ -19,7 +19,7 @@ from samepix.models.feeding import Feeder, try_pipeline
 from samepix.models.places import place_named
 from samepix.pipeline import Pipeline
 from samepix.runtime.fork_safety import in_each_child, never_free, no_fork
-from samepix.tensor import Batch, Part
+from samepix.tensor import Batch, Part, explicit_source_index
 
 
 class Outputs(Mapping[str, Batch]):
@@ -186,7 +186,7 @@ class Model:
             if pipe is not None:
                 batch = pipe(value, device=self._device, regions=boxes, stream=queue)
                 batches[name], rows[name] = batch, feeder.from_pipeline(batch)
-                origins = batch._source_index if origins is None else origins
+                origins = explicit_source_index(batch) if origins is None else origins
             elif boxes is not None:
                 raise InputError(
                     f"regions are cut by a pipeline, and the input {name!r} has none",

@@ -11,7 +11,7 @@ from samepix.models.engine import Engine, Port, one_line, spelt
 from samepix.models.failures import is_out_of_memory
 from samepix.models.places import Host, dense_view
 from samepix.pipeline import Pipeline
-from samepix.tensor import Batch, traced
+from samepix.tensor import Batch, parts_of, traced, whole_view
 
 
 class Feeder:
@@ -22,11 +22,11 @@ class Feeder:
         self._last_fit: object = None
 
     def from_pipeline(self, batch: Batch) -> Rows:
-        whole = batch._whole
+        whole = whole_view(batch)
         if whole is None:
             self._check(batch)
             return [
-                part.view.rows(i, 1) for part in batch._parts for i in range(part.view.shape[0])
+                part.view.rows(i, 1) for part in parts_of(batch) for i in range(part.view.shape[0])
             ]
         kind = whole.shape[1:], whole.dtype
         if kind != self._last_fit and whole.shape[0]:
@@ -35,7 +35,7 @@ class Feeder:
         return whole
 
     def _check(self, batch: Batch) -> None:
-        for result in dict.fromkeys(traced(part.trace).result for part in batch._parts):
+        for result in dict.fromkeys(traced(part.trace).result for part in parts_of(batch)):
             fit.check_result(self._port, result)
 
     def unchanged(self, value: Any, runner: Runner, stream: Any) -> tuple[Rows, bool]:
@@ -43,7 +43,7 @@ class Feeder:
         if isinstance(value, list | tuple) and not value:
             shape = [n if isinstance(n, int) else 1 for n in (self._port.shape or ())[1:]]
             return self._place.zeros((0, *shape), self._port.dtype or "float32", stream), True
-        ragged = isinstance(value, Batch) and value._whole is None
+        ragged = isinstance(value, Batch) and whole_view(value) is None
         if not (
             ragged or (isinstance(value, list | tuple) and value and all(map(is_array, value)))
         ):

@@ -9,7 +9,7 @@ from samepix.core.spec import ImageSpec
 from samepix.errors import InputError, PipelineError
 from samepix.io.source import Source
 from samepix.models.engine import Length, Port, spelt
-from samepix.pipeline import Pipeline
+from samepix.pipeline import Pipeline, planner_of
 
 # What is the same for inputs as unlike as these is fixed by the pipeline.
 _SIZES = ((37, 53), (480, 640), (2003, 1201), (9001, 16001))
@@ -85,7 +85,7 @@ def usual_result(pipe: Pipeline) -> tuple[ImageSpec, bool] | None:
 def _result(pipe: Pipeline, source: Source) -> ImageSpec:
     """If the pipeline needs regions, the whole image stands in for one, as in an empty batch."""
     regions: list[object] | None = [] if any(op._regions for op in pipe.ops) else None
-    return pipe._planner.planned([source], regions).rows.result(0)
+    return planner_of(pipe).planned([source], regions).rows.result(0)
 
 
 def _check(port: Port, axes: str, shape: Sequence[Length], dtype: str | None) -> None:

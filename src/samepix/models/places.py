@@ -13,7 +13,7 @@ from samepix.core.interop import is_array, view_of
 from samepix.core.views import HOST, View, dense_strides, host_view
 from samepix.devices.base import no_stream
 from samepix.errors import InputError
-from samepix.tensor import Batch, Tensor
+from samepix.tensor import Batch, Tensor, result_view
 
 
 class Host:
@@ -63,7 +63,7 @@ def dense_view(value: Any) -> View:
 
 def _any_view(value: Any) -> View:
     if isinstance(value, Batch | Tensor):
-        return value._array()
+        return result_view(value)
     torch = sys.modules.get("torch")
     if torch is not None and isinstance(value, torch.Tensor):
         return torch_view(value.detach().resolve_neg())

@@ -3,13 +3,14 @@
 import io
 import os
 from contextlib import suppress
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from PIL.TiffImagePlugin import TiffImageFile
 
 from samepix.errors import InputError
 from samepix.image import Image
+from samepix.io.classify import ENCODED, InputType, classify
 from samepix.io.files import in_memory, read
 from samepix.ocr.settings import ReaderSettings
 from samepix.ops import Convert, Layout, Op, Pad, Resize
@@ -27,15 +28,16 @@ def as_image(source: Any) -> Image:
     """One 8-bit image, where it is. Bare arrays are taken for BGR."""
     if isinstance(source, list | tuple):
         raise InputError("a Reader takes one page at a time", hint="call it for each")
-    if is_file := hasattr(source, "read"):
+    input_type = classify(source)
+    if input_type is InputType.OPEN_FILE:
         source = in_memory(source)
-    if is_file or isinstance(source, str | os.PathLike | bytes | bytearray | memoryview):
+    if input_type in ENCODED:
         image = read(source)
         _refuse_several_pages(source)
         return image
-    if isinstance(source, Image):
-        return source
-    if hasattr(source, "__dlpack__") or hasattr(source, "__cuda_array_interface__"):
+    if input_type is InputType.IMAGE:
+        return cast(Image, source)
+    if input_type in (InputType.ARRAY, InputType.BATCH, InputType.TENSOR):
         return Image(source)
     return Image(_WITH_ALPHA(source)[0])  # a Pillow image or a PyAV frame
 

@@ -19,7 +19,7 @@ from samepix.models.onnx_runtime import runtime
 from samepix.ops import Layout, Op
 from samepix.pipeline import Pipeline
 from samepix.runtime.threads import parallel_map, thread_count
-from samepix.tensor import Batch, Tensor, traced
+from samepix.tensor import Batch, Tensor, parts_of, result_view, traced
 
 # Lines share threads better than one line's layers do, but each line needs memory of its own.
 _MAX_LANES = 4
@@ -61,9 +61,9 @@ class Network:
     def __call__(self, images: Batch | Tensor | list[Tensor]) -> list[Array]:
         """Each image's output, on the host."""
         batch = self._pipeline(images, device=self._device)
-        for result in dict.fromkeys(traced(part.trace).result for part in batch._parts):
+        for result in dict.fromkeys(traced(part.trace).result for part in parts_of(batch)):
             fit.check_result(self._port, result)
-        feeds = [{self._port.name: image._array().batched()} for image in batch]
+        feeds = [{self._port.name: result_view(image).batched()} for image in batch]
         if not traits_of(self._device).is_gpu:
             return [view.as_array()[0] for view in self._on_threads(feeds)]
         if self._lines:

@@ -13,10 +13,19 @@ from samepix.core.geometry import Blocks, Orientation
 from samepix.core.spec import Depth, ImageSpec, Provenance
 from samepix.core.trace import Geometry, Move, Run, StoredTraces, Traces
 from samepix.core.views import HOST, View, host_view
-from samepix.image import Image, _unpickle
+from samepix.image import Image, _unpickle, planes_of, spec_of
 from samepix.ops import Op
-from samepix.pipeline import Pipeline, assembled, saved
-from samepix.tensor import Batch, Part, Tensor
+from samepix.pipeline import Pipeline, assembled, planner_of, saved
+from samepix.tensor import (
+    Batch,
+    Part,
+    Tensor,
+    explicit_source_index,
+    parts_of,
+    result_view,
+    trace_of,
+    whole_view,
+)
 
 if TYPE_CHECKING:
     from samepix.models import Model, Outputs
@@ -42,7 +51,7 @@ def load_op(document: Mapping[str, Any]) -> Op:
 
 
 def of_pipeline(pipe: Pipeline) -> Reduced:
-    return load_pipeline, (saved.to_document(pipe), pipe._planner.assumed)
+    return load_pipeline, (saved.to_document(pipe), planner_of(pipe).assumed)
 
 
 def load_pipeline(document: Mapping[str, Any], assumed: Sequence[str]) -> Pipeline:
@@ -53,8 +62,8 @@ def load_pipeline(document: Mapping[str, Any], assumed: Sequence[str]) -> Pipeli
 def of_image(image: Image) -> Reduced:
     if image.device != HOST:
         raise TypeError(f"an Image on {image.device} cannot be pickled; move it with .to('cpu')")
-    arrays = [plane.as_array() for plane in image._planes]
-    return load_image, (FORMAT_VERSION, _plain_spec(image._spec), arrays, image.time)
+    arrays = [plane.as_array() for plane in planes_of(image)]
+    return load_image, (FORMAT_VERSION, _plain_spec(spec_of(image)), arrays, image.time)
 
 
 def load_image(version: int, spec: Any, arrays: Sequence[Array], time: float | None) -> Image:
@@ -63,8 +72,9 @@ def load_image(version: int, spec: Any, arrays: Sequence[Array], time: float | N
 
 
 def of_tensor(tensor: Tensor) -> Reduced:
-    traces = tensor._trace and _plain_traces(StoredTraces.of_one(tensor._trace))
-    return load_tensor, (FORMAT_VERSION, _plain_view(tensor._view), traces, tensor.device)
+    trace = trace_of(tensor)
+    traces = trace and _plain_traces(StoredTraces.of_one(trace))
+    return load_tensor, (FORMAT_VERSION, _plain_view(result_view(tensor)), traces, tensor.device)
 
 
 def load_tensor(version: int, values: Any, traces: Any, device: str) -> Tensor:
@@ -74,13 +84,21 @@ def load_tensor(version: int, values: Any, traces: Any, device: str) -> Tensor:
 
 def of_batch(batch: Batch) -> Reduced:
     """Each part has its own values, or if the batch is one array, its number of rows."""
-    whole = None if batch._whole is None else _plain_view(batch._whole)
+    array = whole_view(batch)
+    whole = array and _plain_view(array)
     parts = [
         (view.shape[0] if whole else _plain_view(view), traces and _plain_traces(traces))
-        for view, traces in batch._parts
+        for view, traces in parts_of(batch)
     ]
     skipped = vars(batch).get("errors")
-    return load_batch, (FORMAT_VERSION, whole, parts, batch.device, batch._source_index, skipped)
+    return load_batch, (
+        FORMAT_VERSION,
+        whole,
+        parts,
+        batch.device,
+        explicit_source_index(batch),
+        skipped,
+    )
 
 
 def load_batch(

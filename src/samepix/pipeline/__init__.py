@@ -65,10 +65,6 @@ class Pipeline:
     def bits(self) -> int | None:
         return self._reading.bits
 
-    def _with_ops(self, ops: Iterable[Op]) -> "Pipeline":
-        """Return a pipeline of other ops, with the same ``orient`` and ``bits``."""
-        return Pipeline(*ops, orient=self.orient, bits=self.bits)
-
     def __call__(
         self,
         images: Any,
@@ -163,12 +159,26 @@ class Pipeline:
         return pickles.of_pipeline(self)
 
     def __repr__(self) -> str:
-        return f"Pipeline({', '.join([*map(spelt_out, self.ops), *self._keywords()])})"
+        return f"Pipeline({', '.join([*map(spelt_out, self.ops), *keyword_arguments(self)])})"
 
-    def _keywords(self) -> list[str]:
-        """Return the keyword arguments that are not at their defaults, as Python."""
-        orient = [] if self.orient else ["orient=False"]
-        return orient if self.bits is None else [*orient, f"bits={self.bits}"]
+
+def planner_of(pipe: Pipeline) -> Planner:
+    return pipe._planner
+
+
+def read_options_of(pipe: Pipeline) -> ReadOptions:
+    return pipe._reading
+
+
+def with_ops(pipe: Pipeline, ops: Iterable[Op]) -> Pipeline:
+    """Return a pipeline of other ops, with the same ``orient`` and ``bits``."""
+    return Pipeline(*ops, orient=pipe.orient, bits=pipe.bits)
+
+
+def keyword_arguments(pipe: Pipeline) -> list[str]:
+    """Return the pipeline's keyword arguments that are not at their defaults, as Python source."""
+    orient = [] if pipe.orient else ["orient=False"]
+    return orient if pipe.bits is None else [*orient, f"bits={pipe.bits}"]
 
 
 def assembled(

@@ -1,6 +1,5 @@
 """`Pipeline.batches`: any number of images, a batch at a time."""
 
-import os
 from collections.abc import Generator, Iterable, Mapping, Sequence
 from contextlib import closing
 from itertools import accumulate, count, islice
@@ -13,13 +12,14 @@ from samepix.core.dtypes import Array
 from samepix.core.limits import LIMITS, past_limit
 from samepix.devices import get_device
 from samepix.errors import InputError, PipelineError, SamepixError
-from samepix.image import Image
+from samepix.image import Image, planes_of, spec_of
+from samepix.io.classify import InputType, classify
 from samepix.io.source import Source
-from samepix.pipeline import Pipeline
+from samepix.pipeline import Pipeline, planner_of
 from samepix.pipeline.call import call
 from samepix.pipeline.loading import USUAL_PHOTO, Loaded, Loader
 from samepix.runtime.prefetch import Reserve, ahead
-from samepix.tensor import Batch, Part
+from samepix.tensor import Batch, Part, parts_of, result_view
 
 _PIXEL_BUDGET = 256 << 20  # for what is decoded ahead, and again for what awaits its call
 
@@ -41,7 +41,7 @@ def batches(
     pipe: Pipeline, iterable: Iterable[Any], size: int, device: str | None, on_error: str
 ) -> Generator[StreamBatch, None, None]:
     """Checks the arguments now, though nothing is read until the first batch is asked for."""
-    if isinstance(iterable, str | bytes | os.PathLike) or not _is_iterable(iterable):
+    if classify(iterable) in (InputType.PATH, InputType.BYTES) or not _is_iterable(iterable):
         raise InputError(
             f"batches takes an iterable of images, not a {type(iterable).__name__}",
             hint="pass a list of paths, or samepix.read_video(path)",
@@ -115,7 +115,7 @@ class _Filler:
             self._reject(index, loaded.error)
             return
         self._bytes += loaded.pixel_bytes
-        self._last_spec = loaded.images[-1]._spec
+        self._last_spec = spec_of(loaded.images[-1])
         if self._in_pieces and self._bytes >= _PIXEL_BUDGET:
             self._compute()
 
@@ -158,7 +158,7 @@ class _Filler:
         origins: list[int] = []
         for index, loaded in self._pending.items():
             images += loaded.images
-            origins += [index] * sum(image._planes[0].shape[0] for image in loaded.images)
+            origins += [index] * sum(planes_of(image)[0].shape[0] for image in loaded.images)
         piece = self._pipe(images, device=self._device)
         self._pieces.append(piece)
         self._source_index += [origins[image] for image in piece.source_index.tolist()]
@@ -179,20 +179,20 @@ class _Filler:
         """No rows, of the shape of those before if there were any."""
         sources = [Source(self._last_spec, 0)]
         try:
-            planned = self._pipe._planner.planned(sources)
+            planned = planner_of(self._pipe).planned(sources)
         except PipelineError:
-            planned = Pipeline()._planner.planned(sources)
+            planned = planner_of(Pipeline()).planned(sources)
         return call(sources, planned, self._device, None, None)
 
 
 def _joined(pieces: Sequence[Batch]) -> Batch:
     if len(pieces) == 1:
         return pieces[0]
-    parts = [part for piece in pieces for part in piece._parts]
+    parts = [part for piece in pieces for part in parts_of(piece)]
     if len({(view.shape[1:], view.dtype) for view, _ in parts}) > 1:
         return Batch(parts, None, pieces[0].device)
     copy = Pipeline()(list(pieces), device=pieces[0].device)
-    whole, starts = copy._array(), accumulate((view.shape[0] for view, _ in parts), initial=0)
+    whole, starts = result_view(copy), accumulate((view.shape[0] for view, _ in parts), initial=0)
     moved = [
         Part(whole.rows(start, view.shape[0]), trace)
         for start, (view, trace) in zip(starts, parts, strict=False)

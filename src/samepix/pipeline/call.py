@@ -16,7 +16,7 @@ from samepix.pipeline.planning import Planned, Planner
 from samepix.pipeline.traces import Parts
 from samepix.runtime.prefetch import decoding_budget
 from samepix.runtime.threads import parallel_map, thread_count
-from samepix.tensor import Batch
+from samepix.tensor import Batch, result_view, whole_view
 
 _is_ready = attrgetter("is_ready")
 
@@ -33,7 +33,7 @@ def call(
             planned if inputs is sources else planned.planner.measured(inputs, planned.regions)
         )
     rows, bounds, _, _ = running
-    if out is not None and isinstance(out, Batch) and out._whole is None:
+    if out is not None and isinstance(out, Batch) and whole_view(out) is None:
         out = list(out)
     if out is None or (isinstance(out, list | tuple) and not out and not bounds[-1]):
         views, base, owners = outputs.allocate(device, running, stream)
@@ -49,7 +49,7 @@ def call(
 
 
 def _pixels_after(planner: Planner, source: Source) -> Planes:
-    return (call([source], planner.planned([source]), HOST, None, None)._array(),)
+    return (result_view(call([source], planner.planned([source]), HOST, None, None)),)
 
 
 def _run_decoded(sources: Sequence[Source], work: Work, device: Device, stream: Any) -> None:

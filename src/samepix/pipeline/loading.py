@@ -1,7 +1,6 @@
 """Reads inputs one at a time, so that a broken one costs no other its result."""
 
 import math
-import os
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -13,11 +12,13 @@ from samepix.core.limits import LIMITS, past_limit
 from samepix.core.spec import ImageSpec
 from samepix.core.views import HOST, View, host_view
 from samepix.errors import InputError, PipelineError, SamepixError
-from samepix.image import Image, make_image
+from samepix.image import Image, make_image, planes_of, spec_of
+from samepix.io.classify import InputType, classify
 from samepix.io.inputs import gather
 from samepix.io.source import HELD_BYTES, Source
-from samepix.pipeline import Pipeline
+from samepix.pipeline import Pipeline, planner_of, read_options_of
 from samepix.pipeline.planning import Planned
+from samepix.tensor import result_view
 
 Result = TypeVar("Result")
 USUAL_PHOTO = ImageSpec(480, 640, 3, "uint8", "rgb")
@@ -47,14 +48,14 @@ class Loader:
                     op=op._name,
                 )
         # From `Pad(to_largest=True)` on, what the steps accept depends on the other images.
-        self._planner = pipe._planner.before_padding
-        self.needs_whole_batch = self._planner is not pipe._planner
+        self._planner = planner_of(pipe).before_padding
+        self.needs_whole_batch = self._planner is not planner_of(pipe)
         self._pipe = pipe
 
     def sources(self, item: Any, room: int = 0) -> list[Source]:
         """Of a file over ``room`` bytes, only the header is read."""
         try:
-            return gather([item], self._pipe._reading, room)
+            return gather([item], read_options_of(self._pipe), room)
         except SamepixError as error:
             raise error._replace(image=None) from error.__cause__
 
@@ -82,7 +83,7 @@ class Loader:
     def _decoded(self, source: Source, planned: Planned) -> Image:
         if self.needs_whole_batch and source.spec.provenance.depth is not None:
             with suppress(PipelineError):  # the `Convert` may come after the padding
-                planned = self._pipe._planner.planned([source])
+                planned = planner_of(self._pipe).planned([source])
         return source.image(planned.rows.kind(0).reduces_depth)
 
     def detached(self, items: Iterable[Any]) -> Iterator[Any]:
@@ -105,7 +106,7 @@ class Loader:
             except InputError as error:
                 return Loaded(error=error._replace())
         loaded = self.load(item)
-        copies = [make_image(x._spec, tuple(map(copy_of, x._planes))) for x in loaded.images]
+        copies = [make_image(spec_of(x), tuple(map(copy_of, planes_of(x)))) for x in loaded.images]
         return loaded._replace(images=copies)
 
 
@@ -125,9 +126,9 @@ def _weighed(sources: Sequence[Source], plans: Sequence[Planned]) -> Loaded:
 def cannot_change(item: Any) -> bool:
     if isinstance(item, Image):
         # YUV on a wgpu device is an upload of our own, and its planes must stay in one buffer.
-        is_upload = len(item._split) > 1 and not traits_of(item.device).has_pointers
-        return is_upload or item._spec.provenance.container in ("file", "frame")
-    return isinstance(item, str | os.PathLike | bytes)
+        is_upload = len(planes_of(item)) > 1 and not traits_of(item.device).has_pointers
+        return is_upload or spec_of(item).provenance.container in ("file", "frame")
+    return classify(item) is InputType.PATH or isinstance(item, bytes)
 
 
 def _is_opened_by_path(item: Any) -> bool:
@@ -142,7 +143,7 @@ def copy_of(plane: View) -> View:
     spec = ImageSpec(height, width, channels, plane.dtype)
     if stack:
         spec = spec._replace(axes="FDHWC", depth=stack[0], frames=stack[1])
-    return Pipeline()(make_image(spec, (plane,)))._array().as_nhwc(spec.axes)
+    return result_view(Pipeline()(make_image(spec, (plane,)))).as_nhwc(spec.axes)
 
 
 def run_what_works(

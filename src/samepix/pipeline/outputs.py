@@ -10,15 +10,14 @@ import numpy as np
 
 from samepix.core.device_traits import traits_of
 from samepix.core.dtypes import ITEMSIZE
-from samepix.core.interop import view_of
 from samepix.core.limits import LIMITS, past_limit
 from samepix.core.views import View
 from samepix.devices.base import Device
-from samepix.errors import InputError
+from samepix.errors import InputError, about
 from samepix.io.source import Source
 from samepix.pipeline.planning import Planned
 from samepix.replay.layout import Row
-from samepix.tensor import Batch, Tensor
+from samepix.tensor import array_view
 
 _ALIGNMENT = 64
 # The whole batch if it is one array, or else each row's part; the address that the rows' targets
@@ -81,9 +80,9 @@ def _rows_of_one_image(array: Any, index: int, planned: Planned, device: Device)
 
 def _checked(name: str, array: Any, shape: tuple[int, ...], dtype: str, device: Device) -> View:
     try:
-        view = array._array() if isinstance(array, Batch | Tensor) else view_of(array)
+        view = array_view(array)
     except InputError as error:
-        raise error._within(name) from None
+        raise about(error, name) from None
     if (view.shape, view.dtype) != (shape, dtype):
         raise InputError(f"{name} is {view.shape} {view.dtype}, but the result is {shape} {dtype}")
     if view.device != device.place:

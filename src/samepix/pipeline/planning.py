@@ -70,7 +70,7 @@ class Planner:
         self.assumed: tuple[str, ...] = ()  # defaults that an importer filled in, for `explain`
         self.cuts = cuts_images(ops)
         self._per_row = max([op._rows() or 0 for op in ops], default=0)
-        self._whole_batch_step = next(
+        self.whole_batch_step = next(
             ((index, op) for index, op in enumerate(ops) if isinstance(op, Pad) and op.to_largest),
             None,
         )
@@ -82,22 +82,22 @@ class Planner:
 
     def sized_for(self, sources: Sequence[Source], regions: Regions | None = None) -> "Planner":
         """Return this planner with the largest size written into its first ``to_largest``."""
-        assert self._whole_batch_step is not None
-        index, pad = self._whole_batch_step
+        assert self.whole_batch_step is not None
+        index, pad = self.whole_batch_step
         largest = self.before_padding.measured(sources, regions).rows.largest_size()
         return Planner((*self.ops[:index], pad._for_batch(largest), *self.ops[index + 1 :]))
 
     @lazy
     def before_padding(self) -> "Planner":
         """The ops before ``Pad(to_largest=True)``, whose results depend on no other image."""
-        step = self._whole_batch_step
+        step = self.whole_batch_step
         return self if step is None else Planner(self.ops[: step[0]])
 
     def measured(self, sources: Sequence[Source], regions: Regions | None) -> Planned:
         if self._per_row:
             count = sum([x.images for x in sources]) if regions is None else len(regions.images)
             self._check_lengths(count, "image" if regions is None else "region")
-        if self._whole_batch_step is not None:
+        if self.whole_batch_step is not None:
             return self.sized_for(sources, regions).measured(sources, regions)
         rows, bounds = self._rows(sources, regions)
         planned = tuple.__new__(Planned, (rows, bounds, regions, self))

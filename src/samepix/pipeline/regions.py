@@ -8,14 +8,14 @@ import numpy as np
 
 from samepix.core.dtypes import Array, from_storage
 from samepix.core.geometry import Size
-from samepix.core.interop import is_array, view_of
+from samepix.core.interop import is_array
 from samepix.core.limits import LIMITS, past_limit
 from samepix.core.views import on_host
 from samepix.errors import InputError
 from samepix.io.source import Source
 from samepix.ops import Op
 from samepix.ops.regions import REGION_KINDS
-from samepix.tensor import Batch, Tensor
+from samepix.tensor import array_view
 
 _CLIPPING = "put CropBoxes() first, or use np.rint(boxes).clip(0, [width, height] * 2).astype(int)"
 _NAMES = {kind.shape: name for name, kind in REGION_KINDS.items() if float in kind.types}
@@ -111,7 +111,7 @@ def _holds_many(array: Array) -> bool:
 def _numbers(given: Any) -> Array:
     """On the host. Regions on a GPU are downloaded."""
     if not isinstance(given, np.ndarray) and is_array(given):
-        view = given._array() if isinstance(given, Batch | Tensor) else view_of(given)
+        view = array_view(given)
         given = from_storage(on_host(view).as_array(), view.dtype)
     try:
         array = np.asarray(given)

@@ -4,19 +4,16 @@ A fork copies locks as they are, and only the thread that forks. So each lock of
 across the fork, renewed in the child, or behind a check of the process.
 """
 
-import _imp
 import ctypes
+import importlib
 import logging  # noqa: F401  (its hook has to be registered before those below)
 import os
 import sys
 import threading
-import time
 from collections.abc import Callable
-from types import FrameType
 from typing import Any, Generic, TypeVar
 
 Value = TypeVar("Value")
-_LONGEST_IMPORT = 30  # seconds; longer means that the importing thread is waiting for this one
 
 # No fork lands while this is held. It is for code, such as LLVM, with locks that we cannot reach.
 no_fork = threading.RLock()
@@ -46,34 +43,24 @@ class lazy(Generic[Value]):
         return value
 
 
-def _imports_for_us(frame: FrameType | None) -> bool:
-    importing = False
-    while frame is not None:
-        importing = importing or frame.f_code.co_filename == "<frozen importlib._bootstrap>"
-        if importing and str(frame.f_globals.get("__name__")).partition(".")[0] == "samepix":
-            return True
-        frame = frame.f_back
-    return False
+def _abandon_unfinished_imports() -> None:
+    """Let a child restart the imports that other threads were running when it was forked.
+
+    Modules load on first use. Python leaves such a module half initialised and locked by a thread
+    that the child does not have, so importing it there would wait for ever.
+    """
+    locks = importlib._bootstrap._module_locks  # type: ignore[attr-defined]
+    for name, reference in list(locks.items()):
+        lock = reference()
+        if lock is not None and lock.owner != threading.get_ident():
+            del locks[name]
+            if getattr(getattr(sys.modules.get(name), "__spec__", None), "_initializing", False):
+                del sys.modules[name]
 
 
-def _hold_back_imports() -> None:
-    """Our modules and libraries load on first use, and one that is half loaded stays locked."""
-    deadline = time.monotonic() + _LONGEST_IMPORT
-    while True:
-        _imp.acquire_lock()
-        others = sys._current_frames()
-        del others[threading.get_ident()]
-        if not any(map(_imports_for_us, others.values())) or time.monotonic() > deadline:
-            return
-        _imp.release_lock()
-        time.sleep(0.002)
-
-
+in_each_child(_abandon_unfinished_imports)
 if hasattr(os, "register_at_fork"):
-    # The last to be registered is the first to run. Code under `no_fork` may import, and an import
-    # may need logging's lock.
-    for _hold, _release in (
-        (_hold_back_imports, _imp.release_lock),
-        (no_fork.acquire, no_fork.release),
-    ):
-        os.register_at_fork(before=_hold, after_in_parent=_release, after_in_child=_release)
+    # The last hook to be registered runs first, and code under `no_fork` may need logging's lock.
+    os.register_at_fork(
+        before=no_fork.acquire, after_in_parent=no_fork.release, after_in_child=no_fork.release
+    )

@@ -10,8 +10,8 @@ from samepix.core.dtypes import Array, from_storage
 from samepix.core.interop import is_array, view_of
 from samepix.core.trace import Trace
 from samepix.core.views import View, on_host
-from samepix.errors import InputError, brief
-from samepix.tensor import Batch, Tensor
+from samepix.errors import InputError, about, brief
+from samepix.tensor import Batch, Tensor, result_view, trace_of, whole_view
 
 # In the order in which a place is spelt, whatever the layout.
 AXIS_NAMES = {"F": "frame", "D": "depth", "C": "channel", "H": "y", "W": "x"}
@@ -38,16 +38,17 @@ def downloaded(data: Any, role: str) -> Held:
             return stacked([_values(item) for item in data], "image")
         return _values(data)
     except InputError as error:
-        raise error._within(role) from error.__cause__
+        raise about(error, role) from error.__cause__
     except (TypeError, ValueError, RuntimeError) as error:  # from NumPy or torch
         raise InputError(f"it cannot be compared: {error}", source=role) from error
 
 
 def rows_of(batch: Batch, start: int, count: int, axis: str) -> Held:
     """Consecutive rows of a batch that is on the host."""
-    if batch._whole is None:
+    whole = whole_view(batch)
+    if whole is None:
         return stacked([_values(batch[start + row]) for row in range(count)], axis)
-    view = batch._whole.rows(start, count)
+    view = whole.rows(start, count)
     if not count:
         return of_view(view)
     _, _, axes, trace = _values(batch[start])
@@ -74,14 +75,15 @@ def unstacked(held: Held) -> list[HostArray]:
 
 
 def axes_of(tensor: Tensor) -> tuple[str, ...] | None:
-    letters = "" if tensor._trace is None else tensor._trace.result.axes
+    trace = trace_of(tensor)
+    letters = "" if trace is None else trace.result.axes
     named = len(letters) == len(tensor.shape) > 0 and set(letters) <= set(AXIS_NAMES)
     return tuple(AXIS_NAMES[letter] for letter in letters) if named else None
 
 
 def _values(data: Any) -> HostArray:
     if isinstance(data, Tensor):
-        return of_view(data._array())._replace(axes=axes_of(data), trace=data._trace)
+        return of_view(result_view(data))._replace(axes=axes_of(data), trace=trace_of(data))
     if isinstance(data, Mapping):
         raise InputError(
             f"it is a mapping with the keys {brief(list(data))}", hint="pick one of its values"

@@ -12,7 +12,7 @@ from samepix.errors import InputError
 from samepix.io.inputs import gather
 from samepix.io.source import HELD_BYTES, Source
 from samepix.ops import Pad, Resize
-from samepix.pipeline import Pipeline
+from samepix.pipeline import Pipeline, planner_of, read_options_of
 from samepix.pipeline.call import call
 from samepix.pipeline.planning import Planned, Planner
 from samepix.pipeline.traces import RowTraces
@@ -58,8 +58,8 @@ class ProcessorCall:
         found = []
         for pipeline, indices in self._runs:
             images = [self.images[index] for index in indices]
-            sources = gather(images, pipeline._reading, HELD_BYTES)
-            found.append((sources, pipeline._planner.planned(sources)))
+            sources = gather(images, read_options_of(pipeline), HELD_BYTES)
+            found.append((sources, planner_of(pipeline).planned(sources)))
         return found
 
     def _for_each(self, function: Callable[[list[Source], Planned], Iterable[Item]]) -> list[Item]:
@@ -100,7 +100,7 @@ class ProcessorCall:
 
     def _sizes_after(self, steps: int) -> list[Size]:
         """Images that were set apart have no such sizes."""
-        rows = _first_steps(self._pipeline._planner, steps).planned(self._planned[0][0]).rows
+        rows = _first_steps(planner_of(self._pipeline), steps).planned(self._planned[0][0]).rows
         return [rows.result(index).size for index in range(rows.count)]
 
     @lazy

@@ -17,7 +17,7 @@ from samepix.dropin.transformers.call import ProcessorCall
 from samepix.dropin.transformers.inputs import InputOptions
 from samepix.dropin.transformers.outputs import NEVER_TENSORS, OUTPUTS
 from samepix.dropin.transformers.pipelines import ProcessorInfo
-from samepix.errors import InputError, PipelineError
+from samepix.errors import InputError, PipelineError, about
 from samepix.importers.transformers.classes import PROCESSORS
 
 # What it inherits and relies on, apart from pixels: keywords over attributes, and loading.
@@ -36,7 +36,7 @@ class AcceleratedProcessor:
             call = self._planned_call(images, settings, keywords.get("device"))
             outputs = OUTPUTS[PROCESSORS[self._kind.name].returns](call)
         except PipelineError as error:
-            raise error._within(type(self).__name__) from None
+            raise about(error, type(self).__name__) from None
         return _converted(outputs, settings.get("return_tensors"))
 
     def _call_settings(self: Any, labels: tuple[Any, ...], keywords: dict[str, Any]) -> Any:

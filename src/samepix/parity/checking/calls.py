@@ -20,6 +20,7 @@ from samepix.parity.checking.samples import (
     has_several_rows,
     samples_of,
 )
+from samepix.pipeline import read_options_of
 from samepix.tensor import Batch, Tensor
 from samepix.testing.host_arrays import Held, HostArray, axes_of, downloaded, unstacked
 
@@ -42,8 +43,8 @@ class ModelCall(NamedTuple):
 
     def _live(self, model: Model) -> Outputs:
         # Another model may have other names for its inputs.
-        first = next((pipe._reading for pipe in model._pipelines.values()), ReadOptions())
-        readings = {name: pipe._reading for name, pipe in model._pipelines.items()}
+        first = next((read_options_of(pipe) for pipe in model._pipelines.values()), ReadOptions())
+        readings = {name: read_options_of(pipe) for name, pipe in model._pipelines.items()}
         images = {
             name: sample.images_for(model._device, readings.get(name, first))
             for name, sample in self.piped.items()

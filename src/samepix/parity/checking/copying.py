@@ -4,37 +4,38 @@ from typing import Any
 
 import PIL.Image
 
-from samepix.core.interop import is_array
-from samepix.image import Image, make_image
+from samepix.core.interop import container_of
+from samepix.image import Image, make_image, planes_of, spec_of
+from samepix.io.classify import InputType, classify
 from samepix.io.files import in_memory
 from samepix.pipeline import Pipeline
 from samepix.pipeline.loading import cannot_change, copy_of
-from samepix.tensor import Tensor
 
 
 def detached(image: Any) -> Any:
     """Return a copy of the same kind, so that a caller's function can take it."""
     if cannot_change(image):
         return image
-    if isinstance(image, PIL.Image.Image):
-        return _pillow_copy(image)
-    if isinstance(image, Image):
-        return make_image(image._spec, tuple(map(copy_of, image._planes)), image.time)
-    if isinstance(image, Tensor):
-        return Pipeline()(image)[0]
-    if isinstance(image, memoryview):
-        return memoryview(bytes(image))
-    if is_open_file(image):
-        return in_memory(image)
-    if hasattr(image, "data_ptr"):
-        return image.clone()
-    if is_array(image) and not hasattr(image, "copy"):
-        return detached(Image(image))
-    return image.copy() if hasattr(image, "copy") else image
+    match classify(image):
+        case InputType.PILLOW:
+            return _pillow_copy(image)
+        case InputType.IMAGE:
+            return make_image(spec_of(image), tuple(map(copy_of, planes_of(image))), image.time)
+        case InputType.TENSOR:
+            return Pipeline()(image)[0]
+        case InputType.BYTES:
+            return type(image)(bytes(image))
+        case InputType.OPEN_FILE:
+            return in_memory(image)
+        case InputType.ARRAY | InputType.BATCH:
+            if container_of(image) == "tensor":
+                return image.clone()
+            return image.copy() if hasattr(image, "copy") else detached(Image(image))
+    return image
 
 
 def is_open_file(image: Any) -> bool:
-    return hasattr(image, "read") and not is_array(image)
+    return classify(image) is InputType.OPEN_FILE
 
 
 def _pillow_copy(image: PIL.Image.Image) -> PIL.Image.Image:

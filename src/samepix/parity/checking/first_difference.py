@@ -6,7 +6,7 @@ from samepix.parity.checking.tolerances import first_steps, promised, results_af
 from samepix.parity.solving.editing import after_reading
 from samepix.parity.solving.pixels import REFUSALS
 from samepix.parity.solving.spelling import full_op_code
-from samepix.pipeline import Pipeline
+from samepix.pipeline import Pipeline, read_options_of, with_ops
 from samepix.testing.evidence import Tolerance, compared
 from samepix.testing.host_arrays import Held
 
@@ -49,7 +49,7 @@ def first_against(pipe: Pipeline, other: Pipeline, sample: Sample, image: int) -
 
 def _counts(pipe: Pipeline, sample: Sample) -> range:
     """Return how many first steps can be run. `ReadAs` and `CropBoxes` leave YUV to a `Convert`."""
-    least = 1 + (after_reading(pipe.ops) > 1 and pipe.ops[0] == pipe._reading.op)
+    least = 1 + (after_reading(pipe.ops) > 1 and pipe.ops[0] == read_options_of(pipe).op)
     while least < len(pipe.ops) and not _runs(*first_steps(pipe, least, sample)):
         least += 1
     return range(least, len(pipe.ops) + 1)
@@ -68,7 +68,7 @@ def _agrees_alone(pipe: Pipeline, index: int, sample: Sample, image: int, device
     if not index or pipe.ops[index]._regions or sample.regions is not None:
         return False
     try:
-        rows = sample.batch(pipe._with_ops(pipe.ops[:index]), "reference")
+        rows = sample.batch(with_ops(pipe, pipe.ops[:index]), "reference")
         if len(rows) != len(sample.cases):
             return False
         cases = [case._replace(image=row) for case, row in zip(sample.cases, rows, strict=True)]

@@ -15,7 +15,7 @@ from samepix.parity.checking.tolerances import Asked, promised, rounds_inexactly
 from samepix.parity.checking.watching import Suspect, Watch
 from samepix.parity.diagnosis import HIDDEN_GAIN, Diagnosis, diagnose
 from samepix.parity.report.stage import PREPROCESSING
-from samepix.pipeline import Pipeline
+from samepix.pipeline import Pipeline, read_options_of
 from samepix.testing.evidence import Tolerance, compared
 from samepix.testing.host_arrays import Held, HostArray, listed
 
@@ -91,7 +91,7 @@ class PixelCheck:
         is_slight = evidence.max_error <= _FLOAT_NOISE * evidence.expected.peak
         if is_slight or not isinstance(theirs, HostArray):
             return [], None
-        (source,) = gather(sample.images[image], self.pipe._reading)
+        (source,) = gather(sample.images[image], read_options_of(self.pipe))
         ours = sample.results(self.pipe, "cpu")[image]
         if not rounds_inexactly(self.pipe, source.spec) or not isinstance(ours, HostArray):
             return [], None
@@ -126,7 +126,7 @@ class PixelCheck:
         arrays = [held.array for held in expected if isinstance(held, HostArray)]
         if sample.regions is not None or len(arrays) != len(expected):
             return None
-        images = [on_the_host(each, self.pipe._reading) for each in sample.images]
+        images = [on_the_host(each, read_options_of(self.pipe)) for each in sample.images]
         return diagnose(self.pipe, images, arrays, agrees, not self._asked.replaces_contract)
 
     def _diagnosis(self, suspect: Suspect) -> Diagnosis | None:

@@ -12,14 +12,15 @@ from samepix.core.dtypes import Array
 from samepix.core.views import HOST
 from samepix.devices import get_device
 from samepix.errors import InputError, SamepixError, shown
-from samepix.image import Image, make_image
+from samepix.image import Image, make_image, planes_of
+from samepix.io.classify import InputType, classify
 from samepix.io.inputs import gather
 from samepix.io.source import ReadOptions, Source
 from samepix.ops import Pad
 from samepix.parity.checking.copying import detached, is_open_file
-from samepix.pipeline import Pipeline
+from samepix.pipeline import Pipeline, read_options_of
 from samepix.pipeline.regions import checked_regions, kinds_taken
-from samepix.tensor import Batch, Tensor
+from samepix.tensor import Batch
 from samepix.testing.host_arrays import Held, downloaded, rows_of
 
 AT_ONCE = 32
@@ -59,7 +60,9 @@ class Sample(NamedTuple):
 
     def batch(self, pipe: Pipeline, device: str) -> Batch:
         with self.numbering_errors():
-            return pipe(self.images_for(device, pipe._reading), device=device, regions=self.regions)
+            return pipe(
+                self.images_for(device, read_options_of(pipe)), device=device, regions=self.regions
+            )
 
     @contextmanager
     def numbering_errors(self) -> Iterator[None]:
@@ -100,7 +103,7 @@ def has_several_rows(source_index: Array, images: int) -> bool:
 
 def cases_of(images: Any, regions: Any, pipe: Pipeline) -> Iterable[Case]:
     """An iterator is read only as far as it is used."""
-    reading = pipe._reading
+    reading = read_options_of(pipe)
     if isinstance(images, Iterator) and not is_open_file(images):
         if regions is not None:
             raise InputError("regions go with a list of images, not with an iterator")
@@ -155,11 +158,12 @@ def _case(image: Any, copies: bool) -> Case:
 
 def _singles(item: Any, reading: ReadOptions) -> Iterator[Any]:
     """Yield the item, or if it is a batch, its images."""
-    if isinstance(item, Batch):
+    input_type = classify(item)
+    if input_type is InputType.BATCH:
         yield from item
-    elif isinstance(item, Image) and item._planes[0].shape[0] > 1:
+    elif input_type is InputType.IMAGE and planes_of(item)[0].shape[0] > 1:
         yield from _rows(gather(item, reading)[0])
-    elif len(getattr(item, "shape", ())) == 4 and not isinstance(item, Tensor):
+    elif input_type is InputType.ARRAY and len(getattr(item, "shape", ())) == 4:
         (source,) = gather(item, reading)
         indexable = hasattr(item, "__getitem__")
         yield from (item[row] for row in range(source.images)) if indexable else _rows(source)

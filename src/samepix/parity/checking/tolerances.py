@@ -15,7 +15,7 @@ from samepix.ops.lowering import Applied, Lowering
 from samepix.ops.resize import FLOAT_FILTERED
 from samepix.ops.steps import Mix, Remap, Resample, Rescale, Round, Stencil, Step
 from samepix.parity.checking.samples import Sample
-from samepix.pipeline import Pipeline
+from samepix.pipeline import Pipeline, with_ops
 from samepix.pipeline.traces import lowering_of
 from samepix.testing.evidence import Tolerance
 from samepix.testing.host_arrays import Held, listed
@@ -43,7 +43,7 @@ def first_steps(pipe: Pipeline, count: int, sample: Sample) -> tuple[Pipeline, S
     """Return these steps, and the sample without its regions if a later step takes those."""
     if any(op._regions for op in pipe.ops[count:]):
         sample = sample._replace(cases=[case._replace(regions=None) for case in sample.cases])
-    return pipe._with_ops(pipe.ops[:count]), sample
+    return with_ops(pipe, pipe.ops[:count]), sample
 
 
 def results_after(pipe: Pipeline, count: int, sample: Sample, device: str) -> list[Held]:

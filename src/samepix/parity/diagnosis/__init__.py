@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from samepix.core.dtypes import Array
+from samepix.image import spec_of
 from samepix.parity.diagnosis.depth import depth_changes
 from samepix.parity.diagnosis.finishing import finished
 from samepix.parity.diagnosis.geometry import measured_changes
@@ -167,7 +168,7 @@ def _diagnosis(trial: Trial, changes: Changes) -> Diagnosis | None:
     if not changes:
         return None
     setup = trial.setup(changes)
-    spec = trial.image(trial.witnesses[0], setup._replace(rearrange=None))._spec
+    spec = spec_of(trial.image(trial.witnesses[0], setup._replace(rearrange=None)))
     setup = setup._replace(ops=conventional(setup.ops, spec, kept=trial.original.ops))
     causes = tuple(
         Cause(kind, text, _fix(change, trial.original.ops, setup.ops))

@@ -8,6 +8,7 @@ from itertools import chain
 import numpy as np
 
 from samepix.core.geometry import Rect, Size
+from samepix.image import spec_of
 from samepix.ops import (
     Cast,
     CenterCrop,
@@ -48,7 +49,7 @@ def measured_changes(trial: Trial, options: list[Change]) -> Iterator[Changes]:
         if (found := _best_guess(trial, index, readings)) is None:
             continue
         changes, guess = found
-        ours = resampler_of(ops, trial.image(index, trial.original)._spec)
+        ours = resampler_of(ops, spec_of(trial.image(index, trial.original)))
         if ours is not None and guess.resampler != ours:
             changes = joined(changes, filter_change(guess.resampler, ours))
         own = _own_placement(ops, guess.placement.source)

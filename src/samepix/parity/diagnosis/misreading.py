@@ -7,7 +7,7 @@ import numpy as np
 from samepix.core.dtypes import INTEGER_RANGE, Array
 from samepix.core.spec import YUV_FORMATS, ImageSpec
 from samepix.core.views import host_view
-from samepix.image import Image, make_image
+from samepix.image import Image, make_image, planes_of, spec_of
 from samepix.ops import Convert, Layout, Normalize, ReadAs
 from samepix.ops.lowering import Lowering
 from samepix.parity.diagnosis.setups import Requantize, Setup
@@ -20,7 +20,7 @@ SWAPPED_CHROMA = {"nv12": "nv21", "nv21": "nv12", "i420": "yv12", "yv12": "i420"
 
 def misread(image: Image, setup: Setup) -> Image:
     """Return a decoded image as the setup reads it."""
-    spec, planes = image._spec, image._planes
+    spec, planes = spec_of(image), planes_of(image)
     if spec.format in YUV_FORMATS:
         if setup.colorimetry is not None:
             spec = spec._replace(matrix=setup.colorimetry[0], range=setup.colorimetry[1])
@@ -33,18 +33,20 @@ def misread(image: Image, setup: Setup) -> Image:
     elif setup.requantize is not None and spec.dtype == "uint16":
         image = make_image(_unmarked(spec), planes)
     if setup.rearrange is not None:
-        spec = image._spec._replace(format=None) if setup.rearrange.result_axes else image._spec
-        image = _with_pixels(spec, setup.rearrange.pixels(image._planes[0].as_array()[0]))
+        spec = (
+            spec_of(image)._replace(format=None) if setup.rearrange.result_axes else spec_of(image)
+        )
+        image = _with_pixels(spec, setup.rearrange.pixels(planes_of(image)[0].as_array()[0]))
     return image
 
 
 def requantized(image: Image, requantize: Requantize) -> Image:
-    spec = image._spec
+    spec = spec_of(image)
     if spec.dtype not in ("uint8", "uint16"):
         return image
     table = requantize.levels(np.arange(INTEGER_RANGE[spec.dtype][1] + 1, dtype=spec.dtype))
     spec = _unmarked(spec)._replace(dtype=table.dtype.name)
-    return _with_pixels(spec, table[image._planes[0].as_array()[0]])
+    return _with_pixels(spec, table[planes_of(image)[0].as_array()[0]])
 
 
 def ops_for(setup: Setup, decoded: ImageSpec) -> Ops:

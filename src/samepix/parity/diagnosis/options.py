@@ -9,6 +9,7 @@ from typing import Any
 from samepix.arithmetic.sizes.aspect import CENTER_CROPS, SIZE_RULES
 from samepix.core.spec import MATRICES, RANGES, YUV_FORMATS, ImageSpec
 from samepix.errors import PipelineError
+from samepix.image import spec_of
 from samepix.ops import (
     Cast,
     CenterCrop,
@@ -40,7 +41,7 @@ _MATRIX_NAMES = {None: "BT.601", "bt601": "BT.601", "bt709": "BT.709", "bt2020":
 
 def usual_changes(trial: Trial) -> Iterator[Change]:
     ops = trial.original.ops
-    specs = [trial.image(index, trial.original)._spec for index in trial.witnesses]
+    specs = [spec_of(trial.image(index, trial.original)) for index in trial.witnesses]
     yield from axis_changes(trial)
     yield from _orientations(trial, specs)
     yield from _yuv_readings(specs)
@@ -63,7 +64,7 @@ def _spelt(edit: Callable[[Ops], Ops]) -> Callable[[Ops], Ops]:
 
 def _orientations(trial: Trial, specs: list[ImageSpec]) -> Iterator[Change]:
     other = trial.original._replace(orient=not trial.original.orient)
-    if specs != [trial.image(index, other)._spec for index in trial.witnesses]:
+    if specs != [spec_of(trial.image(index, other)) for index in trial.witnesses]:
         text = "the other side ignores the EXIF orientation, as PIL.Image.open does"
         if other.orient:
             text = "the other side turns the image upright by its EXIF orientation"

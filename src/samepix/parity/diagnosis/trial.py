@@ -13,7 +13,7 @@ from samepix import ops as steps
 from samepix.core.dtypes import INTEGER_RANGE, Array
 from samepix.core.geometry import Rect
 from samepix.core.spec import ImageSpec
-from samepix.image import Image, images_of
+from samepix.image import Image, images_of, spec_of
 from samepix.ops import Cast, Convert, Normalize, Op, Pad, ReadAs
 from samepix.parity.diagnosis.misreading import misread, ops_for, requantized
 from samepix.parity.diagnosis.setups import Changes, Requantize, Setup
@@ -31,8 +31,8 @@ from samepix.parity.solving.pixels import (
     within,
 )
 from samepix.parity.solving.search import NO_FIT, Score, score
-from samepix.pipeline import Pipeline
-from samepix.tensor import traced
+from samepix.pipeline import Pipeline, read_options_of
+from samepix.tensor import trace_of, traced
 
 _MOVES = (steps.Layout, Pad, steps.Crop, steps.CenterCrop, steps.Flip, steps.Rotate90)
 
@@ -73,7 +73,7 @@ class Trial:
         self.original = Setup(pipeline.ops, pipeline.orient, pipeline.bits)
         self.expected = [np.asarray(array) for array in expected]
         self.witnesses: list[int] = []
-        self._inputs, self._agrees, self._reading = images, agrees, pipeline._reading
+        self._inputs, self._agrees, self._reading = images, agrees, read_options_of(pipeline)
         self._decoded: dict[tuple[int, bool, int | None, bool], Image] = {}
         self._scores: dict[Setup, Score] = {}
         self.is_batchwise = any(op._rows() or getattr(op, "to_largest", 0) for op in pipeline.ops)
@@ -97,12 +97,12 @@ class Trial:
 
     def spec(self) -> ImageSpec:
         """Return the form of the first witness, as the pipeline reads it."""
-        return self._as_decoded(self.witnesses[0], self.original)._spec
+        return spec_of(self._as_decoded(self.witnesses[0], self.original))
 
     def stated_ops(self, setup: Setup) -> Ops:
         """Return the ops that run on the first witness, with each divisor as a number."""
         image = self._as_decoded(self.witnesses[0], setup)
-        return with_stated_divisors(ops_for(setup, image._spec), misread(image, setup)._spec)
+        return with_stated_divisors(ops_for(setup, spec_of(image)), spec_of(misread(image, setup)))
 
     def _as_decoded(self, index: int, setup: Setup) -> Image:
         key, given = (index, setup.orient, setup.bits, setup.turns_pillow), self._inputs[index]
@@ -118,11 +118,11 @@ class Trial:
     def pair(self, index: int, setup: Setup) -> Pair:
         rows = range(len(self._inputs)) if self.is_batchwise else [index]
         as_decoded = [self._as_decoded(row, setup) for row in rows]
-        ops = ops_for(setup, as_decoded[rows.index(index)]._spec)
+        ops = ops_for(setup, spec_of(as_decoded[rows.index(index)]))
         images = [misread(image, setup) for image in as_decoded]
         batch = Pipeline(*ops)(images, device="cpu")
         own = [batch[int(row)] for row in np.flatnonzero(batch.source_index == rows.index(index))]
-        trace = traced(own[0]._trace)
+        trace = traced(trace_of(own[0]))
         ours = values_of(own[0]) if len(own) == 1 else np.stack([values_of(x) for x in own])
         if setup.requantize is not None and setup.requantize.is_late:
             ours = _requantized_late(ops, images[0], setup.requantize)

@@ -10,7 +10,7 @@ import numpy as np
 
 from samepix.core.dtypes import Array
 from samepix.errors import InputError
-from samepix.image import Image
+from samepix.image import Image, planes_of, spec_of
 from samepix.io.depth import MAX_BITS
 from samepix.io.source import ReadOptions
 from samepix.parity.checking.copying import detached, is_open_file
@@ -75,7 +75,7 @@ def identify(image: Any, tensor: Any) -> Identification:
     target = Target.of(tensor)
     attempts: list[Recovery | str] = []
     for bits, upright in _by_bits(image):
-        is_turned = upright._spec.orientation != (False, False, False)
+        is_turned = spec_of(upright).orientation != (False, False, False)
         stored = _one(image, ReadOptions(False, bits)) if is_turned else None
         attempts.append(recover(upright, stored, target, bits))
         if not _error(attempts[-1]):
@@ -103,7 +103,7 @@ def _by_bits(image: Any) -> Iterator[tuple[int | None, Image]]:
         usual_bits = MAX_BITS
         usual = _one(image, ReadOptions(bits=usual_bits))
     yield usual_bits, usual
-    container, _, depth, _ = usual._spec.provenance
+    container, _, depth, _ = spec_of(usual).provenance
     if depth is not None and depth.dtype == "uint16" and depth.levels and not depth.bits:
         fitting = (bits for bits in _DEPTHS if not int(depth.levels[1]) >> bits)
         yield from ((bits, _one(image, ReadOptions(bits=bits))) for bits in fitting)
@@ -111,14 +111,14 @@ def _by_bits(image: Any) -> Iterator[tuple[int | None, Image]]:
         with suppress(InputError):  # its values do not fit in so few bits
             for bits in _DEPTHS[1:]:
                 other = _one(image, ReadOptions(bits=bits))
-                if np.array_equal(other._planes[0].as_array(), usual._planes[0].as_array()):
+                if np.array_equal(planes_of(other)[0].as_array(), planes_of(usual)[0].as_array()):
                     return
                 yield bits, other
 
 
 def _one(image: Any, reading: ReadOptions) -> Image:
     images = decoded(image, reading)
-    spec = images[0]._spec
+    spec = spec_of(images[0])
     if len(images) > 1:
         raise InputError(
             f"identify takes one image, not {len(images)}", hint="pass one and its tensor"

@@ -8,7 +8,7 @@ import numpy as np
 
 from samepix.core.dtypes import Array
 from samepix.core.geometry import QUARTER_TURNS, UPRIGHT, Orientation
-from samepix.image import Image
+from samepix.image import Image, spec_of
 from samepix.ops import Flip, Layout, Rotate90
 from samepix.parity.identification.target import Target
 from samepix.parity.solving import editing
@@ -57,7 +57,7 @@ def recover(
     """The best pipeline, or why there is none. ``stored`` is the image without its EXIF turn."""
     if not np.ptp(by_channel(target.pixels(target.layouts()[0])), axis=1).any():
         return "The tensor is one flat colour, which any pipeline could give; try a photo."
-    if stored is not None and stored._spec == upright._spec:
+    if stored is not None and spec_of(stored) == spec_of(upright):
         stored = None
     best, best_score, best_misfit = None, NO_FIT, np.inf
     for pose in _poses(target, stored is not None):
@@ -162,7 +162,7 @@ class _Assembly:
                 editing.filled_with_pixel(ops, pixel),
                 editing.filled_with_value(ops, self._padding),
             ]
-        spec, ending = self._search.image._spec, (*pose.after, Layout(pose.axes))
+        spec, ending = spec_of(self._search.image), (*pose.after, Layout(pose.axes))
         return [
             Pipeline(*conventional(x, spec), *ending, orient=pose.orient, bits=self._bits)
             for x in filled

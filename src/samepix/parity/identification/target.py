@@ -5,11 +5,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from samepix.core.dtypes import STORAGE, Array
-from samepix.core.interop import is_array, view_of
+from samepix.core.interop import is_array
 from samepix.core.limits import size_fault
-from samepix.errors import InputError
+from samepix.errors import InputError, about
 from samepix.parity.solving.pixels import as_hwc, values_of
-from samepix.tensor import Batch, Tensor
+from samepix.tensor import array_view
 
 _CHANNELS = (3, 1, 4, 2)
 
@@ -38,7 +38,7 @@ class Target(NamedTuple):
                 "4 channels, and may have a batch axis of length 1"
             )
         if fault := size_fault(*as_hwc(values, target.layouts()[0]).shape[:2]):
-            raise fault._within("the tensor")
+            raise about(fault, "the tensor")
         if unusable := np.count_nonzero(~(np.abs(values) <= np.finfo(np.float32).max)):
             raise InputError(
                 f"the tensor has {unusable:,} NaN or infinite value(s), which no pipeline makes "
@@ -70,5 +70,5 @@ def _on_host(tensor: Any) -> tuple[Array, str]:
             f"the tensor must be an array, not a {type(tensor).__name__}",
             hint="read a file with numpy.load first",
         )
-    view = tensor._array() if isinstance(tensor, Batch | Tensor) else view_of(tensor)
+    view = array_view(tensor)
     return values_of(view), view.dtype

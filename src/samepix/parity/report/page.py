@@ -6,6 +6,7 @@ import jinja2
 
 from samepix.parity.report.pictures import HEAT, pictures
 from samepix.parity.solving.spelling import full_op_code
+from samepix.pipeline import keyword_arguments
 
 if TYPE_CHECKING:
     from samepix.parity.report import Report
@@ -29,5 +30,10 @@ def page(report: "Report") -> str:
         if (exhibit := report.stages[at]._exhibit)
     }
     return templates.get_template("page.html").render(
-        report=report, twins=twins, drawn=drawn, heat=HEAT.tolist(), op_code=full_op_code
+        report=report,
+        twins=twins,
+        drawn=drawn,
+        heat=HEAT.tolist(),
+        op_code=full_op_code,
+        keyword_arguments=keyword_arguments,
     )

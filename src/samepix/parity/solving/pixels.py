@@ -15,7 +15,7 @@ from samepix.io.inputs import gather
 from samepix.io.source import ReadOptions
 from samepix.ops import Layout, Op
 from samepix.pipeline import Pipeline
-from samepix.tensor import Batch, Tensor
+from samepix.tensor import Batch, Tensor, result_view
 
 # Enough pixels to rank guesses by. What ranks first is then compared whole.
 SAMPLE = 12_000
@@ -39,7 +39,7 @@ def decoded(image: Any, reading: ReadOptions) -> list[Image]:
 
 def values_of(result: Batch | Tensor | View) -> Array:
     """The values on the host. bfloat16 comes as float32."""
-    view = on_host(result if isinstance(result, View) else result._array())
+    view = on_host(result if isinstance(result, View) else result_view(result))
     return from_storage(view.as_array(), view.dtype)
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from samepix.core.dtypes import Array
 from samepix.core.geometry import Size
 from samepix.core.spec import YUV_FORMATS
-from samepix.image import Image
+from samepix.image import Image, spec_of
 from samepix.ops import Convert
 from samepix.parity.solving.geometry_ops import Ops, literal
 from samepix.parity.solving.locating import Located, Locator
@@ -64,7 +64,7 @@ def score(pairs: list[tuple[Array, Array]]) -> Score:
 
 def colorings(image: Image, channels: int) -> list[Colors]:
     """The ways to reach this many channels, the most usual first."""
-    spec = image._spec
+    spec = spec_of(image)
     if spec.format is None and (spec.channels not in (1, 3, 4) or spec.provenance.mode):
         return [Colors(())]
     bare = spec.format is None and spec.channels > 1
@@ -104,7 +104,7 @@ class Search:
         self.colors = colorings(image, tensor.shape[2])
         self._scores: dict[Guess, Score] = {}
         # A deep image is located by its stored values, which `Convert` may refuse.
-        colors = () if image._spec.provenance.depth else colorings(image, 3)[0].before
+        colors = () if spec_of(image).provenance.depth else colorings(image, 3)[0].before
         pixels = render([*colors, *turn], image)
         self._source: Size = pixels.shape[0], pixels.shape[1]
         self._frame: Size = tensor.shape[0], tensor.shape[1]

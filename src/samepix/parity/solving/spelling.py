@@ -10,7 +10,7 @@ from samepix.arithmetic.normalization import NORMALIZATIONS
 from samepix.errors import PipelineError
 from samepix.ops import Letterbox, Normalize, Op, Pad, PerImage
 from samepix.ops.base import settings
-from samepix.pipeline import Pipeline
+from samepix.pipeline import Pipeline, keyword_arguments
 
 _USUAL_DIVISORS = (1.0, 255.0, 65535.0)  # that a rule or an unset divisor may come to
 
@@ -36,7 +36,7 @@ def full_op_code(op: Op) -> str:
 
 def pipeline_code(pipeline: Pipeline) -> str:
     """Return a script that builds the pipeline as ``pipe``."""
-    arguments = [*[f"sp.{op_code(op)}" for op in pipeline.ops], *pipeline._keywords()]
+    arguments = [*[f"sp.{op_code(op)}" for op in pipeline.ops], *keyword_arguments(pipeline)]
     imports = ["import numpy as np"] if any("np.float32(" in x for x in arguments) else []
     lines = [f"    {argument}," for argument in arguments]
     return "\n".join([*imports, "import samepix as sp", "", "pipe = sp.Pipeline(", *lines, ")"])

@@ -1,0 +1,51 @@
+"""Classifies what a caller passes as an image. Code that treats inputs differently asks here."""
+
+import os
+import sys
+from enum import Enum, auto
+
+from samepix.core.interop import is_array
+from samepix.image import Image
+from samepix.tensor import Batch, Tensor
+
+
+class InputType(Enum):
+    IMAGE = auto()
+    BATCH = auto()
+    TENSOR = auto()  # one image's result, not a torch tensor
+    ARRAY = auto()  # any other array with DLPack or the CUDA array interface
+    PILLOW = auto()
+    VIDEO_FRAME = auto()
+    PATH = auto()
+    BYTES = auto()
+    OPEN_FILE = auto()
+    OTHER = auto()
+
+
+ENCODED = (InputType.PATH, InputType.BYTES, InputType.OPEN_FILE)
+
+
+def classify(item: object) -> InputType:
+    """Return which of the supported inputs ``item`` is, without importing any library."""
+    if isinstance(item, Image):
+        return InputType.IMAGE
+    if isinstance(item, _loaded_class("PIL.Image", "Image")):
+        return InputType.PILLOW
+    if isinstance(item, str | os.PathLike):
+        return InputType.PATH
+    if isinstance(item, bytes | bytearray | memoryview):
+        return InputType.BYTES
+    if isinstance(item, Batch):
+        return InputType.BATCH
+    if isinstance(item, Tensor):
+        return InputType.TENSOR
+    if isinstance(item, _loaded_class("av", "VideoFrame")):
+        return InputType.VIDEO_FRAME
+    if is_array(item):
+        return InputType.ARRAY
+    return InputType.OPEN_FILE if hasattr(item, "read") else InputType.OTHER
+
+
+def _loaded_class(module: str, name: str) -> type | tuple[()]:
+    """Return a library's class for `isinstance`. Before its import, nothing is an instance."""
+    return getattr(sys.modules.get(module), name, ())
