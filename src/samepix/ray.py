@@ -14,8 +14,9 @@ from samepix.image import Image
 from samepix.models import Model
 from samepix.ops import Cast
 from samepix.pipeline import Pipeline, planner_of
-from samepix.pipeline.batches import check_size
-from samepix.pipeline.loading import Loaded, Loader, run_what_works
+from samepix.pipeline.batches import check_batch_size
+from samepix.pipeline.chunks import Chunk
+from samepix.pipeline.loading import Loaded, Loader
 from samepix.runtime.threads import parallel_map, set_threads
 from samepix.tensor import Batch, whole_view
 
@@ -57,7 +58,7 @@ def apply(
         actors: How many, or the least and the most. By default Ray starts as many as it needs.
         options: For ``Dataset.map_batches``. Each actor has a thread for each of ``num_cpus``.
     """
-    check_size(batch_size, "batch_size")
+    check_batch_size(batch_size, "batch_size")
     if isinstance(subject, Pipeline | Model):
         Loader(_pipeline_of(subject))  # refuses here what would fail in every actor
     elif not callable(subject):
@@ -129,14 +130,14 @@ class _Stage:
                 f"there is no column {brief(self._column)}",
                 hint=f"the data has {brief(list(block))}",
             )
-        loaded = dict(enumerate(parallel_map(self._loaded, list(block[self._column]))))
-        errors = {row: str(each.error) for row, each in loaded.items() if each.error}
-        images = {row: each.images[0] for row, each in loaded.items() if row not in errors}
-        batches, refusals = run_what_works(self._run, images)
-        errors |= refusals
+        chunk: Chunk[int] = Chunk()
+        for row, loaded in enumerate(parallel_map(self._loaded, list(block[self._column]))):
+            chunk.add(row, loaded)
+        batches, rejected = chunk.run_accepted(self._run)
+        errors = {row: str(error) for row, error in (chunk.errors | rejected).items()}
         if batches is not None:
             results = {name: self._by_image(batch.to("cpu")) for name, batch in batches.items()}
-            yield self._rows(block, {row: "" for row in images if row not in errors}, results)
+            yield self._rows(block, {row: "" for row in chunk.keys if row not in errors}, results)
         if errors:
             yield self._rows(block, errors, {})
 

@@ -14,7 +14,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import samepix as sp
-from samepix.cli import batching
+from samepix.cli import job
 from samepix.core.device_traits import DEVICES
 from tests.support.commands import PROGRAM, ROOT, Done, clip, on_linux, photo
 
@@ -31,7 +31,7 @@ def test_the_main_job_gives_pillows_bytes(cli, device):
 
 
 def test_rows_follow_the_arguments_and_then_the_names(cli, monkeypatch):
-    monkeypatch.setattr(batching, "_MAX_IMAGES", 2)
+    monkeypatch.setattr(job, "_MAX_IMAGES", 2)
     names = ["z.png", "in/10.png", "in/2.png", "in/B.txt", "in/a/deep", "in/b.jpg"]
     pixels = {name: photo(name) for name in reversed(names)}
     photo("in/.hidden.png")
@@ -67,8 +67,8 @@ def test_a_terminal_gets_no_binary(cli, monkeypatch):
 def test_different_sizes_need_npz_and_that_is_said_before_any_work(cli, monkeypatch):
     pixels = [photo("a.png"), photo("b.png", 5, 7)]
     with monkeypatch.context() as patch:
-        patch.setattr(batching, "_MAX_IMAGES", 1)
-        patch.setattr(batching, "chunks", None)
+        patch.setattr(job, "_MAX_IMAGES", 1)
+        patch.setattr(job, "read_chunks", None)
         line = cli("run", "rgb.json", "a.png", "a.png", "b.png", "-o", "out.npy").error(2)
     assert all(word in line for word in ("a.png", "(12, 16, 3)", "b.png", "(5, 7, 3)", ".npz"))
     assert cli("run", "rgb.json", "a.png", "b.png", "-o", "out.npz").status == 0
@@ -79,7 +79,7 @@ def test_different_sizes_need_npz_and_that_is_said_before_any_work(cli, monkeypa
 
 
 def test_padding_to_the_largest_spans_chunks(cli, monkeypatch):
-    monkeypatch.setattr(batching, "_MAX_IMAGES", 1)
+    monkeypatch.setattr(job, "_MAX_IMAGES", 1)
     names = ["a.png", "b.png", "c.png"]
     for name, size in zip(names, [(4, 9), (3, 3), (8, 2)], strict=True):
         photo(name, *size)
@@ -114,7 +114,7 @@ def test_like_and_no_orient_reach_the_pipeline(cli):
 
 
 def test_each_frame_of_a_video_is_a_row(cli, monkeypatch):
-    monkeypatch.setattr(batching, "_MAX_IMAGES", 2)
+    monkeypatch.setattr(job, "_MAX_IMAGES", 2)
     clip("clip.bin", frames=5)
     pixels = photo("a.png", 32, 48)
     rows = json.loads(cli("run", "rgb.json", "clip.bin", "a.png", "-o", "o.npy", "--json").out)[

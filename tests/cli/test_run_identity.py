@@ -21,8 +21,8 @@ WEIGHTS = Path("m/inner", "w" * 150)  # its length takes two bytes in protobuf
 
 @pytest.fixture(autouse=True)
 def files(workplace, monkeypatch):
-    monkeypatch.setattr(batching, "_MAX_FOR_A_MODEL", 2)
-    monkeypatch.setattr(batching, "_MAX_IMAGES", 2)
+    monkeypatch.setattr(job, "_MAX_IMAGES_FOR_MODEL", 2)
+    monkeypatch.setattr(job, "_MAX_IMAGES", 2)
     monkeypatch.setattr(recorder, "_SECONDS_BETWEEN_CHECKPOINTS", 0)
     CHW.save("chw.json")
     for index in range(6):

@@ -11,7 +11,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import samepix as sp
-from samepix.cli import batching, listing
+from samepix.cli import job, listing
 from tests.support.commands import PROGRAM, clip, drafts, manifest, on_linux, photo
 
 
@@ -128,7 +128,7 @@ def test_a_broken_file_does_not_set_the_padding(cli):
 
 
 def test_if_all_inputs_fail_the_old_output_stays(cli, monkeypatch):
-    monkeypatch.setattr(batching, "_MAX_IMAGES", 1)
+    monkeypatch.setattr(job, "_MAX_IMAGES", 1)
     for name in ("a.png", "b.png"):
         Path(name).write_text("old")
     np.save("out.npy", 7)

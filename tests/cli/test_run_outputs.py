@@ -15,13 +15,14 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import samepix as sp
-from samepix.cli import batching, job, recorder
+from samepix.cli import job, recorder
+from samepix.pipeline.loading import Loader
 from tests.support.commands import PROGRAM, drafts, manifest, on_linux, photo
 
 
 @pytest.fixture
 def photos(monkeypatch):
-    monkeypatch.setattr(batching, "_MAX_IMAGES", 2)
+    monkeypatch.setattr(job, "_MAX_IMAGES", 2)
     return np.stack([photo(f"in/{index}.png") for index in range(7)])
 
 
@@ -95,7 +96,7 @@ def test_an_output_among_the_inputs_can_be_made_again(cli, photos):
 
 def test_decoding_and_computing_go_on_while_a_chunk_is_written(cli, photos, monkeypatch):
     computed, decoded = threading.Semaphore(0), threading.Semaphore(0)
-    add, compute, read = recorder.Recorder.add, job.RunJob._computed, batching.read
+    add, compute, read = recorder.Recorder.add, job.RunJob._computed, Loader.load
 
     def counted(function, semaphore):
         return lambda *arguments: (function(*arguments), semaphore.release())[0]
@@ -107,13 +108,13 @@ def test_decoding_and_computing_go_on_while_a_chunk_is_written(cli, photos, monk
         add(self, chunk)
 
     monkeypatch.setattr(job.RunJob, "_computed", counted(compute, computed))
-    monkeypatch.setattr(batching, "read", counted(read, decoded))
+    monkeypatch.setattr(Loader, "load", counted(read, decoded))
     monkeypatch.setattr(recorder.Recorder, "add", late)
     assert cli("run", "rgb.json", "in", "-o", "out.npz").status == 0
 
 
 def test_nothing_is_kept_in_memory_for_each_file(cli, monkeypatch):
-    monkeypatch.setattr(batching, "_MAX_IMAGES", 16)
+    monkeypatch.setattr(job, "_MAX_IMAGES", 16)
     photo("a.png", 2, 2)
     blocks = []
     finish = recorder.Recorder.finish

@@ -13,16 +13,16 @@ from pathlib import Path
 import pytest
 
 import samepix as sp
-from samepix.cli import batching, recorder
+from samepix.cli import job, recorder
 from samepix.cli.identity import is_same_pipeline
 from tests.support.commands import clip, drafts, on_linux, photo
 
 # The program, held in the middle of a chunk, with rows on the disk past its last checkpoint.
 HELD = """if True:
     import sys
-    from samepix.cli import batching, main, recorder
+    from samepix.cli import job, main, recorder
 
-    batching._MAX_IMAGES, recorder._SECONDS_BETWEEN_CHECKPOINTS = 3, 0
+    job._MAX_IMAGES, recorder._SECONDS_BETWEEN_CHECKPOINTS = 3, 0
     add_row = recorder.Recorder._add_row
 
     def holding(self, item, *rest):
@@ -40,7 +40,7 @@ SHARDS = ["out", "--shard-rows", "2", "--shard-format", "npz"]
 
 @pytest.fixture(autouse=True)
 def photos(workplace, monkeypatch):
-    monkeypatch.setattr(batching, "_MAX_IMAGES", 3)
+    monkeypatch.setattr(job, "_MAX_IMAGES", 3)
     monkeypatch.setattr(recorder, "_SECONDS_BETWEEN_CHECKPOINTS", 0)
     for index in range(20):
         photo(f"in/{index:02}.png", 32, 48)

@@ -18,7 +18,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import samepix as sp
-from samepix.io import files, source
+from samepix.io import files
 from samepix.pipeline import batches, loading
 from samepix.runtime import prefetch
 
@@ -59,7 +59,7 @@ def leaves_no_threads():
 
 @pytest.fixture(params=[1 << 20, 1000], ids=["whole", "in-pieces"])
 def budget(request, monkeypatch):
-    monkeypatch.setattr(batches, "_PIXEL_BUDGET", request.param)
+    monkeypatch.setattr(batches, "_MAX_PIXEL_BYTES", request.param)
 
 
 def test_batches_are_the_rows_of_one_call(device, budget):
@@ -153,7 +153,7 @@ def test_the_next_batch_is_decoded_meanwhile_and_no_more():
 
 
 def test_large_images_are_not_held_for_a_whole_batch(monkeypatch):
-    monkeypatch.setattr(batches, "_PIXEL_BUDGET", 2 * pixels(0).nbytes)
+    monkeypatch.setattr(batches, "_MAX_PIXEL_BYTES", 2 * pixels(0).nbytes)
     copies, alive, copy_of = [], [], loading.copy_of
 
     def counted(plane):
@@ -384,7 +384,7 @@ def test_decoding_in_flight_is_bounded_by_bytes(streams, monkeypatch, threads):
     threads(8)
     monkeypatch.setattr(files._File, "decode", counted)
     monkeypatch.setattr(prefetch, "_DECODING_BYTES", 2 * each)
-    monkeypatch.setattr(source, "_PHOTO_BYTES", 0)
+    monkeypatch.setattr(prefetch, "_PHOTO_BYTES", 0)
     items = [png(0)] * 24
     assert len(next(PIPE.batches(items, 24)) if streams else PIPE(items)) == 24
     assert max(peaks) <= 3

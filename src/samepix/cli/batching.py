@@ -1,26 +1,17 @@
-"""From the listed files to chunks of decoded images, which are read ahead."""
+"""Expands listed files into inputs: one for each image, and one for each frame of a video."""
 
-from collections.abc import Generator, Iterable, Iterator
-from contextlib import closing
-from functools import partial
+from collections.abc import Iterable, Iterator
 from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
 from samepix.cli.listing import ListedFile
 from samepix.core.geometry import UPRIGHT
-from samepix.core.limits import LIMITS
 from samepix.errors import DeviceError, InputError, PipelineError, SamepixError
 from samepix.image import Image, make_image, planes_of, spec_of
 from samepix.io.video import read_video
 from samepix.pipeline import Pipeline
 from samepix.pipeline.loading import Loader
-from samepix.runtime.prefetch import Reserve, ahead
-
-_MAX_IMAGES = 256
-_MAX_FOR_A_MODEL = 16  # its inner values take far more memory than its input
-# Not for each thread: a model's last bits may depend on the chunks, and a job may resume elsewhere.
-_CHUNK_BYTES = 64 << 20
 
 
 class Position(NamedTuple):
@@ -38,7 +29,6 @@ class Input(NamedTuple):
     frame: int | None = None
     time: float | None = None
     image: Image | None = None
-    nbytes: int = 0  # of its pixels and its result
     error: str | None = None
     reported: bool = False  # a fault that the listing found is said at once
 
@@ -97,33 +87,3 @@ def _refusal(loader: Loader, frame: Input) -> str | None:
     except (InputError, PipelineError) as error:
         return str(error._replace(file=frame.path, frame=frame.frame))
     return None
-
-
-def read(loader: Loader, item: Input, reserve: Reserve = lambda _: None) -> Input:
-    if item.error is not None:
-        return item
-    loaded = loader.load(item.source, lambda *sizes: reserve(sum(sizes)))
-    if loaded.error is not None:
-        return item._replace(image=None, error=str(loaded.error))
-    return item._replace(image=loaded.images[0], nbytes=loaded.pixel_bytes + loaded.result_bytes)
-
-
-def chunks(
-    pipe: Pipeline, items: Iterable[Input], for_model: bool
-) -> Generator[list[Input], None, None]:
-    """Runs of inputs whose pixels and results fit in a budget; a larger one is alone."""
-    loader = Loader(pipe)
-    budget = min(_CHUNK_BYTES, LIMITS.output_bytes)
-    most = min(_MAX_FOR_A_MODEL if for_model else _MAX_IMAGES, LIMITS.batch)
-
-    chunk: list[Input] = []
-    held = 0
-    with closing(ahead(partial(read, loader), items, most, _CHUNK_BYTES)) as stream:
-        for item in stream:
-            if chunk and (held + item.nbytes > budget or len(chunk) == most):
-                yield chunk
-                chunk, held = [], 0
-            chunk.append(item)
-            held += item.nbytes
-    if chunk:
-        yield chunk

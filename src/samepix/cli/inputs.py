@@ -51,15 +51,18 @@ def screened(
     """Yield the inputs, with an error on each that does not decode or that a trial refuses."""
     loader = Loader(_for_one_image(pipe))
     for item in unread(pipe, entries):
-        loaded = batching.read(loader, item)
+        if item.error is not None:
+            yield item
+            continue
+        loaded = loader.load(item.source)
         try:
             for trial in trials:
-                if loaded.image is not None:
-                    trial(loaded.image)
+                for image in loaded.images:
+                    trial(image)
         except (InputError, PipelineError) as error:
             yield item._replace(error=str(error._replace(file=str(item), image=None)))
         else:
-            yield item._replace(error=loaded.error)
+            yield item._replace(error=None if loaded.error is None else str(loaded.error))
 
 
 def _for_one_image(pipe: Pipeline) -> Pipeline:

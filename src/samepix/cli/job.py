@@ -1,7 +1,7 @@
 """The work of ``samepix run``, once its arguments are known to be sound."""
 
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing, suppress
 from dataclasses import dataclass
@@ -19,15 +19,24 @@ from samepix.cli.progress import Progress
 from samepix.cli.recorder import RESULT, Computed, Recorder, RowShape, State, kind_of, tally
 from samepix.cli.target import STANDARD_OUTPUT, Destination, writing
 from samepix.cli.terminal import WrongCall, say
+from samepix.core.limits import LIMITS
 from samepix.core.views import HOST
+from samepix.errors import InputError
 from samepix.image import Image
 from samepix.pipeline import Pipeline
-from samepix.pipeline.loading import run_what_works
+from samepix.pipeline.chunks import Chunk, read_chunks
+from samepix.pipeline.loading import Loaded, Loader
 from samepix.pipeline.saved import to_document
 from samepix.tensor import Batch
 
 if TYPE_CHECKING:
     from samepix.cli.inference import Inference
+
+_MAX_IMAGES = 256
+_MAX_IMAGES_FOR_MODEL = 16  # a model's activations take far more memory than its input
+# This does not scale with the thread count, because the last bits of a model's outputs may depend
+# on the chunk size, and a job may resume on another machine.
+_MAX_CHUNK_BYTES = 64 << 20
 
 
 @dataclass(frozen=True)
@@ -106,7 +115,7 @@ class RunJob:
         try:
             with (
                 ThreadPoolExecutor(1, "samepix-writer") as writer,
-                closing(batching.chunks(pipe, items, self.inference is not None)) as chunks,
+                closing(self._chunks(pipe, items)) as chunks,
             ):
                 for chunk in chunks:
                     computed = self._computed(pipe, chunk)
@@ -124,12 +133,26 @@ class RunJob:
                 recorder.checkpoint()
             raise
 
-    def _computed(self, pipe: Pipeline, chunk: Sequence[Input]) -> Computed:
-        images = {row: item.image for row, item in enumerate(chunk) if item.image is not None}
-        results, refusals = run_what_works(partial(self._results, pipe), images)
-        inputs = [item._replace(image=None) for item in chunk]
-        for row, cause in refusals.items():
-            inputs[row] = inputs[row]._replace(error=f"{inputs[row]}: {cause}")
+    def _chunks(
+        self, pipe: Pipeline, items: Iterable[Input]
+    ) -> Generator[Chunk[Input], None, None]:
+        """Return the chunks. They are the same whether or not the job is interrupted."""
+        size = min(_MAX_IMAGES if self.inference is None else _MAX_IMAGES_FOR_MODEL, LIMITS.batch)
+        return read_chunks(
+            Loader(pipe),
+            map(_key_and_source, items),
+            is_full=lambda chunk: len(chunk.keys) == size,
+            read_ahead=size,
+            max_bytes=min(_MAX_CHUNK_BYTES, LIMITS.output_bytes),
+            size_of=lambda loaded: loaded.pixel_bytes + loaded.result_bytes,
+            flush_on_error=False,
+        )
+
+    def _computed(self, pipe: Pipeline, chunk: Chunk[Input]) -> Computed:
+        results, rejected = chunk.run_accepted(partial(self._results, pipe))
+        errors = {item: item.error or str(error) for item, error in chunk.errors.items()}
+        errors |= {item: f"{item}: {error}" for item, error in rejected.items()}
+        inputs = [item._replace(error=errors.get(item)) for item in chunk.keys]
         for item in inputs:
             if item.error is not None and not item.reported:
                 say(f"error: {item.error}")
@@ -155,3 +178,9 @@ class RunJob:
         if self.inference is not None:
             facts["outputs"] = {name: state.described(kind) for name, kind in state.written.items()}
         return facts
+
+
+def _key_and_source(item: Input) -> tuple[Input, object]:
+    """Return the input without its pixels, and what to load for it."""
+    source = item.source if item.error is None else Loaded(error=InputError(item.error))
+    return item._replace(image=None), source

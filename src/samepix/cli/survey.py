@@ -11,10 +11,10 @@ from samepix.core.spec import ImageSpec
 from samepix.errors import InputError, PipelineError
 from samepix.io.source import Source
 from samepix.pipeline import Pipeline, planner_of, with_ops
-from samepix.pipeline.loading import USUAL_PHOTO, Loader
+from samepix.pipeline.loading import TYPICAL_PHOTO, Loader
 
 _UNLIKE_IMAGES = (
-    USUAL_PHOTO,
+    TYPICAL_PHOTO,
     ImageSpec(4000, 3000, 3, "uint8", "rgb"),
     ImageSpec(700, 2100, 1, "uint8", "gray", "HW"),
     ImageSpec(50, 30, 4, "uint8", "rgba"),
@@ -69,6 +69,6 @@ def _distinct(
             key = key_of(source)
         except (InputError, PipelineError):  # reported when the run comes to it
             continue
-        if key not in seen and batching.read(loader, item).error is None:
+        if key not in seen and loader.load(item.source).error is None:
             seen.add(key)
             yield str(item), Source(source.spec, 1, name=str(item))

@@ -114,6 +114,14 @@ class Pipeline:
             on_error: ``raise``, or ``skip`` to leave out an image that is broken or that the
                 pipeline refuses. Each batch's ``errors`` maps the indices that were skipped to
                 their errors. If none but such images remain, the last batch is empty.
+
+        Example:
+            >>> pipe = sp.Pipeline(sp.Letterbox(8), sp.Layout("CHW"))
+            >>> image = np.zeros((12, 16, 3), np.uint8)
+            >>> for batch in pipe.batches([image, b"broken", image, image], 2, on_error="skip"):
+            ...     print(batch.shape, batch.source_index, list(batch.errors))
+            (2, 3, 8, 8) [0 2] [1]
+            (1, 3, 8, 8) [3] []
         """
         from samepix.pipeline.batches import batches
 

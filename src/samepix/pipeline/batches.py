@@ -1,9 +1,10 @@
-"""`Pipeline.batches`: any number of images, a batch at a time."""
+"""`Pipeline.batches`: runs a pipeline over any number of images, one batch at a time."""
 
 from collections.abc import Generator, Iterable, Mapping, Sequence
 from contextlib import closing
-from itertools import accumulate, count, islice
+from itertools import accumulate, islice
 from numbers import Integral
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -12,23 +13,23 @@ from samepix.core.dtypes import Array
 from samepix.core.limits import LIMITS, past_limit
 from samepix.devices import get_device
 from samepix.errors import InputError, PipelineError, SamepixError
-from samepix.image import Image, planes_of, spec_of
+from samepix.image import Image, spec_of
 from samepix.io.classify import InputType, classify
 from samepix.io.source import Source
 from samepix.pipeline import Pipeline, planner_of
 from samepix.pipeline.call import call
-from samepix.pipeline.loading import USUAL_PHOTO, Loaded, Loader
-from samepix.runtime.prefetch import Reserve, ahead
+from samepix.pipeline.chunks import Chunk, read_chunks
+from samepix.pipeline.loading import TYPICAL_PHOTO, Loader
 from samepix.tensor import Batch, Part, parts_of, result_view
 
-_PIXEL_BUDGET = 256 << 20  # for what is decoded ahead, and again for what awaits its call
+_MAX_PIXEL_BYTES = 256 << 20  # in one chunk, and again in the images that are decoded ahead
 
 
 class StreamBatch(Batch):
-    """A `Batch` out of a stream. Its ``source_index`` counts from the stream's start."""
+    """A `Batch` from a stream. Its ``source_index`` counts from the start of the stream."""
 
     errors: Mapping[int, SamepixError]
-    """What was skipped since the last batch, by its index in the stream."""
+    """The error of each input that was skipped since the last batch, by its index in the stream."""
 
     def __init__(self, batch: Batch, source_index: Array, errors: Mapping[int, SamepixError]):
         vars(self).update(vars(batch), _source_index=source_index, errors=errors)
@@ -40,21 +41,22 @@ class StreamBatch(Batch):
 def batches(
     pipe: Pipeline, iterable: Iterable[Any], size: int, device: str | None, on_error: str
 ) -> Generator[StreamBatch, None, None]:
-    """Checks the arguments now, though nothing is read until the first batch is asked for."""
+    """Check the arguments now, and return a generator that reads nothing until it is advanced."""
     if classify(iterable) in (InputType.PATH, InputType.BYTES) or not _is_iterable(iterable):
         raise InputError(
             f"batches takes an iterable of images, not a {type(iterable).__name__}",
             hint="pass a list of paths, or samepix.read_video(path)",
         )
-    check_size(size, "size")
+    check_batch_size(size, "size")
     if on_error not in ("raise", "skip"):
         raise InputError(f"on_error must be 'raise' or 'skip', not {on_error!r}")
     if device is not None:
         get_device(device)
-    return _batches(pipe, Loader(pipe), iterable, int(size), device, on_error == "skip")
+    loader = Loader(pipe)
+    return _batches(loader, iterable, _BatchBuilder(loader, int(size), device, on_error == "skip"))
 
 
-def check_size(size: object, argument: str) -> None:
+def check_batch_size(size: object, argument: str) -> None:
     if isinstance(size, bool) or not isinstance(size, Integral) or int(size) < 1:
         raise InputError(f"{argument} must be a positive integer, not {size!r}")
     if int(size) > LIMITS.batch:
@@ -62,121 +64,111 @@ def check_size(size: object, argument: str) -> None:
 
 
 def _is_iterable(value: object) -> bool:
-    return isinstance(value, Iterable) or hasattr(value, "__getitem__")  # as torch's Dataset
+    return isinstance(value, Iterable) or hasattr(value, "__getitem__")  # like torch's Dataset
 
 
 def _batches(
-    pipe: Pipeline, loader: Loader, items: Iterable[Any], size: int, device: str | None, skip: bool
+    loader: Loader, items: Iterable[Any], builder: "_BatchBuilder"
 ) -> Generator[StreamBatch, None, None]:
-    def load(item: Any, reserve: Reserve) -> Loaded:
-        return loader.load(item, lambda pixel_bytes, _: reserve(pixel_bytes))
-
-    # What a list holds was all made beforehand, so taking one item cannot change another.
+    # A list's items already exist, so taking one cannot overwrite another.
     if type(items) not in (list, tuple, np.ndarray):
         items = loader.detached(items)
-    filler = _Filler(pipe, device, skip, in_pieces=not loader.needs_whole_batch)
-    fault: Exception | None = None
-    with closing(ahead(load, items, size, _PIXEL_BUDGET)) as stream:
-        for index in count():
-            try:
-                loaded = next(stream)
-            except StopIteration:
-                break
-            except Exception as error:  # the iterable's own, as from a truncated video
-                fault = error
-                break
-            filler.add(index, loaded)
-            del loaded  # its pixels must not outlive their piece
-            if filler.is_full(size):
-                yield filler.take()
-    if filler.items or filler.errors:
-        yield filler.take()
-    if fault is not None:
-        raise fault
+    chunks = read_chunks(
+        loader,
+        enumerate(items),
+        is_full=builder.is_full,
+        read_ahead=builder.size,
+        max_bytes=_MAX_PIXEL_BYTES,
+        size_of=attrgetter("pixel_bytes"),
+        flush_on_error=True,  # the frames before the end of a truncated video are still valid
+    )
+    with closing(chunks):
+        for chunk in chunks:
+            builder.add(chunk)
+            if not chunk.was_split:
+                yield builder.take()
 
 
-class _Filler:
-    """The batch in the making. Large images are computed in pieces, which frees their pixels."""
+class _BatchBuilder:
+    """Collects the next batch. Large images take several chunks, so that their pixels are freed."""
 
-    def __init__(self, pipe: Pipeline, device: str | None, skip: bool, in_pieces: bool) -> None:
-        self._pipe, self._device, self._skip, self._in_pieces = pipe, device, skip, in_pieces
-        self._last_spec = USUAL_PHOTO
-        self._bytes = 0
-        self._pieces: list[Batch] = []
+    def __init__(self, loader: Loader, size: int, device: str | None, skip: bool) -> None:
+        self.size = size
+        self._pipe, self._device, self._skip = loader.pipe, device, skip
+        self._needs_whole_batch = loader.needs_whole_batch
+        self._last_spec = TYPICAL_PHOTO
+        self._reset()
+
+    def _reset(self) -> None:
+        self._count = 0
+        self._results: list[Batch] = []
         self._source_index: list[int] = []
-        self._pending: dict[int, Loaded] = {}  # by index in the stream, and not yet computed
-        self.items = 0
-        self.errors: dict[int, SamepixError] = {}
+        self._errors: dict[int, SamepixError] = {}
 
-    def add(self, index: int, loaded: Loaded) -> None:
-        self.items += 1
-        self._pending[index] = loaded
-        if loaded.error is not None:
-            self._reject(index, loaded.error)
-            return
-        self._bytes += loaded.pixel_bytes
-        self._last_spec = spec_of(loaded.images[-1])
-        if self._in_pieces and self._bytes >= _PIXEL_BUDGET:
-            self._compute()
+    def is_full(self, chunk: Chunk[int]) -> bool:
+        """Return whether the chunk completes the batch. Skipped inputs do not count."""
+        self._collect_errors(chunk)
+        if self._count + len(chunk.loaded) == self.size:
+            self._reject_after_padding(chunk)
+        return self._count + len(chunk.loaded) == self.size
 
-    def is_full(self, size: int) -> bool:
-        if self.items == size and not self._in_pieces:
-            self._reject_misfits()
-        return self.items == size
+    def _collect_errors(self, chunk: Chunk[int]) -> None:
+        for index, error in chunk.errors.items():
+            self._errors[index] = error._replace(image=index, input=None)
+            if not self._skip:
+                raise self._errors[index]
+        chunk.errors.clear()
 
-    def _reject(self, index: int, error: SamepixError) -> None:
-        file = self._pending.pop(index).file
-        self.items -= 1
-        self.errors[index] = error._replace(image=index, file=error.file or file, input=None)
-        if not self._skip:
-            raise self.errors[index]
+    def _reject_after_padding(self, chunk: Chunk[int]) -> None:
+        """Reject inputs until the steps after ``Pad(to_largest=True)`` accept the rest.
 
-    def _reject_misfits(self) -> None:
-        """Reject what the steps after ``Pad(to_largest=True)`` refuse, until they take the rest.
-
-        The padding spreads one image's fault to the others, so each is also tried alone. If all
-        pass alone, the largest has made the padding too large.
+        The padding spreads one image's error to the others, so each is also tried alone. If all
+        are accepted alone, the largest has made the padding too large.
         """
-        while self._pending and (error := self._refusal(self._pending.values())):
-            alone = {index: self._refusal([loaded]) for index, loaded in self._pending.items()}
-            refused = {index: own for index, own in alone.items() if own is not None}
-            alike = {index: own for index, own in refused.items() if own.reason == error.reason}
-            largest = max(self._pending, key=lambda index: self._pending[index].pixel_bytes)
-            culprits = alike or dict(islice(refused.items(), 1)) or {largest: error}
-            for index, own in culprits.items():
-                self._reject(index, own)
+        loaded = chunk.loaded
+        while self._needs_whole_batch and loaded and (error := self._error(chunk.images(loaded))):
+            alone = {index: own for index in loaded if (own := self._error(loaded[index].images))}
+            same = {index: own for index, own in alone.items() if own.reason == error.reason}
+            largest = max(loaded, key=lambda index: loaded[index].pixel_bytes)
+            rejected = same or dict(islice(alone.items(), 1)) or {largest: error}
+            for index, own in rejected.items():
+                file = loaded.pop(index).file
+                chunk.errors[index] = own._replace(file=own.file or file)
+            self._collect_errors(chunk)
 
-    def _refusal(self, items: Iterable[Loaded]) -> SamepixError | None:
+    def _error(self, images: Sequence[Image]) -> SamepixError | None:
         try:
-            self._pipe.shapes([image for loaded in items for image in loaded.images])
+            self._pipe.shapes(images)
         except PipelineError as error:
             return error
         return None
 
-    def _compute(self) -> None:
-        images: list[Image] = []
-        origins: list[int] = []
-        for index, loaded in self._pending.items():
-            images += loaded.images
-            origins += [index] * sum(planes_of(image)[0].shape[0] for image in loaded.images)
-        piece = self._pipe(images, device=self._device)
-        self._pieces.append(piece)
-        self._source_index += [origins[image] for image in piece.source_index.tolist()]
-        self._pending, self._bytes = {}, 0
+    def add(self, chunk: Chunk[int]) -> None:
+        """Run the pipeline on a chunk, and release its pixels."""
+        if len(chunk.loaded) < self.size:  # otherwise `is_full` has done this
+            self._reject_after_padding(chunk)
+        if not chunk.loaded:
+            return
+        images = chunk.images(chunk.loaded)
+        result = self._pipe(images, device=self._device)
+        indices = [
+            index for index, loaded in chunk.loaded.items() for _ in range(loaded.image_count)
+        ]
+        self._results.append(result)
+        self._source_index += [indices[image] for image in result.source_index.tolist()]
+        self._count += len(chunk.loaded)
+        self._last_spec = spec_of(images[-1])
+        chunk.loaded.clear()
 
     def take(self) -> StreamBatch:
-        if not self._in_pieces:
-            self._reject_misfits()
-        if self._pending:
-            self._compute()
-        batch = _joined(self._pieces) if self._pieces else self._empty()
-        errors = dict(sorted(self.errors.items()))
-        taken = StreamBatch(batch, np.array(self._source_index, np.intp), errors)
-        self._pieces, self._source_index, self.items, self.errors = [], [], 0, {}
-        return taken
+        batch = _concatenate(self._results) if self._results else self._empty()
+        errors = dict(sorted(self._errors.items()))
+        source_index = np.array(self._source_index, np.intp)
+        self._reset()
+        return StreamBatch(batch, source_index, errors)
 
     def _empty(self) -> Batch:
-        """No rows, of the shape of those before if there were any."""
+        """Return a batch with no rows. It has the row shape of the last batch, if there was one."""
         sources = [Source(self._last_spec, 0)]
         try:
             planned = planner_of(self._pipe).planned(sources)
@@ -185,13 +177,13 @@ class _Filler:
         return call(sources, planned, self._device, None, None)
 
 
-def _joined(pieces: Sequence[Batch]) -> Batch:
-    if len(pieces) == 1:
-        return pieces[0]
-    parts = [part for piece in pieces for part in parts_of(piece)]
+def _concatenate(results: Sequence[Batch]) -> Batch:
+    if len(results) == 1:
+        return results[0]
+    parts = [part for result in results for part in parts_of(result)]
     if len({(view.shape[1:], view.dtype) for view, _ in parts}) > 1:
-        return Batch(parts, None, pieces[0].device)
-    copy = Pipeline()(list(pieces), device=pieces[0].device)
+        return Batch(parts, None, results[0].device)
+    copy = Pipeline()(list(results), device=results[0].device)
     whole, starts = result_view(copy), accumulate((view.shape[0] for view, _ in parts), initial=0)
     moved = [
         Part(whole.rows(start, view.shape[0]), trace)

@@ -1,10 +1,10 @@
-"""Reads inputs one at a time, so that a broken one costs no other its result."""
+"""Decodes inputs one at a time, so that an error in one does not affect the others."""
 
 import math
 import sys
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from samepix.core.device_traits import traits_of
 from samepix.core.dtypes import ITEMSIZE
@@ -20,14 +20,14 @@ from samepix.pipeline import Pipeline, planner_of, read_options_of
 from samepix.pipeline.planning import Planned
 from samepix.tensor import result_view
 
-Result = TypeVar("Result")
-USUAL_PHOTO = ImageSpec(480, 640, 3, "uint8", "rgb")
+TYPICAL_PHOTO = ImageSpec(480, 640, 3, "uint8", "rgb")
 
 
 class Loaded(NamedTuple):
-    """One input's pixels, or why it has none."""
+    """One input's decoded images and their size in memory, or the error that it caused."""
 
     images: Sequence[Image] = ()
+    image_count: int = 0  # one `Image` can be a batch of several
     pixel_bytes: int = 0
     result_bytes: int = 0
     error: SamepixError | None = None
@@ -35,7 +35,7 @@ class Loaded(NamedTuple):
 
 
 class Loader:
-    """Decodes what a pipeline will take. Its errors name a file, and no place in a batch."""
+    """Decodes inputs for a pipeline. Its errors name the file, but no index in a batch."""
 
     def __init__(self, pipe: Pipeline) -> None:
         for number, op in enumerate(pipe.ops, 1):
@@ -50,12 +50,12 @@ class Loader:
         # From `Pad(to_largest=True)` on, what the steps accept depends on the other images.
         self._planner = planner_of(pipe).before_padding
         self.needs_whole_batch = self._planner is not planner_of(pipe)
-        self._pipe = pipe
+        self.pipe = pipe
 
     def sources(self, item: Any, room: int = 0) -> list[Source]:
-        """Of a file over ``room`` bytes, only the header is read."""
+        """Return an input's sources. If a file is over ``room`` bytes, only its header is read."""
         try:
-            return gather([item], read_options_of(self._pipe), room)
+            return gather([item], read_options_of(self.pipe), room)
         except SamepixError as error:
             raise error._replace(image=None) from error.__cause__
 
@@ -65,37 +65,37 @@ class Loader:
         except PipelineError as error:
             raise error._replace(image=None) from None
 
-    def load(self, item: Any, reserve: Callable[[int, int], None] = lambda *_: None) -> Loaded:
-        """Decode an item. ``reserve`` is first told the bytes of its pixels and of its result."""
+    def load(self, item: Any, reserve: Callable[[Loaded], None] = lambda _: None) -> Loaded:
+        """Decode an input. Before that, call ``reserve`` with the sizes that its header gives."""
         try:
             if isinstance(item, Loaded):
-                reserve(item.pixel_bytes, item.result_bytes)
+                reserve(item)
                 return item
             sources = self.sources(item, HELD_BYTES)
             plans = [self.planned(source) for source in sources]
-            loaded = _weighed(sources, plans)
-            reserve(loaded.pixel_bytes, loaded.result_bytes)
-            return loaded._replace(images=[*map(self._decoded, sources, plans)])
+            loaded = _measure(sources, plans)
+            reserve(loaded)
+            return loaded._replace(images=list(map(self._decode, sources, plans)))
         except (InputError, PipelineError) as error:
-            # A new error has no traceback, whose frames would keep a half-decoded image.
+            # The copy has no traceback, whose frames would keep a half-decoded image alive.
             return Loaded(error=error._replace())
 
-    def _decoded(self, source: Source, planned: Planned) -> Image:
+    def _decode(self, source: Source, planned: Planned) -> Image:
         if self.needs_whole_batch and source.spec.provenance.depth is not None:
             with suppress(PipelineError):  # the `Convert` may come after the padding
-                planned = planner_of(self._pipe).planned([source])
+                planned = planner_of(self.pipe).planned([source])
         return source.image(planned.rows.kind(0).reduces_depth)
 
     def detached(self, items: Iterable[Any]) -> Iterator[Any]:
-        """Yield each item for `load`, in a form that stays as it is when the next one is made."""
+        """Yield each item for `load`, copied if the iterable could overwrite it later."""
         fresh = object()
         unshared = sys.getrefcount(fresh)
         for item in items:
-            # Nothing else holds such an image or its file, so it can be decoded on any thread.
+            # Nothing else refers to such an image or its file, so it can be decoded on any thread.
             is_ours = sys.getrefcount(item) == unshared and _is_opened_by_path(item)
-            yield item if is_ours or cannot_change(item) else self._copied(item)
+            yield item if is_ours or cannot_change(item) else self._copy(item)
 
-    def _copied(self, item: Any) -> Any:
+    def _copy(self, item: Any) -> Any:
         if isinstance(item, bytearray | memoryview):
             return bytes(item)
         if hasattr(item, "read"):
@@ -110,7 +110,7 @@ class Loader:
         return loaded._replace(images=copies)
 
 
-def _weighed(sources: Sequence[Source], plans: Sequence[Planned]) -> Loaded:
+def _measure(sources: Sequence[Source], plans: Sequence[Planned]) -> Loaded:
     pixel_bytes = sum(
         source.decoded_bytes
         or source.images * math.prod(source.spec.shape) * ITEMSIZE[source.spec.dtype]
@@ -120,12 +120,14 @@ def _weighed(sources: Sequence[Source], plans: Sequence[Planned]) -> Loaded:
     file = sources[0].name if sources else None
     if result_bytes > LIMITS.output_bytes:
         raise past_limit("output_bytes", f"a result of {result_bytes:,} bytes")._replace(file=file)
-    return Loaded((), pixel_bytes, result_bytes, file=file)
+    image_count = sum(source.images for source in sources)
+    return Loaded((), image_count, pixel_bytes, result_bytes, file=file)
 
 
 def cannot_change(item: Any) -> bool:
+    """Return whether the caller has no way to modify the input's pixels in place."""
     if isinstance(item, Image):
-        # YUV on a wgpu device is an upload of our own, and its planes must stay in one buffer.
+        # Only samepix uploads YUV to a wgpu device, and its planes must stay in one buffer.
         is_upload = len(planes_of(item)) > 1 and not traits_of(item.device).has_pointers
         return is_upload or spec_of(item).provenance.container in ("file", "frame")
     return classify(item) is InputType.PATH or isinstance(item, bytes)
@@ -137,6 +139,7 @@ def _is_opened_by_path(item: Any) -> bool:
 
 
 def copy_of(plane: View) -> View:
+    """Return a copy of the plane on the same device."""
     if plane.device == HOST:
         return host_view(plane.as_array().copy("K"), plane.dtype)
     _, height, width, channels, *stack = plane.shape
@@ -144,19 +147,3 @@ def copy_of(plane: View) -> View:
     if stack:
         spec = spec._replace(axes="FDHWC", depth=stack[0], frames=stack[1])
     return result_view(Pipeline()(make_image(spec, (plane,)))).as_nhwc(spec.axes)
-
-
-def run_what_works(
-    run: Callable[[list[Image]], Result], images: Mapping[int, Image]
-) -> tuple[Result | None, dict[int, str]]:
-    """The result for the images that ``run`` takes, if any, and why it refuses each other."""
-    refusals = {}
-    with suppress(InputError, PipelineError):
-        return run(list(images.values())) if images else None, {}
-    for key, image in images.items():
-        try:
-            run([image])
-        except (InputError, PipelineError) as error:
-            refusals[key] = str(error._replace(image=None))
-    rest = [image for key, image in images.items() if key not in refusals]
-    return run(rest) if rest else None, refusals

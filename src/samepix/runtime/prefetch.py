@@ -1,4 +1,4 @@
-"""Works through an iterable on threads, ahead of its consumer and within a budget."""
+"""Processes an iterable on threads, ahead of its consumer and within a memory budget."""
 
 import os
 import sys
@@ -16,29 +16,30 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 Reserve = Callable[[int], None]
 _SPARE_JOBS = 2  # so that a thread need not wait for the reader
-_PATIENCE = 1.0  # seconds, for a reader that is blocked inside the iterable
+_JOIN_TIMEOUT = 1.0  # seconds to wait for a reader that is blocked inside the iterable
 _DECODING_BYTES, _PHOTO_BYTES = 256 << 20, 48 << 20
 
 
 def decoding_budget() -> int:
-    """Return how many bytes of pixels may be decoded at once: a phone's photo for each thread."""
+    """Return how many bytes of pixels may be decoded at once: at least one photo per thread."""
     return max(_DECODING_BYTES, _PHOTO_BYTES * thread_count())
 
 
-def ahead(
-    work: Callable[[Item, Reserve], Result], items: Iterable[Item], most: int, budget: int
+def prefetched(
+    work: Callable[[Item, Reserve], Result], items: Iterable[Item], max_waiting: int, budget: int
 ) -> Generator[Result, None, None]:
-    """The result for each item, in order. Closing the generator stops its threads.
+    """Yield the result for each item, in order. Closing the generator stops its threads.
 
     Args:
-        work: Gives an item's result. Before it takes memory, it calls its second argument with the
-            bytes, which waits until they fit `decoding_budget`, unless its result is the next.
-        items: Read on one thread of its own. An error comes after the results before it.
-        most: How many results may wait, unless there are more threads than that.
+        work: Returns an item's result. Before it allocates memory, it calls its second argument
+            with the size in bytes. That call waits until the bytes fit in `decoding_budget`,
+            unless this is the result that the consumer needs next.
+        items: Is read on a separate thread. An exception is raised after the earlier results.
+        max_waiting: How many results may wait, unless there are more threads than that.
         budget: How many bytes of results may wait before no further item is read.
     """
     process = os.getpid()
-    queue = _Queue(work, most, budget)
+    queue = _Queue(work, max_waiting, budget)
     reader = threading.Thread(target=queue.fill, args=(items,), name="samepix-reader", daemon=True)
     try:
         reader.start()
@@ -46,16 +47,16 @@ def ahead(
             yield queue.result_of(job)
             if os.getpid() != process:
                 raise InputError(
-                    "the loop was begun before this process was forked, and its threads stayed "
-                    "behind",
+                    "the loop started before this process was forked, so its threads do not "
+                    "exist here",
                     hint="call batches() in this process",
                 )
     finally:
-        # In a forked child and at exit the threads are gone, and may have left locks taken.
+        # In a forked child and at exit the threads are gone, and may have left locks held.
         if os.getpid() == process and not sys.is_finalizing():
             queue.stop()
             if reader.is_alive():
-                reader.join(_PATIENCE)
+                reader.join(_JOIN_TIMEOUT)
 
 
 class _Job(Future[Result]):
@@ -65,21 +66,23 @@ class _Job(Future[Result]):
 
 
 class _Queue(Generic[Item, Result]):
-    def __init__(self, work: Callable[[Item, Reserve], Result], most: int, budget: int) -> None:
+    def __init__(
+        self, work: Callable[[Item, Reserve], Result], max_waiting: int, budget: int
+    ) -> None:
         threads = thread_count()
         self.jobs: SimpleQueue[_Job[Result] | None] = SimpleQueue()
         self._work, self._budget = work, budget
-        self._most_unfinished = threads + _SPARE_JOBS
-        self._most_waiting = max(most, self._most_unfinished)
+        self._max_unfinished = threads + _SPARE_JOBS
+        self._max_waiting = max(max_waiting, self._max_unfinished)
         self._pending: SimpleQueue[tuple[Item, _Job[Result]] | None] = SimpleQueue()
-        # A `ThreadPoolExecutor` takes no more work once the main thread has ended.
+        # A `ThreadPoolExecutor` accepts no more work once the main thread has ended.
         self._decoders = [
-            threading.Thread(target=self._serve, name="samepix-decoder", daemon=True)
+            threading.Thread(target=self._work_loop, name="samepix-decoder", daemon=True)
             for _ in range(threads)
         ]
         self._changed = threading.Condition()
-        self._given = self._taken = self._unfinished = 0
-        self._ceiling = decoding_budget()
+        self._submitted = self._consumed = self._unfinished = 0
+        self._max_reserved_bytes = decoding_budget()
         self._reserved_bytes = self._waiting_bytes = 0
         self._stopped = False
 
@@ -88,17 +91,17 @@ class _Queue(Generic[Item, Result]):
             for decoder in self._decoders:
                 decoder.start()
             for item in items:
-                job: _Job[Result] = _Job(self._given)
+                job: _Job[Result] = _Job(self._submitted)
                 self._pending.put((item, job))
                 self.jobs.put(job)
                 with self._changed:
-                    self._given += 1
+                    self._submitted += 1
                     self._unfinished += 1
                     self._changed.wait_for(lambda: self._stopped or self._has_room())
                     if self._stopped:
                         return
         except BaseException as error:
-            failed: _Job[Result] = _Job(self._given)
+            failed: _Job[Result] = _Job(self._submitted)
             failed.set_exception(error)
             self.jobs.put(failed)
         finally:
@@ -106,12 +109,12 @@ class _Queue(Generic[Item, Result]):
 
     def _has_room(self) -> bool:
         return (
-            self._given - self._taken < self._most_waiting
-            and self._unfinished < self._most_unfinished
+            self._submitted - self._consumed < self._max_waiting
+            and self._unfinished < self._max_unfinished
             and self._waiting_bytes < self._budget
         )
 
-    def _serve(self) -> None:
+    def _work_loop(self) -> None:
         while (pending := self._pending.get()) is not None and not self._stopped:
             self._run(*pending)
             del pending  # or an idle thread would hold its last pixels
@@ -129,10 +132,13 @@ class _Queue(Generic[Item, Result]):
         job.set_result(result)
 
     def _reserve(self, job: _Job[Result], nbytes: int) -> None:
-        """The job that the consumer needs next never waits, however large it is."""
+        """Wait until the bytes fit. The job that the consumer needs next never waits."""
 
         def fits() -> bool:
-            return job.number == self._taken or self._reserved_bytes + nbytes <= self._ceiling
+            return (
+                job.number == self._consumed
+                or self._reserved_bytes + nbytes <= self._max_reserved_bytes
+            )
 
         with self._changed:
             self._changed.wait_for(lambda: self._stopped or fits())
@@ -144,7 +150,7 @@ class _Queue(Generic[Item, Result]):
     def result_of(self, job: _Job[Result]) -> Result:
         result = job.result()
         with self._changed:
-            self._taken += 1
+            self._consumed += 1
             self._reserved_bytes -= job.nbytes
             self._waiting_bytes -= job.nbytes
             self._changed.notify_all()
