@@ -69,7 +69,7 @@ def revalued(pixels: Pixels, steps: Sequence[ValueStep], spec: ImageSpec) -> Pix
             affine = Affine(*[constant.reshape(-1, 1, 1) for constant in step.affine()])
             pixels = pixels.holding(affine(pixels.value))  # type: ignore[arg-type]
         else:
-            pixels = pixels.holding(rounded(pixels.value, step.dtype))
+            pixels = pixels.holding(rounded(pixels.value, step.result(spec).dtype))
         spec = step.result(spec)
     return pixels
 

@@ -10,7 +10,7 @@ from samepix.arithmetic.sizes.patches import FORMULAS
 from samepix.core.geometry import Rect
 from samepix.core.limits import size_fault
 from samepix.core.spec import RGB_FORMATS, ImageSpec, Provenance
-from samepix.errors import PipelineError, one_of
+from samepix.errors import PipelineError
 from samepix.export import paths, pixels
 from samepix.export.graph import NotRenderableError, Value
 from samepix.export.paths import Action
@@ -18,6 +18,7 @@ from samepix.export.pixels import Pixels
 from samepix.export.resample import resampled
 from samepix.ops.base import settings
 from samepix.ops.steps import (
+    Lookup,
     Mix,
     Reframe,
     Relabel,
@@ -28,21 +29,6 @@ from samepix.ops.steps import (
     Select,
     Step,
     ValueStep,
-)
-
-_EXPORTED = (
-    ops.ReadAs,
-    ops.Convert,
-    ops.Resize,
-    ops.Letterbox,
-    ops.CenterCrop,
-    ops.Crop,
-    ops.Pad,
-    ops.Flip,
-    ops.Rotate90,
-    ops.Normalize,
-    ops.Cast,
-    ops.Layout,
 )
 
 
@@ -92,9 +78,8 @@ class Rendering:
         return self._settled().laid(axes).reshaped(1, *self.spec.shape).astype(self.spec.dtype)
 
     def _add(self, op: ops.Op, place: str) -> None:
-        if type(op) not in _EXPORTED:
-            names = one_of(kind.__name__ for kind in _EXPORTED)
-            raise NotRenderableError(f"an exported step is {names}")
+        if op._regions or isinstance(op, ops.Tile | ops.Patchify):
+            raise NotRenderableError("the graph gives one result for one whole image")
         if isinstance(op, ops.Resize) and op.rounding in FORMULAS:
             raise NotRenderableError(f"the size rule {op.rounding!r} has no form there")
         if any(isinstance(value, ops.PerImage) for value in settings(op).values()):
@@ -124,7 +109,7 @@ class Rendering:
             if not isinstance(step, Mix):
                 raise NotRenderableError("its steps depend on the image's size")
             self._pixels = self._mixed_if(step, condition)
-        elif isinstance(step, Rescale | Round):
+        elif isinstance(step, ValueStep):
             if not self._waiting:
                 self._spec_before_waiting = self.spec
             self._waiting.append(step)
@@ -155,9 +140,11 @@ def _as_task(step: Step) -> Action[Step]:
             return Action(replace(step, size=(0, 0)), step.size)
         case Reframe():
             return Action(replace(step, rect=Rect(0, 0, 0, 0)), step.rect)
-        case Select() | Mix() | Rescale() | Round(ties_away=False) | Relabel() | Reorient():
+        case Select() | Mix() | Relabel() | Reorient():
             return Action(step)
-    raise NotRenderableError("these settings have no ONNX form")
+        case Rescale() | Lookup() | Round(ties_away=False):
+            return Action(step)
+    raise NotRenderableError("filters and warps are not supported")
 
 
 def _as_step(task: Action[Step]) -> Step:

@@ -1,6 +1,6 @@
-"""Steps: what an op comes to once the image is known, with every size and rule decided.
+"""Steps: the concrete operations that an op is lowered to once its input is known.
 
-The reference runs them one by one, and the planner fuses them.
+The reference device runs them one at a time, and the planner fuses them.
 """
 
 from collections.abc import Sequence
@@ -15,6 +15,7 @@ from samepix.arithmetic.resize.taps import Method
 from samepix.core.dtypes import Array
 from samepix.core.geometry import UPRIGHT, Orientation, Rect, Size
 from samepix.core.spec import ImageSpec, Provenance
+from samepix.errors import PipelineError
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,7 +33,7 @@ class Select:
 
 @dataclass(frozen=True, slots=True)
 class Mix:
-    """Compute each pixel's channels from its channels."""
+    """Compute each pixel's new channels from its old ones, by a rule of `arithmetic.color`."""
 
     rule: MixRule
     channels: int
@@ -55,7 +56,7 @@ class Mix:
 
 @dataclass(frozen=True, slots=True)
 class Rescale:
-    """One library's normalisation, with a mean and std for each channel."""
+    """Normalise as the library ``like`` does, with a mean and std for each channel."""
 
     like: str
     mean: tuple[float, ...]
@@ -75,7 +76,7 @@ class Rescale:
 
 @dataclass(frozen=True, slots=True)
 class Round:
-    """Change the element type. Ties go to the even integer, or else away from zero."""
+    """Convert the element type. Ties round to even, or with ``ties_away`` away from zero."""
 
     dtype: str
     ties_away: bool = False
@@ -88,12 +89,37 @@ class Round:
 
 
 @dataclass(frozen=True, slots=True)
+class Lookup:
+    """Replace each uint8 value with its entry in a 256-entry table for its channel.
+
+    Kernels read the tables at run time, so new tables compile nothing.
+    """
+
+    tables: bytes  # a uint8 array of shape (channels, 256), as `tobytes` gives it
+
+    def result(self, spec: ImageSpec) -> ImageSpec:
+        if spec.dtype != "uint8" or len(self.tables) != 256 * spec.channels:
+            raise PipelineError(
+                f"the lookup table is for {len(self.tables) / 256:g} channel(s) of uint8, but the "
+                f"image has {spec.channels} of {spec.dtype} at this step",
+                hint="put it before Normalize and Cast, and give 256 entries for each channel",
+            )
+        return spec
+
+    def as_array(self) -> Array:
+        return np.frombuffer(self.tables, np.uint8).reshape(-1, 256)
+
+    def apply(self, pixels: Array) -> Array:
+        return self.as_array()[np.arange(pixels.shape[-1]), pixels]
+
+
+@dataclass(frozen=True, slots=True)
 class Relabel:
-    """Name the format, and the order in which the axes are finally stored. No value changes."""
+    """Set the colour format and the storage order of the axes, without changing a value."""
 
     format: str | None
     axes: str
-    provenance: Provenance | None = None  # None keeps it
+    provenance: Provenance | None = None  # None keeps the image's
 
     def result(self, spec: ImageSpec) -> ImageSpec:
         provenance = self.provenance or spec.provenance
@@ -104,6 +130,8 @@ class Relabel:
 
 @dataclass(frozen=True, slots=True)
 class Resample:
+    """Resize the image to ``size``."""
+
     method: Method
     size: Size
 
@@ -124,6 +152,8 @@ class Reframe:
 
 @dataclass(frozen=True, slots=True)
 class Reorient:
+    """Flip or transpose the image."""
+
     orientation: Orientation
 
     def result(self, spec: ImageSpec) -> ImageSpec:
@@ -131,7 +161,7 @@ class Reorient:
 
 
 class Term(NamedTuple):
-    """One separable filter: an odd number of taps for each spatial axis, in the order D, H, W."""
+    """A separable filter, with an odd number of taps for each spatial axis in the order D, H, W."""
 
     taps: tuple[tuple[float, ...], ...]
     scale: float = 1.0
@@ -139,10 +169,10 @@ class Term(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Stencil:
-    """The sum of each term times its scale, as correlations with mirrored borders.
+    """Sum the scaled terms, each of which is a correlation with mirrored borders.
 
-    All is float32, with nothing fused. A term filters along W first, then H, then D. Every sum
-    starts at zero, and takes its taps or terms in order.
+    All arithmetic is float32, without fused multiply-add. A term filters along W first, then H,
+    then D. Every sum starts at zero and adds its taps or terms in order.
     """
 
     terms: tuple[Term, ...]
@@ -153,9 +183,9 @@ class Stencil:
 
 @dataclass(frozen=True, slots=True)
 class Remap:
-    """Sample the image where a matrix takes each output pixel. Integers are pixel centres."""
+    """Sample the image where a matrix maps each output pixel. Integers are pixel centres."""
 
-    inverse: tuple[float, ...]  # from output to source, by rows: 6 if affine, or else 9
+    inverse: tuple[float, ...]  # from output to source, row-major: 6 entries if affine, or else 9
     size: Size
     filter: str  # "nearest", "bilinear" or "bicubic"
     border: str  # "constant", which is 0, or "replicate"
@@ -163,11 +193,11 @@ class Remap:
 
     @property
     def mixes_axes_by_division(self) -> bool:
-        """False where a position is one term for its column plus one for its row."""
+        """Return False if a position is the sum of a term for its column and one for its row."""
         return len(self.inverse) == 9 and any(self.inverse[i] for i in (1, 3, 6, 7))
 
     def sum_dtype(self, dtype: str) -> str:
-        """The type in which samples of such an image are made, before they are rounded to it."""
+        """Return the type in which samples are computed before they are rounded to ``dtype``."""
         if self.filter == "nearest":
             return dtype
         by_table = self.on_grid and self.filter == "bicubic" and dtype == "uint8"
@@ -178,7 +208,7 @@ class Remap:
 
 
 ColorStep = Select | Mix
-ValueStep = Rescale | Round
+ValueStep = Rescale | Round | Lookup
 Step = ColorStep | ValueStep | Relabel | Resample | Reframe | Reorient | Stencil | Remap
 
 

@@ -17,7 +17,7 @@ from samepix.ops import Op, Patchify, Tile
 from samepix.ops.base import spelt_out
 from samepix.ops.contracts import contract
 from samepix.ops.lowering import Lowering
-from samepix.ops.steps import ColorStep, Mix, Remap, Round, Select, Stencil, ValueStep
+from samepix.ops.steps import ColorStep, Lookup, Mix, Remap, Round, Select, Stencil, ValueStep
 from samepix.pipeline.planning import Planner
 from samepix.plan import Plan
 from samepix.plan.stage import Core, Stage
@@ -148,6 +148,8 @@ def _pointwise(steps: Sequence[ColorStep | ValueStep]) -> str:
             return f"channels {list(step.channels)}"
         if isinstance(step, Mix):
             return step.rule.__name__.replace("_", " ")
+        if isinstance(step, Lookup):
+            return "lookup table"
         return f"cast to {step.dtype}" if isinstance(step, Round) else "normalize"
 
     return "".join(f", {name(step)}" for step in steps)

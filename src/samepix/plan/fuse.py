@@ -10,6 +10,7 @@ from samepix.core.symbolic import equal
 from samepix.ops.lowering import Lowering
 from samepix.ops.steps import (
     ColorStep,
+    Lookup,
     Mix,
     Reframe,
     Relabel,
@@ -155,14 +156,14 @@ def _absorb(stage: Stage, piece: Piece) -> None:
             stage.canvas, stage.content = canvas, stage.content.overlap(canvas)
             if not stage.padded:
                 stage.fill = None
-        case Select() | Mix() | Rescale() | Round():
+        case Select() | Mix() | Rescale() | Round() | Lookup():
             _absorb_pointwise(stage, piece)
             if stage.fill is not None:
                 stage.fill = stage.fill.then(piece)
 
 
 def _absorb_pointwise(stage: Stage, step: ColorStep | ValueStep) -> None:
-    if isinstance(step, Rescale | Round):
+    if isinstance(step, ValueStep):
         stage.values += (step,)
     elif stage.core is not None:
         stage.store_color += (step,)

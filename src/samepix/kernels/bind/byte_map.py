@@ -7,7 +7,7 @@ import numpy as np
 
 from samepix.arithmetic.normalization import Affine, cast
 from samepix.core.dtypes import ITEMSIZE, Array, to_storage
-from samepix.ops.steps import Rescale, ValueStep, apply_all
+from samepix.ops.steps import Lookup, Rescale, ValueStep, apply_all
 from samepix.plan.stage import Fill
 
 F = np.float32
@@ -37,7 +37,8 @@ def fill_bits(fill: Fill, dtype: str) -> tuple[int, ...]:
 def byte_map(steps: tuple[ValueStep, ...], channels: int, dtype: str) -> ByteMap:
     every_byte = np.repeat(np.arange(256, dtype=np.uint8)[:, None], channels, axis=1)
     table = as_bits(apply_all(steps, every_byte).T, dtype)
-    if "float" not in dtype:
+    # A lookup always stays a table, so that its entries cannot select another kernel.
+    if "float" not in dtype or any(isinstance(step, Lookup) for step in steps):
         return ByteMap(table)
     rescale = next((step for step in steps if isinstance(step, Rescale)), None)
     affine = rescale.affine() if rescale else Affine(*np.array([1.0, 1.0, 0.0, 1.0, 1.0]))

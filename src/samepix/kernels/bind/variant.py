@@ -9,7 +9,7 @@ from samepix.arithmetic.resize.taps import Fusion, Pass, Sums
 from samepix.core.dtypes import INTEGER_RANGE
 from samepix.kernels.bind.byte_map import ByteMap, as_bits, byte_map
 from samepix.kernels.pixel import Code
-from samepix.ops.steps import ColorStep, Mix, Remap, Round, Select, Stencil, ValueStep
+from samepix.ops.steps import ColorStep, Mix, Remap, Rescale, Round, Select, Stencil, ValueStep
 from samepix.plan.stage import Stage
 
 MAX_CHANNELS = 4
@@ -163,7 +163,8 @@ def _remap_code(stage: Stage, remap: Remap) -> RemapCode:
 
 def _split_values(stage: Stage) -> tuple[tuple[ValueStep, ...], tuple[ValueStep, ...]]:
     """The value steps up to where the values are bytes, and those after, which make a table."""
-    if stage.core_dtype == "uint8":
+    mixes = [step for step in stage.store_color if isinstance(step, Mix)]
+    if (mixes[-1].dtype if mixes else stage.core_dtype) == "uint8":
         return (), stage.values
     for count, step in enumerate(stage.values, 1):
         if isinstance(step, Round) and step.dtype == "uint8":
@@ -181,6 +182,7 @@ def _code(step: ColorStep | ValueStep, group: slice, constants: list[int]) -> Co
         constants += step.constants
         name, count = step.rule.__name__, len(step.constants)
         return Code(name, count, dtype=step.dtype, in_floats=step.in_floats)
+    assert isinstance(step, Rescale)  # a lookup follows a byte, so it is part of the table
     with np.errstate(over="ignore"):
         terms = np.array(np.broadcast_arrays(*step.affine()), np.float32)[:, group]
     constants += as_bits(terms, "float32").ravel().tolist()

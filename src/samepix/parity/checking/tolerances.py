@@ -6,6 +6,8 @@ from dataclasses import replace
 from functools import cache
 from typing import NamedTuple
 
+import numpy as np
+
 from samepix.core.dtypes import INTEGER_RANGE, Array
 from samepix.core.spec import YUV_FORMATS, ImageSpec
 from samepix.ops import Op, Resize
@@ -13,7 +15,7 @@ from samepix.ops.base import Region
 from samepix.ops.contracts import ONE, Bound, contract
 from samepix.ops.lowering import Applied, Lowering
 from samepix.ops.resize import FLOAT_FILTERED
-from samepix.ops.steps import Mix, Remap, Resample, Rescale, Round, Stencil, Step
+from samepix.ops.steps import Lookup, Mix, Remap, Resample, Rescale, Round, Stencil, Step
 from samepix.parity.checking.samples import Sample
 from samepix.pipeline import Pipeline, with_ops
 from samepix.pipeline.traces import lowering_of
@@ -137,6 +139,8 @@ def _through(steps: Sequence[Applied], error: float) -> tuple[float, Bound]:
 def _gain(step: Step) -> float:
     if isinstance(step, Rescale):
         return 1 / abs(step.divisor * min(step.std, key=abs))
+    if isinstance(step, Lookup):
+        return float(np.abs(np.diff(step.as_array().astype(int))).max())
     if isinstance(step, Stencil):
         return sum(
             abs(term.scale) * math.prod(sum(map(abs, taps)) for taps in term.taps)
