@@ -1,4 +1,4 @@
-"""The errors that samepix raises, and help in wording them."""
+"""The errors that samepix raises, and helpers that format their messages."""
 
 import os
 from collections.abc import Iterable, Iterator
@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from typing import Any, Self, TypeVar
 
 Error = TypeVar("Error", bound="SamepixError")
+_FIELDS = ("reason", "hint", "image", "region", "step", "op", "file", "frame", "input", "source")
 _MAX_VALUE_LENGTH = 120
 _MAX_REASON_LENGTH = 700
 _MAX_FILE_LENGTH = 240
@@ -61,6 +62,13 @@ class SamepixError(Exception):
         frame: The frame's index in its video.
         input: The image's shape, type and format, where a step refuses it.
         source: What else the error is about, such as an argument, a transform or a processor.
+
+    Example:
+        >>> try:
+        ...     sp.Pipeline(sp.Layout("CHW"))(["cat.jpg", "missing.jpg"])
+        ... except sp.SamepixError as error:
+        ...     print(error.image, error.file)
+        1 missing.jpg
     """
 
     def __init__(
@@ -84,26 +92,14 @@ class SamepixError(Exception):
         super().__init__(self._message())
 
     def _fields(self) -> dict[str, Any]:
-        names = (
-            "reason",
-            "hint",
-            "image",
-            "region",
-            "step",
-            "op",
-            "file",
-            "frame",
-            "input",
-            "source",
-        )
-        return {name: getattr(self, name) for name in names}
+        return {name: getattr(self, name) for name in _FIELDS}
 
     def _replace(self, **changes: Any) -> Self:
         """Return a new error of the same class with some fields changed, and no traceback."""
         return type(self)(**self._fields() | changes)
 
     def _message(self) -> str:
-        """Such as ``image 3 (cat.jpg), region 1, step 2, Crop: reason; hint``."""
+        """Build a message such as ``image 3 (cat.jpg), region 1, step 2, Crop: reason; hint``."""
         file = None if self.file is None else shown(self.file)
         if self.frame is not None:
             file = _joined(", ", [file, f"frame {self.frame}"])
@@ -130,15 +126,33 @@ class SamepixError(Exception):
 
 
 class PipelineError(SamepixError, ValueError):
-    """An op, or the order of ops, is wrong."""
+    """An op's arguments, or the order of ops, are invalid.
+
+    Example:
+        >>> sp.Pipeline("resize")
+        Traceback (most recent call last):
+        samepix.errors.PipelineError: step 1 is 'resize', not an op; ...
+    """
 
 
 class InputError(SamepixError, ValueError):
-    """An image, a file or an output array cannot be used."""
+    """An image, a file or an output array cannot be used.
+
+    Example:
+        >>> sp.read("missing.jpg")
+        Traceback (most recent call last):
+        samepix.errors.InputError: missing.jpg: ...
+    """
 
 
 class DeviceError(SamepixError):
-    """A device is absent, or cannot do what was asked."""
+    """A device is not available, or cannot do what was asked.
+
+    Example:
+        >>> sp.Pipeline()("cat.jpg", device="tpu")
+        Traceback (most recent call last):
+        samepix.errors.DeviceError: there is no device 'tpu'; ...
+    """
 
 
 def about(error: Error, subject: str) -> Error:
@@ -147,13 +161,13 @@ def about(error: Error, subject: str) -> Error:
 
 
 def one_of(choices: Iterable[object]) -> str:
-    """Spell choices for a message: ``'a', 'b' or 'c'``."""
+    """Format choices for a message: ``'a', 'b' or 'c'``."""
     *others, last = (repr(choice) for choice in choices)
     return f"{', '.join(others)} or {last}" if others else last
 
 
 def brief(value: object) -> str:
-    """Spell a caller's value for a message, on one line and at a readable length."""
+    """Format a caller's value for a message, on one line and at a readable length."""
     text = repr(value)
     if len(text) > _MAX_VALUE_LENGTH and hasattr(value, "shape"):
         return f"an array of shape {tuple(value.shape)}"
@@ -161,7 +175,7 @@ def brief(value: object) -> str:
 
 
 def shown(path: str | bytes | os.PathLike[str]) -> str:
-    """Spell a path for a message, quoted if it would not print as it is."""
+    """Format a path for a message, with quotes if it is blank or has unprintable characters."""
     text = _shortened(os.fsdecode(path), _MAX_FILE_LENGTH)
     return text if text.isprintable() and text.strip() else repr(text)
 

@@ -1,4 +1,4 @@
-"""`Image`: an array together with what it is."""
+"""`Image`: an array with its pixel format and axis order."""
 
 from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache
@@ -27,11 +27,11 @@ _COLOR_CHANNELS = (1, 3, 4)
 
 
 class Image:
-    """Says what an array is, without copying it.
+    """Describes an array's pixel format and axes, without copying it.
 
     Args:
         data: A NumPy array, any array with DLPack or the CUDA array interface, or a result. With
-            one more axis than ``axes`` it is a batch; four axes are ``NHWC`` unless you say.
+            one more axis than ``axes`` it is a batch. Four axes are ``NHWC`` by default.
         format: ``gray``, ``rgb``, ``bgr``, ``rgba`` or ``bgra``; ``nv12``, ``nv21``, ``i420``,
             ``yv12`` or ``p010``, shaped ``(height * 3 / 2, width)``; ``yuyv`` or ``uyvy``, shaped
             ``(height, width, 2)``; or None for any number of plain channels.
@@ -41,12 +41,18 @@ class Image:
         matrix: For YUV, ``bt601``, ``bt709`` or ``bt2020``.
         range: For YUV, ``limited`` or ``full``. With neither this nor ``matrix``, the arithmetic
             is OpenCV's. With one of them, the other is ``bt601`` or ``limited``.
+
+    Example:
+        >>> frame = np.zeros((1080 * 3 // 2, 1920), np.uint8)
+        >>> image = sp.Image(frame, "nv12")
+        >>> image.height, image.width
+        (1080, 1920)
     """
 
-    __slots__ = ("_folded", "_spec", "_split", "_time")
+    __slots__ = ("_planes", "_spec", "_time", "_yuv_array")
     _spec: ImageSpec
-    _split: Planes
-    _folded: View | None  # the array, if its chroma cannot be viewed and has to be copied
+    _planes: Planes
+    _yuv_array: View | None  # the array, if its chroma planes have to be copied out of it
     _time: float | None
 
     def __init__(
@@ -65,17 +71,17 @@ class Image:
                 format, axes = format or trace.result.format, axes or trace.result.axes
         else:
             view = view_of(data)
-        self._time = self._folded = None
+        self._time = self._yuv_array = None
         if format is not None and format in YUV_FORMATS:
             if axes is not None:
                 raise InputError(f"{format} has a fixed shape, so it takes no axes")
-            _check_filled(view)
-            self._split = split_array(view, format)
-            self._spec = _yuv_spec(self._split, format, matrix, range)
-            if self._split[1].owner is not view.owner:
-                self._folded = view
+            _check_not_empty(view)
+            self._planes = split_array(view, format)
+            self._spec = _yuv_spec(self._planes, format, matrix, range)
+            if self._planes[1].owner is not view.owner:
+                self._yuv_array = view
         else:
-            self._spec, self._split = describe(view, format, axes, container_of(data))
+            self._spec, self._planes = describe(view, format, axes, container_of(data))
 
     @classmethod
     def from_planes(
@@ -86,7 +92,7 @@ class Image:
         matrix: str | None = None,
         range: str | None = None,
     ) -> "Image":
-        """One YUV frame from its planes, each with its own strides. Sizes may be odd.
+        """Build one YUV frame from its planes, each with its own strides. Sizes may be odd.
 
         The Y plane gives the size, and chroma sizes round up. Interleaved chroma (``nv12``,
         ``nv21``, ``p010``) is ``(h / 2, w)`` or ``(h / 2, w / 2, 2)``. The planar formats are
@@ -100,7 +106,7 @@ class Image:
             raise InputError(f"planes must be a list of arrays, not {brief(planes)}")
         views = [view_of(plane) for plane in planes]
         for view in views:
-            _check_filled(view)
+            _check_not_empty(view)
         if len(devices := {view.device for view in views}) > 1:
             raise InputError(f"the planes must be on one device, not on {sorted(devices)}")
         split = split_planes(views, format)
@@ -108,12 +114,12 @@ class Image:
 
     @property
     def height(self) -> int:
-        """The height when upright."""
+        """The height after any EXIF or display rotation."""
         return self._spec.orientation.size(self._spec.size)[0]
 
     @property
     def width(self) -> int:
-        """The width when upright."""
+        """The width after any EXIF or display rotation."""
         return self._spec.orientation.size(self._spec.size)[1]
 
     @property
@@ -130,7 +136,7 @@ class Image:
 
     @property
     def device(self) -> str:
-        return self._split[0].device
+        return self._planes[0].device
 
     @property
     def time(self) -> float | None:
@@ -138,7 +144,7 @@ class Image:
         return self._time
 
     def to(self, device: str, stream: object = None) -> "Image":
-        """This image on another device: upload a frame once, and use it in many pipelines."""
+        """Return this image on another device, to upload a frame once for many pipelines."""
         return make_image(self._spec, tuple(move(planes_of(self), device, stream)), self._time)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -156,26 +162,26 @@ def spec_of(image: Image) -> ImageSpec:
 
 def planes_of(image: Image) -> Planes:
     """Return the image's current pixels. A camera may refill the array that an image describes."""
-    if image._folded is None:
-        return image._split
-    return split_array(image._folded, image._spec.format or "")
+    if image._yuv_array is None:
+        return image._planes
+    return split_array(image._yuv_array, image._spec.format or "")
 
 
 def make_image(spec: ImageSpec, planes: Planes, time: float | None = None) -> Image:
-    """An `Image` from parts that are known to agree."""
+    """Build an `Image` from a spec and planes that are known to agree."""
     image = Image.__new__(Image)
-    image._spec, image._split, image._folded, image._time = spec, planes, None, time
+    image._spec, image._planes, image._yuv_array, image._time = spec, planes, None, time
     return image
 
 
 def _unpickle(spec: ImageSpec, arrays: Sequence[Any], time: float | None) -> Image:
-    """Pickles of format 1 name this function."""
+    """Rebuild a pickled image. Pickles of format 1 name this function."""
     planes = tuple(view_of(array)._replace(dtype=spec.dtype) for array in arrays)
     return make_image(spec, planes, time)
 
 
 def images_of(result: Batch | Tensor) -> list[Image]:
-    """A result as the next pipeline's input; it knows its format and axes."""
+    """Return a result as images for the next pipeline, with its format and axes."""
     parts = (
         parts_of(result)
         if isinstance(result, Batch)
@@ -191,13 +197,13 @@ def images_of(result: Batch | Tensor) -> list[Image]:
 def describe(
     view: View, format: str | None, axes: str | None, container: str, guesses: bool = False
 ) -> tuple[ImageSpec, Planes]:
-    """The form and the one plane of an array that is not YUV.
+    """Return the spec and the single plane of an array that is not YUV.
 
     With ``guesses``, an array without ``axes`` may be read as CHW, as some tools do.
     """
     address, shape, strides, dtype, device, owner, writable = view
     if 0 in shape:
-        _check_filled(view)
+        _check_not_empty(view)
     if axes is None:
         axes = _bare_axes(shape, guesses)
     elif not isinstance(axes, str):
@@ -224,25 +230,25 @@ def describe(
 
 
 class _Description(NamedTuple):
-    """What all arrays of one rank, type, format and order of axes share."""
+    """The properties shared by all arrays of one rank, dtype, format and axis order."""
 
-    # From an array's numbers, then one for a missing N and one for other missing axes, to NHWC.
+    # Reorders a shape or strides to NHWC. Two items are appended first: for N, and for other axes.
     in_order: Callable[[tuple[int, ...]], tuple[int, ...]]
     channels: int | None  # that the format needs
     itemsize: int
-    rest: tuple[Any, ...]  # of the form, after the channels
+    rest: tuple[Any, ...]  # the spec's fields after the channels
 
 
 @lru_cache(maxsize=256)
 def _described(
     rank: int, dtype: str, format: str | None, axes: str, container: str
 ) -> _Description | None:
-    """Return None if the rank does not go with the axes."""
+    """Return the shared description, or None if the rank does not match the axes."""
     if dtype not in STORAGE:
         raise unsupported_dtype(dtype)
     if not are_axes(own := axes.removeprefix("N")):
         raise InputError(
-            "axes must be an order of W, HW or DHW, with F and C if it has them, "
+            "axes must be a permutation of W, HW or DHW, optionally with F and C, "
             f"such as 'CHW' or 'FDHWC', not {axes!r}"
         )
     if rank not in (len(axes), len(own) + 1):
@@ -286,7 +292,7 @@ def _check_names(format: str | None, matrix: str | None, range: str | None) -> N
         raise InputError(f"range must be {one_of(RANGES)}, not {range!r}")
 
 
-def _check_filled(view: View) -> None:
+def _check_not_empty(view: View) -> None:
     if 0 in view.shape:
         raise InputError(f"an array of shape {view.shape} has no pixels")
 

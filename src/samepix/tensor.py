@@ -21,20 +21,21 @@ Traced = TypeVar("Traced", bound=Trace | Traces)
 
 
 class Part(NamedTuple):
-    """Consecutive rows of a batch that were made alike. A model's outputs have no trace."""
+    """Consecutive rows of a batch with the same spec. A model's outputs have no trace."""
 
     view: View
     trace: Traces | None
 
 
 def traced(trace: Traced | None) -> Traced:
+    """Return the trace, or raise `InputError` for a model's output, which has none."""
     if trace is None:
         raise InputError("this is a model's output, not an image", hint="use its .inputs instead")
     return trace
 
 
 class _Result:
-    """What `Batch` and `Tensor` share."""
+    """The array interface that `Batch` and `Tensor` share."""
 
     _device: str
 
@@ -60,7 +61,7 @@ class _Result:
         return self._array().shape
 
     def numpy(self) -> Array:
-        """The values as a NumPy array: the same memory on the CPU, a download from a GPU."""
+        """Return the values as a NumPy array: the same memory on the CPU, a download from a GPU."""
         view = self._array()
         if view.dtype == "bfloat16":
             raise InputError(
@@ -90,7 +91,14 @@ class _Result:
 
 
 class Tensor(_Result):
-    """One image's result. Get one by indexing a `Batch`."""
+    """One image's result. Get one by indexing a `Batch`.
+
+    Example:
+        >>> image = np.zeros((100, 200, 3), np.uint8)
+        >>> tensor = sp.Pipeline(sp.Resize((50, 100), filter="bilinear", like="opencv"))(image)[0]
+        >>> tensor.to_source([[10, 20]]).tolist()
+        [[20.0, 40.0]]
+    """
 
     def __init__(self, view: View, trace: Trace | None, device: str) -> None:
         self._view = view
@@ -114,7 +122,7 @@ class Tensor(_Result):
         return self._view.shape[0]
 
     def mask(self) -> Array:
-        """A uint8 NumPy array ``(height, width)`` that is 1 where the image is not padding.
+        """Return a uint8 NumPy array ``(height, width)`` that is 0 on padding and 1 elsewhere.
 
         A warp's constant border counts as padding.
         """
@@ -124,8 +132,8 @@ class Tensor(_Result):
         """Map points ``(..., 2)`` or boxes ``(..., 4)`` of this result to the upright input.
 
         Coordinates are ``x, y`` at pixel edges, and come back as float64, unclipped. A box stays
-        ``x0, y0, x1, y1`` with its low corner first, whatever was flipped or turned. Keypoints
-        ``(..., 3)`` and boxes with more than four columns keep their further columns.
+        ``x0, y0, x1, y1`` with its low corner first, after any flip or rotation. Keypoints
+        ``(..., 3)`` and boxes with more than four columns keep their extra columns.
         """
         geometry = traced(self._trace).geometry
         try:
@@ -154,7 +162,13 @@ class Tensor(_Result):
 class Batch(_Result):
     """The results of one call, with a leading batch axis.
 
-    Where the images' results differ in shape, index it: only ``batch[i]`` is then an array.
+    If the results differ in shape, the batch is ragged, and only each ``batch[i]`` is an array.
+
+    Example:
+        >>> images = [np.zeros((48, 64, 3), np.uint8), np.zeros((40, 40, 3), np.uint8)]
+        >>> batch = sp.Pipeline(sp.CenterCrop(32), sp.Layout("CHW"))(images)
+        >>> batch.numpy().shape
+        (2, 3, 32, 32)
     """
 
     def __init__(
@@ -236,14 +250,14 @@ class Batch(_Result):
         return (self[index] for index in range(len(self)))
 
     def mask(self) -> Array:
-        """A uint8 NumPy array ``(images, height, width)`` that is 1 where there is no padding."""
+        """Return a uint8 NumPy array ``(images, height, width)`` that is 0 on padding, else 1."""
         self._array()
         size = traced(self._parts[0].trace).size
         masks = [tensor.mask() for tensor in self]
         return np.stack(masks) if masks else np.zeros((0, *size), np.uint8)
 
     def to(self, device: str, stream: object = None) -> "Batch":
-        """This batch on another device; the memory is shared if it is there already."""
+        """Return this batch on another device. If it is already there, the memory is shared."""
         if self._whole is None:
             views = move([part.view for part in self._parts], device, stream)
             whole = None

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import samepix as sp
-from samepix.core.geometry import QUARTER_TURNS
+from samepix.core.geometry import ROTATIONS
 from samepix.core.spec import YUV_FORMATS
 from samepix.devices import get_device
 from samepix.devices.gpu import table_cache
@@ -25,9 +25,7 @@ def launches(gpu, monkeypatch):
 
 def photos():
     sideways = sp.Image(noise(300, 400, 3), "rgb")
-    sideways = make_image(
-        sideways._spec._replace(orientation=QUARTER_TURNS[3]), planes_of(sideways)
-    )
+    sideways = make_image(sideways._spec._replace(orientation=ROTATIONS[3]), planes_of(sideways))
     return [
         *[noise(*size, 3) for size in [(375, 500), (500, 333), (900, 400), (1500, 2000)]],
         noise(240, 330),

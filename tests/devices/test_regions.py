@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import samepix as sp
-from samepix.core.geometry import QUARTER_TURNS
+from samepix.core.geometry import ROTATIONS
 from samepix.image import make_image, planes_of
 from tests.support.cases import CORES, IMAGENET, RESIZES, noise, random_boxes, resize_id, yuv_planes
 
@@ -71,7 +71,7 @@ def test_boxes_through_any_pipeline(device, ops):
 @pytest.mark.parametrize("turns", [1, 2, 3])
 def test_boxes_are_in_the_upright_image(device, turns):
     stored = nv12(41, 63)
-    image = make_image(stored._spec._replace(orientation=QUARTER_TURNS[turns]), planes_of(stored))
+    image = make_image(stored._spec._replace(orientation=ROTATIONS[turns]), planes_of(stored))
     boxes = random_boxes(20, image.height, image.width)
     assert_as_if_cropped([sp.Resize(9, **CORES["fixed"])], [image], [boxes], device)
 
@@ -123,7 +123,7 @@ def test_boxes_may_be_on_the_device(device):
 )
 def test_boxes_that_already_have_the_size(device, after):
     stored = nv12(61, 63)
-    turned = make_image(stored._spec._replace(orientation=QUARTER_TURNS[1]), planes_of(stored))
+    turned = make_image(stored._spec._replace(orientation=ROTATIONS[1]), planes_of(stored))
     exact, ops = (
         [[3, 5, 23, 21], [40, 42, 60, 58]],
         [sp.Resize((16, 20), **CORES["linear"]), *after],

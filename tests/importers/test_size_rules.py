@@ -54,6 +54,6 @@ def test_new_sizes_share_a_tape_and_get_their_own_plans(name):
             continue
         rows = planner.planned([Source(spec, 1)]).rows
         assert (rows.totals.rows, rows.shape(0)) == (expected.rows, expected.shape)
-        kinds.add(rows.kind(0))
+        kinds.add(rows.signature(0))
     (kind,) = kinds
     assert 0 < kind.tape.leaves < 30

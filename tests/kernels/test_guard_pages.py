@@ -15,7 +15,7 @@ import samepix as sp
 from samepix import devices
 from samepix.core.spec import RGB_FORMATS, YUV_FORMATS
 from samepix.kernels.lang.isa import ISAS, supported_isas
-from samepix.replay.signatures import kinds_of
+from samepix.replay.signatures import signatures_of
 from tests.support.cases import (
     CORES,
     IMAGENET,
@@ -49,7 +49,7 @@ def assert_stays_inside(request, monkeypatch):
                 np.testing.assert_array_equal(values(ours), theirs, repr(pipe))
 
     yield check
-    kinds_of.cache_clear()  # these devices' branches would fill the tapes of later tests
+    signatures_of.cache_clear()  # these devices' branches would fill the tapes of later tests
 
 
 def _yuv(name):

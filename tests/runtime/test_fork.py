@@ -20,7 +20,7 @@ from samepix.devices import host
 from samepix.kernels.bind.tables import Tables
 from samepix.kernels.lang import isa
 from samepix.replay import tape
-from samepix.replay.signatures import kinds_of
+from samepix.replay.signatures import signatures_of
 from samepix.runtime.fork_safety import no_fork
 from samepix.runtime.threads import thread_count
 from tests.support.cases import CORES, noise
@@ -198,7 +198,7 @@ def fork_while_inside(monkeypatch, owner, name, call):
 
 
 def _call_with_new_tapes():
-    kinds_of.cache_clear()
+    signatures_of.cache_clear()
     pipe = sp.Pipeline(*PIPE.ops)
     return lambda: assert_same_bytes(pipe, regions=[[0, 0, 9, 9], [3, 4, 30, 20]])
 

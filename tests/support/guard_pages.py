@@ -17,7 +17,7 @@ from samepix.kernels.bind.table_builders import TableBuilder
 from samepix.kernels.bind.tap_builder import SUMMARY_OFFSET
 from samepix.kernels.lang import jit
 from samepix.kernels.lang.isa import chosen_isa
-from samepix.plan.tasks import Between
+from samepix.plan.tasks import Intermediates
 from samepix.replay import runs
 from samepix.replay.interpreter import interpreter
 from samepix.replay.layout import Replay, Row
@@ -113,7 +113,7 @@ class _FencedTables(tables.Tables):
         return tables.Table(table.summary[-1], table.summary[:-1])
 
 
-class _FencedBetween(Between):
+class _FencedBetween(Intermediates):
     def __init__(self, fences, base, place):
         super().__init__(base, place)
         self._tables, self._serials = _FencedTables(fences, base.recording), count()
@@ -191,7 +191,7 @@ class GuardedDevice(cpu.CpuDevice):
         inputs = [(plane.owner, plane.owner.copy()) for plane in planes]
         rows.place(index, index + 1, planes)
         rows.table[index, Row.IMAGE] = 0
-        rows.aim(index, moved)
+        rows.set_target(index, moved)
         super().run(
             work._replace(inputs=[planes], bounds=[index, index + 1], target_base=0), stream
         )

@@ -14,7 +14,7 @@ from samepix.kernels.cpu import build
 from samepix.kernels.lang.isa import chosen_isa
 from samepix.replay.layout import Replay, Row
 from samepix.replay.runs import Purpose, new_run, replay
-from samepix.replay.signatures import kinds_of
+from samepix.replay.signatures import signatures_of
 from samepix.replay.store import TableStore
 
 PILLOW = {"filter": "bilinear", "like": "pillow"}
@@ -48,7 +48,7 @@ def without_cpu_kernels(monkeypatch):
 
 
 def with_new_tapes(pipe):
-    kinds_of.cache_clear()
+    signatures_of.cache_clear()
     return sp.Pipeline(*pipe.ops)
 
 
@@ -72,7 +72,7 @@ def new_store():
 def listed(rows, index, name, store):
     """Return the words of one row's launches, or None if the store is full."""
     purpose, sending = PURPOSES[name]
-    rows.table[index, Row.SENDING] = 0 if rows.kind(index).cuts else sending
+    rows.table[index, Row.SENDING] = 0 if rows.signature(index).cuts else sending
     rows.table[index, Row.BETWEEN] = 1 << 40
     words, run = np.empty(1 << 14, np.int64), new_run(rows, purpose, index, index + 1)
     run[Replay.TARGET_BASE], run[Replay.STORE] = _TARGET_BASE, store.address
@@ -81,4 +81,4 @@ def listed(rows, index, name, store):
 
 
 def leaves(rows):
-    return sum(kind.tape.leaves for kind in rows.kinds.values())
+    return sum(kind.tape.leaves for kind in rows.signatures.values())

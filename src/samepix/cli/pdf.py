@@ -7,7 +7,7 @@ from contextlib import closing, contextmanager
 from typing import Any, BinaryIO
 
 from samepix.cli.terminal import say
-from samepix.core.limits import size_fault
+from samepix.core.limits import size_error
 from samepix.errors import InputError, shown
 from samepix.image import Image
 
@@ -28,7 +28,7 @@ def render(path: str, index: int) -> Image:
     """Render one page. The file is opened anew, as PDFium keeps all that it has read of it."""
     with _opened(path) as document:
         width, height = (math.ceil(side * _SCALE) for side in document.get_page_size(index))
-        if error := size_fault(height, width):
+        if error := size_error(height, width):
             raise error
         document.init_specs()  # or filled-in fields would be blank
         with closing(document[index]) as page, closing(page.render(_SCALE)) as bitmap:

@@ -1,4 +1,4 @@
-"""DLPack capsules, in and out.
+"""Import and export of DLPack capsules.
 
 NumPy makes every capsule that we hand out, and we correct the device and type in it. That way
 the deleter is NumPy's C function: one written with ctypes crashes if it runs during an exception.
@@ -54,7 +54,7 @@ _capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c
 
 
 def _open(capsule: object) -> tuple[Any, int]:
-    """The tensor inside a capsule, and its flags."""
+    """Return the tensor inside a capsule, and its flags."""
     name = _capsule_name(capsule) if type(capsule).__name__ == "PyCapsule" else None
     if name not in (b"dltensor", b"dltensor_versioned"):
         raise InputError(f"the array's __dlpack__ gave {capsule!r}, not an unused DLPack capsule")
@@ -103,7 +103,7 @@ def cuda_name(ordinal: int) -> str:
 
 
 def device_of(view: View) -> tuple[int, int]:
-    """The answer to ``__dlpack_device__``."""
+    """Implement ``__dlpack_device__`` for a view."""
     kind, _, ordinal = view.device.partition(":")
     if device_type := traits_of(kind).dlpack_type:
         return device_type, int(ordinal or 0)
@@ -119,7 +119,7 @@ def export(
     dl_device: tuple[int, int] | None,
     copy: bool | None,
 ) -> object:
-    """The answer to ``__dlpack__``."""
+    """Implement ``__dlpack__`` for a view."""
     device = device_of(view)
     if dl_device is not None and tuple(dl_device) != device:
         raise BufferError(f"the result is on {view.device}; move it with .to() first")

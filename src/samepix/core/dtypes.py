@@ -7,12 +7,12 @@ from numpy.typing import NDArray
 
 Array = NDArray[Any]
 
-# What regions and a model's other arrays may hold, though no image does.
+# Dtypes that regions and a model's other arrays may have, but images may not.
 OUTPUT_ONLY = ("bool", "int8", "uint32", "int64", "uint64", "float64")
 
 
 class _Storage(dict[str, np.dtype[Any]]):
-    """Contains the types of images alone, but can also be asked for those of `OUTPUT_ONLY`."""
+    """Lists only the dtypes of images, but also looks up those of `OUTPUT_ONLY`."""
 
     def __missing__(self, name: str) -> np.dtype[Any]:
         if name not in OUTPUT_ONLY:
@@ -40,14 +40,14 @@ INTEGER_RANGE = {
 
 
 def to_storage(values: Array, dtype: str) -> Array:
-    """Hold values that ``dtype`` can represent exactly as they lie in memory."""
+    """Convert values that ``dtype`` represents exactly to their in-memory representation."""
     if dtype == "bfloat16":
         return (values.astype(np.float32).view(np.uint32) >> 16).astype(np.uint16)
     return values.astype(STORAGE[dtype], copy=False)
 
 
 def from_storage(stored: Array, dtype: str) -> Array:
-    """The inverse of `to_storage`: bfloat16 values come back as float32."""
+    """Invert `to_storage`. bfloat16 values come back as float32."""
     if dtype == "bfloat16":
         return (stored.astype(np.uint32) << 16).view(np.float32)
     return stored

@@ -1,4 +1,4 @@
-"""Rectangles, blocks, and the eight ways to turn and mirror an image."""
+"""Rectangles, blocks, and the eight combinations of rotation and mirroring."""
 
 from typing import NamedTuple
 
@@ -36,10 +36,10 @@ class Rect(NamedTuple):
 
 
 class Blocks(NamedTuple):
-    """How a result is cut into equal blocks, each of which is stored in a row of its own."""
+    """A split of a result into equal blocks, each of which becomes one row of the batch."""
 
     size: Size
-    merge: int = 1  # blocks are numbered square by square, each so many blocks a side
+    merge: int = 1  # blocks are numbered in groups of merge x merge, as Qwen2-VL merges patches
     copies: int = 1  # of each value, as frames
 
     def rect(self, index: int, grid: Size) -> Rect:
@@ -69,7 +69,7 @@ class Orientation(NamedTuple):
         return (size[1], size[0]) if self.transpose else size
 
     def rect(self, rect: Rect, within: Size) -> Rect:
-        """Where ``rect`` goes when an image of size ``within`` is turned."""
+        """Return where ``rect`` lands when an image of size ``within`` is reoriented."""
         top, left, height, width = rect
         if self.transpose:
             top, left, height, width = left, top, width, height
@@ -84,8 +84,8 @@ class Orientation(NamedTuple):
 
 UPRIGHT = Orientation()
 TRANSPOSED = Orientation(transpose=True)
-# Indexed by the number of anticlockwise quarter turns.
-QUARTER_TURNS = (
+# Indexed by the number of anticlockwise rotations by 90 degrees.
+ROTATIONS = (
     UPRIGHT,
     Orientation(transpose=True, flip_y=True),
     Orientation(flip_y=True, flip_x=True),

@@ -20,7 +20,7 @@ class Borrowed:
     """Owner of CUDA memory that another library allocated, and may still be writing."""
 
     __slots__ = ("array", "keep", "written")
-    one_stream_for_all = False  # whether all of a card's arrays have the same `producer`
+    one_stream_for_all = False  # whether all arrays on one GPU have the same `producer`
 
     def __init__(self, array: Any, keep: object = None) -> None:
         self.array = array
@@ -28,7 +28,7 @@ class Borrowed:
         self.written: Any = None  # the event after which our own writes to it are done
 
     def producer(self, consumer: int) -> int | None:
-        """The stream that ``consumer`` has to wait for, if there is one."""
+        """Return the stream that ``consumer`` has to wait for, if there is one."""
         raise NotImplementedError
 
 
@@ -62,7 +62,7 @@ class BorrowedCupy(BorrowedInterface):
     one_stream_for_all = True
 
 
-# Finds the card that holds an address; the CUDA array interface does not say.
+# Finds the GPU that holds an address; the CUDA array interface does not say.
 _locators: list[Callable[[int], str]] = []
 
 
@@ -75,7 +75,7 @@ def is_array(data: object) -> bool:
 
 
 def container_of(data: object) -> str:
-    """``tensor`` for torch's, which some tools treat by rules of their own, or else ``array``."""
+    """Return ``tensor`` for a torch tensor, which some tools treat specially, or else ``array``."""
     torch = sys.modules.get("torch")
     return "tensor" if torch is not None and isinstance(data, torch.Tensor) else "array"
 
@@ -117,7 +117,7 @@ def _capsule(array: Any, stream: int | None) -> object:
 
 
 def _cuda_capsule(array: Any, stream: int) -> tuple[object, int]:
-    """A capsule, and the stream that waits for its contents: ``stream``, if the producer can.
+    """Return a capsule and the stream that waits for its data, which is ``stream`` if possible.
 
     The default stream is asked for by number, since JAX answers None by blocking the host.
     """

@@ -1,4 +1,4 @@
-"""Limits that stop a mistaken or hostile size before anything is allocated."""
+"""Limits that reject a mistaken or hostile size before anything is allocated."""
 
 from dataclasses import dataclass
 
@@ -28,13 +28,16 @@ def set_limits(
     batch: int | None = None,
     output_bytes: int | None = None,
 ) -> None:
-    """Change the limits of this process; those left out stay as they are.
+    """Change the size limits of this process. Limits that are not given keep their values.
 
     Args:
-        side: The longest side of any image at any step. 1,048,576 at first.
-        pixels: The most pixels in any image at any step. 536,870,912 at first.
-        batch: The most images in one call. 1,048,576 at first.
-        output_bytes: The largest result of one call. 16 GiB at first.
+        side: The longest side of any image at any step. The default is 1,048,576.
+        pixels: The most pixels in any image at any step. The default is 536,870,912.
+        batch: The most images in one call. The default is 1,048,576.
+        output_bytes: The largest result of one call. The default is 16 GiB.
+
+    Example:
+        >>> sp.set_limits(batch=1 << 20)
     """
     given = {"side": side, "pixels": pixels, "batch": batch, "output_bytes": output_bytes}
     changes = {name: value for name, value in given.items() if value is not None}
@@ -46,7 +49,7 @@ def set_limits(
     vars(LIMITS).update(changes)
 
 
-def past_limit(name: str, what: str) -> InputError:
+def limit_error(name: str, what: str) -> InputError:
     """Return the error for something that is over the limit called ``name``."""
     advice = "if that is intended, raise it with"
     return InputError(
@@ -55,24 +58,24 @@ def past_limit(name: str, what: str) -> InputError:
     )
 
 
-def size_fault(height: int, width: int) -> InputError | None:
-    """Why an image of this size is refused, or None if it is within the limits."""
+def size_error(height: int, width: int) -> InputError | None:
+    """Return the error for an image of this size, or None if it is within the limits."""
     if height > LIMITS.side or width > LIMITS.side:
-        return past_limit("side", f"a size of {height}x{width}")
+        return limit_error("side", f"a size of {height}x{width}")
     if height * width > LIMITS.pixels:
-        return past_limit("pixels", f"a size of {height}x{width}")
+        return limit_error("pixels", f"a size of {height}x{width}")
     return None
 
 
-def spec_fault(spec: ImageSpec) -> InputError | None:
-    """`size_fault` for any image. A volume counts as one, and each frame of a clip as one."""
+def spec_error(spec: ImageSpec) -> InputError | None:
+    """Return the limit error for any image, or None. A clip is checked frame by frame."""
     if spec.depth > LIMITS.side:
-        return past_limit("side", f"a depth of {spec.depth}")
+        return limit_error("side", f"a depth of {spec.depth}")
     if spec.channels > _MAX_CHANNELS:
         reason = f"{spec.channels:,} channels are past the limit of {_MAX_CHANNELS:,}"
         return InputError(reason, hint=Hint("if its axes are in another order, use Image(axes=)"))
     if spec.depth > 1 and spec.depth * spec.height * spec.width > LIMITS.pixels:
-        return past_limit("pixels", f"a size of {spec.depth}x{spec.height}x{spec.width}")
+        return limit_error("pixels", f"a size of {spec.depth}x{spec.height}x{spec.width}")
     if spec.frames > LIMITS.batch:
-        return past_limit("batch", f"a clip of {spec.frames:,} frames")
-    return size_fault(spec.height, spec.width)
+        return limit_error("batch", f"a clip of {spec.frames:,} frames")
+    return size_error(spec.height, spec.width)

@@ -1,4 +1,4 @@
-"""What an image is, apart from its pixels: all that planning may depend on."""
+"""`ImageSpec`: an image's metadata, which is all that planning may depend on."""
 
 from typing import NamedTuple
 
@@ -12,7 +12,7 @@ class YuvFormat(NamedTuple):
     """How a YUV format samples and stores its three components."""
 
     packing: str  # "planar", "semi-planar" or "packed"
-    order: str  # the components as they follow each other in memory
+    order: str  # of the components in memory
     shift_y: int  # log2 of the rows that share a chroma sample
     shift_x: int
     bits: int = 8
@@ -43,14 +43,14 @@ AXES = "FDHWC"  # frames, depth, height, width, channels
 
 
 def are_axes(axes: object) -> bool:
-    """Whether this is an order of W, HW or DHW, with or without F and C."""
+    """Return whether ``axes`` is a permutation of W, HW or DHW, optionally with F and C."""
     if not isinstance(axes, str) or len(set(axes)) != len(axes):
         return False
     return set(axes) - set("FC") in (set("W"), set("HW"), set("DHW"))
 
 
 class Depth(NamedTuple):
-    """Marks the stored values of a deep gray file or Pillow image, which `Convert` reduces."""
+    """The bit depth of a 16-bit, 32-bit or float gray input, which `Convert` reduces to 8 bits."""
 
     dtype: str
     bits: int | None = None  # in use, if the file or the caller states it
@@ -68,7 +68,7 @@ class Provenance(NamedTuple):
 
 
 class ImageSpec(NamedTuple):
-    """An image at one step. The size is as stored, before ``orientation`` turns it upright."""
+    """An image's metadata at one step. The size is as stored, before ``orientation`` is applied."""
 
     height: int
     width: int
@@ -99,14 +99,14 @@ class ImageSpec(NamedTuple):
 
     @property
     def stacked(self) -> bool:
-        """Whether it is more than one plane of pixels: a volume, or a clip."""
+        """Whether it is a volume or a clip."""
         return "D" in self.axes or "F" in self.axes
 
     def sized(self, size: Size) -> "ImageSpec":
         return ImageSpec._make(size + self[2:])
 
     def retyped(self, dtype: str) -> "ImageSpec":
-        """The same values, on the same scale, in another type."""
+        """Return the spec of the same values, on the same scale, in another dtype."""
         if self.dtype != "uint8" or dtype == "uint8":
             return self._replace(dtype=dtype)
         return self._replace(dtype=dtype, provenance=self.provenance._replace(from_bytes=True))

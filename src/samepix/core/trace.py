@@ -1,4 +1,4 @@
-"""How the rows of a result lie in their input images, as plain numbers."""
+"""The geometry that maps each row of a result back to its input image, as plain numbers."""
 
 from bisect import bisect_right
 from collections.abc import Sequence
@@ -13,10 +13,11 @@ from samepix.core.spec import ImageSpec
 
 
 class Move(NamedTuple):
-    """One step that moves pixels, and the size after it.
+    """One geometric step, and the image's size after it.
 
-    ``numbers`` is the top and left of a ``frame``, an `Orientation` for a ``turn``, nothing for a
-    ``resize``, and the matrix from output to source for a ``warp`` or a ``padded warp``.
+    ``numbers`` holds the top and left of a ``frame`` (a crop or pad), the `Orientation` of a
+    ``turn`` (a rotation or flip), nothing for a ``resize``, and the matrix from output to source
+    for a ``warp`` or a ``padded warp``. Pickles store these names.
     """
 
     kind: str
@@ -38,11 +39,11 @@ class Geometry(NamedTuple):
         return Geometry(self.source, (*self.moves, Move("frame", rect.size, rect[:2])))
 
     def _with_sizes(self) -> list[tuple[Size, Move]]:
-        """Each move beside the size before it."""
+        """Pair each move with the image's size before it."""
         return list(zip((self.source, *[m.size for m in self.moves]), self.moves, strict=False))
 
     def content(self) -> Rect:
-        """The part of the result that is not the padding of a frame. A warp fills it all."""
+        """Return the part of the result that is not padding. A warp's output counts as content."""
         rect = Rect(0, 0, *self.source)
         for before, (kind, size, numbers) in self._with_sizes():
             if kind == "turn":
@@ -59,7 +60,7 @@ class Geometry(NamedTuple):
         return rect
 
     def mask(self) -> Array:
-        """1 where the result shows the image, and 0 over padding and a warp's constant border."""
+        """Return 1 where the result shows the image, and 0 on padding and constant borders."""
         if not any(move.kind.endswith("warp") for move in self.moves):
             top, left, height, width = self.content()
             mask = np.zeros(self.size, np.uint8)
@@ -91,9 +92,9 @@ def _moved_back(move: Move, before: Size, x: Array, y: Array) -> tuple[Array, Ar
     if kind == "resize":
         return x * before[1] / width, y * before[0] / height
     if kind == "turn":
-        turn = Orientation(*numbers)
-        x, y = width - x if turn.flip_x else x, height - y if turn.flip_y else y
-        return (y, x) if turn.transpose else (x, y)
+        orientation = Orientation(*numbers)
+        x, y = width - x if orientation.flip_x else x, height - y if orientation.flip_y else y
+        return (y, x) if orientation.transpose else (x, y)
     # A matrix works on pixel centres, and the points are at pixel edges.
     rows = np.reshape((*numbers, 0, 0, 1)[:9], (3, 3))
     across, down, scale = (a * (x - 0.5) + b * (y - 0.5) + c for a, b, c in rows)
@@ -129,22 +130,22 @@ class Trace(Protocol):
 
     @property
     def geometry(self) -> Geometry:
-        """For a patch, up to where it was flattened."""
+        """The geometry. For a patch, it ends before the flattening."""
 
 
 class Traces(Protocol):
-    """The same for consecutive rows."""
+    """How consecutive rows of a result came from their input images."""
 
     @property
     def result(self) -> ImageSpec: ...
 
     @property
     def size(self) -> Size:
-        """Of a row, or of a patch before it was flattened."""
+        """The size of a row, or of a patch before it was flattened."""
 
     @property
     def rows(self) -> int:
-        """For each image."""
+        """The number of rows for each image."""
 
     @property
     def grid(self) -> tuple[int, int, int]: ...
@@ -152,7 +153,7 @@ class Traces(Protocol):
     def row(self, index: int) -> Trace: ...
 
     def runs(self) -> Sequence[Run]:
-        """The geometry of the rows. Those of further images repeat it."""
+        """Return the geometry of the rows. It repeats if there are more rows than it covers."""
 
 
 class StoredTrace(NamedTuple):

@@ -1,4 +1,4 @@
-"""Strided views of memory on any device, and the little that they need from that device."""
+"""Strided views of memory on any device, and transfers between devices."""
 
 import ctypes
 import math
@@ -32,7 +32,7 @@ class View(NamedTuple):
         return math.prod(self.shape) * ITEMSIZE[self.dtype]
 
     def extent(self) -> tuple[int, int]:
-        """The address of the lowest byte, and the address after the highest."""
+        """Return the address of the lowest byte, and the address after the highest."""
         low = high = self.address
         for length, stride in zip(self.shape, self.strides, strict=True):
             if stride < 0:
@@ -42,7 +42,7 @@ class View(NamedTuple):
         return low, high + ITEMSIZE[self.dtype]
 
     def restrided(self, offset: int, shape: tuple[int, ...], strides: tuple[int, ...]) -> "View":
-        """Another view of the same memory, starting ``offset`` bytes on."""
+        """Return a view of the same memory with another offset, shape and strides."""
         return tuple.__new__(View, (self.address + offset, shape, strides) + self[3:])
 
     def rows(self, start: int, count: int) -> "View":
@@ -70,13 +70,13 @@ class View(NamedTuple):
         return View(address, shape, strides, dtype, device, owner, writable)
 
     def as_array(self) -> Array:
-        """The same memory as a NumPy array, which may be read only if it is on the host."""
+        """Return the same memory as a NumPy array. Read it only if it is on the host."""
         return np.asarray(_ArrayInterface(self))
 
 
 @cache
 def nhwc_order(axes: str) -> Callable[[tuple[int, ...]], tuple[int, ...]]:
-    """Reorders a batch's numbers. The last of those stands for any axis that it lacks."""
+    """Return a function that reorders a shape or strides. The last item fills missing axes."""
     wanted = "HWCDF" if "D" in axes or "F" in axes else "HWC"
     return itemgetter(0, *[axes.index(axis) + 1 if axis in axes else -1 for axis in wanted])
 
@@ -94,7 +94,7 @@ class _ArrayInterface:
 
 
 def dense_strides(shape: Sequence[int], dtype: str) -> tuple[int, ...]:
-    """The strides of a C-contiguous array."""
+    """Return the strides of a C-contiguous array."""
     strides, stride = [], ITEMSIZE[dtype]
     for length in reversed(shape):
         strides.append(stride)
@@ -103,29 +103,22 @@ def dense_strides(shape: Sequence[int], dtype: str) -> tuple[int, ...]:
 
 
 def host_view(array: Array, dtype: str) -> View:
-    """A view of a NumPy array that holds ``dtype``."""
-    fields = (
-        address_of(array),
-        array.shape,
-        array.strides,
-        dtype,
-        HOST,
-        array,
-        array.flags.writeable,
-    )
+    """Return a view of a NumPy array that holds ``dtype``."""
+    writable = array.flags.writeable
+    fields = address_of(array), array.shape, array.strides, dtype, HOST, array, writable
     return tuple.__new__(View, fields)  # in half the time of the constructor
 
 
 def address_of(array: Array) -> int:
-    """``array.ctypes.data`` in a tenth of the time: NumPy's ABI has it after the object header."""
+    """Return ``array.ctypes.data``, ten times faster, from its fixed place in NumPy's ABI."""
     address: int = _AFTER_HEADERS[id(array) >> 3]
     return address
 
 
 class Memory(Protocol):
-    """What arrays need from a device that has memory of its own."""
+    """The transfers that a device with its own memory provides."""
 
-    place: str  # what its views have as their device
+    place: str  # the `View.device` of its views
 
     def upload(self, views: Sequence[View], stream: object) -> list[View]:
         """Copy host arrays here, into one allocation."""
@@ -141,7 +134,7 @@ _resolvers: list[Callable[[str], Memory | None]] = []
 
 
 def register_resolver(resolver: Callable[[str], Memory | None]) -> None:
-    """Say how a device's name leads to its memory, or to None for the host's."""
+    """Set the function that maps a device's name to its `Memory`, or to None for the host."""
     _resolvers[:] = [resolver]
 
 
@@ -150,7 +143,7 @@ def memory_of(device: str) -> Memory | None:
 
 
 def on_host(view: View, stream: object = None) -> View:
-    """The view itself if it is on the host, or else a copy there."""
+    """Return the view if it is on the host, or else a copy on the host."""
     memory = None if view.device == HOST else memory_of(view.device)
     if memory is not None and 0 in view.shape:
         return host_view(np.empty(view.shape, STORAGE[view.dtype]), view.dtype)
@@ -158,7 +151,7 @@ def on_host(view: View, stream: object = None) -> View:
 
 
 def move(views: Sequence[View], device: str, stream: object) -> list[View]:
-    """The views on ``device``: themselves if they are there already, or else copies."""
+    """Return the views on ``device``, copying them only if they are not already there."""
     memory = memory_of(device)
     if memory is None:
         return [on_host(view, stream) for view in views]

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from samepix.core.dtypes import ITEMSIZE
 from samepix.core.geometry import Size
-from samepix.core.limits import size_fault
+from samepix.core.limits import size_error
 from samepix.core.spec import YUV_FORMATS, YuvFormat
 from samepix.core.views import HOST, View, host_view
 from samepix.errors import InputError
@@ -37,7 +37,7 @@ def split_array(array: View, name: str) -> Planes:
         pairs = (count, rows - height, width // 2, 1), (frame, row, 2 * column, itemsize)
         first = array.restrided(height * row, *pairs)
         second = array.restrided(height * row + column, *pairs)
-    elif fault := size_fault(height, width):  # before any copy
+    elif fault := size_error(height, width):  # before any copy
         raise fault
     else:
         chroma = array.restrided(height * row, (count, rows - height, width), strides)

@@ -12,7 +12,7 @@ from samepix.devices.base import Work
 from samepix.kernels.bind.tables import Tables
 from samepix.kernels.cpu.build import launches
 from samepix.kernels.lang.isa import Isa, chosen_isa
-from samepix.plan.tasks import Between, placed_stages
+from samepix.plan.tasks import Intermediates, placed_stages
 from samepix.replay import store
 from samepix.replay.interpreter import MAX_COST_AT_ONCE
 from samepix.replay.layout import Register, Replay, Row
@@ -128,7 +128,7 @@ def _purpose_for(isa: Isa) -> Purpose:
 
 
 def _record(isa: Isa, recording: Recording, row: RowValues) -> None:
-    tables, between = Tables(recording), Between(recording.input(Register.BETWEEN, 0), HOST)
+    tables, between = Tables(recording), Intermediates(recording.input(Register.BETWEEN, 0), HOST)
     placed = placed_stages(row.plan, row.planes(), row.target(), between, attrgetter("stages"))
     own = [launch for stage in placed for launch in launches(stage, tables, isa)]
     scratch_bytes = maximum(*[launch.scratch_bytes for launch in own])

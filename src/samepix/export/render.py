@@ -8,7 +8,7 @@ from typing import Any
 from samepix import ops
 from samepix.arithmetic.sizes.patches import FORMULAS
 from samepix.core.geometry import Rect
-from samepix.core.limits import size_fault
+from samepix.core.limits import size_error
 from samepix.core.spec import RGB_FORMATS, ImageSpec, Provenance
 from samepix.errors import PipelineError
 from samepix.export import paths, pixels
@@ -90,7 +90,7 @@ class Rendering:
         for task in paths.in_sequence(tree):
             self._do(_as_step(task), task.condition)
         height, width = self.known.size
-        if fault := size_fault(height or 1, width or 1):
+        if fault := size_error(height or 1, width or 1):
             raise PipelineError(f"{place}: {fault.reason}", hint=fault.hint)
 
     def _refuse(self, condition: Value | bool, message: str) -> None:

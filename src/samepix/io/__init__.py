@@ -1,1 +1,1 @@
-"""Files, video, and the sorting of a call's inputs into sources."""
+"""Image files, video, and the conversion of a call's inputs into sources."""

@@ -7,7 +7,7 @@ from samepix.core.yuv import Planes
 from samepix.io import deep, tools
 from samepix.io.formats.base import Header
 from samepix.io.formats.jpeg import Jpeg
-from samepix.io.modes import DEEP_TYPES, as_planes, colour_spec, format_of, planes_of
+from samepix.io.modes import DEEP_TYPES, as_planes, color_spec, format_of, planes_of
 from samepix.io.source import ReadOptions
 
 
@@ -21,7 +21,7 @@ def spec_of(header: Header, reading: ReadOptions) -> ImageSpec:
         depth = Depth(DEEP_TYPES[header.mode], bits, is_inverted=header.is_inverted)
     has_alpha = header.has_alpha and (tool.decoder is None or tools.keeps_key(header, tool))
     format = "gray" if tool.gray else format_of(header.mode, has_alpha)
-    spec = colour_spec(header.size, format, Provenance("file", depth=depth))
+    spec = color_spec(header.size, format, Provenance("file", depth=depth))
     wanted = tools.orientation_of(header, tool.decoder) if reading.orient else UPRIGHT
     if wanted == header.applied:
         return spec

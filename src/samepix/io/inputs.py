@@ -1,4 +1,4 @@
-"""Sorts whatever a call was given into sources."""
+"""Converts the images that a call is given into `Source` objects."""
 
 import importlib
 import sys
@@ -9,18 +9,18 @@ from typing import Any
 import numpy as np
 
 from samepix.core.interop import container_of, is_array, view_of
-from samepix.core.limits import LIMITS, past_limit
+from samepix.core.limits import LIMITS, limit_error
 from samepix.errors import InputError
 from samepix.image import Image, describe, images_of, planes_of, spec_of
 from samepix.io.classify import ENCODED, InputType, classify
 from samepix.io.source import ColorArray, ReadOptions, Source
 
 _SEQUENCES = (list, tuple)
-_CONTAINERS: dict[type, str] = {np.ndarray: "array"}  # of the types of array met so far
+_CONTAINERS: dict[type, str] = {np.ndarray: "array"}  # for each array type seen so far
 
 
 def gather(images: Any, reading: ReadOptions, room: int = 0) -> list[Source]:
-    """The sources of one image or of a list of them, in order. Nothing is decoded yet.
+    """Return the sources of one image or of a list of images, in order, without decoding them.
 
     Files are read only as far as their headers, unless they fit their share of ``room`` bytes.
     """
@@ -32,12 +32,12 @@ def gather(images: Any, reading: ReadOptions, room: int = 0) -> list[Source]:
     for item in items:
         try:
             if container := _CONTAINERS.get(type(item)):
-                own: Sequence[Source] = (_bare(item, container, reading),)
+                own: Sequence[Source] = (_array_source(item, container, reading),)
             else:
                 own = _sources(item, reading, room // length)
             for source in own:
-                if fault := source.fault():
-                    raise fault._replace(file=source.name)
+                if refusal := source.limit_error():
+                    raise refusal._replace(file=source.name)
                 count += source.images
         except InputError as error:
             raise error._replace(image=count) from error.__cause__
@@ -50,21 +50,21 @@ def gather(images: Any, reading: ReadOptions, room: int = 0) -> list[Source]:
 def _wrong_count(images: int) -> InputError:
     if not images:
         return InputError("the list of images is empty", hint="give at least one")
-    return past_limit("batch", f"a batch of {images:,} images")
+    return limit_error("batch", f"a batch of {images:,} images")
 
 
-def _held(image: Image, bits: int | None = None) -> Source:
+def _image_source(image: Image, bits: int | None = None) -> Source:
     spec, planes = spec_of(image), planes_of(image)
     if bits is not None and (depth := spec.provenance.depth) and depth.bits is None:
         spec = spec._replace(provenance=spec.provenance._replace(depth=depth._replace(bits=bits)))
     return Source(spec, planes[0].shape[0], planes)
 
 
-def _bare(array: Any, container: str, reading: ReadOptions) -> Source:
+def _array_source(array: Any, container: str, reading: ReadOptions) -> Source:
     view = view_of(array)
     if reading.op is not None and reading.op.tool == "torchvision":
         _check_not_labels(array)
-    # Three channels last are taken for what they plainly are.
+    # A last axis of length 3 always means HWC.
     if view.shape[2:] == (3,) and 0 not in view.shape:
         return ColorArray(view, container)
     tool = reading.tool
@@ -79,7 +79,7 @@ def _bare(array: Any, container: str, reading: ReadOptions) -> Source:
 
 
 def _check_not_labels(array: Any) -> None:
-    """v2 resizes a mask by nearest neighbour and never scales it, and moves boxes and points."""
+    """Refuse torchvision's masks, boxes and keypoints, which v2 does not transform as images."""
     kinds = sys.modules.get("torchvision.tv_tensors")
     if kinds is None or not isinstance(array, kinds.TVTensor):
         return
@@ -99,20 +99,20 @@ def _module(name: str) -> Any:
 def _sources(item: Any, reading: ReadOptions, room: int) -> list[Source]:
     input_type = classify(item)
     if input_type is InputType.IMAGE:
-        return [_held(item, reading.bits)]
+        return [_image_source(item, reading.bits)]
     if input_type is InputType.PILLOW:
         return [_module("pillow_images").pillow_source(item, reading)]
     if input_type in ENCODED:
         return [_module("files").file_source(item, reading, room)]
     if input_type in (InputType.BATCH, InputType.TENSOR):
-        return [_held(image) for image in images_of(item)]
+        return [_image_source(image) for image in images_of(item)]
     if input_type is InputType.VIDEO_FRAME:
-        return [_held(_module("video").frame_image(item, reading.orient))]
+        return [_image_source(_module("video").frame_image(item, reading.orient))]
     if input_type is InputType.ARRAY:
         container = container_of(item)
         if is_array(type(item)):  # otherwise, other instances of its type may not be arrays
             _CONTAINERS[type(item)] = container
-        return [_bare(item, container, reading)]
+        return [_array_source(item, container, reading)]
     raise InputError(
         f"a {type(item).__name__} is not an image",
         hint="pass a path, encoded bytes, a binary file, a Pillow image, a PyAV frame, an array or "

@@ -26,15 +26,15 @@ _EXPORT_IS_SAFE = int(PIL.__version__.partition(".")[0]) >= 13
 _STRIP_BYTES = 1 << 18  # stays in the cache between its two copies
 
 
-def colour_spec(size: Size, format: str, provenance: Provenance) -> ImageSpec:
-    """Return the form of an image as ``gray``, ``rgb`` or ``rgba``."""
+def color_spec(size: Size, format: str, provenance: Provenance) -> ImageSpec:
+    """Return the spec of an image converted to ``gray``, ``rgb`` or ``rgba``."""
     channels, axes = len(RGB_FORMATS[format]), "HW" if format == "gray" else "HWC"
     dtype = "uint8" if provenance.depth is None else provenance.depth.dtype
     return ImageSpec(*size, channels, dtype, format, axes, provenance=provenance)
 
 
 def stored_spec(image: PIL.Image.Image) -> ImageSpec:
-    """Return the form of the values that ``numpy.asarray`` gives for an image."""
+    """Return the spec of the values that ``numpy.asarray`` gives for an image."""
     channels, dtype = len(image.getbands()), DEEP_TYPES.get(image.mode, "uint8")
     format, axes = _FORMAT_OF.get(image.mode), "HW" if channels == 1 else "HWC"
     provenance = Provenance("pillow", image.mode)
@@ -69,13 +69,13 @@ def planes_of(image: PIL.Image.Image, spec: ImageSpec) -> Planes:
 
 
 def in_place(image: PIL.Image.Image, spec: ImageSpec) -> Planes | None:
-    """Return a view of a loaded image's own memory, if that has this form."""
+    """Return a view of a loaded image's own memory, if that matches the spec."""
     plane = _exported(image) if _FORMAT_OF[image.mode] == spec.format else None
     return plane and as_planes(plane, spec)
 
 
 def as_planes(plane: View, spec: ImageSpec) -> Planes:
-    """Rows of pixels as a batch of one, without the byte that pads RGB to four."""
+    """Return rows of pixels as a batch of one, without the byte that pads RGB to four."""
     shape = (1, spec.height, spec.width, spec.channels)
     return (View(plane.address, shape, (0, *plane.strides), spec.dtype, HOST, plane.owner, False),)
 
@@ -87,7 +87,7 @@ def converted(image: PIL.Image.Image, mode: str) -> PIL.Image.Image:
 
 
 def _stored(image: PIL.Image.Image, spec: ImageSpec) -> Array:
-    """The values as they are. A gray level that stands for transparency adds alpha."""
+    """Return the stored values. A gray level that marks transparency adds an alpha channel."""
     values = np.atleast_3d(np.asarray(image, spec.dtype))
     if spec.format != "rgba":
         return values
@@ -116,7 +116,7 @@ _capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c
 
 
 def _exported(image: PIL.Image.Image) -> View | None:
-    """Pillow's memory, with 1 or 4 bytes a pixel; None if it is not all in one block."""
+    """Return Pillow's memory, with 1 or 4 bytes a pixel, or None if it is not contiguous."""
     if not _EXPORT_IS_SAFE:
         return None
     try:

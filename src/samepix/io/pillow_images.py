@@ -92,19 +92,19 @@ def _spec_of(image: PIL.Image.Image, reading: ReadOptions) -> ImageSpec:
     depth = _depth(image, reading)
     if op is None:
         format = modes.format_of(image.mode, modes.has_transparency(image))
-        return modes.colour_spec(size, format, Provenance("pillow", depth=depth))
+        return modes.color_spec(size, format, Provenance("pillow", depth=depth))
     provenance = Provenance("pillow", image.mode)
     if tool.gray and depth is None:
-        return modes.colour_spec(size, "gray", provenance)
+        return modes.color_spec(size, "gray", provenance)
     # OpenCV takes no Pillow images, so they are like its files. Ultralytics does, and clips them.
     reduces = tool.decoder == "opencv" and not tool.orients_pillow and image.mode != "I"
     if depth is not None and (reading.bits is not None or reduces):
-        return modes.colour_spec(size, "gray", Provenance("pillow", depth=depth))
+        return modes.color_spec(size, "gray", Provenance("pillow", depth=depth))
     if op.stored or depth is not None:
         return modes.stored_spec(image)
     is_keyed = tool.pillow_alpha == "key" and image.info.get("transparency") is not None
     format = modes.format_of(image.mode, is_keyed or image.mode in modes.ALPHA_MODES)
-    return modes.colour_spec(size, format, provenance)
+    return modes.color_spec(size, format, provenance)
 
 
 def _depth(image: PIL.Image.Image, reading: ReadOptions) -> Depth | None:

@@ -1,10 +1,10 @@
-"""An input whose form is known, though its pixels may not be decoded yet."""
+"""`Source`: an input whose spec is known, though its pixels may not be decoded yet."""
 
 from collections.abc import Callable
 from functools import cache
 from typing import Any, NamedTuple
 
-from samepix.core.limits import size_fault, spec_fault
+from samepix.core.limits import size_error, spec_error
 from samepix.core.spec import ImageSpec
 from samepix.core.views import HOST, View
 from samepix.core.yuv import Planes
@@ -36,14 +36,14 @@ class Source:
     """One image, or consecutive images of one array.
 
     It has either ``planes`` or ``decode``. Files are decoded a few at a time, so that memory does
-    not grow with the batch. ``decode`` gives host planes that agree with ``form``, may run on any
+    not grow with the batch. ``decode`` gives host planes that agree with ``spec``, may run on any
     thread, and raises `InputError`s that name the file.
 
     Attributes:
         name: The file's path.
-        bytes_per_pixel: At the peak of decoding. Pillow holds RGB in four.
-        traits: The form after its height and width, which decides the kind of its rows.
-        words: Its rows' sizes and planes.
+        bytes_per_pixel: The peak memory of decoding. Pillow holds an RGB pixel in four bytes.
+        traits: The spec's fields after height and width, which select its rows' `Signature`.
+        words: The size and plane columns of its rows.
         is_ready: Whether its pixels need neither decoding nor checking.
     """
 
@@ -67,9 +67,9 @@ class Source:
         self.place = planes[0].device if planes else HOST
         self.is_ready = decode is None and spec.provenance.depth is None
 
-    def fault(self) -> InputError | None:
-        """Return why it is past the limits, if it is."""
-        return spec_fault(self.spec)
+    def limit_error(self) -> InputError | None:
+        """Return an error if the image exceeds the limits."""
+        return spec_error(self.spec)
 
     @property
     def decoded_bytes(self) -> int:
@@ -82,7 +82,7 @@ class Source:
         return make_image(measured(self.spec, planes), planes)
 
     def pixels(self, is_reduced: bool) -> Planes:
-        """Decode it if need be. If a `Convert` will reduce its depth, check that it can."""
+        """Return the planes, decoding if needed. With ``is_reduced``, check their bit depth too."""
         planes = self.planes if self.decode is None else self.decode()
         if is_reduced:
             with blamed_on(self.name):
@@ -91,9 +91,9 @@ class Source:
 
 
 class ColorArray(Source):
-    """A bare array of shape (height, width, 3), as most inputs are.
+    """A bare array of shape (height, width, 3), which is the most common input.
 
-    Its form and its planes would take half of its time in a call, so they are made only if asked.
+    Building its spec and planes would take half of its time in a call, so they are built on demand.
     """
 
     def __init__(self, view: View, container: str) -> None:
@@ -101,8 +101,8 @@ class ColorArray(Source):
         self.traits = _color_traits(dtype, container)
         self.words = (shape[0], shape[1], 1, 1, address, 0) + strides
 
-    def fault(self) -> InputError | None:
-        return size_fault(self.words[0], self.words[1])
+    def limit_error(self) -> InputError | None:
+        return size_error(self.words[0], self.words[1])
 
     @lazy
     def spec(self) -> ImageSpec:

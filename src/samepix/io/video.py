@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator
 from typing import IO, TYPE_CHECKING, Any
 
-from samepix.core.limits import size_fault
+from samepix.core.limits import size_error
 from samepix.errors import InputError, SamepixError
 from samepix.image import Image, make_image, planes_of, spec_of
 from samepix.io.frames import frame_image
@@ -72,7 +72,7 @@ def _video_stream(container: "InputContainer") -> "VideoStream":
     decoder = stream.codec_context
     if decoder is None:
         raise InputError("this build of PyAV has no decoder for its codec")
-    if fault := size_fault(decoder.height, decoder.width):
+    if fault := size_error(decoder.height, decoder.width):
         raise fault
     decoder.thread_type = "AUTO"
     decoder.thread_count = min(thread_count(), _MAX_DECODER_THREADS)
@@ -105,7 +105,7 @@ def _decoded(
         for frame in stream.decode(None if packet.is_corrupt else packet):
             if frame.is_corrupt:
                 raise InputError("the video is truncated or damaged here")
-            if fault := size_fault(frame.height, frame.width):
+            if fault := size_error(frame.height, frame.width):
                 raise fault
             empty = False
             yield frame_image(frame, orient=True)

@@ -7,7 +7,7 @@ from typing import cast
 from samepix.arithmetic import flavours
 from samepix.arithmetic.sizes.aspect import CENTER_CROPS
 from samepix.core.dtypes import INTEGER_RANGE
-from samepix.core.geometry import QUARTER_TURNS, Orientation, Rect, Size
+from samepix.core.geometry import ROTATIONS, Orientation, Rect, Size
 from samepix.core.spec import ImageSpec
 from samepix.core.symbolic import maximum
 from samepix.errors import PipelineError
@@ -193,4 +193,4 @@ class Rotate90(Op):
         return {"turns": integer("turns", self.turns, least=-(1 << 31)) % 4}
 
     def _steps(self, spec: ImageSpec) -> Sequence[Step]:
-        return [Reorient(QUARTER_TURNS[self.turns])]
+        return [Reorient(ROTATIONS[self.turns])]

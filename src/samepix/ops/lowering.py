@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from samepix.core.geometry import UPRIGHT, Rect, Size
-from samepix.core.limits import spec_fault
+from samepix.core.limits import spec_error
 from samepix.core.spec import YUV_FORMATS, ImageSpec
 from samepix.core.trace import Geometry, Move
 from samepix.errors import PipelineError
@@ -55,7 +55,7 @@ class Lowering:
             try:
                 for step in self._steps_of(op, ops[:index]):
                     self._add(step, index)
-                if limited and (fault := spec_fault(self.result)):
+                if limited and (fault := spec_error(self.result)):
                     raise PipelineError(fault.reason, hint=fault.hint)
             except PipelineError as error:
                 raise error._replace(step=index + 1, op=op._name) from None

@@ -8,7 +8,7 @@ from typing import Any, cast
 from samepix.arithmetic import flavours, matrices
 from samepix.arithmetic.matrices import Matrix, Points
 from samepix.arithmetic.warps import FARTHEST, TAPS
-from samepix.core.geometry import QUARTER_TURNS, Size
+from samepix.core.geometry import ROTATIONS, Size
 from samepix.core.spec import ImageSpec
 from samepix.core.symbolic import float32, maximum, minimum, sqrt
 from samepix.errors import PipelineError, brief
@@ -128,7 +128,7 @@ class Rectify(Op):
         if not inverse:
             raise PipelineError(f"the quad {quad} is degenerate: its perspective has no inverse")
         turns = self.rotate_above is not None and height / width >= cast(float, self.rotate_above)
-        return [_remap(self, inverse, size), *[Reorient(QUARTER_TURNS[1])] * bool(turns)]
+        return [_remap(self, inverse, size), *[Reorient(ROTATIONS[1])] * bool(turns)]
 
 
 def _checked_sampling(op: Warp | Rectify) -> dict[str, object]:

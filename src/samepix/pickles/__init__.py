@@ -83,7 +83,7 @@ def load_tensor(version: int, values: Any, traces: Any, device: str) -> Tensor:
 
 
 def of_batch(batch: Batch) -> Reduced:
-    """Each part has its own values, or if the batch is one array, its number of rows."""
+    """Reduce a batch. A part holds its values, or its row count if the batch is one array."""
     array = whole_view(batch)
     whole = array and _plain_view(array)
     parts = [

@@ -27,12 +27,21 @@ class Pipeline:
 
     Args:
         *ops: The steps.
-        orient: Whether files and encoded bytes are turned upright by their EXIF tag, and PyAV
+        orient: Whether files and encoded bytes are rotated upright by their EXIF tag, and PyAV
             frames by their display matrix. ``PIL.Image.open`` does not do this, so pass False to
             match code that ignored the tag.
         bits: How many low bits are in use in 16-bit files and Pillow images that do not state it,
             from 8 to 16. `Convert` keeps the top 8 of them. Unset, it keeps the high byte, and
             refuses an image that is not black and has no value of 4096 or more.
+
+    Example:
+        >>> pipe = sp.Pipeline(
+        ...     sp.Resize((224, 224), filter="bilinear", like="pillow"),
+        ...     sp.Normalize(0.5, 0.5, like="torchvision"),
+        ...     sp.Layout("CHW"),
+        ... )
+        >>> pipe("cat.jpg").shape
+        (1, 3, 224, 224)
     """
 
     __slots__ = ("_planner", "_reading")
@@ -128,7 +137,7 @@ class Pipeline:
         return batches(self, iterable, size, device, on_error)
 
     def shapes(self, images: Any, *, regions: Any = None) -> list[tuple[int, ...]]:
-        """The shape of each row of the result, without running. Only files' headers are read."""
+        """Return the shape of each row of the result. This reads only the files' headers."""
         planned = self._planner.planned(gather(images, self._reading), regions)
         counts = planned.rows.column(Row.COUNT)[: planned.bounds[-1]]
         return [
@@ -136,7 +145,7 @@ class Pipeline:
         ]
 
     def explain(self, image: Any = None, device: str | None = None, *, regions: Any = None) -> str:
-        """Each step with its defaults, its shapes and its contract, and the kernels they fuse to.
+        """Describe each step's defaults, shapes and contract, and the kernels that they fuse to.
 
         Args:
             image: What you would pass to a call; by default a 480x640 RGB image.
@@ -192,7 +201,7 @@ def keyword_arguments(pipe: Pipeline) -> list[str]:
 def assembled(
     ops: Sequence[Op], orient: bool = True, assumed: Sequence[str] = (), bits: int | None = None
 ) -> Pipeline:
-    """A pipeline whose `Pipeline.explain` also lists the defaults that were assumed for it.
+    """Build a pipeline whose `Pipeline.explain` also lists the defaults assumed for it.
 
     Pickles of format 1 name this function.
     """

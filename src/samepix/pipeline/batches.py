@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from samepix.core.dtypes import Array
-from samepix.core.limits import LIMITS, past_limit
+from samepix.core.limits import LIMITS, limit_error
 from samepix.devices import get_device
 from samepix.errors import InputError, PipelineError, SamepixError
 from samepix.image import Image, spec_of
@@ -60,7 +60,7 @@ def check_batch_size(size: object, argument: str) -> None:
     if isinstance(size, bool) or not isinstance(size, Integral) or int(size) < 1:
         raise InputError(f"{argument} must be a positive integer, not {size!r}")
     if int(size) > LIMITS.batch:
-        raise past_limit("batch", f"a batch of {size:,} images")
+        raise limit_error("batch", f"a batch of {size:,} images")
 
 
 def _is_iterable(value: object) -> bool:

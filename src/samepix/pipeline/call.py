@@ -1,4 +1,4 @@
-"""One call, from planned sources to a `Batch`."""
+"""Runs one call: from planned sources to a `Batch`."""
 
 from collections.abc import Collection, Iterator, Sequence
 from operator import attrgetter
@@ -29,9 +29,8 @@ def call(
     inputs, running = sources, planned
     if planned.regions is not None and device.place == HOST and not device.traits.is_reference:
         inputs = converted_once(sources, planned, _pixels_after) or sources
-        running = (
-            planned if inputs is sources else planned.planner.measured(inputs, planned.regions)
-        )
+        if inputs is not sources:
+            running = planned.planner.measured(inputs, planned.regions)
     rows, bounds, _, _ = running
     if out is not None and isinstance(out, Batch) and whole_view(out) is None:
         out = list(out)
@@ -60,7 +59,7 @@ def _run_decoded(sources: Sequence[Source], work: Work, device: Device, stream: 
         for index, source in enumerate(sources)
         if source.spec.provenance.depth is not None
         and bounds[index] < bounds[index + 1]
-        and rows.kind(bounds[index]).reduces_depth
+        and rows.signature(bounds[index]).reduces_depth
     }
     for start, inputs in _decoded_chunks(sources, reduced, device.chunk_bytes):
         own = bounds[start : start + len(inputs) + 1]
@@ -72,7 +71,7 @@ def _run_decoded(sources: Sequence[Source], work: Work, device: Device, stream: 
 
 
 def _device_for(sources: Sequence[Source], name: str | None) -> Device:
-    """The device asked for, or else the one that holds the inputs. Only host inputs travel."""
+    """Return the requested device, or else the inputs' device. Only host inputs are copied."""
     device = None if name is None else get_device(name)
     index = 0
     for source in sources:
@@ -92,10 +91,10 @@ def _device_for(sources: Sequence[Source], name: str | None) -> Device:
 def _decoded_chunks(
     sources: Sequence[Source], reduced: Collection[int], budget: int
 ) -> Iterator[tuple[int, list[Planes]]]:
-    """Runs of sources with their pixels. Only so much is decoded at once.
+    """Yield the index of each chunk's first source, and the chunk's decoded pixels.
 
-    A run outgrows ``budget`` to give each thread a file, but never `decoding_budget`, unless one
-    file does.
+    A chunk may exceed ``budget`` so that each thread has a file, but it exceeds `decoding_budget`
+    only if a single file does.
     """
     start = decoded_bytes = undecoded = 0
     ceiling = decoding_budget()

@@ -1,4 +1,4 @@
-"""Says what a pipeline will do, without running it."""
+"""`Pipeline.explain`: describes what a pipeline will do, without running it."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -80,7 +80,9 @@ def explanation(
     rows, count = planned.rows, planned.bounds[-1]
     first = rows.values(0).plan
     plan, own = first.row(0), first.cases
-    described = f"{plan.source}{_turn(plan.source.orientation, ', stored so that it must be')}"
+    described = (
+        f"{plan.source}{_orientation(plan.source.orientation, ', stored so that it must be')}"
+    )
     described += " (an example; give an image to see its own)" if images is None else ""
     described += f" (the first of {count})" if count > 1 else ""
     traits = traits_of(name)
@@ -135,7 +137,7 @@ def _summary(device: str, plans: Sequence[Plan], shared: Plan | None, launches: 
     return f"On {device}: {launched} for the batch, {memory}."
 
 
-def _turn(orientation: Orientation, lead: str = ",") -> str:
+def _orientation(orientation: Orientation, lead: str = ",") -> str:
     if orientation == UPRIGHT:
         return ""
     words = ("transposed", "flipped vertically", "flipped horizontally")
@@ -169,7 +171,7 @@ def _core(core: Core | None) -> str:
 
 
 def _core_size(stage: Stage) -> Size:
-    loaded = stage.load_turn.size(stage.window.size)
+    loaded = stage.load_orientation.size(stage.window.size)
     return loaded if stage.core is None or isinstance(stage.core, Stencil) else stage.core.size
 
 
@@ -179,13 +181,13 @@ def _stage(stage: Stage) -> ExplainedStage:
     load += f" at ({top}, {left})" if top or left else ""
     if stage.channels != tuple(range(stage.source.channels)):
         load += _pointwise([Select(stage.channels)])
-    load += _turn(stage.load_turn) + _pointwise(stage.load_color)
+    load += _orientation(stage.load_orientation) + _pointwise(stage.load_color)
     core = _core(stage.core)
     if stage.core is not None and stage.content.size != _core_size(stage):
         core += ", computing only {2}x{3} at ({0}, {1})".format(*stage.content)
     store = _pointwise(stage.store_color + stage.values)
     store += ", pad to {}x{}".format(*stage.canvas.size) if stage.padded else ""
-    store += f"{_turn(stage.store_turn)}, write {stage.result}"
+    store += f"{_orientation(stage.store_orientation)}, write {stage.result}"
     if stage.blocks is not None:
         store += " in blocks of {}x{}".format(*stage.blocks.size)
         store += f", {stage.blocks.copies} times each" if stage.blocks.copies > 1 else ""

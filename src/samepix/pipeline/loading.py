@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from samepix.core.device_traits import traits_of
 from samepix.core.dtypes import ITEMSIZE
-from samepix.core.limits import LIMITS, past_limit
+from samepix.core.limits import LIMITS, limit_error
 from samepix.core.spec import ImageSpec
 from samepix.core.views import HOST, View, host_view
 from samepix.errors import InputError, PipelineError, SamepixError
@@ -84,7 +84,7 @@ class Loader:
         if self.needs_whole_batch and source.spec.provenance.depth is not None:
             with suppress(PipelineError):  # the `Convert` may come after the padding
                 planned = planner_of(self.pipe).planned([source])
-        return source.image(planned.rows.kind(0).reduces_depth)
+        return source.image(planned.rows.signature(0).reduces_depth)
 
     def detached(self, items: Iterable[Any]) -> Iterator[Any]:
         """Yield each item for `load`, copied if the iterable could overwrite it later."""
@@ -119,7 +119,7 @@ def _measure(sources: Sequence[Source], plans: Sequence[Planned]) -> Loaded:
     result_bytes = sum(each.rows.totals.nbytes for each in plans)
     file = sources[0].name if sources else None
     if result_bytes > LIMITS.output_bytes:
-        raise past_limit("output_bytes", f"a result of {result_bytes:,} bytes")._replace(file=file)
+        raise limit_error("output_bytes", f"a result of {result_bytes:,} bytes")._replace(file=file)
     image_count = sum(source.images for source in sources)
     return Loaded((), image_count, pixel_bytes, result_bytes, file=file)
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from samepix.core.device_traits import traits_of
 from samepix.core.dtypes import ITEMSIZE
-from samepix.core.limits import LIMITS, past_limit
+from samepix.core.limits import LIMITS, limit_error
 from samepix.core.views import View
 from samepix.devices.base import Device
 from samepix.errors import InputError, about
@@ -33,7 +33,7 @@ def allocate(device: Device, planned: Planned, stream: object) -> Outputs:
         *offsets, nbytes = accumulate([size + -size % _ALIGNMENT for size in sizes], initial=0)
         rows.words[Row.TARGET :: rows.width] = array("q", offsets)
     if nbytes > LIMITS.output_bytes:
-        raise past_limit("output_bytes", f"a result of {nbytes:,} bytes")
+        raise limit_error("output_bytes", f"a result of {nbytes:,} bytes")
     address, owner = device.allocate(nbytes or 1, stream)
     place = device.place
     if differences:
@@ -43,7 +43,7 @@ def allocate(device: Device, planned: Planned, stream: object) -> Outputs:
 
 
 def adopt(out: Any, device: Device, sources: Sequence[Source], planned: Planned) -> Outputs:
-    """Check ``out``, and aim the rows at it. If it is a list, it has an array for each row."""
+    """Check ``out``, and make it the rows' target. A list has one array for each row."""
     rows, count = planned.rows, planned.bounds[-1]
     if isinstance(out, list | tuple):
         if len(out) != count:
@@ -51,9 +51,9 @@ def adopt(out: Any, device: Device, sources: Sequence[Source], planned: Planned)
         views = [
             _rows_of_one_image(array, index, planned, device) for index, array in enumerate(out)
         ]
-        _check_apart(views, sources)
+        _check_no_overlap(views, sources)
         for index, view in enumerate(views):
-            rows.aim(index, view)
+            rows.set_target(index, view)
         return views, 0, [view.owner for view in views]
     if rows.totals.differences:
         raise InputError(
@@ -63,7 +63,7 @@ def adopt(out: Any, device: Device, sources: Sequence[Source], planned: Planned)
     dense = rows.target(0, 0, device.place, None, rows.totals.rows if count else 0)
     whole = _checked("out", out, dense.shape, dense.dtype, device)
     if count:
-        _check_apart([whole], sources)
+        _check_no_overlap([whole], sources)
     if count and whole.strides != dense.strides:
         targets = rows.table[:, Row.TARGET]
         targets[:] = targets // dense.strides[0] * whole.strides[0]
@@ -92,14 +92,14 @@ def _checked(name: str, array: Any, shape: tuple[int, ...], dtype: str, device: 
         )
     if not view.writable:
         raise InputError(f"{name} is read-only")
-    if 0 not in shape and _folds_onto_itself(view):
+    if 0 not in shape and _overlaps_itself(view):
         raise InputError(
             f"elements of {name} share memory, as in a broadcast", hint="pass a real array"
         )
     return view
 
 
-def _folds_onto_itself(view: View) -> bool:
+def _overlaps_itself(view: View) -> bool:
     reach = ITEMSIZE[view.dtype]
     for stride, length in sorted(zip(map(abs, view.strides), view.shape, strict=True)):
         if length > 1 and stride < reach:
@@ -108,10 +108,10 @@ def _folds_onto_itself(view: View) -> bool:
     return False
 
 
-def _check_apart(targets: Sequence[View], sources: Sequence[Source]) -> None:
+def _check_no_overlap(targets: Sequence[View], sources: Sequence[Source]) -> None:
     """Refuse outputs that overlap an input, which a fused kernel would read after writing.
 
-    Outputs are also held against their neighbour in memory, which finds ``[array] * count``.
+    Each output is also compared with its neighbour in memory, which detects ``[array] * count``.
     """
     spans = sorted(((*target.extent(), target) for target in targets), key=lambda span: span[0])
     for (_, end, first), (start, _, second) in pairwise(spans):

@@ -19,12 +19,12 @@ from samepix.plan import Plan
 from samepix.plan.tiling import cuts_images
 from samepix.replay.layout import Row
 from samepix.replay.rows import RefusedRow, Rows
-from samepix.replay.signatures import Signature, Signatures, kinds_of
+from samepix.replay.signatures import Signature, Signatures, signatures_of
 from samepix.runtime.fork_safety import lazy
 
 
 class Planned(NamedTuple):
-    """A call's measured rows. If it has none, one stands in to give the empty batch its shape."""
+    """A call's measured rows. An empty call has one placeholder row, which gives it a shape."""
 
     rows: Rows
     bounds: list[int]  # the first row of each source, and then the number of rows
@@ -36,14 +36,15 @@ class Planned(NamedTuple):
         return self.planner.cuts
 
     def index_of_rows(self) -> Array | None:
-        """`Batch.source_index`, unless that is each row's own."""
+        """Return `Batch.source_index`, or None if each image has exactly one row."""
         if self.regions is None and not self.planner.cuts:
             return None
         count = self.bounds[-1]
         index = np.arange(count) if self.regions is None else self.regions.images
         return index.repeat(self.rows.table[:count, Row.COUNT]) if self.cuts else index
 
-    def named_in(self, refusal: RefusedRow, sources: Sequence[Source]) -> PipelineError:
+    def located_error(self, refusal: RefusedRow, sources: Sequence[Source]) -> PipelineError:
+        """Return a row's error, with the image, region and file that it is about."""
         image, region = refusal.index, None
         if self.regions is not None and self.bounds[-1]:
             image = int(self.regions.images[refusal.index])
@@ -53,10 +54,10 @@ class Planned(NamedTuple):
         return refusal.error._replace(image=image, region=region, file=source.name, input=spec)
 
 
-class _Variant(NamedTuple):
-    """The ops of some rows."""
+class _RowOps(NamedTuple):
+    """The ops of some rows, split into their signatures and their numeric arguments."""
 
-    kinds: Signatures
+    signatures: Signatures
     numbers: bytes  # the rows' last columns, with zeros for those of the region
 
 
@@ -74,7 +75,7 @@ class Planner:
             ((index, op) for index, op in enumerate(ops) if isinstance(op, Pad) and op.to_largest),
             None,
         )
-        self._variants: dict[object, list[_Variant]] = {}
+        self._row_ops_cache: dict[object, list[_RowOps]] = {}
 
     def planned(self, sources: Sequence[Source], regions: Any = None) -> Planned:
         given = None if regions is None else regions_for(self.ops, regions, sources)
@@ -104,33 +105,33 @@ class Planner:
         try:
             rows.measure()
         except RefusedRow as refusal:
-            raise planned.named_in(refusal, sources) from None
+            raise planned.located_error(refusal, sources) from None
         return planned
 
     def _rows(self, sources: Sequence[Source], regions: Regions | None) -> tuple[Rows, list[int]]:
         """Return the rows, and `Planned.bounds`."""
         key = regions and regions.kind, LIMITS.side, LIMITS.pixels, LIMITS.batch
-        variants = self._variants.get(key) or self._new_variants(key)
-        (kinds, numbers), counts = variants[0], regions and iter(regions.by_source)
+        row_ops = self._row_ops_cache.get(key) or self._new_row_ops(key)
+        (signatures, numbers), counts = row_ops[0], regions and iter(regions.by_source)
         used: dict[int, Signature] = {}
         words, bounds, end, has_batches = array("q"), [0], 0, False
         for source in sources:
             images, traits, given = source.images, source.traits, source.words
             count = next(counts) if counts else images
             if self._per_row:
-                for kinds, numbers in variants[end : end + count]:
-                    words.frombytes(kinds.head(traits, given, used) + numbers)
+                for signatures, numbers in row_ops[end : end + count]:
+                    words.frombytes(signatures.head(traits, given, used) + numbers)
             elif count == 1:
-                words.frombytes(kinds.head(traits, given, used) + numbers)
+                words.frombytes(signatures.head(traits, given, used) + numbers)
             elif end and count:
-                words.frombytes((kinds.head(traits, given, used) + numbers) * count)
+                words.frombytes((signatures.head(traits, given, used) + numbers) * count)
             elif count:  # a large batch is not copied
-                words = array("q", kinds.head(traits, given, used) + numbers) * count
+                words = array("q", signatures.head(traits, given, used) + numbers) * count
             end += count
             bounds.append(end)
             has_batches |= images > 1
         if not end:
-            words.frombytes(kinds.head(sources[0].traits, sources[0].words, used) + numbers)
+            words.frombytes(signatures.head(sources[0].traits, sources[0].words, used) + numbers)
         rows = Rows(words, end or 1, used)
         if regions is not None:
             rows.table[:, Row.NUMBERS : Row.NUMBERS + regions.numbers.shape[1]] = regions.numbers
@@ -139,18 +140,18 @@ class Planner:
             rows.table[:, Row.IMAGE] = within if regions is None else within[regions.images]
         return rows, bounds
 
-    def _new_variants(self, key: tuple[Any, ...]) -> list[_Variant]:
-        """Return one for all rows, or with `PerImage`, one for each. ``key`` is for `kinds_of`."""
+    def _new_row_ops(self, key: tuple[Any, ...]) -> list[_RowOps]:
+        """Return one entry for all rows, or with `PerImage`, one for each row."""
         found = []
         for index in range(self._per_row or 1):
             ops, numbers = lifted([op._for_row(index) for op in self.ops])
-            kinds = kinds_of(ops, *key)
-            region = [0] * (len(kinds.layout) - len(numbers))
-            found.append((kinds, struct.pack(kinds.layout, *region, *numbers)))
+            signatures = signatures_of(ops, *key)
+            region = [0] * (len(signatures.layout) - len(numbers))
+            found.append((signatures, struct.pack(signatures.layout, *region, *numbers)))
         nbytes = max([len(packed) for _, packed in found])
-        variants = [_Variant(kinds, packed.ljust(nbytes, b"\0")) for kinds, packed in found]
-        self._variants[key] = variants
-        return variants
+        row_ops = [_RowOps(signatures, packed.ljust(nbytes, b"\0")) for signatures, packed in found]
+        self._row_ops_cache[key] = row_ops
+        return row_ops
 
     def _check_lengths(self, rows: int, kind: str) -> None:
         for index, op in enumerate(self.ops):

@@ -9,7 +9,7 @@ import numpy as np
 from samepix.core.dtypes import Array, from_storage
 from samepix.core.geometry import Size
 from samepix.core.interop import is_array
-from samepix.core.limits import LIMITS, past_limit
+from samepix.core.limits import LIMITS, limit_error
 from samepix.core.views import on_host
 from samepix.errors import InputError
 from samepix.io.source import Source
@@ -23,10 +23,10 @@ _WHOLE_BOXES = "integer boxes"
 
 
 class Regions(NamedTuple):
-    """All those of a call."""
+    """All the regions of one call."""
 
     kind: str  # its name in `REGION_KINDS`
-    numbers: Array  # int64 words, with a row for each; if there are none, one stands in
+    numbers: Array  # int64 words, with a row for each; if there are none, one placeholder
     images: Array  # the index of each one's image
     counts: list[int]  # for each image
     by_source: list[int]
@@ -41,7 +41,7 @@ def regions_for(ops: Sequence[Op], regions: Any, sources: Sequence[Source]) -> R
     sizes = [x.spec.orientation.size(x.spec.size) for x in sources for _ in range(x.images)]
     arrays = checked_regions(regions, sizes, taken)
     counts = list(map(len, arrays))
-    filled = [array for array in arrays if len(array)] or [_stand_in(taken, sizes[0])]
+    filled = [array for array in arrays if len(array)] or [_placeholder(taken, sizes[0])]
     kind = _kind_of(filled, taken)
     numbers = filled[0] if len(filled) == 1 else np.concatenate(filled)
     by_source = counts
@@ -63,7 +63,7 @@ def _kind_of(arrays: Sequence[Array], taken: Sequence[str]) -> str:
     return names.pop()
 
 
-def _stand_in(taken: Sequence[str], size: Size) -> Array:
+def _placeholder(taken: Sequence[str], size: Size) -> Array:
     """Return the region whose result gives an empty batch its shape: the whole image."""
     height, width = size
     if "quads" in taken:
@@ -74,13 +74,13 @@ def _stand_in(taken: Sequence[str], size: Size) -> Array:
 
 
 def checked_regions(regions: Any, sizes: Sequence[Size], taken: Sequence[str]) -> list[Array]:
-    """For each image, whose upright size is given: int64 boxes, or regions of float64."""
+    """Validate each image's regions against its upright size. Return int64 or float64 arrays."""
     checked, count = [], 0
     for index, (given, size) in enumerate(zip(_for_each(regions, len(sizes)), sizes, strict=True)):
         try:
             numbers = _numbers(given)
             if (count := count + len(numbers)) > LIMITS.batch:
-                raise past_limit("batch", f"a batch of {count:,} regions or more")
+                raise limit_error("batch", f"a batch of {count:,} regions or more")
             checked.append(_checked(numbers, size, taken))
         except InputError as error:
             raise error._replace(image=index) from None
@@ -104,12 +104,12 @@ def _for_each(regions: Any, images: int) -> Sequence[Any]:
 
 
 def _holds_many(array: Array) -> bool:
-    """Whether this is an image's regions, and not one region."""
+    """Return whether the array holds an image's regions, rather than a single region."""
     return array.size == 0 or array.ndim == 3 or (array.ndim == 2 and array.shape[1] == 4)
 
 
 def _numbers(given: Any) -> Array:
-    """On the host. Regions on a GPU are downloaded."""
+    """Return regions as a NumPy array, downloading them if they are on a GPU."""
     if not isinstance(given, np.ndarray) and is_array(given):
         view = array_view(given)
         given = from_storage(on_host(view).as_array(), view.dtype)
@@ -156,8 +156,8 @@ def _checked(regions: Array, size: Size, taken: Sequence[str]) -> Array:
     return regions.astype(np.int64, order="C")
 
 
-def _refuse(regions: Array, faulty: Array, why: str, hint: str | None = None) -> None:
-    """Name the first region that is ``faulty``, whose last axis counts the regions."""
-    if np.count_nonzero(faulty):
-        index = int(np.nonzero(faulty)[-1].min())
+def _refuse(regions: Array, invalid: Array, why: str, hint: str | None = None) -> None:
+    """Raise for the first region that is ``invalid``, whose last axis indexes the regions."""
+    if np.count_nonzero(invalid):
+        index = int(np.nonzero(invalid)[-1].min())
         raise InputError(f"{regions[index].tolist()} {why}", hint=hint, region=index)

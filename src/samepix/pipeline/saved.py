@@ -1,4 +1,4 @@
-"""The saved form of a pipeline."""
+"""Saves pipelines as versioned JSON, and loads them."""
 
 import inspect
 import json

@@ -1,4 +1,4 @@
-"""How a call's results came from its images. Nothing is worked out until it is asked for."""
+"""Traces from a call's results back to its images, computed on demand."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -18,7 +18,7 @@ from samepix.tensor import Part
 
 
 class RowTraces:
-    """The `Traces` of one of a call's rows, or of ``count`` whose results are one row each."""
+    """The `Traces` of one of a call's rows, or of ``count`` rows with one result each."""
 
     def __init__(self, rows: Rows, first: int, count: int = 1) -> None:
         self._rows, self._first, self._count = rows, first, count
@@ -33,12 +33,12 @@ class RowTraces:
 
     @lazy
     def plan(self) -> ImagePlan:
-        """That of the first."""
+        """The plan of the first row."""
         return self._rows.values(self._first).plan
 
     @property
     def size(self) -> Size:
-        return self.plan.size if self._rows.kind(self._first).cuts else self.result.size
+        return self.plan.size if self._rows.signature(self._first).cuts else self.result.size
 
     def row(self, index: int) -> "RowTrace":
         return RowTrace(self, index)
@@ -48,12 +48,12 @@ class RowTraces:
         return plan.row(index)
 
     def geometry(self, index: int) -> Geometry:
-        if self._rows.kind(self._first).cuts:
+        if self._rows.signature(self._first).cuts:
             return self.lowering(index).geometry
         return geometry_of(self._rows, self._first + index)
 
     def runs(self) -> Sequence[Run]:
-        if self._rows.kind(self._first).cuts:
+        if self._rows.signature(self._first).cuts:
             return self.plan.runs()
         runs = [Run(self.geometry(index)) for index in range(self._count)]
         return runs[:1] if runs.count(runs[0]) == len(runs) else runs
@@ -78,7 +78,7 @@ class RowTrace:
         return self._traces.geometry(self._index)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """A report holds traces, and a row's words mean nothing in another process."""
+        """Pickle the geometry, because a row holds addresses that are local to this process."""
         return StoredTrace, (self.result, self.geometry)
 
 
@@ -88,7 +88,7 @@ def lowering_of(trace: Trace | None) -> Lowering | None:
 
 
 class Parts(Sequence[Part]):
-    """Those of a call's `Batch`, which are made when one is first asked for.
+    """The parts of a call's `Batch`, built on first use.
 
     Args:
         views: The whole batch, or each row's part of it.
@@ -103,7 +103,7 @@ class Parts(Sequence[Part]):
         if not isinstance(views, View):
             return [Part(view, RowTraces(rows, index)) for index, view in enumerate(views)]
         if not bounds[-1] or (
-            not planner.cuts and len({x.result for x in rows.kinds.values()}) == 1
+            not planner.cuts and len({x.result for x in rows.signatures.values()}) == 1
         ):
             return [Part(views, RowTraces(rows, 0, rows.count))]
         parts, start = [], 0

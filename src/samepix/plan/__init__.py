@@ -14,7 +14,7 @@ from samepix.runtime.fork_safety import lazy
 
 
 class Plan(Lowering):
-    """A recipe together with its fused stages."""
+    """A lowering together with its fused stages."""
 
     rows, grid = 1, (1, 1, 1)  # for each image
 
@@ -33,7 +33,7 @@ class Plan(Lowering):
 
     @property
     def cases(self) -> list["Plan"]:
-        """All that runs, as for a `CutPlan`."""
+        """The plans that run, as in `CutPlan`."""
         return [self]
 
     def runs(self) -> list[Run]:
@@ -48,11 +48,11 @@ class Plan(Lowering):
 
     @lazy
     def uniform_stages(self) -> list[Stage]:
-        """The same result, by the kernels that images of other sizes use: fewer GPU launches."""
+        """Stages that use the same kernels for every image size, so that a GPU launches fewer."""
         stages = fuse(self, self.blocks, idle_resizes=True)
         return stages if len(stages) == len(self.stages) else self.stages
 
     @lazy
     def short_stages(self) -> list[Stage]:
-        """The same result with each axis resampled in a stage of its own: less work a pixel."""
+        """Stages that resample one axis each, which bounds the work for one output pixel."""
         return fuse(self, self.blocks, separate_passes=True)

@@ -25,7 +25,7 @@ from samepix.ops.steps import (
 )
 from samepix.plan.stage import Core, Fill, Stage, sum_dtype
 
-Piece = ColorStep | ValueStep | Relabel | Reframe | Reorient | Core
+Primitive = ColorStep | ValueStep | Relabel | Reframe | Reorient | Core
 
 
 def fuse(
@@ -35,18 +35,19 @@ def fuse(
     idle_resizes: bool = False,
     separate_passes: bool = False,
 ) -> list[Stage]:
-    """The stages of a recipe.
+    """Fuse a lowering's steps into stages.
 
     Args:
-        blocks: Those into which the last stage cuts the result.
+        lowering: The steps.
+        blocks: How the last stage splits its result into tiles or patches.
         idle_resizes: Whether to run a resize of bytes to the size that they already have.
         separate_passes: Whether each axis is resampled in a stage of its own, where that is exact.
     """
-    stages = [_opened(lowering.source)]
-    for piece, after in _pieces(lowering, idle_resizes, separate_passes):
-        if not _joins(stages[-1], piece):
-            stages.append(_opened(stages[-1].result))
-        _absorb(stages[-1], piece)
+    stages = [_new_stage(lowering.source)]
+    for primitive, after in _primitives(lowering, idle_resizes, separate_passes):
+        if not _joins(stages[-1], primitive):
+            stages.append(_new_stage(stages[-1].result))
+        _absorb(stages[-1], primitive)
         stages[-1].result = after
     for stage in stages:
         if stage.core is None:
@@ -55,10 +56,10 @@ def fuse(
     return stages
 
 
-def _pieces(
+def _primitives(
     lowering: Lowering, idle_resizes: bool, separate_passes: bool
-) -> Iterator[tuple[Piece, ImageSpec]]:
-    """The steps, with each resize and warp spelt out as its library's passes and roundings."""
+) -> Iterator[tuple[Primitive, ImageSpec]]:
+    """Yield the steps, with each resize and warp expanded to its library's passes and roundings."""
     for step, spec, after, _ in lowering.steps:
         if isinstance(step, Remap):
             summed = step.sum_dtype(spec.dtype)
@@ -68,12 +69,12 @@ def _pieces(
         elif not isinstance(step, Resample):
             yield step, after
         elif (idle_resizes and spec.dtype == "uint8") or not equal(step.size, spec.size):
-            yield from _resize_pieces(step, spec, separate_passes)
+            yield from _resize_primitives(step, spec, separate_passes)
 
 
-def _resize_pieces(
+def _resize_primitives(
     step: Resample, spec: ImageSpec, separate_passes: bool
-) -> Iterator[tuple[Piece, ImageSpec]]:
+) -> Iterator[tuple[Primitive, ImageSpec]]:
     dtype = spec.dtype
     for whole in RESIZERS[step.method.library].passes(step.method, spec, step.size):
         for part in _by_axis(whole, spec) if separate_passes else [whole]:
@@ -98,7 +99,7 @@ def _by_axis(whole: Pass, spec: ImageSpec) -> list[Pass]:
     return [across._replace(size=(spec.height, whole.size[1])), down]
 
 
-def _opened(source: ImageSpec) -> Stage:
+def _new_stage(source: ImageSpec) -> Stage:
     whole = Rect(0, 0, source.height, source.width)
     channels = tuple(range(source.channels))
     return Stage(
@@ -106,25 +107,25 @@ def _opened(source: ImageSpec) -> Stage:
     )
 
 
-def _joins(stage: Stage, piece: Piece) -> bool:
-    match piece:
+def _joins(stage: Stage, primitive: Primitive) -> bool:
+    match primitive:
         case Pass() | Stencil() | Remap():
             # Float sums convert as they load, so a cast to float32 before them costs nothing.
-            converts = sum_dtype(piece, stage.loaded_dtype) == "float32"
+            converts = sum_dtype(primitive, stage.loaded_dtype) == "float32"
             values_fit = not stage.values or (converts and stage.values == (Round("float32"),))
             # A volume's channels are filtered one by one, so none can be mixed on the way.
-            mixes = isinstance(piece, Stencil) and "D" in stage.source.axes and stage.load_color
+            mixes = isinstance(primitive, Stencil) and "D" in stage.source.axes and stage.load_color
             return stage.core is None and not stage.padded and values_fit and not mixes
         case Select() | Mix():
             return not stage.values and not stage.volumetric
         case Reframe():
-            return _reframe_joins(stage, piece)
+            return _reframe_joins(stage, primitive)
         case _:
             return True
 
 
 def _reframe_joins(stage: Stage, step: Reframe) -> bool:
-    """A stage has some content, and one colour around it."""
+    """Return whether a crop or pad leaves the stage some content and at most one fill colour."""
     canvas = _in_core(stage, step.rect)
     if canvas.overlap(stage.content).empty:
         return False
@@ -135,20 +136,20 @@ def _reframe_joins(stage: Stage, step: Reframe) -> bool:
 
 
 def _in_core(stage: Stage, rect: Rect) -> Rect:
-    """A rectangle of the stage's result, in the coordinates of its core."""
-    unturned = stage.store_turn.inverse().rect(rect, stage.result.size)
-    return unturned.moved(stage.canvas.top, stage.canvas.left)
+    """Map a rectangle of the stage's result to the coordinates of its core."""
+    unrotated = stage.store_orientation.inverse().rect(rect, stage.result.size)
+    return unrotated.moved(stage.canvas.top, stage.canvas.left)
 
 
-def _absorb(stage: Stage, piece: Piece) -> None:
-    match piece:
+def _absorb(stage: Stage, primitive: Primitive) -> None:
+    match primitive:
         case Pass() | Stencil() | Remap():
             _move_geometry_to_load(stage)
-            size = stage.content.size if isinstance(piece, Stencil) else piece.size
-            stage.core, stage.values = piece, ()
+            size = stage.content.size if isinstance(primitive, Stencil) else primitive.size
+            stage.core, stage.values = primitive, ()
             stage.content = stage.canvas = Rect(0, 0, *size)
         case Reorient(orientation):
-            stage.store_turn = stage.store_turn.then(orientation)
+            stage.store_orientation = stage.store_orientation.then(orientation)
         case Reframe(rect, fill):
             canvas = _in_core(stage, rect)
             if not equal(canvas.overlap(stage.canvas), canvas):
@@ -157,9 +158,9 @@ def _absorb(stage: Stage, piece: Piece) -> None:
             if not stage.padded:
                 stage.fill = None
         case Select() | Mix() | Rescale() | Round() | Lookup():
-            _absorb_pointwise(stage, piece)
+            _absorb_pointwise(stage, primitive)
             if stage.fill is not None:
-                stage.fill = stage.fill.then(piece)
+                stage.fill = stage.fill.then(primitive)
 
 
 def _absorb_pointwise(stage: Stage, step: ColorStep | ValueStep) -> None:
@@ -174,8 +175,8 @@ def _absorb_pointwise(stage: Stage, step: ColorStep | ValueStep) -> None:
 
 
 def _move_geometry_to_load(stage: Stage) -> None:
-    """With no core between them, the crops and turns so far are a way to read the source."""
-    window, turn = stage.content, stage.store_turn
-    stage.window, stage.load_turn, stage.store_turn = window, turn, UPRIGHT
-    stage.canvas = turn.rect(stage.canvas.moved(-window.top, -window.left), window.size)
-    stage.content = Rect(0, 0, *turn.size(window.size))
+    """Make the crops and rotations so far part of the load. The stage must have no core yet."""
+    window, orientation = stage.content, stage.store_orientation
+    stage.window, stage.load_orientation, stage.store_orientation = window, orientation, UPRIGHT
+    stage.canvas = orientation.rect(stage.canvas.moved(-window.top, -window.left), window.size)
+    stage.content = Rect(0, 0, *orientation.size(window.size))

@@ -1,4 +1,4 @@
-"""A stage: the one shape of work that kernels know."""
+"""`Stage`: the unit of work of every kernel, shaped as load, core and store."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -17,7 +17,7 @@ Core = Pass | Stencil | Remap
 
 
 class Fill(NamedTuple):
-    """The colour of padding: as it was given, and the steps that act on it afterwards."""
+    """A padding colour as it was given, and the steps that are applied to it afterwards."""
 
     given: tuple[float, ...]
     dtype: str
@@ -42,7 +42,7 @@ class Stage:
     source: ImageSpec
     window: Rect  # of the source as it is stored
     channels: tuple[int, ...]
-    load_turn: Orientation = UPRIGHT
+    load_orientation: Orientation = UPRIGHT
     load_color: tuple[ColorStep, ...] = ()
     # Core; None copies
     core: Core | None = None
@@ -52,7 +52,7 @@ class Stage:
     values: tuple[ValueStep, ...] = ()
     canvas: Rect  # the content and the padding around it
     fill: Fill | None = None
-    store_turn: Orientation = UPRIGHT
+    store_orientation: Orientation = UPRIGHT
     result: ImageSpec
     blocks: Blocks | None = None
 
@@ -68,7 +68,7 @@ class Stage:
 
     @property
     def reads_chroma(self) -> bool:
-        """Luma alone may be read for three channels too."""
+        """Whether U or V is read. A stage may also repeat luma in three channels."""
         return self.source.format in YUV_FORMATS and any(self.channels)
 
     @property

@@ -1,4 +1,4 @@
-"""From one row's plan and memory to the stages that read and write that memory, in order."""
+"""Binds the stages of one row's plan to the memory that they read and write, in order."""
 
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
@@ -36,8 +36,8 @@ class Placed(NamedTuple):
     level: int
 
 
-class Between:
-    """Lays out one row's results between stages, from ``base`` on. It is those views' owner."""
+class Intermediates:
+    """Lays out one row's intermediate images, starting at ``base``. It owns their views."""
 
     def __init__(self, base: int, place: str) -> None:
         self._base, self._place = base, place
@@ -78,7 +78,7 @@ def placed_stages(
     plan: ImagePlan,
     planes: Planes,
     target: View,
-    between: Between,
+    between: Intermediates,
     stages_of: Callable[[Plan], Sequence[Stage]],
 ) -> list[Placed]:
     placed: list[Placed] = []
@@ -110,7 +110,7 @@ def cost_of(plan: ImagePlan) -> int:
 
 
 def _by_frame(task: Task) -> Task:
-    """Frames are independent, so a clip is a batch."""
+    """Treat a clip as a batch, since its frames are independent."""
 
     def frames(view: View) -> View:
         shape, strides = ((values[5], *values[1:5]) for values in (view.shape, view.strides))
@@ -131,7 +131,7 @@ def _of_pieces(plan: CutPlan, image: Planes, target: View) -> Iterator[Task]:
 
 
 def _as_blocks(plan: CutPlan, rows: View) -> View:
-    """Groups of frames, then a block's H, W and C, then the blocks, then a block's frames."""
+    """View rows with the axes: frame group, a block's H, W and C, block, frame within a block."""
     count, strides = rows.shape[0] // plan.groups, rows.strides[1:]
     if plan.patches is not None:
         step = strides[0] // ITEMSIZE[plan.dtype]
@@ -145,7 +145,7 @@ def _as_blocks(plan: CutPlan, rows: View) -> View:
 
 
 def _of_frames(plan: Plan, clip: View, blocks: View) -> Iterator[Task]:
-    """For each place in a patch, the frames that go there; the last one fills what is left."""
+    """Yield a task for each frame slot of a patch. The last frame fills the remaining slots."""
     frames, together = clip.shape[5], blocks.shape[5]
 
     def task(first: int, count: int, group: int, place: int) -> Task:

@@ -1,6 +1,6 @@
-"""The plan of an image that `Tile` or `Patchify` cuts into several rows.
+"""The plan of an image that `Tile` or `Patchify` splits into several rows.
 
-It is a few ordinary plans, whose stores put each block of their result in its own row.
+It consists of a few ordinary plans, whose stores write each block of their result to its own row.
 """
 
 import math
@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from itertools import accumulate
 from typing import NamedTuple, cast
 
-from samepix.core.geometry import Blocks, Size
+from samepix.core.geometry import Blocks, Size, ceil_div
 from samepix.core.spec import ImageSpec
 from samepix.core.trace import Geometry, Run
 from samepix.errors import PipelineError
@@ -24,7 +24,7 @@ from samepix.plan import Plan
 
 @dataclass(frozen=True)
 class _Given(Op):
-    """Steps that stand in the place of a `Tile`."""
+    """An op made of ready steps, which replaces a `Tile`."""
 
     steps: Sequence[Step] = ()
     _name = "Tile"
@@ -37,7 +37,7 @@ class _Given(Op):
 
 
 def cuts_images(ops: Sequence[Op]) -> bool:
-    """Whether these ops do. Those that cannot follow each other are refused."""
+    """Return whether the ops split images into tiles or patches. Refuse an invalid order."""
     tiled = patched = False
     for number, op in enumerate(ops, 1):
         if patched and not isinstance(op, Normalize | Cast):
@@ -62,7 +62,7 @@ class Piece(NamedTuple):
 
 
 class CutPlan:
-    """It stands where a `Plan` does, with `rows` rows for each image.
+    """The counterpart of `Plan` that gives `rows` rows for each image.
 
     If it has a `shared` plan, that runs first, and the pieces read its result.
     """
@@ -87,7 +87,7 @@ class CutPlan:
         self.result, self.groups = self.block, 1  # of frames
         if self.patches is not None:
             frames = self.patches.frames
-            self.groups = -(-source.frames // frames)
+            self.groups = ceil_div(source.frames, frames)
             self.grid = (self.groups * len(self.pieces), *first.grid)
             self.block = self.block._replace(axes=self.patches.order, frames=frames)
             self.result = ImageSpec(1, math.prod(self.block.shape), 1, spec.dtype, axes="W")
@@ -139,7 +139,7 @@ class CutPlan:
 
     @property
     def cases(self) -> list[Plan]:
-        """All that runs."""
+        """The plans that run."""
         return [*filter(None, [self.shared]), *[piece.plan for piece in self.pieces]]
 
     def runs(self) -> list[Run]:
@@ -153,7 +153,7 @@ class CutPlan:
         return runs
 
     def row(self, index: int) -> Lowering:
-        """How a row came from its image. The rows of further images repeat."""
+        """Return how a row came from its image. Rows of later images repeat the pattern."""
         index %= self.rows
         place = bisect_right(self.starts, index) - 1
         plan, grid, ops = self.pieces[place]
@@ -170,7 +170,7 @@ ImagePlan = Plan | CutPlan
 
 
 def _tile_by_tile(sheet: Sheet, size: Size) -> list[Sheet]:
-    """A crop slices its resize's tap tables, so no pixel is computed twice."""
+    """Return one sheet for each tile. A crop slices the tap tables, so no work is repeated."""
     blocks = Blocks(size)
     rects = [blocks.rect(index, sheet.grid) for index in range(math.prod(sheet.grid))]
     return [Sheet([*sheet.steps, Reframe(rect)], (1, 1)) for rect in rects]

@@ -25,21 +25,22 @@ from samepix.replay.layout import (
 
 # Python sees Ctrl-C only between native calls, so one call does about this much at most.
 MAX_COST_AT_ONCE = 1 << 30
-_SHORTEST_BAND = 32  # shorter ones would repeat too many source rows at their edges
+_MIN_BAND_ROWS = 32  # shorter ones would repeat too many source rows at their edges
 _PROBES = 4
 _HASH_FACTOR = 0x2545F4914F6CDD1D
+_ROUNDINGS = {"trunc": "trunc", "round": "roundeven", "floor": "floor", "ceil": "ceil"}
 _OPERATORS = {"add": "+", "sub": "-", "mul": "*", "lt": "<", "le": "<=", "eq": "==", "ne": "!="}
 
 
 @cache
 def interpreter() -> Callable[[int], None]:
-    """``replay(run)`` claims and replays items until none is left, or it sets a `Status`."""
+    """Return the native function that replays items until none is left or it sets a `Status`."""
     address = jit.compiled("interpreter", chosen_isa(), lambda m: _Interpreter(m).build())
     return ctypes.CFUNCTYPE(None, ctypes.c_int64)(address)
 
 
 class _Words:
-    """The int64 words from an address on."""
+    """An array of int64 words at an address."""
 
     def __init__(self, f: Function, address: Expr) -> None:
         self._f, self.address = f, address
@@ -57,7 +58,7 @@ class _Words:
         return _Words(self._f, self.address + index * 8)
 
     def add_atomically(self, index: int, amount: Operand) -> Expr:
-        """Return the value before."""
+        """Add to a word, and return its previous value."""
         operands = f"{typed(self.pointer(index))}, {typed(self._f.index(amount))}"
         return self._f.emit(f"atomicrmw add {operands} monotonic", I64)
 
@@ -110,7 +111,7 @@ class _Interpreter(Function):
         self.perform(f"ret void\n{self._fresh('unreachable')}:")
 
     def _fail_if(self, condition: Expr, status: Status, need: Operand = 0) -> None:
-        """The item is then replayed from its start, which only repeats what it has written."""
+        """Stop with this status. The item is replayed later from its start, which is harmless."""
         with self.when(condition, rarely=True):
             self.run[Replay.NEED], self.run[Replay.LISTED] = need, self.listed
             self._leave(status)
@@ -166,19 +167,11 @@ class _Interpreter(Function):
         return self.zero_extend(x, "i64") if x.type == BOOL else self.bitcast(x, "i64")
 
     def _arithmetic(self, name: str) -> Expr:
-        """With Python's rounding. Operands that an operation lacks are register 0, and unused."""
+        """Emit an operation with Python's rounding. Unused operands read register 0."""
         a, b, c = map(self._operand, range(3))
-        if name.startswith("float ") or name in (
-            "trunc",
-            "round",
-            "floor",
-            "ceil",
-            "sqrt",
-            "float32",
-        ):
-            return self._of_floats(
-                name.removeprefix("float "), *[self.bitcast(x, "f64") for x in (a, b)]
-            )
+        if name.startswith("float ") or name in (*_ROUNDINGS, "sqrt", "float32"):
+            first, second = self.bitcast(a, "f64"), self.bitcast(b, "f64")
+            return self._of_floats(name.removeprefix("float "), first, second)
         match name:
             case "floordiv" | "mod":
                 b = self.where(b.equals(0), 1, b)  # Python has raised before any row gets here
@@ -204,9 +197,8 @@ class _Interpreter(Function):
         return self._of_either_type(name, a, b)
 
     def _of_floats(self, name: str, a: Expr, b: Expr) -> Expr:
-        roundings = {"trunc": "trunc", "round": "roundeven", "floor": "floor", "ceil": "ceil"}
-        if name in roundings:
-            return self.call("llvm.fptosi.sat.i64.f64", I64, self.generic(roundings[name], a))
+        if name in _ROUNDINGS:
+            return self.call("llvm.fptosi.sat.i64.f64", I64, self.generic(_ROUNDINGS[name], a))
         match name:
             case "truediv":
                 return a / b
@@ -337,7 +329,7 @@ class _Interpreter(Function):
         """Call a CPU kernel on this item's share of the rows of all images and slices."""
         rows, slices = launch["rows"], launch["slices"]
         total = launch["images"] * slices * rows
-        parts = self.clip(total // _SHORTEST_BAND, 1, self.run[Replay.PARTS])
+        parts = self.clip(total // _MIN_BAND_ROWS, 1, self.run[Replay.PARTS])
         end = self.minimum(total * (self.part + 1) // parts, total)
         place, record = self.variable(total * self.part // parts), self.stack(8 * len(RECORD))
         with self.repeat_while(lambda: place.value < end):

@@ -1,4 +1,4 @@
-"""The int64 words that Python and the interpreter share: rows, registers, runs and instructions."""
+"""The int64 words that Python and the interpreter share: rows, registers and instructions."""
 
 from enum import IntEnum
 from itertools import accumulate
@@ -20,7 +20,7 @@ class Row:
 
     (
         TAPE,  # the address of the instructions
-        KIND,  # which of the call's kinds it has
+        SIGNATURE,  # the key of its `Signature`
         SIZE,  # height, width, depth and frames
         PLANES,  # an address and the strides of NHWCDF; then twice, for chroma, those of NHW
         IMAGE,  # its index along N
@@ -33,8 +33,8 @@ class Row:
         BYTES,
         COST,  # roughly, in bytes read and written
         TARGET_STRIDES,  # from one of its rows to the next, and then within a row
-        TARGET,  # counted from the run's `TARGET_BASE`
-        BETWEEN,  # memory for what lies between stages, unless each thread uses its own
+        TARGET,  # counted from the replay's `TARGET_BASE`
+        BETWEEN,  # memory for intermediate images, unless each thread uses its own
         BETWEEN_BYTES,  # planning writes this and the next
         LEVELS,  # the launches of one level need those of the levels before
         NUMBERS,  # those of its region and then of `PerImage`, as many as there are
@@ -55,7 +55,7 @@ class Register:
 
 
 class Replay:
-    """One thread's replay of some rows. Each memory is an address and then its bytes."""
+    """The state of one thread's replay. Each buffer takes two words: its address and its size."""
 
     (
         ROWS,
@@ -72,7 +72,7 @@ class Replay:
         MAX_COST,
         ITEM,  # the one that was interrupted, or -1
         STATUS,
-        NEED,  # the bytes that were lacking
+        NEED,  # the bytes that were needed
         REGISTERS,
         BETWEEN,
         SCRATCH,
@@ -88,7 +88,7 @@ class Status(IntEnum):
     PAUSED = 1  # so that Python sees signals
     NEW_BRANCH = 2
     STORE_FULL = 3
-    # Each of these is the place in a run of the memory that is too small.
+    # Each of these is the index in `Replay` of the buffer that is too small.
     REGISTERS = Replay.REGISTERS
     BETWEEN = Replay.BETWEEN
     SCRATCH = Replay.SCRATCH

@@ -28,9 +28,9 @@ _TRACING = Purpose(_record)
 
 
 def geometry_of(rows: Rows, index: int) -> Geometry:
-    """Return that of a row which is not cut into tiles or patches."""
-    own = Rows(rows.words[index * rows.width : (index + 1) * rows.width], 1, rows.kinds)
-    own.words[Row.TAPE] = own.kind(0).address
+    """Return the geometry of a row that is not split into tiles or patches."""
+    own = Rows(rows.words[index * rows.width : (index + 1) * rows.width], 1, rows.signatures)
+    own.words[Row.TAPE] = own.signature(0).address
     run, output = new_run(own, _TRACING, 0, 1), array("b", bytes(8 * _ENTRY.size))
     grown: dict[int, object] = {}
     while True:

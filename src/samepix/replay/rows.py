@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from samepix.core.dtypes import ITEMSIZE, STORAGE, Array
-from samepix.core.geometry import Size
-from samepix.core.limits import past_limit
+from samepix.core.geometry import Size, ceil_div
+from samepix.core.limits import limit_error
 from samepix.core.spec import YUV_FORMATS, ImageSpec
 from samepix.core.symbolic import Number, Recording, value_of
 from samepix.core.views import HOST, View, dense_strides
@@ -28,7 +28,7 @@ from samepix.runtime.fork_safety import lazy
 
 # A rule that pins a size would add a leaf for every size. Past these, rows are planned singly.
 MAX_LEAVES, _MAX_TAPE_BYTES = 1024, 16 << 20
-PLANNED_SINGLY = 4  # rows of a kind, which together take about as long as recording one
+PLANNED_SINGLY = 4  # rows of a signature, which together take about as long as recording one
 _MAX_ROW_BYTES = 1 << 42  # so that a call's total fits an int64
 _TYPES = tuple(STORAGE)
 _unpack_measured = struct.Struct(f"{Row.TARGET + 1 - Row.TYPE}q").unpack_from
@@ -36,28 +36,34 @@ _COUNT, _STRIDES = Row.COUNT - Row.TYPE, Row.TARGET_STRIDES - Row.TYPE
 
 
 class RowValues:
-    """What one row stands for, in plain numbers or in symbols."""
+    """The contents of one row, as plain numbers or as symbols."""
 
-    def __init__(self, kind: Signature, words: Sequence[Number], target_base: Number) -> None:
-        self.kind, self.words, self._target_base = kind, words, target_base
+    def __init__(self, signature: Signature, words: Sequence[Number], target_base: Number) -> None:
+        self.signature, self.words, self._target_base = signature, words, target_base
 
     @lazy
     def plan(self) -> ImagePlan:
-        """That of a measured row. The limits may have changed since, so they do not apply."""
+        """The plan of a measured row. Limits are not checked again, since they may have changed."""
         return self.new_plan(limited=False)
 
     def new_plan(self, limited: bool) -> ImagePlan:
-        kind, (height, width, depth, frames) = self.kind, self.words[Row.SIZE : Row.PLANES]
-        spec = kind.spec._replace(
+        signature, (height, width, depth, frames) = (
+            self.signature,
+            self.words[Row.SIZE : Row.PLANES],
+        )
+        spec = signature.spec._replace(
             height=height,
             width=width,
-            depth=depth if "D" in kind.spec.axes else 1,
-            frames=frames if "F" in kind.spec.axes else 1,
+            depth=depth if "D" in signature.spec.axes else 1,
+            frames=frames if "F" in signature.spec.axes else 1,
         )
-        numbers, count = self.words[Row.NUMBERS :], len(kind.region.types) if kind.region else 0
-        region = None if kind.region is None else kind.region.of(numbers[:count])
-        ops = filled(kind.ops, numbers[count:])
-        return (CutPlan if kind.cuts else Plan)(ops, spec, region, limited=limited)
+        numbers, count = (
+            self.words[Row.NUMBERS :],
+            len(signature.region.types) if signature.region else 0,
+        )
+        region = None if signature.region is None else signature.region.of(numbers[:count])
+        ops = filled(signature.ops, numbers[count:])
+        return (CutPlan if signature.cuts else Plan)(ops, spec, region, limited=limited)
 
     def planes(self, place: str = HOST) -> Planes:
         """Return the one image, as NHWC or NHWCDF."""
@@ -71,7 +77,12 @@ class RowValues:
         )
         if layout is None:
             return (view,)
-        chroma = 1, -(-spec.height >> layout.shift_y), -(-spec.width >> layout.shift_x), 1
+        chroma = (
+            1,
+            ceil_div(spec.height, 1 << layout.shift_y),
+            ceil_div(spec.width, 1 << layout.shift_x),
+            1,
+        )
         planes = [view]
         for start in Row.PLANES + 7, Row.PLANES + 11:
             address, step, down, across = words[start : start + 4]
@@ -80,7 +91,7 @@ class RowValues:
         return tuple(planes)
 
     def target(self, place: str = HOST) -> View:
-        """Return where its rows of the result go."""
+        """Return the memory that the row's results are written to."""
         shape = self.plan.rows, *self.plan.shape
         strides = tuple(self.words[Row.TARGET_STRIDES : Row.TARGET_STRIDES + len(shape)])
         address = self._target_base + self.words[Row.TARGET]
@@ -91,7 +102,7 @@ def _measure(recording: Recording, row: RowValues) -> None:
     plan = row.new_plan(limited=True)
     if math.prod(plan.shape, start=1.0 * plan.rows) > _MAX_ROW_BYTES:
         nbytes = math.prod(map(value_of, (plan.rows, *plan.shape))) * ITEMSIZE[plan.dtype]
-        raise past_limit("output_bytes", f"a result of {nbytes:,} bytes")
+        raise limit_error("output_bytes", f"a result of {nbytes:,} bytes")
     strides, padding = dense_strides((1, *plan.shape), plan.dtype), [0] * (5 - len(plan.shape))
     nbytes = plan.rows * strides[0]
     recording.perform(
@@ -99,15 +110,15 @@ def _measure(recording: Recording, row: RowValues) -> None:
         *(len(plan.shape) << 8 | _TYPES.index(plan.dtype), *plan.shape, *padding),
         *(plan.rows, *plan.grid, nbytes, cost_of(plan) + nbytes, *strides, *padding),
     )
-    row.kind.reduces_depth = plan.reduces_depth
-    row.kind.result = plan.result._replace(height=0, width=0, depth=1, frames=1)
+    row.signature.reduces_depth = plan.reduces_depth
+    row.signature.result = plan.result._replace(height=0, width=0, depth=1, frames=1)
 
 
 _MEASURING = Purpose(_measure)
 
 
 class Totals(NamedTuple):
-    """Of all the rows of a call."""
+    """Sums over all the rows of a call."""
 
     nbytes: int
     rows: int  # of the result
@@ -124,12 +135,12 @@ class RefusedRow(Exception):
 
 
 class Rows:
-    """The words of the rows, and the kinds that they name. It holds no pixels."""
+    """The words of a call's rows, and their signatures. It holds no pixels."""
 
     totals: Totals
 
-    def __init__(self, words: "array[int]", count: int, kinds: dict[int, Signature]) -> None:
-        self.words, self.count, self.kinds = words, count, kinds
+    def __init__(self, words: "array[int]", count: int, signatures: dict[int, Signature]) -> None:
+        self.words, self.count, self.signatures = words, count, signatures
         self.address, length = words.buffer_info()
         self.width = length // count
 
@@ -147,11 +158,11 @@ class Rows:
         replay(run, self, _MEASURING, {})
         self.totals = tuple.__new__(Totals, run[Replay.TOTALS :])
 
-    def kind(self, index: int) -> Signature:
-        return self.kinds[self.words[index * self.width + Row.KIND]]
+    def signature(self, index: int) -> Signature:
+        return self.signatures[self.words[index * self.width + Row.SIGNATURE]]
 
     def shape(self, index: int) -> tuple[int, ...]:
-        """Return the shape of a measured row's rows of the result."""
+        """Return the shape of each result of a measured row."""
         start = index * self.width + Row.SHAPE
         return tuple(self.words[start : start + (self.words[start - 1] >> 8)])
 
@@ -159,7 +170,7 @@ class Rows:
         return self.words[column :: self.width]
 
     def result(self, index: int) -> ImageSpec:
-        spec = self.kind(index).result
+        spec = self.signature(index).result
         sizes = dict(zip(spec.axes, self.shape(index), strict=True)).get
         return spec._replace(
             height=sizes("H", 1), width=sizes("W", 1), depth=sizes("D", 1), frames=sizes("F", 1)
@@ -167,7 +178,7 @@ class Rows:
 
     def largest_size(self) -> Size:
         """Return the greatest height and the greatest width among the results."""
-        axes = {kind.result.axes for kind in self.kinds.values()}
+        axes = {signature.result.axes for signature in self.signatures.values()}
         if len(axes) > 1 or "H" not in (order := axes.pop()):
             heights, widths = zip(*[self.result(i).size for i in range(self.count)], strict=True)
             return max(heights), max(widths)
@@ -175,7 +186,7 @@ class Rows:
         return height, width
 
     def place(self, start: int, end: int, planes: Planes) -> None:
-        """Give these rows their pixels."""
+        """Set the addresses and strides of these rows' pixels."""
         words, first = array("q", plane_words(planes)), start * self.width
         if end - start == 1:
             self.words[first + Row.PLANES : first + Row.PLANES + len(words)] = words
@@ -185,7 +196,7 @@ class Rows:
     def target(
         self, index: int, base: int, place: str, owner: Any, count: int | None = None
     ) -> View:
-        """Return where a measured row's results go, or so many results from there on."""
+        """Return the memory for a measured row's results, or for ``count`` results from there."""
         own = _unpack_measured(self.words, 8 * (index * self.width + Row.TYPE))
         rank, dtype = own[0] >> 8, own[0] & 255
         shape = (own[_COUNT] if count is None else count,) + own[1 : 1 + rank]
@@ -194,36 +205,37 @@ class Rows:
             View, (base + own[-1], shape, strides, _TYPES[dtype], place, owner, True)
         )
 
-    def aim(self, index: int, view: View) -> None:
-        """Send a row's results to this view. The run's base must then be 0."""
+    def set_target(self, index: int, view: View) -> None:
+        """Write a row's results to this view. The replay's target base must then be 0."""
         start = index * self.width + Row.TARGET_STRIDES
         self.words[start : start + len(view.strides)] = array("q", view.strides)
         self.words[index * self.width + Row.TARGET] = view.address
 
     def values(self, index: int, target_base: int = 0) -> RowValues:
-        return RowValues(self.kind(index), self._numbers(index), target_base)
+        return RowValues(self.signature(index), self._numbers(index), target_base)
 
     def _numbers(self, index: int) -> list[Any]:
-        layout = f"{Row.NUMBERS}q{self.kind(index).layout}"
+        layout = f"{Row.NUMBERS}q{self.signature(index).layout}"
         return list(struct.unpack_from(layout, self.words, 8 * index * self.width))
 
     def record(self, index: int, purpose: Purpose, target_base: int) -> None:
-        """Plan in Python a row that its tape has no branch for.
+        """Plan a row in Python, because its tape has no branch for it.
 
-        Recording with symbols takes several times as long as planning with numbers. So a kind's
-        first few rows get tapes of their own: many pipelines are built for a call or two.
+        Recording with symbols takes several times as long as planning with numbers, and many
+        pipelines are called only once or twice. So the first few rows of a signature get single-use
+        tapes.
         """
-        kind, column = self.kind(index), index * self.width + Row.TAPE
-        if self.words[column] != kind.tape.address:  # it was for another purpose
-            self.words[column] = kind.tape.address
+        signature, column = self.signature(index), index * self.width + Row.TAPE
+        if self.words[column] != signature.tape.address:  # it was for another purpose
+            self.words[column] = signature.tape.address
             return
-        has_room = kind.tape.leaves < MAX_LEAVES and kind.tape.nbytes < _MAX_TAPE_BYTES
-        is_shared = purpose.serial in kind.seen and has_room
-        kind.singles[purpose.serial] += 1
-        if kind.singles[purpose.serial] >= PLANNED_SINGLY:
-            kind.seen.add(purpose.serial)
+        has_room = signature.tape.leaves < MAX_LEAVES and signature.tape.nbytes < _MAX_TAPE_BYTES
+        is_shared = purpose.serial in signature.seen and has_room
+        signature.singles[purpose.serial] += 1
+        if signature.singles[purpose.serial] >= PLANNED_SINGLY:
+            signature.seen.add(purpose.serial)
         try:
-            if not (is_shared and self._add(kind.tape, index, purpose, target_base, True)):
+            if not (is_shared and self._add(signature.tape, index, purpose, target_base, True)):
                 self._single_tapes.append(tape := Tape())
                 self._add(tape, index, purpose, target_base, False)
                 self.words[column] = tape.address
@@ -236,5 +248,5 @@ class Rows:
         if symbolic:
             numbers = [recording.input(Register.ROW + i, x) for i, x in enumerate(numbers)]
             base = recording.input(Register.TARGET_BASE, base)
-        purpose.record(recording, RowValues(self.kind(index), numbers, base))
+        purpose.record(recording, RowValues(self.signature(index), numbers, base))
         return tape.add(recording, Register.ROW + len(numbers))

@@ -1,4 +1,4 @@
-"""Runs the interpreter over a call's rows, and mends whatever stops it."""
+"""Runs the interpreter over a call's rows, and handles its requests for branches and memory."""
 
 import threading
 from array import array
@@ -39,16 +39,13 @@ def _allocate(nbytes: int) -> tuple[int, object]:
 
 
 class _Blank(threading.local):
-    """A run with its defaults, and with memory for this thread."""
+    """A `Replay` with default values, and this thread's buffers."""
 
     def __init__(self) -> None:
         self.run = run = array("q", bytes(8 * Replay.WORDS))
-        run[Replay.PARTS], run[Replay.LEVEL], run[Replay.ITEM], run[Replay.MAX_COST] = (
-            1,
-            -1,
-            -1,
-            (1 << 63) - 1,
-        )
+        run[Replay.PARTS] = 1
+        run[Replay.LEVEL] = run[Replay.ITEM] = -1
+        run[Replay.MAX_COST] = (1 << 63) - 1
         self._owners = {}
         for place, nbytes in _KEPT_BYTES.items():
             (run[place], self._owners[place]), run[place + 1] = _allocate(nbytes), nbytes
@@ -58,7 +55,7 @@ _blank = _Blank()
 
 
 def new_run(rows: "Rows", purpose: Purpose, start: int, end: int) -> "array[int]":
-    """Return a run of these rows, for the calling thread."""
+    """Return the `Replay` words for these rows on the calling thread."""
     run = _blank.run[:]
     run[Replay.ROWS] = rows.address
     run[Replay.ROW_BYTES] = 8 * rows.width
@@ -75,9 +72,9 @@ def replay(
     grown: dict[int, object],
     allocate: Allocate = _allocate,
 ) -> int:
-    """Replay until all is done, or the store or the output is full. Return that `Status`.
+    """Replay until all rows are done, or the store or output is full. Return that `Status`.
 
-    Other memory that is too small is replaced, and ``grown`` keeps the owners of the new.
+    Any other buffer that is too small is replaced, and ``grown`` keeps the new one alive.
     """
     while True:
         interpreter()(run.buffer_info()[0])
@@ -88,8 +85,7 @@ def replay(
             rows.record(run[Replay.ITEM] // run[Replay.PARTS], purpose, run[Replay.TARGET_BASE])
         elif status != Status.PAUSED:
             grown.pop(status, None)
-            nbytes = max(
-                run[Replay.NEED], run[status + 1] * 3 // 2
-            )  # later rows may need a little more
+            # Later rows may need a little more.
+            nbytes = max(run[Replay.NEED], run[status + 1] * 3 // 2)
             run[status], grown[status] = allocate(nbytes)
             run[status + 1] = nbytes

@@ -1,4 +1,4 @@
-"""Kinds of row. The rows of one kind differ only in their numbers, and share a tape."""
+"""Row signatures. Rows with one signature differ only in their numbers, and share a tape."""
 
 import struct
 from collections import Counter
@@ -14,8 +14,8 @@ from samepix.plan.tiling import cuts_images
 from samepix.replay.layout import Row
 from samepix.replay.tape import Tape
 
-_MAX_KINDS = 64  # of input, for one sequence of ops
-# For each number of words given, what packs a row up to its numbers. The rest are zeros.
+_MAX_SIGNATURES = 64  # for one sequence of ops
+# Item n packs the first n words of a row, and zeros from there to the row's numbers.
 _HEADS = [
     struct.Struct(f"{given}q{8 * (Row.NUMBERS - given)}x").pack
     for given in range(Row.SIZE, Row.IMAGE + 1)
@@ -23,16 +23,20 @@ _HEADS = [
 
 
 class Signature:
-    """All that a row's plan depends on, apart from the row's numbers. Its sizes are not used."""
+    """Everything that a row's plan depends on, except its sizes and other numbers."""
 
-    result: (
-        ImageSpec  # this and the next are known once a row has been measured; sizes are left out
-    )
+    # These two are set when a row is first measured. The result's sizes are left out.
+    result: ImageSpec
     reduces_depth: bool
 
-    def __init__(self, kinds: "Signatures", spec: ImageSpec) -> None:
-        self.ops, self.region, self.cuts, self.spec = kinds.ops, kinds.region, kinds.cuts, spec
-        self.layout = kinds.layout
+    def __init__(self, signatures: "Signatures", spec: ImageSpec) -> None:
+        self.ops, self.region, self.cuts, self.spec = (
+            signatures.ops,
+            signatures.region,
+            signatures.cuts,
+            spec,
+        )
+        self.layout = signatures.layout
         self.tape = Tape()
         self.key, self.address = id(self), self.tape.address
         self.seen: set[int] = set()  # the purposes for which its rows share the tape
@@ -40,7 +44,7 @@ class Signature:
 
 
 class Signatures:
-    """The kinds of row of some `lifted` ops, with the name of one of `REGION_KINDS` or None."""
+    """The signatures of some `lifted` ops. ``region`` is a key of `REGION_KINDS`, or None."""
 
     def __init__(self, ops: tuple[Op, ...], region: str | None) -> None:
         self.ops, self.cuts = ops, cuts_images(ops)
@@ -52,31 +56,32 @@ class Signatures:
     def head(
         self, traits: tuple[Any, ...], words: tuple[int, ...], used: dict[int, Signature]
     ) -> bytes:
-        """Return a row's columns up to its numbers, and add its kind to ``used``.
+        """Return a row's columns up to its numbers, and add its signature to ``used``.
 
         Args:
-            traits: A form after its height and width.
+            traits: The fields of an `ImageSpec` after its height and width.
             words: The row's columns from `Row.SIZE` on, up to the last of its `plane_words`.
+            used: The call's signatures, by key.
         """
-        kind = self._known.get(traits) or self._kind(ImageSpec(1, 1, *traits))
-        used[kind.key] = kind
-        return _HEADS[len(words)](kind.address, kind.key, *words)
+        signature = self._known.get(traits) or self._signature(ImageSpec(1, 1, *traits))
+        used[signature.key] = signature
+        return _HEADS[len(words)](signature.address, signature.key, *words)
 
-    def _kind(self, spec: ImageSpec) -> Signature:
+    def _signature(self, spec: ImageSpec) -> Signature:
         provenance = spec.provenance
         if provenance.depth is not None:  # no plan depends on the values
             provenance = provenance._replace(depth=provenance.depth._replace(levels=None))
         spec = spec._replace(depth=1, frames=1, provenance=provenance)
-        if (kind := self._known.get(spec[2:])) is None:
-            if len(self._known) >= _MAX_KINDS:
+        if (signature := self._known.get(spec[2:])) is None:
+            if len(self._known) >= _MAX_SIGNATURES:
                 self._known.clear()
-            kind = self._known[spec[2:]] = Signature(self, spec)
-        return kind
+            signature = self._known[spec[2:]] = Signature(self, spec)
+        return signature
 
 
 @lru_cache(maxsize=256)
-def kinds_of(ops: tuple[Op, ...], region: str | None, *limits_in_force: int) -> Signatures:
-    """Pipelines that differ only in their lifted numbers share their tapes."""
+def signatures_of(ops: tuple[Op, ...], region: str | None, *limits_in_force: int) -> Signatures:
+    """Return the signatures that pipelines share if they differ only in their lifted numbers."""
     return Signatures(ops, region)
 
 
@@ -86,14 +91,6 @@ def plane_words(planes: Planes) -> tuple[int, ...]:
         case (plane,):
             return (plane.address,) + plane.strides
         case (y, u, v):
-            return (
-                y.address,
-                *y.strides,
-                0,
-                0,
-                u.address,
-                *u.strides[:3],
-                v.address,
-                *v.strides[:3],
-            )
+            chroma = u.address, *u.strides[:3], v.address, *v.strides[:3]
+            return y.address, *y.strides, 0, 0, *chroma
     return ()

@@ -1,4 +1,4 @@
-"""A tape: the instructions of all the ways that rows of one kind have been planned, as a tree."""
+"""A tape: a tree of instructions, with one path for each way that a row has been planned."""
 
 import struct
 from array import array
@@ -108,14 +108,14 @@ class _Branch:
 
 @cache
 def _no_purpose() -> _Assembly:
-    """The start of every tape: a pin that no run passes."""
+    """Return the root of every tape: a pin that always fails, so that branches can hang from it."""
     recording = Recording()
     int(recording.input(Register.PURPOSE, -1))
     return _Assembly(recording, Register.ROW)
 
 
 class Tape:
-    """It only grows, so threads may replay it while a branch is added."""
+    """A tape only grows, so threads may replay it while a branch is added."""
 
     def __init__(self) -> None:
         self._root = _Branch(_no_purpose(), 0, None)

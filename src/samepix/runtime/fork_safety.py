@@ -1,7 +1,7 @@
-"""What keeps a child from waiting for a thread that the fork left behind.
+"""Fork safety: prevent deadlocks on locks that a child process inherits.
 
-A fork copies locks as they are, and only the thread that forks. So each lock of ours is held
-across the fork, renewed in the child, or behind a check of the process.
+A fork copies every lock in its current state, but only the forking thread. So each of our locks is
+held across the fork, recreated in the child, or guarded by a check of the process id.
 """
 
 import ctypes
@@ -15,7 +15,7 @@ from typing import Any, Generic, TypeVar
 
 Value = TypeVar("Value")
 
-# No fork lands while this is held. It is for code, such as LLVM, with locks that we cannot reach.
+# A fork waits while this is held. It protects code, such as LLVM, whose own locks we cannot reset.
 no_fork = threading.RLock()
 
 
@@ -25,7 +25,7 @@ def in_each_child(renew: Callable[[], object]) -> None:
 
 
 def never_free(inherited: object) -> None:
-    """Not even at exit: a library's destructor would wait for threads that the child lacks."""
+    """Leak an object. Its destructor would wait for threads that a forked child does not have."""
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(inherited))
 
 

@@ -8,7 +8,7 @@ ENTRY_BYTES = 4096  # about what a key and the objects around a value take
 
 
 class SizedCache(Generic[Value]):
-    """Keeps what was used lately, in about ``budget`` bytes. Threads need no lock.
+    """Keeps recently used values in about ``budget`` bytes. It is thread-safe without a lock.
 
     There are two generations: when the young one is full, the old one is dropped.
     """

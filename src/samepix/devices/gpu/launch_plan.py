@@ -15,7 +15,7 @@ from samepix.kernels.bind.tables import Tables
 from samepix.kernels.gpu.build import MAX_BLOCKS, GpuLaunch, jobs_of, launch_of
 from samepix.kernels.gpu.partial_upload import PartialUpload, excerpted
 from samepix.kernels.gpu.records import Entry
-from samepix.plan.tasks import Between, Placed, placed_stages
+from samepix.plan.tasks import Intermediates, Placed, placed_stages
 from samepix.replay.layout import Register, Row
 from samepix.replay.rows import RowValues
 from samepix.replay.runs import Purpose
@@ -78,7 +78,7 @@ def _record(limits: GpuLimits, recording: Recording, row: RowValues) -> None:
         if not is_aligned(view):
             raise InputError(f"a {view.dtype} array on {limits.name} must be aligned to its type")
     for quick in (True, False):
-        between = Between(0, limits.name)
+        between = Intermediates(0, limits.name)
         stages_of = attrgetter("uniform_stages" if quick else "short_stages")
         placed = placed_stages(row.plan, planes, target, between, stages_of)
         jobs = [job for each in placed for job in _jobs(each, limits, quick, sending, tables)]
@@ -128,7 +128,7 @@ def _span(view: View) -> tuple[int, int]:
     return sum([minimum(step, 0) for step in steps]), sum(map(abs, steps)) + ITEMSIZE[view.dtype]
 
 
-def _list(job: _Job, between: Between, recording: Recording, tables: Tables) -> None:
+def _list(job: _Job, between: Intermediates, recording: Recording, tables: Tables) -> None:
     (stage, planes, target, level), launch, read, written, excerpt = job
     for band in excerpt.bands if excerpt else ():
         words = [-1, read[1], *band]

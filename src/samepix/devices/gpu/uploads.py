@@ -50,7 +50,7 @@ class Uploads:
 
     def _marked(self, planes: Planes, start: int, end: int) -> _Input:
         rows, (images, height, width, channels, *stack) = self._work.rows, planes[0].shape
-        each, kind = _image_bytes(planes), rows.kind(start)
+        each, kind = _image_bytes(planes), rows.signature(start)
         stepped_over = min(map(abs, planes[0].strides[1:3])) * height * width
         if (
             end - start == images  # no image has several regions

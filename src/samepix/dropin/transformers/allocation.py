@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from samepix.core.device_traits import traits_of
-from samepix.core.limits import LIMITS, past_limit
+from samepix.core.limits import LIMITS, limit_error
 from samepix.devices import canonical_name, host
 from samepix.errors import DeviceError
 
@@ -58,7 +58,7 @@ class OutputAllocator:
         storage = np.dtype(_BFLOAT16_BITS if dtype == "bfloat16" else dtype)
         nbytes = math.prod(shape) * storage.itemsize
         if nbytes > LIMITS.output_bytes:
-            raise past_limit("output_bytes", f"a result of {nbytes:,} bytes")
+            raise limit_error("output_bytes", f"a result of {nbytes:,} bytes")
         if self.on_card:
             return torch().empty(shape, dtype=getattr(torch(), dtype), device=self.device)
         array = np.asarray(_Pooled(shape, storage, nbytes))

@@ -9,7 +9,7 @@ import PIL.Image
 from PIL.ImageFile import ImageFile
 
 from samepix.core.geometry import UPRIGHT, Orientation, Size
-from samepix.core.limits import size_fault
+from samepix.core.limits import size_error
 from samepix.errors import InputError
 from samepix.io.modes import has_transparency
 
@@ -140,7 +140,7 @@ class PillowHeader(Header):
 
 
 def checked_size(height: int, width: int) -> Size:
-    if fault := size_fault(height, width):
+    if fault := size_error(height, width):
         raise fault
     return height, width
 

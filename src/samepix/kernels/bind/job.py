@@ -62,13 +62,13 @@ def bind(
 
     A row's channels are not seen as one run if that would have over ``widest`` columns.
     """
-    canvas, turn = stage.canvas, stage.store_turn
+    canvas, turn = stage.canvas, stage.store_orientation
     stored = turn.size(canvas.size) if stage.blocks is None else stage.blocks.size
     store = access(target, Rect(0, 0, *stored), turn.inverse())
     flat = can_flatten(stage) and _rows_are_runs(stage, source[0], target)
     flat = bool(flat and canvas.width * stage.source.channels <= widest)
     sampled = sampling(stage, stage.source.channels if flat else 1, tables)
-    planes = source_planes(stage, source, sampled.used, stage.load_turn)
+    planes = source_planes(stage, source, sampled.used, stage.load_orientation)
     fields = {
         "height": sampled.used.height,
         "width": sampled.used.width,
@@ -105,11 +105,11 @@ def transposed(stage: Stage, core: Pass) -> Stage:
     )
     return replace(
         stage,
-        load_turn=stage.load_turn.then(TRANSPOSED),
+        load_orientation=stage.load_orientation.then(TRANSPOSED),
         core=swapped,
         content=TRANSPOSED.rect(stage.content, (0, 0)),
         canvas=TRANSPOSED.rect(stage.canvas, (0, 0)),
-        store_turn=TRANSPOSED.then(stage.store_turn),
+        store_orientation=TRANSPOSED.then(stage.store_orientation),
     )
 
 
@@ -130,7 +130,9 @@ def _target_fields(stage: Stage, store: Access, channel_stride: int) -> dict[str
 
 def _rows_are_runs(stage: Stage, source: Strides, target: Strides) -> bool:
     """Whether, on both sides, each pixel's channels are followed by the next pixel's."""
-    turned = any(turn.transpose or turn.flip_x for turn in (stage.load_turn, stage.store_turn))
+    turned = any(
+        turn.transpose or turn.flip_x for turn in (stage.load_orientation, stage.store_orientation)
+    )
     channels = stage.source.channels
     return not turned and all(strides[2] == channels * strides[3] for strides in (source, target))
 

@@ -36,7 +36,7 @@ class Sampling(NamedTuple):
 
 
 def sampling(stage: Stage, dilation: int, tables: Tables) -> Sampling:
-    size, core = stage.load_turn.size(stage.window.size), stage.core
+    size, core = stage.load_orientation.size(stage.window.size), stage.core
     if isinstance(core, Pass):
         return _resampling(core, size, stage.content, tables)
     if isinstance(core, Stencil):

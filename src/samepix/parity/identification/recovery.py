@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from samepix.core.dtypes import Array
-from samepix.core.geometry import QUARTER_TURNS, UPRIGHT, Orientation
+from samepix.core.geometry import ROTATIONS, UPRIGHT, Orientation
 from samepix.image import Image, spec_of
 from samepix.ops import Flip, Layout, Rotate90
 from samepix.parity.identification.target import Target
@@ -24,7 +24,7 @@ from samepix.pipeline import Pipeline
 _TURNS: dict[Ops, Orientation] = {
     (Flip("horizontal"),): Orientation(flip_x=True),
     (Flip("vertical"),): Orientation(flip_y=True),
-    **{(Rotate90(turns),): QUARTER_TURNS[turns] for turns in (1, 2, 3)},
+    **{(Rotate90(turns),): ROTATIONS[turns] for turns in (1, 2, 3)},
 }
 _RIVAL_VALUES = 1.0  # how much rarer than the best a normalisation may be, to be an alternative
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from samepix.core.dtypes import STORAGE, Array
 from samepix.core.interop import is_array
-from samepix.core.limits import size_fault
+from samepix.core.limits import size_error
 from samepix.errors import InputError, about
 from samepix.parity.solving.pixels import as_hwc, values_of
 from samepix.tensor import array_view
@@ -37,7 +37,7 @@ class Target(NamedTuple):
                 f"a tensor of shape {shape} is not an image: it must be CHW, HWC or HW with up to "
                 "4 channels, and may have a batch axis of length 1"
             )
-        if fault := size_fault(*as_hwc(values, target.layouts()[0]).shape[:2]):
+        if fault := size_error(*as_hwc(values, target.layouts()[0]).shape[:2]):
             raise about(fault, "the tensor")
         if unusable := np.count_nonzero(~(np.abs(values) <= np.finfo(np.float32).max)):
             raise InputError(
