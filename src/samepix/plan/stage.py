@@ -31,7 +31,7 @@ class Fill(NamedTuple):
         return values
 
 
-@dataclass(eq=False, slots=True, kw_only=True)
+@dataclass(eq=False, kw_only=True)  # no slots: pickles of format 1 set fields by their old names
 class Stage:
     """``load -> core -> store``, with the fields in the order in which they act.
 
