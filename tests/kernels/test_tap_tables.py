@@ -134,7 +134,7 @@ def build(request, monkeypatch):
         most, pitch = rule.most_taps(n, size), pitch_of(outputs)
         nbytes = 4 * (WEIGHTS + most) * pitch
         arguments = np.array([nbytes, n, size, start, outputs, most, pitch], np.int64)
-        memory = np.full(MARGIN + nbytes + tap_builder.spare_bytes(most) + MARGIN, JUNK, np.uint8)
+        memory = np.full(MARGIN + nbytes + tap_builder.scratch_bytes(most) + MARGIN, JUNK, np.uint8)
         entry(memory.ctypes.data + MARGIN, arguments.ctypes.data)
         summary_words = memory[MARGIN - SUMMARY_OFFSET :][:40].view(np.int64)
         summary = summary_words.tolist()

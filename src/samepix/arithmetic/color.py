@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from samepix.arithmetic import libm
-from samepix.arithmetic.expression import Number, PixelMath
+from samepix.arithmetic.expression import Number, PixelMath, trunc_div
 from samepix.core.spec import YuvFormat
 
 Channels = Sequence[Number]
@@ -113,7 +113,7 @@ def blend(m: PixelMath, channels: Channels, constants: Channels) -> Channels:
     """Lay the pixel over a background colour, as Pillow's ``alpha_composite`` does."""
     *colors, alpha = channels
     return [
-        (color * alpha + behind * (255 - alpha) + 127) // 255
+        trunc_div(color * alpha + behind * (255 - alpha) + 127, 255)
         for color, behind in zip(colors, constants, strict=True)
     ]
 
@@ -127,7 +127,7 @@ def premultiply(m: PixelMath, channels: Channels, constants: Channels) -> Channe
 def unpremultiply(m: PixelMath, channels: Channels, constants: Channels) -> Channels:
     *colors, alpha = channels
     divisor = m.where(alpha > 0, alpha, 255)
-    return [*[m.minimum(color * 255 // divisor, 255) for color in colors], alpha]
+    return [*[m.minimum(trunc_div(color * 255, divisor), 255) for color in colors], alpha]
 
 
 MixRule = Callable[[PixelMath, Channels, Channels], Channels]

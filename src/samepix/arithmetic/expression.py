@@ -1,10 +1,24 @@
-"""The vocabulary in which a rule is written once and then evaluated or compiled."""
+"""The operators and functions in which a rule is written once, to be evaluated or compiled.
+
+An operator has Python's meaning in every back end (NumPy, `Expr`, ONNX and `Symbol`), or it raises.
+So ``//`` and ``>>`` round down, and ``%`` has the divisor's sign. Rules must avoid integer
+overflow, division by zero, shifts by more than a type's width, and NaN in ``minimum`` and
+``maximum``.
+"""
 
 from typing import Any, Protocol
 
 # A NumPy array or a value in generated code. Both have Python's operators, and both keep their
 # type beside a Python number: a float32 times 0.5 is a float32.
 Number = Any
+
+
+def trunc_div(a: Number, b: Number) -> Number:
+    """Divide integers, rounding toward zero. In generated code this is cheaper than ``//``."""
+    if hasattr(a, "trunc_div"):
+        return a.trunc_div(b)
+    quotient = a // b
+    return quotient + ((quotient < 0) & (quotient * b != a))
 
 
 class PixelMath(Protocol):

@@ -1,11 +1,11 @@
-"""Numbers that record what is done with them, so that a plan can be replayed for other sizes.
+"""Numbers that record the operations on them, so that a plan can be replayed for other sizes.
 
 A `Symbol` has the value of the row that is being planned. Arithmetic on it makes new symbols. Code
-that needs the value itself, such as an ``if`` or a ``range``, *pins* it: the recording then holds
-only for rows with that value. So any code is correct on symbols, and code that pins only choices
-is also quick. `where`, `minimum` and `maximum` choose without pinning.
+that needs the value itself, such as an ``if`` or a ``range``, *pins* it: the recording is then
+valid only for rows with that value. So any code is correct on symbols, and code that pins few
+values is also fast. `where`, `minimum` and `maximum` choose without pinning.
 
-The functions here take plain numbers too, and so each rule is written once.
+The functions here also take plain numbers, so that each rule is written once.
 """
 
 import math
@@ -20,7 +20,7 @@ Number = Any  # an int, a float or a `Symbol`
 
 
 class Effect(NamedTuple):
-    """Something that a replay must do, in its order. A ``pin`` has a symbol and its value."""
+    """An action that a replay performs, in order. A ``pin`` has a symbol and its value."""
 
     operation: str
     operands: Sequence[Number]
@@ -49,7 +49,7 @@ class Recording:
 
 
 def _current(x: Number) -> Number:
-    """A symbol that has been pinned is a constant from then on."""
+    """Replace a pinned symbol with its value, which is a constant from then on."""
     return x.value if type(x) is Symbol and x.is_pinned else x
 
 
@@ -58,7 +58,7 @@ def _is_float(x: Number) -> bool:
 
 
 def value_of(x: Number) -> Any:
-    """Return the value without pinning it, for what cannot affect a replay."""
+    """Return the value without pinning it. Use this only where it cannot affect a replay."""
     return x.value if type(x) is Symbol else x
 
 
@@ -73,7 +73,7 @@ def as_float(x: Number) -> Number:
     return x if _is_float(x) else _apply("to float", float, x)
 
 
-# For an operation on integers: the right operand that changes nothing, and whether it commutes.
+# For each integer operation: its right identity, and whether it is commutative.
 _NEUTRAL = {"add": (0, True), "sub": (0, False), "mul": (1, True), "floordiv": (1, False)}
 _NEUTRAL |= {"lshift": (0, False), "rshift": (0, False), "or": (0, True)}
 _ON_FLOATS = ("add", "sub", "mul", "truediv", "lt", "le", "eq", "ne", "min", "max")
@@ -103,7 +103,7 @@ def _binary(name: str, function: Callable[[Any, Any], Any], a: Number, b: Number
 def _operator(name: str, function: Callable[[Any, Any], Any], swapped: bool = False) -> Any:
     def apply(self: "Symbol", other: object) -> Number:
         if not isinstance(other, Symbol | int | float):
-            if hasattr(other, "__float__"):  # or `==` would be False, and nothing pinned
+            if hasattr(other, "__float__"):  # otherwise `==` would be False without pinning
                 raise TypeError(f"a symbol takes only ints and floats, not {type(other).__name__}")
             return NotImplemented
         return _binary(name, function, *((other, self) if swapped else (self, other)))
@@ -120,9 +120,9 @@ def _to_integer(name: str, function: Callable[[Any], int]) -> Callable[["Symbol"
 
 
 class Symbol:
-    """An int or a float, with Python's arithmetic. It is no subclass of either, and has no hash.
+    """An int or a float, with Python's arithmetic.
 
-    So it cannot reach NumPy or a cache unnoticed.
+    It is not a subclass of either and has no hash, so it cannot reach NumPy or a cache unnoticed.
     """
 
     __slots__ = ("is_pinned", "operands", "operation", "recording", "value")
@@ -179,7 +179,7 @@ class Symbol:
         return float(_pinned(self))
 
     def __format__(self, specification: str) -> str:
-        """Text is only for errors, and those are never replayed."""
+        """Format the value without pinning it. Only errors need text, and none is replayed."""
         return format(self.value, specification)
 
     def __repr__(self) -> str:
@@ -227,14 +227,14 @@ def maximum(*numbers: Value) -> Value:
 
 
 def equal(first: tuple[Number, ...], second: tuple[Number, ...]) -> bool:
-    """Return ``first == second``, which would also pin where they differ."""
+    """Return ``first == second``, pinning only the result and not each comparison."""
     if Symbol not in map(type, first + second):
         return first == second
     return bool(reduce(operator.and_, map(operator.eq, first, second)))
 
 
 def first_lowest(keys: Iterable[tuple[Number, ...]]) -> int:
-    """Return the index of the first of the lowest keys. Only that index is pinned."""
+    """Return the index of the first minimal key. Only that index is pinned."""
     best: Number = 0
     lowest, *others = keys
     for index, key in enumerate(others, 1):

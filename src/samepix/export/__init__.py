@@ -15,7 +15,7 @@ from samepix.pipeline import Pipeline
 class Written(NamedTuple):
     inputs: list[Port]
     outputs: list[Port]
-    weights: Path | None  # their file, if they do not fit into the model's
+    weights: Path | None  # the separate file of weights, if they do not fit in the model's file
 
 
 def export_onnx(
@@ -32,11 +32,13 @@ def export_onnx(
 
     Args:
         pipe: A pipeline, or for a model with several inputs a dict of them by input name.
-        path: The file to write. It is replaced whole or not at all.
+        path: The file to write. It is replaced atomically.
         model: An ONNX file or ``onnx.ModelProto`` to put the pipeline in front of. Its inputs
             keep their names, and those without a pipeline stay as they are.
-        source: What the graph will be given: ``rgb``, ``bgr``, ``gray``, ``rgba`` or ``bgra``.
-            It takes the place of `Convert`'s own ``source``.
+        source: The format of the graph's input: ``rgb``, ``bgr``, ``gray``, ``rgba`` or ``bgra``.
+            It overrides `Convert`'s own ``source``.
+
+    >>> sp.export_onnx(sp.load("imagenet"), "preprocess.onnx")
     """
     export(pipe, path, model, source)
 

@@ -1,4 +1,4 @@
-"""Whole ONNX models: a pipeline alone, or in front of a model's inputs."""
+"""Builds complete ONNX models: a pipeline alone, or in front of a model's inputs."""
 
 from collections.abc import Iterator, Mapping
 from itertools import count
@@ -9,18 +9,18 @@ from onnx import helper, version_converter
 
 from samepix.core.spec import RGB_FORMATS
 from samepix.errors import Hint, InputError, PipelineError, one_of
-from samepix.export.graph import OLDEST_OPSET, Graph, Value, bodies
+from samepix.export.graph import OLDEST_OPSET, Graph, Value, bodies, subgraphs
 from samepix.export.render import Rendering
 from samepix.models import fit
 from samepix.models.engine import Port
 from samepix.pipeline import Pipeline
 
 INPUT, OUTPUT = "image", "pixels"
-_IMAGE_NOTE = "image of any size, for"  # by which earlier exports are recognised too
+_IMAGE_NOTE = "image of any size, for"  # `is_exported` looks for this text, so it must not change
 _OPSET = 13  # the first with bfloat16
 _STANDARD_DOMAINS = ("", "ai.onnx")
 _IR_WITH_CONSTANTS = 4  # before it, every weight was also listed as an input
-# What ONNX's converter makes of these samples other positions than they did.
+# ONNX's version converter changes the positions that these operators sample.
 _CHANGED_BY_CONVERSION = ("Upsample", "Resize")
 
 
@@ -31,9 +31,9 @@ def alone(pipe: Pipeline, source: str) -> onnx.ModelProto:
     result = rendering.result()
     nodes, constants = graph.finish([result])
     nodes[-1].output[0] = result.name = OUTPUT
-    free = {"H": f"{OUTPUT}_height", "W": f"{OUTPUT}_width"}
+    dynamic = {"H": f"{OUTPUT}_height", "W": f"{OUTPUT}_width"}
     lengths = zip(rendering.known.axes, rendering.known.shape, strict=True)
-    output = result.declared([1, *[length or free[axis] for axis, length in lengths]])
+    output = result.declared([1, *[length or dynamic[axis] for axis, length in lengths]])
     inputs = [_declared_image(image, f"{INPUT}_", pipe, source)]
     return helper.make_model_gen_version(
         helper.make_graph(nodes, "preprocess", inputs, [output], constants),
@@ -45,19 +45,19 @@ def alone(pipe: Pipeline, source: str) -> onnx.ModelProto:
 def in_front_of(
     model: onnx.ModelProto, pipes: Pipeline | Mapping[str, Pipeline], source: str
 ) -> onnx.ModelProto:
-    """The model, changed in place if it can be, with each such input taking an image."""
+    """Return the model, modified in place if possible, with a pipeline before each named input."""
     by_input = _by_input(pipes, _inputs(model.graph))
-    model, opset = _recent_enough(model)
+    model, opset = _with_supported_opset(model)
     graph = Graph(_unused_prefix(model.graph), opset)
     inputs, results = _inputs(model.graph), []
     for name, pipe in by_input.items():
         image = Value(graph, name, "uint8")
-        results.append(_fitted(Rendering(pipe.ops, image, source), _port(inputs[name])))
+        results.append(_checked_result(Rendering(pipe.ops, image, source), _port(inputs[name])))
         _rename(model.graph, name, results[-1].name)
         inputs[name].CopyFrom(_declared_image(image, f"{graph.prefix}{name}_", pipe, source))
     nodes, constants = graph.finish(results)
-    for place, node in enumerate(nodes):
-        model.graph.node.insert(place, node)
+    for position, node in enumerate(nodes):
+        model.graph.node.insert(position, node)
     model.graph.initializer.extend(constants)
     return model
 
@@ -80,7 +80,7 @@ def _inputs(graph: onnx.GraphProto) -> dict[str, onnx.ValueInfoProto]:
 
 
 def ports(model: onnx.ModelProto) -> tuple[list[Port], list[Port]]:
-    """The inputs and the outputs, as the model declares them."""
+    """Return the inputs and the outputs, as the model declares them."""
     return [*map(_port, _inputs(model.graph).values())], [*map(_port, model.graph.output)]
 
 
@@ -90,7 +90,7 @@ def _port(value: onnx.ValueInfoProto) -> Port:
         return Port(value.name, value.type.WhichOneof("value") or "no type", None)
     name = onnx.TensorProto.DataType.Name(tensor.elem_type).lower()
     dtype = {"float": "float32", "double": "float64"}.get(name, name)
-    # Some exporters write a free length as -1.
+    # Some exporters write a dynamic dimension as -1.
     shape = [x.dim_value if x.dim_value > 0 else x.dim_param or None for x in tensor.shape.dim]
     return Port(value.name, dtype, tuple(shape) if tensor.HasField("shape") else None)
 
@@ -114,7 +114,7 @@ def _by_input(
     return pipes
 
 
-def _fitted(rendering: Rendering, port: Port) -> Value:
+def _checked_result(rendering: Rendering, port: Port) -> Value:
     fit.check_result(port, rendering.known)
     if port.shape is None:
         return rendering.result()
@@ -122,18 +122,18 @@ def _fitted(rendering: Rendering, port: Port) -> Value:
     if isinstance(rows, int) and rows != 1:
         raise PipelineError(
             f"the model's input {port.name!r} is {port}, but the graph takes one image",
-            hint="save the model with a batch size of 1, or a free one",
+            hint="save the model with a batch size of 1, or a dynamic one",
         )
-    # A runtime checks shapes at a graph's inputs only, and this is one no longer.
+    # A runtime checks shapes only at a graph's inputs, and this value is no longer one.
     for axis, length in zip(rendering.spec.axes, lengths, strict=True):
         if axis != "C" and isinstance(length, int):
-            message = f"the pipeline gives this image another size than the model's {port}"
+            message = f"the pipeline's result for this image does not match the model's {port}"
             rendering.require(axis, length, message)
     return rendering.result()
 
 
-def _recent_enough(model: onnx.ModelProto) -> tuple[onnx.ModelProto, int]:
-    """The model and its opset. The pipeline is written in that, so few models need converting."""
+def _with_supported_opset(model: onnx.ModelProto) -> tuple[onnx.ModelProto, int]:
+    """Return the model and its opset. The pipeline uses that opset, so few models are converted."""
     versions = [entry.version for entry in model.opset_import if entry.domain in _STANDARD_DOMAINS]
     if not versions:
         model.opset_import.append(helper.make_opsetid("", _OPSET))
@@ -142,27 +142,27 @@ def _recent_enough(model: onnx.ModelProto) -> tuple[onnx.ModelProto, int]:
         model, opset = _converted(model, opset), OLDEST_OPSET
     if model.ir_version < _IR_WITH_CONSTANTS:
         real = _inputs(model.graph)
-        for place in reversed(range(len(model.graph.input))):
-            if model.graph.input[place].name not in real:
-                del model.graph.input[place]
+        for position in reversed(range(len(model.graph.input))):
+            if model.graph.input[position].name not in real:
+                del model.graph.input[position]
         model.ir_version = helper.find_min_ir_version_for([helper.make_opsetid("", OLDEST_OPSET)])
     return model, opset
 
 
 def _converted(model: onnx.ModelProto, opset: int) -> onnx.ModelProto:
-    def refusal(cause: object) -> InputError:
+    def conversion_error(cause: object) -> InputError:
         return InputError(
-            f"the model has opset {opset} and cannot be brought to {OLDEST_OPSET}: {cause}",
+            f"the model has opset {opset} and cannot be converted to {OLDEST_OPSET}: {cause}",
             hint=f"save it with opset {OLDEST_OPSET} or later",
         )
 
     for node in (node for graph in _graphs(model.graph) for node in graph.node):
         if node.op_type in _CHANGED_BY_CONVERSION:
-            raise refusal(f"its {node.op_type} could give other values")
+            raise conversion_error(f"its {node.op_type} could give other values")
     try:
         return version_converter.convert_version(model, OLDEST_OPSET)
     except Exception as error:  # its errors have no base class of their own
-        raise refusal(" ".join(str(error).split())) from error
+        raise conversion_error(" ".join(str(error).split())) from error
 
 
 def _graphs(graph: onnx.GraphProto) -> list[onnx.GraphProto]:
@@ -186,13 +186,12 @@ def _unused_prefix(graph: onnx.GraphProto) -> str:
 
 
 def _rename(graph: onnx.GraphProto, old: str, new: str) -> None:
-    """Make all that reads the value ``old`` read ``new``."""
+    """Make every use of the value ``old`` read ``new``."""
     for value in (*graph.output, *graph.value_info):
         if value.name == old:
             value.name = new
     for node in graph.node:
         node.input[:] = [new if name == old else name for name in node.input]
-        for attribute in node.attribute:
-            for body in [attribute.g] if attribute.HasField("g") else attribute.graphs:
-                if old not in [own.name for own in (*body.input, *body.initializer)]:
-                    _rename(body, old, new)
+        for body in subgraphs(node):
+            if old not in [own.name for own in (*body.input, *body.initializer)]:
+                _rename(body, old, new)

@@ -1,4 +1,4 @@
-"""Reading a model with its weights, and writing one whole or not at all."""
+"""Reading a model with its weights, and writing one atomically."""
 
 import hashlib
 import os
@@ -13,14 +13,14 @@ from onnx import external_data_helper as external
 from samepix.errors import InputError
 from samepix.runtime.atomic_write import replacing
 
-# One protobuf message holds 2 GiB. The rest is room for all that is not a weight.
+# A protobuf message holds at most 2 GiB. The margin is for everything but the weights.
 _MAX_INLINE_BYTES = (1 << 31) - (1 << 27)
-_SMALL_TENSOR_BYTES = 1 << 12  # shape inference reads these, so they stay inside
-_ALIGNMENT = 1 << 16  # at which every system can map a file
+_SMALL_TENSOR_BYTES = 1 << 12  # shape inference reads these, so they stay inline
+_ALIGNMENT = 1 << 16  # every system can memory-map a file at such an offset
 
 
 def read_model(source: Any, output: Path) -> onnx.ModelProto:
-    """A model of our own to change, with its weights loaded. ``output`` is none of its files."""
+    """Return a copy of the model with its weights. ``output`` must not be one of its files."""
     if isinstance(source, onnx.ModelProto):
         if locations := _weight_files(source):
             raise InputError(
@@ -32,7 +32,7 @@ def read_model(source: Any, output: Path) -> onnx.ModelProto:
         return model
     if not isinstance(source, str | os.PathLike):
         raise InputError(
-            f"model is an ONNX file or an onnx.ModelProto, not a {type(source).__name__}",
+            f"model must be an ONNX file or an onnx.ModelProto, not a {type(source).__name__}",
             hint="export it to ONNX first",
         )
     path = Path(os.fsdecode(source))
@@ -41,7 +41,7 @@ def read_model(source: Any, output: Path) -> onnx.ModelProto:
     except OSError as error:
         raise InputError(f"cannot read the model {path}: {error.strerror}") from error
     except DecodeError as error:
-        raise InputError(f"{path} is not an ONNX model, or is cut short") from error
+        raise InputError(f"{path} is not an ONNX model, or is truncated") from error
     if not model.HasField("graph"):
         raise InputError(f"{path} is not an ONNX model: it has no graph")
     for file in (path, *[path.parent / location for location in _weight_files(model)]):
@@ -64,7 +64,7 @@ def _load_weights(model: onnx.ModelProto, path: Path) -> None:
 
 
 def _tensors(message: Message) -> Iterator[onnx.TensorProto]:
-    """Every tensor, whether it is a graph's, a node's or a function's."""
+    """Yield every tensor of the graphs, nodes and functions in a message."""
     for field, content in message.ListFields():
         if field.message_type is not None:
             for part in [content] if isinstance(content, Message) else content:
@@ -78,20 +78,20 @@ def _weight_files(model: onnx.ModelProto) -> list[str]:
 
 
 def write_model(model: onnx.ModelProto, path: Path) -> Path | None:
-    """Write the model. If its weights need a file of their own, give that."""
+    """Write the model. Return the path of its weights if they need a separate file."""
     tensors = [x for x in _tensors(model) if len(x.raw_data) > _SMALL_TENSOR_BYTES]
-    weights, were_there = None, False
+    weights, already_existed = None, False
     if sum(len(tensor.raw_data) for tensor in tensors) > _MAX_INLINE_BYTES:
         weights = _named_for_content(path, tensors)
-        were_there = os.path.exists(weights)
+        already_existed = os.path.exists(weights)
     try:
         try:
             with replacing(path) as file:
                 if weights is not None:
-                    _move_out(tensors, weights)
+                    _write_external(tensors, weights)
                 file.write(model.SerializeToString())
         except BaseException:
-            if weights is not None and not were_there and os.path.exists(weights):
+            if weights is not None and not already_existed and os.path.exists(weights):
                 weights.unlink()
             raise
     except OSError as error:
@@ -100,14 +100,14 @@ def write_model(model: onnx.ModelProto, path: Path) -> Path | None:
 
 
 def _named_for_content(path: Path, tensors: list[onnx.TensorProto]) -> Path:
-    """A name under which no other model's weights can be, not even those of the old output."""
+    """Return a file name from a hash of the weights, so that no other weights are overwritten."""
     digest = hashlib.sha256()
     for tensor in tensors:
         digest.update(hashlib.sha256(tensor.raw_data).digest())
     return path.with_name(f"{path.name}.{digest.hexdigest()[:16]}.data")
 
 
-def _move_out(tensors: list[onnx.TensorProto], weights: Path) -> None:
+def _write_external(tensors: list[onnx.TensorProto], weights: Path) -> None:
     with replacing(weights) as file:
         for tensor in tensors:
             file.write(bytes(-file.tell() % _ALIGNMENT))

@@ -1,4 +1,4 @@
-"""ONNX nodes, written with Python's operators. A `Graph` is the `TapMath` that renders to ONNX."""
+"""ONNX nodes, written with Python's operators. A `Graph` is the `TapMath` for ONNX."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -16,10 +16,14 @@ OLDEST_OPSET = 11
 _INTEGER_LIMITS_OPSET = 12  # the first in which Min, Max and Clip take integers
 _PREDICATES = ("Less", "Equal")
 _NEUTRAL = {"Mul": 1, "Div": 1, "Sub": 0}
+_LOGICAL, _ROUNDING = ("And", "Or", "Not"), ("Floor", "Ceil", "Round")
+# The results of these are not negative, or are whole numbers, if the same holds for all inputs.
+_KEEP_NONNEGATIVE = ("Add", "Mul", "Min", "Max", "Cast", "Gather", "Where")
+_KEEP_WHOLE = (*_KEEP_NONNEGATIVE, "Sub", "Neg", "Abs")
 
 
 class NotRenderableError(Exception):
-    """A rule did something with a value that ONNX is not told how to do."""
+    """A rule used an operation that cannot be expressed in ONNX."""
 
 
 def element_type(dtype: str) -> int:
@@ -36,15 +40,14 @@ def _operator(op: str, reflected: bool = False) -> "Callable[[Value, Number], Va
 
 
 class Value:
-    """A tensor in a graph. As in NumPy, it keeps its type beside a Python number.
-
-    On integers ``//`` and ``>>`` round toward zero, as ONNX's Div does.
-    """
+    """A tensor in a graph. As in NumPy, a Python number does not widen its type."""
 
     __array_ufunc__ = None
 
     def __init__(self, graph: "Graph", name: str, dtype: str) -> None:
         self.graph, self.name, self.dtype = graph, name, dtype
+        # What is known about all its elements. Division is cheaper if they are not negative.
+        self.is_whole, self.is_nonnegative = "float" not in dtype, dtype in ("uint8", "bool")
 
     __add__, __radd__ = _operator("Add"), _operator("Add", reflected=True)
     __sub__, __rsub__ = _operator("Sub"), _operator("Sub", reflected=True)
@@ -57,10 +60,10 @@ class Value:
         return ~self.graph.binary("Equal", self, other)
 
     def __le__(self, other: Number) -> "Value":
-        return ~self.graph.binary("Less", other, self)
+        return (self < other) | self.graph.binary("Equal", self, other)
 
     def __ge__(self, other: Number) -> "Value":
-        return ~self.graph.binary("Less", self, other)
+        return (self > other) | self.graph.binary("Equal", self, other)
 
     def __invert__(self) -> "Value":
         return self.graph.node("Not", self)
@@ -72,31 +75,41 @@ class Value:
         return self.graph.node("Abs", self)
 
     def __rtruediv__(self, other: float) -> "Value":
-        # ONNX Runtime rewrites y * (1 / x) as y / x, which rounds otherwise. Doubling is exact.
+        # ONNX Runtime rewrites y * (1 / x) as y / x, which rounds differently. Doubling is exact.
         top, bottom = (2, self + self) if other == 1 else (other, self)
         return self.graph.binary("Div", top, bottom)
 
+    def trunc_div(self, other: Number) -> "Value":
+        """Divide integers, rounding toward zero, which takes one node."""
+        return self.graph.node("Div", *self.graph.promoted(self, other))
+
     def __floordiv__(self, other: Number) -> "Value":
-        quotient = self.graph.binary("Div", self, other)
-        return quotient.__floor__() if "float" in self.dtype else quotient
+        a, b = self.graph.promoted(self, other)
+        if not (a.is_whole and b.is_whole):  # for fractions, Python's result is not floor(a / b)
+            raise NotRenderableError("it applies // or % to numbers that may have fractions")
+        if "float" in a.dtype:
+            return (a / b).__floor__()
+        if a.is_nonnegative and b.is_nonnegative:
+            return a.trunc_div(b)
+        return (a - self.graph.node("Mod", a, b)).trunc_div(b)
 
     def __rfloordiv__(self, other: float) -> "Value":
-        return (other / self).__floor__()
+        return self.graph.promoted(other, self)[0] // self
 
     def __mod__(self, other: Number) -> "Value":
-        return self.graph.binary("Sub", self, self // other * other)
+        return self - self // other * other
 
     def __rshift__(self, bits: int) -> "Value":
-        return self // (1 << bits)
+        return self // (1 << bits) if "int" in self.dtype else NotImplemented
 
     def __floor__(self) -> "Value":
-        return self.graph.node("Floor", self)
+        return self if self.is_whole else self.graph.node("Floor", self)
 
     def __ceil__(self) -> "Value":
-        return self.graph.node("Ceil", self)
+        return self if self.is_whole else self.graph.node("Ceil", self)
 
     def __round__(self) -> "Value":
-        return self.graph.node("Round", self)
+        return self if self.is_whole else self.graph.node("Round", self)
 
     def __trunc__(self) -> "Value":
         return self.graph.trunc(self)
@@ -105,7 +118,7 @@ class Value:
         return self.graph.decide(self if self.dtype == "bool" else self != 0)
 
     def __float__(self) -> NoReturn:
-        raise NotRenderableError("its size rule needs the image's size beforehand")
+        raise NotRenderableError("its size rule needs the image's size in advance")
 
     __int__ = __index__ = __float__
 
@@ -133,14 +146,11 @@ def _undecided(condition: Value) -> bool:
 
 
 class Graph:
-    """Collects nodes. Asking twice for the same one gives the same `Value`.
-
-    Every name that it makes starts with ``prefix``.
-    """
+    """Collects nodes, reusing identical ones. Every name that it makes starts with ``prefix``."""
 
     def __init__(self, prefix: str, opset: int) -> None:
         self.prefix, self.opset = prefix, opset
-        # Answers `if value:`. See `paths.explore`.
+        # Decides the outcome of `if value:`. See `paths.explore`.
         self.decide: Callable[[Value], bool] = _undecided
         self._count = 0
         self._constants: dict[object, tuple[Value, onnx.TensorProto]] = {}
@@ -156,6 +166,8 @@ class Graph:
         key = array.dtype, array.shape, array.tobytes()
         if key not in self._constants:
             value = self._fresh(array.dtype.name)
+            value.is_whole = bool(np.all(array == np.floor(array.astype(float))))
+            value.is_nonnegative = bool(np.all(array >= 0))
             self._constants[key] = value, numpy_helper.from_array(array, value.name)
         return self._constants[key][0]
 
@@ -163,7 +175,7 @@ class Graph:
         return x.astype(dtype) if isinstance(x, Value) else self.constant(x, dtype)
 
     def indices(self, *numbers: Number) -> Value:
-        """An int64 vector of scalars, such as a shape."""
+        """Return an int64 vector of scalars, such as a shape."""
         if not any(isinstance(number, Value) for number in numbers):
             return self.constant(numbers, "int64")
         parts = [
@@ -173,7 +185,9 @@ class Graph:
         return self.node("Concat", *parts, axis=0)
 
     def node(self, op: str, *inputs: Value, dtype: str | None = None, **attributes: Any) -> Value:
-        """The one output of a node, which has the type of its first input unless told."""
+        """Add a node and return its output. The default ``dtype`` is that of the first input."""
+        if op in _LOGICAL and inputs[0].dtype != "bool":
+            raise NotRenderableError("it applies &, | or ~ to values that are not bool")
         names = [value.name for value in inputs]
         has_body = any(isinstance(value, onnx.GraphProto) for value in attributes.values())
         key = object() if has_body else (op, *names, *attributes.items())
@@ -181,25 +195,31 @@ class Graph:
             if key in scope:
                 return scope[key][0]
         value = self._fresh(dtype or inputs[0].dtype)
+        value.is_whole |= op in _ROUNDING or (op in _KEEP_WHOLE and all(x.is_whole for x in inputs))
+        value.is_nonnegative |= op in _KEEP_NONNEGATIVE and all(x.is_nonnegative for x in inputs)
         name = value.name + attributes.pop("note", "")
         self._scopes[-1][key] = value, helper.make_node(op, names, [value.name], name, **attributes)
         return value
 
-    def _alike(self, *operands: Number) -> list[Value]:
+    def promoted(self, *operands: Number) -> list[Value]:
+        """Convert the operands to one type, as NumPy does."""
         types = {str(x.dtype) for x in operands if hasattr(x, "dtype")} or {"float64"}
         dtype = types.pop() if len(types) == 1 else np.result_type(*types).name
+        if "float" not in dtype and any(type(x) is float for x in operands):
+            dtype = "float64"
         return [self.typed(x, dtype) for x in operands]
 
     def binary(self, op: str, a: Number, b: Number) -> Value:
-        left, right = self._alike(a, b)
-        if op == "Mul" and left.dtype == "bool":  # as in Python, a truth value counts as 0 or 1
+        left, right = self.promoted(a, b)
+        counts_bools = left.dtype == "bool" and op not in _LOGICAL  # as 0 and 1, as Python does
+        if counts_bools or (op == "Div" and "float" not in left.dtype):
             left, right = self.float64(a), self.float64(b)
         if op in _NEUTRAL and not isinstance(b, Value) and np.all(b == _NEUTRAL[op]):
             return left
         return self.node(op, left, right, dtype="bool" if op in _PREDICATES else None)
 
     def _limit(self, op: str, *operands: Number) -> Value:
-        values = self._alike(*operands)
+        values = self.promoted(*operands)
         if self.opset >= _INTEGER_LIMITS_OPSET or "float" in values[0].dtype:
             return self.node(op, *values)
         return self.node(op, *map(self.float64, values)).astype(values[0].dtype)
@@ -214,7 +234,7 @@ class Graph:
         return self.minimum(self.maximum(x, low), high)
 
     def where(self, condition: Value, then: Number, otherwise: Number, /) -> Value:
-        choices = self._alike(then, otherwise)
+        choices = self.promoted(then, otherwise)
         return self.node("Where", condition, *choices, dtype=choices[0].dtype)
 
     def floor(self, x: Value, /) -> Value:
@@ -250,24 +270,24 @@ class Graph:
         return self.typed(x, "float64")
 
     def count(self, length: Number) -> Value:
-        """0, 1 and so on, in float64."""
+        """Return ``arange(length)`` in float64."""
         return self.node("Range", *[self.typed(x, "int64") for x in (0, length, 1)]).astype(float)
 
     def cumulative(self, x: Value) -> Value:
-        """Sums along the first axis. Unlike ReduceSum's, they are made in order."""
+        """Return the cumulative sums along the first axis. Unlike ReduceSum, it adds in order."""
         return self.node("CumSum", x, self.constant(0, "int64"))
 
     def largest(self, x: Value) -> Value:
         return self.node("ReduceMax", x, keepdims=0)
 
-    def failing(self, x: Value, condition: Value, message: str) -> Value:
-        """``x``, unless the run stops here, at a node that has ``message`` in its name."""
+    def checked(self, x: Value, condition: Value, message: str) -> Value:
+        """Return ``x``, but stop the run if ``condition`` holds, in a node named ``message``."""
         # ONNX has no assertion, but an index out of range is an error in every runtime.
         zero = self.node("Gather", self.indices(0), condition.astype("int64"), note=f" {message}")
         return self.node("Reshape", x, self.node("Shape", x, dtype="int64") + zero)
 
     def when(self, condition: Value | bool, x: Value, change: Callable[[Value], Value]) -> Value:
-        """``change(x)`` if the condition holds, and otherwise ``x``. Both have three axes."""
+        """Return ``change(x)`` if the condition holds, and otherwise ``x``. Both have rank 3."""
         if not isinstance(condition, Value):
             return change(x) if condition else x
         with self._scope():
@@ -277,15 +297,15 @@ class Graph:
         return self.node("If", condition, dtype=x.dtype, then_branch=then, else_branch=otherwise)
 
     def repeat(self, times: Number, x: Value, change: Callable[[Value, Number], Value]) -> Value:
-        """``x = change(x, turn)`` for each turn from 0. ``x`` has three axes."""
+        """Apply ``x = change(x, iteration)`` repeatedly, counting from 0. ``x`` has rank 3."""
         if not isinstance(times, Value):
             for number in range(times):
                 x = change(x, number)
             return x
-        turn, going, current = map(self._fresh, ("int64", "bool", x.dtype))
+        iteration, keep_going, current = map(self._fresh, ("int64", "bool", x.dtype))
         with self._scope():
-            inputs = [(turn, 0), (going, 0), (current, 3)]
-            body = self._body(inputs, [(going, 0), (change(current, turn), 3)])
+            inputs = [(iteration, 0), (keep_going, 0), (current, 3)]
+            body = self._body(inputs, [(keep_going, 0), (change(current, iteration), 3)])
         trips, always = times.astype("int64"), self.constant(True)
         return self.node("Loop", trips, always, x, dtype=x.dtype, body=body)
 
@@ -300,14 +320,14 @@ class Graph:
     def _body(
         self, inputs: list[tuple[Value, int]], outputs: list[tuple[Value, int]]
     ) -> onnx.GraphProto:
-        """The innermost scope as a graph. Each input and output comes with its rank."""
+        """Return the innermost scope as a graph. Each input and output comes with its rank."""
         own = {value.name for value, _ in self._scopes[-1].values()}
         outputs = [(x if x.name in own else self.node("Identity", x), rank) for x, rank in outputs]
-        takes, gives = [
+        declared_inputs, declared_outputs = [
             [x.declared([None] * rank) for x, rank in side] for side in (inputs, outputs)
         ]
         nodes, _ = self._needed([value for value, _ in outputs])
-        return helper.make_graph(nodes, self._fresh("").name, takes, gives)
+        return helper.make_graph(nodes, self._fresh("").name, declared_inputs, declared_outputs)
 
     def _needed(self, results: Sequence[Value]) -> tuple[list[onnx.NodeProto], set[str]]:
         names, nodes = {value.name for value in results}, []
@@ -315,21 +335,25 @@ class Graph:
             if value.name in names:
                 nodes.append(node)
                 names.update(node.input)
-                names.update(x for body in bodies(node) for part in body.node for x in part.input)
+                names.update(x for body in bodies(node) for inner in body.node for x in inner.input)
         return nodes[::-1], names
 
     def finish(
         self, results: Sequence[Value]
     ) -> tuple[list[onnx.NodeProto], list[onnx.TensorProto]]:
-        """The nodes and the constants that these values depend on."""
+        """Return the nodes and the constants that these values depend on."""
         nodes, names = self._needed(results)
         return nodes, [tensor for value, tensor in self._constants.values() if value.name in names]
 
 
-def bodies(node: onnx.NodeProto) -> Iterator[onnx.GraphProto]:
-    """The graphs inside a node, at any depth."""
+def subgraphs(node: onnx.NodeProto) -> Iterator[onnx.GraphProto]:
     for attribute in node.attribute:
-        for body in [attribute.g] if attribute.HasField("g") else attribute.graphs:
-            yield body
-            for inner in body.node:
-                yield from bodies(inner)
+        yield from [attribute.g] if attribute.HasField("g") else attribute.graphs
+
+
+def bodies(node: onnx.NodeProto) -> Iterator[onnx.GraphProto]:
+    """Yield the subgraphs of a node, at any depth."""
+    for body in subgraphs(node):
+        yield body
+        for inner in body.node:
+            yield from bodies(inner)

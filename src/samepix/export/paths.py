@@ -1,7 +1,7 @@
-"""Renders plain Python that branches on an image's size, such as a size rule.
+"""Converts plain Python that branches on an image's size, such as a size rule, to ONNX.
 
-The function is run once for each way through its branches, with sizes that are values of the
-graph. What the runs return is then merged into values that choose when the graph runs.
+The function runs once for each path through its branches, with sizes that are values of the graph.
+The results are then merged into values that select a path when the graph runs.
 """
 
 from collections.abc import Callable, Hashable, Iterator, Sequence
@@ -35,15 +35,16 @@ class Action(NamedTuple, Generic[Kind]):
 
 
 def explore(graph: Graph, function: Callable[[], T], given: tuple[bool, ...] = ()) -> Tree[T]:
-    """All that ``function`` can return or refuse, once its first branches go as ``given``."""
+    """Return every result or error of ``function`` whose first branches go as ``given``."""
     answers: dict[str, bool] = {}
-    open_questions: list[Value] = []
+    undecided: list[Value] = []
 
     def decide(condition: Value) -> bool:
         if condition.name not in answers:
             is_open = len(answers) >= len(given)
             answers[condition.name] = is_open or given[len(answers)]
-            open_questions.extend([condition] * is_open)
+            if is_open:
+                undecided.append(condition)
         return answers[condition.name]
 
     tree: Tree[T]
@@ -54,8 +55,9 @@ def explore(graph: Graph, function: Callable[[], T], given: tuple[bool, ...] = (
         tree = error
     finally:
         graph.decide = outside
-    for depth, condition in reversed(list(enumerate(open_questions))):
-        tree = Fork(condition, tree, explore(graph, function, (*given, *[True] * depth, False)))
+    for condition in reversed(undecided):
+        earlier = list(answers.values())[: list(answers).index(condition.name)]
+        tree = Fork(condition, tree, explore(graph, function, (*earlier, False)))
     return tree
 
 
@@ -68,9 +70,9 @@ def _leaves(tree: Tree[Any]) -> Iterator[Any]:
 
 
 def _merged(tree: Tree[Any], pick: Callable[[Any], Number]) -> Number:
-    """What ``pick`` gives for the path that is taken. It gives None where any value will do.
+    """Return the result of ``pick`` for the path that is taken. It returns None for "any value".
 
-    If all paths give the same Python number or truth value, that is the result.
+    If all paths give the same Python number or bool, that is the result.
     """
     if not isinstance(tree, Fork):
         return pick(tree)
@@ -85,7 +87,7 @@ def _merged(tree: Tree[Any], pick: Callable[[Any], Number]) -> Number:
 
 
 def _either(condition: Value, then: Value | bool, otherwise: Value | bool) -> Value:
-    """`Graph.where` for truth values, which ONNX Runtime's Where does not take."""
+    """Select between bools, which ONNX Runtime's Where does not support."""
     if then is True:
         return condition if otherwise is False else condition | otherwise
     if then is False:
@@ -95,8 +97,8 @@ def _either(condition: Value, then: Value | bool, otherwise: Value | bool) -> Va
     return (condition & then) | (~condition & otherwise)
 
 
-def refusals(tree: Tree[T]) -> dict[str, Value | bool]:
-    """The message of each error that some path ends in, and when it does."""
+def errors(tree: Tree[T]) -> dict[str, Value | bool]:
+    """Return the message of each error that a path ends in, with the condition for that error."""
 
     def when(message: str) -> Number:
         return _merged(tree, lambda leaf: isinstance(leaf, PipelineError) and str(leaf) == message)
@@ -106,37 +108,43 @@ def refusals(tree: Tree[T]) -> dict[str, Value | bool]:
 
 
 def in_sequence(tree: Tree[list[Action[Kind]]]) -> list[Action[Kind]]:
-    """One list of tasks for all paths, each with the condition under which it is done."""
+    """Merge the actions of all paths into one list, each with the condition under which it runs."""
     paths = [leaf for leaf in _leaves(tree) if not isinstance(leaf, PipelineError)]
-    orders = dict.fromkeys(tuple(task.kind for task in tasks) for tasks in paths)
+    orders = dict.fromkeys(tuple(action.kind for action in actions) for actions in paths)
     kinds: list[Kind] = []
     for order in sorted(orders, key=len, reverse=True):
-        _places(order, kinds)
-    places = {order: _places(order, kinds) for order in orders}
-    placed = {
-        id(tasks): dict(zip(places[tuple(task.kind for task in tasks)], tasks, strict=True))
-        for tasks in paths
+        _positions(order, kinds)
+    positions = {order: _positions(order, kinds) for order in orders}
+    by_position = {
+        id(actions): dict(
+            zip(positions[tuple(action.kind for action in actions)], actions, strict=True)
+        )
+        for actions in paths
     }
 
-    def task_at(place: int) -> Action[Kind]:
-        tasks = {path: found[place] for path, found in placed.items() if place in found}
+    def action_at(position: int) -> Action[Kind]:
+        actions = {
+            path: found[position] for path, found in by_position.items() if position in found
+        }
 
         def number(index: int) -> Number:
-            return _merged(tree, lambda x: tasks[id(x)].numbers[index] if id(x) in tasks else None)
+            return _merged(
+                tree, lambda x: actions[id(x)].numbers[index] if id(x) in actions else None
+            )
 
-        count = max((len(task.numbers) for task in tasks.values()), default=0)
-        condition = _merged(tree, lambda x: id(x) in tasks if id(x) in placed else None)
-        return Action(kinds[place], tuple(map(number, range(count))), condition)
+        count = max((len(action.numbers) for action in actions.values()), default=0)
+        condition = _merged(tree, lambda x: id(x) in actions if id(x) in by_position else None)
+        return Action(kinds[position], tuple(map(number, range(count))), condition)
 
-    return [task for task in map(task_at, range(len(kinds))) if task.condition is not False]
+    return [action for action in map(action_at, range(len(kinds))) if action.condition is not False]
 
 
-def _places(order: Sequence[Kind], kinds: list[Kind]) -> list[int]:
-    """Where each of ``order`` comes in ``kinds``, which gains those that it lacks."""
-    places, place = [], 0
+def _positions(order: Sequence[Kind], kinds: list[Kind]) -> list[int]:
+    """Return the position in ``kinds`` of each item of ``order``, inserting missing items."""
+    positions, position = [], 0
     for kind in order:
-        if kind not in kinds[place:]:
-            kinds.insert(place, kind)
-        places.append(kinds.index(kind, place))
-        place = places[-1] + 1
-    return places
+        if kind not in kinds[position:]:
+            kinds.insert(position, kind)
+        positions.append(kinds.index(kind, position))
+        position = positions[-1] + 1
+    return positions

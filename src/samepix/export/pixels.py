@@ -1,4 +1,4 @@
-"""An image in the graph, and the steps that change its values or move them."""
+"""An image in the graph, and the steps that change or move its pixels."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -16,8 +16,8 @@ _BYTE_VALUES = 256
 _BEFORE_THE_START = -(1 << 63)
 
 
-def holder(dtype: str) -> str:
-    """The type in which such values are held. Runtimes have few operators for 16-bit types."""
+def storage_dtype(dtype: str) -> str:
+    """Return the type that holds such values. Runtimes have few operators for 16-bit types."""
     return dtype if dtype == "uint8" else "int32" if dtype in INTEGER_RANGE else "float32"
 
 
@@ -31,45 +31,47 @@ class Pixels:
     value: Value
     axes: str
 
-    def laid(self, axes: str) -> Value:
+    def transposed(self, axes: str) -> Value:
         if axes == self.axes:
             return self.value
         return self.value.graph.node(
             "Transpose", self.value, perm=tuple(map(self.axes.index, axes))
         )
 
-    def led_by(self, axis: str) -> "Pixels":
-        """The axes rotated until ``axis`` is first, which is the transpose of one matrix."""
+    def with_first_axis(self, axis: str) -> "Pixels":
+        """Rotate the axes until ``axis`` is first, which is a plain matrix transpose."""
         at = self.axes.index(axis)
         axes = self.axes[at:] + self.axes[:at]
-        return Pixels(self.laid(axes), axes)
+        return Pixels(self.transposed(axes), axes)
 
-    def holding(self, value: Value) -> "Pixels":
+    def with_value(self, value: Value) -> "Pixels":
         return replace(self, value=value)
 
-    def taken(self, axis: str, index: Value | Sequence[int]) -> "Pixels":
-        led = self.led_by(axis)
-        return led.holding(led.value.take(index))
+    def take(self, axis: str, index: Value | Sequence[int]) -> "Pixels":
+        leading = self.with_first_axis(axis)
+        return leading.with_value(leading.value.take(index))
 
 
 def mixed(pixels: Pixels, step: Mix, channels: int) -> Pixels:
-    planes, g = pixels.led_by("C"), pixels.value.graph
+    planes, g = pixels.with_first_axis("C"), pixels.value.graph
     before = [planes.value.take([channel]).astype(step.rule_dtype) for channel in range(channels)]
-    after = [plane.astype(holder(step.dtype)) for plane in step.rule(g, before, step.constants)]
-    return planes.holding(g.node("Concat", *after, axis=0))
+    after = [
+        plane.astype(storage_dtype(step.dtype)) for plane in step.rule(g, before, step.constants)
+    ]
+    return planes.with_value(g.node("Concat", *after, axis=0))
 
 
-def revalued(pixels: Pixels, steps: Sequence[ValueStep], spec: ImageSpec) -> Pixels:
-    """Apply value steps to an image of this form. From bytes on, they are one table."""
+def apply_value_steps(pixels: Pixels, steps: Sequence[ValueStep], spec: ImageSpec) -> Pixels:
+    """Apply value steps to an image. Once the values are bytes, the remaining steps are a table."""
     for done, step in enumerate(steps):
         if spec.dtype == "uint8":
             return _looked_up(pixels, steps[done:], spec)
         if isinstance(step, Rescale):
-            pixels = pixels.led_by("C")
+            pixels = pixels.with_first_axis("C")
             affine = Affine(*[constant.reshape(-1, 1, 1) for constant in step.affine()])
-            pixels = pixels.holding(affine(pixels.value))  # type: ignore[arg-type]
+            pixels = pixels.with_value(affine(pixels.value))  # type: ignore[arg-type]
         else:
-            pixels = pixels.holding(rounded(pixels.value, step.result(spec).dtype))
+            pixels = pixels.with_value(rounded(pixels.value, step.result(spec).dtype))
         spec = step.result(spec)
     return pixels
 
@@ -78,25 +80,25 @@ def _looked_up(pixels: Pixels, steps: Sequence[ValueStep], spec: ImageSpec) -> P
     every = np.arange(_BYTE_VALUES, dtype=np.uint8)[:, None].repeat(spec.channels, axis=1)
     for step in steps:
         spec = step.result(spec)
-    table = apply_all(steps, every).astype(holder(spec.dtype))
+    table = apply_all(steps, every).astype(storage_dtype(spec.dtype))
     if table.tobytes() == every.astype(table.dtype).tobytes():
-        return pixels.holding(pixels.value.astype(table.dtype))
-    planes = pixels.led_by("C")
+        return pixels.with_value(pixels.value.astype(table.dtype))
+    planes = pixels.with_first_axis("C")
     starts = np.arange(spec.channels, dtype=np.int32).reshape(-1, 1, 1) * _BYTE_VALUES
     g = planes.value.graph
     index = planes.value.astype("int32") + starts
-    return planes.holding(g.node("Gather", g.constant(table.T.ravel()), index))
+    return planes.with_value(g.node("Gather", g.constant(table.T.ravel()), index))
 
 
 def rounded(x: Value, dtype: str) -> Value:
-    """`arithmetic.values.cast`, giving the values in their `holder`."""
+    """Cast as `arithmetic.normalization.cast` does, giving values of the `storage_dtype`."""
     g = x.graph
     if dtype not in INTEGER_RANGE:
         return g.float32(g.float32(x).astype(dtype))
     if x.dtype == "float32":
         x = g.rint(g.where(g.node("IsNaN", x, dtype="bool"), 0.0, x))
-        x = g.float64(x) if dtype == "int32" else x  # whose largest value is no float32
-    return g.clip(x, *INTEGER_RANGE[dtype]).astype(holder(dtype))
+        x = g.float64(x) if dtype == "int32" else x  # its maximum is not a float32
+    return g.clip(x, *INTEGER_RANGE[dtype]).astype(storage_dtype(dtype))
 
 
 def reoriented(pixels: Pixels, orientation: Orientation) -> Pixels:
@@ -107,8 +109,8 @@ def reoriented(pixels: Pixels, orientation: Orientation) -> Pixels:
     if not axes:
         return pixels
     g = pixels.value.graph
-    last, end = g.indices(*[-1] * len(axes)), g.indices(*[_BEFORE_THE_START] * len(axes))
-    return pixels.holding(g.node("Slice", pixels.value, last, end, g.indices(*axes), last))
+    last, end = (g.constant(np.full(len(axes), x), "int64") for x in (-1, _BEFORE_THE_START))
+    return pixels.with_value(g.node("Slice", pixels.value, last, end, g.indices(*axes), last))
 
 
 def reframed(pixels: Pixels, rect: Rect, fill: Sequence[float], spec: ImageSpec) -> Pixels:
@@ -121,19 +123,19 @@ def reframed(pixels: Pixels, rect: Rect, fill: Sequence[float], spec: ImageSpec)
     bottom, right = rect.top + rect.height, rect.left + rect.width
     starts, axes = (positive(rect.top), positive(rect.left)), map(pixels.axes.index, "HW")
     bounds = g.indices(*starts), g.indices(bottom, right), g.indices(*axes)
-    pixels = pixels.holding(g.node("Slice", pixels.value, *bounds))
+    pixels = pixels.with_value(g.node("Slice", pixels.value, *bounds))
     if not fill:
         return pixels
     values = cast(np.array(fill), spec.dtype).astype(pixels.value.dtype)
     if len(set(fill)) > 1:
-        pixels = pixels.led_by("C")
+        pixels = pixels.with_first_axis("C")
     before = {"H": positive(-rect.top), "W": positive(-rect.left)}
     after = {"H": positive(bottom - spec.height), "W": positive(right - spec.width)}
     pads = g.indices(*[side.get(axis, 0) for side in (before, after) for axis in pixels.axes])
     if len(set(fill)) == 1:
-        return pixels.holding(g.node("Pad", pixels.value, pads, g.constant(values[0])))
+        return pixels.with_value(g.node("Pad", pixels.value, pads, g.constant(values[0])))
     planes = [
         g.node("Pad", pixels.value.take([channel]), pads, g.constant(value))
         for channel, value in enumerate(values)
     ]
-    return pixels.holding(g.node("Concat", *planes, axis=0))
+    return pixels.with_value(g.node("Concat", *planes, axis=0))

@@ -1,4 +1,4 @@
-"""A pipeline's ops as nodes, for an image whose size is only known when the graph runs."""
+"""Converts a pipeline's ops to nodes, for an image whose size is known only when the graph runs."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -33,9 +33,9 @@ from samepix.ops.steps import (
 
 
 class Rendering:
-    """The result of some ops on ``image``, which is uint8 ``(1, H, W, C)`` in that format.
+    """The result of some ops on ``image``, which is uint8 ``(1, H, W, C)`` in the given format.
 
-    In ``form``, a side that depends on the image is a float64 value, which holds it exactly.
+    In ``spec``, a side that depends on the image is a float64 value, which holds it exactly.
     """
 
     def __init__(self, steps: Sequence[ops.Op], image: Value, format: str) -> None:
@@ -49,58 +49,60 @@ class Rendering:
             format=format,
             provenance=Provenance("array"),
         )
-        image = g.failing(image, sides[0] * sides[1] == 0, "the image has no pixels")
+        image = g.checked(image, sides[0] * sides[1] == 0, "the image has no pixels")
         self._pixels = Pixels(image.reshaped(*self.spec.shape), "HWC")
-        # Value steps wait for each other, so that they can become one table.
-        self._waiting: list[ValueStep] = []
-        self._spec_before_waiting = self.spec
+        # Consecutive value steps are collected, so that they can become one table.
+        self._pending: list[ValueStep] = []
+        self._spec_before_pending = self.spec
         for number, op in enumerate(steps, 1):
-            place = f"step {number}, {type(op).__name__}"
+            label = f"step {number}, {type(op).__name__}"
             try:
-                self._add(op, place)
+                self._add(op, label)
             except NotRenderableError as error:
-                raise PipelineError(f"{place} cannot be exported to ONNX: {error}") from None
+                raise PipelineError(f"{label} cannot be exported to ONNX: {error}") from None
 
     @property
     def known(self) -> ImageSpec:
-        """The result's form, with None for a side that depends on the image."""
+        """The result's spec, with None for a side that depends on the image."""
         sides: Any = tuple(None if isinstance(side, Value) else side for side in self.spec.size)
         return self.spec.sized(sides)
 
     def require(self, axis: str, length: int, message: str) -> None:
         """Stop any run in which the result's axis ``H`` or ``W`` has another length."""
         field = "height" if axis == "H" else "width"
-        self._refuse(getattr(self.spec, field) != length, message)
+        self._fail_if(getattr(self.spec, field) != length, message)
         self.spec = self.spec._replace(**{field: length})  # type: ignore[arg-type]
 
     def result(self) -> Value:
         axes = self.spec.axes if "C" in self.spec.axes else "C" + self.spec.axes
-        return self._settled().laid(axes).reshaped(1, *self.spec.shape).astype(self.spec.dtype)
+        return (
+            self._flushed().transposed(axes).reshaped(1, *self.spec.shape).astype(self.spec.dtype)
+        )
 
-    def _add(self, op: ops.Op, place: str) -> None:
+    def _add(self, op: ops.Op, label: str) -> None:
         if op._regions or isinstance(op, ops.Tile | ops.Patchify):
             raise NotRenderableError("the graph gives one result for one whole image")
         if isinstance(op, ops.Resize) and op.rounding in FORMULAS:
-            raise NotRenderableError(f"the size rule {op.rounding!r} has no form there")
+            raise NotRenderableError(f"the size rule {op.rounding!r} is not supported")
         if any(isinstance(value, ops.PerImage) for value in settings(op).values()):
             raise NotRenderableError("the graph takes one image, so give one value for PerImage")
-        tree = paths.explore(self._graph, lambda: list(map(_as_task, op._steps(self.spec))))
-        for message, condition in paths.refusals(tree).items():
-            self._refuse(condition, f"{place}: {message}")
-        for task in paths.in_sequence(tree):
-            self._do(_as_step(task), task.condition)
+        tree = paths.explore(self._graph, lambda: list(map(_as_action, op._steps(self.spec))))
+        for message, condition in paths.errors(tree).items():
+            self._fail_if(condition, f"{label}: {message}")
+        for action in paths.in_sequence(tree):
+            self._add_step(_as_step(action), action.condition)
         height, width = self.known.size
-        if fault := size_error(height or 1, width or 1):
-            raise PipelineError(f"{place}: {fault.reason}", hint=fault.hint)
+        if problem := size_error(height or 1, width or 1):
+            raise PipelineError(f"{label}: {problem.reason}", hint=problem.hint)
 
-    def _refuse(self, condition: Value | bool, message: str) -> None:
+    def _fail_if(self, condition: Value | bool, message: str) -> None:
         if isinstance(condition, Value):
-            checked = self._graph.failing(self._pixels.value, condition, message)
-            self._pixels = self._pixels.holding(checked)
+            checked = self._graph.checked(self._pixels.value, condition, message)
+            self._pixels = self._pixels.with_value(checked)
         elif condition:
             raise PipelineError(message)
 
-    def _do(self, step: Step, condition: Value | bool) -> None:
+    def _add_step(self, step: Step, condition: Value | bool) -> None:
         if isinstance(condition, Value) and isinstance(step, Reframe):
             sides = zip(step.rect, Rect(0, 0, *self.spec.size), strict=True)
             rect: Any = [self._graph.where(condition, given, whole) for given, whole in sides]
@@ -110,31 +112,35 @@ class Rendering:
                 raise NotRenderableError("its steps depend on the image's size")
             self._pixels = self._mixed_if(step, condition)
         elif isinstance(step, ValueStep):
-            if not self._waiting:
-                self._spec_before_waiting = self.spec
-            self._waiting.append(step)
+            if not self._pending:
+                self._spec_before_pending = self.spec
+            self._pending.append(step)
         elif not isinstance(step, Relabel):
-            self._pixels = _applied(step, self._settled(), self.spec)
+            self._pixels = _applied(step, self._flushed(), self.spec)
         self.spec = step.result(self.spec)
 
     def _mixed_if(self, step: Mix, condition: Value | bool) -> Pixels:
         """Pillow premultiplies alpha only if the size changes."""
-        image = self._settled()
+        image = self._flushed()
         mix = partial(pixels.mixed, step=step, channels=self.spec.channels)
-        return image.holding(
+        return image.with_value(
             self._graph.when(
-                condition, image.value, lambda value: mix(image.holding(value)).laid(image.axes)
+                condition,
+                image.value,
+                lambda value: mix(image.with_value(value)).transposed(image.axes),
             )
         )
 
-    def _settled(self) -> Pixels:
-        self._pixels = pixels.revalued(self._pixels, self._waiting, self._spec_before_waiting)
-        self._waiting = []
+    def _flushed(self) -> Pixels:
+        self._pixels = pixels.apply_value_steps(
+            self._pixels, self._pending, self._spec_before_pending
+        )
+        self._pending = []
         return self._pixels
 
 
-def _as_task(step: Step) -> Action[Step]:
-    """The step without its sizes, which differ from path to path, and those beside it."""
+def _as_action(step: Step) -> Action[Step]:
+    """Separate a step from its sizes, which differ from path to path."""
     match step:
         case Resample():
             return Action(replace(step, size=(0, 0)), step.size)
@@ -147,19 +153,19 @@ def _as_task(step: Step) -> Action[Step]:
     raise NotRenderableError("filters and warps are not supported")
 
 
-def _as_step(task: Action[Step]) -> Step:
-    match task.kind:
+def _as_step(action: Action[Step]) -> Step:
+    match action.kind:
         case Resample():
-            return replace(task.kind, size=(task.numbers[0], task.numbers[1]))
+            return replace(action.kind, size=(action.numbers[0], action.numbers[1]))
         case Reframe():
-            return replace(task.kind, rect=Rect(*task.numbers))
-    return task.kind
+            return replace(action.kind, rect=Rect(*action.numbers))
+    return action.kind
 
 
 def _applied(step: Step, image: Pixels, spec: ImageSpec) -> Pixels:
     match step:
         case Select():
-            return image.taken("C", step.channels)
+            return image.take("C", step.channels)
         case Mix():
             return pixels.mixed(image, step, spec.channels)
         case Resample():

@@ -18,7 +18,7 @@ from samepix.ops.steps import Resample
 
 
 class _Sweep(NamedTuple):
-    """Resampling that starts and ends in the image's own type."""
+    """A resampling pass whose input and output have the image's own type."""
 
     sums: Sums
     rules: tuple[tuple[str, TapRule], ...]  # for each axis that it changes, in order
@@ -34,7 +34,7 @@ class _Job(NamedTuple):
 
 
 def resampled(pixels: Pixels, step: Resample, spec: ImageSpec) -> Pixels:
-    """Which passes there are, and in what order, is decided when the graph runs."""
+    """Resize the image. The graph decides at run time which passes it needs, and in what order."""
     g = pixels.value.graph
     lengths = dict(zip("HW", zip(spec.size, step.size, strict=True), strict=True))
 
@@ -44,21 +44,21 @@ def resampled(pixels: Pixels, step: Resample, spec: ImageSpec) -> Pixels:
         passes = RESIZERS[step.method.library].passes(step.method, spec, step.size)
         return [Action(sweep, (whole.divisor,)) for whole in passes for sweep in _split(whole)]
 
-    def swept(task: Action[_Sweep], value: Value) -> Value:
-        sums, rules, ties_away, fusion = task.kind
+    def swept(action: Action[_Sweep], value: Value) -> Value:
+        sums, rules, ties_away, fusion = action.kind
         image = Pixels(value, "HWC")
         if sums is Sums.PICK:
             for axis, rule in rules:
-                image = image.taken(axis, picks(g, rule, *lengths[axis]))
-            return image.laid("HWC")
+                image = image.take(axis, picks(g, rule, *lengths[axis]))
+            return image.transposed("HWC")
         if sums not in _CORES:
-            raise NotRenderableError(f"{step.method.like}'s {step.method.filter} has no ONNX form")
+            raise NotRenderableError(f"{step.method.like}'s {step.method.filter} is not supported")
         tables = {axis: tap_table(g, rule, *lengths[axis], fusion) for axis, rule in rules}
-        return _CORES[sums](image, _Job(tables, spec, ties_away, *task.numbers)).laid("HWC")
+        return _CORES[sums](image, _Job(tables, spec, ties_away, *action.numbers)).transposed("HWC")
 
-    value = pixels.laid("HWC")
-    for task in paths.in_sequence(paths.explore(g, sweeps)):
-        value = g.when(task.condition, value, partial(swept, task))
+    value = pixels.transposed("HWC")
+    for action in paths.in_sequence(paths.explore(g, sweeps)):
+        value = g.when(action.condition, value, partial(swept, action))
     return Pixels(value, "HWC")
 
 
@@ -84,16 +84,18 @@ def _products(rows: Value, table: GraphTable, tap: Number) -> Value:
 
 def _summed(pixels: Pixels, axis: str, table: GraphTable, start: Number = 0) -> Pixels:
     """Add up one tap at a time, which fixes the order and needs memory for the result alone."""
-    led, g = pixels.led_by(axis), pixels.value.graph
-    others = g.node("Shape", led.value, dtype="int64").take([1, 2])
+    leading, g = pixels.with_first_axis(axis), pixels.value.graph
+    others = g.node("Shape", leading.value, dtype="int64").take([1, 2])
     shape = g.node("Concat", g.indices(table.outputs), others, axis=0)
     empty = g.node("Expand", g.typed(start, table.weights.dtype), shape)
-    total = g.repeat(table.taps, empty, lambda total, tap: total + _products(led.value, table, tap))
+    total = g.repeat(
+        table.taps, empty, lambda total, tap: total + _products(leading.value, table, tap)
+    )
     if (fused := table.fused) is not None:
         total = g.repeat(
-            fused.taps, total, lambda total, tap: g.fma(*_factors(led.value, fused, tap), total)
+            fused.taps, total, lambda total, tap: g.fma(*_factors(leading.value, fused, tap), total)
         )
-    return led.holding(total)
+    return leading.with_value(total)
 
 
 def _both_summed(pixels: Pixels, job: _Job) -> Pixels:
@@ -102,26 +104,26 @@ def _both_summed(pixels: Pixels, job: _Job) -> Pixels:
     return pixels
 
 
-# Shifts below round negative sums toward zero and not down, but those all saturate to 0.
+# The divisions below round negative sums toward zero and not down, but all those saturate to 0.
 
 
 def _fixed(pixels: Pixels, job: _Job) -> Pixels:
     ((axis, table),) = job.tables.items()
     unit = pixels.value.graph.typed(table.unit, "int32")
-    total = _summed(pixels, axis, table, unit // 2)
-    return total.holding(rounded(total.value // unit, "uint8"))
+    total = _summed(pixels, axis, table, unit.trunc_div(2))
+    return total.with_value(rounded(total.value.trunc_div(unit), "uint8"))
 
 
 def _linear(pixels: Pixels, job: _Job) -> Pixels:
-    across = _summed(pixels, "W", job.tables["W"]).laid("HWC") >> 4
-    top, bottom = (_products(across, job.tables["H"], tap) >> 16 for tap in (0, 1))
-    return Pixels(rounded((top + bottom + 2) >> 2, "uint8"), "HWC")
+    across = _summed(pixels, "W", job.tables["W"]).transposed("HWC").trunc_div(1 << 4)
+    top, bottom = (_products(across, job.tables["H"], tap).trunc_div(1 << 16) for tap in (0, 1))
+    return Pixels(rounded((top + bottom + 2).trunc_div(4), "uint8"), "HWC")
 
 
 def _cubic(pixels: Pixels, job: _Job) -> Pixels:
     g, rows, bits = pixels.value.graph, job.tables["H"], 2 * OPENCV_BITS
-    across = Pixels(_summed(pixels, "W", job.tables["W"]).laid("HWC"), "HWC")
-    in_integers = _summed(across, "H", rows, 1 << (bits - 1)).value >> bits
+    across = Pixels(_summed(pixels, "W", job.tables["W"]).transposed("HWC"), "HWC")
+    in_integers = _summed(across, "H", rows, 1 << (bits - 1)).value.trunc_div(1 << bits)
     backwards = list(reversed(range(rows.taps)))
     last_tap_first = rows._replace(
         sources=rows.sources.take(backwards),
@@ -129,22 +131,24 @@ def _cubic(pixels: Pixels, job: _Job) -> Pixels:
     )
     in_floats = g.rint(_summed(across, "H", last_tap_first).value).astype("int32")
     row_length = job.tables["W"].outputs * job.spec.channels
-    place = g.count(row_length).reshaped(1, -1, job.spec.channels)
-    in_whole_vector = place < row_length // CUBIC_VECTOR * CUBIC_VECTOR
-    return across.holding(rounded(g.where(in_whole_vector, in_floats, in_integers), "uint8"))
+    position = g.count(row_length).reshaped(1, -1, job.spec.channels)
+    in_whole_vector = position < row_length // CUBIC_VECTOR * CUBIC_VECTOR
+    return across.with_value(rounded(g.where(in_whole_vector, in_floats, in_integers), "uint8"))
 
 
 def _block_means(pixels: Pixels, job: _Job) -> Pixels:
     g, totals = pixels.value.graph, _both_summed(pixels, job)
-    return totals.holding(rounded(g.float32(totals.value) * (1 / g.float32(job.divisor)), "uint8"))
+    return totals.with_value(
+        rounded(g.float32(totals.value) * (1 / g.float32(job.divisor)), "uint8")
+    )
 
 
 def _float(pixels: Pixels, job: _Job) -> Pixels:
     totals = _both_summed(pixels, job)
     if job.ties_away:  # only sums of bytes, which are not negative
         g = pixels.value.graph
-        totals = totals.holding(g.float32(g.floor(g.float64(totals.value) + 0.5)))
-    return totals.holding(rounded(totals.value, job.spec.dtype))
+        totals = totals.with_value(g.float32(g.floor(g.float64(totals.value) + 0.5)))
+    return totals.with_value(rounded(totals.value, job.spec.dtype))
 
 
 _CORES: dict[Sums, Callable[[Pixels, _Job], Pixels]] = {

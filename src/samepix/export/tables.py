@@ -8,7 +8,7 @@ from samepix.export.graph import Graph, Value
 
 
 class GraphTable(NamedTuple):
-    """A row for each tap and a column for each output. Spare taps have no weight."""
+    """A tap table with a row for each tap and a column for each output. Unused taps weigh 0."""
 
     sources: Value
     weights: Value
@@ -19,7 +19,7 @@ class GraphTable(NamedTuple):
 
 
 class _AxisMath:
-    """The graph's vocabulary, and the one word that needs to know the outputs."""
+    """A graph's functions plus `running_sum`, which needs the output indices."""
 
     def __init__(self, index: Value) -> None:
         self._index = index
@@ -37,35 +37,35 @@ def _taps(g: Graph, rule: TapRule, n: Value, size: Number) -> Taps:
     return rule.taps(cast(TapMath, _AxisMath(index)), n, g.float64(size), index)
 
 
-def _inside(g: Graph, index: Value, n: Value) -> Value:
+def _clamped(g: Graph, index: Value, n: Value) -> Value:
     return g.clip(index, 0, n - 1)
 
 
 def picks(g: Graph, rule: TapRule, n: Number, size: Number) -> Value:
-    """The source index of each output, for a rule with one tap."""
+    """Return the source index of each output, for a rule with one tap."""
     n = g.float64(n)
-    return _inside(g, _taps(g, rule, n, size).first, n)
+    return _clamped(g, _taps(g, rule, n, size).first, n)
 
 
 def tap_table(g: Graph, rule: TapRule, n: Number, size: Number, fusion: Fusion) -> GraphTable:
-    """The taps with which ``n`` pixels become ``size``."""
+    """Return the taps that resample ``n`` pixels to ``size``."""
     n = g.float64(n)
     taps = _taps(g, rule, n, size)
-    most = g.largest(taps.length) if isinstance(taps.length, Value) else taps.length
-    tap = g.count(most).reshaped(-1, 1)
+    max_taps = g.largest(taps.length) if isinstance(taps.length, Value) else taps.length
+    tap = g.count(max_taps).reshaped(-1, 1)
     first, weights = _folded(g, taps, tap, n) if rule.folded else (taps.first, taps.weight(tap))
-    sources = _inside(g, first + tap, n).astype("int64")
+    sources = _clamped(g, first + tap, n).astype("int64")
     weights = g.where(tap < taps.length, g.float64(weights), 0.0)
     if rule.normalized:
         weights = g.float32(weights) if rule.normalized_in_float32 else weights
         total = g.cumulative(weights).take(-1)
         weights = weights / g.where(total == 0, 1.0, total)
     weights, unit = _encoded(g, weights, rule.encoding)
-    table = GraphTable(sources, weights, most, size, unit)
-    return table if fusion is Fusion.NONE else _with_fused_apart(g, table, taps.length, fusion)
+    table = GraphTable(sources, weights, max_taps, size, unit)
+    return table if fusion is Fusion.NONE else _split_fused(g, table, taps.length, fusion)
 
 
-def _with_fused_apart(g: Graph, table: GraphTable, length: Number, fusion: Fusion) -> GraphTable:
+def _split_fused(g: Graph, table: GraphTable, length: Number, fusion: Fusion) -> GraphTable:
     """Move the fused taps to a table of their own, so that only they pay for the emulation."""
     length = g.typed(length, "int64") + g.count(table.outputs).astype("int64") * 0
 
@@ -88,12 +88,12 @@ def _with_fused_apart(g: Graph, table: GraphTable, length: Number, fusion: Fusio
 
 
 def _folded(g: Graph, taps: Taps, tap: Value, n: Value) -> tuple[Value, Value]:
-    """The first index and the weights, with those that clamp to the same pixel added up."""
-    first, apart = _inside(g, taps.first, n), taps.weight(tap)
+    """Return the first index and the weights, adding up those that clamp to the same pixel."""
+    first, unfolded = _clamped(g, taps.first, n), taps.weight(tap)
     weights = g.float64(0)
     for number in range(taps.length):
-        place = _inside(g, taps.first + number, n) - first
-        weights = weights + g.where(place == tap, apart.take(number), 0.0)
+        position = _clamped(g, taps.first + number, n) - first
+        weights = weights + g.where(position == tap, unfolded.take(number), 0.0)
     return first, weights
 
 

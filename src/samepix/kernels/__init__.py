@@ -1,1 +1,1 @@
-"""How to compute a stage: generators of LLVM IR, and of one GPU source in two dialects."""
+"""Kernel generators for stages: LLVM IR for the CPU, and CUDA C or WGSL for GPUs."""

@@ -1,4 +1,4 @@
-"""One step of a weighted sum, fused or not as its `Fusion` says."""
+"""One step of a weighted sum, which is a fused multiply-add if its `Fusion` says so."""
 
 from collections.abc import Callable
 

@@ -1,7 +1,7 @@
-"""The arithmetic of one pixel, shared by every kernel of every device.
+"""The arithmetic of one pixel, shared by the kernels of all devices.
 
-A value in a kernel is an int32, or a float32 for the float types. In memory it is its type's
-bits, which loads and stores carry in the low end of an int32.
+A value in a kernel is an int32, or a float32 for the float types. Loads and stores carry the bits
+of the stored type in the low end of an int32.
 """
 
 from collections.abc import Callable, Sequence
@@ -16,25 +16,25 @@ from samepix.kernels.lang.expr import Builder, Expr
 Channels = Sequence[Expr]
 Program = Callable[[Channels], Channels]
 LINEAR_SHIFT = 4  # OpenCV's bilinear drops these bits of its horizontal sums
-# Adding this and truncating rounds ties up; adding 0.5 would also raise the float just under it.
+# Adding this and truncating rounds ties up. Adding 0.5 would also round up the float below 0.5.
 _JUST_UNDER_HALF = 0.5 - 2.0**-25
-_LARGEST_FLOAT_IN_INT32 = float((1 << 31) - 128)
+_MAX_FLOAT_IN_INT32 = float((1 << 31) - 128)
 
 
 class Code(NamedTuple):
-    """The part of a pointwise step that shapes a kernel; its constants are run-time data."""
+    """The part of a pointwise step that determines a kernel's code. Its constants are data."""
 
     kind: str  # "select", "round", "rescale", or the name of a rule in `arithmetic.color`
     constants: int = 0
-    channels: tuple[int, ...] = ()  # of "select"
-    dtype: str = ""  # of the result of "round" or of a rule
-    in_floats: bool = False  # of a rule
-    ties_away: bool = False  # this and the next are of "round"
-    bounded: bool = False  # whether the values are known to be finite and to fit an int32
+    channels: tuple[int, ...] = ()  # the channels that "select" keeps
+    dtype: str = ""  # the result type of "round" or of a rule
+    in_floats: bool = False  # whether a rule works in floats
+    ties_away: bool = False  # whether "round" rounds ties away from zero
+    bounded: bool = False  # whether the values for "round" are known to be finite and fit an int32
 
 
 def program(m: Builder, codes: Sequence[Code], next_constant: Callable[[], Expr]) -> Program:
-    """Read the steps' constants now, outside any loop, and give the function that applies them."""
+    """Load the steps' constants now, outside any loop, and return a function that applies them."""
     bound = [(code, [next_constant() for _ in range(code.constants)]) for code in codes]
 
     def apply(channels: Channels) -> Channels:
@@ -56,7 +56,7 @@ def program(m: Builder, codes: Sequence[Code], next_constant: Callable[[], Expr]
 
 
 def _mixed(m: Builder, channels: Channels, constants: Channels, code: Code) -> Channels:
-    """`ops.steps.Mix`."""
+    """Apply an `ops.steps.Mix`."""
     if code.in_floats:
         channels = [m.convert(value, "f32") for value in channels]
     element = "i32" if code.dtype in INTEGER_RANGE else "f32"
@@ -69,7 +69,7 @@ def _rescaled(m: Builder, value: Expr, constants: Channels) -> Expr:
 
 
 def _rounded(m: Builder, value: Expr, code: Code) -> Expr:
-    """`ops.steps.Round`."""
+    """Apply an `ops.steps.Round`."""
     dtype = code.dtype
     if dtype not in INTEGER_RANGE:
         single = m.convert(value, "f32")
@@ -79,9 +79,9 @@ def _rounded(m: Builder, value: Expr, code: Code) -> Expr:
         whole = _nearest(m, value, code.ties_away, low) if value.type.is_float else value
         return whole if dtype == "int32" else m.clip(whole, low, high)
     number = m.where(float16.is_nan(m, value), 0.0, value)
-    inside = m.clip(number, low, min(high, _LARGEST_FLOAT_IN_INT32))
+    inside = m.clip(number, low, min(high, _MAX_FLOAT_IN_INT32))
     whole = _nearest(m, inside, code.ties_away, low)
-    return m.where(number > _LARGEST_FLOAT_IN_INT32, high, whole) if dtype == "int32" else whole
+    return m.where(number > _MAX_FLOAT_IN_INT32, high, whole) if dtype == "int32" else whole
 
 
 def _nearest(m: Builder, value: Expr, ties_away: bool, lowest: int) -> Expr:
@@ -114,7 +114,7 @@ def to_bits(m: Builder, value: Expr, dtype: str) -> Expr:
 
 
 def packed_word(channels: Channels) -> Expr:
-    """Byte values side by side in one word, the first lowest."""
+    """Pack byte values into one word, with the first in the lowest byte."""
     word = channels[0]
     for index, channel in enumerate(channels[1:], 1):
         word = word | (channel << 8 * index)
@@ -124,13 +124,13 @@ def packed_word(channels: Channels) -> Expr:
 def linear_blend(
     rows: Channels, weights: Channels, high_half: Callable[[Expr, Expr], Expr]
 ) -> Expr:
-    """OpenCV's vertical step, from the shifted sums. ``high_half`` is ``(a * b) >> 16``."""
+    """Blend rows as OpenCV's bilinear resize does. ``high_half`` computes ``(a * b) >> 16``."""
     top, *bottom = (high_half(row, weight) for row, weight in zip(rows, weights, strict=True))
     return (sum(bottom, top) + 2) >> 2
 
 
 def cubic_blend(m: Builder, rows: Channels, weights: Channels, in_tail: Expr) -> Expr:
-    """OpenCV's vertical step: float32, but integers for a row's last, partial vector."""
+    """Blend rows as OpenCV's cubic does: in float32, but in integers in a row's partial vector."""
     bits = 2 * OPENCV_BITS
     pairs = list(zip(rows, weights, strict=True))
     whole, *others = (row * weight for row, weight in pairs)

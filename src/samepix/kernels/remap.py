@@ -9,40 +9,40 @@ from samepix.arithmetic.warps import BLEND_STEPS, CUBIC_BITS, GRID
 from samepix.kernels.bind.sampling import FRACTION_X, FRACTION_Y, WHOLE_X, WHOLE_Y
 from samepix.kernels.bind.variant import RemapCode
 from samepix.kernels.lang.expr import Builder, Expr
-from samepix.kernels.lang.float64 import doubles, nearest_whole
+from samepix.kernels.lang.float64 import round_split, wide_math
 from samepix.kernels.pixel import Channels
 
 GRID_CELL_WORDS = 8  # a position's 4x4 integer weights, two in a word
 
 
-class Place(NamedTuple):
-    """On one axis, the source pixel of the tap at offset 0, and the float32 fraction past it."""
+class Coordinate(NamedTuple):
+    """A source coordinate: the index of the tap at offset 0, and the float32 fraction past it."""
 
     whole: Expr
     fraction: Expr
 
 
-Position = tuple[Place, Place]  # x, then y
+Position = tuple[Coordinate, Coordinate]  # x, then y
 
 
 def tabled(m: Builder, code: RemapCode, column: Sequence[Expr], row: Sequence[Expr]) -> Position:
-    """From the four words of an output's column, and of its row."""
+    """Return an output's source position from the four table words of its column and its row."""
 
-    def place(whole: int, fraction: int) -> Place:
+    def coordinate(whole: int, fraction: int) -> Coordinate:
         t = m.bitcast(column[fraction], "f32") + m.bitcast(row[fraction], "f32")
         if code.on_grid:
             steps = warps.grid_steps(code.filter)
             t = m.floor(t * steps + 0.5) * (1 / steps)
         return _carried(m, code, column[whole] + row[whole], t)
 
-    return place(WHOLE_X, FRACTION_X), place(WHOLE_Y, FRACTION_Y)
+    return coordinate(WHOLE_X, FRACTION_X), coordinate(WHOLE_Y, FRACTION_Y)
 
 
 def projector(
     m: Builder, code: RemapCode, words: Sequence[Expr]
 ) -> Callable[[Expr, Expr, Expr], Position]:
-    """Gives the position of a block's first column, an offset in the block, and a row."""
-    wide = doubles(m)
+    """Return a function from a block's first column, an offset in it and a row to a position."""
+    wide = wide_math(m)
     parts = [m.bitcast(word, "f32") for word in words]
     matrix = [wide.of_parts(parts[index : index + 3]) for index in range(0, len(parts), 3)]
     rows = [matrix[index : index + 3] for index in (0, 3, 6)]
@@ -50,30 +50,32 @@ def projector(
 
     def position(*indices: Expr) -> Position:
         start, offset, y = map(wide.of_integer, indices)
-        across, down, below = ((a * start + b * y + c) + a * offset for a, b, c in rows)
-        scale = wide.ratio(steps, below)
+        across, down, denominator = ((a * start + b * y + c) + a * offset for a, b, c in rows)
+        scale = wide.ratio(steps, denominator)
 
-        def place(above: Expr) -> Place:
+        def coordinate(numerator: Expr) -> Coordinate:
             if not code.on_grid:
-                return _carried(m, code, *wide.split(above * scale))
-            step = wide.nearest(above * scale)
+                return _carried(m, code, *wide.split(numerator * scale))
+            step = wide.nearest(numerator * scale)
             fraction = m.convert(step & (steps - 1), "f32") * (1 / steps)
-            return Place(step >> (steps.bit_length() - 1), fraction)
+            return Coordinate(step >> (steps.bit_length() - 1), fraction)
 
-        return place(across), place(down)
+        return coordinate(across), coordinate(down)
 
     return position
 
 
-def _carried(m: Builder, code: RemapCode, whole: Expr, fraction: Expr) -> Place:
+def _carried(m: Builder, code: RemapCode, whole: Expr, fraction: Expr) -> Coordinate:
     carry = m.floor(fraction)
     whole, fraction = whole + m.convert(carry, "i32"), fraction - carry
-    return Place(nearest_whole(m, whole, fraction) if code.filter == "nearest" else whole, fraction)
+    return Coordinate(
+        round_split(m, whole, fraction) if code.filter == "nearest" else whole, fraction
+    )
 
 
 def grid_cell(m: Builder, position: Position) -> Expr:
-    """The index of the first word of this position's integer weights."""
-    across, down = (m.convert(place.fraction * GRID, "i32") & (GRID - 1) for place in position)
+    """Return the index of the first word of this position's integer weights."""
+    across, down = (m.convert(axis.fraction * GRID, "i32") & (GRID - 1) for axis in position)
     return (down * GRID + across) * GRID_CELL_WORDS
 
 
@@ -84,7 +86,7 @@ def sample(
     taps: Sequence[Sequence[Channels]],
     grid_word: Callable[[int], Expr],
 ) -> Channels:
-    """The output from its taps, which are by row, column and channel."""
+    """Interpolate an output from its taps, which are indexed by row, column and channel."""
     if code.filter == "nearest":
         return taps[0][0]
     channels = range(len(taps[0][0]))
@@ -102,14 +104,14 @@ def sample(
         right = blend_step(m, position)
         sums = [[a[c] * (BLEND_STEPS - right) + b[c] * right for c in channels] for a, b in taps]
         return blend_down(m, position, sums)
-    across, down = (_blender(code.filter, place.fraction) for place in position)
+    across, down = (_blender(code.filter, axis.fraction) for axis in position)
     return [
         down([across([m.convert(tap[c], "f32") for tap in row]) for row in taps]) for c in channels
     ]
 
 
 def blend_step(m: Builder, position: Position) -> Expr:
-    """The integer weight of a stepped blend's right tap."""
+    """Return the integer weight of the right tap in a stepped blend."""
     return m.nearest_integer(position[0].fraction * BLEND_STEPS)
 
 

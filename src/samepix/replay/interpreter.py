@@ -94,12 +94,12 @@ class _Interpreter(Function):
 
         with self.repeat_while(has_item):
             item, parts = run[Replay.ITEM], run[Replay.PARTS]
-            self.row = self._words(run[Replay.ROWS] + item // parts * run[Replay.ROW_BYTES])
-            self.part, self.listed = item % parts, run[Replay.LISTED]
+            self.row = self._words(run[Replay.ROWS] + item.trunc_div(parts) * run[Replay.ROW_BYTES])
+            self.part, self.listed = item.trunc_rem(parts), run[Replay.LISTED]
             cost = self.row[Row.COST]
             with self.when((cost >= run[Replay.MIN_COST]) & (cost <= run[Replay.MAX_COST])):
                 self._replay_row()
-                spent.value += cost // parts
+                spent.value += cost.trunc_div(parts)
             run[Replay.ITEM] = -1
             with self.when(spent.value > MAX_COST_AT_ONCE):
                 self._leave(Status.PAUSED)
@@ -175,11 +175,7 @@ class _Interpreter(Function):
         match name:
             case "floordiv" | "mod":
                 b = self.where(b.equals(0), 1, b)  # Python has raised before any row gets here
-                quotient, rest = a // b, a % b
-                is_below = rest.differs(0) & ((rest ^ b) < 0)
-                if name == "mod":
-                    return self.where(is_below, rest + b, rest)
-                return self.where(is_below, quotient - 1, quotient)
+                return a % b if name == "mod" else a // b
             case "lshift" | "rshift":
                 return a << (b & 63) if name == "lshift" else a >> (b & 63)
             case "and" | "or":
@@ -329,12 +325,13 @@ class _Interpreter(Function):
         """Call a CPU kernel on this item's share of the rows of all images and slices."""
         rows, slices = launch["rows"], launch["slices"]
         total = launch["images"] * slices * rows
-        parts = self.clip(total // _MIN_BAND_ROWS, 1, self.run[Replay.PARTS])
-        end = self.minimum(total * (self.part + 1) // parts, total)
-        place, record = self.variable(total * self.part // parts), self.stack(8 * len(RECORD))
+        parts = self.clip(total.trunc_div(_MIN_BAND_ROWS), 1, self.run[Replay.PARTS])
+        end = self.minimum((total * (self.part + 1)).trunc_div(parts), total)
+        place = self.variable((total * self.part).trunc_div(parts))
+        record = self.stack(8 * len(RECORD))
         with self.repeat_while(lambda: place.value < end):
-            layer, start = place.value // rows, place.value % rows
-            image, z = layer // slices, layer % slices
+            layer, start = place.value.trunc_div(rows), place.value.trunc_rem(rows)
+            image, z = layer.trunc_div(slices), layer.trunc_rem(slices)
             stop = self.minimum(rows, start + end - place.value)
             words = launch | {"fields": self.block.following(len(LAUNCH)).address}
             words |= {"band_start": start, "band_end": stop}

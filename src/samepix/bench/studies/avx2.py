@@ -2,11 +2,11 @@
 
 from samepix.bench.studies.borrowing import borrowed
 from samepix.bench.workload import Apart
-from samepix.kernels.lang.isa import FORM_VARIABLE, supported_isas
+from samepix.kernels.lang.isa import ISA_VARIABLE, supported_isas
 
 # Pillow-SIMD and cykooz.resizer have nothing wider. DALI and kornia-rs have no switch.
 SWITCHES = {
-    FORM_VARIABLE: "avx2",
+    ISA_VARIABLE: "avx2",
     "OPENCV_CPU_DISABLE": "AVX512-SKX,AVX512-ICL",
     "OPENCV_IPP": "avx2",
     "NPY_DISABLE_CPU_FEATURES": "X86_V4 AVX512_ICL AVX512_SPR",

@@ -62,7 +62,7 @@ class NetworkKernelContext:
         """The point with this index. Past the end, its first coordinate is too large."""
         point = []
         for length in reversed(lengths[1:]):
-            rest = index // length
+            rest = index.trunc_div(length)
             point.append(index - rest * length)
             index = rest
         return [index, *reversed(point)] if lengths else []

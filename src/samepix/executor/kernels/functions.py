@@ -66,7 +66,8 @@ def _power(k: NetworkKernel, base: Expr, exponent: Expr) -> Expr:
         product.value = product.value * k.where((left.value & 1).equals(1), square.value, 1)
         square.value = square.value * square.value
         left.value = left.value >> 1
-    whole = k.where(y < 0, 1 / k.where(y < 0, product.value, 1), product.value)
+    inverse = _divide(k, k.constant(1, base.type), k.where(y < 0, product.value, 1))
+    whole = k.where(y < 0, inverse, product.value)
     return k.where(multiplies, whole, k.convert(_by_logarithm(k, x, y), base.type.element))
 
 
@@ -91,7 +92,7 @@ def _outgrows(k: NetworkKernel, x: Expr) -> Expr:
 
 
 def _divide(k: NetworkKernel, x: Expr, y: Expr) -> Expr:
-    return x / (y if y.type == F32 else k.where(y.equals(0), 1, y))
+    return x / y if y.type == F32 else x.trunc_div(k.where(y.equals(0), 1, y))
 
 
 def cast(k: NetworkKernel, x: Expr, dtype: str) -> Expr:

@@ -24,8 +24,8 @@ class _Tile:
         k, tile_rows = f.k, height * BLOCK_HEIGHT
         self._f, self._height = f, height
         self._rows, self._columns, self._depth = f["product"]
-        down = (self._rows + (tile_rows - 1)) // tile_rows
-        across = (self._columns + (TILE_COLUMNS - 1)) // TILE_COLUMNS
+        down = (self._rows + (tile_rows - 1)).trunc_div(tile_rows)
+        across = (self._columns + (TILE_COLUMNS - 1)).trunc_div(TILE_COLUMNS)
         # Blocks that read the same columns follow each other, while those are in the cache.
         self.matrix, x, y = f.unravel(f.block, [f["grid"][1], across, down])
         self._top, self._left = y * tile_rows, x * TILE_COLUMNS + k.thread_x

@@ -33,7 +33,8 @@ class _Running:
 def reduce(f: NetworkKernelContext, kind: str) -> None:
     """The source has the output's axes, and then the ones to reduce."""
     k, (lanes,) = f.k, f["lanes"]
-    output, lane = f.block * (k.index(THREADS) // lanes) + f.thread // lanes, f.thread % lanes
+    output = f.block * k.index(THREADS).trunc_div(lanes) + f.thread.trunc_div(lanes)
+    lane = f.thread.trunc_rem(lanes)
     wanted = output < f.product(f["shape"])
     point = f.unravel(k.where(wanted, output, 0), f["shape"])
     start, strides = f.place("source", point), f["source"][1 + len(point) :]

@@ -46,7 +46,7 @@ def under_tap(
     for axis, (x, t) in enumerate(zip(output, tap, strict=True)):
         step, reach = f["step"][axis], t * f["dilation"][axis] - f["before"][axis]
         if transposed:
-            source = f.k.maximum(x - reach, 0) // step
+            source = f.k.maximum(x - reach, 0).trunc_div(step)
             position.append(f.k.where((source * step).equals(x - reach), source, -1))
         else:
             position.append(x * step + reach)
@@ -69,7 +69,7 @@ class _Run:
         self._axis = len(f["window"]) - (2 if column else 1)
         self.length = COLUMN_RUN if column else ROW_RUN
         self._end, lengths = f["shape"][2 + self._axis], list(f["shape"])
-        runs = lengths[2 + self._axis] = (self._end + (self.length - 1)) // self.length
+        runs = lengths[2 + self._axis] = (self._end + (self.length - 1)).trunc_div(self.length)
         index = f.block * THREADS + f.thread
         self.exists = index < f.product(lengths)
         self.image, self.channel, *first = f.unravel(index, lengths)
@@ -114,7 +114,7 @@ def thin_convolution(f: NetworkKernelContext, column: Column | None, transposed:
     """Weights are (group, output channel, input channel, taps...)."""
     k, run, (rows, channels) = f.k, _Run(f, column), f["group"]
     with k.when(run.exists):
-        group, row = run.channel // rows, run.channel % rows
+        group, row = run.channel.trunc_div(rows), run.channel.trunc_rem(rows)
         sums = [k.variable(k.constant(0, F32)) for _ in range(run.length)]
         with run.reads(transposed) as (taps, reads), k.loop(0, channels) as inner:
             places = [f.place("weights", [group, row, inner, *tap]) for tap in taps]

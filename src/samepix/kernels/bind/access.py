@@ -1,4 +1,4 @@
-"""Turns crops, flips and rotations into offsets and strides."""
+"""Converts crops, flips and rotations into offsets and strides."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -23,28 +23,30 @@ class Access(NamedTuple):
 
 
 def source_planes(
-    stage: Stage, source: Sequence[Strides], used: Rect, turn: Orientation
+    stage: Stage, source: Sequence[Strides], used: Rect, orientation: Orientation
 ) -> list[Access]:
-    window = turn.inverse().rect(used, turn.size(stage.window.size))
+    window = orientation.inverse().rect(used, orientation.size(stage.window.size))
     window = window.moved(stage.window.top, stage.window.left)
-    planes = [access(source[0], window, turn)]
+    planes = [access(source[0], window, orientation)]
     if stage.reads_chroma:
         layout = YUV_FORMATS[stage.source.format or ""]
         shifts = layout.shift_y, layout.shift_x
-        planes += [access(strides, window, turn, shifts) for strides in source[1:]]
+        planes += [access(strides, window, orientation, shifts) for strides in source[1:]]
     return planes
 
 
-def access(strides: Strides, window: Rect, turn: Orientation, shifts: Size = (0, 0)) -> Access:
-    """How to walk over ``window`` of a plane so as to see it turned."""
+def access(
+    strides: Strides, window: Rect, orientation: Orientation, shifts: Size = (0, 0)
+) -> Access:
+    """Return the offset and strides that read ``window`` of a plane in the given orientation."""
     axes = [
         (window.top, window.height, strides[1], shifts[0]),
         (window.left, window.width, strides[2], shifts[1]),
     ]
-    if turn.transpose:
+    if orientation.transpose:
         axes.reverse()
     offset, steps, phases = 0, [], []
-    for (start, length, stride, shift), flipped in zip(axes, turn[1:], strict=True):
+    for (start, length, stride, shift), flipped in zip(axes, orientation[1:], strict=True):
         first = start + length - 1 if flipped else start
         offset += (first >> shift) * stride
         steps.append(-stride if flipped else stride)

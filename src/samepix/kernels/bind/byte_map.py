@@ -1,29 +1,31 @@
 """Collapses the value steps that follow a byte into a table, or arithmetic proven equal to it."""
 
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from samepix.arithmetic.libm import fma_in_float64
 from samepix.arithmetic.normalization import Affine, cast
 from samepix.core.dtypes import ITEMSIZE, Array, to_storage
 from samepix.ops.steps import Lookup, Rescale, ValueStep, apply_all
 from samepix.plan.stage import Fill
 
 F = np.float32
+_NUMPY: Any = np
 
 
 class ByteMap(NamedTuple):
-    """What each of the 256 bytes becomes, for each channel. Both arrays hold int32 words."""
+    """The result for each of the 256 bytes of each channel. Both arrays hold int32 words."""
 
     table: Array  # (channels, 256) bits of the results
-    # (channels, 5) bits of float32 constants for `two_term_affine`, if it gives just that table
+    # (channels, 5) bits of float32 constants for `two_term_affine`, if it reproduces the table
     affine: Array | None = None
     only_scales: bool = False  # whether its mean is 0 and its second factor 1
 
 
 def as_bits(values: Array, dtype: str) -> Array:
-    """Each value's bits in the low end of an int32."""
+    """Return each value's bits in the low end of an int32."""
     stored = np.ascontiguousarray(to_storage(values, dtype))
     return stored.view(f"u{ITEMSIZE[dtype]}").astype(np.uint32).view(np.int32)
 
@@ -63,22 +65,12 @@ def _split(factor: Array) -> tuple[Array, Array]:
 
 
 def two_term_affine(x: Array, constants: Array) -> Array:
-    """``(x * a - mean) * b``, with each factor held as two float32 terms.
+    """Return ``(x * a - mean) * b``, with each factor held as two float32 terms.
 
-    That is nearly always the correctly rounded quotient, for two multiplications in place of a
-    division. One multiply-add is not enough: it misses on up to 200 of the 256 bytes.
+    This is nearly always the correctly rounded quotient, and takes two multiplications in place of
+    a division. One multiply-add is not enough: it is wrong for up to 200 of the 256 bytes.
     """
     a_high, a_low, mean, b_high, b_low = constants
-    centred = _fma(x, a_high, x * a_low) - mean
-    return _fma(centred, b_high, centred * b_low)
-
-
-def _fma(a: Array, b: Array, c: Array) -> Array:
-    """float32 ``a * b + c`` with one rounding. Rounding the float64 sum to odd avoids a second."""
-    product = a.astype(np.float64) * b
-    total = product + c
-    part = total - product
-    error = (product - (total - part)) + (c - part)
-    is_even = (total.view(np.int64) & 1) == 0
-    nudged = np.nextafter(total, np.copysign(np.inf, error))
-    return np.where(is_even & (error != 0), nudged, total).astype(F)
+    centred = fma_in_float64(_NUMPY, x, a_high, x * a_low) - mean
+    result: Array = fma_in_float64(_NUMPY, centred, b_high, centred * b_low)
+    return result

@@ -28,9 +28,9 @@ FIELDS = (
     *("source_z", "source_y", "source_x", "channel_0", "channel_1", "channel_2", "channel_3"),
     *("u_y", "u_x", "v_y", "v_x"),  # chroma's strides; it is read at (index + phase) >> shift
     *("phase_y", "phase_x", "shift_y", "shift_x"),
-    *("rows", "columns", "top", "left"),  # the content's size, and its place on the canvas
+    *("rows", "columns", "top", "left"),  # the content's size, and its position on the canvas
     *("canvas_rows", "canvas_columns", "target_z", "target_y", "target_x", "target_c"),
-    *("target_block", "block_width", "target_copy", "copies"),  # see `kernels.blocks`
+    *("target_block", "block_width", "target_copy", "copies"),  # see `blocks`
     *("fill_0", "fill_1", "fill_2", "fill_3"),
     *("row_taps", "row_bits", "row_pitch", "column_taps", "column_bits", "column_pitch"),
     *("tail_step", "tail_start"),  # cubic's tail is where x * step + channel >= start
@@ -41,10 +41,10 @@ FIELDS = (
 
 @dataclass(slots=True)
 class Job:
-    """Up to four channels of a stage."""
+    """The work of one kernel launch: up to four channels of a stage."""
 
     variant: Variant
-    fields: dict[str, int]  # those that are absent are 0
+    fields: dict[str, int]  # a missing field is 0
     plane_offsets: tuple[int, ...]  # to the first pixel that is used
     target_offset: int  # to the canvas's first pixel
     byte_map: ByteMap | None
@@ -58,14 +58,11 @@ def bind(
     tables: Tables,
     widest: float = math.inf,
 ) -> list[Job]:
-    """The jobs of a stage.
-
-    A row's channels are not seen as one run if that would have over ``widest`` columns.
-    """
-    canvas, turn = stage.canvas, stage.store_orientation
-    stored = turn.size(canvas.size) if stage.blocks is None else stage.blocks.size
-    store = access(target, Rect(0, 0, *stored), turn.inverse())
-    flat = can_flatten(stage) and _rows_are_runs(stage, source[0], target)
+    """Return the jobs of a stage. Rows are flattened only up to ``widest`` columns."""
+    canvas, orientation = stage.canvas, stage.store_orientation
+    stored = orientation.size(canvas.size) if stage.blocks is None else stage.blocks.size
+    store = access(target, Rect(0, 0, *stored), orientation.inverse())
+    flat = can_flatten(stage) and _rows_are_contiguous(stage, source[0], target)
     flat = bool(flat and canvas.width * stage.source.channels <= widest)
     sampled = sampling(stage, stage.source.channels if flat else 1, tables)
     planes = source_planes(stage, source, sampled.used, stage.load_orientation)
@@ -77,8 +74,8 @@ def bind(
         **sampled.fields,
     }
     if stage.blocks is not None:
-        fields |= block_fields(stage.blocks, turn, target)
-        fields |= block_tables(stage.blocks, turn, canvas.size, tables)
+        fields |= block_fields(stage.blocks, orientation, target)
+        fields |= block_tables(stage.blocks, orientation, canvas.size, tables)
     elif len(target) > 4:
         fields |= {"depth": stage.source.depth, "source_z": source[0][4], "target_z": target[4]}
     if flat:
@@ -96,7 +93,7 @@ def bind(
 
 
 def transposed(stage: Stage, core: Pass) -> Stage:
-    """The same stage with the roles of rows and columns swapped throughout."""
+    """Return the same stage with rows and columns swapped throughout."""
     swapped = core._replace(
         rows=core.columns,
         columns=core.rows,
@@ -128,17 +125,20 @@ def _target_fields(stage: Stage, store: Access, channel_stride: int) -> dict[str
     }
 
 
-def _rows_are_runs(stage: Stage, source: Strides, target: Strides) -> bool:
-    """Whether, on both sides, each pixel's channels are followed by the next pixel's."""
-    turned = any(
-        turn.transpose or turn.flip_x for turn in (stage.load_orientation, stage.store_orientation)
+def _rows_are_contiguous(stage: Stage, source: Strides, target: Strides) -> bool:
+    """Return whether each pixel's channels directly precede the next's, in source and target."""
+    reordered = any(
+        orientation.transpose or orientation.flip_x
+        for orientation in (stage.load_orientation, stage.store_orientation)
     )
     channels = stage.source.channels
-    return not turned and all(strides[2] == channels * strides[3] for strides in (source, target))
+    return not reordered and all(
+        strides[2] == channels * strides[3] for strides in (source, target)
+    )
 
 
 def _flatten(fields: dict[str, int], channels: int) -> None:
-    """See the image as one channel, that many times as wide."""
+    """Treat the image as one channel that is ``channels`` times as wide."""
     for name in ("width", "columns", "canvas_columns"):
         fields[name] *= channels
     for name in ("source_x", "target_x"):

@@ -1,4 +1,4 @@
-"""For each kind of core: which source pixels it uses, and the tables that lead to them."""
+"""The source pixels that each kind of core reads, and the tables that locate them."""
 
 from collections.abc import Mapping
 from functools import cache
@@ -59,14 +59,14 @@ def _resampling(core: Pass, size: Size, content: Rect, tables: Tables) -> Sampli
 
 def _table_fields(name: str, axis: Axis, table: TapTable) -> dict[str, int]:
     fields = {"table": table.address, "pitch": 4 * axis.pitch}
-    fields |= {"taps": table.most_taps, "bits": table.bits}
+    fields |= {"taps": table.max_taps, "bits": table.bits}
     return {f"{name}_{part}": value for part, value in fields.items()}
 
 
 def _stencil(
     stencil: Stencil, depth: int, size: Size, content: Rect, dilation: int, tables: Tables
 ) -> Sampling:
-    """An axis's table gives the source index of each position under its widest window.
+    """Build a table for each axis, with the source index of each position under its widest window.
 
     ``first_row`` and ``first_column`` are where those positions start, before mirroring.
     """
@@ -107,7 +107,7 @@ def _term_words(terms: list[tuple[tuple[float, ...], ...]], scales: list[float])
 
 
 def _remap(remap: Remap, size: Size, content: Rect, integer_sums: bool, tables: Tables) -> Sampling:
-    """``first_row`` and ``first_column`` are the content's place in the warp's whole output."""
+    """Build a warp's tables. ``first_row`` and ``first_column`` locate the content in the warp."""
     fields = {"first_row": content.top, "first_column": content.left}
     if integer_sums and remap.filter == "bicubic":
         fields["grid_weights"] = tables.constant(_grid_weight_words())

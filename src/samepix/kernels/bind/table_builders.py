@@ -1,4 +1,4 @@
-"""Generates the functions that build the small tables. Each is ``entry(table, arguments)``."""
+"""Generators of the native functions that build small tables: ``entry(table, arguments)``."""
 
 from collections.abc import Callable, Hashable
 from typing import NamedTuple
@@ -10,15 +10,15 @@ from samepix.kernels.lang.expr import F64, I32, I64, POINTER, Expr, Operand
 from samepix.kernels.lang.llvm import Function, Module
 
 MATRIX_WORDS = 27  # nine float64, each as the sum of three float32
-LONGEST_PITCH = (1 << 31) - 1  # of a strided copy to a GPU
-_LONGEST_PERIOD = 4
+MAX_PITCH = (1 << 31) - 1  # of a strided copy to a GPU
+_MAX_PERIOD = 4
 
 
 class TableBuilder(NamedTuple):
-    key: Hashable  # of its compiled code
+    key: Hashable  # identifies its compiled code
     generate: Callable[[Module], None]
-    layout: str  # of its arguments: q for an int64, and d for a float64
-    summary: int = 0  # the int64 words that it writes, from `SUMMARY_OFFSET` bytes before the table
+    layout: str  # the types of its arguments: q for int64, d for float64
+    summary: int = 0  # how many int64 words it writes, at `SUMMARY_OFFSET` bytes before the table
 
 
 class _Writer(Function):
@@ -34,7 +34,7 @@ class _Writer(Function):
         return self.emit(f"inttoptr i64 {address.text} to ptr", POINTER)
 
     def put(self, word: Operand, value: Operand) -> None:
-        """Write int32 words of the table."""
+        """Write ``value`` as int32 at index ``word`` of the table."""
         self.store(self.table + word * 4, self.convert(self.index(value), "i32"))
 
     def summarize(self, value: Expr) -> None:
@@ -42,7 +42,7 @@ class _Writer(Function):
 
 
 def _builder(layout: str, summary: int = 0) -> Callable[[Callable[..., None]], TableBuilder]:
-    """Make a builder of a function of a `_Writer` and the arguments."""
+    """Return a decorator that makes a builder from a function of a `_Writer` and the arguments."""
 
     def decorate(write: Callable[..., None]) -> TableBuilder:
         def generate(module: Module) -> None:
@@ -72,27 +72,28 @@ def int32_words(count: int) -> TableBuilder:
 
 @_builder("qqqqq")
 def mirrored(f: _Writer, start: Expr, count: Expr, n: Expr, origin: Expr, dilation: Expr) -> None:
-    """Each position's index in an axis of ``n`` pixels that is mirrored at its ends."""
+    """Write the source index of each position in an axis of ``n`` pixels with mirrored borders."""
     period = f.maximum(2 * (n - 1), 1)
-    place = f.variable((start % period + period) % period)
+    position = f.variable(start % period)
     with f.loop(0, count) as index:
-        source = f.minimum(place.value, period - place.value) - origin
+        source = f.minimum(position.value, period - position.value) - origin
         with f.loop(0, dilation) as channel:
             f.put(index * dilation + channel, source * dilation + channel)
-        place.value = f.where(place.value + 1 < period, place.value + 1, 0)
+        position.value = f.where(position.value + 1 < period, position.value + 1, 0)
 
 
 @_builder("qqqqqq")
-def block_places(
+def block_positions(
     f: _Writer, length: Expr, side: Expr, merge: Expr, per_square: Expr, per_block: Expr, flip: Expr
 ) -> None:
-    """See `kernels.blocks`."""
-    with f.loop(0, length // side) as index:
-        block = f.where(flip.differs(0), length // side - 1 - index, index)
-        number = block // merge * per_square + block % merge * per_block
-        with f.loop(0, side) as place:
-            f.put(2 * (index * side + place), number)
-            f.put(2 * (index * side + place) + 1, place)
+    """Write the table of one axis, which `kernels.bind.blocks` describes."""
+    count = length.trunc_div(side)
+    with f.loop(0, count) as index:
+        block = f.where(flip.differs(0), count - 1 - index, index)
+        number = block.trunc_div(merge) * per_square + block.trunc_rem(merge) * per_block
+        with f.loop(0, side) as position:
+            f.put(2 * (index * side + position), number)
+            f.put(2 * (index * side + position) + 1, position)
 
 
 @_builder("qq" + "d" * 8)
@@ -106,10 +107,10 @@ def warp_terms(
     divisor: Expr,
     *line: Expr,
 ) -> None:
-    """The whole and the fractional parts of ``(a * i + c) * factor``, for x and then for y.
+    """Write the integer and fractional parts of ``(a * i + c) * factor``, for x and then for y.
 
     The sum restarts after each ``block`` outputs. Unless ``steps`` is 0, the term is multiplied by
-    that, rounded, and divided by ``divisor``.
+    ``steps``, rounded, and divided by ``divisor``.
     """
     lanes = f.vector(range(COLUMN_MULTIPLE), "f64")
     with f.loop(0, pitch, COLUMN_MULTIPLE) as column:
@@ -128,7 +129,7 @@ def warp_terms(
 
 @_builder("d" * 9)
 def matrix_words(f: _Writer, *entries: Expr) -> None:
-    """A homography's scale is free, so a power of two brings it well within float32's range."""
+    """Write a homography, scaled by a power of two so that it is well within float32's range."""
     largest = f.maximum(f.maximum(f.abs(entries[6]), f.abs(entries[7])), f.abs(entries[8]))
     scale = f.bitcast((2045 - (f.bitcast(largest, "i64") >> 52)) << 52, "f64")
     for index, entry in enumerate(entries):
@@ -140,12 +141,13 @@ def matrix_words(f: _Writer, *entries: Expr) -> None:
 
 @_builder("qqqqqq", summary=1)
 def without_unread(
-    f: _Writer, taps: Expr, words: Expr, pitch: Expr, outputs: Expr, length: Expr, weighs: Expr
+    f: _Writer, taps: Expr, words: Expr, pitch: Expr, outputs: Expr, length: Expr, skip_zeros: Expr
 ) -> None:
-    """A copy of a tap table for a source that has only the pixels that it reads, and their count.
+    """Copy a tap table, renumbering the source pixels so that unread ones are left out.
 
-    The pixels' old indices follow the copy, from word ``words`` on, and then working memory of
-    ``length + 1`` words. With ``weighs``, a later tap whose weight is 0 reads nothing.
+    The summary is the number of pixels left. Their old indices follow the copy, from word ``words``
+    on, and then ``length + 1`` words of scratch. With ``skip_zeros``, a tap of weight 0 reads
+    nothing unless it is the first.
     """
     f.copy(f.table, f.pointer(taps), 4 * words)
     ranks, count = words + length, f.variable(f.index(0))
@@ -157,7 +159,7 @@ def without_unread(
         f.put(ranks + pixel, 0)
     with f.loop(0, outputs) as output, f.loop(0, word(LENGTH * pitch + output)) as tap:
         has_weight = word((WEIGHTS + tap) * pitch + output).differs(0)
-        with f.when(weighs.equals(0) | tap.equals(0) | has_weight):
+        with f.when(skip_zeros.equals(0) | tap.equals(0) | has_weight):
             f.put(ranks + f.clip(word(FIRST * pitch + output) + tap, 0, length - 1), 1)
     with f.loop(0, length + 1) as pixel:
         is_read = word(ranks + pixel).differs(0)
@@ -178,9 +180,9 @@ def without_unread(
 def row_offsets(
     f: _Writer, rows: Expr, count: Expr, phase: Expr, shift: Expr, stride: Expr, row_bytes: Expr
 ) -> None:
-    """The int64 offsets of the int32 ``rows``, or if that is 0, of the first ``count``.
+    """Write the int64 offsets of the int32 ``rows``, or of the first ``count`` if that is null.
 
-    The summary is how far apart those rows are that are evenly spaced in memory, or else 0.
+    The summary is the smallest period at which the rows are evenly spaced in memory, or else 0.
     """
     with f.loop(0, count) as index:
         row = f.variable(index)
@@ -192,12 +194,12 @@ def row_offsets(
         return f.load(f.table + 8 * (index + period), I64) - f.load(f.table + 8 * index, I64)
 
     shortest = f.variable(f.index(0))
-    for period in range(_LONGEST_PERIOD, 0, -1):
+    for period in range(_MAX_PERIOD, 0, -1):
         with f.when(count > period):
             first = step(0, period)
             differences = f.variable(f.index(0))
             with f.loop(1, count - period) as index:
                 differences.value |= step(index, period) ^ first
-            is_even = differences.value.equals(0) & (first >= row_bytes) & (first <= LONGEST_PITCH)
-            shortest.value = f.where(is_even, period, shortest.value)
+            is_periodic = differences.value.equals(0) & (first >= row_bytes) & (first <= MAX_PITCH)
+            shortest.value = f.where(is_periodic, period, shortest.value)
     f.summarize(shortest.value)

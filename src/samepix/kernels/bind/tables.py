@@ -1,4 +1,4 @@
-"""The arrays that kernels read. A tape finds each in a store, or has it built there."""
+"""The arrays that kernels read. A tape looks each up in a store, and builds it if it is missing."""
 
 import ctypes
 from functools import cache, lru_cache, partial
@@ -25,11 +25,11 @@ _serials = count()
 
 class Table(NamedTuple):
     address: Number  # in the store
-    summary: list[Number]  # what its builder found
+    summary: list[Number]  # the words that its builder reports
 
 
 class Axis(NamedTuple):
-    """So many outputs from ``start`` on, of an axis that is resampled to ``size``."""
+    """A range of ``outputs`` pixels from ``start`` on, in an axis that is resampled to ``size``."""
 
     rule: TapRule
     size: int
@@ -46,7 +46,7 @@ class TapTable(NamedTuple):
     address: int  # of int32 words; first indices count from `start`
     start: int  # of the source pixels that the table uses
     length: int
-    most_taps: int
+    max_taps: int
     bits: int  # fractional bits of integer weights
     clamps: bool  # whether some tap lies outside the source
 
@@ -56,7 +56,7 @@ def whole_vectors(columns: int) -> int:
 
 
 class Tables:
-    """Gives the addresses of one recording's tables. It builds each now too, for its summary."""
+    """Provides the addresses of a recording's tables. It also builds each now, for its summary."""
 
     def __init__(self, recording: Recording) -> None:
         self._recording = recording
@@ -67,9 +67,9 @@ class Tables:
         kinds = zip(builder.layout, arguments, strict=True)
         numbers = [as_float(x) if kind == "d" else x for kind, x in kinds]
         memory = self._memory(SUMMARY_OFFSET + value_of(nbytes))
-        place = address_of(memory) + SUMMARY_OFFSET
-        _Build(function)(place, pack(builder.layout, *map(value_of, numbers)))
-        table = self._recording.symbol("table", [function, nbytes, *numbers], place)
+        address = address_of(memory) + SUMMARY_OFFSET
+        _Build(function)(address, pack(builder.layout, *map(value_of, numbers)))
+        table = self._recording.symbol("table", [function, nbytes, *numbers], address)
         summary = memory[: 8 * builder.summary].view(np.int64).tolist()
         if Symbol in map(type, numbers):
             load = partial(self._recording.symbol, "load")
@@ -93,13 +93,11 @@ class Tables:
 
     def taps(self, axis: Axis, n: int) -> TapTable:
         """Return the taps of an axis whose source has ``n`` pixels."""
-        rule, size, start, outputs, merge = axis
-        most, pitch = rule.most_taps(n, size), axis.pitch
-        nbytes = 4 * (WEIGHTS + most) * pitch
-        arguments = nbytes, n, size, start, outputs, most, pitch
-        table = self.built(
-            tap_table_builder(rule, merge), nbytes + tap_builder.spare_bytes(most), *arguments
-        )
+        max_taps = axis.rule.most_taps(n, axis.size)
+        nbytes = 4 * (WEIGHTS + max_taps) * axis.pitch
+        arguments = nbytes, n, axis.size, axis.start, axis.outputs, max_taps, axis.pitch
+        builder = tap_table_builder(axis.rule, axis.merge)
+        table = self.built(builder, nbytes + tap_builder.scratch_bytes(max_taps), *arguments)
         return TapTable(table.address, *table.summary)
 
 
@@ -112,5 +110,5 @@ def tap_table_builder(rule: TapRule, merge: bool) -> TableBuilder:
 
 @lru_cache(maxsize=256)
 def _interned(content: bytes) -> tuple[int, Array]:
-    """The serial tells the content in a store, since an address may be used again."""
+    """Return a copy and a serial number that identifies it, since an address may be reused."""
     return next(_serials), np.frombuffer(content, np.uint8)

@@ -1,13 +1,13 @@
-"""Generates the function that builds a tap table, with one output in each vector lane.
+"""The generator of the function that builds a tap table, with one output in each vector lane.
 
 The function is ``void entry(ptr table, ptr arguments)``. The arguments are the int64 words
-``nbytes, n, size, start, outputs, most, pitch``, where ``most`` is ``rule.most_taps(n, size)``.
-The table has ``nbytes = 4 * (WEIGHTS + most) * pitch`` bytes, and `spare_bytes` of working memory
-follow it. Neither needs to be zeroed. Weight rows past the longest length are left undefined.
+``nbytes, n, size, start, outputs, max_taps, pitch``. The table has ``nbytes = 4 * (WEIGHTS +
+max_taps) * pitch`` bytes, and `scratch_bytes` of scratch follow it. Neither needs to be zeroed.
+Weight rows past the longest length are left undefined.
 
-`SUMMARY_OFFSET` bytes before the table, the function writes five int64 words: the start and the
-length of the source pixels that the table uses, the longest length of a column, the fractional
-bits of the weights, and whether some tap lies outside the source.
+At `SUMMARY_OFFSET` bytes before the table, the function writes five int64 words: the start and the
+length of the source pixels that the table uses, the longest length of a column, the fractional bits
+of the weights, and whether any tap lies outside the source.
 """
 
 from collections.abc import Callable, Iterator
@@ -22,20 +22,20 @@ from samepix.kernels.lang.vectors import VectorFunction
 
 # The rows of a table. A column is one output index; the weights follow from row WEIGHTS on.
 FIRST, LENGTH, WEIGHTS = 0, 1, 2
-# Columns come in whole vectors. The spare ones repeat the last first index, and have no taps.
+# Columns are padded to whole vectors. Padding repeats the last first index, and has no taps.
 COLUMN_MULTIPLE = 16
 SUMMARY_OFFSET = 64
 
-# Weights wait for their sum on the stack up to this tap, and from it on in the spare bytes.
+# Until their sum is known, this many weights are kept on the stack, and the rest in scratch.
 _STACK_TAPS = 32
 _TAP_BYTES = F64.nbytes * COLUMN_MULTIPLE
-# TORCH starts with the most bits that it allows, and gives them up as it meets larger weights.
+# TORCH starts with its maximum number of bits, and reduces it as larger weights appear.
 _BITS = {Encoding.PILLOW: PILLOW_BITS, Encoding.TORCH: PILLOW_BITS, Encoding.OPENCV: OPENCV_BITS}
 
 
-def spare_bytes(most: int) -> int:
-    """Return how much working memory must follow a table of at most so many taps."""
-    return most // _STACK_TAPS * (_STACK_TAPS * _TAP_BYTES)
+def scratch_bytes(max_taps: int) -> int:
+    """Return how many bytes of scratch must follow a table with at most this many taps."""
+    return max_taps // _STACK_TAPS * (_STACK_TAPS * _TAP_BYTES)
 
 
 def generate(module: Module, rule: TapRule, merge: bool) -> None:
@@ -53,22 +53,22 @@ class _Columns(NamedTuple):
 
 
 class _TableBuilder(VectorFunction):
-    """Renders a `TapRule`, for which it is the `TapMath`. No sum crosses lanes or is reordered."""
+    """Compiles a `TapRule`, serving as its `TapMath`. No sum crosses lanes or is reordered."""
 
     def __init__(self, module: Module, rule: TapRule, merge: bool) -> None:
         super().__init__(module, jit.ENTRY, [POINTER, POINTER], chosen_isa())
         self.rule, self.merge = rule, merge
         self.doubles = self.words.of("f64")
         self.table, arguments = self.arguments
-        self.nbytes, self.n, self.size, self.start, self.outputs, self.most, self.pitch = (
-            self.load(arguments + I64.nbytes * place, I64) for place in range(7)
-        )
+        words = [self.load(arguments + I64.nbytes * index, I64) for index in range(7)]
+        self.nbytes, self.n, self.size = words[:3]
+        self.start, self.outputs, self.max_taps, self.pitch = words[3:]
         self.bits = self.variable(self.index(_BITS.get(rule.encoding, 0)))
         # Over the columns so far: the first index, each lane's highest end, and the longest length.
         self.low = self.variable(self.index(0))
         self.ends = self.variable(self.constant(0, self.words))
         self.longest = self.variable(self.index(0))
-        # The vector at hand starts at `output`. Lanes from `count` on repeat the one before.
+        # The current vector starts at `output`. Lanes from `count` on repeat the previous lane.
         self.output = self.count = self.index(0)
         self.summed_to = self.variable(self.index(0))  # the output that `running_sum` has reached
 
@@ -84,25 +84,25 @@ class _TableBuilder(VectorFunction):
             self.count = self.minimum(boundary - self.output, self.lanes)
             cursor.value = self.output + self.count
 
-            columns, divisor = self._weighed(), self.constant(1, self.doubles)
+            columns, divisor = self._evaluated(), self.constant(1, self.doubles)
             if self.rule.folded:
                 columns = self._folded(columns)
             if self.rule.normalized:
                 columns, divisor = self._summed(columns)
             if whole_axis:
                 largest = self._largest(columns) / divisor
-                # The largest weights lie at the edges, so columns are seldom written again.
+                # The largest weights lie at the edges, so columns seldom need to be rewritten.
                 with self.repeat_while(lambda: self._overflows_int16(largest)):
                     self.bits.value -= 1
                     cursor.value = self.where(self.output > self.start, self.start, cursor.value)
             with self.when((self.output >= self.start) & (self.output < stop)):
                 columns = self._encoded(columns, divisor)
                 self._write(self._folded(columns) if self.merge else columns)
-        self._write_spare_vectors()
+        self._write_padding()
         self._write_summary()
         self.finish()
 
-    # The parts of `TapMath` that go lane by lane
+    # The functions of `TapMath` that work lane by lane
 
     def running_sum(self, start: Expr, step: Expr, /) -> Expr:
         total = self.uninitialized(F64)
@@ -132,14 +132,14 @@ class _TableBuilder(VectorFunction):
 
     # From the rule to the table's words
 
-    def _weighed(self) -> _Columns:
+    def _evaluated(self) -> _Columns:
         """Evaluate the rule. Weights are float64, and zero past a lane's length."""
         index = self.broadcast(self.output) + self.minimum(
             self.lane_indices(), self.broadcast(self.count - 1)
         )
         taps = self.rule.taps(self, *map(self.float64, (self.n, self.size, index)))
         first = self.minimum(self._vector(taps.first, "i32"), self.broadcast(self.n - 1))
-        length = self.minimum(self._vector(taps.length, "i32"), self.broadcast(self.most))
+        length = self.minimum(self._vector(taps.length, "i32"), self.broadcast(self.max_taps))
         first = self.where(length > 1, first, self.maximum(first, 0))
         fixed = isinstance(taps.length, int)
 
@@ -147,7 +147,7 @@ class _TableBuilder(VectorFunction):
             distance = self.float64(self.index(tap))
             value = self._vector(taps.weight(distance), "f64")
             if self.rule.encoding is Encoding.FLOAT:
-                value += 0.0  # which turns -0.0 into 0.0
+                value += 0.0  # this changes -0.0 to 0.0
             return value if fixed else self.where(distance < self.float64(length), value, 0.0)
 
         # Coarse float32 positions can make a length negative, far along a very long axis.
@@ -159,22 +159,22 @@ class _TableBuilder(VectorFunction):
         assert isinstance(columns.rows, int), "taps of varying length stay inside the source"
         first, last_pixel = self.maximum(columns.first, 0), self.broadcast(self.n - 1)
         taps = range(columns.rows)
-        places = [self.clip(columns.first + tap, 0, last_pixel) - first for tap in taps]
+        slots = [self.clip(columns.first + tap, 0, last_pixel) - first for tap in taps]
         weights = [columns.weight(tap) for tap in taps]
 
-        def weight(place: Expr | int) -> Expr:
-            terms = [self.where(places[tap].equals(place), weights[tap], 0) for tap in taps]
+        def weight(slot: Expr | int) -> Expr:
+            terms = [self.where(slots[tap].equals(slot), weights[tap], 0) for tap in taps]
             return sum(terms[1:], terms[0])
 
-        return _Columns(first, places[-1] + 1, columns.rows, weight)
+        return _Columns(first, slots[-1] + 1, columns.rows, weight)
 
     def _summed(self, columns: _Columns) -> tuple[_Columns, Expr]:
         """Return the same columns, now read from memory, and the divisor that normalises them."""
         stack = self.stack(_STACK_TAPS * _TAP_BYTES)
-        spare = self.table + (self.nbytes - _STACK_TAPS * _TAP_BYTES)
+        scratch = self.table + (self.nbytes - _STACK_TAPS * _TAP_BYTES)
 
         def address(tap: Expr | int) -> Expr:
-            return self.where(self.index(tap) < _STACK_TAPS, stack, spare) + tap * _TAP_BYTES
+            return self.where(self.index(tap) < _STACK_TAPS, stack, scratch) + tap * _TAP_BYTES
 
         element = "f32" if self.rule.normalized_in_float32 else "f64"
         total = self.variable(self.constant(0, self.words.of(element)))
@@ -186,7 +186,7 @@ class _TableBuilder(VectorFunction):
         return columns._replace(weight=lambda tap: self.load(address(tap), self.doubles)), divisor
 
     def _largest(self, columns: _Columns) -> Expr:
-        """Return each lane's largest weight, which a filter's positive sum leaves the largest."""
+        """Return each lane's largest weight. Dividing by a filter's positive sum keeps it so."""
         largest = self.variable(self.constant(0, self.doubles))
         for tap in self._each_tap(columns):
             largest.value = self.maximum(largest.value, columns.weight(tap))
@@ -229,8 +229,8 @@ class _TableBuilder(VectorFunction):
             self._clear(columns.rows + WEIGHTS, column, column + self.lanes)
             self._clear(longest_before + WEIGHTS, 0, column)
 
-    def _write_spare_vectors(self) -> None:
-        """Fill the table up to its pitch, which a vector of fewer lanes may not have reached."""
+    def _write_padding(self) -> None:
+        """Pad the table to its pitch, which vectors with fewer lanes may not have reached."""
         if self.lanes == COLUMN_MULTIPLE:
             return
         written = (self.outputs + (self.lanes - 1)) & -self.lanes
@@ -251,8 +251,8 @@ class _TableBuilder(VectorFunction):
         start, high = self._source_start(), self._largest_lane(self.ends.value)
         length = self.minimum(high, self.n) - start
         clamps = self.where((self.low.value < 0) | (high > self.n), 1, 0)
-        for place, value in enumerate((start, length, self.longest.value, self.bits.value, clamps)):
-            self.store(self.table + (I64.nbytes * place - SUMMARY_OFFSET), value)
+        for slot, value in enumerate((start, length, self.longest.value, self.bits.value, clamps)):
+            self.store(self.table + (I64.nbytes * slot - SUMMARY_OFFSET), value)
 
     def _source_start(self) -> Expr:
         return self.maximum(self.low.value, 0)

@@ -1,4 +1,4 @@
-"""What in a stage shapes a kernel's code, as against the numbers that the kernel reads."""
+"""Kernel variants: the properties of a stage that determine a kernel's code, and not its data."""
 
 from math import prod
 from typing import NamedTuple
@@ -20,7 +20,7 @@ class StencilCode(NamedTuple):
     volumetric: bool
     # Whether every partial sum is an integer that float32 holds, so that order does not matter.
     exact: bool
-    short: bool  # whether, beyond that, the result always fits an int16
+    short: bool  # whether it is exact and the result always fits an int16
     folded: bool  # whether it is exact and every window is symmetric, so that taps go in pairs
 
 
@@ -30,17 +30,17 @@ class RemapCode(NamedTuple):
     on_grid: bool
     projective: bool  # whether a position needs a division, and not just two tables
     grid_weights: bool  # whether the weights are OpenCV 4's table of integers
-    stepped: bool  # whether it is a bilinear blend of bytes, whose weights across are integers
+    stepped: bool  # whether it is a bilinear blend of bytes, with integer horizontal weights
 
 
 class Variant(NamedTuple):
-    """All that shapes a kernel's code."""
+    """Everything that determines a kernel's code."""
 
     source_dtype: str
-    yuv: bool  # three planes, and not channels of one
+    yuv: bool  # whether the source has three planes
     channels: int  # as loaded
     load_color: tuple[Code, ...]
-    loaded_dtype: str  # after those
+    loaded_dtype: str  # after `load_color`
     core_channels: int
     sums: Sums | None
     store_steps: tuple[Code, ...]
@@ -49,7 +49,7 @@ class Variant(NamedTuple):
     target_channels: int
     stencil: StencilCode | None = None
     remap: RemapCode | None = None
-    blocked: bool = False  # whether the target is cut into blocks
+    blocked: bool = False  # whether the target is split into blocks
     fusion: Fusion = Fusion.NONE  # of float sums
 
 
@@ -62,13 +62,13 @@ class Program(NamedTuple):
 
 
 def variants(stage: Stage) -> set[Variant]:
-    """Those of a stage on dense HWC arrays. Only a stencil's depend on the strides."""
+    """Return the kernel variants that this stage needs for contiguous HWC arrays."""
     flat = can_flatten(stage)
     return {program(stage, group).variant for group in channel_groups(stage, flat)}
 
 
 def can_flatten(stage: Stage) -> bool:
-    """Whether a stencil treats all channels alike, so that a row can be one run of values."""
+    """Return whether a stencil treats all channels alike, so that a row can be one flat array."""
     return (
         isinstance(stage.core, Stencil)
         and not (stage.load_color or stage.store_color or stage.padded or stage.blocks)
@@ -78,7 +78,7 @@ def can_flatten(stage: Stage) -> bool:
 
 
 def channel_groups(stage: Stage, flat: bool) -> list[slice]:
-    """The channels of each job. A volume's take so much memory that they go one by one."""
+    """Return the channels of each job. A volume needs so much memory that each job gets one."""
     size = 1 if flat or stage.volumetric else MAX_CHANNELS
     count = 1 if flat else len(stage.channels)
     return [slice(first, first + size) for first in range(0, count, size)]
@@ -97,21 +97,21 @@ def program(stage: Stage, group: slice) -> Program:
         mapping = ByteMap(table[group], None if affine is None else affine[group], scales)
     core = stage.core
     variant = Variant(
-        stage.source.dtype,
-        stage.reads_chroma,
-        len(stage.channels[group]),
-        load_color,
-        stage.loaded_dtype,
-        len(range(stage.core_channels)[group]),
-        core.sums if isinstance(core, Pass) else None,
-        tuple(store_steps),
-        bool(tabled),
-        stage.result.dtype,
-        len(range(stage.result.channels)[group]),
-        _stencil_code(stage, core) if isinstance(core, Stencil) else None,
-        _remap_code(stage, core) if isinstance(core, Remap) else None,
-        stage.blocks is not None,
-        core.fusion if isinstance(core, Pass) else Fusion.NONE,
+        source_dtype=stage.source.dtype,
+        yuv=stage.reads_chroma,
+        channels=len(stage.channels[group]),
+        load_color=load_color,
+        loaded_dtype=stage.loaded_dtype,
+        core_channels=len(range(stage.core_channels)[group]),
+        sums=core.sums if isinstance(core, Pass) else None,
+        store_steps=tuple(store_steps),
+        mapped=bool(tabled),
+        target_dtype=stage.result.dtype,
+        target_channels=len(range(stage.result.channels)[group]),
+        stencil=_stencil_code(stage, core) if isinstance(core, Stencil) else None,
+        remap=_remap_code(stage, core) if isinstance(core, Remap) else None,
+        blocked=stage.blocks is not None,
+        fusion=core.fusion if isinstance(core, Pass) else Fusion.NONE,
     )
     return Program(variant, constants, mapping)
 
@@ -122,7 +122,7 @@ def _largest_input(stage: Stage) -> float:
 
 
 def _gain(taps: tuple[tuple[float, ...], ...]) -> float:
-    """At most how much larger than the input any pass's result can be."""
+    """Return an upper bound on the factor by which any pass can enlarge its input."""
     return prod(max(sum(map(abs, along)), 1) for along in taps)
 
 
@@ -143,7 +143,7 @@ def _stencil_code(stage: Stage, stencil: Stencil) -> StencilCode:
 
 
 def _is_bounded(stage: Stage) -> bool:
-    """Whether the core's values are finite and fit an int32, whatever the pixels."""
+    """Return whether the core's values are finite and fit an int32 for all inputs."""
     gain = 4.0
     if isinstance(stage.core, Stencil):
         gain = sum(_gain(term.taps) * max(abs(term.scale), 1) for term in stage.core.terms)
@@ -152,17 +152,17 @@ def _is_bounded(stage: Stage) -> bool:
 
 def _remap_code(stage: Stage, remap: Remap) -> RemapCode:
     return RemapCode(
-        remap.filter,
-        remap.border == "constant",
-        remap.on_grid,
-        remap.mixes_axes_by_division,
-        remap.sum_dtype(stage.loaded_dtype) == "int32" and remap.filter == "bicubic",
-        stage.loaded_dtype == "uint8" and remap.filter == "bilinear",
+        filter=remap.filter,
+        constant_border=remap.border == "constant",
+        on_grid=remap.on_grid,
+        projective=remap.mixes_axes_by_division,
+        grid_weights=remap.sum_dtype(stage.loaded_dtype) == "int32" and remap.filter == "bicubic",
+        stepped=stage.loaded_dtype == "uint8" and remap.filter == "bilinear",
     )
 
 
 def _split_values(stage: Stage) -> tuple[tuple[ValueStep, ...], tuple[ValueStep, ...]]:
-    """The value steps up to where the values are bytes, and those after, which make a table."""
+    """Split the value steps where the values become bytes. The later steps become a table."""
     mixes = [step for step in stage.store_color if isinstance(step, Mix)]
     if (mixes[-1].dtype if mixes else stage.core_dtype) == "uint8":
         return (), stage.values
@@ -173,7 +173,7 @@ def _split_values(stage: Stage) -> tuple[tuple[ValueStep, ...], tuple[ValueStep,
 
 
 def _code(step: ColorStep | ValueStep, group: slice, constants: list[int]) -> Code:
-    """The step as code; its constants are appended to ``constants``."""
+    """Return the step's `Code`, and append its constants to ``constants``."""
     if isinstance(step, Select):
         return Code("select", channels=step.channels)
     if isinstance(step, Round):

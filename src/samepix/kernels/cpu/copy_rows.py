@@ -50,7 +50,10 @@ def _generate(module: Module) -> None:
         source, rows = f.load(record, POINTER), f.load(record + 8, POINTER)
         count, row_bytes, offset = (f.load(record + 8 * i, I64) for i in range(2, 5))
         low, high = f.maximum(start - offset, 0), f.minimum(end - offset, count * row_bytes)
-        with f.when(low < high), f.loop(low // row_bytes, (high - 1) // row_bytes + 1) as row:
+        with (
+            f.when(low < high),
+            f.loop(low.trunc_div(row_bytes), (high - 1).trunc_div(row_bytes) + 1) as row,
+        ):
             row_start = row * row_bytes
             first, last = f.maximum(low, row_start), f.minimum(high, row_start + row_bytes)
             wanted = source + (f.load(rows + row * 8, I64) + first - row_start)

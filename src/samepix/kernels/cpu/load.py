@@ -115,7 +115,7 @@ class PixelLoader:
             step = fetch.chroma_step / (1 + fetch.shift) if plane else fetch.step
             nbytes = int(_PREFETCH_EVERY * step * self.itemsize)
             for offset in range(0, nbytes, CACHE_LINE):
-                f.prefetch(row + (x * nbytes // _PREFETCH_EVERY + offset))
+                f.prefetch(row + ((x * nbytes).trunc_div(_PREFETCH_EVERY) + offset))
 
     def _run(self, plane: int, address: Expr, count: int) -> Expr:
         """``count`` neighbouring elements, of which only those inside the plane are read."""

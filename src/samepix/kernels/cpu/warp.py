@@ -18,7 +18,7 @@ from samepix.kernels.cpu.store import PixelStore
 from samepix.kernels.lang.expr import I32, Expr
 from samepix.kernels.lang.isa import Isa
 from samepix.kernels.pixel import Channels
-from samepix.kernels.remap import Place, Position
+from samepix.kernels.remap import Coordinate, Position
 
 Taps = list[list[Channels]]
 _LONGEST_READ = 16  # bytes from a row's first tap
@@ -86,7 +86,9 @@ class WarpCore:
             if not self.code.on_grid:  # the block is the whole row
                 return project(f.constant(0, I32), f.lane_indices() + f.broadcast(first), row)
             # A block is the whole row or at least 64 wide, so a vector meets at most two.
-            offset = f.lane_indices() + f.broadcast(f.convert(first, "i32") % f.lane(block, 0))
+            offset = f.lane_indices() + f.broadcast(
+                f.convert(first, "i32").trunc_rem(f.lane(block, 0))
+            )
             offset = f.where(offset < block, offset, offset - block)
             start = f.lane_indices() + f.broadcast(first) - offset
             return project(start, offset, row)
@@ -136,7 +138,7 @@ class WarpCore:
     def _blend(self, target: Expr, left: Expr, x: Expr) -> None:
         f, types = self.f, [self.f.words, self.f.words.of("f32")] * 2
         saved = [f.load(self._saved(x, index), type) for index, type in enumerate(types)]
-        position = Place(*saved[:2]), Place(*saved[2:])
+        position = Coordinate(*saved[:2]), Coordinate(*saved[2:])
         self.store.prefetch(target + f["target_y"], left + x)
         if f.key.direct:
             with f.when(self._is(x, _INSIDE)):

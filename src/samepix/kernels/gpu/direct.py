@@ -128,7 +128,7 @@ def _warp(f: GpuKernelContext, x: Expr) -> Callable[[Expr], Channels]:
     if code.projective:
         matrix = [k.word(f.section("weights") + index) for index in range(MATRIX_WORDS)]
         project, column = remap.projector(k, code, matrix), x + f["first_column"]
-        offset = column % f["block"]
+        offset = column.trunc_rem(f["block"])
     else:
         column_terms = list(map(f.taps("column", x), range(4)))
 

@@ -47,7 +47,7 @@ class StencilKernel:
         end = k.minimum(start + f["block"], f["depth"])
 
         def cells(term: Expr, place: Expr) -> list[Variable]:
-            first = (term * size + place % size) * ROWS_PER_THREAD
+            first = (term * size + place.trunc_rem(size)) * ROWS_PER_THREAD
             return [ring(first + row) for row in range(ROWS_PER_THREAD)]
 
         def through_depth(z: Expr, term: Expr) -> Sums:

@@ -1,7 +1,7 @@
-"""Compiled kernels on disk, shared by one user's processes without any lock.
+"""The disk cache of compiled kernels, which one user's processes share without a lock.
 
-An entry is machine code, so it is loaded only if nobody else can have written it. A damaged entry
-is rebuilt, and an unwritable cache is done without.
+An entry is machine code, so it is loaded only if no other user can have written it. A corrupt entry
+is rebuilt, and an unwritable cache is ignored.
 """
 
 import hashlib
@@ -16,20 +16,20 @@ from pathlib import Path
 CACHE_VARIABLE = "SAMEPIX_CACHE"
 MAX_BYTES, MAX_ENTRIES = 64 << 20, 2000
 _PACKAGE = Path(__file__).parents[2]
-# No kernel's generator can import these, and reading them would slow every start.
-_WITHOUT_KERNELS = {
+# Kernel generators cannot import these packages, and hashing them would slow every start.
+_UNHASHED_FOLDERS = {
     *("__pycache__", "bench", "cli", "export", "importers", "io", "models", "ocr", "parity"),
     *("dropin", "testing"),
 }
 _DIGEST_BYTES = hashlib.sha256().digest_size
-# An entry, or the draft of one. The folder may also hold files that are not ours to delete.
-_OURS = re.compile(r"[0-9a-f]{40}\.kernel(\.[0-9a-f]{16})?")
-# Where the system has them: follow no link, and wait for no pipe.
-_PLAINLY = getattr(os, "O_NOFOLLOW", 0) | getattr(os, "O_NONBLOCK", 0)
+# Matches entries and their temporary files. Other files in the folder must not be deleted.
+_ENTRY_NAME = re.compile(r"[0-9a-f]{40}\.kernel(\.[0-9a-f]{16})?")
+# Where the system supports it, do not follow symbolic links or block on a pipe.
+_SAFE_OPEN_FLAGS = getattr(os, "O_NOFOLLOW", 0) | getattr(os, "O_NONBLOCK", 0)
 
 
 def cached(key: object, build: Callable[[], bytes]) -> bytes:
-    """What ``build`` gives, from disk if it is there. ``repr(key)`` must say all that shapes it."""
+    """Return the result of ``build``, from disk if possible. ``repr(key)`` must identify it."""
     folder, sources = _folder(), _sources_digest(_PACKAGE)
     if folder is None or sources is None:
         return build()
@@ -52,10 +52,10 @@ def cached(key: object, build: Callable[[], bytes]) -> bytes:
 
 @cache
 def _sources_digest(package: Path) -> bytes | None:
-    """What tells our kernels from another version's. A frozen program has no sources to tell by."""
+    """Return a hash of the generators' source, or None in a frozen program, which has none."""
     paths = []
     for folder, inner, names in os.walk(package):
-        inner[:] = set(inner) - _WITHOUT_KERNELS
+        inner[:] = set(inner) - _UNHASHED_FOLDERS
         paths += [os.path.join(folder, name) for name in names if name.endswith(".py")]
     digest = hashlib.sha256()
     for path in sorted(paths):
@@ -65,7 +65,7 @@ def _sources_digest(package: Path) -> bytes | None:
 
 
 def _folder() -> Path | None:
-    """None for a user without a home, as in some containers."""
+    """Return the cache folder, or None for a user without a home, as in some containers."""
     with suppress(RuntimeError):
         if chosen := os.environ.get(CACHE_VARIABLE):
             return Path(chosen).expanduser()
@@ -76,7 +76,7 @@ def _folder() -> Path | None:
 
 
 def _open_privately(path: str, flags: int) -> int:
-    return os.open(path, flags | _PLAINLY, 0o600)
+    return os.open(path, flags | _SAFE_OPEN_FLAGS, 0o600)
 
 
 def _read(path: Path) -> bytes:
@@ -93,21 +93,21 @@ def _is_trusted(status: os.stat_result) -> bool:
 
 
 def _write(path: Path, entry: bytes) -> None:
-    """Unlike a user's output file, whatever has the name is replaced, never written through."""
-    draft = path.with_name(f"{path.name}.{os.urandom(8).hex()}")
+    """Write an entry atomically. A symbolic link at ``path`` is replaced, never followed."""
+    temporary = path.with_name(f"{path.name}.{os.urandom(8).hex()}")
     try:
-        with open(draft, "xb", opener=_open_privately) as file:
+        with open(temporary, "xb", opener=_open_privately) as file:
             file.write(entry)
-        draft.replace(path)
+        temporary.replace(path)
     finally:
-        draft.unlink(missing_ok=True)
+        temporary.unlink(missing_ok=True)
 
 
 def _trim(folder: Path) -> None:
-    """Delete the entries that were used longest ago. Other processes may be doing so too."""
+    """Delete the least recently used entries. Other processes may do so at the same time."""
     entries = []
     for entry in os.scandir(folder):
-        if _OURS.fullmatch(entry.name):
+        if _ENTRY_NAME.fullmatch(entry.name):
             with suppress(OSError):
                 status = entry.stat(follow_symlinks=False)
                 entries.append((status.st_mtime_ns, status.st_size, entry.path))

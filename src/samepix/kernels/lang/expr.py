@@ -1,8 +1,8 @@
-"""Typed expressions with Python's operators. Using one emits code through its builder."""
+"""Typed expressions with Python's operators. Each operation emits code through a builder."""
 
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
-from typing import ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple, NoReturn
 
 
 class Type(NamedTuple):
@@ -27,10 +27,22 @@ class Type(NamedTuple):
 
 BOOL, I32, I64, F32, F64, POINTER = map(Type, ("bool", "i32", "i64", "f32", "f64", "ptr"))
 COMPARISONS = ("<", "<=", ">", ">=", "==", "!=")
+_ARITHMETIC = ("+", "-", "*", *COMPARISONS)
+# The operators of each kind of element, by its first letter: bool, float, integer and pointer.
+_DEFINED = {
+    "b": ("&", "|", "==", "!="),
+    "f": (*_ARITHMETIC, "/"),
+    "i": (*_ARITHMETIC, "&", "|", "^", "<<", ">>", "trunc_div", "trunc_rem"),
+    "p": ("+", *COMPARISONS),
+}
 
 
-def _operator(symbol: str, reflected: bool = False) -> "Callable[[Expr, Operand], Expr]":
+def _operator(name: str, reflected: bool = False) -> "Callable[[Expr, Operand], Expr]":
+    symbol = {"trunc_div": "/", "trunc_rem": "%"}.get(name, name)
+
     def apply(self: "Expr", other: "Operand") -> "Expr":
+        if name not in _DEFINED[self.type.element[0]]:
+            raise TypeError(f"{name} is not defined for {self.type.element} values in a kernel")
         a, b = (other, self) if reflected else (self, other)
         return self.builder.binary(symbol, a, b)
 
@@ -38,7 +50,11 @@ def _operator(symbol: str, reflected: bool = False) -> "Callable[[Expr, Operand]
 
 
 class Expr:
-    """A value in generated code. Integers are signed and wrap; ``//`` and ``%`` truncate."""
+    """A value in generated code. Integers are signed, and types are never converted implicitly.
+
+    ``//`` and ``%`` round down, as in Python. `trunc_div` and `trunc_rem` round toward zero, as in
+    C. They are cheaper, so use them where the operands cannot be negative.
+    """
 
     def __init__(self, builder: "Builder", text: str, type: Type) -> None:
         self.builder, self.text, self.type = builder, text, type
@@ -48,20 +64,35 @@ class Expr:
     __mul__, __rmul__ = _operator("*"), _operator("*", reflected=True)
     __truediv__, __rtruediv__ = _operator("/"), _operator("/", reflected=True)
     __lshift__, __rlshift__ = _operator("<<"), _operator("<<", reflected=True)
-    __floordiv__, __mod__, __rshift__ = _operator("/"), _operator("%"), _operator(">>")
-    __and__, __or__, __xor__ = _operator("&"), _operator("|"), _operator("^")
-    __lt__, __le__, __gt__, __ge__ = map(_operator, COMPARISONS[:4])
-    equals, differs = _operator("=="), _operator("!=")
+    __rshift__, __and__, __or__, __xor__ = map(_operator, (">>", "&", "|", "^"))
+    __lt__, __le__, __gt__, __ge__, equals, differs = map(_operator, COMPARISONS)
+    trunc_div, trunc_rem = _operator("trunc_div"), _operator("trunc_rem")
+    __hash__ = object.__hash__
+
+    def __floordiv__(self, other: "Operand") -> "Expr":
+        quotient = self.trunc_div(other)
+        rounded_up = _has_other_sign(self - quotient * other, other)
+        return self.builder.where(rounded_up, quotient - 1, quotient)
+
+    def __mod__(self, other: "Operand") -> "Expr":
+        return self - self // other * other
+
+    def __eq__(self, other: object) -> NoReturn:
+        raise TypeError("compare values in a kernel with .equals or .differs, not == or !=")
 
     def __bool__(self) -> bool:
-        raise TypeError("a kernel's value is not known yet; branch with builder.when or .where")
+        raise TypeError("a value in a kernel is not known yet; branch with builder.when or .where")
 
 
 Operand = Expr | int | float
 
 
+def _has_other_sign(remainder: Expr, divisor: Operand) -> Expr:
+    return remainder.differs(0) & ((remainder ^ divisor) < 0)
+
+
 class Variable:
-    """A value that changes, as in a loop."""
+    """A mutable value, such as a loop counter."""
 
     def __init__(self, read: Callable[[], Expr], write: Callable[[Operand], None]) -> None:
         self._read, self._write = read, write
@@ -76,7 +107,7 @@ class Variable:
 
 
 class Builder:
-    """What every back end can emit. No float operation is reordered, and only `fma` is fused."""
+    """The operations of every back end. None is reordered, and only `fma` is fused."""
 
     index_type: Type  # of loop counters
     has_float64: ClassVar[bool] = True
@@ -91,7 +122,7 @@ class Builder:
         raise NotImplementedError
 
     def convert(self, x: Expr, element: str) -> Expr:
-        """The same number in another type. Floats truncate, and must be in the integer's range."""
+        """Convert to another type. A float is truncated, and must be in the integer's range."""
         raise NotImplementedError
 
     def bitcast(self, x: Expr, element: str) -> Expr:
@@ -108,7 +139,7 @@ class Builder:
         raise NotImplementedError
 
     def nearest_integer(self, x: Expr) -> Expr:
-        """A float32 in the range of int32, with ties to even."""
+        """Round a float32 in the range of int32 to the nearest integer, with ties to even."""
         return self.convert(self.rint(x), "i32")
 
     def variable(self, initial: Expr) -> Variable:

@@ -1,10 +1,10 @@
-"""float16 and bfloat16 in integer operations, which round the same way on every device."""
+"""Conversions of float16 and bfloat16 in integer operations, which round alike on every device."""
 
 from samepix.kernels.lang.expr import Builder, Expr
 
 _INFINITY = 0x7F800000
 _EXPONENT_GAP = (127 - 15) << 23
-_SMALLEST_NORMAL_HALF = 113 << 23
+_MIN_NORMAL_HALF = 113 << 23
 _FIRST_TO_OVERFLOW = 0x477FF000  # 65520, halfway from the largest float16 to the next
 
 
@@ -18,20 +18,20 @@ def is_nan(m: Builder, x: Expr) -> Expr:
 
 def to_float16_bits(m: Builder, x: Expr) -> Expr:
     bits = m.bitcast(x, "i32")
-    size = bits & 0x7FFFFFFF
-    normal = _shift_to_even(size - _EXPONENT_GAP, 13)
-    significand = (size & 0x7FFFFF) | 0x800000
-    subnormal = _shift_to_even(significand, m.clip(126 - (size >> 23), 14, 25))
-    half = m.where(size < _SMALLEST_NORMAL_HALF, subnormal, normal)
-    half = m.where(size >= _FIRST_TO_OVERFLOW, 0x7C00, half)
-    return m.where(size > _INFINITY, 0x7E00, half) | ((bits >> 16) & 0x8000)
+    magnitude = bits & 0x7FFFFFFF
+    normal = _shift_to_even(magnitude - _EXPONENT_GAP, 13)
+    significand = (magnitude & 0x7FFFFF) | 0x800000
+    subnormal = _shift_to_even(significand, m.clip(126 - (magnitude >> 23), 14, 25))
+    half = m.where(magnitude < _MIN_NORMAL_HALF, subnormal, normal)
+    half = m.where(magnitude >= _FIRST_TO_OVERFLOW, 0x7C00, half)
+    return m.where(magnitude > _INFINITY, 0x7E00, half) | ((bits >> 16) & 0x8000)
 
 
 def from_float16_bits(m: Builder, half: Expr) -> Expr:
-    size = half & 0x7FFF
-    subnormal = m.bitcast(m.convert(size, "f32") * 2.0**-24, "i32")
-    bits = m.where(size < 0x400, subnormal, (size << 13) + _EXPONENT_GAP)
-    bits = m.where(size >= 0x7C00, (size << 13) | _INFINITY, bits)
+    magnitude = half & 0x7FFF
+    subnormal = m.bitcast(m.convert(magnitude, "f32") * 2.0**-24, "i32")
+    bits = m.where(magnitude < 0x400, subnormal, (magnitude << 13) + _EXPONENT_GAP)
+    bits = m.where(magnitude >= 0x7C00, (magnitude << 13) | _INFINITY, bits)
     return m.bitcast(bits | ((half & 0x8000) << 16), "f32")
 
 

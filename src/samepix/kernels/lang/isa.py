@@ -1,4 +1,4 @@
-"""The forms in which CPU kernels are generated, and the choice between them."""
+"""The instruction sets that CPU kernels are generated for, and the choice between them."""
 
 import ctypes
 import os
@@ -11,7 +11,7 @@ from typing import NamedTuple
 from samepix.errors import DeviceError, one_of
 from samepix.runtime.fork_safety import no_fork
 
-FORM_VARIABLE = "SAMEPIX_CPU"
+ISA_VARIABLE = "SAMEPIX_CPU"
 _X86 = platform.machine().lower() in ("x86_64", "amd64")
 _HWCAP2, _HWCAP2_I8MM = 26, 1 << 13  # in Linux's auxiliary vector
 
@@ -40,7 +40,7 @@ class Isa(NamedTuple):
 
 _LEVEL_3 = ("avx", "avx2", "bmi", "bmi2", "f16c", "fma", "lzcnt", "movbe")
 _LEVEL_4 = ("avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl")
-# The best first.
+# The fastest comes first.
 ISAS = {
     "avx512": Isa(
         "avx512", 16, "x86-64-v4", (*_LEVEL_3, *_LEVEL_4, "avx512vbmi", "avx512vnni"), True
@@ -53,7 +53,7 @@ ISAS = {
 
 @cache
 def supported_isas() -> list[str]:
-    """The forms that this processor runs. LLVM aborts the process on code that it does not."""
+    """Return the instruction sets of this processor. Code for any other aborts the process."""
     host = _host_features()
     return [name for name, isa in ISAS.items() if all(map(host.get, isa.features))]
 
@@ -62,7 +62,7 @@ def _host_features() -> Mapping[str, bool]:
     if _X86:
         from llvmlite import binding
 
-        with no_fork:  # LLVM's lock is held meanwhile
+        with no_fork:  # this call holds LLVM's lock
             return dict(binding.get_host_cpu_features())
     if (sys.platform, platform.machine()) == ("linux", "aarch64"):
         return {"neon": True, "i8mm": bool(ctypes.CDLL(None).getauxval(_HWCAP2) & _HWCAP2_I8MM)}
@@ -71,9 +71,9 @@ def _host_features() -> Mapping[str, bool]:
 
 @cache
 def chosen_isa() -> Isa:
-    name = os.environ.get(FORM_VARIABLE) or supported_isas()[0]
+    name = os.environ.get(ISA_VARIABLE) or supported_isas()[0]
     if name not in supported_isas():
         raise DeviceError(
-            f"{FORM_VARIABLE} is {name!r}, but this processor runs {one_of(supported_isas())}"
+            f"{ISA_VARIABLE} is {name!r}, but this processor supports {one_of(supported_isas())}"
         )
     return ISAS[name]

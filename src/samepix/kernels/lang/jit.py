@@ -15,10 +15,10 @@ _loaded: dict[Hashable, int] = {}
 
 
 def compiled(key: Hashable, isa: Isa, generate: Callable[[Module], None]) -> int:
-    """The address of the function `ENTRY` that ``generate`` writes, which ``key`` must decide."""
+    """Return the address of the `ENTRY` function that ``generate`` writes, cached by ``key``."""
     address = _loaded.get((key, isa))
     if address is None:
-        with no_fork:  # or the child would wait for LLVM's own lock for ever
+        with no_fork:  # a child process would wait for LLVM's lock for ever
             address = _loaded.get((key, isa)) or _load(key, isa, generate)
             _loaded[key, isa] = address
     return address
@@ -26,9 +26,9 @@ def compiled(key: Hashable, isa: Isa, generate: Callable[[Module], None]) -> int
 
 @cache
 def _toolchain(isa: Isa) -> tuple[Any, Any]:
-    """A target machine, and the engine that owns it and all code. It must be kept for good.
+    """Return a target machine and the engine that owns it and all code. They are never freed.
 
-    Kernels share them, since a pair takes most of a megabyte.
+    All kernels share them, because each pair takes almost a megabyte.
     """
     from llvmlite import binding
 
@@ -38,7 +38,7 @@ def _toolchain(isa: Isa) -> tuple[Any, Any]:
     features = ",".join(f"+{feature}" for feature in isa.features)
     machine = target.create_target_machine(cpu=isa.cpu, features=features, opt=2, jit=True)
     engine = binding.create_mcjit_compiler(binding.parse_assembly(""), machine)
-    never_free(engine)  # at exit, llvmlite may be gone before it
+    never_free(engine)  # at exit, llvmlite may be unloaded first
     return machine, engine
 
 
@@ -49,7 +49,7 @@ def _load(key: Hashable, isa: Isa, generate: Callable[[Module], None]) -> int:
     machine, engine = _toolchain(isa)
     identity = repr((key, isa, machine.triple, llvmlite.__version__, binding.llvm_version_info))
     prefix = f"samepix_{hashlib.sha256(identity.encode()).hexdigest()[:32]}_"
-    if not engine.get_function_address(prefix + ENTRY):  # Ctrl-C may have come just after adding it
+    if not engine.get_function_address(prefix + ENTRY):  # Ctrl-C may have come after it was added
         code = cached(identity, lambda: _compile(generate, prefix, machine))
         engine.add_object_file(binding.ObjectFileRef.from_data(code))
     engine.finalize_object()
@@ -62,14 +62,14 @@ def _compile(generate: Callable[[Module], None], prefix: str, machine: Any) -> b
 
     source = Module()
     generate(source)
-    # A context of its own, because one keeps every constant and type that it has met.
+    # Use a new context, because a context keeps every constant and type that it has seen.
     with (
         binding.create_context() as context,
         binding.parse_assembly(str(source), context) as module,
     ):
         module.triple, module.data_layout = machine.triple, str(machine.target_data)
         for value in (*module.functions, *module.global_variables):
-            if not value.is_declaration:  # an engine has one name space
+            if not value.is_declaration:  # all modules of an engine share one namespace
                 value.name = prefix + value.name
         module.verify()
         # The vectors and the schedule are explicit, so little is left for the optimiser to find.

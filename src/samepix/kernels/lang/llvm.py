@@ -1,4 +1,4 @@
-"""Writes LLVM IR as text."""
+"""A builder that writes LLVM IR as text."""
 
 import struct
 from collections.abc import Callable, Iterator, Sequence
@@ -19,7 +19,7 @@ from samepix.kernels.lang.expr import (
 )
 
 _ELEMENTS = {"bool": "i1", "f16": "half", "f32": "float", "f64": "double"}
-# For each operator, its instruction on integers and on floats.
+# The instruction of each operator, for integers and for floats.
 _INSTRUCTIONS = {
     "+": ("add", "fadd"),
     "-": ("sub", "fsub"),
@@ -40,13 +40,13 @@ _INSTRUCTIONS = {
 }
 
 
-def spelling(type: Type) -> str:
+def type_name(type: Type) -> str:
     element = _ELEMENTS.get(type.element, type.element)
     return f"<{type.lanes} x {element}>" if type.lanes else element
 
 
 def typed(x: Expr) -> str:
-    return f"{spelling(x.type)} {x.text}"
+    return f"{type_name(x.type)} {x.text}"
 
 
 def _mangled(type: Type) -> str:
@@ -72,7 +72,7 @@ class Module:
 
 
 class Function(Builder):
-    """A function that returns nothing. Scalars combine with vectors, and pointers add bytes."""
+    """A void function. Scalars are broadcast to vectors, and pointer offsets are in bytes."""
 
     index_type = I64
 
@@ -86,7 +86,7 @@ class Function(Builder):
     def finish(self, attributes: str = "") -> None:
         head = f"define void @{self.name}({', '.join(map(typed, self.arguments))}) nounwind"
         body = "\n".join([*self._prologue, *self._lines, "ret void"])
-        # A library call in a loop, even one never taken, would push every vector to the stack.
+        # A library call in a loop, even one that never runs, would spill every vector to the stack.
         self.module.functions.append(f'{head} "no-builtins" {attributes} {{\n{body}\n}}')
 
     def _fresh(self, prefix: str) -> str:
@@ -102,9 +102,9 @@ class Function(Builder):
         self._lines.append(instruction)
 
     def call(self, name: str, type: Type | None, *arguments: Expr) -> Expr:
-        """Call an intrinsic, whose ``name`` is complete."""
-        result = "void" if type is None else spelling(type)
-        parameters = ", ".join(spelling(argument.type) for argument in arguments)
+        """Call an intrinsic by its full ``name``."""
+        result = "void" if type is None else type_name(type)
+        parameters = ", ".join(type_name(argument.type) for argument in arguments)
         self.module.declarations[name] = f"declare {result} @{name}({parameters})"
         instruction = f"call {result} @{name}({', '.join(map(typed, arguments))})"
         if type is not None:
@@ -125,7 +125,7 @@ class Function(Builder):
         return Expr(self, _literal(value, type.element), type)
 
     def vector(self, values: Sequence[float], element: str) -> Expr:
-        name = spelling(Type(element))
+        name = type_name(Type(element))
         items = ", ".join(f"{name} {_literal(value, element)}" for value in values)
         return Expr(self, f"<{items}>", Type(element, len(values)))
 
@@ -146,7 +146,7 @@ class Function(Builder):
         return self.emit(f"extractelement {typed(x)}, i32 {index}", Type(x.type.element))
 
     def shuffle(self, sources: Sequence[Expr], lanes: Sequence[int]) -> Expr:
-        """The given lanes of equal vectors laid end to end."""
+        """Return the given lanes of the concatenation of vectors that have the same type."""
         if len(sources) > 2:
             padded = [*sources, sources[0]]
             both = range(2 * sources[0].type.lanes)
@@ -186,10 +186,12 @@ class Function(Builder):
     def _cast(self, operation: str, x: Expr, type: Type) -> Expr:
         if x.type == type:
             return x
-        return self.emit(f"{operation} {typed(x)} to {spelling(type)}", type)
+        return self.emit(f"{operation} {typed(x)} to {type_name(type)}", type)
 
     def convert(self, x: Expr, element: str) -> Expr:
         type = x.type.of(element)
+        if x.type.element == "bool":
+            return self._cast("uitofp" if type.is_float else "zext", x, type)
         if x.type.is_float != type.is_float:
             return self._cast("sitofp" if type.is_float else "fptosi", x, type)
         wider, narrower = ("fpext", "fptrunc") if type.is_float else ("sext", "trunc")
@@ -240,11 +242,11 @@ class Function(Builder):
         return Expr(self, name, POINTER)
 
     def load(self, address: Expr, type: Type) -> Expr:
-        return self.emit(f"load {spelling(type)}, {typed(address)}, align 1", type)
+        return self.emit(f"load {type_name(type)}, {typed(address)}, align 1", type)
 
     def reload(self, address: Expr, type: Type) -> Expr:
-        """A load that stays a load, and stays where it is."""
-        return self.emit(f"load volatile {spelling(type)}, {typed(address)}, align 1", type)
+        """Emit a load that the optimiser can neither remove nor move."""
+        return self.emit(f"load volatile {type_name(type)}, {typed(address)}, align 1", type)
 
     def load_index(self, address: Expr) -> Expr:
         return self.convert(self.load(address, I32), "i64")
@@ -253,7 +255,7 @@ class Function(Builder):
         self.perform(f"store {typed(value)}, {typed(address)}, align 1")
 
     def copy(self, target: Expr, source: Expr, nbytes: Expr) -> None:
-        """The C library's copy, for whole rows."""
+        """Copy with the C library's memcpy, which suits whole rows."""
         volatile = self.constant(0, Type("bool"))
         self.call("llvm.memcpy.p0.p0.i64", None, target, source, nbytes, volatile)
 
@@ -262,13 +264,13 @@ class Function(Builder):
             self.store(target + offset, self.load(source + offset, Type(element)))
 
     def opaque(self, constant: Expr, register: str) -> Expr:
-        """A constant that the optimiser cannot see, and so cannot trade for a worse sequence."""
-        name, type = self._fresh("%k"), spelling(constant.type)
+        """Hide a constant from the optimiser, which would otherwise pick slower instructions."""
+        name, type = self._fresh("%k"), type_name(constant.type)
         self._prologue.append(f'{name} = call {type} asm "", "={register},0"({typed(constant)})')
         return Expr(self, name, constant.type)
 
     def prefetch(self, address: Expr) -> None:
-        """Start fetching a line into the second level cache, which allows more at once."""
+        """Prefetch a line into the L2 cache, which allows more requests in flight than L1."""
         read, locality, data = (self.constant(value, I32) for value in (0, 2, 1))
         self.call("llvm.prefetch.p0", None, address, read, locality, data)
 
@@ -277,7 +279,7 @@ class Function(Builder):
 
     def uninitialized(self, type: Type) -> Variable:
         name = self._fresh("%s")
-        self._prologue.append(f"{name} = alloca {spelling(type)}")
+        self._prologue.append(f"{name} = alloca {type_name(type)}")
         slot = Expr(self, name, POINTER)
 
         def write(value: Operand) -> None:

@@ -1,7 +1,7 @@
 """The vector operations that differ between instruction sets.
 
 A *quad* is 128 bits. x86 shuffles and packs work within each quad of a vector, so the kernels
-arrange their data to suit, and the portable form has just one.
+arrange their data by quads. A portable vector has one quad.
 """
 
 from collections.abc import Sequence
@@ -39,11 +39,11 @@ class VectorFunction(Function):
         a, b, c = self._unified(a, b, c)
         wide = self.float64(a) * self.float64(b) + self.float64(c)
         result = self.variable(self.float32(wide))
-        # Rounding twice is wrong only at a tie, whose place is fixed unless it is subnormal.
+        # Double rounding is wrong only at a tie. Its bit pattern is fixed, except for subnormals.
         dropped = self.convert(self.bitcast(wide, "i64"), "i32") & (2 * _HALF_FLOAT32_STEP - 1)
         size = self.abs(result.value)
-        doubtful = dropped.equals(_HALF_FLOAT32_STEP) | ((size > 0) & (size <= _MIN_NORMAL))
-        with self.when(self.any_lane(doubtful), rarely=True):
+        may_be_tie = dropped.equals(_HALF_FLOAT32_STEP) | ((size > 0) & (size <= _MIN_NORMAL))
+        with self.when(self.any_lane(may_be_tie), rarely=True):
             exact: Expr = fma_in_float64(self, a, b, c)
             result.value = exact
         return result.value
@@ -55,7 +55,7 @@ class VectorFunction(Function):
         return self.vector(range(self.lanes), "i32")
 
     def within_quads(self, a: Expr, b: Expr, pattern: Sequence[int]) -> Expr:
-        """Shuffle each quad of two vectors alike. In ``pattern``, ``b``'s items follow ``a``'s."""
+        """Shuffle every quad of two vectors. In ``pattern``, ``b``'s items follow ``a``'s."""
         count = len(pattern)
         lanes = [
             quad * count + index % count + index // count * a.type.lanes
@@ -82,7 +82,7 @@ class VectorFunction(Function):
         return self.bitcast(self.shuffle([source, self.constant(0, self.bytes)], lanes), "i32")
 
     def to_words(self, run: Expr, items: Sequence[int]) -> Expr:
-        """The given item of ``run`` for each lane, zero-extended."""
+        """Return the given item of ``run`` for each lane, zero-extended."""
         if not self.isa.is_x86_vector or run.type != Type("i8", QUAD) or items == [*range(QUAD)]:
             return self.zero_extend(self.shuffle([run], items), "i32")
         everywhere = self.shuffle([run], [*range(QUAD)] * self.quads)
@@ -91,10 +91,12 @@ class VectorFunction(Function):
 
     def widen_byte(self, words: Expr, byte: int) -> Expr:
         starts = range(byte, QUAD, 4)
-        return self.pick_bytes(words, [place for i in starts for place in (i, None, None, None)])
+        return self.pick_bytes(
+            words, [position for i in starts for position in (i, None, None, None)]
+        )
 
     def widen_pair(self, words: Expr, half: int) -> Expr:
-        """The two bytes in the low (0) or high (1) half of each word, as two int16."""
+        """Widen the two bytes in the low (0) or high (1) half of each word to two int16."""
         starts = range(2 * half, QUAD, 4)
         return self.pick_bytes(words, [byte for i in starts for byte in (i, None, i + 1, None)])
 
@@ -102,11 +104,11 @@ class VectorFunction(Function):
         return [self.load(address + offset, self.bytes) for offset in (0, self.vector_bytes)]
 
     def any_bytes(self, window: Sequence[Expr], indices: Expr) -> Expr:
-        """Any 64 of the 128 bytes of two vectors. Needs AVX-512's VBMI."""
+        """Select any 64 of the 128 bytes of two vectors. This needs AVX-512 VBMI."""
         return self._x86("vpermi2var.qi", self.bytes, window[0], indices, window[1])
 
     def widen_any_bytes(self, window: Sequence[Expr], indices: Expr) -> Expr:
-        """Likewise 32 bytes, as int16. Only every other index counts."""
+        """Select any 32 bytes of two vectors, as int16. Only every other index is used."""
         picked = self.any_bytes(window, indices)
         low_bytes = self.opaque(self.constant(0x5555555555555555, I64), "r")
         keep = self.emit(f"bitcast i64 {low_bytes.text} to <64 x i1>", Type("bool", 64))
@@ -114,12 +116,12 @@ class VectorFunction(Function):
 
     def clip(self, x: Expr, low: Operand, high: Operand, /) -> Expr:
         clipped = super().clip(x, low, high)
-        if (low, high) == (0, 255):
+        if not isinstance(low, Expr) and not isinstance(high, Expr) and (low, high) == (0, 255):
             self._unclipped[clipped.text] = x
         return clipped
 
     def interleaved_bytes(self, channels: Sequence[Expr], step: int) -> Expr:
-        """Byte values as pixels of ``step`` bytes. Packing saturates, so it spares their clip."""
+        """Pack byte values as pixels of ``step`` bytes. Packing saturates, so it needs no clip."""
         if step == 1:
             return self.convert(channels[0], "i8")
         if not self.isa.is_x86_vector:
@@ -135,7 +137,7 @@ class VectorFunction(Function):
         return self.shuffle([self.bitcast(words, "i8")], lanes)
 
     def store_some(self, address: Expr, value: Expr, start: Expr, end: Expr) -> None:
-        """Store only the items from ``start`` to ``end``, each where the whole would have it."""
+        """Store only the items from ``start`` to ``end``, at their usual offsets."""
         element = Type(value.type.element)
         if self.isa.name == "avx512" and value.type.nbytes <= self.vector_bytes:
             items = self.vector(range(value.type.lanes), "i8")
@@ -143,13 +145,13 @@ class VectorFunction(Function):
             name = f"llvm.masked.store.v{value.type.lanes}{element.element}.p0"
             self.call(name, None, value, address, self.constant(1, I32), wanted)
         else:
-            spilt, skipped = self.stack(value.type.nbytes), start * element.nbytes
-            self.store(spilt, value)
+            spilled, skipped = self.stack(value.type.nbytes), start * element.nbytes
+            self.store(spilled, value)
             nbytes = end * element.nbytes - skipped
-            self.copy_few(address + skipped, spilt + skipped, nbytes, element.element)
+            self.copy_few(address + skipped, spilled + skipped, nbytes, element.element)
 
     def interleave(self, a: Expr, b: Expr, element: str) -> tuple[Expr, Expr]:
-        """The items of the low halves of each quad in turn, and those of the high halves."""
+        """Interleave the low halves of each quad of two vectors, and then the high halves."""
         count = QUAD // Type(element).nbytes
         a, b = self.bitcast(a, element), self.bitcast(b, element)
         low = [index // 2 + index % 2 * count for index in range(count)]
@@ -168,7 +170,7 @@ class VectorFunction(Function):
         ]
 
     def saturated_bytes(self, parts: Sequence[Expr]) -> Expr:
-        """Clamp four vectors to bytes; each quad has four of the first, then of the second..."""
+        """Clamp four vectors to bytes. Each quad gets four items from each vector, in order."""
         if self.isa.is_x86_vector:
             halves = Type("i16", 2 * self.lanes)
             low, high = (self._x86("packssdw", halves, *parts[i : i + 2]) for i in (0, 2))
@@ -192,7 +194,7 @@ class VectorFunction(Function):
         return self.call(f"llvm.vector.reduce.or.v{self.lanes}i1", BOOL, condition)
 
     def pair_sums(self, values: Expr, weights: Expr) -> Expr:
-        """Each word of both holds two int16; give the sum of their two products."""
+        """Multiply the two int16 in each word of both vectors, and add the two products."""
         if self.isa.is_x86_vector:
             name = "pmaddw.d" if self.isa.name == "avx512" else "pmadd.wd"
             return self._x86(name, self.words, *[self.bitcast(x, "i16") for x in (values, weights)])
@@ -202,26 +204,28 @@ class VectorFunction(Function):
         return even + odd
 
     def add_quad_sums(self, total: Expr, values: Expr, weights: Expr) -> Expr:
-        """Each word holds four unsigned values or four signed weights. Needs `Isa.sums_quads`."""
+        """Add dot products of four uint8 values and four int8 weights. See `Isa.sums_quads`."""
         if self.isa.name == "neon":
             operands = (self.bitcast(x, "i8") for x in (values, weights))
             return self.call("llvm.aarch64.neon.usdot.v4i32.v16i8", self.words, total, *operands)
         return self._x86("vpdpbusd", self.words, total, values, weights)
 
     def high_half(self, a: Expr, b: Expr) -> Expr:
-        """``(a * b) >> 16`` of words from 0 to 32767."""
+        """Return ``(a * b) >> 16`` for words from 0 to 32767."""
         if not self.isa.is_x86_vector:
             return (a * b) >> 16
         halves = [self.bitcast(x, "i16") for x in (a, b)]
         return self.bitcast(self._x86("pmulh.w", halves[0].type, *halves), "i32")
 
     def lane_addresses(self, base: Expr, offsets: Expr) -> list[Expr]:
-        """``base`` plus each lane's offset. Going through memory is the quickest way to them."""
-        spilt, scalar = self.stack(offsets.type.nbytes), Type(offsets.type.element)
-        self.store(spilt, offsets)
-        places = [self.reload(spilt + scalar.nbytes * lane, scalar) for lane in range(self.lanes)]
-        return [base + self.convert(place, "i64") for place in places]
+        """Return ``base`` plus each lane's offset. Going through memory is the fastest way."""
+        spilled, scalar = self.stack(offsets.type.nbytes), Type(offsets.type.element)
+        self.store(spilled, offsets)
+        reloaded = [
+            self.reload(spilled + scalar.nbytes * lane, scalar) for lane in range(self.lanes)
+        ]
+        return [base + self.convert(position, "i64") for position in reloaded]
 
     def gather(self, addresses: Sequence[Expr], element: str) -> Expr:
-        """One load for each lane, which beats the gather instructions."""
+        """Load each lane separately, which is faster than the gather instructions."""
         return self.from_lanes([self.load(address, Type(element)) for address in addresses])
