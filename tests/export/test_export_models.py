@@ -134,7 +134,7 @@ def test_a_size_that_may_fit_is_checked_when_the_graph_runs():
     sp.export_onnx(pipe, "out.onnx", model=weighted())
     running = session("out.onnx")
     assert_same_bits(running.run(None, {"x": square[None]})[0], reference(pipe, square) * WEIGHT)
-    with pytest.raises(Exception, match="another size than the model's"):
+    with pytest.raises(Exception, match="does not match the model's"):
         running.run(None, {"x": PHOTO[None]})
 
 

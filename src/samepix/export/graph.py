@@ -60,10 +60,10 @@ class Value:
         return ~self.graph.binary("Equal", self, other)
 
     def __le__(self, other: Number) -> "Value":
-        return (self < other) | self.graph.binary("Equal", self, other)
+        return self.graph.binary("Less", self, other) | self.graph.binary("Equal", self, other)
 
     def __ge__(self, other: Number) -> "Value":
-        return (self > other) | self.graph.binary("Equal", self, other)
+        return self.graph.binary("Less", other, self) | self.graph.binary("Equal", self, other)
 
     def __invert__(self) -> "Value":
         return self.graph.node("Not", self)
@@ -97,7 +97,7 @@ class Value:
         return self.graph.promoted(other, self)[0] // self
 
     def __mod__(self, other: Number) -> "Value":
-        return self - self // other * other
+        return self.graph.binary("Sub", self, self // other * other)
 
     def __rshift__(self, bits: int) -> "Value":
         return self // (1 << bits) if "int" in self.dtype else NotImplemented
