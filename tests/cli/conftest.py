@@ -5,11 +5,11 @@ import pytest
 import samepix as sp
 from samepix.cli import execute
 from samepix.core.limits import LIMITS
-from tests.support.commands import ROOT, Done
+from tests.support.commands import ROOT, Completed
 
 
 @pytest.fixture(autouse=True)
-def workplace(tmp_path, monkeypatch):
+def working_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("PYTHONPATH", str(ROOT / "src"), prepend=os.pathsep)
     sp.Pipeline(sp.Convert("rgb")).save("rgb.json")
@@ -24,6 +24,6 @@ def cli(capsysbinary):
     def call(*arguments):
         status = execute(arguments)
         out, err = capsysbinary.readouterr()
-        return Done(status, out, err.decode())
+        return Completed(status, out, err.decode())
 
     return call

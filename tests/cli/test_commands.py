@@ -14,9 +14,9 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import samepix as sp
-from samepix.cli import job
+from samepix.cli.run import job
 from samepix.core.device_traits import DEVICES
-from tests.support.commands import PROGRAM, ROOT, Done, clip, on_linux, photo
+from tests.support.commands import PROGRAM, ROOT, Completed, clip, on_linux, photo
 
 
 def test_the_main_job_gives_pillows_bytes(cli, device):
@@ -64,7 +64,7 @@ def test_a_terminal_gets_no_binary(cli, monkeypatch):
     assert "-o FILE" in done.err
 
 
-def test_different_sizes_need_npz_and_that_is_said_before_any_work(cli, monkeypatch):
+def test_different_sizes_need_npz_and_that_is_reported_before_any_work(cli, monkeypatch):
     pixels = [photo("a.png"), photo("b.png", 5, 7)]
     with monkeypatch.context() as patch:
         patch.setattr(job, "_MAX_IMAGES", 1)
@@ -126,7 +126,7 @@ def test_each_frame_of_a_video_is_a_row(cli, monkeypatch):
     assert_array_equal(np.load("o.npy"), [*frames, pixels])
 
 
-def test_a_video_is_turned_unless_asked_not_to_be(cli):
+def test_a_video_is_rotated_unless_asked_not_to_be(cli):
     clip("clip.mp4", frames=1, rotation=90)
     for flags, shape in ([], [1, 48, 32, 3]), (["--no-orient"], [1, 32, 48, 3]):
         assert (
@@ -191,7 +191,7 @@ def test_limits_are_changed_by_the_flag_that_their_error_names(cli):
         ("bench --seconds nan", "--seconds"),
     ],
 )
-def test_a_wrong_call_is_status_2(cli, arguments, cause):
+def test_a_usage_error_is_status_2(cli, arguments, cause):
     photo("a.png")
     sp.Pipeline(sp.Cast("bfloat16")).save("bfloat.json")
     assert cause in cli(*arguments.split()).error(2)
@@ -237,7 +237,7 @@ def test_a_full_standard_output_is_one_line(flags):
     with open("/dev/full", "wb") as full:
         command = [*PROGRAM, "run", "rgb.json", "a.png", *flags]
         done = subprocess.run(command, stdout=full, stderr=subprocess.PIPE, text=True)
-    assert "No space left" in Done(done.returncode, b"", done.stderr).error(1)
+    assert "No space left" in Completed(done.returncode, b"", done.stderr).error(1)
 
 
 @on_linux
@@ -251,7 +251,7 @@ def test_a_closed_pipe_ends_quietly():
     assert (done.returncode, done.stderr) == (1, b"")
 
 
-def test_explain_prints_the_pipelines_own_account(cli):
+def test_explain_prints_the_pipelines_explanation(cli):
     photo("a.png")
     done = cli("explain", "yolo", "a.png", "--device", "cuda")
     assert done.out.decode().strip() == sp.load("yolo").explain("a.png", "cuda").strip()
@@ -291,7 +291,7 @@ def test_help_loads_nothing_heavy():
         sp.Rectify(filter="nearest", border="constant", like="opencv"),
     ],
 )
-def test_a_pipeline_that_needs_one_call_is_a_wrong_call(cli, op):
+def test_a_pipeline_that_needs_one_call_is_a_usage_error(cli, op):
     photo("a.png"), photo("b.png")
     sp.Pipeline(op).save("pipe.json")
     assert "run it from Python" in cli("run", "pipe.json", "a.png", "b.png", "-o", "o.npy").error(2)

@@ -18,7 +18,7 @@ CONFIG = '{"image_processor_type": "ViTImageProcessor", "size": {"height": 8, "w
 
 
 @pytest.fixture(autouse=True)
-def files(workplace):
+def files(working_folder):
     photo("a.png"), photo("b.png")
     CHW.save("chw.json")
     weights = {"arr": np.zeros((2, 3), np.float32)}

@@ -25,7 +25,7 @@ def swapped(path):
 
 
 @pytest.fixture(autouse=True)
-def files(workplace, monkeypatch):
+def files(working_folder, monkeypatch):
     monkeypatch.setattr(sys, "path", [*sys.path])
     PIL.Image.fromarray(skimage.data.chelsea()[::2, ::2]).save("cat.png")
     Path("training.py").write_text(TRAINING)
@@ -66,7 +66,7 @@ def test_a_model_has_four_stages(cli):
         (("-o", "report.txt"), ".html or .json"),
     ],
 )
-def test_a_wrong_call_is_status_2(cli, flags, words):
+def test_a_usage_error_is_status_2(cli, flags, words):
     assert words in cli("check", "rgb.json", "cat.png", *flags).error(2)
 
 
@@ -87,15 +87,15 @@ def test_identify_fails_on_an_unrelated_or_broken_tensor(cli):
 
 @pytest.fixture
 def mixed():
-    """A folder with two sound images among broken ones, and one too small for ``crop.json``."""
-    sound = [photo("in/b.png"), photo("in/f.png")]
+    """A folder with two valid images among broken ones, and one too small for ``crop.json``."""
+    valid = [photo("in/b.png"), photo("in/f.png")]
     for name, keep in ("a", 20), ("c", 300):
         photo(f"in/{name}.png")
         os.truncate(f"in/{name}.png", keep)
     photo("in/d.png", 4, 4)
     Path("in/e.mp4").write_bytes(b"\0" * 99)
     sp.Pipeline(sp.Crop(top=0, left=0, height=12, width=16)).save("crop.json")
-    return sound
+    return valid
 
 
 def test_check_reports_on_the_rest_and_names_what_it_skipped(cli, mixed):
@@ -126,7 +126,7 @@ def test_check_skips_what_the_other_pipeline_or_the_model_refuses(cli, mixed):
         assert (done.status, json.loads(done.out)["images"], "d.png" in done.err) == (1, 2, True)
 
 
-def test_explain_takes_the_first_sound_image(cli, mixed):
+def test_explain_takes_the_first_valid_image(cli, mixed):
     done = cli("explain", "crop.json", "in")
     assert (done.status, "a.png" in done.err) == (1, True)
     assert done.out == cli("explain", "crop.json", "in/b.png").out

@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 
 import samepix as sp
-from samepix.cli import batching, job, recorder
+from samepix.cli.inputs import items
+from samepix.cli.run import job, recorder
 from tests.support.commands import clip, manifest, photo
 from tests.support.graphs import CHW, graph
 
@@ -20,7 +21,7 @@ WEIGHTS = Path("m/inner", "w" * 150)  # its length takes two bytes in protobuf
 
 
 @pytest.fixture(autouse=True)
-def files(workplace, monkeypatch):
+def files(working_folder, monkeypatch):
     monkeypatch.setattr(job, "_MAX_IMAGES_FOR_MODEL", 2)
     monkeypatch.setattr(job, "_MAX_IMAGES", 2)
     monkeypatch.setattr(recorder, "_SECONDS_BETWEEN_CHECKPOINTS", 0)
@@ -139,7 +140,7 @@ def test_a_device_error_in_a_video_is_not_the_videos(cli, monkeypatch, command):
         raise sp.DeviceError("out of memory")
 
     clip("clip.mp4", frames=2)
-    monkeypatch.setattr(batching, "read_video", read_video)
+    monkeypatch.setattr(items, "read_video", read_video)
     done = cli(command, "chw.json", "in", "clip.mp4", "--json")
     assert (done.status, done.out, done.err) == (1, b"", "samepix: error: out of memory\n")
 

@@ -11,7 +11,8 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import samepix as sp
-from samepix.cli import job, listing
+from samepix.cli.inputs import listing
+from samepix.cli.run import job
 from tests.support.commands import PROGRAM, clip, drafts, manifest, on_linux, photo
 
 
@@ -137,7 +138,7 @@ def test_if_all_inputs_fail_the_old_output_stays(cli, monkeypatch):
     assert (np.load("out.npy"), drafts()) == (7, [])
 
 
-def test_a_video_ends_at_its_fault_with_one_error(cli):
+def test_a_video_ends_at_its_first_error_with_one_error(cli):
     clip("whole.avi", frames=30, format="avi")
     data = Path("whole.avi").read_bytes()
     Path("cut.avi").write_bytes(data[: data.index(b"idx1") - 200])
@@ -152,7 +153,7 @@ def test_a_video_ends_at_its_fault_with_one_error(cli):
 
 
 @on_linux
-def test_a_glob_takes_videos_at_any_depth_and_goes_round_no_loop(cli):
+def test_a_glob_takes_videos_at_any_depth_and_follows_no_cycle(cli):
     photo("tree/x/a.png")
     for name in "tree/b.mp4", "tree/x/c.mp4":
         clip(name, 1)
@@ -168,7 +169,7 @@ def test_a_glob_takes_videos_at_any_depth_and_goes_round_no_loop(cli):
         assert [row["input"] for row in manifest("out.npz")["rows"]] == paths
 
 
-def test_text_that_starts_like_an_image_is_passed_over(cli):
+def test_text_that_starts_like_an_image_is_skipped(cli):
     photo("data/a.png")
     Path("data/labels.csv").write_text("BMI,age\n21,40\n")
     Path("data/ids.txt").write_text("P1\nP2\nP3\n")
@@ -218,7 +219,7 @@ def test_every_image_in_a_folder_is_a_row_or_an_error(cli):
         assert errors == {*unread, "preview.NEF", "scan.pdf"}
 
 
-def test_what_is_left_unread_is_said(cli):
+def test_what_is_left_unread_is_reported(cli):
     first, second = PIL.Image.new("L", (4, 4)), PIL.Image.new("L", (4, 4), 9)
     Path("in").mkdir()
     first.save("in/a.tif", save_all=True, append_images=[second])

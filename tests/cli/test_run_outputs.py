@@ -15,7 +15,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import samepix as sp
-from samepix.cli import job, recorder
+from samepix.cli.run import job, recorder
 from samepix.pipeline.loading import Loader
 from tests.support.commands import PROGRAM, drafts, manifest, on_linux, photo
 
@@ -96,7 +96,7 @@ def test_an_output_among_the_inputs_can_be_made_again(cli, photos):
 
 def test_decoding_and_computing_go_on_while_a_chunk_is_written(cli, photos, monkeypatch):
     computed, decoded = threading.Semaphore(0), threading.Semaphore(0)
-    add, compute, read = recorder.Recorder.add, job.RunJob._computed, Loader.load
+    add, compute, read = recorder.Recorder.add, job.RunJob._compute, Loader.load
 
     def counted(function, semaphore):
         return lambda *arguments: (function(*arguments), semaphore.release())[0]
@@ -107,7 +107,7 @@ def test_decoding_and_computing_go_on_while_a_chunk_is_written(cli, photos, monk
                 assert semaphore.acquire(timeout=60)
         add(self, chunk)
 
-    monkeypatch.setattr(job.RunJob, "_computed", counted(compute, computed))
+    monkeypatch.setattr(job.RunJob, "_compute", counted(compute, computed))
     monkeypatch.setattr(Loader, "load", counted(read, decoded))
     monkeypatch.setattr(recorder.Recorder, "add", late)
     assert cli("run", "rgb.json", "in", "-o", "out.npz").status == 0

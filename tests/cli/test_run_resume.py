@@ -13,40 +13,41 @@ from pathlib import Path
 import pytest
 
 import samepix as sp
-from samepix.cli import job, recorder
-from samepix.cli.identity import is_same_pipeline
+from samepix.cli.run import job, recorder
+from samepix.cli.run.fingerprint import is_same_pipeline
 from tests.support.commands import clip, drafts, on_linux, photo
 
-# The program, held in the middle of a chunk, with rows on the disk past its last checkpoint.
-HELD = """if True:
+# The program, paused in the middle of a chunk, with rows on the disk past its last checkpoint.
+PAUSED = """if True:
     import sys
-    from samepix.cli import job, main, recorder
+    from samepix.cli import main
+    from samepix.cli.run import job, recorder
 
     job._MAX_IMAGES, recorder._SECONDS_BETWEEN_CHECKPOINTS = 3, 0
     add_row = recorder.Recorder._add_row
 
-    def holding(self, item, *rest):
+    def pausing(self, item, *rest):
         add_row(self, item, *rest)
         if item.path.endswith("07.png"):
-            self._spools.lengths()
-            print("held", flush=True)
+            self._files.sync()
+            print("paused", flush=True)
             sys.stdin.read()
 
-    recorder.Recorder._add_row = holding
+    recorder.Recorder._add_row = pausing
     sys.exit(main())
 """
 SHARDS = ["out", "--shard-rows", "2", "--shard-format", "npz"]
 
 
 @pytest.fixture(autouse=True)
-def photos(workplace, monkeypatch):
+def photos(working_folder, monkeypatch):
     monkeypatch.setattr(job, "_MAX_IMAGES", 3)
     monkeypatch.setattr(recorder, "_SECONDS_BETWEEN_CHECKPOINTS", 0)
     for index in range(20):
         photo(f"in/{index:02}.png", 32, 48)
 
 
-def taken_away():
+def remove_outputs():
     """The bytes of the output and its manifest, which are removed."""
     paths = [path for path in [*Path().glob("out*"), *Path().glob("out/*")] if path.is_file()]
     files = {path: path.read_bytes() for path in paths}
@@ -57,16 +58,16 @@ def taken_away():
 
 
 @contextmanager
-def held(*arguments):
+def paused(*arguments):
     with subprocess.Popen(
-        [sys.executable, "-c", HELD, *arguments],
+        [sys.executable, "-c", PAUSED, *arguments],
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
         text=True,
         preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     ) as process:
-        assert process.stdout.readline() == "held\n"
+        assert process.stdout.readline() == "paused\n"
         yield process
 
 
@@ -100,15 +101,15 @@ def test_a_killed_job_resumes_to_the_same_bytes(cli, output):
     os.truncate("in/02.png", 200)
     arguments = ["run", "rgb.json", "in", "-o", *output]
     assert cli(*arguments, "--resume").status == 1
-    unbroken = taken_away()
-    with held(*arguments) as process:
+    uninterrupted = remove_outputs()
+    with paused(*arguments) as process:
         assert "another run is writing" in cli(*arguments, "--resume").error(1)
         process.kill()
-    assert taken_away() == {}
+    assert remove_outputs() == {}
     done = cli(*arguments, "--resume", "--threads", "1")
     assert (done.status, "resuming after 5 rows" in done.err) == (1, True)
     assert "skipped 1" in done.err
-    assert (taken_away(), drafts()) == (unbroken, [])
+    assert (remove_outputs(), drafts()) == (uninterrupted, [])
 
 
 @on_linux
@@ -116,16 +117,16 @@ def test_a_killed_job_resumes_to_the_same_bytes(cli, output):
 def test_a_signal_leaves_the_old_output_and_the_work_so_far(cli, number):
     arguments = ["run", "rgb.json", "in", "-o", "out.npz"]
     cli(*arguments)
-    unbroken = taken_away()
+    uninterrupted = remove_outputs()
     cli("run", "rgb.json", "in/00.png", "-o", "out.npz")
     old = Path("out.npz").read_bytes()
-    with held(*arguments) as process:
+    with paused(*arguments) as process:
         process.send_signal(number)
         _, err = process.communicate(timeout=60)
     assert (process.returncode, "add --resume" in err) == (128 + number, True)
     assert Path("out.npz").read_bytes() == old
     assert "resuming after" in cli(*arguments, "--resume").err
-    assert taken_away() == unbroken
+    assert remove_outputs() == uninterrupted
 
 
 @on_linux
@@ -134,27 +135,27 @@ def test_a_disk_that_fills_is_named_and_the_job_goes_on_later(cli):
 
     arguments = ["run", "rgb.json", "in", "-o", "out.npy"]
     cli(*arguments)
-    unbroken = taken_away()
+    uninterrupted = remove_outputs()
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (50_000, limits[1]))
     try:
         done = cli(*arguments)
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
-    assert (done.status, taken_away()) == (1, {})
+    assert (done.status, remove_outputs()) == (1, {})
     assert done.err.endswith("error: cannot write out.npy: File too large\n")
     assert "resuming after 9 rows" in cli(*arguments, "--resume").err
-    assert taken_away() == unbroken
+    assert remove_outputs() == uninterrupted
 
 
 @pytest.mark.parametrize("output", [["out.npz"], SHARDS], ids=str)
-def test_a_fault_at_any_step_leaves_a_whole_output_and_can_be_resumed(cli, monkeypatch, output):
+def test_an_error_at_any_step_leaves_a_whole_output_and_can_be_resumed(cli, monkeypatch, output):
     monkeypatch.setattr(os, "fsync", lambda file: None)
     arguments = ["run", "rgb.json", "in/0[0-3].png", "-o", *output]
     cli(*arguments)
-    unbroken = taken_away()
+    uninterrupted = remove_outputs()
     cli("run", "rgb.json", "in/19.png", "-o", *output)
-    old = taken_away()
+    old = remove_outputs()
     steps = [(os, "fsync"), (Path, "rename"), (Path, "replace")]
     for after in itertools.count():
         for path, content in old.items():
@@ -165,10 +166,10 @@ def test_a_fault_at_any_step_leaves_a_whole_output_and_can_be_resumed(cli, monke
         if done.status == 0:
             break
         assert done.err.endswith(f"cannot write {output[0]}: No space left on device\n")
-        there = {(path, path.read_bytes()) for path in old | unbroken if path.exists()}
-        assert there <= set(old.items()) or there <= set(unbroken.items())
+        there = {(path, path.read_bytes()) for path in old | uninterrupted if path.exists()}
+        assert there <= set(old.items()) or there <= set(uninterrupted.items())
         assert cli(*arguments, "--resume").status == 0
-        assert (taken_away(), drafts()) == (unbroken, [])
+        assert (remove_outputs(), drafts()) == (uninterrupted, [])
     assert after > 15
 
 
@@ -176,11 +177,11 @@ def test_a_job_resumes_within_a_video_and_more_than_once(cli, monkeypatch):
     clip("clip.mp4", frames=20)
     arguments = ["run", "rgb.json", "in/00.png", "clip.mp4", "in/01.png", "-o", "out.npy"]
     cli(*arguments)
-    unbroken = taken_away()
+    uninterrupted = remove_outputs()
     for _ in range(2):
         interrupt(cli, monkeypatch, [*arguments, "--resume"])
     assert "resuming after 12 rows" in cli(*arguments, "--resume").err
-    assert taken_away() == unbroken
+    assert remove_outputs() == uninterrupted
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,7 @@ from numpy.testing import assert_array_equal
 
 import samepix as sp
 from samepix.cli import execute
-from samepix.cli.target import Destination
+from samepix.cli.run.destination import Destination
 from tests.support.graphs import CHW, graph, images, negation, planes, scaled
 
 onnx = pytest.importorskip("onnx")
@@ -113,7 +113,7 @@ def test_padding_is_to_the_largest_of_the_whole_run(run):
     ],
     ids=["several", "differing", "one-misfit", "misfit", "inputs"],
 )
-def test_a_wrong_call_keeps_the_old_output(run, model, cause):
+def test_a_usage_error_keeps_the_old_output(run, model, cause):
     run(negation(), RAGGED[:1], "-o", "y.npy")
     old = Path("y.npy").read_bytes()
     status, out, err = run(model, RAGGED, "-o", "y.npy")

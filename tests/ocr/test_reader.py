@@ -34,7 +34,7 @@ def reader(models):
 @pytest.fixture
 def ocr(models, capsys, monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("samepix.cli.ocr.set_threads", lambda count: None)
+    monkeypatch.setattr("samepix.cli.ocr.command.set_threads", lambda count: None)
     pictures = [
         PIL.Image.fromarray(page(lines)[..., ::-1]) for lines in (LINES, {}, {(9, 9): "gb"})
     ]

@@ -1,4 +1,4 @@
-"""What the tests of the command line share."""
+"""Helpers for the tests of the command line."""
 
 import json
 import os
@@ -16,13 +16,13 @@ PROGRAM = [sys.executable, "-m", "samepix"]
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's files and signals")
 
 
-class Done(NamedTuple):
+class Completed(NamedTuple):
     status: int
     out: bytes
     err: str
 
     def error(self, status):
-        """The one line of a failure."""
+        """Check that the command failed with this status, and return its one line of error."""
         assert (self.status, self.out) == (status, b"")
         (line,) = self.err.splitlines()
         assert line.startswith("samepix: error: ")
@@ -30,7 +30,7 @@ class Done(NamedTuple):
 
 
 def photo(name, height=12, width=16, **settings):
-    """Write noise as a PNG, whatever the name says, and give its pixels."""
+    """Write noise as a PNG, whatever the name says, and return its pixels."""
     seed = list(os.fsencode(name))
     pixels = np.random.default_rng(seed).integers(0, 256, (height, width, 3), np.uint8)
     Path(name).parent.mkdir(parents=True, exist_ok=True)
@@ -50,7 +50,7 @@ def clip(name, frames, rotation=0, format="mp4"):
 
 
 def blocks(page, language):
-    """The fenced code of a page of the manual."""
+    """Return the fenced code of a page of the manual."""
     return re.findall(rf"^```{language}\n(.*?)^```", page.read_text("utf-8"), re.M | re.S)
 
 

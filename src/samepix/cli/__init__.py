@@ -1,4 +1,8 @@
-"""The ``samepix`` command. Exit status 0 is success, 1 a failure, and 2 a wrong call."""
+"""The ``samepix`` command. Exit status 0 is success, 1 a failure, and 2 a usage error.
+
+Each subcommand is a module or package of the same name. `inputs`, `outputs`, `options` and
+`terminal` are shared. Commands import heavy modules only when they run, so ``--help`` is fast.
+"""
 
 import os
 import signal
@@ -10,13 +14,15 @@ from typing import Annotated, Any
 import typer
 
 import samepix
-from samepix.cli import bench, check, devices, explain, export, identify, ocr, run
-from samepix.cli.terminal import WrongCall, emit, say
+from samepix.cli import bench, check, devices, explain, export, identify
+from samepix.cli.ocr import command as ocr
+from samepix.cli.run import command as run
+from samepix.cli.terminal import UsageError, emit, log
 from samepix.errors import Hint, SamepixError
 
-_FAILED, _WRONG_CALL, _SIGNALLED = 1, 2, 128
-# Click's UsageError, which Typer does not export, and in later releases has its own copy of.
-_UsageError: Any = typer.BadParameter.__base__
+_FAILED, _USAGE_ERROR, _SIGNALLED = 1, 2, 128
+# Typer does not export Click's UsageError, and its later releases have their own copy of it.
+_ClickUsageError: Any = typer.BadParameter.__base__
 
 _app = typer.Typer(
     add_completion=False,
@@ -55,18 +61,18 @@ def _samepix(
     Start with: samepix run imagenet photos/ -o batch.npy
 
     Data goes to standard output or -o, and messages to standard error. Exit status 0 is success,
-    1 a failed input or a mismatch, and 2 a wrong call. 'samepix COMMAND --help' says more.
+    1 a failed input or a mismatch, and 2 a usage error. See 'samepix COMMAND --help' for more.
     """
 
 
 def main() -> int:
-    """The entry point, which may change what belongs to the whole process."""
-    # As an exception, a kill removes the unfinished output on its way out.
+    """Run the program. Unlike `execute`, this changes process-wide state such as signals."""
+    # SIGTERM becomes an exception, so that unfinished output is cleaned up.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(_SIGNALLED + number))
-    warnings.showwarning = lambda message, *_, **__: say(f"warning: {message}")
+    warnings.showwarning = lambda message, *_, **__: log(f"warning: {message}")
     if sys.stdout is None:
-        say("standard output is closed")
-        return _WRONG_CALL
+        log("standard output is closed")
+        return _USAGE_ERROR
     status = execute(sys.argv[1:])
     try:
         sys.stdout.flush()
@@ -77,24 +83,24 @@ def main() -> int:
 
 @Hint.for_command_line()
 def execute(arguments: Sequence[str]) -> int:
-    """Run one command line, and give its exit status."""
+    """Run one command line, and return its exit status."""
     try:
         status = _app(list(arguments) or ["--help"], prog_name="samepix", standalone_mode=False)
-    except _UsageError as error:
+    except _ClickUsageError as error:
         command = error.ctx.command_path if error.ctx else "samepix"
-        return _fail(WrongCall(f"{error.format_message()} See '{command} --help'."), _WRONG_CALL)
+        return _fail(UsageError(f"{error.format_message()} See '{command} --help'."), _USAGE_ERROR)
     except SamepixError as error:
-        return _fail(error, _WRONG_CALL if isinstance(error, WrongCall) else _FAILED)
+        return _fail(error, _USAGE_ERROR if isinstance(error, UsageError) else _FAILED)
     except OSError as error:
         file = error.filename if isinstance(error.filename, str) else None
         return _fail(SamepixError(error.strerror or str(error), file=file), _FAILED)
     except MemoryError:
         return _fail("out of memory", _FAILED)
     if status == _SIGNALLED + signal.SIGINT:
-        say("interrupted")
+        log("interrupted")
     return int(status or 0)
 
 
 def _fail(message: object, status: int) -> int:
-    say(f"error: {message}")
+    log(f"error: {message}")
     return status

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from samepix.cli import options
-from samepix.cli.terminal import WrongCall, blaming_the_call, emit, emit_json, say
+from samepix.cli.options import argument, option
+from samepix.cli.terminal import UsageError, as_usage_errors, emit, emit_json, log
 from samepix.errors import SamepixError
 from samepix.runtime.threads import set_threads
 
@@ -18,57 +19,55 @@ if TYPE_CHECKING:
 def bench(
     workloads: Annotated[
         list[str] | None,
-        typer.Argument(
-            metavar="WORKLOADS",
-            help="W1 (letterbox), W2 (ImageNet), W3 (NV12 to letterbox), W4 (Laplacian), "
-            "W5 (regions), W6 (JPEG files), W7 (vision-language), or one row, as in W2:photos. "
-            "Also threads, avx2, novelty, overhead, start, growth and more; the error for an "
-            "unknown name lists them all.",
-            show_default="all",
+        argument(
+            "WORKLOADS",
+            "W1 (letterbox), W2 (ImageNet), W3 (NV12 to letterbox), W4 (Laplacian), W5 (regions), "
+            "W6 (JPEG files), W7 (vision-language), or one row, as in W2:photos. Also threads, "
+            "avx2, novelty, overhead, start, growth and more; an unknown name lists them all.",
+            default="all",
         ),
     ] = None,
     device: Annotated[
-        list[str] | None,
-        typer.Option(metavar="NAME", help="Where to compute. May be repeated.", show_default="cpu"),
+        list[str] | None, option("NAME", "A device to run on. May be repeated.", default="cpu")
     ] = None,
     seconds: Annotated[
-        float, typer.Option(metavar="S", help="How long to time each row, for all contestants.")
+        float, option("S", "How long to time each row, for all libraries together.", default=True)
     ] = 2.0,
-    threads: Annotated[int, typer.Option(metavar="N", help="Threads for each contestant.")] = 1,
+    threads: Annotated[int, option("N", "The number of threads per library.", default=True)] = 1,
     peers: Annotated[
-        bool, typer.Option(help="Race the other libraries. Without them a row starts sooner.")
+        bool, typer.Option(help="Also time the other libraries. Without them a row starts sooner.")
     ] = True,
     as_json: options.AsJson = False,
 ) -> None:
-    """Time samepix beside the libraries installed here.
+    """Time samepix and the other installed libraries on the same work.
 
     Example: samepix bench W1 W2 --seconds 5
 
-    Times are medians of the public call, allocation included. The floor only moves the needed
-    bytes. Every output is compared with the exact library's, and the exit status is 1 if
-    samepix's differs.
+    Times are medians of the public call, allocation included. The floor is the time to only read
+    and write the bytes that are needed. Every output is compared with that of the library that
+    samepix reproduces, and the exit status is 1 if samepix's differs.
     """
     import samepix.bench
 
-    with blaming_the_call():
+    with as_usage_errors():
         if not (math.isfinite(seconds) and seconds >= 0):
-            raise WrongCall(f"--seconds must be 0 or more, not {seconds}")
+            raise UsageError(f"--seconds must be 0 or more, not {seconds}")
         set_threads(threads)
         cases = samepix.bench.cases(workloads or [], device or ["cpu"], peers)
-    report = samepix.bench.run(cases, seconds, threads, lambda case: say(f"timing {case}"))
+    report = samepix.bench.run(cases, seconds, threads, lambda case: log(f"timing {case}"))
     skipped = [pair for result in report.results for pair in result.skipped.items()]
     for peer, reason in dict.fromkeys(skipped):
-        say(f"skipped {peer}: {reason}")
+        log(f"skipped {peer}: {reason}")
     if as_json:
         emit_json(dataclasses.asdict(report))
     else:
-        _show(report)
+        _print_table(report)
     if wrong := [result for result in report.results if not result.samepix.exact]:
         rows = ", ".join(f"{result.workload} {result.row} on {result.device}" for result in wrong)
         raise SamepixError(f"samepix's output is wrong in {rows}")
 
 
-def _show(report: "BenchReport") -> None:
+def _print_table(report: "BenchReport") -> None:
     from rich.console import Console
     from rich.table import Column, Table
 
@@ -98,13 +97,13 @@ def _cells(timing: "Timing", oracle: str) -> list[str]:
     if timing.differing is None:
         verdict = ""
     elif timing.exact:
-        verdict = "the standard" if timing.name == oracle else "yes"
+        verdict = "the oracle" if timing.name == oracle else "yes"
     else:
         size = "" if timing.max_error is None else f", by {timing.max_error:.2g}"
         verdict = f"no: {100 * timing.differing:.3g}%{size}"
     shown = ["" if ratio is None else f"{ratio:.2f}" for ratio in ratios]
     peak = "" if timing.peak_bytes is None else f" (peak {timing.peak_bytes >> 20} MiB)"
-    on_card = timing.device_microseconds
-    card = "" if on_card is None else f" ({on_card:,.0f} us on the card)"
+    on_gpu = timing.device_microseconds
+    gpu = "" if on_gpu is None else f" ({on_gpu:,.0f} us on the GPU)"
     digits = 1 if timing.microseconds < 100 else 0
-    return [f"  {timing.name}{peak}{card}", f"{timing.microseconds:,.{digits}f}", *shown, verdict]
+    return [f"  {timing.name}{peak}{gpu}", f"{timing.microseconds:,.{digits}f}", *shown, verdict]

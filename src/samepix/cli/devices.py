@@ -8,8 +8,8 @@ from samepix.errors import DeviceError
 
 
 def devices(as_json: options.AsJson = False) -> None:
-    """List the devices here, and why the others are absent."""
-    found = [survey(name) for name in DEVICES]
+    """List the available devices, and the reason why each of the others is absent."""
+    found = [device_status(name) for name in DEVICES]
     if as_json:
         emit_json({"devices": found})
         return
@@ -20,7 +20,7 @@ def devices(as_json: options.AsJson = False) -> None:
         emit(f"{device['name']:{width}}  {state:9}  {detail}")
 
 
-def survey(name: str) -> dict[str, object]:
+def device_status(name: str) -> dict[str, object]:
     try:
         description, reason = get_device(name).description, None
     except DeviceError as error:

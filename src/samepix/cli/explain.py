@@ -8,7 +8,8 @@ from typing import Annotated, Any
 import typer
 
 from samepix.cli import options
-from samepix.cli.terminal import blaming_the_call, emit, emit_json
+from samepix.cli.options import argument, option
+from samepix.cli.terminal import as_usage_errors, emit, emit_json
 from samepix.devices import canonical_name
 from samepix.errors import InputError, PipelineError
 from samepix.importers import load
@@ -19,15 +20,10 @@ def explain(
     pipeline: options.PipelineName,
     image: Annotated[
         str | None,
-        typer.Argument(
-            metavar="INPUT",
-            help="An image, or a folder or video, whose first image is used.",
-            show_default="480x640 RGB",
-        ),
+        argument("INPUT", "An image, or the first in a folder or video.", "480x640 RGB"),
     ] = None,
     device: Annotated[
-        str,
-        typer.Option(metavar="NAME", help="The device to plan for. It need not be here."),
+        str, option("NAME", "The device to plan for. It need not be available.", default=True)
     ] = "cpu",
     like: options.Like = None,
     revision: options.Revision = None,
@@ -42,12 +38,14 @@ def explain(
     """
     from samepix.pipeline.explain import explanation
 
-    with blaming_the_call():
+    with as_usage_errors():
         options.apply_limits(limit)
         pipe = load(pipeline, like=like, revision=revision, orient=not no_orient, bits=bits)
         device = canonical_name(device)
-    explained = partial(explanation, planner_of(pipe), read_options_of(pipe), device=device)
-    found, skipped = (explained(None), 0) if image is None else _of_first(explained, pipe, image)
+    explain_one = partial(explanation, planner_of(pipe), read_options_of(pipe), device=device)
+    found, skipped = (
+        (explain_one(None), 0) if image is None else _explain_first(explain_one, pipe, image)
+    )
     if as_json:
         emit_json(dataclasses.asdict(found))
     else:
@@ -56,21 +54,22 @@ def explain(
         raise typer.Exit(1)
 
 
-def _of_first(explained: Callable[[Any], Any], pipe: Pipeline, argument: str) -> tuple[Any, int]:
-    """Return the explanation for the first image that has one, and how many were skipped."""
-    from samepix.cli.inputs import Failures, unread
-    from samepix.cli.listing import listed
+def _explain_first(explain_one: Callable[[Any], Any], pipe: Pipeline, path: str) -> tuple[Any, int]:
+    """Return the explanation for the first valid image, and how many were skipped."""
+    from samepix.cli.inputs.failures import Failures
+    from samepix.cli.inputs.items import iter_inputs
+    from samepix.cli.inputs.listing import list_files
 
     failures = Failures()
 
     def explanations() -> Iterator[Any]:
-        for item in unread(pipe, listed([argument])):
+        for item in iter_inputs(pipe, list_files([path])):
             if item.error is not None:
                 failures.add(item.path, item.error)
                 continue
             try:
-                yield explained(item.source)
+                yield explain_one(item.source)
             except (InputError, PipelineError) as error:
                 failures.add(item.path, error._replace(image=None))
 
-    return next(failures.unless_all(explanations())), len(failures)
+    return next(failures.require_any(explanations())), len(failures)

@@ -3,49 +3,26 @@
 from itertools import chain
 from typing import Annotated
 
-import typer
-
 from samepix.cli import options
-from samepix.cli.overwriting import check_outputs
-from samepix.cli.terminal import WrongCall, blaming_the_call, emit_json, say
+from samepix.cli.options import option, output_option
+from samepix.cli.outputs.overwrite_guard import check_outputs
+from samepix.cli.terminal import UsageError, as_usage_errors, emit_json, log
 from samepix.errors import PipelineError
 from samepix.importers import load
 
 
 def export(
     pipeline: options.PipelineName,
-    output: Annotated[
-        str,
-        typer.Option(
-            "--output",
-            "-o",
-            metavar="FILE",
-            help="The ONNX file to write. It is replaced whole or not at all.",
-            show_default=False,
-        ),
-    ],
+    output: Annotated[str, output_option("FILE", "The ONNX file. It is replaced atomically.")],
     model: Annotated[
-        str | None,
-        typer.Option(
-            metavar="FILE",
-            help="An ONNX model to put the pipeline in front of.",
-            show_default=False,
-        ),
+        str | None, option("FILE", "An ONNX model to prepend the pipeline to.")
     ] = None,
     input_name: Annotated[
         str | None,
-        typer.Option(
-            "--input",
-            metavar="NAME",
-            help="Which of the model's inputs takes the image, if it has several.",
-            show_default=False,
-        ),
+        option("NAME", "The model's image input, if it has several inputs.", "--input"),
     ] = None,
     source: Annotated[
-        str,
-        typer.Option(
-            metavar="FORMAT", help="What the graph will be given: rgb, bgr, gray, rgba or bgra."
-        ),
+        str, option("FORMAT", "The graph's input: rgb, bgr, gray, rgba or bgra.", default=True)
     ] = "rgb",
     like: options.Like = None,
     revision: options.Revision = None,
@@ -56,24 +33,23 @@ def export(
 
     Example: samepix export imagenet --model resnet.onnx -o deployed.onnx
 
-    The graph takes one uint8 image (1, H, W, C) of any size, and needs no samepix to run.
+    The graph takes one uint8 image (1, H, W, C) of any size, and runs without samepix.
     """
-    from samepix.cli import contents, sources
+    from samepix.cli.inputs import argument_files
+    from samepix.cli.outputs import kinds
     from samepix.export import export as write
 
-    with blaming_the_call():
+    with as_usage_errors():
         options.apply_limits(limit)
         if input_name is not None and model is None:
-            raise WrongCall("--input names an input of the model, so it needs --model")
+            raise UsageError("--input names an input of the model, so it needs --model")
         if output in ("", "-"):
-            raise WrongCall("give -o the name of the ONNX file to write")
+            raise UsageError("give -o the name of the ONNX file to write")
         pipe = load(pipeline, like=like, revision=revision)
-    read = chain(sources.of_pipeline(pipeline), sources.of_model(model))
-    check_outputs([(output, contents.EXPORT)], read)
-    try:
+    read = chain(argument_files.pipeline_paths(pipeline), argument_files.model_paths(model))
+    check_outputs([(output, kinds.EXPORT)], read)
+    with as_usage_errors(PipelineError):
         written = write(pipe if input_name is None else {input_name: pipe}, output, model, source)
-    except PipelineError as error:
-        raise WrongCall(**error._fields()) from error
     sides = {"inputs": written.inputs, "outputs": written.outputs}
     weights = None if written.weights is None else str(written.weights)
     if as_json:
@@ -82,7 +58,7 @@ def export(
             for side, listed in sides.items()
         }
         emit_json({"output": output, "weights": weights, "source": source, **ports})
-    takes, gives = (", ".join(f"{x.name} {x}" for x in ports) for ports in sides.values())
-    say(f"wrote {output}, for {source} images: it takes {takes} and gives {gives}")
+    inputs, outputs = (", ".join(f"{x.name} {x}" for x in ports) for ports in sides.values())
+    log(f"wrote {output}, for {source} images: it takes {inputs} and gives {outputs}")
     if weights is not None:
-        say(f"its weights are in {weights}; keep the two files together")
+        log(f"its weights are in {weights}; keep the two files together")

@@ -5,8 +5,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from samepix.cli import options
-from samepix.cli.overwriting import check_outputs
-from samepix.cli.terminal import WrongCall, blaming_the_call, emit, emit_json, say
+from samepix.cli.options import argument, option, output_option
+from samepix.cli.outputs.overwrite_guard import check_outputs
+from samepix.cli.terminal import UsageError, as_usage_errors, emit, emit_json, log, writing
 from samepix.core.dtypes import Array
 from samepix.errors import InputError, shown
 from samepix.runtime.atomic_write import replacing
@@ -16,35 +17,18 @@ if TYPE_CHECKING:
 
 
 def identify(
-    image: Annotated[
-        str, typer.Argument(metavar="IMAGE", help="An image file.", show_default=False)
-    ],
-    tensor: Annotated[
-        str,
-        typer.Argument(
-            metavar="TENSOR",
-            help="What the unknown code made of it, as numpy.save writes it.",
-            show_default=False,
-        ),
-    ],
+    image: Annotated[str, argument("IMAGE", "An image file.")],
+    tensor: Annotated[str, argument("TENSOR", "The unknown code's result for it, as a .npy file.")],
     output: Annotated[
         str | None,
-        typer.Option(
-            "--output",
-            "-o",
-            metavar="FILE",
-            help="Save the pipeline: as Python if the name ends in .py, and otherwise as the JSON "
-            "that the other commands and samepix.load read.",
-            show_default=False,
+        output_option(
+            "FILE",
+            "Save the pipeline: as Python if the name ends in .py, and otherwise as the JSON that "
+            "the other commands and samepix.load read.",
         ),
     ] = None,
     test_image: Annotated[
-        str | None,
-        typer.Option(
-            metavar="FILE",
-            help="Where IMAGE cannot tell pipelines apart, write a PNG that can.",
-            show_default=False,
-        ),
+        str | None, option("FILE", "If several pipelines match, write a PNG that tells them apart.")
     ] = None,
     limit: options.LimitChanges = None,
     as_json: options.AsJson = False,
@@ -55,15 +39,15 @@ def identify(
 
     Exit status 0 means that every byte was reproduced.
     """
-    from samepix.cli import contents
+    from samepix.cli.outputs import kinds
     from samepix.parity import identification
 
-    with blaming_the_call():
+    with as_usage_errors():
         options.apply_limits(limit)
         if "-" in (output, test_image):
-            raise WrongCall("give -o and --test-image each the name of its own file")
-        saved = contents.PIPELINE_SCRIPT if _is_script(output) else contents.PIPELINE
-        check_outputs([(output, saved), (test_image, contents.PICTURE)], [image, tensor])
+            raise UsageError("-o and --test-image each need a file name, not '-'")
+        saved = kinds.PIPELINE_SCRIPT if _is_script(output) else kinds.PIPELINE
+        check_outputs([(output, saved), (test_image, kinds.PICTURE)], [image, tensor])
     found = identification.identify(image, _read_tensor(tensor))
     if as_json:
         emit_json(_as_data(found))
@@ -108,34 +92,23 @@ def _as_data(found: "Identification") -> dict[str, Any]:
 
 
 def _save(found: "Identification", output: str | None, test_image: str | None) -> None:
-    import io
-
     import PIL.Image
 
-    from samepix.cli.contents import picture_metadata
+    from samepix.cli.outputs.kinds import picture_metadata
 
     if output is not None and found.pipeline is not None:
         if _is_script(output):
-            _write(output, f"{found}\n".encode())
+            with writing(output), replacing(output) as file:
+                file.write(f"{found}\n".encode())
         else:
             found.pipeline.save(output)
-        say(f"wrote {output}")
+        log(f"wrote {output}")
     if found.test_image is None:
         if test_image is not None:
-            say(f"there are no alternatives to tell apart, so {test_image} was not written")
+            log(f"there are no alternatives to tell apart, so {test_image} was not written")
     elif test_image is None:
-        say("--test-image test.png writes the test image")
+        log("add --test-image test.png to write the test image")
     else:
-        PIL.Image.fromarray(found.test_image).save(
-            png := io.BytesIO(), "PNG", **picture_metadata("PNG")
-        )
-        _write(test_image, png.getvalue())
-        say(f"wrote {test_image}; put it through the same code, and identify that tensor")
-
-
-def _write(path: str, content: bytes) -> None:
-    try:
-        with replacing(path) as file:
-            file.write(content)
-    except OSError as error:
-        raise InputError(f"cannot write {shown(path)}: {error.strerror}") from error
+        with writing(test_image), replacing(test_image) as file:
+            PIL.Image.fromarray(found.test_image).save(file, "PNG", **picture_metadata("PNG"))
+        log(f"wrote {test_image}; run the same code on it, and identify that tensor")

@@ -1,31 +1,45 @@
-"""What the commands say: data on standard output, and single lines on standard error."""
+"""Prints data on standard output and one-line messages on standard error, and words errors."""
 
 import json
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from samepix.errors import SamepixError
+from samepix.errors import SamepixError, shown
+
+STANDARD_OUTPUT = "-"
 
 
-class WrongCall(SamepixError):
-    """The arguments are at fault, not an input."""
+class UsageError(SamepixError):
+    """The command's arguments are wrong, rather than one of its inputs. The exit status is 2."""
 
 
 @contextmanager
-def blaming_the_call() -> Iterator[None]:
+def as_usage_errors(kind: type[SamepixError] = SamepixError) -> Iterator[None]:
     try:
         yield
-    except SamepixError as error:
-        raise WrongCall(**error._fields()) from error
+    except kind as error:
+        raise UsageError(**error._fields()) from error
+
+
+@contextmanager
+def writing(name: str) -> Iterator[None]:
+    """Convert an `OSError` to an error that names the output that could not be written."""
+    try:
+        yield
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        name = "standard output" if name == STANDARD_OUTPUT else shown(name)
+        raise SamepixError(f"cannot write {name}: {error.strerror or error}") from error
 
 
 def printable(text: str) -> str:
-    """The text with escapes for what a terminal would obey or could not show."""
+    """Return the text with control codes and other unprintable characters escaped."""
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
 
 
-def say(message: object) -> None:
+def log(message: object) -> None:
     """Print one line on standard error."""
     with suppress(OSError):
         print(f"samepix: {printable(str(message))}", file=sys.stderr, flush=True)

@@ -34,19 +34,26 @@ class Loaded(NamedTuple):
     file: str | None = None
 
 
+def unstreamable_step(pipe: Pipeline) -> PipelineError | None:
+    """Return an error for the first step that needs all the images or regions in one call."""
+    for number, op in enumerate(pipe.ops, 1):
+        if op._rows() is not None or op._regions:
+            needs = "regions" if op._rows() is None else "images that its PerImage is for"
+            return PipelineError(
+                f"it needs one call with the {needs}, so it cannot run over a stream",
+                hint="call the pipeline itself",
+                step=number,
+                op=op._name,
+            )
+    return None
+
+
 class Loader:
     """Decodes inputs for a pipeline. Its errors name the file, but no index in a batch."""
 
     def __init__(self, pipe: Pipeline) -> None:
-        for number, op in enumerate(pipe.ops, 1):
-            if op._rows() is not None or op._regions:
-                needs = "regions" if op._rows() is None else "images that its PerImage is for"
-                raise PipelineError(
-                    f"it needs one call with the {needs}, so it cannot run over a stream",
-                    hint="call the pipeline itself",
-                    step=number,
-                    op=op._name,
-                )
+        if error := unstreamable_step(pipe):
+            raise error
         # From `Pad(to_largest=True)` on, what the steps accept depends on the other images.
         self._planner = planner_of(pipe).before_padding
         self.needs_whole_batch = self._planner is not planner_of(pipe)

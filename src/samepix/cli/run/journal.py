@@ -1,4 +1,4 @@
-"""The folder in which a run's output grows, with all that a later run needs to go on."""
+"""Manages a run's work folder, which holds all that is needed to resume it."""
 
 import json
 import os
@@ -12,40 +12,40 @@ from typing import Any
 
 import filelock
 
-from samepix.cli.identity import Identity
-from samepix.cli.listing import ListedFile
-from samepix.cli.overwriting import Content, check_outputs
-from samepix.cli.target import Destination, writing
-from samepix.cli.terminal import WrongCall, say
+from samepix.cli.inputs.listing import ListedFile
+from samepix.cli.outputs.overwrite_guard import OutputKind, check_outputs
+from samepix.cli.run.destination import Destination
+from samepix.cli.run.fingerprint import Fingerprint
+from samepix.cli.terminal import UsageError, log, writing
 from samepix.errors import SamepixError, shown
 
 _OWN_NAMES = frozenset(
     {"lock", "drafts", "checkpoint.json", "checkpoint.new", "listed.jsonl", "listed-at-first.jsonl"}
     | {".DS_Store"}
 )
-_UNFINISHED_WORK = Content(
+_UNFINISHED_WORK = OutputKind(
     "the unfinished work of a run", lambda path: set(os.listdir(path)) <= _OWN_NAMES, is_folder=True
 )
 
 
 class Journal:
-    """The listed inputs, the drafts, and a checkpoint that says how much of those is sound."""
+    """The list of inputs, the drafts (unfinished outputs), and a checkpoint of their progress."""
 
-    def __init__(self, folder: Path, job: Identity) -> None:
+    def __init__(self, folder: Path, fingerprint: Fingerprint) -> None:
         self.drafts = folder / "drafts"
         self.count = 0
         self._folder = folder
-        self._job = job
+        self._fingerprint = fingerprint
         self._checkpoint = folder / "checkpoint.json"
-        self._listed = folder / "listed.jsonl"
-        self._listed_at_first = folder / "listed-at-first.jsonl"
+        self._list = folder / "listed.jsonl"
+        self._original_list = folder / "listed-at-first.jsonl"
 
     @property
     def can_resume(self) -> bool:
         return self._checkpoint.exists()
 
-    def list(self, entries: Iterable[ListedFile]) -> None:
-        with self._listed.open("w") as file:
+    def save_entries(self, entries: Iterable[ListedFile]) -> None:
+        with self._list.open("w") as file:
             for entry in entries:
                 file.write(f"{json.dumps(entry)}\n")
                 self.count += 1
@@ -53,38 +53,38 @@ class Journal:
             os.fsync(file.fileno())
 
     def entries(self) -> Iterator[ListedFile]:
-        return _entries(self._listed)
+        return _entries(self._list)
 
     def start(self) -> None:
-        """Drop an earlier run's work."""
-        self.forget()
+        """Discard an earlier run's work."""
+        self.delete_checkpoint()
         if self.drafts.exists():
             shutil.rmtree(self.drafts)
-        self._listed = self._listed.replace(self._listed_at_first)
+        self._list = self._list.replace(self._original_list)
 
-    def resumed(self) -> dict[str, Any]:
-        """The saved state, if this is the same job."""
+    def load_state(self) -> dict[str, Any]:
+        """Return the saved state, or raise an error if the job has changed."""
         try:
             saved = json.loads(self._checkpoint.read_text())
-            job, state = dict(saved["job"]), dict(saved["state"])
-            fact = self._job.changed(job, self._listed_at_first.stat())
-            change = f"{fact} changed" if fact else self._changed_input()
+            stored, state = dict(saved["job"]), dict(saved["state"])
+            name = self._fingerprint.changed(stored, self._original_list.stat())
+            change = f"{name} changed" if name else self._changed_input()
         except (FileNotFoundError, ValueError, KeyError, TypeError) as error:
-            raise self.damaged() from error
+            raise self.damaged_error() from error
         if change:
-            raise _refusal(f"{change} since the job began")
+            raise _cannot_resume(f"{change} since the job began")
         return state
 
-    def damaged(self) -> WrongCall:
-        return _refusal(f"the unfinished work in {self._folder} is damaged")
+    def damaged_error(self) -> UsageError:
+        return _cannot_resume(f"the unfinished work in {self._folder} is damaged")
 
     def _changed_input(self) -> str | None:
-        for old, new in zip_longest(_entries(self._listed_at_first), self.entries()):
+        for old, new in zip_longest(_entries(self._original_list), self.entries()):
             if old and new and old.version == new.version:
                 continue
             if old and new and old.path == new.path:
                 return f"the input {shown(new.path)} changed"
-            if new and all(entry.path != new.path for entry in _entries(self._listed_at_first)):
+            if new and all(entry.path != new.path for entry in _entries(self._original_list)):
                 return f"the input {shown(new.path)} was added"
             if old and all(entry.path != old.path for entry in self.entries()):
                 return f"the input {shown(old.path)} was removed"
@@ -94,13 +94,12 @@ class Journal:
     def save(self, state: Mapping[str, Any]) -> None:
         draft = self._checkpoint.with_suffix(".new")
         with draft.open("w") as file:
-            json.dump({"job": self._job.facts, "state": state}, file)
+            json.dump({"job": self._fingerprint.values, "state": state}, file)
             file.flush()
             os.fsync(file.fileno())
         draft.replace(self._checkpoint)
 
-    def forget(self) -> None:
-        """There is nothing more to resume."""
+    def delete_checkpoint(self) -> None:
         self._checkpoint.unlink(missing_ok=True)
 
 
@@ -110,34 +109,34 @@ def _entries(path: Path) -> Iterator[ListedFile]:
             yield ListedFile(*json.loads(line))
 
 
-def _refusal(cause: str) -> WrongCall:
-    return WrongCall(f"cannot resume: {cause}", hint="leave out --resume to start again")
+def _cannot_resume(cause: str) -> UsageError:
+    return UsageError(f"cannot resume: {cause}", hint="leave out --resume to start again")
 
 
 @contextmanager
-def opened(target: Destination, job: Identity) -> Iterator[Journal]:
-    """Beside the output, where it stays if it can be resumed; for a stream, a temporary one."""
-    path = target.path
-    if path is None:
+def open_journal(destination: Destination, fingerprint: Fingerprint) -> Iterator[Journal]:
+    """Open the journal next to the output, and keep it if the run can be resumed."""
+    path = destination.path
+    if path is None:  # a stream cannot be resumed
         place = f"a temporary file in {tempfile.gettempdir()}"
         with writing(place), tempfile.TemporaryDirectory(prefix="samepix-") as temporary:
-            yield Journal(Path(temporary), job)
+            yield Journal(Path(temporary), fingerprint)
         return
     folder = path.with_name(f".{path.name}.part")
     check_outputs([(str(folder), _UNFINISHED_WORK)])
-    journal = Journal(folder, job)
-    with writing(str(target.name)):
+    journal = Journal(folder, fingerprint)
+    with writing(str(destination.name)):
         folder.mkdir(exist_ok=True)
         try:
             lock = filelock.FileLock(folder / "lock").acquire(blocking=False)
         except filelock.Timeout:
-            raise SamepixError(f"another run is writing {target.name}") from None
+            raise SamepixError(f"another run is writing {destination.name}") from None
         with lock:
             try:
                 yield journal
             except BaseException as error:
-                if journal.can_resume and not isinstance(error, WrongCall):
-                    say(f"the work so far is kept in {folder}; add --resume to go on from there")
+                if journal.can_resume and not isinstance(error, UsageError):
+                    log(f"the work so far is kept in {folder}; add --resume to continue")
                 raise
             finally:
                 if not journal.can_resume:

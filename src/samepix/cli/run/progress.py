@@ -11,7 +11,7 @@ Item = TypeVar("Item")
 
 
 class Progress:
-    """One line, which shows each stage of a job in turn and leaves nothing behind."""
+    """One line that shows the current stage of a job, and is erased at the end."""
 
     def __init__(self) -> None:
         self._bar = rich.progress.Progress(
@@ -44,7 +44,7 @@ class Progress:
     def show(self, done: int, note: str = "") -> None:
         self._bar.update(self._task, completed=done, note=note)
 
-    def counting(self, stage: str, items: Iterable[Item], total: int | None) -> Iterator[Item]:
+    def track(self, stage: str, items: Iterable[Item], total: int | None) -> Iterator[Item]:
         self.begin(stage, total)
         for done, item in enumerate(items):
             if done % 100 == 0:

@@ -1,4 +1,4 @@
-"""The work of ``samepix ocr``: each page is read, written out and forgotten."""
+"""Recognises the text of one page at a time, and formats it as plain text or JSON."""
 
 import json
 import textwrap
@@ -6,12 +6,11 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, NamedTuple
 
-from samepix.cli import contents
-from samepix.cli.drawing import Drawing
-from samepix.cli.inputs import Failures
-from samepix.cli.scans import Page, naming
-from samepix.cli.target import STANDARD_OUTPUT, writing
-from samepix.cli.terminal import printable, say
+from samepix.cli.inputs.failures import Failures
+from samepix.cli.ocr.drawing import Drawing
+from samepix.cli.ocr.pages import Page, errors_in
+from samepix.cli.outputs import kinds
+from samepix.cli.terminal import STANDARD_OUTPUT, log, printable, writing
 from samepix.errors import InputError, PipelineError
 from samepix.runtime.atomic_write import replacing
 
@@ -19,24 +18,24 @@ if TYPE_CHECKING:
     from samepix.ocr import Line, Reader
 
 
-class OcrJob(NamedTuple):
+class PageText(NamedTuple):
     page: Page
     height: int
     width: int
     lines: Sequence["Line"]
 
 
-def readings(
+def read_pages(
     reader: "Reader",
     pages: Iterable[Page],
     drawing: Drawing | None,
     failures: Failures,
     bits: int | None,
-) -> Iterator[OcrJob]:
+) -> Iterator[PageText]:
     for page in pages:
         try:
             image = page.read(bits)
-            with naming(str(page)):
+            with errors_in(str(page)):
                 lines = reader(image)
         except (InputError, PipelineError) as error:
             failures.add(page.document.path, error, page=page.number)
@@ -44,43 +43,44 @@ def readings(
         if drawing is not None:
             drawing.add(str(page), image, lines)
         if not lines:
-            say(f"{page}: found no text")
-        yield OcrJob(page, image.height, image.width, lines)
+            log(f"{page}: found no text")
+        yield PageText(page, image.height, image.width, lines)
 
 
-def as_text(readings: Iterable[OcrJob], headings: bool) -> Iterator[str]:
-    for index, reading in enumerate(readings):
+def as_text(texts: Iterable[PageText], headings: bool) -> Iterator[str]:
+    for index, page_text in enumerate(texts):
         rows = ["\f"] if index else []
-        rows += [f"==> {printable(str(reading.page))} <=="] if headings else []
-        rows += [_plain(line.text) for line in reading.lines]
+        if headings:
+            rows.append(f"==> {printable(str(page_text.page))} <==")
+        rows += [_plain(line.text) for line in page_text.lines]
         yield "".join(f"{row}\n" for row in rows)
 
 
 def _plain(text: str) -> str:
-    """A dictionary may hold control codes. Its wide space is only a space."""
+    """Escape the control codes that a dictionary may hold, but keep its ideographic space."""
     return "\u3000".join(map(printable, text.split("\u3000")))
 
 
-def as_json(readings: Iterable[OcrJob], failures: Failures) -> Iterator[str]:
+def as_json(texts: Iterable[PageText], failures: Failures) -> Iterator[str]:
     yield '{\n  "pages": ['
-    for index, (page, height, width, lines) in enumerate(readings):
+    for index, (page, height, width, lines) in enumerate(texts):
         found = [
             {"text": line.text, "score": round(line.score, 5), "quad": line.quad.round(2).tolist()}
             for line in lines
         ]
-        place = {"path": page.document.path, "page": page.number}
-        text = json.dumps({**place, "height": height, "width": width, "lines": found}, indent=2)
+        location = {"path": page.document.path, "page": page.number}
+        text = json.dumps({**location, "height": height, "width": width, "lines": found}, indent=2)
         yield f"{',' if index else ''}\n{textwrap.indent(text, '    ')}"
     errors = textwrap.indent(json.dumps(failures.records, indent=2), "  ").lstrip()
     yield f'\n  ],\n  "errors": {errors}\n}}\n'
 
 
 @contextmanager
-def opened(output: str | None) -> Iterator[Callable[[str], object]]:
-    """Give a function that writes to standard output, or to a file that appears at the end."""
+def open_output(output: str | None) -> Iterator[Callable[[str], object]]:
+    """Yield a function that writes to standard output, or to a file that appears at the end."""
     if output is None or output == STANDARD_OUTPUT:
         yield lambda text: print(text, end="", flush=True)
         return
     with writing(output), replacing(output) as file:
         yield lambda text: file.write(text.encode())
-    contents.stamp(output)
+    kinds.mark_as_ours(output)

@@ -1,4 +1,4 @@
-"""The guard that keeps every command from replacing a file that is not its to replace."""
+"""Prevents a command from overwriting its inputs, a model's files, or a file of another kind."""
 
 import os
 import stat
@@ -7,19 +7,19 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from samepix.cli.terminal import WrongCall
+from samepix.cli.terminal import UsageError
 from samepix.errors import shown
 
-_ADVICE = "give the output another name"
+_HINT = "give the output another name"
 
 
-class Content(NamedTuple):
+class OutputKind(NamedTuple):
     """One kind of output, and how to recognise an existing one."""
 
     description: str
     is_ours: Callable[[Path], bool]  # whether samepix wrote it
-    # Another program's file of the same kind is replaced too, except in a model's folder.
-    is_alike: Callable[[Path], bool] = lambda path: False
+    # Another program's file of the same format is replaced too, except in a model's folder.
+    is_same_format: Callable[[Path], bool] = lambda path: False
     is_folder: bool = False
 
 
@@ -30,46 +30,46 @@ class ModelFolder(NamedTuple):
     with_subfolders: bool = True
 
 
-Output = tuple[str | None, Content]
-Source = str | Path | ModelFolder
+Output = tuple[str | None, OutputKind]
+ReadPath = str | Path | ModelFolder
 
 
-def check_outputs(outputs: Iterable[Output], sources: Iterable[Source] = ()) -> None:
-    """Raise `WrongCall` unless each output is new, or may be replaced.
+def check_outputs(outputs: Iterable[Output], read_paths: Iterable[ReadPath] = ()) -> None:
+    """Raise `UsageError` unless each output is new, or may be replaced.
 
     Args:
-        outputs: Each name, with what will be written there. None and ``-`` are not files.
-        sources: All that the command reads. They are listed only if an output exists.
+        outputs: Each output's name and kind. None and ``-`` are not files.
+        read_paths: Everything that the command reads. It is iterated only if an output exists.
     """
     existing = _existing(outputs)
     if not existing:
         return
     folders = []
-    for source in sources:
+    for source in read_paths:
         if isinstance(source, ModelFolder):
             folders.append(source)
         elif clash := existing.get(_inode(source)):
             reason = f"the output {shown(clash[0])} is the input {shown(source)}"
-            raise WrongCall(reason, hint=_ADVICE)
-    for name, content in existing.values():
-        _check_replaceable(Path(name), content, folders)
+            raise UsageError(reason, hint=_HINT)
+    for name, kind in existing.values():
+        _check_replaceable(Path(name), kind, folders)
 
 
-def _existing(outputs: Iterable[Output]) -> dict[tuple[int, int] | None, tuple[str, Content]]:
+def _existing(outputs: Iterable[Output]) -> dict[tuple[int, int] | None, tuple[str, OutputKind]]:
     """Return the outputs that would replace a file or a folder, by inode."""
-    existing, places = {}, set()
-    for name, content in outputs:
+    existing, paths = {}, set()
+    for name, kind in outputs:
         if name is None or name == "-":
             continue
         if not name:
-            raise WrongCall("the name of an output is empty")
+            raise UsageError("the name of an output is empty")
         with suppress(OSError):
             if stat.S_IFMT(os.stat(name).st_mode) not in (stat.S_IFREG, stat.S_IFDIR):
                 continue
-        if (place := os.path.realpath(name)) in places:
-            raise WrongCall(f"two outputs are both {shown(name)}", hint="give each its own file")
-        places.add(place)
-        existing[_inode(place)] = name, content
+        if (path := os.path.realpath(name)) in paths:
+            raise UsageError(f"two outputs are both {shown(name)}", hint="give each its own file")
+        paths.add(path)
+        existing[_inode(path)] = name, kind
     existing.pop(None, None)
     return existing
 
@@ -82,28 +82,28 @@ def _inode(path: str | Path) -> tuple[int, int] | None:
     return status.st_dev, status.st_ino
 
 
-def _check_replaceable(name: Path, content: Content, folders: Iterable[ModelFolder]) -> None:
+def _check_replaceable(name: Path, kind: OutputKind, folders: Iterable[ModelFolder]) -> None:
     path = Path(os.path.realpath(name))  # as it will be written
-    if path.is_dir() == content.is_folder:
-        if _passes(content.is_ours, path):
+    if path.is_dir() == kind.is_folder:
+        if _passes(kind.is_ours, path):
             return
         for folder in folders:
             if _is_in(name, folder):
                 place = shown(os.path.abspath(folder.path))
                 reason = f"the output {shown(name)} is a file of the model's folder {place}"
-                raise WrongCall(reason, hint=_ADVICE)
-        if path.is_file() and (path.stat().st_size == 0 or _passes(content.is_alike, path)):
+                raise UsageError(reason, hint=_HINT)
+        if path.is_file() and (path.stat().st_size == 0 or _passes(kind.is_same_format, path)):
             return
-    raise WrongCall(
-        f"the output {shown(name)} exists, and is not {content.description}",
-        hint=f"{_ADVICE}, or delete that one first",
+    raise UsageError(
+        f"the output {shown(name)} exists and is not {kind.description}",
+        hint=f"{_HINT}, or delete that file first",
     )
 
 
 def _passes(test: Callable[[Path], bool], path: Path) -> bool:
     try:
         return test(path)
-    except Exception:  # parsers meet another kind of file with errors of every type
+    except Exception:  # a parser can raise anything on another kind of file
         return False
 
 

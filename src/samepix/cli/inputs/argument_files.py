@@ -1,4 +1,4 @@
-"""The files behind a command's arguments: those of a pipeline, a model or a list."""
+"""Finds the files that a command reads for a pipeline, a model or a list of inputs."""
 
 import mmap
 import os
@@ -7,15 +7,15 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from samepix.cli.overwriting import ModelFolder, Source
+from samepix.cli.outputs.overwrite_guard import ModelFolder, ReadPath
 from samepix.importers.presets import PRESETS
 
 _WEIGHTS_SUFFIXES = (".safetensors", ".onnx", ".bin", ".pt", ".pth", ".ckpt", ".pdiparams", ".h5")
-# In protobuf, the key "location" of a tensor's external data, and the length of its value.
+# The protobuf encoding of the key "location" of a tensor's external data, and its value's length.
 _LOCATION = re.compile(rb"\x0a\x08location\x12([\x80-\xff]?[\0-\x7f])")
 
 
-def of_pipeline(name: str) -> Iterator[Source]:
+def pipeline_paths(name: str) -> Iterator[ReadPath]:
     if name in PRESETS:
         return
     if name.startswith("hf:"):
@@ -25,10 +25,10 @@ def of_pipeline(name: str) -> Iterator[Source]:
     elif os.path.isdir(name):
         yield ModelFolder(Path(name))
     else:
-        yield from of_model(name)
+        yield from model_paths(name)
 
 
-def of_model(path: str | Path | None) -> Iterator[Source]:
+def model_paths(path: str | Path | None) -> Iterator[ReadPath]:
     """Yield the files of a model or a config, and their folder if it holds weights."""
     if path is None:
         return
@@ -38,16 +38,16 @@ def of_model(path: str | Path | None) -> Iterator[Source]:
         yield ModelFolder(folder, with_subfolders=False)
 
 
-def of_lists(arguments: Iterable[str]) -> Iterator[Source]:
+def list_paths(arguments: Iterable[str]) -> Iterator[ReadPath]:
     for argument in arguments:
         if argument.startswith("@"):
             yield "/dev/stdin" if argument == "@-" else os.path.expanduser(argument[1:])
 
 
 def model_files(path: Path) -> list[Path]:
-    """Return the model's file, and then those of its weights."""
+    """Return the model's file, followed by the files that hold its weights."""
     names = [f"{path.stem}.bin"] if path.suffix.lower() == ".xml" else _external_data(path)
-    # An engine may look beside a link, or beside its target.
+    # An engine may look next to a symbolic link, or next to its target.
     folders = path.parent, Path(os.path.realpath(path)).parent
     weights = (folder / name for name in names for folder in folders)
     return [path, *dict.fromkeys(file.resolve() for file in weights if os.path.isfile(file))]
@@ -61,11 +61,11 @@ def _external_data(path: Path) -> list[str]:
     names = set()
     if os.path.isfile(path):
         with (
-            suppress(OSError, ValueError),  # the engine says why it cannot be read
+            suppress(OSError, ValueError),  # the engine reports why it cannot be read
             path.open("rb") as file,
             mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data,
         ):
             for found in _LOCATION.finditer(data):
-                length = sum((byte & 0x7F) << 7 * place for place, byte in enumerate(found[1]))
+                length = sum((byte & 0x7F) << (7 * index) for index, byte in enumerate(found[1]))
                 names.add(data[found.end() : found.end() + length].decode(errors="replace"))
     return sorted(names)

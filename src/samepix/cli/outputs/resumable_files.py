@@ -1,4 +1,4 @@
-"""Files that grow at their end, and can be cut back to what a checkpoint saw."""
+"""Append-only files that can be truncated to their lengths at a checkpoint."""
 
 import os
 import shutil
@@ -9,13 +9,13 @@ from typing import BinaryIO
 
 
 class ResumableFiles:
-    """The files of one folder, by their paths within it."""
+    """The files of one folder, which are opened on demand by their relative paths."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self._lengths: dict[str, int] = {}
         self._open: dict[str, BinaryIO] = {}
-        self._spent: list[str] = []
+        self._moved: list[str] = []
 
     def __getitem__(self, name: str) -> BinaryIO:
         if name not in self._open:
@@ -31,7 +31,7 @@ class ResumableFiles:
         shutil.copyfileobj(self[name], self[target])
         self._open.pop(name).close()
         self._lengths.pop(name, None)
-        self._spent.append(name)
+        self._moved.append(name)
 
     def close(self, name: str) -> None:
         self._sync(name)
@@ -43,19 +43,19 @@ class ResumableFiles:
         os.fsync(file.fileno())
         self._lengths[name] = file.seek(0, os.SEEK_END)
 
-    def lengths(self) -> dict[str, int]:
-        """Of all the files, once so much is safely on the disk."""
+    def sync(self) -> dict[str, int]:
+        """Flush the open files to disk, and return the length of every file."""
         for name in self._open:
             self._sync(name)
         return self._lengths
 
-    def remove_spent(self) -> None:
-        """What was moved is needed until a later checkpoint has been saved."""
-        while self._spent:
-            (self.folder / self._spent.pop()).unlink()
+    def remove_moved(self) -> None:
+        """Delete the sources of `append_to`. They are needed until the next checkpoint is saved."""
+        while self._moved:
+            (self.folder / self._moved.pop()).unlink()
 
     def restore(self, lengths: Mapping[str, int]) -> bool:
-        """Go back to these lengths, or return False if some of that is gone."""
+        """Truncate the files to these lengths. Return False if one is missing or too short."""
         paths = {self.folder / name: length for name, length in lengths.items()}
         if not all(path.is_file() and path.stat().st_size >= n for path, n in paths.items()):
             return False
@@ -69,5 +69,5 @@ class ResumableFiles:
 
     def abandon(self) -> None:
         while self._open:
-            with suppress(OSError):  # a full disk fails again for what is buffered
+            with suppress(OSError):  # on a full disk, flushing the buffer fails again
                 self._open.popitem()[1].close()

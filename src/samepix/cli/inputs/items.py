@@ -5,32 +5,32 @@ from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
-from samepix.cli.listing import ListedFile
+from samepix.cli.inputs.listing import ListedFile
 from samepix.core.geometry import UPRIGHT
 from samepix.errors import DeviceError, InputError, PipelineError, SamepixError
 from samepix.image import Image, make_image, planes_of, spec_of
 from samepix.io.video import read_video
-from samepix.pipeline import Pipeline
-from samepix.pipeline.loading import Loader
+from samepix.pipeline import Pipeline, with_ops
+from samepix.pipeline.loading import Loader, unstreamable_step
 
 
 class Position(NamedTuple):
-    """How far a run has come: past so many entries, and so many frames of the next."""
+    """A place in a run: the number of finished files, and of finished frames in the next file."""
 
     entries: int = 0
     frames: int = 0
 
 
 class Input(NamedTuple):
-    """A file, or a frame of one, or why there is none."""
+    """An image file or a video frame, or the error that takes its place."""
 
     path: str
-    after: Position
+    after: Position  # where a run resumes once this input is written
     frame: int | None = None
     time: float | None = None
     image: Image | None = None
     error: str | None = None
-    reported: bool = False  # a fault that the listing found is said at once
+    reported: bool = False  # an error from the listing has already been printed
 
     @property
     def source(self) -> str | Image:
@@ -41,37 +41,39 @@ class Input(NamedTuple):
         return self.path if self.frame is None else f"{self.path}, frame {self.frame}"
 
 
-def needs_one_call(pipe: Pipeline) -> bool:
-    """Return whether a step needs the images or the regions of a whole call."""
-    return any(op._rows() is not None or bool(op._regions) for op in pipe.ops)
+def single_image_loader(pipe: Pipeline) -> Loader:
+    """Return the pipeline's loader, without its ops if they cannot run on one image at a time."""
+    return Loader(pipe if unstreamable_step(pipe) is None else with_ops(pipe, ()))
 
 
-def unread(pipe: Pipeline, entries: Iterable[ListedFile], start: Position) -> Iterator[Input]:
-    """The inputs from a position on. Only the frames of videos have their pixels yet."""
-    loader = Loader(pipe)
+def iter_inputs(
+    pipe: Pipeline, entries: Iterable[ListedFile], start: Position | None = None
+) -> Iterator[Input]:
+    """Yield the inputs from a position on. Video frames are decoded, and image files are not."""
+    loader, start = single_image_loader(pipe), start or Position()
     for index, entry in islice(enumerate(entries), start.entries, None):
         if entry.is_video:
             done = start.frames if index == start.entries else 0
-            yield from islice(_frames(loader, entry.path, index, pipe.orient), done, None)
+            yield from islice(_frames(loader, entry.path, index), done, None)
         else:
             after = Position(index + 1)
             yield Input(entry.path, after, error=entry.error, reported=entry.error is not None)
 
 
-def _frames(loader: Loader, path: str, index: int, orient: bool) -> Iterator[Input]:
-    """A video ends at its first error, or at the first frame that the pipeline refuses."""
+def _frames(loader: Loader, path: str, index: int) -> Iterator[Input]:
+    """Yield a video's frames up to its first error, or the first that the pipeline rejects."""
     count, message = 0, None
     try:
         for image in read_video(Path(path)):  # a Path is never taken for a URL
-            if not orient:
+            if not loader.pipe.orient:
                 stored = spec_of(image)._replace(orientation=UPRIGHT)
                 image = make_image(stored, planes_of(image), image.time)
             item = Input(path, Position(index, count + 1), count, image.time, image)
-            if message := _refusal(loader, item):
+            if message := _pipeline_error(loader, item):
                 break
             yield item
             count += 1
-    except DeviceError:  # the video is not at fault
+    except DeviceError:  # this is not the video's error, so it must stop the run
         raise
     except InputError as error:
         message = str(error)
@@ -81,7 +83,7 @@ def _frames(loader: Loader, path: str, index: int, orient: bool) -> Iterator[Inp
         yield Input(path, Position(index + 1), count, error=message)
 
 
-def _refusal(loader: Loader, frame: Input) -> str | None:
+def _pipeline_error(loader: Loader, frame: Input) -> str | None:
     try:
         loader.planned(*loader.sources(frame.image))
     except (InputError, PipelineError) as error:

@@ -1,4 +1,4 @@
-"""The pages that ``samepix ocr`` reads."""
+"""Lists and decodes the pages of images, TIFFs and PDFs."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -6,9 +6,10 @@ from typing import NamedTuple
 
 import PIL.Image
 
-from samepix.cli import formats, pdf
-from samepix.cli.inputs import Failures
-from samepix.cli.listing import ListedFile
+from samepix.cli.inputs import file_types
+from samepix.cli.inputs.failures import Failures
+from samepix.cli.inputs.listing import ListedFile
+from samepix.cli.ocr import pdf
 from samepix.errors import InputError, PipelineError
 from samepix.image import Image
 from samepix.io.files import read
@@ -28,13 +29,13 @@ class Page(NamedTuple):
     number: int  # from 1
 
     def __str__(self) -> str:
-        path, pages, is_pdf = self.document
-        return f"{path}, page {self.number}" if is_pdf or pages > 1 else path
+        path, is_paged = self.document.path, self.document.is_pdf or self.document.pages > 1
+        return f"{path}, page {self.number}" if is_paged else path
 
     def read(self, bits: int | None) -> Image:
         path = self.document.path
         if self.document.is_pdf:
-            with naming(str(self)):
+            with errors_in(str(self)):
                 return pdf.render(path, self.number - 1)
         if self.number == 1:
             return read(path, bits=bits)
@@ -42,21 +43,21 @@ class Page(NamedTuple):
             tiff = PIL.Image.open(path)
         with tiff:
             with blamed_on(str(self)):
-                tiff.seek(self.number - 1)  # Pillow turns a TIFF's page upright as it loads
-            with naming(str(self)):
+                tiff.seek(self.number - 1)  # Pillow applies a TIFF page's orientation
+            with errors_in(str(self)):
                 return pillow_source(tiff, ReadOptions(bits=bits)).image()
 
 
 @contextmanager
-def naming(place: str) -> Iterator[None]:
-    """Put the name of a file or a page on the errors that it causes."""
+def errors_in(name: str) -> Iterator[None]:
+    """Add the name of a file or a page to the errors that it causes."""
     try:
         yield
     except (InputError, PipelineError) as error:
-        raise error._replace(file=place, image=None) from error
+        raise error._replace(file=name, image=None) from error
 
 
-def documents(entries: Iterable[ListedFile], failures: Failures) -> Iterator[Document]:
+def open_documents(entries: Iterable[ListedFile], failures: Failures) -> Iterator[Document]:
     for entry in entries:
         if entry.error is not None:
             failures.add(entry.path, entry.error, page=None)
@@ -67,7 +68,7 @@ def documents(entries: Iterable[ListedFile], failures: Failures) -> Iterator[Doc
             failures.add(entry.path, error, page=None)
 
 
-def pages(documents: Iterable[Document]) -> Iterator[Page]:
+def iter_pages(documents: Iterable[Document]) -> Iterator[Page]:
     for document in documents:
         yield from (Page(document, index + 1) for index in range(document.pages))
 
@@ -76,7 +77,7 @@ def _document(entry: ListedFile) -> Document:
     path = entry.path
     if entry.is_video:
         raise InputError("not an image or a PDF", hint="save a video's frames first", file=path)
-    if formats.is_pdf(path):
-        with naming(path):
+    if file_types.is_pdf(path):
+        with errors_in(path):
             return Document(path, pdf.page_count(path), is_pdf=True)
-    return Document(path, formats.tiff_pages(path), is_pdf=False)
+    return Document(path, file_types.tiff_pages(path), is_pdf=False)

@@ -1,4 +1,4 @@
-"""What a file is, as far as its name and its first bytes tell."""
+"""Classifies a file by its extension and its first bytes."""
 
 import os
 import re
@@ -16,7 +16,7 @@ _RAW_SUFFIXES = frozenset(
     | {".rw2", ".rwl", ".pef", ".srw", ".x3f", ".3fr", ".fff", ".iiq", ".erf", ".kdc", ".dcr"}
     | {".mef", ".mos", ".mrw", ".gpr", ".raw"}
 )
-# Content says what a file is. A name says only that what cannot be read is an error.
+# The content decides a file's type. With these extensions, an unreadable file is an error.
 _IMAGE_SUFFIXES = frozenset(
     {".jpg", ".jpeg", ".jpe", ".jfif", ".jif", ".pjpeg", ".mpo", ".png", ".apng", ".webp", ".gif"}
     | {".bmp", ".dib", ".tif", ".tiff", ".btf", ".svs", ".ndpi", ".avif", ".avifs", ".heic"}
@@ -31,13 +31,13 @@ _VIDEO_SUFFIXES = frozenset(
     | {".mpg", ".mpeg", ".ts", ".mts", ".m2ts", ".y4m", ".h264", ".h265", ".hevc"}
     | {".3g2", ".asf", ".vob", ".m2v", ".mjpeg", ".mjpg", ".ivf", ".qt"}
 )
-_SIDE_SUFFIXES = (".xmp", ".aae")
-_SIDE_NAMES = ("thumbs.db", "ehthumbs.db", "desktop.ini", ".ds_store")
+_SIDECAR_SUFFIXES = (".xmp", ".aae")
+_SIDECAR_NAMES = ("thumbs.db", "ehthumbs.db", "desktop.ini", ".ds_store")
 
 _JPEG_OR_PNG = rb"\xff\xd8\xff|\x89PNG"
 _TIFF = rb"II[*+]\0|MM\0[*+]"
 _PDF = rb"%PDF-"
-# Text may well begin as a PPM does, so that is not among them.
+# PPM's signature is left out, because text files can start with the same bytes.
 _SIGNATURES = re.compile(
     b"|".join(
         [
@@ -59,7 +59,7 @@ def suffix(path: str) -> str:
 
 
 def head(path: str | Path, length: int = 1024) -> bytes:
-    """Return the file's first bytes, or none if it cannot be read: its decoder will say why."""
+    """Return the file's first bytes, or none if it cannot be read; its decoder reports why."""
     try:
         with open(path, "rb") as file:
             return file.read(length)
@@ -79,10 +79,10 @@ def has_video_suffix(path: str) -> bool:
     return suffix(path) in _VIDEO_SUFFIXES
 
 
-def is_side_file(path: str) -> bool:
-    """Return whether it is what a photo tool or a file manager keeps beside the images."""
+def is_sidecar(path: str) -> bool:
+    """Return whether it is a metadata file from a photo tool or a file manager."""
     name = os.path.basename(path).lower()
-    return name.startswith("._") or name.endswith(_SIDE_SUFFIXES) or name in _SIDE_NAMES
+    return name.startswith("._") or name.endswith(_SIDECAR_SUFFIXES) or name in _SIDECAR_NAMES
 
 
 def is_image(path: str) -> bool:
@@ -97,7 +97,7 @@ def is_image(path: str) -> bool:
 
 
 def is_camera_raw(path: str) -> bool:
-    """Most raw files are TIFFs, of which a decoder would give only the small preview."""
+    """Return whether it is a raw photo. Most are TIFFs, of which Pillow reads only a preview."""
     return suffix(path) in _RAW_SUFFIXES and not re.match(_JPEG_OR_PNG, head(path))
 
 
@@ -110,7 +110,7 @@ def tiff_pages(path: str) -> int:
 
 
 def is_pdf(path: str) -> bool:
-    """A PDF's signature may follow other bytes."""
+    """Return whether it is a PDF, whose signature may follow other bytes."""
     start = head(path)
     if _SIGNATURES.match(start):
         return start.startswith(_PDF)

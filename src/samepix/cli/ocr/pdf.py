@@ -1,4 +1,4 @@
-"""The pages of a PDF as images. PDFium is not thread-safe, so only one thread may call these."""
+"""Renders the pages of a PDF. PDFium is not thread-safe, so use this from one thread only."""
 
 import math
 import os
@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from typing import Any, BinaryIO
 
-from samepix.cli.terminal import say
+from samepix.cli.terminal import log
 from samepix.core.limits import size_error
 from samepix.errors import InputError, shown
 from samepix.image import Image
@@ -20,17 +20,17 @@ def page_count(path: str) -> int:
         from pypdfium2.raw import FPDF_DocumentHasValidCrossReferenceTable as has_valid_index
 
         if not has_valid_index(document):
-            say(f"warning: {shown(path)}: its index of objects was rebuilt; check the page count")
+            log(f"warning: {shown(path)}: its object index was rebuilt; check the page count")
         return len(document)
 
 
 def render(path: str, index: int) -> Image:
-    """Render one page. The file is opened anew, as PDFium keeps all that it has read of it."""
+    """Render one page. The file is reopened each time, because PDFium caches all that it reads."""
     with _opened(path) as document:
         width, height = (math.ceil(side * _SCALE) for side in document.get_page_size(index))
         if error := size_error(height, width):
             raise error
-        document.init_specs()  # or filled-in fields would be blank
+        document.init_forms()  # or filled-in fields would be blank
         with closing(document[index]) as page, closing(page.render(_SCALE)) as bitmap:
             return Image(bitmap.to_numpy()[..., ::-1].copy(), "rgb")
 
@@ -44,7 +44,7 @@ def _opened(path: str) -> Iterator[Any]:
         raise InputError("reading a PDF needs pypdfium2", hint=hint) from error
     try:
         with open(path, "rb") as file:
-            _check_whole(file)
+            _check_complete(file)
             with closing(pypdfium2.PdfDocument(file)) as document:
                 yield document
     except OSError as error:
@@ -56,8 +56,8 @@ def _opened(path: str) -> Iterator[Any]:
         raise InputError(f"the PDF is damaged or has no pages: {error}") from error
 
 
-def _check_whole(file: BinaryIO) -> None:
-    """PDFium would give what is left of a truncated file, as fewer pages or blank ones."""
+def _check_complete(file: BinaryIO) -> None:
+    """Reject a truncated file, for which PDFium would return fewer pages or blank ones."""
     file.seek(max(0, file.seek(0, os.SEEK_END) - _TAIL_BYTES))
     if b"%%EOF" not in file.read():
         raise InputError("the PDF is truncated or damaged: it has no end marker")

@@ -1,4 +1,4 @@
-"""The pictures of ``samepix ocr --draw``."""
+"""Draws the text boxes on each page, for ``samepix ocr --draw``."""
 
 import shutil
 import tempfile
@@ -10,10 +10,9 @@ import PIL.ImageDraw
 from PIL.ExifTags import Base as Tag
 from PIL.TiffImagePlugin import AppendingTiffWriter
 
-from samepix.cli import formats
-from samepix.cli.contents import picture_metadata
-from samepix.cli.target import writing
-from samepix.cli.terminal import WrongCall
+from samepix.cli.inputs import file_types
+from samepix.cli.outputs.kinds import picture_metadata
+from samepix.cli.terminal import UsageError, writing
 from samepix.errors import brief, one_of
 from samepix.image import Image
 from samepix.ops import Convert
@@ -23,24 +22,24 @@ from samepix.runtime.atomic_write import replacing
 if TYPE_CHECKING:
     from samepix.ocr import Line
 
-_DRAWN_AS = {".png": "PNG", ".jpg": "JPEG", ".jpeg": "JPEG", ".tif": "TIFF", ".tiff": "TIFF"}
+_FORMATS = {".png": "PNG", ".jpg": "JPEG", ".jpeg": "JPEG", ".tif": "TIFF", ".tiff": "TIFF"}
 
 
 class Drawing:
-    """Pages with their boxes drawn, which wait in a temporary file until all are there."""
+    """Collects the annotated pages in a temporary file until `save` is called."""
 
     def __init__(self, path: str, pages: int) -> None:
-        format = _DRAWN_AS.get(formats.suffix(path))
+        format = _FORMATS.get(file_types.suffix(path))
         if format is None:
-            endings = one_of(_DRAWN_AS)
-            raise WrongCall(f"--draw takes a name that ends in {endings}, not {brief(path)}")
+            suffixes = one_of(_FORMATS)
+            raise UsageError(f"--draw takes a name that ends in {suffixes}, not {brief(path)}")
         if pages > 1 and format != "TIFF":
-            raise WrongCall(f"there are {pages} pages, so give --draw a name that ends in .tif")
+            raise UsageError(f"there are {pages} pages, so give --draw a name that ends in .tif")
         self._path, self._format = path, format
         self._draft = tempfile.TemporaryFile()  # noqa: SIM115 (until `close`)
 
     def add(self, name: str, image: Image, lines: Sequence["Line"]) -> None:
-        picture = _drawn(image, lines)
+        picture = _draw_boxes(image, lines)
         metadata = picture_metadata(self._format)
         with writing(self._path):
             if self._format == "TIFF":
@@ -63,13 +62,13 @@ class Drawing:
         self._draft.close()
 
 
-def _drawn(image: Image, lines: Sequence["Line"]) -> PIL.Image.Image:
+def _draw_boxes(image: Image, lines: Sequence["Line"]) -> PIL.Image.Image:
     from samepix.ocr.page import backdrop
 
     flat = Pipeline(Convert("rgb", background=backdrop(image)))(image)
     picture = PIL.Image.fromarray(flat[0].numpy())
-    pen = PIL.ImageDraw.Draw(picture)
+    draw = PIL.ImageDraw.Draw(picture)
     for line in lines:
         corners = [(x, y) for x, y in line.quad.tolist()]
-        pen.line([*corners, corners[0]], "red", width=max(2, max(picture.size) // 800))
+        draw.line([*corners, corners[0]], "red", width=max(2, max(picture.size) // 800))
     return picture

@@ -1,19 +1,18 @@
-"""What a pass over the headers can tell before a long run starts."""
+"""Reads the inputs' headers before a run starts, to size the padding and to find errors early."""
 
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import suppress
 from itertools import islice
 
-from samepix.cli import batching
-from samepix.cli.batching import Input, Position
-from samepix.cli.listing import ListedFile
+from samepix.cli.inputs.items import Input, iter_inputs
+from samepix.cli.inputs.listing import ListedFile
 from samepix.core.spec import ImageSpec
 from samepix.errors import InputError, PipelineError
 from samepix.io.source import Source
 from samepix.pipeline import Pipeline, planner_of, with_ops
 from samepix.pipeline.loading import TYPICAL_PHOTO, Loader
 
-_UNLIKE_IMAGES = (
+_VARIED_IMAGES = (
     TYPICAL_PHOTO,
     ImageSpec(4000, 3000, 3, "uint8", "rgb"),
     ImageSpec(700, 2100, 1, "uint8", "gray", "HW"),
@@ -21,45 +20,45 @@ _UNLIKE_IMAGES = (
 )
 
 
-def padded_for_all(pipe: Pipeline, entries: Iterable[ListedFile]) -> Pipeline:
-    """The pipeline with ``Pad(to_largest=True)`` sized for the whole run, not for each chunk."""
+def with_fixed_padding(pipe: Pipeline, entries: Iterable[ListedFile]) -> Pipeline:
+    """Return the pipeline with ``Pad(to_largest=True)`` sized for the whole run."""
     planner = planner_of(pipe)
     if planner.whole_batch_step is None:
         return pipe
-    items = batching.unread(pipe, entries, Position())
-    sources = [source for _, source in _distinct(Loader(pipe), items, lambda source: source.spec)]
+    distinct = _distinct(Loader(pipe), iter_inputs(pipe, entries), lambda source: source.spec)
+    sources = [source for _, source in distinct]
     while sources and planner.whole_batch_step is not None:
         planner = planner.sized_for(sources)
     return with_ops(pipe, planner.ops)
 
 
-def kinds_of_result(
-    pipe: Pipeline, entries: Iterable[ListedFile]
-) -> Iterator[tuple[str, ImageSpec]]:
-    """Each shape and type that the files and first frames give, and the first that gives it."""
+def result_specs(pipe: Pipeline, entries: Iterable[ListedFile]) -> Iterator[tuple[str, ImageSpec]]:
+    """Yield each distinct result's first input and spec. Only a video's first frame is tried."""
     loader = Loader(pipe)
 
     def result(source: Source) -> ImageSpec:
         return loader.planned(source).rows.result(0)
 
-    def kind(source: Source) -> Hashable:
+    def shape_and_dtype(source: Source) -> Hashable:
         spec = result(source)
         return spec.shape, spec.dtype
 
-    usual = []
-    for spec in _UNLIKE_IMAGES:
+    samples = []
+    for spec in _VARIED_IMAGES:
         with suppress(PipelineError):
-            usual.append(kind(Source(spec, 1)))
-    is_steady = len(usual) > 1 and len(set(usual)) == 1  # a whole pass would hardly find more
-    firsts = (i for entry in entries for i in islice(batching.unread(pipe, [entry], Position()), 1))
-    for name, source in islice(_distinct(loader, firsts, kind), 1 if is_steady else None):
+            samples.append(shape_and_dtype(Source(spec, 1)))
+    # If very different images give one result shape, reading every header is not worth the time.
+    is_constant = len(samples) > 1 and len(set(samples)) == 1
+    firsts = (item for entry in entries for item in islice(iter_inputs(pipe, [entry]), 1))
+    distinct = _distinct(loader, firsts, shape_and_dtype)
+    for name, source in islice(distinct, 1 if is_constant else None):
         yield name, result(source)
 
 
 def _distinct(
     loader: Loader, items: Iterable[Input], key_of: Callable[[Source], Hashable]
 ) -> Iterator[tuple[str, Source]]:
-    """The first input for each key that also decodes: a broken one must decide nothing."""
+    """Yield the first input for each key. It must decode, so that broken files have no effect."""
     seen = set()
     for item in items:
         if item.error is not None:
@@ -67,7 +66,7 @@ def _distinct(
         try:
             (source,) = loader.sources(item.source)
             key = key_of(source)
-        except (InputError, PipelineError):  # reported when the run comes to it
+        except (InputError, PipelineError):  # reported when the run reaches it
             continue
         if key not in seen and loader.load(item.source).error is None:
             seen.add(key)

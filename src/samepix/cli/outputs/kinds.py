@@ -1,4 +1,4 @@
-"""What each command writes, and how an earlier output of that kind is recognised."""
+"""Defines the kinds of file that commands write, and how to recognise an earlier output."""
 
 import ast
 import json
@@ -12,15 +12,15 @@ import PIL.Image
 from PIL.ExifTags import Base as Tag
 from PIL.PngImagePlugin import PngInfo
 
-from samepix.cli import formats
-from samepix.cli.overwriting import Content
-from samepix.cli.writers import Npz, Safetensors
+from samepix.cli.inputs import file_types
+from samepix.cli.outputs.array_writers import Npz, Safetensors
+from samepix.cli.outputs.overwrite_guard import OutputKind
 
 _HEAD_BYTES = 1 << 12
 _MAX_DOCUMENT_BYTES = 1 << 26
 _SOFTWARE = "samepix"
-_STAMP = "user.samepix.written"
-# Text in these is for a program to read, so it is not what OCR wrote.
+_MARKER_ATTRIBUTE = "user.samepix.written"
+# Files with these extensions are code or structured data, so they are not OCR output.
 _STRUCTURED_SUFFIXES = frozenset(
     {".py", ".sh", ".js", ".c", ".h", ".cpp", ".rs", ".yml", ".yaml", ".toml", ".ini", ".cfg"}
     | {".csv", ".tsv", ".jsonl", ".xml", ".html", ".xmp", ".aae"}
@@ -28,11 +28,11 @@ _STRUCTURED_SUFFIXES = frozenset(
 
 
 def _head(path: Path) -> bytes:
-    return formats.head(path, _HEAD_BYTES)
+    return file_types.head(path, _HEAD_BYTES)
 
 
 def _json(path: Path) -> Any:
-    return json.loads(formats.head(path, _MAX_DOCUMENT_BYTES))
+    return json.loads(file_types.head(path, _MAX_DOCUMENT_BYTES))
 
 
 def _is_manifest(path: Path) -> bool:
@@ -44,7 +44,7 @@ def _is_npy(path: Path) -> bool:
 
 
 def _is_our_npy(path: Path) -> bool:
-    """Only its manifest tells it from another program's."""
+    """Return whether it has a manifest, which alone distinguishes it from another program's."""
     manifest = Path(f"{path}.manifest.json")
     return _is_npy(path) and manifest.is_file() and _is_manifest(manifest)
 
@@ -58,8 +58,8 @@ def _is_pipeline(path: Path) -> bool:
 
 
 def _is_pipeline_script(path: Path) -> bool:
-    """A script that has gained a statement is the user's own."""
-    first, *rest = map(ast.unparse, ast.parse(formats.head(path, _MAX_DOCUMENT_BYTES)).body)
+    """Return whether it only defines a pipeline. With any other statement, it is the user's."""
+    first, *rest = map(ast.unparse, ast.parse(file_types.head(path, _MAX_DOCUMENT_BYTES)).body)
     (second,) = rest
     return first == "import samepix as sp" and second.startswith("pipe = sp.Pipeline(")
 
@@ -71,7 +71,7 @@ def _is_export(path: Path) -> bool:
 
 
 def picture_metadata(format: str) -> dict[str, Any]:
-    """Return the keywords of Pillow's ``save`` that mark a picture as samepix's."""
+    """Return the arguments of Pillow's ``save`` that mark a picture as samepix's."""
     if format == "PNG":
         text = PngInfo()
         text.add_text("Software", _SOFTWARE)
@@ -86,11 +86,11 @@ def _is_our_picture(path: Path) -> bool:
     return _SOFTWARE in marks or _SOFTWARE.encode() in marks
 
 
-def stamp(path: str) -> None:
-    """Mark plain text as samepix's until it changes, where files have extended attributes."""
+def mark_as_ours(path: str) -> None:
+    """Mark a text file as samepix's until it changes. This needs extended attributes."""
     if hasattr(os, "setxattr"):
         with suppress(OSError):
-            os.setxattr(path, _STAMP, _version(path))
+            os.setxattr(path, _MARKER_ATTRIBUTE, _version(path))
 
 
 def _version(path: str | Path) -> bytes:
@@ -101,26 +101,30 @@ def _version(path: str | Path) -> bytes:
 def _is_our_transcript(path: Path) -> bool:
     if re.match(rb'\{\s*"pages": \[\s*(\]|\{\s*"path":)', _head(path)):
         return True
-    return hasattr(os, "getxattr") and os.getxattr(path, _STAMP) == _version(path)
+    return hasattr(os, "getxattr") and os.getxattr(path, _MARKER_ATTRIBUTE) == _version(path)
 
 
 def _is_plain_text(path: Path) -> bool:
     start, suffix = _head(path), path.suffix.lower()
-    if not formats.is_text(start) or suffix in _STRUCTURED_SUFFIXES or formats.is_image(str(path)):
+    if (
+        not file_types.is_text(start)
+        or suffix in _STRUCTURED_SUFFIXES
+        or file_types.is_image(str(path))
+    ):
         return False
     return suffix == ".txt" or not re.match(rb'(\xef\xbb\xbf)?\s*(\{|\[\s*[]["{\d]|<|#!)', start)
 
 
-ROWS = {
-    "npy": Content("a NumPy array", _is_our_npy, _is_npy),
-    "npz": Content("a .npz that samepix wrote", Npz.wrote),
-    "safetensors": Content("a .safetensors that samepix wrote", Safetensors.wrote),
+ARRAYS = {
+    "npy": OutputKind("a NumPy array", _is_our_npy, _is_npy),
+    "npz": OutputKind("a .npz that samepix wrote", Npz.wrote),
+    "safetensors": OutputKind("a .safetensors that samepix wrote", Safetensors.wrote),
 }
-BARE_ROWS = ROWS | {"npy": Content("a NumPy array", _is_npy)}  # with no manifest of their own
-MANIFEST = Content("a manifest that samepix wrote", _is_manifest)
-REPORT = Content("a report that samepix wrote", _is_report)
-PIPELINE = Content("a saved pipeline", _is_pipeline)
-PIPELINE_SCRIPT = Content("a script that samepix wrote", _is_pipeline_script)
-EXPORT = Content("an ONNX file that samepix exported", _is_export)
-PICTURE = Content("a picture that samepix drew", _is_our_picture)
-TRANSCRIPT = Content("plain text or an earlier OCR result", _is_our_transcript, _is_plain_text)
+ARRAYS_WITHOUT_MANIFEST = ARRAYS | {"npy": OutputKind("a NumPy array", _is_npy)}
+MANIFEST = OutputKind("a manifest that samepix wrote", _is_manifest)
+REPORT = OutputKind("a report that samepix wrote", _is_report)
+PIPELINE = OutputKind("a saved pipeline", _is_pipeline)
+PIPELINE_SCRIPT = OutputKind("a script that samepix wrote", _is_pipeline_script)
+EXPORT = OutputKind("an ONNX file that samepix exported", _is_export)
+PICTURE = OutputKind("a picture that samepix drew", _is_our_picture)
+TRANSCRIPT = OutputKind("plain text or an earlier OCR result", _is_our_transcript, _is_plain_text)

@@ -1,0 +1,1 @@
+"""Finds the files that a command's arguments name, and reports those that cannot be used."""

@@ -1,0 +1,1 @@
+"""``samepix ocr``: `command` parses the arguments, and `transcript` does the work."""

@@ -1,0 +1,1 @@
+"""Writes array files, and decides which existing files a command may overwrite."""

@@ -1,0 +1,1 @@
+"""``samepix run``: `command` parses the arguments, and `job` does the work."""
