@@ -20,6 +20,9 @@ from samepix.kernels.lang.vectors import QUAD
 
 # A block of packed weights starts with a vector of first groups and a vector of group counts.
 _HEADER_VECTORS = 2
+# The vectors that share one load of the vertical weights. Their sums just fit AVX2's registers.
+_VECTORS_AT_ONCE = 6
+_FIRST_PREFETCH_BYTES = 1024  # of each row of the first strip, while the weights are packed
 
 
 class Scheme(NamedTuple):
@@ -47,14 +50,14 @@ def scratch(fields: dict[str, int], key: KernelKey, isa: Isa) -> dict[str, int]:
         return (_HEADER_VECTORS + groups * scheme.digits) * fields[f"{axis}_pitch"]
 
     waiting = 0 if key.vertical_first else scheme.most_groups(fields["row_taps"])
-    ring_groups = 1 << (waiting + isa.lanes // scheme.group - 1).bit_length()
-    fields["ring_mask"], fields["ring_pitch"] = ring_groups - 1, channels * fields["column_pitch"]
+    fields["ring_pitch"] = pitch = channels * fields["column_pitch"]
+    overrun = _VECTORS_AT_ONCE * 4 * isa.lanes
     return {
         "lines": isa.lanes * fields["line_pitch"],
         "filtered": isa.lanes * fields["line_pitch"] * key.vertical_first,
-        "sums": 4 * fields["line_pitch"] * key.vertical_first,
+        "sums": 4 * fields["line_pitch"] if key.vertical_first else pitch + overrun,
         "strip": (fields["width"] + 12) // scheme.group * channels * 4 * isa.lanes,
-        "ring": ring_groups * fields["ring_pitch"],
+        "ring": (waiting + isa.lanes // scheme.group) * pitch + overrun,
         "row_weights": weights("row"),
         "column_weights": weights("column"),
     }
@@ -76,6 +79,7 @@ class Weights:
         self.scheme = scheme = Scheme.of(f.key, f.isa)
         self.group_shift = scheme.group // 2
         self.groups = (f[f"{axis}_taps"] + 2 * (scheme.group - 1)) >> self.group_shift
+        self.group_bytes = scheme.digits * f.vector_bytes
         self.bits = f.broadcast(f[f"{axis}_bits"])
         self.half = (1 << self.bits) >> 1
         with f.loop(start & -f.lanes, end, f.lanes) as index:
@@ -99,7 +103,7 @@ class Weights:
                 for shift in range(1, size):
                     weight = f.where(phase.equals(shift), near[place - shift], weight)
                 weights.append(self._digits(weight))
-            vectors = block + (group * self.scheme.digits + _HEADER_VECTORS) * f.vector_bytes
+            vectors = block + group * self.group_bytes + _HEADER_VECTORS * f.vector_bytes
             for digit, parts in enumerate(zip(*weights, strict=True)):
                 shifted = [part << (place * 32 // size) for place, part in enumerate(parts)]
                 f.store(vectors + digit * f.vector_bytes, sum(shifted[1:], shifted[0]))
@@ -130,10 +134,10 @@ class Weights:
     def span(self, index: Expr) -> TapGroups:
         return self.span_at(self.cell(index))
 
-    def group_digits(self, span: TapGroups, group: Expr) -> list[Expr]:
-        f, digits = self.f, self.scheme.digits
-        first = span.weights + group * (digits * f.vector_bytes)
-        return [f.broadcast(f.load(first + i * f.vector_bytes, I32)) for i in range(digits)]
+    def digits_at(self, address: Expr) -> list[Expr]:
+        """Return the digits of one group's weights, each in every lane."""
+        f, digits = self.f, range(self.scheme.digits)
+        return [f.broadcast(f.load(address + i * f.vector_bytes, I32)) for i in digits]
 
     def multiply_add(self, total: Expr, values: Expr, digit: Expr) -> Expr:
         if self.scheme.group == 4:
@@ -145,17 +149,31 @@ class Weights:
         shifted = [total << (i * self.scheme.digit_bits) for i, total in enumerate(totals)]
         return sum(shifted[1:], shifted[0])
 
-    def dot(self, span: TapGroups, address_of: Callable[[Expr], Expr]) -> list[Expr]:
-        """For each channel the rounded sum, not yet clamped, of the groups at ``address_of``."""
+    def dot(
+        self, span: TapGroups, address: Expr, vectors: int, advance: Callable[[Expr], Expr]
+    ) -> list[Expr]:
+        """Return the rounded sums, not yet clamped, of several consecutive vectors.
+
+        The first group's vectors are at ``address``, and ``advance`` leads to the next group's.
+        """
         f = self.f
-        starts = [self.half, *[f.constant(0, f.words)] * (self.scheme.digits - 1)]
-        totals = [[f.variable(start) for start in starts] for _ in range(f.variant.core_channels)]
-        with f.loop_at_least_once(span.groups) as group:
-            digits, address = self.group_digits(span, group), address_of(span.first + group)
-            for channel, sums in enumerate(totals):
-                values = f.load(address + channel * f.vector_bytes, f.words)
+        starts = [self.half] + [f.constant(0, f.words)] * (self.scheme.digits - 1)
+        totals = [[f.variable(start) for start in starts] for _ in range(vectors)]
+        source, weights = f.variable(address), f.variable(span.weights)
+        end = span.weights + span.groups * self.group_bytes
+
+        def add_group() -> None:
+            digits = self.digits_at(weights.value)
+            for index, sums in enumerate(totals):
+                values = f.load(source.value + index * f.vector_bytes, f.words)
                 for total, digit in zip(sums, digits, strict=True):
                     total.value = self.multiply_add(total.value, values, digit)
+            source.value = advance(source.value)
+            weights.value += self.group_bytes
+
+        add_group()  # outside the loop, it needs no additions to zero
+        with f.repeat_while(lambda: weights.value < end):
+            add_group()
         return [self.joined([total.value for total in sums]) >> self.bits for sums in totals]
 
 
@@ -166,9 +184,17 @@ class FixedPointCore:
         self.group_shift = self.group // 2
         self.channels = f.variant.core_channels
         self.lines = Lines(f, slots=f.lanes)
+        if f.key.direct:
+            top = f.load_index(f.tap_cell("row", FIRST, f["band_start"])) & -self.group
+            length = f.minimum(f["width"] * self.lines.pixel_bytes, _FIRST_PREFETCH_BYTES)
+            with f.loop(0, length, CACHE_LINE) as offset:
+                self._prefetch(top, offset)
         self.across = Weights(f, "column", f.index(0), f["columns"])
         self.down = Weights(f, "row", f["band_start"], f["band_end"])
         self.strip_rows = f.stack(8 * f.lanes)
+        self.ring_groups = f.index(f.lanes // self.group)
+        if not f.key.vertical_first:
+            self.ring_groups += self.down.groups
 
     def horizontal_first(self) -> None:
         f = self.f
@@ -183,10 +209,34 @@ class FixedPointCore:
                     f.store(self.strip_rows + lane * 8, row)
                 self._horizontal(ready.value, coming=top + f.lanes if f.key.direct else None)
                 ready.value += f.lanes // self.group
-            target = self.store.row_address(y)
-            with f.loop(0, f["columns"], f.lanes) as x:
-                sums = self.down.dot(span, lambda group: self._ring(group, x))
-                self.store.write(target, x, [f.clip(total, 0, 255) for total in sums])
+            self._vertical(span, self.store.row_address(y))
+
+    def _vertical(self, span: TapGroups, target: Expr) -> None:
+        """Filter the ring into one output row.
+
+        The sums and the store steps have a loop each. In one loop they would form a dependency
+        chain too long for the processor to overlap with the next.
+        """
+        f, ring, sums = self.f, self.f.scratch("ring"), self.f.scratch("sums")
+        ring_bytes = self.ring_groups * f["ring_pitch"]
+
+        def advance(address: Expr) -> Expr:
+            below = address + f["ring_pitch"]
+            return f.where(below < ring + ring_bytes, below, below + (0 - ring_bytes))
+
+        first = self._ring(span.first)
+        with f.loop(0, f["ring_pitch"], _VECTORS_AT_ONCE * f.vector_bytes) as offset:
+            totals = self.down.dot(span, first + offset, _VECTORS_AT_ONCE, advance)
+            for index, total in enumerate(totals):
+                f.store(sums + offset + index * f.vector_bytes, f.clip(total, 0, 255))
+        self.store.reload_constants()
+        with f.loop(0, f["columns"], f.lanes) as x:
+            self.store.write(target, x, self._channels_at(sums, x))
+
+    def _channels_at(self, row: Expr, x: Expr) -> list[Expr]:
+        """Return each channel's vector from column ``x`` on, of a row in the ring's layout."""
+        f, block = self.f, row + x * (4 * self.channels)
+        return [f.load(block + c * f.vector_bytes, f.words) for c in range(self.channels)]
 
     def vertical_first(self) -> None:
         f, bits = self.f, 32 // self.group
@@ -201,22 +251,16 @@ class FixedPointCore:
                 target = self.store.row_address(top + lane)
                 shift = f.broadcast((lane & (self.group - 1)) * bits)
                 with f.loop(0, f["columns"], f.lanes) as x:
-                    block = self._ring(lane >> self.group_shift, x)
-                    words = [
-                        f.load(block + c * f.vector_bytes, f.words) for c in range(self.channels)
-                    ]
+                    words = self._channels_at(self._ring(lane >> self.group_shift), x)
                     self.store.write(target, x, [(word >> shift) & 255 for word in words])
 
     def _source_row(self, y: Expr, slot: Expr, distance: int) -> Expr:
         now, coming = (self.f.minimum(row, self.f["height"] - 1) for row in (y, y + distance))
         return self.lines.row(now, slot, coming)
 
-    def _ring(self, group: Expr, x: Expr) -> Expr:
-        """The vectors of one group of rows, from a column that starts a vector."""
-        f = self.f
-        return (
-            f.scratch("ring") + (group & f["ring_mask"]) * f["ring_pitch"] + x * (4 * self.channels)
-        )
+    def _ring(self, group: Expr) -> Expr:
+        """Return the address of one group of rows."""
+        return self.f.scratch("ring") + group.trunc_rem(self.ring_groups) * self.f["ring_pitch"]
 
     def _strip(self, group: Expr) -> Expr:
         return self.f.scratch("strip") + group * (self.channels * self.f.vector_bytes)
@@ -231,35 +275,35 @@ class FixedPointCore:
         """Filter the strip's rows into the ring, transposing just ahead so as to stay in cache."""
         f = self.f
         transposed, fetched = f.variable(f.index(0)), f.variable(f.index(0))
-        sums = f.stack(4 * self.channels * f.vector_bytes)
-        groups = [self._ring(first_group + i, f.index(0)) for i in range(f.lanes // self.group)]
+        groups = [self._ring(first_group + i) for i in range(f.lanes // self.group)]
         with f.loop(0, f["columns"], 4) as x:
             with f.when((x & (f.lanes - 1)).equals(0)):
                 last = self.across.span(f.minimum(x + f.lanes, f["columns"]) - 1)
                 needed = (last.first + last.groups) * self.group
                 with f.repeat_while(lambda: transposed.value < needed):
-                    transposed.value += self._transpose(transposed.value)
+                    self._transpose(transposed.value)
+                    transposed.value += 8
             if coming is not None:
                 reach = (self.across.span(x + 3).first + 2) * (self.group * self.lines.pixel_bytes)
                 with f.repeat_while(lambda: fetched.value < reach + CACHE_LINE):
                     self._prefetch(coming, fetched.value)
                     fetched.value += CACHE_LINE
             first = self.across.cell(x)
-            with f.loop_at_least_once(f.index(4)) as column:
-                span = self.across.span_at(first + column * 4)
-                for channel, total in enumerate(self.across.dot(span, self._strip)):
-                    f.store(sums + (column + 4 * channel) * f.vector_bytes, total)
-            for channel in range(self.channels):
-                places = [sums + (4 * channel + column) * f.vector_bytes for column in range(4)]
-                packed = f.saturated_bytes([f.load(place, f.words) for place in places])
-                self._to_ring(packed, groups, x, channel)
+            columns = [self._column_sums(first + 4 * column) for column in range(4)]
+            for channel, sums in enumerate(zip(*columns, strict=True)):
+                self._to_ring(f.saturated_bytes(sums), groups, x, channel)
+
+    def _column_sums(self, cell: Expr) -> list[Expr]:
+        span, step = self.across.span_at(cell), self.channels * self.f.vector_bytes
+        sums = self.across.dot(span, self._strip(span.first), self.channels, lambda at: at + step)
+        return [self.f.computed_here(total) for total in sums]
 
     def _prefetch(self, top: Expr, offset: Expr) -> None:
         f = self.f
         with f.when(top < f["height"]):
             address = self.lines.source_row(top) + offset
             for _ in range(f.lanes):
-                f.prefetch(address)
+                f.prefetch(address, level=1)
                 address = address + f["source_y"]
 
     def _to_ring(self, packed: Expr, groups: Sequence[Expr], x: Expr, channel: int) -> None:
@@ -272,47 +316,30 @@ class FixedPointCore:
                 words = f.shuffle([part], range(4 * quad, 4 * quad + 4))
                 f.store(groups[quad * len(parts) + index] + place, words)
 
-    def _transpose(self, x: Expr) -> int:
-        """Some columns of the strip's rows, to a vector for each group and channel; how many."""
+    def _transpose(self, x: Expr) -> None:
+        """Copy eight columns of the strip's rows to one vector for each group and channel."""
         f = self.f
-        sort = self._sorted_by_eight if f.isa.name == "avx512" else self._sorted_by_four
-        fours = list(zip(*[sort(x, range(first, f.lanes, 4)) for first in range(4)], strict=True))
-        for four, vectors in enumerate(fours):
+        halves = zip(
+            *[self._sorted(x, range(first, f.lanes, 4)) for first in range(4)], strict=True
+        )
+        for half, vectors in enumerate(halves):
             for channel, words in enumerate(f.transpose(vectors, "i32")[: self.channels]):
                 for index, part in enumerate(self._groups(words)):
-                    group = ((x + 4 * four) >> self.group_shift) + index
+                    group = ((x + 4 * half) >> self.group_shift) + index
                     f.store(self._strip(group) + channel * f.vector_bytes, part)
-        return 4 * len(fours)
 
-    def _strip_bytes(self, lane: int, x: Expr, nbytes: int) -> Expr:
-        f = self.f
-        row = f.reload(self.strip_rows + 8 * lane, POINTER)
-        return f.load(row + x * self.lines.pixel_bytes, Type("i8", nbytes))
-
-    @property
-    def _by_channel(self) -> list[int]:
-        """The bytes of four pixels, with a word for each channel."""
-        step, offsets = self.lines.pixel_bytes, self.lines.offsets
-        return [pixel * step + offset for offset in offsets * 4 for pixel in range(4)][:QUAD]
-
-    def _sorted_by_four(self, x: Expr, lanes: range) -> list[Expr]:
-        """Four columns of these rows: a quad for each row, and in it a word for each channel."""
-        f = self.f
-        quads = f.shuffle(
-            [self._strip_bytes(lane, x, QUAD) for lane in lanes], range(f.vector_bytes)
-        )
-        return [f.pick_bytes(quads, self._by_channel)]
-
-    def _sorted_by_eight(self, x: Expr, lanes: range) -> list[Expr]:
-        """Twice that, with half the loads."""
-        f = self.f
-        rows = [self._strip_bytes(lane, x, 2 * QUAD) for lane in lanes]
-        window = [f.shuffle(rows[first : first + 2], range(f.vector_bytes)) for first in (0, 2)]
-        places = [2 * QUAD * row + byte for row in range(4) for byte in self._by_channel]
-        return [
-            f.any_bytes(window, f.byte_mask([place + start for place in places]))
-            for start in (0, 4 * self.lines.pixel_bytes)
-        ]
+    def _sorted(self, x: Expr, lanes: range) -> list[Expr]:
+        """Return two vectors of four columns each: a quad per row, and in it a word per channel."""
+        f, step, whole = self.f, self.lines.pixel_bytes, range(self.f.vector_bytes)
+        rows = [f.reload(self.strip_rows + 8 * lane, POINTER) + x * step for lane in lanes]
+        order = [pixel * step + at for at in self.lines.offsets * 4 for pixel in range(4)][:QUAD]
+        if f.isa.name != "avx512":
+            halves = [[f.load(row + at, Type("i8", QUAD)) for row in rows] for at in (0, 4 * step)]
+            return [f.pick_bytes(f.shuffle(quads, whole), order) for quads in halves]
+        loaded = [f.load(row, Type("i8", 2 * QUAD)) for row in rows]
+        window = [f.shuffle(loaded[:2], whole), f.shuffle(loaded[2:], whole)]
+        places = [2 * QUAD * row + byte for row in range(4) for byte in order]
+        return [f.any_bytes(window, f.byte_mask([p + at for p in places])) for at in (0, 4 * step)]
 
     def _filter_rows(self, span: TapGroups, line: Expr) -> None:
         """The vertical pass straight from the source's rows, whatever their bytes mean."""
@@ -322,7 +349,7 @@ class FixedPointCore:
         with f.loop(0, span.groups) as group:
             ys = [(span.first + group) * self.group + index for index in range(self.group)]
             rows = [self._source_row(y, y & (f.lanes - 1), distance=self.group) for y in ys]
-            digits = down.group_digits(span, group)
+            digits = down.digits_at(span.weights + group * down.group_bytes)
             with f.loop(0, length, f.vector_bytes) as offset:
                 loaded = [f.load(row + offset, f.words) for row in rows]
                 spread = loaded if self.group == 4 else [loaded[0], zero, loaded[1], zero]

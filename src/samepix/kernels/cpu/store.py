@@ -20,14 +20,20 @@ class PixelStore:
         self.itemsize = ITEMSIZE[self.dtype]
         self.element = f"i{8 * self.itemsize}"
         self.channels = range(f.variant.target_channels)
+        steps = {"planar": self.itemsize, "packed": self.itemsize * len(self.channels)}
+        self._pixel_step = steps.get(f.key.layout, f["target_x"])
         load_constants = sum(code.constants for code in f.variant.load_color)
         self._steps = pixel.program(f, f.variant.store_steps, f.constants(skip=load_constants))
-        self._affine = [self._affine_terms(channel) for channel in self.channels if f.key.affine]
+        self.reload_constants()
+
+    def reload_constants(self) -> None:
+        """Load the normalization's terms here, so that the next loop has them in registers."""
+        self._affine = [self._affine_terms(c) for c in self.channels if self.f.key.affine]
 
     def _affine_terms(self, channel: int) -> list[Expr]:
         f = self.f
         first = f.section("byte_table") + 4 * _AFFINE_TERMS * channel
-        return [f.broadcast(f.load(first + 4 * term, F32)) for term in range(_AFFINE_TERMS)]
+        return [f.broadcast(f.reload(first + 4 * term, F32)) for term in range(_AFFINE_TERMS)]
 
     def row_address(self, y: Expr) -> Expr:
         """Where row ``y`` of the content starts, or among blocks, that row of the canvas."""
@@ -58,7 +64,7 @@ class PixelStore:
     def prefetch(self, row: Expr, x: Expr) -> None:
         """For a core that writes too briefly for the processor to see what comes next."""
         if not self.f.variant.blocked:
-            self._prefetch(row + x * self.f["target_x"])
+            self._prefetch(row + x * self._pixel_step)
 
     def _prefetch(self, address: Expr) -> None:
         f = self.f
@@ -106,7 +112,7 @@ class PixelStore:
     def _put(self, row: Expr, x: Expr, end: Expr, bits: Channels) -> None:
         f, runs = self.f, self._runs(bits)
         if not f.variant.blocked:
-            self._put_lanes(row + x * f["target_x"], runs, f.index(0), end - x)
+            self._put_lanes(row + x * self._pixel_step, runs, f.index(0), end - x)
             return
         # A vector may straddle blocks, and then goes to each in turn.
         count, done = f.minimum(end - x, f.lanes), f.variable(f.index(0))

@@ -269,9 +269,9 @@ class Function(Builder):
         self._prologue.append(f'{name} = call {type} asm "", "={register},0"({typed(constant)})')
         return Expr(self, name, constant.type)
 
-    def prefetch(self, address: Expr) -> None:
-        """Prefetch a line into the L2 cache, which allows more requests in flight than L1."""
-        read, locality, data = (self.constant(value, I32) for value in (0, 2, 1))
+    def prefetch(self, address: Expr, level: int = 2) -> None:
+        """Prefetch a line into a cache level. L2 allows more requests in flight than L1."""
+        read, locality, data = (self.constant(value, I32) for value in (0, 4 - level, 1))
         self.call("llvm.prefetch.p0", None, address, read, locality, data)
 
     def distance(self, start: Expr, end: Expr) -> Expr:

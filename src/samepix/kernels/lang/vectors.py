@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from samepix.arithmetic.libm import fma_in_float64
 from samepix.kernels.lang.expr import BOOL, I32, I64, Expr, Operand, Type
 from samepix.kernels.lang.isa import Isa
-from samepix.kernels.lang.llvm import Function, Module
+from samepix.kernels.lang.llvm import Function, Module, type_name, typed
 from samepix.kernels.pixel import packed_word
 
 QUAD = 16
@@ -47,6 +47,12 @@ class VectorFunction(Function):
             exact: Expr = fma_in_float64(self, a, b, c)
             result.value = exact
         return result.value
+
+    def computed_here(self, x: Expr) -> Expr:
+        """Return ``x``, and stop LLVM from delaying its computation and spilling its operands."""
+        if not self.isa.is_x86_vector:
+            return x
+        return self.emit(f'call {type_name(x.type)} asm sideeffect "", "=v,0"({typed(x)})', x.type)
 
     def broadcast(self, x: Expr) -> Expr:
         return self.splat(self.convert(x, "i32") if x.type.element == "i64" else x, self.lanes)
