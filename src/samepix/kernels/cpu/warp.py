@@ -56,7 +56,7 @@ class WarpCore:
                         self._place(x, self.position_at(left + x, y))
                     if f.key.direct:
                         with f.loop(0, count, f.lanes) as x, f.when(self._is(x, _INSIDE)):
-                            self._fetch(x, y, ahead)
+                            self._fetch(x, ahead)
                     target = self.store.row_address(y)
                     with f.loop(0, count, f.lanes) as x:
                         self._blend(target, left, x)
@@ -113,13 +113,10 @@ class WarpCore:
             with f.when(kind.equals(_ANYWHERE)), f.when(self._is_outside(position)):
                 f.store(self.kinds + x * 4, f.constant(_OUTSIDE, I32))
 
-    def _fetch(self, x: Expr, y: Expr, ahead: Expr) -> None:
+    def _fetch(self, x: Expr, ahead: Expr) -> None:
         """Copy each lane's taps, in the order in which `sorted_pairs` takes them."""
         f, step = self.f, self.f.key.pixel_bytes
         offsets = self._saved(x, 4)
-        for first in (0, f.lanes // 2):  # two lanes, and others for the next row
-            turn = (y & (f.lanes // 2 - 1)) + first
-            f.prefetch(f["plane_0"] + (f.load_index(offsets + turn * 4) + ahead))
         rows = [f["plane_0"] + f["source_y"] * row for row in range(len(self.offsets))]
         nearest = len(rows) == 1
         element, order = ("i32", range(f.lanes)) if nearest else ("i64", pair_order(f.lanes))
@@ -128,6 +125,9 @@ class WarpCore:
                 f.convert(f.reload(offsets + 4 * lane, I32), "i64")
                 for lane in order[place : place + 4]
             ]
+            # Fewer prefetches would miss many lines of a reduced image, and more gain little.
+            f.prefetch(rows[0] + ahead + firsts[0])
+            f.prefetch(rows[-1] + ahead + firsts[2])
             for row, pair in product(range(len(rows)), range(self.pairs)):
                 taps = f.gather([rows[row] + first + 2 * pair * step for first in firsts], element)
                 f.store(self._fetched(x, row, pair) + place * taps.type.bits // 8, taps)
