@@ -1,6 +1,6 @@
 """From a detector to aligned crops to a second model: read lines of text that are slanted.
 
-    pip install 'samepix[onnx]' scipy rapidocr
+    pip install '.[onnx]' scipy rapidocr
     python examples/align.py page.jpg
 
 The detector marks each line, a matrix makes it level, and the recogniser reads the crops. Faces

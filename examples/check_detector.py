@@ -1,6 +1,6 @@
 """Check the PP-OCR detector on Vulkan against the CPU, in four stages, from a PPM file.
 
-    pip install 'samepix[onnx]' rapidocr
+    pip install '.[onnx]' rapidocr
     python examples/check_detector.py [page.ppm] [--report report.html]
 
 The stages tell a fault in the pixels from one in the model, and both from one in the hand-off

@@ -1,6 +1,6 @@
 """Classify photos with a timm model, and check the logits against timm's own preprocessing.
 
-    pip install 'samepix[hub]' timm scikit-image
+    pip install '.[hub]' timm scikit-image
     python examples/classify.py [PHOTO ...]
 
 Without arguments it takes three of scikit-image's sample photos.

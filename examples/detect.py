@@ -1,6 +1,6 @@
 """Find the text in photos, and print its boxes in each photo's own coordinates.
 
-    pip install 'samepix[onnx]' scipy rapidocr
+    pip install '.[onnx]' scipy rapidocr
     python examples/detect.py page.jpg
 
 The model is the PP-OCR detector that comes in the rapidocr package, or any other given by --model.

@@ -160,6 +160,11 @@ def about(error: Error, subject: str) -> Error:
     return error._replace(source=_joined(": ", [subject, error.source]))
 
 
+def install_hint(extra: str) -> str:
+    """Return the advice for installing an extra, which needs a clone: samepix is not on PyPI."""
+    return f"run pip install '.[{extra}]' in your clone of samepix"
+
+
 def one_of(choices: Iterable[object]) -> str:
     """Format choices for a message: ``'a', 'b' or 'c'``."""
     *others, last = (repr(choice) for choice in choices)

@@ -9,7 +9,7 @@ from samepix.core.device_traits import traits_of
 from samepix.core.dtypes import Array
 from samepix.core.limits import LIMITS, set_limits
 from samepix.devices import canonical_name, get_device
-from samepix.errors import DeviceError, InputError, PipelineError, brief
+from samepix.errors import DeviceError, InputError, PipelineError, brief, install_hint
 from samepix.image import Image
 from samepix.models import Model
 from samepix.ops import Cast
@@ -24,7 +24,7 @@ try:
     from ray import cloudpickle, get_runtime_context, is_initialized
     from ray.data import ActorPoolStrategy
 except ImportError as error:
-    raise DeviceError("samepix.ray needs Ray Data", hint="pip install 'samepix[ray]'") from error
+    raise DeviceError("samepix.ray needs Ray Data", hint=install_hint("ray")) from error
 
 __all__ = ["apply"]
 

@@ -90,7 +90,7 @@ def test_a_broken_pdf_is_named_and_the_rest_is_read(ocr, damage, cause):
 
 def test_a_pdf_without_pypdfium2_names_the_extra(ocr, monkeypatch):
     monkeypatch.setitem(sys.modules, "pypdfium2", None)
-    assert "samepix[ocr]" in ocr("scans/b.PDF").error(1)
+    assert "pip install '.[ocr]'" in ocr("scans/b.PDF").error(1)
 
 
 def test_a_failed_device_stops_the_command_and_keeps_the_old_output(ocr, monkeypatch):

@@ -148,7 +148,7 @@ def test_nothing_else_downloads(hub):
 
 def test_without_the_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "huggingface_hub", None)
-    with pytest.raises(sp.InputError, match=r"pip install 'samepix\[hub\]'"):
+    with pytest.raises(sp.InputError, match=r"pip install '\.\[hub\]'"):
         sp.load("hf:owner/model")
 
 

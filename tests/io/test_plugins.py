@@ -90,8 +90,8 @@ def test_truncation_is_refused(write):
 @pytest.mark.parametrize(
     ("write", "module", "message"),
     [
-        (heic, "pillow_heif", r"HEIC.*pillow-heif; pip install 'samepix\[heif\]'"),
-        (jxl, "pillow_jxl.JpegXLImagePlugin", r"JPEG XL.*pillow-jxl-plugin.*'samepix\[jxl\]'"),
+        (heic, "pillow_heif", r"HEIC.*pillow-heif; run pip install '\.\[heif\]'"),
+        (jxl, "pillow_jxl.JpegXLImagePlugin", r"JPEG XL.*pillow-jxl-plugin.*'\.\[jxl\]'"),
         (lambda image: encode(image, "AVIF"), "PIL._avif", "AVIF.*pip install"),
     ],
 )

@@ -353,5 +353,5 @@ def test_limits_refuse_when_the_video_is_opened(tmp_path, monkeypatch):
 
 def test_missing_pyav_names_the_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "av", None)
-    with pytest.raises(sp.SamepixError, match=r"samepix\[video\]"):
+    with pytest.raises(sp.SamepixError, match=r"\.\[video\]"):
         sp.read_video("clip.mp4")

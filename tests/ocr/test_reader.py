@@ -195,7 +195,7 @@ def test_bad_models_are_named(tmp_path):
         with pytest.raises(sp.InputError, match=message):
             Reader(folder)
 
-    refused(r"absent: it is not a folder.*samepix\[ocr\]", tmp_path / "absent")
+    refused(r"absent: it is not a folder.*\.\[ocr\]", tmp_path / "absent")
     refused(r"has no \*det\*\.onnx")
     toy_models.write(tmp_path, characters=None)
     refused("toy_rec.onnx: the model has no 'character'")
@@ -228,7 +228,7 @@ def test_without_rapidocr_the_error_says_how_to_get_models(monkeypatch):
         raise importlib.metadata.PackageNotFoundError(name)
 
     monkeypatch.setattr(importlib.metadata, "files", absent)
-    with pytest.raises(sp.InputError, match=r"pip install 'samepix\[ocr\]'"):
+    with pytest.raises(sp.InputError, match=r"pip install '\.\[ocr\]'"):
         Reader()
 
 

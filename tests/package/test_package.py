@@ -111,8 +111,8 @@ def test_the_newest_python_and_dependencies_from_a_git_url(installed):
 def test_a_missing_extra_is_named_with_its_install_command(wheel, installed):
     run = installed(wheel, "--only-binary", ":all:")
     for extra in USES.keys() - {"cuda12", "cuda13"}:
-        assert f"pip install 'samepix[{extra}]'" in use(run, extra).stderr
-    assert "samepix[cuda13]" in run("samepix", "devices").stdout
+        assert f"pip install '.[{extra}]'" in use(run, extra).stderr
+    assert "pip install '.[cuda13]'" in run("samepix", "devices").stdout
 
 
 @pytest.mark.parametrize("extra", PROJECT["optional-dependencies"])

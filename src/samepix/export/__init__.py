@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from samepix.core.spec import RGB_FORMATS
-from samepix.errors import DeviceError, InputError, PipelineError, one_of
+from samepix.errors import DeviceError, InputError, PipelineError, install_hint, one_of
 from samepix.models.engine import Port
 from samepix.pipeline import Pipeline
 
@@ -48,7 +48,7 @@ def export(
 ) -> Written:
     _check_call(pipe, path, source)
     if find_spec("onnx") is None:
-        raise DeviceError("exporting needs the onnx package: pip install 'samepix[onnx]'")
+        raise DeviceError("exporting needs the onnx package", hint=install_hint("onnx"))
     from samepix.export import assemble, files
 
     output = Path(os.fsdecode(path))

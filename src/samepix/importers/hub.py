@@ -5,7 +5,7 @@ from http import HTTPStatus
 from pathlib import Path
 from typing import NamedTuple
 
-from samepix.errors import InputError, PipelineError, brief
+from samepix.errors import InputError, PipelineError, brief, install_hint
 from samepix.runtime.fork_safety import in_each_child, no_fork
 
 _SOURCE = re.compile(r"hf:(\w[\w.-]*/\w[\w.-]*)((?:/\w[\w.-]*)*)/?", re.ASCII)
@@ -26,7 +26,7 @@ class Repository(NamedTuple):
         except ImportError as error:
             raise InputError(
                 f"{self} needs huggingface_hub",
-                hint="pip install 'samepix[hub]', or load a folder that holds the model's config",
+                hint=f"{install_hint('hub')}, or load a folder that holds the model's config",
             ) from error
         try:
             with _without_telemetry:

@@ -4,7 +4,7 @@ import ast
 from pathlib import Path
 from typing import Any
 
-from samepix.errors import InputError, PipelineError
+from samepix.errors import InputError, PipelineError, install_hint
 from samepix.importers.config import Config, Imported, Request
 from samepix.ops import (
     Cast,
@@ -75,7 +75,7 @@ def _read_onnx(path: Path) -> tuple[Config, bool]:
         import onnx
         from google.protobuf.message import DecodeError
     except ImportError:
-        raise PipelineError("reading ONNX needs: pip install 'samepix[onnx]'") from None
+        raise PipelineError("reading ONNX files needs onnx", hint=install_hint("onnx")) from None
     try:
         model = onnx.load(path, format="protobuf", load_external_data=False)
     except OSError as error:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import IO, TYPE_CHECKING, Any
 
 from samepix.core.limits import size_error
-from samepix.errors import InputError, SamepixError
+from samepix.errors import InputError, SamepixError, install_hint
 from samepix.image import Image, make_image, planes_of, spec_of
 from samepix.io.frames import frame_image
 from samepix.io.naming import blamed_on
@@ -34,7 +34,7 @@ def read_video(path: str | os.PathLike[str] | IO[bytes]) -> Iterator[Image]:
     try:
         import av
     except ImportError as error:
-        raise SamepixError("reading video needs PyAV: pip install 'samepix[video]'") from error
+        raise SamepixError("reading video needs PyAV", hint=install_hint("video")) from error
     target: Any = path
     name = file = None
     if isinstance(path, str | os.PathLike):

@@ -7,7 +7,7 @@ from typing import Any, cast
 from samepix.core.views import View
 from samepix.devices import get_device
 from samepix.devices.gpu import GpuDevice
-from samepix.errors import DeviceError, InputError, SamepixError, brief
+from samepix.errors import DeviceError, InputError, SamepixError, brief, install_hint
 from samepix.models.engine import (
     Engine,
     Length,
@@ -23,9 +23,7 @@ from samepix.models.places import Host
 try:
     import onnx
 except ImportError as error:
-    raise DeviceError(
-        "the engine 'samepix' needs onnx", hint="pip install 'samepix[onnx]'"
-    ) from error
+    raise DeviceError("the engine 'samepix' needs onnx", hint=install_hint("onnx")) from error
 
 from samepix import executor
 from samepix.executor.graph import Network, type_name

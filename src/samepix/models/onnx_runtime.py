@@ -9,7 +9,7 @@ from typing import Any
 
 from samepix.core.dtypes import ITEMSIZE
 from samepix.core.views import HOST, View, host_view
-from samepix.errors import DeviceError, InputError, brief, one_of
+from samepix.errors import DeviceError, InputError, brief, install_hint, one_of
 from samepix.models.engine import Engine, Port, Settings, no_such_value, not_numbers
 from samepix.models.failures import failed_load, failed_run
 from samepix.runtime.threads import thread_count
@@ -85,7 +85,7 @@ def runtime() -> Any:
     try:
         import onnxruntime
     except ImportError as error:
-        raise DeviceError("Model needs ONNX Runtime", hint="pip install 'samepix[onnx]'") from error
+        raise DeviceError("Model needs ONNX Runtime", hint=install_hint("onnx")) from error
     onnxruntime.disable_telemetry_events()
     return onnxruntime
 
@@ -213,9 +213,7 @@ def _in_float16(source: Any) -> Any:
         import onnx
         from onnxruntime.transformers.float16 import convert_float_to_float16
     except ImportError as error:
-        raise DeviceError(
-            "precision='float16' needs onnx", hint="pip install 'samepix[onnx]'"
-        ) from error
+        raise DeviceError("precision='float16' needs onnx", hint=install_hint("onnx")) from error
     finally:
         sys.path[:] = path  # that package puts its own folder there
     model = parsed(source)

@@ -10,7 +10,7 @@ import numpy as np
 
 from samepix.core.dtypes import STORAGE
 from samepix.core.views import View, host_view
-from samepix.errors import DeviceError, InputError, brief, one_of
+from samepix.errors import DeviceError, InputError, brief, install_hint, one_of
 from samepix.models.engine import (
     Engine,
     Port,
@@ -46,7 +46,7 @@ def runtime() -> Any:
     try:
         import openvino
     except ImportError as error:
-        raise DeviceError("this needs OpenVINO", hint="pip install 'samepix[openvino]'") from error
+        raise DeviceError("this needs OpenVINO", hint=install_hint("openvino")) from error
     finally:
         del os.environ["CI"]
         if before is not None:

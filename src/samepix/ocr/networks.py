@@ -8,12 +8,12 @@ from typing import NamedTuple
 import onnx
 
 from samepix.core.geometry import Size
-from samepix.errors import InputError, shown
+from samepix.errors import InputError, install_hint, shown
 from samepix.io.naming import blamed_on
 from samepix.ocr.rewrites import STANDARD
 
 _HOW = (
-    "pip install 'samepix[ocr]' for those in the rapidocr package, or name a folder that has "
+    f"{install_hint('ocr')} to get the rapidocr package's models, or name a folder that has "
     "PP-OCR's *det*.onnx, *rec*.onnx and, if lines may be upside down, *cls*.onnx"
 )
 

@@ -8,7 +8,7 @@ from typing import Any, BinaryIO
 
 from samepix.cli.terminal import log
 from samepix.core.limits import size_error
-from samepix.errors import InputError, shown
+from samepix.errors import InputError, install_hint, shown
 from samepix.image import Image
 
 _SCALE = 200 / 72  # 200 dpi, and a PDF's unit is 1/72 inch
@@ -40,7 +40,7 @@ def _opened(path: str) -> Iterator[Any]:
     try:
         import pypdfium2
     except ImportError as error:
-        hint = "pip install 'samepix[ocr]'"
+        hint = install_hint("ocr")
         raise InputError("reading a PDF needs pypdfium2", hint=hint) from error
     try:
         with open(path, "rb") as file:

@@ -5,10 +5,10 @@ import os
 from functools import cache
 from typing import Any
 
-from samepix.errors import DeviceError
+from samepix.errors import DeviceError, install_hint
 from samepix.kernels.lang.disk_cache import cached
 
-_INSTALL = "install samepix[cuda13], or samepix[cuda12] for an older driver"
+_INSTALL = f"{install_hint('cuda13')}, or '.[cuda12]' for an older driver"
 _MEMORY_TYPE, _BUFFER_ID, _POINTER_ORDINAL = 2, 7, 9  # attributes of a pointer
 _HOST_MEMORY = 1
 _FORKED = (
@@ -111,7 +111,7 @@ def usable_architecture(card: object) -> int:
     if driver < compiler:
         raise DeviceError(
             f"the NVIDIA driver is for CUDA {driver}, but NVRTC is from CUDA {compiler}",
-            hint="update the driver, or install samepix[cuda12]",
+            hint=f"update the driver, or {install_hint('cuda12')}",
         )
     architecture: int = 10 * major + minor
     _nearest_known(architecture)
@@ -122,7 +122,7 @@ def _nearest_known(architecture: int) -> int:
     known: list[int] = [n for n in nvrtc().nvrtcGetSupportedArchs()[1] if n <= architecture]
     if not known:
         raise DeviceError(
-            f"this NVRTC cannot compile for sm_{architecture}", hint="use samepix[cuda12]"
+            f"this NVRTC cannot compile for sm_{architecture}", hint=install_hint("cuda12")
         )
     return max(known)
 

@@ -8,7 +8,7 @@ from typing import Any
 import PIL.Image
 
 from samepix.core.geometry import UPRIGHT, Orientation, Size
-from samepix.errors import InputError
+from samepix.errors import InputError, install_hint
 from samepix.io.exif import turn_of
 from samepix.io.formats.base import Header, PillowHeader, StrictStream, checked_size, damaged_header
 from samepix.io.formats.others import unscaled
@@ -25,7 +25,7 @@ def _plugin(module: str, format: str, package: str, extra: str) -> Any:
         return importlib.import_module(module)
     except ModuleNotFoundError:
         raise InputError(
-            f"it is a {format} image, which needs {package}", hint=f"pip install 'samepix[{extra}]'"
+            f"it is a {format} image, which needs {package}", hint=install_hint(extra)
         ) from None
 
 
