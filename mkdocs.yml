@@ -25,38 +25,24 @@ plugins:
 nav:
   - index.md
   - Guides:
-      - migrating.md
-      - vlm.md
-      - video.md
+      - training.md
       - serving.md
-      - scale.md
-      - checking.md
-      - identify.md
+      - export.md
+      - video.md
+      - vlm.md
       - ocr.md
-  - Pipelines:
+      - mismatch.md
+  - Reference:
       - ops.md
+      - warps.md
       - inputs.md
       - results.md
-      - filters.md
-      - warps.md
-  - Importers:
-      - importers/README.md
-      - importers/transformers.md
-      - importers/timm.md
-      - importers/open_clip.md
-      - importers/torchvision.md
-      - importers/mmdeploy.md
-      - importers/paddleocr.md
-      - importers/ultralytics.md
-  - Models:
+      - importers.md
       - models.md
-      - export.md
       - executor.md
-  - Look-up:
       - cli.md
-      - reference.md
+      - api.md
       - devices.md
-      - cuda.md
       - contracts.md
       - limits.md
       - benchmarks.md

@@ -122,7 +122,7 @@ def test_two_nodes_and_a_killed_worker_give_every_row_once(tmp_path):
     for name, pipe in PIPELINES.items():
         pipe.save(tmp_path / f"{name}.json")
     (tmp_path / "model.onnx").write_bytes(negation().SerializeToString())
-    (tmp_path / "manual.py").write_text(blocks(ROOT / "docs" / "scale.md", "python")[-1])
+    (tmp_path / "manual.py").write_text(blocks(ROOT / "docs" / "training.md", "python")[-1])
     found = run_cluster(tmp_path)
     failed = "".join(file.read_text() for file in (tmp_path / "failed").iterdir())
     assert [name for name in images if f'/{name}"' in failed] == ["0.png", "58.png", "59.png"]

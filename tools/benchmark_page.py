@@ -61,12 +61,12 @@ def _study_row(result):
 
 
 def table(section, results):
-    heads = "That peer | Over the fastest exact one | Time over the floor"
+    heads = "Fastest peer | Speed-up vs fastest exact peer | Time / floor"
     rule, cells = "--:|--:|---|--:|--:", _race_row
     if section == "studies":
         heads, rule, cells = "Finding", "--:|--:|---", _study_row
     rows = [f"| `{r['workload']}:{r['row']}` | {' | '.join(cells(r))} |" for r in results]
-    head = f"| Row | µs | Speed over the fastest peer | {heads} |"
+    head = f"| Row | µs | Speed-up vs fastest peer | {heads} |"
     return "\n".join([head, f"|---|{rule}|", *rows])
 
 
@@ -87,7 +87,7 @@ def chart(results):
         f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {_WIDTH} {height}" '
         'font-family="sans-serif" font-size="13" fill="#222">',
         f'<rect width="{_WIDTH}" height="{height}" fill="white"/>',
-        f'<text x="{_LEFT}" y="20" font-weight="bold">Times as fast as the fastest other library, '
+        f'<text x="{_LEFT}" y="20" font-weight="bold">Speed-up over the fastest other library, '
         "on one CPU thread</text>",
         f'<text x="{_LEFT}" y="38" fill="#666">Every call has new sizes, boxes or matrices</text>',
     ]

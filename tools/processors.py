@@ -1,7 +1,7 @@
-"""Runs every image processor of the installed transformers beside `samepix.accelerate` of it.
+"""Compare every image processor of the installed transformers with its accelerated version.
 
 Each class is reported as exact, refused or wrong, and the status is 1 if any is wrong. With
---write, the table in docs/importers/transformers.md is rewritten.
+--write, the table in docs/importers.md is rewritten.
 """
 
 import argparse
@@ -24,7 +24,7 @@ from samepix.dropin.transformers.probes import difference
 from samepix.importers.config import Config, Request
 from samepix.importers.transformers import translate
 
-PAGE = Path(__file__).parents[1] / "docs" / "importers" / "transformers.md"
+PAGE = Path(__file__).parents[1] / "docs" / "importers.md"
 TABLE = re.compile(
     r"(?<=<!-- Written by `python tools/processors.py --write`. -->\n\n).*?(?=\n\n<!-- End)", re.S
 )
@@ -242,13 +242,15 @@ def table(words):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="*", help="the starts of class names; by default all")
+    parser.add_argument("names", nargs="*", help="prefixes of class names; by default all")
     parser.add_argument(
-        "--draws", type=int, default=40, help="calls with random settings, for each"
+        "--draws", type=int, default=40, help="calls with random settings per class"
     )
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--small", action="store_true", help="skip the large calls with defaults")
-    parser.add_argument("--declined", action="store_true", help="list calls that only we refuse")
+    parser.add_argument(
+        "--declined", action="store_true", help="list calls that only samepix rejects"
+    )
     parser.add_argument("--write", action="store_true")
     options = parser.parse_args()
     if options.write and options.names:

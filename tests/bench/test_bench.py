@@ -110,8 +110,8 @@ def test_a_gpu_has_the_exact_librarys_bytes(name, gpu):
 
 
 def test_every_workload_is_in_the_manual():
-    pages = [ROOT / "docs" / "cli.md", ROOT / "docs" / "importers" / "README.md"]
-    words = set(re.findall(r"[\w-]+", " ".join(page.read_text() for page in pages)))
+    page = (ROOT / "docs" / "benchmarks.md").read_text("utf-8")
+    words = set(re.findall(r"[\w-]+", page.partition("## Workloads")[2]))
     assert {workload.name for workload in samepix.bench._workloads()} - words == set()
 
 

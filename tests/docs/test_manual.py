@@ -102,7 +102,7 @@ def test_python(page, capsys):
             present("vulkan")
         if "import ray" not in code:  # test_ray.py runs that, where it is kept off the network
             exec(compile(code, page, "exec"), names)
-    if page.name == "checking.md":
+    if page.name == "mismatch.md":
         (shown,) = blocks(page, "text")
         assert shown in capsys.readouterr().out
 
