@@ -63,7 +63,7 @@ class SamepixError(Exception):
         input: The image's shape, type and format, where a step refuses it.
         source: What else the error is about, such as an argument, a transform or a processor.
 
-    Example:
+    Examples:
         >>> try:
         ...     sp.Pipeline(sp.Layout("CHW"))(["cat.jpg", "missing.jpg"])
         ... except sp.SamepixError as error:
@@ -128,7 +128,7 @@ class SamepixError(Exception):
 class PipelineError(SamepixError, ValueError):
     """An op's arguments, or the order of ops, are invalid.
 
-    Example:
+    Examples:
         >>> sp.Pipeline("resize")
         Traceback (most recent call last):
         samepix.errors.PipelineError: step 1 is 'resize', not an op; ...
@@ -138,7 +138,7 @@ class PipelineError(SamepixError, ValueError):
 class InputError(SamepixError, ValueError):
     """An image, a file or an output array cannot be used.
 
-    Example:
+    Examples:
         >>> sp.read("missing.jpg")
         Traceback (most recent call last):
         samepix.errors.InputError: missing.jpg: ...
@@ -148,7 +148,7 @@ class InputError(SamepixError, ValueError):
 class DeviceError(SamepixError):
     """A device is not available, or cannot do what was asked.
 
-    Example:
+    Examples:
         >>> sp.Pipeline()("cat.jpg", device="tpu")
         Traceback (most recent call last):
         samepix.errors.DeviceError: there is no device 'tpu'; ...

@@ -42,7 +42,7 @@ class Image:
         range: For YUV, ``limited`` or ``full``. With neither this nor ``matrix``, the arithmetic
             is OpenCV's. With one of them, the other is ``bt601`` or ``limited``.
 
-    Example:
+    Examples:
         >>> frame = np.zeros((1080 * 3 // 2, 1920), np.uint8)
         >>> image = sp.Image(frame, "nv12")
         >>> image.height, image.width

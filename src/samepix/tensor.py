@@ -93,7 +93,7 @@ class _Result:
 class Tensor(_Result):
     """One image's result. Get one by indexing a `Batch`.
 
-    Example:
+    Examples:
         >>> image = np.zeros((100, 200, 3), np.uint8)
         >>> tensor = sp.Pipeline(sp.Resize((50, 100), filter="bilinear", like="opencv"))(image)[0]
         >>> tensor.to_source([[10, 20]]).tolist()
@@ -164,7 +164,7 @@ class Batch(_Result):
 
     If the results differ in shape, the batch is ragged, and only each ``batch[i]`` is an array.
 
-    Example:
+    Examples:
         >>> images = [np.zeros((48, 64, 3), np.uint8), np.zeros((40, 40, 3), np.uint8)]
         >>> batch = sp.Pipeline(sp.CenterCrop(32), sp.Layout("CHW"))(images)
         >>> batch.numpy().shape

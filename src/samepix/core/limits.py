@@ -36,7 +36,7 @@ def set_limits(
         batch: The most images in one call. The default is 1,048,576.
         output_bytes: The largest result of one call. The default is 16 GiB.
 
-    Example:
+    Examples:
         >>> sp.set_limits(batch=1 << 20)
     """
     given = {"side": side, "pixels": pixels, "batch": batch, "output_bytes": output_bytes}

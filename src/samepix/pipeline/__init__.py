@@ -34,7 +34,7 @@ class Pipeline:
             from 8 to 16. `Convert` keeps the top 8 of them. Unset, it keeps the high byte, and
             refuses an image that is not black and has no value of 4096 or more.
 
-    Example:
+    Examples:
         >>> pipe = sp.Pipeline(
         ...     sp.Resize((224, 224), filter="bilinear", like="pillow"),
         ...     sp.Normalize(0.5, 0.5, like="torchvision"),
@@ -124,7 +124,7 @@ class Pipeline:
                 pipeline refuses. Each batch's ``errors`` maps the indices that were skipped to
                 their errors. If none but such images remain, the last batch is empty.
 
-        Example:
+        Examples:
             >>> pipe = sp.Pipeline(sp.Letterbox(8), sp.Layout("CHW"))
             >>> image = np.zeros((12, 16, 3), np.uint8)
             >>> for batch in pipe.batches([image, b"broken", image, image], 2, on_error="skip"):
