@@ -23,11 +23,11 @@ WARM_UP = 3
 
 
 class Tensor(other_library.TorchTensor):
-    """A CUDA tensor that lies in ``memory`` where ``array`` lies in the benchmark's noise."""
+    """A CUDA tensor at the same offset in ``memory`` as ``array`` has in the benchmark's noise."""
 
     def __init__(self, array, memory):
         self.address = memory.address + array.ctypes.data - noise().ctypes.data
-        self.dtype, self.shape, self.card = "torch.uint8", array.shape, memory.card
+        self.dtype, self.shape, self.gpu = "torch.uint8", array.shape, memory.gpu
         self.stride = lambda: array.strides
 
     def __del__(self):
@@ -36,10 +36,10 @@ class Tensor(other_library.TorchTensor):
 
 def microseconds(workload, memory, calls):
     (row,) = workload.rows
-    stock, seconds = InputPool(row, workload.format, row.gpu_batch, workload.regions), []
+    inputs, seconds = InputPool(row, workload.format, row.gpu_batch, workload.regions), []
     for _ in range(WARM_UP + calls):
-        geometry = stock.draw()
-        images = [Tensor(array, memory) for array in stock.job(geometry._replace(regions=None))]
+        geometry = inputs.draw()
+        images = [Tensor(array, memory) for array in inputs.job(geometry._replace(regions=None))]
         start = time.perf_counter()
         given = Image(images[0], workload.format) if workload.regions else images
         workload.pipeline(given, regions=geometry.regions, device="cuda")

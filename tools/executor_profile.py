@@ -15,22 +15,22 @@ from samepix.devices import get_device
 
 def profile(model, given, device):
     """The seconds and the launches of each kernel, less the time that waiting takes."""
-    seconds, launches, dispatch = Counter(), Counter(), device.dispatch
+    seconds, launches, submit = Counter(), Counter(), device.submit
     marker = sp.Pipeline()(np.zeros((1, 4), np.uint8), device=device.name)
 
     def finished(start):
         marker.numpy()  # a download waits for all that came before it
         return time.perf_counter() - start
 
-    def one_by_one(dispatches, *others):
-        for each in dispatches:
+    def one_by_one(queued, *others):
+        for each in queued:
             waiting, start = finished(time.perf_counter()), time.perf_counter()
-            dispatch([each], *others)
+            submit([each], *others)
             seconds[each.kernel.core] += finished(start) - waiting
             launches[each.kernel.core] += 1
 
     model(given)  # compiles
-    device.dispatch = one_by_one
+    device.submit = one_by_one
     model(given)
     return seconds, launches
 

@@ -3,7 +3,7 @@
     PYTHONPATH=tests/cuda SAMEPIX_TEST_DEVICES=cuda pytest -p cuda_host tests/devices
 
 NVIDIA's own bindings call the driver in `driver.cpp`. Each kernel is compiled by NVRTC, as for a
-real card, and by g++, whose code then runs. With SAMEPIX_CACHE set, both are kept between runs.
+real gpu, and by g++, whose code then runs. With SAMEPIX_CACHE set, both are kept between runs.
 """
 
 import ctypes
@@ -20,7 +20,7 @@ import pytest
 
 HERE = Path(__file__).parent
 _DRIVER_FLAGS = ["-Wl,-soname,libcuda.so.1", "-Wl,-Bsymbolic", "-O0", "-fcf-protection=none"]
-# A misaligned access is fatal on a card too.
+# A misaligned access is fatal on a GPU too.
 _KERNEL_FLAGS = [
     *("-O1", "-ffp-contract=off", "-fsanitize=alignment", "-fsanitize-undefined-trap-on-error"),
     *("-nostdlib", "-include", str(HERE / "kernel.h")),
@@ -28,7 +28,7 @@ _KERNEL_FLAGS = [
 
 
 def missing():
-    """What this machine lacks for the simulator, if anything."""
+    """Return what this machine lacks for the simulator, if anything."""
     from samepix import DeviceError
     from samepix.devices.cuda import driver
 
@@ -40,11 +40,11 @@ def missing():
 
 
 def _by_reference(source):
-    """The driver passes a kernel's struct by its address, and needs to know its size."""
-    if "const Near near" not in source:
+    """Adapt a kernel to the driver, which passes its struct by address and needs its size."""
+    if "const InlineRecords inlined" not in source:
         return source
-    size = 'extern "C" const unsigned near_bytes = sizeof(Near);'
-    return source.replace("const Near near", "const Near& near") + size
+    size = 'extern "C" const unsigned inlined_bytes = sizeof(InlineRecords);'
+    return source.replace("const InlineRecords inlined", "const InlineRecords& inlined") + size
 
 
 class Simulator:

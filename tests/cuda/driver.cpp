@@ -1,5 +1,5 @@
-// A simulated libcuda.so.1 with two cards, for tests only. It takes every liberty that a real
-// driver may: work runs as late as possible, streams are never ordered unless asked, handles are
+// A simulated libcuda.so.1 with two GPUs, for tests only. It uses all the freedom that a real
+// driver has: work runs as late as possible, streams are never ordered unless asked, handles are
 // reused, fresh memory is poisoned, and the host crashes if it touches device memory.
 #include <dlfcn.h>
 #include <sys/mman.h>
@@ -31,10 +31,10 @@ struct Work {
     std::function<Status()> run;
     bool gate = false, done = false;
 };
-struct Context { int card; Status fault; std::vector<Pending> queued; };
+struct Context { int gpu; Status error; std::vector<Pending> queued; };
 struct Stream { Context* context; uint64_t id; bool alive; Pending last; };
 struct Event { Context* context; Pending last; };
-struct Memory { size_t size; int card; bool pinned; };
+struct Memory { size_t size; int gpu; bool pinned; };
 struct Side { size_t x, y; int type; char *host, *device; void* array; size_t pitch; };
 struct Copy2D { Side from, to; size_t width, height; };
 
@@ -59,7 +59,7 @@ Stream* stream_of(Stream* handle) {
         bool known = handle >= streams && handle < std::end(streams);
         return known && handle->alive ? handle : nullptr;
     }
-    Stream* stream = &(uintptr_t(handle) == 2 ? per_thread : legacy)[context->card];
+    Stream* stream = &(uintptr_t(handle) == 2 ? per_thread : legacy)[context->gpu];
     if (!stream->alive) *stream = {context, uint64_t(++numbers["streams"]), true};
     return stream;
 }
@@ -77,9 +77,9 @@ void protect(const void* address, size_t size, int protection) {
     mprotect((char*)address - before, before + size, protection);
 }
 
-void protect_card(int card, int protection) {
+void protect_gpu(int gpu, int protection) {
     for (auto& [address, memory] : memories)
-        if (memory.card == card && !memory.pinned) protect(address, memory.size, protection);
+        if (memory.gpu == gpu && !memory.pinned) protect(address, memory.size, protection);
 }
 
 Status touch(void* address, size_t size, const std::function<void()>& action) {
@@ -117,11 +117,11 @@ Status complete(Context* context, Pending goal) {
                 numbers["gate_open"] = 1;
             numbers["at_gate"]--;
         } else {
-            if (work->run && !context->fault) context->fault = work->run();
+            if (work->run && !context->error) context->error = work->run();
             *work = {.done = true};
         }
     }
-    return context->fault;
+    return context->error;
 }
 
 Status status_of(const Pending& work) {
@@ -146,14 +146,14 @@ Status allocate(void** address, size_t size, size_t alignment, bool pinned) {
     protect(start, size, PROT_READ | PROT_WRITE);
     if (!numbers["skip_work"]) memset(start, 0xCD, size);
     if (!pinned) protect(start, size, PROT_NONE);
-    memories[start] = {size, current.back()->card, pinned};
+    memories[start] = {size, current.back()->gpu, pinned};
     numbers[kind + "bytes"] += size;
     numbers["allocations"]++;
     *address = start;
     return SUCCESS;
 }
 
-// Freeing may wait for the card, and so counts as a sync; but nothing may rely on that.
+// Freeing may wait for the GPU, and so counts as a sync; but nothing may rely on that.
 Status release(char* address, bool pinned) {
     auto found = memories.find(address);
     if (found == memories.end() || found->second.pinned != pinned) return INVALID_VALUE;
@@ -169,7 +169,7 @@ Status release(char* address, bool pinned) {
 #define LOCKED std::unique_lock lock(mutex); held = &lock; numbers["calls"]++
 #define STARTED LOCKED; if (started_in != getpid()) return NOT_INITIALIZED
 #define IN_CONTEXT STARTED; if (current.empty()) return INVALID_CONTEXT; \
-    Context* context = current.back(); if (context->fault) return context->fault
+    Context* context = current.back(); if (context->error) return context->error
 #define ON_STREAM IN_CONTEXT; Stream* stream = stream_of(handle); if (!stream) return INVALID_HANDLE
 #define ON_OWN_STREAM ON_STREAM; if (stream->context != context) return INVALID_HANDLE
 
@@ -181,15 +181,15 @@ Status cuInit(unsigned flags) {
 }
 Status cuDriverGetVersion(int* version) { LOCKED; *version = numbers["version"]; return SUCCESS; }
 Status cuDeviceGetCount(int* count) { STARTED; *count = 2; return SUCCESS; }
-Status cuDeviceGet(int* card, int ordinal) {
+Status cuDeviceGet(int* gpu, int ordinal) {
     STARTED;
-    *card = ordinal;
+    *gpu = ordinal;
     return unsigned(ordinal) < 2 ? SUCCESS : INVALID_DEVICE;
 }
-Status cuDeviceGetName(char* name, int size, int card) {
+Status cuDeviceGetName(char* name, int size, int gpu) {
     STARTED;
     memset(name, '?', size);
-    snprintf(name, size, "Simulated card %d", card);
+    snprintf(name, size, "Simulated GPU %d", gpu);
     return SUCCESS;
 }
 Status cuDeviceGetAttribute(int* value, int attribute, int) {
@@ -200,9 +200,9 @@ Status cuDeviceGetAttribute(int* value, int attribute, int) {
 
 // Contexts
 
-Status cuDevicePrimaryCtxRetain(Context** context, int card) {
+Status cuDevicePrimaryCtxRetain(Context** context, int gpu) {
     STARTED;
-    *context = &contexts[card];
+    *context = &contexts[gpu];
     return SUCCESS;
 }
 Status cuCtxPushCurrent(Context* context) {
@@ -307,11 +307,11 @@ Status cuPointerGetAttribute(void* value, int attribute, void* address) {
     if (!found) return INVALID_VALUE;
     if (attribute == 2) *(int*)value = found->second.pinned ? 1 : 2;
     else if (attribute == 7) *(char**)value = found->first;
-    else if (attribute == 9) *(int*)value = found->second.card;
+    else if (attribute == 9) *(int*)value = found->second.gpu;
     else return INVALID_VALUE;
     return SUCCESS;
 }
-// Only from pinned memory to the card.
+// Only from pinned memory to the GPU.
 Status cuMemcpy2DAsync(const Copy2D* given, Stream* handle) {
     ON_OWN_STREAM;
     auto [from, to, width, height] = *given;
@@ -371,10 +371,10 @@ Status cuModuleLoadData(Kernel** module, const char* image) {
     IN_CONTEXT;
     void* library = dlopen(image, RTLD_NOW | RTLD_LOCAL);
     if (!library) return INVALID_IMAGE;
-    Kernel* kernel = *module = new Kernel{context->card};
+    Kernel* kernel = *module = new Kernel{context->gpu};
     kernel->entry = (decltype(kernel->entry))dlsym(library, "stage");
-    auto* near_bytes = (unsigned*)dlsym(library, "near_bytes");
-    kernel->near_bytes = near_bytes ? *near_bytes : 0;
+    auto* inlined_bytes = (unsigned*)dlsym(library, "inlined_bytes");
+    kernel->inlined_bytes = inlined_bytes ? *inlined_bytes : 0;
     kernel->runtime = (Runtime*)dlsym(library, "runtime");
     auto bounds = (void (*)(char**, char**))dlsym(library, "shared_memory_bounds");
     bounds(&kernel->shared, &kernel->shared_end);
@@ -390,19 +390,19 @@ Status cuLaunchKernel(Kernel* kernel, unsigned across, unsigned down, unsigned d
                       unsigned height, unsigned depth, unsigned shared_bytes, Stream* handle,
                       void*** arguments, void** extra) {
     ON_OWN_STREAM;
-    if (kernel->card != context->card) return INVALID_HANDLE;
+    if (kernel->gpu != context->gpu) return INVALID_HANDLE;
     if (across - 1 >= 0x7FFFFFFF || down - 1 >= 65535 || deep - 1 >= 65535) return INVALID_VALUE;
-    if (width * height - 1 >= MOST_THREADS || depth != 1) return INVALID_VALUE;
+    if (width * height - 1 >= MAX_THREADS || depth != 1) return INVALID_VALUE;
     if (shared_bytes || extra || !arguments) return INVALID_VALUE;
     numbers["launches"]++;
     Launch launch{kernel, {across, down, deep}, {width, height, 1},
                   {*arguments[0], *arguments[1], *arguments[2]}};
-    if (kernel->near_bytes) launch.near.assign((char*)arguments[3], kernel->near_bytes);
+    if (kernel->inlined_bytes) launch.inlined.assign((char*)arguments[3], kernel->inlined_bytes);
     enqueue(stream, [=] {
         numbers["kernels_run"]++;
-        protect_card(kernel->card, PROT_READ | PROT_WRITE);
+        protect_gpu(kernel->gpu, PROT_READ | PROT_WRITE);
         bool converged = run_grid(launch);
-        protect_card(kernel->card, PROT_NONE);
+        protect_gpu(kernel->gpu, PROT_NONE);
         return converged ? SUCCESS : LAUNCH_FAILED;
     });
     return SUCCESS;

@@ -13,5 +13,5 @@ def photo(seed=0):
 
 
 def answer(seed=0):
-    """What `PIPE` makes of `photo`, as a batch of one."""
+    """Return what `PIPE` makes of `photo`, as a batch of one."""
     return np.ascontiguousarray(photo(seed)[None, :, ::-1].transpose(0, 3, 1, 2))

@@ -1,4 +1,4 @@
-"""What another CUDA library does, written straight on the bindings: streams, arrays, readers."""
+"""Imitates another CUDA library's streams, arrays and reads, directly on the bindings."""
 
 import ctypes
 import struct
@@ -24,35 +24,35 @@ def simulate(name, *arguments):
 
 
 @contextmanager
-def on_card(card=0):
-    cuda("cuCtxPushCurrent", cuda("cuDevicePrimaryCtxRetain", card))
+def on_gpu(gpu=0):
+    cuda("cuCtxPushCurrent", cuda("cuDevicePrimaryCtxRetain", gpu))
     try:
         yield
     finally:
         cuda("cuCtxPopCurrent")
 
 
-def new_stream(card=0):
-    with on_card(card):
+def new_stream(gpu=0):
+    with on_gpu(gpu):
         return int(cuda("cuStreamCreate", 1))
 
 
-def finish(stream=None, card=0):
+def finish(stream=None, gpu=0):
     """Run one stream's work, with only what it waits for, or else all work."""
-    with on_card(card):
+    with on_gpu(gpu):
         cuda("cuCtxSynchronize") if stream is None else cuda("cuStreamSynchronize", stream)
 
 
 def order(first, then):
-    with on_card():
+    with on_gpu():
         event = cuda("cuEventCreate", 0)
         cuda("cuEventRecord", event, first)
         cuda("cuStreamWaitEvent", then, event, 0)
 
 
 def pinned(values):
-    """A copy in pinned memory, which is never freed."""
-    with on_card():
+    """Return a copy in pinned memory, which is never freed."""
+    with on_gpu():
         address = int(cuda("cuMemHostAlloc", values.nbytes, 0))
     memory = (ctypes.c_char * values.nbytes).from_address(address)
     array = np.frombuffer(memory, values.dtype).reshape(values.shape)
@@ -61,9 +61,9 @@ def pinned(values):
 
 
 def read_later(address, like, stream):
-    """Queue a read of device memory. Give a function that waits for it and gives the values."""
+    """Queue a read of device memory. Return a function that waits for it and returns the values."""
     values = np.zeros_like(like)
-    with on_card():
+    with on_gpu():
         cuda("cuMemcpyDtoHAsync", values.ctypes.data, address, values.nbytes, stream)
     return lambda: (finish(stream), values)[1]
 
@@ -77,12 +77,12 @@ def _tensor_address(capsule):
 
 
 def opened(capsule):
-    """The fields of a capsule's DLTensor, as dlpack.h lays them out."""
+    """Return the fields of a capsule's DLTensor, as dlpack.h lays them out."""
     fields = struct.unpack("PiiiBBHPPQ", ctypes.string_at(_tensor_address(capsule), 48))
-    data, kind, card, rank, code, bits, _, shape, _, offset = fields
+    data, kind, gpu, rank, code, bits, _, shape, _, offset = fields
     return SimpleNamespace(
         address=data + offset,
-        device=(kind, card),
+        device=(kind, gpu),
         dtype=(code, bits),
         shape=tuple((ctypes.c_int64 * rank).from_address(shape)),
     )
@@ -96,18 +96,18 @@ def relabelled(capsule, device, code=None):
 
 
 class DeviceArray:
-    """Values that reach the card only when ``stream`` gets to them. Freeing it ruins them."""
+    """An array that is filled only when ``stream`` runs, and is overwritten when it is freed."""
 
-    def __init__(self, values, stream=LEGACY, card=0):
-        self.values, self.stream, self.card = np.ascontiguousarray(values), stream, card
+    def __init__(self, values, stream=LEGACY, gpu=0):
+        self.values, self.stream, self.gpu = np.ascontiguousarray(values), stream, gpu
         address = ctypes.c_uint64()
-        with on_card(card):
+        with on_gpu(gpu):
             simulate("allocate", ctypes.addressof(address), values.nbytes)
         self.address = address.value
         self.fill(self.values)
 
     def fill(self, values):
-        with on_card(self.card):
+        with on_gpu(self.gpu):
             cuda("cuMemcpyHtoDAsync", self.address, values.ctypes.data, values.nbytes, self.stream)
 
     def read(self):
@@ -137,7 +137,7 @@ class DLPackArray(DeviceArray):
     code = None
 
     def __dlpack_device__(self):
-        return 2, self.card
+        return 2, self.gpu
 
     def __dlpack__(self, *, stream=None, max_version=None):
         assert stream not in (0, -1)
@@ -156,7 +156,7 @@ class OldDLPackArray(DLPackArray):
 
 
 class StreamlessDLPackArray(DLPackArray):
-    """It takes no stream but None, by which it orders the default stream."""
+    """An array that accepts only ``stream=None``, and then synchronises the default stream."""
 
     def __dlpack__(self, *, stream=None, max_version=None):
         if stream is not None:
@@ -174,8 +174,8 @@ class TorchTensor(DeviceArray):
     layout, is_cuda, is_nested, requires_grad = "strided", True, False, False
     current_stream = 0
 
-    def __init__(self, values, stream=LEGACY, card=0):
-        super().__init__(values, stream, card)
+    def __init__(self, values, stream=LEGACY, gpu=0):
+        super().__init__(values, stream, gpu)
         self.dtype, self.shape = f"torch.{values.dtype}", values.shape
         TorchTensor.current_stream = 0 if stream == LEGACY else stream
 
@@ -192,7 +192,7 @@ class TorchTensor(DeviceArray):
         return self.address
 
     def get_device(self):
-        return self.card
+        return self.gpu
 
 
 MODULES = {
@@ -201,7 +201,7 @@ MODULES = {
         Tensor=TorchTensor,
         strided="strided",
         cuda=SimpleNamespace(
-            current_stream=lambda card: SimpleNamespace(cuda_stream=TorchTensor.current_stream)
+            current_stream=lambda gpu: SimpleNamespace(cuda_stream=TorchTensor.current_stream)
         ),
     ),
 }

@@ -8,6 +8,7 @@ import pytest
 
 import samepix as sp
 from samepix.arithmetic.resize.taps import Sums
+from samepix.core.device_traits import DEVICES
 from samepix.core.dtypes import STORAGE
 from samepix.core.spec import ImageSpec
 from samepix.core.symbolic import Recording
@@ -15,10 +16,11 @@ from samepix.devices.cuda.driver import compile_cuda, nvrtc
 from samepix.kernels.bind.tables import Tables
 from samepix.kernels.bind.variant import variants
 from samepix.kernels.gpu.build import jobs_of, launch_of, shader_of
-from samepix.kernels.lang.dialects import CudaStageKernel
+from samepix.kernels.lang.dialects import render
 from samepix.plan import Plan
 from tests.support.cases import CORES, WIDE_TYPES
 
+CUDA = DEVICES["cuda"]
 SOURCES = [
     *[(ImageSpec(40, 60, 3, dtype), []) for dtype in ("uint8", "bfloat16", *WIDE_TYPES)],
     (ImageSpec(40, 60, 4, format="rgba"), []),
@@ -80,14 +82,14 @@ def test_the_kernels_cover_every_core_and_type():
 
 def test_every_kernel_compiles_for_sm_90():
     for shader in shaders():
-        assert compile_cuda(shader.source(CudaStageKernel), 90).startswith(b"\x7fELF"), shader
+        assert compile_cuda(render(shader, CUDA), 90).startswith(b"\x7fELF"), shader
 
 
 def shader_for(op, spec):
     (stage,) = Plan((op,), spec).stages
     strides = (0, spec.width * 16, 16, 4, spec.height * spec.width * 16)
     (job,) = jobs_of(stage, [strides], strides, Tables(Recording()))
-    return launch_of(job, quick=True).shader
+    return launch_of(job).shader
 
 
 @cache
@@ -113,14 +115,14 @@ def filter_and_warp_shaders():
 
 def test_filters_and_warps_compile(architectures):
     assert len(set(filter_and_warp_shaders())) == 8
-    for shader, card in product(filter_and_warp_shaders(), (min(architectures), 90)):
-        assert compile_cuda(shader.source(CudaStageKernel), card).startswith(b"\x7fELF"), shader
+    for shader, gpu in product(filter_and_warp_shaders(), (min(architectures), 90)):
+        assert compile_cuda(render(shader, CUDA), gpu).startswith(b"\x7fELF"), shader
 
 
 def test_filters_and_warps_round_every_float_operation(architectures):
     operations = set()
     for shader in filter_and_warp_shaders():
-        ptx = compile_cuda(shader.source(CudaStageKernel), max(architectures) + 10)
+        ptx = compile_cuda(render(shader, CUDA), max(architectures) + 10)
         operations |= set(re.findall(rb"\b(?:add|sub|mul|div|rcp|fma|mad)[.\w]*\.f\d\d", ptx))
     assert {b"mul.rn.f32", b"mul.rn.f64"} <= operations
     assert all(re.fullmatch(rb"(add|sub|mul|div|rcp)\.rn\.f\d\d", op) for op in operations), (
@@ -128,24 +130,24 @@ def test_filters_and_warps_round_every_float_operation(architectures):
     )
 
 
-def test_the_oldest_card_gets_machine_code(architectures):
+def test_the_oldest_gpu_gets_machine_code(architectures):
     for shader in one_of_each_part():
-        code = compile_cuda(shader.source(CudaStageKernel), min(architectures))
+        code = compile_cuda(render(shader, CUDA), min(architectures))
         assert code.startswith(b"\x7fELF"), shader
 
 
-def test_a_card_newer_than_nvrtc_gets_ptx_that_rounds_every_float_operation(architectures):
+def test_a_gpu_newer_than_nvrtc_gets_ptx_that_rounds_every_float_operation(architectures):
     """An operation without ``.rn`` may be fused later, and ``.ftz`` loses small values."""
     operations = set()
     for shader in one_of_each_part():
-        ptx = compile_cuda(shader.source(CudaStageKernel), max(architectures) + 10)
+        ptx = compile_cuda(render(shader, CUDA), max(architectures) + 10)
         assert f".target sm_{max(architectures)}".encode() in ptx
         assert ptx.endswith(b"\0")
         operations |= set(re.findall(rb"\b(?:add|sub|mul|div|rcp|fma|mad)[.\w]*\.f\d\d", ptx))
     assert operations == {b"add.rn.f32", b"sub.rn.f32", b"mul.rn.f32", b"div.rn.f32"}
 
 
-def test_a_card_too_old_and_a_failed_compilation_say_why():
+def test_a_gpu_too_old_and_a_failed_compilation_say_why():
     with pytest.raises(sp.DeviceError, match="cannot compile for sm_35"):
         compile_cuda("", 35)
     with pytest.raises(sp.DeviceError, match=r"NVRTC failed.*no_such_name"):

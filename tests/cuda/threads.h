@@ -8,9 +8,9 @@
 #include "kernel.h"
 
 struct Kernel {
-    int card;
+    int gpu;
     void (*entry)(void*, void*, void*, const void*);
-    unsigned near_bytes;  // of its fourth argument, if it has one
+    unsigned inlined_bytes;  // of its fourth argument, if it has one
     Runtime* runtime;
     char *shared, *shared_end;
 };
@@ -19,12 +19,12 @@ struct Launch {
     Kernel* kernel;
     Index grid, block;
     void* arguments[3];
-    std::string near;
+    std::string inlined;
 
-    void run() const { kernel->entry(arguments[0], arguments[1], arguments[2], near.data()); }
+    void run() const { kernel->entry(arguments[0], arguments[1], arguments[2], inlined.data()); }
 };
 
-constexpr unsigned MOST_THREADS = 256;  // the kernels' __launch_bounds__
+constexpr unsigned MAX_THREADS = 256;  // the kernels' __launch_bounds__
 
 namespace fibers {
 struct Fiber {
@@ -33,7 +33,7 @@ struct Fiber {
     alignas(16) char stack[64 << 10];
 };
 
-Fiber all[MOST_THREADS], *current;
+Fiber all[MAX_THREADS], *current;
 void* scheduler[5];
 const Launch* launch;
 

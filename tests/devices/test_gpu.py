@@ -1,14 +1,20 @@
-"""What all GPUs share: launches, moves, and work that is cut to fit their limits."""
+"""What all GPUs share: launches, moves, and work that is split to fit their limits."""
+
+import sys
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 import samepix as sp
+from samepix.core.device_traits import DEVICES
 from samepix.core.geometry import ROTATIONS
 from samepix.core.spec import YUV_FORMATS
 from samepix.devices import get_device
 from samepix.devices.gpu import table_cache
+from samepix.devices.wgpu import WgpuDevice, best_adapter
 from samepix.image import make_image, planes_of
+from samepix.kernels.lang.dialects import DIALECTS
 from tests.support.cases import CORES, assert_matches_reference, noise, restrided, yuv_planes
 
 
@@ -18,7 +24,7 @@ def launches(gpu, monkeypatch):
     device, seen = get_device(gpu), []
     launch = device._launch
     monkeypatch.setattr(
-        device, "_launch", lambda shader, *rest: (seen.append(shader), launch(shader, *rest))
+        device, "_launch", lambda own, *rest: (seen.append(own[0].kernel), launch(own, *rest))
     )
     return seen
 
@@ -77,6 +83,21 @@ def test_an_input_on_a_gpu_is_not_copied_to_another_device(gpu):
         sp.Pipeline()([noise(2, 2), sp.Image(noise(2, 2)).to(gpu)], device="cpu")
 
 
+def test_a_new_gpu_needs_only_a_dialect_a_device_and_a_row(gpu, monkeypatch):
+    traits = get_device(gpu).traits
+    if traits.has_pointers:
+        pytest.skip("the new GPU borrows a wgpu adapter")
+    module = SimpleNamespace(open_device=lambda name: WgpuDevice(name, best_adapter(gpu)))
+    monkeypatch.setitem(DIALECTS, "new", DIALECTS[traits.dialect])
+    monkeypatch.setitem(sys.modules, "samepix.devices.new", module)
+    monkeypatch.setitem(DEVICES, "new", traits._replace(opener="new.open_device", dialect="new"))
+    monkeypatch.setattr("samepix.devices._opened", {})
+    pipe, image = sp.Pipeline(sp.Resize(9, **CORES["linear"]), sp.Normalize()), noise(20, 30, 3)
+    assert pipe(sp.Image(image).to("new")).device == "new"
+    assert sp.check(pipe, image, devices=["new"])
+    assert str(pipe.explain(image, "new")) == str(pipe.explain(image, gpu)).replace(gpu, "new")
+
+
 def test_a_result_leaves_the_gpu_only_when_asked(gpu):
     batch = sp.Pipeline()(noise(2, 2), device=gpu)
     with pytest.raises(sp.DeviceError, match=r"\.numpy\(\)"):
@@ -93,11 +114,11 @@ def test_out_leaves_neighbouring_bytes_alone(gpu):
 
 
 @pytest.mark.parametrize("resident", [False, True])
-def test_work_is_cut_to_fit_small_limits(gpu, launches, monkeypatch, resident):
+def test_work_is_split_to_fit_small_limits(gpu, launches, monkeypatch, resident):
     device = get_device(gpu)
     monkeypatch.setattr(device, "chunk_bytes", 60_000)
-    if device.window_bytes is not None:
-        monkeypatch.setattr(device, "window_bytes", 60_000)
+    if device.max_binding_bytes is not None:
+        monkeypatch.setattr(device, "max_binding_bytes", 60_000)
     pipe = sp.Pipeline(
         sp.Resize(50, **CORES["linear"]), sp.Resize(31, **CORES["fixed"]), sp.Normalize()
     )
@@ -126,9 +147,9 @@ def test_a_result_past_the_smallest_binding_limit(gpu):
     np.testing.assert_array_equal(result, pipe(frames, device="cpu").numpy())
 
 
-def test_what_cannot_be_cut_is_refused(gpu, monkeypatch):
+def test_what_cannot_be_split_is_refused(gpu, monkeypatch):
     device = get_device(gpu)
-    monkeypatch.setattr(device, "window_bytes", 1000)
+    monkeypatch.setattr(device, "max_binding_bytes", 1000)
     with pytest.raises(sp.DeviceError, match="one image spans 1,200 bytes"):
         sp.Pipeline()(noise(20, 20, 3), device=gpu)
     monkeypatch.setattr(device, "loop_limit", 100)
@@ -146,13 +167,13 @@ def random_boxes(count, height, width, seed=0):
 def uploads(gpu, monkeypatch):
     """The bytes of each upload of pixels from now on."""
     device, seen = get_device(gpu), []
-    send = device._send
+    send = device._upload
     monkeypatch.setattr(
         device,
-        "_send",
-        lambda packing, *rest, **named: (
-            seen.append(packing.nbytes),
-            send(packing, *rest, **named),
+        "_upload",
+        lambda packed, *rest, **named: (
+            seen.append(packed.nbytes),
+            send(packed, *rest, **named),
         )[1],
     )
     return seen
@@ -195,17 +216,17 @@ def test_a_frame_larger_than_a_chunk_is_not_sent_for_each_box(gpu, uploads, monk
 
 @pytest.mark.parametrize("frames", [1, 40])
 def test_the_tap_tables_of_new_boxes_fit_a_chunk(gpu, monkeypatch, frames):
-    device, sent, listed = get_device(gpu), [], table_cache.TableCache.listed
+    device, sent, plan = get_device(gpu), [], table_cache.TableCache.plan
     own = table_cache.TableCache(device)
     monkeypatch.setattr(device, "chunk_bytes", 1 << 18)
-    monkeypatch.setattr(device, "_arena", lambda stream: own)
+    monkeypatch.setattr(device, "_table_cache", lambda stream: own)
 
     def counting(*arguments):
-        listing = listed(*arguments)
-        sent.append(listing.store.capacity)
-        return listing
+        entries, end, tables = plan(*arguments)
+        sent.append(tables.nbytes)
+        return entries, end, tables
 
-    monkeypatch.setattr(table_cache.TableCache, "listed", counting)
+    monkeypatch.setattr(table_cache.TableCache, "plan", counting)
     pipe = sp.Pipeline(sp.Resize((2, 32), **CORES["fixed"]))
     boxes = np.array([[0, 0, 40 + 9 * step, 2] for step in range(80)]).reshape(frames, -1, 4)
     assert_regions_match_cpu(pipe, [noise(2, 800, 1)] * frames, list(boxes), gpu)
@@ -214,7 +235,7 @@ def test_the_tap_tables_of_new_boxes_fit_a_chunk(gpu, monkeypatch, frames):
 
 
 def test_a_row_wider_than_the_grid_is_refused(gpu, monkeypatch):
-    monkeypatch.setattr(get_device(gpu), "grid_width", 3)
+    monkeypatch.setattr(get_device(gpu), "max_grid_width", 3)
     with pytest.raises(sp.DeviceError, match=r"too long a side.*device='cpu'"):
         sp.Pipeline()(noise(1, 101), device=gpu)
 
@@ -251,7 +272,7 @@ def test_only_what_is_read_of_a_host_image_is_sent(gpu, uploads, ops, format, st
     assert uploads == [pytest.approx(share * sum(plane.nbytes for plane in planes), rel=0.04)]
 
 
-def test_pixels_of_four_bytes_are_sent_as_they_lie(gpu, uploads):
+def test_pixels_of_four_bytes_are_uploaded_with_their_padding(gpu, uploads):
     padded = noise(300, 400, 4)
     assert_matches_reference(sp.load("imagenet"), padded[..., :3], gpu)
     assert uploads[0] < 0.7 * padded.nbytes
@@ -263,8 +284,10 @@ def test_a_sparse_array_is_made_dense_first(gpu, uploads):
     assert uploads == [sparse.size]
 
 
-def test_the_images_of_a_host_array_travel_a_few_at_a_time(gpu, uploads, launches, monkeypatch):
-    monkeypatch.setattr(get_device(gpu), "sent_bytes", 100_000)
+def test_the_images_of_a_host_array_are_uploaded_a_few_at_a_time(
+    gpu, uploads, launches, monkeypatch
+):
+    monkeypatch.setattr(get_device(gpu), "upload_bytes", 100_000)
     pipe = sp.Pipeline(*resized("linear", 60, 200))
     assert_matches_reference(pipe, sp.Image(noise(5, 180, 200, 3), "rgb"), gpu)
     assert uploads == [72_000, 72_000, 36_000]
@@ -282,7 +305,7 @@ def test_only_the_rows_under_the_boxes_are_sent(gpu, uploads, fit, strides):
 
 
 def test_transfers_on_wgpu_make_no_buffers(gpu, monkeypatch):
-    if gpu.startswith("cuda"):
+    if get_device(gpu).traits.is_cuda:
         pytest.skip("the simulated driver counts its own")
     frame, made = noise(1700, 1700, 3), []
     sp.Image(frame).to(gpu)

@@ -255,7 +255,7 @@ def test_an_index_out_of_range_raises(gpu, index):
 
 
 @pytest.mark.parametrize("error", [MemoryError(), ValueError("invalid size"), KeyError("slot")])
-@pytest.mark.parametrize("where", ["trace.Trace.write", "launching.Program._launch"])
+@pytest.mark.parametrize("where", ["fusion.LaunchRecorder.write", "launching.BoundPlan._launch"])
 def test_the_engines_own_failure_is_not_the_inputs(gpu, monkeypatch, where, error):
     def fail(*arguments):
         raise error

@@ -212,19 +212,19 @@ def test_sums_longer_than_mesas_loops(gpu):
 @pytest.mark.parametrize("precision", ["float32", "float16"])
 def test_tensors_that_span_several_bindings(gpu, precision, monkeypatch):
     device = get_device(gpu)
-    if device.window_bytes is None:
+    if device.max_binding_bytes is None:
         pytest.skip("this device has pointers")
     model = network("a = Conv<pads=[1,1,1,1]>(x, w) y = Transpose(a)", w=gaussian(4, 4, 3, 3))
     feeds = {"x": gaussian(1, 4, 25, 27)}
     (whole,) = run(model, feeds, gpu, precision)
-    monkeypatch.setattr(device, "window_bytes", 4096)
+    monkeypatch.setattr(device, "max_binding_bytes", 4096)
     assert_array_equal(run(model, feeds, gpu, precision)[0], whole)
     with pytest.raises(sp.DeviceError, match="Conv node 'a' needs more memory at once"):
         run(model, {"x": gaussian(1, 4, 200, 200)}, gpu, precision)
 
 
 def test_an_activation_past_128_mib(gpu):
-    if get_device(gpu).window_bytes is None:
+    if get_device(gpu).max_binding_bytes is None:
         pytest.skip("this device has pointers")
     side = 5900  # 133 MiB, and more elements than 256 threads can sum within Mesa's loop limit
     model = network(

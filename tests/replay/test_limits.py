@@ -42,7 +42,7 @@ def stores_of(fused_device, monkeypatch):
             monkeypatch.setitem(devices._opened, "cpu", cpu.CpuDevice())
         else:
             own = table_cache.TableCache(get_device(fused_device))
-            monkeypatch.setattr(get_device(fused_device), "_arena", lambda stream: own)
+            monkeypatch.setattr(get_device(fused_device), "_table_cache", lambda stream: own)
         return made
 
     return limit
@@ -127,10 +127,14 @@ def test_a_call_that_pauses_for_signals_goes_on(monkeypatch, threads):
 @pytest.fixture
 def small_gpu(gpu, monkeypatch):
     device = get_device(gpu)
-    for name in ("chunk_bytes", "sent_bytes", *["window_bytes"] * bool(device.window_bytes)):
+    for name in (
+        "chunk_bytes",
+        "upload_bytes",
+        *["max_binding_bytes"] * bool(device.max_binding_bytes),
+    ):
         monkeypatch.setattr(device, name, 30_000)
     own = table_cache.TableCache(device)
-    monkeypatch.setattr(device, "_arena", lambda stream: own)
+    monkeypatch.setattr(device, "_table_cache", lambda stream: own)
     return gpu
 
 

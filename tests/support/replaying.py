@@ -7,8 +7,8 @@ import numpy as np
 
 import samepix as sp
 from samepix.devices import cpu, host
-from samepix.devices.gpu import launch_plan
-from samepix.devices.gpu.launch_plan import GpuLimits
+from samepix.devices.gpu import planning
+from samepix.devices.gpu.planning import GpuLimits
 from samepix.io.inputs import gather
 from samepix.kernels.cpu import build
 from samepix.kernels.lang.isa import chosen_isa
@@ -26,12 +26,13 @@ TILE_SETTINGS = {
     "mllama": {},
     "gemma3": {"pan_and_scan_min_crop_size": 64},
 }
-# Each is a purpose, and how its rows are sent.
-_CUDA, _WGPU = GpuLimits("cuda", None, 65535, None), GpuLimits("vulkan", 1 << 30, 65535, 65535)
+# Each is a purpose, and the upload mode of its rows.
+_CUDA = GpuLimits("cuda", True, planning.MAX_IMAGE_BYTES, 65535, None)
+_WGPU = GpuLimits("vulkan", False, 1 << 30, 65535, 65535)
 PURPOSES = {
     "cpu": (Purpose(partial(cpu._record, chosen_isa())), 0),
-    "cuda": (launch_plan.purpose_for(_CUDA), launch_plan.Sending.AS_IT_LIES),
-    "wgpu, from the host": (launch_plan.purpose_for(_WGPU), launch_plan.Sending.EXCERPT),
+    "cuda": (planning.purpose_for(_CUDA), planning.UploadMode.UNCHANGED),
+    "wgpu, from the host": (planning.purpose_for(_WGPU), planning.UploadMode.PARTIAL),
 }
 _PIXELS = np.empty(2100 * 2100 * 3, np.uint8)  # they are never read
 _TARGET_BASE = 1 << 32
@@ -71,8 +72,8 @@ def new_store():
 
 def listed(rows, index, name, store):
     """Return the words of one row's launches, or None if the store is full."""
-    purpose, sending = PURPOSES[name]
-    rows.table[index, Row.SENDING] = 0 if rows.signature(index).cuts else sending
+    purpose, mode = PURPOSES[name]
+    rows.table[index, Row.UPLOAD_MODE] = 0 if rows.signature(index).cuts else mode
     rows.table[index, Row.BETWEEN] = 1 << 40
     words, run = np.empty(1 << 14, np.int64), new_run(rows, purpose, index, index + 1)
     run[Replay.TARGET_BASE], run[Replay.STORE] = _TARGET_BASE, store.address

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from samepix.core.device_traits import traits_of
+from samepix.core.geometry import round_up
 from samepix.core.views import HOST
 from samepix.devices.base import no_stream
 from samepix.errors import DeviceError
@@ -28,7 +29,7 @@ def _create(nbytes: int) -> tuple[int, Any]:
         raise DeviceError(
             f"the host is out of memory for {nbytes:,} bytes", hint="use a smaller batch"
         ) from None
-    address = -(-block.ctypes.data // alignment) * alignment
+    address = round_up(block.ctypes.data, alignment)
     if alignment == _HUGE_PAGE and sys.platform == "linux":
         # NumPy asks for huge pages, but memory that malloc has used before keeps its small ones.
         whole = ctypes.c_size_t(nbytes - nbytes % mmap.PAGESIZE)
@@ -45,7 +46,7 @@ _pool = Pool(_create, _IDLE_BYTES)
 
 
 def _renew_pool() -> None:
-    """A child's may be locked, and its idle pages are the parent's until they are copied."""
+    """Give a forked child a new pool: the old one may be locked, and its pages are shared."""
     global _pool
     _pool = Pool(_create, _IDLE_BYTES)
 
@@ -59,7 +60,7 @@ def allocate(nbytes: int) -> tuple[int, object]:
 
 
 class HostDevice:
-    """All of a host device but `run`. Its arrays are where NumPy can already read them."""
+    """A device that works in host memory. A subclass adds `run`."""
 
     name: str
     traits = traits_of("cpu")

@@ -51,6 +51,6 @@ def _run_task(plan: Plan, planes: Planes, target: View) -> None:
 
 
 def _by_slice(view: View) -> Array:
-    """A task's array as NDHWC."""
+    """Return a task's array with the axes NDHWC."""
     array = view.as_array()
     return array[:, None] if array.ndim == 4 else np.moveaxis(array, 4, 1)

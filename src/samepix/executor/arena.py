@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from itertools import accumulate
 from typing import NamedTuple
 
-ALIGNMENT = 256  # what any device asks of the start of a binding
+from samepix.core.geometry import round_up
+from samepix.devices.gpu.launch import BINDING_ALIGNMENT
 
 
 class Lifetime(NamedTuple):
@@ -19,7 +20,7 @@ class Arena(NamedTuple):
 
 
 def aligned(nbytes: int) -> int:
-    return max(-(-nbytes // ALIGNMENT), 1) * ALIGNMENT
+    return round_up(max(nbytes, 1), BINDING_ALIGNMENT)
 
 
 def largest_live_set(lifetimes: Sequence[Lifetime]) -> int:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from samepix.core.dtypes import Array
+from samepix.core.geometry import ceil_div
 from samepix.executor.kernels.context import THREADS, Instruction
 from samepix.executor.tensors import (
     TYPES,
@@ -17,7 +18,6 @@ from samepix.executor.tensors import (
     TensorView,
     Value,
     bits_of,
-    ceiling,
     check_fits,
     common_shape,
     dense_tensor,
@@ -134,7 +134,7 @@ class LaunchRecorder:
 
 def blocks_for(shape: Shape) -> int:
     """With a thread for each element."""
-    return ceiling(math.prod(shape), THREADS)
+    return ceil_div(math.prod(shape), THREADS)
 
 
 def _is_number(value: Value) -> bool:

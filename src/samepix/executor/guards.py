@@ -10,7 +10,7 @@ from samepix.executor.operators.layout import concatenated
 from samepix.executor.operators.reductions import reduced
 from samepix.executor.tensors import FLOATS, Deferred, TensorView, Value, type_of
 
-ALARMS = "\0alarms"  # the output that has a number for each check, positive if it failed
+GUARD_FLAGS = "\0guard flags"  # an output with a number for each check, positive if it failed
 _GROWING = ("Add", "Sub", "Mul", "Neg", "Pow", "ReduceMean")
 _OVERFLOW = "has an int64 that needs more than the 32 bits in which the engine 'samepix' computes"
 
@@ -23,8 +23,8 @@ def words_of(name: str) -> str:
 class Guards:
     def __init__(self, trace: LaunchRecorder) -> None:
         self._trace = trace
-        self._alarms: list[TensorView] = []
-        self.suspects: list[str] = []
+        self._flags: list[TensorView] = []
+        self.messages: list[str] = []
 
     def check_input(self, name: str, words: TensorView) -> None:
         self._trace.node = f"the input {name!r}"
@@ -66,10 +66,10 @@ class Guards:
 
     def _add(self, flags: Value, fault: str = _OVERFLOW) -> None:
         t = self._trace
-        self._alarms.append(
+        self._flags.append(
             t.tensor(reduced(t, "max", flags, range(len(flags.shape)))).reshaped([1])
         )
-        self.suspects.append(f"{t.node} {fault}")
+        self.messages.append(f"{t.node} {fault}")
 
     def outputs(self) -> dict[str, TensorView]:
-        return {ALARMS: concatenated(self._trace, self._alarms, 0)} if self._alarms else {}
+        return {GUARD_FLAGS: concatenated(self._trace, self._flags, 0)} if self._flags else {}

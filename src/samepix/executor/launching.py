@@ -1,204 +1,193 @@
-"""Fits a plan to a device's limits, and runs it there."""
+"""Fits a network's plan to a GPU's limits, and runs it there."""
 
-from collections.abc import Hashable, Mapping, Sequence
+import traceback
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from samepix.core.dtypes import Array
+from samepix.core.geometry import ceil_div, round_up
 from samepix.core.views import View, dense_strides, host_view
-from samepix.devices.gpu import MAX_IMAGE_BYTES, GpuDevice
-from samepix.devices.gpu.dispatch import BufferRange, Dispatch
+from samepix.devices.gpu import GpuDevice
+from samepix.devices.gpu.launch import BINDING_ALIGNMENT, BufferRange, Launch
+from samepix.devices.gpu.planning import MAX_IMAGE_BYTES
 from samepix.errors import DeviceError
-from samepix.executor.arena import ALIGNMENT, aligned
+from samepix.executor.arena import aligned
 from samepix.executor.fusion import PlannedLaunch
 from samepix.executor.kernels import NetworkVariant
-from samepix.executor.kernels.dialects import Operand
 from samepix.executor.planning import NetworkPlan
-from samepix.executor.tensors import Storage, TensorView, ceiling
+from samepix.executor.tensors import Storage, TensorView
 from samepix.kernels.gpu.build import MAX_BLOCKS
+from samepix.kernels.lang.gpu import BufferSpec, KernelInterface
 from samepix.runtime.fork_safety import lazy
 
 _UPLOAD_BYTES = 64 << 20
-Homes = dict[Storage, BufferRange]
+_MAX_OUTPUTS_PER_THREAD = 24
+Locations = dict[Storage, BufferRange]
 
 
 class NetworkLaunch(NamedTuple):
+    """A `Launch` whose buffers have no addresses yet."""
+
     variant: NetworkVariant
-    grid: tuple[int, int]
-    records: range  # of words
+    grid: tuple[int, int, int]
+    records: range  # in bytes
     storages: list[Storage]
 
 
+@contextmanager
+def releasing_on_error() -> Iterator[None]:
+    """Clear the variables of failed calls, so that a traceback does not keep GPU memory alive."""
+    try:
+        yield
+    except BaseException as error:
+        traceback.clear_frames(error.__traceback__)
+        raise
+
+
 class BoundPlan:
-    """A plan's kernels and their numbers. A run adds only the addresses."""
+    """A plan's kernels and records on one GPU. A run adds only the addresses."""
 
     def __init__(self, plan: NetworkPlan, device: GpuDevice) -> None:
         self.plan, self._device = plan, device
-        self.page = None if device.window_bytes is None else _page_bytes(device.window_bytes)
+        limit = device.max_binding_bytes
+        self.page_bytes = None if limit is None else limit - limit % BINDING_ALIGNMENT
         self.launches: list[NetworkLaunch] = []
         parts, start = [np.empty(0, np.int32)], 0
         for step in plan.steps:
-            across = ceiling(step.core.blocks, ceiling(step.core.blocks, MAX_BLOCKS))
-            grid = across, ceiling(step.core.blocks, across)
-            fields = {"grid": (across, step.core.blocks), **step.fields}
-            variant = self._variant(step, fields)
+            blocks = step.core.blocks
+            across = ceil_div(blocks, ceil_div(blocks, MAX_BLOCKS))
+            fields = {"grid": (across, blocks), **step.fields}
+            variant, grid = self._variant(step, fields), (across, ceil_div(blocks, across), 1)
             parts.append(_records(step, fields))
             storages = [tensor.storage for tensor in step.operands.values()]
-            records = range(start, start + len(parts[-1]))
+            records = range(start, start + parts[-1].nbytes)
             self.launches.append(NetworkLaunch(variant, grid, records, storages))
             start = records.stop
         self.records = np.concatenate(parts)
-        self.constants: Homes | None = None
+        self.constants: Locations | None = None
 
     @lazy
-    def own_bytes(self) -> int:
-        """Of a run's arena and outputs."""
+    def run_bytes(self) -> int:
+        """The size of one run's arena and outputs."""
         outputs = sum(aligned(tensor.storage.nbytes) for tensor in self.plan.outputs.values())
         return aligned(self.plan.arena_bytes) + outputs
 
     @lazy
-    def spec(self) -> Hashable | None:
-        """Equal for programs that can share launches; None if this one cannot with any."""
+    def sharing_key(self) -> Hashable | None:
+        """A value that is equal for plans that can share launches, or None if this one cannot."""
         plan = self.plan
-        roles: dict[Storage, object] = {
-            storage: place
-            for place, storage in enumerate(
-                [
-                    *plan.inputs.values(),
-                    *(out.storage for out in plan.outputs.values()),
-                    *plan.slots,
-                ]
-            )
-        }
-        roles |= {
-            key: (id(home.owner), home.address) for key, home in (self.constants or {}).items()
-        }
-        spread = any(
-            grid[1] > 1 or any(operand.pages > 1 for operand in variant.operands)
-            for variant, grid, _, _ in self.launches
+        variable = [*plan.inputs.values(), *(x.storage for x in plan.outputs.values()), *plan.slots]
+        roles: dict[Storage, object] = {storage: index for index, storage in enumerate(variable)}
+        roles |= {key: (id(at.owner), at.address) for key, at in (self.constants or {}).items()}
+        is_large = any(
+            launch.grid[1] > 1 or any(x.pages > 1 for x in launch.variant.interface.buffers)
+            for launch in self.launches
         )
-        if spread or plan.suspects or not self.launches:
+        if is_large or plan.guard_messages or not self.launches:
             return None
         return tuple(
-            (variant, own, tuple(map(roles.get, storages)))
-            for variant, _, own, storages in self.launches
+            (x.variant, x.records, tuple(map(roles.get, x.storages))) for x in self.launches
         )
 
     def _variant(self, step: PlannedLaunch, fields: Mapping[str, Sequence[int]]) -> NetworkVariant:
-        device, operands = self._device, []
+        device, core, buffers = self._device, step.core, []
         for name, tensor in step.operands.items():
             nbytes = tensor.storage.nbytes
             if nbytes > MAX_IMAGE_BYTES:
                 raise _too_large(step, f"has a tensor of {nbytes:,} bytes, past a kernel's 2 GiB")
             # An input may start anywhere after an aligned address.
-            pages = 1 if self.page is None else ceiling(nbytes + ALIGNMENT, self.page)
-            operands.append(Operand(name, tensor.storage.dtype, pages))
-        if device.most_bindings and sum(each.pages for each in operands) >= device.most_bindings:
+            pages = ceil_div(nbytes + BINDING_ALIGNMENT, self.page_bytes) if self.page_bytes else 1
+            buffers.append(BufferSpec(name, tensor.storage.dtype, pages))
+        if device.max_bindings and sum(each.pages for each in buffers) >= device.max_bindings:
             raise _too_large(step, f"needs more memory at once than {device.name} can bind")
-        if (
-            device.loop_limit is not None
-            and step.core.iterations + _finishing(step) > device.loop_limit
-        ):
+        if device.loop_limit is not None and _iterations(step) > device.loop_limit:
             raise _too_large(step, f"needs longer loops than {device.name}'s software driver runs")
         layout = tuple((name, len(numbers)) for name, numbers in fields.items())
-        core = step.core
-        return NetworkVariant(
-            core.kind, core.options, step.program, tuple(operands), layout, self.page
-        )
+        interface = KernelInterface(tuple(buffers), is_stage=False, page_bytes=self.page_bytes)
+        return NetworkVariant(core.kind, core.options, step.program, interface, layout)
 
+    @releasing_on_error()
     def run(self, feeds: Mapping[str, View], stream: Any) -> dict[str, View]:
-        homes: Homes = dict(self.constants or {})
-        try:
-            for name, storage in self.plan.inputs.items():
-                homes[storage] = BufferRange(feeds[name].owner, feeds[name].address, storage.nbytes)
-            self._allocate(homes, stream)
-            self._launch(homes, stream)
-            return {
-                name: viewed(tensor, homes[tensor.storage], self._device)
-                for name, tensor in self.plan.outputs.items()
-            }
-        finally:  # a traceback would otherwise hold the arena
-            homes.clear()
+        plan, locations = self.plan, dict(self.constants or {})
+        for name, storage in plan.inputs.items():
+            locations[storage] = BufferRange(feeds[name].owner, feeds[name].address, storage.nbytes)
+        for tensor in plan.outputs.values():
+            locations[tensor.storage] = self.allocate(tensor.storage.nbytes, stream)
+        if plan.slots:
+            arena = self.allocate(plan.arena_bytes, stream)
+            for storage, offset in plan.slots.items():
+                locations[storage] = BufferRange(
+                    arena.owner, arena.address + offset, storage.nbytes
+                )
+        if self.launches:
+            self._launch(locations, stream)
+        return {
+            name: view_at(locations[tensor.storage], tensor, self._device)
+            for name, tensor in plan.outputs.items()
+        }
 
-    def _allocate(self, homes: Homes, stream: Any) -> None:
-        plan = self.plan
+    def allocate(self, nbytes: int, stream: Any) -> BufferRange:
+        """Allocate memory for a run. An error names the node with the largest result."""
         try:
-            for storage in (tensor.storage for tensor in plan.outputs.values()):
-                homes[storage] = self._new(storage.nbytes, stream)
-            if plan.slots:
-                arena = self._new(plan.arena_bytes, stream)
-                for storage, offset in plan.slots.items():
-                    homes[storage] = BufferRange(
-                        arena.owner, arena.address + offset, storage.nbytes
-                    )
+            address, owner = self._device.allocate(aligned(nbytes), stream)
         except DeviceError as error:
-            raise unfitting(plan, error) from error
-
-    def _new(self, nbytes: int, stream: Any) -> BufferRange:
-        address, owner = self._device.allocate(aligned(nbytes), stream)
+            sizes = {step.node: step.operands["target"].storage.nbytes for step in self.plan.steps}
+            which = (
+                f", of which {max(sizes, key=sizes.__getitem__)} makes the largest" if sizes else ""
+            )
+            reason = f"the model's values do not fit{which}: {error.reason}"
+            raise error._replace(reason=reason) from error
         return BufferRange(owner, address, nbytes)
 
-    def _launch(self, homes: Homes, stream: Any) -> None:
-        records, dispatches = self.records.copy(), []
+    def _launch(self, locations: Locations, stream: Any) -> None:
+        records, launches = self.records.copy(), []
         addresses = records.view(np.int64)
-        written = [homes[tensor.storage].owner for tensor in self.plan.outputs.values()]
-        try:
-            for variant, grid, own, storages in self.launches:
-                dispatches.append(Dispatch(variant, grid, own, []))
-                for index, storage in enumerate(storages):
-                    pages = variant.operands[index].pages
-                    address = bind(homes[storage], self.page, pages, dispatches[-1].spans)
-                    addresses[own.start // 2 + index] = address
-            if dispatches:
-                self._device.dispatch(dispatches, records, written, stream)
-        finally:
-            for dispatch in dispatches:
-                dispatch.spans.clear()
-            written.clear()
+        for variant, grid, record_bytes, storages in self.launches:
+            buffers: list[BufferRange] = []
+            for index, spec in enumerate(variant.interface.buffers):
+                address = self.bind(locations[storages[index]], spec.pages, buffers)
+                addresses[record_bytes.start // 8 + index] = address
+            launches.append(Launch(variant, grid, record_bytes, buffers))
+        outputs = {locations[tensor.storage].owner for tensor in self.plan.outputs.values()}
+        self._device.submit(launches, records, outputs, stream)
+
+    def bind(self, memory: BufferRange, pages: int, buffers: list[BufferRange]) -> int:
+        """Append the bindings of some memory, and return the address that a kernel sees it at."""
+        if (page := self.page_bytes) is None:
+            buffers.append(memory)
+            return memory.address
+        lead = memory.address % BINDING_ALIGNMENT if memory.nbytes else 0
+        start = memory.address - lead if memory.nbytes else 0
+        nbytes = max(round_up(lead + memory.nbytes, 4), 4)
+        for index in range(pages):
+            skip = index * page if index * page < nbytes else 0  # the last page may be unused
+            buffers.append(BufferRange(memory.owner, start + skip, min(nbytes - skip, page)))
+        return lead
 
 
-def bind(home: BufferRange, page: int | None, pages: int, spans: list[BufferRange]) -> int:
-    """Add the spans through which a kernel sees this memory, and give its address there."""
-    if page is None:
-        spans.append(home)
-        return home.address
-    lead = home.address % ALIGNMENT if home.nbytes else 0
-    start = home.address - lead if home.nbytes else 0
-    nbytes = max(ceiling(lead + home.nbytes, 4) * 4, 4)
-    for index in range(pages):
-        skip = index * page if index * page < nbytes else 0  # the last may be spare
-        spans.append(BufferRange(home.owner, start + skip, min(nbytes - skip, page)))
-    return lead
-
-
-def viewed(tensor: TensorView, home: BufferRange, device: GpuDevice) -> View:
+def view_at(memory: BufferRange, tensor: TensorView, device: GpuDevice) -> View:
     strides = dense_strides(tensor.shape, tensor.dtype)
-    return View(home.address, tensor.shape, strides, tensor.dtype, device.place, home.owner)
+    return View(memory.address, tensor.shape, strides, tensor.dtype, device.place, memory.owner)
 
 
-def unfitting(plan: NetworkPlan, error: DeviceError) -> DeviceError:
-    sizes = {step.node: step.operands["target"].storage.nbytes for step in plan.steps}
-    blamed = f", of which {max(sizes, key=sizes.__getitem__)} makes the largest" if sizes else ""
-    return error._replace(reason=f"the model's values do not fit{blamed}: {error.reason}")
-
-
-def _finishing(step: PlannedLaunch) -> int:
-    """At most, the iterations of the loops that follow a core's own."""
+def _iterations(step: PlannedLaunch) -> int:
+    """Return an upper bound on the iterations of all loops in one thread."""
     powers = sum(instruction.function == "power" for instruction in step.program)
-    return 48 + 24 * 32 * powers  # up to 24 outputs, and a turn for each bit of an exponent
+    # Storing an output takes up to 2 iterations, and a power one for each bit of its exponent.
+    return step.core.iterations + _MAX_OUTPUTS_PER_THREAD * (2 + 32 * powers)
 
 
-def _page_bytes(window_bytes: int) -> int:
-    return window_bytes - window_bytes % ALIGNMENT
-
-
-def _too_large(step: PlannedLaunch, fault: str) -> DeviceError:
-    return DeviceError(f"{step.node} {fault}", hint="use a smaller input or batch, or device='cpu'")
+def _too_large(step: PlannedLaunch, reason: str) -> DeviceError:
+    return DeviceError(
+        f"{step.node} {reason}", hint="use a smaller input or batch, or device='cpu'"
+    )
 
 
 def _records(step: PlannedLaunch, fields: Mapping[str, Sequence[int]]) -> Array:
-    """Two words for each operand's address, then the fields, then the table."""
+    """Return two words for each operand's address, followed by the fields and the table."""
     numbers = [0, 0] * len(step.operands) + [n for field in fields.values() for n in field]
     if not -(1 << 31) <= min(numbers) <= max(numbers) < 1 << 31:
         raise _too_large(step, "has a length or stride that needs more than 32 bits")
@@ -209,8 +198,8 @@ def _records(step: PlannedLaunch, fields: Mapping[str, Sequence[int]]) -> Array:
     return words
 
 
-def uploaded(constants: Sequence[Storage], device: GpuDevice, stream: Any) -> Homes:
-    """Constants travel many at a time, since each transfer and allocation has its cost."""
+def upload_constants(constants: Sequence[Storage], device: GpuDevice, stream: Any) -> Locations:
+    """Upload constants many at a time, since each transfer and allocation has a fixed cost."""
     groups: list[dict[Storage, int]] = []
     sizes: list[int] = []
     for storage in constants:
@@ -219,14 +208,13 @@ def uploaded(constants: Sequence[Storage], device: GpuDevice, stream: Any) -> Ho
             sizes.append(0)
         groups[-1][storage] = sizes[-1]
         sizes[-1] += aligned(storage.nbytes)
-    homes = {}
+    locations = {}
     for offsets, nbytes in zip(groups, sizes, strict=True):
         packed = np.zeros(nbytes, np.uint8)
         for storage, offset in offsets.items():
-            packed[offset : offset + storage.nbytes].view(storage.dtype)[:] = np.ravel(
-                np.asarray(storage.constant)
-            )
+            values = np.asarray(storage.constant).ravel()
+            packed[offset : offset + storage.nbytes].view(storage.dtype)[:] = values
         (view,) = device.upload([host_view(packed, "uint8")], stream)
         for storage, offset in offsets.items():
-            homes[storage] = BufferRange(view.owner, view.address + offset, storage.nbytes)
-    return homes
+            locations[storage] = BufferRange(view.owner, view.address + offset, storage.nbytes)
+    return locations

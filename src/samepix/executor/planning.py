@@ -21,7 +21,7 @@ from samepix.executor.tensors import (
     type_of,
 )
 
-Kinds = Mapping[str, tuple[Shape, str]]  # each input's shape and type
+InputSpecs = Mapping[str, tuple[Shape, str]]  # each input's shape and type
 
 
 class NetworkPlan(NamedTuple):
@@ -32,11 +32,11 @@ class NetworkPlan(NamedTuple):
     lifetimes: list[Lifetime]
     slots: dict[Storage, int]  # offsets into the arena
     arena_bytes: int
-    suspects: Sequence[str] = ()  # what each number of the output `ALARMS` reports
+    guard_messages: Sequence[str] = ()  # the error for each flag in the output `GUARD_FLAGS`
 
 
-def plan_run(graph: Network, kinds: Kinds, half: bool = False) -> NetworkPlan:
-    trace, inputs = LaunchRecorder(half), input_tensors(kinds)
+def plan_run(graph: Network, specs: InputSpecs, half: bool = False) -> NetworkPlan:
+    trace, inputs = LaunchRecorder(half), input_tensors(specs)
     values: dict[str, Value] = {**graph.constants, **inputs}
     returned = set(graph.outputs.values())
     guards = Guards(trace)
@@ -55,13 +55,15 @@ def plan_run(graph: Network, kinds: Kinds, half: bool = False) -> NetworkPlan:
         with blaming(trace.node, DeviceError):
             outputs[name] = _owned(trace, values[source], taken)
         taken.add(outputs[name].storage)
-    return finished(trace, inputs, outputs | guards.outputs())._replace(suspects=guards.suspects)
+    return finish_plan(trace, inputs, outputs | guards.outputs())._replace(
+        guard_messages=guards.messages
+    )
 
 
-def input_tensors(kinds: Kinds) -> dict[str, TensorView]:
+def input_tensors(specs: InputSpecs) -> dict[str, TensorView]:
     return {
         name: dense_tensor(Storage(dtype, math.prod(shape)), dtype, shape)
-        for name, (shape, dtype) in kinds.items()
+        for name, (shape, dtype) in specs.items()
     }
 
 
@@ -89,7 +91,7 @@ def _owned(trace: LaunchRecorder, value: Value, taken: set[Storage]) -> TensorVi
     return trace.write(value, trace.empty(value.shape, type_of(value), wide=True))
 
 
-def finished(
+def finish_plan(
     trace: LaunchRecorder, inputs: Mapping[str, TensorView], outputs: dict[str, TensorView]
 ) -> NetworkPlan:
     outside = {tensor.storage for tensor in (*inputs.values(), *outputs.values())}

@@ -136,10 +136,6 @@ def axis_of(axis: int, rank: int) -> int:
     return int(axis) % rank
 
 
-def ceiling(count: int, step: int) -> int:
-    return -(-count // step)
-
-
 def bits_of(number: Any, dtype: str) -> int:
     """The int32 word in which a kernel is given a number."""
     if dtype in FLOATS:

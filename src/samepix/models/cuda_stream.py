@@ -24,7 +24,7 @@ class CudaMemory(Host):
         self.name = name
         self.ordinal = int(name.partition(":")[2] or 0)
         self._device = cast(CudaDevice, get_device(name))
-        self.context = self._device._context
+        self.context = self._device.context
 
     def stream(self, stream: object) -> Stream:
         return self._device.stream(stream)
@@ -52,17 +52,17 @@ class CudaMemory(Host):
         owners = dict.fromkeys(view.owner for view in views)
         with context:
             stream = Stream(handle)
-            producers = device._acquire(owners, caller)
+            producers = device.acquire(owners, caller)
             if stream.id != caller.id:
-                context.mark(caller).precede(stream)
+                context.record(caller).precede(stream)
             try:
                 yield stream
             finally:  # a run that fails may have queued work too
-                done = context.mark(stream)
-                device._allocator.hold(done, (owners, keep), 0)
+                done = context.record(stream)
+                device.allocator.hold(done, (owners, keep), 0)
                 for other in (caller, *producers):
                     done.precede(other)
-            device._allocator.retire()
+            device.allocator.retire()
 
     def copied(self, views: Sequence[View], shape: tuple[int, ...], stream: Stream) -> View:
         """Inside `reading`: dense arrays, gathered in memory of ours.
@@ -75,7 +75,7 @@ class CudaMemory(Host):
             if view.nbytes:
                 call("cuMemcpyDtoDAsync", address, view.address, view.nbytes, stream.handle)
             address += view.nbytes
-        target.owner.handle.written = self.context.mark(stream)
+        target.owner.handle.written = self.context.record(stream)
         return target
 
     def _empty(self, shape: tuple[int, ...], dtype: str, stream: Stream) -> View:

@@ -51,7 +51,7 @@ class Native(Engine):
         self.outputs = [_port(declared.get(n, onnx.ValueInfoProto(name=n))) for n in names]
         self._device = cast(GpuDevice, get_device(settings.place))
         self._executor = executor.Executor(graph, self._device, settings.precision == "float16")
-        self.foresee = self._executor.foresee
+        self.foresee = self._executor.infer_outputs
 
     def run(self, feeds: Mapping[str, View], stream: Any) -> dict[str, View]:
         with _failures():

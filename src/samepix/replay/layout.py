@@ -24,7 +24,7 @@ class Row:
         SIZE,  # height, width, depth and frames
         PLANES,  # an address and the strides of NHWCDF; then twice, for chroma, those of NHW
         IMAGE,  # its index along N
-        SENDING,  # how a GPU gets the planes
+        UPLOAD_MODE,  # how the planes are uploaded to a GPU
         # Measuring writes the next seven. Rows are alike if the first two are equal.
         TYPE,  # the rank of SHAPE and the element type, as one number
         SHAPE,

@@ -20,18 +20,18 @@ def fresh_devices(simulator, monkeypatch):
     for name, value in settings.items():
         simulator[name] = value
     assert int(other_library.cuda("cuCtxGetCurrent")) == 0
-    for card in (0, 1):
-        other_library.finish(card=card)
+    for gpu in (0, 1):
+        other_library.finish(gpu=gpu)
 
 
 @pytest.fixture
 def streams(simulator):
-    """Three streams of the first card."""
-    from other_library import cuda, new_stream, on_card
+    """Three streams of the first GPU."""
+    from other_library import cuda, new_stream, on_gpu
 
     made = [new_stream() for _ in range(3)]
     yield made
-    with on_card():
+    with on_gpu():
         for stream in made:
             cuda("cuStreamDestroy", stream)
 
@@ -41,4 +41,4 @@ def any_driver(request, simulator, monkeypatch):
     from samepix.devices.cuda import driver
 
     simulator["version"] = request.param
-    monkeypatch.setattr(driver, "usable_architecture", lambda card: 90)
+    monkeypatch.setattr(driver, "usable_architecture", lambda gpu: 90)

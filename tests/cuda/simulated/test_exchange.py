@@ -1,4 +1,4 @@
-"""Arrays in and out: what the protocols describe, and which card holds them."""
+"""Arrays in and out: what the protocols describe, and which GPU holds them."""
 
 import os
 from types import SimpleNamespace
@@ -106,7 +106,7 @@ def test_pinned_host_memory_is_host_memory():
         ({"stream": 0}, "forbids stream 0"),
         ({"mask": "any"}, "masked"),
         ({"typestr": "<f8"}, "float64 is not supported"),
-        ({"data": (4096, False)}, "memory that no card holds"),
+        ({"data": (4096, False)}, "memory that no GPU holds"),
         ({"shape": (0, 3, 3), "data": (0, False)}, "no pixels"),
         ({"typestr": "<u2", "shape": (3, 3), "strides": (7, 2)}, "must be aligned"),
     ],
@@ -121,7 +121,7 @@ def test_a_bad_out_is_refused():
     array = InterfaceArray(answer())
     for image, out, message in [
         (photo(), answer(), "out is on cpu"),
-        (photo(), InterfaceArray(answer(), card=1), "out is on cuda:1"),
+        (photo(), InterfaceArray(answer(), gpu=1), "out is on cuda:1"),
         (photo(), interface(array, data=(array.address, True)), "read-only"),
         (interface(array, shape=(9, 11, 3)), array, "shares memory"),
     ]:
@@ -130,9 +130,9 @@ def test_a_bad_out_is_refused():
 
 
 @pytest.mark.parametrize("kind", [*WITH_A_STREAM, DLPackArray])
-def test_the_second_card(kind):
-    array = kind(photo(), card=1)
-    finish(card=1)
+def test_the_second_gpu(kind):
+    array = kind(photo(), gpu=1)
+    finish(gpu=1)
     batch = PIPE(array)
     assert (batch.device, batch.__dlpack_device__()) == ("cuda:1", (2, 1))
     assert opened(batch.__dlpack__()).device == (2, 1)
@@ -142,7 +142,7 @@ def test_the_second_card(kind):
             PIPE(array, device=device)
 
 
-def test_a_result_moves_between_cards():
+def test_a_result_moves_between_gpus():
     batch = sp.Pipeline()(photo(), device="cuda")
     assert opened(batch.to("cuda:0").__dlpack__()).address == opened(batch.__dlpack__()).address
     result = PIPE(batch.to("cuda:1"))
@@ -150,7 +150,7 @@ def test_a_result_moves_between_cards():
     assert_array_equal(result.numpy(), answer())
 
 
-def test_a_card_that_cannot_be_used_says_why(simulator):
+def test_a_gpu_that_cannot_be_used_says_why(simulator):
     with pytest.raises(sp.DeviceError, match="no cuda:2: this machine has 2"):
         get_device("cuda:2")
     simulator["architecture"] = 35

@@ -17,9 +17,9 @@ def counted(simulator, *names):
     return {name: simulator[name] for name in names}
 
 
-@pytest.mark.parametrize("where", ["host", "card"])
+@pytest.mark.parametrize("where", ["host", "GPU"])
 def test_a_steady_loop_neither_waits_nor_allocates(simulator, streams, where):
-    """The card runs three calls behind the host, and a consumer takes each result."""
+    """The GPU runs three calls behind the host, and a consumer takes each result."""
     names = "syncs", "allocations", "events", "modules", "pageable_uploads"
     photos = [noise(9 + index, 11, 3) for index in range(5)]
     images = photos if where == "host" else [TorchTensor(photo, streams[0]) for photo in photos]
@@ -49,7 +49,7 @@ def test_a_host_input_may_be_overwritten_at_once(simulator):
 
 
 def test_a_large_upload_goes_through_bounded_pinned_memory(simulator, monkeypatch):
-    monkeypatch.setattr(transfers, "_SLICE", 64 << 10)
+    monkeypatch.setattr(transfers, "_SLICE_BYTES", 64 << 10)
     monkeypatch.setattr(allocator, "BYTES_IN_FLIGHT", 256 << 10)
     frame, pinned = noise(700, 1000, 3), simulator["pinned_bytes"]
     image = sp.Image(frame).to("cuda")
@@ -63,7 +63,7 @@ def test_an_upload_gathered_by_several_threads():
 
 
 @pytest.mark.parametrize("consumed", [False, True])
-def test_memory_stays_level_when_the_host_runs_ahead(simulator, streams, consumed):
+def test_memory_stays_constant_when_the_host_runs_ahead(simulator, streams, consumed):
     def calls(count):
         for call in range(count):
             batch = PIPE(photo(call % 3), device="cuda", stream=streams[call % 2])
@@ -76,19 +76,19 @@ def test_memory_stays_level_when_the_host_runs_ahead(simulator, streams, consume
 
 
 def test_a_stream_for_each_call_reuses_finished_memory(simulator):
-    from other_library import cuda, new_stream, on_card
+    from other_library import cuda, new_stream, on_gpu
 
     levels = []
     for _ in range(10):
         stream = new_stream()
         PIPE(photo(), device="cuda", stream=stream).to("cpu", stream)
-        with on_card():
+        with on_gpu():
             cuda("cuStreamDestroy", stream)
         levels.append(simulator["bytes"])
     assert levels[2] == levels[-1]
 
 
-def test_an_input_is_let_go_once_it_has_been_read():
+def test_an_input_is_released_once_it_has_been_read():
     batch = PIPE(array := InterfaceArray(photo()))
     alive = weakref.ref(array)
     del array
@@ -110,7 +110,7 @@ def test_idle_memory_past_its_budget_is_freed_after_its_readers(simulator, strea
         assert_array_equal(read(), frame)
 
 
-def test_idle_memory_is_given_back_before_memory_runs_out(simulator):
+def test_idle_memory_is_freed_before_memory_runs_out(simulator):
     simulator["capacity"] = simulator["bytes"] + (1 << 20)
     for height in (400, 300, 450, 350):
         frame = noise(height, 1000)

@@ -1,7 +1,7 @@
 """`Model`'s ordering and lifetimes, under a stand-in for ONNX Runtime's CUDA provider.
 
 The stand-in's model is the identity. Like the real one, it queues work on the stream that it was
-built with, returns at once, and ruins an output's memory when the output is dropped.
+built with, returns at once, and overwrites an output's memory when the output is dropped.
 """
 
 import ctypes
@@ -17,7 +17,7 @@ from other_library import (
     InterfaceArray,
     cuda,
     finish,
-    on_card,
+    on_gpu,
     opened,
     read_later,
     simulate,
@@ -30,8 +30,8 @@ onnxruntime = pytest.importorskip("onnxruntime")
 CPU, CUDA, TENSORRT = (f"{name}ExecutionProvider" for name in ("CPU", "CUDA", "Tensorrt"))
 
 
-def copy_on_the_card(target, source, nbytes, stream):
-    """From the two copies that the simulated driver has, both of which run late."""
+def copy_on_the_gpu(target, source, nbytes, stream):
+    """Emulate a device-to-device copy with the simulated driver's two deferred copies."""
     between = cuda("cuMemHostAlloc", nbytes, 0)
     cuda("cuMemcpyDtoHAsync", between, source, nbytes, stream)
     return driver.cuMemcpyHtoDAsync(target, between, nbytes, stream)
@@ -50,12 +50,12 @@ class Value:
 
 
 class Binding:
-    def bind_input(self, name, kind, card, element, shape, address):
-        self.given = SimpleNamespace(place=(kind, card), address=address)
+    def bind_input(self, name, kind, gpu, element, shape, address):
+        self.given = SimpleNamespace(place=(kind, gpu), address=address)
         self.like = np.empty(shape, element)
 
-    def bind_output(self, name, kind, card):
-        assert (kind, card) == self.given.place
+    def bind_output(self, name, kind, gpu):
+        assert (kind, gpu) == self.given.place
 
     def get_outputs(self):
         return [self.output]
@@ -91,7 +91,7 @@ def engine(monkeypatch):
     monkeypatch.setattr(onnxruntime, "InferenceSession", Session)
     monkeypatch.setattr(onnxruntime, "get_available_providers", lambda: [TENSORRT, CUDA, CPU])
     monkeypatch.setattr(onnxruntime, "preload_dlls", lambda: None, raising=False)
-    monkeypatch.setattr(driver, "cuMemcpyDtoDAsync", copy_on_the_card)
+    monkeypatch.setattr(driver, "cuMemcpyDtoDAsync", copy_on_the_gpu)
     yield seen
     assert not seen.dropped_early
 
@@ -105,15 +105,15 @@ def address(batch, stream=-1):
     return opened(batch.__dlpack__(stream=stream)).address
 
 
-@pytest.mark.parametrize(("device", "card"), [("cuda", 0), ("cuda:1", 1)])
-def test_the_engine_is_bound_to_the_pipelines_buffer(engine, simulator, device, card):
+@pytest.mark.parametrize(("device", "ordinal"), [("cuda", 0), ("cuda:1", 1)])
+def test_the_engine_is_bound_to_the_pipelines_buffer(engine, simulator, device, ordinal):
     model, downloads = identity(device=device), simulator["downloads"]
     outputs = model(photo())
     assert [vars(run) for run in engine.runs] == [
-        {"place": ("cuda", card), "address": address(outputs.inputs["x"])}
+        {"place": ("cuda", ordinal), "address": address(outputs.inputs["x"])}
     ]
     assert simulator["downloads"] == downloads + 2  # the stand-in's work, and the output's copy
-    assert (outputs["y"].device, engine.providers[CUDA]["device_id"]) == (device, card)
+    assert (outputs["y"].device, engine.providers[CUDA]["device_id"]) == (device, ordinal)
     assert_array_equal(outputs["y"].numpy(), answer())
 
 
@@ -169,14 +169,14 @@ def test_an_aligned_array_is_held_and_its_stream_waits(engine, streams):
         assert_array_equal(batch.numpy(), values)
 
 
-def test_host_arrays_of_any_type_travel():
+def test_host_arrays_of_any_type_are_uploaded():
     values = np.arange(6).reshape(3, 2) << 40
     batch = identity("N, 2", "int64", preprocess=None)(values)["y"]
     assert_array_equal(batch.numpy(), values, strict=True)
 
 
 @pytest.mark.parametrize(("fixed", "count"), [(1, 3), (4, 1), (2, 5)])
-def test_fixed_batches_are_cut_and_joined_on_the_card(engine, streams, fixed, count):
+def test_fixed_batches_are_split_and_joined_on_the_gpu(engine, streams, fixed, count):
     model = identity(f"{fixed}, 3, 9, 11")
     batch = model([photo(seed) for seed in range(count)], stream=streams[0])["y"]
     expected = np.concatenate([answer(seed) for seed in range(count)])
@@ -204,7 +204,7 @@ def test_a_dropped_models_stream_is_used_again(engine):
         identity()(photo())["y"].numpy()
         handles.append(engine.providers[CUDA]["user_compute_stream"])
     assert len(set(handles)) == 1
-    with on_card():
+    with on_gpu():
         cuda("cuStreamSynchronize", handles[0])
 
 
@@ -242,7 +242,7 @@ def test_a_provider_that_does_not_start_is_no_fallback(engine):
         identity()
 
 
-def test_an_array_on_another_card_is_not_moved_unasked():
+def test_an_array_on_another_gpu_is_not_moved_unasked():
     batch = PIPE(photo(), device="cuda:1")
     with pytest.raises(sp.InputError, match=r"on cuda:1, but the model runs on cuda;"):
         identity(preprocess=None)(batch)

@@ -1,5 +1,8 @@
-"""Races. The driver runs a stream's work only when something waits for it, so a missing wait
-gives wrong values every time, and each test picks which side of its race runs first."""
+"""Tests of races between streams.
+
+The driver runs a stream's work only when something waits for it. So a missing wait gives wrong
+values every time, and each test picks which side of its race runs first.
+"""
 
 import threading
 import time
@@ -20,7 +23,7 @@ from other_library import (
     cuda,
     finish,
     new_stream,
-    on_card,
+    on_gpu,
     opened,
     order,
     read_later,
@@ -65,7 +68,7 @@ def test_bad_streams_are_refused(simulator, streams):
     for stream in (-1, True, "side", 1 << 64):
         with pytest.raises(sp.DeviceError, match="stream must be"):
             PIPE(photo(), device="cuda", stream=stream)
-    with pytest.raises(sp.DeviceError, match=r"another card.*stream of cuda:1"):
+    with pytest.raises(sp.DeviceError, match=r"another GPU.*stream of cuda:1"):
         PIPE(photo(), device="cuda:1", stream=streams[0])
     simulator["capturing"] = streams[0]
     with pytest.raises(sp.DeviceError, match="CUDA graph"):
@@ -156,14 +159,14 @@ def test_a_result_dropped_while_a_consumer_still_reads(any_driver, streams, name
     finish(ours)
     for seed, (_, read) in enumerate(reads):
         assert_array_equal(read(), answer(seed))
-    assert len({address for address, _ in reads}) <= 4  # they are reused, all the same
+    assert len({address for address, _ in reads}) <= 4  # they are reused nevertheless
 
 
 def test_a_dropped_result_does_not_hold_the_next_behind_its_consumer(simulator, streams):
     ours, reader, _ = streams
     address = exported(PIPE(photo(0), device="cuda", stream=ours), reader)
     seen = np.zeros_like(answer())
-    with on_card():
+    with on_gpu():
         cuda("cuMemcpyDtoHAsync", seen.ctypes.data, address, seen.nbytes, reader)
     PIPE(photo(1), device="cuda", stream=ours)
     finish(ours)
@@ -202,7 +205,7 @@ def test_one_streams_scratch_is_not_handed_to_another(any_driver, streams):
 def test_a_new_stream_with_an_old_handle_is_another_stream():
     first = new_stream()
     batch = sp.Pipeline()(photo(), device="cuda", stream=first)
-    with on_card():
+    with on_gpu():
         cuda("cuStreamDestroy", first)
     assert new_stream() == first
     assert_array_equal(PIPE(batch, stream=first).numpy(), answer())
@@ -262,7 +265,7 @@ def test_a_batch_as_out_waits_for_its_readers(any_driver, streams):
 def test_a_waiting_thread_does_not_hold_up_the_others(simulator, streams):
     PIPE(photo(), device="cuda").numpy()
     simulator["gate_open"] = 0
-    with on_card():
+    with on_gpu():
         simulate("gate", streams[0])
     slow = PIPE(photo(1), device="cuda", stream=streams[0])
     with ThreadPoolExecutor(1) as thread:
@@ -276,7 +279,7 @@ def test_a_waiting_thread_does_not_hold_up_the_others(simulator, streams):
     assert_array_equal(download.result().numpy(), answer(1))
 
 
-def test_threads_share_a_card(streams):
+def test_threads_share_a_gpu(streams):
     chosen, start = [*streams[:2], None, None, PER_THREAD, PER_THREAD], threading.Barrier(6)
     shared = sp.Image(photo(999)).to("cuda", streams[2])
 

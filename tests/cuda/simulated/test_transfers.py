@@ -1,10 +1,10 @@
-"""How host inputs reach the card, by the driver's own counters."""
+"""How host inputs reach the GPU, by the driver's own counters."""
 
 import numpy as np
 import pytest
 from flipping import PIPE, answer, photo
 from numpy.testing import assert_array_equal
-from other_library import TorchTensor, on_card, pinned, simulate
+from other_library import TorchTensor, on_gpu, pinned, simulate
 
 import samepix as sp
 from samepix.devices import get_device
@@ -22,9 +22,9 @@ def linear(*size):
 @pytest.fixture
 def gathered(monkeypatch):
     """The bytes of each copy on the host from now on."""
-    seen, gather = [], staging.Packing.gather
+    seen, gather = [], staging.PackedUpload.gather
     monkeypatch.setattr(
-        staging.Packing, "gather", lambda *given: (seen.append(given[-1]), gather(*given))
+        staging.PackedUpload, "gather", lambda *given: (seen.append(given[-1]), gather(*given))
     )
     return seen
 
@@ -41,13 +41,13 @@ def gathered(monkeypatch):
     ],
     ids=["copy", "third", "quarter", "nv12", "uneven", "crop"],
 )
-def test_the_card_fetches_what_it_reads_of_pinned_memory(
+def test_the_gpu_fetches_what_it_reads_of_pinned_memory(
     simulator, gathered, pipe, format, share, copies
 ):
     array = pinned(noise(360, 600, 3) if format == "rgb" else noise(540, 600))
     image = sp.Image(array, format)
     expected = pipe(image, device="cpu").numpy()
-    for _ in range(2):  # until the tables stay on the card
+    for _ in range(2):  # until the tables stay on the GPU
         pipe(image, device="cuda")
     before = simulator["uploads"], simulator["uploaded_bytes"]
     batch = pipe(image, device="cuda")
@@ -78,7 +78,7 @@ def test_pinned_memory_is_read_without_waiting_for_the_stream(simulator, streams
     frame = noise(250, 200, 3)
     COPY(array := pinned(frame), device="cuda").numpy()
     simulator["gate_open"] = 0
-    with on_card():
+    with on_gpu():
         simulate("gate", streams[0])
     image = sp.Image(array).to("cuda", streams[0]) if moved else array
     batch = COPY(image, device="cuda", stream=streams[0])
@@ -97,11 +97,11 @@ def test_a_move_on_an_idle_stream_fetches_pinned_memory(gathered, streams):
 
 
 def test_each_chunk_is_queued_before_the_next_is_gathered(simulator, monkeypatch):
-    monkeypatch.setattr(get_device("cuda"), "sent_bytes", 2 * photo().nbytes + 32)
-    launches, gather = [], staging.Packing.gather
+    monkeypatch.setattr(get_device("cuda"), "upload_bytes", 2 * photo().nbytes + 32)
+    launches, gather = [], staging.PackedUpload.gather
     with monkeypatch.context() as patch:
         patch.setattr(
-            staging.Packing,
+            staging.PackedUpload,
             "gather",
             lambda *given: (launches.append(simulator["launches"]), gather(*given)),
         )
@@ -123,14 +123,14 @@ def test_an_upload_does_not_overwrite_one_that_a_kernel_has_yet_to_read(simulato
 def test_a_download_goes_through_bounded_pinned_memory(simulator, monkeypatch):
     frame = noise(700, 1000, 3)
     batch = COPY(TorchTensor(frame))
-    monkeypatch.setattr(transfers, "_SLICE", 64 << 10)
+    monkeypatch.setattr(transfers, "_SLICE_BYTES", 64 << 10)
     before = simulator["pinned_bytes"]
     assert_array_equal(batch.numpy()[0], frame)
     assert simulator["pinned_bytes"] - before <= 3 * 64 << 10
 
 
 @pytest.mark.parametrize(("images", "copies"), [(1, 0), (74, 0), (75, 1)])
-def test_a_seen_size_on_the_card_needs_no_copy_up_to_74_images(simulator, images, copies):
+def test_a_seen_size_on_the_gpu_needs_no_copy_up_to_74_images(simulator, images, copies):
     tensors = [TorchTensor(photo(seed)) for seed in range(images)]
     for _ in range(2):
         PIPE(tensors)

@@ -1,67 +1,62 @@
-"""The `cuda` device. It shares the primary context, and so streams, with torch and CuPy."""
+"""The `cuda` device. It uses the primary context, so it shares streams with torch and CuPy."""
 
-from array import array
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from samepix.core import dlpack
 from samepix.core.dtypes import Array
 from samepix.core.interop import LEGACY_STREAM, Borrowed
-from samepix.core.views import HOST, View, address_of
-from samepix.devices.base import Work
+from samepix.core.views import View, address_of
 from samepix.devices.cuda import driver
 from samepix.devices.cuda.allocator import ANY_STREAM, Allocation, Allocator
+from samepix.devices.cuda.arguments import Arguments
 from samepix.devices.cuda.driver import call
-from samepix.devices.cuda.launching import Launcher
 from samepix.devices.cuda.streams import Context, Event, Stream, stream_handle
 from samepix.devices.cuda.transfers import Transfers, is_pinned
-from samepix.devices.gpu import GpuDevice, Memories
-from samepix.devices.gpu.dispatch import Dispatch, KernelSource
-from samepix.devices.gpu.staging import Packing
+from samepix.devices.gpu import GpuDevice
+from samepix.devices.gpu.launch import Launch
+from samepix.devices.gpu.staging import PackedUpload
 from samepix.devices.gpu.table_cache import TableCache
 from samepix.errors import DeviceError, InputError
-from samepix.kernels.gpu.build import Shader
-from samepix.kernels.gpu.records import records_of
-from samepix.kernels.lang.dialects import NEAR_NUMBERS, CudaStageKernel
-from samepix.kernels.lang.gpu import ENTRY
+from samepix.kernels.lang.dialects import INLINE_RECORD_BYTES
+from samepix.kernels.lang.gpu import BLOCK_HEIGHT, BLOCK_WIDTH, ENTRY, KernelInterface
 from samepix.runtime.pool import Lease
 
-_MAX_ARENAS = 8
+_MAX_TABLE_CACHES = 8
+_BLOCK = BLOCK_WIDTH, BLOCK_HEIGHT, 1
 
 
 def open_device(name: str) -> "CudaDevice":
     ordinal, count = int(name.partition(":")[2] or 0), call("cuDeviceGetCount")
     if ordinal >= count:
-        raise DeviceError(f"there is no {name}: this machine has {count} CUDA card(s)")
+        raise DeviceError(f"there is no {name}: this machine has {count} CUDA GPU(s)")
     return CudaDevice(name, call("cuDeviceGet", ordinal))
 
 
 def locate(address: int) -> str:
-    """The name of the card whose memory holds ``address``."""
-    ordinal = driver.card_of(address)
+    """Return the name of the GPU whose memory holds ``address``."""
+    ordinal = driver.ordinal_of(address)
     if ordinal is None:
         raise InputError(
-            "the CUDA array interface points at memory that no card holds",
+            "the CUDA array interface points at memory that no GPU holds",
             hint="was the array freed?",
         )
     return dlpack.cuda_name(ordinal)
 
 
 class CudaDevice(GpuDevice):
-    """Nothing here waits for the GPU, unless the host needs a result or runs too far ahead."""
+    """An NVIDIA GPU. The host waits for it only to get a result, or when too far ahead."""
 
-    def __init__(self, name: str, card: object) -> None:
+    def __init__(self, name: str, gpu: object) -> None:
         super().__init__(name)
-        self._architecture = driver.usable_architecture(card)
-        model = call("cuDeviceGetName", 256, card).partition(b"\0")[0].decode()
+        self._architecture = driver.usable_architecture(gpu)
+        model = call("cuDeviceGetName", 256, gpu).partition(b"\0")[0].decode()
         self.description = f"{model}, sm_{self._architecture}"
-        self._context = Context(name, card)
-        self._allocator = Allocator(self._context)
-        self._transfers = Transfers(self._context, self._allocator)
-        self._launcher = Launcher()
-        self._arenas: dict[int, TableCache | None] = {}
-        self._functions: dict[Shader, object] = {}
-        self._kernels: dict[KernelSource, object] = {}
+        self.context = Context(name, gpu)
+        self.allocator = Allocator(self.context)
+        self._transfers = Transfers(self.context, self.allocator)
+        self._arguments = Arguments()
+        self._table_caches: dict[int, TableCache | None] = {}
 
     def stream(self, stream: object) -> Stream:
         if isinstance(stream, Stream):
@@ -69,173 +64,141 @@ class CudaDevice(GpuDevice):
         handle = stream_handle(stream)
         if handle == LEGACY_STREAM:
             return Stream(handle)
-        with self._context:
-            return self._context.checked_stream(handle)
+        with self.context:
+            return self.context.checked_stream(handle)
 
     def allocate(self, nbytes: int, stream: Stream) -> tuple[int, Lease[Allocation]]:
-        with self._context:
-            lease = self._allocator.block(nbytes, stream)
+        with self.context:
+            lease = self.allocator.block(nbytes, stream)
         return lease.handle.address, lease
 
-    # Order
+    # Ordering between streams
 
-    def run(self, work: Work, stream: Stream) -> None:
-        outputs = set(work.owners)
-        inputs = {p.owner for planes in work.inputs for p in planes if p.device != HOST}
-        with self._context:
+    def _in_order(
+        self,
+        inputs: set[Any],
+        outputs: set[Any],
+        stream: Any,
+        queue: Callable[..., None],
+        *given: Any,
+    ) -> None:
+        with self.context:
             for owner in outputs:
-                if _has_other_users(owner, stream):
-                    self._context.catch_up(stream)
+                # An earlier result that is now overwritten may still be read on another stream.
+                if not isinstance(owner, Borrowed) and owner.handle.streams != {stream.id}:
+                    self.context.wait_for_all(stream)
                     break
             inputs |= outputs
-            producers = self._acquire(inputs, stream)
+            producers = self.acquire(inputs, stream)
             try:
-                super().run(work, stream)
+                queue(*given)
             finally:
                 self._finish(stream, inputs, outputs, producers)
-            self._allocator.retire()
+            self.allocator.retire()
 
-    def _acquire(self, owners: Iterable[Any], stream: Stream) -> list[Stream]:
-        """Queue a wait for whatever is writing these arrays. Give their libraries' streams."""
-        own, handles, asked = stream.id, set(), None
+    def acquire(self, owners: Iterable[Any], stream: Stream) -> list[Stream]:
+        """Make the stream wait for writes to these arrays, and return their libraries' streams."""
+        stream_id, handles, known_type = stream.id, set(), None
         for owner in owners:
             if type(owner) is Lease:
                 owner = owner.handle
-                owner.streams.add(own)
-            elif type(owner) is not asked:
+                owner.streams.add(stream_id)
+            elif type(owner) is not known_type:
                 handles.add(owner.producer(stream.handle))
-                asked = type(owner) if owner.one_stream_for_all else asked
-            if (written := owner.written) is not None and written.stream_id != own:
+                known_type = type(owner) if owner.one_stream_for_all else known_type
+            if (written := owner.written) is not None and written.stream_id != stream_id:
                 written.precede(stream)
         producers = [Stream(handle) for handle in handles if handle and handle != stream.handle]
         for producer in producers:
-            self._context.mark(producer).precede(stream)
+            self.context.record(producer).precede(stream)
         return producers
 
     def _finish(
-        self, stream: Stream, owners: Iterable[Any], results: Iterable[Any], producers: list[Stream]
+        self, stream: Stream, owners: Iterable[Any], outputs: Iterable[Any], producers: list[Stream]
     ) -> None:
-        """Keep what the queued work reads. Our blocks know their streams; others' do not."""
-        event = self._context.mark(stream)
+        """Mark the end of the queued work, and keep other libraries' arrays alive until then."""
+        event = self.context.record(stream)
         self._hold(event, stream, [owner for owner in owners if type(owner) is not Lease])
-        for owner in results:
-            _state(owner).written = event
-        # Their libraries can now go on as if the work had run on their own streams.
+        for owner in outputs:
+            (owner if isinstance(owner, Borrowed) else owner.handle).written = event
+        # Other libraries can now continue as if the work had run on their own streams.
         for producer in producers:
             event.precede(producer)
-        if stream.fetched is not None:
-            fetched, stream.fetched = stream.fetched, None
-            fetched.wait()
+        if stream.pinned_read is not None:
+            pinned_read, stream.pinned_read = stream.pinned_read, None
+            pinned_read.wait()
 
     def _hold(self, event: Event, stream: Stream, borrowed: list[Borrowed]) -> None:
         if stream.leases or borrowed:
             leases, stream.leases = stream.leases, []
-            self._allocator.hold(event, (borrowed, leases), sum([each.nbytes for each in leases]))
+            self.allocator.hold(event, (borrowed, leases), sum([each.nbytes for each in leases]))
 
     def hand_over(self, view: View, stream: int | None) -> None:
-        if stream != -1:  # with which the consumer orders its work itself
+        if stream != -1:  # -1 means that the consumer orders its own work
             handle = stream_handle(stream)
-            with self._context:
-                self._acquire([view.owner], Stream(handle))
-        if isinstance(block := _state(view.owner), Allocation):
-            block.streams.add(ANY_STREAM)
+            with self.context:
+                self.acquire([view.owner], Stream(handle))
+        if not isinstance(view.owner, Borrowed):
+            view.owner.handle.streams.add(ANY_STREAM)
 
     # Transfers
 
     def upload(self, views: Sequence[View], stream: object) -> list[View]:
-        queue, results = self.stream(stream), []
-        with self._context:
+        queue, outputs = self.stream(stream), []
+        with self.context:
             try:
-                moved = super().upload(views, queue)
-                results.append(moved[0].owner)
+                copies = super().upload(views, queue)
+                outputs.append(copies[0].owner)
             finally:
-                self._finish(queue, (), results, [])
-        return moved
+                self._finish(queue, (), outputs, [])
+        return copies
 
     def _is_pinned(self, views: Sequence[View]) -> bool:
         return is_pinned(views)
 
-    def _send(self, packing: Packing, stream: Stream, kept: bool) -> tuple[int, object]:
-        if stream.leases:  # those of the chunk before
-            self._hold(self._context.mark(stream), stream, [])
-        send = self._transfers.upload if kept else self._transfers.upload_beside
-        lease = send(packing, stream)
+    def _upload(self, packed: PackedUpload, stream: Stream, is_kept: bool) -> tuple[int, object]:
+        if stream.leases:  # they belong to the previous chunk
+            self._hold(self.context.record(stream), stream, [])
+        upload = self._transfers.upload if is_kept else self._transfers.upload_overlapped
+        lease = upload(packed, stream)
         return lease.handle.address, lease
 
     def write(self, owner: Any, offset: int, address: int, nbytes: int, stream: Stream) -> None:
         self._transfers.write(owner.handle.address + offset, address, nbytes, stream)
 
-    def download(self, view: View, stream: object) -> View:
-        queue = self.stream(stream)
-        with self._context:
-            self.downloads += 1
-            self._acquire([view.owner], queue)
-            return self._transfers.download(view, queue)
+    def _download(self, owner: Any, low: int, high: int, target: int, stream: Stream) -> None:
+        with self.context:
+            self.acquire([owner], stream)
+            self._transfers.download(low, high, target, stream)
 
     # Kernels
 
-    def _load(self, source: str) -> object:
+    def _compile(self, source: str, interface: KernelInterface) -> object:
         module = call("cuModuleLoadData", driver.compile_cuda(source, self._architecture))
         return call("cuModuleGetFunction", module, ENTRY.encode())
 
-    def _launch(
-        self, shader: Shader, entries: Array, columns: list[int], memories: Memories, stream: Stream
-    ) -> None:
-        if shader not in self._functions:
-            self._functions[shader] = self._load(shader.source(CudaStageKernel))
-        function, launcher = self._functions[shader], self._launcher
-        records = records_of(entries, columns)
-        words, numbers = memories.listing.memory.handle.address, records.numbers
-        if numbers.size <= NEAR_NUMBERS:
-            grid = records.across, records.down, len(numbers)
-            launcher.launch(function, grid, stream, words, 0, array("q", numbers.tobytes()))
-            return
-        place, lease = self.allocate(numbers.nbytes, stream)
-        self.write(lease, 0, address_of(numbers), numbers.nbytes, stream)
-        for start, *grid_of_some in records.grids():
-            launcher.launch(function, grid_of_some, stream, words, place + start)
+    def _launch(self, launches: Sequence[Launch], records: Array, stream: Stream) -> None:
+        (values, inlined, arguments), nbytes = self._arguments.buffers, records.nbytes
+        if nbytes <= INLINE_RECORD_BYTES and launches[0].kernel.interface.is_stage:
+            base, inlined[:nbytes] = 0, records.tobytes()  # so few records are always one launch
+        else:
+            lease = self.allocator.block(nbytes, stream)
+            base = lease.handle.address
+            self._transfers.write(base, address_of(records), nbytes, stream)
+        for kernel, grid, record_bytes, _, tables in launches:
+            function = self._compiled(kernel)
+            values[0], values[1] = tables.address if tables else 0, base + record_bytes.start
+            call("cuLaunchKernel", function, *grid, *_BLOCK, 0, stream.handle, arguments, 0)
 
-    def dispatch(
-        self, dispatches: Sequence[Dispatch], records: Array, results: Sequence[Any], stream: Stream
-    ) -> None:
-        with self._context:
-            functions = [self._kernel(each.kernel) for each in dispatches]
-            owners = {span.owner for each in dispatches for span in each.spans}
-            producers = self._acquire(owners, stream)
-            try:
-                numbers = self._allocator.block(records.nbytes, stream)
-                base, launch = numbers.handle.address, self._launcher.launch
-                self._transfers.write(base, address_of(records), records.nbytes, stream)
-                for function, (_, grid, own, _) in zip(functions, dispatches, strict=True):
-                    launch(function, (*grid, 1), stream, base, base + 4 * own.start)
-            finally:
-                self._finish(stream, owners, results, producers)
-                owners.clear()  # a traceback would otherwise hold their memory
-            self._allocator.retire()
+    def _table_cache(self, stream: Stream) -> TableCache:
+        """Return the stream's own cache, so that it never waits for another stream's tables.
 
-    def _kernel(self, kernel: KernelSource) -> object:
-        function = self._kernels.get(kernel)
-        if function is None:
-            function = self._kernels[kernel] = self._load(kernel.source("cuda"))
-        return function
-
-    def _arena(self, stream: Stream) -> TableCache:
-        """Each stream has its own, so that none waits for another's words.
-
-        A stream may be made for one call, so it keeps one only from its second call on.
+        A stream may be created for one call, so its cache is kept only from its second call on.
         """
-        known = stream.id in self._arenas
-        arena = self._arenas.pop(stream.id, None) or TableCache(self)
-        self._arenas[stream.id] = arena if known else None
-        if len(self._arenas) > _MAX_ARENAS:
-            del self._arenas[next(iter(self._arenas))]
-        return arena
-
-
-def _state(owner: Borrowed | Lease[Allocation]) -> Borrowed | Allocation:
-    return owner if isinstance(owner, Borrowed) else owner.handle
-
-
-def _has_other_users(owner: Borrowed | Lease[Allocation], stream: Stream) -> bool:
-    """Whether an earlier result, now to be overwritten, may still be read on another stream."""
-    return not isinstance(owner, Borrowed) and owner.handle.streams != {stream.id}
+        caches = self._table_caches
+        is_known = stream.id in caches
+        tables = caches.pop(stream.id, None) or TableCache(self)
+        caches[stream.id] = tables if is_known else None
+        if len(caches) > _MAX_TABLE_CACHES:
+            del caches[next(iter(caches))]
+        return tables

@@ -1,4 +1,4 @@
-"""A card's device and pinned memory: when a dropped block may be used again."""
+"""Pools of GPU memory and pinned memory, which decide when a dropped block can be reused."""
 
 import threading
 from collections import deque
@@ -16,15 +16,15 @@ from samepix.runtime.pool import Handle, Lease, Pool
 ANY_STREAM = -2
 
 IDLE_DEVICE_BYTES = 2 << 30
-BYTES_IN_FLIGHT = 128 << 20  # of host inputs, in pinned memory and on the card
+BYTES_IN_FLIGHT = 128 << 20  # of host inputs, in pinned memory and on the GPU
 MAX_IN_FLIGHT = 32
-# So many dropped results are left to their readers before a stream is made to wait for one.
+# This many dropped blocks that are still being read are skipped, before a stream waits for one.
 BUSY_BLOCKS = 2
-_SMALLEST_STAGING, _LARGEST_ROUNDED = 64 << 10, 32 << 20
+_MIN_STAGING, _MAX_ROUNDED = 64 << 10, 32 << 20
 
 
 class Allocation:
-    """Device memory, and the streams whose work may still touch it."""
+    """GPU memory, and the streams whose work may still access it."""
 
     __slots__ = ("address", "fence", "streams", "written")
 
@@ -32,11 +32,11 @@ class Allocation:
         self.address = address
         self.written: Event | None = None
         self.streams: set[int] = set()
-        self.fence: Event | None = None  # after it, no stream touches the dropped block
+        self.fence: Event | None = None  # after it, no stream accesses the dropped block
 
 
 class _InFlight(NamedTuple):
-    """Memory that must stay as it is until the event."""
+    """Memory that must not be reused until the event has completed."""
 
     event: Event
     keep: object
@@ -48,13 +48,13 @@ class _Pool(Pool[Handle]):
 
 
 def staging_size(nbytes: int) -> int:
-    """A power of two: ragged batches would otherwise keep asking for sizes that no block has."""
-    rounded = max(1 << (nbytes - 1).bit_length(), _SMALLEST_STAGING)
-    return rounded if rounded <= _LARGEST_ROUNDED else nbytes
+    """Round up to a power of two, so that ragged batches find pooled blocks of their size."""
+    rounded = max(1 << (nbytes - 1).bit_length(), _MIN_STAGING)
+    return rounded if rounded <= _MAX_ROUNDED else nbytes
 
 
 class Allocator:
-    """The context must be current. The lock is never held while waiting for the GPU."""
+    """Allocates in a context that must be current. It never holds its lock while it waits."""
 
     def __init__(self, context: Context) -> None:
         self._context = context
@@ -67,17 +67,17 @@ class Allocator:
         self._inbound = _Pool(_new_block, 2 * BYTES_IN_FLIGHT, self._surplus.extend)
 
     def block(self, nbytes: int, stream: Stream) -> Lease[Allocation]:
-        """Device memory for the work that is queued on ``stream`` from now on."""
+        """Return GPU memory for the work that is queued on ``stream`` from now on."""
         context, busy = self._context, 0
 
         def usable(block: Allocation) -> bool:
             nonlocal busy
             if block.streams <= {stream.id}:
                 return True
-            shared = len(block.streams) > 1  # otherwise its own stream will be back for it
+            shared = len(block.streams) > 1  # otherwise its own stream will reuse it
             if not context.has_fences:
                 return shared
-            # Its streams may be gone by now, so it is the whole context's work that is watched.
+            # Its streams may have been destroyed, so the fence covers the whole context's work.
             block.fence = block.fence or context.fence()
             busy += shared
             return busy > BUSY_BLOCKS or block.fence.done()
@@ -85,16 +85,16 @@ class Allocator:
         lease = self._take(self._blocks, nbytes, usable)
         block = lease.handle
         if not block.streams <= {stream.id}:
-            context.catch_up(stream, block.fence)
+            context.wait_for_all(stream, block.fence)
         block.streams, block.written, block.fence = {stream.id}, None, None
         return lease
 
     def pinned(self, nbytes: int) -> Lease[int]:
-        """Host memory that the card can read. Pass it to `hold` once a copy is queued."""
+        """Return host memory that the GPU can read. Pass it to `hold` once a copy is queued."""
         return self._take(self._pinned, staging_size(nbytes), None)
 
     def inbound(self, nbytes: int) -> Lease[Allocation]:
-        """Device memory that no stream is using. Pass it to `hold` once its readers are queued."""
+        """Return GPU memory that no stream uses. Pass it to `hold` once its readers are queued."""
         return self._take(self._inbound, staging_size(nbytes), None)
 
     def hold(self, event: Event, keep: object, nbytes: int) -> None:
@@ -103,27 +103,26 @@ class Allocator:
             self._held_bytes += nbytes
 
     def retire(self) -> None:
-        """Let go of what finished work has used, waiting only if too much is in flight."""
+        """Release the memory of finished work. Wait only if too much work is in flight."""
         while self._in_flight:
-            # Dropping an array runs its library's code, so they go after the lock is released.
+            # Dropping an array runs its library's code, so it happens after the lock is released.
             finished = []
             with self._lock:
-                flying = self._in_flight
-                for _ in range(
-                    len(flying) if self._is_full() else 0
-                ):  # streams finish in any order
-                    if flying[0].event.done():
-                        finished.append(self._oldest())
+                pending = self._in_flight
+                # Streams finish in any order, so a full queue is searched to its end.
+                for _ in range(len(pending) if self._is_full() else 0):
+                    if pending[0].event.done():
+                        finished.append(self._pop_oldest())
                     else:
-                        flying.rotate(-1)
-                while flying and flying[0].event.done():
-                    finished.append(self._oldest())
+                        pending.rotate(-1)
+                while pending and pending[0].event.done():
+                    finished.append(self._pop_oldest())
                 if not self._is_full():
                     return
-                oldest = flying[0].event
+                oldest = pending[0].event
             oldest.wait()
 
-    def _oldest(self) -> _InFlight:
+    def _pop_oldest(self) -> _InFlight:
         self._held_bytes -= self._in_flight[0].nbytes
         return self._in_flight.popleft()
 
@@ -137,7 +136,7 @@ class Allocator:
             with self._lock:
                 lease = pool.take(nbytes, usable)
         except OutOfMemory:
-            self._give_back()
+            self._free_idle()
             with suppress(OutOfMemory), self._lock:
                 return pool.take(nbytes, usable)
             kind = "pinned host memory" if pool is self._pinned else "memory"
@@ -149,8 +148,8 @@ class Allocator:
             self._free_surplus()
         return lease
 
-    def _give_back(self) -> None:
-        """Return all that is idle, or will be once the GPU is, to the driver."""
+    def _free_idle(self) -> None:
+        """Wait for the GPU, and then return all idle memory to the driver."""
         call("cuCtxSynchronize")
         self.retire()
         with self._lock:

@@ -1,4 +1,4 @@
-"""NVIDIA's driver API and NVRTC, with their errors turned into ours."""
+"""Wraps NVIDIA's driver API and NVRTC, and converts their errors to `DeviceError`."""
 
 import ctypes
 import os
@@ -26,7 +26,7 @@ _started_in: set[int] = set()  # the process that started the driver
 
 @cache
 def api() -> Any:
-    """The driver's bindings, started."""
+    """Initialise the driver, and return its bindings."""
     if _started_in - {os.getpid()}:
         raise DeviceError(_FORKED)
     try:
@@ -39,7 +39,7 @@ def api() -> Any:
         raise DeviceError(
             "no NVIDIA driver was found", hint="install one, or use device='cpu'"
         ) from error
-    if status.name == "CUDA_ERROR_NOT_INITIALIZED":  # as when it was torch that started it
+    if status.name == "CUDA_ERROR_NOT_INITIALIZED":  # as after a fork from a torch process
         raise DeviceError(f"the NVIDIA driver did not start ({status.name}). Note that {_FORKED}")
     if status:
         raise DeviceError(
@@ -54,7 +54,7 @@ if hasattr(os, "register_at_fork"):
 
 
 def call(name: str, *arguments: object) -> Any:
-    """Call a driver function, and give its result if it has one."""
+    """Call a driver function, and return its result if it has one."""
     returned = getattr(api(), name)(*arguments)
     if status := returned[0]:
         kind = OutOfMemory if status.name == "CUDA_ERROR_OUT_OF_MEMORY" else DeviceError
@@ -64,26 +64,26 @@ def call(name: str, *arguments: object) -> Any:
 
 @cache
 def _pointer_attribute(bindings: Any) -> Any:
-    # Some releases of the bindings, 13.3 among them, say of all memory that it is on card 0.
+    # Some releases of the bindings, 13.3 among them, report that all memory is on GPU 0.
     _, function, _ = bindings.cuGetProcAddress(b"cuPointerGetAttribute", 12000, 0)
     signature = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_int, ctypes.c_uint64)
     return signature(int(function))
 
 
 def _attribute(kind: Any, attribute: int, address: int) -> int | None:
-    """None unless the driver knows the memory."""
+    """Return an attribute of a pointer, or None if the driver does not know the memory."""
     value = kind()
     failed = _pointer_attribute(api())(ctypes.byref(value), attribute, address)
     return None if failed else int(value.value)
 
 
-def card_of(address: int) -> int | None:
-    """The ordinal of the card that holds an address, if one does."""
+def ordinal_of(address: int) -> int | None:
+    """Return the ordinal of the GPU that holds an address, if one does."""
     return _attribute(ctypes.c_int, _POINTER_ORDINAL, address)
 
 
 def is_pinned(low: int, high: int) -> bool:
-    """Whether the addresses from ``low`` up to ``high`` are all in one block of pinned memory."""
+    """Return whether the addresses from ``low`` up to ``high`` are in one pinned allocation."""
     if _attribute(ctypes.c_int, _MEMORY_TYPE, low) != _HOST_MEMORY:
         return False
     first, last = (_attribute(ctypes.c_uint64, _BUFFER_ID, end) for end in (low, high - 1))
@@ -101,10 +101,10 @@ def nvrtc() -> Any:
     return nvrtc
 
 
-def usable_architecture(card: object) -> int:
-    """A card's architecture, such as 90, if NVRTC makes code that it and its driver can run."""
+def usable_architecture(gpu: object) -> int:
+    """Return a GPU's architecture, such as 90. Raise if NVRTC's code could not run on it."""
     major, minor = (
-        call("cuDeviceGetAttribute", getattr(api().CUdevice_attribute, name), card)
+        call("cuDeviceGetAttribute", getattr(api().CUdevice_attribute, name), gpu)
         for name in [f"CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_{end}" for end in ("MAJOR", "MINOR")]
     )
     driver, compiler = call("cuDriverGetVersion") // 1000, nvrtc().nvrtcVersion()[1]
@@ -128,14 +128,14 @@ def _nearest_known(architecture: int) -> int:
 
 
 def compile_cuda(source: str, architecture: int) -> bytes:
-    """Code for a card such as 90, ready for ``cuModuleLoadData``. This needs no driver."""
+    """Compile a module for an architecture such as 90. This needs no driver."""
     version = tuple(nvrtc().nvrtcVersion()[1:])
     return cached(("cuda", source, architecture, version), lambda: _compile(source, architecture))
 
 
 def _compile(source: str, architecture: int) -> bytes:
     compiler, known = nvrtc(), _nearest_known(architecture)
-    # For a card newer than the compiler, the driver translates the nearest PTX.
+    # For a GPU newer than the compiler, the driver translates the nearest PTX.
     kind, prefix = ("CUBIN", "sm") if known == architecture else ("PTX", "compute")
     options = [f"--gpu-architecture={prefix}_{known}".encode(), b"--fmad=false"]
     _, program = compiler.nvrtcCreateProgram(source.encode(), b"stage.cu", 0, [], [])

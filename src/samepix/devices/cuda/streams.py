@@ -1,4 +1,4 @@
-"""A card's context, and the streams and events that order its work."""
+"""A GPU's context, and the streams and events that order its work."""
 
 from typing import Any
 
@@ -12,7 +12,7 @@ _LEGACY_ID = -1
 
 
 def stream_handle(stream: Any) -> int:
-    """The driver's handle for torch's, CuPy's or cuda-core's stream, or for an integer."""
+    """Return the driver's handle for a torch, CuPy or cuda-core stream, or for an integer."""
     if stream is None:
         return LEGACY_STREAM
     if hasattr(stream, "__cuda_stream__"):
@@ -28,19 +28,19 @@ def stream_handle(stream: Any) -> int:
 
 
 class Stream:
-    """A stream for the length of one call; after that its owner may destroy it.
+    """A stream for the duration of one call; after that its owner may destroy it.
 
-    Only ``id`` may be remembered. A handle passes to a new stream, even while the old one's work
-    is running, and handle 2 means another stream on each thread.
+    Only ``id`` may be kept. The driver reuses a handle even while the old stream's work is
+    running, and handle 2 means a different stream on each thread.
     """
 
-    __slots__ = ("fetched", "handle", "id", "leases")
+    __slots__ = ("handle", "id", "leases", "pinned_read")
 
     def __init__(self, handle: int) -> None:
         self.handle = handle
         self.id = _LEGACY_ID if handle == LEGACY_STREAM else int(call("cuStreamGetId", handle))
-        self.leases: list[Any] = []  # memory of ours that the call's work has yet to read
-        self.fetched: Event | None = None  # after it, the caller's pinned memory has been read
+        self.leases: list[Any] = []  # pooled memory that the call's work has yet to read
+        self.pinned_read: Event | None = None  # marks when the caller's pinned memory has been read
 
     def is_idle(self) -> bool:
         return _is_done(*api().cuStreamQuery(self.handle))
@@ -53,7 +53,7 @@ def _is_done(status: Any) -> bool:
 
 
 class Event:
-    """A point in the card's work. Dropped events are recorded again, and never destroyed."""
+    """A point in the GPU's work. Dropped events are reused, and never destroyed."""
 
     __slots__ = ("_spare", "handle", "stream_id")
 
@@ -77,12 +77,12 @@ class Event:
 
 
 class Context:
-    """A card's primary context. ``with`` makes it current, as all else here needs it to be."""
+    """A GPU's primary context. ``with`` makes it current, which every other method requires."""
 
-    def __init__(self, name: str, card: object) -> None:
+    def __init__(self, name: str, gpu: object) -> None:
         self.name = name
         self.has_fences: bool = call("cuDriverGetVersion") >= _CONTEXT_EVENTS_SINCE
-        self._handle = call("cuDevicePrimaryCtxRetain", card)
+        self._handle = call("cuDevicePrimaryCtxRetain", gpu)
         self._spare_events: list[object] = []
 
     def __enter__(self) -> None:
@@ -100,26 +100,26 @@ class Context:
             )
         if int(call("cuStreamGetCtx", handle)) != int(self._handle):
             raise DeviceError(
-                "the stream belongs to another card or context",
+                "the stream belongs to another GPU or context",
                 hint=f"pass a stream of {self.name}",
             )
         return Stream(handle)
 
-    def mark(self, stream: Stream) -> Event:
-        """The end of the work that is now queued on one stream."""
+    def record(self, stream: Stream) -> Event:
+        """Return an event after the work that is now queued on one stream."""
         event = self._event()
         call("cuEventRecord", event.handle, stream.handle)
         event.stream_id = stream.id
         return event
 
     def fence(self) -> Event:
-        """The end of the work that is now queued on all streams. It needs ``has_fences``."""
+        """Return an event after the work that is now queued on all streams, if `has_fences`."""
         event = self._event()
         call("cuCtxRecordEvent", self._handle, event.handle)
         return event
 
-    def catch_up(self, stream: Stream, fence: Event | None = None) -> None:
-        """Put the later work of ``stream`` after all streams' work, up to ``fence`` or to now."""
+    def wait_for_all(self, stream: Stream, fence: Event | None = None) -> None:
+        """Make ``stream`` wait for the work of all streams, up to ``fence`` or up to now."""
         if self.has_fences:
             (fence or self.fence()).precede(stream)
         else:

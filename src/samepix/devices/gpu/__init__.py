@@ -1,207 +1,213 @@
-"""What every GPU does alike: cut work to fit, send host inputs, and group images into launches."""
+"""The base class of GPUs: it splits work to fit, uploads inputs and groups images into launches."""
 
 import threading
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from functools import cache
+from typing import Any
 
 import numpy as np
 
 from samepix.core.device_traits import traits_of
 from samepix.core.dtypes import Array
+from samepix.core.geometry import round_up
 from samepix.core.views import HOST, View
-from samepix.devices.base import Work
+from samepix.devices import host
+from samepix.devices.base import Work, no_stream
 from samepix.devices.gpu import staging
-from samepix.devices.gpu.dispatch import Dispatch
-from samepix.devices.gpu.launch_plan import MAX_IMAGE_BYTES, GpuLimits
-from samepix.devices.gpu.staging import Packing
-from samepix.devices.gpu.table_cache import Listing, TableCache
-from samepix.devices.gpu.uploads import Share, Uploads, entries_of
-from samepix.kernels.gpu.build import MAX_BLOCKS, SHADERS, Shader
-from samepix.kernels.gpu.records import Entry, highest, move, one_for_each_image
+from samepix.devices.gpu.bindings import StageMemory, bound_launches
+from samepix.devices.gpu.launch import Launch, stage_launches
+from samepix.devices.gpu.planning import MAX_IMAGE_BYTES, GpuLimits
+from samepix.devices.gpu.staging import PackedUpload
+from samepix.devices.gpu.table_cache import TableCache
+from samepix.devices.gpu.uploads import UploadPlanner, entries_of, point_at_upload
+from samepix.errors import DeviceError
+from samepix.kernels.gpu.build import MAX_BLOCKS, SHADERS
+from samepix.kernels.gpu.records import Entry, column_maxima, move, one_for_each_image, records_of
+from samepix.kernels.lang.dialects import render
+from samepix.kernels.lang.gpu import KernelInterface
 from samepix.replay.layout import Row
 
-__all__ = ["MAX_IMAGE_BYTES", "GpuDevice", "Memories", "reach"]
 
+class GpuDevice(ABC):
+    """A GPU. A subclass writes the abstract methods, and overrides others if it has streams."""
 
-class Memories(NamedTuple):
-    """The owners of all that some launches read and write."""
-
-    work: Work
-    listing: Listing
-    sent: Any = None  # the host inputs
-    between: Sequence[Any] = (None, None)  # what one level reads there, and what it writes
-
-
-class GpuDevice:
-    """A subclass provides the memory, `_send`, `write`, `_arena` and `_launch`."""
-
-    name: str
-    place: str
-    chunk_bytes = 256 << 20  # of scratch memory at once
-    sent_bytes = 32 << 20  # of host inputs, whose kernels then run while the next are on their way
-    window_bytes: int | None = None  # the most memory that a kernel can be given, if limited
-    grid_width = MAX_BLOCKS
+    description: str
+    chunk_bytes = 256 << 20  # the most scratch memory in use at once
+    upload_bytes = 32 << 20  # host inputs go up in parts of this size, overlapping with kernels
+    max_binding_bytes: int | None = None  # the most memory in one binding, if there are no pointers
+    max_bindings: int | None = None  # for one kernel, if there are no pointers
+    max_grid_width = MAX_BLOCKS
     loop_limit: int | None = None  # iterations after which the driver ends a thread's loops
-    most_bindings: int | None = None  # buffers for one kernel, if limited
-    uploads = downloads = 0  # transfers of arrays so far; a launch's own numbers do not count
+    uploads = downloads = 0  # the number of array transfers so far, without records and tables
 
     def __init__(self, name: str) -> None:
         self.name = self.place = name
         self.traits = traits_of(name)
-        self._arena_lock = threading.Lock()
+        self._tables, self._tables_lock = TableCache(self), threading.Lock()
+        self._compiled = cache(lambda x: self._compile(render(x, self.traits), x.interface))
 
-    @property
-    def limits(self) -> GpuLimits:
-        values = self.name, self.window_bytes, self.grid_width, self.loop_limit
-        return tuple.__new__(GpuLimits, values)
+    @abstractmethod
+    def allocate(self, nbytes: int, stream: Any) -> tuple[int, Any]:
+        """Return an address, and an owner that keeps the memory from being reused."""
+
+    @abstractmethod
+    def write(self, owner: Any, offset: int, address: int, nbytes: int, stream: Any) -> None:
+        """Queue a copy of host memory. The host memory may change once this returns."""
+
+    @abstractmethod
+    def _upload(self, packed: PackedUpload, stream: Any, is_kept: bool) -> tuple[int, Any]:
+        """Queue a copy of host arrays to new memory, and return its address and owner.
+
+        Unless the copy ``is_kept``, only the launches before the next upload may read it.
+        """
+
+    @abstractmethod
+    def _download(self, owner: Any, low: int, high: int, target: int, stream: Any) -> None:
+        """Wait for queued work, and copy a range of addresses to the host address ``target``."""
+
+    @abstractmethod
+    def _compile(self, source: str, interface: KernelInterface) -> Any:
+        """Compile a kernel. `_compiled` calls this once for each `KernelSource`."""
+
+    @abstractmethod
+    def _launch(self, launches: Sequence[Launch], records: Array, stream: Any) -> None:
+        """Copy the records to the GPU, and queue the launches in order."""
 
     def stream(self, stream: object) -> Any:
-        raise NotImplementedError
+        no_stream(self.name, stream)
 
-    def allocate(self, nbytes: int, stream: Any) -> tuple[int, object]:
-        raise NotImplementedError
+    def hand_over(self, view: View, stream: int | None) -> None:
+        raise DeviceError(f"{self.name} memory cannot be shared with another library")
+
+    def _in_order(
+        self,
+        inputs: set[Any],
+        outputs: set[Any],
+        stream: Any,
+        queue: Callable[..., None],
+        *given: Any,
+    ) -> None:
+        """Call ``queue(*given)``, ordering its work with other streams' use of these owners."""
+        queue(*given)
 
     def _is_pinned(self, views: Sequence[View]) -> bool:
-        """Whether the GPU had better fetch these host arrays itself."""
+        """Return whether the GPU should copy these host arrays directly, without staging."""
         return False
 
-    def _send(self, packing: Packing, stream: Any, kept: bool) -> tuple[int, object]:
-        """Queue a copy of the packed memory into an allocation.
+    def _table_cache(self, stream: Any) -> TableCache:
+        return self._tables
 
-        Unless it is ``kept``, only the launches before the next `_send` may read that.
-        """
-        raise NotImplementedError
-
-    def write(self, owner: Any, offset: int, address: int, nbytes: int, stream: Any) -> None:
-        """Queue a copy of host memory, which is read at once."""
-        raise NotImplementedError
-
-    def _arena(self, stream: Any) -> TableCache:
-        raise NotImplementedError
-
-    def _launch(
-        self, shader: Shader, entries: Array, columns: list[int], memories: Memories, stream: Any
+    def submit(
+        self, launches: Sequence[Launch], records: Array, outputs: set[Any], stream: Any
     ) -> None:
-        """The entries have one image each, and ``columns`` are their `highest`."""
-        raise NotImplementedError
-
-    def dispatch(
-        self, dispatches: Sequence[Dispatch], records: Array, results: Sequence[Any], stream: Any
-    ) -> None:
-        """Queue kernels in order. ``results`` own the new memory that others will read."""
-        raise NotImplementedError
+        """Queue launches in order. ``outputs`` own the memory that later work will read."""
+        owners = {buffer.owner for launch in launches for buffer in launch.buffers}
+        self._in_order(owners, outputs, stream, self._launch, launches, records, stream)
 
     def upload(self, views: Sequence[View], stream: object) -> list[View]:
         if 0 in views[0].shape:  # a batch of no regions
             address, owner = self.allocate(1, self.stream(stream))
-            return [
-                view._replace(address=address, device=self.place, owner=owner) for view in views
-            ]
-        copies = staging.dense(views)
-        views, is_direct = copies or views, not copies and self._is_pinned(views)
-        parcel = staging.whole(views, is_direct)
-        base, owner = self._send(Packing([parcel]), self.stream(stream), kept=True)
+            return [x._replace(address=address, device=self.place, owner=owner) for x in views]
+        copies = staging.dense_copies(views)
+        payload = staging.payload_of(copies or views, not copies and self._is_pinned(views))
+        base, owner = self._upload(PackedUpload([payload]), self.stream(stream), is_kept=True)
         self.uploads += 1
         return [
-            View(base + shift + view.address, *view[1:4], self.place, owner)
-            for view, shift in zip(views, parcel.shifts, strict=True)
+            View(base + shift + x.address, x.shape, x.strides, x.dtype, self.place, owner)
+            for x, shift in zip(copies or views, payload.shifts, strict=True)
         ]
 
+    def download(self, view: View, stream: object) -> View:
+        stream, (low, high) = self.stream(stream), view.extent()
+        if not self.traits.has_pointers:  # buffers are copied in whole words
+            low, high = low - low % 4, round_up(high, 4)
+        address, owner = host.allocate(high - low)
+        self._download(view.owner, low, high, address, stream)
+        self.downloads += 1
+        return View(address + view.address - low, view.shape, view.strides, view.dtype, HOST, owner)
+
     def run(self, work: Work, stream: Any) -> None:
-        limits, start, shipping = self.limits, work.bounds[0], None
+        inputs, has_host_input = set(), False
         for planes in work.inputs:
             if planes[0].device == HOST:
-                shipping = Uploads(work, limits, self._is_pinned)
-                break
-        while start < work.bounds[-1]:
-            # Tables are on their way before another thread can rely on them.
-            with self._arena_lock:
-                listing = self._arena(stream).listed(work, start, limits, stream)
-            if shipping is None:
-                memories = tuple.__new__(Memories, (work, listing, None, (None, None)))
-                self._run_rows(listing.entries, memories, stream)
+                has_host_input = True
             else:
-                budget = min(self.sent_bytes, self.chunk_bytes)
-                for shares, entries in shipping.uploads(listing, start, budget):
-                    if self.window_bytes is not None:  # each frame's window must end in its parcel
-                        entries = one_for_each_image(entries)
-                    sent = self._delivered(shares, entries, stream)
-                    self._run_rows(entries, Memories(work, listing, sent), stream)
-            start = listing.end
+                for plane in planes:
+                    inputs.add(plane.owner)
+        self._in_order(inputs, set(work.owners), stream, self._run, work, has_host_input, stream)
 
-    def _delivered(self, shares: Sequence[Share], entries: Array, stream: Any) -> object:
-        """Send the parcels, point the entries at them, and return the owner of their memory."""
-        packing = Packing([share.parcel for share in shares if share.parcel])
-        if not packing.nbytes:
-            return None
-        base, owner = self._send(packing, stream, kept=False)
-        self.uploads += 1
-        # For each share: whether it was sent, where its parcel lies, and how far each plane moves.
-        moves = [[0] * 6] * len(shares)
-        for index, (_, _, parcel) in enumerate(shares):
-            if parcel is not None:
-                start = base + packing.offsets[id(parcel)]
-                shifts = [start + shift for shift in parcel.shifts]
-                moves[index] = [len(shifts), start, start + parcel.nbytes, *(shifts * 3)[:3]]
-        own = np.array(moves)
-        if len(entries) > len(shares):  # or else each share has one, which reads its parcel
-            ends = [share.end for share in shares]
-            own = own[np.searchsorted(ends, entries[:, Entry.ROW], "right")]
-            own *= 1 - entries[:, Entry.READS_BETWEEN, None]
-        planes = entries[:, Entry.PLANE_0 : Entry.TARGET]
-        planes += own[:, 3:]
-        if self.window_bytes is not None:
-            reaches = entries[:, Entry.SOURCE_LOW : Entry.TARGET_LOW]
-            moved = np.minimum(np.maximum(reaches + own[:, 3:4], own[:, 1:2]), own[:, 2:3])
-            np.copyto(reaches, np.where(own[:, :1] > 1, own[:, 1:3], moved), where=own[:, :1] > 0)
-        return owner
+    def _run(self, work: Work, has_host_input: bool, stream: Any) -> None:
+        limits, start = self._limits(), work.bounds[0]
+        planner = UploadPlanner(work, limits, self._is_pinned) if has_host_input else None
+        while start < work.bounds[-1]:
+            # The copy of new tables is queued before another thread can rely on them.
+            with self._tables_lock:
+                entries, end, tables = self._table_cache(stream).plan(work, start, limits, stream)
+            memory = tuple.__new__(StageMemory, (work, tables, None, (None, None)))
+            if planner is None:
+                self._run_rows(entries, memory, stream)
+            else:
+                budget = min(self.upload_bytes, self.chunk_bytes)
+                for groups, due in planner.uploads(entries, start, end, budget):
+                    if not limits.has_pointers:  # each frame's binding must end within its payload
+                        due = one_for_each_image(due)
+                    packed = PackedUpload([group.payload for group in groups if group.payload])
+                    owner = None
+                    if packed.nbytes:
+                        base, owner = self._upload(packed, stream, is_kept=False)
+                        self.uploads += 1
+                        point_at_upload(due, groups, packed, base, limits)
+                    self._run_rows(due, StageMemory(work, tables, owner), stream)
+            start = end
 
-    def _run_rows(self, entries: Array, memories: Memories, stream: Any) -> None:
-        """Run them in chunks whose memory between stages fits."""
-        columns = highest(entries)
-        if not (last_level := columns[Entry.LEVEL]):
-            self._run_level(entries, columns, memories, stream)
+    def _limits(self) -> GpuLimits:
+        max_bytes = self.max_binding_bytes or MAX_IMAGE_BYTES
+        has_pointers = self.traits.has_pointers
+        values = self.name, has_pointers, max_bytes, self.max_grid_width, self.loop_limit
+        return tuple.__new__(GpuLimits, values)
+
+    def _run_rows(self, entries: Array, memory: StageMemory, stream: Any) -> None:
+        """Run the entries level by level, in chunks whose intermediate images fit in memory."""
+        maxima = column_maxima(entries)
+        if not (last_level := maxima[Entry.LEVEL]):
+            self._run_level(entries, maxima, memory, stream)
             return
-        # A kernel that is given buffers may not read the one that it writes, so levels alternate.
-        buffers = 2 if last_level > 1 and self.window_bytes is not None else 1
+        # Without pointers a kernel cannot read the buffer that it writes, so levels alternate.
+        buffers = 2 if last_level > 1 and not self.traits.has_pointers else 1
         first, budget = entries[0, Entry.ROW], self.chunk_bytes // buffers
-        sizes = memories.work.rows.table[first : columns[Entry.ROW] + 1, Row.BETWEEN_BYTES]
+        sizes = memory.work.rows.table[first : maxima[Entry.ROW] + 1, Row.BETWEEN_BYTES]
         offsets, start = np.concatenate([[0], sizes.cumsum()]), 0
         while start < len(sizes):
             end = max(offsets.searchsorted(offsets[start] + budget, "right") - 1, start + 1)
             nbytes = int(offsets[end] - offsets[start]) or 1
             between = [self.allocate(nbytes, stream) for _ in range(buffers)]
-            own = entries_of(entries, first + start, first + end)
+            chunk = entries_of(entries, first + start, first + end)
             for level in range(last_level + 1):
-                if len(due := own[own[:, Entry.LEVEL] == level]):
-                    (source, read), (target, written) = (
-                        between[each % buffers] for each in (level - 1, level)
-                    )
+                if len(due := chunk[chunk[:, Entry.LEVEL] == level]):
+                    source, source_owner = between[(level - 1) % buffers]
+                    target, target_owner = between[level % buffers]
                     bases = offsets[due[:, Entry.ROW] - first] - offsets[start]
-                    move(
-                        due,
-                        (bases + source) * due[:, Entry.READS_BETWEEN],
-                        (bases + target) * due[:, Entry.WRITES_BETWEEN],
-                    )
-                    held = memories._replace(between=(read, written))
-                    self._run_level(due, highest(due), held, stream)
+                    source_shifts = (bases + source) * due[:, Entry.READS_BETWEEN]
+                    move(due, source_shifts, (bases + target) * due[:, Entry.WRITES_BETWEEN])
+                    level_memory = memory._replace(between=(source_owner, target_owner))
+                    self._run_level(due, column_maxima(due), level_memory, stream)
             start = end
 
     def _run_level(
-        self, entries: Array, columns: list[int], memories: Memories, stream: Any
+        self, entries: Array, maxima: list[int], memory: StageMemory, stream: Any
     ) -> None:
-        """``columns`` are the `highest` of the entries."""
-        entries = one_for_each_image(entries) if columns[Entry.IMAGES] > 1 else entries
-        serial = columns[Entry.SHADER]
-        if len(entries) == 1 or (serials := entries[:, Entry.SHADER]).min() == serial:
-            self._launch(SHADERS[serial], entries, columns, memories, stream)
+        """Launch each kernel of these entries once. ``maxima`` are their `column_maxima`."""
+        entries = one_for_each_image(entries) if maxima[Entry.IMAGES] > 1 else entries
+        if len(entries) > 1 and (ids := entries[:, Entry.SHADER]).min() != maxima[Entry.SHADER]:
+            for shader_id in dict.fromkeys(ids.tolist()):
+                selected = entries[ids == shader_id]
+                self._run_level(selected, column_maxima(selected), memory, stream)
             return
-        for serial in dict.fromkeys(serials.tolist()):
-            own = entries[serials == serial]
-            self._launch(SHADERS[serial], own, highest(own), memories, stream)
-
-
-def reach(views: Sequence[View]) -> tuple[int, int]:
-    """The lowest address in the views, and the one after their highest."""
-    lows, highs = zip(*[view.extent() for view in views], strict=True)
-    return min(lows), max(highs)
+        shader = SHADERS[maxima[Entry.SHADER]]
+        if self.traits.has_pointers:
+            records = records_of(entries, maxima)
+            launches = stage_launches(shader, maxima, range(len(records)), (), memory.tables)
+        else:
+            launches, records = bound_launches(shader, entries, memory, self._limits())
+        self._launch(launches, records, stream)

@@ -5,12 +5,7 @@ from typing import Any, NamedTuple
 
 from samepix.executor.kernels import lookups, products, reduction, windows
 from samepix.executor.kernels.context import Instruction, Layout, NetworkKernelContext
-from samepix.executor.kernels.dialects import (
-    CudaNetworkKernel,
-    NetworkKernel,
-    Operand,
-    WgslNetworkKernel,
-)
+from samepix.kernels.lang.gpu import Kernel, KernelInterface
 
 _CORES: dict[str, Callable[..., None]] = {
     "map": lookups.elementwise,
@@ -25,23 +20,19 @@ _CORES: dict[str, Callable[..., None]] = {
     "max pool": windows.max_pool,
     "average pool": windows.average_pool,
 }
-_DIALECTS: dict[str, type[NetworkKernel]] = {"cuda": CudaNetworkKernel, "wgsl": WgslNetworkKernel}
 
 
 class NetworkVariant(NamedTuple):
-    """All that shapes a kernel: ranks, types and functions, but no length."""
+    """The `KernelSource` of a network's launch. It has ranks, types and functions, but no size."""
 
     core: str
     options: tuple[Any, ...]
     program: tuple[Instruction, ...]
-    operands: tuple[Operand, ...]
+    interface: KernelInterface
     layout: Layout
-    page_bytes: int | None
-    shared: bool = False  # by several runs, each of which has a row of the grid
+    is_shared: bool = False  # by several runs, each of which has a row of the grid
 
-    def source(self, language: str) -> str:
-        kernel = _DIALECTS[language](self.operands, self.page_bytes)
-        context = NetworkKernelContext(kernel, self.layout, self.program, self.shared)
-        with kernel.when(context.block < context["grid"][1]):  # a grid has spare blocks
+    def generate(self, kernel: Kernel) -> None:
+        context = NetworkKernelContext(kernel, self.layout, self.program, self.is_shared)
+        with kernel.when(context.block < context["grid"][1]):  # a grid may have spare blocks
             _CORES[self.core](context, *self.options)
-        return kernel.source()

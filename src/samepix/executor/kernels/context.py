@@ -5,12 +5,11 @@ from itertools import count
 from typing import NamedTuple
 
 from samepix.core.dtypes import ITEMSIZE
-from samepix.executor.kernels.dialects import NetworkKernel
 from samepix.executor.kernels.functions import FUNCTIONS, cast
 from samepix.executor.tensors import FLOATS
 from samepix.kernels.lang import float16
 from samepix.kernels.lang.expr import Expr
-from samepix.kernels.lang.gpu import BLOCK_HEIGHT, BLOCK_WIDTH
+from samepix.kernels.lang.gpu import BLOCK_HEIGHT, BLOCK_WIDTH, Kernel
 
 THREADS = BLOCK_WIDTH * BLOCK_HEIGHT
 Point = Sequence[Expr]
@@ -27,15 +26,15 @@ class NetworkKernelContext:
     """Every size is a field. An operand's field is its offset and then its strides."""
 
     def __init__(
-        self, k: NetworkKernel, layout: Layout, program: Sequence[Instruction], shared: bool
+        self, k: Kernel, layout: Layout, program: Sequence[Instruction], shared: bool
     ) -> None:
         self.k, self._program = k, program
-        self._slots = {operand.name: index for index, operand in enumerate(k.operands)}
+        self._slots = {operand.name: index for index, operand in enumerate(k.buffers)}
         # The first field is the grid's width, or if runs share it, the words that each has.
-        stride = k.record(k.index(2 * len(k.operands)))
+        stride = k.record(k.index(2 * len(k.buffers)))
         first = k.block_y * stride if shared else k.index(0)
-        self._starts = [k.pointer(first + 2 * index) for index in range(len(k.operands))]
-        places = count(2 * len(k.operands))
+        self._starts = [k.pointer(first + 2 * index) for index in range(len(k.buffers))]
+        places = count(2 * len(k.buffers))
         self._fields = {
             name: [k.record(first + next(places)) for _ in range(length)] for name, length in layout
         }
@@ -50,7 +49,7 @@ class NetworkKernelContext:
         return self.k.record(index + self._table)
 
     def is_float(self, name: str) -> bool:
-        return self.k.operands[self._slots[name]].dtype in FLOATS
+        return self.k.buffers[self._slots[name]].dtype in FLOATS
 
     def product(self, lengths: Point) -> Expr:
         total = self.k.index(1)
@@ -78,12 +77,12 @@ class NetworkKernelContext:
     def load(self, name: str, place: Expr, wanted: Expr | None = None) -> Expr:
         """An element, or 0 where it is not wanted, in which case ``place`` may be anything."""
         k, slot = self.k, self._slots[name]
-        dtype = k.operands[slot].dtype
+        dtype = k.buffers[slot].dtype
         place = place if wanted is None else k.where(wanted, place, 0)
-        bits = k.read(slot, self._starts[slot] + place * ITEMSIZE[dtype])
+        bits = k.load(self._starts[slot] + place * ITEMSIZE[dtype], slot)
         bits = bits if wanted is None else k.where(wanted, bits, 0)
         if dtype == "float16":
-            return k.from_half(bits)
+            return k.from_float16(bits)
         return k.bitcast(bits, "f32") if dtype == "float32" else bits
 
     def chosen(self, index: Expr, options: Sequence[Expr]) -> Expr:
@@ -114,7 +113,7 @@ class NetworkKernelContext:
         self._store(self.place("target", point), values[-1])
 
     def _store(self, place: Expr, value: Expr) -> None:
-        k, dtype = self.k, self.k.operands[0].dtype
+        k, dtype = self.k, self.k.buffers[0].dtype
         address = self._starts[0] + place * ITEMSIZE[dtype]
         bits = float16.to_float16_bits(k, value) if dtype == "float16" else k.bitcast(value, "i32")
         k.store(address, bits)

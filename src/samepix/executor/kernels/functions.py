@@ -3,10 +3,10 @@
 import operator
 from collections.abc import Callable
 
-from samepix.executor.kernels.dialects import NetworkKernel
 from samepix.executor.tensors import FLOATS
 from samepix.kernels.lang import float16
 from samepix.kernels.lang.expr import F32, I32, Expr
+from samepix.kernels.lang.gpu import Kernel
 
 _NAN_BITS, _INFINITY_BITS, _ONE_BITS = 0x7FC00000, 0x7F800000, 0x3F800000
 _VAST_BITS = 0x4E800000  # of 2**30; NaN's are more
@@ -17,24 +17,24 @@ _ERF_SCALE = 0.3275911
 _ERF_TERMS = 1.061405429, -1.453152027, 1.421413741, -0.284496736, 0.254829592
 
 
-def from_bits(k: NetworkKernel, bits: int) -> Expr:
+def from_bits(k: Kernel, bits: int) -> Expr:
     """WGSL refuses constant infinities and NaN, but not variables that hold them."""
     return k.bitcast(k.variable(k.constant(bits, I32)).value, "f32")
 
 
-def lowest(k: NetworkKernel, is_float: bool) -> Expr:
+def lowest(k: Kernel, is_float: bool) -> Expr:
     return from_bits(k, _INFINITY_BITS - (1 << 31)) if is_float else k.index(1 - (1 << 31)) - 1
 
 
-def magnitude(k: NetworkKernel, x: Expr) -> Expr:
+def magnitude(k: Kernel, x: Expr) -> Expr:
     return k.bitcast(k.bitcast(x, "i32") & 0x7FFFFFFF, "f32")
 
 
-def is_nan(k: NetworkKernel, x: Expr) -> Expr:
+def is_nan(k: Kernel, x: Expr) -> Expr:
     return float16.is_nan(k, x) if x.type == F32 else x.differs(x)
 
 
-def _erf(k: NetworkKernel, x: Expr) -> Expr:
+def _erf(k: Kernel, x: Expr) -> Expr:
     t = 1.0 / (1.0 + _ERF_SCALE * magnitude(k, x))
     series = k.constant(0, F32)
     for term in _ERF_TERMS:
@@ -43,19 +43,19 @@ def _erf(k: NetworkKernel, x: Expr) -> Expr:
     return k.where(x < 0, 0.0 - size, size)
 
 
-def _at_least(k: NetworkKernel, x: Expr, low: Expr) -> Expr:
+def _at_least(k: Kernel, x: Expr, low: Expr) -> Expr:
     return k.where((x < low) & k.where(is_nan(k, x), 0, 1).equals(1), low, x)
 
 
-def _at_most(k: NetworkKernel, x: Expr, high: Expr) -> Expr:
+def _at_most(k: Kernel, x: Expr, high: Expr) -> Expr:
     return k.where((x > high) & k.where(is_nan(k, x), 0, 1).equals(1), high, x)
 
 
-def _tanh(k: NetworkKernel, x: Expr) -> Expr:
+def _tanh(k: Kernel, x: Expr) -> Expr:
     return k.where(is_nan(k, x), x, k.call("tanh", k.clip(x, -_TANH_IS_ONE, _TANH_IS_ONE)))
 
 
-def _power(k: NetworkKernel, base: Expr, exponent: Expr) -> Expr:
+def _power(k: Kernel, base: Expr, exponent: Expr) -> Expr:
     """Whole exponents multiply, since a logarithm would be inexact and lose the base's sign."""
     x, y = k.convert(base, "f32"), k.convert(exponent, "f32")
     is_whole = k.floor(y).equals(y)
@@ -71,7 +71,7 @@ def _power(k: NetworkKernel, base: Expr, exponent: Expr) -> Expr:
     return k.where(multiplies, whole, k.convert(_by_logarithm(k, x, y), base.type.element))
 
 
-def _by_logarithm(k: NetworkKernel, x: Expr, y: Expr) -> Expr:
+def _by_logarithm(k: Kernel, x: Expr, y: Expr) -> Expr:
     """For a fraction or a vast exponent, with C's rules for 0 and infinity: drivers differ."""
     size, reach = (k.bitcast(magnitude(k, value), "i32") for value in (x, y))
     infinity, nan = from_bits(k, _INFINITY_BITS), from_bits(k, _NAN_BITS)
@@ -87,19 +87,19 @@ def _by_logarithm(k: NetworkKernel, x: Expr, y: Expr) -> Expr:
     return k.where(k.bitcast(x, "i32").equals(_ONE_BITS), 1, result)
 
 
-def _outgrows(k: NetworkKernel, x: Expr) -> Expr:
+def _outgrows(k: Kernel, x: Expr) -> Expr:
     return k.where(is_nan(k, x) | (magnitude(k, x) > _SURELY_32_BITS), 1, 0)
 
 
-def _divide(k: NetworkKernel, x: Expr, y: Expr) -> Expr:
+def _divide(k: Kernel, x: Expr, y: Expr) -> Expr:
     return x / y if y.type == F32 else x.trunc_div(k.where(y.equals(0), 1, y))
 
 
-def cast(k: NetworkKernel, x: Expr, dtype: str) -> Expr:
+def cast(k: Kernel, x: Expr, dtype: str) -> Expr:
     if dtype == "bool":
         return k.where(x.differs(0) | is_nan(k, x), 1, 0)
     x = k.convert(x, "f32" if dtype in FLOATS else "i32")
-    return k.from_half(float16.to_float16_bits(k, x)) if dtype == "float16" else x
+    return k.from_float16(float16.to_float16_bits(k, x)) if dtype == "float16" else x
 
 
 def _plain(function: Callable[[Expr, Expr], Expr]) -> Callable[..., Expr]:

@@ -6,9 +6,9 @@ keeps ``height`` rows and 4 columns of the tile in registers.
 
 from collections.abc import Callable, Sequence
 
+from samepix.core.geometry import ceil_div
 from samepix.executor.kernels.context import NetworkKernelContext, Point
 from samepix.executor.kernels.windows import each_tap, under_tap
-from samepix.executor.tensors import ceiling
 from samepix.kernels.lang.expr import F32, Expr
 from samepix.kernels.lang.gpu import BLOCK_HEIGHT, BLOCK_WIDTH
 
@@ -32,7 +32,7 @@ class _Tile:
         # What a thread fetches. Past an edge it repeats the last, whose sums are not stored.
         self.rows = [
             k.minimum(self._top + k.thread_x + BLOCK_WIDTH * i, self._rows - 1)
-            for i in range(ceiling(tile_rows, BLOCK_WIDTH))
+            for i in range(ceil_div(tile_rows, BLOCK_WIDTH))
         ]
         self.columns = [
             k.minimum(self._left + BLOCK_WIDTH * j, self._columns - 1) for j in range(_WIDTH)

@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from samepix.core.dtypes import Array
+from samepix.core.geometry import ceil_div
 from samepix.executor.fusion import LaunchRecorder, blocks_for
 from samepix.executor.nodes import Node
 from samepix.executor.tensors import (
@@ -16,7 +17,6 @@ from samepix.executor.tensors import (
     Value,
     axis_of,
     bits_of,
-    ceiling,
     common_shape,
     type_of,
     with_item,
@@ -96,7 +96,7 @@ def slice_(
 def split(t: LaunchRecorder, node: Node, x: Value, given: Array | None = None) -> list[Value]:
     axis, parts = axis_of(node.get("axis", 0), len(x.shape)), len(node.outputs)
     length = x.shape[axis]
-    even = ceiling(length, parts)
+    even = ceil_div(length, parts)
     sizes = node.integers("split", given) or [*[even] * (parts - 1), length - even * (parts - 1)]
     if sum(sizes) != length or min(sizes) < 0:
         raise ShapeError(f"a length of {length} cannot be split into {sizes}")

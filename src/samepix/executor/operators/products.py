@@ -2,6 +2,7 @@
 
 import math
 
+from samepix.core.geometry import ceil_div
 from samepix.executor.fusion import LaunchRecorder
 from samepix.executor.kernels.products import TILE_COLUMNS, TILE_DEPTH
 from samepix.executor.nodes import Node
@@ -12,7 +13,6 @@ from samepix.executor.tensors import (
     ShapeError,
     TensorView,
     Value,
-    ceiling,
     common_shape,
 )
 from samepix.kernels.lang.gpu import BLOCK_HEIGHT
@@ -24,13 +24,13 @@ _FETCH_ROWS = 2  # what a slab costs beside its sums, in rows
 
 def best_height(rows: int) -> int:
     """A taller tile reads less for each sum, and may waste more rows."""
-    return min(_HEIGHTS, key=lambda n: ceiling(rows, n * BLOCK_HEIGHT) * (n + _FETCH_ROWS))
+    return min(_HEIGHTS, key=lambda n: ceil_div(rows, n * BLOCK_HEIGHT) * (n + _FETCH_ROWS))
 
 
 def tiling(height: int, matrices: int, rows: int, columns: int, depth: int) -> tuple[int, int]:
     """The blocks of a product, and the iterations of its loop."""
-    tiles = ceiling(rows, height * BLOCK_HEIGHT) * ceiling(columns, TILE_COLUMNS)
-    return matrices * tiles, ceiling(depth, TILE_DEPTH)
+    tiles = ceil_div(rows, height * BLOCK_HEIGHT) * ceil_div(columns, TILE_COLUMNS)
+    return matrices * tiles, ceil_div(depth, TILE_DEPTH)
 
 
 def _product(t: LaunchRecorder, left: TensorView, right: TensorView) -> Value:

@@ -6,12 +6,13 @@ from collections.abc import Sequence
 import numpy as np
 
 from samepix.core.dtypes import Array
+from samepix.core.geometry import ceil_div
 from samepix.executor.fusion import LaunchRecorder
 from samepix.executor.kernels.context import THREADS
 from samepix.executor.nodes import Node
 from samepix.executor.operators.elementwise import floats
 from samepix.executor.operators.layout import with_axes
-from samepix.executor.tensors import Computation, TensorView, Value, axis_of, ceiling, type_of
+from samepix.executor.tensors import Computation, TensorView, Value, axis_of, type_of
 
 _ELEMENTS_PER_LANE = 16
 # One block computes each output, so beyond this it pays to reduce the last axis first.
@@ -41,9 +42,9 @@ def reduced(
     if centre is not None:
         operands["centre"] = centre.broadcast(result)
     lanes = min(1 << (count // _ELEMENTS_PER_LANE).bit_length(), THREADS)
-    blocks = ceiling(math.prod(result), THREADS // lanes)
+    blocks = ceil_div(math.prod(result), THREADS // lanes)
     fields = {"lanes": [lanes], "reduced": lengths}
-    core = Computation("reduce", (kind,), operands, fields, blocks, ceiling(count, lanes))
+    core = Computation("reduce", (kind,), operands, fields, blocks, ceil_div(count, lanes))
     return t.computed(core, result, "int64" if kind.endswith("argmax") else type_of(x))
 
 

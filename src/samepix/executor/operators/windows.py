@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from samepix.core.geometry import ceil_div
 from samepix.executor.fusion import LaunchRecorder, blocks_for
 from samepix.executor.kernels.products import TILE_DEPTH
 from samepix.executor.kernels.windows import COLUMN_RUN, ROW_RUN, Column
@@ -18,7 +19,6 @@ from samepix.executor.tensors import (
     ShapeError,
     TensorView,
     Value,
-    ceiling,
     packed_strides,
     with_item,
 )
@@ -65,12 +65,12 @@ def _sliding_axes(node: Node, x: Value, window: Sequence[int]) -> list[_Axis]:
     axes, mode = [], node.get("auto_pad", "NOTSET")
     for axis in _declared_axes(node, x, window):
         if mode.startswith("SAME"):
-            needed = (ceiling(axis.extent, axis.step) - 1) * axis.step + axis.span
+            needed = (ceil_div(axis.extent, axis.step) - 1) * axis.step + axis.span
             axis = axis.padded(max(needed - axis.extent, 0), mode)
         room = axis.before + axis.extent + axis.after - axis.span
         last = room // axis.step
         if node.get("ceil_mode") and not mode.startswith("SAME"):
-            last = ceiling(room, axis.step)
+            last = ceil_div(room, axis.step)
             last -= last * axis.step >= axis.before + axis.extent  # no window starts in the padding
         if last < 0:
             raise ShapeError(f"its input {x.shape} is smaller than its window {tuple(window)}")
@@ -115,7 +115,7 @@ def _turns(axes: Sequence[_Axis], inner: int) -> int:
 
 def _run_blocks(result: Shape, column: Column | None) -> int:
     axis, run = (len(result) - 2, COLUMN_RUN) if column else (len(result) - 1, ROW_RUN)
-    return blocks_for(with_item(result, axis, ceiling(result[axis], run)))
+    return blocks_for(with_item(result, axis, ceil_div(result[axis], run)))
 
 
 def conv(t: LaunchRecorder, node: Node, x: Value, w: Value, bias: Value | None = None) -> Value:

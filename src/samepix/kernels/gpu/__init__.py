@@ -1,1 +1,1 @@
-"""GPU kernels: written once in a small typed language, and rendered to CUDA C and to WGSL."""
+"""The GPU kernels of stages. Each is written once, and rendered to every dialect."""

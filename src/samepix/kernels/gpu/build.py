@@ -1,4 +1,4 @@
-"""Chooses the GPU kernel for a stage, and renders it."""
+"""Chooses the GPU kernel and the grid for a stage."""
 
 import math
 from collections.abc import Sequence
@@ -7,7 +7,7 @@ from functools import cache
 from typing import NamedTuple
 
 from samepix.arithmetic.resize.taps import Pass, Sums
-from samepix.core.dtypes import ITEMSIZE
+from samepix.core.geometry import ceil_div
 from samepix.core.symbolic import minimum
 from samepix.kernels.bind.access import Strides
 from samepix.kernels.bind.job import FIELDS, TABLE_FIELDS, Job, bind, transposed
@@ -16,7 +16,7 @@ from samepix.kernels.bind.tables import Tables
 from samepix.kernels.bind.variant import Variant
 from samepix.kernels.gpu import direct, stencil, tiled
 from samepix.kernels.gpu.context import GpuKernelContext
-from samepix.kernels.lang.gpu import BLOCK_HEIGHT, BLOCK_WIDTH, Kernel
+from samepix.kernels.lang.gpu import BLOCK_HEIGHT, BLOCK_WIDTH, BufferSpec, Kernel, KernelInterface
 from samepix.plan.stage import Stage
 
 MAX_BLOCKS = 65535  # along each axis of a grid, on every device
@@ -26,14 +26,14 @@ _FIELD_WORDS = int32_words(len(FIELDS))
 
 @dataclass(frozen=True, eq=False)
 class Shader:
-    """All that shapes a GPU kernel. `shader_of` makes each only once, so hashing it is quick."""
+    """The `KernelSource` of a stage. `shader_of` creates each once, so it is hashed by identity."""
 
     variant: Variant
     tiled: bool
-    ring: int  # for a volume's stencil: room for so many slices of all terms together
+    ring: int  # for a volume's stencil, the slices that its ring holds for all terms together
+    interface: KernelInterface
 
-    def source(self, dialect: type[Kernel]) -> str:
-        kernel = dialect(ITEMSIZE[self.variant.target_dtype])
+    def generate(self, kernel: Kernel) -> None:
         context = GpuKernelContext(kernel, self.variant)
         if self.variant.stencil is None:
             (tiled.tiled if self.tiled else direct.direct)(context)
@@ -41,15 +41,15 @@ class Shader:
             stencil.StencilKernel(context).volume(self.ring)
         else:
             stencil.StencilKernel(context).flat()
-        return kernel.source()
 
 
-SHADERS: dict[int, Shader] = {}  # by the serial that tapes know each by
+SHADERS: dict[int, Shader] = {}  # by id, which is how tapes refer to them
 
 
 @cache
 def shader_of(variant: Variant, tiled: bool, ring: int) -> Shader:
-    shader = Shader(variant, tiled, ring)
+    buffers = BufferSpec("target", variant.target_dtype), BufferSpec("source", variant.source_dtype)
+    shader = Shader(variant, tiled, ring, KernelInterface(buffers, is_stage=True))
     SHADERS[id(shader)] = shader
     return shader
 
@@ -63,7 +63,7 @@ class GpuLaunch(NamedTuple):
     slices: int  # records for each image
 
     def fields(self, tables: Tables, store_base: int) -> int:
-        """Return the index, among the store's words, of the first of its fields."""
+        """Put the job's fields in the table store, and return the index of their first word."""
         fields, byte_map = dict(self.job.fields), self.job.byte_map
         if byte_map is not None:
             fields["byte_table"] = tables.constant(byte_map.table)
@@ -74,30 +74,31 @@ class GpuLaunch(NamedTuple):
 
     @property
     def iterations(self) -> int:
-        """At most, of all loops in one thread."""
+        """An upper bound on the iterations of all loops in one thread."""
         copies = _tile_rows(self.shader) * self.job.fields.get("copies", 0)
         return _iterations(self.job, self.shader) + copies
 
 
 def jobs_of(stage: Stage, source: Sequence[Strides], target: Strides, tables: Tables) -> list[Job]:
     if isinstance(stage.core, Pass) and stage.core.vertical_first:
-        stage = transposed(stage, stage.core)  # the kernels filter across first
+        stage = transposed(stage, stage.core)  # the kernels filter horizontally first
     return bind(stage, source, target, tables, MAX_BLOCKS * BLOCK_WIDTH)
 
 
-def launch_of(job: Job, quick: bool) -> GpuLaunch:
-    """Without ``quick``, each thread does as little as it can."""
+def launch_of(job: Job, short_loops: bool = False) -> GpuLaunch:
+    """Choose a job's kernel and grid. With ``short_loops``, each thread does the least it can."""
     fields, variant = job.fields, job.variant
     ring, slices = 0, fields.get("depth", 1)
     if variant.stencil is not None and variant.stencil.volumetric:
         window = fields["depth_taps"]
-        fields["block"] = minimum(max(16, 2 * window) if quick else _SHORT_RUN, slices)
-        slices = -(-slices // fields["block"])
-        # A few sizes, each four times the last.
+        fields["block"] = minimum(_SHORT_RUN if short_loops else max(16, 2 * window), slices)
+        slices = ceil_div(slices, fields["block"])
+        # Rounding up to a power of 4 keeps the number of kernels small.
         ring = 4 ** max(math.ceil(math.log(fields["terms"] * window, 4)), 2)
-    shader = shader_of(variant, quick and variant.sums is Sums.FIXED, ring)
-    across = -(-fields["canvas_columns"] // BLOCK_WIDTH)
-    return GpuLaunch(shader, job, (across, -(-fields["canvas_rows"] // _tile_rows(shader))), slices)
+    shader = shader_of(variant, not short_loops and variant.sums is Sums.FIXED, ring)
+    across = ceil_div(fields["canvas_columns"], BLOCK_WIDTH)
+    down = ceil_div(fields["canvas_rows"], _tile_rows(shader))
+    return GpuLaunch(shader, job, (across, down), slices)
 
 
 def _tile_rows(shader: Shader) -> int:
@@ -107,7 +108,7 @@ def _tile_rows(shader: Shader) -> int:
 
 
 def _iterations(job: Job, shader: Shader) -> int:
-    """Leaving a loop counts as an iteration too."""
+    """Return an upper bound on the core's iterations. Leaving a loop counts as one too."""
     fields = job.fields
     across, down, height = (
         fields.get(name, 0) + 1 for name in ("column_taps", "row_taps", "height")
@@ -115,9 +116,8 @@ def _iterations(job: Job, shader: Shader) -> int:
     if job.variant.stencil is not None:
         rows = stencil.TILE_ROWS + down
         slabs = rows // stencil.slab_rows(job.variant.core_channels) + 2
-        term = (rows // BLOCK_HEIGHT + slabs) * (across + 1) + stencil.ROWS_PER_THREAD * (
-            down + 2 * slabs
-        )
+        horizontal = (rows // BLOCK_HEIGHT + slabs) * (across + 1)
+        term = horizontal + stencil.ROWS_PER_THREAD * (down + 2 * slabs)
         window = fields["depth_taps"]
         return (fields.get("block", 1) + window - 1) * (fields["terms"] * (term + window + 4) + 4)
     if not shader.tiled:

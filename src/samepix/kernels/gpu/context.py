@@ -1,14 +1,13 @@
-"""What a GPU kernel is given, and how it loads and stores one pixel.
+"""The arguments of a stage's GPU kernel, and how it loads and stores one pixel.
 
-The words are a copy of a store of tables, which holds each job's fields too. A launch adds one
+The words are a copy of a table store, which holds each job's fields too. A launch adds one
 record for each image. Strides and channel order are among the fields, so RGB, BGR, gray and
-sideways photos share one kernel.
+rotated photos share one kernel.
 """
 
 from collections.abc import Callable, Sequence
 from itertools import count
 
-from samepix.core.dtypes import ITEMSIZE
 from samepix.kernels import pixel
 from samepix.kernels.bind.job import FIELDS
 from samepix.kernels.bind.variant import Variant
@@ -43,30 +42,30 @@ class GpuKernelContext:
         return self._values[name]
 
     def section(self, name: str) -> Expr:
-        """The index of the first word of one of the job's arrays."""
+        """Return the index of the first word of one of the job's arrays."""
         return self[name] >> 2
 
     def content_row(self, canvas_row: Expr) -> Expr:
-        """The nearest."""
+        """Return the row of the unpadded image that is nearest to a row of the canvas."""
         return self.k.clip(canvas_row - self["top"], 0, self["rows"] - 1)
 
     def content_column(self, canvas_column: Expr) -> Expr:
         return self.k.clip(canvas_column - self["left"], 0, self["columns"] - 1)
 
     def touches_content(self, top: Expr, rows: int, left: Expr) -> Expr:
-        """Whether a tile of the canvas is more than padding."""
+        """Return whether a tile of the canvas holds anything but padding."""
         has_rows = (top + rows > self["top"]) & (top < self["top"] + self["rows"])
         return (
             has_rows & (left + BLOCK_WIDTH > self["left"]) & (left < self["left"] + self["columns"])
         )
 
     def taps(self, axis: str, output: Expr) -> Callable[[Expr | int], Expr]:
-        """One output's column of the ``row`` or ``column`` tap table, by row."""
+        """Return a reader of one output's entries in the ``row`` or ``column`` tap table."""
         cell, pitch = self.section(f"{axis}_table") + output, self[f"{axis}_pitch"] >> 2
         return lambda row: self.k.word(cell + pitch * row)
 
     def row(self, y: Expr, z: Expr | None = None) -> Callable[[Expr], Channels]:
-        """Source row ``y``, as a function from a column to its pixel."""
+        """Return source row ``y`` as a function from a column to its pixel."""
         k, dtype = self.k, self.variant.source_dtype
         # Offsets are summed in 32 bits, and added to a pointer last.
         first = y * self["source_y"] + (self["slice"] if z is None else z) * self["source_z"]
@@ -82,7 +81,7 @@ class GpuKernelContext:
                 addresses = [self[f"plane_{i}"] + place for i, place in enumerate(offsets)]
             else:
                 addresses = [start + offset for start in self._channels]
-            loaded = [k.load(address, ITEMSIZE[dtype]) for address in addresses]
+            loaded = [k.load(address) for address in addresses]
             return self._color([pixel.from_bits(k, bits, dtype) for bits in loaded])
 
         return at
@@ -90,7 +89,7 @@ class GpuKernelContext:
     def write(
         self, y: Expr, x: Expr, compute: Callable[[], Channels], z: Expr | None = None
     ) -> None:
-        """Store canvas pixel (y, x): the fill, or where there is content, what the core gives."""
+        """Store canvas pixel (y, x): the fill in the padding, and ``compute()`` elsewhere."""
         k = self.k
         cells = [k.variable(self[f"fill_{c}"]) for c in range(self.variant.target_channels)]
         row, column = y - self["top"], x - self["left"]

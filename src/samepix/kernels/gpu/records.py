@@ -1,7 +1,4 @@
-"""The launches that tapes list for a GPU, and the records that its kernels read."""
-
-from collections.abc import Iterator
-from typing import NamedTuple
+"""The entries that tapes produce for a GPU, and the records that its kernels read."""
 
 import numpy as np
 
@@ -9,35 +6,34 @@ from samepix.core.dtypes import Array
 from samepix.kernels.gpu.context import RECORD
 
 RECORD_BYTES = 8 * len(RECORD)
-# Of one grid. It is a multiple of 32, so that the next grid's records start at one of 256 bytes.
-_MAX_LAYERS = 65535 // 32 * 32
+NO_SHADER = -1
 
 
 class Entry:
     """The int64 columns of one job of one row.
 
-    Where there is no shader, the entry is part of an excerpt: the excerpt's bytes, and a `Band`.
+    After `NO_SHADER` come the size of a partial upload and one `Band` of it, instead.
     """
 
     (
         ROW,
-        SHADER,  # its serial, or -1
+        SHADER,  # the shader's id, or NO_SHADER
         LEVEL,
-        ACROSS,  # this and the next are its blocks
+        ACROSS,  # ACROSS and DOWN are the grid's size in blocks
         DOWN,
         IMAGES,  # the frames of a clip
         SLICES,
-        SOURCE_STEP,  # from one image to the next
+        SOURCE_STEP,  # the stride from one image to the next
         TARGET_STEP,
-        READS_BETWEEN,  # whether addresses count within the row's memory between stages
+        READS_BETWEEN,  # whether addresses are offsets into the row's intermediate images
         WRITES_BETWEEN,
-        TOP,  # this and the next bound the rows that it reads, as they are stored
+        TOP,  # TOP and BOTTOM bound the pixel rows that it reads, before any rotation
         BOTTOM,
         SOURCE_LOW,  # these bound the addresses of the first image
         SOURCE_HIGH,
         TARGET_LOW,
         TARGET_HIGH,
-        FIELDS,  # from here on, it is a record
+        FIELDS,  # this and the later columns are the kernel's record
         SLICE,
         PLANE_0,
         PLANE_1,
@@ -47,27 +43,20 @@ class Entry:
     ) = range(24)
 
 
-class Records(NamedTuple):
-    numbers: Array  # int64, with a row for each layer of blocks
-    across: int
-    down: int
-
-    def grids(self) -> Iterator[tuple[int, int, int, int]]:
-        """The byte at which its records start, and its blocks, for as many grids as it takes."""
-        for first in range(0, len(self.numbers), _MAX_LAYERS):
-            layers = min(len(self.numbers) - first, _MAX_LAYERS)
-            yield first * RECORD_BYTES, self.across, self.down, layers
+def for_each_plane(values: list[int]) -> list[int]:
+    """Repeat the values of an image's planes to fill the three plane columns."""
+    return (values * 3)[:3]
 
 
-def highest(entries: Array) -> list[int]:
-    """Return the highest value of each column up to `Entry.SLICES`."""
+def column_maxima(entries: Array) -> list[int]:
+    """Return the largest value of each column up to `Entry.SLICES`."""
     first = entries[:, : Entry.SLICES + 1]
     values: list[int] = (first[0] if len(first) == 1 else first.T.copy().max(axis=1)).tolist()
     return values
 
 
 def move(entries: Array, source: Array, target: Array) -> None:
-    """Add these to the addresses that each entry reads and writes."""
+    """Add offsets to the addresses that each entry reads and writes."""
     entries[:, Entry.SOURCE_LOW : Entry.TARGET_LOW] += source[:, None]
     entries[:, Entry.PLANE_0 : Entry.TARGET] += source[:, None]
     entries[:, Entry.TARGET_LOW : Entry.FIELDS] += target[:, None]
@@ -75,6 +64,7 @@ def move(entries: Array, source: Array, target: Array) -> None:
 
 
 def one_for_each_image(entries: Array) -> Array:
+    """Split each entry of a clip into an entry for each frame."""
     if entries[:, Entry.IMAGES].max() == 1:
         return entries
     entries, index = _repeated(entries, Entry.IMAGES)
@@ -83,13 +73,12 @@ def one_for_each_image(entries: Array) -> Array:
     return entries
 
 
-def records_of(entries: Array, columns: list[int]) -> Records:
-    """Return a record for each slice of entries of one image each, given their `highest`."""
-    if columns[Entry.SLICES] > 1:
+def records_of(entries: Array, maxima: list[int]) -> Array:
+    """Return a record for each slice of single-image entries, given their `column_maxima`."""
+    if maxima[Entry.SLICES] > 1:
         entries, index = _repeated(entries, Entry.SLICES)
         entries[:, Entry.SLICE] = index
-    numbers = entries[:, Entry.FIELDS :].copy()
-    return tuple.__new__(Records, (numbers, columns[Entry.ACROSS], columns[Entry.DOWN]))
+    return entries[:, Entry.FIELDS :].copy()
 
 
 def _repeated(entries: Array, column: int) -> tuple[Array, Array]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
-from typing import ClassVar, NamedTuple, NoReturn
+from typing import NamedTuple, NoReturn
 
 
 class Type(NamedTuple):
@@ -110,7 +110,7 @@ class Builder:
     """The operations of every back end. None is reordered, and only `fma` is fused."""
 
     index_type: Type  # of loop counters
-    has_float64: ClassVar[bool] = True
+    has_float64 = True
 
     def constant(self, value: float, type: Type) -> Expr:
         raise NotImplementedError

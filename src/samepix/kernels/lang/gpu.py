@@ -1,14 +1,17 @@
-"""The kernel language: int32, float32 and byte pointers, for blocks of 32 by 8 threads.
+"""The GPU kernel language: int32, float32 and byte pointers, for blocks of 32 by 8 threads.
 
-A kernel reads int32 *words* and *records*, reads source bytes and writes target bytes.
+A kernel writes one buffer and reads others. Their addresses, and all sizes, are in its *records*.
+A stage's kernel also reads tables, as int32 *words*.
 """
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import ClassVar
+from typing import ClassVar, NamedTuple, Protocol
 
 import numpy as np
 
+from samepix.core.dtypes import ITEMSIZE
+from samepix.kernels.lang import float16
 from samepix.kernels.lang.expr import (
     BOOL,
     COMPARISONS,
@@ -27,14 +30,52 @@ BLOCK_WIDTH, BLOCK_HEIGHT = 32, 8
 ENTRY = "stage"
 
 
+class BufferSpec(NamedTuple):
+    name: str
+    dtype: str  # as it is stored
+    pages: int = 1  # without pointers, the number of bindings that it spans
+
+    @property
+    def access_bytes(self) -> int:
+        return min(ITEMSIZE[self.dtype], 4)
+
+
+class KernelInterface(NamedTuple):
+    """What a dialect and a device need to know about a kernel, apart from its statements.
+
+    Attributes:
+        buffers: The buffer that it writes, followed by those that it reads.
+        is_stage: Whether it runs a pipeline's stage rather than a network's layer. A stage has
+            tables and int64 records, and each of its float operations is rounded separately.
+        page_bytes: The size of a page, if a buffer may span several.
+    """
+
+    buffers: tuple[BufferSpec, ...]
+    is_stage: bool
+    page_bytes: int | None = None
+
+
+class KernelSource(Hashable, Protocol):
+    """A kernel in no particular dialect. Equal objects must generate the same code."""
+
+    @property
+    def interface(self) -> KernelInterface: ...
+
+    def generate(self, kernel: "Kernel") -> None:
+        """Emit the kernel's statements."""
+
+
 class Kernel(Builder):
     """Emits one kernel's statements. A dialect is a subclass with a table of spellings."""
 
     index_type = I32
     spellings: ClassVar[Mapping[str, str]]
+    stage_spellings: ClassVar[Mapping[str, str]] = {}  # these take precedence in a stage
 
-    def __init__(self, target_itemsize: int) -> None:
-        self.target_itemsize = target_itemsize
+    def __init__(self, interface: KernelInterface, has_float64: bool) -> None:
+        self.interface, self.buffers, self.has_float64 = interface, interface.buffers, has_float64
+        overrides = self.stage_spellings if interface.is_stage else {}
+        self._spellings = {"rounded": "{0}", **self.spellings, **overrides}
         self.declarations: list[str] = []
         self.lines: list[str] = []
         self._depth = 1
@@ -49,7 +90,7 @@ class Kernel(Builder):
 
     def _spell(self, name: str, *operands: Expr | str | int) -> str:
         texts = [x.text if isinstance(x, Expr) else x for x in operands]
-        return self.spellings[name].format(*texts)
+        return self._spellings[name].format(*texts)
 
     def _statement(self, text: str) -> None:
         self.lines.append("    " * self._depth + text)
@@ -63,7 +104,7 @@ class Kernel(Builder):
     def _let(self, text: str, type: Type) -> Expr:
         return Expr(self, self._declare("let", type, text), type)
 
-    def _primitive(self, name: str, type: Type, *operands: Expr | str) -> Expr:
+    def _primitive(self, name: str, type: Type, *operands: Expr | str | int) -> Expr:
         return self._let(self._spell(name, *operands), type)
 
     def _unified(self, *operands: Operand) -> list[Expr]:
@@ -114,6 +155,13 @@ class Kernel(Builder):
     def fma(self, a: Expr, b: Operand, c: Operand, /) -> Expr:
         return self._primitive("fma", F32, *self._unified(a, b, c))
 
+    def call(self, function: str, *arguments: Expr) -> Expr:
+        """Call one of the GPU's own float functions, whose last bits differ between GPUs."""
+        return self._primitive(function, F32, *arguments)
+
+    def from_float16(self, bits: Expr) -> Expr:
+        return float16.from_float16_bits(self, bits)
+
     def variable(self, initial: Expr) -> Variable:
         name = self._declare("variable", initial.type, initial.text)
 
@@ -148,22 +196,22 @@ class Kernel(Builder):
         return self._primitive("record", I32, index)
 
     def pointer(self, index: Expr) -> Expr:
-        """The address in two words of the records, the low one first."""
+        """Read an address from two words of the records, the low one first."""
         return self._primitive("pointer", POINTER, index)
 
-    def load(self, address: Expr, itemsize: int) -> Expr:
-        """A source element's bits, in the low end of an int32."""
-        return self._primitive(f"load {itemsize}", I32, address)
+    def load(self, address: Expr, buffer: int = 1) -> Expr:
+        """Read an element of a buffer into the low bits of an int32."""
+        return self._primitive(f"load {self.buffers[buffer].access_bytes}", I32, address, buffer)
 
     def store(self, address: Expr, bits: Expr) -> None:
-        self._statement(self._spell(f"store {self.target_itemsize}", address, bits))
+        self._statement(self._spell(f"store {self.buffers[0].access_bytes}", address, bits))
 
     def shared(self, words: int) -> Callable[[Expr], Variable]:
-        """An array that the threads of a block share, as a function from index to cell."""
+        """Declare an array that a block's threads share. Return a function from index to cell."""
         return self._array("shared", words)
 
     def private(self, words: int) -> Callable[[Expr], Variable]:
-        """Likewise, one for each thread."""
+        """Declare an array for each thread. Return a function from index to cell."""
         return self._array("private", words)
 
     def _array(self, kind: str, words: int) -> Callable[[Expr], Variable]:

@@ -1,0 +1,88 @@
+"""Splits a stage's launches for a GPU without pointers.
+
+There a launch can read one range of one buffer and write one range of another.
+"""
+
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from samepix.core.dtypes import Array
+from samepix.core.geometry import round_up
+from samepix.core.views import HOST
+from samepix.devices.base import Work
+from samepix.devices.gpu.launch import (
+    BINDING_ALIGNMENT,
+    RECORD_ALIGNMENT,
+    BufferRange,
+    Launch,
+    stage_launches,
+)
+from samepix.devices.gpu.planning import GpuLimits
+from samepix.kernels.gpu.build import Shader
+from samepix.kernels.gpu.records import Entry, column_maxima, records_of
+
+
+class StageMemory(NamedTuple):
+    """The owners of all the memory that some stages read and write."""
+
+    work: Work
+    tables: BufferRange
+    uploaded: Any = None  # the copy of the host inputs
+    between: Sequence[Any] = (None, None)  # the intermediate images that are read, and written
+
+
+def bound_launches(
+    shader: Shader, entries: Array, memory: StageMemory, limits: GpuLimits
+) -> tuple[list[Launch], Array]:
+    """Return the launches and their records, whose addresses are relative to the bindings."""
+    launches, parts, start = [], [], 0
+    for run, source, target in _by_buffers(entries, memory):
+        for group in _fitting_one_binding(run, limits):
+            read = _binding(source, *_extent(group, Entry.SOURCE_LOW), limits)
+            written = _binding(target, *_extent(group, Entry.TARGET_LOW), limits)
+            maxima = column_maxima(group)
+            records = records_of(group, maxima)
+            records[:, Entry.PLANE_0 - Entry.FIELDS : -1] -= read.address
+            records[:, -1] -= written.address
+            indices = range(start, start + len(records))
+            launches += stage_launches(shader, maxima, indices, (written, read), memory.tables)
+            padding = np.zeros((-len(records) % RECORD_ALIGNMENT, records.shape[1]), np.int64)
+            parts += [records, padding]
+            start = indices.stop + len(padding)
+    return launches, np.concatenate(parts)
+
+
+def _by_buffers(entries: Array, memory: StageMemory) -> Iterator[tuple[Array, Any, Any]]:
+    """Yield runs of entries that read one buffer and write one, with the two buffers' owners."""
+    work, rows = memory.work, entries[:, Entry.ROW]
+    inputs = [memory.uploaded if x[0].device == HOST else x[0].owner for x in work.inputs]
+    owners = {id(owner): owner for owner in (*inputs, *work.owners, *memory.between)}
+    sources = np.take([*map(id, inputs)], np.searchsorted(work.bounds, rows, "right") - 1)
+    targets = np.take([*map(id, work.owners)], rows, mode="clip")
+    is_between = entries[:, [Entry.READS_BETWEEN, Entry.WRITES_BETWEEN]]
+    pairs = np.where(is_between, [*map(id, memory.between)], np.stack([sources, targets], axis=1))
+    changes = np.flatnonzero((pairs[1:] != pairs[:-1]).any(axis=1)) + 1
+    for start, end in pairwise([0, *changes, len(pairs)]):
+        yield entries[start:end], owners[pairs[start, 0]], owners[pairs[start, 1]]
+
+
+def _fitting_one_binding(entries: Array, limits: GpuLimits) -> Iterator[Array]:
+    extents = [_extent(entries, column) for column in (Entry.SOURCE_LOW, Entry.TARGET_LOW)]
+    if len(entries) == 1 or all(high - low <= limits.max_bytes for low, high in extents):
+        yield entries
+    else:
+        yield from _fitting_one_binding(entries[: len(entries) // 2], limits)
+        yield from _fitting_one_binding(entries[len(entries) // 2 :], limits)
+
+
+def _extent(entries: Array, low_column: int) -> tuple[int, int]:
+    return int(entries[:, low_column].min()), int(entries[:, low_column + 1].max())
+
+
+def _binding(owner: Any, low: int, high: int, limits: GpuLimits) -> BufferRange:
+    limits.check_size(high - low)
+    start = low - low % BINDING_ALIGNMENT
+    return BufferRange(owner, start, round_up(high, 4) - start)
