@@ -27,6 +27,7 @@ from samepix.bench.studies import novelty, threads
 from samepix.bench.workload import PHOTOS, THUMBNAILS, Peer, Scenario, Workload, any_size, one_size
 from samepix.bench.workloads import SHARING_NAMES, WORKLOADS, warps
 from samepix.cli import execute
+from samepix.core.device_traits import DEVICES
 
 # Now, because its Triton crashes if it loads after any test has opened Mesa's OpenGL.
 import_fault(("torchvision",))
@@ -146,8 +147,8 @@ def test_the_route_for_cuda_with_the_cpu_standing_in(name, monkeypatch):
     waits = []
     monkeypatch.setattr("torch.cuda.synchronize", waits.append)
     monkeypatch.setattr(contestants, "_on_torch_cuda", lambda device: True)
-    monkeypatch.setattr(contestants, "HOST_KINDS", ())
-    monkeypatch.setitem(race.__globals__, "HOST_KINDS", ())
+    monkeypatch.setattr(contestants, "traits_of", lambda name: DEVICES["cuda"])
+    monkeypatch.setitem(race.__globals__, "traits_of", lambda name: DEVICES["cuda"])
     peers = without_a_card(WORKLOADS[name].peers_on("cuda"), monkeypatch)
     workload = replace(
         WORKLOADS[name], exact=replace(WORKLOADS[name].exact, devices=()), peers=peers
@@ -181,7 +182,7 @@ def test_the_peers_for_volumes_and_boxes_do_the_same_job(name, monkeypatch):
     monkeypatch.setattr("samepix.bench.inputs.noise", lambda: pixels)
     monkeypatch.setattr("torch.cuda.synchronize", lambda card: None)
     monkeypatch.setattr(contestants, "_on_torch_cuda", lambda device: True)
-    monkeypatch.setattr(contestants, "HOST_KINDS", ())
+    monkeypatch.setattr(contestants, "traits_of", lambda name: DEVICES["cuda"])
     peers = without_a_card(WORKLOADS[name].peers, monkeypatch)
     workload = replace(WORKLOADS[name], peers=peers, exact=None)
     result = race(workload, JOB_ROWS[name], "cpu", 0)

@@ -1,4 +1,4 @@
-"""torch, CuPy and JAX on a real card. Each test is skipped without its library or a card."""
+"""torch, CuPy and JAX on a real GPU. Each test is skipped without its library or a GPU."""
 
 import os
 
@@ -26,18 +26,18 @@ def answer(seed=0):
 
 
 @pytest.fixture(scope="module")
-def card():
+def real_gpu():
     try:
         description = get_device("cuda").description
     except sp.DeviceError as error:
         pytest.skip(str(error))
     if description.startswith("Simulated"):
-        pytest.skip("other libraries need a real card")
+        pytest.skip("other libraries need a real GPU")
     PIPE(photo(), device="cuda").numpy()  # compiling would hide a race
 
 
 @pytest.fixture(scope="module")
-def torch(card):
+def torch(real_gpu):
     torch = pytest.importorskip("torch")
     if not torch.cuda.is_available():
         pytest.skip("this torch has no CUDA")
@@ -45,12 +45,12 @@ def torch(card):
 
 
 @pytest.fixture(scope="module")
-def cupy(card):
+def cupy(real_gpu):
     return pytest.importorskip("cupy")
 
 
 @pytest.fixture(scope="module")
-def jax(card):
+def jax(real_gpu):
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # or it takes most memory
     jax = pytest.importorskip("jax")
     if jax.default_backend() != "gpu":
@@ -58,14 +58,14 @@ def jax(card):
     return jax
 
 
-def on_card(torch, arrays):
+def on_gpu(torch, arrays):
     tensors = [torch.from_numpy(array).cuda() for array in arrays]
     torch.cuda.synchronize()
     return tensors
 
 
 def test_torch_in_and_out_without_a_copy(torch):
-    (image,) = on_card(torch, [photo()])
+    (image,) = on_gpu(torch, [photo()])
     batch = PIPE(image)
     tensor = torch.from_dlpack(batch)
     assert (batch.device, tensor.device) == ("cuda", torch.device("cuda:0"))
@@ -75,7 +75,7 @@ def test_torch_in_and_out_without_a_copy(torch):
 
 
 def test_torch_views_and_wide_types(torch):
-    (planar,) = on_card(torch, [noise(3, 130, 170)])
+    (planar,) = on_gpu(torch, [noise(3, 130, 170)])
     inset = planar.permute(1, 2, 0)[5:125, 3:163]
     expected = PIPE(inset.cpu().numpy(), device="reference").numpy()
     assert_array_equal(PIPE(inset).numpy(), expected)
@@ -88,7 +88,7 @@ def test_torch_views_and_wide_types(torch):
 
 @pytest.mark.parametrize("ours", ["default", "side"])
 def test_torch_input_filled_late_freed_at_once_and_read_elsewhere(torch, ours):
-    photos, results = on_card(torch, [photo(seed) for seed in range(3)]), []
+    photos, results = on_gpu(torch, [photo(seed) for seed in range(3)]), []
     filler, reader = torch.cuda.Stream(), torch.cuda.Stream()
     stream = torch.cuda.Stream() if ours == "side" else None
     for round in range(ROUNDS):
@@ -121,7 +121,7 @@ def test_a_torch_prefetcher_may_drop_results_that_it_still_reads(torch):
 
 
 def test_a_torch_input_may_be_overwritten_at_once(torch):
-    (image,), side = on_card(torch, [photo()]), torch.cuda.Stream()
+    (image,), side = on_gpu(torch, [photo()]), torch.cuda.Stream()
     with torch.cuda.stream(side):
         torch.cuda._sleep(20 * DELAY)
     batch = PIPE(image, stream=side)
@@ -139,8 +139,8 @@ def test_a_torch_out_is_ready_on_torchs_stream(torch):
     assert_array_equal(out.cpu().numpy(), np.concatenate([answer(3), answer(2)]))
 
 
-def test_a_call_does_not_wait_for_the_card(torch):
-    (image,), side = on_card(torch, [photo()]), torch.cuda.Stream()
+def test_a_call_does_not_wait_for_the_gpu(torch):
+    (image,), side = on_gpu(torch, [photo()]), torch.cuda.Stream()
     with torch.cuda.stream(side):
         for _ in range(3):  # so that the pools have their memory
             PIPE(image, stream=side).to("cpu", side)
@@ -158,9 +158,9 @@ def test_a_pinned_torch_tensor_is_a_host_input(torch):
     assert_array_equal(batch.numpy(), answer())
 
 
-def test_torchs_second_card(torch):
+def test_torchs_second_gpu(torch):
     if torch.cuda.device_count() < 2:
-        pytest.skip("there is one card")
+        pytest.skip("there is one GPU")
     image = torch.from_numpy(photo()).to("cuda:1")
     tensor = torch.from_dlpack(PIPE(image))
     assert (tensor.device, torch.cuda.current_device()) == (image.device, 0)

@@ -1,4 +1,4 @@
-"""`Model` on a real card. Each test is skipped without a card or its engine's CUDA build."""
+"""`Model` on a real GPU. Each test is skipped without a GPU or its engine's CUDA build."""
 
 import numpy as np
 import pytest
@@ -12,17 +12,17 @@ DELAY = 2_000_000  # cycles: a millisecond or so, by which time the host has que
 
 
 @pytest.fixture(scope="module")
-def card():
+def real_gpu():
     try:
         description = get_device("cuda").description
     except sp.DeviceError as error:
         pytest.skip(str(error))
     if description.startswith("Simulated"):
-        pytest.skip("the engines need a real card")
+        pytest.skip("the engines need a real GPU")
 
 
 @pytest.fixture(scope="module")
-def torch(card):
+def torch(real_gpu):
     torch = pytest.importorskip("torch")
     if not torch.cuda.is_available():
         pytest.skip("this torch has no CUDA")
@@ -30,7 +30,7 @@ def torch(card):
 
 
 @pytest.fixture(scope="module")
-def onnxruntime(card):
+def onnxruntime(real_gpu):
     onnxruntime = pytest.importorskip("onnxruntime")
     if "CUDAExecutionProvider" not in onnxruntime.get_available_providers():
         pytest.skip("this ONNX Runtime has no CUDA")

@@ -34,7 +34,7 @@ def assert_classifies(outputs, pixels):
 
 def blocks_in_use(name):
     device = get_device(name)
-    return len((device._allocator._blocks if name == "cuda" else device._pool).lent)
+    return len((device.allocator._blocks if name == "cuda" else device._pool).lent)
 
 
 def test_it_is_the_default_where_no_other_engine_can_run(gpu):
@@ -125,15 +125,15 @@ def test_exhausted_memory_names_the_node(gpu, monkeypatch, request):
     batch = CHW(images(9000), device=gpu)
     with monkeypatch.context() as patch:
         if gpu != "cuda":
-            patch.setattr(device, "_largest_buffer", 1 << 20)
+            patch.setattr(device, "_max_buffer_bytes", 1 << 20)
         elif "Simulated" in device.description:
             simulator = request.getfixturevalue("simulator")
-            with device._context:
-                device._allocator._give_back()
+            with device.context:
+                device.allocator._free_idle()
             capacity, simulator["capacity"] = simulator["capacity"], simulator["bytes"] + (1 << 20)
             request.addfinalizer(lambda: simulator.__setitem__("capacity", capacity))
         else:
-            pytest.skip("a real card's memory is not filled for a test")
+            pytest.skip("a real GPU's memory is not filled for a test")
         with pytest.raises(sp.DeviceError, match="do not fit, of which the Relu node 'a'"):
             model(batch)
     assert_classifies(model(CHW(images(2), device=gpu)), images(2))
@@ -145,8 +145,8 @@ def test_all_that_is_unsupported_is_listed_at_load(gpu):
         y = Reshape(d, lengths) }""")
     with pytest.raises(sp.InputError) as caught:
         opened(model, gpu, preprocess=None)
-    for fault in ("Sin", "Softplus", "com.example.Blur", "float64", "'lengths' of the Reshape"):
-        assert fault in str(caught.value)
+    for problem in ("Sin", "Softplus", "com.example.Blur", "float64", "'lengths' of the Reshape"):
+        assert problem in str(caught.value)
 
 
 @pytest.mark.parametrize(
@@ -229,17 +229,17 @@ def test_external_weights_are_read(gpu, split_model):
         opened(onnx.load(split_model, load_external_data=False), gpu)
 
 
-@pytest.mark.parametrize("fault", ["missing", "short", "above", "absolute", "linked"])
-def test_external_weights_must_be_whole_and_in_the_folder(gpu, split_model, fault):
+@pytest.mark.parametrize("problem", ["missing", "short", "above", "absolute", "linked"])
+def test_external_weights_must_be_whole_and_in_the_folder(gpu, split_model, problem):
     inside, outside = split_model.with_name("weights.bin"), split_model.parents[1] / "weights.bin"
     inside.rename(outside)
-    if fault == "short":
+    if problem == "short":
         inside.write_bytes(outside.read_bytes()[:-8])
-    elif fault == "linked":
+    elif problem == "linked":
         inside.symlink_to(outside)
-    elif fault != "missing":
+    elif problem != "missing":
         model = onnx.load(split_model, load_external_data=False)
-        location = "../weights.bin" if fault == "above" else str(outside)
+        location = "../weights.bin" if problem == "above" else str(outside)
         model.graph.initializer[0].external_data[0].value = location
         split_model.write_bytes(model.SerializeToString())
     with pytest.raises(sp.InputError, match=r"model\.onnx"):

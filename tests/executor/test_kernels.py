@@ -171,7 +171,7 @@ ALONE = [
 
 @pytest.mark.parametrize("node", ALONE)
 def test_each_operator_in_float16(gpu, node):
-    """A graph's own input and output stay float32, so copies put the operator between halves."""
+    """A graph's own input and output stay float32, so copies give the operator float16."""
     body = f"a = Concat<axis=0>(x) rows = Reshape(a, flat) b = {node} y = Concat<axis=0>(b)"
     model, feeds = network(body, **HALF_WEIGHTS), {"x": gaussian(2, 4, 7, 9)}
     model.opset_import[0].version = 20

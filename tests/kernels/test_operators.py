@@ -13,11 +13,12 @@ import pytest
 
 from samepix.arithmetic.expression import trunc_div
 from samepix.core import symbolic
+from samepix.core.device_traits import traits_of
 from samepix.core.symbolic import Recording, value_of
 from samepix.kernels.lang import jit
-from samepix.kernels.lang.dialects import CudaKernel, WgslKernel
-from samepix.kernels.lang.expr import I32, POINTER, Type
-from samepix.kernels.lang.gpu import ENTRY
+from samepix.kernels.lang.dialects import DIALECTS
+from samepix.kernels.lang.expr import POINTER, Type
+from samepix.kernels.lang.gpu import ENTRY, BufferSpec, KernelInterface
 from samepix.kernels.lang.isa import chosen_isa
 from samepix.kernels.lang.llvm import Function, Module
 
@@ -216,9 +217,10 @@ def test_llvm(expected, lanes):
     assert_like_python(decoded(dtypes, output), expected)
 
 
-def gpu_source(dialect):
+def gpu_source(device, is_stage):
     """Return a kernel in which one thread computes all rows, and the types of its results."""
-    k = dialect(I32.nbytes)
+    traits, interface = traits_of(device), KernelInterface((BufferSpec("y", "int32"),), is_stage)
+    k = DIALECTS[traits.dialect](interface, traits.has_float64)
     target = k.pointer(k.index(0))
     with k.when((k.thread_x + k.thread_y).equals(0)), k.loop(0, len(PAIRS)) as row:
         dtypes = emit(
@@ -231,7 +233,7 @@ def gpu_source(dialect):
 
 @pytest.mark.skipif(not shutil.which("g++"), reason="needs g++")
 def test_cuda_c_on_the_host(expected, tmp_path):
-    source, dtypes = gpu_source(CudaKernel)
+    source, dtypes = gpu_source("cuda", is_stage=False)
     header, library = Path(__file__).parents[1] / "cuda" / "kernel.h", tmp_path / "kernel.so"
     command = ["g++", "-std=c++20", "-shared", "-fPIC", "-include", header, "-o", library]
     subprocess.run([*command, "-xc++", "-"], input=source.encode(), check=True)
@@ -247,12 +249,12 @@ def test_wgsl(expected, gpu):
 
     adapters = wgpu.gpu.enumerate_adapters_sync()
     adapter = next(x for x in adapters if x.info["backend_type"].lower() == gpu)
-    device, (source, dtypes) = adapter.request_device_sync(), gpu_source(WgslKernel)
+    device, (source, dtypes) = adapter.request_device_sync(), gpu_source(gpu, is_stage=True)
     shader = {"module": device.create_shader_module(code=source), "entry_point": ENTRY}
     pipeline = device.create_compute_pipeline(layout="auto", compute=shader)
     buffers = {
         binding: device.create_buffer_with_data(data=data, usage="STORAGE|COPY_SRC")
-        for binding, data in ((0, WORDS), (2, empty_output()), (3, np.zeros(2, np.int32)))
+        for binding, data in enumerate([np.zeros(2, np.int32), empty_output(), WORDS])
     }
     entries = [{"binding": i, "resource": {"buffer": buffer}} for i, buffer in buffers.items()]
     encoder = device.create_command_encoder()
@@ -263,6 +265,6 @@ def test_wgsl(expected, gpu):
     compute.dispatch_workgroups(1)
     compute.end()
     device.queue.submit([encoder.finish()])
-    output = np.frombuffer(device.queue.read_buffer(buffers[2]), np.int32).reshape(-1, len(PAIRS))
+    output = np.frombuffer(device.queue.read_buffer(buffers[1]), np.int32).reshape(-1, len(PAIRS))
     results = decoded(dtypes, output)
     assert_like_python({x: results[x] for x in results if x not in NOT_FINITE}, expected)

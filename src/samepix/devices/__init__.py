@@ -43,7 +43,11 @@ def get_device(name: object) -> Device:
 
 
 def available_devices() -> list[str]:
-    """Return the names of the devices that can be opened on this machine."""
+    """Return the names of the devices that can be opened on this machine.
+
+    >>> sp.available_devices()[:2]
+    ['reference', 'cpu']
+    """
     names = []
     for name in DEVICES:
         try:

@@ -24,15 +24,15 @@ def aligned(nbytes: int) -> int:
 
 
 def largest_live_set(lifetimes: Sequence[Lifetime]) -> int:
-    """The bytes that no placement can do without."""
+    """Return the most bytes that are live at one step, which is a lower bound for the arena."""
     changes = [(life.first_step, aligned(life.nbytes)) for life in lifetimes]
     changes += [(life.last_step + 1, -aligned(life.nbytes)) for life in lifetimes]
     return max(accumulate(change for _, change in sorted(changes)), default=0)
 
 
 def plan_arena(lifetimes: Sequence[Lifetime]) -> Arena:
-    """The best of a few orders of first fit, none of which is good for every graph."""
-    least, tried = largest_live_set(lifetimes), []
+    """Try first fit in a few orders and return the best, since no order suits every graph."""
+    lower_bound, tried = largest_live_set(lifetimes), []
     for ranks in (
         [-life.nbytes for life in lifetimes],
         [-life.nbytes * (life.last_step - life.first_step + 1) for life in lifetimes],
@@ -40,7 +40,7 @@ def plan_arena(lifetimes: Sequence[Lifetime]) -> Arena:
         [-life.last_step for life in lifetimes],
     ):
         tried.append(_first_fit(lifetimes, sorted(range(len(ranks)), key=ranks.__getitem__)))
-        if tried[-1].nbytes == least:
+        if tried[-1].nbytes == lower_bound:
             break
     return min(tried, key=lambda arena: arena.nbytes)
 

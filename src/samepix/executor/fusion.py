@@ -24,15 +24,15 @@ from samepix.executor.tensors import (
     type_of,
 )
 
-# Each tensor takes a binding, of which WebGPU promises 8: these, the target and the records.
+# Each tensor takes a binding, of which WebGPU guarantees 8: these, the target and the records.
 _MAX_READS = 6
 _CORE_READS = 2
-_DEEPEST = 48
-_LARGEST_HALF = float(np.finfo(np.float16).max)
+_MAX_DEPTH = 48
+_MAX_FLOAT16 = float(np.finfo(np.float16).max)
 
 
 class PlannedLaunch(NamedTuple):
-    """One launch."""
+    """A core and the elementwise program that follows it, for no particular device."""
 
     node: str
     core: Computation
@@ -49,11 +49,11 @@ class LaunchRecorder:
         self._constants: dict[tuple[int, str], TensorView] = {}
 
     def empty(self, shape: Shape, dtype: str, wide: bool = False) -> TensorView:
-        held = "float16" if self.half and dtype == "float32" and not wide else dtype
-        return dense_tensor(Storage(held, math.prod(shape)), dtype, shape)
+        stored_as = "float16" if self.half and dtype == "float32" and not wide else dtype
+        return dense_tensor(Storage(stored_as, math.prod(shape)), dtype, shape)
 
     def tensor(self, value: Value, wide: bool = False) -> TensorView:
-        """The value in memory. ``wide`` keeps float32 whatever the precision."""
+        """Store the value if necessary. With ``wide``, it stays float32 in half precision."""
         if isinstance(value, TensorView):
             return value
         if isinstance(value, np.ndarray):
@@ -70,25 +70,25 @@ class LaunchRecorder:
         return self.write(tensor, self.empty(tensor.shape, tensor.dtype, wide))
 
     def weights(self, value: Value) -> TensorView:
-        """A factor of a product. In half precision, a constant one is narrowed if it fits."""
+        """Store a product's factor. In half precision, a constant that fits becomes float16."""
         if not (self.half and isinstance(value, np.ndarray) and value.dtype == np.float32):
             return self.tensor(value)
-        fits = max(value.max(initial=0), -value.min(initial=0)) <= _LARGEST_HALF
+        fits = max(value.max(initial=0), -value.min(initial=0)) <= _MAX_FLOAT16
         return self._constant(value, "float16" if fits else "float32")
 
-    def _constant(self, array: Array, held: str) -> TensorView:
-        if held not in TYPES:
-            raise ValueError(f"{held} is not among the engine's types, {', '.join(TYPES)}")
-        if held == "int64":
+    def _constant(self, array: Array, stored_as: str) -> TensorView:
+        if stored_as not in TYPES:
+            raise ValueError(f"{stored_as} is not among the engine's types, {', '.join(TYPES)}")
+        if stored_as == "int64":
             check_fits(array)
-        made = dense_tensor(Storage(held, array.size, array), array.dtype.name, array.shape)
-        return self._constants.setdefault((id(array), held), made)
+        made = dense_tensor(Storage(stored_as, array.size, array), array.dtype.name, array.shape)
+        return self._constants.setdefault((id(array), stored_as), made)
 
     def computed(self, core: Computation, shape: Shape, dtype: str) -> Deferred:
         return Deferred("core", (), shape, dtype, core)
 
     def apply(self, function: str, *given: Value | float, dtype: str | None = None) -> Deferred:
-        """An elementwise function. Its type, and that of plain numbers, is the first value's."""
+        """Apply an elementwise function. Plain numbers get the type of the first value."""
         first = next(type_of(x) for x in given if not isinstance(x, int | float))
         values = [np.array(x, first) if isinstance(x, int | float) else x for x in given]
         shape = common_shape(*[value.shape for value in values])
@@ -104,7 +104,7 @@ class LaunchRecorder:
                     and value.shape == shape
                     and (core is None or value.core is None or value.core is core)
                     and len(reads | value.reads) + later <= _MAX_READS
-                    and value.depth < _DEEPEST
+                    and value.depth < _MAX_DEPTH
                 ):
                     core, reads = core or value.core, reads | value.reads
                     depth = max(depth, value.depth)
@@ -133,7 +133,7 @@ class LaunchRecorder:
 
 
 def blocks_for(shape: Shape) -> int:
-    """With a thread for each element."""
+    """Return the number of blocks that has a thread for each element."""
     return ceil_div(math.prod(shape), THREADS)
 
 
@@ -142,22 +142,22 @@ def _is_number(value: Value) -> bool:
 
 
 class _Program:
-    """A formula as a list in which each value comes once, after its arguments."""
+    """An expression as a list of instructions, in which each value follows its arguments."""
 
     def __init__(self, shape: Shape) -> None:
         self._shape = shape
-        self._places: dict[int, int] = {}
+        self._indices: dict[int, int] = {}
         self.instructions: list[Instruction] = []
         self.operands: dict[str, TensorView] = {}
         self.numbers: list[int] = []
         self.core: Computation | None = None
 
     def add(self, value: Value) -> int:
-        if id(value) not in self._places:
+        if id(value) not in self._indices:
             instruction = self._instruction(value)
-            self._places[id(value)] = len(self.instructions)
+            self._indices[id(value)] = len(self.instructions)
             self.instructions.append(instruction)
-        return self._places[id(value)]
+        return self._indices[id(value)]
 
     def _instruction(self, value: Value) -> Instruction:
         dtype = type_of(value)

@@ -1,4 +1,4 @@
-"""Reads an ONNX model: refuses what cannot run, folds constants, and decides what fuses."""
+"""Reads an ONNX model: rejects what cannot run, folds constants, and decides what fuses."""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
@@ -11,26 +11,26 @@ from onnx import helper, numpy_helper
 
 from samepix.core.dtypes import Array, fits_32_bits
 from samepix.errors import InputError
-from samepix.executor.nodes import Node, blaming
+from samepix.executor.nodes import Node, naming_errors
 from samepix.executor.operators import OPERATORS
 from samepix.executor.tensors import FLOATS, TYPES
 
-OLDEST_OPSET = 11
+MIN_OPSET = 11
 _STANDARD = ("", "ai.onnx")
 # These may not be folded, even if all their inputs are known.
 _NEVER_ON_HOST = ("Random", "Bernoulli", "Multinomial", "Dropout", "If", "Loop", "Scan", "Sequence")
 # onnx's evaluator knows only the newer meaning of these.
 _REDEFINED_IN_13 = ("Softmax", "LogSoftmax", "Hardmax")
-_RESULTS = {"ArgMax": "int64", "Equal": "bool", "IsNaN": "bool"}
+_RESULT_TYPES = {"ArgMax": "int64", "Equal": "bool", "IsNaN": "bool"}
 
 
 class Network:
-    """The nodes that the outputs need, in order, less those that were folded away."""
+    """The nodes that the outputs need, in order, without those that were folded into constants."""
 
     def __init__(self, model: onnx.ModelProto, outputs: Sequence[str]) -> None:
         self.constants: dict[str, Array] = {}
         for tensor in model.graph.initializer:
-            with blaming(f"a model with the weight {tensor.name!r}"):
+            with naming_errors(f"a model with the weight {tensor.name!r}"):
                 self.constants[tensor.name] = numpy_helper.to_array(tensor)
         self.inputs = [value for value in model.graph.input if value.name not in self.constants]
         self.nodes: list[Node] = []
@@ -44,7 +44,7 @@ class Network:
 
     def _read(self, protos: Sequence[onnx.NodeProto], opset: int, outputs: Sequence[str]) -> None:
         on_host, on_device = {"", *self.constants}, {value.name for value in self.inputs}
-        faults = [
+        unsupported = [
             f"the type {name} (input {value.name!r})"
             for value in self.inputs
             if (name := type_name(value.type.tensor_type.elem_type)) not in TYPES
@@ -52,7 +52,7 @@ class Network:
         types = {value.name: type_name(value.type.tensor_type.elem_type) for value in self.inputs}
         for proto in protos:
             node = _node(proto, opset)
-            _check_spec(node, proto)
+            _check_schema(node, proto)
             node.inputs = [self._aliases.get(name, name) for name in node.inputs]
             for name in node.inputs:
                 if name not in on_host and name not in on_device:
@@ -61,24 +61,24 @@ class Network:
                 self._aliases[node.outputs[0]] = node.inputs[0]
             elif on_host.issuperset(node.inputs) and _can_fold(node):
                 on_host.update(node.outputs)
-                if not faults:
+                if not unsupported:
                     self._add_host_node(node, proto)
             else:
-                faults += _faults(node, on_host)
+                unsupported += _unsupported_features(node, on_host)
                 (on_host if node.kind == "Shape" else on_device).update(node.outputs)
                 self.nodes.append(node)
-                faults += self._type_faults(node, types)
-        if faults:
+                unsupported += self._unsupported_types(node, types)
+        if unsupported:
             raise InputError(
-                f"the engine 'samepix' does not support {'; '.join(sorted(set(faults)))}",
+                f"the engine 'samepix' does not support {'; '.join(sorted(set(unsupported)))}",
                 hint="use engine='onnxruntime' with device='cpu' or 'cuda'",
             )
         for name in outputs:
             if self._aliases.get(name, name) not in on_host | on_device:
                 raise InputError(f"no node of the model computes its output {name!r}")
 
-    def _type_faults(self, node: Node, types: dict[str, str]) -> Iterator[str]:
-        """Also notes the type of the node's results, where it is known before a run."""
+    def _unsupported_types(self, node: Node, types: dict[str, str]) -> Iterator[str]:
+        """Yield the node's unsupported types, and add its result's type to ``types`` if known."""
         operator = OPERATORS.get(node.kind)
         if operator is None or node.kind == "Shape":
             return
@@ -95,14 +95,14 @@ class Network:
         blends = node.kind == "Resize" and node.get("mode", "nearest") != "nearest"
         if given and given not in FLOATS and (operator.floats_only or blends):
             yield f"the type {given} ({node})"
-        result = (
-            type_name(node.get("to", 0)) if node.kind == "Cast" else _RESULTS.get(node.kind, given)
-        )
+        result = _RESULT_TYPES.get(node.kind, given)
+        if node.kind == "Cast":
+            result = type_name(node.get("to", 0))
         if result:
             types[node.outputs[0]] = result
 
     def _add_host_node(self, node: Node, proto: onnx.NodeProto) -> None:
-        with blaming(node):
+        with naming_errors(node):
             if node.kind == "Constant" and "value" in node.attributes:
                 self.constants[node.outputs[0]] = node.attributes["value"]
                 return
@@ -117,19 +117,23 @@ class Network:
         return Counter([*self.outputs.values(), *(x for node in self.nodes for x in node.inputs)])
 
     def _fold_batch_norms(self) -> None:
-        """Each becomes a scale and a shift, which go into the weights of a convolution before."""
+        """Reduce each to a scale and a shift, and fold those into a preceding convolution."""
         uses, nodes = self._uses(), []
-        makers = {node.outputs[0]: node for node in self.nodes if node.kind == "Conv"}
+        producers = {node.outputs[0]: node for node in self.nodes if node.kind == "Conv"}
         for node in self.nodes:
             if node.kind == "BatchNormalization" and self._has_constant_weights(node):
-                with blaming(node):
+                with naming_errors(node):
                     gain, bias, mean, variance = (
                         self.constants[name].astype(np.float64) for name in node.inputs[1:]
                     )
                     scale = gain / np.sqrt(variance + node.get("epsilon", 1e-5))
-                    shift, maker = bias - mean * scale, makers.get(node.inputs[0])
-                    if maker and uses[node.inputs[0]] == 1 and self._has_constant_weights(maker):
-                        self._scale_convolution(maker, scale, shift, node.outputs[0])
+                    shift, producer = bias - mean * scale, producers.get(node.inputs[0])
+                    if (
+                        producer
+                        and uses[node.inputs[0]] == 1
+                        and self._has_constant_weights(producer)
+                    ):
+                        self._scale_convolution(producer, scale, shift, node.outputs[0])
                         continue
                     folded = [self._add(x.astype(np.float32)) for x in (scale, shift)]
                     node = replace(node, inputs=[node.inputs[0], *folded])
@@ -153,7 +157,7 @@ class Network:
         return name
 
     def _fused(self) -> set[str]:
-        """The values that need no memory, since elementwise nodes of one kernel alone read them."""
+        """Return the values that need no memory: only one kernel's elementwise nodes read them."""
         fused: set[str] = set()
         pooled = self._pooled()
         readers: defaultdict[str, set[int | None]] = defaultdict(set)
@@ -167,13 +171,13 @@ class Network:
                 kernels = {index}
             elementwise = node.on_host is None and OPERATORS[node.kind].elementwise
             for name in node.inputs:
-                # Fusing would be possible for a 1 by 1 map alone, which would need its own kernels.
-                spreads = name in pooled and node.outputs[0] not in pooled
-                readers[name] |= kernels if elementwise and not spreads else {None}
+                # Only a 1 by 1 feature map could fuse here, and it would need its own kernels.
+                is_broadcast = name in pooled and node.outputs[0] not in pooled
+                readers[name] |= kernels if elementwise and not is_broadcast else {None}
         return fused
 
     def _pooled(self) -> set[str]:
-        """The values that come from means alone, and so are broadcast where they meet others."""
+        """Return the values computed only from means, which are broadcast when they meet others."""
         pooled: set[str] = set()
         for node in self.nodes:
             read = {name for name in node.inputs if name and name not in self.constants}
@@ -192,10 +196,9 @@ def type_name(code: int) -> str:
 def _opset(model: onnx.ModelProto) -> int:
     opset = max((o.version for o in model.opset_import if o.domain in _STANDARD), default=0)
     newest = onnx.defs.onnx_opset_version()
-    if not OLDEST_OPSET <= opset <= newest:
+    if not MIN_OPSET <= opset <= newest:
         raise InputError(
-            f"the model has opset {opset}, and the engine 'samepix' takes {OLDEST_OPSET} to "
-            f"{newest}",
+            f"the model has opset {opset}, and the engine 'samepix' takes {MIN_OPSET} to {newest}",
             hint="convert it with onnx.version_converter",
         )
     return int(opset)
@@ -213,7 +216,7 @@ def _needed(protos: Sequence[onnx.NodeProto], outputs: Sequence[str]) -> list[on
 def _node(proto: onnx.NodeProto, opset: int) -> Node:
     kind = proto.op_type if proto.domain in _STANDARD else f"{proto.domain}.{proto.op_type}"
     node = Node(kind, [*proto.input], [*proto.output], {}, opset, proto.name or proto.output[0])
-    with blaming(node):
+    with naming_errors(node):
         for attribute in proto.attribute:
             value = helper.get_attribute_value(attribute)
             if isinstance(value, onnx.TensorProto):
@@ -222,8 +225,8 @@ def _node(proto: onnx.NodeProto, opset: int) -> Node:
     return node
 
 
-def _check_spec(node: Node, proto: onnx.NodeProto) -> None:
-    """Lowering trusts a node to have the inputs and attributes that its operator has."""
+def _check_schema(node: Node, proto: onnx.NodeProto) -> None:
+    """Check the node's inputs and attributes against its schema, which lowering relies on."""
     if node.kind in OPERATORS or node.kind == "Identity":
         context = onnx.checker.C.CheckerContext()
         context.ir_version, context.opset_imports = onnx.IR_VERSION, {proto.domain: node.opset}
@@ -239,7 +242,7 @@ def _can_fold(node: Node) -> bool:
     return onnx.defs.has(node.kind) and not node.kind.startswith(_NEVER_ON_HOST)
 
 
-def _faults(node: Node, on_host: set[str]) -> Iterator[str]:
+def _unsupported_features(node: Node, on_host: set[str]) -> Iterator[str]:
     if node.kind not in OPERATORS:
         where = " on values other than shapes" if node.kind == "ConstantOfShape" else ""
         yield f"the operator {node.kind}{where}"
@@ -258,8 +261,8 @@ def _evaluator(proto: onnx.NodeProto, opset: int) -> Callable[..., list[Any]]:
         [helper.make_empty_tensor_value_info(name) for name in dict.fromkeys(names) if name]
         for names in (proto.input, proto.output)
     )
-    alone = helper.make_graph([proto], "node", inputs, outputs)
-    evaluator, names = ReferenceEvaluator(alone, opsets={"": opset}), list(proto.input)
+    graph = helper.make_graph([proto], "node", inputs, outputs)
+    evaluator, names = ReferenceEvaluator(graph, opsets={"": opset}), list(proto.input)
 
     def evaluate(*arrays: Array | None) -> list[Any]:
         feeds = {name: array for name, array in zip(names, arrays, strict=True) if name}

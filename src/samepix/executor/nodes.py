@@ -12,7 +12,7 @@ from samepix.executor.tensors import ShapeError
 @dataclass
 class Node:
     kind: str
-    inputs: list[str]  # an input that is left out has no name
+    inputs: list[str]  # an omitted input has an empty name
     outputs: list[str]
     attributes: dict[str, Any]
     opset: int
@@ -23,7 +23,7 @@ class Node:
         return self.attributes.get(attribute, default)
 
     def integers(self, attribute: str, given: Any) -> list[int]:
-        """A list that older opsets have as an attribute, and newer ones as an input."""
+        """Return a list that is an attribute in older opsets, and an input in newer ones."""
         return [int(n) for n in (self.get(attribute, ()) if given is None else given.ravel())]
 
     def __str__(self) -> str:
@@ -31,18 +31,18 @@ class Node:
 
 
 class Operator(NamedTuple):
-    """``lower(trace, node, *inputs)`` gives the node's output, or a list of them."""
+    """An ONNX operator. ``lower(recorder, node, *inputs)`` returns its output, or a list."""
 
     lower: Callable[..., Any]
     settings: tuple[int, ...] = ()  # the inputs that must be known on the host
     elementwise: bool = False
-    wide: bool = False  # its results outgrow float16 too easily to be stored in it
+    wide: bool = False  # its results overflow float16 too easily to be stored in it
     floats_only: bool = False  # although ONNX allows it integers
 
 
 @contextmanager
-def blaming(node: object, kind: type[SamepixError] = InputError) -> Iterator[None]:
-    """Name the node in any error. ``kind`` is for faults other than of shapes or memory."""
+def naming_errors(node: object, kind: type[SamepixError] = InputError) -> Iterator[None]:
+    """Add the node's name to any error. Errors not about shapes or memory become ``kind``."""
     try:
         yield
     except SamepixError:

@@ -1,4 +1,4 @@
-"""From a graph and its inputs' shapes to launches and an arena. It needs no device."""
+"""Plans the launches and the arena of a graph for given input shapes. It needs no device."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -9,7 +9,7 @@ from samepix.executor.arena import Lifetime, plan_arena
 from samepix.executor.fusion import LaunchRecorder, PlannedLaunch
 from samepix.executor.graph import Network
 from samepix.executor.guards import Guards, words_of
-from samepix.executor.nodes import Node, blaming
+from samepix.executor.nodes import Node, naming_errors
 from samepix.executor.operators import OPERATORS
 from samepix.executor.tensors import (
     Deferred,
@@ -36,28 +36,27 @@ class NetworkPlan(NamedTuple):
 
 
 def plan_run(graph: Network, specs: InputSpecs, half: bool = False) -> NetworkPlan:
-    trace, inputs = LaunchRecorder(half), input_tensors(specs)
+    rec, inputs = LaunchRecorder(half), input_tensors(specs)
     values: dict[str, Value] = {**graph.constants, **inputs}
     returned = set(graph.outputs.values())
-    guards = Guards(trace)
+    guards = Guards(rec)
     for name in filter(lambda name: words_of(name) in inputs, inputs):
         guards.check_input(name, inputs[words_of(name)])
     for node in graph.nodes:
-        trace.node = str(node)
-        with blaming(node, DeviceError):
-            for name, value in _results(trace, node, values, guards).items():
+        rec.node = str(node)
+        with naming_errors(node, DeviceError):
+            for name, value in _results(rec, node, values, guards).items():
                 if isinstance(value, Deferred) and name not in graph.fused:
-                    value = trace.tensor(value, OPERATORS[node.kind].wide or name in returned)
+                    value = rec.tensor(value, OPERATORS[node.kind].wide or name in returned)
                 values[name] = value
     taken, outputs = {tensor.storage for tensor in inputs.values()}, {}
     for name, source in graph.outputs.items():
-        trace.node = f"the output {name!r}"
-        with blaming(trace.node, DeviceError):
-            outputs[name] = _owned(trace, values[source], taken)
+        rec.node = f"the output {name!r}"
+        with naming_errors(rec.node, DeviceError):
+            outputs[name] = _as_output(rec, values[source], taken)
         taken.add(outputs[name].storage)
-    return finish_plan(trace, inputs, outputs | guards.outputs())._replace(
-        guard_messages=guards.messages
-    )
+    plan = finish_plan(rec, inputs, outputs | guards.outputs())
+    return plan._replace(guard_messages=guards.messages)
 
 
 def input_tensors(specs: InputSpecs) -> dict[str, TensorView]:
@@ -68,12 +67,12 @@ def input_tensors(specs: InputSpecs) -> dict[str, TensorView]:
 
 
 def _results(
-    trace: LaunchRecorder, node: Node, values: Mapping[str, Value], guards: Guards
+    rec: LaunchRecorder, node: Node, values: Mapping[str, Value], guards: Guards
 ) -> dict[str, Value]:
     arguments = [values[name] if name else None for name in node.inputs]
     if node.on_host is not None:
         return dict(zip(filter(None, node.outputs), node.on_host(*arguments), strict=True))
-    results = OPERATORS[node.kind].lower(trace, node, *arguments)
+    results = OPERATORS[node.kind].lower(rec, node, *arguments)
     results = results if isinstance(results, list) else [results]
     if node.kind != "Shape":
         guards.check_result(node, arguments, results[0])
@@ -82,22 +81,22 @@ def _results(
     return {name: value for name, value in zip(node.outputs, results, strict=False) if name}
 
 
-def _owned(trace: LaunchRecorder, value: Value, taken: set[Storage]) -> TensorView:
-    """The value in memory that can be given away."""
+def _as_output(rec: LaunchRecorder, value: Value, taken: set[Storage]) -> TensorView:
+    """Store the value in memory of its own, so that it can be returned to the caller."""
     if isinstance(value, TensorView) and value.dense:
         storage = value.storage
         if storage not in taken and storage.constant is None and storage.dtype == value.dtype:
             return value
-    return trace.write(value, trace.empty(value.shape, type_of(value), wide=True))
+    return rec.write(value, rec.empty(value.shape, type_of(value), wide=True))
 
 
 def finish_plan(
-    trace: LaunchRecorder, inputs: Mapping[str, TensorView], outputs: dict[str, TensorView]
+    rec: LaunchRecorder, inputs: Mapping[str, TensorView], outputs: dict[str, TensorView]
 ) -> NetworkPlan:
     outside = {tensor.storage for tensor in (*inputs.values(), *outputs.values())}
     spans: dict[Storage, Lifetime] = {}
     constants: dict[Storage, None] = {}
-    for index, step in enumerate(trace.steps):
+    for index, step in enumerate(rec.steps):
         for storage in (tensor.storage for tensor in step.operands.values()):
             if storage.constant is not None:
                 constants[storage] = None
@@ -109,5 +108,5 @@ def finish_plan(
     slots = dict(zip(spans, arena.offsets, strict=True))
     storages = {name: tensor.storage for name, tensor in inputs.items()}
     return NetworkPlan(
-        trace.steps, storages, outputs, list(constants), lifetimes, slots, arena.nbytes
+        rec.steps, storages, outputs, list(constants), lifetimes, slots, arena.nbytes
     )

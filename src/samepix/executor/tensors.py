@@ -1,4 +1,4 @@
-"""What operators pass each other while a run is planned. None of it touches a device."""
+"""The values that operators exchange while a run is planned. None of them is on a device."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -16,7 +16,7 @@ TYPES = (*FLOATS, "int64", "int32", "uint8", "bool")
 
 
 class ShapeError(ValueError):
-    """A node cannot take the shape that it is given, so another input may still run."""
+    """A node rejects the shape of its input. An input of another shape may still run."""
 
 
 @dataclass(eq=False)
@@ -77,14 +77,14 @@ class TensorView:
 
 
 class Computation(NamedTuple):
-    """The part of a kernel that is not elementwise. Only ``kind`` and ``options`` shape code."""
+    """The part of a kernel that is not elementwise. Its code depends on the first two fields."""
 
     kind: str
     options: tuple[Any, ...]
     operands: Mapping[str, TensorView]
     fields: Fields
     blocks: int
-    iterations: int = 0  # at most, of all loops in one thread
+    iterations: int = 0  # an upper bound, for all loops in one thread
     table: Array | None = None  # of int32
 
 
@@ -137,7 +137,7 @@ def axis_of(axis: int, rank: int) -> int:
 
 
 def bits_of(number: Any, dtype: str) -> int:
-    """The int32 word in which a kernel is given a number."""
+    """Return the int32 word that passes a number to a kernel."""
     if dtype in FLOATS:
         return int(np.float32(number).view(np.int32))
     check_fits(np.asarray(number))

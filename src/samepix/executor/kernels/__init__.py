@@ -15,7 +15,7 @@ _CORES: dict[str, Callable[..., None]] = {
     "reduce": reduction.reduce,
     "matrix product": products.matrix_product,
     "convolution": products.convolution,
-    "spread": products.spread,
+    "upsampling convolution": products.upsampling_convolution,
     "thin convolution": windows.thin_convolution,
     "max pool": windows.max_pool,
     "average pool": windows.average_pool,

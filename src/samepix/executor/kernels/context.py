@@ -1,4 +1,4 @@
-"""What a network's kernel is given, how it reads a tensor, and how it finishes an element."""
+"""The arguments of a network's kernel, and how it loads tensors and stores its result."""
 
 from collections.abc import Sequence
 from itertools import count
@@ -23,22 +23,23 @@ class Instruction(NamedTuple):
 
 
 class NetworkKernelContext:
-    """Every size is a field. An operand's field is its offset and then its strides."""
+    """Reads the records. Sizes are fields, and an operand's field has its offset and strides."""
 
     def __init__(
         self, k: Kernel, layout: Layout, program: Sequence[Instruction], shared: bool
     ) -> None:
         self.k, self._program = k, program
         self._slots = {operand.name: index for index, operand in enumerate(k.buffers)}
-        # The first field is the grid's width, or if runs share it, the words that each has.
+        # The first field is the grid's width, or for shared launches, the words per run.
         stride = k.record(k.index(2 * len(k.buffers)))
         first = k.block_y * stride if shared else k.index(0)
         self._starts = [k.pointer(first + 2 * index) for index in range(len(k.buffers))]
-        places = count(2 * len(k.buffers))
+        indices = count(2 * len(k.buffers))
         self._fields = {
-            name: [k.record(first + next(places)) for _ in range(length)] for name, length in layout
+            name: [k.record(first + next(indices)) for _ in range(length)]
+            for name, length in layout
         }
-        self._table = first + next(places)
+        self._table = first + next(indices)
         self.block = k.block_x if shared else k.block_y * stride + k.block_x
         self.thread = k.thread_y * BLOCK_WIDTH + k.thread_x
 
@@ -58,7 +59,7 @@ class NetworkKernelContext:
         return total
 
     def unravel(self, index: Expr, lengths: Point) -> list[Expr]:
-        """The point with this index. Past the end, its first coordinate is too large."""
+        """Convert an index to coordinates. Past the end, the first one is too large."""
         point = []
         for length in reversed(lengths[1:]):
             rest = index.trunc_div(length)
@@ -69,31 +70,31 @@ class NetworkKernelContext:
     def dot(self, point: Point, strides: Point) -> Expr:
         return sum((x * s for x, s in zip(point, strides, strict=True)), self.k.index(0))
 
-    def place(self, name: str, point: Point) -> Expr:
-        """The index of an element. Coordinates left off the end are 0."""
+    def index_of(self, name: str, point: Point) -> Expr:
+        """Return the index of an element. Omitted trailing coordinates are 0."""
         offset, *strides = self[name]
         return offset + self.dot(point, strides[: len(point)])
 
-    def load(self, name: str, place: Expr, wanted: Expr | None = None) -> Expr:
-        """An element, or 0 where it is not wanted, in which case ``place`` may be anything."""
+    def load(self, name: str, position: Expr, wanted: Expr | None = None) -> Expr:
+        """Load an element. If it is not ``wanted``, return 0 without using ``position``."""
         k, slot = self.k, self._slots[name]
         dtype = k.buffers[slot].dtype
-        place = place if wanted is None else k.where(wanted, place, 0)
-        bits = k.load(self._starts[slot] + place * ITEMSIZE[dtype], slot)
+        position = position if wanted is None else k.where(wanted, position, 0)
+        bits = k.load(self._starts[slot] + position * ITEMSIZE[dtype], slot)
         bits = bits if wanted is None else k.where(wanted, bits, 0)
         if dtype == "float16":
             return k.from_float16(bits)
         return k.bitcast(bits, "f32") if dtype == "float32" else bits
 
-    def chosen(self, index: Expr, options: Sequence[Expr]) -> Expr:
-        """``options[index]``. A loop over this emits `finish` once, and keeps sums in registers."""
+    def select(self, index: Expr, options: Sequence[Expr]) -> Expr:
+        """Return ``options[index]``, so that a loop can pick among values kept in registers."""
         value = options[0]
-        for place, option in enumerate(options[1:], 1):
-            value = self.k.where(index.equals(place), option, value)
+        for position, option in enumerate(options[1:], 1):
+            value = self.k.where(index.equals(position), option, value)
         return value
 
     def finish(self, point: Point, core: Expr | None = None) -> None:
-        """Run the fused elementwise program on a core's result, and store what it gives."""
+        """Run the fused elementwise program on a core's result, and store the outcome."""
         values: list[Expr] = []
         for function, dtype, arguments in self._program:
             if function == "core":
@@ -101,7 +102,7 @@ class NetworkKernelContext:
                 value = core
             elif function == "read":
                 name = f"read {arguments[0]}"
-                value = self.load(name, self.place(name, point))
+                value = self.load(name, self.index_of(name, point))
             elif function == "number":
                 element = "f32" if dtype in FLOATS else "i32"
                 value = self.k.bitcast(self["numbers"][arguments[0]], element)
@@ -110,11 +111,11 @@ class NetworkKernelContext:
             else:
                 value = FUNCTIONS[function](self.k, *[values[index] for index in arguments])
             values.append(value & 0xFF if dtype == "uint8" else value)
-        self._store(self.place("target", point), values[-1])
+        self._store(self.index_of("target", point), values[-1])
 
-    def _store(self, place: Expr, value: Expr) -> None:
+    def _store(self, position: Expr, value: Expr) -> None:
         k, dtype = self.k, self.k.buffers[0].dtype
-        address = self._starts[0] + place * ITEMSIZE[dtype]
+        address = self._starts[0] + position * ITEMSIZE[dtype]
         bits = float16.to_float16_bits(k, value) if dtype == "float16" else k.bitcast(value, "i32")
         k.store(address, bits)
         if dtype == "int64":

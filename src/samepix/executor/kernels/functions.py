@@ -9,8 +9,8 @@ from samepix.kernels.lang.expr import F32, I32, Expr
 from samepix.kernels.lang.gpu import Kernel
 
 _NAN_BITS, _INFINITY_BITS, _ONE_BITS = 0x7FC00000, 0x7F800000, 0x3F800000
-_VAST_BITS = 0x4E800000  # of 2**30; NaN's are more
-_SURELY_32_BITS = 0.9999 * 2**31  # with room for the error of an estimate in floats
+_HUGE_BITS = 0x4E800000  # of 2**30; a NaN's bits are larger
+_MAX_SAFE_INT32 = 0.9999 * 2**31  # with a margin for the error of an estimate in floats
 _TANH_IS_ONE = 10.0  # some drivers give NaN for arguments whose exponential overflows
 # Abramowitz and Stegun's formula 7.1.26, which is within 1.5e-7.
 _ERF_SCALE = 0.3275911
@@ -18,7 +18,7 @@ _ERF_TERMS = 1.061405429, -1.453152027, 1.421413741, -0.284496736, 0.254829592
 
 
 def from_bits(k: Kernel, bits: int) -> Expr:
-    """WGSL refuses constant infinities and NaN, but not variables that hold them."""
+    """Make a float through a variable, since WGSL rejects constant infinities and NaN."""
     return k.bitcast(k.variable(k.constant(bits, I32)).value, "f32")
 
 
@@ -56,10 +56,10 @@ def _tanh(k: Kernel, x: Expr) -> Expr:
 
 
 def _power(k: Kernel, base: Expr, exponent: Expr) -> Expr:
-    """Whole exponents multiply, since a logarithm would be inexact and lose the base's sign."""
+    """Multiply for integer exponents, since a logarithm is inexact and loses the base's sign."""
     x, y = k.convert(base, "f32"), k.convert(exponent, "f32")
-    is_whole = k.floor(y).equals(y)
-    multiplies = is_whole & (k.bitcast(magnitude(k, y), "i32") < _VAST_BITS)
+    is_integer = k.floor(y).equals(y)
+    multiplies = is_integer & (k.bitcast(magnitude(k, y), "i32") < _HUGE_BITS)
     left = k.variable(k.convert(k.where(multiplies, magnitude(k, y), 0), "i32"))
     product, square = k.variable(k.constant(1, base.type)), k.variable(base)
     with k.repeat_while(lambda: left.value > 0):
@@ -72,23 +72,22 @@ def _power(k: Kernel, base: Expr, exponent: Expr) -> Expr:
 
 
 def _by_logarithm(k: Kernel, x: Expr, y: Expr) -> Expr:
-    """For a fraction or a vast exponent, with C's rules for 0 and infinity: drivers differ."""
-    size, reach = (k.bitcast(magnitude(k, value), "i32") for value in (x, y))
+    """Raise to a fractional or huge exponent. Drivers differ, so C's special cases are explicit."""
+    size, exponent = (k.bitcast(magnitude(k, value), "i32") for value in (x, y))
     infinity, nan = from_bits(k, _INFINITY_BITS), from_bits(k, _NAN_BITS)
-    extreme = size.equals(0) | size.equals(_INFINITY_BITS) | reach.equals(_INFINITY_BITS)
+    extreme = size.equals(0) | size.equals(_INFINITY_BITS) | exponent.equals(_INFINITY_BITS)
     grows = ((size > _ONE_BITS) & (y > 0)) | ((size < _ONE_BITS) & (y < 0))
     result = k.call("exp2", y * k.call("log2", magnitude(k, x)))
     result = k.where(size.equals(_ONE_BITS), 1, result)
     result = k.where((x < 0) & k.floor(y).differs(y), nan, result)
-    result = k.where(
-        extreme, k.where(size.equals(_ONE_BITS), 1, k.where(grows, infinity, 0)), result
-    )
+    limit = k.where(size.equals(_ONE_BITS), 1, k.where(grows, infinity, 0))
+    result = k.where(extreme, limit, result)
     result = k.where(is_nan(k, x) | is_nan(k, y), nan, result)
     return k.where(k.bitcast(x, "i32").equals(_ONE_BITS), 1, result)
 
 
-def _outgrows(k: Kernel, x: Expr) -> Expr:
-    return k.where(is_nan(k, x) | (magnitude(k, x) > _SURELY_32_BITS), 1, 0)
+def _overflows(k: Kernel, x: Expr) -> Expr:
+    return k.where(is_nan(k, x) | (magnitude(k, x) > _MAX_SAFE_INT32), 1, 0)
 
 
 def _divide(k: Kernel, x: Expr, y: Expr) -> Expr:
@@ -116,7 +115,7 @@ FUNCTIONS: dict[str, Callable[..., Expr]] = {
     "at most": _at_most,
     "equal": lambda k, x, y: k.where(x.equals(y), 1, 0),
     "is nan": lambda k, x: k.where(is_nan(k, x), 1, 0),
-    "outgrows": _outgrows,
+    "overflows": _overflows,
     "needs high word": lambda k, low, high: k.where((low >> 31).differs(high), 1, 0),
     "where": lambda k, condition, x, y: k.where(condition.differs(0), x, y),
     "leak": lambda k, x, slope: k.where(x < 0, x * slope, x),

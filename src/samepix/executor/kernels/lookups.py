@@ -1,4 +1,4 @@
-"""Kernels with a thread for each element: elementwise maps, and reads at computed places."""
+"""Kernels with a thread for each element: elementwise maps, and reads at computed coordinates."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -8,49 +8,51 @@ from samepix.kernels.lang.expr import F32, Expr
 
 
 @contextmanager
-def _own_point(f: NetworkKernelContext) -> Iterator[list[Expr]]:
-    index = f.block * THREADS + f.thread
-    with f.k.when(index < f.product(f["shape"])):
-        yield f.unravel(index, f["shape"])
+def _own_point(ctx: NetworkKernelContext) -> Iterator[list[Expr]]:
+    index = ctx.block * THREADS + ctx.thread
+    with ctx.k.when(index < ctx.product(ctx["shape"])):
+        yield ctx.unravel(index, ctx["shape"])
 
 
-def elementwise(f: NetworkKernelContext) -> None:
-    with _own_point(f) as point:
-        f.finish(point)
+def elementwise(ctx: NetworkKernelContext) -> None:
+    with _own_point(ctx) as point:
+        ctx.finish(point)
 
 
-def pick(f: NetworkKernelContext, reads_fill: bool) -> None:
-    """For each axis, the table has the source coordinate of each output one, or -1 for the fill."""
-    k = f.k
-    with _own_point(f) as point:
-        source = [f.table(start + x) for start, x in zip(f["tables"], point, strict=True)]
-        least = k.index(0)
+def pick(ctx: NetworkKernelContext, reads_fill: bool) -> None:
+    """Copy elements. For each axis, the table gives each source coordinate, or -1 for the fill."""
+    k = ctx.k
+    with _own_point(ctx) as point:
+        source = [ctx.table(start + x) for start, x in zip(ctx["tables"], point, strict=True)]
+        smallest = k.index(0)
         for x in source:
-            least = k.minimum(least, x)
-        value = f.load("source", f.place("source", source), least >= 0)
-        fill = f["fill"][0]  # an operand's offset, or the number itself
-        fill = f.load("fill", fill) if reads_fill else k.bitcast(fill, value.type.element)
-        f.finish(point, k.where(least >= 0, value, fill))
+            smallest = k.minimum(smallest, x)
+        value = ctx.load("source", ctx.index_of("source", source), smallest >= 0)
+        fill = ctx["fill"][0]  # an operand's offset, or the number itself
+        fill = ctx.load("fill", fill) if reads_fill else k.bitcast(fill, value.type.element)
+        ctx.finish(point, k.where(smallest >= 0, value, fill))
 
 
-def blend(f: NetworkKernelContext, axis: int) -> None:
-    """A weighted sum along one axis. The table has a coordinate and a weight for each tap."""
-    k, (taps,) = f.k, f["taps"]
-    with _own_point(f) as point:
+def blend(ctx: NetworkKernelContext, axis: int) -> None:
+    """Sum along one axis with weights. The table has a coordinate and a weight for each tap."""
+    k, (taps,) = ctx.k, ctx["taps"]
+    with _own_point(ctx) as point:
         total = k.variable(k.constant(0, F32))
         with k.loop(point[axis] * taps, (point[axis] + 1) * taps) as tap:
-            source = [*point[:axis], f.table(2 * tap), *point[axis + 1 :]]
-            value = f.load("source", f.place("source", source))
-            total.value = k.call("fma", value, k.bitcast(f.table(2 * tap + 1), "f32"), total.value)
-        f.finish(point, total.value)
+            source = [*point[:axis], ctx.table(2 * tap), *point[axis + 1 :]]
+            value = ctx.load("source", ctx.index_of("source", source))
+            total.value = k.call(
+                "fma", value, k.bitcast(ctx.table(2 * tap + 1), "f32"), total.value
+            )
+        ctx.finish(point, total.value)
 
 
-def gather(f: NetworkKernelContext, axis: int) -> None:
-    """An index that is out of range reads nothing. A guard then fails the run."""
-    k, (length,) = f.k, f["length"]
-    end = axis + len(f["indices"]) - 1
-    with _own_point(f) as point:
-        index = f.load("indices", f.place("indices", point[axis:end]))
+def gather(ctx: NetworkKernelContext, axis: int) -> None:
+    """Gather along one axis. An index out of range reads nothing, and a guard fails the run."""
+    k, (length,) = ctx.k, ctx["length"]
+    end = axis + len(ctx["indices"]) - 1
+    with _own_point(ctx) as point:
+        index = ctx.load("indices", ctx.index_of("indices", point[axis:end]))
         index = k.where(index < 0, index + length, index)
-        place = f.place("source", [*point[:axis], index, *point[end:]])
-        f.finish(point, f.load("source", place, (index >= 0) & (index < length)))
+        position = ctx.index_of("source", [*point[:axis], index, *point[end:]])
+        ctx.finish(point, ctx.load("source", position, (index >= 0) & (index < length)))

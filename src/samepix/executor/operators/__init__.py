@@ -1,6 +1,6 @@
 """The operators that run on a device. Adding one is a function and a row here.
 
-Identity leaves the graph when it is read. Constant and ConstantOfShape are computed on the host,
+Identity is removed when the graph is read. Constant and ConstantOfShape are computed on the host,
 as is any operator whose inputs are all constants or shapes.
 """
 

@@ -1,4 +1,4 @@
-"""Resize. Its many rules become tables on the host, and the kernels only follow those."""
+"""The Resize operator. Its many modes become tables on the host, which the kernels only read."""
 
 import math
 from collections.abc import Callable
@@ -13,7 +13,7 @@ from samepix.executor.operators.elementwise import floats
 from samepix.executor.operators.layout import picked
 from samepix.executor.tensors import Computation, Value, axis_of, type_of, with_item
 
-_TIE = 1e-6  # ONNX Runtime takes what is this near to a half for a half
+_TIE = 1e-6  # ONNX Runtime treats a fraction this close to a half as a half
 _NEAREST: dict[str, Callable[[Array], Array]] = {
     "round_prefer_floor": lambda x: np.floor(x) + (x % 1 > 0.5 + _TIE),
     "round_prefer_ceil": lambda x: np.floor(x) + (x % 1 >= 0.5 - _TIE),
@@ -33,7 +33,7 @@ class _Axis(NamedTuple):
 
 
 def resize(
-    t: LaunchRecorder,
+    rec: LaunchRecorder,
     node: Node,
     x: Value,
     region: Array | None = None,
@@ -52,12 +52,12 @@ def resize(
             rounded = _NEAREST[node.get("nearest_mode", "round_prefer_floor")](centres)
             sources[index] = np.clip(rounded, 0, axis.length - 1).astype(np.int64)
         elif not np.array_equal(centres, sources[index]):
-            x = _blended(t, floats(x), index, _taps(node, axis, centres))
+            x = _blended(rec, floats(x), index, _taps(node, axis, centres))
             sources[index] = np.arange(axis.result)
         if rule == _CROPPING:
             sources[index][(centres < 0) | (centres > axis.length - 1)] = -1
     if is_nearest or rule == _CROPPING:
-        return picked(t, x, sources, node.get("extrapolation_value", 0))
+        return picked(rec, x, sources, node.get("extrapolation_value", 0))
     return x
 
 
@@ -95,7 +95,7 @@ def _axes(
 
 
 def _centres(axis: _Axis, rule: str, dtype: str) -> Array:
-    """Where each output lies in the source."""
+    """Return the source coordinate of each output."""
     x, last = np.arange(axis.result, dtype=dtype), axis.length - 1
     low, high = axis.region
     centred = (x + 0.5) / axis.scale - 0.5
@@ -113,19 +113,17 @@ def _centres(axis: _Axis, rule: str, dtype: str) -> Array:
 
 
 def _taps(node: Node, axis: _Axis, centres: Array) -> Array:
-    """(outputs, taps, 2): a source coordinate, and the bits of its weight."""
+    """Return an (outputs, taps, 2) array of source coordinates and the bits of their weights."""
     shrink = min(axis.scale, 1) if node.get("antialias") else 1
-    reach = math.ceil(_RADIUS[node.get("mode")] / shrink)
-    sources = np.floor(centres)[:, None] + np.arange(1 - reach, reach + 1)
+    radius = math.ceil(_RADIUS[node.get("mode")] / shrink)
+    sources = np.floor(centres)[:, None] + np.arange(1 - radius, radius + 1)
     distance = np.abs(sources - centres[:, None]) * shrink
     if node.get("mode") == "linear":
         weights = np.maximum(1 - distance, 0)
     else:
         a = node.get("cubic_coeff_a", -0.75)
-        near, far = (
-            np.polyval([a + 2, -a - 3, 0, 1], distance),
-            np.polyval([1, -5, 8, -4], distance),
-        )
+        near = np.polyval([a + 2, -a - 3, 0, 1], distance)
+        far = np.polyval([1, -5, 8, -4], distance)
         weights = np.select([distance <= 1, distance < 2], [near, a * far])
     if node.get("exclude_outside"):
         weights[(sources < 0) | (sources >= axis.length)] = 0
@@ -135,9 +133,9 @@ def _taps(node: Node, axis: _Axis, centres: Array) -> Array:
     return np.stack([inside, weights.view(np.int32)], axis=-1)
 
 
-def _blended(t: LaunchRecorder, x: Value, axis: int, table: Array) -> Value:
+def _blended(rec: LaunchRecorder, x: Value, axis: int, table: Array) -> Value:
     length, taps, _ = table.shape
     result = with_item(x.shape, axis, length)
-    operands, blocks = {"source": t.tensor(x)}, blocks_for(result)
+    operands, blocks = {"source": rec.tensor(x)}, blocks_for(result)
     core = Computation("blend", (axis,), operands, {"taps": [taps]}, blocks, taps, table)
-    return t.computed(core, result, type_of(x))
+    return rec.computed(core, result, type_of(x))

@@ -25,8 +25,8 @@ from samepix.executor.tensors import (
 
 # With fewer output channels in a group, most of a product's tile would be empty.
 _MIN_ROWS = 4
-_LONGEST_THIN_SUM = 4096
-_TALLEST_UNROLLED = 13
+_MAX_THIN_TERMS = 4096
+_MAX_UNROLLED_TAPS = 13
 
 
 class _Axis(NamedTuple):
@@ -67,10 +67,10 @@ def _sliding_axes(node: Node, x: Value, window: Sequence[int]) -> list[_Axis]:
         if mode.startswith("SAME"):
             needed = (ceil_div(axis.extent, axis.step) - 1) * axis.step + axis.span
             axis = axis.padded(max(needed - axis.extent, 0), mode)
-        room = axis.before + axis.extent + axis.after - axis.span
-        last = room // axis.step
+        slack = axis.before + axis.extent + axis.after - axis.span
+        last = slack // axis.step
         if node.get("ceil_mode") and not mode.startswith("SAME"):
-            last = ceil_div(room, axis.step)
+            last = ceil_div(slack, axis.step)
             last -= last * axis.step >= axis.before + axis.extent  # no window starts in the padding
         if last < 0:
             raise ShapeError(f"its input {x.shape} is smaller than its window {tuple(window)}")
@@ -78,7 +78,7 @@ def _sliding_axes(node: Node, x: Value, window: Sequence[int]) -> list[_Axis]:
     return axes
 
 
-def _spreading_axes(node: Node, x: Value, window: Sequence[int]) -> list[_Axis]:
+def _transposed_axes(node: Node, x: Value, window: Sequence[int]) -> list[_Axis]:
     axes, mode = [], node.get("auto_pad", "NOTSET")
     wanted = node.get("output_shape", [])[-len(window) :]
     for index, axis in enumerate(_declared_axes(node, x, window)):
@@ -100,14 +100,14 @@ def _fields(axes: Sequence[_Axis]) -> dict[str, Sequence[int]]:
 
 
 def _column(axes: Sequence[_Axis]) -> Column | None:
-    """The last axis but one, if its windows overlap."""
-    if len(axes) < 2 or not axes[-2].step < axes[-2].window <= _TALLEST_UNROLLED:
+    """Return the second-to-last axis, if its windows overlap."""
+    if len(axes) < 2 or not axes[-2].step < axes[-2].window <= _MAX_UNROLLED_TAPS:
         return None
     return Column(axes[-2].window, axes[-2].step, axes[-2].dilation)
 
 
-def _turns(axes: Sequence[_Axis], inner: int) -> int:
-    """The iterations of the loops over a window, and of one inside them."""
+def _iterations(axes: Sequence[_Axis], inner: int) -> int:
+    """Return the total iterations of the loops over a window, and of one loop inside them."""
     for axis in reversed(axes):
         inner = axis.window * (inner + 1) + 1
     return inner
@@ -118,27 +118,27 @@ def _run_blocks(result: Shape, column: Column | None) -> int:
     return blocks_for(with_item(result, axis, ceil_div(result[axis], run)))
 
 
-def conv(t: LaunchRecorder, node: Node, x: Value, w: Value, bias: Value | None = None) -> Value:
+def conv(rec: LaunchRecorder, node: Node, x: Value, w: Value, bias: Value | None = None) -> Value:
     groups, (outputs, channels, *window) = node.get("group", 1), w.shape
-    weights = _grouped(t, w, (groups, outputs // groups, channels, *window))
-    return _convolved(t, x, weights, bias, _sliding_axes(node, x, window), transposed=False)
+    weights = _grouped(rec, w, (groups, outputs // groups, channels, *window))
+    return _convolved(rec, x, weights, bias, _sliding_axes(node, x, window), transposed=False)
 
 
 def conv_transpose(
-    t: LaunchRecorder, node: Node, x: Value, w: Value, bias: Value | None = None
+    rec: LaunchRecorder, node: Node, x: Value, w: Value, bias: Value | None = None
 ) -> Value:
     groups, (inputs, rows, *window) = node.get("group", 1), w.shape
-    weights = _grouped(t, w, (groups, inputs // groups, rows, *window))
+    weights = _grouped(rec, w, (groups, inputs // groups, rows, *window))
     weights = weights.permuted([0, 2, 1, *range(3, len(weights.shape))])
-    return _convolved(t, x, weights, bias, _spreading_axes(node, x, window), transposed=True)
+    return _convolved(rec, x, weights, bias, _transposed_axes(node, x, window), transposed=True)
 
 
-def _grouped(t: LaunchRecorder, w: Value, shape: Shape) -> TensorView:
-    return t.dense(t.weights(floats(w))).reshaped(shape)
+def _grouped(rec: LaunchRecorder, w: Value, shape: Shape) -> TensorView:
+    return rec.dense(rec.weights(floats(w))).reshaped(shape)
 
 
 def _convolved(
-    t: LaunchRecorder,
+    rec: LaunchRecorder,
     x: Value,
     weights: TensorView,
     bias: Value | None,
@@ -149,26 +149,28 @@ def _convolved(
     if x.shape[1] != groups * channels:
         raise ShapeError(f"it takes {groups * channels} channels, but its input is {x.shape}")
     result = (x.shape[0], groups * rows, *[axis.result for axis in axes])
-    source, fields = t.tensor(floats(x)), {**_fields(axes), "group": (rows, channels)}
+    source, fields = rec.tensor(floats(x)), {**_fields(axes), "group": (rows, channels)}
     operands, taps = {"source": source, "weights": weights}, math.prod(window)
     if transposed and all(map(_tiles_result, axes)):
         sizes = rows * taps, x.shape[0] * math.prod(x.shape[2:]), channels
         height = best_height(sizes[0])
         work = tiling(height, groups, *sizes)
-        core = Computation("spread", (height,), operands, {**fields, "product": sizes}, *work)
-    elif rows < _MIN_ROWS and channels * taps <= _LONGEST_THIN_SUM:
+        core = Computation(
+            "upsampling convolution", (height,), operands, {**fields, "product": sizes}, *work
+        )
+    elif rows < _MIN_ROWS and channels * taps <= _MAX_THIN_TERMS:
         column = None if transposed else _column(axes)
-        work = _run_blocks(result, column), _turns(axes, channels + 1)
+        work = _run_blocks(result, column), _iterations(axes, channels + 1)
         core = Computation("thin convolution", (column, transposed), operands, fields, *work)
     else:
         height, by_taps = best_height(rows), channels >= TILE_DEPTH
         sizes = rows, result[0] * math.prod(result[2:]), channels if by_taps else channels * taps
         blocks, slabs = tiling(height, groups, *sizes)
-        work = blocks, _turns(axes, slabs + 1) if by_taps else slabs
+        work = blocks, _iterations(axes, slabs + 1) if by_taps else slabs
         options = height, transposed, by_taps
         core = Computation("convolution", options, operands, {**fields, "product": sizes}, *work)
-    sums = t.computed(core, result, source.dtype)
-    return sums if bias is None else t.apply("add", sums, per_channel(t, bias, len(result)))
+    sums = rec.computed(core, result, source.dtype)
+    return sums if bias is None else rec.apply("add", sums, per_channel(rec, bias, len(result)))
 
 
 def _tiles_result(axis: _Axis) -> bool:
@@ -177,32 +179,31 @@ def _tiles_result(axis: _Axis) -> bool:
 
 
 def _pooled(
-    t: LaunchRecorder, x: Value, axes: list[_Axis], kind: str, fields: Fields, *options: bool
+    rec: LaunchRecorder, x: Value, axes: list[_Axis], kind: str, fields: Fields, *options: bool
 ) -> Value:
-    source, result = t.tensor(x), (*x.shape[:2], *[axis.result for axis in axes])
-    gives_index = any(options)  # of the first of equal peaks, so taps must come in their order
+    source, result = rec.tensor(x), (*x.shape[:2], *[axis.result for axis in axes])
+    gives_index = any(options)  # the first of equal maxima wins, so taps must stay in order
     column = None if gives_index else _column(axes)
-    work = _run_blocks(result, column), _turns(axes, 0)
-    core = Computation(
-        kind, (column, *options), {"source": source}, {**_fields(axes), **fields}, *work
-    )
-    return t.computed(core, result, "int64" if gives_index else source.dtype)
+    work = _run_blocks(result, column), _iterations(axes, 0)
+    fields = {**_fields(axes), **fields}
+    core = Computation(kind, (column, *options), {"source": source}, fields, *work)
+    return rec.computed(core, result, "int64" if gives_index else source.dtype)
 
 
-def max_pool(t: LaunchRecorder, node: Node, x: Value) -> list[Value]:
+def max_pool(rec: LaunchRecorder, node: Node, x: Value) -> list[Value]:
     axes = _sliding_axes(node, x, node.attributes["kernel_shape"])
     numbering = packed_strides(x.shape)
     if node.get("storage_order"):
         numbering = (*numbering[:2], *packed_strides(x.shape[:1:-1])[::-1])
     fields = {"numbering": numbering}
-    return [_pooled(t, x, axes, "max pool", fields, gives_index) for gives_index in (False, True)]
+    return [_pooled(rec, x, axes, "max pool", fields, gives_index) for gives_index in (False, True)]
 
 
-def average_pool(t: LaunchRecorder, node: Node, x: Value) -> Value:
+def average_pool(rec: LaunchRecorder, node: Node, x: Value) -> Value:
     axes = _sliding_axes(node, x, node.attributes["kernel_shape"])
     padding = node.get("count_include_pad", 0)
     fields = {
         "counted from": [-axis.before * padding for axis in axes],
         "counted to": [axis.extent + axis.after * padding for axis in axes],
     }
-    return _pooled(t, floats(x), axes, "average pool", fields)
+    return _pooled(rec, floats(x), axes, "average pool", fields)

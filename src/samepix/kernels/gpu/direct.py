@@ -1,4 +1,4 @@
-"""The kernel in which a thread computes each of its pixels straight from the source."""
+"""The kernel in which a thread computes each of its pixels directly from the source."""
 
 from collections.abc import Callable
 
@@ -17,37 +17,37 @@ from samepix.kernels.pixel import Channels
 ROWS_PER_THREAD = 8
 TILE_ROWS = ROWS_PER_THREAD * BLOCK_HEIGHT
 
-# Given a column of the content, a core gives the function from a row to the pixel there.
+# Given a column of the content, a core returns a function from a row to the pixel there.
 Core = Callable[[GpuKernelContext, Expr], Callable[[Expr], Channels]]
 
 
-def direct(f: GpuKernelContext) -> None:
-    k = f.k
+def direct(ctx: GpuKernelContext) -> None:
+    k = ctx.k
     x, top = k.block_x * BLOCK_WIDTH + k.thread_x, k.block_y * TILE_ROWS
-    with k.when(x < f["canvas_columns"]):
-        core = _warp if f.variant.remap else _CORES[f.variant.sums]
-        pixel_at = core(f, f.content_column(x))
-        bottom = k.minimum(top + TILE_ROWS, f["canvas_rows"])
+    with k.when(x < ctx["canvas_columns"]):
+        core = _warp if ctx.variant.remap else _CORES[ctx.variant.sums]
+        pixel_at = core(ctx, ctx.content_column(x))
+        bottom = k.minimum(top + TILE_ROWS, ctx["canvas_rows"])
         with k.loop(top + k.thread_y, bottom, BLOCK_HEIGHT) as y:
-            f.write(y, x, lambda: pixel_at(y - f["top"]))
+            ctx.write(y, x, lambda: pixel_at(y - ctx["top"]))
 
 
-def _copy(f: GpuKernelContext, x: Expr) -> Callable[[Expr], Channels]:
-    return lambda y: f.row(y)(x)
+def _copy(ctx: GpuKernelContext, x: Expr) -> Callable[[Expr], Channels]:
+    return lambda y: ctx.row(y)(x)
 
 
-def _pick(f: GpuKernelContext, x: Expr) -> Callable[[Expr], Channels]:
-    column = f.taps("column", x)(FIRST)
-    return lambda y: f.row(f.taps("row", y)(FIRST))(column)
+def _pick(ctx: GpuKernelContext, x: Expr) -> Callable[[Expr], Channels]:
+    column = ctx.taps("column", x)(FIRST)
+    return lambda y: ctx.row(ctx.taps("row", y)(FIRST))(column)
 
 
-def _linear(f: GpuKernelContext, x: Expr) -> Callable[[Expr], Channels]:
-    """Taps of weight zero are not loaded, which at whole reductions is most of them."""
-    k, taps = f.k, f.taps("column", x)
+def _linear(ctx: GpuKernelContext, x: Expr) -> Callable[[Expr], Channels]:
+    """Skip the taps of weight zero, which are most of them when downscaling by an integer."""
+    k, taps = ctx.k, ctx.taps("column", x)
     column, left, right = taps(FIRST), taps(WEIGHTS), taps(WEIGHTS + 1)
 
     def across(y: Expr) -> Channels:
-        row = f.row(k.clip(y, 0, f["height"] - 1))
+        row = ctx.row(k.clip(y, 0, ctx["height"] - 1))
         sums = [k.variable(value * left) for value in row(column)]
         with k.when(right.differs(0)):
             for total, value in zip(sums, row(column + 1), strict=True):
@@ -55,7 +55,7 @@ def _linear(f: GpuKernelContext, x: Expr) -> Callable[[Expr], Channels]:
         return [total.value >> pixel.LINEAR_SHIFT for total in sums]
 
     def pixel_at(y: Expr) -> Channels:
-        down = f.taps("row", y)
+        down = ctx.taps("row", y)
         first, weights = down(FIRST), [down(WEIGHTS), down(WEIGHTS + 1)]
         upper = across(first)
         lower = [k.variable(k.constant(0, I32)) for _ in upper]
@@ -71,13 +71,13 @@ def _linear(f: GpuKernelContext, x: Expr) -> Callable[[Expr], Channels]:
 
 
 def _weighted_sum(
-    f: GpuKernelContext, axis: str, output: Expr, value_at: Callable[[Expr], Channels]
+    ctx: GpuKernelContext, axis: str, output: Expr, value_at: Callable[[Expr], Channels]
 ) -> Channels:
-    """The sum over one output's taps, in order. A fixed-point sum is rounded to a byte."""
-    k, taps, fusion = f.k, f.taps(axis, output), f.variant.fusion
-    type = F32 if f.variant.sums is Sums.FLOAT else I32
-    totals = [k.variable(k.constant(fusion.start, type)) for _ in range(f.variant.core_channels)]
-    first, last = taps(FIRST), f["height" if axis == "row" else "width"] - 1
+    """Sum one output's taps in order. A fixed-point sum is rounded to a byte."""
+    k, taps, fusion = ctx.k, ctx.taps(axis, output), ctx.variant.fusion
+    type = F32 if ctx.variant.sums is Sums.FLOAT else I32
+    totals = [k.variable(k.constant(fusion.start, type)) for _ in range(ctx.variant.core_channels)]
+    first, last = taps(FIRST), ctx["height" if axis == "row" else "width"] - 1
     length = taps(LENGTH)
     with k.loop(0, length) as step:
         tap = fusion.tap(k, step, length)
@@ -89,63 +89,65 @@ def _weighted_sum(
                 total.value = multiply_add(value, weight, total.value)
 
         add_step(k, fusion, step, length, add)
-    if f.variant.sums is Sums.FIXED:
-        return [rounded_byte(f, total.value, axis) for total in totals]
+    if ctx.variant.sums is Sums.FIXED:
+        return [rounded_byte(ctx, total.value, axis) for total in totals]
     return [total.value for total in totals]
 
 
-def rounded_byte(f: GpuKernelContext, total: Expr, axis: str) -> Expr:
-    bits = f[f"{axis}_bits"]
-    return f.k.clip((total + ((1 << bits) >> 1)) >> bits, 0, 255)
+def rounded_byte(ctx: GpuKernelContext, total: Expr, axis: str) -> Expr:
+    bits = ctx[f"{axis}_bits"]
+    return ctx.k.clip((total + ((1 << bits) >> 1)) >> bits, 0, 255)
 
 
-def _sums(f: GpuKernelContext, x: Expr) -> Callable[[Expr], Channels]:
+def _sums(ctx: GpuKernelContext, x: Expr) -> Callable[[Expr], Channels]:
     def across(row: Expr) -> Channels:
-        return _weighted_sum(f, "column", x, f.row(row))
+        return _weighted_sum(ctx, "column", x, ctx.row(row))
 
-    return lambda y: _weighted_sum(f, "row", y, across)
+    return lambda y: _weighted_sum(ctx, "row", y, across)
 
 
-def _cubic(f: GpuKernelContext, x: Expr) -> Callable[[Expr], Channels]:
-    k = f.k
+def _cubic(ctx: GpuKernelContext, x: Expr) -> Callable[[Expr], Channels]:
+    k = ctx.k
 
     def pixel_at(y: Expr) -> Channels:
-        down = f.taps("row", y)
-        rows = [f.row(k.clip(down(FIRST) + tap, 0, f["height"] - 1)) for tap in range(4)]
-        sums = [_weighted_sum(f, "column", x, row) for row in rows]
+        down = ctx.taps("row", y)
+        rows = [ctx.row(k.clip(down(FIRST) + tap, 0, ctx["height"] - 1)) for tap in range(4)]
+        sums = [_weighted_sum(ctx, "column", x, row) for row in rows]
         weights = [down(WEIGHTS + tap) for tap in range(4)]
         return [
-            pixel.cubic_blend(k, column, weights, x * f["tail_step"] + channel >= f["tail_start"])
+            pixel.cubic_blend(
+                k, column, weights, x * ctx["tail_step"] + channel >= ctx["tail_start"]
+            )
             for channel, column in enumerate(zip(*sums, strict=True))
         ]
 
     return pixel_at
 
 
-def _warp(f: GpuKernelContext, x: Expr) -> Callable[[Expr], Channels]:
-    k, code = f.k, f.variant.remap
+def _warp(ctx: GpuKernelContext, x: Expr) -> Callable[[Expr], Channels]:
+    k, code = ctx.k, ctx.variant.remap
     assert code is not None
     if code.projective:
-        matrix = [k.word(f.section("weights") + index) for index in range(MATRIX_WORDS)]
-        project, column = remap.projector(k, code, matrix), x + f["first_column"]
-        offset = column.trunc_rem(f["block"])
+        matrix = [k.word(ctx.section("weights") + index) for index in range(MATRIX_WORDS)]
+        project, column = remap.projector(k, code, matrix), x + ctx["first_column"]
+        offset = column.trunc_rem(ctx["block"])
     else:
-        column_terms = list(map(f.taps("column", x), range(4)))
+        column_terms = list(map(ctx.taps("column", x), range(4)))
 
     def tap(y: Expr, x: Expr) -> Channels:
-        near_y, near_x = k.clip(y, 0, f["height"] - 1), k.clip(x, 0, f["width"] - 1)
-        values = f.row(near_y)(near_x)
+        near_y, near_x = k.clip(y, 0, ctx["height"] - 1), k.clip(x, 0, ctx["width"] - 1)
+        values = ctx.row(near_y)(near_x)
         inside = near_y.equals(y) & near_x.equals(x)
         return [k.where(inside, value, 0) for value in values] if code.constant_border else values
 
     def pixel_at(y: Expr) -> Channels:
         if code.projective:
-            position = project(column - offset, offset, y + f["first_row"])
+            position = project(column - offset, offset, y + ctx["first_row"])
         else:
-            position = remap.tabled(k, code, column_terms, list(map(f.taps("row", y), range(4))))
+            position = remap.tabled(k, code, column_terms, list(map(ctx.taps("row", y), range(4))))
         across, down = (place.whole for place in position)
         taps = [[tap(down + i, across + j) for j in TAPS[code.filter]] for i in TAPS[code.filter]]
-        cell = f.section("grid_weights") + remap.grid_cell(k, position)
+        cell = ctx.section("grid_weights") + remap.grid_cell(k, position)
         return remap.sample(k, code, position, taps, lambda index: k.word(cell + index))
 
     return pixel_at
