@@ -112,7 +112,7 @@ def test_a_run_that_fails_keeps_no_memory(gpu, monkeypatch):
         raise sp.DeviceError("the compiler broke")
 
     with monkeypatch.context() as patch:
-        patch.setattr(device, "_kernel", fail)
+        patch.setattr(device, "_compiled", fail)
         with pytest.raises(sp.DeviceError, match="the compiler broke") as caught:
             model(batch)
     assert caught.traceback and blocks_in_use(gpu) == before
