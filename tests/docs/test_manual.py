@@ -1,6 +1,7 @@
-"""Runs each page's Python and `samepix` commands, in a folder with the files that they name."""
+"""Run each page's Python and `samepix` commands, in a folder with the files that they name."""
 
 import json
+import re
 import shlex
 import shutil
 import sys
@@ -84,17 +85,17 @@ def files(tmp_path_factory):
 
 
 @pytest.fixture(autouse=True)
-def workplace(files, tmp_path, monkeypatch, threads):
+def working_folder(files, tmp_path, monkeypatch, threads):
     monkeypatch.chdir(shutil.copytree(files, tmp_path / "work"))
     monkeypatch.setattr(sys, "path", [*sys.path])
     monkeypatch.setattr(LIMITS, "pixels", LIMITS.pixels)
 
 
-def named(page):
+def page_name(page):
     return str(page.relative_to(ROOT))
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")], ids=named)
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")], ids=page_name)
 def test_python(page, capsys):
     names = {}
     for code in blocks(page, "python"):
@@ -122,3 +123,27 @@ def test_command(line):
     if "vulkan" in arguments:
         present("vulkan")
     assert execute(arguments) == 0
+
+
+def test_the_quoted_error_for_a_pipeline_that_does_not_fit():
+    model = graph("(float[N, 3, 299, 299] x) => (float[N, 3, 299, 299] y) { y = Identity(x) }")
+    channels_last = sp.Pipeline(*sp.load("imagenet").ops[:-1])
+    with pytest.raises(sp.PipelineError) as caught:
+        sp.Model(model, preprocess=channels_last)
+    (shown,) = blocks(ROOT / "docs" / "models.md", "text")
+    assert " ".join(shown.split()) == str(caught.value)
+
+
+def linked_files(page):
+    return {ROOT / path for path in re.findall(r"\]\(([\w./]+)[#)]", page.read_text("utf-8"))}
+
+
+def test_the_readme_links_to_every_page():
+    api = ROOT / "docs" / "api.md"  # has content only in the built site
+    assert set(PAGES[1:]) - linked_files(ROOT / "README.md") == {api}
+
+
+@pytest.mark.parametrize("name", ["README.md", "CONTRIBUTING.md"])
+def test_links_outside_the_site_lead_to_files(name):
+    """`mkdocs build` checks only the links under docs/."""
+    assert [path for path in linked_files(ROOT / name) if not path.exists()] == []
