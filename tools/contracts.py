@@ -1,17 +1,19 @@
-"""Writes docs/contracts.md from the table that the tests take their tolerances from."""
+"""Writes docs/contracts.md from the ops' promises, from which the tests take their tolerances."""
 
 from pathlib import Path
 
 from samepix.core.device_traits import DEVICES
 from samepix.core.spec import ImageSpec
 from samepix.ops import Laplacian, Normalize, Op, Rectify, Resize
-from samepix.ops.contracts import FLOAT64_NORMALIZATIONS, ROWS, contract
+from samepix.ops.contracts import Promise
+from samepix.ops.interface import contract, op_types, promises_of
+from samepix.ops.pointwise import FLOAT64_NORMALIZATIONS
 
 PAGE = Path(__file__).parents[1] / "docs" / "contracts.md"
 TEMPLATE = """\
 # Contracts
 
-<!-- Written by `python tools/contracts.py` from src/samepix/ops/contracts.py. -->
+<!-- Written by `python tools/contracts.py` from the op classes in src/samepix/ops. -->
 
 An op's contract says how exact it is. It has two parts: how close the `reference` device is to a
 library on x86-64, and how close each other device is to `reference`. `pipe.explain()` prints the
@@ -138,7 +140,12 @@ def page() -> str:
             for dtype in ("float32", "float16", "bfloat16")
         ],
     ]
-    libraries = [[row.op, row.case, str(row.bound), row.against] for row in ROWS.values()]
+    owners: dict[tuple[str, Promise], list[str]] = {}
+    for name, op_type in op_types().items():
+        for row in promises_of(op_type).items():
+            owners.setdefault(row, []).append(name)
+    rows = sorted(owners.items(), key=lambda row: len(row[1]))  # shared "other cases" come last
+    libraries = [[", ".join(ops), x.case, str(x.bound), x.against] for (_, x), ops in rows]
     return TEMPLATE.format(
         libraries=table(["Op", "Input, `like`", "Bound", "Against"], libraries),
         devices=table(["Case", "`cpu`", "`cuda`", "wgpu"], devices),

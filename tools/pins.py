@@ -16,7 +16,8 @@ import typer
 import samepix as sp
 from samepix.arithmetic.normalization import NORMALIZATIONS
 from samepix.arithmetic.resize.libraries import RESIZERS
-from samepix.arithmetic.sizes.aspect import CENTER_CROPS, SIZE_RULES
+from samepix.arithmetic.sizes.aspect import CENTER_CROPS
+from samepix.arithmetic.sizes.rules import rules_with
 from samepix.cli import _app
 from samepix.core.spec import MATRICES, RANGES
 
@@ -89,7 +90,7 @@ def _ops():
             if antialias == resizer.antialias[0] or filter in ("bilinear", "bicubic"):
                 op = sp.Resize((40, 31), filter=filter, like=like, antialias=antialias)
                 yield f"resize {like} {filter}{' antialias' * antialias}", op
-    for rounding in SIZE_RULES:
+    for rounding in rules_with("rounding"):
         sizing = {"shorter": 45, "multiple_of": 4, "rounding": rounding}
         yield f"rounding {rounding}", sp.Resize(**sizing, filter="nearest", like="opencv")
     for like in NORMALIZATIONS:
@@ -109,7 +110,7 @@ def _ops():
             f"warp {like} {filter}",
             sp.Warp(matrix, 33, filter=filter, border="constant", like=like),
         )
-    for rule in "internvl", "idefics3", "mllama", "gemma3":
+    for rule in "internvl", "idefics3", "mllama", "gemma3", "cohere2":
         yield f"tile {rule}", sp.Tile(16, rule=rule, filter="bilinear", like="pillow")
 
 

@@ -21,15 +21,14 @@ from transformers.image_processing_utils import BaseImageProcessor
 
 import samepix as sp
 from samepix.dropin.transformers.probes import difference
-from samepix.importers.config import Config, Request
-from samepix.importers.transformers import translate
 
 PAGE = Path(__file__).parents[1] / "docs" / "importers.md"
 TABLE = re.compile(
     r"(?<=<!-- Written by `python tools/processors.py --write`. -->\n\n).*?(?=\n\n<!-- End)", re.S
 )
+LABELS = {"exact": "Exact, with `load` and `accelerate`", "refused": "Refused", "wrong": "Wrong"}
 SWITCH = (False, True)
-# What a drawn call may set, if the class has the keyword.
+# What a random call may set, if the class has the keyword.
 CHOICES = {
     **dict.fromkeys(
         (
@@ -64,10 +63,10 @@ CHOICES = {
     "pan_and_scan_max_num_crops": (2, 5),
     "pan_and_scan_min_ratio_to_activate": (1.2, 2.0),
 }
-# Every drawn call has one of each of these, so that it is small.
-FRAMES = ({"height": 32, "width": 32}, {"height": 45, "width": 38}, {"height": 24, "width": 24})
+# Every random call has one of each of these, so that it is small.
+BOXES = ({"height": 32, "width": 32}, {"height": 45, "width": 38}, {"height": 24, "width": 24})
 SIZES = {
-    ("height", "width"): FRAMES,
+    ("height", "width"): BOXES,
     ("shortest_edge",): ({"shortest_edge": 32}, {"shortest_edge": 51}),
     ("longest_edge",): ({"longest_edge": 96}, {"longest_edge": 61}),
     ("longest_edge", "shortest_edge"): (
@@ -94,9 +93,6 @@ SMALL = {
     "resize_short": (40, None),
 }
 
-# Where a class's defaults are no released model's.
-RELEASED = {"LlavaNextImageProcessor": {"size": {"shortest_edge": 336}, "crop_size": 336}}
-
 
 class Verdict(NamedTuple):
     word: str  # exact, refused or wrong
@@ -105,7 +101,7 @@ class Verdict(NamedTuple):
 
 
 def processor_classes():
-    """By name, without the backend's suffix."""
+    """Return the classes of both backends, by their name without the backend's suffix."""
     found = {}
     root = Path(transformers.__file__).parent
     for path in sorted(root.glob("models/*/image_processing_*.py")):
@@ -118,7 +114,7 @@ def processor_classes():
 
 
 def built(kind):
-    """With its defaults, except that Tesseract is not asked for."""
+    """Return a processor with its defaults, except that it does not run Tesseract."""
     return kind(apply_ocr=False) if hasattr(kind, "apply_ocr") else kind()
 
 
@@ -137,17 +133,17 @@ def drawn_image(draw):
 
 
 def drawn_call(processor, draw):
-    """Images and keywords: odd sizes, modes, nesting, and settings that are not the defaults."""
+    """Return random images and keywords: odd sizes, modes, nesting and non-default settings."""
     known = processor.valid_kwargs.__annotations__
     keywords = {key: draw.choice(values) for key, values in SMALL.items() if key in known}
-    keywords["crop_size"] = draw.choice(FRAMES)
+    keywords["crop_size"] = draw.choice(BOXES)
     for key in ("size", "crop_size"):
         own = dict(getattr(processor, key) or {})
         if key == "size" and "merge_size" in known and "shortest_edge" in own:
             keywords[key] = draw.choice(AREAS)
         elif own:
-            form = tuple(sorted(own)) if draw.random() < 0.75 else draw.choice(list(SIZES))
-            keywords[key] = draw.choice(SIZES[form])
+            keys = tuple(sorted(own)) if draw.random() < 0.75 else draw.choice(list(SIZES))
+            keywords[key] = draw.choice(SIZES[keys])
     if getattr(processor, "pad_size", None):
         keywords["pad_size"] = CHOICES["pad_size"][0]
     for key, values in CHOICES.items():
@@ -170,7 +166,7 @@ def default_calls(large):
 
 
 def compared(ours, theirs, images, keywords):
-    """A call that either side refuses counts for nothing: a refusal is never a wrong pixel."""
+    """Compare one call. If either side refuses it, no pixel is wrong and none is compared."""
     try:
         expected = theirs(images, **keywords)
     except Exception:
@@ -187,7 +183,7 @@ def compared(ours, theirs, images, keywords):
 
 
 def judged(kind, draws, large=True, seed=0, declined=None):
-    """Args: ``declined`` counts the messages of calls that only samepix refused."""
+    """Return a class's verdict. ``declined`` counts the errors that only samepix raised."""
     try:
         theirs = built(kind)
         ours = sp.accelerate(theirs)
@@ -208,36 +204,15 @@ def judged(kind, draws, large=True, seed=0, declined=None):
     return Verdict("exact", compared=count) if count else Verdict("refused", "every call")
 
 
-def loads(name, **settings):
-    try:
-        translate(Config({"image_processor_type": name, **settings}), Request())
-    except sp.PipelineError:
-        return False
-    return True
-
-
 def table(words):
-    """Args: ``words`` has each class's verdict."""
-
-    def listed(wanted, loadable=None):
-        names = [name for name, word in words.items() if word == wanted]
-        names = [
-            name for name in names if loadable in (None, loads(name, **RELEASED.get(name, {})))
-        ]
-        short = sorted((name.removesuffix("ImageProcessor") for name in names), key=str.lower)
-        return f"{len(names)} | {', '.join(f'`{name}`' for name in short)}"
-
+    """Return the manual's table, given each class's verdict."""
     version = ".".join(transformers.__version__.split(".")[:2])
-    return "\n".join(
-        [
-            f"| In transformers {version} | Count | Classes |",
-            "|---|--:|---|",
-            f"| Exact, with `load` and `accelerate` | {listed('exact', True)} |",
-            f"| Exact, with `accelerate` only | {listed('exact', False)} |",
-            f"| Refused | {listed('refused')} |",
-            f"| Wrong | {listed('wrong')} |",
-        ]
-    )
+    lines = [f"| In transformers {version} | Count | Classes |", "|---|--:|---|"]
+    for wanted, label in LABELS.items():
+        names = [name.removesuffix("ImageProcessor") for name in words if words[name] == wanted]
+        listed = ", ".join(f"`{name}`" for name in sorted(names, key=str.lower))
+        lines.append(f"| {label} | {len(names)} | {listed} |")
+    return "\n".join(lines)
 
 
 def main():

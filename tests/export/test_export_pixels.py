@@ -10,6 +10,7 @@ import pytest
 import samepix as sp
 from samepix.arithmetic.normalization import NORMALIZATIONS
 from samepix.arithmetic.sizes import aspect
+from samepix.arithmetic.sizes.rules import rules_with
 from samepix.core.spec import RGB_FORMATS
 from samepix.importers.presets import PRESETS
 from tests.support.cases import (
@@ -86,7 +87,7 @@ def test_resize_with_alpha(core, tmp_path):
     assert_exports(pipe, AROUND_12_BY_18, tmp_path, "rgba")
 
 
-@pytest.mark.parametrize("rounding", aspect.SIZE_RULES)
+@pytest.mark.parametrize("rounding", rules_with("rounding"))
 def test_size_rules(rounding, tmp_path):
     for settings in (
         {"shorter": 21},
@@ -102,7 +103,11 @@ def test_size_rules(rounding, tmp_path):
 @pytest.mark.parametrize(
     "op",
     [
-        *[sp.Resize((8, 40), rounding=name, **NEAREST) for name in aspect.LINE_WIDTHS],
+        *[
+            sp.Resize((8, 40), rounding=name, **NEAREST)
+            for name in ("paddleocr-line", "paddlex-line")
+        ],
+        sp.ops.WithSizeRule(sp.Pad(1, align="center", fill=(1, 2, 3)), "square"),
         sp.Resize(shorter=50, rounding="paddlex", multiple_of=32, **NEAREST),
         *[sp.CenterCrop((16, 19), like=like) for like in aspect.CENTER_CROPS],
         sp.Crop(top=1, left=2, height=6, width=9),

@@ -1,5 +1,8 @@
 """`load` on a model's folder, beside transformers' own processor from the same folder."""
 
+import contextlib
+import random
+
 import numpy as np
 import PIL.Image
 import pytest
@@ -53,7 +56,7 @@ def hold_config(folder, backend, prefix, settings, images):
     ("name", "backend"),
     [
         (name, backend)
-        for name in filter(SURVEY["loads"], PROCESSORS)
+        for name in PROCESSORS
         for backend, suffix in [("torchvision", ""), ("pil", "Pil")]
         if hasattr(transformers, name + suffix)
     ],
@@ -65,6 +68,44 @@ def test_each_class_with_its_defaults_and_as_it_saves_itself(name, backend, tmp_
     assert_same_rows(pipe(PHOTOS[0]), processor(PHOTOS[0], return_tensors="pt")["pixel_values"])
     processor.save_pretrained(folder)
     assert sp.load(folder, like=LIKES[backend]) == pipe
+    pipe.save(tmp_path / "pipe.json")
+    assert sp.load(tmp_path / "pipe.json") == pipe
+
+
+@on_both_backends
+@pytest.mark.parametrize(
+    "prefix",
+    [
+        *("BridgeTower", "Cohere2Vision", "Cosmos3Edge", "DeepseekVL", "Gemma4", "Glm46V"),
+        *("Glm4v", "Glmga", "GlmImage", "Idefics2", "Janus", "Kimi_K25", "Llava", "LlavaNext"),
+        *("Mask2Former", "MaskFormer", "Ovis2_5", "PaddleOCRVL", "Perceiver", "TextNet"),
+        *("UltraVBert", "Vilt", "Yolos"),
+    ],
+)
+def test_classes_with_their_own_size_rule_and_random_settings(prefix, backend, tmp_path):
+    """A config or an image that either side refuses is skipped."""
+    name = f"{prefix}ImageProcessor"
+    kind = getattr(transformers, name + ("Pil" if backend == "pil" else ""), None)
+    if kind is None:
+        pytest.skip("transformers has no such backend for this class")
+    draw, compared = random.Random(name), 0
+    for _ in range(6):
+        _, settings = SURVEY["drawn_call"](kind(), draw)
+        del settings["return_tensors"]
+        config = {"image_processor_type": name, "background_color": [9, 9, 9], **settings}
+        if prefix not in ("Janus", "DeepseekVL"):
+            del config["background_color"]
+        folder = model_folder(tmp_path, preprocessor_config=config)
+        for image in [SURVEY["drawn_image"](draw) for _ in range(3)]:
+            try:
+                expected = kind.from_pretrained(folder)(image, return_tensors="pt")
+            except Exception:
+                continue
+            with contextlib.suppress(sp.PipelineError):
+                batch = sp.load(folder, like=LIKES[backend])(image, device="reference")
+                assert_same_rows(batch, expected["pixel_values"])
+                compared += 1
+    assert compared
 
 
 @on_both_backends

@@ -8,7 +8,7 @@ from samepix.arithmetic.normalization import NORMALIZATIONS
 from samepix.core.geometry import Orientation
 from samepix.core.spec import RGB_FORMATS, YUV_FORMATS, ImageSpec
 from samepix.image import make_image, planes_of
-from samepix.ops.contracts import contract
+from samepix.ops.interface import contract
 from tests.support.cases import (
     CORES,
     IMAGENET,

@@ -5,7 +5,7 @@ import pytest
 
 import samepix as sp
 from samepix.core.spec import ImageSpec
-from samepix.ops.contracts import contract
+from samepix.ops.interface import contract
 from tests.support.cases import IMAGENET, STRIDES, noise, restrided, values, yuv_planes
 
 MATRICES = {

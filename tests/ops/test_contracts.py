@@ -13,8 +13,9 @@ from samepix.arithmetic.resize.libraries import RESIZERS
 from samepix.arithmetic.sizes.aspect import CENTER_CROPS
 from samepix.core.dtypes import STORAGE
 from samepix.core.spec import RGB_FORMATS, YUV_FORMATS, ImageSpec
-from samepix.ops.contracts import ROWS, Bound, contract
-from tests.support.contracts import enforces, hold, noise
+from samepix.ops.contracts import Bound
+from samepix.ops.interface import contract, op_types, promises_of
+from tests.support.contracts import ROWS, enforces, hold, noise
 
 TESTS = Path(__file__).parents[1]
 BILINEAR = sp.Resize(8, filter="bilinear", like="pillow")
@@ -80,13 +81,20 @@ def rectify(filter="bilinear", like="opencv"):
     return sp.Rectify(filter=filter, border="constant", like=like)
 
 
-def test_every_op_has_a_row_and_every_row_an_op():
-    names = {type(op).__name__ for op in (*every_op(), rectify())}
-    assert names == set(ops.__all__) - {"Op", "PerImage"}
+def test_every_op_has_a_promise_unless_it_wraps_another():
+    without = [name for name, op_type in op_types().items() if not promises_of(op_type)]
+    assert without == ["WithSizeRule"]
+    wrapped = ops.WithSizeRule(BILINEAR, "square")
+    spec = ImageSpec(4, 4, 3, "int16")
+    assert contract(wrapped, spec, "vulkan") == contract(BILINEAR, spec, "vulkan")
+
+
+def test_every_row_applies_to_some_input():
     specs = [ImageSpec(4, 4, channels, dtype) for channels in (1, 3, 4) for dtype in STORAGE]
     specs += [ImageSpec(4, 4, 3, layout.dtype, name) for name, layout in YUV_FORMATS.items()]
     reached = {contract(op, spec, "cpu").row for op in every_op() for spec in specs}
-    assert set(ROWS) - reached == {"resize-opencv-ipp"}  # a second oracle for the same op
+    listed = {key for op in every_op() for key in promises_of(type(op))}
+    assert listed - reached == {"resize-opencv-ipp"}  # a second oracle for the same op
 
 
 def test_bytes_are_exact_on_every_device_except_float_sums_on_wgpu():

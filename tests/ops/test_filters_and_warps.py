@@ -7,6 +7,7 @@ import pytest
 
 import samepix as sp
 from samepix import PerImage
+from samepix.ops.interface import for_image
 from tests.support.contracts import noise, run
 
 SAMPLING = {"filter": "bilinear", "border": "constant", "like": "opencv"}
@@ -147,7 +148,7 @@ def test_per_image_is_saved_and_pickled(build, values, tmp_path):
     pipe.save(tmp_path / "pipeline.json")
     for copy in (sp.load(tmp_path / "pipeline.json"), pickle.loads(pickle.dumps(pipe))):
         assert (copy, hash(copy)) == (pipe, hash(pipe))
-        assert copy.ops[0]._for_row(1) == build(values[1])
+        assert for_image(copy.ops[0], 1) == build(values[1])
     assert pipe != sp.Pipeline(build(PerImage(values[::-1])))
 
 

@@ -28,7 +28,7 @@ BAD_ARGUMENTS = [
     (lambda: resize(True), "Resize", "True", "an integer"),
     (lambda: resize("224"), "Resize", "'224'", "an integer"),
     (lambda: resize((3, 8, 8)), "Resize", "(3, 8, 8)", "(height, width)"),
-    (lambda: resize(8, shorter=4), "Resize", "size=8", "give one kind"),
+    (lambda: resize(8, shorter=4), "Resize", "size=8", "cannot be combined with shorter or longer"),
     (lambda: resize(shorter=9, longer=4), "Resize", "longer=4", "at least shorter=9"),
     (lambda: resize(8, multiple_of=0), "Resize", "not 0", "from 1"),
     (lambda: resize(8, only="down"), "Resize", "'down'", "'shrink'"),

@@ -5,9 +5,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import samepix as sp
-from samepix.arithmetic.sizes.aspect import LINE_WIDTHS, SIZE_RULES
-from samepix.arithmetic.sizes.grids import GRID_RULES
-from samepix.arithmetic.sizes.patches import FORMULAS
+from samepix.arithmetic.sizes.rules import rules_with
 from samepix.importers.presets import PRESETS
 from samepix.replay import rows as rows_module
 from samepix.replay.layout import Row
@@ -28,6 +26,10 @@ from tests.support.replaying import (
 )
 
 ROWS = 32
+LINE_WIDTHS = ("paddleocr-line", "paddlex-line")
+# Formulas of each kind, and the argument that they need. tests/ops replays every formula.
+FORMULAS = dict.fromkeys(("qwen2-vl", "qwen3-vl-video", "siglip2"), "pixels")
+FORMULAS |= dict.fromkeys(("pixtral", "idefics3"), "longer")
 
 
 def tiles(rule):
@@ -37,7 +39,7 @@ def tiles(rule):
 
 def formula(name):
     wanted = {"pixels": (32 * 32, 256 * 256), "longer": 256}
-    needs = FORMULAS[name].needs
+    needs = FORMULAS[name]
     multiple = {} if name == "idefics3" else {"multiple_of": 16}
     return sp.Pipeline(sp.Resize(**{needs: wanted[needs]}, **multiple, rounding=name, **OPENCV))
 
@@ -50,9 +52,9 @@ def size_rule(name):
 
 WHOLE_IMAGES = {
     **{name: sp.load(name) for name in PRESETS},
-    **{f"{rule} tiles": tiles(rule) for rule in GRID_RULES},
+    **{f"{rule} tiles": tiles(rule) for rule in TILE_SETTINGS},
     **{f"{name} formula": formula(name) for name in FORMULAS},
-    **{f"{name} rule": size_rule(name) for name in (*SIZE_RULES, *LINE_WIDTHS)},
+    **{f"{name} rule": size_rule(name) for name in (*rules_with("rounding"), *LINE_WIDTHS)},
 }
 
 

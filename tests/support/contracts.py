@@ -6,8 +6,9 @@ from contextvars import ContextVar
 import numpy as np
 
 import samepix as sp
-from samepix.ops.contracts import ROWS, contract
+from samepix.ops.interface import contract, op_types, promises_of
 
+ROWS = {key: row for kind in op_types().values() for key, row in promises_of(kind).items()}
 WIDE_TYPES = ("uint16", "int16", "int32", "float16", "float32")
 IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 CLIP = (0.48145466, 0.4578275, 0.40821073), (0.26862954, 0.26130258, 0.27577711)

@@ -24,6 +24,7 @@ TILE_SETTINGS = {
     "internvl": {"max_patches": 6},
     "idefics3": {},
     "mllama": {},
+    "cohere2": {"max_patches": 6},
     "gemma3": {"pan_and_scan_min_crop_size": 64},
 }
 # Each is a purpose, and the upload mode of its rows.

@@ -31,6 +31,7 @@ from samepix.devices import get_device
 from samepix.errors import InputError, PipelineError, shown
 from samepix.importers import load
 from samepix.io.naming import blamed_on
+from samepix.ops.interface import region_kinds
 from samepix.pipeline import Pipeline
 from samepix.runtime.atomic_write import replacing
 
@@ -207,7 +208,7 @@ def _check_arguments(
     from samepix.testing.evidence import checked_tolerance
 
     checked_tolerance(*tolerance)
-    if any(op._regions for op in pipe.ops):
+    if any(region_kinds(op) for op in pipe.ops):
         raise UsageError("the pipeline has a step that needs regions", hint="check it from Python")
     if first is not None and first < 1:
         raise UsageError(f"--first takes 1 or more, not {first}")

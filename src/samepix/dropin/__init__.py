@@ -5,7 +5,7 @@ from typing import Any, TypeVar, cast
 from samepix.dropin.transformers import probes
 from samepix.dropin.transformers.allocation import checked_device
 from samepix.dropin.transformers.processor import original_of, stand_in_for
-from samepix.ops.base import choice
+from samepix.ops.checks import choice
 
 __all__ = ["accelerate"]
 

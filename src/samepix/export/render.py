@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 from samepix import ops
-from samepix.arithmetic.sizes.patches import FORMULAS
+from samepix.arithmetic.sizes.rules import SIZE_RULES
 from samepix.core.geometry import Rect
 from samepix.core.limits import size_error
 from samepix.core.spec import RGB_FORMATS, ImageSpec, Provenance
@@ -16,7 +16,9 @@ from samepix.export.graph import NotRenderableError, Value
 from samepix.export.paths import Action
 from samepix.export.pixels import Pixels
 from samepix.export.resample import resampled
-from samepix.ops.base import settings
+from samepix.ops.base import Category
+from samepix.ops.interface import category_of, per_image_count, region_kinds, steps_of
+from samepix.ops.resize import formula_of
 from samepix.ops.steps import (
     Lookup,
     Mix,
@@ -80,13 +82,13 @@ class Rendering:
         )
 
     def _add(self, op: ops.Op, label: str) -> None:
-        if op._regions or isinstance(op, ops.Tile | ops.Patchify):
+        if region_kinds(op) or category_of(op) is Category.SPLIT:
             raise NotRenderableError("the graph gives one result for one whole image")
-        if isinstance(op, ops.Resize) and op.rounding in FORMULAS:
-            raise NotRenderableError(f"the size rule {op.rounding!r} is not supported")
-        if any(isinstance(value, ops.PerImage) for value in settings(op).values()):
+        if (rule := formula_of(op)) and not SIZE_RULES[rule].exportable:
+            raise NotRenderableError(f"the size rule {rule!r} is not supported")
+        if per_image_count(op):
             raise NotRenderableError("the graph takes one image, so give one value for PerImage")
-        tree = paths.explore(self._graph, lambda: list(map(_as_action, op._steps(self.spec))))
+        tree = paths.explore(self._graph, lambda: list(map(_as_action, steps_of(op, self.spec))))
         for message, condition in paths.errors(tree).items():
             self._fail_if(condition, f"{label}: {message}")
         for action in paths.in_sequence(tree):

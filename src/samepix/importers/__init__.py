@@ -70,7 +70,11 @@ def load(
         custom: For the name of a step, key or processor class that samepix refuses, a function
             from its settings, as a dict, to a list of ops. An entry that is not used is an error.
         orient: As for `Pipeline`. A source that itself leaves files as stored keeps doing so.
-        bits: As for `Pipeline`. It takes the place of a saved pipeline's.
+        bits: As for `Pipeline`. It replaces that of a saved pipeline.
+
+    Examples:
+        >>> sp.load("imagenet")("cat.jpg").shape
+        (1, 3, 224, 224)
     """
     asked = Pipeline(orient=orient, bits=bits)
     pipe = _loaded(source, like, revision, custom)

@@ -26,7 +26,7 @@ from samepix.ops import (
     Pad,
     ReadAs,
     Resize,
-    base,
+    checks,
 )
 
 _COLOR_TYPES = ("color", "color_ignore_orientation", "grayscale", "grayscale_ignore_orientation")
@@ -103,7 +103,7 @@ def _resize(step: Config, chain: _Chain) -> list[Op]:
     keep_ratio = step.get("keep_ratio", False, bool)
     match step.require(key, int, list):
         case [shorter, -1]:  # an exported ResizeEdge, which truncates
-            return [resize(shorter=base.integer(step.path(key), shorter))]
+            return [resize(shorter=checks.integer(step.path(key), shorter))]
     if keep_ratio:
         shorter, longer = sorted(height_and_width(step, key))
         return [resize(shorter=shorter, longer=longer, rounding="mmcv")]
@@ -149,7 +149,7 @@ def _pad(step: Config, chain: _Chain) -> list[Op]:
             "orientation_agnostic is not supported", hint="give the size of one orientation"
         )
     size = None if step.optional("size") is None else _size(step, "size", chain)
-    divisor = base.optional_integer(step.path("size_divisor"), step.optional("size_divisor"))
+    divisor = checks.optional_integer(step.path("size_divisor"), step.optional("size_divisor"))
     multiple = None if divisor == 1 else divisor
     if step.get("pad_to_square", False, bool):
         size = (_longer_side(chain.ops),) * 2
@@ -186,7 +186,7 @@ def _normalize(step: Config, chain: _Chain) -> list[Op]:
     swap: list[Op] = [Convert(swapped)] if step.get("to_rgb", True, bool) and swapped else []
     if step.get("to_float", True, bool):
         return [*swap, normalize]
-    if any(base.items(mean) or [mean]) or any(value != 1 for value in base.items(std) or [std]):
+    if any(checks.items(mean) or [mean]) or any(value != 1 for value in checks.items(std) or [std]):
         raise PipelineError(f"{step.path('to_float')} is false, which needs mean 0 and std 1")
     return swap
 

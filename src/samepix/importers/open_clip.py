@@ -13,8 +13,8 @@ from samepix.importers.common import (
     resizer,
 )
 from samepix.importers.config import Config, Imported, Request
-from samepix.ops import Convert, Layout, Normalize, Op, ReadAs, Resize, base
-from samepix.ops.resize import FLOAT_FILTERED
+from samepix.ops import Convert, Layout, Normalize, Op, ReadAs, Resize, checks
+from samepix.ops.resampling import FLOAT_FILTERED
 
 # "random" picks a filter only in training.
 _FILTERS = {"bicubic": "bicubic", "bilinear": "bilinear", "random": "bicubic"}
@@ -24,9 +24,9 @@ _MODES = ("shortest", "longest", "squash")
 def translate(config: Config, request: Request) -> Imported:
     size = _image_size(config.section("model_cfg"))
     data = Config(config.optional("preprocess_cfg", dict) or {}, "preprocess_cfg", config.assumed)
-    if (own := data.optional("size")) is not None and base.size(data.path("size"), own) != size:
+    if (own := data.optional("size")) is not None and checks.size(data.path("size"), own) != size:
         data.assume("preprocess_cfg.size gives way to the model's image_size, as in open_clip")
-    base.choice(data.path("mode"), data.optional("mode") or "RGB", ("RGB",))
+    checks.choice(data.path("mode"), data.optional("mode") or "RGB", ("RGB",))
     like = resizer(request.like, "pillow", data)
     mean, std = (
         data.filled(k, own, float, list) for k, own in zip(("mean", "std"), CLIP, strict=True)
@@ -49,14 +49,14 @@ def _image_size(model: Config) -> Size:
     arguments = vision.optional("timm_model_kwargs", dict) or {}
     if tower.startswith("naflex") or arguments.get("use_naflex") or "genlip_cfg" in model:
         raise PipelineError("a NaFlex model takes patches of each image's own shape, not a square")
-    return base.size(vision.path("image_size"), vision.filled("image_size", 224))
+    return checks.size(vision.path("image_size"), vision.filled("image_size", 224))
 
 
 def _framing(data: Config, size: Size, like: str, takes_tensors: bool) -> list[Op]:
     filter = _FILTERS[
-        base.choice("interpolation", data.filled("interpolation", "bicubic"), _FILTERS)
+        checks.choice("interpolation", data.filled("interpolation", "bicubic"), _FILTERS)
     ]
-    mode = base.choice("resize_mode", data.filled("resize_mode", "shortest"), _MODES)
+    mode = checks.choice("resize_mode", data.filled("resize_mode", "shortest"), _MODES)
     on_tensors = (FLOAT_FILTERED, filter, True) if takes_tensors else None
     method: dict[str, Any] = {"filter": filter, "like": like, "on_tensors": on_tensors}
     if mode == "squash":

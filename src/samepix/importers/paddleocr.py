@@ -13,7 +13,7 @@ from samepix.importers.stepwise import (
     height_and_width,
     resizer_named,
 )
-from samepix.ops import CenterCrop, Convert, Layout, Normalize, Op, Pad, ReadAs, Resize, base
+from samepix.ops import CenterCrop, Convert, Layout, Normalize, Op, Pad, ReadAs, Resize, checks
 
 # PaddleX caps the longer side for these detectors, and raises the shorter for any other name.
 _CAPPED_DETECTORS = re.compile(r"PP-OCRv\d+_(mobile|server|medium|small|tiny)_det")
@@ -80,7 +80,7 @@ def _detector_resize(step: Config, model: _Model) -> list[Op]:
     if step.optional("keep_ratio", bool):
         raise Unsupported("keep_ratio is not supported", hint="give limit_side_len and limit_type")
     if "image_shape" in step:
-        size = base.size(step.path("image_shape"), step.require("image_shape", list))
+        size = checks.size(step.path("image_shape"), step.require("image_shape", list))
         step.ignore("limit_side_len", "limit_type", "resize_long")  # image_shape overrules them
         return [model.bilinear(size, rounding="paddlex")]
     key = "resize_long" if "resize_long" in step else "limit_side_len"
@@ -88,7 +88,7 @@ def _detector_resize(step: Config, model: _Model) -> list[Op]:
         capped = key == "resize_long"
     else:
         capped = bool(_CAPPED_DETECTORS.fullmatch(model.name))
-    limit = base.integer(step.path(key), step.get(key, 960 if capped else 736))
+    limit = checks.integer(step.path(key), step.get(key, 960 if capped else 736))
     sizings: dict[str, dict[str, Any]] = {
         "max": {"longer": limit, "only": "shrink"},
         "min": {"shorter": limit, "only": "enlarge"},
@@ -124,7 +124,7 @@ def _line_frame(step: Config) -> tuple[int, int]:
     shape = step.require("image_shape", list)
     if len(shape) != 3 or shape[0] != 3:
         raise Unsupported(f"image_shape must be [3, height, width], not {shape!r:.80}")
-    return base.size(step.path("image_shape"), shape[1:])
+    return checks.size(step.path("image_shape"), shape[1:])
 
 
 def _resize(step: Config, model: _Model) -> list[Op]:

@@ -7,7 +7,7 @@ from samepix.arithmetic import flavours
 from samepix.arithmetic.resize.libraries import RESIZE_FLAVOURS
 from samepix.errors import PipelineError
 from samepix.importers.config import Config, Request
-from samepix.ops import Cast, Convert, Normalize, Op, base
+from samepix.ops import Cast, Convert, Normalize, Op, checks
 
 Context = TypeVar("Context")
 
@@ -71,7 +71,7 @@ def height_and_width(step: Config, key: str) -> tuple[int, int]:
     sides = step.require(key, int, list)
     if not isinstance(sides, int) and len(sides) != 2:
         raise PipelineError(f"{step.path(key)} must be [width, height], not {len(sides)} values")
-    width, height = base.size(step.path(key), sides)
+    width, height = checks.size(step.path(key), sides)
     return height, width
 
 

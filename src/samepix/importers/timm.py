@@ -14,7 +14,7 @@ from samepix.importers.common import (
     resizer,
 )
 from samepix.importers.config import Config, Imported, Request
-from samepix.ops import CenterCrop, Convert, Layout, Normalize, Op, ReadAs, Resize, base
+from samepix.ops import CenterCrop, Convert, Layout, Normalize, Op, ReadAs, Resize, checks
 
 _FILTERS = ("nearest", "bilinear", "bicubic", "box", "hamming", "lanczos")
 _FORMATS = {1: "gray", 3: "rgb"}
@@ -57,7 +57,7 @@ def _input_size(data: Config, model: Config) -> tuple[int, Size]:
     shape = data.filled("input_size", (3, 224, 224), list)
     if len(shape) != 3:
         raise PipelineError(f"input_size must be [channels, height, width], not {shape!r}")
-    channels = model.optional("in_chans", int) or base.integer("input_size", shape[0])
+    channels = model.optional("in_chans", int) or checks.integer("input_size", shape[0])
     if channels not in _FORMATS:
         raise PipelineError(
             f"the model takes {channels} channels, and timm's transform makes gray or RGB",
@@ -71,12 +71,12 @@ def _input_size(data: Config, model: Config) -> tuple[int, Size]:
     )
     built_for = model.optional("img_size")
     if built_for and data.optional("fixed_input_size") and not is_flexible:
-        return channels, base.size("model_args.img_size", built_for)
-    return channels, base.size("input_size", shape[1:])
+        return channels, checks.size("model_args.img_size", built_for)
+    return channels, checks.size("input_size", shape[1:])
 
 
 def _constant(data: Config, key: str, default: Any, channels: int) -> list[float]:
-    values = [base.number(key, value) for value in data.filled(key, default, list)]
+    values = [checks.number(key, value) for value in data.filled(key, default, list)]
     if len(values) not in (1, channels):
         raise PipelineError(
             f"{data.path(key)} has {len(values)} values, and the model takes {channels} channel(s)",
@@ -90,8 +90,8 @@ def _framing(data: Config, size: Size, mean: list[float], like: str) -> list[Op]
     if not 0.001 <= share <= 1000:
         raise PipelineError(f"crop_pct must be a share of the side, such as 0.875, not {share!r}")
     frame = math.floor(size[0] / share), math.floor(size[1] / share)
-    filter = base.choice("interpolation", data.filled("interpolation", "bicubic"), _FILTERS)
-    mode = base.choice(
+    filter = checks.choice("interpolation", data.filled("interpolation", "bicubic"), _FILTERS)
+    mode = checks.choice(
         "crop_mode", data.filled("crop_mode", "center"), ("center", "squash", "border")
     )
     if mode == "squash":

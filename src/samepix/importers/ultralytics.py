@@ -16,7 +16,7 @@ from samepix.ops import (
     Op,
     ReadAs,
     Resize,
-    base,
+    checks,
 )
 
 _LETTERBOXED = ("detect", "segment", "semantic", "pose", "obb")
@@ -31,7 +31,7 @@ def translate(source: Path | Config, request: Request) -> Imported:
     if task in request.custom or task not in (*_LETTERBOXED, "classify", "depth"):
         return Imported(request.custom_ops(task, metadata.values, "task"))
     format = _FORMATS[metadata.choice("channels", 3, _FORMATS)]
-    size = base.size("imgsz", metadata.require("imgsz", int, list))
+    size = checks.size("imgsz", metadata.require("imgsz", int, list))
     if task == "classify":
         framing = _classifying(size, request.like or "pillow")
     elif task == "depth" or _is_rt_detr(metadata):
@@ -66,7 +66,7 @@ def _stride(metadata: Config) -> int | None:
     if not arguments.get("dynamic", False, bool):
         return None
     metadata.assume("rect = True, as in predict(), so the result's size follows the image's")
-    return base.integer("stride", metadata.get("stride", 32))
+    return checks.integer("stride", metadata.get("stride", 32))
 
 
 def _read_onnx(path: Path) -> tuple[Config, bool]:

@@ -9,6 +9,7 @@ from samepix.core.spec import ImageSpec
 from samepix.errors import InputError, PipelineError
 from samepix.io.source import Source
 from samepix.models.engine import Length, Port, spelt
+from samepix.ops.interface import region_kinds
 from samepix.pipeline import Pipeline, planner_of
 
 # What is the same for inputs as unlike as these is fixed by the pipeline.
@@ -84,7 +85,7 @@ def usual_result(pipe: Pipeline) -> tuple[ImageSpec, bool] | None:
 
 def _result(pipe: Pipeline, source: Source) -> ImageSpec:
     """If the pipeline needs regions, the whole image stands in for one, as in an empty batch."""
-    regions: list[object] | None = [] if any(op._regions for op in pipe.ops) else None
+    regions: list[object] | None = [] if any(region_kinds(op) for op in pipe.ops) else None
     return planner_of(pipe).planned([source], regions).rows.result(0)
 
 

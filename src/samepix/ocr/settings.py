@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 
 from samepix.errors import PipelineError
-from samepix.ops.base import PerChannel, choice, integer, number, per_channel, spread
+from samepix.ops.base import PerChannel
+from samepix.ops.checks import choice, integer, number, per_channel, spread
 
 
 @dataclass(frozen=True, kw_only=True)

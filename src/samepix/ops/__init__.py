@@ -1,4 +1,4 @@
-"""What to compute: the ops that users write, and the concrete steps that they come to."""
+"""What to compute: the ops that users write, and the steps that they are lowered to."""
 
 from samepix.ops.base import Op
 from samepix.ops.crop_pad import CenterCrop, Crop, Flip, Pad, Rotate90
@@ -7,7 +7,7 @@ from samepix.ops.per_image import PerImage
 from samepix.ops.pointwise import Cast, Convert, Layout, Normalize
 from samepix.ops.read_as import ReadAs
 from samepix.ops.regions import CropBoxes
-from samepix.ops.resize import Letterbox, Resize
+from samepix.ops.resize import Letterbox, Resize, WithSizeRule
 from samepix.ops.tiling import Patchify, Tile
 from samepix.ops.warp import Rectify, Warp
 
@@ -35,4 +35,5 @@ __all__ = [
     "Sobel",
     "Tile",
     "Warp",
+    "WithSizeRule",
 ]

@@ -1,4 +1,4 @@
-"""Lifts numbers out of ops' arguments, so that ops that differ only in those share their tapes."""
+"""Lifts numbers out of op arguments, so that ops that differ only in those share their tapes."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -8,7 +8,7 @@ from samepix.ops.base import Op
 
 
 class Lifted(NamedTuple):
-    """Ops whose `Op._row_arguments` have the type of each number in its place, and the numbers."""
+    """Ops in whose `Op._row_arguments` each number is replaced by its type, and those numbers."""
 
     ops: tuple[Op, ...]
     numbers: list[Number]
@@ -25,7 +25,7 @@ def lifted(ops: Sequence[Op]) -> Lifted:
 
 
 def filled(ops: Sequence[Op], numbers: Sequence[Number]) -> tuple[Op, ...]:
-    """Undo `lifted`, with these numbers."""
+    """Undo `lifted`, putting these numbers in place of the types."""
     remaining = iter(numbers)
     return _mapped(ops, lambda _: next(remaining))
 
@@ -37,7 +37,7 @@ def _mapped(ops: Sequence[Op], function: Callable[[Any], Any]) -> tuple[Op, ...]
         return None if value is None else function(value)
 
     def copy_of(op: Op) -> Op:
-        """The arguments were checked when the op was built."""
+        # The arguments were validated when the op was built.
         return op._unchecked(**{name: mapped(getattr(op, name)) for name in op._row_arguments})
 
     return tuple([copy_of(op) if op._row_arguments else op for op in ops])

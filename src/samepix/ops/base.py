@@ -1,30 +1,46 @@
-"""What all ops share: checked arguments, and one way to be written down."""
+"""The base class of ops."""
 
-import math
-from collections.abc import Collection, Sequence
-from dataclasses import MISSING, dataclass, fields, replace
-from numbers import Integral, Real
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields, replace
+from enum import Enum
 from typing import Any, ClassVar, Self
 
-from samepix.core.geometry import Size
+from samepix.core.device_traits import DeviceTraits
 from samepix.core.spec import ImageSpec
-from samepix.errors import PipelineError, brief, one_of
+from samepix.errors import PipelineError
+from samepix.ops.contracts import EXACT, Bound, Contract, Promise
 from samepix.ops.per_image import PerImage
 from samepix.ops.steps import Step
 
 PerChannel = float | Sequence[float]
 Region = tuple[Any, ...]  # a `Rect`, or the numbers of a float box, a quad or a matrix
-_LARGEST_INTEGER = (1 << 31) - 1
+
+
+class Category(Enum):
+    """What an op does to pixels, for code that splits or rearranges a pipeline."""
+
+    ELEMENTWISE = "each value depends only on that value and its channel"
+    POINTWISE = "each pixel depends only on that pixel, and stays in its place"
+    COPY = "pixels are moved, dropped or padded, and none changes"
+    GENERAL = "anything else that gives one result for each image or region"
+    SPLIT = "an image gives several rows of the result"
 
 
 @dataclass(frozen=True)
 class Op:
-    """One step of a pipeline. An op is immutable, and checks its arguments when it is built."""
+    """One operation of a pipeline. It is immutable, and validates its arguments when built.
 
-    _each: ClassVar[tuple["Op", ...]] = ()  # with `PerImage` arguments, the op of each image
-    _name: ClassVar[str]  # in messages
-    # The arguments whose numbers are data to the planner, so that new values need no new plan.
+    A subclass sets `_promises` and defines `_checked` and `_steps`; its other members have
+    defaults. They are private so that users see only an op's arguments. Other packages reach them
+    through `samepix.ops.interface`.
+    """
+
+    _name: ClassVar[str]  # in error messages; by default the class's name
+    _category: ClassVar[Category] = Category.GENERAL
+    _promises: ClassVar[Mapping[str, Promise]] = {}  # its rows in the table of contracts
+    # The arguments whose numbers are run-time data, so that new values need no new plan.
     _row_arguments: ClassVar[tuple[str, ...]] = ()
+    _each: ClassVar[tuple["Op", ...]] = ()  # with `PerImage` arguments, the op for each image
 
     def __init_subclass__(cls) -> None:
         cls._name = vars(cls).get("_name", cls.__name__)
@@ -47,17 +63,17 @@ class Op:
         return {field.name: getattr(self, field.name) for field in fields(self)}
 
     def _unchecked(self, **arguments: Any) -> Self:
-        """A copy with these arguments, which are in their canonical form and may hold symbols."""
+        """Return a copy with these arguments, which must be canonical and may contain symbols."""
         copy = object.__new__(type(self))
         vars(copy).update(vars(self), **arguments)
         return copy
 
     def _checked(self) -> dict[str, object]:
-        """The arguments in their one canonical form, so that equal ops compare equal."""
+        """Validate the arguments and return canonical values, so that equal ops compare equal."""
         raise NotImplementedError
 
     def _checked_each(self, varying: dict[str, PerImage]) -> dict[str, object]:
-        """Build each image's op, so that no `_checked` or `_steps` ever meets a `PerImage`."""
+        """Build each image's op, so that `_checked` and `_steps` never see a `PerImage`."""
         if len({len(each) for each in varying.values()}) > 1:
             given = " and ".join(f"{name} has {len(each)}" for name, each in varying.items())
             raise PipelineError(f"every PerImage needs one value for each image, but {given}")
@@ -69,113 +85,25 @@ class Op:
                 reason = f"with item {len(ops)} of PerImage, {error.reason}"
                 raise error._replace(reason=reason) from None
         columns = {name: PerImage([getattr(op, name) for op in ops]) for name in varying}
-        return {**settings(ops[0]), **columns, "_each": tuple(ops)}
+        return {**ops[0]._arguments(), **columns, "_each": tuple(ops)}
 
     @property
     def _regions(self) -> tuple[str, ...]:
-        """The names of the kinds of region that it takes, if it needs a call's ``regions``."""
+        """The names of the kinds of region that the op takes, if it needs a call's ``regions``."""
         return ()
 
-    def _rows(self) -> int | None:
-        """How many images its `PerImage` arguments are for, if it has any."""
-        return len(self._each) or None
-
-    def _for_row(self, index: int) -> "Op":
-        """This op with one image's values in place of its `PerImage` arguments."""
-        return self._each[index] if self._each else self
-
     def _steps(self, spec: ImageSpec) -> Sequence[Step]:
-        """What this op does to such an image."""
+        """Return the steps that the op is lowered to for such an image."""
         raise NotImplementedError
 
     def _steps_for(self, spec: ImageSpec, region: Region) -> Sequence[Step]:
-        """What an op with `_regions` does to such an image, for one of them."""
+        """Return the steps for one region, if the op has `_regions`."""
         raise NotImplementedError
 
+    def _contract(self, spec: ImageSpec, device: DeviceTraits, region: Region | None) -> Contract:
+        """Return the contract for such an image: by default the only promise, on every device."""
+        (key,) = self._promises
+        return self._promised(key)
 
-def settings(op: Op) -> dict[str, Any]:
-    """The keyword arguments that build an equal op."""
-    return op._arguments()
-
-
-def spelt_out(op: Op) -> str:
-    """The op as Python, with every setting that has a value, defaults too."""
-    required = {field.name for field in fields(op) if field.default is MISSING}
-    given = [
-        f"{name}={brief(value)}"
-        for name, value in settings(op).items()
-        if value is not None or name in required
-    ]
-    return f"{type(op).__name__}({', '.join(given)})"
-
-
-def choice(name: str, value: object, choices: Collection[object]) -> Any:
-    for candidate in choices:
-        if isinstance(value, type(candidate)) and value == candidate:
-            return candidate
-    raise PipelineError(f"{name} must be {one_of(choices)}, not {brief(value)}")
-
-
-def integer(name: str, value: object, least: int = 1) -> int:
-    if isinstance(value, bool) or not isinstance(value, Integral):
-        raise PipelineError(f"{name} must be an integer, not {brief(value)}")
-    if not least <= int(value) <= _LARGEST_INTEGER:
-        raise PipelineError(
-            f"{name} must be from {least} to {_LARGEST_INTEGER:,}, not {brief(value)}"
-        )
-    return int(value)
-
-
-def optional_integer(name: str, value: object) -> int | None:
-    return None if value is None else integer(name, value)
-
-
-def items(value: Any) -> list[Any] | None:
-    """The items of a list, tuple or array, or None for anything else."""
-    value = value.tolist() if hasattr(value, "tolist") else value
-    return list(value) if isinstance(value, list | tuple) else None
-
-
-def pair(name: str, value: object) -> tuple[Any, Any]:
-    sides = items(value)
-    if sides is None:
-        return value, value
-    if len(sides) != 2:
-        raise PipelineError(f"{name} must be an integer or (height, width), not {brief(value)}")
-    return sides[0], sides[1]
-
-
-def size(name: str, value: object) -> Size:
-    height, width = pair(name, value)
-    return integer(name, height), integer(name, width)
-
-
-def number(name: str, value: object) -> float:
-    if isinstance(value, bool) or not isinstance(value, Real):
-        raise PipelineError(f"{name} must be a number, not {brief(value)}")
-    if not abs(value) <= 3.4e38 or math.isnan(value):  # type: ignore[operator]
-        raise PipelineError(f"{name} must be finite as a float32, not {brief(value)}")
-    return float(value) + 0.0  # -0.0 compares equal to 0.0, so it must also act as 0.0
-
-
-def per_channel(name: str, value: object) -> float | tuple[float, ...]:
-    """One number for all channels, or one for each."""
-    values = items(value)
-    if values is None:
-        return number(name, value)
-    if not values:
-        raise PipelineError(f"{name} is empty", hint="give one number, or one for each channel")
-    numbers = tuple(number(name, item) for item in values)
-    return numbers[0] if len(numbers) == 1 else numbers
-
-
-def spread(name: str, value: PerChannel, channels: int) -> tuple[float, ...]:
-    """A checked `per_channel` value, with one number for each channel."""
-    if not isinstance(value, Sequence):
-        return (value,) * channels
-    if len(value) != channels:
-        raise PipelineError(
-            f"{name} has {len(value)} values, but the image has {channels} channel(s) here",
-            hint="give one value for each, or put a Convert first",
-        )
-    return tuple(value)
+    def _promised(self, key: str, on_device: Bound = EXACT) -> Contract:
+        return Contract(key, self._promises[key].against, self._promises[key].bound, on_device)

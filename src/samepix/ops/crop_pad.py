@@ -1,23 +1,27 @@
-"""Ops that move pixels without changing them: crops, padding, flips and turns."""
+"""Ops that move pixels without changing them: crops, padding, flips and rotations."""
 
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass, replace
-from typing import cast
+from typing import ClassVar, cast
 
 from samepix.arithmetic import flavours
 from samepix.arithmetic.sizes.aspect import CENTER_CROPS
+from samepix.arithmetic.sizes.formulas import round_up
+from samepix.core.device_traits import DeviceTraits
 from samepix.core.dtypes import INTEGER_RANGE
 from samepix.core.geometry import ROTATIONS, Orientation, Rect, Size
 from samepix.core.spec import ImageSpec
 from samepix.core.symbolic import maximum
 from samepix.errors import PipelineError
-from samepix.ops import base
-from samepix.ops.base import Op, PerChannel, choice, integer, per_channel, spread
+from samepix.ops import checks
+from samepix.ops.base import Category, Op, PerChannel, Region
+from samepix.ops.checks import choice, integer, per_channel, spread
+from samepix.ops.contracts import COPIES, Contract, Promise
 from samepix.ops.per_image import PerImage
 from samepix.ops.steps import Reframe, Reorient, Step
 
 _CROP_FLAVOURS = flavours.unversioned(*CENTER_CROPS)
-# Halves of the padding that go above the image, and to its left.
+# How many halves of the padding go above the image, and how many to its left.
 _ALIGNMENTS = {
     "top-left": (0, 0),
     "top-right": (0, 2),
@@ -29,7 +33,7 @@ _FLIPS = {"horizontal": Orientation(flip_x=True), "vertical": Orientation(flip_y
 
 
 def fill_for(fill: PerChannel, spec: ImageSpec) -> tuple[float, ...]:
-    """A fill value for each channel, which an integer image must be able to hold."""
+    """Return a fill value for each channel, which must fit the image's type."""
     values = spread("fill", fill, spec.channels)
     if spec.dtype in INTEGER_RANGE:
         low, high = INTEGER_RANGE[spec.dtype]
@@ -52,19 +56,29 @@ class CenterCrop(Op):
 
     Args:
         size: ``(height, width)``, or an integer for a square.
-        like: Whose rounding of an odd margin: ``torchvision`` (also timm), ``transformers``,
-            ``transformers-pillow`` or ``mmcv``, which leaves a short side short.
+        like: The library whose rounding of an odd margin is used: ``torchvision`` (also timm),
+            ``transformers``, ``transformers-pillow`` or ``mmcv``, which does not pad.
+
+    Examples:
+        >>> sp.Pipeline(sp.CenterCrop(224))("cat.jpg").shape
+        (1, 224, 224, 3)
     """
 
     size: int | Size
     _: KW_ONLY
     like: str = "torchvision"
 
-    _row_arguments = ("size",)
+    _category, _row_arguments = Category.COPY, ("size",)
+    _promises: ClassVar = {
+        "crop-torchvision": Promise("`torchvision`", "torchvision 0.29"),
+        "crop-transformers": Promise("`transformers`", "transformers 5.27"),
+        "crop-transformers-pillow": Promise("`transformers-pillow`", "transformers 5.27 on Pillow"),
+        "crop-mmcv": Promise("`mmcv`", "mmcv 2.2's recipe"),
+    }
 
     def _checked(self) -> dict[str, object]:
         like = flavours.resolve(self.like, _CROP_FLAVOURS)
-        return {"size": base.size("size", self.size), "like": like}
+        return {"size": checks.size("size", self.size), "like": like}
 
     def _steps(self, spec: ImageSpec) -> Sequence[Step]:
         height, width = cast(Size, self.size)
@@ -74,10 +88,22 @@ class CenterCrop(Op):
         rect = Rect(start(spec.height - height), start(spec.width - width), height, width)
         return [Reframe(rect, (0.0,) * spec.channels)]
 
+    def _contract(self, spec: ImageSpec, device: DeviceTraits, region: Region | None) -> Contract:
+        return self._promised(f"crop-{self.like}")
+
+
+class _CopyOp(Op):
+    _category, _promises = Category.COPY, COPIES
+
 
 @dataclass(frozen=True, kw_only=True)
-class Crop(Op):
-    """Keep a rectangle, which must lie inside the image."""
+class Crop(_CopyOp):
+    """Keep a rectangle, which must lie inside the image.
+
+    Examples:
+        >>> sp.Pipeline(sp.Crop(top=10, left=20, height=100, width=200))("cat.jpg").shape
+        (1, 100, 200, 3)
+    """
 
     top: int
     left: int
@@ -87,8 +113,8 @@ class Crop(Op):
     _row_arguments = ("top", "left", "height", "width")
 
     def _checked(self) -> dict[str, object]:
-        least = {"top": 0, "left": 0, "height": 1, "width": 1}
-        return {name: integer(name, getattr(self, name), low) for name, low in least.items()}
+        lowest = {"top": 0, "left": 0, "height": 1, "width": 1}
+        return {name: integer(name, getattr(self, name), low) for name, low in lowest.items()}
 
     def _steps(self, spec: ImageSpec) -> Sequence[Step]:
         bottom, right = self.top + self.height, self.left + self.width
@@ -102,18 +128,22 @@ class Crop(Op):
 
 
 @dataclass(frozen=True)
-class Pad(Op):
+class Pad(_CopyOp):
     """Add a border of one colour. It never crops.
 
     Args:
-        size: The least ``(height, width)`` of the result.
+        size: The minimum ``(height, width)`` of the result.
         edges: Pixels to add at ``(top, bottom, left, right)``, or one integer for all four.
-            It goes with none of the other ways to give a size.
+            It cannot be combined with ``size``, ``multiple_of`` or ``to_largest``.
         multiple_of: Pad each side up to a multiple of this.
         to_largest: Pad to the greatest height and the greatest width in the batch.
         align: Where the image sits: ``center`` (an odd pixel goes after it) or a corner, such as
             ``top-left``.
         fill: One value or one for each channel, in the units of the image at this step.
+
+    Examples:
+        >>> sp.Pipeline(sp.Pad(multiple_of=32))("cat.jpg").shape
+        (1, 320, 480, 3)
     """
 
     size: int | Size | None = None
@@ -133,46 +163,51 @@ class Pad(Op):
         if sized == (self.edges is not None):
             raise PipelineError("give either edges, or any of size, multiple_of and to_largest")
         return {
-            "size": None if self.size is None else base.size("size", self.size),
+            "size": None if self.size is None else checks.size("size", self.size),
             "edges": None if self.edges is None else self._checked_edges(),
-            "multiple_of": base.optional_integer("multiple_of", self.multiple_of),
+            "multiple_of": checks.optional_integer("multiple_of", self.multiple_of),
             "fill": per_channel("fill", self.fill),
         }
 
     def _checked_edges(self) -> tuple[int, ...]:
         if self.align != "top-left":
             raise PipelineError(f"edges already place the image, so leave align={self.align!r} out")
-        edges = base.items(self.edges) or [self.edges] * 4
+        edges = checks.items(self.edges) or [self.edges] * 4
         if len(edges) != 4:
             raise PipelineError(f"edges must be (top, bottom, left, right), not {self.edges!r}")
-        return tuple(integer("edges", edge, least=0) for edge in edges)
-
-    def _for_batch(self, largest: Size) -> "Pad":
-        """This op with the batch's largest size written in."""
-        if self._each:
-            sizes = PerImage([op._for_batch(largest).size for op in cast(list[Pad], self._each)])
-            return replace(self, size=cast(Size, sizes), to_largest=False)
-        least = cast(Size, self.size or largest)
-        size = max(least[0], largest[0]), max(least[1], largest[1])
-        return replace(self, size=size, to_largest=False)
+        return tuple(integer("edges", edge, low=0) for edge in edges)
 
     def _steps(self, spec: ImageSpec) -> Sequence[Step]:
         if isinstance(self.edges, tuple):
             top, bottom, left, right = self.edges
             rect = Rect(-top, -left, top + spec.height + bottom, left + spec.width + right)
         else:
-            step = self.multiple_of or 1
-            height, width = (
-                -(-maximum(side, least) // step) * step
-                for side, least in zip(spec.size, cast(Size, self.size or (1, 1)), strict=True)
-            )
-            rect = padded_to((height, width), spec.size, self.align)
+            min_size = cast(Size, self.size or (1, 1))
+            height, width = map(maximum, spec.size, min_size)
+            size = round_up((height, width), self.multiple_of or 1)
+            rect = padded_to(size, spec.size, self.align)
         return [Reframe(rect, fill_for(self.fill, spec))]
 
 
+def with_batch_size(op: Pad, largest: Size) -> Pad:
+    """Return the op with the batch's largest height and width in place of ``to_largest``."""
+    if op._each:
+        sizes = PerImage(
+            [with_batch_size(each, largest).size for each in cast(list[Pad], op._each)]
+        )
+        return replace(op, size=cast(Size, sizes), to_largest=False)
+    height, width = map(max, cast(Size, op.size or largest), largest)
+    return replace(op, size=(height, width), to_largest=False)
+
+
 @dataclass(frozen=True)
-class Flip(Op):
-    """Mirror the image: ``horizontal`` swaps left and right, ``vertical`` top and bottom."""
+class Flip(_CopyOp):
+    """Mirror the image: ``horizontal`` swaps left and right, ``vertical`` top and bottom.
+
+    Examples:
+        >>> sp.Pipeline(sp.Flip("horizontal"))(np.uint8([[1, 2], [3, 4]])).numpy().tolist()
+        [[[2, 1], [4, 3]]]
+    """
 
     direction: str
 
@@ -184,13 +219,18 @@ class Flip(Op):
 
 
 @dataclass(frozen=True)
-class Rotate90(Op):
-    """Turn the image anticlockwise by quarter turns, as ``numpy.rot90`` does."""
+class Rotate90(_CopyOp):
+    """Rotate the image anticlockwise by ``turns`` times 90 degrees, as ``numpy.rot90`` does.
+
+    Examples:
+        >>> sp.Pipeline(sp.Rotate90())(np.uint8([[1, 2], [3, 4]])).numpy().tolist()
+        [[[2, 4], [1, 3]]]
+    """
 
     turns: int = 1
 
     def _checked(self) -> dict[str, object]:
-        return {"turns": integer("turns", self.turns, least=-(1 << 31)) % 4}
+        return {"turns": integer("turns", self.turns, low=-(1 << 31)) % 4}
 
     def _steps(self, spec: ImageSpec) -> Sequence[Step]:
         return [Reorient(ROTATIONS[self.turns])]

@@ -7,21 +7,43 @@ from typing import Any
 
 from samepix.arithmetic import filters, flavours
 from samepix.arithmetic.filters import MAX_TAPS, Taps
+from samepix.core.device_traits import DeviceTraits
 from samepix.core.spec import ImageSpec
 from samepix.errors import PipelineError
-from samepix.ops.base import Op, choice, integer, items, number
+from samepix.ops.base import Op, Region
+from samepix.ops.checks import choice, integer, items, number
+from samepix.ops.contracts import EXACT, SUMS, Contract, Promise, rounding_bound, sums_key
 from samepix.ops.per_image import PerImage
 from samepix.ops.pointwise import Cast
 from samepix.ops.steps import Round, Stencil, Step, Term
 
 _FLAVOURS = flavours.unversioned("dali", "opencv")
-_LONGEST_DALI_WINDOW = 23
-_LONGEST_OPENCV_WINDOW = 7  # as OpenCV documents; float32 holds every such sum of bytes exactly
+_MAX_DALI_WINDOW = 23
+_MAX_OPENCV_WINDOW = 7  # as OpenCV documents; every such sum of bytes is exact in float32
+_LIKE_OPENCV = {"filter-opencv": Promise("uint8 images, `opencv`", "OpenCV")}
+_LIKE_DALI = {"filter-dali": Promise("`dali`", "DALI 2.4's CPU operator")}
+
+
+class _Filter(Op):
+    _promises = _LIKE_DALI | _LIKE_OPENCV | SUMS
+
+    def _contract(self, spec: ImageSpec, device: DeviceTraits, region: Region | None) -> Contract:
+        dtype = getattr(self, "dtype", None) or spec.dtype
+        key = sums_key(dtype)
+        if getattr(self, "like", None) == "dali":
+            key = "filter-dali"
+        elif "filter-opencv" in self._promises and (spec.dtype, spec.spatial_axes) == (
+            "uint8",
+            "HW",
+        ):
+            key = "filter-opencv"
+        is_exact = device.has_ieee_floats or spec.dtype != "float32"
+        return self._promised(key, EXACT if is_exact else rounding_bound(dtype))
 
 
 @dataclass(frozen=True)
-class Laplacian(Op):
-    """The sum of the second derivatives along the spatial axes.
+class Laplacian(_Filter):
+    """Sum the second derivatives along the spatial axes.
 
     Args:
         window: The derivative's length, for all axes or for each: odd, from 3 to 23. With
@@ -32,6 +54,10 @@ class Laplacian(Op):
         normalized: Scale each derivative so that it is in the image's units.
         dtype: The result's type; by default the input's, rounded and saturated.
         like: ``dali``, or ``opencv``, which takes images, and only ``window`` and ``dtype``.
+
+    Examples:
+        >>> sp.Pipeline(sp.Laplacian(5, dtype="float32"))("cat.jpg").dtype
+        dtype('float32')
     """
 
     window: int | Sequence[int] | PerImage = 3
@@ -49,14 +75,14 @@ class Laplacian(Op):
         if like == "opencv":
             if self.smoothing is not None or self.scale is not None or self.normalized:
                 raise PipelineError(
-                    "smoothing, scale and normalized are DALI's",
+                    "smoothing, scale and normalized are DALI's arguments",
                     hint="leave them out, or use like='dali'",
                 )
-            window = _odd("window", self.window, most=_LONGEST_OPENCV_WINDOW)
+            window = _odd("window", self.window, high=_MAX_OPENCV_WINDOW)
             return {"window": window, "dtype": _dtype(self.dtype), "like": like}
-        length = partial(_odd, most=_LONGEST_DALI_WINDOW)
+        length = partial(_odd, high=_MAX_DALI_WINDOW)
         per_axis = {
-            "window": _per_axis("window", self.window, partial(length, least=3)),
+            "window": _per_axis("window", self.window, partial(length, low=3)),
             "smoothing": _optional("smoothing", self.smoothing, length),
             "scale": _optional("scale", self.scale, number),
         }
@@ -75,19 +101,23 @@ class Laplacian(Op):
             )
             unit = 2.0 ** (len(taps) + 2 - sum(map(len, taps)))
             terms.append(Term(taps, unit if self.normalized else scales[along]))
-        return _filtering(terms, self.dtype or spec.dtype, ties_away=self.like == "dali")
+        return _filter_steps(terms, self.dtype or spec.dtype, ties_away=self.like == "dali")
 
 
 @dataclass(frozen=True)
-class GaussianBlur(Op):
+class GaussianBlur(_Filter):
     """Blur along the spatial axes. The result keeps the input's type.
 
     Args:
-        sigma: The standard deviation in pixels, for all axes or for each. Left out, or where it
-            is 0, it follows from the window.
-        window: The number of taps, for all axes or for each: odd, at most 255. Left out, it
-            follows from sigma, which may then be up to 42 (31 for ``opencv`` unless on uint8).
+        sigma: The standard deviation in pixels, for all axes or for each. If it is omitted
+            or 0, it is derived from the window.
+        window: The number of taps, for all axes or for each: odd, at most 255. If omitted, it is
+            derived from sigma, which may then be up to 42 (31 for ``opencv`` unless on uint8).
         like: ``dali``, or ``opencv``, which takes images.
+
+    Examples:
+        >>> sp.Pipeline(sp.GaussianBlur(1.5, like="opencv"))("cat.jpg").shape
+        (1, 300, 451, 3)
     """
 
     sigma: float | Sequence[float] | PerImage | None = None
@@ -98,7 +128,7 @@ class GaussianBlur(Op):
     def _checked(self) -> dict[str, object]:
         like = flavours.resolve(self.like, _FLAVOURS)
         sigma = _optional("sigma", self.sigma, _not_negative)
-        window = _optional("window", self.window, partial(_odd, most=MAX_TAPS))
+        window = _optional("window", self.window, partial(_odd, high=MAX_TAPS))
         _check_counts({"sigma": sigma, "window": window})
         if window is None:
             for each in items(sigma) or [sigma]:
@@ -119,18 +149,22 @@ class GaussianBlur(Op):
             rule(window or _gaussian_length(self.like, sigma, spec.dtype), sigma)
             for window, sigma in zip(_spread("window", self.window, spec), sigmas, strict=True)
         )
-        return _filtering([Term(taps, scale)], spec.dtype, ties_away=True)
+        return _filter_steps([Term(taps, scale)], spec.dtype, ties_away=True)
 
 
 @dataclass(frozen=True)
-class Sobel(Op):
-    """A derivative, as ``cv2.Sobel``.
+class Sobel(_Filter):
+    """Compute a derivative, as ``cv2.Sobel`` does.
 
     Args:
         orders: The order along each spatial axis, outermost first: ``(0, 1)`` is OpenCV's
             ``dx=1, dy=0``.
         window: 3, 5 or 7, or 1 for three taps and no smoothing.
         dtype: The result's type; by default the input's, rounded and saturated.
+
+    Examples:
+        >>> sp.Pipeline(sp.Sobel((0, 1)))(np.uint8([[0, 1, 2, 3]])).numpy().tolist()
+        [[[0, 8, 8, 0]]]
     """
 
     orders: Sequence[int] | PerImage
@@ -138,9 +172,11 @@ class Sobel(Op):
     _: KW_ONLY
     dtype: Any = None
 
+    _promises = _LIKE_OPENCV | SUMS
+
     def _checked(self) -> dict[str, object]:
-        window = _odd("window", self.window, most=_LONGEST_OPENCV_WINDOW)
-        orders = _per_axis("orders", self.orders, partial(integer, least=0))
+        window = _odd("window", self.window, high=_MAX_OPENCV_WINDOW)
+        orders = _per_axis("orders", self.orders, partial(integer, low=0))
         if not isinstance(orders, tuple) or not any(orders):
             raise PipelineError(
                 "orders must have an order for each axis, and one above 0, as in (0, 1) for the "
@@ -155,22 +191,29 @@ class Sobel(Op):
     def _steps(self, spec: ImageSpec) -> Sequence[Step]:
         lengths, orders = _spread("window", self.window, spec), _spread("orders", self.orders, spec)
         term = Term(tuple(map(filters.sobel, lengths, orders)))
-        return _filtering([term], self.dtype or spec.dtype)
+        return _filter_steps([term], self.dtype or spec.dtype)
 
 
 @dataclass(frozen=True)
-class SeparableFilter(Op):
+class SeparableFilter(_Filter):
     """Correlate with your own taps, in float32, innermost axis first.
 
     Args:
         taps: A list of taps for each spatial axis, outermost first. Each has an odd length, at
             most 255; ``[1]`` leaves an axis alone.
         dtype: The result's type; by default the input's. Ties round to even.
+
+    Examples:
+        >>> pipe = sp.Pipeline(sp.SeparableFilter([[1], [1, 1, 1]]))
+        >>> pipe(np.uint8([[0, 0, 5, 0]])).numpy().tolist()
+        [[[0, 5, 5, 10]]]
     """
 
     taps: Sequence[Sequence[float]] | PerImage
     _: KW_ONLY
     dtype: Any = None
+
+    _promises = SUMS
 
     def _checked(self) -> dict[str, object]:
         axes = [_taps(each) for each in items(self.taps) or [self.taps]]
@@ -179,10 +222,10 @@ class SeparableFilter(Op):
         return {"taps": tuple(axes), "dtype": _dtype(self.dtype)}
 
     def _steps(self, spec: ImageSpec) -> Sequence[Step]:
-        return _filtering([Term(_spread("taps", self.taps, spec))], self.dtype or spec.dtype)
+        return _filter_steps([Term(_spread("taps", self.taps, spec))], self.dtype or spec.dtype)
 
 
-def _filtering(terms: Sequence[Term], dtype: str, ties_away: bool = False) -> list[Step]:
+def _filter_steps(terms: Sequence[Term], dtype: str, ties_away: bool = False) -> list[Step]:
     stencil = Stencil(tuple(terms))
     if dtype == "float32":
         return [stencil]
@@ -216,10 +259,10 @@ def _dtype(dtype: Any) -> Any:
         raise error._replace(op=None) from None
 
 
-def _odd(name: str, value: object, *, least: int = 1, most: int) -> int:
-    length = integer(name, value, least=-(1 << 31))
-    if length % 2 == 0 or not least <= length <= most:
-        raise PipelineError(f"{name} must be odd and from {least} to {most}, not {length}")
+def _odd(name: str, value: object, *, low: int = 1, high: int) -> int:
+    length = integer(name, value, low=-(1 << 31))
+    if length % 2 == 0 or not low <= length <= high:
+        raise PipelineError(f"{name} must be odd and from {low} to {high}, not {length}")
     return length
 
 
@@ -236,12 +279,12 @@ def _taps(value: object) -> Taps:
         raise PipelineError(
             f"taps must be a list for each axis, as in [[1, 2, 1], [-1, 0, 1]], not {value!r}"
         )
-    _odd("the number of taps", len(taps), most=MAX_TAPS)
+    _odd("the number of taps", len(taps), high=MAX_TAPS)
     return tuple(number("a tap", tap) for tap in taps)
 
 
 def _per_axis(name: str, value: object, check: Callable[[str, object], object]) -> Any:
-    """One value for all spatial axes, or a tuple with one for each."""
+    """Validate one value for all spatial axes, or a sequence with one for each."""
     values = items(value)
     if values is None:
         return check(name, value)
@@ -262,7 +305,7 @@ def _check_counts(arguments: dict[str, Any]) -> None:
 
 
 def _spread(name: str, value: Any, spec: ImageSpec) -> tuple[Any, ...]:
-    """A checked `_per_axis` value, with an item for each spatial axis."""
+    """Broadcast a value that `_per_axis` returned to one item for each spatial axis."""
     axes = spec.spatial_axes
     if not isinstance(value, tuple):
         return (value,) * len(axes)

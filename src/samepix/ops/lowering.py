@@ -1,4 +1,4 @@
-"""A pipeline's ops made concrete for one kind of image."""
+"""Lowers a pipeline's ops to steps for one kind of image."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -18,19 +18,19 @@ _MOVES = (Reframe, Remap, Reorient, Resample)
 
 
 class Applied(NamedTuple):
-    """A step in its place."""
+    """A step, with the image's spec before and after it."""
 
     step: Step
     before: ImageSpec
     after: ImageSpec
-    op: int | None  # the index of its op; None for turning the input upright
+    op: int | None  # the index of its op; None for orienting or cropping the input
 
 
 class Lowering:
-    """The steps from one form of input to its result, and the geometry that they add up to.
+    """The steps from one kind of input to its result, and the geometry that they amount to.
 
     Args:
-        limited: Whether to refuse a step whose result is past the limits in force.
+        limited: Whether to refuse a step whose result exceeds the size limits.
     """
 
     def __init__(
@@ -59,7 +59,7 @@ class Lowering:
                     raise PipelineError(fault.reason, hint=fault.hint)
             except PipelineError as error:
                 raise error._replace(step=index + 1, op=op._name) from None
-        # Whether stored values become 8 bits, which is right only if they pass a check.
+        # Whether a deep file's values are reduced to 8 bits, which requires a range check.
         self.reduces_depth = source.provenance.depth is not None and any(
             [step] == depth_reduction(before) for step, before, *_ in self.steps
         )
@@ -76,7 +76,7 @@ class Lowering:
         region = check_region(op, self.region)
         if any(index is not None and isinstance(step, _MOVES) for step, *_, index in self.steps):
             raise PipelineError(
-                "regions lie in the input image, so put it before what moves pixels"
+                "regions lie in the input image, so put it before any op that moves pixels"
             )
         return op._steps_for(self.result, region)
 
@@ -119,7 +119,7 @@ def _converts_first(ops: Sequence[Op]) -> bool:
 
 
 def _check_no_padding(step: Reframe, spec: ImageSpec) -> None:
-    """Pillow pads a palette image with an index, and here it has only its colours."""
+    """Refuse to pad a palette image: Pillow pads with an index, and only colours are kept here."""
     if step.rect.overlap(Rect(0, 0, *spec.size)) != step.rect:
         raise PipelineError(
             f"it would pad an image of Pillow's mode {spec.provenance.mode}",

@@ -6,7 +6,7 @@ from typing import Any
 
 from samepix.errors import PipelineError
 
-_DEEPEST = 3  # a list of matrices
+_MAX_DEPTH = 3  # a list of matrices
 _MAX_SHOWN = 8
 
 
@@ -15,14 +15,18 @@ class PerImage:
     """One value of a numeric argument for each image of a call, or for each of its regions.
 
     Args:
-        values: A list or an array. Each item is what the argument takes for one image, as in
-            ``Laplacian(PerImage([3, 5, (3, 7)]))``.
+        values: A list or an array. Each item is what the argument takes for one image.
+
+    Examples:
+        >>> pipe = sp.Pipeline(sp.CenterCrop(sp.PerImage([100, 200])))
+        >>> [row.shape for row in pipe(["cat.jpg", "cat.jpg"])]
+        [(100, 100, 3), (200, 200, 3)]
     """
 
     values: Any
 
     def __post_init__(self) -> None:
-        values = _frozen(self.values, _DEEPEST)
+        values = _frozen(self.values, _MAX_DEPTH)
         if not isinstance(values, tuple) or all(value is None for value in values):
             raise PipelineError(
                 f"PerImage takes a list with a value for each image, not {self.values!r}"

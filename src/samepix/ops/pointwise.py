@@ -2,21 +2,26 @@
 
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
 from samepix.arithmetic import color, flavours
 from samepix.arithmetic.normalization import NORMALIZATIONS, NORMALIZE_FLAVOURS
+from samepix.core.device_traits import DeviceTraits
 from samepix.core.dtypes import INTEGER_RANGE, STORAGE
 from samepix.core.spec import RGB_FORMATS, YUV_FORMATS, ImageSpec, are_axes
 from samepix.errors import Hint, PipelineError
-from samepix.ops.base import Op, PerChannel, choice, number, per_channel, spread
+from samepix.ops.base import Category, Op, PerChannel, Region
+from samepix.ops.checks import choice, number, per_channel, spread
+from samepix.ops.contracts import COPIES, EXACT, FLOAT_SUMS, ONE, Contract, Promise
 from samepix.ops.steps import ColorStep, Mix, Relabel, Rescale, Round, Select, Step
 
 _CONVERT_FLAVOURS = flavours.unversioned(
     "opencv", "pillow", "mmdeploy", "torchvision", "torchvision-v1"
 )
+# These formulas have a float64 operation, which kernels reproduce only in a table of byte values.
+FLOAT64_NORMALIZATIONS = ("numpy", "numpy-float64", "rapidocr", "opencv-4.10", "mmcv-opencv-4")
 
 
 @dataclass(frozen=True)
@@ -30,11 +35,15 @@ class Convert(Op):
         to: The format of the result.
         source: The channel order of bare arrays; an input that knows its format keeps it. Under
             ``rgb`` or ``bgr``, a fourth channel is alpha. One channel is always gray.
-        like: Whose gray. ``opencv`` copies the Y of YUV; ``mmdeploy`` has OpenCV's weights but
-            takes YUV through RGB, as does ``pillow`` with its own weights. ``torchvision`` (v2)
-            and ``torchvision-v1`` are Grayscale on a tensor, and take float32 as well as uint8.
-        background: What to blend over when alpha is dropped: one value, or one for each channel
-            of the result. Without it the colours are kept as they are.
+        like: The library whose gray is used. ``opencv`` copies the Y of YUV. ``mmdeploy`` (with
+            OpenCV's weights) and ``pillow`` convert YUV through RGB. ``torchvision`` (v2) and
+            ``torchvision-v1`` are Grayscale on a tensor, and take float32 as well as uint8.
+        background: The colour to blend over when alpha is dropped: one value, or one for each
+            channel of the result. Without it the colours are kept as they are.
+
+    Examples:
+        >>> sp.Pipeline(sp.Convert("gray"))("cat.jpg").shape
+        (1, 300, 451, 1)
     """
 
     to: str
@@ -42,6 +51,25 @@ class Convert(Op):
     source: str | None = None
     like: str = "opencv"
     background: PerChannel | None = None
+
+    _category = Category.POINTWISE
+    _promises: ClassVar = {
+        "channels": Promise("channels reordered, added or dropped", "OpenCV"),
+        "gray-opencv": Promise("to gray, `opencv` and `mmdeploy`", "OpenCV"),
+        "gray-pillow": Promise("to gray, `pillow`", "Pillow"),
+        "gray-torchvision": Promise(
+            "to gray, `torchvision`: uint8, and float32 of magnitude 0 or 1e-20 to 1e30",
+            "torchvision v2's Grayscale on a tensor",
+        ),
+        "gray-torchvision-v1": Promise(
+            "to gray, `torchvision-v1`: likewise", "torchvision v1's Grayscale on a tensor"
+        ),
+        "blend": Promise("alpha over a `background`", "Pillow's alpha_composite"),
+        "yuv-opencv": Promise("8-bit YUV with no matrix or range", "OpenCV"),
+        "yuv-standard": Promise("other YUV", "the standard's formula", ONE),
+        "yuv-luma": Promise("8-bit YUV to gray, `opencv`", "OpenCV"),
+        "yuv-luma-10-bit": Promise("10-bit YUV to gray, `opencv`", "Y / 4, rounded half up"),
+    }
 
     def _checked(self) -> dict[str, object]:
         choice("to", self.to, RGB_FORMATS)
@@ -74,6 +102,19 @@ class Convert(Op):
                 )
         axes = spec.axes if "C" in spec.axes else spec.axes + "C"
         return [*steps, Relabel(self.to, axes, spec.provenance._replace(mode=None, depth=None))]
+
+    def _contract(self, spec: ImageSpec, device: DeviceTraits, region: Region | None) -> Contract:
+        if spec.format in YUV_FORMATS:
+            is_8_bit = spec.dtype == "uint8"
+            if self.to == "gray" and self.like == "opencv":
+                return self._promised("yuv-luma" if is_8_bit else "yuv-luma-10-bit")
+            return self._promised("yuv-opencv" if is_8_bit and not spec.matrix else "yuv-standard")
+        channels = len(RGB_FORMATS[spec.format]) if spec.format else spec.channels
+        if channels == 4 and self.background is not None:
+            return self._promised("blend")
+        if channels > 1 and self.to == "gray":
+            return self._promised("gray-opencv" if self.like == "mmdeploy" else f"gray-{self.like}")
+        return self._promised("channels")
 
     def _channels_of(self, spec: ImageSpec) -> str:
         if spec.format is not None:
@@ -155,7 +196,7 @@ class Convert(Op):
 
 
 def depth_reduction(spec: ImageSpec) -> list[ColorStep]:
-    """Return the steps that take a deep file's stored values to 8 bits, if it still has those."""
+    """Return the steps that reduce a deep file's stored values to 8 bits, if it still has them."""
     depth = spec.provenance.depth
     if depth is None or depth.dtype != spec.dtype:
         return []
@@ -167,13 +208,13 @@ def depth_reduction(spec: ImageSpec) -> list[ColorStep]:
 
 @dataclass(frozen=True)
 class Normalize(Op):
-    """``(x / divisor - mean) / std`` as float32, rounded as the library named by ``like`` does.
+    """Compute ``(x / divisor - mean) / std`` as float32, rounding as the library ``like`` does.
 
     Args:
         mean: One value or one for each channel, in units of ``x / divisor`` for every ``like``.
-        std: Likewise.
+        std: One value or one for each channel, in the same units.
         divisor: Unset, it is 255, and the values must come from 8-bit pixels. Give 1 if ``mean``
-            and ``std`` are in the image's own units. Two rules go by the image's type:
+            and ``std`` are in the image's own units. Two rules depend on the image's type:
             ``"max"`` is the largest value of an integer type and 1 for floats, as in torchvision's
             ``ToDtype(scale=True)``; ``"bytes"`` is 255 for uint8 and otherwise 1, as in ToTensor.
         like: ``totensor`` (torchvision's ToTensor, timm, transformers on Pillow), ``torchvision``
@@ -181,7 +222,11 @@ class Normalize(Op):
             3), ``rapidocr``, ``opencv`` (blobFromImage; the version matters), ``mmcv`` (on OpenCV
             5.1, for colour images) or ``mmcv-opencv-4`` (on OpenCV 4 and 5.0, and on 5.1 for one
             channel). ``rapidocr-lite`` is one float32 product and one sum. ``numpy`` divides in
-            float32 and goes on in float64, and ``numpy-float64`` is all float64.
+            float32 and continues in float64, and ``numpy-float64`` is all float64.
+
+    Examples:
+        >>> sp.Pipeline(sp.Normalize(0.5, 0.5))(np.uint8([[0, 255]])).numpy().tolist()
+        [[[-1.0, 1.0]]]
     """
 
     mean: PerChannel = 0
@@ -190,11 +235,32 @@ class Normalize(Op):
     divisor: float | str | None = None
     like: str = "totensor"
 
+    _category = Category.ELEMENTWISE
+    _promises: ClassVar = {
+        "normalize-totensor": Promise("`totensor`", "torchvision's ToTensor and Normalize"),
+        "normalize-torchvision": Promise("`torchvision`", "torchvision v2's ToDtype and Normalize"),
+        "normalize-transformers": Promise("`transformers`", "transformers 5.27"),
+        "normalize-numpy": Promise("`numpy`, `numpy-float64`", "NumPy on a float32 copy"),
+        "normalize-paddlex": Promise("`paddlex`", "PaddleX 3.7's recipe"),
+        "normalize-rapidocr": Promise("`rapidocr`", "RapidOCR 3.10's recipe"),
+        "normalize-rapidocr-lite": Promise("`rapidocr-lite`", "RapidOCRLite's recipe"),
+        "normalize-opencv": Promise("`opencv`, `opencv-4.10`", "OpenCV's blobFromImage"),
+        "normalize-opencv-4.10-wide": Promise(
+            "`opencv-4.10`, not uint8", "OpenCV's blobFromImage", FLOAT_SUMS
+        ),
+        "normalize-mmcv": Promise(
+            "`mmcv`, colour images only", "mmcv 2.2's recipe for colour on OpenCV 5.1"
+        ),
+        "normalize-mmcv-opencv-4": Promise(
+            "`mmcv-opencv-4`", "mmcv 2.2's recipe on OpenCV 4 and 5.0, and for gray on 5.1"
+        ),
+    }
+
     def _checked(self) -> dict[str, object]:
         mean, std = per_channel("mean", self.mean), per_channel("std", self.std)
         is_rule = self.divisor is None or isinstance(self.divisor, str)
         stated = (
-            choice("divisor, if it is no number,", self.divisor, (None, "max", "bytes"))
+            choice("divisor, if it is not a number,", self.divisor, (None, "max", "bytes"))
             if is_rule
             else number("divisor", self.divisor)
         )
@@ -221,7 +287,7 @@ class Normalize(Op):
         is_finite = all(np.isfinite(constant).all() for constant in affine)
         if not (is_finite and affine.std.all() and affine.scale.all()):
             raise PipelineError(
-                f"mean={mean!r} and std={std!r} do not fit float32 beside divisor={divisor!r}",
+                f"mean={mean!r} and std={std!r} do not fit float32 with divisor={divisor!r}",
                 hint="give them in units of x / divisor",
             )
         return {"mean": mean, "std": std, "divisor": stated, "like": like}
@@ -229,26 +295,37 @@ class Normalize(Op):
     def _steps(self, spec: ImageSpec) -> Sequence[Step]:
         mean, std = spread("mean", self.mean, spec.channels), spread("std", self.std, spec.channels)
         if self.divisor == "bytes" and spec.dtype != "uint8" and (self.mean, self.std) == (0, 1):
-            return []  # ToTensor leaves the type too
-        return [Rescale(self.like, mean, std, self._divisor_for(spec))]
+            return []  # ToTensor also keeps the type
+        return [Rescale(self.like, mean, std, divisor_for(self, spec))]
 
-    def _divisor_for(self, spec: ImageSpec) -> float:
-        if isinstance(self.divisor, float):
-            return self.divisor
-        if self.divisor == "max":
-            return float(INTEGER_RANGE.get(spec.dtype, (0, 1))[1])
-        if self.divisor == "bytes":
-            return 255.0 if spec.dtype == "uint8" else 1.0
-        if spec.dtype == "uint8" or spec.provenance.from_bytes:
-            return 255.0
-        raise PipelineError(
-            f"the values are {spec.dtype} here and are not 8-bit pixels, so their scale is unknown",
-            hint=Hint(
-                "pass uint8 images, or state the scale: divisor=1 for floats in 0..1, "
-                "divisor=255 for 0..255, divisor=65535 for 16 bits",
-                command_line="state the step's divisor in a saved pipeline, or put a Convert first",
-            ),
-        )
+    def _contract(self, spec: ImageSpec, device: DeviceTraits, region: Region | None) -> Contract:
+        key = f"normalize-{self.like}"
+        if self.like == "opencv-4.10" and spec.dtype != "uint8":
+            key += "-wide"
+        elif key not in self._promises:
+            key = f"normalize-{self.like.partition('-')[0]}"
+        in_float32 = device.has_ieee_floats and self.like not in FLOAT64_NORMALIZATIONS
+        return self._promised(key, EXACT if in_float32 or spec.dtype == "uint8" else FLOAT_SUMS)
+
+
+def divisor_for(op: Normalize, spec: ImageSpec) -> float:
+    """Return the number by which the op first divides such an image."""
+    if isinstance(op.divisor, float):
+        return op.divisor
+    if op.divisor == "max":
+        return float(INTEGER_RANGE.get(spec.dtype, (0, 1))[1])
+    if op.divisor == "bytes":
+        return 255.0 if spec.dtype == "uint8" else 1.0
+    if spec.dtype == "uint8" or spec.provenance.from_bytes:
+        return 255.0
+    raise PipelineError(
+        f"the values are {spec.dtype} here and are not 8-bit pixels, so their scale is unknown",
+        hint=Hint(
+            "pass uint8 images, or state the scale: divisor=1 for floats in 0..1, "
+            "divisor=255 for 0..255, divisor=65535 for 16 bits",
+            command_line="state the step's divisor in a saved pipeline, or put a Convert first",
+        ),
+    )
 
 
 @dataclass(frozen=True)
@@ -258,9 +335,16 @@ class Cast(Op):
     Args:
         dtype: ``uint8``, ``uint16``, ``int16``, ``int32``, ``float16``, ``bfloat16`` or
             ``float32``, as a name or as NumPy's or torch's type.
+
+    Examples:
+        >>> sp.Pipeline(sp.Cast("uint8"))(np.float32([[-1, 2.5, 300]])).numpy().tolist()
+        [[[0, 2, 255]]]
     """
 
     dtype: Any
+
+    _category = Category.ELEMENTWISE
+    _promises: ClassVar = {"cast": Promise("any type to any other", "torch")}
 
     def _checked(self) -> dict[str, object]:
         name = getattr(self.dtype, "__name__", str(self.dtype).removeprefix("torch."))
@@ -275,14 +359,20 @@ class Layout(Op):
     """Store each result's axes in this order, such as ``"CHW"``. The batch axis is always first.
 
     An image without a channel axis gains one, and ``"HW"`` drops a channel axis of length 1.
+
+    Examples:
+        >>> sp.Pipeline(sp.Layout("CHW"))("cat.jpg").shape
+        (1, 3, 300, 451)
     """
 
     axes: str
 
+    _category, _promises = Category.POINTWISE, COPIES
+
     def _checked(self) -> dict[str, object]:
         if not are_axes(self.axes):
             raise PipelineError(
-                "axes must be an order of W, HW or DHW, with F and C if they are wanted, such as "
+                "axes must be a permutation of W, HW or DHW, optionally with F and C, such as "
                 f"'CHW', not {self.axes!r}; the batch axis is always first and is not named"
             )
         return {}
@@ -295,6 +385,6 @@ class Layout(Op):
             )
         if set(self.axes) - {"C"} != set(spec.axes) - {"C"}:
             raise PipelineError(
-                f"the image has the axes {spec.axes} here, so {self.axes!r} is no order of them"
+                f"{self.axes!r} is not a permutation of the image's axes {spec.axes!r}"
             )
         return [Relabel(spec.format, self.axes)]

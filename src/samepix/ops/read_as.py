@@ -1,4 +1,4 @@
-"""`ReadAs`: how another tool takes its inputs, which an imported pipeline must follow."""
+"""`ReadAs`: another tool's rules for reading inputs, which an imported pipeline must follow."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import KW_ONLY, dataclass
@@ -7,7 +7,9 @@ from typing import Literal, NamedTuple
 from samepix.core.dtypes import STORAGE
 from samepix.core.spec import RGB_FORMATS, YUV_FORMATS, ImageSpec
 from samepix.errors import Hint, PipelineError, brief, one_of
-from samepix.ops.base import Op, choice, integer, items
+from samepix.ops.base import Category, Op
+from samepix.ops.checks import choice, integer, items
+from samepix.ops.contracts import COPIES
 from samepix.ops.pointwise import Convert
 from samepix.ops.steps import Relabel, Step
 
@@ -20,18 +22,18 @@ _FORMATS_BY_CHANNELS = {1: "gray", 3: "rgb", 4: "rgba"}
 
 
 class Tool(NamedTuple):
-    """How a tool gets from an input to pixels.
+    """How a tool reads pixels from an input.
 
     Attributes:
-        decoder: Whose pixels and orientation a file gets, without its alpha: ``pillow``
+        decoder: The decoder that gives a file's pixels and orientation, without alpha: ``pillow``
             (``exif_transpose`` and ``convert``), ``torchvision`` (``decode_image``), ``opencv``
             (``imread``) or ``mmcv-pillow``. None for a tool that takes no files.
         gray: Whether it asks its decoder, and Pillow, for gray.
         channels_first: The containers whose bare arrays it may read as CHW.
-        only_channels_first: Those of them that it always reads so.
+        only_channels_first: The containers that it always reads as CHW.
         pillow_alpha: What gives a Pillow image transparency: an alpha ``band``, or also a colour
             ``key`` in its ``info``.
-        orients_pillow: Whether it turns Pillow images upright.
+        orients_pillow: Whether it applies the EXIF orientation of Pillow images.
     """
 
     decoder: str | None = None
@@ -57,23 +59,28 @@ TOOLS = {
 
 @dataclass(frozen=True)
 class ReadAs(Op):
-    """Take each input as another tool does, and refuse those for which samepix would differ.
+    """Read each input as another tool does, and refuse those for which samepix would differ.
 
     `load` makes this the first op of an imported pipeline. After a `Convert` it only checks the
     element type and the channels.
 
     Args:
-        tool: Whose rules for decoding files, for orientation and for the axes of bare arrays:
+        tool: The tool whose rules for decoding, orientation and the axes of bare arrays apply:
             ``torchvision``, ``transformers``, ``transformers-pillow``, ``opencv``, ``opencv-gray``,
             ``mmcv-pillow``, ``ultralytics`` or ``ultralytics-gray``.
         stored: Whether Pillow images give their stored values, as ``numpy.asarray`` does, such as
             a palette's indices. Otherwise they give their colours.
         files: The format that files and video frames become, if no `Convert` follows at once.
-        modes: The modes of Pillow images that are taken. By default, all.
-        channels: The channel counts of arrays and stored values that are taken. By default, all.
-        types: The element types that are taken.
+        modes: The modes of Pillow images that are accepted. By default, all.
+        channels: The channel counts of arrays and stored values that are accepted. By default, all.
+        types: The element types that are accepted.
         tensors: The element types of torch tensors that the tool itself takes, and to which
-            ``Resize(on_tensors=)`` applies. Other tensors are like arrays. False refuses them all.
+            ``Resize(on_tensors=)`` applies. Others are read as arrays. False refuses all tensors.
+
+    Examples:
+        >>> pipe = sp.Pipeline(sp.ReadAs("transformers"), sp.Layout("HWC"))
+        >>> pipe(np.zeros((3, 40, 60), np.uint8)).shape  # transformers reads this array as CHW
+        (1, 40, 60, 3)
     """
 
     tool: str
@@ -84,6 +91,8 @@ class ReadAs(Op):
     channels: Sequence[int] | None = None
     types: Sequence[str] = ("uint8",)
     tensors: Sequence[str] | Literal[False] | None = None
+
+    _category, _promises = Category.POINTWISE, COPIES
 
     def _checked(self) -> dict[str, object]:
         choice("tool", self.tool, TOOLS)
@@ -99,11 +108,11 @@ class ReadAs(Op):
 
     @property
     def _converts(self) -> bool:
-        """Whether it brings files, frames and BGR to the tool's colours, as no `Convert` will."""
+        """Whether it converts files, frames and BGR to the tool's format, as no `Convert` will."""
         return self.stored or self.files is not None
 
     def _steps(self, spec: ImageSpec) -> Sequence[Step]:
-        container, _, depth, _ = spec.provenance
+        container, depth = spec.provenance.container, spec.provenance.depth
         is_decoded = container in ("file", "frame") or spec.format in YUV_FORMATS
         if not (is_decoded or depth):
             self._check(spec)
@@ -120,7 +129,7 @@ class ReadAs(Op):
         return [Relabel(format, spec.axes, spec.provenance)]
 
     def _check(self, spec: ImageSpec) -> None:
-        container, mode, _, _ = spec.provenance
+        container, mode = spec.provenance.container, spec.provenance.mode
         if mode in DEEP_MODES and not (self._takes(mode) and spec.dtype in self.types):
             raise PipelineError(
                 f"the Pillow image has the mode {mode}, and the tool would clip, misread or "

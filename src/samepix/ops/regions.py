@@ -10,14 +10,16 @@ from samepix.core.geometry import Rect
 from samepix.core.spec import YUV_FORMATS, ImageSpec
 from samepix.core.symbolic import maximum, minimum, where
 from samepix.errors import PipelineError
-from samepix.ops.base import Op, Region, choice, number
+from samepix.ops.base import Op, Region
+from samepix.ops.checks import choice, number
+from samepix.ops.contracts import COPIES
 from samepix.ops.steps import Reframe, Step
 
 
 class RegionKind(NamedTuple):
     shape: tuple[int, ...]  # of one region
     types: tuple[type, ...]
-    of: Callable[[Sequence[Any]], Region]  # from its numbers
+    of: Callable[[Sequence[Any]], Region]  # builds a region from its numbers
 
 
 def _rect(box: Sequence[int]) -> Rect:
@@ -53,22 +55,26 @@ def check_region(op: Op, region: Region | None) -> Region:
 
 @dataclass(frozen=True, kw_only=True)
 class CropBoxes(Op):
-    """Cut out each of the call's ``regions``, which may then be a detector's float boxes.
+    """Crop each of the call's ``regions``, which may then be a detector's float boxes.
 
-    A box is enlarged, grown to the aspect, and rounded half to even. Each side is at least one
-    pixel, and no box is dropped. One that is not finite, or lies wholly outside, is refused.
+    A box is enlarged, grown to the aspect ratio, and rounded half to even. Each side is at least
+    one pixel, and no box is dropped. A box that is not finite, or is wholly outside, is refused.
 
     Args:
         scale: The factor by which each box is enlarged about its centre.
-        aspect: The width over the height that each box grows to.
+        aspect: The ratio of width to height to which each box is grown.
         outside: ``clip`` a box to the image, or ``pad`` it with black.
+
+    Examples:
+        >>> sp.Pipeline(sp.CropBoxes(scale=2))("cat.jpg", regions=[[50, 50, 70.2, 60]]).shape
+        (1, 20, 40, 3)
     """
 
     scale: float = 1
     aspect: float | None = None
     outside: str = "clip"
 
-    _row_arguments = ("scale", "aspect")
+    _promises, _row_arguments = COPIES, ("scale", "aspect")
 
     @property
     def _regions(self) -> tuple[str, ...]:
@@ -95,7 +101,7 @@ class CropBoxes(Op):
         return x - width / 2, y - height / 2, x + width / 2, y + height / 2
 
     def _span(self, low: float, high: float, side: int) -> tuple[int, int]:
-        """Return the first pixel and the length."""
+        """Return the first pixel and the length of a box along one axis."""
         start, end = (round(minimum(maximum(x, -FARTHEST), FARTHEST)) for x in (low, high))
         if self.outside == "clip":
             start, end = maximum(start, 0), minimum(end, side)

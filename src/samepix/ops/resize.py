@@ -1,59 +1,62 @@
-"""Ops that resample."""
+"""Ops that resize an image."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
-from typing import cast
+from typing import Any, ClassVar, cast
 
-from samepix.arithmetic import color, flavours
+from samepix.arithmetic import flavours
 from samepix.arithmetic.resize.libraries import RESIZE_FLAVOURS, RESIZERS
 from samepix.arithmetic.resize.taps import Method
 from samepix.arithmetic.sizes import aspect
-from samepix.arithmetic.sizes.patches import FORMULAS, Wanted
+from samepix.arithmetic.sizes.rules import SIZE_RULES, SizeRule, rules_with
+from samepix.core.device_traits import DeviceTraits
 from samepix.core.geometry import Size
 from samepix.core.spec import ImageSpec
 from samepix.core.symbolic import maximum, minimum
-from samepix.errors import PipelineError, brief, one_of
-from samepix.ops import base
-from samepix.ops.base import Op, PerChannel, choice, optional_integer, per_channel
-from samepix.ops.crop_pad import fill_for, padded_to
-from samepix.ops.steps import Mix, Reframe, Resample, Round, Step
+from samepix.errors import PipelineError, brief
+from samepix.ops import checks
+from samepix.ops.base import Op, PerChannel, Region
+from samepix.ops.checks import choice, optional_integer, per_channel
+from samepix.ops.contracts import Contract, Promise
+from samepix.ops.crop_pad import CenterCrop, Pad, fill_for, padded_to
+from samepix.ops.resampling import RESIZE_PROMISES, ResamplingOp, checked_method, resampling
+from samepix.ops.steps import Reframe, Step
 
-# The v1 transforms filter a tensor as float32, and round the result to its type.
-FLOAT_FILTERED = "torchvision-v1"
+SIZE_ARGUMENTS = ("size", "fit", "shorter", "longer", "pixels", "multiple_of", "only")
 
 
 @dataclass(frozen=True)
-class Resize(Op):
-    """Resample, giving the bytes of the library named by ``like``.
+class Resize(ResamplingOp):
+    """Resize the image, giving the same bytes as the library named by ``like``.
 
     Args:
         size: ``(height, width)``, or an integer for a square. With None for one side, the
-            aspect is kept.
-        fit: Keep the aspect, and treat ``size`` as a frame to fit ``inside`` or to cover from
+            aspect ratio is kept.
+        fit: Keep the aspect ratio, and treat ``size`` as a box to fit ``inside`` or to cover from
             ``outside``. ``nearest`` takes whichever of those has the scale nearer to 1.
-        shorter: The length of the shorter side, keeping the aspect.
-        longer: The length of the longer side; beside ``shorter``, a cap on it.
-        pixels: The ``(least, most)`` area, keeping the aspect, as vision-language models have it.
+        shorter: The length of the shorter side, keeping the aspect ratio.
+        longer: The length of the longer side; together with ``shorter``, a cap on it.
+        pixels: The ``(minimum, maximum)`` area, keeping the aspect ratio.
         multiple_of: Then round each side to a multiple of this.
         only: ``shrink`` or ``enlarge``, to leave the other images at their size.
-        rounding: Whose rule for the size: ``torchvision`` (the default), ``mmcv``,
-            ``transformers``, ``dpt``, ``timm``,
-            ``ultralytics``, ``paddleocr``, ``rapidocr`` or ``rapidocr-lite``; ``paddlex``, which
-            also pads tiny images and caps large ones; or, for a line of text that keeps its
-            aspect in a ``size``, ``paddleocr-line`` and ``paddlex-line``. With ``pixels``:
-            ``qwen2-vl`` (the default there), ``qwen3-vl-video``, which counts all frames of a clip,
-            or ``siglip2``, which always comes as near to the most as it can. With ``longer``:
-            ``pixtral``, which only shrinks, or ``idefics3``.
+        rounding: The tool or model whose size rule is used, such as ``mmcv``, ``transformers``,
+            ``timm``, ``ultralytics``, ``paddleocr``, ``siglip2`` or ``pixtral``; the manual lists
+            them all. The default is ``torchvision``, or with ``pixels`` it is ``qwen2-vl``.
         filter: Pillow has ``nearest``, ``box``, ``bilinear``, ``hamming``, ``bicubic`` and
             ``lanczos``. OpenCV has ``nearest``, ``nearest-exact``, ``bilinear``, ``bicubic`` and
             ``area``. torchvision has ``nearest``, ``nearest-exact``, ``bilinear``, ``bicubic``
             and ``lanczos``.
-        like: Whose rule for the pixels: ``pillow``, ``opencv`` or ``torchvision``, with a version
+        like: The library to reproduce: ``pillow``, ``opencv`` or ``torchvision``, with a version
             if it matters, as in ``pillow-11.3``; ``torchvision-v1``, which filters any type as
             float32; or ``rapidocr-lite``, for ``bilinear`` on uint8.
-        antialias: On for Pillow and off for OpenCV. Only torchvision has both, and starts on.
+        antialias: On for Pillow and off for OpenCV. torchvision has both, and defaults to on.
         on_tensors: The ``(like, filter, antialias)`` for a torch tensor, which a torchvision
-            transform resizes by another rule than a Pillow image.
+            transform resizes differently from a Pillow image.
+
+    Examples:
+        >>> sp.Pipeline(sp.Resize(shorter=200, filter="bicubic", like="pillow"))("cat.jpg").shape
+        (1, 200, 300, 3)
     """
 
     size: int | tuple[int | None, int | None] | None = None
@@ -73,15 +76,19 @@ class Resize(Op):
     _row_arguments = ("size", "shorter", "longer")
 
     def _checked(self) -> dict[str, object]:
-        by_formula = self.pixels is not None or self.rounding in list(FORMULAS)
-        size = self._checked_formula() if by_formula else self._checked_size()
+        default = "torchvision" if self.pixels is None else "qwen2-vl"
+        name = default if self.rounding is None else self.rounding
+        if not (isinstance(name, str) and name in SIZE_RULES and _is_offered(SIZE_RULES[name])):
+            choice("rounding", name, [key for key, rule in SIZE_RULES.items() if _is_offered(rule)])
+        formula = SIZE_RULES[name].formula
+        sizing = self._checked_formula(name, formula) if formula else self._checked_sides(name)
         method = checked_method(self.like, self.filter, self.antialias)
-        return size | method | {"on_tensors": self._checked_on_tensors()}
+        return sizing | method | {"rounding": name, "on_tensors": self._checked_on_tensors()}
 
     def _checked_on_tensors(self) -> tuple[object, ...] | None:
         if self.on_tensors is None:
             return None
-        given = base.items(self.on_tensors)
+        given = checks.items(self.on_tensors)
         if given is None or len(given) != 3:
             raise PipelineError(
                 f"on_tensors must be (like, filter, antialias), not {brief(self.on_tensors)}"
@@ -94,36 +101,28 @@ class Resize(Op):
             return Method(*self.on_tensors)
         return Method(self.like, self.filter, bool(self.antialias))
 
-    def _checked_formula(self) -> dict[str, object]:
-        rules = [name for name, formula in FORMULAS.items() if formula.needs == "pixels"]
-        rounding = self.rounding or rules[0]
-        if self.pixels is not None:
-            choice("with pixels, rounding", rounding, rules)
-        _, needs, takes = FORMULAS[rounding]
-        for name in ("size", "fit", "shorter", "longer", "pixels", "multiple_of", "only"):
-            if getattr(self, name) is None and name == needs:
-                raise PipelineError(f"rounding={rounding!r} needs {needs}")
-            if getattr(self, name) is not None and name not in (needs, *takes):
-                raise PipelineError(
-                    f"rounding={rounding!r} works from {needs}", hint=f"leave {name} out"
-                )
-        choice("only", self.only, (None, "shrink"))
-        return {
-            "rounding": rounding,
-            "pixels": None if self.pixels is None else _bounds(self.pixels),
-            "longer": optional_integer("longer", self.longer),
-            "multiple_of": optional_integer("multiple_of", self.multiple_of),
-        }
+    def _sizing(self) -> dict[str, Any]:
+        return {name: x for name in SIZE_ARGUMENTS if (x := getattr(self, name)) is not None}
 
-    def _checked_size(self) -> dict[str, object]:
-        sides = tuple(optional_integer("size", side) for side in base.pair("size", self.size))
+    def _checked_formula(self, name: str, formula: Any) -> dict[str, object]:
+        given = self._sizing()
+        checked = checks.rule_settings(f"rounding={name!r}", formula, given)
+        low, high = checked.get("pixels", (0, 0))
+        if low > high:
+            raise PipelineError(f"pixels must be (minimum, maximum), and {low:,} is over {high:,}")
+        return {key: checked[key] for key in given}
+
+    def _checked_sides(self, rounding: str) -> dict[str, object]:
+        if self.pixels is not None:
+            raise PipelineError(f"rounding={rounding!r} does not use pixels", hint="use 'qwen2-vl'")
+        sides = tuple(optional_integer("size", side) for side in checks.pair("size", self.size))
         lengths = {
             name: optional_integer(name, getattr(self, name))
             for name in ("shorter", "longer", "multiple_of")
         }
         if any(sides) and (self.shorter or self.longer):
             raise PipelineError(
-                f"size={self.size!r} goes with neither shorter nor longer", hint="give one kind"
+                f"size={self.size!r} cannot be combined with shorter or longer", hint="give one"
             )
         if not any(sides) and not any(lengths.values()):
             raise PipelineError("give a size, as in Resize(224, ...) or Resize(shorter=256, ...)")
@@ -131,38 +130,15 @@ class Resize(Op):
             raise PipelineError(f"longer={self.longer} must be at least shorter={self.shorter}")
         if choice("fit", self.fit, (None, *aspect.FITS)) and not all(sides):
             raise PipelineError(
-                f"fit={self.fit!r} needs a frame", hint="give size a height and a width"
+                f"fit={self.fit!r} needs a box", hint="give size a height and a width"
             )
         choice("only", self.only, (None, "shrink", "enlarge"))
-        rules = (None, *aspect.SIZE_RULES, *aspect.LINE_WIDTHS, *FORMULAS)
-        rounding = choice("rounding", self.rounding, rules) or "torchvision"
-        others = self.multiple_of or self.only or self.fit
-        if rounding in aspect.LINE_WIDTHS and (not all(sides) or others):
-            raise PipelineError(f"rounding={rounding!r} takes size=(height, width) alone")
-        return {"size": sides if any(sides) else None, "rounding": rounding, **lengths}
+        return {"size": sides if any(sides) else None, **lengths}
 
-    def _by_formula(self, spec: ImageSpec) -> Size:
-        wanted = Wanted(self.pixels or (0, 0), self.longer or 0, self.multiple_of or 1, spec.frames)
-        size = FORMULAS[cast(str, self.rounding)].size(spec.size, wanted)
-        return self._with_pixels(spec.size, size, "Pad the image first")
-
-    def _with_pixels(self, source: Size, size: Size, advice: str) -> Size:
-        if 0 in size:
-            raise PipelineError(
-                f"{self.rounding} rounds {source[0]}x{source[1]} to {size[0]}x{size[1]}, which "
-                "has no pixels",
-                hint=advice,
-            )
-        return size
-
-    def _target(self, source: Size) -> Size:
-        if self.rounding in aspect.LINE_WIDTHS:
-            frame = cast(Size, self.size)
-            return frame[0], aspect.LINE_WIDTHS[self.rounding](source, frame)
-        rule = aspect.SIZE_RULES[cast(str, self.rounding)]
+    def _rounded_size(self, source: Size, rule: aspect.Rounding) -> Size:
         height, width = cast(tuple[int | None, int | None], self.size or (None, None))
         if height and width:
-            size = aspect.fit_frame(source, (height, width), self.fit, rule)
+            size = aspect.fit_box(source, (height, width), self.fit, rule)
         elif height:
             size = height, aspect.scaled(source, source[0], height, rule)[1]
         elif width:
@@ -172,34 +148,61 @@ class Resize(Op):
         if self.only is not None:
             bound = minimum if self.only == "shrink" else maximum
             size = bound(size[0], source[0]), bound(size[1], source[1])
-        if rule.longest and not self.size and maximum(*size) > rule.longest:
-            size = aspect.scaled(size, maximum(*size), rule.longest, rule)
+        if rule.max_side and not self.size and maximum(*size) > rule.max_side:
+            size = aspect.scaled(size, maximum(*size), rule.max_side, rule)
         step = self.multiple_of or 1
         size = rule.multiples(size[0] / step) * step, rule.multiples(size[1] / step) * step
-        return self._with_pixels(source, size, "Pad the image first, or use rounding='paddleocr'")
+        return _nonempty(self.rounding, source, size, ", or use rounding='paddleocr'")
 
     def _steps(self, spec: ImageSpec) -> Sequence[Step]:
-        method = self._method(spec)
-        if self.rounding in FORMULAS:
-            return resampling(spec, method, self._by_formula(spec))
-        rule = aspect.SIZE_RULES.get(cast(str, self.rounding))
-        if rule and rule.tiny and sum(spec.size) < 2 * rule.tiny:
-            size = max(spec.height, rule.tiny), max(spec.width, rule.tiny)
+        name, method = cast(str, self.rounding), self._method(spec)
+        if (rule := SIZE_RULES[name].rounding) is None:
+            return resampling(spec, method, _by_formula(name, spec, self._sizing()))
+        if rule.pad_to and sum(spec.size) < 2 * rule.pad_to:
+            size = max(spec.height, rule.pad_to), max(spec.width, rule.pad_to)
             border = Reframe(padded_to(size, spec.size, "top-left"), fill_for(0.0, spec))
-            return [border, *resampling(spec.sized(size), method, self._target(size))]
-        return resampling(spec, method, self._target(spec.size))
+            return [border, *resampling(spec.sized(size), method, self._rounded_size(size, rule))]
+        return resampling(spec, method, self._rounded_size(spec.size, rule))
+
+
+def _is_offered(rule: SizeRule) -> bool:
+    """Return whether the arguments of `Resize` can state the settings that the rule requires."""
+    if rule.formula is None:
+        return rule.rounding is not None
+    settings = checks.settings_of(rule.formula).values()
+    required = {each.name for each in settings if each.default is each.empty}
+    return bool(required) and required.issubset(SIZE_ARGUMENTS)
+
+
+def _by_formula(name: str, spec: ImageSpec, settings: dict[str, Any]) -> Size:
+    formula = SIZE_RULES[name].formula
+    assert formula is not None
+    return _nonempty(name, spec.size, formula(spec, **settings))
+
+
+def _nonempty(rule: str | None, source: Size, size: Size, alternative: str = "") -> Size:
+    if 0 in size:
+        raise PipelineError(
+            f"{rule} rounds {source[0]}x{source[1]} to {size[0]}x{size[1]}, which has no pixels",
+            hint=f"Pad the image first{alternative}",
+        )
+    return size
 
 
 @dataclass(frozen=True)
-class Letterbox(Op):
-    """Fit the image into a frame and centre it on a fill, as ultralytics does.
+class Letterbox(ResamplingOp):
+    """Fit the image into a box and centre it on a fill colour, as ultralytics does.
 
     Args:
-        size: The frame, ``(height, width)`` or an integer for a square.
+        size: The box, ``(height, width)`` or an integer for a square.
         fill: One value or one for each channel, in the units of the image at this step.
         stride: Keep only the padding that whole strides do not cover (ultralytics' ``auto``).
         only: ``shrink``, to leave an image that already fits at its size.
-        like: Whose bilinear filter, as for `Resize`. ultralytics uses OpenCV's.
+        like: The library whose bilinear filter is used, as for `Resize`. ultralytics uses OpenCV's.
+
+    Examples:
+        >>> sp.Pipeline(sp.Letterbox(640, stride=32))("cat.jpg").shape
+        (1, 448, 640, 3)
     """
 
     size: int | Size
@@ -210,81 +213,80 @@ class Letterbox(Op):
     like: str = "opencv"
 
     _row_arguments = ("size",)
+    _promises: ClassVar = RESIZE_PROMISES | {
+        "letterbox": Promise("uint8, `opencv`", "ultralytics 8.4's recipe")
+    }
 
     def _checked(self) -> dict[str, object]:
         return {
             "like": flavours.resolve(self.like, RESIZE_FLAVOURS),
-            "size": base.size("size", self.size),
+            "size": checks.size("size", self.size),
             "fill": per_channel("fill", self.fill),
             "stride": optional_integer("stride", self.stride),
             "only": choice("only", self.only, (None, "shrink")),
         }
 
+    def _method(self, spec: ImageSpec) -> Method:
+        return Method(self.like, "bilinear", RESIZERS[flavours.library_of(self.like)].antialias[0])
+
     def _steps(self, spec: ImageSpec) -> Sequence[Step]:
-        frame = cast(Size, self.size)
-        stays = self.only and spec.height <= frame[0] and spec.width <= frame[1]
-        height, width = fitted = spec.size if stays else aspect.fit_within(spec.size, frame)
+        box, (height, width) = cast(Size, self.size), spec.size
+        if not (self.only and height <= box[0] and width <= box[1]):
+            rule = cast(aspect.Rounding, SIZE_RULES["ultralytics"].rounding)
+            height, width = map(math.trunc, aspect.fit_box(spec.size, box, "inside", rule))
         if stride := self.stride:
-            frame = height + (frame[0] - height) % stride, width + (frame[1] - width) % stride
-        border = Reframe(padded_to(frame, fitted, "center"), fill_for(self.fill, spec))
-        antialias = RESIZERS[flavours.library_of(self.like)].antialias[0]
-        return [*resampling(spec, Method(self.like, "bilinear", antialias), fitted), border]
+            box = height + (box[0] - height) % stride, width + (box[1] - width) % stride
+        border = Reframe(padded_to(box, (height, width), "center"), fill_for(self.fill, spec))
+        return [*resampling(spec, self._method(spec), (height, width)), border]
+
+    def _contract(self, spec: ImageSpec, device: DeviceTraits, region: Region | None) -> Contract:
+        if spec.dtype == "uint8" and self.like.startswith("opencv"):
+            return self._promised("letterbox")
+        return super()._contract(spec, device, region)
 
 
-def _bounds(pixels: object) -> tuple[int, int]:
-    given = base.items(pixels)
-    if given is None or len(given) != 2:
-        raise PipelineError(f"pixels must be (least, most), not {brief(pixels)}")
-    least, most = base.integer("pixels", given[0] or 0, least=0), base.integer("pixels", given[1])
-    if least > most:
-        raise PipelineError(f"pixels must be (least, most), and {least:,} is over {most:,}")
-    return least, most
+@dataclass(frozen=True)
+class WithSizeRule(Op):
+    """Run an op with the size that a formula gives for each image.
+
+    `load` writes it where the op's own arguments cannot state a model's rule.
+
+    Args:
+        inner: A `Resize`, `Pad` or `CenterCrop`, whose ``size`` is replaced.
+        rule: The name of a formula in `SIZE_RULES`.
+        settings: The formula's keyword arguments.
+    """
+
+    inner: Resize | Pad | CenterCrop
+    rule: str
+    settings: Any = ()
+
+    def _arguments(self) -> dict[str, Any]:
+        return super()._arguments() | {"settings": dict(self.settings)}
+
+    def _checked(self) -> dict[str, object]:
+        inner = self.inner
+        is_sized = isinstance(inner, Resize | Pad | CenterCrop) and inner.size
+        if not is_sized or inner._each or getattr(inner, "to_largest", False):
+            raise PipelineError("inner must be a Resize, Pad or CenterCrop with one fixed size")
+        try:
+            given = dict(self.settings)
+        except (TypeError, ValueError):
+            raise PipelineError(f"settings must be a dict, not {brief(self.settings)}") from None
+        formula: Any = SIZE_RULES[choice("rule", self.rule, rules_with("formula"))].formula
+        settings = checks.rule_settings(self.rule, formula, given)
+        return {"settings": tuple(settings.items())}
+
+    def _steps(self, spec: ImageSpec) -> Sequence[Step]:
+        size = _by_formula(self.rule, spec, dict(self.settings))
+        return self.inner._unchecked(size=size)._steps(spec)
+
+    def _contract(self, spec: ImageSpec, device: DeviceTraits, region: Region | None) -> Contract:
+        return self.inner._contract(spec, device, region)
 
 
-def checked_method(like: str, filter: str, antialias: bool | None) -> dict[str, object]:
-    if like == FLOAT_FILTERED:
-        return checked_method("torchvision", filter, antialias) | {"like": like}
-    like = flavours.resolve(like, RESIZE_FLAVOURS)
-    library = flavours.library_of(like)
-    resizer = RESIZERS[library]
-    if not isinstance(filter, str) or filter not in resizer.filters:
-        raise PipelineError(
-            f"{library} has no filter {filter!r}", hint=f"use {one_of(resizer.filters)}"
-        )
-    antialias = choice("antialias", antialias, (None, False, True))
-    if antialias is None or filter.startswith("nearest"):
-        antialias = resizer.antialias[0]
-    if antialias not in resizer.antialias:
-        raise PipelineError(
-            f"{library} has no antialias={antialias}",
-            hint="leave it out, or use like='torchvision'",
-        )
-    if filter == "lanczos" and not antialias:
-        raise PipelineError("torchvision's lanczos has no antialias=False", hint="leave it out")
-    return {"like": like, "antialias": antialias}
-
-
-def resampling(spec: ImageSpec, method: Method, size: Size) -> list[Step]:
-    if method.like == FLOAT_FILTERED:
-        step = Resample(
-            method._replace(like=flavours.resolve("torchvision", RESIZE_FLAVOURS)), size
-        )
-        is_nearest = method.filter.startswith("nearest")
-        is_direct = spec.dtype == "float32" or (is_nearest and spec.dtype != "int32")
-        return [step] if is_direct else [Round("float32"), step, Round(spec.dtype)]
-    if method.library == "pillow" and spec.provenance.mode in ("1", "P"):
-        method = method._replace(filter="nearest")  # Pillow filters neither bits nor indices
-    if RESIZERS[method.library].bytes_only and spec.dtype != "uint8":
-        raise PipelineError(
-            f"{method.like} resizes only uint8, and the image is {spec.dtype} here",
-            hint="Cast('uint8') first, or use like='opencv'",
-        )
-    has_alpha = spec.format in ("rgba", "bgra") and spec.dtype == "uint8"
-    if (
-        has_alpha
-        and method.library == "pillow"
-        and method.filter != "nearest"
-        and size != spec.size
-    ):
-        return [Mix(color.premultiply, 4), Resample(method, size), Mix(color.unpremultiply, 4)]
-    return [Resample(method, size)]
+def formula_of(op: Op) -> str | None:
+    """Return the name of the size formula that the op follows, if it follows one."""
+    if isinstance(op, Resize) and SIZE_RULES[cast(str, op.rounding)].formula:
+        return op.rounding
+    return op.rule if isinstance(op, WithSizeRule) else None

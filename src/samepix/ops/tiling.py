@@ -1,56 +1,58 @@
-"""Ops that cut an image into several rows of the result: tiles and patches."""
+"""Ops that split an image into several rows of the result: tiles and patches."""
 
-import inspect
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, NamedTuple, cast
 
 from samepix.arithmetic.resize.taps import Method
-from samepix.arithmetic.sizes.grids import GRID_RULES, Cover
+from samepix.arithmetic.sizes.grids import Canvas, canvas_size
+from samepix.arithmetic.sizes.rules import SIZE_RULES, rules_with
 from samepix.core.geometry import Size
 from samepix.core.spec import ImageSpec
-from samepix.errors import PipelineError, one_of
-from samepix.ops import base
-from samepix.ops.base import Op, choice, integer
+from samepix.errors import PipelineError
+from samepix.ops import checks
+from samepix.ops.base import Category, Op
+from samepix.ops.checks import choice, integer
+from samepix.ops.contracts import COPIES
 from samepix.ops.crop_pad import padded_to
 from samepix.ops.per_image import PerImage
-from samepix.ops.resize import checked_method, resampling
+from samepix.ops.resampling import ResamplingOp, checked_method, resampling
 from samepix.ops.steps import Reframe, Step
 
-MAX_TILES = 1024
 
-
-class Sheet(NamedTuple):
-    """The steps that make a canvas of whole tiles."""
+class CanvasSteps(NamedTuple):
+    """The steps that make one canvas, and the grid of tiles into which it is split."""
 
     steps: Sequence[Step]
     grid: Size
 
 
-class Sheets(NamedTuple):
-    grid: Size  # not counting a thumbnail
-    first: Sequence[Step]  # before those of every sheet
-    each: Sequence[Sheet]
+class TileSteps(NamedTuple):
+    grid: Size  # without the thumbnail
+    first: Sequence[Step]  # run before the steps of every canvas
+    canvases: Sequence[CanvasSteps]
 
 
 @dataclass(frozen=True, init=False)
-class Tile(Op):
-    """Cover the image with tiles as a vision-language model does. Each is a row of the result.
+class Tile(ResamplingOp):
+    """Split the image into tiles as a vision-language model does. Each is a row of the result.
 
     Later ops act on each tile. `Batch.grid` has the rows and columns, without the thumbnail.
 
     Args:
         size: A tile's side, or for ``internvl`` and ``gemma3`` also ``(height, width)``.
-        rule: ``llava``, ``internvl``, ``idefics3``, ``mllama`` or ``gemma3``. It fixes the grid,
-            how the image is fitted to it, and the thumbnail.
+        rule: ``llava``, ``llava-uneven``, ``internvl``, ``idefics3``, ``mllama``, ``cohere2`` or
+            ``gemma3``. It decides the grid, how the image is fitted to it, and the thumbnail.
         filter: As for `Resize`.
         like: As for `Resize`.
         antialias: As for `Resize`.
-        **settings: The rule's own, by transformers' names. ``llava`` needs
-            ``image_grid_pinpoints``. ``internvl`` has ``min_patches``, ``max_patches`` and
-            ``use_thumbnail``; ``mllama`` has ``max_image_tiles``; ``gemma3`` has
-            ``pan_and_scan_min_crop_size``, ``pan_and_scan_max_num_crops`` and
-            ``pan_and_scan_min_ratio_to_activate``.
+        **settings: The rule's settings, by transformers' names, such as ``image_grid_pinpoints``
+            for ``llava`` and ``max_patches`` for ``internvl``. The manual lists them all.
+
+    Examples:
+        >>> pipe = sp.Pipeline(sp.Tile(224, rule="mllama", filter="bilinear", like="pillow"))
+        >>> pipe("cat.jpg").shape
+        (4, 224, 224, 3)
     """
 
     size: int | Size
@@ -59,6 +61,8 @@ class Tile(Op):
     like: str
     antialias: bool | None
     settings: tuple[tuple[str, Any], ...]
+
+    _category = Category.SPLIT
 
     def __init__(
         self,
@@ -82,81 +86,48 @@ class Tile(Op):
         raise PipelineError(f"{min(varying)} must be the same for every image")
 
     def _checked(self) -> dict[str, object]:
-        size = base.size("size", self.size)
-        if GRID_RULES[choice("rule", self.rule, GRID_RULES)].square and size[0] != size[1]:
+        size = checks.size("size", self.size)
+        rule: Any = SIZE_RULES[choice("rule", self.rule, rules_with("grid"))]
+        if rule.square_tiles and size[0] != size[1]:
             raise PipelineError(f"{self.rule} has square tiles, so give size as one integer")
         method = checked_method(self.like, self.filter, self.antialias)
-        return {"size": size, "settings": tuple(self._checked_settings(size).items()), **method}
-
-    def _checked_settings(self, tile: Size) -> dict[str, Any]:
-        given = dict(self.settings)
-        _, _, *known = inspect.signature(GRID_RULES[self.rule].tiling).parameters.values()
-        names = [setting.name for setting in known]
-        if unknown := given.keys() - set(names):
-            others = f"use {one_of(names)}" if names else "it has none"
-            raise PipelineError(f"{self.rule} has no setting {min(unknown)!r}", hint=others)
-        checked = {
-            setting.name: _setting(setting, given.get(setting.name, setting.default), tile)
-            for setting in known
-        }
-        if checked.get("min_patches", 0) > checked.get("max_patches", 0):
+        settings = checks.rule_settings(self.rule, rule.grid, dict(self.settings), size)
+        if settings.get("min_patches", 0) > settings.get("max_patches", 0):
             raise PipelineError("min_patches must be at most max_patches")
-        return checked
+        return {"size": size, "settings": tuple(settings.items()), **method}
 
-    def _sheets(self, spec: ImageSpec) -> Sheets:
-        if spec.axes.replace("C", "") not in ("HW", "WH"):
-            raise PipelineError(
-                f"it takes single images, and the axes are {spec.axes}",
-                hint="pass frames as a batch",
-            )
-        tiling = GRID_RULES[self.rule].tiling(spec.size, self.size, **dict(self.settings))
-        first = [] if tiling.resized is None else self._resampling(spec, tiling.resized)
-        spec = spec.sized(tiling.resized or spec.size)
-        return Sheets(tiling.grid, first, [self._sheet(spec, cover) for cover in tiling.covers])
-
-    def _sheet(self, spec: ImageSpec, cover: Cover) -> Sheet:
-        fitted, grid, align, part = cover
-        steps: list[Step] = [] if part is None else [Reframe(part)]
-        steps += self._resampling(spec if part is None else spec.sized(part.size), fitted)
-        height, width = cast(Size, self.size)
-        canvas = padded_to((grid[0] * height, grid[1] * width), fitted, align)
-        return Sheet([*steps, Reframe(canvas, (0.0,) * spec.channels)], grid)
-
-    def _resampling(self, spec: ImageSpec, size: Size) -> list[Step]:
-        return resampling(spec, Method(self.like, self.filter, bool(self.antialias)), size)
+    def _method(self, spec: ImageSpec) -> Method:
+        return Method(self.like, self.filter, bool(self.antialias))
 
 
-def _setting(setting: inspect.Parameter, value: Any, tile: Size) -> Any:
-    name = setting.name
-    if value is setting.empty:
-        raise PipelineError(f"this rule needs {name}")
-    if setting.annotation is bool:
-        return choice(name, value, (False, True))
-    if setting.annotation is float:
-        return base.number(name, value)
-    if setting.annotation is not int:
-        return _canvases(name, value, tile)
-    if integer(name, value) > MAX_TILES and not name.endswith("_size"):
-        raise PipelineError(f"{name}={value} is past the limit of {MAX_TILES:,} tiles")
-    return int(value)
+def tile_steps(op: Tile, spec: ImageSpec) -> TileSteps:
+    """Lower a `Tile` for such an image."""
+    if spec.axes.replace("C", "") not in ("HW", "WH"):
+        raise PipelineError(
+            f"it takes single images, and the axes are {spec.axes}", hint="pass frames as a batch"
+        )
+    rule: Any = SIZE_RULES[op.rule].grid
+    tiling = rule(spec.size, op.size, **dict(op.settings))
+    first = [] if tiling.resized is None else resampling(spec, op._method(spec), tiling.resized)
+    spec = spec.sized(tiling.resized or spec.size)
+    return TileSteps(tiling.grid, first, [_canvas_steps(op, spec, x) for x in tiling.canvases])
 
 
-def _canvases(name: str, value: object, tile: Size) -> tuple[Size, ...]:
-    listed = base.items(value)
-    if not listed or None in map(base.items, listed):
-        raise PipelineError(f"{name} must be a list of (height, width), not {value!r}")
-    canvases = tuple([base.size(name, canvas) for canvas in listed])
-    for height, width in canvases:
-        if height % tile[0] or width % tile[1]:
-            raise PipelineError(f"{name} has {height}x{width}, which is no whole number of tiles")
-        if height * width > MAX_TILES * tile[0] * tile[1]:
-            raise PipelineError(f"{name} has {height}x{width}, past {MAX_TILES:,} tiles")
-    return canvases
+def _canvas_steps(op: Tile, spec: ImageSpec, canvas: Canvas) -> CanvasSteps:
+    steps: list[Step] = []
+    if canvas.part is not None:
+        steps, spec = [Reframe(canvas.part)], spec.sized(canvas.part.size)
+    steps += resampling(spec, op._method(spec), canvas.fitted)
+    size = canvas.size or canvas_size(canvas.grid, cast(Size, op.size))
+    steps.append(Reframe(padded_to(size, canvas.fitted, canvas.align), (0.0,) * spec.channels))
+    if canvas.window is not None:
+        steps.append(Reframe(canvas.window))
+    return CanvasSteps(steps, canvas.grid)
 
 
 @dataclass(frozen=True)
 class Patchify(Op):
-    """Cut the image into patches. Each is a row of the result: its values as one flat vector.
+    """Split the image into patches. Each is a row of the result, flattened to one vector.
 
     Only `Normalize` and `Cast` can follow it. `Batch.grid` has the frames, rows and columns.
 
@@ -164,9 +135,13 @@ class Patchify(Op):
         size: A patch's ``(height, width)``, or an integer for a square.
         order: How a patch's channels, frames, rows and columns are flattened, outermost first.
             F can be left out if ``frames`` is 1.
-        merge: Patches go row by row, or with this in squares of so many patches a side.
+        merge: Order the patches in squares with this many on a side, rather than row by row.
         frames: How many frames of a clip go into a patch. The last frame is repeated to fill one,
             and an image is a clip of one frame.
+
+    Examples:
+        >>> sp.Pipeline(sp.CenterCrop(224), sp.Patchify(16))("cat.jpg").shape
+        (196, 768)
     """
 
     size: int | Size
@@ -174,6 +149,8 @@ class Patchify(Op):
     order: str = "CFHW"
     merge: int = 1
     frames: int = 1
+
+    _category, _promises = Category.SPLIT, COPIES
 
     def _checked(self) -> dict[str, object]:
         frames = integer("frames", self.frames)
@@ -183,7 +160,7 @@ class Patchify(Op):
                 "order must have C, H and W once each, and F too if frames is over 1, as in "
                 f"'CFHW' or 'HWC', not {self.order!r}"
             )
-        size, merge = base.size("size", self.size), integer("merge", self.merge)
+        size, merge = checks.size("size", self.size), integer("merge", self.merge)
         return {"size": size, "merge": merge, "frames": frames}
 
     def _steps(self, spec: ImageSpec) -> Sequence[Step]:
@@ -192,7 +169,7 @@ class Patchify(Op):
         height, width = (side * self.merge for side in cast(Size, self.size))
         if spec.height % height or spec.width % width:
             raise PipelineError(
-                f"the image is {spec.height}x{spec.width} here, which is no multiple of "
+                f"the image is {spec.height}x{spec.width} here, which is not a multiple of "
                 f"{height}x{width}",
                 hint="give Resize or Pad a multiple_of",
             )

@@ -8,9 +8,7 @@ from typing import Any
 
 # Each module as format 1 names it, and the module that now has its classes.
 _MODULES = {
-    "samepix.arithmetic.grids": "samepix.arithmetic.sizes.grids",
     "samepix.arithmetic.opencv": "samepix.arithmetic.resize.opencv",
-    "samepix.arithmetic.patch_sizes": "samepix.arithmetic.sizes.patches",
     "samepix.arithmetic.pillow": "samepix.arithmetic.resize.pillow",
     "samepix.arithmetic.rapidocr_lite": "samepix.arithmetic.resize.rapidocr_lite",
     "samepix.arithmetic.taps": "samepix.arithmetic.resize.taps",

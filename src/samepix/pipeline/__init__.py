@@ -9,7 +9,7 @@ from samepix.io.depth import checked_bits
 from samepix.io.inputs import gather
 from samepix.io.source import HELD_BYTES, ReadOptions
 from samepix.ops import Op
-from samepix.ops.base import spelt_out
+from samepix.ops.interface import describe
 from samepix.ops.read_as import reading_op
 from samepix.pipeline.call import call
 from samepix.pipeline.planning import Planner
@@ -176,7 +176,7 @@ class Pipeline:
         return pickles.of_pipeline(self)
 
     def __repr__(self) -> str:
-        return f"Pipeline({', '.join([*map(spelt_out, self.ops), *keyword_arguments(self)])})"
+        return f"Pipeline({', '.join([*map(describe, self.ops), *keyword_arguments(self)])})"
 
 
 def planner_of(pipe: Pipeline) -> Planner:

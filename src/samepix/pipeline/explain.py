@@ -14,8 +14,7 @@ from samepix.io.inputs import gather
 from samepix.io.source import ReadOptions, Source
 from samepix.kernels.bind.variant import variants
 from samepix.ops import Op, Patchify, Tile
-from samepix.ops.base import spelt_out
-from samepix.ops.contracts import contract
+from samepix.ops.interface import contract, describe, for_image
 from samepix.ops.lowering import Lowering
 from samepix.ops.steps import ColorStep, Lookup, Mix, Remap, Round, Select, Stencil, ValueStep
 from samepix.pipeline.planning import Planner
@@ -74,7 +73,7 @@ def explanation(
     except PipelineError as error:
         if images is not None:
             raise
-        steps = [ExplainedStep(spelt_out(op)) for op in planner.ops]
+        steps = [ExplainedStep(describe(op)) for op in planner.ops]
         advice = f"Give an image to see shapes and kernels. The example does not fit: {error}"
         return Explanation(name, "none", steps, [], None, advice, planner.assumed)
     rows, count = planned.rows, planned.bounds[-1]
@@ -91,7 +90,7 @@ def explanation(
     launches = _launches(rows) if traits.is_gpu else None
     shared = first.shared if isinstance(first, CutPlan) else None
     summary = _summary(name, own, shared, launches)
-    steps = _steps([op._for_row(0) for op in planner.ops], plan, name, first)
+    steps = _steps([for_image(op, 0) for op in planner.ops], plan, name, first)
     return Explanation(name, described, steps, stages, launches, summary, planner.assumed)
 
 
@@ -108,7 +107,7 @@ def _steps(ops: Sequence[Op], plan: Lowering, device: str, whole: ImagePlan) -> 
             tiles = len(whole.pieces) if whole.patches else whole.rows
             size = whole.block.size if tiles > len(whole.pieces) else spec.size
             result = patches if cut == "patches" else f"{tiles} tiles of {spec.sized(size)}"
-        steps.append(ExplainedStep(spelt_out(op), result, str(promise)))
+        steps.append(ExplainedStep(describe(op), result, str(promise)))
     return steps
 
 

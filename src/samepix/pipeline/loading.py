@@ -16,6 +16,7 @@ from samepix.image import Image, make_image, planes_of, spec_of
 from samepix.io.classify import InputType, classify
 from samepix.io.inputs import gather
 from samepix.io.source import HELD_BYTES, Source
+from samepix.ops.interface import name_of, per_image_count, region_kinds
 from samepix.pipeline import Pipeline, planner_of, read_options_of
 from samepix.pipeline.planning import Planned
 from samepix.tensor import result_view
@@ -37,13 +38,13 @@ class Loaded(NamedTuple):
 def unstreamable_step(pipe: Pipeline) -> PipelineError | None:
     """Return an error for the first step that needs all the images or regions in one call."""
     for number, op in enumerate(pipe.ops, 1):
-        if op._rows() is not None or op._regions:
-            needs = "regions" if op._rows() is None else "images that its PerImage is for"
+        if per_image_count(op) is not None or region_kinds(op):
+            needs = "regions" if per_image_count(op) is None else "images that its PerImage is for"
             return PipelineError(
                 f"it needs one call with the {needs}, so it cannot run over a stream",
                 hint="call the pipeline itself",
                 step=number,
-                op=op._name,
+                op=name_of(op),
             )
     return None
 

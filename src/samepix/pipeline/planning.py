@@ -14,6 +14,8 @@ from samepix.errors import PipelineError
 from samepix.io.source import Source
 from samepix.ops import Op, Pad
 from samepix.ops.arguments import lifted
+from samepix.ops.crop_pad import with_batch_size
+from samepix.ops.interface import for_image, name_of, per_image_count
 from samepix.pipeline.regions import Regions, regions_for
 from samepix.plan import Plan
 from samepix.plan.tiling import cuts_images
@@ -70,7 +72,7 @@ class Planner:
         self.ops = ops
         self.assumed: tuple[str, ...] = ()  # defaults that an importer filled in, for `explain`
         self.cuts = cuts_images(ops)
-        self._per_row = max([op._rows() or 0 for op in ops], default=0)
+        self._per_row = max([per_image_count(op) or 0 for op in ops], default=0)
         self.whole_batch_step = next(
             ((index, op) for index, op in enumerate(ops) if isinstance(op, Pad) and op.to_largest),
             None,
@@ -86,7 +88,7 @@ class Planner:
         assert self.whole_batch_step is not None
         index, pad = self.whole_batch_step
         largest = self.before_padding.measured(sources, regions).rows.largest_size()
-        return Planner((*self.ops[:index], pad._for_batch(largest), *self.ops[index + 1 :]))
+        return Planner((*self.ops[:index], with_batch_size(pad, largest), *self.ops[index + 1 :]))
 
     @lazy
     def before_padding(self) -> "Planner":
@@ -144,7 +146,7 @@ class Planner:
         """Return one entry for all rows, or with `PerImage`, one for each row."""
         found = []
         for index in range(self._per_row or 1):
-            ops, numbers = lifted([op._for_row(index) for op in self.ops])
+            ops, numbers = lifted([for_image(op, index) for op in self.ops])
             signatures = signatures_of(ops, *key)
             region = [0] * (len(signatures.layout) - len(numbers))
             found.append((signatures, struct.pack(signatures.layout, *region, *numbers)))
@@ -155,10 +157,10 @@ class Planner:
 
     def _check_lengths(self, rows: int, kind: str) -> None:
         for index, op in enumerate(self.ops):
-            if op._rows() not in (None, rows):
+            if (count := per_image_count(op)) not in (None, rows):
                 raise PipelineError(
-                    f"its PerImage has {op._rows()} values, but the call has {rows} {kind}(s)",
+                    f"its PerImage has {count} values, but the call has {rows} {kind}(s)",
                     hint="give one value for each",
                     step=index + 1,
-                    op=op._name,
+                    op=name_of(op),
                 )

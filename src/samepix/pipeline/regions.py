@@ -14,6 +14,7 @@ from samepix.core.views import on_host
 from samepix.errors import InputError
 from samepix.io.source import Source
 from samepix.ops import Op
+from samepix.ops.interface import region_kinds
 from samepix.ops.regions import REGION_KINDS
 from samepix.tensor import array_view
 
@@ -33,7 +34,7 @@ class Regions(NamedTuple):
 
 
 def kinds_taken(ops: Sequence[Op]) -> tuple[str, ...]:
-    return next((op._regions for op in ops if op._regions), ())
+    return next((region_kinds(op) for op in ops if region_kinds(op)), ())
 
 
 def regions_for(ops: Sequence[Op], regions: Any, sources: Sequence[Source]) -> Regions:

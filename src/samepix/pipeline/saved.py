@@ -6,27 +6,26 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
-from samepix import ops
 from samepix.errors import InputError, PipelineError, brief, one_of
-from samepix.ops.base import Op, settings
+from samepix.ops.base import Op
+from samepix.ops.interface import arguments_of, op_types
 from samepix.ops.per_image import PerImage
 from samepix.pipeline import Pipeline
 from samepix.runtime.atomic_write import replacing
 
 FORMAT_VERSION = 2
-_OP_TYPES = {name: getattr(ops, name) for name in ops.__all__ if name not in ("Op", "PerImage")}
 
 
 def to_document(pipe: Pipeline) -> dict[str, Any]:
-    written = [{"op": type(op).__name__, **_written(op)} for op in pipe.ops]
+    written = [_written(op) for op in pipe.ops]
     return {"samepix": FORMAT_VERSION, "orient": pipe.orient, "bits": pipe.bits, "ops": written}
 
 
-def _written(op: Op) -> dict[str, Any]:
-    return {
-        name: {"per_image": value.values} if isinstance(value, PerImage) else value
-        for name, value in settings(op).items()
-    }
+def _written(value: Any) -> Any:
+    if isinstance(value, Op):
+        arguments = {name: _written(each) for name, each in arguments_of(value).items()}
+        return {"op": type(value).__name__, **arguments}
+    return {"per_image": value.values} if isinstance(value, PerImage) else value
 
 
 def _argument(written: Any) -> Any:
@@ -60,19 +59,21 @@ def from_document(document: Mapping[str, Any]) -> Pipeline:
     return Pipeline(*steps, orient=document.get("orient", True), bits=document.get("bits"))
 
 
-def _op(number: int, entry: Any, version: int) -> Op:
-    name = entry.get("op") if isinstance(entry, dict) else None
-    if not isinstance(name, str) or name not in _OP_TYPES:
-        raise PipelineError(f"'op' must be {one_of(_OP_TYPES)}, not {brief(name)}", step=number)
+def _op(number: int, entry: Any, version: int, is_inner: bool = False) -> Op:
+    name, types = entry.get("op") if isinstance(entry, dict) else None, op_types()
+    if not isinstance(name, str) or name not in types:
+        raise PipelineError(f"'op' must be {one_of(types)}, not {brief(name)}", step=number)
     arguments = {key: value for key, value in entry.items() if key != "op"}
+    if "inner" in arguments and not is_inner:
+        arguments["inner"] = _op(number, arguments["inner"], version, is_inner=True)
     if version == 1 and name == "Normalize":
         arguments.setdefault("divisor", 255)
     try:
-        inspect.signature(_OP_TYPES[name]).bind(**arguments)
+        inspect.signature(types[name]).bind(**arguments)
     except TypeError as error:
         raise PipelineError(str(error), step=number, op=name) from None
     try:
-        op: Op = _OP_TYPES[name](**{key: _argument(value) for key, value in arguments.items()})
+        op: Op = types[name](**{key: _argument(value) for key, value in arguments.items()})
     except PipelineError as error:
         raise error._replace(step=number) from None
     return op

@@ -12,13 +12,15 @@ from typing import NamedTuple, cast
 
 from samepix.core.geometry import Blocks, Size, ceil_div
 from samepix.core.spec import ImageSpec
+from samepix.core.symbolic import equal
 from samepix.core.trace import Geometry, Run
 from samepix.errors import PipelineError
-from samepix.ops import Cast, Convert, Layout, Normalize, Op, Patchify, Tile
-from samepix.ops.base import Region
+from samepix.ops import Op, Patchify, Tile
+from samepix.ops.base import Category, Region
+from samepix.ops.interface import category_of, is_pointwise, name_of
 from samepix.ops.lowering import Lowering
 from samepix.ops.steps import Mix, Reframe, Relabel, Reorient, Select, Step
-from samepix.ops.tiling import Sheet
+from samepix.ops.tiling import CanvasSteps, tile_steps
 from samepix.plan import Plan
 
 
@@ -40,12 +42,12 @@ def cuts_images(ops: Sequence[Op]) -> bool:
     """Return whether the ops split images into tiles or patches. Refuse an invalid order."""
     tiled = patched = False
     for number, op in enumerate(ops, 1):
-        if patched and not isinstance(op, Normalize | Cast):
+        if patched and category_of(op) is not Category.ELEMENTWISE:
             raise PipelineError(
                 "patches are flat, so only Normalize and Cast can follow Patchify",
                 hint="put this step before it",
                 step=number,
-                op=op._name,
+                op=name_of(op),
             )
         if tiled and isinstance(op, Tile):
             raise PipelineError("a pipeline can have only one", step=number, op="Tile")
@@ -100,18 +102,18 @@ class CutPlan:
         before, tile, after = ops[:place], cast(Tile, ops[place]), ops[place + 1 :]
         start = Lowering(before, self.source, self._region, self._limited)
         try:
-            grid, first, sheets = tile._sheets(start.result)
+            grid, first, canvases = tile_steps(tile, start.result)
         except PipelineError as error:
             raise error._replace(step=place + 1, op="Tile") from None
         size = cast(Size, tile.size)
-        if not all(isinstance(op, Convert | Normalize | Cast | Layout) for op in after):
-            sheets = [single for sheet in sheets for single in _tile_by_tile(sheet, size)]
+        if not all(map(is_pointwise, after)):
+            canvases = [single for canvas in canvases for single in _tile_by_tile(canvas, size)]
         common = [*[applied.step for applied in start.steps], *first]
-        if len(sheets) > 1 and not all(map(_is_done_in_loading, common)):
+        if len(canvases) > 1 and not all(map(_is_done_in_loading, common)):
             shared = [*before, _Given(first)]
             self.shared = Plan(shared, self.source, self._region, None, self._limited)
         self.grid, self.pieces = (1, *grid), []
-        for steps, own_grid in sheets:
+        for steps, own_grid in canvases:
             whole = [*before, _Given([*first, *steps]), *after]
             block = None if own_grid == (1, 1) else size
             if self.shared is None:
@@ -120,6 +122,15 @@ class CutPlan:
                 rest = [*[_Given()] * place, _Given(steps), *after]
                 piece = self._piece(rest, self.shared.result, None, whole, block)
             self.pieces.append(piece)
+        singles = zip(self.pieces, canvases, strict=True)
+        sizes = [piece.plan.result.size for piece, canvas in singles if canvas.grid == (1, 1)]
+        if not all(equal(other, sizes[0]) for other in sizes[1:]):
+            raise PipelineError(
+                "its tiles would differ in size",
+                hint="resize or crop them to one size, or use a size that divides the canvases",
+                step=place + 1,
+                op="Tile",
+            )
 
     def _piece(
         self,
@@ -169,11 +180,13 @@ class CutPlan:
 ImagePlan = Plan | CutPlan
 
 
-def _tile_by_tile(sheet: Sheet, size: Size) -> list[Sheet]:
+def _tile_by_tile(canvas: CanvasSteps, size: Size) -> list[CanvasSteps]:
     """Return one sheet for each tile. A crop slices the tap tables, so no work is repeated."""
+    if canvas.grid == (1, 1):
+        return [canvas]
     blocks = Blocks(size)
-    rects = [blocks.rect(index, sheet.grid) for index in range(math.prod(sheet.grid))]
-    return [Sheet([*sheet.steps, Reframe(rect)], (1, 1)) for rect in rects]
+    rects = [blocks.rect(index, canvas.grid) for index in range(math.prod(canvas.grid))]
+    return [CanvasSteps([*canvas.steps, Reframe(rect)], (1, 1)) for rect in rects]
 
 
 def _is_done_in_loading(step: Step) -> bool:

@@ -24,7 +24,7 @@ from samepix.importers.torchvision.transforms import (
     Transform,
     TransformFails,
 )
-from samepix.ops import Convert, Layout, Op, ReadAs, Resize, base
+from samepix.ops import Convert, Layout, Op, ReadAs, Resize, checks
 
 _TIMM_STEPS = {"MaybeToTensor": "ToTensor", "MaybePILToTensor": "PILToTensor"}
 _RANDOM = ("GaussianBlur", "GaussianNoise", "ElasticTransform", "AugMix", "TrivialAugmentWide")
@@ -119,7 +119,7 @@ def _reading(
     deciding = None if place is None else steps[place]
     means = None
     if deciding is not None and deciding.name == "Normalize":
-        means = len(base.items(deciding.settings["mean"]) or [0])
+        means = len(checks.items(deciding.settings["mean"]) or [0])
     if not is_known:  # a custom step may be the one that converts
         to = {1: None, 4: "rgba"}.get(means or 3, "rgb")
         return ReadAs("torchvision"), *([] if to is None else [Convert(to, source="rgb")])

@@ -10,8 +10,8 @@ import numpy as np
 from samepix.arithmetic.normalization import cast
 from samepix.errors import PipelineError
 from samepix.importers.stepwise import Unsupported, format_after, known_step_ops
-from samepix.ops import Cast, CenterCrop, Convert, Layout, Normalize, Op, Pad, Resize, base
-from samepix.ops.resize import FLOAT_FILTERED
+from samepix.ops import Cast, CenterCrop, Convert, Layout, Normalize, Op, Pad, Resize, checks
+from samepix.ops.resampling import FLOAT_FILTERED
 
 _FLOATS = ("float16", "bfloat16", "float32")
 _PILLOW_FILTERS = ("nearest", "lanczos", "bilinear", "bicubic", "box", "hamming")  # by number
@@ -87,7 +87,7 @@ def _joined(before: list[Op], after: list[Op]) -> list[Op]:
 
 def _resize(step: Transform, chain: Chain) -> list[Op]:
     filter = _filter(step.settings["interpolation"])
-    size = base.items(step.settings["size"]) or [step.settings["size"]]
+    size = checks.items(step.settings["size"]) or [step.settings["size"]]
     sizing = {"size": size} if len(size) == 2 else {"shorter": size[0]}
     resize = partial(Resize, **sizing, longer=step.settings.get("max_size"))
     is_nearest, antialias = filter.startswith("nearest"), bool(step.settings["antialias"])
@@ -147,7 +147,7 @@ def _pad(step: Transform, chain: Chain) -> list[Op]:
     mode, padding = step.settings["padding_mode"], step.settings["padding"]
     if mode != "constant":
         raise Unsupported(f"padding_mode={mode!r} is not supported", hint="use 'constant'")
-    left, top, right, bottom = ((base.items(padding) or [padding]) * 4)[:4]
+    left, top, right, bottom = ((checks.items(padding) or [padding]) * 4)[:4]
     if min(left, top, right, bottom) < 0:
         raise Unsupported(
             f"padding={padding!r} crops, which is not supported", hint="use CenterCrop"
@@ -249,7 +249,7 @@ def _normalize(step: Transform, chain: Chain) -> list[Op]:
         raise TransformFails(
             f"Normalize takes floats, and gets {dtype}", hint="put ToTensor before it"
         )
-    mean, std = (np.ravel(base.items(values) or values).tolist() for values in (mean, std))
+    mean, std = (np.ravel(checks.items(values) or values).tolist() for values in (mean, std))
     if dtype == "float32":
         return [Normalize(mean, std, divisor=1)]
     # torch rounds both constants, the difference and the quotient to the tensor's type.

@@ -9,9 +9,7 @@ from samepix.importers.config import Config, Imported, Request
 from samepix.importers.transformers.classes import MODEL_TYPES, PROCESSORS, VIDEO_PROCESSORS
 from samepix.importers.transformers.inputs import with_reading
 from samepix.importers.transformers.processor import Processor
-from samepix.importers.transformers.rules import Sized
 from samepix.importers.transformers.steps import Steps
-from samepix.importers.transformers.tilings import Tiled
 from samepix.ops import Layout, Op, Patchify
 
 _CLASS_KEYS = ("video_processor_type", "image_processor_type", "feature_extractor_type")
@@ -42,12 +40,6 @@ def translate(config: Config, request: Request) -> Imported:
         return Imported(request.custom_ops(written, config.values, "processor"), config.assumed)
     steps = Steps(config, processor.defaults, request.like)
     ops = ops_of(name, processor, steps)
-    if any(isinstance(op, Sized | Tiled) for op in ops):
-        raise PipelineError(
-            f"with these settings, the processor {written!r} follows a rule that no op has",
-            hint="use samepix.accelerate on it, or say what it does with load(..., "
-            f"custom={{{written!r}: lambda settings: [ops]}})",
-        )
     ops = [*with_reading(ops, steps), *config.finish(request)]
     return Imported(channels_first(ops), config.assumed)
 

@@ -2,9 +2,8 @@
 
 from dataclasses import replace
 
+from samepix.arithmetic.sizes.formulas import round_up
 from samepix.errors import PipelineError
-from samepix.importers.transformers import rules
-from samepix.importers.transformers.rules import Sized
 from samepix.importers.transformers.steps import (
     CAPPED,
     EXACT,
@@ -14,13 +13,14 @@ from samepix.importers.transformers.steps import (
     Steps,
     squared,
 )
-from samepix.ops import Normalize, Op, Pad, Resize
+from samepix.ops import Normalize, Op, Pad, Resize, WithSizeRule
 
 # From this side up, ConvNeXt stretches the whole image and crops nothing.
 _CONVNEXT_STRETCHES_AT = 384
 # What `use_square_size` gives, whatever `size` says.
 _CLIP_SQUARE = 224
 _LEVIT_MARGIN = 256 / 224
+_YOLOS_STEP = 16
 
 
 def standard(steps: Steps) -> list[Op]:
@@ -77,24 +77,21 @@ def detr(steps: Steps) -> list[Op]:
 def yolos(steps: Steps) -> list[Op]:
     if not steps.is_on("do_resize") or "shortest_edge" not in (sides := _detr_sides(steps)):
         return detr(steps)
-    resize = steps.resampled_by(rules.yolos, sides["shortest_edge"], sides["longest_edge"])
+    shorter, longer = sides["shortest_edge"], sides["longest_edge"]
+    resize = steps.resampled_by("yolos", shorter=shorter, longer=longer, multiple_of=_YOLOS_STEP)
     return [*steps.convert(), resize, *_detr_ending(steps)]
 
 
 def maskformer(steps: Steps) -> list[Op]:
     ops = steps.convert()
     if steps.is_on("do_resize"):
-        sides, step = _detr_sides(steps), steps.count("size_divisor", least=0) or 1
+        sides, step = _detr_sides(steps), steps.count("size_divisor", low=0) or 1
         if "height" in sides:
-            ops += [steps.resampled(rules.up_to((sides["height"], sides["width"]), step))]
+            ops += [steps.resampled(round_up((sides["height"], sides["width"]), step))]
         elif step == 1:
             ops += [steps.resized_to(sides)]
-        elif "max_height" in sides:
-            frame = sides["max_height"], sides["max_width"]
-            ops += [steps.resampled_by(rules.within_then_up, frame, step)]
         else:
-            lengths = sides["shortest_edge"], sides["longest_edge"]
-            ops += [steps.resampled_by(rules.capped_then_up, *lengths, step)]
+            ops += [steps.resized_to(sides, rounding="maskformer", multiple_of=step)]
     return [*ops, *steps.normalize(), steps.padding()]
 
 
@@ -173,11 +170,8 @@ def mobilevit(steps: Steps) -> list[Op]:
 def perceiver(steps: Steps) -> list[Op]:
     ops = steps.convert()
     if steps.is_on("do_center_crop"):
-        ops += [
-            Sized(
-                steps.cropped(1), rules.perceiver, (steps.frame("size"), steps.frame("crop_size"))
-            )
-        ]
+        settings = {key: steps.frame(key) for key in ("size", "crop_size")}
+        ops += [WithSizeRule(steps.cropped(1), "perceiver", settings)]
     return [*ops, *steps.resize(), *steps.normalize()]
 
 
@@ -192,14 +186,15 @@ def textnet(steps: Steps) -> list[Op]:
     ops = steps.convert()
     if steps.is_on("do_resize"):
         step = steps.count("size_divisor")
-        ops += [steps.resampled_by(rules.shorter_then_up, _shorter(steps), step)]
+        ops += [steps.resampled_by("textnet", shorter=_shorter(steps), multiple_of=step)]
     return [*ops, *steps.crop(), *steps.normalize()]
 
 
 def _vilt_resize(steps: Steps) -> list[Op]:
     if not steps.is_on("do_resize"):
         return []
-    return [steps.resampled_by(rules.vilt, _shorter(steps), steps.count("size_divisor"))]
+    step = steps.count("size_divisor")
+    return [steps.resampled_by("vilt", shorter=_shorter(steps), multiple_of=step)]
 
 
 def vilt(steps: Steps) -> list[Op]:
@@ -221,7 +216,8 @@ def llava(steps: Steps) -> list[Op]:
 def janus(steps: Steps) -> list[Op]:
     ops = steps.convert()
     if steps.is_on("do_resize"):
-        ops += [steps.resampled_by(rules.janus, steps.side("size"), steps.count("min_size"))]
+        shorter, longer = steps.count("min_size"), steps.side("size")
+        ops += [steps.resampled_by("janus", shorter=shorter, longer=longer)]
     if steps.is_on("do_pad"):
         fill = (steps.built or {}).get("background_color")
         ops += [squared(fill) if fill else steps.pad_to_square(as_built=True)]

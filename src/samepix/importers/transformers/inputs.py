@@ -2,7 +2,8 @@
 
 from samepix.importers.common import modes_except
 from samepix.importers.transformers.steps import Steps
-from samepix.ops import Convert, Normalize, Op, ReadAs, Resize, Tile
+from samepix.ops import Convert, Normalize, Op, ReadAs
+from samepix.ops.resampling import ResamplingOp
 
 _MODES_BY_CHANNELS = {1: "L", 3: "RGB", 4: "RGBA"}
 
@@ -25,7 +26,9 @@ def with_reading(ops: list[Op], steps: Steps) -> list[Op]:
     tool = "transformers-pillow" if steps.on_pillow else "transformers"
     rescales = any(isinstance(op, Normalize) and op.divisor != 1 for op in ops)
     # The Pillow backend takes floats through bytes to resize them.
-    rounds = steps.on_pillow and any(isinstance(op, Resize | Tile) for op in ops)
+    rounds = steps.on_pillow and any(
+        isinstance(getattr(op, "inner", op), ResamplingOp) for op in ops
+    )
     types = ("uint8",) if rescales or rounds else ("uint8", "float32")
     if steps.is_on("do_convert_rgb"):
         # The torchvision backend blends an RGBA array with a rounding of its own.

@@ -1,16 +1,15 @@
 """The steps that transformers' processors share, each as ops in one backend's arithmetic."""
 
-from collections.abc import Collection, Hashable, Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from samepix.core.geometry import Size
 from samepix.errors import PipelineError, one_of
 from samepix.importers.common import resizer
 from samepix.importers.config import Config
-from samepix.importers.transformers import rules
-from samepix.importers.transformers.rules import Rule, Sized
-from samepix.ops import Cast, CenterCrop, Convert, Normalize, Op, Pad, Resize
-from samepix.ops.base import integer
+from samepix.ops import Cast, CenterCrop, Convert, Normalize, Op, Pad, Resize, WithSizeRule
+from samepix.ops.checks import integer
+from samepix.ops.resize import SIZE_ARGUMENTS
 
 # The keys that a ``size`` may have together.
 EXACT = ("height", "width")
@@ -61,8 +60,8 @@ class Steps:
         """Whether the class has this setting."""
         return key in self._defaults
 
-    def count(self, key: str, least: int = 1) -> int:
-        return integer(self.config.path(key), self.value(key), least)
+    def count(self, key: str, low: int = 1) -> int:
+        return integer(self.config.path(key), self.value(key), low)
 
     def is_on(self, key: str) -> bool:
         """A null in the file switches a step off, even where the class has it on."""
@@ -115,24 +114,30 @@ class Steps:
     def resampled(self, size: int | Size | None = None, **sizing: Any) -> Resize:
         return Resize(size, **self.method() | sizing)
 
-    def resampled_by(self, rule: Rule, *settings: Hashable) -> Sized:
-        return Sized(self.resampled(1), rule, settings)
+    def resampled_by(self, rule: str, method: Mapping[str, Any] = {}, **settings: Any) -> Op:
+        """Return a resize by this size rule: a plain `Resize` if that accepts the settings."""
+        low, high = settings.get("pixels", (0, 0))
+        # Lowering only max_pixels can put it under the minimum, which `Resize` refuses.
+        if low <= high and settings.keys() <= set(SIZE_ARGUMENTS):
+            return self.resampled(rounding=rule, **method, **settings)
+        return WithSizeRule(self.resampled(1, **method), rule, settings)
 
     def resize(self, *specs: Collection[str]) -> list[Op]:
         if not self.is_on("do_resize"):
             return []
         return [self.resized_to(self.sides("size", *(specs or (EXACT, SHORTER, CAPPED, WITHIN))))]
 
-    def resized_to(self, sides: Mapping[str, int]) -> Resize:
+    def resized_to(self, sides: Mapping[str, int], **rule: Any) -> Resize:
+        rule = rule or {"rounding": "transformers"}
         if "height" in sides:
             return self.resampled((sides["height"], sides["width"]))
         if "max_height" in sides:
             frame = sides["max_height"], sides["max_width"]
-            return self.resampled(frame, fit="inside", rounding="transformers")
+            return self.resampled(frame, fit="inside", **rule)
         shorter, longer = sides["shortest_edge"], sides.get("longest_edge")
         if longer is None:
             return self.resampled(shorter=shorter)
-        return self.resampled(shorter=min(shorter, longer), longer=longer, rounding="transformers")
+        return self.resampled(shorter=min(shorter, longer), longer=longer, **rule)
 
     def cropped(self, size: int | Size) -> CenterCrop:
         return CenterCrop(size, like="transformers-pillow" if self.on_pillow else "transformers")
@@ -217,4 +222,4 @@ class Steps:
 
 
 def squared(fill: Any) -> Op:
-    return Sized(Pad(1, align="center", fill=fill), rules.square)
+    return WithSizeRule(Pad(1, align="center", fill=fill), "square")

@@ -6,11 +6,17 @@ from typing import Any
 
 from samepix.core.geometry import Size
 from samepix.errors import PipelineError
-from samepix.importers.transformers import families, rules, tilings
-from samepix.importers.transformers.rules import Rule, Sized
-from samepix.importers.transformers.steps import AREAS, CAPPED, EXACT, LONGER, SHORTER, Steps
-from samepix.importers.transformers.tilings import Tiled
-from samepix.ops import Op, Pad, Patchify, Tile, base
+from samepix.importers.transformers import families
+from samepix.importers.transformers.steps import (
+    AREAS,
+    CAPPED,
+    EXACT,
+    LONGER,
+    SHORTER,
+    WITHIN,
+    Steps,
+)
+from samepix.ops import Op, Pad, Patchify, Tile, checks
 
 # A setting of ours, for an image that shares its prompt with others.
 AMONG_OTHERS = "_among_others"
@@ -33,12 +39,6 @@ def _step(steps: Steps) -> int:
     return steps.count("patch_size") * steps.count("merge_size")
 
 
-def _within_areas(steps: Steps, areas: tuple[int, int], step: int, **method: Any) -> Op:
-    if areas[0] > areas[1]:  # as when only the most is lowered, which `Resize` takes for a mistake
-        return Sized(steps.resampled(1, **method), rules.qwen, (step, *areas))
-    return steps.resampled(pixels=areas, multiple_of=step, **method)
-
-
 def _patches(
     steps: Steps, resize: Sequence[Op], order: str = "CFHW", merges: bool = True
 ) -> list[Op]:
@@ -52,28 +52,18 @@ def _patches(
     return [*steps.convert(), *resize, *values, patchify]
 
 
-def qwen(steps: Steps) -> list[Op]:
-    resizes = steps.is_on("do_resize")
-    return _patches(steps, [_within_areas(steps, _areas(steps), _step(steps))] if resizes else [])
-
-
-def hunyuan(steps: Steps) -> list[Op]:
-    """It overlooks ``resample``."""
+def _like_qwen(rule: str, steps: Steps, merges: bool = True, **method: Any) -> list[Op]:
     if not steps.is_on("do_resize"):
-        return _patches(steps, [], merges=False)
-    resize = _within_areas(steps, _areas(steps), _step(steps), filter="bicubic")
-    return _patches(steps, [resize], merges=False)
+        return _patches(steps, [], merges=merges)
+    resize = steps.resampled_by(rule, method, pixels=_areas(steps), multiple_of=_step(steps))
+    return _patches(steps, [resize], merges=merges)
 
 
-def _like_qwen(rule: Rule, steps: Steps, **patching: Any) -> list[Op]:
-    if not steps.is_on("do_resize"):
-        return _patches(steps, [], **patching)
-    return _patches(steps, [steps.resampled_by(rule, _step(steps), *_areas(steps))], **patching)
-
-
-glm_image = partial(_like_qwen, rules.glm_image)
-ovis = partial(_like_qwen, rules.ovis)
-paddleocr_vl = partial(_like_qwen, rules.paddleocr_vl, merges=False)
+qwen = partial(_like_qwen, "qwen2-vl")
+hunyuan = partial(_like_qwen, "qwen2-vl", merges=False, filter="bicubic")  # ignores `resample`
+glm_image = partial(_like_qwen, "glm-image")
+ovis = partial(_like_qwen, "ovis")
+paddleocr_vl = partial(_like_qwen, "paddleocr-vl", merges=False)
 
 
 def glm4v(steps: Steps, order: str = "CFHW") -> list[Op]:
@@ -82,8 +72,10 @@ def glm4v(steps: Steps, order: str = "CFHW") -> list[Op]:
     # Only the torchvision backend heeds this.
     widens = steps.has("patch_expand_factor") and not steps.on_pillow
     step = _step(steps) * (steps.count("patch_expand_factor") if widens else 1)
-    frames = steps.count("temporal_patch_size")
-    return _patches(steps, [steps.resampled_by(rules.glm4v, step, *_areas(steps), frames)], order)
+    settings: dict[str, Any] = {"pixels": _areas(steps), "multiple_of": step}
+    if (frames := steps.count("temporal_patch_size")) != 2:  # the rule's default
+        settings["frames"] = frames
+    return _patches(steps, [steps.resampled_by("glm4v", **settings)], order)
 
 
 cosmos = partial(glm4v, order="HWCF")
@@ -115,25 +107,25 @@ def apertus(steps: Steps) -> list[Op]:
     ops = steps.convert()
     if steps.is_on("do_resize"):
         sides = steps.sides("size", AREAS)
-        areas = sides["min_pixels"], sides["max_pixels"]
-        ops += [_within_areas(steps, areas, steps.count("spatial_factor"))]
+        areas, step = (sides["min_pixels"], sides["max_pixels"]), steps.count("spatial_factor")
+        ops += [steps.resampled_by("qwen2-vl", pixels=areas, multiple_of=step)]
     return [*ops, *steps.normalize(), *steps.pad_to_largest()]
 
 
 def kimi(steps: Steps) -> list[Op]:
     ops, patch = steps.convert(), steps.count("patch_size")
     if steps.is_on("do_resize"):
-        longest = steps.sides("size", ("max_height", "max_width"))["max_height"]
-        resize = steps.resampled_by(rules.kimi, patch, steps.count("max_patches"), longest)
+        side, total = steps.sides("size", WITHIN)["max_height"], steps.count("max_patches")
+        resize = steps.resampled_by("kimi", patch_size=patch, max_patches=total, max_side=side)
         ops += [resize, Pad(multiple_of=_step(steps))]
     return [*ops, *steps.normalize(), Patchify(patch, order="CHW")]
 
 
 def siglip2(steps: Steps) -> list[Op]:
     ops, patch = steps.convert(), steps.count("patch_size")
-    most = steps.count("max_num_patches") * patch**2
+    limit = steps.count("max_num_patches") * patch**2
     if steps.is_on("do_resize"):
-        ops += [steps.resampled(pixels=(0, most), multiple_of=patch, rounding="siglip2")]
+        ops += [steps.resampled(pixels=(0, limit), multiple_of=patch, rounding="siglip2")]
     return [*ops, *steps.normalize(), Patchify(patch, order="HWC")]
 
 
@@ -143,7 +135,9 @@ def gemma4(steps: Steps) -> list[Op]:
     if steps.is_on("do_resize"):
         # It calls torchvision itself, to which Pillow's number 0 means the older nearest.
         nearest = {"filter": "nearest"} if steps.value("resample") == 0 else {}
-        ops += [Sized(steps.resampled(1, **nearest), rules.gemma4, (step, tokens))]
+        ops += [
+            steps.resampled_by("gemma4", nearest, pixels=(0, tokens * step**2), multiple_of=step)
+        ]
     return [*ops, *steps.normalize(), Patchify(patch, order="HWC")]
 
 
@@ -189,8 +183,7 @@ def internvl(steps: Steps) -> list[Op]:
 def cohere2(steps: Steps) -> list[Op]:
     if not steps.is_on("crop_to_patches"):
         return families.uncropped(steps)
-    tile = steps.resampled(steps.side("size"))
-    tiles = Tiled(steps.frame("size"), tilings.cohere2, tile, steps.count("max_patches"))
+    tiles = _tiles(steps, steps.side("size"), "cohere2", max_patches=steps.count("max_patches"))
     return [*steps.convert(), tiles, *steps.normalize()]
 
 
@@ -200,20 +193,17 @@ def llava_next(steps: Steps) -> list[Op]:
     if steps.config.values.get(AMONG_OTHERS):
         return [*steps.convert(), steps.pad_to_square(as_built=True), *again, *steps.normalize()]
     sides = steps.sides("size", EXACT, SHORTER)
-    thumbnail = base.size("size", sides.get("shortest_edge") or steps.frame("size"))
+    thumbnail = checks.size("size", sides.get("shortest_edge") or steps.frame("size"))
     has_crop = steps.value("crop_size") is not None
     crop = steps.frame("crop_size") if has_crop else (thumbnail[0], thumbnail[0])
     listed = steps.value("image_grid_pinpoints", list)
-    canvases = tuple([base.size("image_grid_pinpoints", canvas) for canvas in listed])
+    canvases = tuple([checks.size("image_grid_pinpoints", canvas) for canvas in listed])
     tile = crop[0]
     if {*thumbnail, *crop} == {tile} and not any(side % tile for c in canvases for side in c):
         tiles = _tiles(steps, tile, "llava", image_grid_pinpoints=canvases)
-    else:
-        final = crop if steps.is_on("do_center_crop") else thumbnail
-        tiles = Tiled(
-            final, tilings.llava, steps.resampled(thumbnail), canvases, tile, tuple(again)
-        )
-    return [*steps.convert(), tiles, *steps.normalize()]
+        return [*steps.convert(), tiles, *steps.normalize()]
+    tiles = _tiles(steps, tile, "llava-uneven", image_grid_pinpoints=canvases, thumbnail=thumbnail)
+    return [*steps.convert(), tiles, *again, *steps.normalize()]
 
 
 def _idefics_values(steps: Steps) -> list[Op]:
@@ -225,7 +215,8 @@ def idefics2(steps: Steps) -> list[Op]:
         raise PipelineError("do_image_splitting is not supported for this class")
     ops = steps.convert()
     if steps.is_on("do_resize") and "height" not in (sides := steps.sides("size", CAPPED, EXACT)):
-        ops += [steps.resampled_by(rules.idefics2, sides["shortest_edge"], sides["longest_edge"])]
+        shorter, longer = sides["shortest_edge"], sides["longest_edge"]
+        ops += [steps.resampled_by("idefics2", shorter=shorter, longer=longer)]
     else:
         ops += steps.resize(EXACT)
     return [*ops, *_idefics_values(steps), *steps.pad_to_largest()]
@@ -235,8 +226,8 @@ def idefics3(steps: Steps) -> list[Op]:
     ops, splits = steps.convert(), steps.is_on("do_image_splitting")
     tile = steps.sides("max_image_size", LONGER)["longest_edge"]
     if steps.is_on("do_resize") and splits and steps.has("max_image_tiles"):
-        longer, most = steps.sides("size", LONGER)["longest_edge"], steps.count("max_image_tiles")
-        ops += [steps.resampled_by(rules.ultravbert, longer, tile, most)]
+        longer, limit = steps.sides("size", LONGER)["longest_edge"], steps.count("max_image_tiles")
+        ops += [steps.resampled_by("ultravbert", longer=longer, tile_size=tile, max_tiles=limit)]
     elif steps.is_on("do_resize") and "height" not in (sides := steps.sides("size", LONGER, EXACT)):
         ops += [steps.resampled(longer=sides["longest_edge"], rounding="idefics3")]
     else:
@@ -246,6 +237,6 @@ def idefics3(steps: Steps) -> list[Op]:
 
 
 def mllama(steps: Steps) -> list[Op]:
-    most = steps.count("max_image_tiles")
-    tiles = _tiles(steps, steps.side("size"), "mllama", max_image_tiles=most)
+    limit = steps.count("max_image_tiles")
+    tiles = _tiles(steps, steps.side("size"), "mllama", max_image_tiles=limit)
     return [*steps.convert(), tiles, *steps.floats()]

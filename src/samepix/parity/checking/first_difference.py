@@ -1,6 +1,7 @@
 """Finds the first step of a pipeline at which two results part."""
 
 from samepix.errors import PipelineError
+from samepix.ops.interface import region_kinds
 from samepix.parity.checking.samples import Sample
 from samepix.parity.checking.tolerances import first_steps, promised, results_after
 from samepix.parity.solving.editing import after_reading
@@ -65,7 +66,7 @@ def _runs(pipe: Pipeline, sample: Sample) -> bool:
 
 def _agrees_alone(pipe: Pipeline, index: int, sample: Sample, image: int, device: str) -> bool:
     """Then the fault is in how the op was fused with those before it."""
-    if not index or pipe.ops[index]._regions or sample.regions is not None:
+    if not index or region_kinds(pipe.ops[index]) or sample.regions is not None:
         return False
     try:
         rows = sample.batch(with_ops(pipe, pipe.ops[:index]), "reference")
@@ -87,5 +88,5 @@ def _same(actual: Held, expected: Held, tolerance: Tolerance) -> bool:
 def _step(pipe: Pipeline, number: int, counts: range) -> str:
     """Name the step, and any crop before it whose result cannot be seen alone."""
     unseen = range(1, number) if number == counts[0] else ()
-    numbers = [*[each for each in unseen if pipe.ops[each - 1]._regions], number]
+    numbers = [*[each for each in unseen if region_kinds(pipe.ops[each - 1])], number]
     return ", or ".join(f"step {each}, {full_op_code(pipe.ops[each - 1])}" for each in numbers)

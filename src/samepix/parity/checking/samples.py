@@ -16,7 +16,7 @@ from samepix.image import Image, make_image, planes_of
 from samepix.io.classify import InputType, classify
 from samepix.io.inputs import gather
 from samepix.io.source import ReadOptions, Source
-from samepix.ops import Pad
+from samepix.ops.interface import depends_on_batch
 from samepix.parity.checking.copying import detached, is_open_file
 from samepix.pipeline import Pipeline, read_options_of
 from samepix.pipeline.regions import checked_regions, kinds_taken
@@ -135,7 +135,7 @@ def samples_of(cases: Iterable[Case], given: Any, whole: bool) -> Iterator[Sampl
 
 
 def needs_whole_batch(pipe: Pipeline) -> bool:
-    return any(op._rows() is not None or (isinstance(op, Pad) and op.to_largest) for op in pipe.ops)
+    return any(map(depends_on_batch, pipe.ops))
 
 
 def _cases(items: Iterable[Any], reading: ReadOptions, copies: bool) -> Iterator[Case]:

@@ -12,9 +12,10 @@ from samepix.core.dtypes import INTEGER_RANGE, Array
 from samepix.core.spec import YUV_FORMATS, ImageSpec
 from samepix.ops import Op, Resize
 from samepix.ops.base import Region
-from samepix.ops.contracts import ONE, Bound, contract
+from samepix.ops.contracts import ONE, Bound
+from samepix.ops.interface import contract, for_image, region_kinds
 from samepix.ops.lowering import Applied, Lowering
-from samepix.ops.resize import FLOAT_FILTERED
+from samepix.ops.resampling import FLOAT_FILTERED, method_of
 from samepix.ops.steps import Lookup, Mix, Remap, Resample, Rescale, Round, Stencil, Step
 from samepix.parity.checking.samples import Sample
 from samepix.pipeline import Pipeline, with_ops
@@ -43,7 +44,7 @@ class Asked(NamedTuple):
 
 def first_steps(pipe: Pipeline, count: int, sample: Sample) -> tuple[Pipeline, Sample]:
     """Return these steps, and the sample without its regions if a later step takes those."""
-    if any(op._regions for op in pipe.ops[count:]):
+    if any(region_kinds(op) for op in pipe.ops[count:]):
         sample = sample._replace(cases=[case._replace(regions=None) for case in sample.cases])
     return with_ops(pipe, pipe.ops[:count]), sample
 
@@ -89,7 +90,7 @@ def _carried(
     )
     for index, op in enumerate(ops):
         steps = [each for each in lowering.steps if each.op == index]
-        bounds = _bounds(op._for_row(0), spec, lowering.region, device, outside)
+        bounds = _bounds(for_image(op, 0), spec, lowering.region, device, outside)
         if error:
             error, rounding = _through(steps, error)
             bounds.append(rounding)
@@ -106,7 +107,7 @@ def _bounds(
     """Return what one op adds to the error, with the method that it has for this input."""
     rounds_floats = False
     if isinstance(op, Resize):
-        like, filter, antialias = op._method(spec)
+        like, filter, antialias = method_of(op, spec)
         op = replace(op, like=like, filter=filter, antialias=antialias, on_tensors=None)
         rounds_floats = like == FLOAT_FILTERED and spec.dtype in INTEGER_RANGE
     spec = spec._replace(dtype="float32") if rounds_floats else spec
@@ -118,9 +119,9 @@ def _bounds(
 
 def rounds_inexactly(pipe: Pipeline, source: ImageSpec) -> bool:
     """Whether the contract may allow a whole level, for rounding that is not a library's own."""
-    resizes = [op._for_row(0) for op in pipe.ops if isinstance(op, Resize)]
+    resizes = [for_image(op, 0) for op in pipe.ops if isinstance(op, Resize)]
     return source.format in YUV_FORMATS or any(
-        isinstance(op, Resize) and op._method(source).like == FLOAT_FILTERED for op in resizes
+        isinstance(op, Resize) and method_of(op, source).like == FLOAT_FILTERED for op in resizes
     )
 
 

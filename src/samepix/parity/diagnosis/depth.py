@@ -8,6 +8,7 @@ import numpy as np
 from samepix.core.dtypes import Array
 from samepix.core.spec import YUV_FORMATS, ImageSpec
 from samepix.io.depth import MAX_BITS, MIN_BITS
+from samepix.ops.interface import for_image
 from samepix.ops.lowering import Lowering
 from samepix.parity.diagnosis.setups import Change, Requantize, replacing
 from samepix.parity.diagnosis.trial import Trial, is_plain
@@ -40,7 +41,7 @@ def _change(text: str, fix: str, levels: Levels, white: int = 255, is_late: bool
 
 def _from_16_bits(trial: Trial, spec: ImageSpec, is_late: bool) -> Iterator[Change]:
     depth = spec.provenance.depth
-    reduces = Lowering([op._for_row(0) for op in trial.original.ops], spec).reduces_depth
+    reduces = Lowering([for_image(op, 0) for op in trial.original.ops], spec).reduces_depth
     own = (depth and depth.bits) or MAX_BITS
     ours = f"ours keeps {_top_bits(own)}" if reduces else "ours keeps every bit"
     fix = "leave the values at their full depth there"

@@ -9,6 +9,7 @@ import numpy as np
 from samepix.arithmetic.normalization import NORMALIZATIONS, cast
 from samepix.core.dtypes import INTEGER_RANGE, STORAGE, Array
 from samepix.ops import Cast, Convert, Layout, Letterbox, Normalize, Op, Pad, Resize
+from samepix.ops.interface import per_image_count
 from samepix.parity.diagnosis.normalization import DIVISORS, reasons, typed
 from samepix.parity.diagnosis.options import with_constants_swapped
 from samepix.parity.diagnosis.setups import Change, Changes, editing, joined
@@ -107,7 +108,7 @@ def _value_maps(trial: Trial, changes: Changes, dtype: str) -> Iterator[Change]:
     except REFUSALS:
         return
     ours = tuple(op for op in stated if isinstance(op, Normalize))
-    if any(op._rows() for op in ours):
+    if any(per_image_count(op) for op in ours):
         return
     samples = _samples(trial, changes)
     white = None if samples is None else _white(samples[0], trial.spec().dtype)

@@ -21,6 +21,7 @@ from samepix.ops import (
     ReadAs,
     Resize,
 )
+from samepix.ops.interface import per_image_count
 from samepix.parity.diagnosis.options import filter_change, resampler_of
 from samepix.parity.diagnosis.setups import Change, Changes, editing, joined
 from samepix.parity.diagnosis.trial import Trial
@@ -40,7 +41,10 @@ def measured_changes(trial: Trial, options: list[Change]) -> Iterator[Changes]:
     ops = trial.original.ops
     if not all(isinstance(op, (*FRAMING, ReadAs, Convert, Normalize, Cast, Layout)) for op in ops):
         return
-    if any(op._rows() for op in ops) or sum(isinstance(x, Resize | Letterbox) for x in ops) > 1:
+    if (
+        any(per_image_count(op) for op in ops)
+        or sum(isinstance(x, Resize | Letterbox) for x in ops) > 1
+    ):
         return
     layouts = [(), *[(option,) for option in options if option.slot == "layout"]]
     turns = [(), *[(option,) for option in options if option.slot in ("exif", "chroma")]]

@@ -9,6 +9,7 @@ from samepix.core.spec import YUV_FORMATS, ImageSpec
 from samepix.core.views import host_view
 from samepix.image import Image, make_image, planes_of, spec_of
 from samepix.ops import Convert, Layout, Normalize, ReadAs
+from samepix.ops.interface import per_image_count
 from samepix.ops.lowering import Lowering
 from samepix.parity.diagnosis.setups import Requantize, Setup
 from samepix.parity.solving.divisors import with_stated_divisors
@@ -90,7 +91,7 @@ def _for_any_channels(ops: Ops) -> Ops:
     """Leave out what needs colours, and write constants that are all the same just once."""
     return tuple(
         replace(op, mean=per_channel(np.ravel(op.mean)), std=per_channel(np.ravel(op.std)))
-        if isinstance(op, Normalize) and not op._rows()
+        if isinstance(op, Normalize) and not per_image_count(op)
         else op
         for op in ops
         if not isinstance(op, ReadAs | Convert | Layout)

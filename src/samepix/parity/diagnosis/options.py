@@ -6,7 +6,8 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from samepix.arithmetic.sizes.aspect import CENTER_CROPS, SIZE_RULES
+from samepix.arithmetic.sizes.aspect import CENTER_CROPS
+from samepix.arithmetic.sizes.rules import rules_with
 from samepix.core.spec import MATRICES, RANGES, YUV_FORMATS, ImageSpec
 from samepix.errors import PipelineError
 from samepix.image import spec_of
@@ -24,6 +25,7 @@ from samepix.ops import (
     Resize,
     Warp,
 )
+from samepix.ops.resampling import method_of
 from samepix.parity.diagnosis.axes import axis_changes
 from samepix.parity.diagnosis.misreading import SWAPPED_CHROMA
 from samepix.parity.diagnosis.setups import Change, Setup, editing, replacing
@@ -154,7 +156,7 @@ def _roundings(ops: Ops) -> Iterator[Change]:
     resize = next((op for op in spelt_letterbox(ops) if isinstance(op, Resize)), None)
     if resize is None:
         return
-    for rounding in dict.fromkeys([*_ROUNDED, *SIZE_RULES]):
+    for rounding in dict.fromkeys([*_ROUNDED, *rules_with("rounding")]):
         if rounding != resize.rounding:
             text = f"the other side rounds the resized size as {rounding} does"
             if rounding in _ROUNDED and not resize.multiple_of:
@@ -181,7 +183,7 @@ def resampler_of(ops: Ops, source: ImageSpec) -> Resampler | None:
         if isinstance(op, Letterbox):
             return next(r for r in (*LATEST, *RARER) if r.letterboxes and r.like == op.like)
         if isinstance(op, Resize):
-            method = op._method(spec_before(ops, index, source) if op.on_tensors else source)
+            method = method_of(op, spec_before(ops, index, source) if op.on_tensors else source)
             return Resampler(method.filter, method.like, method.antialias)
     return None
 

@@ -9,12 +9,13 @@ import numpy as np
 import PIL.Image
 import PIL.ImageOps
 
-from samepix import ops as steps
 from samepix.core.dtypes import INTEGER_RANGE, Array
 from samepix.core.geometry import Rect
 from samepix.core.spec import ImageSpec
 from samepix.image import Image, images_of, spec_of
-from samepix.ops import Cast, Convert, Normalize, Op, Pad, ReadAs
+from samepix.ops import Cast, Convert, Normalize, Op, Pad
+from samepix.ops.base import Category
+from samepix.ops.interface import category_of, depends_on_batch
 from samepix.parity.diagnosis.misreading import misread, ops_for, requantized
 from samepix.parity.diagnosis.setups import Changes, Requantize, Setup
 from samepix.parity.solving.divisors import with_stated_divisors
@@ -33,8 +34,6 @@ from samepix.parity.solving.pixels import (
 from samepix.parity.solving.search import NO_FIT, Score, score
 from samepix.pipeline import Pipeline, read_options_of
 from samepix.tensor import trace_of, traced
-
-_MOVES = (steps.Layout, Pad, steps.Crop, steps.CenterCrop, steps.Flip, steps.Rotate90)
 
 
 class Pair(NamedTuple):
@@ -76,7 +75,7 @@ class Trial:
         self._inputs, self._agrees, self._reading = images, agrees, read_options_of(pipeline)
         self._decoded: dict[tuple[int, bool, int | None, bool], Image] = {}
         self._scores: dict[Setup, Score] = {}
-        self.is_batchwise = any(op._rows() or getattr(op, "to_largest", 0) for op in pipeline.ops)
+        self.is_batchwise = any(map(depends_on_batch, pipeline.ops))
 
     def add_witness(self, index: int) -> None:
         self.witnesses.append(index)
@@ -214,7 +213,7 @@ def _long(array: Array) -> tuple[int, ...]:
 
 def is_plain(ops: Ops) -> bool:
     """Whether the ops give one picture for each image, as tiles and patches do not."""
-    return not any(type(op).__name__ in ("Tile", "Patchify") for op in ops)
+    return not any(category_of(op) is Category.SPLIT for op in ops)
 
 
 def last_mixing(ops: Ops) -> int:
@@ -222,8 +221,8 @@ def last_mixing(ops: Ops) -> int:
     mixing = [
         index
         for index, op in enumerate(ops)
-        if not isinstance(op, (ReadAs, Normalize, Cast, *_MOVES))
-        and not (isinstance(op, Convert) and op.to != "gray")
+        if category_of(op) in (Category.GENERAL, Category.SPLIT)
+        or (isinstance(op, Convert) and op.to == "gray")
     ]
     last = max(mixing, default=-1)
     rounded = ops[last + 1 : last + 2]

@@ -9,20 +9,22 @@ import numpy as np
 from samepix.core.spec import ImageSpec
 from samepix.errors import PipelineError
 from samepix.ops import Normalize, Op
+from samepix.ops.interface import for_image, per_image_count
 from samepix.ops.lowering import Lowering
+from samepix.ops.pointwise import divisor_for
 from samepix.parity.solving.geometry_ops import Ops
 
 
 def spec_before(ops: Ops, index: int, source: ImageSpec) -> ImageSpec:
     """Return the form in which an image reaches the op at this index."""
-    return Lowering([op._for_row(0) for op in ops[:index]], source).result
+    return Lowering([for_image(op, 0) for op in ops[:index]], source).result
 
 
 def with_stated_divisors(ops: Ops, source: ImageSpec) -> Ops:
     """Return the ops with the number that each divisor comes to for this input."""
     return tuple(
-        replace(op, divisor=op._divisor_for(spec_before(ops, index, source)))
-        if isinstance(op, Normalize) and not op._rows()
+        replace(op, divisor=divisor_for(op, spec_before(ops, index, source)))
+        if isinstance(op, Normalize) and not per_image_count(op)
         else op
         for index, op in enumerate(ops)
     )
@@ -40,6 +42,6 @@ def conventional(ops: Ops, source: ImageSpec, kept: Collection[Op] = ()) -> Ops:
             mean, std = (np.multiply(x, share).tolist() for x in (op.mean, op.std))
             with suppress(PipelineError):  # the constants or the values need a stated divisor
                 unset = Normalize(mean, std, like=op.like)
-                unset._divisor_for(spec_before(ops, index, source))
+                divisor_for(unset, spec_before(ops, index, source))
                 result[index] = unset
     return tuple(result)

@@ -9,6 +9,7 @@ import numpy as np
 from samepix.core.dtypes import Array
 from samepix.core.geometry import Size
 from samepix.ops import Cast, Convert, Layout, Letterbox, Normalize, Op, Pad, ReadAs, Resize
+from samepix.ops.interface import per_image_count
 from samepix.parity.solving.geometry_ops import Ops
 from samepix.parity.solving.normalization import LinearMap, per_channel
 
@@ -19,7 +20,7 @@ def spelt_letterbox(ops: Ops) -> Ops:
 
 
 def _parts(op: Op) -> Iterator[Op]:
-    if not isinstance(op, Letterbox) or op._rows():
+    if not isinstance(op, Letterbox) or per_image_count(op):
         yield op
         return
     frame = cast(Size, op.size)

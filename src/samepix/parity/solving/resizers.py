@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from samepix.arithmetic.flavours import library_of
 from samepix.arithmetic.resize.libraries import RESIZERS
 from samepix.ops import Cast, Op, Resize
-from samepix.ops.resize import FLOAT_FILTERED
+from samepix.ops.resampling import FLOAT_FILTERED
 
 _USUAL_FILTERS = ("bilinear", "bicubic", "area", "nearest", "lanczos")
 _LIBRARIES = {"pillow": "Pillow", "opencv": "OpenCV"}

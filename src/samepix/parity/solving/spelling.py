@@ -9,7 +9,7 @@ import numpy as np
 from samepix.arithmetic.normalization import NORMALIZATIONS
 from samepix.errors import PipelineError
 from samepix.ops import Letterbox, Normalize, Op, Pad, PerImage
-from samepix.ops.base import settings
+from samepix.ops.interface import arguments_of, for_image, per_image_count
 from samepix.pipeline import Pipeline, keyword_arguments
 
 _USUAL_DIVISORS = (1.0, 255.0, 65535.0)  # that a rule or an unset divisor may come to
@@ -30,7 +30,7 @@ def op_code(op: Op) -> str:
 
 def full_op_code(op: Op) -> str:
     """Return the op with every setting that has a value, defaults too."""
-    given = [name for name, value in settings(op).items() if value is not None]
+    given = [name for name, value in arguments_of(op).items() if value is not None]
     return f"{type(op).__name__}({', '.join(f'{x}={_setting(op, x, repr)}' for x in given)})"
 
 
@@ -84,8 +84,8 @@ def _is_rounded_to_float32(op: Op, name: str, short: Any) -> bool:
         return isinstance(op, Pad | Letterbox)
     other = replace(op, **{name: short})
     return all(
-        _constants(op._for_row(row)) == _constants(other._for_row(row))
-        for row in range(op._rows() or 1)
+        _constants(for_image(op, row)) == _constants(for_image(other, row))
+        for row in range(per_image_count(op) or 1)
     )
 
 
