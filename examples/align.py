@@ -1,11 +1,11 @@
-"""From a detector to aligned crops to a second model: read lines of text that are slanted.
+"""Read slanted lines of text: run a detector, align the crops, and run a second model on them.
 
     pip install '.[onnx]' scipy rapidocr
     python examples/align.py page.jpg
 
-The detector marks each line, a matrix makes it level, and the recogniser reads the crops. Faces
-and their landmarks go the same way. Both models come in the rapidocr package. To read text in
-earnest, use `samepix.ocr`.
+The detector marks each line, a matrix makes it horizontal, and the recogniser reads the crops.
+Faces are aligned by their landmarks in the same way. Both models come in the rapidocr package. For
+real OCR, use `samepix.ocr`.
 """
 
 import argparse
@@ -19,8 +19,8 @@ from scipy import ndimage
 import samepix as sp
 
 HEIGHT, WIDTH = 48, 320  # of the recogniser's input
-TEXT_ABOVE = 0.3
-GROWTH = 1.5  # the detector marks the middle of a line, which is grown back to its outline
+TEXT_THRESHOLD = 0.3
+GROWTH = 1.5  # the detector marks only the middle of a line, so the box is expanded
 
 ALIGN = sp.Pipeline(
     sp.Convert("bgr"),
@@ -36,8 +36,8 @@ def packaged(kind):
 
 
 def corners_in(probability):
-    """Each line's top left, top right and bottom left corner, in the pixels of the map."""
-    labels, _ = ndimage.label(probability > TEXT_ABOVE)
+    """Return each line's top left, top right and bottom left corner, in the map's pixels."""
+    labels, _ = ndimage.label(probability > TEXT_THRESHOLD)
     corners = []
     for rows, columns in ndimage.value_indices(labels, ignore_value=0).values():
         points = np.stack([columns, rows], axis=1) + 0.5
@@ -45,8 +45,8 @@ def corners_in(probability):
         (xx, xy), (_, yy) = centred.T @ centred
         angle = np.arctan2(2 * xy, xx - yy) / 2
         axes = np.array([[np.cos(angle), np.sin(angle)], [-np.sin(angle), np.cos(angle)]])
-        level = points @ axes.T
-        low, high = level.min(axis=0), level.max(axis=0)
+        aligned = points @ axes.T
+        low, high = aligned.min(axis=0), aligned.max(axis=0)
         if min(high - low) >= 3:
             margin = GROWTH * np.prod(high - low) / (2 * np.sum(high - low))
             (left, top), (right, bottom) = low - margin, high + margin
@@ -55,7 +55,7 @@ def corners_in(probability):
 
 
 def matrices_for(corners):
-    """The (K, 2, 3) matrices that take these corners to those of a crop."""
+    """Return the (K, 2, 3) matrices that map these corners to those of a crop."""
     # The corners count from pixel edges, and a matrix from pixel centres.
     source = np.concatenate([corners - 0.5, np.ones((len(corners), 3, 1))], axis=2)
     target = np.array([[[0, 0], [WIDTH, 0], [0, HEIGHT]]]) - 0.5
@@ -84,10 +84,10 @@ def main():
     photos = [sp.read(path) for path in arguments.photos]  # decoded once, for both models
 
     found = detector(photos)
-    (maps,), (seen,) = found.values(), found.inputs.values()
+    (maps,), (inputs,) = found.values(), found.inputs.values()
     matrices = [
-        matrices_for(fed.to_source(corners_in(probability.numpy()[0])))
-        for probability, fed in zip(maps, seen, strict=True)
+        matrices_for(model_input.to_source(corners_in(probability.numpy()[0])))
+        for probability, model_input in zip(maps, inputs, strict=True)
     ]
 
     read = recogniser(photos, regions=matrices)  # one row for each line of every photo

@@ -3,7 +3,7 @@
     pip install '.[onnx]' rapidocr
     python examples/check_detector.py [page.ppm] [--report report.html]
 
-The stages tell a fault in the pixels from one in the model, and both from one in the hand-off
+The stages show whether a mismatch comes from the preprocessing, the model, or the transfer
 between them. Without a file, it draws a small page. The model is the detector that comes in the
 rapidocr package, or any other given by --model.
 """
@@ -20,7 +20,7 @@ import samepix as sp
 
 
 def drawn_page(folder):
-    """Its sides are no multiples of 32, so that it has to be resized."""
+    """Draw a page whose sides are not multiples of 32, so that it has to be resized."""
     page, path = Image.new("RGB", (203, 77), "ivory"), Path(folder) / "page.ppm"
     ImageDraw.Draw(page).text((14, 20), "Same pixels", "navy", ImageFont.load_default(30))
     page.save(path)
@@ -30,10 +30,10 @@ def drawn_page(folder):
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("page", nargs="?")
-    parser.add_argument("--model", default=None)
+    parser.add_argument("--model")
     parser.add_argument("--device", default="vulkan")
     parser.add_argument("--precision", default="float32")
-    parser.add_argument("--report", default=None, help="a .html or .json file to write")
+    parser.add_argument("--report", help="a .html or .json file to write")
     arguments = parser.parse_args()
 
     model = sp.Model(

@@ -29,9 +29,9 @@ def main(photos: list[str]) -> int:
     logits = net(torch.from_dlpack(pipe(photos)))
 
     labels = timm.data.ImageNetInfo()
-    for photo, chances in zip(photos, logits.softmax(dim=1), strict=True):
-        label = labels.index_to_description(int(chances.argmax()))
-        print(f"{Path(photo).name}: {label} ({chances.max():.0%})")
+    for photo, probabilities in zip(photos, logits.softmax(dim=1), strict=True):
+        label = labels.index_to_description(int(probabilities.argmax()))
+        print(f"{Path(photo).name}: {label} ({probabilities.max():.0%})")
 
     transform = timm.data.create_transform(**timm.data.resolve_model_data_config(net))
     upright = [PIL.ImageOps.exif_transpose(PIL.Image.open(photo)) for photo in photos]

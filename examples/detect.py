@@ -15,9 +15,9 @@ from scipy import ndimage
 
 import samepix as sp
 
-TEXT_ABOVE = 0.3
+TEXT_THRESHOLD = 0.3
 MIN_SCORE = 0.5
-GROWTH = 1.5  # the detector marks the middle of a line, which is grown back to its outline
+GROWTH = 1.5  # the detector marks only the middle of a line, so the box is expanded
 
 
 def packaged_detector():
@@ -26,8 +26,8 @@ def packaged_detector():
 
 
 def boxes_in(probability):
-    """Boxes ``x0, y0, x1, y1`` in the pixels of the map, which are those of the model's input."""
-    labels, _ = ndimage.label(probability > TEXT_ABOVE)
+    """Return boxes ``x0, y0, x1, y1`` in the map's pixels, which are those of the model's input."""
+    labels, _ = ndimage.label(probability > TEXT_THRESHOLD)
     boxes = []
     for label, (rows, columns) in enumerate(ndimage.find_objects(labels), 1):
         height, width = rows.stop - rows.start, columns.stop - columns.start
@@ -55,8 +55,8 @@ def main():
     )
     outputs = model(arguments.photos)
     (maps,), (inputs,) = outputs.values(), outputs.inputs.values()
-    for photo, probability, fed in zip(arguments.photos, maps, inputs, strict=True):
-        boxes = fed.to_source(boxes_in(probability.numpy()[0]))
+    for photo, probability, model_input in zip(arguments.photos, maps, inputs, strict=True):
+        boxes = model_input.to_source(boxes_in(probability.numpy()[0]))
         print(json.dumps({"photo": photo, "boxes": boxes.round(1).tolist()}))
 
 

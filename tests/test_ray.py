@@ -46,9 +46,9 @@ def column(*items):
 def test_an_image_that_the_model_refuses_costs_only_its_row(stage):
     model = sp.Model(negation("N, 3, 4, 5"), preprocess=CHW)
     images = column(*[np.ones((height, 5, 3), np.uint8) for height in (4, 6, 4)], None)
-    sound, failed = stage(model, "image")({"image": images, "id": np.arange(4)})
-    assert (sound["id"].tolist(), sound["error"].tolist()) == ([0, 2], ["", ""])
-    np.testing.assert_array_equal(sound["y"], np.full((2, 3, 4, 5), -1))
+    valid, failed = stage(model, "image")({"image": images, "id": np.arange(4)})
+    assert (valid["id"].tolist(), valid["error"].tolist()) == ([0, 2], ["", ""])
+    np.testing.assert_array_equal(valid["y"], np.full((2, 3, 4, 5), -1))
     assert (list(failed), sorted(failed["id"])) == (["id", "error"], [1, 3])
     assert all(failed["error"])
 
@@ -93,7 +93,7 @@ def test_wrong_columns_are_named(stage, block, words):
         (CHW, {"device": "tpu"}, "tpu"),
     ],
 )
-def test_a_wrong_call_is_refused_before_the_cluster_is_asked(subject, settings, words):
+def test_a_bad_argument_is_refused_before_the_cluster_is_asked(subject, settings, words):
     with pytest.raises(sp.SamepixError, match=words):
         samepix.ray.apply(None, subject, **settings)
 
@@ -146,5 +146,6 @@ def test_two_nodes_and_a_killed_worker_give_every_row_once(tmp_path):
     nodes, processes, _ = map(set, zip(*calls, strict=True))
     assert (tmp_path / "killed").exists()
     assert len(nodes) == 2
+    assert found["doctest"] == [0, 4]  # the docstring's failed and attempted statements
     assert (tmp_path / "threads").read_text() == "2"
     assert len(calls) == len(processes)  # one model for each actor

@@ -35,14 +35,14 @@ def _section(workload):
 
 def _time(timing):
     microseconds = timing["microseconds"]
-    return f"{microseconds:,.{int(microseconds < 100)}f}"
+    return f"{microseconds:,.1f}" if microseconds < 100 else f"{microseconds:,.0f}"
 
 
 def _ratio(value):
     return "" if value is None else f"{value:.2f}"
 
 
-def _race_row(result):
+def _comparison_cells(result):
     ours, peers = result["samepix"], result["peers"]
     exact = next((peer for peer in peers if peer["exact"]), None)
     return [
@@ -54,19 +54,19 @@ def _race_row(result):
     ]
 
 
-def _study_row(result):
+def _study_cells(result):
     figures = "; ".join(f"{name}: {value:.2f}" for name, value in result["figures"].items())
     ours = result["samepix"]
     return [_time(ours), _ratio(ours["speed_over_fastest_peer"]), figures]
 
 
 def table(section, results):
-    heads = "Fastest peer | Speed-up vs fastest exact peer | Time / floor"
-    rule, cells = "--:|--:|---|--:|--:", _race_row
+    headings = "Fastest peer | Speed-up vs fastest exact peer | Time / floor"
+    rule, cells = "--:|--:|---|--:|--:", _comparison_cells
     if section == "studies":
-        heads, rule, cells = "Finding", "--:|--:|---", _study_row
+        headings, rule, cells = "Finding", "--:|--:|---", _study_cells
     rows = [f"| `{r['workload']}:{r['row']}` | {' | '.join(cells(r))} |" for r in results]
-    head = f"| Row | µs | Speed-up vs fastest peer | {heads} |"
+    head = f"| Row | µs | Speed-up vs fastest peer | {headings} |"
     return "\n".join([head, f"|---|{rule}|", *rows])
 
 

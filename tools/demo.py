@@ -1,4 +1,4 @@
-"""Run sample photos through the imagenet preset on every device here, beside Pillow.
+"""Run sample photos through the imagenet preset on every available device, and through Pillow.
 
 The exit status is 1 if any device's bytes differ from Pillow's.
 """
@@ -26,7 +26,7 @@ STD = np.array([0.229, 0.224, 0.225], np.float32)
 
 
 def sample_photos() -> list[Path]:
-    """Photos inside scikit-image's wheel, so nothing is downloaded."""
+    """Return photos from scikit-image's wheel, so nothing is downloaded."""
     package = find_spec("skimage")
     if package is None or package.origin is None:
         sys.exit("the demo takes its photos from scikit-image: pip install scikit-image")
@@ -34,7 +34,7 @@ def sample_photos() -> list[Path]:
 
 
 def with_pillow(photo: PIL.Image.Image) -> np.ndarray:
-    """What torchvision's Resize, CenterCrop, ToTensor and Normalize do to a Pillow image."""
+    """Do what torchvision's Resize, CenterCrop, ToTensor and Normalize do to a Pillow image."""
     width, height = (int(256 * side / min(photo.size)) for side in photo.size)
     left, top = round((width - 224) / 2), round((height - 224) / 2)
     small = photo.resize((width, height), PIL.Image.Resampling.BICUBIC)
@@ -43,7 +43,7 @@ def with_pillow(photo: PIL.Image.Image) -> np.ndarray:
 
 
 def milliseconds(work: Callable[[], object]) -> float:
-    """The median of up to 25 runs, or of as many as fit in a second."""
+    """Return the median time of up to 25 runs, or of as many as fit in a second."""
     times: list[float] = []
     while len(times) < 25 and sum(times) < 1:
         start = time.perf_counter()
@@ -77,11 +77,10 @@ def main() -> int:
             for result in results
         )
         all_equal &= equal
-        taken = milliseconds(lambda name=name: pipe(arrays, device=name).numpy())
+        elapsed = milliseconds(lambda name=name: pipe(arrays, device=name).numpy())
         verdict = "bytes equal" if equal else "BYTES DIFFER"
-        print(
-            f"{name:10}{taken:8.1f} ms  {baseline / taken:6.2f}x as fast  {verdict:16}{description}"
-        )
+        speed = f"{baseline / elapsed:6.2f}x as fast"
+        print(f"{name:10}{elapsed:8.1f} ms  {speed}  {verdict:16}{description}")
     print("", *skipped, sep="\n")
     return 0 if all_equal else 1
 

@@ -1,6 +1,6 @@
-"""Prints the costliest kernels of an ONNX model on the engine `samepix`.
+"""Prints the slowest kernels of an ONNX model on the engine `samepix`.
 
-Each launch is waited for alone, so the shares mean more than the sum does.
+Each launch is waited for separately, so the percentages are more reliable than the total.
 """
 
 import argparse
@@ -14,7 +14,7 @@ from samepix.devices import get_device
 
 
 def profile(model, given, device):
-    """The seconds and the launches of each kernel, less the time that waiting takes."""
+    """Return each kernel's seconds, minus the cost of waiting, and its number of launches."""
     seconds, launches, submit = Counter(), Counter(), device.submit
     marker = sp.Pipeline()(np.zeros((1, 4), np.uint8), device=device.name)
 
@@ -38,7 +38,7 @@ def profile(model, given, device):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model")
-    parser.add_argument("shape", type=int, nargs="+", help="of its float32 input")
+    parser.add_argument("shape", type=int, nargs="+", help="the shape of its float32 input")
     parser.add_argument("--device", default="vulkan")
     parser.add_argument("--precision", default="float32")
     options = parser.parse_args()

@@ -1,4 +1,4 @@
-"""Measures how many JPEGs a second one Ray actor takes through the imagenet preset."""
+"""Measures how many JPEGs per second one Ray actor runs through the imagenet preset."""
 
 import time
 from pathlib import Path
@@ -18,7 +18,7 @@ def main():
     files = ray.data.from_items(items, override_num_blocks=BLOCKS).materialize()
     blocks = samepix.ray.apply(files, sp.load("imagenet"), actors=1).iter_internal_ref_bundles()
     times, rows = zip(*[(time.perf_counter(), block.num_rows()) for block in blocks], strict=True)
-    print(f"{sum(rows[WARM_UP:]) / (times[-1] - times[WARM_UP - 1]):.0f} images a second")
+    print(f"{sum(rows[WARM_UP:]) / (times[-1] - times[WARM_UP - 1]):.0f} images per second")
 
 
 if __name__ == "__main__":

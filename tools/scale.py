@@ -11,14 +11,14 @@ from pathlib import Path
 import samepix as sp
 from samepix.bench.photos import photo_file
 
-_IN_A_FOLDER = 1000
+_FILES_PER_FOLDER = 1000
 
 
 def fill(folder, count, size):
-    """With copies of one JPEG, which are links to spare the disk."""
+    """Fill the folder with copies of one JPEG, as hard links to save disk space."""
     for index in range(count):
-        path = folder / str(index // _IN_A_FOLDER) / f"{index}.jpg"
-        if index % _IN_A_FOLDER == 0:
+        path = folder / str(index // _FILES_PER_FOLDER) / f"{index}.jpg"
+        if index % _FILES_PER_FOLDER == 0:
             path.parent.mkdir(parents=True)
             first = path
             first.write_bytes(Path(photo_file(size)).read_bytes())

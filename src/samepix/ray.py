@@ -50,20 +50,27 @@ def apply(
     Args:
         dataset: A ``ray.data.Dataset``. Its other columns pass through.
         subject: A pipeline, a model with one input, or a function that loads the model. Each
-            actor builds it once. Use the function where this machine lacks the model's GPU.
-        column: The one with the images: encoded bytes, paths that every node can read, or arrays.
+            actor builds it once. Use a function if this machine lacks the model's GPU.
+        column: The column of images: encoded bytes, paths that every node can read, or arrays.
         device: Where a pipeline runs, or where the function's model does; by default ``cpu``, or
             a model's own. On a GPU, each actor reserves one.
-        batch_size: The rows in one call.
-        actors: How many, or the least and the most. By default Ray starts as many as it needs.
-        options: For ``Dataset.map_batches``. Each actor has a thread for each of ``num_cpus``.
+        batch_size: The number of rows in one call.
+        actors: The number of actors, or its minimum and maximum. By default Ray decides.
+        options: Passed to ``Dataset.map_batches``. Each actor uses ``num_cpus`` threads.
+
+    Example:
+        >>> import ray, samepix.ray
+        >>> images = ray.data.from_numpy(np.zeros((3, 300, 400, 3), np.uint8))
+        >>> results = samepix.ray.apply(images, sp.load("imagenet"), column="data", actors=1)
+        >>> [(row["pixel_values"].shape, row["error"]) for row in results.take(1)]
+        [((3, 224, 224), '')]
     """
     check_batch_size(batch_size, "batch_size")
     if isinstance(subject, Pipeline | Model):
-        Loader(_pipeline_of(subject))  # refuses here what would fail in every actor
+        Loader(_pipeline_of(subject))  # raises now if it would fail in every actor
     elif not callable(subject):
         raise InputError(
-            "apply takes a Pipeline, a Model or a function that gives a Model, "
+            "apply takes a Pipeline, a Model or a function that returns a Model, "
             f"not a {type(subject).__name__}"
         )
     if isinstance(subject, Pipeline) and Cast("bfloat16") in subject.ops:
@@ -72,11 +79,11 @@ def apply(
         )
     device = _device_of(subject, device)
     if actors is not None:
-        least, most = actors if isinstance(actors, tuple) else (actors, actors)
-        options = {"compute": ActorPoolStrategy(min_size=least, max_size=most)} | options
+        low, high = actors if isinstance(actors, tuple) else (actors, actors)
+        options = {"compute": ActorPoolStrategy(min_size=low, max_size=high)} | options
     return dataset.map_batches(
         _Stage,
-        # As bytes, so that a model is loaded only once its actor has been given its threads.
+        # Pickled, so that a model is loaded only after its actor has set its thread count.
         fn_constructor_args=(cloudpickle.dumps(subject), column, device, dict(vars(LIMITS))),
         batch_size=batch_size,
         batch_format="numpy",
@@ -98,7 +105,7 @@ def _pipeline_of(subject: Any) -> Pipeline:
     if isinstance(subject, Pipeline):
         return subject
     if not isinstance(subject, Model):
-        raise InputError(f"the function must give a Model, not a {type(subject).__name__}")
+        raise InputError(f"the function must return a Model, not a {type(subject).__name__}")
     if len(subject._pipelines) != 1 or len(subject._required) != 1:
         raise InputError("the model must have one input, and a pipeline for it in preprocess=")
     pipe: Pipeline = next(iter(subject._pipelines.values()))
@@ -112,7 +119,7 @@ def _assigned_threads() -> int:
 
 
 class _Stage:
-    """One actor."""
+    """The callable that each actor runs on its blocks of rows."""
 
     def __init__(self, pickled: bytes, column: str, device: str, limits: Mapping[str, int]) -> None:
         set_limits(**limits)
@@ -124,14 +131,14 @@ class _Stage:
         self._column, self._device = column, get_device(_device_of(self._subject, device)).name
 
     def __call__(self, block: Block) -> Iterator[Block]:
-        """Rows that fail are a block of their own, since an array has no way to be null."""
+        """Yield the results, and then the failed rows separately, since arrays cannot be null."""
         if self._column not in block:
             raise InputError(
                 f"there is no column {brief(self._column)}",
                 hint=f"the data has {brief(list(block))}",
             )
         chunk: Chunk[int] = Chunk()
-        for row, loaded in enumerate(parallel_map(self._loaded, list(block[self._column]))):
+        for row, loaded in enumerate(parallel_map(self._load, list(block[self._column]))):
             chunk.add(row, loaded)
         batches, rejected = chunk.run_accepted(self._run)
         errors = {row: str(error) for row, error in (chunk.errors | rejected).items()}
@@ -141,7 +148,7 @@ class _Stage:
         if errors:
             yield self._rows(block, errors, {})
 
-    def _loaded(self, item: Any) -> Loaded:
+    def _load(self, item: Any) -> Loaded:
         if isinstance(item, np.ndarray) and item.ndim > 3:
             return Loaded(error=InputError(f"a row holds one image, not an array of {item.shape}"))
         return self._loader.load(item)
@@ -152,13 +159,13 @@ class _Stage:
         return {_PIXELS: self._subject(images, device=self._device)}
 
     def _by_image(self, batch: Batch) -> Array:
-        """An image's tiles or patches stay together, as one array."""
+        """Return an array for each image. An image's tiles or patches stay together."""
         if planner_of(self._pipe).cuts:
             firsts = np.flatnonzero(np.diff(batch.source_index)) + 1
             return _ragged(np.split(batch.numpy(), firsts))
-        return (
-            _ragged([row.numpy() for row in batch]) if whole_view(batch) is None else batch.numpy()
-        )
+        if whole_view(batch) is None:
+            return _ragged([row.numpy() for row in batch])
+        return batch.numpy()
 
     def _rows(self, block: Block, errors: Mapping[int, str], results: Block) -> Block:
         others = {name: values for name, values in block.items() if name != self._column}

@@ -18,22 +18,22 @@ import pytest
 
 import samepix as sp
 import samepix.bench
-from samepix.bench import contestants, gpu, libraries, machine
-from samepix.bench.inputs import TURN, InputPool
-from samepix.bench.libraries import import_fault
+from samepix.bench import candidates, gpu, libraries, machine
+from samepix.bench.inputs import BURST, InputPool
+from samepix.bench.libraries import import_error
 from samepix.bench.measurements import rows_of
-from samepix.bench.race import race
+from samepix.bench.runner import run_row
 from samepix.bench.studies import novelty, threads
 from samepix.bench.workload import PHOTOS, THUMBNAILS, Peer, Scenario, Workload, any_size, one_size
-from samepix.bench.workloads import SHARING_NAMES, WORKLOADS, warps
+from samepix.bench.workloads import WORKLOADS, vision_language, warps
 from samepix.cli import execute
 from samepix.core.device_traits import DEVICES
 
-# Now, because its Triton crashes if it loads after any test has opened Mesa's OpenGL.
-import_fault(("torchvision",))
+# Import it now, because its Triton crashes if it loads after any test has opened Mesa's OpenGL.
+import_error(("torchvision",))
 
 ROOT = Path(__file__).parents[2]
-# Those that take an image of any size, and nothing else, and have an exact library.
+# The workloads that take an image of any size, and nothing else, and have an exact library.
 PLAIN = {n: w for n, w in WORKLOADS.items() if w.exact and not (w.axes or w.regions or w.make)}
 ON_GPUS = [name for name, w in PLAIN.items() if any(row.gpu_batch for row in w.rows)]
 SMALL = one_size(4, 6, gpu_batch=2)
@@ -43,8 +43,6 @@ FLIP = Workload(
     format="rgb",
     rows=(SMALL,),
     exact=Peer("NumPy", lambda image: image[:, ::-1].copy(), ("numpy",)),
-    peers=(),
-    needed_bytes=lambda size: size[0] * size[1] * 3,
 )
 
 
@@ -56,7 +54,7 @@ def little_noise(monkeypatch):
 
 @pytest.fixture
 def bench(monkeypatch, capsys):
-    """The command on one workload, leaving this process's malloc and threads alone."""
+    """Run the command on one workload, leaving this process's malloc and threads alone."""
     monkeypatch.setattr(machine, "keep_freed_memory", lambda: False)
 
     def call(workload, *flags):
@@ -69,7 +67,7 @@ def bench(monkeypatch, capsys):
 
 def smooth(shape):
     rows, columns = np.indices(shape[:2])
-    waves = [128 + 50 * np.sin(rows / 23 + turn) + 50 * np.cos(columns / 31) for turn in range(3)]
+    waves = [128 + 50 * np.sin(rows / 23 + phase) + 50 * np.cos(columns / 31) for phase in range(3)]
     return np.dstack(waves).astype(np.uint8) if len(shape) == 3 else waves[0].astype(np.uint8)
 
 
@@ -100,13 +98,13 @@ def test_every_peer_does_the_same_job(workload, peer, size):
 def test_samepix_has_the_exact_librarys_bytes(name):
     for module in WORKLOADS[name].needs:
         pytest.importorskip(module)
-    result = race(replace(WORKLOADS[name], peers=()), one_size(270, 482), "cpu", 0)
+    result = run_row(replace(WORKLOADS[name], peers=()), one_size(270, 482), "cpu", 0)
     assert (result.samepix.exact, result.batch) == (True, 1)
 
 
 @pytest.mark.parametrize("name", ON_GPUS)
 def test_a_gpu_has_the_exact_librarys_bytes(name, gpu):
-    result = race(replace(WORKLOADS[name], peers=()), one_size(270, 482, gpu_batch=2), gpu, 0)
+    result = run_row(replace(WORKLOADS[name], peers=()), one_size(270, 482, gpu_batch=2), gpu, 0)
     assert (result.samepix.exact, result.batch) == (True, 2)
 
 
@@ -133,8 +131,8 @@ def test_the_peers_versions_are_recorded(package, monkeypatch):
     assert machine.versions() == {"python": platform.python_version(), package: "1.2"}
 
 
-def without_a_card(peers, monkeypatch):
-    """Those that torch's CPU can stand in for, uncompiled."""
+def without_a_gpu(peers, monkeypatch):
+    """Return the peers that can run on torch's CPU device instead, uncompiled."""
     monkeypatch.setattr(gpu, "stopwatch", lambda device: lambda run, given, seconds: seconds)
     monkeypatch.setattr("torch.compile", lambda function, **settings: function)
     by_torch = [peer for peer in peers if peer.name not in ("DALI", "CV-CUDA")]
@@ -146,17 +144,17 @@ def test_the_route_for_cuda_with_the_cpu_standing_in(name, monkeypatch):
     pytest.importorskip("torchvision")
     waits = []
     monkeypatch.setattr("torch.cuda.synchronize", waits.append)
-    monkeypatch.setattr(contestants, "_on_torch_cuda", lambda device: True)
-    monkeypatch.setattr(contestants, "traits_of", lambda name: DEVICES["cuda"])
-    monkeypatch.setitem(race.__globals__, "traits_of", lambda name: DEVICES["cuda"])
-    peers = without_a_card(WORKLOADS[name].peers_on("cuda"), monkeypatch)
+    monkeypatch.setattr(candidates, "_on_torch_cuda", lambda device: True)
+    monkeypatch.setattr(candidates, "traits_of", lambda name: DEVICES["cuda"])
+    monkeypatch.setitem(run_row.__globals__, "traits_of", lambda name: DEVICES["cuda"])
+    peers = without_a_gpu(WORKLOADS[name].peers_on("cuda"), monkeypatch)
     workload = replace(
         WORKLOADS[name], exact=replace(WORKLOADS[name].exact, devices=()), peers=peers
     )
     sizes = [(90, 160), (120, 90)] if name == "W2" else [(90, 160)]
-    result = race(workload, Scenario("batch", lambda: cycle(sizes), gpu_batch=2), "cpu", 0)
+    result = run_row(workload, Scenario("batch", lambda: cycle(sizes), gpu_batch=2), "cpu", 0)
     assert (result.batch, result.samepix.exact) == (2, True)
-    assert list(result.skipped) == ["torch.compile"] * (len(sizes) > 1)
+    assert list(result.skipped) == (["torch.compile"] if len(sizes) > 1 else [])
     compared = [peer.max_error is not None for peer in result.peers]
     assert compared == [True] * (len(peers) - len(result.skipped))
     assert len(waits) >= sum(t.calls for t in (result.samepix, *result.peers, result.floor))
@@ -170,7 +168,7 @@ JOB_ROWS = {
 
 @pytest.mark.parametrize("name", JOB_ROWS)
 def test_volumes_and_boxes_have_the_exact_bytes(name, fused_device):
-    result = race(replace(WORKLOADS[name], peers=()), JOB_ROWS[name], fused_device, 0)
+    result = run_row(replace(WORKLOADS[name], peers=()), JOB_ROWS[name], fused_device, 0)
     assert (result.samepix.exact, result.batch) == (True, 2)
 
 
@@ -180,20 +178,22 @@ def test_the_peers_for_volumes_and_boxes_do_the_same_job(name, monkeypatch):
     # Smooth pixels, since roi_align also blends in what lies just outside a box.
     pixels = smooth((810, 482)).ravel()
     monkeypatch.setattr("samepix.bench.inputs.noise", lambda: pixels)
-    monkeypatch.setattr("torch.cuda.synchronize", lambda card: None)
-    monkeypatch.setattr(contestants, "_on_torch_cuda", lambda device: True)
-    monkeypatch.setattr(contestants, "traits_of", lambda name: DEVICES["cuda"])
-    peers = without_a_card(WORKLOADS[name].peers, monkeypatch)
+    monkeypatch.setattr("torch.cuda.synchronize", lambda device: None)
+    monkeypatch.setattr(candidates, "_on_torch_cuda", lambda device: True)
+    monkeypatch.setattr(candidates, "traits_of", lambda name: DEVICES["cuda"])
+    peers = without_a_gpu(WORKLOADS[name].peers, monkeypatch)
     workload = replace(WORKLOADS[name], peers=peers, exact=None)
-    result = race(workload, JOB_ROWS[name], "cpu", 0)
+    result = run_row(workload, JOB_ROWS[name], "cpu", 0)
     assert (result.samepix.exact, result.skipped) == (True, {})
     assert [peer.max_error <= 0.1 for peer in result.peers] == [True] * len(peers)
 
 
-@pytest.mark.parametrize("workload", SHARING_NAMES[:2], ids=lambda workload: workload.rows[0].name)
-def test_accelerate_races_its_original(workload):
+@pytest.mark.parametrize(
+    "workload", vision_language.WORKLOADS[:2], ids=lambda workload: workload.rows[0].name
+)
+def test_accelerate_is_compared_with_its_original(workload):
     pytest.importorskip("transformers")
-    result = race(workload, one_size(400, 600), "cpu", 0)
+    result = run_row(workload, one_size(400, 600), "cpu", 0)
     assert (result.samepix.exact, result.checked_against) == (True, "transformers on torchvision")
     assert len(result.peers) == 2
 
@@ -220,7 +220,7 @@ CROPS = [w for name, w in WORKLOADS.items() if name.startswith("W5-")]
 
 @pytest.mark.parametrize("workload", CROPS, ids=lambda workload: workload.name)
 def test_crops_have_the_exact_bytes(workload):
-    assert race(replace(workload, peers=()), JOB_ROWS["W5"], "cpu", 0).samepix.exact
+    assert run_row(replace(workload, peers=()), JOB_ROWS["W5"], "cpu", 0).samepix.exact
 
 
 @pytest.mark.parametrize(
@@ -231,7 +231,7 @@ def test_the_peers_for_crops_do_the_same_job(workload, peer):
     for module in peer.needs:
         pytest.importorskip(module)
     job = [smooth((270, 482, 3)), workload.regions(np.random.default_rng(0), (270, 482), 6)]
-    expected = contestants.call_on(workload, job, "cpu").numpy()
+    expected = candidates.call_on(workload, job, "cpu").numpy()
     actual = np.stack(rows_of(peer.run(peer.feed(job, "cpu")), 3))
     assert (actual.shape, actual.dtype) == (expected.shape, expected.dtype)
     # The mean, since some put the edge of a letterbox or of the frame a pixel away.
@@ -244,9 +244,9 @@ def test_python_calls_are_counted():
 
 @pytest.mark.parametrize("filter", ["bilinear", "bicubic"])
 @pytest.mark.parametrize("kind", warps.MATRICES)
-def test_warps_race_opencv(kind, filter):
+def test_warps_are_compared_with_opencv(kind, filter):
     workload = warps.workload(kind, filter, (120, 200))
-    result = race(workload, one_size(300, 400), "cpu", 0)
+    result = run_row(workload, one_size(300, 400), "cpu", 0)
     assert (result.samepix.exact, result.checked_against) == (True, "reference")
     assert result.peers[0].max_error <= 1
 
@@ -263,7 +263,7 @@ def test_peers_are_marked_or_skipped():
         Peer("absent", one_bit_off, ("no_such_module",)),
         Peer("broken", lambda image: image.no_such_method(), ()),
     )
-    result = race(replace(FLIP, peers=peers), SMALL, "cpu", 0)
+    result = run_row(replace(FLIP, peers=peers), SMALL, "cpu", 0)
     verdicts = {peer.name: (peer.exact, peer.differing, peer.max_error) for peer in result.peers}
     assert verdicts == {
         "NumPy": (True, 0, 0),
@@ -277,32 +277,34 @@ def test_peers_are_marked_or_skipped():
 
 def test_without_the_exact_library_the_reference_checks():
     absent = replace(FLIP.exact, needs=("no_such_module",))
-    result = race(replace(FLIP, exact=absent), SMALL, "cpu", 0)
+    result = run_row(replace(FLIP, exact=absent), SMALL, "cpu", 0)
     assert (result.checked_against, result.samepix.exact) == ("reference", True)
     assert result.samepix.speed_over_fastest_peer is None
 
 
 def test_inputs_cover_all_the_noise_before_one_comes_again():
-    stock = InputPool(one_size(100, 100), "rgb", None)
-    supplies = [stock.supply(libraries.whole_job, "cpu") for _ in range(2)]
-    turns = [supplies[turn % 2].turn() for turn in range(len(stock.jobs) // TURN)]
-    addresses = [image.ctypes.data for turn in turns for (image,) in turn]
-    assert len(set(addresses)) == len(addresses) > len(stock.jobs) - TURN
-    assert sum(image.nbytes for (image,) in stock.jobs) >= 4 << 20
+    pool = InputPool(one_size(100, 100), "rgb", None)
+    supplies = [pool.supply(libraries.whole_job, "cpu") for _ in range(2)]
+    bursts = [supplies[index % 2].burst() for index in range(len(pool.jobs) // BURST)]
+    addresses = [image.ctypes.data for burst in bursts for (image,) in burst]
+    assert len(set(addresses)) == len(addresses) > len(pool.jobs) - BURST
+    assert sum(image.nbytes for (image,) in pool.jobs) >= 4 << 20
 
 
-def watched(workload, row, study=race):
-    """The jobs that samepix and a peer are given, in order. Checking their outputs comes first."""
+def watched(workload, row, study=run_row):
+    """Return the jobs that samepix and a peer are given, in order. The first are for checking."""
     jobs = {"samepix": [], "peer": []}
 
     def watcher(name):
         def run(job):
             jobs[name].append(job)
-            return contestants.call_on(workload, job, "cpu")
+            return candidates.call_on(workload, job, "cpu")
 
         return Peer(name, run, (), libraries.whole_job, batches=True)
 
-    workload = replace(workload, own=watcher("samepix"), exact=None, peers=(watcher("peer"),))
+    workload = replace(
+        workload, custom_call=watcher("samepix"), exact=None, peers=(watcher("peer"),)
+    )
     study(workload, row, "cpu", 0)
     return jobs.values()
 
@@ -321,7 +323,7 @@ VARYING = {
 
 
 @pytest.mark.parametrize("name", VARYING)
-def test_contestants_get_the_same_geometries_once_each(name):
+def test_candidates_get_the_same_geometries_once_each(name):
     ours, theirs = watched(*VARYING[name])
     for jobs in ours, theirs:
         assert len(set(map(geometry, jobs))) == len(jobs) > 3
@@ -336,7 +338,7 @@ def test_novelty_repeats_each_geometry_once_with_other_pixels():
         novelty.STUDY[0].study(replace(workload, peers=(), needed_bytes=None), *rest)
 
     ours, _ = watched(FLIP, NEW, study)
-    timed = ours[TURN + 1 : -TURN - 1]
+    timed = ours[BURST + 1 : -BURST - 1]
     for new, repeated in zip(timed[::2], timed[1::2], strict=True):
         assert geometry(new) == geometry(repeated)
         assert new[0].ctypes.data != repeated[0].ctypes.data
@@ -345,7 +347,7 @@ def test_novelty_repeats_each_geometry_once_with_other_pixels():
 
 def test_one_thread_is_not_timed_on_the_sizes_of_all_threads():
     ours, _ = watched(FLIP, NEW, threads.STUDY[0].study)
-    timed = ours[2 * TURN :]
+    timed = ours[2 * BURST :]
     assert len(set(map(geometry, timed))) == len(timed) > 6
 
 
@@ -368,8 +370,8 @@ def test_only_frames_repeat_their_size():
 
 def test_a_peer_that_compiles_for_each_size_is_left_out_of_new_sizes():
     workload = replace(FLIP, peers=(replace(FLIP.exact, name="compiled", one_size=True),))
-    assert list(race(workload, NEW, "cpu", 0).skipped) == ["compiled"]
-    assert race(workload, SMALL, "cpu", 0).skipped == {}
+    assert list(run_row(workload, NEW, "cpu", 0).skipped) == ["compiled"]
+    assert run_row(workload, SMALL, "cpu", 0).skipped == {}
 
 
 def test_the_charts_rows_exist(monkeypatch):

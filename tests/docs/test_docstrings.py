@@ -12,7 +12,8 @@ import samepix as sp
 
 pytestmark = pytest.mark.peers
 
-MODULES = ("samepix", "samepix.testing", "samepix.ocr", "samepix.ray")
+# Ray may start only without a network, so tests/support/ray_cluster.py runs samepix.ray's example.
+MODULES = ("samepix", "samepix.testing", "samepix.ocr")
 PUBLIC = [(module, name) for module in MODULES for name in importlib.import_module(module).__all__]
 
 

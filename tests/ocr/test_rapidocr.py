@@ -1,4 +1,4 @@
-"""The reader on the models in rapidocr's wheel, beside RapidOCR itself."""
+"""The reader on the models in rapidocr's wheel, compared with RapidOCR itself."""
 
 import numpy as np
 import pytest
@@ -7,10 +7,11 @@ from PIL import Image, ImageDraw, ImageFont
 pytest.importorskip("rapidocr")
 
 import samepix as sp
-from samepix.bench import cases, ocr_race, pages
+from samepix.bench import cases, measurements, ocr_rows, text_pages
 from samepix.bench.machine import is_software
 from samepix.devices import get_device
 from samepix.ocr import Reader
+from samepix.ocr.recogniser import Recogniser
 from samepix.runtime.threads import thread_count
 
 pytestmark = pytest.mark.peers
@@ -37,7 +38,7 @@ def oracle():
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("rapidocr.utils.download_file.DownloadFile.run", refuse)
-        yield pages.rapidocr(thread_count())
+        yield text_pages.rapidocr(thread_count())
 
 
 def drawn(size, lines, paper="white", mode="RGB"):
@@ -56,8 +57,8 @@ def assert_as_rapidocr(lines, theirs, pixels):
     np.testing.assert_allclose([line.quad for line in lines], theirs.boxes, atol=pixels)
 
 
-def test_a_page_where_rapidocr_turns_long_lines_over(reader, oracle):
-    page, expected = pages.rendered_page(736, 1240, lines=10)
+def test_a_page_where_rapidocr_wrongly_rotates_long_lines(reader, oracle):
+    page, expected = text_pages.rendered_page(736, 1240, lines=10)
     lines = reader(page)
     assert texts(lines) == expected
     assert list(oracle(page, use_cls=True).txts) != expected
@@ -83,7 +84,7 @@ def test_strips(reader, oracle, size):
 
 
 def test_a_line_does_not_depend_on_the_others(quick):
-    page, _ = pages.rendered_page(320, 800, lines=4)
+    page, _ = text_pages.rendered_page(320, 800, lines=4)
     quads = [line.quad for line in quick(page)]
     sheet = sp.Pipeline()(sp.Image(page, "bgr"))[0]
     alone = [quick._readings(sheet, np.array([quad]))[0] for quad in quads]
@@ -91,7 +92,7 @@ def test_a_line_does_not_depend_on_the_others(quick):
     assert list(quick._readings(sheet, np.array(quads))) == alone
 
 
-def test_short_words_are_turned_only_if_they_then_read_better(quick):
+def test_short_words_are_rotated_only_if_they_then_read_better(quick):
     assert texts(quick(drawn((96, 320), [((20, 30), "up"), ((200, 30), "NO")]))) == ["up", "NO"]
     assert texts(quick(drawn((96, 320), [((20, 30), "Hello")]).rotate(180))) == ["Hello"]
 
@@ -120,7 +121,7 @@ def test_a_page_of_reversible_lines_is_taken_to_be_upright(quick):
     assert sorted(texts(quick(drawn((256, 448), short_lines(30))))) == sorted(SHORT)
 
 
-def test_each_half_of_a_folded_card_has_its_own_direction(quick):
+def test_each_half_of_a_folded_leaflet_has_its_own_direction(quick):
     half = np.array(drawn((160, 448), [((20, 70), PHRASE), ((20, 16), "86")]))
     assert texts(quick(np.vstack([half, half[::-1, ::-1]]))) == ["86", PHRASE, PHRASE, "86"]
 
@@ -135,8 +136,8 @@ def test_lines_against_the_pages_direction_are_read_and_mislead_no_other(quick, 
     assert texts(quick(page.rotate(angle))) == expected[:: -1 if angle else 1]
 
 
-def test_long_lines_upside_down_are_turned_unless_that_is_switched_off(quick):
-    page, expected = pages.rendered_page(400, 640, lines=3)
+def test_long_lines_upside_down_are_rotated_unless_that_is_switched_off(quick):
+    page, expected = text_pages.rendered_page(400, 640, lines=3)
     assert texts(quick(page[::-1, ::-1])) == expected[::-1]
     assert not set(texts(Reader(turn_threshold=1, **SMALL)(page[::-1, ::-1]))) & set(expected)
 
@@ -168,23 +169,23 @@ def test_a_small_page_on_a_gpu(quick, gpu):
     assert (device.uploads - uploads, device.downloads - downloads) == (1, 2)
 
 
-def test_the_detector_race(gpu, monkeypatch):
-    monkeypatch.setattr(ocr_race, "_MIN_ROUNDS", 1)
-    result = ocr_race.RACES["detector"]((64, 64), gpu, 0, 1)
+def test_the_detector_row(gpu, monkeypatch):
+    monkeypatch.setattr(measurements, "_MIN_ROUNDS", 1)
+    result = ocr_rows.ROWS["detector"]((64, 64), gpu, 0, 1)
     assert result.samepix.exact
     assert len(result.peers) + len(result.skipped) == 1
 
 
-def test_the_race_of_widths_never_repeats_a_new_one(monkeypatch):
-    widths, recognise = [], Reader._recognise
+def test_the_row_of_widths_never_repeats_a_new_one(monkeypatch):
+    widths, recognise = [], Recogniser.__call__
 
-    def noted(reader, crops):
+    def recorded(recogniser, crops):
         widths.append([crop.shape[1] for crop in crops])
-        return recognise(reader, crops)
+        return recognise(recogniser, crops)
 
-    monkeypatch.setattr(Reader, "_recognise", noted)
-    monkeypatch.setattr(ocr_race, "_CROPS", 3)
-    assert ocr_race.RACES["new-widths"]((48, 340), "cpu", 0, 1).samepix.exact
+    monkeypatch.setattr(Recogniser, "__call__", recorded)
+    monkeypatch.setattr(ocr_rows, "_CROPS", 3)
+    assert ocr_rows.ROWS["new-widths"]((48, 340), "cpu", 0, 1).samepix.exact
     assert len(set(np.ravel(widths[::2])) - {340}) == 12
     assert widths[1::2] == [[340] * 3] * 4
 
@@ -197,9 +198,9 @@ def test_software_drivers_get_no_rows(gpu):
         cases(["ocr"], [gpu])
 
 
-def test_the_page_race_checks_text_and_weighs_each_process(monkeypatch):
-    monkeypatch.setattr(ocr_race, "_MIN_ROUNDS", 1)
-    result = ocr_race.RACES["page"]((400, 400), "cpu", 0, 1)
+def test_the_page_row_checks_text_and_the_memory_of_each_process(monkeypatch):
+    monkeypatch.setattr(measurements, "_MIN_ROUNDS", 1)
+    result = ocr_rows.ROWS["page"]((400, 400), "cpu", 0, 1)
     assert result.samepix.exact
     assert [peer.name for peer in result.peers] == ["RapidOCR"]
     assert result.samepix.peak_bytes != result.peers[0].peak_bytes

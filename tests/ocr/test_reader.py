@@ -12,7 +12,7 @@ import samepix as sp
 from samepix.cli import execute
 from samepix.devices import get_device
 from samepix.ocr import Reader
-from samepix.ocr.page import backdrop
+from samepix.ocr.page import best_background
 from tests.support import toy_ocr_models as toy_models
 from tests.support.toy_ocr_models import BLOCK, page
 
@@ -89,11 +89,11 @@ def test_every_kind_of_input(reader, tmp_path):
     picture = PIL.Image.fromarray(bgr[..., ::-1])
     exif = PIL.Image.Exif()
     exif[0x0112] = 6
-    picture.rotate(90, expand=True).save(tmp_path / "turned.png", exif=exif)
+    picture.rotate(90, expand=True).save(tmp_path / "rotated.png", exif=exif)
     planes = sp.Image(bgr.transpose(2, 0, 1), "bgr", axes="CHW")
     opaque = np.dstack([bgr, np.full(bgr.shape[:2], 255, np.uint8)])
     expected = [(line.text, line.quad.tolist()) for line in reader(bgr)]
-    for image in (picture, tmp_path / "turned.png", planes, opaque, sp.Pipeline()(bgr)[0]):
+    for image in (picture, tmp_path / "rotated.png", planes, opaque, sp.Pipeline()(bgr)[0]):
         assert [(line.text, line.quad.tolist()) for line in reader(image)] == expected
 
 
@@ -167,7 +167,7 @@ def test_the_reference_device(models):
         ({"dictionary": ["a"]}, "has 1 entries, but .*toy_rec.onnx needs 3"),
         ({"dictionary": ["blank", "b", "g", "r"]}, "has 4 entries"),
         ({"dictionary": "absent.txt"}, "absent.txt: cannot be read"),
-        ({"dictionary": 3}, "dictionary is the name"),
+        ({"dictionary": 3}, "dictionary must be the name"),
     ],
 )
 def test_bad_settings(models, settings, message):
@@ -278,10 +278,10 @@ def test_a_failed_command_loses_nothing(ocr, tmp_path, words, status, message):
     assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
 
 
-def test_a_model_cut_before_its_opset_is_refused_by_name(tmp_path):
+def test_a_model_truncated_before_its_opset_is_refused_by_name(tmp_path):
     path = toy_models.write(tmp_path, characters=None) / "toy_rec.onnx"
     path.write_bytes(path.read_bytes()[:-6])
-    with pytest.raises(sp.InputError, match=r"toy_rec\.onnx.*cut short"):
+    with pytest.raises(sp.InputError, match=r"toy_rec\.onnx.*truncated"):
         Reader(tmp_path, dictionary=["b", "g", "r"])
 
 
@@ -346,7 +346,7 @@ def test_no_page_of_a_tiff_is_dropped(reader, tmp_path):
             reader(source)
 
 
-def test_the_backdrop_suits_an_image_that_is_on_a_gpu(gpu):
+def test_the_background_suits_an_image_that_is_on_a_gpu(gpu):
     gray_ink = np.zeros((8, 8, 4), np.uint8)
     gray_ink[2:4] = 128, 128, 128, 255
-    assert backdrop(sp.Image(gray_ink, "rgba").to(gpu)) == 255
+    assert best_background(sp.Image(gray_ink, "rgba").to(gpu)) == 255

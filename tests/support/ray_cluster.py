@@ -1,5 +1,6 @@
-"""Runs samepix.ray on two nodes, and prints what came out as JSON. It needs its own network."""
+"""Runs samepix.ray on two nodes, and saves the results as JSON. It needs its own network."""
 
+import doctest
 import fcntl
 import hashlib
 import json
@@ -10,6 +11,7 @@ import struct
 import sys
 from pathlib import Path
 
+import numpy as np
 import ray
 from ray.cluster_utils import Cluster
 
@@ -78,11 +80,12 @@ def main(folder):
             )
             pixels = pixels.materialize()
             found[name] = described(pixels.take_all(), "pixel_values")
-            sound = pixels.filter(expr=ray.data.expressions.col("error") == "")
-            sound.write_parquet(str(folder / name))
+            valid = pixels.filter(expr=ray.data.expressions.col("error") == "")
+            valid.write_parquet(str(folder / name))
             stored = ray.data.read_parquet(str(folder / name)).take_all()
             found[f"{name}, stored"] = described(stored, "pixel_values")
         exec((folder / "manual.py").read_text().replace('"/data"', repr(str(folder))), {})
+        found["doctest"] = doctest.testmod(samepix.ray, extraglobs={"sp": sp, "np": np})
         (folder / "found.json").write_text(json.dumps(found))
     finally:
         ray.shutdown()

@@ -1,7 +1,8 @@
-"""The benchmark: the public call beside each installed peer and the memory floor.
+"""The benchmark: times the public call, each installed peer (another library) and the floor.
 
-Inputs rotate over more than the cache holds, contestants take turns, and every output is compared
-with the exact library's in the same run.
+The floor is the time that the work cannot go below, usually that of reading and writing its bytes.
+Inputs rotate over more memory than the cache holds, the candidates' calls are interleaved, and
+every output is compared with the oracle's: the library whose bytes the pipeline reproduces.
 """
 
 import multiprocessing
@@ -15,12 +16,12 @@ from itertools import groupby
 from typing import NamedTuple
 
 from samepix.bench import machine
-from samepix.bench.libraries import import_fault
-from samepix.bench.race import race
+from samepix.bench.libraries import import_error
 from samepix.bench.results import BenchReport, Result
+from samepix.bench.runner import run_row
 from samepix.bench.studies import STUDIES
-from samepix.bench.workload import Apart, Scenario, Workload
-from samepix.bench.workloads import SHARING_NAMES, WORKLOADS
+from samepix.bench.workload import Scenario, Subprocess, Workload
+from samepix.bench.workloads import all_workloads
 from samepix.core.device_traits import traits_of
 from samepix.devices import canonical_name, get_device
 from samepix.errors import DeviceError, InputError, one_of
@@ -37,12 +38,12 @@ class BenchCase(NamedTuple):
 
 
 def cases(names: Sequence[str], devices: Sequence[str], peers: bool = True) -> list[BenchCase]:
-    """What to run for names such as ``W1`` and ``W2:photos``; everything, if there are none."""
+    """Return the cases for names such as ``W1`` and ``W2:photos``, or all if there are no names."""
     chosen = [pair for name in names or _names() for pair in _rows(name)]
     for workload in dict.fromkeys(workload for workload, _ in chosen):
-        if fault := import_fault(workload.needs) or (workload.fault and workload.fault()):
+        if reason := import_error(workload.needs) or workload.why_unavailable():
             if names:
-                raise InputError(f"the workload {workload.name} cannot run: {fault}")
+                raise InputError(f"the workload {workload.name} cannot run: {reason}")
             chosen = [pair for pair in chosen if pair[0] is not workload]
     found = [
         BenchCase(workload if peers else workload.without_peers(), row, device, peers)
@@ -52,21 +53,19 @@ def cases(names: Sequence[str], devices: Sequence[str], peers: bool = True) -> l
     ]
     if not found:
         raise InputError(f"none of these rows runs on {one_of(devices)}", hint="choose others")
-    # Peers load first: torchvision's Triton crashes if it loads after Mesa's OpenGL has its LLVM.
-    for module in _modules([case for case in found if not case.workload.apart]):
-        import_fault((module,))
+    # Import the peers first: torchvision's Triton crashes if Mesa's OpenGL has already loaded LLVM.
+    for module in _modules([case for case in found if not case.workload.subprocess]):
+        import_error((module,))
     for case in found:
         get_device(case.device)
-    found = [case for case in found if not (case.workload.race and _is_software(case.device))]
+    found = [case for case in found if not (case.workload.custom_run and _is_software(case.device))]
     if not found:
-        raise InputError(
-            "these rows need a real GPU, and not a software driver", hint="choose others"
-        )
+        raise InputError("these rows need a real GPU, not a software driver", hint="choose others")
     return found
 
 
 def _workloads() -> list[Workload]:
-    return [*WORKLOADS.values(), *SHARING_NAMES, *STUDIES]
+    return [*all_workloads(), *STUDIES]
 
 
 def _names() -> list[str]:
@@ -78,7 +77,7 @@ def _is_software(device: str) -> bool:
 
 
 def _modules(chosen: Sequence[BenchCase]) -> list[str]:
-    """What the peers of these cases need."""
+    """Return the modules that the peers of these cases need."""
     peers = [
         peer
         for case in chosen
@@ -103,16 +102,16 @@ def _rows(name: str) -> list[tuple[Workload, Scenario]]:
 def run(
     chosen: Sequence[BenchCase], seconds: float, threads: int, announce: Callable[[BenchCase], None]
 ) -> BenchReport:
-    """Race each case for about so many seconds. This changes the process's threads and malloc."""
+    """Time each case for about ``seconds``. This changes the process's threads and malloc."""
     keeps_memory = machine.keep_freed_memory()
     results: list[Result] = []
-    for apart, group in groupby(chosen, lambda case: case.workload.apart):
-        if apart:
-            results += _run_apart(apart, list(group), seconds, threads, announce)
+    for subprocess, group in groupby(chosen, lambda case: case.workload.subprocess):
+        if subprocess:
+            results += _run_in_subprocess(subprocess, list(group), seconds, threads, announce)
             continue
         for case in group:
             announce(case)
-            results.append(_run_here(case, seconds, threads))
+            results.append(_run_in_process(case, seconds, threads))
     devices = {case.device: get_device(case.device).description for case in chosen}
     with suppress(DeviceError):
         devices["cpu"] = get_device("cpu").description
@@ -126,32 +125,33 @@ def run(
     return BenchReport(conditions, machine.versions(), devices, threads, seconds, results)
 
 
-def _run_here(case: BenchCase, seconds: float, threads: int) -> Result:
-    workload, row, device, _ = case
+def _run_in_process(case: BenchCase, seconds: float, threads: int) -> Result:
+    workload, row, device = case.workload, case.row, case.device
     machine.use_threads(threads, _modules([case]))
-    seconds *= workload.share
-    if workload.race:
-        return replace(workload.race(row, device, seconds, threads), threads=threads)
-    return (workload.study or race)(workload, row, device, seconds)
+    seconds *= workload.time_share
+    if workload.custom_run:
+        return replace(workload.custom_run(row, device, seconds, threads), threads=threads)
+    return (workload.study or run_row)(workload, row, device, seconds)
 
 
-def _run_apart(
-    apart: Apart,
+def _run_in_subprocess(
+    subprocess: Subprocess,
     group: Sequence[BenchCase],
     seconds: float,
     threads: int,
     announce: Callable[[BenchCase], None],
 ) -> Iterator[Result]:
-    threads = machine.all_threads() if apart.all_threads else threads
-    variables = dict(apart.environment) | machine.thread_variables(threads)
+    threads = machine.all_threads() if subprocess.all_threads else threads
+    variables = dict(subprocess.environment) | machine.thread_variables(threads)
     spawn = multiprocessing.get_context("spawn")
     with machine.environment(variables), ProcessPoolExecutor(1, spawn) as process:
         for case in group:
             announce(case)
             name = f"{case.workload.name}:{case.row.name}"
-            yield process.submit(_run_named, name, *case[2:], seconds, threads).result()
+            job = process.submit(_run_named, name, case.device, case.peers, seconds, threads)
+            yield job.result()
 
 
 def _run_named(name: str, device: str, peers: bool, seconds: float, threads: int) -> Result:
     machine.keep_freed_memory()
-    return _run_here(cases([name], [device], peers)[0], seconds, threads)
+    return _run_in_process(cases([name], [device], peers)[0], seconds, threads)

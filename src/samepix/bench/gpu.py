@@ -1,4 +1,4 @@
-"""Tensors, waits, copies and device time on a CUDA card, all through torch."""
+"""Allocates, copies, waits and measures time on a CUDA GPU, all through torch."""
 
 from collections.abc import Callable
 from functools import partial
@@ -8,16 +8,16 @@ from typing import Any
 from samepix.bench.libraries import torch
 from samepix.core.dtypes import Array
 
-_FASTEST_CLOCK = 3e9  # cycles a second, above any card's
-_HEAD_START = 2  # times the host's last call
+_FASTEST_CLOCK = 3e9  # cycles per second, more than any GPU's
+_HEAD_START = 2  # the GPU's delay, as a multiple of the host's time for the last call
 
 
 def tensor(array: Array, device: str, memory: str) -> Any:
-    """The array as a tensor on the ``card``, or in ``pinned`` or ``pageable`` host memory."""
-    held = torch.from_numpy(array)
-    if memory == "card":
-        return held.to(device)
-    return held.pin_memory() if memory == "pinned" else held
+    """Return the array as a tensor on the ``gpu``, or in ``pinned`` or ``pageable`` host memory."""
+    on_host = torch.from_numpy(array)
+    if memory == "gpu":
+        return on_host.to(device)
+    return on_host.pin_memory() if memory == "pinned" else on_host
 
 
 def uploaded(tensors: list[Any], device: str) -> list[Any]:
@@ -29,9 +29,9 @@ def waiter(device: str) -> Callable[[], None]:
 
 
 def stopwatch(device: str) -> Callable[[Callable[[Any], Any], Any, float], float]:
-    """Times a call's work between two events.
+    """Return a function that times a call's GPU work between two events.
 
-    The card is kept busy until the host has queued all of it, so that no Python is counted.
+    The GPU is kept busy until the host has queued all of it, so that no host time is counted.
     """
 
     def seconds(run: Callable[[Any], Any], given: Any, host_seconds: float) -> float:
@@ -48,7 +48,7 @@ def stopwatch(device: str) -> Callable[[Callable[[Any], Any], Any, float], float
 
 
 def copier(traffic: int, device: str) -> Callable[[Any], Any]:
-    """A copy on the card that reads and writes so many bytes together."""
+    """Return a copy on the GPU whose reads and writes add up to ``traffic`` bytes."""
     half = traffic // 2
     sources = cycle([torch.ones(half, dtype=torch.uint8, device=device) for _ in range(2)])
     target = torch.empty(half, dtype=torch.uint8, device=device)
@@ -56,7 +56,7 @@ def copier(traffic: int, device: str) -> Callable[[Any], Any]:
 
 
 def uploader(nbytes: int, device: str) -> Callable[[Any], Any]:
-    """One copy of so many bytes from pinned memory."""
+    """Return a call that uploads ``nbytes`` from pinned memory."""
     source = torch.ones(nbytes, dtype=torch.uint8).pin_memory()
     target = torch.empty(nbytes, dtype=torch.uint8, device=device)
     return lambda _: target.copy_(source, non_blocking=True)

@@ -1,4 +1,4 @@
-"""The inputs of a row. No call finds its pixels in the cache, or repeats what varies in use."""
+"""Generates a row's inputs, so that no call finds its pixels or its geometry in a cache."""
 
 import math
 from collections import deque
@@ -12,16 +12,16 @@ import numpy as np
 from samepix.bench.machine import cache_bytes
 from samepix.bench.workload import Feed, Job, Regions, Scenario
 from samepix.core.dtypes import Array
-from samepix.core.geometry import Size
+from samepix.core.geometry import Size, ceil_div
 
-TURN = 8  # the most calls in a contestant's turn
-_MAX_JOBS = 256 * TURN
-_CACHES = 4  # how many times the noise fills the cache
+BURST = 8  # the maximum number of consecutive calls of one candidate
+_MAX_JOBS = 256 * BURST
+_CACHES = 4  # the size of the noise, as a multiple of the cache's
 
 
 @cache
 def noise() -> Array:
-    """Random bytes, which show any difference in arithmetic. Every input is a view of them."""
+    """Return random bytes, which expose any difference in arithmetic. Inputs are views of them."""
     nbytes = min(max(_CACHES * cache_bytes(), 128 << 20), 1 << 30)
     words = np.random.default_rng(0).integers(1 << 64, size=nbytes // 8, dtype=np.uint64)
     return words.view(np.uint8)
@@ -35,7 +35,7 @@ def _shape(size: Size, format: str | None) -> tuple[int, ...]:
 
 
 class JobGeometry(NamedTuple):
-    """A job without its pixels."""
+    """The sizes and regions of a job, without its pixels."""
 
     sizes: list[Size]
     regions: Array | None
@@ -44,13 +44,13 @@ class JobGeometry(NamedTuple):
 class InputPool:
     """The jobs of one row.
 
-    Where nothing varies, all contestants rotate over `jobs`. Otherwise those are only for checking
-    outputs, and each contestant is timed on the same run of new geometries, with pixels of its own.
+    If nothing varies, all candidates rotate over `jobs`. Otherwise those are only for checking
+    outputs, and each candidate is timed on the same sequence of geometries, with its own pixels.
 
     Args:
-        batch: The images in a job on a GPU, or None on the host.
-        regions: Draws the regions, if a job is one image and a batch of those.
-        make: Gives an input of some size, in place of random bytes.
+        batch: The number of images in a job on a GPU, or None on the host.
+        regions: Draws the regions, if a job is one image with a batch of regions.
+        make: Returns an input of a given size, in place of random bytes.
     """
 
     def __init__(
@@ -74,26 +74,26 @@ class InputPool:
 
         first = self.draw()
         nbytes = sum(math.prod(_shape(size, format)) for size in first.sizes)
-        filling = min(math.ceil(noise().size / nbytes), _MAX_JOBS)
+        jobs_in_noise = min(math.ceil(noise().size / nbytes), _MAX_JOBS)
         # Otherwise the cache does not matter, or a single job overflows it.
         outgrows_cache = batch is None and make is None and not row.hot
-        self._depth = min(filling // _CACHES + 2, _MAX_JOBS if outgrows_cache else TURN)
-        # The first jobs, which warm a contestant up and check it. One more is checked at the end.
-        self.samples = range(TURN if row.new_sizes and self._count == 1 else 1)
-        rotating = filling if outgrows_cache and not self._varies else 0
+        self._depth = min(jobs_in_noise // _CACHES + 2, _MAX_JOBS if outgrows_cache else BURST)
+        # The first jobs, which warm up and check a candidate. One more is checked at the end.
+        self.samples = range(BURST if row.new_sizes and self._count == 1 else 1)
+        rotating = jobs_in_noise if outgrows_cache and not self._varies else 0
         more = max(rotating - 1, len(self.samples))
         self.geometries = [first, *(self.draw() for _ in range(more))]
         self.jobs = [self.job(geometry) for geometry in self.geometries]
 
     def draw(self) -> JobGeometry:
-        """The next sizes and regions."""
+        """Return the next sizes and regions."""
         if self._regions is None:
             return JobGeometry(list(islice(self._sizes, self._count)), None)
         size = next(self._sizes)
         return JobGeometry([size], self._regions(self._random, size, self._count))
 
     def job(self, geometry: JobGeometry) -> Job:
-        """The geometry with the pixels that were used longest ago."""
+        """Return a job with this geometry, and the least recently used pixels."""
         images = [self._make(size) for size in geometry.sizes]
         return images if geometry.regions is None else [*images, geometry.regions.copy()]
 
@@ -103,17 +103,17 @@ class InputPool:
         if self._offset + nbytes > noise().size:
             self._offset = 0
         image = noise()[self._offset : self._offset + nbytes].reshape(shape)
-        self._offset += nbytes + -nbytes % 64
+        self._offset += ceil_div(nbytes, 64) * 64
         return image
 
     def fed(self, feed: Feed, device: str) -> list[Any]:
-        """`jobs` in a contestant's container. They are made at once, so they leave the cache."""
+        """Return `jobs` in a candidate's container. All are made now, so they leave the cache."""
         if (feed, device) not in self._fed:
             self._fed[feed, device] = [feed(job, device) for job in self.jobs]
         return self._fed[feed, device]
 
     def supply(self, feed: Feed, device: str, shared: bool = True) -> "Supply":
-        """One contestant's timed inputs. Unless ``shared``, no one else gets their geometries."""
+        """Return one candidate's timed inputs. If ``shared``, others get the same geometries."""
         if not self._varies:
             return Supply(self._rotation(feed, device), 0)
         geometries = self._shared_geometries() if shared else iter(self.draw, None)
@@ -132,7 +132,7 @@ class InputPool:
 
 
 class Supply:
-    """Inputs that are made ``depth`` calls ahead, so that making them leaves none in the cache."""
+    """Inputs that are made ``depth`` calls ahead, so that they are out of the cache when used."""
 
     def __init__(self, inputs: Iterator[Any], depth: int) -> None:
         self._inputs, self._depth = inputs, depth
@@ -141,7 +141,7 @@ class Supply:
     def refill(self) -> None:
         self._ready.extend(islice(self._inputs, self._depth - len(self._ready)))
 
-    def turn(self) -> Iterator[Any]:
+    def burst(self) -> Iterator[Any]:
         if not self._depth:
-            return islice(self._inputs, TURN)
-        return (self._ready.popleft() for _ in range(min(TURN, self._depth)))
+            return islice(self._inputs, BURST)
+        return (self._ready.popleft() for _ in range(min(BURST, self._depth)))

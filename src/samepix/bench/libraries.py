@@ -1,20 +1,22 @@
-"""The peers' libraries, loaded on first use, and the containers that they take images in."""
+"""Imports the peers' libraries on first use, and converts images to their containers."""
 
 import importlib
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any
 
 import numpy as np
 
-from samepix.bench.workload import Job, Peer, Unsuited
+from samepix.bench.workload import Job, Peer, UnsupportedRow
 from samepix.core.device_traits import traits_of
+from samepix.core.dtypes import Array
+from samepix.core.geometry import Size
 from samepix.runtime.threads import thread_count
 
 
-class _Lazy:
-    """A module that may be absent. After its first use, an attribute costs no more than usual."""
+class LazyModule:
+    """A module that may be absent. After its first use, an attribute is as fast as usual."""
 
     def __init__(self, name: str) -> None:
         self._name = name
@@ -25,25 +27,25 @@ class _Lazy:
         return value
 
 
-# Modules of our own that load a peer in a special way, or fail as if it were absent.
+# These modules of samepix load a peer in a special way, and fail to import if it is absent.
 OPENVINO, PILLOW_SIMD = "samepix.bench.open_vino", "samepix.bench.pillow_simd"
 
-cv2 = _Lazy("cv2")
-cvcuda = _Lazy("cvcuda")
-dali = _Lazy("nvidia.dali")
-cykooz = _Lazy("cykooz_resizer")
-kornia = _Lazy("kornia_rs")
-openvino = _Lazy(OPENVINO)
-pillow = _Lazy("PIL.Image")
-pillow_simd = _Lazy(PILLOW_SIMD)
-simplejpeg = _Lazy("simplejpeg")
-torch = _Lazy("torch")
-vision = _Lazy("torchvision.transforms.v2.functional")
-vision_io = _Lazy("torchvision.io")
+cv2 = LazyModule("cv2")
+cvcuda = LazyModule("cvcuda")
+dali = LazyModule("nvidia.dali")
+cykooz = LazyModule("cykooz_resizer")
+kornia = LazyModule("kornia_rs")
+openvino = LazyModule(OPENVINO)
+pillow = LazyModule("PIL.Image")
+pillow_simd = LazyModule(PILLOW_SIMD)
+simplejpeg = LazyModule("simplejpeg")
+torch = LazyModule("torch")
+vision = LazyModule("torchvision.transforms.v2.functional")
+vision_io = LazyModule("torchvision.io")
 
 
-def import_fault(modules: tuple[str, ...]) -> str | None:
-    """Why one of these modules cannot be used, or None if all can."""
+def import_error(modules: tuple[str, ...]) -> str | None:
+    """Return why one of these modules cannot be used, or None if all can."""
     for module in modules:
         try:
             importlib.import_module(module)
@@ -54,10 +56,9 @@ def import_fault(modules: tuple[str, ...]) -> str | None:
     return None
 
 
-def torch_reaches(device: str) -> bool:
-    return import_fault(("torch",)) is None and (
-        not traits_of(device).is_gpu or torch.cuda.is_available()
-    )
+def torch_supports(device: str) -> bool:
+    is_gpu = traits_of(device).is_gpu
+    return import_error(("torch",)) is None and (not is_gpu or torch.cuda.is_available())
 
 
 def whole_job(job: Job, device: str) -> Job:
@@ -65,14 +66,14 @@ def whole_job(job: Job, device: str) -> Job:
 
 
 def stacked(job: Job) -> list[Any]:
-    """Batches that hold the job: one where the sizes match, or else one for each image."""
+    """Return the job as one batch if the sizes match, and otherwise one for each image."""
     if len(job) > 1 and len({image.shape for image in job}) == 1:
         return [np.stack(job)]
     return [image[None] for image in job]
 
 
 def torch_batches(job: Job, device: str) -> list[Any]:
-    """`stacked`, as uint8 tensors on the device with the channels last."""
+    """Return `stacked` as uint8 tensors on the device with the channels last."""
     return [torch.from_numpy(batch).to(device) for batch in stacked(job)]
 
 
@@ -82,17 +83,17 @@ def torch_peer(
     needs: tuple[str, ...] = ("torchvision",),
     devices: tuple[str, ...] = ("cpu", "cuda"),
 ) -> Peer:
-    """A peer that takes `torch_batches`."""
+    """Return a peer that takes `torch_batches`."""
     return Peer(name, run, ("torch", *needs), torch_batches, devices, batches=True)
 
 
 def compiled_peer(function: Callable[[Any], Any]) -> Peer:
-    """``torch.compile`` of a function of one batch, built for each shape as it is first checked."""
+    """Return a peer that runs ``torch.compile`` on a function of one batch, for each shape."""
     compiled = cache(lambda: torch.compile(function, dynamic=False))
 
     def run(batches: list[Any]) -> Any:
         if len(batches) > 1:
-            raise Unsuited("on a ragged batch it would compile for each size")
+            raise UnsupportedRow("on a ragged batch it would compile for each size")
         return compiled()(batches[0])
 
     return torch_peer("torch.compile", run, (), ("cuda",))
@@ -111,20 +112,20 @@ def openvino_peer(run: Callable[[Job], Any]) -> Peer:
 
 
 def dali_peers(graph: Callable[[Any], Any], layout: str = "HWC") -> tuple[Peer, Peer]:
-    """One graph of operators on the CPU and on CUDA. Results lie in DALI's own buffers."""
+    """Return peers that run a graph on the CPU and on CUDA, into DALI's own buffers."""
 
     def on_host(job: Job) -> Any:
         return dali_pipeline(graph, layout, len(job), thread_count()).run(images=list(job))[0]
 
-    def on_card(batches: list[Any]) -> Any:
+    def on_gpu(batches: list[Any]) -> Any:
         images = batches[0] if len(batches) == 1 else [batch[0] for batch in batches]
-        card = batches[0].device.index
-        pipeline = dali_pipeline(graph, layout, len(images), thread_count(), card, "gpu")
+        gpu_index = batches[0].device.index
+        pipeline = dali_pipeline(graph, layout, len(images), thread_count(), gpu_index, "gpu")
         return pipeline.run(images=images)[0]
 
     return (
         Peer("DALI", on_host, ("nvidia.dali",), whole_job, batches=True),
-        torch_peer("DALI", on_card, ("nvidia.dali",), ("cuda",)),
+        torch_peer("DALI", on_gpu, ("nvidia.dali",), ("cuda",)),
     )
 
 
@@ -134,12 +135,12 @@ def dali_pipeline(
     layout: str | None,
     batch: int,
     threads: int,
-    card: int | None = None,
+    gpu_index: int | None = None,
     inputs: str = "cpu",
 ) -> Any:
-    """A pipeline that does all its work within ``run(images=...)``."""
-    in_the_call = {"prefetch_queue_depth": 1, "exec_async": False, "exec_pipelined": False}
-    pipeline = dali.Pipeline(batch, threads, device_id=card, **in_the_call)
+    """Return a pipeline that does all its work within ``run(images=...)``."""
+    synchronous = {"prefetch_queue_depth": 1, "exec_async": False, "exec_pipelined": False}
+    pipeline = dali.Pipeline(batch, threads, device_id=gpu_index, **synchronous)
     with pipeline:
         source = dali.fn.external_source(name="images", device=inputs, layout=layout, no_copy=True)
         pipeline.set_outputs(graph(source))
@@ -164,9 +165,16 @@ def torch_tensor(job: Job, device: str) -> Any:
     return torch.from_numpy(job[0])
 
 
-def cykooz_resizer(set_algorithm: Callable[[Any], None]) -> tuple[Any, Any]:
-    """A resizer and its options, which the calling thread has to itself."""
-    return _cykooz_resizer(set_algorithm, thread_count(), threading.get_ident())
+def cykooz_resize(
+    image: Any, size: Size, set_algorithm: Callable[[Any], None], box: Sequence[float] = ()
+) -> Array:
+    """Return the image, or its ``box``, resized by a resizer that belongs to this thread."""
+    resizer, options = _cykooz_resizer(set_algorithm, thread_count(), threading.get_ident())
+    if box:
+        options.crop_box = cykooz.CropBox(*box)
+    small = cykooz.ImageData(size[1], size[0], cykooz.PixelType.U8x3)
+    resizer.resize(image, small, options)
+    return np.frombuffer(small.get_buffer(), np.uint8).reshape(*size, 3)
 
 
 @cache

@@ -1,4 +1,4 @@
-"""The conditions of a run: setting them, and writing them down."""
+"""Sets and records the conditions of a run: threads, memory, processor and versions."""
 
 import ctypes
 import os
@@ -11,7 +11,7 @@ from importlib import metadata
 from pathlib import Path
 
 import samepix.runtime.threads
-from samepix.bench.libraries import PILLOW_SIMD, cv2, import_fault, torch
+from samepix.bench.libraries import PILLOW_SIMD, cv2, import_error, torch
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
 _PACKAGES = re.compile(
@@ -31,12 +31,12 @@ def keep_freed_memory() -> bool:
 
 
 def use_threads(count: int, modules: list[str]) -> None:
-    """Give samepix, and each of these modules that is installed, so many threads."""
+    """Set the thread count of samepix, and of each of these modules that is installed."""
     samepix.runtime.threads.set_threads(count)
     os.environ.update(thread_variables(count))
-    if "cv2" in modules and not import_fault(("cv2",)):
+    if "cv2" in modules and not import_error(("cv2",)):
         cv2.setNumThreads(count)
-    if "torch" in modules and not import_fault(("torch",)):
+    if "torch" in modules and not import_error(("torch",)):
         torch.set_num_threads(count)
 
 
@@ -45,13 +45,13 @@ def thread_variables(count: int) -> dict[str, str]:
 
 
 def all_threads() -> int:
-    """The cores that this process may use."""
+    """Return the number of cores that this process may use."""
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 @contextmanager
 def environment(variables: Mapping[str, str]) -> Iterator[None]:
-    """Set variables for the processes that start meanwhile."""
+    """Temporarily set environment variables, for the processes that are started."""
     before = {name: os.environ[name] for name in variables if name in os.environ}
     os.environ.update(variables)
     try:
@@ -63,13 +63,13 @@ def environment(variables: Mapping[str, str]) -> Iterator[None]:
 
 
 def is_software(description: str) -> bool:
-    """Whether a GPU device's description names a driver that computes on the CPU."""
+    """Return whether a GPU device's description names a driver that computes on the CPU."""
     drivers = "llvmpipe|lavapipe|softpipe|swiftshader|basic render|software"
     return re.search(drivers, description, re.IGNORECASE) is not None
 
 
 def cache_bytes() -> int:
-    """The size of the largest CPU cache, or 0 where the system does not say."""
+    """Return the size of the largest CPU cache, or 0 if the system does not report it."""
     sizes = [0]
     for path in Path("/sys/devices/system/cpu/cpu0/cache").glob("index*/size"):
         with suppress(OSError, ValueError):
@@ -85,11 +85,11 @@ def processor() -> str:
 
 
 def versions() -> dict[str, str]:
-    """The versions of Python, and of the installed packages that bear on the times."""
+    """Return the versions of Python, and of the installed packages that affect the times."""
     found = {"python": platform.python_version()}
     for package in metadata.distributions():
         if _PACKAGES.fullmatch(name := package.name or ""):
             found.setdefault(name.lower(), package.version)
-    if not import_fault((PILLOW_SIMD,)):
+    if not import_error((PILLOW_SIMD,)):
         found["pillow-simd"] = sys.modules[PILLOW_SIMD].Image.__version__
     return dict(sorted(found.items()))

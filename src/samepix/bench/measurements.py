@@ -1,14 +1,14 @@
-"""What has been seen of each contestant, and the turns in which they are timed."""
+"""Checks and times candidates. Their calls are interleaved in short bursts."""
 
 import random
 import statistics
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
-from samepix.bench.contestants import Contestant
+from samepix.bench.candidates import Candidate
 from samepix.bench.inputs import InputPool
 from samepix.bench.results import Timing
 from samepix.core.dtypes import Array
@@ -16,25 +16,27 @@ from samepix.runtime.threads import thread_count
 from samepix.tensor import Batch
 
 _MIN_ROUNDS = 3
-# A slow contestant's turn ends early, so that it does not take the row's time from the others.
-_LONGEST_TURN = 0.025
-_FAR_BEHIND = 3  # times the fastest peer's time
-_SPINNING = 0.005  # seconds for which some libraries' idle threads keep a core busy
+# A slow candidate's burst ends early, so that it does not use up the others' time.
+_MAX_BURST_SECONDS = 0.025
+_FAR_BEHIND = 3  # as a multiple of the fastest peer's time
+_SPIN_SECONDS = 0.005  # how long some libraries' idle threads keep a core busy
 
 
 class Measurements:
-    def __init__(self, contestant: Contestant, stock: InputPool, shared: bool = True) -> None:
-        self.contestant, self.stock = contestant, stock
-        self.supply = stock.supply(contestant.feed, contestant.place, shared)
+    """The times and the errors of one candidate on one row."""
+
+    def __init__(self, candidate: Candidate, pool: InputPool, shared: bool = True) -> None:
+        self.candidate, self.pool = candidate, pool
+        self.supply = pool.supply(candidate.feed, candidate.place, shared)
         self.seconds: list[float] = []
         self.device_seconds: list[float] = []
         self.compared = self.differing = 0
         self.max_error: float | None = 0.0
 
     def call(self, index: int) -> Any:
-        """Run one of the stock's jobs, untimed."""
-        contestant = self.contestant
-        return contestant.run(self.stock.fed(contestant.feed, contestant.place)[index])
+        """Run one of the pool's jobs, untimed."""
+        candidate = self.candidate
+        return candidate.run(self.pool.fed(candidate.feed, candidate.place)[index])
 
     def check(self, index: int, expected: Sequence[Array]) -> None:
         """Compare a job's result, which has a row for each of ``expected``, bit for bit."""
@@ -54,23 +56,23 @@ class Measurements:
                 self.max_error = max(self.max_error or 0.0, error) if known else None
 
     def time(self, given: Any) -> float:
-        """The seconds that one call takes."""
-        run, wait, clock = self.contestant.run, self.contestant.wait, time.perf_counter
+        """Return how many seconds one call takes."""
+        run, wait, clock = self.candidate.run, self.candidate.wait, time.perf_counter
         start = clock()
         run(given)
         if wait:
             wait()
         return clock() - start
 
-    def take_turn(self) -> None:
-        run, on_device, spent = self.contestant.run, self.contestant.on_device, 0.0
-        for count, given in enumerate(self.supply.turn()):
+    def time_burst(self) -> None:
+        run, on_device, spent = self.candidate.run, self.candidate.on_device, 0.0
+        for count, given in enumerate(self.supply.burst()):
             if on_device and count == 1:
                 self.device_seconds.append(on_device(run, given, self.seconds[-1]))
             else:
                 self.seconds.append(self.time(given))
                 spent += self.seconds[-1]
-            if spent > _LONGEST_TURN and (count or not on_device):
+            if spent > _MAX_BURST_SECONDS and (count or not on_device):
                 break
         self.supply.refill()
 
@@ -88,7 +90,7 @@ class Measurements:
         if floor and floor.device_seconds:
             over_floor = on_device and on_device / statistics.median(floor.device_seconds)
         return Timing(
-            name=self.contestant.name,
+            name=self.candidate.name,
             microseconds=round(self.median * 1e6, 1),
             calls=len(self.seconds),
             speed_over_fastest_peer=speed,
@@ -100,31 +102,38 @@ class Measurements:
         )
 
 
-def take_turns(
+def rounds(seconds: float) -> Iterator[int]:
+    """Count rounds of measurements until the time is up, with a minimum number of them."""
+    deadline, done = time.perf_counter() + seconds, 0
+    while done < _MIN_ROUNDS or time.perf_counter() < deadline:
+        yield done
+        done += 1
+
+
+def time_interleaved(
     fixed: Sequence[Measurements], peers: Sequence[Measurements], seconds: float
 ) -> None:
-    """Give everyone turns, in a new order each round, so that all meet the same noise.
+    """Time a burst of each candidate per round, in shuffled order, so that noise hits all alike.
 
-    A peer that is far behind the fastest leaves once it has had its share of the time.
+    A peer that is far slower than the fastest is dropped once it has had its share of the time.
     """
     order, shuffle = [*fixed, *peers], random.Random(0).shuffle
-    for tally in order:
-        tally.supply.refill()
-    deadline, share, rounds = time.perf_counter() + seconds, seconds / len(order), 0
-    while rounds < _MIN_ROUNDS or time.perf_counter() < deadline:
+    for measured in order:
+        measured.supply.refill()
+    share = seconds / len(order)
+    for _ in rounds(seconds):
         shuffle(order)
-        for tally in order:
+        for measured in order:
             if thread_count() > 1:
-                time.sleep(_SPINNING)
-            tally.take_turn()
-        rounds += 1
-        behind = _FAR_BEHIND * min((peer.median for peer in peers), default=0)
-        left = [peer for peer in peers if peer.median > behind and sum(peer.seconds) > share]
-        order = [tally for tally in order if tally not in left]
+                time.sleep(_SPIN_SECONDS)
+            measured.time_burst()
+        limit = _FAR_BEHIND * min((peer.median for peer in peers), default=0)
+        dropped = [peer for peer in peers if peer.median > limit and sum(peer.seconds) > share]
+        order = [measured for measured in order if measured not in dropped]
 
 
 def rows_of(result: Any, rank: int) -> list[Array]:
-    """Anyone's result as arrays on the host, one of so many axes for each image or region."""
+    """Return any library's result as host arrays of ``rank`` axes, one per image or region."""
     if hasattr(result, "as_cpu"):  # DALI's
         result = result.as_cpu()
         return [np.asarray(result[index]) for index in range(len(result))]

@@ -1,4 +1,4 @@
-"""OpenVINO's PrePostProcessor in front of a model that does nothing. Importing this needs it."""
+"""Runs OpenVINO's PrePostProcessor before an identity model. Importing this needs OpenVINO."""
 
 from collections.abc import Callable, Sequence
 from functools import cache
@@ -18,12 +18,12 @@ except DeviceError as error:
     raise ModuleNotFoundError(name="openvino") from error
 
 preprocess, Layout, Type = _library.preprocess, _library.Layout, _library.Type
-# Adds steps to the model's input. It is given the image's size, if they are built for just one.
+# Adds steps to the model's input. It is given the image's size, if they are built for one size.
 Steps = Callable[[Any, Any], None]
 
 
 def run(steps: Steps, side: int, images: Sequence[Array], size: Size | None = None) -> Array:
-    """The network's input for ``HWC`` images. It uses its own threads within each."""
+    """Return the network's input for ``HWC`` images. OpenVINO uses its own threads on each."""
     request = _request(steps, side, size, thread_count())
     output = np.empty((len(images), 1, 3, side, side), np.float32)
     for image, target in zip(images, output, strict=True):
@@ -43,6 +43,6 @@ def _request(steps: Steps, side: int, size: Size | None, threads: int) -> Any:
     settings = {
         "INFERENCE_NUM_THREADS": threads,
         "INFERENCE_PRECISION_HINT": "f32",
-        "ENABLE_CPU_PINNING": False,  # the thread is every contestant's
+        "ENABLE_CPU_PINNING": False,  # the other candidates run on this thread too
     }
     return _library.Core().compile_model(processor.build(), "CPU", settings).create_infer_request()

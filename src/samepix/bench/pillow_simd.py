@@ -1,4 +1,4 @@
-"""Pillow-SIMD, which installs as ``PIL``, loaded under another name from a folder of its own."""
+"""Loads Pillow-SIMD, which also installs as ``PIL``, from its own folder under another name."""
 
 import importlib
 import importlib.util

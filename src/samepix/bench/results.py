@@ -1,22 +1,22 @@
-"""What a run found. `dataclasses.asdict` of a `BenchReport` is its JSON."""
+"""The results of a run. `dataclasses.asdict` of a `BenchReport` is its JSON."""
 
 from dataclasses import dataclass, field
 
 
 @dataclass(frozen=True)
 class Timing:
-    """One contestant on one row. Where its output was not compared, those three fields are None."""
+    """One candidate on one row. A field that was not measured is None."""
 
     name: str
     microseconds: float  # the median call
     calls: int
-    speed_over_fastest_peer: float | None
-    time_over_floor: float | None  # of device times, where both have one
-    exact: bool | None
-    differing: float | None  # the share of values that are not the exact library's
-    max_error: float | None
+    speed_over_fastest_peer: float | None = None
+    time_over_floor: float | None = None  # of device times, where both have one
+    exact: bool | None = None
+    differing: float | None = None  # the fraction of values that differ from the oracle's
+    max_error: float | None = None
     peak_bytes: int | None = None
-    device_microseconds: float | None = None  # between two events on the card
+    device_microseconds: float | None = None  # between two events on the GPU
 
 
 @dataclass(frozen=True)
@@ -31,10 +31,10 @@ class Result:
     samepix: Timing
     peers: list[Timing]  # the fastest first
     floor: Timing | None
-    skipped: dict[str, str]  # why, for each peer that did not race
+    skipped: dict[str, str]  # the reason for each peer that did not run
     threads: int = 1
-    yardsticks: list[Timing] = field(default_factory=list)  # timed in the same turns, but no peers
-    figures: dict[str, float] = field(default_factory=dict)  # what follows from those
+    yardsticks: list[Timing] = field(default_factory=list)  # also timed, but not peers
+    figures: dict[str, float] = field(default_factory=dict)  # derived from the yardsticks
 
 
 @dataclass(frozen=True)

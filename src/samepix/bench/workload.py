@@ -1,4 +1,4 @@
-"""What a workload is: a pipeline, input sizes, the exact answer, and the peers that race it."""
+"""Defines a workload: a pipeline, its input sizes, its oracle, and the peers to compare with."""
 
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -15,10 +15,11 @@ from samepix.core.dtypes import Array
 from samepix.core.geometry import Size
 from samepix.pipeline import Pipeline
 
-# The images of one call, or with regions, its one image and then those.
+# The images of one call; or if it has regions, its one image and then the regions.
 Job = Sequence[Any]
+# Converts a job to a library's own container on a device.
 Feed = Callable[[Job, str], Any]
-# Draws so many boxes or matrices for an image of some size.
+# Draws a number of random boxes or matrices for an image of a given size.
 Regions = Callable[[np.random.Generator, Size, int], Array]
 UHD = 2160, 3840
 
@@ -27,21 +28,21 @@ def first_array(job: Job, device: str) -> Any:
     return job[0]
 
 
-class Unsuited(Exception):
-    """Raised by a peer that cannot do this row; the message is the reason for skipping it."""
+class UnsupportedRow(Exception):
+    """Raised by a peer that cannot run this row; the message is the reason for skipping it."""
 
 
 @dataclass(frozen=True)
 class Peer:
-    """Another library's way to do a workload.
+    """Another library's implementation of a workload.
 
     Args:
         run: The timed call. It returns an array or tensor.
         needs: The modules without which it is skipped.
         feed: Puts a job into the library's own container on a device. This is not timed.
-        devices: The kinds of device that it races on.
+        devices: The kinds of device that it runs on.
         batches: Whether it takes a whole job. If not, it is fed and called for each image.
-        one_size: Whether it compiles for each size, and so stays out of rows of new sizes.
+        one_size: Whether it compiles for each size, and so is skipped in rows with new sizes.
     """
 
     name: str
@@ -58,14 +59,14 @@ class Scenario:
     """The inputs of one row of the table.
 
     Args:
-        sizes: Gives an endless run of image sizes.
-        gpu_batch: The images in one call on a GPU; 0 leaves the row out there.
+        sizes: Returns an endless iterator of image sizes.
+        gpu_batch: The number of images in one call on a GPU. With 0, the row is skipped there.
         on_host: Whether the row runs on ``cpu`` and ``reference``.
         new_sizes: Whether the sizes differ at every call. Regions always do.
-        host_batch: The images in one call on the host. With regions, both batches count those.
+        host_batch: The same on the host. If there are regions, both batch sizes count regions.
         memory: Where the inputs are when a call on a GPU starts.
-        hot: Whether few inputs stay in the cache, and a call on CUDA is not waited for.
-        needs_cuda: Whether it is left out on other GPUs.
+        hot: Whether the inputs stay in the cache, and calls on CUDA are not waited for.
+        needs_cuda: Whether the row is skipped on other GPUs.
     """
 
     name: str
@@ -74,7 +75,7 @@ class Scenario:
     on_host: bool = True
     new_sizes: bool = False
     host_batch: int = 1
-    memory: Literal["card", "pinned", "pageable"] = "card"
+    memory: Literal["gpu", "pinned", "pageable"] = "gpu"
     hot: bool = False
     needs_cuda: bool = False
 
@@ -84,24 +85,28 @@ class Scenario:
         return self.gpu_batch > 0 and (traits_of(device).is_cuda or not self.needs_cuda)
 
 
-def one_size(height: int, width: int, *, gpu_batch: int = 0, on_host: bool = True) -> Scenario:
-    """The frames of a video."""
-    return Scenario(f"{height}x{width}", lambda: cycle([(height, width)]), gpu_batch, on_host)
+def repeating(name: str, *sizes: tuple[int, ...], **settings: Any) -> Scenario:
+    """Return a row that cycles through these sizes."""
+    return Scenario(name, lambda: cycle(sizes), **settings)
+
+
+def one_size(height: int, width: int, **settings: Any) -> Scenario:
+    """Return a row of a video's frames."""
+    return repeating(f"{height}x{width}", (height, width), **settings)
 
 
 @cache
 def _shuffled(*sides: range) -> Iterator[tuple[int, ...]]:
-    """One run for the process, so that no row or device meets the sizes of an earlier one."""
+    """Yield sizes from one iterator per process, so that no row repeats an earlier row's."""
     lengths = [len(side) for side in sides]
     order = np.random.default_rng(0).permutation(math.prod(lengths))
     for index in cycle(order):
-        yield tuple(
-            side[at] for side, at in zip(sides, np.unravel_index(index, lengths), strict=True)
-        )
+        indices = np.unravel_index(index, lengths)
+        yield tuple(side[at] for side, at in zip(sides, indices, strict=True))
 
 
 def any_size(name: str, *sides: range) -> Scenario:
-    """Every size with its sides in these ranges, in random order, before any comes again."""
+    """Return a row that uses every size in these ranges, in random order, before any repeats."""
     return Scenario(name, lambda: _shuffled(*sides), new_sizes=True)
 
 
@@ -111,12 +116,12 @@ LARGE_PHOTOS = any_size("large", range(980, 1181), range(1770, 2071))
 
 
 def as_batch(row: Scenario, images: int) -> Scenario:
-    """The same inputs on the host, so many in a call."""
+    """Return a row with the same inputs on the host, ``images`` at a time."""
     return replace(row, name="batch", host_batch=images, gpu_batch=0, on_host=True)
 
 
 def from_host(row: Scenario) -> tuple[Scenario, Scenario]:
-    """The same batch on a GPU, with its upload."""
+    """Return rows with the same batch on a GPU, whose times include the upload."""
     return (
         replace(row, name="pinned", memory="pinned", on_host=False, needs_cuda=True),
         replace(row, name="pageable", memory="pageable", on_host=False),
@@ -124,8 +129,8 @@ def from_host(row: Scenario) -> tuple[Scenario, Scenario]:
 
 
 @dataclass(frozen=True)
-class Apart:
-    """Conditions that libraries read only as they load, so that they need another process."""
+class Subprocess:
+    """Settings that libraries read only when they are imported, and so need a new process."""
 
     environment: tuple[tuple[str, str], ...] = ()
     all_threads: bool = False
@@ -133,47 +138,48 @@ class Apart:
 
 @dataclass(frozen=True)
 class Workload:
-    """One job at several sizes.
+    """One task, at several input sizes.
 
     Args:
         format: The pixel format of the inputs.
-        exact: The peer whose bytes the pipeline promises. It races too. Without it, outputs
-            are held against the ``reference`` device.
-        needed_bytes: How much of an input of some size the result depends on; None for no floor.
-        host_call: For a device on the host, what is timed if that is more than the pipeline.
-        own: What is timed on every device, if it is not the pipeline's call at all.
-        needs: The modules without which the workload is left out.
+        exact: The peer whose bytes the pipeline promises. It is timed too. Without it, outputs
+            are tested against the ``reference`` device.
+        needed_bytes: Returns how many bytes of an input the result depends on. None means no floor.
+        host_call: Returns the call to time on a host device, if it does more than the pipeline.
+        custom_call: The call to time on every device, in place of the pipeline's.
+        needs: The modules without which the workload is skipped.
         axes: For inputs without a format. Their sizes are whole shapes, and results are ragged.
         regions: Draws the boxes or matrices, if each call takes regions of one image.
-        race: Its own way to run a row, given the device, seconds and threads. These are whole
-            networks, and so are left out on a software driver.
-        make: Gives an input of some size, where that is not an array of random bytes.
-        floors: Work that no contestant can avoid, where that is more than moving bytes. The
-            floor is the fastest of them that gives what the first one does.
-        study: Runs a row for so many seconds, if it measures more than the plain race does.
-        fault: Says why the workload means nothing on this machine, if so.
-        share: The part of the run's seconds that each of its rows gets.
+        custom_run: Runs a row in its own way, given the device, seconds and threads. Such rows are
+            whole networks, so they are skipped on a software driver.
+        make: Returns an input of a given size, if that is not an array of random bytes.
+        floors: Work that no candidate can avoid, if that is more than moving bytes. The
+            floor is the fastest of them whose output equals the first one's.
+        study: Runs a row for a number of seconds, if it measures more than `run_row` does.
+        subprocess: The settings of the process that it runs in, if it needs its own.
+        why_unavailable: Returns why the workload cannot run on this machine, or None.
+        time_share: The fraction of the run's seconds that each of its rows gets.
     """
 
     name: str
     pipeline: Pipeline
     format: str | None
     rows: tuple[Scenario, ...]
-    exact: Peer | None
-    peers: tuple[Peer, ...]
-    needed_bytes: Callable[[Size], int] | None
+    exact: Peer | None = None
+    peers: tuple[Peer, ...] = ()
+    needed_bytes: Callable[[Size], int] | None = lambda size: size[0] * size[1] * 3
     host_call: Callable[[str], Callable[[Array], Any]] | None = None
-    own: Peer | None = None
+    custom_call: Peer | None = None
     needs: tuple[str, ...] = ()
     axes: str | None = None
     regions: Regions | None = None
-    race: Callable[[Scenario, str, float, int], Result] | None = None
+    custom_run: Callable[[Scenario, str, float, int], Result] | None = None
     make: Callable[[Size], Any] | None = None
     floors: tuple[Peer, ...] = ()
     study: Callable[["Workload", Scenario, str, float], Result] | None = None
-    apart: Apart | None = None
-    fault: Callable[[], str | None] | None = None
-    share: float = 1
+    subprocess: Subprocess | None = None
+    why_unavailable: Callable[[], str | None] = lambda: None
+    time_share: float = 1
 
     def peers_on(self, device: str) -> list[Peer]:
         kind = device.partition(":")[0] if traits_of(device).is_gpu else "cpu"
@@ -183,5 +189,5 @@ class Workload:
         return next(row for row in self.rows if row.name == name)
 
     def without_peers(self) -> "Workload":
-        """The exact library still checks the output."""
+        """Return the workload with no peers to time. The oracle still checks the output."""
         return replace(self, exact=self.exact and replace(self.exact, devices=()), peers=())

@@ -54,6 +54,11 @@ def _renew_pool() -> None:
 in_each_child(_renew_pool)
 
 
+def empty_pool() -> None:
+    """Free the idle blocks."""
+    _pool.clear()
+
+
 def allocate(nbytes: int) -> tuple[int, object]:
     lease = _pool.take(nbytes)
     return lease.handle[0], lease

@@ -1,4 +1,4 @@
-"""Pixels to text with PP-OCR's models, on any device."""
+"""Text recognition with PP-OCR's models, on any device."""
 
 from samepix.errors import DeviceError, install_hint
 

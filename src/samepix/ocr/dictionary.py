@@ -18,35 +18,36 @@ _NOT_AN_ENTRY = re.compile(r'\S\s+\S|\x00|^".+"$')  # columns, UTF-16, or a spre
 def alphabet(recogniser: onnx.ModelProto, path: Path, dictionary: Dictionary | None) -> list[str]:
     """Return each class's text: the blank, the dictionary's entries, then a space."""
     metadata = {entry.key: entry.value for entry in recogniser.metadata_props}
-    own = _lines(metadata["character"]) if "character" in metadata else None
+    embedded = _lines(metadata["character"]) if "character" in metadata else None
     file = dictionary if isinstance(dictionary, str | os.PathLike) else None
     if file is not None:
         entries = _read(file)
     elif isinstance(dictionary, Sequence) and all(isinstance(line, str) for line in dictionary):
         entries = list(map(_entry, dictionary))
     elif dictionary is not None:
-        raise InputError("dictionary is the name of a text file, or a list of strings")
-    elif own is not None:
-        entries = own
+        raise InputError("dictionary must be the name of a text file, or a list of strings")
+    elif embedded is not None:
+        entries = embedded
     else:
         raise InputError(
             "the model has no 'character' in its metadata",
-            hint="give its dictionary, a text file with one entry a line",
+            hint="give its dictionary, a text file with one entry per line",
             file=path,
         )
     classes = recogniser.graph.output[0].type.tensor_type.shape.dim[-1].dim_value
     if classes > 0:
-        # Some are trained without the space, but one line more may be a heading or a blank's name.
+        # Some models are trained without the space class, so they have one more entry. But an
+        # extra line that is longer than a character is more likely a heading or the blank's name.
         needed, written = classes - 2, _trimmed(entries)
-        if own is not None and dictionary is not None:
-            needed = max(needed, len(_trimmed(own)))
-        elif all(len(entry) == 1 for entry in written[:1] + written[-1:]):
-            needed += len(written) == needed + 1
+        if embedded is not None and dictionary is not None:
+            needed = max(needed, len(_trimmed(embedded)))
+        elif len(written) == needed + 1 and all(len(x) == 1 for x in written[:1] + written[-1:]):
+            needed += 1
         # Blank lines at the end are padding, except where the model has a class for a space there.
         if not len(written) <= needed <= len(entries):
             raise InputError(
                 f"the dictionary has {len(written)} entries, but {shown(path)} needs {needed}, "
-                "beside the blank and the space",
+                "besides the blank and the space",
                 hint="give the one that it was trained with",
                 file=file,
             )
@@ -73,19 +74,19 @@ def _read(file: str | os.PathLike[str]) -> list[str]:
         if _NOT_AN_ENTRY.search(entry):
             raise InputError(
                 f"line {number} of the dictionary, {brief(entry)}, is not a single entry",
-                hint="save it as UTF-8 with one entry a line, without quotes or other columns",
+                hint="save it as UTF-8 with one entry per line, without quotes or other columns",
                 file=file,
             )
     return entries
 
 
 def _lines(text: str) -> list[str]:
-    """Not `str.splitlines`, which also splits at characters that a dictionary may hold."""
+    """Return the entries. `str.splitlines` would also split at characters that can be entries."""
     return list(map(_entry, re.split(r"\r*\n|\r", text.rstrip("\r\n"))))
 
 
 def _entry(line: str) -> str:
-    """Strip the white space round an entry, unless the entry is itself a space of some kind."""
+    """Strip the whitespace around an entry, unless the entry is itself a space of some kind."""
     return line.strip() or line.strip(_PADDING) or line.strip("\r\n")[:1]
 
 

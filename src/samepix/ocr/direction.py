@@ -1,4 +1,7 @@
-"""Decides which way up a line is, from its own readings and those of the page's other lines."""
+"""Decides each line's rotation, from its own readings and those of the page's other lines.
+
+A rotation is a number of anticlockwise 90-degree steps, from 0 to 3.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,13 +11,13 @@ import numpy as np
 
 from samepix.core.dtypes import Array
 
-SURE, GARBLED = 0.95, 0.9  # scores
-LONG = 4  # the aspect past which the classifier sees a line squeezed
-OBLONG = 1.5  # the aspect from which a box's shape says which way its text runs
+CONFIDENT, GARBLED = 0.95, 0.9  # thresholds of a reading's score
+LONG_ASPECT = 4  # the aspect ratio above which the classifier's input squeezes a line
+OBLONG = 1.5  # the aspect ratio from which a box's shape shows the direction of its text
 # Margins between the scores of two readings.
-_SURER, _MUCH_SURER, _FAR_SURER = 0.005, 0.1, 0.3
+_SMALL_MARGIN, _MEDIUM_MARGIN, _LARGE_MARGIN = 0.005, 0.1, 0.3
 _MAJORITY = 2 / 3
-# Turned over, each of these can pass for a character.
+# Each of these still looks like a character when it is upside down.
 _REVERSIBLE = frozenset("01256789HILMNOSWXZbdlnopqsuxz一二三十口日目田中王工回申由甲士干")
 
 
@@ -24,68 +27,72 @@ class Reading(NamedTuple):
 
 
 @dataclass
-class Candidates:
-    """One line's readings, by the anticlockwise quarter turns that its crop was given.
+class LineReadings:
+    """One line's readings, by the rotation that was applied to its crop.
 
     Attributes:
-        lying: The turns that lay the crop on its longer side: 1 for a tall box, and else 0.
-        aspect: The width over the height of the crop as it then lies.
+        base: The rotation that makes the crop horizontal: 1 for a tall box, and otherwise 0.
+        aspect: The width over the height of the crop after that rotation.
     """
 
-    lying: int
+    base: int
     aspect: float
     readings: dict[int, Reading]
 
     @property
-    def turns(self) -> int:
-        """The line's direction, judged without the rest of the page."""
-        return self.lying + 2 * (self._gain > _SURER)
+    def rotation(self) -> int:
+        """The line's rotation, judged without the rest of the page."""
+        return self.base + 2 if self._gain > _SMALL_MARGIN else self.base
 
     @property
     def _gain(self) -> float:
-        """How much surer it reads turned over, or 0 if that was not tried."""
-        first = self.readings[self.lying]
-        return self.readings.get(self.lying + 2, first).score - first.score
+        """How much higher the score is upside down, or 0 if that was not tried."""
+        first = self.readings[self.base]
+        return self.readings.get(self.base + 2, first).score - first.score
 
     @property
-    def shows_direction(self) -> bool:
-        """Whether it would not read as well another way up, as ``86`` or one character would."""
-        text = self.readings[self.turns].text.strip()
+    def has_clear_rotation(self) -> bool:
+        """Whether it reads well in only one rotation, unlike ``86`` or a single character."""
+        text = self.readings[self.rotation].text.strip()
         is_one_way = any(each.isalnum() and each not in _REVERSIBLE for each in text)
-        is_one_way = is_one_way or abs(self._gain) > _MUCH_SURER
+        is_one_way = is_one_way or abs(self._gain) > _MEDIUM_MARGIN
         return is_one_way and len(text) > 1 and self.aspect >= OBLONG
 
-    def needs(self, turns: int) -> bool:
-        """Return whether it is still to be read this way. A long line cannot run across itself."""
-        return turns not in self.readings and (turns % 2 == self.lying or self.aspect <= LONG)
+    def needs(self, rotation: int) -> bool:
+        """Return whether this rotation must still be tried. A long line is never read sideways."""
+        return rotation not in self.readings and (
+            rotation % 2 == self.base or self.aspect <= LONG_ASPECT
+        )
 
-    def best(self, page_turns: int) -> Reading:
-        """Return the reading in the page's direction, unless the line's own is clearly better."""
-        own = self.readings[self.turns]
-        other = self.readings.get(page_turns, own)
-        margin = _SURER if self.shows_direction else _FAR_SURER
-        # Read the wrong way, a short line may lose characters and still score well.
-        is_fuller = len(own.text.strip()) > len(other.text.strip())
-        is_fuller = is_fuller and own.score > max(SURE, other.score - _SURER)
-        return own if is_fuller or own.score > other.score + margin else other
+    def best(self, page_rotation: int) -> Reading:
+        """Return the reading in the page's rotation, unless the line's own is clearly better."""
+        own = self.readings[self.rotation]
+        other = self.readings.get(page_rotation, own)
+        margin = _SMALL_MARGIN if self.has_clear_rotation else _LARGE_MARGIN
+        # In the wrong rotation, a short line may lose characters and still score well.
+        is_longer = len(own.text.strip()) > len(other.text.strip())
+        is_longer = is_longer and own.score > max(CONFIDENT, other.score - _SMALL_MARGIN)
+        return own if is_longer or own.score > other.score + margin else other
 
 
-def page_turns(lines: Sequence[Candidates], quads: Array) -> list[int]:
-    """Return the page's direction at each line.
+def page_rotations(lines: Sequence[LineReadings], quads: Array) -> list[int]:
+    """Return the page's rotation at each line.
 
-    That is the direction of most of its text, or where it mixes directions, of the nearest line
-    that shows one. With no such line, the page is taken to be upright.
+    That is the rotation of most of its text or, if the page mixes rotations, of the nearest line
+    whose rotation is clear. If there is no such line, the page is assumed to be upright.
     """
-    turns = np.array([line.turns for line in lines], int)
-    readings = [line.readings[line.turns] for line in lines]
+    rotations = np.array([line.rotation for line in lines], int)
+    readings = [line.readings[line.rotation] for line in lines]
     voters = [
-        n for n, line in enumerate(lines) if line.shows_direction and readings[n].score >= GARBLED
+        n
+        for n, line in enumerate(lines)
+        if line.has_clear_rotation and readings[n].score >= GARBLED
     ]
     if not voters:
         return [0] * len(lines)
-    votes = np.bincount(turns[voters], [len(readings[n].text) for n in voters])
+    votes = np.bincount(rotations[voters], [len(readings[n].text) for n in voters])
     if votes.max() >= _MAJORITY * votes.sum():
         return [int(votes.argmax())] * len(lines)
     low, high = quads[voters].min(axis=1), quads[voters].max(axis=1)
     gaps = (np.linalg.norm(at - at.clip(low, high), axis=1) for at in quads.mean(axis=1))
-    return [int(turns[voters[gap.argmin()]]) for gap in gaps]
+    return [int(rotations[voters[gap.argmin()]]) for gap in gaps]

@@ -1,4 +1,4 @@
-"""From whatever was given to the BGR page that is searched and cut, on the device."""
+"""Converts an input to the BGR page, on the device, that lines are detected in and cropped from."""
 
 import io
 import os
@@ -25,7 +25,7 @@ _WITH_ALPHA = Pipeline(Convert("bgra", source="bgr"), Layout("HWC"))
 
 
 def as_image(source: Any) -> Image:
-    """One 8-bit image, where it is. Bare arrays are taken for BGR."""
+    """Return the input as one image, without moving it. Bare arrays are assumed to be BGR."""
     if isinstance(source, list | tuple):
         raise InputError("a Reader takes one page at a time", hint="call it for each")
     input_type = classify(source)
@@ -56,16 +56,16 @@ def _refuse_several_pages(source: Any) -> None:
             )
 
 
-def linear(**size: Any) -> Resize:
-    """PP-OCR's resize to whole strides."""
+def resize_to_stride(**size: Any) -> Resize:
+    """Return PP-OCR's resize, whose result has sides that are multiples of the stride."""
     return Resize(
         **size, multiple_of=STRIDE, rounding="paddleocr", filter="bilinear", like="opencv"
     )
 
 
-def prepared(image: Image, settings: ReaderSettings, device: str) -> Tensor:
-    """The page within the side limits. This is the one upload."""
-    ops: list[Op] = [Convert("bgr", source="bgr", background=backdrop(image)), Layout("HWC")]
+def prepare(image: Image, settings: ReaderSettings, device: str) -> Tensor:
+    """Return the page, resized to within the side limits. This is the only upload."""
+    ops: list[Op] = [Convert("bgr", source="bgr", background=best_background(image)), Layout("HWC")]
 
     def size() -> tuple[int, ...]:
         shapes = Pipeline(*ops).shapes(image)
@@ -74,9 +74,9 @@ def prepared(image: Image, settings: ReaderSettings, device: str) -> Tensor:
         return shapes[0][:2]
 
     if max(size()) > settings.max_side:
-        ops.append(linear(longer=settings.max_side))
+        ops.append(resize_to_stride(longer=settings.max_side))
     if min(size()) < settings.min_side:
-        ops.append(linear(shorter=settings.min_side, longer=settings.max_side))
+        ops.append(resize_to_stride(shorter=settings.min_side, longer=settings.max_side))
     height, width = size()
     if height <= _STRIP_HEIGHT or width > _STRIP_ASPECT * height:
         rows = max(width // _STRIP_ASPECT, _STRIP_HEIGHT) - (height + 1) // 2
@@ -89,8 +89,8 @@ def prepared(image: Image, settings: ReaderSettings, device: str) -> Tensor:
     return page
 
 
-def backdrop(image: Image) -> int | None:
-    """The gray to put behind an image with alpha: the one that hides least of what is drawn."""
+def best_background(image: Image) -> int | None:
+    """Return the gray level to put behind an image with alpha, which hides the fewest pixels."""
     bare_alpha = image.format is None and Pipeline(Layout("HWC")).shapes(image)[0][2:] == (4,)
     if image.format not in ("rgba", "bgra") and not bare_alpha:
         return None

@@ -1,4 +1,4 @@
-"""What a `Reader` can be told."""
+"""Validates the settings of a `Reader`."""
 
 from dataclasses import dataclass
 
@@ -34,7 +34,7 @@ class ReaderSettings:
         for name in ("threshold", "box_threshold", "turn_threshold", "min_score"):
             if not 0 <= number(name, getattr(self, name)) <= 1:
                 raise PipelineError(
-                    f"{name} is a probability, so from 0 to 1, not {getattr(self, name)}"
+                    f"{name} is a probability from 0 to 1, not {getattr(self, name)}"
                 )
         if not 0 < number("grow", self.grow) <= 100:
             raise PipelineError(f"grow must be above 0 and at most 100, not {self.grow}")

@@ -1,4 +1,4 @@
-"""Rows that ask something other than who is fastest. Workloads of one name here make one table."""
+"""Rows that measure something other than speed against peers. Those of one name form a table."""
 
 from samepix.bench.studies import avx2, growth, novelty, overhead, start, threads
 

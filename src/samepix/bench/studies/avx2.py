@@ -1,10 +1,10 @@
-"""The main rows without AVX-512, for samepix and for each peer that has a switch."""
+"""Runs the main rows without AVX-512, for samepix and for each peer that can disable it."""
 
-from samepix.bench.studies.borrowing import borrowed
-from samepix.bench.workload import Apart
+from samepix.bench.studies.derived_rows import derive_rows
+from samepix.bench.workload import Subprocess
 from samepix.kernels.lang.isa import ISA_VARIABLE, supported_isas
 
-# Pillow-SIMD and cykooz.resizer have nothing wider. DALI and kornia-rs have no switch.
+# Pillow-SIMD and cykooz.resizer use nothing wider. DALI and kornia-rs have no switch.
 SWITCHES = {
     ISA_VARIABLE: "avx2",
     "OPENCV_CPU_DISABLE": "AVX512-SKX,AVX512-ICL",
@@ -14,7 +14,7 @@ SWITCHES = {
     "ONEDNN_MAX_CPU_ISA": "AVX2",  # torch's convolutions, and OpenVINO
 }
 
-STUDY = borrowed(
+STUDY = derive_rows(
     "avx2",
     [
         *("W1:photos", "W1:1080x1920", "W1:720x1280"),
@@ -23,6 +23,6 @@ STUDY = borrowed(
         *("W5:1080x1920", "W5-letterbox:1080x1920", "W5-clip:1080x1920", "W5-affine:1080x1920"),
         *("W7:clip-thumbnails", "W7:clip-photos"),
     ],
-    apart=Apart(tuple(SWITCHES.items())),
-    fault=lambda: None if "avx2" in supported_isas() else "this processor has no AVX2",
+    subprocess=Subprocess(tuple(SWITCHES.items())),
+    why_unavailable=lambda: None if "avx2" in supported_isas() else "this processor has no AVX2",
 )

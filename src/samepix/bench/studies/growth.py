@@ -1,27 +1,26 @@
-"""Time and memory at ten times the pixels or the batch, over those at the usual size."""
+"""Measures time and memory at ten times the pixels or the batch, relative to the usual size."""
 
 import math
 import tracemalloc
 from dataclasses import replace
 from functools import partial
-from itertools import cycle
 
 from samepix.bench.measurements import Measurements
-from samepix.bench.race import Race
 from samepix.bench.results import Result
-from samepix.bench.workload import Scenario, Workload
+from samepix.bench.runner import RowRunner
+from samepix.bench.workload import Scenario, Workload, repeating
 from samepix.bench.workloads import WORKLOADS
 from samepix.devices import host
 
-TIMES = 10
+_FACTOR = 10
 
 
-def _peak_bytes(tally: Measurements) -> int:
-    """The most that one call allocates, result included, when nothing is there for it to reuse."""
-    host._pool.clear()
+def _peak_bytes(measured: Measurements) -> int:
+    """Return the peak memory of one call, including its result, when the pool is empty."""
+    host.empty_pool()
     tracemalloc.start()
     try:
-        tally.call(0)
+        measured.call(0)
         return tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
@@ -30,7 +29,7 @@ def _peak_bytes(tally: Measurements) -> int:
 def _study(
     usual_row: Scenario, workload: Workload, row: Scenario, device: str, seconds: float
 ) -> Result:
-    large, usual = Race(workload, row, device), Race(workload, usual_row, device).ours
+    large, usual = RowRunner(workload, row, device), RowRunner(workload, usual_row, device).ours
     result = large.run(seconds, [usual])
     peak, usual_peak = _peak_bytes(large.ours), _peak_bytes(usual)
     return replace(
@@ -44,14 +43,14 @@ def _study(
     )
 
 
-def grown(workload: Workload, usual: Scenario) -> Workload:
-    """With ten times the batch of a row that has one, and otherwise ten times its pixels."""
+def _enlarged(workload: Workload, usual: Scenario) -> Workload:
+    """Return the workload with ten times the row's batch, or if it has none, its pixels."""
     if usual.host_batch > 1:
-        row = replace(usual, name=f"{workload.name}-batch", host_batch=TIMES * usual.host_batch)
+        row = replace(usual, name=f"{workload.name}-batch", host_batch=_FACTOR * usual.host_batch)
     else:
-        size = [2 * round(side * math.sqrt(TIMES) / 2) for side in next(usual.sizes())]
-        row = Scenario(f"{workload.name}-pixels", lambda: cycle([tuple(size)]))
-    # Only the first decoder, since all would take minutes.
+        size = [2 * round(side * math.sqrt(_FACTOR) / 2) for side in next(usual.sizes())]
+        row = repeating(f"{workload.name}-pixels", tuple(size))
+    # Only the first floor is kept, because timing every decoder would take minutes.
     return replace(
         workload.without_peers(),
         name="growth",
@@ -62,7 +61,7 @@ def grown(workload: Workload, usual: Scenario) -> Workload:
 
 
 STUDY = tuple(
-    grown(WORKLOADS[name], WORKLOADS[name].row(row))
+    _enlarged(WORKLOADS[name], WORKLOADS[name].row(row))
     for name, row in [
         *(("W1", "1080x1920"), ("W2", "1080x1920"), ("W4", "1080x1920")),
         *(("W1", "batch"), ("W2", "batch"), ("W6", "batch")),

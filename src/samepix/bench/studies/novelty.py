@@ -1,4 +1,4 @@
-"""What a new size, box or matrix adds: each call is followed by one that repeats its geometry."""
+"""Measures the cost of a new size, box or matrix, by timing each geometry twice in a row."""
 
 import statistics
 import sys
@@ -7,10 +7,10 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-from samepix.bench.inputs import TURN
-from samepix.bench.race import Race
+from samepix.bench.inputs import BURST
 from samepix.bench.results import Result
-from samepix.bench.studies.borrowing import borrowed
+from samepix.bench.runner import RowRunner
+from samepix.bench.studies.derived_rows import derive_rows
 from samepix.bench.workload import PHOTOS, Scenario, Workload
 from samepix.bench.workloads import imagenet
 from samepix.ops import Layout, Normalize, Patchify, Resize, Tile
@@ -18,7 +18,7 @@ from samepix.pipeline import Pipeline
 
 
 def python_calls(run: Callable[[Any], Any], given: Any) -> int:
-    """How many functions, Python's and C's, the interpreter calls for ``run(given)``."""
+    """Return how many Python and C functions the interpreter calls for ``run(given)``."""
     events: list[str] = []
     before = sys.getprofile()
     sys.setprofile(lambda frame, event, argument: events.append(event))
@@ -26,37 +26,37 @@ def python_calls(run: Callable[[Any], Any], given: Any) -> int:
         run(given)
     finally:
         sys.setprofile(before)
-    return events.count("call") + events.count("c_call") - 1  # less the last `setprofile`
+    return events.count("call") + events.count("c_call") - 1  # minus the last `setprofile`
 
 
 def _study(workload: Workload, row: Scenario, device: str, seconds: float) -> Result:
-    race = Race(workload, row, device)
-    stock, new, repeated = race.stock, race.ours, race.entered(race.ours.contestant)
-    _, run, feed, place, *_ = new.contestant
+    runner = RowRunner(workload, row, device)
+    pool, new, repeated = runner.pool, runner.ours, runner.add(runner.ours.candidate)
+    run, feed, place = new.candidate.run, new.candidate.feed, new.candidate.place
     deadline = time.perf_counter() + seconds
     while not new.seconds or time.perf_counter() < deadline:
-        geometries = [stock.draw() for _ in range(TURN + 1)]
-        inputs = [feed(stock.job(each), place) for each in geometries for _ in range(2)]
+        geometries = [pool.draw() for _ in range(BURST + 1)]
+        inputs = [feed(pool.job(each), place) for each in geometries for _ in range(2)]
         # The first pair is dropped: it brings the code and the output back into the cache.
         times = [new.time(given) for given in inputs][2:]
         new.seconds += times[::2]
         repeated.seconds += times[1::2]
-    calls = [python_calls(run, feed(stock.job(stock.draw()), place)) for _ in range(TURN)]
+    calls = [python_calls(run, feed(pool.job(pool.draw()), place)) for _ in range(BURST)]
     extra = statistics.median(a - b for a, b in zip(new.seconds, repeated.seconds, strict=True))
     return replace(
-        race.result(),
+        runner.result(),
         yardsticks=[replace(repeated.timing(), name="samepix, repeated")],
         figures={
-            "microseconds more for each new one": round(extra / race.batch * 1e6, 2),
+            "microseconds more for each new one": round(extra / runner.batch * 1e6, 2),
             "percent more": round(100 * extra / repeated.median, 1),
             "Python calls": statistics.median_low(calls),
         },
     )
 
 
-_AS_STUDY: dict[str, Any] = {"study": _study, "needed_bytes": None, "share": 0.5}
+_AS_STUDY: dict[str, Any] = {"study": _study, "needed_bytes": None, "time_share": 0.5}
 _BICUBIC: dict[str, Any] = {"filter": "bicubic", "like": "pillow"}
-# Their size rules search.
+# The size rules of these pipelines do a search.
 _SEARCHING = {
     "tiles": Pipeline(Tile(224, rule="internvl", **_BICUBIC), Normalize(), Layout("CHW")),
     "siglip2": Pipeline(
@@ -65,12 +65,12 @@ _SEARCHING = {
         Patchify(16, order="HWC"),
     ),
 }
-_BORROWED = [
+_ROWS = [
     *("W2:photos", "W2:thumbnails", "W2:batch", "W2-pillow:photos", "W1:photos"),
     *("W5:1080x1920", "W5-letterbox:1080x1920", "W5-clip:1080x1920", "W5-affine:1080x1920"),
 ]
 STUDY = (
-    *(each.without_peers() for each in borrowed("novelty", _BORROWED, **_AS_STUDY)),
+    *(each.without_peers() for each in derive_rows("novelty", _ROWS, **_AS_STUDY)),
     *(
         replace(
             imagenet.WORKLOAD.without_peers(),

@@ -1,4 +1,4 @@
-"""From a new interpreter to the first result, with kernels in the disk cache and without."""
+"""Measures the time from a new interpreter to the first result, with a warm or cold disk cache."""
 
 import hashlib
 import os
@@ -6,22 +6,21 @@ import statistics
 import subprocess
 import sys
 import tempfile
-import time
 from dataclasses import replace
 from functools import cache
-from itertools import count, cycle
+from itertools import count
 from pathlib import Path
 
 import samepix
-from samepix.bench.libraries import import_fault
+from samepix.bench.libraries import import_error
+from samepix.bench.measurements import rounds
 from samepix.bench.photos import photo_file
 from samepix.bench.results import Result, Timing
-from samepix.bench.workload import Scenario, Workload
+from samepix.bench.workload import Scenario, Workload, repeating
 from samepix.errors import DeviceError
 from samepix.importers import load
 from samepix.kernels.lang.disk_cache import CACHE_VARIABLE
 
-_MIN_ROUNDS = 3
 _PEER = "import cv2, PIL.Image"
 _OURS = "import samepix; result = samepix.load(preset)(path, device=device)"
 _PROGRAM = """
@@ -44,10 +43,10 @@ _empty_caches = (f"cold-{number}" for number in count())
 
 
 class _Runs:
-    """One statement, timed in a new process again and again."""
+    """One statement, timed repeatedly, each time in a new process."""
 
     def __init__(self, name: str, statement: str, arguments: list[str], cold: bool = False) -> None:
-        self.name, self._cold = name, cold
+        self.name, self.cold = name, cold
         self._command = [sys.executable, "-c", _PROGRAM.format(statement), *arguments]
         self.seconds: list[float] = []
         self._digests: set[str] = set()
@@ -56,9 +55,9 @@ class _Runs:
         folder = Path(_folder().name)
         paths = [str(Path(samepix.__file__).parents[1]), os.environ.get("PYTHONPATH")]
         environment = os.environ | {
-            CACHE_VARIABLE: str(folder / (next(_empty_caches) if self._cold else "warm")),
+            CACHE_VARIABLE: str(folder / (next(_empty_caches) if self.cold else "warm")),
             "PYTHONPATH": os.pathsep.join(filter(None, paths)),
-            # Installed packages have their bytecode, and a checkout need not.
+            # Use cached bytecode as an installed package does, even in a checkout.
             "PYTHONDONTWRITEBYTECODE": "",
             "PYTHONPYCACHEPREFIX": str(folder / "bytecode"),
         }
@@ -77,7 +76,7 @@ class _Runs:
         exact = self._digests == {expected} if self._digests else None
         differing = None if exact is None else float(not exact)
         microseconds, calls = round(self.median * 1e6, 1), len(self.seconds)
-        return Timing(self.name, microseconds, calls, None, None, exact, differing, None)
+        return Timing(self.name, microseconds, calls, exact=exact, differing=differing)
 
 
 def _study(workload: Workload, row: Scenario, device: str, seconds: float) -> Result:
@@ -87,14 +86,14 @@ def _study(workload: Workload, row: Scenario, device: str, seconds: float) -> Re
     runs = [_Runs("samepix", _OURS, arguments, cold=state == "cold")]
     if state == "cold":
         runs.append(_Runs("samepix, a warm cache", _OURS, arguments))
-    elif fault := import_fault(("cv2",)):
-        skipped[_PEER] = fault
+    elif missing := import_error(("cv2",)):
+        skipped[_PEER] = missing
     else:
         runs.append(_Runs(_PEER, _PEER, arguments))
-    for each in runs[state == "cold" :]:
-        each.once()  # fills the caches
-    deadline = time.perf_counter() + seconds
-    while len(runs[0].seconds) < _MIN_ROUNDS or time.perf_counter() < deadline:
+    for each in runs:
+        if not each.cold:
+            each.once()  # fills the caches
+    for _ in rounds(seconds):
         for each in runs:
             each.seconds.append(each.once())
 
@@ -109,16 +108,8 @@ def _study(workload: Workload, row: Scenario, device: str, seconds: float) -> Re
 
 
 def _workload(preset: str, *states: str) -> Workload:
-    return Workload(
-        name="start",
-        pipeline=load(preset),
-        format="rgb",
-        rows=tuple(Scenario(f"{preset}-{state}", lambda: cycle([(375, 500)])) for state in states),
-        exact=None,
-        peers=(),
-        needed_bytes=lambda size: size[0] * size[1] * 3,
-        study=_study,
-    )
+    rows = tuple(repeating(f"{preset}-{state}", (375, 500)) for state in states)
+    return Workload("start", load(preset), "rgb", rows, study=_study)
 
 
 STUDY = (_workload("imagenet", "warm", "cold"), _workload("yolo", "cold"))

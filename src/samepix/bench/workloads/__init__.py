@@ -1,5 +1,6 @@
-"""The workloads, one to a file."""
+"""The workloads, one for each file."""
 
+from samepix.bench.workload import Workload
 from samepix.bench.workloads import (
     color,
     crops,
@@ -36,5 +37,8 @@ WORKLOADS = {
         ocr.WORKLOAD,
     )
 }
-# These share a name, and each is a row of it.
-SHARING_NAMES = vision_language.WORKLOADS
+
+
+def all_workloads() -> list[Workload]:
+    """Return `WORKLOADS` and those of W7, which all have one name and differ in their rows."""
+    return [*WORKLOADS.values(), *vision_language.WORKLOADS]

@@ -20,22 +20,22 @@ def _with_kornia(frame: Array) -> Any:
 
 
 def by_cvcuda(frames: Any) -> Any:
-    """A tensor of NV12 frames as CV-CUDA's own tensor of RGB."""
-    held = cvcuda.as_tensor(frames[..., None], "NHWC")
-    return cvcuda.cvtcolor(held, cvcuda.ColorConversion.YUV2RGB_NV12)
+    """Convert a tensor of NV12 frames to CV-CUDA's own tensor of RGB."""
+    wrapped = cvcuda.as_tensor(frames[..., None], "NHWC")
+    return cvcuda.cvtcolor(wrapped, cvcuda.ColorConversion.YUV2RGB_NV12)
 
 
 def float_planes(frames: Any) -> Any:
-    """A tensor of NV12 frames as NCHW floats from 0 to 255, by limited-range BT.601."""
+    """Convert NV12 frames to NCHW floats from 0 to 255, by limited-range BT.601."""
     count, rows, width = frames.shape
     height = rows // 3 * 2
     # Each 2x2 block gets axes of its own, so that its chroma is broadcast and not copied.
     luma = frames[:, :height].reshape(count, 1, height // 2, 2, width // 2, 2)
     chroma = frames[:, height:].reshape(count, height // 2, width // 2, 2).float().sub_(128)
     u, v = chroma.unbind(-1)
-    tints = torch.stack([v * 1.596, torch.add(u * -0.391, v, alpha=-0.813), u * 2.018], dim=1)
-    tints.sub_(16 * 1.164)
-    planes = torch.add(tints[:, :, :, None, :, None], luma.clamp_min(16), alpha=1.164)
+    offsets = torch.stack([v * 1.596, torch.add(u * -0.391, v, alpha=-0.813), u * 2.018], dim=1)
+    offsets.sub_(16 * 1.164)
+    planes = torch.add(offsets[:, :, :, None, :, None], luma.clamp_min(16), alpha=1.164)
     return planes.clamp_(0, 255).reshape(count, 3, height, width)
 
 

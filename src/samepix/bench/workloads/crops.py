@@ -1,4 +1,4 @@
-"""Crops of a colour frame, new at each call, where each has a scale or an angle of its own."""
+"""W5 variants: new crops of a colour frame at each call, each with its own scale or angle."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -14,24 +14,23 @@ from samepix.bench.workloads import imagenet, letterbox, regions
 from samepix.core.dtypes import Array
 from samepix.core.geometry import Size
 from samepix.importers import load
+from samepix.importers.common import CLIP
 from samepix.ops import Convert, Layout, Letterbox, Normalize, Warp
 from samepix.pipeline import Pipeline
 from samepix.runtime.threads import parallel_map
 
 _BOXES, _LETTERBOX = 64, 128
 _FACES, _FACE, _HALVES = 32, 112, (0.5, 0.5, 0.5)
-_CLIP = imagenet.Preset(
-    224, (0.48145466, 0.4578275, 0.40821073), (0.26862954, 0.26130258, 0.27577711)
-)
+_CLIP = imagenet.Preset(224, *CLIP)
 
 
 def _loop(
-    name: str, cut: Callable[[Any, Any], Any], needs: tuple[str, ...], feed: Feed = first_array
+    name: str, crop: Callable[[Any, Any], Any], needs: tuple[str, ...], feed: Feed = first_array
 ) -> Peer:
-    """A peer that calls ``cut(frame, region)`` for each. It is not charged for joining them."""
+    """Return a peer that calls ``crop(frame, region)`` for each region, and does not stack them."""
     return Peer(
         name,
-        lambda given: parallel_map(partial(cut, given[0]), given[1]),
+        lambda given: parallel_map(partial(crop, given[0]), given[1]),
         needs,
         lambda job, place: (feed(job, place), job[1].tolist() if job[1].ndim == 2 else [*job[1]]),
         batches=True,
@@ -56,12 +55,13 @@ def _clip_by_torchvision(crop: Any) -> Any:
 
 
 def _face_matrices(random: np.random.Generator, size: Size, count: int) -> Array:
-    """Each takes a square about a random box, turned by up to 30 degrees, to the whole output."""
+    """Return matrices that map a random square, rotated by up to 30 degrees, to the output."""
     boxes = regions.random_boxes(random, size, count)
     centres, sides = (boxes[:, :2] + boxes[:, 2:]) / 2, (boxes[:, 2:] - boxes[:, :2]).min(axis=1)
-    turns = _FACE / sides * np.exp(1j * np.radians(random.uniform(-30, 30, count)))
-    shifts = (1 + 1j) * _FACE / 2 - turns * (centres @ [1, 1j])
-    columns = np.stack([turns, 1j * turns, shifts], axis=1)
+    # Points are complex numbers, so one factor both scales and rotates.
+    factors = _FACE / sides * np.exp(1j * np.radians(random.uniform(-30, 30, count)))
+    shifts = (1 + 1j) * _FACE / 2 - factors * (centres @ [1, 1j])
+    columns = np.stack([factors, 1j * factors, shifts], axis=1)
     return np.stack([columns.real, columns.imag], axis=1)
 
 
@@ -132,7 +132,7 @@ WORKLOADS = (
         format="rgb",
         regions=_face_matrices,
         rows=(regions.of_a_frame(_FACES),),
-        exact=None,  # OpenCV 5 is within 1
+        exact=None,  # OpenCV 5 may differ by 1
         peers=(
             _loop("OpenCV addWeighted", _face_by_opencv, ("cv2",)),
             _loop("OpenCV blobFromImage", _face_by_blob, ("cv2",)),

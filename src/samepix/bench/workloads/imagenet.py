@@ -35,13 +35,14 @@ from samepix.bench.workload import (
 from samepix.core.dtypes import Array
 from samepix.core.geometry import Rect, Size
 from samepix.importers import load
+from samepix.importers.common import IMAGENET
 
 _SHORTER, _SIDE = 256, 224
-_MEAN, _STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+_MEAN, _STD = IMAGENET
 
 
 class Preset(NamedTuple):
-    """What differs between the presets that resize and crop to 224."""
+    """The settings of the presets that resize and crop to 224."""
 
     shorter: int
     mean: tuple[float, ...]
@@ -58,23 +59,23 @@ def _per_plane(values: tuple[float, ...]) -> Array:
 
 
 def _geometry(size: Size, shorter: int = _SHORTER) -> tuple[Size, int, int]:
-    """The size after resizing, and the top and left of the crop from it."""
+    """Return the size after resizing, and the top and left of the crop from it."""
     height, width = (int(shorter * side / min(size)) for side in size)
     return (height, width), round((height - _SIDE) / 2), round((width - _SIDE) / 2)
 
 
 def _box(size: Size, shorter: int = _SHORTER) -> tuple[float, float, float, float]:
-    """The crop in the input's coordinates: left, top, width and height."""
+    """Return the crop in the input's coordinates: left, top, width and height."""
     (height, width), top, left = _geometry(size, shorter)
     down, across = size[0] / height, size[1] / width
     return left * across, top * down, _SIDE * across, _SIDE * down
 
 
 def _box_within(photo: Any, region: Box | None, shorter: int) -> tuple[float, float, float, float]:
-    """`_box` of a photo or of a region of it, in the photo's coordinates."""
+    """Return `_box` of a photo or of a region of it, in the photo's coordinates."""
     x0, y0, x1, y1 = region or (0, 0, photo.width, photo.height)
     left, top, width, height = _box((y1 - y0, x1 - x0), shorter)
-    # Rounding may take a side that spans the region just past it.
+    # Rounding can push a side that spans the whole region slightly outside it.
     return x0 + left, y0 + top, min(width, x1 - x0), min(height, y1 - y0)
 
 
@@ -84,7 +85,7 @@ def _whole_box(size: Size, shorter: int = _SHORTER) -> Rect:
 
 
 def with_numpy(photo: Any, settings: Preset = _IMAGENET) -> Array:
-    """Pillow's resize and torchvision's ToTensor and Normalize, which the preset promises."""
+    """Run Pillow's resize and torchvision's ToTensor and Normalize, as the preset promises."""
     (height, width), top, left = _geometry((photo.height, photo.width), settings.shorter)
     small = photo.resize((width, height), pillow.Resampling.BICUBIC)
     pixels = np.asarray(small.crop((left, top, left + _SIDE, top + _SIDE)))
@@ -96,7 +97,7 @@ def with_numpy(photo: Any, settings: Preset = _IMAGENET) -> Array:
 
 
 def normalized(pixels: Array, means: Sequence[float], stds: Sequence[float]) -> Array:
-    """HWC bytes as normalised planes, by OpenCV's quickest calls."""
+    """Convert HWC bytes to normalised planes, with OpenCV's fastest calls."""
     output = np.empty((3, *pixels.shape[:2]), np.float32)
     for plane, target, mean, std in zip(cv2.split(pixels), output, means, stds, strict=True):
         cv2.addWeighted(plane, 1 / (255 * std), plane, 0, -mean / std, target, cv2.CV_32F)
@@ -115,11 +116,8 @@ def _bicubic(options: Any) -> None:
 
 
 def with_cykooz(photo: Any, region: Box | None = None, settings: Preset = _IMAGENET) -> Array:
-    resizer, options = libraries.cykooz_resizer(_bicubic)
-    options.crop_box = cykooz.CropBox(*_box_within(photo, region, settings.shorter))
-    small = cykooz.ImageData(_SIDE, _SIDE, cykooz.PixelType.U8x3)
-    resizer.resize(photo, small, options)
-    pixels = np.frombuffer(small.get_buffer(), np.uint8).reshape(_SIDE, _SIDE, 3)
+    box = _box_within(photo, region, settings.shorter)
+    pixels = libraries.cykooz_resize(photo, (_SIDE, _SIDE), _bicubic, box)
     return normalized(pixels, settings.mean, settings.std)
 
 
@@ -128,7 +126,7 @@ def _pillow_to_cykooz(photo: Any) -> Array:
 
 
 def _middle(photo: Array, shorter: int = _SHORTER) -> Array:
-    """For those that take no box, cropping first to the nearest whole pixels is quickest."""
+    """Crop to the nearest whole pixels, which is fastest for libraries that take no box."""
     top, left, height, width = _whole_box(photo.shape[:2], shorter)
     return np.ascontiguousarray(photo[top : top + height, left : left + width])
 
@@ -158,7 +156,7 @@ def crop_then_resize(images: Any, shorter: int = _SHORTER) -> Any:
 
 def normalized_tensor(pixels: Any, settings: Preset = _IMAGENET) -> Any:
     scale, shift = _torch_constants(pixels.device, settings)
-    if pixels.is_cuda:  # one kernel; on the CPU the steps are quicker
+    if pixels.is_cuda:  # one kernel; on the CPU separate steps are faster
         output = torch.empty(pixels.shape, dtype=torch.float32, device=pixels.device)
         return torch.addcmul(shift, pixels, scale, out=output)
     floats = pixels.to(torch.float32, memory_format=torch.contiguous_format)
@@ -166,7 +164,7 @@ def normalized_tensor(pixels: Any, settings: Preset = _IMAGENET) -> Any:
 
 
 def with_torchvision(batches: list[Any], crop: Callable[[Any], Any] = crop_then_resize) -> Any:
-    """From NCHW tensors."""
+    """Run the preset on NCHW tensors."""
     crops = [crop(batch) for batch in batches]
     return normalized_tensor(crops[0] if len(crops) == 1 else torch.cat(crops))
 
@@ -199,7 +197,7 @@ def _with_cvcuda(batches: list[Any]) -> Any:
 
 
 def cvcuda_normalized(pixels: Any) -> Any:
-    """By one kernel of torch's, where its own operators would take three."""
+    """Normalise with one torch kernel, because CV-CUDA's own operators would need three."""
     return normalized_tensor(libraries.from_cvcuda(pixels).permute(0, 3, 1, 2))
 
 
@@ -265,7 +263,7 @@ FROM_PILLOW = replace(
     WORKLOAD,
     name="W2-pillow",
     rows=(PHOTOS,),
-    own=Peer("samepix", WORKLOAD.pipeline, (), libraries.pillow_image),
+    custom_call=Peer("samepix", WORKLOAD.pipeline, (), libraries.pillow_image),
     peers=(
         *_PILLOW_PEERS,
         Peer(

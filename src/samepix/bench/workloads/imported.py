@@ -1,9 +1,9 @@
-"""Imported pipelines, each beside the library that it was imported from, on decoded images."""
+"""Imported pipelines on decoded images, each compared with the library that it came from."""
 
 import importlib
 from collections.abc import Callable
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import PIL
@@ -32,18 +32,18 @@ def imported_workload(
         exact=exact,
         peers=peers,
         needed_bytes=None,
-        share=0.5,
+        time_share=0.5,
     )
 
 
 def _on_first_use(module: str, build: Callable[[Any], Any]) -> Callable[[Any], Any]:
-    """The transform that ``build`` makes from a module that may be absent."""
+    """Return the transform that ``build`` makes, importing the module only at the first call."""
     built = cache(lambda: build(importlib.import_module(module)))
     return lambda image: built()(image)
 
 
 def _processor(name: str, kind: str, backend: str = "", **settings: Any) -> Workload:
-    """``backend`` is the suffix of the class: empty for torchvision, or ``Pil``."""
+    """Return a processor's workload. ``backend`` is empty for torchvision, or ``Pil``."""
     kind = f"{kind}ImageProcessor"
     tensors = "np" if backend else "pt"
 
@@ -75,8 +75,7 @@ def _compose(torchvision: Any) -> Any:
 
 
 def _from_compose(device: str) -> Callable[[Any], Any]:
-    pipe = load(_compose(importlib.import_module("torchvision")))
-    return lambda image: pipe(image, device=device)
+    return partial(load(_compose(importlib.import_module("torchvision"))), device=device)
 
 
 WORKLOADS = (
@@ -98,7 +97,7 @@ WORKLOADS = (
         open_clip.translate(Config({"model_cfg": {"vision_cfg": {}}}), _ON_PILLOW),
         lambda module: module.image_transform(224, is_train=False),
     ),
-    # The Compose's import is what is timed. The preset has its steps, for the reference to check.
+    # The pipeline imported from the Compose is timed. The preset is for the reference device.
     replace(
         _transform("torchvision", Imported(preset("imagenet", _ON_PILLOW.like)), _compose),
         host_call=_from_compose,

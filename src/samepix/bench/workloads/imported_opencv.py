@@ -1,12 +1,12 @@
 """Imported pipelines of the tools that work on BGR arrays with OpenCV.
 
-PaddleX and ultralytics bring whole frameworks with them, so their recipes stand in for them: the
+PaddleX and ultralytics depend on whole frameworks, so they are replaced here by the
 same OpenCV and NumPy calls in the same order.
 """
 
 import importlib
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -47,9 +47,8 @@ def _from_mmdeploy(like: str | None = None) -> Imported:
 
 
 def _for_installed_opencv(device: str) -> Any:
-    """mmcv's Normalize rounds as the OpenCV under it does."""
-    pipe = Pipeline(*_from_mmdeploy(f"opencv-{cv2.__version__}").ops)
-    return lambda image: pipe(image, device=device)
+    """Return the pipeline for the installed OpenCV, which decides how mmcv's Normalize rounds."""
+    return partial(Pipeline(*_from_mmdeploy(f"opencv-{cv2.__version__}").ops), device=device)
 
 
 @cache

@@ -25,7 +25,7 @@ def _with_opencv(image: Array) -> Any:
 
 
 def _dense(axes: int) -> Any:
-    """All the terms as one kernel, for one channel."""
+    """Return the sum of the separable terms as one kernel, for one channel."""
     terms: list[Any] = [
         math.prod(np.ix_(*[binomial(WINDOW, 2 * (axis == along)) for axis in range(axes)]))
         for along in range(axes)
@@ -39,7 +39,7 @@ def _kernel(axes: int, device: Any) -> Any:
 
 
 def _mirrored(planes: Any) -> Any:
-    margins = [WINDOW // 2] * 2 * (planes.ndim - 2)
+    margins = [WINDOW // 2] * (2 * (planes.ndim - 2))
     return torch.nn.functional.pad(planes, margins, mode="reflect").float()
 
 
@@ -60,7 +60,7 @@ def _with_conv3d(batches: list[Any]) -> list[Any]:
 
 
 def _for_compiling(batch: Any) -> Any:
-    """The kernel as a sum of shifted images, which fuses into one pass; a convolution does not."""
+    """Filter by summing shifted images, which fuses into one pass, unlike a convolution."""
     padded = _mirrored(batch.permute(0, 3, 1, 2)).permute(0, 2, 3, 1)
     height, width = batch.shape[1:3]
     shifted = [weight * padded[:, y : y + height, x : x + width] for y, x, weight in _WEIGHTS]
@@ -86,7 +86,6 @@ WORKLOADS = (
             *libraries.dali_peers(_dali_graph),
             libraries.compiled_peer(_for_compiling),
         ),
-        needed_bytes=lambda size: size[0] * size[1] * 3,
     ),
     Workload(
         name="W4-volumes",

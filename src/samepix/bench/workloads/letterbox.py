@@ -14,7 +14,7 @@ from samepix.importers import load
 
 SIDE, FILL = 640, 114
 _GRAY = float(np.float32(FILL) / 255)
-# Where red, green and blue are in a pixel.
+# The indices of red, green and blue in a pixel.
 Order = tuple[int, int, int]
 BGR, RGB = (2, 1, 0), (0, 1, 2)
 
@@ -25,13 +25,13 @@ def fitted(size: Size, side: int = SIDE) -> Size:
 
 
 def _margins(size: Size, side: int = SIDE) -> tuple[int, int, int, int]:
-    """Above, below, left and right of an image that has been fitted."""
+    """Return the top, bottom, left and right margins around a resized image."""
     down, across = side - size[0], side - size[1]
     return down // 2, down - down // 2, across // 2, across - across // 2
 
 
 def _inside(output: Any, size: Size) -> Any:
-    """Fill the margins of an array or tensor ``(..., side, side)``, and give what they surround."""
+    """Fill the margins of an array or tensor ``(..., side, side)``, and return the area inside."""
     (height, width), side = size, output.shape[-1]
     top, _, left, _ = _margins(size, side)
     if height < side:
@@ -41,7 +41,7 @@ def _inside(output: Any, size: Size) -> Any:
     return output[..., top : top + height, left : left + width]
 
 
-def _framed(small: Array, order: Order, side: int = SIDE) -> Array:
+def _padded_planes(small: Array, order: Order, side: int = SIDE) -> Array:
     output = np.empty((3, side, side), np.float32)
     planes = cv2.split(small)
     for channel, target in zip(order, _inside(output, planes[0].shape), strict=True):
@@ -61,7 +61,7 @@ def with_numpy(image: Array, order: Order = BGR, side: int = SIDE) -> Array:
 
 
 def with_opencv(image: Array, order: Order = BGR, side: int = SIDE) -> Array:
-    return _framed(cv2.resize(image, fitted(image.shape[:2], side)[::-1]), order, side)
+    return _padded_planes(cv2.resize(image, fitted(image.shape[:2], side)[::-1]), order, side)
 
 
 @cache
@@ -95,15 +95,12 @@ def _two_taps(options: Any) -> None:
 
 
 def _with_cykooz(image: Any) -> Array:
-    height, width = fitted((image.height, image.width))
-    resizer, options = libraries.cykooz_resizer(_two_taps)
-    small = cykooz.ImageData(width, height, cykooz.PixelType.U8x3)
-    resizer.resize(image, small, options)
-    return _framed(np.frombuffer(small.get_buffer(), np.uint8).reshape(height, width, 3), BGR)
+    size = fitted((image.height, image.width))
+    return _padded_planes(libraries.cykooz_resize(image, size, _two_taps), BGR)
 
 
 def with_torchvision(images: Any, order: Order = BGR) -> Any:
-    """From an NCHW tensor. On the CPU, uint8 with the channels last in memory is quickest."""
+    """Letterbox an NCHW tensor. On the CPU, uint8 with channels last in memory is fastest."""
     size = fitted(images.shape[2:])
     small = vision.resize(images, list(size), antialias=False)
     output = torch.empty((len(images), 3, SIDE, SIDE), dtype=torch.float32, device=images.device)
@@ -114,7 +111,7 @@ def with_torchvision(images: Any, order: Order = BGR) -> Any:
 
 
 def for_compiling(planes: Any, order: Order = BGR) -> Any:
-    """From NCHW floats, with nothing done in place, so that it all fuses."""
+    """Letterbox NCHW floats with no in-place operation, so that torch.compile fuses it all."""
     size = fitted(planes.shape[2:])
     top, bottom, left, right = _margins(size)
     small = torch.nn.functional.interpolate(planes, size, mode="bilinear")
@@ -123,7 +120,7 @@ def for_compiling(planes: Any, order: Order = BGR) -> Any:
 
 
 def with_cvcuda(images: Any, order: Order = BGR) -> Any:
-    """From its own NHWC tensor. Its fused operator cannot pad, so that only converts."""
+    """Letterbox a CV-CUDA NHWC tensor. Its fused operator cannot pad, so it only converts."""
     count, height, width, _ = images.shape
     size = fitted((height, width))
     top, bottom, left, right = _margins(size)
@@ -178,7 +175,7 @@ def _with_openvino(job: Job) -> Any:
 
 
 def needed_rows(size: Size) -> Array:
-    """The rows of the input that have a weight in some row of the output."""
+    """Return the rows of the input that contribute to the output."""
     count = fitted(size)[0]
     centres = np.clip((np.arange(count) + 0.5) * size[0] / count - 0.5, 0, size[0] - 1)
     return np.union1d(np.floor(centres), np.ceil(centres)).astype(int)

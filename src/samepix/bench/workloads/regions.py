@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -13,13 +13,14 @@ from samepix.bench.workload import Job, Peer, Scenario, Workload, one_size
 from samepix.bench.workloads import color, imagenet
 from samepix.core.dtypes import Array
 from samepix.core.geometry import Size
+from samepix.importers.common import IMAGENET
 from samepix.ops import Convert, Layout, Normalize, Resize
 from samepix.pipeline import Pipeline
 from samepix.runtime.threads import parallel_map, thread_count
 
 SIDE, BOXES = 224, 256
 _BOX_SIDES = 32, 400
-MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+MEAN, STD = IMAGENET
 _GAINS = [1 / 255 / std for std in STD]
 _OFFSETS = [-mean / std for mean, std in zip(MEAN, STD, strict=True)]
 _TABLES = [
@@ -30,14 +31,14 @@ _TABLES = [
 
 def random_boxes(random: np.random.Generator, size: Size, count: int) -> Array:
     frame = np.array(size[::-1])
-    least, most = np.minimum(_BOX_SIDES[0], frame // 2), np.minimum(_BOX_SIDES[1], frame)
-    sides = random.integers(least, most, (count, 2))
+    low, high = np.minimum(_BOX_SIDES[0], frame // 2), np.minimum(_BOX_SIDES[1], frame)
+    sides = random.integers(low, high, (count, 2))
     starts = random.integers(frame - sides, endpoint=True)
     return np.hstack([starts, starts + sides])
 
 
 def of_a_frame(count: int) -> Scenario:
-    """So many regions of a 1080p frame in each call."""
+    """Return a row with ``count`` regions of a 1080p frame in each call."""
     return replace(one_size(1080, 1920, gpu_batch=count), host_batch=count)
 
 
@@ -54,7 +55,7 @@ def opencv_loop(name: str, normalize: Callable[[Array, int, Array], None], side:
         frame, boxes = color.with_opencv(job[0]), job[1].tolist()
         output = np.empty((len(boxes), 3, side, side), np.float32)
 
-        def cut(rows: range) -> None:
+        def crop(rows: range) -> None:
             small = np.empty((side, side, 3), np.uint8)
             planes = [*np.empty((3, side, side), np.uint8)]
             for row in rows:
@@ -64,7 +65,7 @@ def opencv_loop(name: str, normalize: Callable[[Array, int, Array], None], side:
                     normalize(plane, channel, output[row, channel])
 
         threads = thread_count()
-        parallel_map(cut, [range(first, len(boxes), threads) for first in range(threads)])
+        parallel_map(crop, [range(first, len(boxes), threads) for first in range(threads)])
         return output
 
     return Peer(name, run, ("cv2",), libraries.whole_job, batches=True)
@@ -72,15 +73,15 @@ def opencv_loop(name: str, normalize: Callable[[Array, int, Array], None], side:
 
 def _frame_and_rois(job: Job, device: str) -> list[Any]:
     frame, boxes = job
-    rois = np.pad(boxes, ((0, 0), (1, 0))).astype(np.float32)  # the first column names the image
+    rois = np.pad(boxes, ((0, 0), (1, 0))).astype(np.float32)  # the first column is the image index
     terms = np.array([_OFFSETS, _GAINS], np.float32)[..., None, None]
     return [torch.from_numpy(array).to(device) for array in (frame[None], rois, *terms)]
 
 
 def _with_roi_align(given: list[Any]) -> Any:
-    """The frame is normalised first, since it has fewer pixels than the result.
+    """Normalise the frame first, because it has fewer pixels than the result, and then crop.
 
-    The last arguments ask for one sample a pixel, with pixel centres aligned.
+    The last arguments ask for one sample per pixel, with pixel centres aligned.
     """
     frames, rois, offsets, gains = given
     planes = torch.addcmul(offsets, color.float_planes(frames), gains)
@@ -107,6 +108,7 @@ def pipeline(side: int) -> Pipeline:
 
 _compiled = cache(lambda: torch.compile(_with_roi_align, dynamic=False))
 _VISION = ("torch", "torchvision")
+_cuda_peer = partial(Peer, devices=("cuda",), batches=True)
 WORKLOAD = Workload(
     name="W5",
     pipeline=pipeline(SIDE),
@@ -116,18 +118,9 @@ WORKLOAD = Workload(
     exact=opencv_loop("OpenCV loop, LUT", by_table, SIDE),
     peers=(
         opencv_loop("OpenCV loop, addWeighted", _by_product, SIDE),
-        Peer("roi_align", _with_roi_align, _VISION, _frame_and_rois, ("cuda",), batches=True),
-        Peer(
-            "torch.compile",
-            lambda given: _compiled()(given),
-            _VISION,
-            _frame_and_rois,
-            ("cuda",),
-            batches=True,
-        ),
-        Peer(
-            "CV-CUDA", _with_cvcuda, ("torch", "cvcuda"), _frame_and_boxes, ("cuda",), batches=True
-        ),
+        _cuda_peer("roi_align", _with_roi_align, _VISION, _frame_and_rois),
+        _cuda_peer("torch.compile", lambda given: _compiled()(given), _VISION, _frame_and_rois),
+        _cuda_peer("CV-CUDA", _with_cvcuda, ("torch", "cvcuda"), _frame_and_boxes),
     ),
     needed_bytes=lambda size: size[0] * size[1] * 3 // 2,
 )

@@ -1,4 +1,4 @@
-"""W7: `accelerate` beside the transformers processor that it stands in for, on Pillow images."""
+"""W7: `accelerate` compared with the transformers processor that it replaces, on Pillow images."""
 
 import importlib
 from dataclasses import replace
@@ -11,7 +11,7 @@ from samepix.dropin import accelerate
 from samepix.pipeline import Pipeline
 
 _NEEDS = ("transformers", "torch", "torchvision")
-# The class of each, and where its released models differ from the defaults.
+# Each processor's class, and the settings in which released models differ from its defaults.
 _MODELS: dict[str, tuple[str, dict[str, Any]]] = {
     "clip": ("CLIP", {}),
     "qwen2-vl": ("Qwen2VL", {}),
@@ -24,7 +24,7 @@ _MODELS: dict[str, tuple[str, dict[str, Any]]] = {
 
 @cache
 def _original(model: str, backend: str = "") -> Any:
-    """``backend`` is the suffix of the class: empty for torchvision, or ``Pil``."""
+    """Return the transformers processor. ``backend`` is empty for torchvision, or ``Pil``."""
     prefix, settings = _MODELS[model]
     kind = getattr(importlib.import_module("transformers"), f"{prefix}ImageProcessor{backend}")
     return kind(**settings)
@@ -39,7 +39,7 @@ def _pillow_images(job: Job, device: str) -> tuple[list[Any], str]:
     return [pillow.fromarray(image) for image in job], device
 
 
-def _contestant(name: str, processor: Any, devices: tuple[str, ...] = ("cpu", "cuda")) -> Peer:
+def _peer(name: str, processor: Any, devices: tuple[str, ...] = ("cpu", "cuda")) -> Peer:
     def run(given: tuple[list[Any], str]) -> Any:
         images, device = given
         return processor()(images, return_tensors="pt", device=device)["pixel_values"]
@@ -54,12 +54,11 @@ def _workload(model: str) -> Workload:
         pipeline=Pipeline(),
         format="rgb",
         rows=tuple(replace(row, name=f"{model}-{row.name}") for row in (THUMBNAILS, PHOTOS, large)),
-        own=_contestant("samepix", partial(_accelerated, model)),
-        exact=_contestant("transformers on torchvision", partial(_original, model)),
-        peers=(_contestant("transformers on Pillow", partial(_original, model, "Pil"), ("cpu",)),),
-        needed_bytes=lambda size: size[0] * size[1] * 3,
+        custom_call=_peer("samepix", partial(_accelerated, model)),
+        exact=_peer("transformers on torchvision", partial(_original, model)),
+        peers=(_peer("transformers on Pillow", partial(_original, model, "Pil"), ("cpu",)),),
         needs=_NEEDS,
-        share=0.5,
+        time_share=0.5,
     )
 
 

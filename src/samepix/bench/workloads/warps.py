@@ -1,6 +1,6 @@
 """Warps of a frame to its own size, by a new matrix at each call.
 
-OpenCV 5 is within 1, so `reference` checks the bytes.
+OpenCV 5 may differ by 1, so the `reference` device checks the bytes.
 """
 
 from typing import Any
@@ -14,17 +14,17 @@ from samepix.core.geometry import Size
 from samepix.ops import Warp
 from samepix.pipeline import Pipeline
 
-# About the centre of a 1080x1920 frame: a turn of 10 degrees, and a keystone.
+# About the centre of a 1080x1920 frame: a rotation by 10 degrees, and a keystone.
 MATRICES = {
     "affine": np.array([[1.0833, -0.191, 23.2], [0.191, 1.0833, -228.4]]),
     "perspective": np.array([[1.13, 0.15, -101.3], [0.02, 1.2, -73.9], [1.7e-5, 1.1e-4, 1]]),
 }
-_SHAKE = 0.02  # the share by which each term differs from call to call
+_JITTER = 0.02  # the fraction by which each term differs from call to call
 
 
 def workload(kind: str, filter: str, size: Size = (1080, 1920)) -> Workload:
     def matrices(random: np.random.Generator, frame: Size, count: int) -> Array:
-        factors = random.uniform(1 - _SHAKE, 1 + _SHAKE, (count, *MATRICES[kind].shape))
+        factors = random.uniform(1 - _JITTER, 1 + _JITTER, (count, *MATRICES[kind].shape))
         return np.asarray(MATRICES[kind] * factors)
 
     def with_opencv(job: Job) -> Any:
@@ -39,9 +39,7 @@ def workload(kind: str, filter: str, size: Size = (1080, 1920)) -> Workload:
         format="rgb",
         regions=matrices,
         rows=(one_size(*size),),
-        exact=None,
         peers=(Peer("OpenCV", with_opencv, ("cv2",), whole_job, batches=True),),
-        needed_bytes=lambda size: size[0] * size[1] * 3,  # a little over
     )
 
 

@@ -138,9 +138,9 @@ def ocr(
 
 def _model_paths(folder: str | None, dictionary: str | None) -> Iterator[ReadPath]:
     from samepix.cli.inputs import argument_files
-    from samepix.ocr import networks
+    from samepix.ocr import model_files
 
-    for file in networks.find(folder):
+    for file in model_files.find(folder):
         yield from argument_files.model_paths(file)
     if folder is not None:
         yield ModelFolder(Path(folder))

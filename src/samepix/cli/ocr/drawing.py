@@ -63,9 +63,9 @@ class Drawing:
 
 
 def _draw_boxes(image: Image, lines: Sequence["Line"]) -> PIL.Image.Image:
-    from samepix.ocr.page import backdrop
+    from samepix.ocr.page import best_background
 
-    flat = Pipeline(Convert("rgb", background=backdrop(image)))(image)
+    flat = Pipeline(Convert("rgb", background=best_background(image)))(image)
     picture = PIL.Image.fromarray(flat[0].numpy())
     draw = PIL.ImageDraw.Draw(picture)
     for line in lines:

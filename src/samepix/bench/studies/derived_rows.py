@@ -1,17 +1,17 @@
-"""Makes a study's rows from those of the workloads."""
+"""Derives a study's rows from those of the workloads."""
 
 from dataclasses import replace
 from typing import Any
 
 from samepix.bench.workload import Workload
-from samepix.bench.workloads import SHARING_NAMES, WORKLOADS
+from samepix.bench.workloads import all_workloads
 
 
-def borrowed(title: str, names: list[str], **changes: Any) -> tuple[Workload, ...]:
-    """For each name such as ``W1:batch``, that one row on the host, called ``W1-batch``."""
+def derive_rows(title: str, names: list[str], **changes: Any) -> tuple[Workload, ...]:
+    """Return a host-only workload for each row such as ``W1:batch``, renamed ``W1-batch``."""
     known = {
         f"{workload.name}:{row.name}": (workload, row)
-        for workload in (*WORKLOADS.values(), *SHARING_NAMES)
+        for workload in all_workloads()
         for row in workload.rows
     }
     found = []

@@ -1,4 +1,4 @@
-"""One of the three networks behind its pipeline."""
+"""Runs one of the three networks with its preprocessing, on the CPU or on a GPU."""
 
 from collections.abc import Sequence
 from itertools import groupby
@@ -12,33 +12,38 @@ from samepix.core.dtypes import Array
 from samepix.core.views import HOST, View, on_host
 from samepix.devices import get_device
 from samepix.errors import SamepixError
+from samepix.io.naming import blamed_on
 from samepix.models import fit
 from samepix.models.engine import Settings, load_engine
 from samepix.models.native import Native
 from samepix.models.onnx_runtime import runtime
+from samepix.ocr import rewrites
 from samepix.ops import Layout, Op
 from samepix.pipeline import Pipeline
 from samepix.runtime.threads import parallel_map, thread_count
 from samepix.tensor import Batch, Tensor, parts_of, result_view, traced
 
-# Lines share threads better than one line's layers do, but each line needs memory of its own.
-_MAX_LANES = 4
+# Running lines in parallel scales better than threading one line's layers, but takes more memory.
+_MAX_WORKERS = 4
 
 
 class Network:
     """Runs each image alone, at its own size, so that no other can change its result.
 
-    On the host, lines go to several threads. On a GPU, they share their launches and a download.
+    On the host, lines go to several threads. On a GPU, they share launches and one download.
     """
 
     def __init__(
-        self, path: Path, graph: onnx.ModelProto, ops: Sequence[Op], device: str, lines: bool
+        self, path: Path, graph: onnx.ModelProto, role: str, ops: Sequence[Op], device: str
     ) -> None:
         self._pipeline, self._device = Pipeline(*ops, Layout("CHW")), device
-        self._lines = lines
-        self._lanes = min(thread_count(), _MAX_LANES) if lines else 1
+        self._lines = role != "detector"
+        self._workers = min(thread_count(), _MAX_WORKERS) if self._lines else 1
+        on_cpu = not traits_of(device).is_gpu
+        with blamed_on(path):
+            rewrites.optimize(graph, on_cpu, best_class=role == "recogniser")
         name, settings = "samepix", Settings(device, "float32", None, {})
-        if not traits_of(device).is_gpu:
+        if on_cpu:
             name, settings = "onnxruntime", Settings(HOST, "float32", None, self._host_options())
         try:
             self._engine = load_engine(name, graph, settings)
@@ -49,17 +54,17 @@ class Network:
 
     def _host_options(self) -> dict[str, Any]:
         return {
-            # Its plans keep buffers past their last use, and a pattern is a second arena.
+            # Memory reuse keeps buffers past their last use, and a pattern is a second arena.
             "enable_mem_pattern": False,
             "enable_mem_reuse": False,
             # The default order starts side branches early, and holds their results.
             "execution_order": runtime().ExecutionOrder.PRIORITY_BASED,
-            "intra_op_num_threads": thread_count() - self._lanes + 1,
+            "intra_op_num_threads": thread_count() - self._workers + 1,
             "session.force_spinning_stop": "1",  # the next network needs the cores
         }
 
     def __call__(self, images: Batch | Tensor | list[Tensor]) -> list[Array]:
-        """Each image's output, on the host."""
+        """Return each image's output, on the host."""
         batch = self._pipeline(images, device=self._device)
         for result in dict.fromkeys(traced(part.trace).result for part in parts_of(batch)):
             fit.check_result(self._port, result)
@@ -71,26 +76,27 @@ class Network:
         else:
             stream = get_device(self._device).stream(None)
             runs = [self._engine.run(each, stream) for each in feeds]
-        return _downloaded([view for run in runs for view in run.values()])
+        return _download([view for run in runs for view in run.values()])
 
     def _on_threads(self, feeds: Sequence[dict[str, View]]) -> list[View]:
-        # The largest go first, so that the lanes end together.
+        # The largest go first, so that the workers finish together.
         waiting = iter(sorted(range(len(feeds)), key=lambda n: -feeds[n][self._port.name].nbytes))
         outputs: dict[int, View] = {}
 
-        def lane(_: int) -> None:
+        def work(_: int) -> None:
             for index in waiting:
                 (outputs[index],) = self._engine.run(feeds[index], None).values()
 
-        parallel_map(lane, range(min(self._lanes, len(feeds))))
+        parallel_map(work, range(min(self._workers, len(feeds))))
         return [outputs[index] for index in range(len(feeds))]
 
 
-def _downloaded(views: Sequence[View]) -> list[Array]:
-    """With one transfer for each run of views that follow each other in one allocation."""
+def _download(views: Sequence[View]) -> list[Array]:
+    """Download the views, with one transfer for consecutive ones in the same allocation."""
     arrays = []
     for _, group in groupby(views, key=lambda view: id(view.owner)):
-        first, *_ = shared = list(group)
+        shared = list(group)
+        first = shared[0]
         nbytes = shared[-1].extent()[1] - first.address
         block = on_host(first._replace(shape=(nbytes,), strides=(1,), dtype="uint8")).as_array()
         for view in shared:

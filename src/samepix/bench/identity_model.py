@@ -1,4 +1,4 @@
-"""A model that computes nothing, run by `Model` and by hand. Importing this needs ONNX Runtime."""
+"""An identity model, run through `Model` and directly. Importing this needs ONNX Runtime."""
 
 from functools import cache
 from typing import Any

@@ -1,6 +1,6 @@
-"""The host's floor: ways to read so many bytes, write so many, and compute nothing.
+"""The floor on the host: methods that read and write given numbers of bytes, and compute nothing.
 
-Which way is quickest depends on the machine and the sizes, so all of them race.
+The fastest method depends on the machine and the sizes, so all of them are timed.
 """
 
 import ctypes
@@ -10,6 +10,7 @@ from functools import cache, partial
 import numpy as np
 
 from samepix.core.dtypes import Array
+from samepix.core.geometry import ceil_div
 from samepix.core.views import address_of
 from samepix.kernels.lang import jit
 from samepix.kernels.lang.expr import I64, POINTER, Type
@@ -19,16 +20,16 @@ from samepix.runtime.threads import parallel_map
 
 _LINE = 64
 _WHOLE_LINE = Type("i32", _LINE // 4)
-_LINES_A_STEP = 32  # at most, so that reading overlaps writing
+_LINES_PER_STEP = 32  # at most, so that reading overlaps writing
 _PREFETCH_BYTES = 8192
-_FILL = 0x3F  # not zero, which some processors store more quickly
+_FILL = 0x3F  # not zero, which some processors store faster
 
 # Reads all of one array of bytes and writes all of another, which starts on a cache line.
-Way = Callable[[Array, Array], None]
+Method = Callable[[Array, Array], None]
 
 
 def _by_library(source: Array, target: Array) -> None:
-    """A copy overlaps reading with writing. What is left over is scanned or filled."""
+    """Copy the common length, which overlaps reads and writes, and scan or fill the rest."""
     both = min(source.size, target.size)
     target[:both] = source[:both]
     if source.size > both:
@@ -62,11 +63,11 @@ def _kernel(streaming: bool) -> Callable[..., None]:
 
 def _by_kernel(source: Array, target: Array, streaming: bool) -> None:
     read, written = source.size // _LINE, target.size // _LINE
-    log_steps = (max(read, written) // _LINES_A_STEP).bit_length()
+    log_steps = (max(read, written) // _LINES_PER_STEP).bit_length()
     _kernel(streaming)(address_of(source), read, address_of(target), written, log_steps)
 
 
-WAYS: dict[str, Way] = {
+METHODS: dict[str, Method] = {
     "library copy": _by_library,
     "prefetching loop": partial(_by_kernel, streaming=False),
     "streaming stores": partial(_by_kernel, streaming=True),
@@ -74,18 +75,18 @@ WAYS: dict[str, Way] = {
 
 
 def aligned_bytes(nbytes: int) -> Array:
-    """At least so many, in whole cache lines."""
+    """Return an array of at least ``nbytes``, in whole cache lines."""
     block = np.zeros(nbytes + 2 * _LINE, np.uint8)
     start = -address_of(block) % _LINE
-    return block[start : start + nbytes + -nbytes % _LINE]
+    return block[start : start + ceil_div(nbytes, _LINE) * _LINE]
 
 
-def mover(way: Way, read: int, output: Array, threads: int) -> Callable[[Array], object]:
-    """A call that reads the first ``read`` of the bytes that it is given, and fills ``output``."""
+def mover(method: Method, read: int, output: Array, threads: int) -> Callable[[Array], object]:
+    """Return a call that reads the first ``read`` bytes of its argument, and fills ``output``."""
     if threads == 1:
-        return lambda source: way(source[:read], output)
+        return lambda source: method(source[:read], output)
     targets = [lines.reshape(-1) for lines in np.array_split(output.reshape(-1, _LINE), threads)]
-    share = -(-read // threads)
+    share = ceil_div(read, threads)
     return lambda source: parallel_map(
-        lambda part: way(source[part * share : (part + 1) * share], targets[part]), range(threads)
+        lambda i: method(source[i * share : (i + 1) * share], targets[i]), range(threads)
     )

@@ -1,4 +1,4 @@
-"""A rendered page to read, and RapidOCR to read it too."""
+"""Renders pages of text for the OCR benchmark, and loads RapidOCR as its peer."""
 
 import importlib
 import random
@@ -18,7 +18,7 @@ _WORDS = (
 def rendered_page(
     height: int = 1754, width: int = 1240, lines: int = 30, seed: int = 0
 ) -> tuple[Array, list[str]]:
-    """Black lines of many lengths on white, and what they say."""
+    """Return a white page with black lines of text of many lengths, and their text."""
     rng, font, margin = random.Random(seed), ImageFont.load_default(28), width // 16
     page, texts = Image.new("RGB", (width, height), "white"), []
     for row in range(lines):
@@ -32,9 +32,9 @@ def rendered_page(
 
 
 def rapidocr(threads: int) -> Any:
-    """RapidOCR on the models of its own wheel. Given their paths, it downloads nothing."""
+    """Return RapidOCR with its wheel's models. Given their paths, it downloads nothing."""
     from samepix.models.onnx_runtime import runtime
-    from samepix.ocr.networks import find
+    from samepix.ocr.model_files import find
 
     runtime()  # without telemetry
     files = find(None)

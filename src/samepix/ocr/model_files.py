@@ -1,4 +1,4 @@
-"""Finds PP-OCR's three networks, and reads them."""
+"""Finds and loads the ONNX files of PP-OCR's three networks."""
 
 import importlib.metadata
 import os
@@ -12,7 +12,7 @@ from samepix.errors import InputError, install_hint, shown
 from samepix.io.naming import blamed_on
 from samepix.ocr.rewrites import STANDARD
 
-_HOW = (
+_HINT = (
     f"{install_hint('ocr')} to get the rapidocr package's models, or name a folder that has "
     "PP-OCR's *det*.onnx, *rec*.onnx and, if lines may be upside down, *cls*.onnx"
 )
@@ -25,13 +25,13 @@ class Files(NamedTuple):
 
 
 def find(folder: str | os.PathLike[str] | None) -> Files:
-    """The models in a folder, or those that came with the installed rapidocr."""
+    """Return the models in a folder, or those that came with the installed rapidocr."""
     if folder is None:
         place, paths = "the rapidocr package", _packaged()
     elif not isinstance(folder, str | os.PathLike):
-        raise InputError(f"models is the name of a folder, not a {type(folder).__name__}")
+        raise InputError(f"models must be the name of a folder, not a {type(folder).__name__}")
     elif not os.path.isdir(folder):
-        raise InputError("it is not a folder of OCR models", file=folder, hint=_HOW)
+        raise InputError("it is not a folder of OCR models", file=folder, hint=_HINT)
     else:
         place, paths = "the folder", sorted(Path(folder).glob("*.onnx"))
 
@@ -49,26 +49,26 @@ def find(folder: str | os.PathLike[str] | None) -> Files:
     detector, recogniser = named("det"), named("rec")
     if detector is None or recogniser is None:
         raise InputError(
-            f"{place} has no *{'rec' if detector else 'det'}*.onnx", file=folder, hint=_HOW
+            f"{place} has no *{'rec' if detector else 'det'}*.onnx", file=folder, hint=_HINT
         )
     return Files(detector, recogniser, named("cls"))
 
 
 def _packaged() -> list[Path]:
-    """What the wheel installed, without importing it, and not what it has fetched since."""
+    """Return the models in rapidocr's wheel, without importing it. Later downloads are ignored."""
     try:
         files = importlib.metadata.files("rapidocr") or []
     except importlib.metadata.PackageNotFoundError:
-        raise InputError("there are no OCR models", hint=_HOW) from None
+        raise InputError("there are no OCR models", hint=_HINT) from None
     return [Path(file.locate()) for file in files if file.suffix == ".onnx"]
 
 
 def load(path: Path, role: str, output_rank: int) -> onnx.ModelProto:
-    """A network whose input and output are declared to hold one image."""
+    """Load a network, and set its batch size to 1."""
     with blamed_on(path):
         model = onnx.load(path, format="protobuf")
     if not any(opset.domain in STANDARD for opset in model.opset_import):
-        raise InputError("the model has no opset", file=path, hint="is it cut short?")
+        raise InputError("the model has no opset", file=path, hint="the file may be truncated")
     weights = {weight.name for weight in model.graph.initializer}
     ports = [*(port for port in model.graph.input if port.name not in weights), *model.graph.output]
     shapes = [port.type.tensor_type.shape.dim for port in ports]
@@ -83,9 +83,9 @@ def load(path: Path, role: str, output_rank: int) -> onnx.ModelProto:
     return model
 
 
-def input_size(model: onnx.ModelProto, usual: Size) -> Size:
-    """The height and width that it fixes, or else the usual ones."""
+def input_size(model: onnx.ModelProto, default: Size) -> Size:
+    """Return the height and width that the model fixes, or else the default ones."""
     weights = {weight.name for weight in model.graph.initializer}
     port = next(port for port in model.graph.input if port.name not in weights)
     height, width = (max(axis.dim_value, 0) for axis in port.type.tensor_type.shape.dim[2:])
-    return height or usual[0], width or usual[1]
+    return height or default[0], width or default[1]

@@ -1,0 +1,184 @@
+"""Runs the rows of the workload `ocr`, whose results are compared as text and not as bytes."""
+
+import multiprocessing
+import re
+import statistics
+import time
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass, field
+from itertools import chain, cycle
+from pathlib import Path
+from typing import Any
+
+import cv2
+import numpy as np
+
+from samepix.bench.measurements import rounds
+from samepix.bench.results import Result, Timing
+from samepix.bench.text_pages import rapidocr, rendered_page
+from samepix.core.dtypes import Array
+from samepix.core.geometry import Size
+from samepix.image import Image
+from samepix.importers import load
+from samepix.models import Model
+from samepix.models.onnx_runtime import runtime
+from samepix.ocr import Reader, model_files
+from samepix.ocr.recogniser import Recogniser
+from samepix.pipeline import Pipeline
+from samepix.runtime.threads import set_threads
+
+_CROPS = 35
+_LINE_SPACING = 58
+_MIN_WIDTH = 320  # below this every line is padded to one width
+_MAP_TOLERANCE = 1e-3
+_WEBGPU = "WebGpuExecutionProvider"
+_RENDERED = "the rendered text"
+
+
+@dataclass
+class _TextMeasurements:
+    name: str
+    seconds: list[float] = field(default_factory=list)
+    wrong: float = 0.0  # the largest fraction of wrong lines or values in a call
+    peak_bytes: int | None = None
+
+    def record(self, seconds: float, wrong: float) -> None:
+        self.seconds.append(seconds)
+        self.wrong = max(self.wrong, wrong)
+
+    @property
+    def median(self) -> float:
+        return statistics.median(self.seconds[1:])  # the first call loads and compiles
+
+    def timing(self, peer: "_TextMeasurements | None") -> Timing:
+        return Timing(
+            self.name,
+            microseconds=round(self.median * 1e6, 1),
+            calls=len(self.seconds) - 1,
+            speed_over_fastest_peer=round(peer.median / self.median, 4) if peer else None,
+            exact=self.wrong == 0,
+            differing=self.wrong,
+            peak_bytes=self.peak_bytes,
+        )
+
+
+def _result(
+    row: str, device: str, oracle: str, measured: list[_TextMeasurements], skipped: dict[str, str]
+) -> Result:
+    ours, *peers = measured
+    peer, batch = next(iter(peers), None), _CROPS if row == "new-widths" else 1
+    timings = [each.timing(peer) for each in peers]
+    return Result("ocr", row, device, batch, oracle, ours.timing(peer), timings, None, skipped)
+
+
+def _rounds(seconds: float) -> Iterator[object]:
+    """Yield once for the warm-up, and then once for each timed round."""
+    return chain([None], rounds(seconds))
+
+
+def _timed(call: Callable[[Any], Any], given: Any) -> tuple[float, Any]:
+    start = time.perf_counter()
+    result = call(given)
+    return time.perf_counter() - start, result
+
+
+def _fraction_wrong(texts: Sequence[str], expected: Sequence[str]) -> float:
+    right = sum(text == wanted for text, wanted in zip(texts, expected, strict=False))
+    return 1 - right / max(len(texts), len(expected))
+
+
+# Returns a page's lines of text. Each candidate's process sets its own.
+_read: Callable[[Array], Sequence[str]]
+
+
+def _start(name: str, device: str, threads: int) -> None:
+    global _read
+    set_threads(threads)
+    cv2.setNumThreads(threads)
+    if name == "samepix":
+        reader = Reader(device=device)
+        _read = lambda page: [line.text for line in reader(page)]  # noqa: E731
+    else:
+        engine = rapidocr(threads)
+        _read = lambda page: engine(page).txts or ()  # noqa: E731
+
+
+def _read_page(page: Array) -> tuple[float, Sequence[str], int | None]:
+    seconds, texts = _timed(_read, page)
+    with suppress(OSError):  # `getrusage` would count the parent's peak too
+        if peak := re.search(r"VmHWM:\s*(\d+) kB", Path("/proc/self/status").read_text()):
+            return seconds, texts, int(peak[1]) << 10
+    return seconds, texts, None
+
+
+def _page(size: Size, device: str, seconds: float, threads: int) -> Result:
+    """Time whole pages. Each candidate has its own process, to measure its peak memory."""
+    all_measured = [_TextMeasurements("samepix"), _TextMeasurements("RapidOCR")]
+    spawn = multiprocessing.get_context("spawn")
+    with ExitStack() as stack:
+        workers = [stack.enter_context(ProcessPoolExecutor(1, spawn)) for _ in all_measured]
+        for measured, worker in zip(all_measured, workers, strict=True):
+            worker.submit(_start, measured.name, device, threads).result()
+        for seed, _ in enumerate(_rounds(seconds)):
+            page, expected = rendered_page(*size, lines=size[0] // _LINE_SPACING, seed=seed)
+            for measured, worker in zip(all_measured, workers, strict=True):
+                spent, texts, measured.peak_bytes = worker.submit(_read_page, page).result()
+                measured.record(spent, _fraction_wrong(texts, expected))
+    return _result("page", device, _RENDERED, all_measured, {})
+
+
+def _detector(size: Size, device: str, seconds: float, threads: int) -> Result:
+    """Time the detector, from the input tensor on the host to the map on the host."""
+    page, _ = rendered_page(*size, lines=size[0] // _LINE_SPACING)
+    tensor = load("ppocr-det-lite")(page).numpy()
+    graph = model_files.load(model_files.find(None).detector, "detector", 4)
+
+    def runner(model: Model) -> Callable[[Array], Any]:
+        return lambda given: next(iter(model(given).values())).numpy()
+
+    expected = runner(Model(graph))(tensor)
+    calls = {"samepix": runner(Model(graph, device=device, engine="samepix"))}
+    peer, skipped = "ONNX Runtime, WebGPU", {}
+    if _WEBGPU in runtime().get_available_providers():
+        calls[peer] = runner(Model(graph, options={"providers": [_WEBGPU]}))
+    else:
+        skipped[peer] = f"this ONNX Runtime has no {_WEBGPU}"
+    all_measured = [_TextMeasurements(name) for name in calls]
+    for _ in _rounds(seconds):
+        for measured in all_measured:
+            spent, probabilities = _timed(calls[measured.name], tensor)
+            is_close = np.abs(probabilities - expected) <= _MAP_TOLERANCE
+            measured.record(spent, float(np.mean(~is_close)))
+    oracle = f"ONNX Runtime on the CPU, within {_MAP_TOLERANCE}"
+    return _result("detector", device, oracle, all_measured, skipped)
+
+
+def _new_widths(size: Size, device: str, seconds: float, threads: int) -> Result:
+    """Time the recogniser on crops of new widths, and on crops that all have their mean width."""
+    height, seen = size
+    sheet, (text,) = rendered_page(3 * height, _MIN_WIDTH, lines=1)
+    strip = np.full((height, 2 * seen, 3), 255, np.uint8)
+    strip[:, :_MIN_WIDTH] = sheet[height - 6 : 2 * height - 6]
+    uploaded = Image(strip, "bgr").to(device)
+    recogniser = Recogniser(model_files.find(None).recogniser, None, device)
+
+    def read(widths: Sequence[int]) -> list[str]:
+        crops = Pipeline()(uploaded, regions=[(0, 0, width, height) for width in widths])
+        return [reading.text.strip() for reading in recogniser(crops)]
+
+    all_measured = [_TextMeasurements("samepix"), _TextMeasurements("samepix, a seen width")]
+    steps = np.random.default_rng(0).permutation(np.arange(1, seen - _MIN_WIDTH))
+    # Each call takes pairs of widths around the mean, and one more on alternating sides of it.
+    length = _CROPS // 2 + 1
+    groups = steps[: len(steps) // length * length].reshape(-1, length)
+    for _, (odd, *paired), side in zip(_rounds(seconds), groups, cycle([1, -1]), strict=False):
+        new = [seen + side * odd, *(seen + sign * step for step in paired for sign in (-1, 1))]
+        for measured, widths in zip(all_measured, (new, [seen] * _CROPS), strict=True):
+            spent, texts = _timed(read, widths)
+            measured.record(spent, _fraction_wrong(texts, [text] * _CROPS))
+    return _result("new-widths", device, _RENDERED, all_measured, {})
+
+
+ROWS = {"page": _page, "detector": _detector, "new-widths": _new_widths}

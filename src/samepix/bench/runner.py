@@ -1,0 +1,158 @@
+"""Runs one row: checks every candidate's output, and times them all."""
+
+import platform
+import statistics
+from collections.abc import Sequence
+from operator import attrgetter
+
+from samepix.bench import candidates
+from samepix.bench.candidates import Candidate
+from samepix.bench.inputs import InputPool
+from samepix.bench.libraries import import_error, torch_supports
+from samepix.bench.machine import is_software
+from samepix.bench.measurements import Measurements, rows_of, time_interleaved
+from samepix.bench.results import Result
+from samepix.bench.workload import Job, Peer, Scenario, UnsupportedRow, Workload
+from samepix.core.device_traits import traits_of
+from samepix.core.dtypes import Array
+from samepix.core.views import HOST
+from samepix.devices import get_device
+from samepix.runtime.threads import thread_count
+
+_SOFTWARE_BATCH = 2
+_median = attrgetter("median")
+
+Expected = list[Array]  # an array for each image or region of a job
+
+
+def run_row(workload: Workload, row: Scenario, device: str, seconds: float) -> Result:
+    return RowRunner(workload, row, device).run(seconds)
+
+
+class RowRunner:
+    """A row whose candidates have been warmed up and checked."""
+
+    def __init__(self, workload: Workload, row: Scenario, device: str) -> None:
+        self.workload, self.row, self.device = workload, row, device
+        batch = _gpu_batch(row, device)
+        self.batch = batch or row.host_batch
+        self.pool = InputPool(row, workload.format, batch, workload.regions, workload.make)
+        self.oracle = _oracle(workload)
+        self.expected = [self._expected_for(self.pool.jobs[index]) for index in self.pool.samples]
+        self.skipped: dict[str, str] = {}
+        self.ours = self.add(candidates.for_samepix(workload, row, device), self.expected)
+        self.peers = self._add_peers(workload.peers_on(device), device, self.expected)
+        self.floors = self._workload_floors() if workload.floors else self.memory_floors()
+        uploads = (
+            [] if workload.make or workload.custom_call else candidates.plain_upload(row, device)
+        )
+        self.yardsticks = [self.add(upload) for upload in uploads]
+
+    def add(
+        self, candidate: Candidate, expected: Sequence[Expected] = (), shared: bool = True
+    ) -> Measurements:
+        """Warm up a candidate, and check it if the expected results are given.
+
+        A candidate that shares another's caches must not be timed on ``shared`` sizes and regions.
+        """
+        measured = Measurements(candidate, self.pool, shared)
+        for index, rows in enumerate(expected):
+            measured.check(index, rows)
+        if not expected:
+            measured.call(0)
+        return measured
+
+    def memory_floors(self, threads: int | None = None) -> list[Measurements]:
+        if (needed := self.workload.needed_bytes) is None:
+            return []
+        read = int(statistics.mean(sum(map(needed, each.sizes)) for each in self.pool.geometries))
+        written = int(statistics.mean(sum(row.nbytes for row in rows) for rows in self.expected))
+        floors = candidates.floors(read, written, self.row, self.device, threads or thread_count())
+        return [self.add(floor) for floor in floors]
+
+    def run(self, seconds: float, extra: Sequence[Measurements] = ()) -> Result:
+        """Time all the candidates. The ``extra`` ones are left out of the result."""
+        time_interleaved([self.ours, *self.floors, *self.yardsticks, *extra], self.peers, seconds)
+        return self.result()
+
+    def result(self) -> Result:
+        # Check again, now that the caches and pools are in the state that was timed.
+        self.ours.check(len(self.pool.jobs) - 1, self._expected_for(self.pool.jobs[-1]))
+
+        peers = sorted(self.peers, key=_median)
+        fastest, floor = next(iter(peers), None), min(self.floors, key=_median, default=None)
+        return Result(
+            workload=self.workload.name,
+            row=self.row.name,
+            device=self.device,
+            batch=self.batch,
+            checked_against=self.oracle.name if self.oracle else "reference",
+            samepix=self.ours.timing(fastest, floor),
+            peers=[peer.timing(fastest, floor) for peer in peers],
+            floor=floor.timing(fastest, floor) if floor else None,
+            skipped=self.skipped,
+            threads=thread_count(),
+            yardsticks=[measured.timing() for measured in self.yardsticks],
+            figures={
+                f"speed over {measured.candidate.name}": round(
+                    measured.median / self.ours.median, 3
+                )
+                for measured in self.yardsticks
+            },
+        )
+
+    def _expected_for(self, job: Job) -> Expected:
+        rank = candidates.rank_of(self.workload, job)
+        if self.oracle is None:
+            return rows_of(candidates.call_on(self.workload, job, "reference"), rank)
+        return _result_of(self.oracle, job, rank)
+
+    def _add_peers(
+        self, peers: Sequence[Peer], device: str, expected: list[Expected]
+    ) -> list[Measurements]:
+        added = []
+        for peer in peers:
+            if missing := import_error(peer.needs):
+                self.skipped[peer.name] = missing
+            elif peer.one_size and self.row.new_sizes:
+                self.skipped[peer.name] = "it would compile for each new size"
+            elif traits_of(device).is_gpu and not torch_supports(device):
+                self.skipped[peer.name] = "it needs a torch with CUDA"
+            else:
+                candidate = candidates.for_peer(peer, self.row, device, self.batch > 1)
+                try:
+                    added.append(self.add(candidate, expected))
+                except UnsupportedRow as reason:
+                    self.skipped[peer.name] = str(reason)
+                except Exception as error:  # another release of a peer may lack what we call
+                    self.skipped[peer.name] = f"it failed with {type(error).__name__}: {error}"
+        return added
+
+    def _workload_floors(self) -> list[Measurements]:
+        first = self.workload.floors[0]
+        expected = [_result_of(first, self.pool.jobs[i], 3) for i in self.pool.samples]
+        added = self._add_peers(self.workload.floors, HOST, expected)
+        for measured in added:
+            if measured.differing:
+                self.skipped[measured.candidate.name] = f"it differs from {first.name}"
+        return [measured for measured in added if not measured.differing]
+
+
+def _gpu_batch(row: Scenario, device: str) -> int | None:
+    if not traits_of(device).is_gpu:
+        return None
+    software = is_software(get_device(device).description)
+    return min(row.gpu_batch, _SOFTWARE_BATCH) if software else row.gpu_batch
+
+
+def _oracle(workload: Workload) -> Peer | None:
+    """Return the library that outputs are tested against. Its contract holds only on x86-64."""
+    on_x86 = platform.machine().lower() in ("x86_64", "amd64")
+    exact = workload.exact
+    return exact if exact and on_x86 and not import_error(exact.needs) else None
+
+
+def _result_of(peer: Peer, job: Job, rank: int) -> Expected:
+    parts = [job] if peer.batches else [[image] for image in job]
+    # Copy the rows, because a library may reuse its buffer.
+    return [row.copy() for part in parts for row in rows_of(peer.run(peer.feed(part, HOST)), rank)]
