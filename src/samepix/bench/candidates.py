@@ -6,8 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from samepix.bench import gpu, memory_floor
+from samepix.bench import gpu
 from samepix.bench.libraries import stacked, torch_batches, torch_supports, whole_job
+from samepix.bench.memory_floor import METHODS, aligned_bytes, mover
 from samepix.bench.workload import Feed, Job, Peer, Scenario, Workload, first_array
 from samepix.core.device_traits import traits_of
 from samepix.core.spec import YUV_FORMATS
@@ -113,9 +114,7 @@ def for_peer(peer: Peer, row: Scenario, device: str, batched: bool) -> Candidate
     def upload_and_run(batches: list[Any]) -> Any:
         return peer.run(gpu.uploaded(batches, device))
 
-    return Candidate(
-        peer.name, upload_and_run, _host_tensor_feed(row.memory), device, gpu.waiter(device)
-    )
+    return Candidate(peer.name, upload_and_run, _host_feed(row.memory), device, gpu.waiter(device))
 
 
 def _for_each(run: Callable[[Any], Any]) -> Callable[[list[Any]], list[Any]]:
@@ -132,7 +131,7 @@ def _per_image_feed(feed: Feed) -> Feed:
 
 
 @cache
-def _host_tensor_feed(memory: str) -> Feed:
+def _host_feed(memory: str) -> Feed:
     return lambda job, place: [gpu.tensor(batch, place, memory) for batch in stacked(job)]
 
 
@@ -141,12 +140,10 @@ def floors(read: int, written: int, row: Scenario, device: str, threads: int) ->
     if row.hot:
         return []
     if not traits_of(device).is_gpu:
-        output = memory_floor.aligned_bytes(written)
+        output = aligned_bytes(written)
         return [
-            Candidate(
-                f"floor: {name}", memory_floor.mover(method, read, output, threads), _bytes, HOST
-            )
-            for name, method in memory_floor.METHODS.items()
+            Candidate(f"floor: {name}", mover(method, read, output, threads), _bytes, HOST)
+            for name, method in METHODS.items()
         ]
     if not _on_torch_cuda(device):
         return []
@@ -167,8 +164,4 @@ def plain_upload(row: Scenario, device: str) -> list[Candidate]:
     if row.memory == "gpu" or not _on_torch_cuda(device):
         return []
     upload = partial(gpu.uploaded, device=device)
-    return [
-        Candidate(
-            "torch's upload", upload, _host_tensor_feed(row.memory), device, gpu.waiter(device)
-        )
-    ]
+    return [Candidate("torch's upload", upload, _host_feed(row.memory), device, gpu.waiter(device))]

@@ -43,9 +43,8 @@ class RowRunner:
         self.ours = self.add(candidates.for_samepix(workload, row, device), self.expected)
         self.peers = self._add_peers(workload.peers_on(device), device, self.expected)
         self.floors = self._workload_floors() if workload.floors else self.memory_floors()
-        uploads = (
-            [] if workload.make or workload.custom_call else candidates.plain_upload(row, device)
-        )
+        takes_arrays = not (workload.make or workload.custom_call)
+        uploads = candidates.plain_upload(row, device) if takes_arrays else []
         self.yardsticks = [self.add(upload) for upload in uploads]
 
     def add(
@@ -94,10 +93,8 @@ class RowRunner:
             threads=thread_count(),
             yardsticks=[measured.timing() for measured in self.yardsticks],
             figures={
-                f"speed over {measured.candidate.name}": round(
-                    measured.median / self.ours.median, 3
-                )
-                for measured in self.yardsticks
+                f"speed over {each.candidate.name}": round(each.median / self.ours.median, 3)
+                for each in self.yardsticks
             },
         )
 

@@ -15,8 +15,8 @@ import typer
 
 import samepix
 from samepix.cli import bench, check, devices, explain, export, identify
-from samepix.cli.ocr import command as ocr
-from samepix.cli.run import command as run
+from samepix.cli.ocr import command as ocr_command
+from samepix.cli.run import command as run_command
 from samepix.cli.terminal import UsageError, emit, log
 from samepix.errors import Hint, SamepixError
 
@@ -31,12 +31,12 @@ _app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 for _command in (
-    run.run,
+    run_command.run,
     check.check,
     identify.identify,
     explain.explain,
     export.export,
-    ocr.ocr,
+    ocr_command.ocr,
     devices.devices,
     bench.bench,
 ):

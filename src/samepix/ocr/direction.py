@@ -60,9 +60,8 @@ class LineReadings:
 
     def needs(self, rotation: int) -> bool:
         """Return whether this rotation must still be tried. A long line is never read sideways."""
-        return rotation not in self.readings and (
-            rotation % 2 == self.base or self.aspect <= LONG_ASPECT
-        )
+        is_possible = rotation % 2 == self.base or self.aspect <= LONG_ASPECT
+        return is_possible and rotation not in self.readings
 
     def best(self, page_rotation: int) -> Reading:
         """Return the reading in the page's rotation, unless the line's own is clearly better."""

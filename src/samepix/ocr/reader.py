@@ -29,7 +29,7 @@ from samepix.pipeline import Pipeline
 from samepix.tensor import Batch, Tensor
 
 _CLASSIFIER_WIDTH = 192
-_LINES_PER_BATCH = 64
+_MAX_LINES = 64  # in one batch
 _RECTIFY = Rectify(filter="bicubic", border="replicate", like="opencv-4", rotate_above=OBLONG)
 _CROP = Pipeline(_RECTIFY)
 _ROTATE = {rotation: Pipeline(Rotate90(rotation)) for rotation in (1, 2, 3)}
@@ -144,9 +144,8 @@ class Reader:
         source = page.as_image(image)
         prepared = page.prepare(source, self._settings, self._device)
         probabilities = self._detector(prepared)[0][0]
-        quads = boxes.find_quads(
-            probabilities, (prepared.shape[0], prepared.shape[1]), self._settings
-        )
+        height, width, _ = prepared.shape
+        quads = boxes.find_quads(probabilities, (height, width), self._settings)
         # `to_source` counts from pixel edges.
         corners = prepared.to_source(quads + 0.5) - 0.5
         corners = corners.clip(0, (source.width - 1, source.height - 1))
@@ -205,17 +204,14 @@ class Reader:
 
 
 def _groups(items: Array) -> Iterator[Array]:
-    return (
-        items[start : start + _LINES_PER_BATCH] for start in range(0, len(items), _LINES_PER_BATCH)
-    )
+    return (items[start : start + _MAX_LINES] for start in range(0, len(items), _MAX_LINES))
 
 
 def _detector_ops(settings: ReaderSettings) -> list[Op]:
     side = settings.detector_side
     if settings.detector_limit == "min":
-        resize = page.resize_to_stride(
-            shorter=side, longer=max(side, settings.max_side), only="enlarge"
-        )
+        longer = max(side, settings.max_side)
+        resize = page.resize_to_stride(shorter=side, longer=longer, only="enlarge")
     else:
         resize = page.resize_to_stride(longer=side, only="shrink")
     return [resize, Normalize(settings.mean, settings.std, divisor=255, like="rapidocr")]
