@@ -78,7 +78,7 @@ class Reader:
         turn_threshold: Above this probability of being upside down, a line is also read
             rotated by 180 degrees. On a tie, it follows the page. 1 disables this.
         min_score: Lines with a lower score are left out.
-        dictionary: A text file with one entry per line, or a list of entries; by default, the one in
+        dictionary: A text file with one entry per line, or a list of them; by default, the one in
             the recogniser's metadata.
 
     Example:
