@@ -45,8 +45,9 @@ def get_device(name: object) -> Device:
 def available_devices() -> list[str]:
     """Return the names of the devices that can be opened on this machine.
 
-    >>> sp.available_devices()[:2]
-    ['reference', 'cpu']
+    Examples:
+        >>> sp.available_devices()[:2]
+        ['reference', 'cpu']
     """
     names = []
     for name in DEVICES:

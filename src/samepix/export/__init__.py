@@ -38,7 +38,8 @@ def export_onnx(
         source: The format of the graph's input: ``rgb``, ``bgr``, ``gray``, ``rgba`` or ``bgra``.
             It overrides `Convert`'s own ``source``.
 
-    >>> sp.export_onnx(sp.load("imagenet"), "preprocess.onnx")
+    Examples:
+        >>> sp.export_onnx(sp.load("imagenet"), "preprocess.onnx")
     """
     export(pipe, path, model, source)
 
