@@ -58,7 +58,7 @@ def apply(
         actors: The number of actors, or its minimum and maximum. By default Ray decides.
         options: Passed to ``Dataset.map_batches``. Each actor uses ``num_cpus`` threads.
 
-    Example:
+    Examples:
         >>> import ray, samepix.ray
         >>> images = ray.data.from_numpy(np.zeros((3, 300, 400, 3), np.uint8))
         >>> results = samepix.ray.apply(images, sp.load("imagenet"), column="data", actors=1)

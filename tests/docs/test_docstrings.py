@@ -30,6 +30,8 @@ def test_the_examples_run(module, name):
     runner = doctest.DocTestRunner(optionflags=doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE)
     report = []
     for test in tests:
+        # Under any other heading, the site shows the example as prose.
+        assert not test.examples or "Examples:" in test.docstring, test.name
         runner.run(test, out=report.append)
     assert not runner.failures, "".join(report)
     assert runner.tries, f"{name} has no example"

@@ -44,7 +44,7 @@ class Line:
         quad: ``(4, 2)`` corners ``x, y`` in the upright source image, clockwise from the top
             left. Integers are pixel centres, as for `Rectify`.
 
-    Example:
+    Examples:
         >>> from samepix.ocr import Line
         >>> line = Line("Total", 0.99, np.array([[10, 5], [90, 5], [90, 25], [10, 25]]))
         >>> line.quad.mean(axis=0)  # its centre
@@ -81,7 +81,7 @@ class Reader:
         dictionary: A text file with one entry per line, or a list of them; by default, the one in
             the recogniser's metadata.
 
-    Example:
+    Examples:
         >>> from PIL import Image, ImageDraw
         >>> from samepix.ocr import Reader
         >>> page = Image.new("RGB", (224, 64), "white")
