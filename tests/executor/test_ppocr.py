@@ -34,10 +34,11 @@ def test_a_new_size_compiles_nothing_and_moves_only_pixels(gpu, kind):
     model = sp.Model(ppocr(kind), preprocess=PIPE, device=gpu, engine="samepix")
     model(page(*SIZES[kind]))
     device = get_device(gpu)
-    kernels, uploads, downloads = len(device._kernels), device.uploads, device.downloads
+    kernels = device._compiled.cache_info().currsize
+    uploads, downloads = device.uploads, device.downloads
     pages = [page(32 if kind == "det" else 48, 32)] * 2
     (result,) = model(pages).values()
-    assert (len(device._kernels), device.uploads, device.downloads) == (
+    assert (device._compiled.cache_info().currsize, device.uploads, device.downloads) == (
         kernels,
         uploads + 1,
         downloads,

@@ -49,7 +49,7 @@ def _device_bytes(device):
     if device.startswith("cuda"):
         from cuda.bindings import driver
 
-        with get_device(device)._context:
+        with get_device(device).context:
             _, free, total = driver.cuMemGetInfo()
         return total - free
     if "wgpu" in sys.modules:

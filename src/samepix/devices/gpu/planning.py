@@ -14,7 +14,7 @@ from samepix.errors import DeviceError, InputError
 from samepix.kernels.bind.tables import Tables
 from samepix.kernels.gpu.build import MAX_BLOCKS, GpuLaunch, jobs_of, launch_of
 from samepix.kernels.gpu.partial_upload import PartialUpload, partial_upload
-from samepix.kernels.gpu.records import NO_SHADER, Entry, for_each_plane
+from samepix.kernels.gpu.records import NO_SHADER, PLANES, Entry
 from samepix.plan.tasks import Intermediates, Placed, placed_stages
 from samepix.replay.layout import Register, Row
 from samepix.replay.rows import RowValues
@@ -135,6 +135,7 @@ def _record_entries(
         recording.perform("launch", *words, *padding)
     offsets = zip(planes, launch.job.plane_offsets, strict=False)
     addresses = [offset if job.upload else plane.address + offset for plane, offset in offsets]
+    addresses = addresses if len(addresses) == PLANES else addresses * PLANES
     recording.perform(
         "launch",
         *(id(launch.shader), level, *launch.blocks, target.shape[0], launch.slices),
@@ -142,5 +143,5 @@ def _record_entries(
         *(planes[0].owner is between, target.owner is between),
         *(stage.window.top, stage.window.top + stage.window.height, *job.read, *job.written),
         launch.fields(tables, recording.input(Register.STORE_BASE, 0)),
-        *(0, *for_each_plane(addresses), target.address + launch.job.target_offset),
+        *(0, *addresses, target.address + launch.job.target_offset),
     )

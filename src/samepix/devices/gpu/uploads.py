@@ -16,7 +16,7 @@ from samepix.devices.gpu.planning import GpuLimits, UploadMode
 from samepix.devices.gpu.staging import PackedUpload, Payload
 from samepix.kernels.bind.variant import MAX_CHANNELS
 from samepix.kernels.cpu.copy_rows import Band
-from samepix.kernels.gpu.records import NO_SHADER, Entry, for_each_plane
+from samepix.kernels.gpu.records import NO_SHADER, PLANES, Entry
 from samepix.replay.layout import Row
 
 _SMALL_IMAGE = 64 << 10  # in bytes; an array of many such images is not split up
@@ -135,12 +135,13 @@ def point_at_upload(
 ) -> None:
     """Change the entries' host addresses to those of the payloads' copy at ``base``."""
     # For each group: its payload's number of views and range of addresses, and each plane's shift.
-    table = [[0] * 6] * len(groups)
+    table = [[0] * (3 + PLANES)] * len(groups)
     for index, (_, _, payload) in enumerate(groups):
         if payload is not None:
             start = base + packed.offsets[id(payload)]
             shifts = [start + shift for shift in payload.shifts]
-            table[index] = [len(shifts), start, start + payload.nbytes, *for_each_plane(shifts)]
+            plane_shifts = shifts if len(shifts) == PLANES else shifts * PLANES
+            table[index] = [len(shifts), start, start + payload.nbytes, *plane_shifts]
     moves = np.array(table)
     if len(entries) > len(groups):  # otherwise each group has one entry, which reads its payload
         ends = [group.end for group in groups]

@@ -7,6 +7,7 @@ from samepix.kernels.gpu.context import RECORD
 
 RECORD_BYTES = 8 * len(RECORD)
 NO_SHADER = -1
+PLANES = 3  # in a record; an image with one plane repeats its address
 
 
 class Entry:
@@ -41,11 +42,6 @@ class Entry:
         TARGET,
         WORDS,
     ) = range(24)
-
-
-def for_each_plane(values: list[int]) -> list[int]:
-    """Repeat the values of an image's planes to fill the three plane columns."""
-    return (values * 3)[:3]
 
 
 def column_maxima(entries: Array) -> list[int]:
