@@ -83,7 +83,7 @@ def test_a_pool_holds_no_block_that_it_has_given_back():
 
 
 def test_a_result_too_large_for_a_gpu(gpu, monkeypatch):
-    monkeypatch.setattr(sp.limits.LIMITS, "output_bytes", 1 << 50)
+    monkeypatch.setattr("samepix.core.limits.LIMITS.output_bytes", 1 << 50)
     pipe, image = sp.Pipeline(sp.Resize(4000, **CORES["pick"])), noise(4, 4, 1)
     with pytest.raises(sp.DeviceError, match="smaller batch"):
         pipe(np.broadcast_to(image, (60_000, 4, 4, 1)), device=gpu)

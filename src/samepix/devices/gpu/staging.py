@@ -16,7 +16,6 @@ from samepix.runtime.threads import parallel_map, thread_count
 MAX_WASTE = 1.5  # bytes uploaded for each byte of an array; above this, it is made dense first
 _MIN_BYTES_PER_THREAD = 1 << 20  # waking a thread takes about half as long as copying this
 _MAX_THREADS = 8  # this many saturate the bus
-_BAND_OFFSET = Band._fields.index("offset")
 _is_direct = attrgetter("is_direct")
 
 
@@ -88,12 +87,12 @@ class PackedUpload:
         for payload in sorted(payloads, key=_is_direct):
             start = self.offsets[id(payload)] = self.nbytes
             self.nbytes += payload.nbytes
-            for band in payload.bands:
-                first = len(words)
+            # This runs for each image, and plain tuples are several times faster than `_replace`.
+            for address, rows, length, row_bytes, offset, period in payload.bands:
+                band = address, rows, length, row_bytes, start + offset, period
                 words += band
-                words[first + _BAND_OFFSET] += start
                 if payload.is_direct:
-                    self.direct.append(Band(*words[first:]))
+                    self.direct.append(Band(*band))
             if not payload.is_direct:
                 self.staged = self.nbytes
         self._records = array("q", words)
