@@ -62,7 +62,7 @@ def test_cuda_runs_are_ordered_between_streams(gpu):
     from samepix.devices.cuda.driver import call
 
     non_blocking = 1
-    with get_device(gpu)._context:
+    with get_device(gpu).context:
         streams = [int(call("cuStreamCreate", non_blocking)) for _ in range(2)]
     model, inputs = opened(classifier(), gpu), [images(2) // divisor for divisor in range(1, 7)]
     results = [model(x, stream=streams[index % 2]) for index, x in enumerate(inputs)]
