@@ -11,7 +11,7 @@ from samepix.core.limits import LIMITS, set_limits
 from samepix.devices import canonical_name, get_device
 from samepix.errors import DeviceError, InputError, PipelineError, brief, install_hint
 from samepix.image import Image
-from samepix.models import Model
+from samepix.models import Model, loaded_model_of
 from samepix.ops import Cast
 from samepix.pipeline import Pipeline, planner_of
 from samepix.pipeline.batches import check_batch_size
@@ -92,7 +92,7 @@ def apply(
 
 
 def _device_of(subject: Any, asked: str | None) -> str:
-    own = subject._device if isinstance(subject, Model) else None
+    own = loaded_model_of(subject).device if isinstance(subject, Model) else None
     device = canonical_name(asked or own or "cpu")
     if own not in (None, device):
         raise DeviceError(
@@ -106,9 +106,10 @@ def _pipeline_of(subject: Any) -> Pipeline:
         return subject
     if not isinstance(subject, Model):
         raise InputError(f"the function must return a Model, not a {type(subject).__name__}")
-    if len(subject._pipelines) != 1 or len(subject._required) != 1:
+    model = loaded_model_of(subject)
+    if len(model.pipelines) != 1 or len(model.required) != 1:
         raise InputError("the model must have one input, and a pipeline for it in preprocess=")
-    pipe: Pipeline = next(iter(subject._pipelines.values()))
+    pipe: Pipeline = next(iter(model.pipelines.values()))
     return pipe
 
 

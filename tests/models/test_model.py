@@ -205,7 +205,7 @@ def test_what_depends_on_the_image_is_checked_at_the_call():
         ({"engine": "torch"}, "cannot run an ONNX model; use 'onnxruntime', 'openvino'"),
         ({"device": "vulkan", "engine": "onnxruntime"}, "vulkan buffer; use engine='samepix'"),
         ({"device": "cuda:1", "engine": "openvino"}, "cuda buffer; use engine='onnxruntime'"),
-        ({"device": "cuda", "source": "model.xml"}, "ONNX form with engine='onnxruntime'"),
+        ({"device": "cuda", "source": "model.xml"}, "ONNX export with engine='onnxruntime'"),
         ({"options": {"providers": ["NoSuchProvider"]}}, "has no NoSuchProvider"),
         ({"options": {"providers": "CPUExecutionProvider"}}, "providers is a list"),
         ({"options": {"session.disable_prepacking": 1}}, "refuses"),

@@ -38,18 +38,20 @@ def test_the_engine_reads_the_pipelines_buffer(monkeypatch, dtype, code):
     assert_array_equal(outputs["y"].numpy(), images(4).astype(np.float32), strict=True)
 
 
-@pytest.mark.parametrize("form", ["file", "object", "command"])
-def test_ir_goes_to_openvino_by_itself(tmp_path, form):
+@pytest.mark.parametrize("source_type", ["file", "object", "command"])
+def test_ir_goes_to_openvino_by_itself(tmp_path, source_type):
     model, path = ov.Core().read_model(negation().SerializeToString()), tmp_path / "model.xml"
     ov.save_model(model, path)
-    if form == "command":
+    if source_type == "command":
         CHW.save(tmp_path / "pipe.json")
         pytest.importorskip("PIL.Image").fromarray(images(1)[0]).save(tmp_path / "a.png")
         arguments = [tmp_path / "pipe.json", tmp_path / "a.png", "--model", path]
         assert execute(["run", *map(str, arguments), "-o", str(tmp_path / "y.npy")]) == 0
         result = np.load(tmp_path / "y.npy")
     else:
-        result = sp.Model(path if form == "file" else model, preprocess=CHW)(images(1))["y"].numpy()
+        result = sp.Model(path if source_type == "file" else model, preprocess=CHW)(images(1))[
+            "y"
+        ].numpy()
     assert_array_equal(result, -planes(images(1)), strict=True)
 
 

@@ -107,10 +107,10 @@ def test_optional_inputs_and_options(wrap):
 
 
 @pytest.mark.filterwarnings("ignore::FutureWarning", "ignore::DeprecationWarning")
-@pytest.mark.parametrize("form", ["script", "export"])
-def test_scripted_and_exported_modules(form):
+@pytest.mark.parametrize("source_type", ["script", "export"])
+def test_scripted_and_exported_modules(source_type):
     net = small_net().eval()
-    if form == "script":
+    if source_type == "script":
         module = torch.jit.script(net)
     else:
         module = torch.export.export(net, (torch.zeros(1, 3, 4, 5),)).module()
@@ -331,14 +331,14 @@ def test_a_refused_shape_is_the_inputs_fault(function):
 def test_a_shape_that_has_run_is_not_blamed():
     model, _ = watched(lambda x: x)
     model(images(1))
-    model._source.function = lambda x: x.view(7)
+    model._loaded.source.function = lambda x: x.view(7)
     with pytest.raises(sp.DeviceError, match="invalid for input"):
         model(images(1))
 
 
 def test_exhausted_memory_does_not_turn_batching_off():
-    faults = [MemoryError()]
-    model, counts = watched(lambda x: raising(faults.pop())(x) if faults else x)
+    errors = [MemoryError()]
+    model, counts = watched(lambda x: raising(errors.pop())(x) if errors else x)
     with pytest.raises(sp.DeviceError):
         model(images(4))
     model(images(4))

@@ -7,7 +7,7 @@ import sys
 from dataclasses import replace
 
 import cv2
-import faults
+import mistakes
 import numpy as np
 import PIL.Image
 import PIL.ImageSequence
@@ -20,7 +20,7 @@ from samepix.devices import get_device
 from samepix.testing import assert_close, noise
 
 SMALL = Recipe(side=64, shorter=72)
-PIPE = faults.pipeline_of(SMALL)
+PIPE = mistakes.pipeline_of(SMALL)
 LIBRARIES = ("pillow", "opencv")
 
 
@@ -45,9 +45,9 @@ PAIRS = [
 ]
 
 
-@pytest.mark.parametrize("planted", [*[(kind,) for kind in faults.KINDS], *PAIRS], ids="+".join)
+@pytest.mark.parametrize("planted", [*[(kind,) for kind in mistakes.KINDS], *PAIRS], ids="+".join)
 def test_a_planted_fault_is_named_and_no_other(planted, tmp_path):
-    pipe, images, expected = faults.planted(planted, random.Random(1), tmp_path, LIBRARIES)
+    pipe, images, expected = mistakes.planted(planted, random.Random(1), tmp_path, LIBRARIES)
     report = sp.check(pipe, images, devices=["cpu"], against=expected)
     assert not report
     assert kinds(report) == set(planted), report
@@ -110,7 +110,7 @@ def test_a_faulty_kernel_is_traced_to_its_step(photo, monkeypatch):
 
 
 def test_against_another_pipeline_names_the_first_step_that_differs(photo_file):
-    other = faults.pipeline_of(replace(SMALL, filter="bilinear"))
+    other = mistakes.pipeline_of(replace(SMALL, filter="bilinear"))
     report = sp.check(PIPE, photo_file, devices=["cpu"], against=other)
     assert report.stages[0].culprit.startswith("step 2, Resize")
 
@@ -223,7 +223,7 @@ def test_outliers_are_a_share_of_each_image():
 
 
 def test_exif_that_only_the_other_side_heeds(tmp_path):
-    path = faults.photo_file(random.Random(0), tmp_path, turned=True)
+    path = mistakes.photo_file(random.Random(0), tmp_path, rotated=True)
     with PIL.Image.open(path) as image:
         assert kinds(sp.check(PIPE, image, devices=["cpu"], against=[SMALL(path)])) == {"exif"}
 

@@ -13,8 +13,8 @@ torch = pytest.importorskip("torch")
 torchvision = pytest.importorskip("torchvision")
 v1, v2 = torchvision.transforms, pytest.importorskip("torchvision.transforms.v2")
 
-SOUND = {"shorter": 56, "filter": 2, "constants": IMAGENET}
-FAULTS = {
+CORRECT = {"shorter": 56, "filter": 2, "constants": IMAGENET}
+MISTAKES = {
     "size": {"shorter": 64},
     "filter": {"filter": 3},
     "mean-std": {"constants": ((0.5,) * 3,) * 2},
@@ -74,15 +74,15 @@ TOOLS = pytest.mark.parametrize("tool", [on_v2, on_v1_tensors, on_transformers, 
 
 @TOOLS
 def test_a_pipeline_agrees_with_its_tool_and_its_faults_are_named(tool, image, tmp_path):
-    source, function = tool(**SOUND)
+    source, function = tool(**CORRECT)
     if tool is on_timm and torch.is_tensor(image):
         image = image / 255  # timm's transform does not scale a tensor
     if tool is on_transformers:
         source.save_pretrained(tmp_path)
     pipe = sp.load(tmp_path if tool is on_transformers else source)
     assert sp.check(pipe, image, devices=["cpu"], against=opening(function))
-    faulty = {kind: opening(tool(**SOUND | changes)[1]) for kind, changes in FAULTS.items()}
-    for kind, against in faulty.items():
+    mistaken = {kind: opening(tool(**CORRECT | changes)[1]) for kind, changes in MISTAKES.items()}
+    for kind, against in mistaken.items():
         report = sp.check(pipe, image, devices=["cpu"], against=against)
         assert report.diagnosis, report
         assert [cause.kind for cause in report.diagnosis.causes] == [kind], report
@@ -104,14 +104,14 @@ def test_float_filtering_may_round_differently_but_hides_no_mistake(photo):
 
 def test_a_fix_holds_for_pillow_images_and_tensors_together(photo):
     images = [PIL.Image.fromarray(photo), torch.from_numpy(photo).permute(2, 0, 1)]
-    (ours, _), (theirs, _) = on_v2(**SOUND), on_v2(**SOUND | FAULTS["filter"])
+    (ours, _), (theirs, _) = on_v2(**CORRECT), on_v2(**CORRECT | MISTAKES["filter"])
     report = sp.check(sp.load(ours), images, devices=["cpu"], against=theirs)
     assert report.diagnosis.pipeline == sp.load(theirs)
 
 
 def test_a_batch_of_tensors_is_read_as_the_tool_reads_it(photo):
     batch = torch.from_numpy(np.stack([photo, photo[::-1]])).permute(0, 3, 1, 2)
-    transform, _ = on_v2(**SOUND)
+    transform, _ = on_v2(**CORRECT)
     report = sp.check(sp.load(transform), batch, devices=["cpu"], against=transform)
     assert (bool(report), report.images) == (True, 2)
 

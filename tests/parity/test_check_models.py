@@ -1,4 +1,4 @@
-"""A fault planted in each of a model's four stages blames that stage, and those after it."""
+"""An error planted in each of a model's four stages blames that stage, and those after it."""
 
 import runpy
 import sys
@@ -40,7 +40,7 @@ def test_a_sound_model_passes_all_four(model):
     assert [stage.compared for stage in report.stages] == [IMAGES.size] * 4
 
 
-def test_a_fault_in_the_pixels_leaves_the_model_unblamed(model):
+def test_an_error_in_the_pixels_leaves_the_model_unblamed(model):
     def training_code(image):
         return image[..., ::-1].transpose(2, 0, 1).astype(np.float32) / 255
 
@@ -50,42 +50,42 @@ def test_a_fault_in_the_pixels_leaves_the_model_unblamed(model):
     assert report.diagnosis.causes[0].kind == "channel-order"
 
 
-def test_a_fault_in_the_model_is_traced_to_its_node(gpu, monkeypatch):
+def test_an_error_in_the_model_is_traced_to_its_node(gpu, monkeypatch):
     from samepix.executor.operators import OPERATORS
 
     monkeypatch.setitem(OPERATORS, "Sigmoid", OPERATORS["Tanh"])
     report = sp.check(sp.Model(chain(), preprocess=PIPE, device=gpu, engine="samepix"), IMAGES)
     assert failing(report) == STAGES[1:]
     assert "the Sigmoid node, which gives 'c'" in report.stages[1].culprit
-    assert "the model is at fault" in str(report)
+    assert "the model is the cause" in str(report)
 
 
-def test_a_fault_on_the_trip_through_the_host(model, monkeypatch):
+def test_an_error_on_the_trip_through_the_host(model, monkeypatch):
     """The device's own input is within the tolerance, but the model magnifies the difference."""
     magnifier = graph("""(float[N, 3, H, W] x) => (float[N, 3, H, W] y) {
         gain = Constant<value = float {1000}>() y = Mul(x, gain) }""")
-    model = sp.Model(magnifier, preprocess=PIPE, device=model._device, engine="samepix")
+    model = sp.Model(magnifier, preprocess=PIPE, device=model._loaded.device, engine="samepix")
     report = sp.check(model, IMAGES, against=PIPE(IMAGES).numpy() + 0.001, atol=0.01)
     assert failing(report) == STAGES[2:]
     assert "magnifies" in str(report)
 
 
-def test_a_fault_in_the_hand_off(model, monkeypatch):
+def test_an_error_in_the_hand_off(model, monkeypatch):
     run, live = Native.run, calls.ModelCall.live
 
     def read_the_wrong_buffer(engine, feeds, stream):
-        stale = PIPE(IMAGES ^ 255, device=model._device)._array()
+        stale = PIPE(IMAGES ^ 255, device=model._loaded.device)._array()
         return run(engine, dict.fromkeys(feeds, stale), stream)
 
-    def with_the_fault(call, subject):
+    def with_the_error(call, subject):
         with monkeypatch.context() as patch:
             patch.setattr(Native, "run", read_the_wrong_buffer)
             return live(call, subject)
 
-    monkeypatch.setattr(calls.ModelCall, "live", with_the_fault)
+    monkeypatch.setattr(calls.ModelCall, "live", with_the_error)
     report = sp.check(model, IMAGES)
     assert failing(report) == STAGES[3:]
-    assert "the hand-off is at fault" in str(report)
+    assert "the hand-off is the cause" in str(report)
 
 
 def test_a_sparse_map_that_is_lost_in_float16_fails(gpu):
@@ -113,7 +113,7 @@ def test_one_model_against_another_at_named_values():
         "b": True,
         "d": False,
     }
-    assert "the models part at the Sigmoid node" in str(report(None))
+    assert "the models diverge at the Sigmoid node" in str(report(None))
 
 
 @pytest.mark.parametrize("culprit", [1, 137, 999])

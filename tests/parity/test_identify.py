@@ -1,7 +1,7 @@
 import random
 
 import cv2
-import faults
+import mistakes
 import numpy as np
 import PIL.Image
 import pytest
@@ -16,7 +16,7 @@ from samepix.testing import assert_close, gaussian, noise
 @pytest.mark.parametrize("seed", range(12))
 def test_a_recipe_is_recovered_and_its_script_gives_the_bytes(seed, tmp_path):
     draw = random.Random(seed)
-    recipe, path = recipes.drawn(draw, ("pillow", "opencv")), faults.photo_file(draw, tmp_path)
+    recipe, path = recipes.drawn(draw, ("pillow", "opencv")), mistakes.photo_file(draw, tmp_path)
     found, script = sp.identify(path, recipe(path)), {}
     assert (found.exact, found.max_error) == (True, 0), recipe
     exec(str(found), script)
@@ -53,7 +53,7 @@ def test_one_wrong_bit_is_not_exact(photo_file):
 
 
 def test_ignored_exif_and_float16(tmp_path):
-    path = faults.photo_file(random.Random(0), tmp_path, turned=True)
+    path = mistakes.photo_file(random.Random(0), tmp_path, rotated=True)
     found = sp.identify(path, Recipe(upright=False, dtype="float16")(path))
     assert found.exact
     assert "orient=False" in str(found)

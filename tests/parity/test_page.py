@@ -4,7 +4,7 @@ import os
 import shutil
 from dataclasses import replace
 
-import faults
+import mistakes
 import pytest
 from recipes import Recipe
 
@@ -28,7 +28,7 @@ def tab():
 def test_the_page_shows_the_difference_and_keeps_a_name_as_text(tab, photo_file, tmp_path):
     path, recipe = shutil.copy(photo_file, tmp_path / MARKUP), Recipe(side=96, shorter=110)
     theirs = replace(recipe, filter="bilinear")
-    report = sp.check(faults.pipeline_of(recipe), path, devices=["cpu"], against=theirs)
+    report = sp.check(mistakes.pipeline_of(recipe), path, devices=["cpu"], against=theirs)
     report.save(tmp_path / "report.html")
     requests = []
     tab.on("request", lambda request: requests.append(request.url))

@@ -11,25 +11,25 @@ import tempfile
 import time
 from collections import Counter
 
-import faults
+import mistakes
 import recipes
 
 import samepix as sp
 
-MIN_SHARE = 0.95
-_PAIRS = 0.3  # the share of checks that have two faults at once
+MIN_FRACTION = 0.95
+_PAIRS = 0.3  # the fraction of checks that have two mistakes at once
 
 
 def measure_identify(count, seed, folder):
     seconds, exact = [], 0
     for index in range(count):
         draw = random.Random(f"identify {seed} {index}")
-        recipe, path = recipes.drawn(draw), faults.photo_file(draw, folder)
+        recipe, path = recipes.drawn(draw), mistakes.photo_file(draw, folder)
         tensor = recipe(path)
         start = time.perf_counter()
         found = sp.identify(path, tensor)
         seconds.append(time.perf_counter() - start)
-        # The claim is not taken on trust.
+        # Verify the claim independently.
         if found.exact and found.pipeline(path).numpy().tobytes() == tensor.tobytes():
             exact += 1
         else:
@@ -38,12 +38,14 @@ def measure_identify(count, seed, folder):
         f"identify: exact on {exact} of {count}; median {statistics.median(seconds):.2f} s, "
         f"slowest {max(seconds):.2f} s"
     )
-    return exact >= MIN_SHARE * count
+    return exact >= MIN_FRACTION * count
 
 
 def _kinds(index, draw):
-    first = faults.KINDS[index % len(faults.KINDS)]
-    others = [kind for kind in faults.KINDS if kind != first and faults.go_together({first, kind})]
+    first = mistakes.KINDS[index % len(mistakes.KINDS)]
+    others = [
+        kind for kind in mistakes.KINDS if kind != first and mistakes.go_together({first, kind})
+    ]
     return [first, draw.choice(others)] if draw.random() < _PAIRS else [first]
 
 
@@ -52,7 +54,7 @@ def measure_check(count, seed, folder):
     for index in range(count):
         draw = random.Random(f"check {seed} {index}")
         kinds = _kinds(index, draw)
-        pipeline, images, expected = faults.planted(kinds, draw, folder)
+        pipeline, images, expected = mistakes.planted(kinds, draw, folder)
         report = sp.check(pipeline, images, devices=["cpu"], against=expected)
         named = {cause.kind for cause in report.diagnosis.causes} if report.diagnosis else set()
         verdict = "right" if named == set(kinds) else "wrong" if named - set(kinds) else "missed"
@@ -63,11 +65,11 @@ def measure_check(count, seed, folder):
                 f"check {verdict} on case {index}, {kinds}: {pipeline}\n{report}", file=sys.stderr
             )
     print(
-        f"check: named just the planted faults in {verdicts['right']} of {count} ({pairs} had "
+        f"check: named just the planted mistakes in {verdicts['right']} of {count} ({pairs} had "
         f"two), left some unexplained in {verdicts['missed']}, named a wrong one in "
         f"{verdicts['wrong']}"
     )
-    return verdicts["right"] >= MIN_SHARE * count and not verdicts["wrong"]
+    return verdicts["right"] >= MIN_FRACTION * count and not verdicts["wrong"]
 
 
 def main():

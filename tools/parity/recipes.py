@@ -19,7 +19,7 @@ CLIP = (0.48145466, 0.4578275, 0.40821073), (0.26862954, 0.26130258, 0.27577711)
 HALVES, PLAIN = ((0.5,) * 3, (0.5,) * 3), ((0.0,) * 3, (1.0,) * 3)
 _OPENCV_FILTERS = {"bilinear": "LINEAR", "bicubic": "CUBIC", "area": "AREA", "nearest": "NEAREST"}
 
-# Each way to normalise is named as samepix's flavour that promises its bytes.
+# Each way to normalise has the name of the samepix flavour that gives the same bytes.
 FORMULAS = {
     "totensor": lambda x, mean, std, by: (np.float32(x) / by - np.float32(mean)) / np.float32(std),
     "numpy": lambda x, mean, std, by: (np.float32(x) / by - np.array(mean)) / np.array(std),
@@ -48,12 +48,12 @@ class Recipe:
     formula: str = "totensor"
     dtype: str = "float32"
     layout: str = "CHW"
-    upright: bool = True  # whether EXIF is heeded
+    upright: bool = True  # whether the EXIF orientation is applied
     yuv: str = "NV12"  # how a frame is read
 
     def __call__(self, source):
-        """``source`` is an image file's path, or a YUV frame in OpenCV's shape."""
-        pixels = self._framed(self._decoded(source))
+        """Process an image file's path, or a YUV frame in OpenCV's shape."""
+        pixels = self._placed(self._decoded(source))
         pixels = pixels[..., ::-1] if self.order == "bgr" else pixels
         values = FORMULAS[self.formula](pixels, *self.constants, self.divisor)
         values = values.astype(np.float32).astype(self.dtype)
@@ -65,7 +65,7 @@ class Recipe:
         with PIL.Image.open(source) as image:
             return np.asarray(PIL.ImageOps.exif_transpose(image) if self.upright else image)
 
-    def _framed(self, pixels):
+    def _placed(self, pixels):
         size, side = pixels.shape[:2], self.side
         if self.fit == "stretch":
             return self._resized(pixels, side, side)
@@ -105,7 +105,7 @@ def with_any_filter(recipe: Recipe, draw: random.Random, libraries) -> Recipe:
 
 
 def any_constants(draw: random.Random) -> tuple:
-    """Well-known ones, or those of somebody's own data set."""
+    """Return well-known constants, or those of somebody's own data set."""
     ranges = (0.3, 0.6), (0.15, 0.35)
     own = tuple(tuple(round(draw.uniform(*ends), 4) for _ in "rgb") for ends in ranges)
     return draw.choice((IMAGENET, CLIP, HALVES, PLAIN, own, own))

@@ -77,7 +77,7 @@ def _read_tensor(path: str) -> Array:
 
 
 def _as_data(found: "Identification") -> dict[str, Any]:
-    from samepix.parity.solving.spelling import pipeline_code
+    from samepix.parity.solving.source_code import pipeline_code
     from samepix.pipeline.saved import to_document
 
     pipeline = found.pipeline

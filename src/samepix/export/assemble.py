@@ -11,7 +11,7 @@ from samepix.core.spec import RGB_FORMATS
 from samepix.errors import Hint, InputError, PipelineError, one_of
 from samepix.export.graph import OLDEST_OPSET, Graph, Value, bodies, subgraphs
 from samepix.export.render import Rendering
-from samepix.models import fit
+from samepix.models import compatibility
 from samepix.models.engine import Port
 from samepix.pipeline import Pipeline
 
@@ -115,7 +115,7 @@ def _by_input(
 
 
 def _checked_result(rendering: Rendering, port: Port) -> Value:
-    fit.check_result(port, rendering.known)
+    compatibility.check_result(port, rendering.known)
     if port.shape is None:
         return rendering.result()
     rows, *lengths = port.shape

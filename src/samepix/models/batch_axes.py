@@ -7,10 +7,9 @@ from samepix.core.views import View
 
 
 class BatchAxes:
-    """The evidence so far. One run can disprove a batch axis, and proof takes two row counts.
+    """What the runs so far show. One run can disprove a batch axis, and proof takes two row counts.
 
-    Args:
-        declared: Whether each output has the axis, or None where the model leaves that open.
+    ``declared`` says whether each output has the axis, with None where the model leaves that open.
     """
 
     def __init__(self, declared: Mapping[str, bool | None]) -> None:
@@ -18,11 +17,11 @@ class BatchAxes:
         self._lacking = {name for name, known in declared.items() if known is False}
         self._counts: dict[str, set[int]] = {}  # row counts that an output's first axis matched
         self._ranks: dict[str, int] = {}  # of the outputs for several rows
-        self._odd_ranks: dict[str, set[int]] = {}  # for one row, if the first axis was not 1
+        self._odd_ranks: dict[str, set[int]] = {}  # of the outputs for one row, if axis 0 was not 1
         self._lock = threading.Lock()
         self.is_declared = bool(declared) and None not in declared.values()
-        self.blank_counts: set[int] = set()  # of the blank batches that have been tried
-        self.takes_many = True  # False once the model has refused a batch
+        self.blank_counts: set[int] = set()  # the sizes of the batches of zeros that were tried
+        self.takes_many = True  # False once the model has rejected a batch
 
     def observe(self, outputs: Mapping[str, View], count: int, lacking: Collection[str]) -> None:
         """Record the outputs of a run of ``count`` rows, and those known to lack the axis."""
@@ -43,7 +42,7 @@ class BatchAxes:
                     self._odd_ranks.setdefault(name, set()).add(rank)
 
     def _is_disproved(self, name: str) -> bool:
-        """One row's output may lack the axis only because the model squeezed it away."""
+        """Return whether an output has no batch axis, and did not just lose it to a squeeze."""
         squeezed = self._ranks.get(name, 0) - 1
         return name in self._lacking or bool(self._odd_ranks.get(name, set()) - {squeezed})
 
@@ -56,7 +55,7 @@ class BatchAxes:
             return is_alike and not self._is_disproved(name)
 
     def rests_on_one_row(self, outputs: Mapping[str, View]) -> bool:
-        """Return whether some first axis is taken for the batch's only because it was 1."""
+        """Return whether a first axis is assumed to be the batch axis only because it was 1."""
         return not self.blank_counts and any(
             not self._declared.get(name) and self.has_axis(name, view)
             for name, view in outputs.items()
@@ -68,7 +67,7 @@ class BatchAxes:
         return self.takes_many and not self._lacking
 
     def can_batch(self, count: int) -> bool:
-        """Return whether a run of ``count`` rows is proven right if its first axes are that."""
+        """Return whether a run of ``count`` rows is valid if its outputs have ``count`` rows."""
         with self._lock:
             return self.may_batch and all(
                 len(counts | {count}) > 1 and not self._is_disproved(name)

@@ -1,4 +1,4 @@
-"""Cuts any number of rows into the runs that a model takes, and joins what comes back."""
+"""Splits any number of rows into the batches that a model takes, and joins the outputs."""
 
 import re
 from collections import deque
@@ -10,21 +10,21 @@ from samepix.errors import DeviceError, InputError, SamepixError
 from samepix.models.batch_axes import BatchAxes
 from samepix.models.engine import Engine, Length, Port
 from samepix.models.failures import is_out_of_memory
-from samepix.models.places import Host
+from samepix.models.memory import HostMemory
 
-# An array with a batch axis, or where sizes differ a batch of one for each row.
+# An array with a batch axis, or if sizes differ, a batch of one for each row.
 Rows = View | list[View]
 _RowKind = tuple[tuple[int, ...], str]  # shape and type
-# What tf2onnx and ONNX's shape inference, paddle2onnx and torch call an axis that nobody named.
-_MADE_UP = re.compile(r"unk__\d+|.*DynamicDimension\.\d+|.*_dynamic_axes_\d+|s\d+")
+# The names that tf2onnx, ONNX's shape inference, paddle2onnx and torch generate for an axis.
+_GENERATED_NAME = re.compile(r"unk__\d+|.*DynamicDimension\.\d+|.*_dynamic_axes_\d+|s\d+")
 _SHAPES_REMEMBERED = 32
 
 
-class Feed(NamedTuple):
+class CallInputs(NamedTuple):
     """One call's inputs."""
 
     rows: Mapping[str, Rows]
-    whole: Mapping[str, View]  # what has no batch axis, and is given to every run
+    whole: Mapping[str, View]  # inputs without a batch axis, which every run gets
     stream: Any
 
 
@@ -33,19 +33,19 @@ def count_of(rows: Rows) -> int:
 
 
 def _is_unnamed(length: Length) -> bool:
-    return length is None or (isinstance(length, str) and bool(_MADE_UP.fullmatch(length)))
+    return length is None or (isinstance(length, str) and bool(_GENERATED_NAME.fullmatch(length)))
 
 
 class Runner:
-    """Runs an engine on a call's rows, never on more at once than the call or the model asks.
+    """Runs an engine on a call's rows, in batches no larger than the call or the model needs.
 
     Args:
-        piped: The inputs that have a pipeline. Other inputs have the batch axis if they declare
-            the same first axis, or both first axes are free and one has no name.
+        piped: The inputs that have a pipeline. Another input has the batch axis if it declares
+            the same first axis, or if both first axes are dynamic and one has no name.
     """
 
-    def __init__(self, engine: Engine, place: Host, piped: Collection[str]) -> None:
-        self._engine, self._place = engine, place
+    def __init__(self, engine: Engine, memory: HostMemory, piped: Collection[str]) -> None:
+        self.engine, self._memory = engine, memory
         shaped = [port for port in engine.inputs if port.shape]
         lead = next((p for p in engine.inputs if p.name in piped), (shaped or engine.inputs)[0])
         self._lead = lead
@@ -64,7 +64,7 @@ class Runner:
             )
 
     def has_rows(self, port: Port, rank: int) -> bool:
-        """Whether an array that is given for an input without a pipeline has the batch axis."""
+        """Return whether the array for an input without a pipeline has the batch axis."""
         if port.shape is None or port is self._lead:
             return rank > 0 or port is self._lead
         if not port.shape or port.shape[0] == self._axis:
@@ -74,18 +74,18 @@ class Runner:
         return _is_unnamed(port.shape[0]) or _is_unnamed(self._axis)
 
     def _declares_batch(self, port: Port) -> bool | None:
-        """None if only a trial can tell: exporters often give each free axis a name of its own."""
+        """Return None if only a run can tell: exporters often give each axis its own name."""
         first = port.shape[0] if port.shape else None
         if first is not None and first == self._axis:
             return True
         return False if self._fixed or isinstance(first, int) or port.shape == () else None
 
-    def run(self, feed: Feed) -> dict[str, Rows]:
-        """Each output's rows: one array, or where they differ in shape a list of arrays."""
+    def run(self, feed: CallInputs) -> dict[str, Rows]:
+        """Return each output's rows: one array, or a list of arrays if they differ in shape."""
         counts = {count_of(rows) for rows in feed.rows.values()}
         if len(counts) != 1:
             listed = {name: count_of(rows) for name, rows in feed.rows.items()}
-            raise InputError(f"the inputs must have as many rows each, not {listed}")
+            raise InputError(f"the inputs must have the same number of rows, not {listed}")
         (count,) = counts
         if count == 0:
             return dict(self._no_rows(feed))
@@ -96,11 +96,11 @@ class Runner:
                 [self._fixed_run(feed, at, min(step, count - at)) for at in starts], feed
             )
         axes = self._axes
-        is_even = count > 1 and not _is_ragged(feed)
+        is_uniform = count > 1 and not _is_ragged(feed)
         # Real rows alone cannot tell, since two images may happen to have two boxes.
-        needs = (2, 3) if self._engine.foresee else (2,) if is_even else ()
+        needs = (2, 3) if self.engine.infer_outputs else (2,) if is_uniform else ()
         failure = self._try_blanks(feed, *needs) if axes.may_batch else None
-        if is_even and failure is None:
+        if is_uniform and failure is None:
             if axes.may_batch and not axes.can_batch(count):
                 self._try_blanks(feed, 1)
             if axes.can_batch(count):
@@ -113,65 +113,60 @@ class Runner:
         return rows
 
     def try_row(self, blank: Mapping[str, View], stream: Any) -> None:
-        """Run one blank row, and keep what its outputs say of the batch axis."""
-        self._observed(blank, 1, Feed(blank, {}, stream))
+        """Run one row of zeros, and record what its outputs show about the batch axis."""
+        self._observed(blank, 1, CallInputs(blank, {}, stream))
         self._axes.blank_counts.add(1)
 
-    def _try_blanks(self, feed: Feed, *counts: int) -> type[SamepixError] | None:
-        """Observe the blank batches that are still to be tried. Return how one failed, if any."""
+    def _try_blanks(self, feed: CallInputs, *counts: int) -> type[SamepixError] | None:
+        """Run the batches of zeros that are still untried. Return the error type if one fails."""
         axes = self._axes
         for count in counts:
             if axes.is_declared or count in axes.blank_counts:
                 continue
             try:
-                axes.observe(self._trial(feed, count), count, self._engine.unbatched)
+                axes.observe(self._trial(feed, count), count, self.engine.unbatched)
             except SamepixError as error:
                 if is_out_of_memory(error.__cause__):
                     raise
-                return type(error)  # the caller's own rows may yet run
+                return type(error)  # the caller's own rows may still run
             axes.blank_counts.add(count)
         return None
 
-    def _trial(self, feed: Feed, count: int) -> dict[str, View]:
-        if self._engine.foresee is None:
-            return self._engine.run(self._blank(feed, count), feed.stream)
+    def _trial(self, feed: CallInputs, count: int) -> dict[str, View]:
+        if self.engine.infer_outputs is None:
+            return self.engine.run(self._blank(feed, count), feed.stream)
         feeds = self._feeds(feed, 0, 1, 1)
         for name in feed.rows:
             feeds[name] = feeds[name]._replace(shape=(count, *feeds[name].shape[1:]))
-        return self._engine.foresee(feeds)
+        return self.engine.infer_outputs(feeds)
 
-    def _row_by_row(self, feed: Feed, count: int) -> dict[str, Rows]:
-        """An output without the batch axis is given whole as its image's row."""
+    def _row_by_row(self, feed: CallInputs, count: int) -> dict[str, Rows]:
+        """Run each row alone. An output without the batch axis becomes that image's row."""
         axes = self._axes
         runs = [self._observed(self._feeds(feed, at, 1, 1), 1, feed) for at in range(count)]
         if axes.rests_on_one_row(runs[0]):
             self._try_blanks(feed, 1)
             axes.blank_counts.add(1)
-        rows = [
-            {
-                name: view if axes.has_axis(name, view) else _as_row(view)
-                for name, view in run.items()
-            }
-            for run in runs
-        ]
-        return self._joined(rows, feed)
+        for run in runs:
+            run |= {name: _as_row(x) for name, x in run.items() if not axes.has_axis(name, x)}
+        return self._joined(runs, feed)
 
-    def _blank(self, feed: Feed, count: int) -> dict[str, View]:
+    def _blank(self, feed: CallInputs, count: int) -> dict[str, View]:
         feeds = dict(feed.whole)
         for name, rows in feed.rows.items():
             first = rows[0] if isinstance(rows, list) else rows
-            feeds[name] = self._place.zeros((count, *first.shape[1:]), first.dtype, feed.stream)
+            feeds[name] = self._memory.zeros((count, *first.shape[1:]), first.dtype, feed.stream)
         return feeds
 
-    def _no_rows(self, feed: Feed) -> dict[str, View]:
-        """Empty outputs. What the model does not declare of them is learnt from a blank row."""
+    def _no_rows(self, feed: CallInputs) -> dict[str, View]:
+        """Return empty outputs. Undeclared shapes and types are learned from a row of zeros."""
         given = {name: rows for name, rows in feed.rows.items() if isinstance(rows, View)}
         key = [(name, view.shape, view.dtype) for name, view in (given | dict(feed.whole)).items()]
         known_for, empty = self._for_no_rows
         if key != known_for:
             kinds = self._declared_rows() or self._blank_rows(given, feed)
             empty = {
-                name: self._place.zeros((0, *shape), dtype, feed.stream)
+                name: self._memory.zeros((0, *shape), dtype, feed.stream)
                 for name, (shape, dtype) in kinds.items()
             }
             self._for_no_rows = key, empty
@@ -179,22 +174,21 @@ class Runner:
 
     def _declared_rows(self) -> dict[str, _RowKind]:
         kinds = {}
-        for port in self._engine.outputs or ():
+        for port in self.engine.outputs or ():
             shape = tuple(n for n in (port.shape or ())[1:] if isinstance(n, int))
-            if not (self._axes.is_declared and self._axes.may_batch) or len(shape) + 1 != len(
-                port.shape or ()
-            ):
+            is_fixed = len(shape) + 1 == len(port.shape or ())
+            if not (is_fixed and self._axes.is_declared and self._axes.may_batch):
                 return {}
             kinds[port.name] = shape, str(port.dtype)
         return kinds
 
-    def _blank_rows(self, given: Mapping[str, View], feed: Feed) -> dict[str, _RowKind]:
-        ports, blank = {port.name: port for port in self._engine.inputs}, {}
+    def _blank_rows(self, given: Mapping[str, View], feed: CallInputs) -> dict[str, _RowKind]:
+        ports, blank = {port.name: port for port in self.engine.inputs}, {}
         for name, view in given.items():
             # With no region, a pipeline's empty result has the size that the whole image would.
             lengths = zip(view.shape, ports[name].shape or view.shape, strict=False)
             _, *shape = [want if isinstance(want, int) else have for have, want in lengths]
-            blank[name] = self._place.zeros((1, *shape), view.dtype, feed.stream)
+            blank[name] = self._memory.zeros((1, *shape), view.dtype, feed.stream)
         outputs = self.run(feed._replace(rows=blank))
         return {
             name: (row.shape[1:], row.dtype)
@@ -202,8 +196,8 @@ class Runner:
             if isinstance(row, View)
         }
 
-    def _feeds(self, feed: Feed, start: int, count: int, fed: int) -> dict[str, View]:
-        """Rows in place, or a copy that repeats the last of them until there are ``fed``."""
+    def _feeds(self, feed: CallInputs, start: int, count: int, fed: int) -> dict[str, View]:
+        """Return rows in place, or a copy that repeats the last one until there are ``fed``."""
         feeds = dict(feed.whole)
         for name, rows in feed.rows.items():
             if isinstance(rows, list):
@@ -211,32 +205,34 @@ class Runner:
             else:
                 part = rows if count == rows.shape[0] else rows.rows(start, count)
             if fed > count:
-                filler = [part.rows(count - 1, 1)] * (fed - count)
-                part = self._place.joined([part, *filler], feed.stream)
+                padding = [part.rows(count - 1, 1)] * (fed - count)
+                part = self._memory.concatenate([part, *padding], feed.stream)
             feeds[name] = part
         return feeds
 
-    def _fixed_run(self, feed: Feed, start: int, count: int) -> dict[str, View]:
-        """One run of the model's own batch size, and its outputs for ``count`` of the rows."""
-        fed, again = self._fixed or count, 0
+    def _fixed_run(self, feed: CallInputs, start: int, count: int) -> dict[str, View]:
+        """Run one batch of the model's fixed size, and return the outputs of ``count`` rows."""
+        fed, overlap = self._fixed or count, 0
         if count < fed <= start + count and not _is_ragged(feed):
-            again = fed - count  # a last run is filled with the rows before it, and needs no copy
-        outputs = self._observed(self._feeds(feed, start - again, count + again, fed), fed, feed)
+            overlap = fed - count  # overlap the previous batch, which avoids a copy
+        outputs = self._observed(
+            self._feeds(feed, start - overlap, count + overlap, fed), fed, feed
+        )
         for name, view in outputs.items():
             if not self._declared[name]:
                 outputs[name] = _as_row(view)
             elif count < fed:
-                outputs[name] = view.rows(again, count)
+                outputs[name] = view.rows(overlap, count)
         return outputs
 
-    def _observed(self, feeds: Mapping[str, View], count: int, feed: Feed) -> dict[str, View]:
+    def _observed(self, feeds: Mapping[str, View], count: int, feed: CallInputs) -> dict[str, View]:
         """Run the engine on ``count`` rows, and check or record its outputs' first axes."""
         shapes = [(name, view.shape, view.dtype) for name, view in feeds.items()]
         is_known = shapes in self._accepted
         try:
-            outputs = self._engine.run(feeds, feed.stream)
+            outputs = self.engine.run(feeds, feed.stream)
         except InputError as error:
-            if is_known or self._declares_every_length(feed):  # so no shape is at fault
+            if is_known or self._declares_every_length(feed):  # so no shape can be wrong
                 raise DeviceError(error.reason, hint=error.hint) from error
             raise
         if not is_known:
@@ -249,31 +245,31 @@ class Runner:
                     hint="correct its shape in the model",
                 )
         if not self._axes.is_declared:
-            self._axes.observe(outputs, count, self._engine.unbatched)
+            self._axes.observe(outputs, count, self.engine.unbatched)
         return outputs
 
-    def _declares_every_length(self, feed: Feed) -> bool:
-        """Such a model has been given just what it asks for, whatever the images were."""
-        return all(
-            port.shape is not None
-            and all(isinstance(n, int) for n in port.shape[port.name in feed.rows :])
-            for port in self._engine.inputs
-        )
+    def _declares_every_length(self, feed: CallInputs) -> bool:
+        """Return whether every input has a fixed shape, so that no image can cause a mismatch."""
+        for port in self.engine.inputs:
+            first = 1 if port.name in feed.rows else 0
+            if port.shape is None or not all(isinstance(n, int) for n in port.shape[first:]):
+                return False
+        return True
 
-    def _joined(self, runs: Sequence[dict[str, View]], feed: Feed) -> dict[str, Rows]:
+    def _joined(self, runs: Sequence[dict[str, View]], feed: CallInputs) -> dict[str, Rows]:
         if len(runs) == 1:
             return dict(runs[0])
         if any(run.keys() != runs[0].keys() for run in runs):
-            raise DeviceError("the model's outputs have other names from row to row")
-        joined: dict[str, Rows] = {}
+            raise DeviceError("the model's outputs have different names from row to row")
+        outputs: dict[str, Rows] = {}
         for name in runs[0]:
             pieces = [run[name] for run in runs]
-            is_even = len({(piece.shape[1:], piece.dtype) for piece in pieces}) == 1
-            joined[name] = self._place.joined(pieces, feed.stream) if is_even else pieces
-        return joined
+            is_uniform = len({(piece.shape[1:], piece.dtype) for piece in pieces}) == 1
+            outputs[name] = self._memory.concatenate(pieces, feed.stream) if is_uniform else pieces
+        return outputs
 
 
-def _is_ragged(feed: Feed) -> bool:
+def _is_ragged(feed: CallInputs) -> bool:
     return list in map(type, feed.rows.values())
 
 

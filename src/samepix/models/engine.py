@@ -1,4 +1,4 @@
-"""The contract that an inference engine meets, and the table that finds one by name."""
+"""The interface of an inference engine, and the table that finds one by name."""
 
 import importlib
 import os
@@ -14,13 +14,13 @@ from samepix.core.views import HOST, View
 from samepix.errors import DeviceError, InputError, SamepixError, brief, one_of
 from samepix.runtime.fork_safety import no_fork
 
-# An axis has a length, or the name of a length that is free, or is just free.
+# An axis has a fixed length, or is dynamic: with a name, or without one.
 Length = int | str | None
 PRECISIONS = ("float32", "float16", "bfloat16")
 
 
 class Port(NamedTuple):
-    """An input or output, as the model declares it. None is what it leaves open."""
+    """An input or output, as the model declares it. None means undeclared."""
 
     name: str
     dtype: str | None
@@ -28,65 +28,65 @@ class Port(NamedTuple):
     optional: bool = False
 
     def __str__(self) -> str:
-        return f"{spelt(self.shape)} {self.dtype or 'any type'}"
+        return f"{format_shape(self.shape)} {self.dtype or 'any type'}"
 
 
-def spelt(shape: Sequence[Length] | None) -> str:
+def format_shape(shape: Sequence[Length] | None) -> str:
     if shape is None:
         return "any shape of"
     return f"({', '.join('?' if length is None else str(length) for length in shape)})"
 
 
-class Settings(NamedTuple):
-    place: str  # whose memory the engine is given: the host's or a card's
+class EngineSettings(NamedTuple):
+    device: str  # whose memory the engine reads and writes: the host's or a GPU's
     precision: str
     outputs: Sequence[str] | None
     options: Mapping[str, Any]
 
 
 class Engine:
-    """A loaded model. Each engine's module makes one in ``load(source, settings)``."""
+    """A loaded network. Each engine's module creates one in ``load(source, settings)``."""
 
     inputs: Sequence[Port]
     outputs: Sequence[Port] | None = None  # None if only a run can tell
     likely_input: Port | None = None  # a guess, where the model declares nothing
     unbatched: Collection[str] = ()  # outputs that runs have shown to belong to one image
-    # Gives the shapes of a run's outputs without running, if the engine can.
-    foresee: Callable[[Mapping[str, View]], dict[str, View]] | None = None
+    # Returns the shapes of a run's outputs without running, if the engine supports that.
+    infer_outputs: Callable[[Mapping[str, View]], dict[str, View]] | None = None
 
     def run(self, feeds: Mapping[str, View], stream: Any) -> dict[str, View]:
-        """Read dense arrays in place, and give dense outputs that no later run will change."""
+        """Read contiguous arrays in place. Return contiguous outputs that no later run changes."""
         raise NotImplementedError
 
-    def left_behind(self) -> None:
-        """A forked child is about to load the same source again, in place of this."""
+    def after_fork(self) -> None:
+        """Prepare a forked child for loading the same source again."""
 
 
-class _Kind(NamedTuple):
-    module: str
+class _EngineInfo(NamedTuple):
     sources: tuple[str, ...]
-    places: tuple[str, ...]
+    modules: Mapping[str, str]  # for each type of device that it supports
 
 
 _ONNX, _IR, _MODULE = "an ONNX model", "an OpenVINO model", "a torch module"
-# The first that takes a source, on that device if any does, is its default.
+# A source's default engine is the first that supports it, on the given device if any does.
 _ENGINES = {
-    "onnxruntime": _Kind("onnx_runtime", (_ONNX,), (HOST, "cuda")),
-    "openvino": _Kind("open_vino", (_ONNX, _IR), (HOST,)),
-    "torch": _Kind("torch_module", (_MODULE,), (HOST, "cuda")),
-    "samepix": _Kind("native", (_ONNX,), GPU_NAMES),
+    "onnxruntime": _EngineInfo((_ONNX,), {HOST: "onnx_runtime", "cuda": "onnx_cuda"}),
+    "openvino": _EngineInfo((_ONNX, _IR), {HOST: "open_vino"}),
+    "torch": _EngineInfo((_MODULE,), dict.fromkeys((HOST, "cuda"), "torch_module")),
+    "samepix": _EngineInfo((_ONNX,), dict.fromkeys(GPU_NAMES, "native")),
 }
 
 
-def load_engine(name: str | None, source: Any, settings: Settings) -> Engine:
+def load_engine(name: str | None, source: Any, settings: EngineSettings) -> Engine:
     if isinstance(source, str | os.PathLike):
         source = os.fsdecode(source)
-    kind = _ENGINES[_chosen(name, _kind_of(source), settings.place.partition(":")[0])]
+    device_type = settings.device.partition(":")[0]
+    info = _ENGINES[_chosen(name, _kind_of(source), device_type)]
     if isinstance(source, str) and not os.path.isfile(source):
         raise InputError("there is no model file of this name", file=source)
-    module = importlib.import_module(f"samepix.models.{kind.module}")
-    # Loading takes locks of the engine's whole library, which a child would need.
-    with no_fork if settings.place == HOST else nullcontext():
+    module = importlib.import_module(f"samepix.models.{info.modules[device_type]}")
+    # Loading takes the engine's global locks, which a forked child would need.
+    with no_fork if settings.device == HOST else nullcontext():
         engine: Engine = module.load(source, settings)
     return engine
 
@@ -101,9 +101,13 @@ def check_picklable(source: Any) -> None:
 
 
 def default_device(source: Any) -> str:
-    """Where a torch module's weights are, or else the host."""
-    weight = next(source.parameters(), None) if _is(source, "torch.nn", "Module") else None
+    """Return the device of a torch module's weights, or else the host."""
+    weight = next(source.parameters(), None) if is_torch_module(source) else None
     return HOST if weight is None else str(weight.device)
+
+
+def is_torch_module(source: Any) -> bool:
+    return _is(source, "torch.nn", "Module")
 
 
 def _is(source: Any, module: str, name: str) -> bool:
@@ -119,39 +123,44 @@ def _kind_of(source: Any) -> str:
                 hint="pass the torch module itself, or export it to ONNX",
             )
         return _IR if source.lower().endswith(".xml") else _ONNX
-    for module, name, kind in [
-        ("onnx", "ModelProto", _ONNX),
-        ("openvino", "Model", _IR),
-        ("torch.nn", "Module", _MODULE),
-    ]:
-        if _is(source, module, name):
-            return kind
+    if _is(source, "onnx", "ModelProto"):
+        return _ONNX
+    if _is(source, "openvino", "Model"):
+        return _IR
+    if is_torch_module(source):
+        return _MODULE
     raise InputError(
         "a model is an ONNX file or onnx.ModelProto, an OpenVINO .xml file or openvino.Model, or "
         f"a torch.nn.Module, not a {type(source).__name__}"
     )
 
 
-def _chosen(name: str | None, source: str, place: str) -> str:
-    able = [engine for engine, kind in _ENGINES.items() if source in kind.sources]
+def _chosen(name: str | None, source: str, device: str) -> str:
+    supporting = [engine for engine, kind in _ENGINES.items() if source in kind.sources]
     if name is None:
-        name = next((engine for engine in able if place in _ENGINES[engine].places), able[0])
+        name = next(
+            (engine for engine in supporting if device in _ENGINES[engine].modules), supporting[0]
+        )
     if not isinstance(name, str) or name not in _ENGINES:
         raise DeviceError(f"engine must be {one_of(_ENGINES)}, not {brief(name)}")
-    if name not in able:
-        raise DeviceError(f"the engine {name!r} cannot run {source}", hint=f"use {one_of(able)}")
-    if place in _ENGINES[name].places:
-        return name
-    takers = [engine for engine, kind in _ENGINES.items() if place in kind.places]
-    if place == HOST:
+    if name not in supporting:
         raise DeviceError(
-            f"the engine {name!r} runs only on GPUs", hint=f"use engine={one_of(takers)}"
+            f"the engine {name!r} cannot run {source}", hint=f"use {one_of(supporting)}"
         )
-    others = [engine for engine in takers if engine in able]
-    way = f"engine={one_of(others)}" if others else f"the ONNX form with engine={takers[0]!r}"
+    if device in _ENGINES[name].modules:
+        return name
+    on_device = [engine for engine, kind in _ENGINES.items() if device in kind.modules]
+    if device == HOST:
+        raise DeviceError(
+            f"the engine {name!r} runs only on GPUs", hint=f"use engine={one_of(on_device)}"
+        )
+    others = [engine for engine in on_device if engine in supporting]
+    choice = (
+        f"engine={one_of(others)}" if others else f"an ONNX export with engine={on_device[0]!r}"
+    )
     raise DeviceError(
-        f"the engine {name!r} cannot take a {place} buffer",
-        hint=f"use {way}, which can, or device='cpu'",
+        f"the engine {name!r} cannot take a {device} buffer",
+        hint=f"use {choice}, which can, or device='cpu'",
     )
 
 
@@ -175,7 +184,7 @@ def not_numbers(
 
 
 def check_32_bits(engine: str, view: View) -> None:
-    """Refuse a host array of integers that an engine would wrap to 32 bits."""
+    """Reject a host array of integers that an engine would wrap to 32 bits."""
     if view.dtype in ("int64", "uint64") and not fits_32_bits(view.as_array()):
         raise DeviceError(
             f"the engine {engine!r} computes integers in 32 bits, and an input needs more",

@@ -1,7 +1,7 @@
-"""Decides whose fault an engine's exception is: the input's, or the engine's own.
+"""Classifies an engine's exception as an error of the input or of the engine itself.
 
-Batch jobs skip a row that raises `InputError`, so that needs evidence. The engines raise the same
-types for a wrong shape as for exhausted memory, and only their text tells the two apart.
+Batch jobs skip a row that raises `InputError`, so that class needs evidence. The engines raise the
+same types for a wrong shape as for exhausted memory, and only the text tells the two apart.
 """
 
 import re
@@ -15,11 +15,11 @@ _OUT_OF_MEMORY = re.compile(
     r"|not enough memory|ALLOC_FAILED|OUT_OF_\w*(MEMORY|RESOURCES)",
     re.IGNORECASE,
 )
-_ENGINE_FAULT = re.compile(
+_ENGINE_ERROR = re.compile(
     r"CUDA (error|failure)|\b(CUDNN|CUBLAS)[_ ]|cuDNN error|INTERNAL ASSERT|[Ii]nternal error"
     r"|\b(EP_FAIL|ENGINE_ERROR|NOT_IMPLEMENTED)\b"
 )
-# A refusal names a property of a tensor, and says that it is wrong.
+# An input error names a property of a tensor, and says that it is wrong.
 _PROPERTY = re.compile(
     r"\b(shapes?|sizes?|dims?|dimensions?|axis|rank|channels?|height|width|dtype|running_mean"
     r"|(scalar|input|data) type)\b",
@@ -39,12 +39,12 @@ def is_out_of_memory(error: BaseException | None) -> bool:
     return isinstance(error, MemoryError) or bool(_OUT_OF_MEMORY.search(repr(error)))
 
 
-def _is_engine_fault(error: Exception) -> bool:
-    return is_out_of_memory(error) or bool(_ENGINE_FAULT.search(str(error)))
+def _is_engine_error(error: Exception) -> bool:
+    return is_out_of_memory(error) or bool(_ENGINE_ERROR.search(str(error)))
 
 
 def failed_run(engine: str, error: Exception) -> SamepixError:
-    """Return an `InputError` if the model refused a shape or type, and else a `DeviceError`."""
+    """Return an `InputError` if the model rejected a shape or type, and else a `DeviceError`."""
     if isinstance(error, SamepixError):
         return error._replace()
     # TorchScript quotes source code above the error itself.
@@ -52,14 +52,13 @@ def failed_run(engine: str, error: Exception) -> SamepixError:
     reason = f"{engine} failed to run the model: {type(error).__name__}: {one_line(error)}"
     if is_out_of_memory(error):
         return DeviceError(reason, hint="use a smaller batch or input")
-    if isinstance(error, OSError) or _is_engine_fault(error):
+    if isinstance(error, OSError) or _is_engine_error(error):
         return DeviceError(reason)
-    return (InputError if _PROPERTY.search(text) and _COMPLAINT.search(text) else DeviceError)(
-        reason
-    )
+    is_input_error = _PROPERTY.search(text) and _COMPLAINT.search(text)
+    return InputError(reason) if is_input_error else DeviceError(reason)
 
 
 def failed_load(reason: str, source: Any, error: Exception) -> SamepixError:
-    """Return a `DeviceError` if the engine is at fault, and else an `InputError` for the model."""
-    kind = DeviceError if _is_engine_fault(error) else InputError
+    """Return a `DeviceError` if the engine failed, and else an `InputError` for the model."""
+    kind = DeviceError if _is_engine_error(error) else InputError
     return kind(f"{reason}: {one_line(error) or type(error).__name__}", file=file_of(source))

@@ -1,4 +1,4 @@
-"""The engine `samepix`: the executor behind a `Model`, and a wgpu device's memory."""
+"""The `samepix` engine, which wraps the executor, and the memory of a wgpu device."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -10,15 +10,15 @@ from samepix.devices.gpu import GpuDevice
 from samepix.errors import DeviceError, InputError, SamepixError, brief, install_hint
 from samepix.models.engine import (
     Engine,
+    EngineSettings,
     Length,
     Port,
-    Settings,
     check_32_bits,
     file_of,
     no_such_value,
 )
 from samepix.models.failures import failed_load, failed_run
-from samepix.models.places import Host
+from samepix.models.memory import HostMemory
 
 try:
     import onnx
@@ -30,7 +30,7 @@ from samepix.executor.graph import Network, type_name
 
 
 class Native(Engine):
-    def __init__(self, source: Any, settings: Settings) -> None:
+    def __init__(self, source: Any, settings: EngineSettings) -> None:
         if settings.precision == "bfloat16":
             raise DeviceError(
                 "the engine 'samepix' has no bfloat16", hint="use precision='float16'"
@@ -49,23 +49,23 @@ class Native(Engine):
         graph = Network(model, names)
         self.inputs = [_port(value) for value in graph.inputs]
         self.outputs = [_port(declared.get(n, onnx.ValueInfoProto(name=n))) for n in names]
-        self._device = cast(GpuDevice, get_device(settings.place))
+        self._device = cast(GpuDevice, get_device(settings.device))
         self._executor = executor.Executor(graph, self._device, settings.precision == "float16")
-        self.foresee = self._executor.infer_outputs
+        self.infer_outputs = self._executor.infer_outputs
 
     def run(self, feeds: Mapping[str, View], stream: Any) -> dict[str, View]:
         with _failures():
             return self._executor.run(feeds, stream)
 
     def run_each(self, feeds: Sequence[Mapping[str, View]]) -> list[dict[str, View]]:
-        """Many runs of any shapes, in about the launches of one, on the default stream."""
+        """Run inputs of any shapes on the default stream, with about as many launches as one."""
         with _failures():
             return self._executor.run_each(feeds, self._device.stream(None))
 
 
 @contextmanager
 def _failures() -> Iterator[None]:
-    """The executor raises its own error for a wrong shape, so any other is not the input's."""
+    """Report other exceptions as `DeviceError`. The executor raises its own for a wrong shape."""
     try:
         yield
     except SamepixError:
@@ -74,33 +74,32 @@ def _failures() -> Iterator[None]:
         raise DeviceError(failed_run("the engine 'samepix'", error).reason) from error
 
 
-class WgpuPlace(Host):
+class WgpuMemory(HostMemory):
     def __init__(self, name: str) -> None:
         self.name = name
         self._device = cast(GpuDevice, get_device(name))
 
-    def brought(self, view: View, stream: None) -> View:
+    def upload(self, view: View, stream: None) -> View:
         check_32_bits("samepix", view)
         (moved,) = self._device.upload([view if view.shape else view.batched()], stream)
         return moved._replace(shape=view.shape, strides=view.strides)
 
-    def joined(self, views: Sequence[View], stream: None) -> View:
+    def concatenate(self, views: Sequence[View], stream: None) -> View:
         return executor.joined(views, self._device, stream)
 
 
-def load(source: Any, settings: Settings) -> Engine:
-    return Native(source, settings)
+load = Native
 
 
 def _whole_model(source: Any) -> onnx.ModelProto:
-    """onnx itself refuses a path to weights that leads out of the model's folder."""
+    """Load a model with its weights. onnx rejects a weight file outside the model's folder."""
     try:
         model = onnx.load(source, format="protobuf") if isinstance(source, str) else source
     except Exception as error:  # protobuf's and onnx's errors share no base
         raise failed_load("onnx cannot load the model", source, error) from error
     if not (model.graph.output and model.opset_import):
         raise InputError(
-            "the model has no outputs or no opset", file=file_of(source), hint="is it cut short?"
+            "the model has no outputs or no opset", file=file_of(source), hint="is it truncated?"
         )
     attributes = [each.t for node in model.graph.node for each in node.attribute]
     for tensor in (*model.graph.initializer, *attributes):

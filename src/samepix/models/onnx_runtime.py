@@ -1,4 +1,4 @@
-"""The engine `onnxruntime`: opening a session, and running it on the host's memory."""
+"""The `onnxruntime` engine: opening a session, and running it on host memory."""
 
 import copy
 import os
@@ -8,9 +8,9 @@ from contextlib import redirect_stdout, suppress
 from typing import Any
 
 from samepix.core.dtypes import ITEMSIZE
-from samepix.core.views import HOST, View, host_view
+from samepix.core.views import View, host_view
 from samepix.errors import DeviceError, InputError, brief, install_hint, one_of
-from samepix.models.engine import Engine, Port, Settings, no_such_value, not_numbers
+from samepix.models.engine import Engine, EngineSettings, Port, no_such_value, not_numbers
 from samepix.models.failures import failed_load, failed_run
 from samepix.runtime.threads import thread_count
 
@@ -26,7 +26,7 @@ _TYPES = {
 
 
 class Session(Engine):
-    def __init__(self, source: Any, settings: Settings, providers: Providers) -> None:
+    def __init__(self, source: Any, settings: EngineSettings, providers: Providers) -> None:
         _set_precision(providers, settings.precision)
         options = {name: value for name, value in settings.options.items() if name != "providers"}
         model = source
@@ -48,7 +48,7 @@ class Session(Engine):
 
 
 class _HostSession(Session):
-    def __init__(self, source: Any, settings: Settings) -> None:
+    def __init__(self, source: Any, settings: EngineSettings) -> None:
         super().__init__(source, settings, providers_in(settings.options, CPU))
         self._values = runtime().OrtValue
         for name, dtype in self._dtypes.items():
@@ -72,12 +72,8 @@ class _HostSession(Session):
         return self._values.ortvalue_from_numpy(view.as_array())
 
 
-def load(source: Any, settings: Settings) -> Engine:
-    if settings.place == HOST:
-        return _HostSession(source, settings)
-    from samepix.models.onnx_cuda import CudaSession
-
-    return CudaSession(source, settings)
+def load(source: Any, settings: EngineSettings) -> Engine:
+    return _HostSession(source, settings)
 
 
 def runtime() -> Any:
@@ -91,7 +87,7 @@ def runtime() -> Any:
 
 
 def providers_in(options: Mapping[str, Any], default: str) -> Providers:
-    """The providers that the options ask for, in order, each with its own options."""
+    """Return the providers that the options ask for, in order, each with its own options."""
     given = options.get("providers", [default])
     try:
         pairs: list[Any] = [(item, {}) if isinstance(item, str) else item for item in given]
@@ -99,7 +95,7 @@ def providers_in(options: Mapping[str, Any], default: str) -> Providers:
     except (TypeError, ValueError):
         providers = {}
     if not providers or isinstance(given, str | Mapping):
-        raise InputError(f"providers is a list of names or (name, dict) pairs, not {brief(given)}")
+        raise InputError(f"providers must list names or (name, dict) pairs, not {brief(given)}")
     available = runtime().get_available_providers()
     for name in providers:
         if name not in available:
@@ -124,7 +120,7 @@ def _set_precision(providers: Providers, precision: str) -> None:
         providers[TENSORRT].setdefault("trt_fp16_enable", True)
     elif TENSORRT in providers and os.environ.get("NVIDIA_TF32_OVERRIDE") not in ("0", "1"):
         raise DeviceError(
-            "TensorRT rounds float32 operands to 10 bits (TF32), and has no option against it",
+            "TensorRT rounds float32 operands to 10 bits (TF32), and has no option to prevent it",
             hint="set NVIDIA_TF32_OVERRIDE=0 before Python starts, or set it to 1 to accept TF32",
         )
 
@@ -132,7 +128,7 @@ def _set_precision(providers: Providers, precision: str) -> None:
 def _open(model: Any, source: Any, options: Mapping[str, Any], providers: Providers) -> Any:
     library, settings = runtime(), _session_options(options)
     if providers.keys() & {CUDA, TENSORRT} and hasattr(library, "preload_dlls"):
-        with redirect_stdout(sys.stderr):  # where data may be going
+        with redirect_stdout(sys.stderr):  # standard output may be carrying data
             library.preload_dlls()  # CUDA and cuDNN from their wheels are on no search path
     try:
         session = library.InferenceSession(
@@ -144,7 +140,7 @@ def _open(model: Any, source: Any, options: Mapping[str, Any], providers: Provid
     except Exception as error:
         raise failed_load("ONNX Runtime cannot load the model", source, error) from error
     session.disable_fallback()
-    # A provider whose libraries are missing is left out with no more than a log line.
+    # ONNX Runtime skips a provider whose libraries are missing, and only logs that.
     for name in providers:
         if name not in session.get_providers():
             raise DeviceError(
@@ -174,7 +170,7 @@ def _session_options(options: Mapping[str, Any]) -> Any:
             else:
                 setattr(settings, name, value)
         except (TypeError, RuntimeError) as error:
-            raise InputError(f"ONNX Runtime refuses the option {name}={brief(value)}") from error
+            raise InputError(f"ONNX Runtime rejects the option {name}={brief(value)}") from error
     return settings
 
 
@@ -190,7 +186,7 @@ def parsed(source: Any, weights: bool = True) -> Any:
 
 
 def _exposing(source: Any, names: Sequence[str]) -> Any:
-    """The model, or a copy of it that has the inner values among these as outputs."""
+    """Return the model, or a copy that also has the named intermediate values as outputs."""
     graph = parsed(source, weights=False).graph
     declared = [value.name for value in graph.output]
     values = [name for node in graph.node for name in node.output]
@@ -207,7 +203,7 @@ def _exposing(source: Any, names: Sequence[str]) -> Any:
 
 
 def _in_float16(source: Any) -> Any:
-    """A copy that computes in float16, with the same types going in and coming out."""
+    """Return a copy of the model that computes in float16, with the same input and output types."""
     path = sys.path.copy()
     try:
         import onnx

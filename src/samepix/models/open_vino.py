@@ -1,4 +1,4 @@
-"""The engine `openvino`, for ONNX and IR models on the host's memory."""
+"""The `openvino` engine, for ONNX and IR models on host memory."""
 
 import os
 import sys
@@ -13,8 +13,8 @@ from samepix.core.views import View, host_view
 from samepix.errors import DeviceError, InputError, brief, install_hint, one_of
 from samepix.models.engine import (
     Engine,
+    EngineSettings,
     Port,
-    Settings,
     check_32_bits,
     file_of,
     no_such_value,
@@ -33,15 +33,15 @@ _TYPES = {
     "bf16": "bfloat16",
     "boolean": "bool",
 }
-_SPELLING = {dtype: name for name, dtype in _TYPES.items()}
+_TYPE_NAMES = {dtype: name for name, dtype in _TYPES.items()}
 
 
 def runtime() -> Any:
-    """The library, whose import would otherwise report itself."""
+    """Import OpenVINO with its telemetry turned off."""
     os.environ["OPENVINO_TELEMETRY_OPTOUT"] = "1"
     if "openvino" in sys.modules:
         return sys.modules["openvino"]
-    # Releases of its telemetry from before that variable keep quiet only in CI.
+    # Versions of its telemetry from before that variable are silent only in CI.
     before, os.environ["CI"] = os.environ.get("CI"), "true"
     try:
         import openvino
@@ -55,7 +55,7 @@ def runtime() -> Any:
 
 
 class _Compiled(Engine):
-    def __init__(self, source: Any, settings: Settings) -> None:
+    def __init__(self, source: Any, settings: EngineSettings) -> None:
         self._library = runtime()
         core = self._library.Core()
         model = _read(core, source)
@@ -87,13 +87,13 @@ class _Compiled(Engine):
         request.infer(share_outputs=True)
         results = {}
         for name, dtype, index in self._results:
-            array = request.get_output_tensor(index).data  # which the next run writes over
+            array = request.get_output_tensor(index).data  # the next run overwrites this
             results[name] = host_view(np.array(array.view(STORAGE[dtype])), dtype)
         self._idle.append(request)
         return results
 
     def _in_place(self, view: View) -> Any:
-        # It shares only writable arrays, though it writes to no input.
+        # OpenVINO shares only writable arrays, although it never writes to an input.
         array = (view if view.writable else view._replace(writable=True)).as_array()
         library = self._library
         if view.dtype == "bfloat16":
@@ -101,8 +101,7 @@ class _Compiled(Engine):
         return library.Tensor(array, shared_memory=True)
 
 
-def load(source: Any, settings: Settings) -> Engine:
-    return _Compiled(source, settings)
+load = _Compiled
 
 
 def _read(core: Any, source: Any) -> Any:
@@ -115,7 +114,7 @@ def _read(core: Any, source: Any) -> Any:
 
 
 def _first_axes(source: Any) -> dict[str, str]:
-    """What an ONNX model calls each input's first axis, which OpenVINO does not keep."""
+    """Return the name of each input's first axis in an ONNX model. OpenVINO drops these names."""
     is_file = isinstance(source, str)
     if isinstance(source, runtime().Model) or (is_file and not source.lower().endswith(".onnx")):
         return {}
@@ -135,7 +134,7 @@ def _with_first_axis(port: Port, axis: str | None) -> Port:
 
 
 def _name(value: Any, role: str) -> str:
-    """A value has any number of names, of which the node's own is the exporter's."""
+    """Return the exporter's name for a value, which is its node's. A value can have many names."""
     names, own = value.get_names(), value.get_node().get_friendly_name()
     own = own.partition("/sink_port_")[0] if role == "output" else own
     name: str = own if own in names or not names else min(names)
@@ -143,7 +142,7 @@ def _name(value: Any, role: str) -> str:
 
 
 def _picked(model: Any, names: Sequence[str] | None) -> dict[str, int]:
-    """Each name's place among the model's outputs, to which inner values are added."""
+    """Return each name's index among the model's outputs, adding intermediate values to them."""
     declared = {_name(value, "output"): index for index, value in enumerate(model.outputs)}
     picked = {}
     for name in names or declared:
@@ -160,21 +159,21 @@ def _picked(model: Any, names: Sequence[str] | None) -> dict[str, int]:
 
 
 def _port(name: str, value: Any, role: str) -> Port:
-    spelling, shape = value.get_element_type().get_type_name(), value.get_partial_shape()
-    if spelling not in _TYPES:
-        raise not_numbers(role, name, f"tensor({spelling})")
+    type_name, shape = value.get_element_type().get_type_name(), value.get_partial_shape()
+    if type_name not in _TYPES:
+        raise not_numbers(role, name, f"tensor({type_name})")
     if shape.rank.is_dynamic:
-        return Port(name, _TYPES[spelling], None)
+        return Port(name, _TYPES[type_name], None)
     lengths = tuple(axis.get_length() if axis.is_static else None for axis in shape)
-    return Port(name, _TYPES[spelling], lengths)
+    return Port(name, _TYPES[type_name], lengths)
 
 
-def _compiled(core: Any, model: Any, settings: Settings) -> Any:
-    options, wanted = dict(settings.options), _SPELLING[settings.precision]
+def _compiled(core: Any, model: Any, settings: EngineSettings) -> Any:
+    options, wanted = dict(settings.options), _TYPE_NAMES[settings.precision]
     target = options.pop("device", "CPU")
     if _PRECISION in options:
         raise InputError(f"leave out the option {_PRECISION}: precision= sets it")
-    # Left alone, it computes in bfloat16 or float16 wherever the hardware has them.
+    # By default, OpenVINO computes in bfloat16 or float16 if the hardware has them.
     properties: dict[str, Any] = {_PRECISION: wanted}
     if wanted == "f32":
         properties["EXECUTION_MODE_HINT"] = "ACCURACY"  # or it may quantise activations

@@ -1,4 +1,4 @@
-"""The engine `torch`: a module, called as it is."""
+"""The `torch` engine, which calls a module as it is."""
 
 import copy
 import inspect
@@ -13,9 +13,9 @@ from samepix.core import dlpack
 from samepix.core.interop import LEGACY_STREAM
 from samepix.core.views import HOST, View
 from samepix.errors import DeviceError, InputError, brief
-from samepix.models.engine import Engine, Port, Settings, no_such_value, not_numbers
+from samepix.models.engine import Engine, EngineSettings, Port, no_such_value, not_numbers
 from samepix.models.failures import failed_load, failed_run, is_out_of_memory
-from samepix.models.places import torch_view
+from samepix.models.memory import torch_view
 
 if TYPE_CHECKING:
     torch: Any
@@ -24,13 +24,13 @@ else:
 
 _Parameter = inspect.Parameter
 _NO_STREAM = -1
-# cuDNN's switch is the whole process's. Work is only queued while this is held.
+# cuDNN's TF32 setting is global to the process, so work is queued only while this is held.
 _cudnn_lock = threading.RLock()
 
 
 class _Module(Engine):
-    def __init__(self, module: Any, settings: Settings) -> None:
-        self._kind, _, ordinal = settings.place.partition(":")
+    def __init__(self, module: Any, settings: EngineSettings) -> None:
+        self._kind, _, ordinal = settings.device.partition(":")
         self._device = torch.device("cpu" if self._kind == HOST else f"cuda:{ordinal or 0}")
         self._module = module = _on_device(module, self._device)
         self._precision = getattr(torch, settings.precision)
@@ -40,7 +40,7 @@ class _Module(Engine):
         self._layers = dict(module.named_modules())
         self._state = {_storage(tensor) for tensor in chain(module.parameters(), module.buffers())}
         self._lock = threading.RLock()
-        self._only_read: dict[str, bool] = {}  # of each input, once the module has been given it
+        self._is_unmodified: dict[str, bool] = {}  # for each input that the module has been given
 
     def run(self, feeds: Mapping[str, View], stream: Any) -> dict[str, View]:
         try:
@@ -56,22 +56,24 @@ class _Module(Engine):
             for name, tensor in self._called(tensors).items()
         }
 
-    def left_behind(self) -> None:
+    def after_fork(self) -> None:
         torch.set_num_threads(1)  # as a DataLoader does: OpenMP would wait for the parent's threads
 
     def _called(self, tensors: dict[str, Any]) -> dict[str, Any]:
         inner: dict[str, Any] = {}
-        with torch.inference_mode(False):  # a tensor made in that mode does not count its writes
-            tensors = {n: t if self._only_read.get(n) else t.clone() for n, t in tensors.items()}
-        versions = {name: t._version for name, t in tensors.items() if not t.is_inference()}
+        with torch.inference_mode(False):  # inference tensors have no version counter
+            tensors = {
+                n: t if self._is_unmodified.get(n) else t.clone() for n, t in tensors.items()
+            }
+        versions = {name: _version(t) for name, t in tensors.items() if not t.is_inference()}
         keywords = self._options | tensors
         arguments = [keywords.pop(name) for name in self._positional]
         with self._lock, torch.no_grad(), ExitStack() as stack:
             self._prepare(stack, inner)
             returned = self._module(*arguments, **keywords)
             for name, version in versions.items():
-                is_intact = tensors[name]._version == version
-                self._only_read[name] = self._only_read.get(name, True) and is_intact
+                is_intact = _version(tensors[name]) == version
+                self._is_unmodified[name] = self._is_unmodified.get(name, True) and is_intact
         values = dict(_flattened("", returned))
         if _is_one_images_dict(returned):
             self.unbatched = tuple(values)
@@ -84,12 +86,12 @@ class _Module(Engine):
         return {n: t.float() if t.dtype == self._precision else t for n, t in values.items()}
 
     def _prepare(self, stack: ExitStack, inner: dict[str, Any]) -> None:
-        """Set the module up for one call; the stack puts it back as it was."""
+        """Set the module up for one call. The stack restores it afterwards."""
         lowered = self._precision is not torch.float32
         if lowered or torch.is_autocast_enabled(self._kind):
             dtype = self._precision if lowered else None
             stack.enter_context(torch.autocast(self._kind, dtype, enabled=lowered))
-        # Walking the module costs more than the rest of a call, so it is done only if need be.
+        # Walking the module costs more than the rest of a call, so it is done only when needed.
         if any(getattr(layer, "training", False) for layer in self._layers.values()):
             for layer in self._module.modules():
                 stack.callback(setattr, layer, "training", layer.training)
@@ -105,7 +107,7 @@ class _Module(Engine):
             try:
                 stack.enter_context(self._layers[name].register_forward_hook(keep))
             except RuntimeError as error:
-                raise DeviceError(f"the layer {name!r} cannot be watched: {error}") from error
+                raise DeviceError(f"the layer {name!r} does not support hooks: {error}") from error
 
     def _layer_of(self, name: str) -> str:
         while name not in self._layers:
@@ -122,37 +124,41 @@ class _Module(Engine):
 
 
 class _CudaModule(_Module):
-    """It runs on torch's current stream, as torch's own code around it expects."""
+    """Runs on torch's current stream, as the surrounding torch code expects."""
 
-    def __init__(self, module: Any, settings: Settings) -> None:
-        from samepix.models.cuda_stream import CudaMemory
+    def __init__(self, module: Any, settings: EngineSettings) -> None:
+        from samepix.models.cuda_memory import CudaMemory
 
-        self._card = CudaMemory(settings.place)
+        self._memory = CudaMemory(settings.device)
         super().__init__(module, settings)
 
     def _run(self, feeds: Mapping[str, View], stream: Any) -> dict[str, View]:
-        card, results = self._card, {}
+        memory, results = self._memory, {}
         handle = torch.cuda.current_stream(self._device).cuda_stream or LEGACY_STREAM
-        card.stream(handle)  # which refuses one that is being captured
-        with _cudnn_lock, card.reading(feeds.values(), stream, handle) as own, ExitStack() as stack:
+        memory.stream(handle)  # this rejects a stream that is being captured
+        with (
+            _cudnn_lock,
+            memory.reading(feeds.values(), stream, handle) as own,
+            ExitStack() as stack,
+        ):
             if self._precision is torch.float32:
                 _without_tf32(stack)
-            tensors = {name: _card_tensor(view) for name, view in feeds.items()}
+            tensors = {name: _cuda_tensor(view) for name, view in feeds.items()}
             for name, tensor in self._called(tensors).items():
                 view = _view(name, tensor)
                 if view.device == HOST:
-                    results[name] = card.brought(view, own)
+                    results[name] = memory.upload(view, own)
                 else:  # torch reuses its memory only for later work on this stream
-                    results[name] = card.copied([view], view.shape, own)
+                    results[name] = memory.copied([view], view.shape, own)
         return results
 
 
-def load(source: Any, settings: Settings) -> Engine:
-    return (_Module if settings.place == HOST else _CudaModule)(source, settings)
+def load(source: Any, settings: EngineSettings) -> Engine:
+    return (_Module if settings.device == HOST else _CudaModule)(source, settings)
 
 
 def _on_device(module: Any, device: Any) -> Any:
-    """The module if its weights are there, or else a copy: the caller's is not moved."""
+    """Return the module if its weights are on the device, and else a copy that is moved there."""
     if all(weight.device == device for weight in chain(module.parameters(), module.buffers())):
         return module
     try:
@@ -163,11 +169,11 @@ def _on_device(module: Any, device: Any) -> Any:
 
 
 def _without_tf32(stack: ExitStack) -> None:
-    """torch lets convolutions round float32 operands to 10 bits unless it is told not to."""
+    """Stop convolutions from rounding float32 operands to 10 bits, which is torch's default."""
     cudnn = torch.backends.cudnn
     try:
         allowed = cudnn.allow_tf32
-    except RuntimeError:  # the program has chosen for each kind of layer
+    except RuntimeError:  # the program has set it for each kind of layer
         return
     if allowed:
         stack.callback(setattr, cudnn, "allow_tf32", True)
@@ -189,7 +195,7 @@ def _parameters(module: Any) -> list[_Parameter]:
 
 
 def _arguments(module: Any, options: Mapping[str, Any]) -> tuple[list[str], list[Port]]:
-    """The names that are passed by position, and the inputs: what options do not give."""
+    """Return the names of the positional arguments, and the inputs that options do not supply."""
     parameters = _parameters(module)
     named = [p for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
     if not named and parameters:
@@ -211,12 +217,12 @@ def _first_layers_input(module: Any, inputs: Sequence[Port]) -> Port | None:
 
 
 def _is_one_images_dict(value: Any) -> bool:
-    """A detector gives a list with a dict for each image."""
+    """Return whether this is a detector's result for one image: a list with one dict."""
     return isinstance(value, list) and len(value) == 1 and isinstance(value[0], Mapping)
 
 
 def _flattened(path: str, value: Any) -> Iterator[tuple[str, Any]]:
-    """Every tensor in a result, named by its keys, fields and positions."""
+    """Yield every tensor in a result, named by its keys, fields and positions."""
     items: Any
     if isinstance(value, torch.Tensor):
         yield path or "output", value
@@ -235,20 +241,26 @@ def _flattened(path: str, value: Any) -> Iterator[tuple[str, Any]]:
         yield from _flattened(f"{path}.{key}" if path else str(key), item)
 
 
+def _version(tensor: Any) -> int:
+    return int(tensor._version)
+
+
 def _storage(tensor: Any) -> int:
     try:
         return int(tensor.untyped_storage().data_ptr())
-    except (RuntimeError, ValueError):  # a sparse, quantised or lazy one has none to share
+    except (RuntimeError, ValueError):  # a sparse, quantised or lazy tensor has no such storage
         return 0
 
 
 def _host_tensor(view: View) -> Any:
     array = view.as_array()
-    tensor = torch.from_numpy(array if view.writable else array.copy())  # it has no read-only ones
+    tensor = torch.from_numpy(
+        array if view.writable else array.copy()
+    )  # torch tensors are writable
     return tensor.view(torch.bfloat16) if view.dtype == "bfloat16" else tensor
 
 
-def _card_tensor(view: View) -> Any:
+def _cuda_tensor(view: View) -> Any:
     capsule = dlpack.export(view._replace(writable=True), _NO_STREAM, None, None, None)
     return torch.from_dlpack(capsule)
 

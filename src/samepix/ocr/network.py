@@ -13,7 +13,7 @@ from samepix.core.views import HOST, View, on_host
 from samepix.devices import get_device
 from samepix.errors import SamepixError
 from samepix.io.naming import blamed_on
-from samepix.models import fit
+from samepix.models import compatibility
 from samepix.models.engine import Settings, load_engine
 from samepix.models.native import Native
 from samepix.models.onnx_runtime import runtime
@@ -48,7 +48,7 @@ class Network:
         try:
             self._engine = load_engine(name, graph, settings)
             (self._port,) = self._engine.inputs
-            fit.check_pipeline(self._port, self._pipeline)
+            compatibility.check_pipeline(self._port, self._pipeline)
         except SamepixError as error:
             raise error._replace(file=path) from error
 
@@ -67,7 +67,7 @@ class Network:
         """Return each image's output, on the host."""
         batch = self._pipeline(images, device=self._device)
         for result in dict.fromkeys(traced(part.trace).result for part in parts_of(batch)):
-            fit.check_result(self._port, result)
+            compatibility.check_result(self._port, result)
         feeds = [{self._port.name: result_view(image).batched()} for image in batch]
         if not traits_of(self._device).is_gpu:
             return [view.as_array()[0] for view in self._on_threads(feeds)]

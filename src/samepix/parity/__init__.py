@@ -1,1 +1,1 @@
-"""Where and why two results differ: `check` and `identify`."""
+"""`check` and `identify`, which find where and why two results differ."""

@@ -29,6 +29,7 @@ from samepix.tensor import (
 
 if TYPE_CHECKING:
     from samepix.models import Model, Outputs
+    from samepix.models.loaded import LoadedModel
 
 FORMAT_VERSION = 2
 Reduced = tuple[Callable[..., Any], tuple[Any, ...]]
@@ -139,17 +140,8 @@ def load_error(version: int, kind: str, fields: Mapping[str, Any]) -> errors.Sam
     return error
 
 
-def of_model(model: "Model") -> Reduced:
-    settings = model._settings
-    arguments = {
-        "preprocess": model._pipelines or None,
-        "device": model._device,
-        "engine": model._engine_name,
-        "precision": settings.precision,
-        "outputs": settings.outputs,
-        "options": settings.options,
-    }
-    return load_model, (FORMAT_VERSION, model._source, arguments)
+def of_model(model: "LoadedModel") -> Reduced:
+    return load_model, (FORMAT_VERSION, model.source, model.arguments)
 
 
 def load_model(version: int, source: Any, arguments: Mapping[str, Any]) -> "Model":

@@ -1,4 +1,4 @@
-"""Helpers for your own tests: an assertion that shows its evidence, and seeded inputs."""
+"""Helpers for your own tests: an assertion that explains its failures, and seeded inputs."""
 
 from typing import Any
 
@@ -20,21 +20,23 @@ def assert_close(
 ) -> None:
     """Assert that ``|actual - expected| <= atol + rtol * |expected|``; by default, equality.
 
-    Shapes must be the same, and types need not be. NaN agrees with nothing, not even NaN, and
-    an infinity only with itself. To compare no values at all is a failure.
+    The shapes must be equal, but the types may differ. NaN matches nothing, not even NaN, and an
+    infinity matches only itself. Comparing empty arrays fails.
 
     Args:
         actual: A NumPy array, a torch tensor, any array with DLPack or the CUDA array interface,
             a `Tensor` or a `Batch`, on any device; or a list of arrays that differ in shape.
-        expected: Likewise.
+        expected: The same kinds of value as ``actual``.
         atol: The absolute tolerance.
         rtol: The relative tolerance.
-        outliers: The share of the values that may be any finite distance away.
-        skip_expected_nan: Whether a NaN in ``expected`` means that any value will do there.
+        outliers: The fraction of the values that may differ by any finite amount.
+        skip_expected_nan: Whether a NaN in ``expected`` accepts any value at its position.
+
+    >>> sp.testing.assert_close(np.float32([1.0, 2.001]), [1, 2], atol=0.01)
     """
     __tracebackhide__ = True  # pytest then shows the caller's line
     tolerance = checked_tolerance(atol, rtol, outliers)
-    tally = Comparison(skip_expected_nan)
-    tally.add(downloaded(actual, "actual"), downloaded(expected, "expected"), tolerance)
-    if not (evidence := tally.evidence()):
+    comparison = Comparison(skip_expected_nan)
+    comparison.add(downloaded(actual, "actual"), downloaded(expected, "expected"), tolerance)
+    if not (evidence := comparison.evidence()):
         raise AssertionError(str(evidence))

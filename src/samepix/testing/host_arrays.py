@@ -1,4 +1,4 @@
-"""Brings whatever is to be compared to the host, with names for its axes."""
+"""Copies the arrays of a comparison to the host, and names their axes."""
 
 import sys
 from collections.abc import Mapping
@@ -13,24 +13,24 @@ from samepix.core.views import View, on_host
 from samepix.errors import InputError, about, brief
 from samepix.tensor import Batch, Tensor, result_view, trace_of, whole_view
 
-# In the order in which a place is spelt, whatever the layout.
+# Positions are printed in this order, whatever the layout.
 AXIS_NAMES = {"F": "frame", "D": "depth", "C": "channel", "H": "y", "W": "x"}
 
 
 class HostArray(NamedTuple):
-    """A host array. bfloat16 is held as float32."""
+    """An array in host memory. bfloat16 values are stored as float32."""
 
     array: Array
     dtype: str
     axes: tuple[str, ...] | None = None  # the names of its first axes, or of all
-    trace: Trace | None = None  # if a pipeline made it, of its first row
+    trace: Trace | None = None  # the trace of its first row, if a pipeline made it
 
 
-Held = HostArray | list[HostArray]  # a list where rows differ in shape
+HostArrays = HostArray | list[HostArray]  # a list where rows differ in shape
 
 
-def downloaded(data: Any, role: str) -> Held:
-    """``role`` is what messages call the data."""
+def downloaded(data: Any, role: str) -> HostArrays:
+    """Return the data on the host. ``role`` names it in error messages."""
     try:
         if isinstance(data, Batch):
             return rows_of(data.to("cpu"), 0, len(data), "image")
@@ -43,8 +43,8 @@ def downloaded(data: Any, role: str) -> Held:
         raise InputError(f"it cannot be compared: {error}", source=role) from error
 
 
-def rows_of(batch: Batch, start: int, count: int, axis: str) -> Held:
-    """Consecutive rows of a batch that is on the host."""
+def rows_of(batch: Batch, start: int, count: int, axis: str) -> HostArrays:
+    """Return consecutive rows of a batch that is on the host."""
     whole = whole_view(batch)
     if whole is None:
         return stacked([_values(batch[start + row]) for row in range(count)], axis)
@@ -55,22 +55,22 @@ def rows_of(batch: Batch, start: int, count: int, axis: str) -> Held:
     return of_view(view)._replace(axes=(axis, *(axes or ())), trace=trace)
 
 
-def stacked(rows: list[HostArray], axis: str) -> Held:
-    """The rows as one array, if they are alike."""
+def stacked(rows: list[HostArray], axis: str) -> HostArrays:
+    """Return the rows as one array if they are alike, and otherwise as a list."""
     if len({(row.array.shape, row.dtype, row.axes) for row in rows}) != 1:
         return rows
     _, dtype, axes, trace = rows[0]
     return HostArray(np.stack([row.array for row in rows]), dtype, (axis, *(axes or ())), trace)
 
 
-def listed(held: Held) -> list[HostArray]:
-    return held if isinstance(held, list) else [held]
+def listed(arrays: HostArrays) -> list[HostArray]:
+    return arrays if isinstance(arrays, list) else [arrays]
 
 
-def unstacked(held: Held) -> list[HostArray]:
-    if isinstance(held, list):
-        return held
-    array, dtype, axes, trace = held
+def unstacked(arrays: HostArrays) -> list[HostArray]:
+    if isinstance(arrays, list):
+        return arrays
+    array, dtype, axes, trace = arrays
     return [HostArray(row, dtype, axes and axes[1:], trace) for row in np.atleast_1d(array)]
 
 

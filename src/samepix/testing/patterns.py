@@ -1,4 +1,4 @@
-"""Inputs for tests. The same arguments give the same values, with one release of NumPy."""
+"""Inputs for tests. With one release of NumPy, the same arguments give the same values."""
 
 import math
 from collections.abc import Sequence
@@ -16,7 +16,11 @@ Shape = int | Sequence[int]
 def gaussian(
     shape: Shape, *, mean: float = 0, std: float = 1, dtype: DTypeLike = "float32", seed: int = 0
 ) -> Array:
-    """Normally distributed values. Integers are rounded, and saturate."""
+    """Return normally distributed values. Integer values are rounded and saturate.
+
+    >>> sp.testing.gaussian((2, 3), mean=128, std=20, dtype="uint8").shape
+    (2, 3)
+    """
     kind = _number_type(dtype)
     values = np.random.default_rng(seed).normal(mean, std, shape)
     if kind.kind == "f":
@@ -28,17 +32,25 @@ def gaussian(
 
 
 def constant(shape: Shape, value: float | Sequence[float], *, dtype: DTypeLike = "uint8") -> Array:
-    """One value everywhere, or one for each place along the last axis, as for a colour."""
+    """Return an array of one value, or of one for each index of the last axis, such as a colour.
+
+    >>> sp.testing.constant((1, 2, 3), (255, 0, 0)).tolist()
+    [[[255, 0, 0], [255, 0, 0]]]
+    """
     kind, values = _number_type(dtype), np.asarray(value)
     with np.errstate(all="ignore"):
-        held = values.astype(kind)
-    if kind.kind != "f" and not np.array_equal(held, values):
+        converted = values.astype(kind)
+    if kind.kind != "f" and not np.array_equal(converted, values):
         raise InputError(f"{kind} cannot hold {value!r}; pass another dtype")
-    return np.full(shape, held, kind)
+    return np.full(shape, converted, kind)
 
 
 def noise(shape: Shape, *, dtype: DTypeLike = "uint8", seed: int = 0) -> Array:
-    """Uniform values: over all of an integer type's range, or from 0 to 1 for floats."""
+    """Return uniform random values over an integer type's whole range, or from 0 to 1 for floats.
+
+    >>> sp.testing.noise((480, 640, 3), seed=1).dtype
+    dtype('uint8')
+    """
     kind, generator = _number_type(dtype), np.random.default_rng(seed)
     if kind.kind == "f":
         return generator.random(shape).astype(kind)
@@ -47,7 +59,11 @@ def noise(shape: Shape, *, dtype: DTypeLike = "uint8", seed: int = 0) -> Array:
 
 
 def ramp(shape: Shape, *, dtype: DTypeLike = "float32") -> Array:
-    """Each value is its own flat index, so a result shows where its values came from."""
+    """Return an array of flat indices, so that a result shows where its values came from.
+
+    >>> sp.testing.ramp((2, 2)).tolist()
+    [[0.0, 1.0], [2.0, 3.0]]
+    """
     kind = _number_type(dtype)
     count = math.prod(np.atleast_1d(shape).tolist())
     last = 2 << np.finfo(kind).nmant if kind.kind == "f" else np.iinfo(kind).max

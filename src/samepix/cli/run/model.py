@@ -8,8 +8,8 @@ from samepix.cli.terminal import UsageError
 from samepix.core.spec import ImageSpec
 from samepix.errors import PipelineError
 from samepix.image import Image
-from samepix.models import Model, Outputs
-from samepix.models.fit import check_result
+from samepix.models.compatibility import check_result
+from samepix.models.loaded import LoadedModel, Outputs
 from samepix.pipeline import Pipeline
 
 _LIBRARIES = {"onnx_runtime": "onnxruntime", "onnx_cuda": "onnxruntime", "open_vino": "openvino"}
@@ -18,14 +18,14 @@ _LIBRARIES = {"onnx_runtime": "onnxruntime", "onnx_cuda": "onnxruntime", "open_v
 class ModelRunner:
     def __init__(self, path: str, pipe: Pipeline, device: str, destination: Destination) -> None:
         self.path = path
-        self._model = Model(path, device=device)
-        self._port, *others = self._model._ports.values()
+        self._model = LoadedModel(path, device=device)
+        self._port, *others = self._model.ports.values()
         if others:
             raise UsageError(
-                f"{path} has the inputs {list(self._model._ports)}, but --model feeds one",
+                f"{path} has the inputs {list(self._model.ports)}, but --model feeds one",
                 hint="use samepix.Model from Python",
             )
-        names = [port.name for port in self._model._engine.outputs or ()]
+        names = [port.name for port in self._model.engine.outputs or ()]
         if len(names) > 1 and destination.format == "npy":
             raise UsageError(
                 f"{path} has the outputs {names}, so one .npy cannot hold them",
@@ -36,11 +36,11 @@ class ModelRunner:
     @property
     def engine(self) -> list[str]:
         """The name of the engine's module, and the version of the library behind it."""
-        engine = type(self._model._engine).__module__.rpartition(".")[2]
+        engine = type(self._model.engine).__module__.rpartition(".")[2]
         return [engine, sys.modules[_LIBRARIES.get(engine, "samepix")].__version__]
 
     def set_pipeline(self, pipe: Pipeline) -> None:
-        self._model._put_behind(pipe)
+        self._model.set_pipelines(pipe)
 
     def check(self, origin: str, result: ImageSpec) -> None:
         try:

@@ -1,4 +1,4 @@
-"""`check`: says whether two results agree, and if not, where and why."""
+"""`check`: reports whether two results agree, and if not, where and why they differ."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -6,12 +6,12 @@ from typing import Any
 from samepix.core.device_traits import traits_of
 from samepix.devices import available_devices, get_device
 from samepix.errors import InputError
-from samepix.models import Model
-from samepix.parity.checking.expecting import expectation, is_arrays
+from samepix.models import Model, loaded_model_of
+from samepix.parity.checking.expectations import expectation, is_arrays
 from samepix.parity.checking.models import check_model
 from samepix.parity.checking.pixels import PixelCheck
 from samepix.parity.checking.samples import cases_of, needs_whole_batch, samples_of
-from samepix.parity.checking.tolerances import Asked
+from samepix.parity.checking.tolerances import RequestedTolerance
 from samepix.parity.report import Report
 from samepix.pipeline import Pipeline
 from samepix.testing.evidence import checked_tolerance
@@ -28,36 +28,41 @@ def check(
     outliers: float = 0.0,
     regions: Any = None,
 ) -> Report:
-    """Compare a pipeline or a model with what it should give, and explain any difference.
+    """Compare a pipeline or a model with its expected results, and explain any difference.
 
-    A model is compared with its CPU result in four stages, which tell faults of the pixels, the
-    model and the hand-off apart.
+    A model is compared with its CPU result in four stages, which separate errors in the
+    preprocessing, in the model and in the hand-off between them.
 
     Args:
         subject: A `Pipeline` or a `Model`.
         images: What you would call it with, or an iterator of images, as from `read_video`.
-        devices: Where to run it. By default a pipeline runs on every device here, and a model on
-            its own.
-        against: What stands in for the preprocessing, which by default is the pipeline on
+        devices: Where to run it. By default a pipeline runs on every available device, and a
+            model on its own device.
+        against: The preprocessing to compare with, which by default is the pipeline on
             `reference`: another `Pipeline`; the expected arrays; or a function that is given each
             image as you passed it, and its regions if there are any. For a model with several
-            pipelines it is a dict of those by input name. Or it is another `Model`, whose outputs
-            are compared in order.
+            pipelines it is a dict of those by input name. It can also be another `Model`, whose
+            outputs are compared in order.
         atol: The absolute tolerance of every stage. With neither this nor ``rtol``, each stage has
-            that of its contract; with one of them, the other is 0.
+            its contract's tolerance; with one of them, the other is 0.
         rtol: The tolerance relative to each expected value.
-        outliers: The share of each image's values that may be any finite distance away.
+        outliers: The fraction of each image's values that may differ by any finite amount.
         regions: As in a call.
+
+    >>> sp.check(sp.load("imagenet"), "cat.jpg", devices="cpu").headline
+    'Match, on 1 image.'
     """
     tolerance = checked_tolerance(
         0 if atol is None else atol, 0 if rtol is None else rtol, outliers
     )
-    asked = Asked(tolerance, replaces_contract=atol is not None or rtol is not None)
+    requested = RequestedTolerance(
+        tolerance, replaces_contract=atol is not None or rtol is not None
+    )
     names = None if devices is None else _device_names(devices)
     if isinstance(subject, Pipeline):
-        return _check_pipeline(subject, images, regions, against, names, asked)
+        return _check_pipeline(subject, images, regions, against, names, requested)
     if isinstance(subject, Model):
-        return check_model(subject, images, regions, against, names, asked)
+        return check_model(loaded_model_of(subject), images, regions, against, names, requested)
     raise InputError(f"check takes a Pipeline or a Model, not a {type(subject).__name__}")
 
 
@@ -69,7 +74,12 @@ def _device_names(devices: Any) -> list[str]:
 
 
 def _check_pipeline(
-    pipe: Pipeline, images: Any, regions: Any, against: Any, devices: list[str] | None, asked: Asked
+    pipe: Pipeline,
+    images: Any,
+    regions: Any,
+    against: Any,
+    devices: list[str] | None,
+    requested: RequestedTolerance,
 ) -> Report:
     if against is None and devices and all(traits_of(name).is_reference for name in devices):
         raise InputError(
@@ -79,7 +89,7 @@ def _check_pipeline(
     cases = cases_of(images, regions, pipe)
     cases = list(cases) if is_arrays(against) else cases
     other = expectation(against, pipe, lambda: next(samples_of(cases, images, whole=True)))
-    pixels, count = PixelCheck(pipe, other, devices, asked), 0
+    pixels, count = PixelCheck(pipe, other, devices, requested), 0
     whole = any(needs_whole_batch(each) for each in (pipe, other.pipe) if each)
     for sample in samples_of(cases, images, whole):
         expected = other.results(sample)
@@ -87,4 +97,6 @@ def _check_pipeline(
             pixels.add(sample, sample.results(pipe, device), expected, device)
         count += len(sample.cases)
     findings, diagnosis = pixels.explain()
-    return Report([watch.stage() for watch in pixels.watches.values()], count, findings, diagnosis)
+    return Report(
+        [each.stage() for each in pixels.comparisons.values()], count, findings, diagnosis
+    )

@@ -1,4 +1,4 @@
-"""Finds the node at which two models part. One inner value of each is held at a time."""
+"""Finds the node at which two models diverge, holding one intermediate value of each at a time."""
 
 import copy
 import math
@@ -10,22 +10,21 @@ import numpy as np
 
 from samepix.core.views import View, host_view, on_host
 from samepix.errors import InputError
-from samepix.models import Model
 from samepix.models.engine import Engine, load_engine
-from samepix.parity.checking.calls import alias
+from samepix.models.loaded import LoadedModel
 from samepix.parity.checking.graphs import Graph, InnerValue, graph_of
 from samepix.testing.evidence import Evidence, Tolerance, compared
 from samepix.testing.host_arrays import HostArray, of_view
 
 Feeds = Mapping[str, View]  # on the host
-# An inner value has parted if its error, as a share of its size, is this much of the output's.
-_SHARE_OF_OUTPUT_ERROR = 0.1
+# An intermediate value differs if its relative error is at least this fraction of the output's.
+_FRACTION_OF_OUTPUT_ERROR = 0.1
 
 
 def first_node(
-    ours: Model,
-    theirs: Model,
-    call: Callable[[Model], object],
+    ours: LoadedModel,
+    theirs: LoadedModel,
+    call: Callable[[LoadedModel], object],
     output: int,
     tolerance_for: Callable[[HostArray, HostArray], Tolerance],
     noise: float,
@@ -33,37 +32,37 @@ def first_node(
     """Describe the first node on the way to a differing output, or None if none can be named.
 
     Args:
-        call: Makes the call whose output differed. Both models then get what its engine got.
-        output: The output's place among both models' outputs.
-        noise: The error, as a share of a value's size, that their precision may explain.
+        call: Makes the call whose output differed. Both models then get its engine's inputs.
+        output: The output's index among both models' outputs.
+        noise: The relative error that the models' precision can explain.
     """
     for feeds in _feeds_of(ours, call):
         try:
             (name, actual), (_, expected) = (
-                list(_run(model, model._engine, feeds, ours).items())[output]
+                list(_run(model, model.engine, feeds, ours).items())[output]
                 for model in (ours, theirs)
             )
         except InputError:  # the other model takes another input
             return None
         if not (evidence := compared(actual, expected, tolerance_for(actual, expected))):
-            share = min(noise, _SHARE_OF_OUTPUT_ERROR * _relative_error(evidence))
-            return _Search(ours, theirs, feeds, share).node_before(name, evidence)
+            threshold = min(noise, _FRACTION_OF_OUTPUT_ERROR * _relative_error(evidence))
+            return _Search(ours, theirs, feeds, threshold).node_before(name, evidence)
     return None
 
 
 def bisect(
     graph: Graph, differing: str, differs: Callable[[str], bool | None], unseen: Iterable[str] = ()
 ) -> tuple[str, bool]:
-    """A value that differs although those that it reads agree, and whether all of those were seen.
+    """Return a value that differs although its inputs agree, and whether all those were compared.
 
-    ``differs`` gives None for a value that cannot be seen, and is not asked for the ``unseen``.
+    ``differs`` returns None for a value that cannot be read, and is not called for the ``unseen``.
     """
     known: dict[str, bool | None] = dict.fromkeys(unseen)
     cleared: set[str] = set()
     while True:
         suspects = [v for v in _ancestors(graph, differing) if v not in known and v not in cleared]
-        # A value may agree though one before it differs, as after a Relu. So the inputs of the
-        # last suspect are looked at even if they were cleared.
+        # A value may agree although an earlier one differs, as after a Relu. So the inputs of the
+        # last suspect are compared even if they were cleared.
         nearest = _ancestors(graph, differing, through=lambda value: known.get(value, 0) is None)
         suspects = suspects or [value for value in nearest if value not in known]
         if not suspects:
@@ -85,14 +84,16 @@ def _ancestors(graph: Graph, value: str, through: Callable[[str], bool] = bool) 
 
 
 class _Search:
-    def __init__(self, ours: Model, theirs: Model, feeds: Feeds, share: float) -> None:
-        self._ours, self._theirs, self._feeds, self._share = ours, theirs, feeds, share
+    def __init__(
+        self, ours: LoadedModel, theirs: LoadedModel, feeds: Feeds, threshold: float
+    ) -> None:
+        self._ours, self._theirs, self._feeds, self._threshold = ours, theirs, feeds, threshold
         self._seen: dict[str, Evidence] = {}
 
     def node_before(self, output: str, evidence: Evidence) -> str | None:
         try:
             graph, other = self._graph(self._ours), self._graph(self._theirs)
-        except ImportError:  # ONNX Runtime runs a model without the package that reads its graph
+        except ImportError:  # ONNX Runtime works without the onnx package, which reads the graph
             return None
         if not graph.keys() & other.keys():
             return None
@@ -105,29 +106,29 @@ class _Search:
         how = found.fault or f"it differs by up to {found.max_error:.3g}"
         how = "it has a NaN or an infinity" if found.non_finite else how
         node = f"{graph[value].label}, which gives {value!r}: {how}"
-        return f"{node}, and its inputs agree" if sure else f"{node}; its inputs cannot all be seen"
+        return f"{node}, and its inputs agree" if sure else f"{node}; its inputs cannot all be read"
 
-    def _graph(self, model: Model) -> Graph:
-        return graph_of(model._source, partial(self._values, model, None))
+    def _graph(self, model: LoadedModel) -> Graph:
+        return graph_of(model.source, partial(self._values, model, None))
 
-    def _values(self, model: Model, name: str | None) -> dict[str, HostArray]:
-        settings = model._settings._replace(outputs=None if name is None else [name])
-        engine = load_engine(model._engine_name, model._source, settings)
+    def _values(self, model: LoadedModel, name: str | None) -> dict[str, HostArray]:
+        settings = model.settings._replace(outputs=None if name is None else [name])
+        engine = load_engine(model.engine_name, model.source, settings)
         return _run(model, engine, self._feeds, self._ours)
 
     def _differs(self, name: str) -> bool | None:
         try:
             actual, expected = (self._values(m, name)[name] for m in (self._ours, self._theirs))
-        except InputError:  # as when an engine has folded the value away
+        except InputError:  # for example, the engine has optimised the value away
             return None
-        # NaN that a later node drops may be on both sides by design.
+        # Both sides may have a NaN by design, which a later node drops.
         if expected.array.shape == actual.array.shape and expected.array.dtype.kind == "f":
             both = np.isnan(actual.array) & np.isnan(expected.array)
             actual, expected = (
                 HostArray(np.where(both, 0, v.array), "") for v in (actual, expected)
             )
-        self._seen[name] = evidence = compared(actual, expected, Tolerance())
-        return _relative_error(evidence) > self._share
+        self._seen[name] = evidence = compared(actual, expected)
+        return _relative_error(evidence) > self._threshold
 
 
 def _relative_error(evidence: Evidence) -> float:
@@ -137,14 +138,16 @@ def _relative_error(evidence: Evidence) -> float:
     return evidence.max_error / peak if peak else evidence.max_error
 
 
-def _run(model: Model, engine: Engine, feeds: Feeds, ours: Model) -> dict[str, HostArray]:
-    """Where the two models' inputs have other names, they correspond in order."""
+def _run(
+    model: LoadedModel, engine: Engine, feeds: Feeds, ours: LoadedModel
+) -> dict[str, HostArray]:
+    """Run an engine. If the two models' inputs have different names, they are matched in order."""
     names = {name: name for name in feeds}
-    if not feeds.keys() <= model._ports.keys():
-        names = dict(zip(ours._ports, model._ports, strict=False))
-    stream = model._place.stream(None)
+    if not feeds.keys() <= model.ports.keys():
+        names = dict(zip(ours.ports, model.ports, strict=False))
+    stream = model.memory.stream(None)
     given = {
-        names.get(name, name): model._place.brought(_host_copy(view), stream)
+        names.get(name, name): model.memory.upload(_host_copy(view), stream)
         for name, view in feeds.items()
     }
     return {name: of_view(view) for name, view in engine.run(given, stream).items()}
@@ -152,7 +155,11 @@ def _run(model: Model, engine: Engine, feeds: Feeds, ours: Model) -> dict[str, H
 
 class _Recorder(Engine):
     def __init__(self, engine: Engine) -> None:
-        self.inputs, self.outputs, self.foresee = engine.inputs, engine.outputs, engine.foresee
+        self.inputs, self.outputs, self.infer_outputs = (
+            engine.inputs,
+            engine.outputs,
+            engine.infer_outputs,
+        )
         self.feeds: list[Feeds] = []
         self._engine = engine
 
@@ -161,15 +168,15 @@ class _Recorder(Engine):
         return self._engine.run(feeds, stream)
 
 
-def _feeds_of(model: Model, call: Callable[[Model], object]) -> list[Feeds]:
-    """What the engine gets in each of its runs, after the rows are cut and padded to fit."""
-    watched, recorder = alias(model), _Recorder(model._engine)
-    watched._runner = copy.copy(model._runner)
-    watched._runner._engine = recorder
-    call(watched)
+def _feeds_of(model: LoadedModel, call: Callable[[LoadedModel], object]) -> list[Feeds]:
+    """Return the engine's inputs for each run, after the rows are split and padded into batches."""
+    recording, recorder = copy.copy(model), _Recorder(model.engine)
+    recording.runner = copy.copy(model.runner)
+    recording.runner.engine = recorder
+    call(recording)
     return recorder.feeds
 
 
 def _host_copy(view: View) -> View:
-    """A copy, since a model may write to its input."""
+    """Return a copy on the host, since a model may write to its input."""
     return host_view(on_host(view).as_array().copy(), view.dtype)

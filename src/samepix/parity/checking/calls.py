@@ -1,5 +1,6 @@
-"""The calls that a check makes of a model: as it is deployed, and on inputs from the host."""
+"""The calls that a check makes to a model: as it is deployed, and with inputs from the host."""
 
+import copy
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -10,8 +11,8 @@ from samepix.core.interop import is_array
 from samepix.core.views import HOST, host_view
 from samepix.errors import InputError
 from samepix.io.source import ReadOptions
-from samepix.models import Model, Outputs
-from samepix.parity.checking.expecting import fitted
+from samepix.models.loaded import LoadedModel, Outputs
+from samepix.parity.checking.expectations import reshaped_like
 from samepix.parity.checking.samples import (
     Case,
     Sample,
@@ -22,7 +23,7 @@ from samepix.parity.checking.samples import (
 )
 from samepix.pipeline import read_options_of
 from samepix.tensor import Batch, Tensor
-from samepix.testing.host_arrays import Held, HostArray, axes_of, downloaded, unstacked
+from samepix.testing.host_arrays import HostArray, HostArrays, axes_of, downloaded, unstacked
 
 
 class ModelCall(NamedTuple):
@@ -33,50 +34,52 @@ class ModelCall(NamedTuple):
 
     @property
     def sample(self) -> Sample:
-        """The one by which images are counted and named."""
+        """The sample by which images are counted and named."""
         return next(iter(self.piped.values()), Sample([Case(None)]))
 
-    def live(self, model: Model) -> Outputs:
-        """The call as users make it."""
+    def live(self, model: LoadedModel) -> Outputs:
+        """Call the model as users do."""
         with self.sample.numbering_errors():
             return self._live(model)
 
-    def _live(self, model: Model) -> Outputs:
-        # Another model may have other names for its inputs.
-        first = next((read_options_of(pipe) for pipe in model._pipelines.values()), ReadOptions())
-        readings = {name: read_options_of(pipe) for name, pipe in model._pipelines.items()}
+    def _live(self, model: LoadedModel) -> Outputs:
+        readings = {name: read_options_of(pipe) for name, pipe in model.pipelines.items()}
+        # Another model may have different names for its inputs.
+        first = next(iter(readings.values()), ReadOptions())
         images = {
-            name: sample.images_for(model._device, readings.get(name, first))
+            name: sample.images_for(model.device, readings.get(name, first))
             for name, sample in self.piped.items()
         }
         regions = {name: each.regions for name, each in self.piped.items() if each.regions}
-        images |= {name: _for(model, value) for name, value in self.plain.items()}
-        if len(images) == 1:  # then another model may have another name for its input
+        images |= {name: _plain_input(model, value) for name, value in self.plain.items()}
+        if len(images) == 1:  # then the input's name does not matter
             return model(*images.values(), *regions.values())
         return model(images, regions or None)
 
-    def fed(self, model: Model, rows: Mapping[str, Sequence[HostArray]]) -> Outputs:
-        """The model alone, on host arrays in place of its pipelines' results."""
-        bare = alias(model)
-        bare._pipelines = {}
+    def fed(self, model: LoadedModel, rows: Mapping[str, Sequence[HostArray]]) -> Outputs:
+        """Call only the network, with host arrays in place of its pipelines' results."""
+        bare = copy.copy(model)
+        bare.pipelines = {}
         given = {name: list(map(_tensor, each)) for name, each in rows.items()}
-        return bare(given | {name: _for(model, value) for name, value in self.plain.items()})
+        return bare(
+            given | {name: _plain_input(model, value) for name, value in self.plain.items()}
+        )
 
 
 class Inputs:
-    """What was given to `check` for a model."""
+    """The inputs that `check` was given for a model."""
 
-    def __init__(self, model: Model, images: Any, regions: Any, listed: bool) -> None:
-        """With ``listed``, an iterator is read at once, so that `whole` can be called."""
-        self._given = model._by_input(images, "images")
-        cuts = {} if regions is None else model._by_input(regions, "regions")
-        for name in model._pipelines.keys() - self._given.keys():
+    def __init__(self, model: LoadedModel, images: Any, regions: Any, listed: bool) -> None:
+        """With ``listed``, read an iterator at once, so that `whole` can be called."""
+        self._given = model.by_input(images, "images")
+        boxes = {} if regions is None else model.by_input(regions, "regions")
+        for name in model.pipelines.keys() - self._given.keys():
             raise InputError(f"images lacks the model's input {name!r}")
-        for name in cuts.keys() - model._pipelines.keys():
-            raise InputError(f"regions are cut by a pipeline, and the input {name!r} has none")
+        for name in boxes.keys() - model.pipelines.keys():
+            raise InputError(f"regions need a pipeline, and the input {name!r} has none")
         self._cases = {
-            name: cases_of(self._given[name], cuts.get(name), pipe)
-            for name, pipe in model._pipelines.items()
+            name: cases_of(self._given[name], boxes.get(name), pipe)
+            for name, pipe in model.pipelines.items()
         }
         if listed:
             self._cases = {name: list(cases) for name, cases in self._cases.items()}
@@ -95,29 +98,24 @@ class Inputs:
             yield ModelCall({name: self.whole(name) for name in self._cases}, plain)
 
 
-def alias(model: Model) -> Model:
-    """Another `Model` with the same engine; ``copy.copy`` would load it again."""
-    other = object.__new__(type(model))
-    vars(other).update(vars(model))
-    return other
-
-
-def rows_like(results: Sequence[Held], ours: Sequence[Held], several: bool) -> list[HostArray]:
-    """Each image's result as rows for the model, in the type that our pipeline gives it."""
+def rows_like(
+    results: Sequence[HostArrays], ours: Sequence[HostArrays], several: bool
+) -> list[HostArray]:
+    """Return each image's result as rows for the model, in the type that our pipeline gives."""
     rows = []
-    for held, own in zip(results, ours, strict=True):
-        held = fitted(held, own)
+    for arrays, own in zip(results, ours, strict=True):
+        arrays = reshaped_like(arrays, own)
         first = own[0] if isinstance(own, list) else own
-        has_rows = several or isinstance(held, list) or held.array.ndim > first.array.ndim
-        for row in unstacked(held) if has_rows else [held]:
+        has_rows = several or isinstance(arrays, list) or arrays.array.ndim > first.array.ndim
+        for row in unstacked(arrays) if has_rows else [arrays]:
             assert isinstance(row, HostArray)
             narrowed = row.dtype == "float64" and "float" in first.dtype
             rows.append(row._replace(dtype=first.dtype) if narrowed else row)
     return rows
 
 
-def outputs_by_image(outputs: Outputs, live: Outputs, images: int) -> list[list[Held]]:
-    """Each output's values for each image. A map is taken to have the axes of the input."""
+def outputs_by_image(outputs: Outputs, live: Outputs, images: int) -> list[list[HostArrays]]:
+    """Return each output's values for each image. A map is assumed to have the input's axes."""
     lead = next(iter(live.inputs.values()), None)
     results = []
     for batch in outputs.values():
@@ -127,30 +125,30 @@ def outputs_by_image(outputs: Outputs, live: Outputs, images: int) -> list[list[
         axes = axes_of(lead[0]) if len(lead) else None
         several = has_several_rows(lead.source_index, images)
         each = by_image(batch, lead.source_index, images)
-        results.append([_named(held, axes or (), several) for held in each])
+        results.append([_named(arrays, axes or (), several) for arrays in each])
     return results
 
 
-def _named(held: Held, axes: tuple[str, ...], several: bool) -> Held:
-    if isinstance(held, list):
-        return [row._replace(axes=axes if row.array.ndim == len(axes) else None) for row in held]
-    rows = ("row",) * several
-    return held._replace(axes=rows + axes if held.array.ndim == len(rows + axes) else rows)
+def _named(arrays: HostArrays, axes: tuple[str, ...], several: bool) -> HostArrays:
+    if isinstance(arrays, list):
+        return [row._replace(axes=axes if row.array.ndim == len(axes) else None) for row in arrays]
+    rows = ("row",) if several else ()
+    return arrays._replace(axes=rows + axes if arrays.array.ndim == len(rows + axes) else rows)
 
 
 def _tensor(row: HostArray) -> Tensor:
-    """A copy, since a model may write to its input."""
+    """Return a copy, since a model may write to its input."""
     stored: Array = to_storage(row.array, row.dtype) if row.dtype in STORAGE else row.array
     return Tensor(host_view(np.array(stored, order="C"), row.dtype), None, HOST)
 
 
-def _for(model: Model, value: Any) -> Any:
-    """An input without a pipeline: itself if it is on the model's GPU, or else a host copy."""
+def _plain_input(model: LoadedModel, value: Any) -> Any:
+    """Return an input without a pipeline as it is on the model's GPU, or else as a host copy."""
     if isinstance(value, list | tuple) and value and all(map(is_array, value)):
-        return [_for(model, item) for item in value]
-    if isinstance(value, Batch | Tensor) and value.device == model._place.name != HOST:
+        return [_plain_input(model, item) for item in value]
+    if isinstance(value, Batch | Tensor) and value.device == model.memory.name != HOST:
         return value
     if not is_array(value):
         return value
-    held = downloaded(value, "an input without a pipeline")
-    return list(map(_tensor, held)) if isinstance(held, list) else _tensor(held)
+    arrays = downloaded(value, "an input without a pipeline")
+    return list(map(_tensor, arrays)) if isinstance(arrays, list) else _tensor(arrays)

@@ -1,40 +1,41 @@
-"""Finds the first step of a pipeline at which two results part."""
+"""Finds the first step of a pipeline at which two results diverge."""
 
 from samepix.errors import PipelineError
 from samepix.ops.interface import region_kinds
 from samepix.parity.checking.samples import Sample
-from samepix.parity.checking.tolerances import first_steps, promised, results_after
+from samepix.parity.checking.tolerances import contract_tolerances, first_steps, results_after
 from samepix.parity.solving.editing import after_reading
-from samepix.parity.solving.pixels import REFUSALS
-from samepix.parity.solving.spelling import full_op_code
+from samepix.parity.solving.pixels import REJECTIONS
+from samepix.parity.solving.source_code import full_op_code
 from samepix.pipeline import Pipeline, read_options_of, with_ops
 from samepix.testing.evidence import Tolerance, compared
-from samepix.testing.host_arrays import Held
+from samepix.testing.host_arrays import HostArrays
 
 
 def differs_on_device(pipe: Pipeline, sample: Sample, image: int, device: str) -> bool:
-    """Whether the device breaks its contract with `reference` on that image."""
+    """Return whether the device breaks its contract with `reference` on this image."""
     actual, expected = sample.results(pipe, device), sample.results(pipe, "reference")
-    tolerance = promised(pipe, sample, expected, device, outside=False)[image]
+    tolerance = contract_tolerances(pipe, sample, expected, device, outside=False)[image]
     return not _same(actual[image], expected[image], tolerance)
 
 
 def first_on_device(pipe: Pipeline, sample: Sample, image: int, device: str) -> str | None:
-    """The first step after which the device differs from `reference`, if there is one."""
+    """Describe the first step after which the device differs from `reference`, if there is one."""
     if not differs_on_device(pipe, sample, image, device):
         return None
     counts = _counts(pipe, sample)
     for count in counts:
         if differs_on_device(*first_steps(pipe, count, sample), image, device):
             fused = _agrees_alone(pipe, count - 1, sample, image, device)
-            return _step(pipe, count, counts) + ", which agrees when it runs alone" * fused
+            note = ", which agrees when it runs alone" if fused else ""
+            return _step(pipe, count, counts) + note
     return "the copy of the input"
 
 
 def first_against(pipe: Pipeline, other: Pipeline, sample: Sample, image: int) -> str | None:
-    """The step after the last one whose result the other pipeline also has along its way."""
+    """Describe the step after the last one whose result the other pipeline also computes."""
 
-    def after(whole: Pipeline, count: int) -> Held:
+    def after(whole: Pipeline, count: int) -> HostArrays:
         return results_after(whole, count, sample, "reference")[image]
 
     theirs = [after(other, count) for count in _counts(other, sample)]
@@ -50,10 +51,10 @@ def first_against(pipe: Pipeline, other: Pipeline, sample: Sample, image: int) -
 
 def _counts(pipe: Pipeline, sample: Sample) -> range:
     """Return how many first steps can be run. `ReadAs` and `CropBoxes` leave YUV to a `Convert`."""
-    least = 1 + (after_reading(pipe.ops) > 1 and pipe.ops[0] == read_options_of(pipe).op)
-    while least < len(pipe.ops) and not _runs(*first_steps(pipe, least, sample)):
-        least += 1
-    return range(least, len(pipe.ops) + 1)
+    minimum = 1 + (after_reading(pipe.ops) > 1 and pipe.ops[0] == read_options_of(pipe).op)
+    while minimum < len(pipe.ops) and not _runs(*first_steps(pipe, minimum, sample)):
+        minimum += 1
+    return range(minimum, len(pipe.ops) + 1)
 
 
 def _runs(pipe: Pipeline, sample: Sample) -> bool:
@@ -65,7 +66,7 @@ def _runs(pipe: Pipeline, sample: Sample) -> bool:
 
 
 def _agrees_alone(pipe: Pipeline, index: int, sample: Sample, image: int, device: str) -> bool:
-    """Then the fault is in how the op was fused with those before it."""
+    """Return whether the op agrees when run alone. If so, the error is in how it was fused."""
     if not index or region_kinds(pipe.ops[index]) or sample.regions is not None:
         return False
     try:
@@ -74,12 +75,12 @@ def _agrees_alone(pipe: Pipeline, index: int, sample: Sample, image: int, device
             return False
         cases = [case._replace(image=row) for case, row in zip(sample.cases, rows, strict=True)]
         return not differs_on_device(Pipeline(pipe.ops[index]), Sample(cases), image, device)
-    except REFUSALS:  # not every op can start a pipeline
+    except REJECTIONS:  # not every op can start a pipeline
         return False
 
 
-def _same(actual: Held, expected: Held, tolerance: Tolerance) -> bool:
-    """NaN that the input brought to both sides is no step's fault."""
+def _same(actual: HostArrays, expected: HostArrays, tolerance: Tolerance) -> bool:
+    """Return whether two results agree, ignoring NaNs that both sides got from the input."""
     found = compared(actual, expected, tolerance)
     only_nans = found.failing == found.actual.nans == found.expected.nans
     return bool(found) or (only_nans and not found.fault)

@@ -1,4 +1,4 @@
-"""A model's inner values, and which each is computed from."""
+"""A model's intermediate values, and the values that each is computed from."""
 
 import os
 import sys
@@ -8,6 +8,7 @@ from itertools import pairwise
 from typing import Any, NamedTuple
 
 from samepix.models import onnx_runtime, open_vino
+from samepix.models.engine import is_torch_module
 
 # Their results do not depend on their input's values.
 _SHAPES_ALONE = ("Shape", "Size", "ShapeOf")
@@ -18,13 +19,13 @@ class InnerValue(NamedTuple):
     inputs: Sequence[str]
 
 
-Graph = dict[str, InnerValue]  # by the name of the value, in an order in which they can be computed
+Graph = dict[str, InnerValue]  # by the value's name, in topological order
 
 
 def graph_of(source: Any, run: Callable[[], object]) -> Graph:
-    """The values that depend on the inputs. ``run`` runs the source, if only that can tell."""
+    """Return the values that depend on the inputs. ``run`` runs the source, if that is needed."""
     source = os.fsdecode(source) if isinstance(source, os.PathLike) else source
-    if isinstance(source, getattr(sys.modules.get("torch.nn"), "Module", ())):
+    if is_torch_module(source):
         return _of_torch(source, run)
     if isinstance(source, str) and source.lower().endswith(".xml"):
         return _of_openvino(open_vino.runtime().Core().read_model(source))
@@ -39,13 +40,13 @@ def _of_onnx(proto: Any) -> Graph:
     for node in proto.node:
         read = [name for name in _read_by(node) if name in inputs or name in graph]
         if read and node.op_type not in _SHAPES_ALONE:
-            label = f"the {node.op_type} node" + f" {node.name!r}" * bool(node.name)
+            label = f"the {node.op_type} node" + (f" {node.name!r}" if node.name else "")
             graph |= {value: InnerValue(label, read) for value in node.output if value}
     return graph
 
 
 def _read_by(node: Any) -> Iterator[str]:
-    """A branch or a loop's body may read any value from outside it."""
+    """Yield a node's inputs. A branch or a loop's body may read any value from outside it."""
     yield from node.input
     for attribute in node.attribute:
         for inner in attribute.g.node:
@@ -68,7 +69,7 @@ def _of_openvino(model: Any) -> Graph:
 
 
 def _of_torch(module: Any, run: Callable[[], object]) -> Graph:
-    """The layers as a chain, in the order in which each last returns."""
+    """Return the layers as a chain, in the order in which each last returns."""
     labels: dict[str, str] = {}
     with ExitStack() as hooks:
         for name, layer in list(module.named_modules())[1:]:
@@ -80,7 +81,7 @@ def _of_torch(module: Any, run: Callable[[], object]) -> Graph:
 
             try:
                 hooks.enter_context(layer.register_forward_hook(note))
-            except RuntimeError:  # a scripted module cannot be watched
+            except RuntimeError:  # a scripted module does not support hooks
                 return {}
         run()
     return {name: InnerValue(labels[name], [before]) for before, name in pairwise(["", *labels])}

@@ -1,6 +1,5 @@
-"""The check of a model: in four stages against its CPU result, or against another model."""
+"""Checks a model: in four stages against its CPU result, or against another model."""
 
-import sys
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
@@ -8,138 +7,165 @@ from typing import Any
 import numpy as np
 
 from samepix.errors import InputError
-from samepix.models import Model, Outputs
+from samepix.models import Model, loaded_model_of
+from samepix.models.engine import is_torch_module
+from samepix.models.loaded import LoadedModel, Outputs
 from samepix.parity.checking.bisection import first_node
 from samepix.parity.checking.calls import Inputs, ModelCall, outputs_by_image, rows_like
-from samepix.parity.checking.expecting import Expectation, expectation, is_arrays
+from samepix.parity.checking.expectations import Expectation, expectation, is_arrays
 from samepix.parity.checking.pixels import PixelCheck
 from samepix.parity.checking.samples import by_image, has_several_rows, needs_whole_batch
-from samepix.parity.checking.tolerances import Asked
-from samepix.parity.checking.watching import Watch
+from samepix.parity.checking.stage_comparison import StageComparison
+from samepix.parity.checking.tolerances import RequestedTolerance
 from samepix.parity.diagnosis import Diagnosis
 from samepix.parity.report import Report
 from samepix.parity.report.stage import LIVE, MODEL, OUTPUTS, ROUND_TRIP
 from samepix.testing.evidence import Tolerance
-from samepix.testing.host_arrays import Held, HostArray, listed
+from samepix.testing.host_arrays import HostArray, HostArrays, listed
 
-_SINGLE, _HALF = Tolerance(1e-3, 1e-3), Tolerance(0.05, 0.05, 0.03)
+_FLOAT32, _FLOAT16 = Tolerance(1e-3, 1e-3), Tolerance(0.05, 0.05, 0.03)
 _MEANINGS = {
-    MODEL: "the model is at fault: it gives another result from the same input",
+    MODEL: "the model is the cause: it gives a different result from the same input",
     ROUND_TRIP: "the model agrees on the CPU's input, but not on its own input, which is within "
     "the tolerance. Either it magnifies that small difference, or the trip through the host "
     "changes the input",
-    LIVE: "the hand-off is at fault: the model agrees on a copy of its input, but not on the "
-    "buffer that the pipeline left for it",
+    LIVE: "the hand-off is the cause: the model agrees on a copy of its input, but not on the "
+    "buffer that the pipeline wrote",
 }
 
 
 class _OutputCheck:
     """One stage of a model, with a comparison for each of its outputs."""
 
-    def __init__(self, name: str, model: Model, other: Model, against: str, asked: Asked) -> None:
+    def __init__(
+        self,
+        name: str,
+        model: LoadedModel,
+        other: LoadedModel,
+        against: str,
+        requested: RequestedTolerance,
+    ) -> None:
         self.name, self.model, self._other, self._against = name, model, other, against
-        self._asked = asked
-        self._lowered = {model._settings.precision, other._settings.precision} != {"float32"}
+        self._requested = requested
+        self._lowered = {model.settings.precision, other.settings.precision} != {"float32"}
         self._searched = False
-        self.watches: dict[str, Watch] = {}
+        self.comparisons: dict[str, StageComparison] = {}
 
     def __bool__(self) -> bool:
-        return all(self.watches.values())
+        return all(self.comparisons.values())
 
     def add(self, call: ModelCall, live: Outputs, actual: Outputs, expected: Outputs) -> None:
         if len(actual) != len(expected):
             raise InputError(
                 f"the model gives {list(actual)} and {self._against} gives {list(expected)}, and "
                 "they are compared in order",
-                hint="pick as many of each with outputs=[...]",
+                hint="pick the same number of each with outputs=[...]",
             )
         images = len(call.sample.cases)
         sides = (outputs_by_image(each, live, images) for each in (actual, expected))
         for name, other, ours, theirs in zip(actual, expected, *sides, strict=True):
             against = self._against if name == other else f"{other!r} of {self._against}"
             tolerances = [self._tolerance(*pair) for pair in zip(ours, theirs, strict=False)]
-            self._watch(name, against).add(call.sample, ours, theirs, tolerances)
+            self._comparison(name, against).add(call.sample, ours, theirs, tolerances)
 
-    def refuse(self, live: Outputs, fault: str) -> None:
+    def refuse(self, live: Outputs, reason: str) -> None:
         for name in live:
-            self._watch(name, self._against).tally.refuse(fault)
+            self._comparison(name, self._against).totals.refuse(reason)
 
-    def search(self, call: Callable[[Model], object]) -> None:
-        """Look for the node at fault, on the first call that fails."""
-        for place, watch in enumerate(self.watches.values()):
-            if not (watch or self._searched):
+    def search(self, call: Callable[[LoadedModel], object]) -> None:
+        """Look for the first node that differs, on the first call that fails."""
+        for index, comparison in enumerate(self.comparisons.values()):
+            if not (comparison or self._searched):
                 self._searched = True
-                noise = (_HALF if self._lowered else _SINGLE).rtol
-                watch.culprit = first_node(
-                    self.model, self._other, call, place, self._tolerance, noise
+                noise = (_FLOAT16 if self._lowered else _FLOAT32).rtol
+                comparison.culprit = first_node(
+                    self.model, self._other, call, index, self._tolerance, noise
                 )
 
     @property
     def culprit(self) -> str | None:
-        return next((w.culprit for w in self.watches.values() if w.culprit and not w), None)
+        return next((w.culprit for w in self.comparisons.values() if w.culprit and not w), None)
 
-    def _watch(self, value: str, against: str) -> Watch:
-        return self.watches.setdefault(value, Watch(self.name, self.model._device, against, value))
+    def _comparison(self, value: str, against: str) -> StageComparison:
+        return self.comparisons.setdefault(
+            value, StageComparison(self.name, self.model.device, against, value)
+        )
 
-    def _tolerance(self, actual: Held, expected: Held) -> Tolerance:
-        """Integers are exact. Where all values are small, so is the absolute tolerance.
+    def _tolerance(self, actual: HostArrays, expected: HostArrays) -> Tolerance:
+        """Return an output's tolerance. Integers are exact, and small values get a small ``atol``.
 
-        Outliers are a share of the values that are not near zero, or a sparse map could be lost.
+        Outliers are a fraction of the values that are not near zero, or a lost sparse map would
+        pass.
         """
         rows = listed(expected)
         if not any("float" in row.dtype for row in rows):
-            return self._asked.over(Tolerance())
-        halves = any(row.dtype.endswith("float16") for row in (*rows, *listed(actual)))
-        atol, rtol, outliers = _HALF if halves or self._lowered else _SINGLE
+            return self._requested.over(Tolerance())
+        has_float16 = any(row.dtype.endswith("float16") for row in (*rows, *listed(actual)))
+        atol, rtol, outliers = _FLOAT16 if has_float16 or self._lowered else _FLOAT32
         peak = max(np.abs(row.array).max(initial=0, where=np.isfinite(row.array)) for row in rows)
         atol *= min(1.0, float(peak))
         if outliers:
             large = sum(int(np.count_nonzero(np.abs(row.array) > atol)) for row in rows)
             outliers *= large / max(sum(row.array.size for row in rows), 1)
-        return self._asked.over(Tolerance(atol, rtol, outliers))
+        return self._requested.over(Tolerance(atol, rtol, outliers))
 
 
 def check_model(
-    model: Model, images: Any, regions: Any, against: Any, devices: list[str] | None, asked: Asked
+    model: LoadedModel,
+    images: Any,
+    regions: Any,
+    against: Any,
+    devices: list[str] | None,
+    requested: RequestedTolerance,
 ) -> Report:
-    twins = [_on(device, model) for device in devices or [model._device]]
+    models = [model.on(device) for device in devices or [model.device]]
     if isinstance(against, Model):
-        return _two_models(twins, against, Inputs(model, images, regions, listed=False), asked)
+        return _two_models(
+            models,
+            loaded_model_of(against),
+            Inputs(model, images, regions, listed=False),
+            requested,
+        )
     others = _by_pipeline(model, against)
     inputs = Inputs(model, images, regions, listed=any(map(is_arrays, others.values())))
     expectations = {
         name: expectation(others.get(name), pipe, partial(inputs.whole, name))
-        for name, pipe in model._pipelines.items()
+        for name, pipe in model.pipelines.items()
     }
-    return _four_stages(twins, inputs, expectations, asked)
+    return _four_stages(models, inputs, expectations, requested)
 
 
 def _four_stages(
-    twins: Sequence[Model], inputs: Inputs, expectations: Mapping[str, Expectation], asked: Asked
+    models: Sequence[LoadedModel],
+    inputs: Inputs,
+    expectations: Mapping[str, Expectation],
+    requested: RequestedTolerance,
 ) -> Report:
-    cpu, pixels = _on_the_cpu(twins[0]), _pixel_checks(twins, expectations, asked)
+    cpu, pixels = _on_the_cpu(models[0]), _pixel_checks(models, expectations, requested)
     names = (MODEL, ROUND_TRIP, LIVE) if pixels else (MODEL, LIVE)
     checks = [
-        {name: _OutputCheck(name, twin, cpu, "the CPU's result", asked) for name in names}
-        for twin in twins
+        {name: _OutputCheck(name, model, cpu, "the CPU's result", requested) for name in names}
+        for model in models
     ]
     count = 0
     for call in inputs.calls(_whole(pixels)):
         expected = {name: each.results(call.piped[name]) for name, each in expectations.items()}
         wanted: Outputs | str | None = None
-        for twin, stages in zip(twins, checks, strict=True):
-            live = call.live(twin)  # first, before a download can hide a race
-            own, theirs = _compare_pixels(call, twin, pixels, expected)
+        for model, stages in zip(models, checks, strict=True):
+            live = call.live(model)  # first, before a download can hide a race
+            own, theirs = _compare_pixels(call, model, pixels, expected)
             wanted = _cpu_result(call, cpu, theirs) if wanted is None else wanted
             _compare_outputs(call, stages, live, own, theirs, wanted)
         count += len(call.sample.cases) if pixels else len(next(iter(live.values())))
     of_pixels, diagnosis = _explained(pixels)
-    findings, watches = [], []
-    for twin, stages in zip(twins, checks, strict=True):
-        first = [check.watches[twin._device] for check in pixels.values()]
-        watches += first + [watch for check in stages.values() for watch in check.watches.values()]
-        findings += _meaning(twin._device, all(first), stages)
-    return Report([watch.stage() for watch in watches], count, findings + of_pixels, diagnosis)
+    findings, comparisons = [], []
+    for model, stages in zip(models, checks, strict=True):
+        first = [check.comparisons[model.device] for check in pixels.values()]
+        comparisons += first + [
+            comparison for check in stages.values() for comparison in check.comparisons.values()
+        ]
+        findings += _meaning(model.device, all(first), stages)
+    return Report([each.stage() for each in comparisons], count, findings + of_pixels, diagnosis)
 
 
 Rows = dict[str, list[HostArray]]
@@ -147,25 +173,25 @@ Rows = dict[str, list[HostArray]]
 
 def _compare_pixels(
     call: ModelCall,
-    twin: Model,
+    model: LoadedModel,
     pixels: Mapping[str, PixelCheck],
-    expected: Mapping[str, list[Held]],
+    expected: Mapping[str, list[HostArrays]],
 ) -> tuple[Rows, Rows]:
-    """Gives the device's input and the CPU's, both on the host."""
+    """Compare the preprocessing. Return the device's input and the CPU's, both on the host."""
     own, theirs = {}, {}
     for name, check in pixels.items():
         sample = call.piped[name]
-        batch = sample.batch(check.pipe, twin._device)
+        batch = sample.batch(check.pipe, model.device)
         results = by_image(batch, batch.source_index, len(sample.cases))
         several = has_several_rows(batch.source_index, len(sample.cases))
-        check.add(sample, results, expected[name], twin._device)
+        check.add(sample, results, expected[name], model.device)
         own[name] = rows_like(results, results, several)
         theirs[name] = rows_like(expected[name], results, several)
     return own, theirs
 
 
-def _cpu_result(call: ModelCall, cpu: Model, rows: Rows) -> Outputs | str:
-    """Its outputs, or why there are none."""
+def _cpu_result(call: ModelCall, cpu: LoadedModel, rows: Rows) -> Outputs | str:
+    """Return the CPU's outputs, or the reason why there are none."""
     try:
         return call.fed(cpu, rows)
     except InputError as error:
@@ -191,11 +217,13 @@ def _compare_outputs(
 
 
 def _meaning(device: str, pixels_agree: bool, stages: Mapping[str, _OutputCheck]) -> list[str]:
-    """A stage is blamed if nothing that failed before it can explain its failure."""
+    """Explain the first failing stage, unless a difference in the preprocessing accounts for it."""
     first = next((check for check in stages.values() if not check), None)
     if first is None:
         return []
-    compared = any(watch.tally.evidence().compared for watch in first.watches.values())
+    compared = any(
+        comparison.totals.evidence().compared for comparison in first.comparisons.values()
+    )
     if pixels_agree or (first.name == MODEL and compared):
         node = "" if first.culprit is None else f" It begins at {first.culprit}."
         return [f"On {device}, {_MEANINGS[first.name]}.{node}"]
@@ -204,13 +232,15 @@ def _meaning(device: str, pixels_agree: bool, stages: Mapping[str, _OutputCheck]
     return []
 
 
-def _two_models(twins: Sequence[Model], other: Model, inputs: Inputs, asked: Asked) -> Report:
-    pairs = zip(twins[0]._pipelines.items(), other._pipelines.values(), strict=False)
+def _two_models(
+    models: Sequence[LoadedModel], other: LoadedModel, inputs: Inputs, requested: RequestedTolerance
+) -> Report:
+    pairs = zip(models[0].pipelines.items(), other.pipelines.values(), strict=False)
     expectations = {
         name: Expectation(theirs, "the other model's pipeline") for (name, _), theirs in pairs
     }
-    pixels = _pixel_checks(twins, expectations, asked)
-    checks = [_OutputCheck(OUTPUTS, twin, other, "the other model", asked) for twin in twins]
+    pixels = _pixel_checks(models, expectations, requested)
+    checks = [_OutputCheck(OUTPUTS, model, other, "the other model", requested) for model in models]
     count = 0
     for call in inputs.calls(_whole(pixels)):
         wanted = call.live(other)
@@ -221,26 +251,30 @@ def _two_models(twins: Sequence[Model], other: Model, inputs: Inputs, asked: Ask
             check.search(call.live)
             _compare_pixels(call, check.model, pixels, expected)
         count += len(call.sample.cases) if call.piped else len(next(iter(wanted.values())))
-    watches = [watch for check in checks for watch in check.watches.values()]
-    if all(watches):  # two models may well reach one result from different inputs
-        return Report([watch.stage() for watch in watches], count)
+    comparisons = [comparison for check in checks for comparison in check.comparisons.values()]
+    if all(comparisons):  # two models may reach the same result from different inputs
+        return Report([each.stage() for each in comparisons], count)
     of_pixels, diagnosis = _explained(pixels)
     findings = [
-        f"On {check.model._device}, the models part at {check.culprit}."
+        f"On {check.model.device}, the models diverge at {check.culprit}."
         for check in checks
         if check.culprit
     ]
-    watches = [watch for check in pixels.values() for watch in check.watches.values()] + watches
-    return Report([watch.stage() for watch in watches], count, findings + of_pixels, diagnosis)
+    comparisons = [
+        comparison for check in pixels.values() for comparison in check.comparisons.values()
+    ] + comparisons
+    return Report([each.stage() for each in comparisons], count, findings + of_pixels, diagnosis)
 
 
 def _pixel_checks(
-    twins: Sequence[Model], expectations: Mapping[str, Expectation], asked: Asked
+    models: Sequence[LoadedModel],
+    expectations: Mapping[str, Expectation],
+    requested: RequestedTolerance,
 ) -> dict[str, PixelCheck]:
-    devices, pipelines = [twin._device for twin in twins], twins[0]._pipelines
+    devices, pipelines = [model.device for model in models], models[0].pipelines
     several = len(pipelines) > 1
     return {
-        name: PixelCheck(pipelines[name], each, devices, asked, name if several else None)
+        name: PixelCheck(pipelines[name], each, devices, requested, name if several else None)
         for name, each in expectations.items()
     }
 
@@ -251,7 +285,7 @@ def _whole(pixels: Mapping[str, PixelCheck]) -> bool:
 
 
 def _explained(pixels: Mapping[str, PixelCheck]) -> tuple[list[str], Diagnosis | None]:
-    """A report has one diagnosis; any other is told in sentences."""
+    """Return the findings and the first diagnosis. Other diagnoses become findings."""
     findings, first = [], None
     for name, check in pixels.items():
         found, diagnosis = check.explain()
@@ -262,12 +296,12 @@ def _explained(pixels: Mapping[str, PixelCheck]) -> tuple[list[str], Diagnosis |
     return findings, first
 
 
-def _by_pipeline(model: Model, against: Any) -> Mapping[str, Any]:
-    names = list(model._pipelines)
+def _by_pipeline(model: LoadedModel, against: Any) -> Mapping[str, Any]:
+    names = list(model.pipelines)
     if against is None:
         return {}
     if not names:
-        raise InputError("against stands in for the preprocessing, and this model has none")
+        raise InputError("against replaces the preprocessing, and this model has none")
     if not isinstance(against, Mapping):
         if len(names) > 1:
             raise InputError(f"the model has pipelines for {names}, so against must be a dict")
@@ -277,28 +311,10 @@ def _by_pipeline(model: Model, against: Any) -> Mapping[str, Any]:
     return against
 
 
-def _on(device: str, model: Model) -> Model:
-    if device == model._device:
-        return model
-    _, precision, outputs, options = model._settings
-    return Model(
-        model._source,
-        preprocess=model._pipelines or None,
-        device=device,
-        engine=model._engine_name,
-        precision=precision,
-        outputs=outputs,
-        options=options,
-    )
-
-
-def _on_the_cpu(model: Model) -> Model:
-    """The model in float32 on its source's default engine. Only torch's options are its own."""
-    is_torch = isinstance(model._source, getattr(sys.modules.get("torch.nn"), "Module", ()))
-    return Model(
-        model._source,
-        preprocess=model._pipelines or None,
-        device="cpu",
-        outputs=model._settings.outputs,
-        options=model._settings.options if is_torch else None,
+def _on_the_cpu(model: LoadedModel) -> LoadedModel:
+    """Load the model in float32 with its default engine. Only torch's options are kept."""
+    outputs = model.settings.outputs
+    options = model.settings.options if is_torch_module(model.source) else None
+    return LoadedModel(
+        model.source, model.pipelines or None, "cpu", outputs=outputs, options=options
     )

@@ -1,4 +1,4 @@
-"""The check of a pipeline, which is also the first stage of a model's."""
+"""Checks a pipeline, which is also the first stage of checking a model."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -9,85 +9,107 @@ from samepix.core.dtypes import Array
 from samepix.io.inputs import gather
 from samepix.ops.contracts import FLOAT_SUMS
 from samepix.parity.checking import first_difference
-from samepix.parity.checking.expecting import Expectation, fitted
+from samepix.parity.checking.expectations import Expectation, reshaped_like
 from samepix.parity.checking.samples import Sample, on_the_host
-from samepix.parity.checking.tolerances import Asked, promised, rounds_inexactly
-from samepix.parity.checking.watching import Suspect, Watch
+from samepix.parity.checking.stage_comparison import StageComparison, WorstSample
+from samepix.parity.checking.tolerances import (
+    RequestedTolerance,
+    contract_tolerances,
+    rounds_inexactly,
+)
 from samepix.parity.diagnosis import HIDDEN_GAIN, Diagnosis, diagnose
 from samepix.parity.report.stage import PREPROCESSING
 from samepix.pipeline import Pipeline, read_options_of
-from samepix.testing.evidence import Tolerance, compared
-from samepix.testing.host_arrays import Held, HostArray, listed
+from samepix.testing.evidence import Tolerance, absolute_errors, compared
+from samepix.testing.host_arrays import HostArray, HostArrays, listed
 
-_LAST_BITS = 2.0**-20  # a few steps of float32, as a share of the largest magnitude
-_FLOAT_NOISE = 1e-4  # of the largest magnitude: more than float sums differ by, less than a level
-_TIES = 0.002  # at most, the share of float sums that round to the neighbouring integer
-_IN_CONTRACT = ("color-matrix", "arithmetic")  # the rounding that a tolerance is there for
+_LAST_BITS = 2.0**-20  # a few float32 ulps, as a fraction of the largest magnitude
+_FLOAT_NOISE = 1e-4  # of the largest magnitude: above float rounding, below one 8-bit level
+_TIES = 0.002  # the largest fraction of float sums that may round to the adjacent integer
+_IN_CONTRACT = ("color-matrix", "arithmetic")  # the causes that a contract's tolerance allows for
 
 
 class PixelCheck:
-    """One pipeline on some devices, against one expectation."""
+    """Compares one pipeline on some devices with one expectation."""
 
     def __init__(
         self,
         pipe: Pipeline,
         expectation: Expectation,
         devices: Sequence[str],
-        asked: Asked,
+        requested: RequestedTolerance,
         value: str | None = None,
     ) -> None:
-        self.pipe, self.expectation, self._asked = pipe, expectation, asked
-        self.watches = {
-            device: Watch(PREPROCESSING, device, expectation.name, value) for device in devices
+        self.pipe, self.expectation, self._requested = pipe, expectation, requested
+        self.comparisons = {
+            device: StageComparison(PREPROCESSING, device, expectation.name, value)
+            for device in devices
         }
 
     def add(
-        self, sample: Sample, actual: Sequence[Held], expected: Sequence[Held], device: str
+        self,
+        sample: Sample,
+        actual: Sequence[HostArrays],
+        expected: Sequence[HostArrays],
+        device: str,
     ) -> None:
-        self.watches[device].add(sample, actual, expected, self._tolerances(sample, actual, device))
+        self.comparisons[device].add(
+            sample, actual, expected, self._tolerances(sample, actual, device)
+        )
 
-    def _tolerances(self, sample: Sample, results: Sequence[Held], device: str) -> list[Tolerance]:
-        if self._asked.replaces_contract:
-            return [self._asked.tolerance] * len(results)
+    def _tolerances(
+        self, sample: Sample, results: Sequence[HostArrays], device: str
+    ) -> list[Tolerance]:
+        if self._requested.replaces_contract:
+            return [self._requested.tolerance] * len(results)
         outside = self.expectation.pipe is None
-        return list(map(self._asked.over, promised(self.pipe, sample, results, device, outside)))
+        return list(
+            map(
+                self._requested.over,
+                contract_tolerances(self.pipe, sample, results, device, outside),
+            )
+        )
 
     def explain(self) -> tuple[list[str], Diagnosis | None]:
-        """Find each failing stage's culprit, and say what the failures mean."""
-        findings, unlike = [], None
-        for device, watch in self.watches.items():
-            if watch or watch.suspect is None:
+        """Find the first differing step of each failing stage, and explain the failures."""
+        findings, unexplained = [], None
+        for device, comparison in self.comparisons.items():
+            if comparison or comparison.worst_sample is None:
                 continue
-            sample, _, _, image = watch.suspect
-            watch.culprit = first_difference.first_on_device(self.pipe, sample, image, device)
-            if watch.culprit:
+            sample, _, _, image = comparison.worst_sample
+            comparison.culprit = first_difference.first_on_device(self.pipe, sample, image, device)
+            if comparison.culprit:
                 findings.append(
-                    f"On {device}, samepix breaks its own contract, from {watch.culprit}. "
+                    f"On {device}, samepix breaks its own contract, from {comparison.culprit}. "
                     "Please report that, with this report."
                 )
-            elif unlike is None:
-                unlike = watch
-        if unlike is None or unlike.suspect is None:
+            elif unexplained is None:
+                unexplained = comparison
+        if unexplained is None or unexplained.worst_sample is None:
             return (findings, None) if findings else self._hidden_by_contract()
-        evidence = unlike.tally.evidence()
+        evidence = unexplained.totals.evidence()
         if not (evidence.compared or evidence.fault):
             return [*findings, "There were no values to compare."], None
         if evidence.non_finite:
             return [*findings, "There are NaNs or infinities, and NaN agrees with nothing."], None
         if self.expectation.pipe == self.pipe:
             return findings or ["That is within the contract, but not the tolerance given."], None
-        self._blame_other_pipeline(unlike.suspect)
-        diagnosis = self._diagnosis(unlike.suspect)
-        return [*findings, self._finding(unlike, diagnosis)], diagnosis
+        self._blame_other_pipeline(unexplained.worst_sample)
+        diagnosis = self._diagnosis(unexplained.worst_sample)
+        return [*findings, self._finding(unexplained, diagnosis)], diagnosis
 
     def _hidden_by_contract(self) -> tuple[list[str], Diagnosis | None]:
-        """Fail the stages if a level that the contract allows for rounding covers a mistake."""
-        watch = next(iter(self.watches.values()))
-        if self.expectation.pipe or self._asked.replaces_contract or watch.suspect is None:
+        """Fail the stages if the level that the contract allows for rounding hides a mistake."""
+        comparison = next(iter(self.comparisons.values()))
+        if (
+            self.expectation.pipe
+            or self._requested.replaces_contract
+            or comparison.worst_sample is None
+        ):
             return [], None
-        sample, expected, tolerances, image = watch.suspect
+        sample, expected, tolerances, image = comparison.worst_sample
         theirs = expected[image]
-        evidence = watch.tally.evidence()
+        evidence = comparison.totals.evidence()
         is_slight = evidence.max_error <= _FLOAT_NOISE * evidence.expected.peak
         if is_slight or not isinstance(theirs, HostArray):
             return [], None
@@ -104,73 +126,84 @@ class PixelCheck:
                 _agrees(tolerances[image], actual, wanted) and _mean_error(actual, wanted) <= limit
             )
 
-        found = self._diagnosed(watch.suspect, is_nearer)
+        found = self._diagnosed(comparison.worst_sample, is_nearer)
         if found is None or all(cause.kind in _IN_CONTRACT for cause in found.causes):
             return [], None
-        for each in self.watches.values():
-            each.tally.refuse("the values are within the contract, but differ for another reason")
-        return [self._finding(watch, found)], found
+        for each in self.comparisons.values():
+            each.totals.refuse("the values are within the contract, but differ for another reason")
+        return [self._finding(comparison, found)], found
 
-    def _blame_other_pipeline(self, suspect: Suspect) -> None:
+    def _blame_other_pipeline(self, worst_sample: WorstSample) -> None:
         if (other := self.expectation.pipe) is None:
             return
-        step = first_difference.first_against(self.pipe, other, suspect.sample, suspect.worst)
-        for watch in self.watches.values():
-            if not watch:
-                watch.culprit = watch.culprit or step
+        step = first_difference.first_against(
+            self.pipe, other, worst_sample.sample, worst_sample.worst
+        )
+        for comparison in self.comparisons.values():
+            if not comparison:
+                comparison.culprit = comparison.culprit or step
 
     def _diagnosed(
-        self, suspect: Suspect, agrees: Callable[[Array, Array], bool]
+        self, worst_sample: WorstSample, agrees: Callable[[Array, Array], bool]
     ) -> Diagnosis | None:
-        sample, expected, _, _ = suspect
-        arrays = [held.array for held in expected if isinstance(held, HostArray)]
+        sample, expected, _, _ = worst_sample
+        arrays = [
+            arrays_of_image.array
+            for arrays_of_image in expected
+            if isinstance(arrays_of_image, HostArray)
+        ]
         if sample.regions is not None or len(arrays) != len(expected):
             return None
         images = [on_the_host(each, read_options_of(self.pipe)) for each in sample.images]
-        return diagnose(self.pipe, images, arrays, agrees, not self._asked.replaces_contract)
+        return diagnose(self.pipe, images, arrays, agrees, not self._requested.replaces_contract)
 
-    def _diagnosis(self, suspect: Suspect) -> Diagnosis | None:
-        sample, expected, _, image = suspect
+    def _diagnosis(self, worst_sample: WorstSample) -> Diagnosis | None:
+        sample, expected, _, image = worst_sample
         tolerance = self._tolerances(sample, sample.results(self.pipe, "cpu"), "cpu")[image]
-        found = self._diagnosed(suspect, partial(_agrees, tolerance))
-        arrays = [values.array for held in expected for values in listed(held)]
-        if found or self._asked.replaces_contract or len(arrays) != len(expected):
+        found = self._diagnosed(worst_sample, partial(_agrees, tolerance))
+        arrays = [
+            values.array for arrays_of_image in expected for values in listed(arrays_of_image)
+        ]
+        if found or self._requested.replaces_contract or len(arrays) != len(expected):
             return found
-        # A fix that resizes floats has a wider contract than the pipeline that it mends.
+        # A fix that resizes floats has a wider contract than the original pipeline.
         sums = FLOAT_SUMS.tolerance(arrays[image]) if arrays[image].dtype.kind == "f" else 0
         wider = Tolerance(tolerance.atol + sums, tolerance.rtol, tolerance.outliers + _TIES)
-        found = self._diagnosed(suspect, partial(_agrees, wider))
+        found = self._diagnosed(worst_sample, partial(_agrees, wider))
         return found if found and self._holds(found.pipeline, sample, arrays) else None
 
-    def _holds(self, mended: Pipeline, sample: Sample, arrays: Sequence[Array]) -> bool:
-        ours = sample.results(mended, "cpu")
-        own = promised(mended, sample, ours, "cpu", outside=True)
+    def _holds(self, fixed: Pipeline, sample: Sample, arrays: Sequence[Array]) -> bool:
+        ours = sample.results(fixed, "cpu")
+        own = contract_tolerances(fixed, sample, ours, "cpu", outside=True)
         return all(
-            isinstance(actual, HostArray) and _agrees(self._asked.over(bound), actual.array, wanted)
+            isinstance(actual, HostArray)
+            and _agrees(self._requested.over(bound), actual.array, wanted)
             for bound, actual, wanted in zip(own, ours, arrays, strict=True)
         )
 
-    def _finding(self, watch: Watch, diagnosis: Diagnosis | None) -> str:
+    def _finding(self, comparison: StageComparison, diagnosis: Diagnosis | None) -> str:
         lead = f"The preprocessing differs from {self.expectation.name}"
-        assert watch.suspect is not None
+        assert comparison.worst_sample is not None
         if diagnosis is not None:
-            sample = watch.suspect.sample
+            sample = comparison.worst_sample.sample
             last = sample.start + len(sample.cases) - 1
             images = f"images {sample.start} to {last}" if last > sample.start else f"image {last}"
-            return f"{lead}. The fix below was tried on {images}, and mends it."
-        evidence = watch.tally.evidence()
+            return f"{lead}. The fix below was tried on {images}, and removes the difference."
+        evidence = comparison.totals.evidence()
         if not evidence.fault and evidence.max_error <= _LAST_BITS * evidence.expected.peak:
             return (
                 f"{lead} only in float32's last bits, and the cause is unexplained. "
                 f"atol={2 * evidence.max_error:.0e} would accept it."
             )
-        return f"{lead}. The cause is unexplained: no change that was tried mends it."
+        return f"{lead}. The cause is unexplained: no change that was tried removes the difference."
 
 
 def _mean_error(actual: Array, wanted: Array) -> float:
-    return float(np.abs(actual.ravel().astype(np.float64) - wanted.ravel()).mean())
+    return float(absolute_errors(actual.ravel(), wanted.ravel()).mean())
 
 
 def _agrees(tolerance: Tolerance, actual: Array, wanted: Array) -> bool:
     values = HostArray(actual, actual.dtype.name)
-    return bool(compared(values, fitted(HostArray(wanted, wanted.dtype.name), values), tolerance))
+    return bool(
+        compared(values, reshaped_like(HostArray(wanted, wanted.dtype.name), values), tolerance)
+    )

@@ -1,4 +1,4 @@
-"""The images of a check, a few at a time, and a result cut into each image's share."""
+"""Splits the images of a check into samples, and a result into each image's rows."""
 
 import os
 from collections.abc import Iterable, Iterator, Sequence
@@ -17,13 +17,13 @@ from samepix.io.classify import InputType, classify
 from samepix.io.inputs import gather
 from samepix.io.source import ReadOptions, Source
 from samepix.ops.interface import depends_on_batch
-from samepix.parity.checking.copying import detached, is_open_file
+from samepix.parity.checking.input_copies import detached, is_open_file
 from samepix.pipeline import Pipeline, read_options_of
 from samepix.pipeline.regions import checked_regions, kinds_taken
 from samepix.tensor import Batch
-from samepix.testing.host_arrays import Held, downloaded, rows_of
+from samepix.testing.host_arrays import HostArrays, downloaded, rows_of
 
-AT_ONCE = 32
+SAMPLE_SIZE = 32
 
 
 class Case(NamedTuple):
@@ -50,11 +50,11 @@ class Sample(NamedTuple):
         return None if self.cases[0].regions is None else [case.regions for case in self.cases]
 
     def images_for(self, device: str, reading: ReadOptions) -> Any:
-        """What to pass on that device. Images on another one go through the host."""
+        """Return the images to pass on this device. Those on another device go through the host."""
         images = self.images if self.given is None else self.given
         sources = gather(images, reading)
-        places = HOST, get_device(device).place
-        if all(source.planes[0].device in places for source in sources if source.planes):
+        usable = HOST, get_device(device).place
+        if all(source.planes[0].device in usable for source in sources if source.planes):
             return images
         return [on_the_host(image, reading) for image in self.images]
 
@@ -74,7 +74,7 @@ class Sample(NamedTuple):
                 raise
             raise error._replace(image=self.start + error.image) from error.__cause__
 
-    def results(self, pipe: Pipeline, device: str) -> list[Held]:
+    def results(self, pipe: Pipeline, device: str) -> list[HostArrays]:
         batch = self.batch(pipe, device)
         return by_image(batch, batch.source_index, len(self.cases))
 
@@ -86,8 +86,8 @@ def on_the_host(image: Any, reading: ReadOptions) -> Any:
     return image
 
 
-def by_image(batch: Batch, source_index: Array, images: int) -> list[Held]:
-    """Each image's row, or with regions, tiles or patches, its rows."""
+def by_image(batch: Batch, source_index: Array, images: int) -> list[HostArrays]:
+    """Return each image's row, or its rows if there are regions, tiles or patches."""
     batch = batch.to(HOST)
     if not has_several_rows(source_index, images):
         return [downloaded(tensor, "the result") for tensor in batch]
@@ -97,16 +97,16 @@ def by_image(batch: Batch, source_index: Array, images: int) -> list[Held]:
 
 
 def has_several_rows(source_index: Array, images: int) -> bool:
-    """Whether the images have any other number of rows than one each."""
+    """Return whether any image does not have exactly one row."""
     return not np.array_equal(source_index, np.arange(images))
 
 
 def cases_of(images: Any, regions: Any, pipe: Pipeline) -> Iterable[Case]:
-    """An iterator is read only as far as it is used."""
+    """Return a case for each image. An iterator is read lazily."""
     reading = read_options_of(pipe)
     if isinstance(images, Iterator) and not is_open_file(images):
         if regions is not None:
-            raise InputError("regions go with a list of images, not with an iterator")
+            raise InputError("regions need a list of images, not an iterator")
         return _cases(images, reading, copies=True)
     items = images if isinstance(images, list | tuple) else [images]
     if not items:
@@ -121,15 +121,15 @@ def cases_of(images: Any, regions: Any, pipe: Pipeline) -> Iterable[Case]:
 
 
 def samples_of(cases: Iterable[Case], given: Any, whole: bool) -> Iterator[Sample]:
-    """``whole`` is for a pipeline whose result depends on the rest of the batch."""
-    if isinstance(cases, list) and (whole or len(cases) <= AT_ONCE):
-        is_spent = isinstance(given, Iterator) or any(is_open_file(x.image) for x in cases)
-        yield Sample(cases, 0, None if is_spent else given)
+    """Group cases into samples. Use ``whole`` if a result depends on the rest of the batch."""
+    if isinstance(cases, list) and (whole or len(cases) <= SAMPLE_SIZE):
+        is_consumed = isinstance(given, Iterator) or any(is_open_file(x.image) for x in cases)
+        yield Sample(cases, 0, None if is_consumed else given)
         return
     remaining, start = iter(cases), 0
-    while some := list(islice(remaining, None if whole else AT_ONCE)):
-        yield Sample(some, start)
-        start += len(some)
+    while group := list(islice(remaining, None if whole else SAMPLE_SIZE)):
+        yield Sample(group, start)
+        start += len(group)
     if not start:
         raise InputError("there are no images, so nothing would be compared")
 

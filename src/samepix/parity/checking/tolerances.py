@@ -21,25 +21,25 @@ from samepix.parity.checking.samples import Sample
 from samepix.pipeline import Pipeline, with_ops
 from samepix.pipeline.traces import lowering_of
 from samepix.testing.evidence import Tolerance
-from samepix.testing.host_arrays import Held, listed
+from samepix.testing.host_arrays import HostArrays, listed
 
-# At most, the sum of the magnitudes of a 2-D filter's weights, where some are negative.
+# An upper bound on the sum of the magnitudes of a 2-D filter's weights, if some are negative.
 _OVERSHOOT = 2.5
-# A few steps of each float type, as a share of the range.
+# A few ulps of each float type, as a fraction of the range.
 _ROUNDING = {"float32": 2.0**-21, "float16": 2.0**-10, "bfloat16": 2.0**-7}
 _ROUNDS = (Mix, Remap, Resample, Rescale, Round, Stencil)
 
 
-class Asked(NamedTuple):
+class RequestedTolerance(NamedTuple):
     """The caller's tolerance."""
 
     tolerance: Tolerance
     replaces_contract: bool  # false if it has neither atol nor rtol
 
-    def over(self, promised: Tolerance) -> Tolerance:
+    def over(self, contract: Tolerance) -> Tolerance:
         if self.replaces_contract:
             return self.tolerance
-        return promised._replace(outliers=max(promised.outliers, self.tolerance.outliers))
+        return contract._replace(outliers=max(contract.outliers, self.tolerance.outliers))
 
 
 def first_steps(pipe: Pipeline, count: int, sample: Sample) -> tuple[Pipeline, Sample]:
@@ -49,17 +49,17 @@ def first_steps(pipe: Pipeline, count: int, sample: Sample) -> tuple[Pipeline, S
     return with_ops(pipe, pipe.ops[:count]), sample
 
 
-def results_after(pipe: Pipeline, count: int, sample: Sample, device: str) -> list[Held]:
+def results_after(pipe: Pipeline, count: int, sample: Sample, device: str) -> list[HostArrays]:
     steps, sample = first_steps(pipe, count, sample)
     return sample.results(steps, device)
 
 
-def promised(
-    pipe: Pipeline, sample: Sample, results: Sequence[Held], device: str, outside: bool
+def contract_tolerances(
+    pipe: Pipeline, sample: Sample, results: Sequence[HostArrays], device: str, outside: bool
 ) -> list[Tolerance]:
-    """For each image, how far its result on the device may be from `reference`'s.
+    """Return how far each image's result on the device may be from that of `reference`.
 
-    With ``outside``, it is how far it may be from the libraries that the ops name.
+    With ``outside``, return how far it may be from the libraries that the ops name.
     """
     after = cache(lambda count: results_after(pipe, count, sample, "cpu"))
 
@@ -71,19 +71,19 @@ def promised(
         def arrays_after(count: int) -> list[Array]:
             return [values.array for values in listed(after(count)[image])]
 
-        return _carried(pipe.ops, lowering, device, outside, arrays_after)
+        return _propagated(pipe.ops, lowering, device, outside, arrays_after)
 
     return [of_image(image) for image in range(len(results))]
 
 
-def _carried(
+def _propagated(
     ops: Sequence[Op],
     lowering: Lowering,
     device: str,
     outside: bool,
     arrays_after: Callable[[int], list[Array]],
 ) -> Tolerance:
-    """Each op's bound, carried through the steps after it."""
+    """Return the sum of each op's error bound, propagated through the later steps."""
     error = outliers = 0.0
     spec = next(
         (each.after for each in reversed(lowering.steps) if each.op is None), lowering.source
@@ -118,7 +118,7 @@ def _bounds(
 
 
 def rounds_inexactly(pipe: Pipeline, source: ImageSpec) -> bool:
-    """Whether the contract may allow a whole level, for rounding that is not a library's own."""
+    """Return whether the contract may allow one level, for rounding that is not a library's own."""
     resizes = [for_image(op, 0) for op in pipe.ops if isinstance(op, Resize)]
     return source.format in YUV_FORMATS or any(
         isinstance(op, Resize) and method_of(op, source).like == FLOAT_FILTERED for op in resizes
@@ -126,7 +126,7 @@ def rounds_inexactly(pipe: Pipeline, source: ImageSpec) -> bool:
 
 
 def _through(steps: Sequence[Applied], error: float) -> tuple[float, Bound]:
-    """What an error grows to, and what rounding to floats adds to it."""
+    """Return what an error grows to in these steps, and what rounding to floats adds."""
     share = 0.0
     for step, _, after, _ in steps:
         error *= _gain(step)

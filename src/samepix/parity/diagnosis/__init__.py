@@ -1,7 +1,8 @@
-"""Why a pipeline's result differs from another's: a change is named only once it has mended it.
+"""Finds why a pipeline's result differs from another. A cause is named only if its fix works.
 
-Changes to the pixels are searched on a few images that differ, and ranked with the value map
-fitted out. Values, type and padding are then solved for, and whatever is not needed is dropped.
+Changes to the pixels are searched on a few images that differ, the *witnesses*, and ranked after
+fitting a linear value map. Values, type and padding are then solved for, and unnecessary changes
+are dropped.
 """
 
 import math
@@ -12,30 +13,30 @@ from typing import Any
 from samepix.core.dtypes import Array
 from samepix.image import spec_of
 from samepix.parity.diagnosis.depth import depth_changes
-from samepix.parity.diagnosis.finishing import finished
+from samepix.parity.diagnosis.value_changes import with_value_changes
 from samepix.parity.diagnosis.geometry import measured_changes
-from samepix.parity.diagnosis.options import usual_changes
-from samepix.parity.diagnosis.setups import Change, Changes, joined
+from samepix.parity.diagnosis.common_changes import common_changes
+from samepix.parity.diagnosis.changes import Change, Changes, joined
 from samepix.parity.diagnosis.trial import Trial
 from samepix.parity.solving.divisors import conventional
 from samepix.parity.solving.geometry_ops import Ops
-from samepix.parity.solving.spelling import op_code
+from samepix.parity.solving.source_code import op_code
 from samepix.pipeline import Pipeline
 
-_WITNESSES = 4  # the most images that are searched on together
+_MAX_WITNESSES = 4  # the maximum number of images that are searched together
 _EXPANSIONS = 6  # how many sets of changes are each tried with every other change
-_DEPTH_GAIN = 0.9  # another bit depth is followed up if it leaves this share of the misfit, or less
+_DEPTH_GAIN = 0.9  # another bit depth is pursued if it leaves at most this fraction of the misfit
 _MISFIT_DIGITS = 5  # beyond these, misfits differ by rounding alone
-_COARSE_SLOTS = ("exif", "framing", "transpose", "flip", "channels", "layout")
-# A cause has to account for most of a difference, and not just tip it under a loose tolerance.
+_COARSE_SLOTS = ("exif", "geometry", "transpose", "flip", "channels", "layout")
+# A cause must account for most of a difference, and not just bring it under a loose tolerance.
 _MIN_GAIN = 2.0
-# A cause that a contract's tolerance would hide has to account for this much more.
+# A cause that a contract's tolerance would hide must reduce the error by this factor.
 HIDDEN_GAIN = 4.0
 
 
 @dataclass(frozen=True)
 class Cause:
-    """One reason for a difference, and the change that mends it."""
+    """One reason for a difference, and the change that fixes it."""
 
     kind: str
     text: str
@@ -44,10 +45,10 @@ class Cause:
 
 @dataclass(frozen=True)
 class Diagnosis:
-    """The causes of a difference, and the pipeline that was seen to agree without them.
+    """The causes of a difference, and the pipeline that agreed once they were fixed.
 
-    Where a cause lies in how the inputs were described, or on the other side, the pipeline agrees
-    once that fix is made too.
+    If a cause lies in how the inputs were described, or on the other side, the pipeline agrees once
+    that fix is made too.
     """
 
     causes: tuple[Cause, ...]
@@ -68,7 +69,7 @@ def diagnose(
         images: Its inputs, one for each row.
         expected: The other side's result for each.
         agrees: Whether our result, the first argument, is near enough to the other side's.
-        names_hidden: Whether to name causes too whose effect ``agrees`` would accept.
+        names_hidden: Whether to also name causes whose effect ``agrees`` would accept.
     """
     trial = Trial(pipeline, images, expected, agrees)
     changes: Changes | None = ()
@@ -76,38 +77,38 @@ def diagnose(
         differing = trial.first_differing(changes, range(len(images)))
         if differing is None:
             return _diagnosis(trial, changes)
-        if len(trial.witnesses) == _WITNESSES or differing in trial.witnesses:
+        if len(trial.witnesses) == _MAX_WITNESSES or differing in trial.witnesses:
             return None
         trial.add_witness(differing)
-        changes = _mending(trial, names_hidden)
+        changes = _fixing_changes(trial, names_hidden)
     return None
 
 
-def _mending(trial: Trial, names_hidden: bool) -> Changes | None:
-    """The changes that the witnesses need, if any are found."""
+def _fixing_changes(trial: Trial, names_hidden: bool) -> Changes | None:
+    """Return the changes that make the witnesses agree, if any are found."""
 
     def completed(changes: Changes) -> Changes | None:
-        return _needed(trial, finished(trial, changes), names_hidden)
+        return _needed(trial, with_value_changes(trial, changes), names_hidden)
 
-    options = list(usual_changes(trial))
+    options = list(common_changes(trial))
     best = _closest(trial, options, [()])
-    mended = completed(best)
-    error = math.inf if mended is None else trial.error(mended)
+    fixed = completed(best)
+    error = math.inf if fixed is None else trial.error(fixed)
     if error and (start := _with_nearest_depth(trial, best)) is not None:
         other = completed(_closest(trial, options, [start]) if trial.error(start) else start)
         if other is not None and _MIN_GAIN * trial.error(other) < error:
             return other
-    if mended is not None or not trial.score(best).inexact:
-        return mended
+    if fixed is not None or not trial.score(best).inexact:
+        return fixed
     starts = list(measured_changes(trial, options))
     options += dict.fromkeys(change for start in starts for change in start)
     return completed(_closest(trial, options, starts)) if starts else None
 
 
 def _with_nearest_depth(trial: Trial, changes: Changes) -> Changes | None:
-    """Return changes with the bit depth that brings the witnesses nearest, if another one helps.
+    """Return the changes with the bit depth that brings the witnesses nearest, if one helps.
 
-    Depths are ranked apart, because a score cannot tell fewer bits from another value map.
+    Depths are ranked separately, because a score cannot tell fewer bits from another value map.
     """
 
     def distance(changes: Changes) -> tuple[float, float]:
@@ -128,9 +129,9 @@ def _with_nearest_depth(trial: Trial, changes: Changes) -> Changes | None:
 
 
 def _closest(trial: Trial, options: list[Change], starts: Iterable[Changes]) -> Changes:
-    """A best-first search for the changes after which only the values differ."""
+    """Search best-first for the changes after which only the values differ."""
     scores = {start: trial.score(start) for start in starts}
-    expanded = set()  # scores, since changes that do nothing here would only repeat the work
+    expanded = set()  # holds scores, since changes without effect would repeat the work
     for _ in range(_EXPANSIONS):
         fresh = [changes for changes, score in scores.items() if score not in expanded]
         parent = min(fresh, key=scores.__getitem__, default=None)
@@ -146,7 +147,7 @@ def _closest(trial: Trial, options: list[Change], starts: Iterable[Changes]) -> 
 
 
 def _needed(trial: Trial, changes: Changes, names_hidden: bool) -> Changes | None:
-    """Those without which a witness differs, or None if they do not mend it."""
+    """Return only the necessary changes, or None if the changes do not remove the difference."""
 
     def without(dropped: Change) -> Changes:
         return tuple(change for change in changes if change is not dropped)
@@ -154,14 +155,13 @@ def _needed(trial: Trial, changes: Changes, names_hidden: bool) -> Changes | Non
     if trial.first_differing(changes, trial.witnesses) is not None:
         return None
     for change in reversed(changes):
-        is_large = names_hidden and trial.error(without(change)) > HIDDEN_GAIN * trial.error(
-            changes
-        )
-        if not is_large and trial.first_differing(without(change), trial.witnesses) is None:
-            changes = without(change)
-    least = _MIN_GAIN * trial.error(changes)
-    weak = [x for x in changes if x.reasons and not trial.error(without(x)) >= least]
-    return None if weak or math.isinf(least) else changes
+        fewer = without(change)
+        is_large = names_hidden and trial.error(fewer) > HIDDEN_GAIN * trial.error(changes)
+        if not is_large and trial.first_differing(fewer, trial.witnesses) is None:
+            changes = fewer
+    threshold = _MIN_GAIN * trial.error(changes)
+    weak = [x for x in changes if x.reasons and not trial.error(without(x)) >= threshold]
+    return None if weak or math.isinf(threshold) else changes
 
 
 def _diagnosis(trial: Trial, changes: Changes) -> Diagnosis | None:

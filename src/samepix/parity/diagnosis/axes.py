@@ -8,7 +8,7 @@ from functools import partial
 from samepix.core.dtypes import Array
 from samepix.core.spec import YUV_FORMATS
 from samepix.ops import CenterCrop, Flip, Layout, Letterbox, Op, Pad, Resize, Rotate90
-from samepix.parity.diagnosis.setups import Change, Rearrange, Setup, editing
+from samepix.parity.diagnosis.changes import Change, Rearrange, Setup, editing
 from samepix.parity.diagnosis.trial import Trial
 from samepix.parity.solving.editing import after_reading
 from samepix.parity.solving.geometry_ops import Ops
@@ -31,7 +31,7 @@ def axis_changes(trial: Trial) -> Iterator[Change]:
         yield from _misreadings(trial)
 
 
-def _laid_out(axes: str, ops: Ops) -> Ops:
+def _with_layout(axes: str, ops: Ops) -> Ops:
     return *[op for op in ops if not isinstance(op, Layout)], Layout(axes)
 
 
@@ -41,12 +41,12 @@ def _layouts(ours: str) -> Iterator[Change]:
             text = f"the other side's axes are {axes}, and ours are {ours}"
             if (axes.index("W") < axes.index("H")) != (ours.index("W") < ours.index("H")):
                 text += ", so height and width are swapped"
-            yield editing("layout", "layout", text, partial(_laid_out, axes), Layout)
+            yield editing("layout", "layout", text, partial(_with_layout, axes), Layout)
 
 
 def _reshapes(ours: str) -> Iterator[Change]:
     def reshaped(axes: str, setup: Setup) -> Setup:
-        ops = setup.ops if axes == ours else _laid_out(axes, setup.ops)
+        ops = setup.ops if axes == ours else _with_layout(axes, setup.ops)
         return setup._replace(ops=ops, reshapes=True)
 
     for axes in _USUAL:
@@ -69,11 +69,11 @@ def _swapped_sizes(ops: Ops) -> Iterator[Change]:
     edits = [partial(swapped, kinds) for kinds in (_SIZED, *[(kind,) for kind in _SIZED])]
     for result, edit in {edit(ops): edit for edit in edits}.items():
         if result != ops:
-            change = editing("framing", "size", text, edit, *_SIZED)
+            change = editing("geometry", "size", text, edit, *_SIZED)
             yield change
             reason = "size", f"{text}; the other side then reshapes its result to our shape"
             fix = "swap the two there, and leave the reshape out"
-            yield Change("framing", (reason,), partial(_then_reshaped, change), fix)
+            yield Change("geometry", (reason,), partial(_then_reshaped, change), fix)
 
 
 def _then_reshaped(change: Change, setup: Setup) -> Setup:
@@ -81,12 +81,12 @@ def _then_reshaped(change: Change, setup: Setup) -> Setup:
 
 
 def _transposed(ops: Ops) -> Ops:
-    place = after_reading(ops)
-    return *ops[:place], Rotate90(1), Flip("vertical"), *ops[place:]
+    index = after_reading(ops)
+    return *ops[:index], Rotate90(1), Flip("vertical"), *ops[index:]
 
 
 def _misreadings(trial: Trial) -> Iterator[Change]:
-    """Yield the ways to take the input's memory for other axes than it has."""
+    """Yield the ways to misinterpret the axes of the input's memory."""
 
     def misread(rearrange: Rearrange, axes: str | None, setup: Setup) -> Setup:
         return setup._replace(rearrange=rearrange._replace(result_axes=axes))
@@ -100,7 +100,7 @@ def _misreadings(trial: Trial) -> Iterator[Change]:
     spec, shape = trial.spec(), trial.expected[trial.witnesses[0]].shape
     mistakes = ("CHW", "HWC", spec.width, (2, 0, 1)), ("HWC", "CHW", spec.height, (1, 2, 0))
     for have, taken, channels, order in mistakes:
-        if channels in shape:  # no op changes the length of what it takes for channels
+        if channels in shape:  # no op changes the length of the channel axis
             text = f"the other side processes {have} data as if it were {taken}"
             fix = f"transpose the array to {taken} there first"
             rearrange = Rearrange(partial(_permuted, order))

@@ -10,11 +10,11 @@ from samepix.core.spec import YUV_FORMATS, ImageSpec
 from samepix.io.depth import MAX_BITS, MIN_BITS
 from samepix.ops.interface import for_image
 from samepix.ops.lowering import Lowering
-from samepix.parity.diagnosis.setups import Change, Requantize, replacing
+from samepix.parity.diagnosis.changes import Change, Requantize, replacing
 from samepix.parity.diagnosis.trial import Trial, is_plain
 
-_DEPTHS = (16, 12, 10, 14)  # that sensors and files have
-_LATE = "after its geometry, "
+_DEPTHS = (16, 12, 10, 14)  # the common depths of sensors and files
+_WHEN = {False: "", True: "after its geometry, "}  # by `is_late`
 Levels = Callable[[Array], Array]
 
 
@@ -23,18 +23,19 @@ def depth_changes(trial: Trial) -> Iterator[Change]:
     if spec.stacked:
         return
     can_split = is_plain(trial.original.ops) and not trial.is_batchwise
-    places = [False] * (spec.format not in YUV_FORMATS) + [True] * can_split
+    timings = [] if spec.format in YUV_FORMATS else [False]
+    timings += [True] if can_split else []
     if spec.dtype == "uint16" and spec.format not in YUV_FORMATS:
-        for is_late in places:
+        for is_late in timings:
             yield from _from_16_bits(trial, spec, is_late)
     elif spec.dtype == "uint8":
         for bits in range(7, 0, -1):
-            for is_late in places:
+            for is_late in timings:
                 yield from _from_8_bits(bits, is_late)
 
 
 def _change(text: str, fix: str, levels: Levels, white: int = 255, is_late: bool = False) -> Change:
-    """``levels`` maps each value that an unsigned integer type has to the other side's."""
+    """Return a change of depth. ``levels`` maps each unsigned value to the other side's."""
     requantize = Requantize(levels, white, is_late)
     return Change("depth", (("bit-depth", text),), replacing(requantize=requantize), fix)
 
@@ -47,10 +48,10 @@ def _from_16_bits(trial: Trial, spec: ImageSpec, is_late: bool) -> Iterator[Chan
     fix = "leave the values at their full depth there"
     if reduces:
         fix = f"reduce them with (x >> {own - 8}).astype(numpy.uint8) there"
-        fix += " before the geometry" * is_late
+        fix += " before the geometry" if is_late else ""
 
     def change(does: str, levels: Levels, white: int = 255) -> Change:
-        text = f"{_LATE * is_late}the other side {does}; {ours}"
+        text = f"{_WHEN[is_late]}the other side {does}; {ours}"
         return _change(text, fix, levels, white, is_late)
 
     for bits in range(MAX_BITS, MIN_BITS, -1):
@@ -80,7 +81,8 @@ def _top_bits(bits: int) -> str:
 
 def _from_8_bits(bits: int, is_late: bool) -> Iterator[Change]:
     shift, white = 8 - bits, (1 << bits) - 1
-    text = f"{_LATE * is_late}the other side quantises the pixels to {bits} bit{'s' * (bits > 1)}"
+    unit = "bit" if bits == 1 else "bits"
+    text = f"{_WHEN[is_late]}the other side quantises the pixels to {bits} {unit}"
     change = partial(_change, text, "keep all 8 bits there", is_late=is_late)
     nearest = partial(_scaled, 255, white, np.rint)
     yield change(lambda x: x >> shift << shift)

@@ -22,24 +22,26 @@ from samepix.ops import (
     Resize,
 )
 from samepix.ops.interface import per_image_count
-from samepix.parity.diagnosis.options import filter_change, resampler_of
-from samepix.parity.diagnosis.setups import Change, Changes, editing, joined
+from samepix.parity.diagnosis.common_changes import filter_change, resampler_of
+from samepix.parity.diagnosis.changes import Change, Changes, editing, joined
 from samepix.parity.diagnosis.trial import Trial
 from samepix.parity.solving.editing import after_reading, filled_with_pixel, filled_with_value
 from samepix.parity.solving.equivalents import equivalents
 from samepix.parity.solving.geometry_ops import Ops, in_pixels, rules
-from samepix.parity.solving.pixels import REFUSALS, as_hwc
+from samepix.parity.solving.pixels import REJECTIONS, as_hwc
 from samepix.parity.solving.placement import Placement
 from samepix.parity.solving.search import CLOSE, SURE, Guess, Search
 
-FRAMING = (Resize, Letterbox, CenterCrop, Crop, Pad)
+_GEOMETRY_OPS = (Resize, Letterbox, CenterCrop, Crop, Pad)
 _FOR_ONE_SIZE = ". That is only the effect at this size; check images of other sizes too"
 
 
 def measured_changes(trial: Trial, options: list[Change]) -> Iterator[Changes]:
-    """Sets of changes that give a witness the geometry and the filter of its other side."""
+    """Yield sets of changes that give a witness the geometry and the filter of the other side."""
     ops = trial.original.ops
-    if not all(isinstance(op, (*FRAMING, ReadAs, Convert, Normalize, Cast, Layout)) for op in ops):
+    if not all(
+        isinstance(op, (*_GEOMETRY_OPS, ReadAs, Convert, Normalize, Cast, Layout)) for op in ops
+    ):
         return
     if (
         any(per_image_count(op) for op in ops)
@@ -47,9 +49,9 @@ def measured_changes(trial: Trial, options: list[Change]) -> Iterator[Changes]:
     ):
         return
     layouts = [(), *[(option,) for option in options if option.slot == "layout"]]
-    turns = [(), *[(option,) for option in options if option.slot in ("exif", "chroma")]]
+    decodings = [(), *[(option,) for option in options if option.slot in ("exif", "chroma")]]
     for index in trial.witnesses:
-        readings = [turn + layout for layout in layouts for turn in turns]
+        readings = [decoding + layout for layout in layouts for decoding in decodings]
         if (found := _best_guess(trial, index, readings)) is None:
             continue
         changes, guess = found
@@ -60,17 +62,17 @@ def measured_changes(trial: Trial, options: list[Change]) -> Iterator[Changes]:
         kind, text = _difference(own, guess.placement)
         if kind == "crop-offset" and any(isinstance(op, CenterCrop) for op in ops):
             yield joined(changes, _off_centre(own.after, guess.placement.after))
-        for framing in rules(guess.placement, ours or guess.resampler):
-            edit = partial(_reframed, framing)
+        for geometry in rules(guess.placement, ours or guess.resampler):
+            edit = partial(_with_geometry, geometry)
             is_general = guess.placement.before.size == guess.placement.source
-            caveat = "" if is_general and not any(map(in_pixels, framing)) else _FOR_ONE_SIZE
-            yield joined(changes, editing("framing", kind, text + caveat, edit, *FRAMING))
+            caveat = "" if is_general and not any(map(in_pixels, geometry)) else _FOR_ONE_SIZE
+            yield joined(changes, editing("geometry", kind, text + caveat, edit, *_GEOMETRY_OPS))
 
 
 def _off_centre(ours: Rect, theirs: Rect) -> Change:
-    """The centre crop moved by as much in an image of any size."""
+    """Return a change that moves the centre crop by the same offset in an image of any size."""
     shifts = theirs.top - ours.top, theirs.left - ours.left
-    # Even margins leave the rounding of the centre as it was.
+    # Even margins do not change how the centre is rounded.
     margins = [abs(shift) + shift % 2 for shift in shifts]
     top, left = (margin + shift for margin, shift in zip(margins, shifts, strict=True))
     wider = ours.height + 2 * margins[0], ours.width + 2 * margins[1]
@@ -81,16 +83,16 @@ def _off_centre(ours: Rect, theirs: Rect) -> Change:
         return tuple(chain.from_iterable(parts))
 
     text = f"the other side's crop is off the centre by {shifts[0]} row(s), {shifts[1]} column(s)"
-    return editing("framing", "crop-offset", text, moved, *FRAMING)
+    return editing("geometry", "crop-offset", text, moved, *_GEOMETRY_OPS)
 
 
 def _best_guess(trial: Trial, index: int, readings: list[Changes]) -> tuple[Changes, Guess] | None:
-    best, least = None, CLOSE
+    best, best_misfit = None, CLOSE
     for changes in readings:
         setup = trial.setup(changes)
         try:
             axes = trial.pair(index, setup).axes
-        except REFUSALS:
+        except REJECTIONS:
             continue
         theirs = trial.expected[index]
         while axes and theirs.ndim > len(axes) and len(theirs) == 1:
@@ -102,31 +104,35 @@ def _best_guess(trial: Trial, index: int, readings: list[Changes]) -> tuple[Chan
             continue
         search = Search(trial.image(index, setup), pixels)
         for locate in (search.locator.usual, search.locator.anywhere):
-            if least > SURE and (located := locate()) is not None:
+            if best_misfit > SURE and (located := locate()) is not None:
                 guess = search.best(located)
-                if search.score(guess).misfit < least:
+                if search.score(guess).misfit < best_misfit:
                     best = changes, equivalents(search, guess)[0]
-                    least = search.score(guess).misfit
+                    best_misfit = search.score(guess).misfit
     return best
 
 
 def _own_placement(ops: Ops, source: Size) -> Placement:
-    return Placement.of(filled_with_pixel(_framing_of(ops), np.zeros(1)), source)
+    return Placement.of(filled_with_pixel(_geometry_of(ops), np.zeros(1)), source)
 
 
-def _framing_of(ops: Ops) -> Ops:
-    return tuple(op for op in ops if isinstance(op, FRAMING))
+def _geometry_of(ops: Ops) -> Ops:
+    return tuple(op for op in ops if isinstance(op, _GEOMETRY_OPS))
 
 
-def _reframed(framing: Ops, ops: Ops) -> Ops:
-    """The ops with this geometry in place of their own, and with their own fill."""
-    places = [index for index, op in enumerate(ops) if isinstance(op, FRAMING)]
-    place = places[0] if places else after_reading(ops)
+def _with_geometry(geometry: Ops, ops: Ops) -> Ops:
+    """Return the ops with this geometry in place of their own, keeping their fill."""
+    indices = [index for index, op in enumerate(ops) if isinstance(op, _GEOMETRY_OPS)]
+    start = indices[0] if indices else after_reading(ops)
     for own in ops:
         if isinstance(own, Resize) and own.on_tensors:  # each kind of input keeps its filter
             method = {x: getattr(own, x) for x in ("filter", "like", "antialias", "on_tensors")}
-            framing = tuple(replace(x, **method) if isinstance(x, Resize) else x for x in framing)
-    changed = *ops[:place], *framing, *[op for op in ops[place:] if not isinstance(op, FRAMING)]
+            geometry = tuple(replace(x, **method) if isinstance(x, Resize) else x for x in geometry)
+    changed = (
+        *ops[:start],
+        *geometry,
+        *[op for op in ops[start:] if not isinstance(op, _GEOMETRY_OPS)],
+    )
     for index, op in enumerate(ops):
         if isinstance(op, Pad | Letterbox):
             if any(isinstance(earlier, Normalize) for earlier in ops[:index]):
@@ -136,37 +142,31 @@ def _reframed(framing: Ops, ops: Ops) -> Ops:
 
 
 def _difference(ours: Placement, theirs: Placement) -> tuple[str, str]:
-    """The kind of cause, and its text."""
+    """Return the kind of cause and its description."""
     height, width = theirs.source
     lead = f"for a {height}x{width} image, the other side"
-    if (ours.before.size, ours.size, ours.after.size) == (
-        theirs.before.size,
-        theirs.size,
-        theirs.after.size,
-    ):
+    sizes = {(each.before.size, each.size, each.after.size) for each in (ours, theirs)}
+    if len(sizes) == 1:
         moved = "before" if ours.before != theirs.before else "after"
         there, here = (getattr(each, moved)[:2] for each in (theirs, ours))
         if theirs.crops:
             return "crop-offset", f"{lead} crops from row and column {there}, not {here}"
         there, here = ((-top, -left) for top, left in (there, here))
         return "pad-position", f"{lead} puts the image at row and column {there}, not {here}"
-    text = f"{lead} {_story(theirs)}; ours {_story(ours)}"
-    apart = [abs(a - b) for a, b in zip(ours.size, theirs.size, strict=True)]
-    if (
-        ours.before == theirs.before
-        and sorted(apart) == [0, 1]
-        and _manner(ours) == _manner(theirs)
-    ):
-        return "size-rounding", text
-    return "size" if _manner(ours) == _manner(theirs) else "fit", text
+    text = f"{lead} {_description(theirs)}; ours {_description(ours)}"
+    distances = [abs(a - b) for a, b in zip(ours.size, theirs.size, strict=True)]
+    if _operations(ours) != _operations(theirs):
+        return "fit", text
+    is_rounding = ours.before == theirs.before and sorted(distances) == [0, 1]
+    return "size-rounding" if is_rounding else "size", text
 
 
-def _manner(placement: Placement) -> tuple[bool, ...]:
-    cuts_first = placement.before.size != placement.source
-    return placement.crops, placement.pads, placement.stretches, cuts_first
+def _operations(placement: Placement) -> tuple[bool, ...]:
+    crops_first = placement.before.size != placement.source
+    return placement.crops, placement.pads, placement.stretches, crops_first
 
 
-def _story(placement: Placement) -> str:
+def _description(placement: Placement) -> str:
     def reframing(old: Size, new: Size) -> Iterator[str]:
         if old != new:
             verb = "pads" if new[0] >= old[0] and new[1] >= old[1] else "crops"

@@ -8,7 +8,7 @@ from samepix.core.dtypes import Array
 from samepix.ops import Normalize
 from samepix.parity.solving.geometry_ops import Ops
 from samepix.parity.solving.normalization import LinearMap, per_channel
-from samepix.parity.solving.spelling import literal_code
+from samepix.parity.solving.source_code import literal_code
 
 _TWICE = 255.0 * 255
 # What code divides pixels by, on purpose or by mistake.
@@ -22,7 +22,7 @@ def reasons(ours: Ops, theirs: Ops, white: float | None) -> Iterator[tuple[str, 
 
     ``white`` is 255 for 8-bit pixels, 1 for floats in 0..1, and otherwise None.
     """
-    here, there = _line_of(ours), _line_of(theirs)
+    here, there = _linear_map_of(ours), _linear_map_of(theirs)
     own = _divisor_of(ours)
     mean, std = _mean_and_std(ours, own)
     has_constants = bool(mean.any() or (std != 1).any())
@@ -42,7 +42,10 @@ def reasons(ours: Ops, theirs: Ops, white: float | None) -> Iterator[tuple[str, 
         described = (_constants_text(ops, white) for ops in (theirs, ours))
         yield "mean-std", "the other side has {}; ours has {}".format(*described)
     elif other == own:
-        yield "arithmetic", "the other side normalises in another order, which moves the last bits"
+        yield (
+            "arithmetic",
+            "the other side normalises in another order, which changes the last bits",
+        )
 
 
 def typed(numbers: Array) -> Array:
@@ -57,7 +60,7 @@ def typed(numbers: Array) -> Array:
     return np.array([shortest(number) + 0.0 for number in np.atleast_1d(numbers)])
 
 
-def _line_of(ops: Ops) -> LinearMap:
+def _linear_map_of(ops: Ops) -> LinearMap:
     gain, bias = np.ones(1), np.zeros(1)
     for op in ops:
         if isinstance(op, Normalize):
@@ -71,7 +74,7 @@ def _divisor_of(ops: Ops) -> float:
 
 
 def _is_scaled(here: LinearMap, there: LinearMap, factor: float) -> bool:
-    """Whether the second line is the first one, of pixels that were multiplied by ``factor``."""
+    """Return whether the second map is the first one applied to pixels times ``factor``."""
     comparable = 1 in (here.gain.size, there.gain.size) or here.gain.size == there.gain.size
     return (
         comparable
@@ -81,7 +84,7 @@ def _is_scaled(here: LinearMap, there: LinearMap, factor: float) -> bool:
 
 
 def _mean_and_std(ops: Ops, divisor: float) -> tuple[Array, Array]:
-    gain, bias, _ = _line_of(ops)
+    gain, bias, _ = _linear_map_of(ops)
     return typed(-bias / gain / divisor), typed(1 / gain / divisor)
 
 
@@ -110,7 +113,7 @@ def _division(divisor: float) -> str:
 
 
 def _constants_text(ops: Ops, white: float | None) -> str:
-    """Give the constants of 8-bit pixels for x / 255, and as written if those are long."""
+    """Describe the constants of 8-bit pixels for x / 255, and also as written if those are long."""
     if not any(isinstance(op, Normalize) for op in ops):
         return "no normalisation"
 

@@ -1,4 +1,4 @@
-"""Runs a pipeline with some changes made, and measures it against the other side."""
+"""Runs a pipeline with some changes applied, and measures its distance from the other side."""
 
 import math
 from collections.abc import Callable, Iterable, Sequence
@@ -16,14 +16,14 @@ from samepix.image import Image, images_of, spec_of
 from samepix.ops import Cast, Convert, Normalize, Op, Pad
 from samepix.ops.base import Category
 from samepix.ops.interface import category_of, depends_on_batch
-from samepix.parity.diagnosis.misreading import misread, ops_for, requantized
-from samepix.parity.diagnosis.setups import Changes, Requantize, Setup
+from samepix.parity.diagnosis.input_changes import misread, ops_for, requantized
+from samepix.parity.diagnosis.changes import Changes, Requantize, Setup
 from samepix.parity.solving.divisors import with_stated_divisors
 from samepix.parity.solving.geometry_ops import Ops
 from samepix.parity.solving.normalization import fit
 from samepix.parity.solving.pixels import (
-    REFUSALS,
-    SAMPLE,
+    REJECTIONS,
+    SAMPLE_PIXELS,
     as_hwc,
     by_channel,
     clear_of_padding,
@@ -41,17 +41,17 @@ class Pair(NamedTuple):
 
     ours: Array
     theirs: Array
-    axes: str | None  # None if it is not one picture, but tiles, patches or a volume
+    axes: str | None  # None for tiles, patches or a volume
     content: Rect
 
     def pictures(self) -> tuple[Array, Array]:
-        """Both sides as HWC, in which what is not a picture is one column."""
+        """Return both sides as HWC. A result that is not one picture becomes one column."""
         if self.axes is None:
             return self.ours.reshape(-1, 1, 1), self.theirs.reshape(-1, 1, 1)
         return as_hwc(self.ours, self.axes), as_hwc(self.theirs, self.axes)
 
     def contents(self) -> tuple[Array, Array]:
-        """The pictures, well clear of any padding."""
+        """Return the pictures without their padding and the pixels next to it."""
         ours, theirs = self.pictures()
         if self.axes is None:
             return ours, theirs
@@ -60,7 +60,7 @@ class Pair(NamedTuple):
 
 
 class Trial:
-    """A pipeline and the images that it is to agree on. Witnesses are the few that are searched."""
+    """A pipeline and the images that it must agree on. Only the witnesses are searched."""
 
     def __init__(
         self,
@@ -95,7 +95,7 @@ class Trial:
         return misread(self._as_decoded(index, setup), setup)
 
     def spec(self) -> ImageSpec:
-        """Return the form of the first witness, as the pipeline reads it."""
+        """Return the spec of the first witness, as the pipeline reads it."""
         return spec_of(self._as_decoded(self.witnesses[0], self.original))
 
     def stated_ops(self, setup: Setup) -> Ops:
@@ -104,10 +104,10 @@ class Trial:
         return with_stated_divisors(ops_for(setup, spec_of(image)), spec_of(misread(image, setup)))
 
     def _as_decoded(self, index: int, setup: Setup) -> Image:
-        key, given = (index, setup.orient, setup.bits, setup.turns_pillow), self._inputs[index]
+        key, given = (index, setup.orient, setup.bits, setup.orients_pillow), self._inputs[index]
         if key in self._decoded:
             return self._decoded[key]
-        if setup.turns_pillow and isinstance(given, PIL.Image.Image):
+        if setup.orients_pillow and isinstance(given, PIL.Image.Image):
             given = PIL.ImageOps.exif_transpose(given)
         image = decoded(given, self._reading._replace(orient=setup.orient, bits=setup.bits))[0]
         if self.is_batchwise or index in self.witnesses:
@@ -129,19 +129,21 @@ class Trial:
         is_picture = len(own) == 1 and ours.shape == trace.result.shape and is_plain(setup.ops)
         is_picture = is_picture and set(axes) - {"C"} == set("HW")
         theirs = self.expected[index]
-        if theirs.size == ours.size and (setup.reshapes or _long(theirs) == _long(ours)):
+        if theirs.size == ours.size and (
+            setup.reshapes or _squeezed_shape(theirs) == _squeezed_shape(ours)
+        ):
             theirs = theirs.reshape(ours.shape)
         if setup.narrows:
             theirs = theirs.astype(np.float32)
         return Pair(ours, theirs, axes if is_picture else None, trace.geometry.content())
 
     def pairs(self, changes: Changes, bare: bool = False) -> list[Pair] | None:
-        """The witnesses' results, or None if the changes do not run or leave a shape wrong."""
+        """Return the witnesses' results, or None if the changes fail or give a wrong shape."""
         try:
             setup = self.setup(changes)
             setup = setup._replace(ops=without_values(setup.ops)) if bare else setup
             pairs = [self.pair(index, setup) for index in self.witnesses]
-        except REFUSALS:
+        except REJECTIONS:
             return None
         return pairs if all(pair.ours.shape == pair.theirs.shape for pair in pairs) else None
 
@@ -149,14 +151,14 @@ class Trial:
         for index in indices:
             try:
                 ours, theirs, *_ = self.pair(index, self.setup(changes))
-            except REFUSALS:
+            except REJECTIONS:
                 return index
             if ours.shape != theirs.shape or not self._agrees(ours, theirs):
                 return index
         return None
 
     def error(self, changes: Changes, padding: bool = True) -> float:
-        """The root mean square difference on the witnesses."""
+        """Return the root mean square difference on the witnesses."""
         if (pairs := self.pairs(changes)) is None:
             return math.inf
         sides = [pair.pictures() if padding else pair.contents() for pair in pairs]
@@ -166,20 +168,20 @@ class Trial:
         return math.inf if math.isnan(error) else error
 
     def misfit(self, changes: Changes) -> float:
-        """Return the share of the first witness's contrast that no affine value map explains."""
+        """Return the fraction of the first witness's contrast that no affine value map explains."""
         if (pairs := self.pairs(changes, bare=True)) is None or not pairs[0].contents()[0].size:
             return math.inf
-        return fit(*[by_channel(side, SAMPLE) for side in pairs[0].contents()]).misfit
+        return fit(*[by_channel(side, SAMPLE_PIXELS) for side in pairs[0].contents()]).misfit
 
     def score(self, changes: Changes) -> Score:
-        """How far the witnesses are from differing in their value map alone."""
+        """Return how far the witnesses are from differing only in their value map."""
         try:
             setup = self.setup(changes)
             if is_plain(setup.ops):
                 setup = setup._replace(ops=without_values(setup.ops))
             if setup not in self._scores:
                 self._scores[setup] = _score([self.pair(index, setup) for index in self.witnesses])
-        except REFUSALS:
+        except REJECTIONS:
             return NO_FIT
         return self._scores[setup]
 
@@ -187,37 +189,36 @@ class Trial:
 def _requantized_late(ops: Ops, image: Image, requantize: Requantize) -> Array:
     """Run the ops with the pixels requantised just before their values are mapped."""
     ends = [i for i, op in enumerate(ops) if isinstance(op, Normalize | Cast)]
-    place = next((index for index in ends if index > last_mixing(ops)), len(ops))
-    (pixels,) = images_of(Pipeline(*ops[:place])(image, device="cpu"))
-    return values_of(Pipeline(*ops[place:])(requantized(pixels, requantize), device="cpu")[0])
+    split = next((index for index in ends if index > last_mixing(ops)), len(ops))
+    (pixels,) = images_of(Pipeline(*ops[:split])(image, device="cpu"))
+    return values_of(Pipeline(*ops[split:])(requantized(pixels, requantize), device="cpu")[0])
 
 
 def _score(pairs: list[Pair]) -> Score:
-    wrong = [(_long(pair.ours), _long(pair.theirs)) for pair in pairs]
+    wrong = [(_squeezed_shape(pair.ours), _squeezed_shape(pair.theirs)) for pair in pairs]
     if wrong := [(ours, theirs) for ours, theirs in wrong if ours != theirs]:
-        # Worse than any misfit, but graded, so that one of two changes of shape counts as a step.
+        # This is worse than any misfit, but graded, so that fixing one of two axes is progress.
         ours, theirs = wrong[0]
         sides = zip(ours, theirs, strict=False)
-        apart = sum(abs(math.log(max(a, 1) / max(b, 1))) for a, b in sides)
-        return Score(True, 2 + apart + 10 * abs(len(ours) - len(theirs)))
+        distance = sum(abs(math.log(max(a, 1) / max(b, 1))) for a, b in sides)
+        return Score(True, 2 + distance + 10 * abs(len(ours) - len(theirs)))
     contents = [pair.contents() for pair in pairs]
     if len({ours.shape[2] for ours, _ in contents}) > 1:
         contents = [pair._replace(axes=None).contents() for pair in pairs]
     return score(contents)
 
 
-def _long(array: Array) -> tuple[int, ...]:
-    """The shape without its axes of length 1."""
-    return tuple(length for length in array.shape if length != 1)
+def _squeezed_shape(array: Array) -> tuple[int, ...]:
+    return np.squeeze(array).shape
 
 
 def is_plain(ops: Ops) -> bool:
-    """Whether the ops give one picture for each image, as tiles and patches do not."""
+    """Return whether the ops give one picture for each image, unlike tiles and patches."""
     return not any(category_of(op) is Category.SPLIT for op in ops)
 
 
 def last_mixing(ops: Ops) -> int:
-    """The index of the last op that makes a value from several, or -1."""
+    """Return the index of the last op that computes a value from several, or -1."""
     mixing = [
         index
         for index, op in enumerate(ops)
@@ -231,7 +232,7 @@ def last_mixing(ops: Ops) -> int:
 
 
 def without_values(ops: Ops) -> Ops:
-    """The ops without normalisation and final casts, so that their result is still pixels."""
+    """Return the ops without normalisation and final casts, so that the result is still pixels."""
     last = last_mixing(ops)
     kept: list[Op] = []
     for index, op in enumerate(ops):

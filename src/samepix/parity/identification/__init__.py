@@ -1,4 +1,4 @@
-"""`identify`: the pipeline that turned one image into one tensor."""
+"""`identify`: finds the pipeline that converted one image into one tensor."""
 
 import math
 from collections.abc import Iterator
@@ -13,29 +13,35 @@ from samepix.errors import InputError
 from samepix.image import Image, planes_of, spec_of
 from samepix.io.depth import MAX_BITS
 from samepix.io.source import ReadOptions
-from samepix.parity.checking.copying import detached, is_open_file
-from samepix.parity.identification.ambiguity import distinct, telling_image
+from samepix.parity.checking.input_copies import detached, is_open_file
+from samepix.parity.identification.ambiguity import distinct, distinguishing_image
 from samepix.parity.identification.recovery import Recovery, recover
 from samepix.parity.identification.target import Target
 from samepix.parity.solving.pixels import decoded
-from samepix.parity.solving.spelling import op_code, pipeline_code
+from samepix.parity.solving.source_code import op_code, pipeline_code
 from samepix.pipeline import Pipeline
 
-_SHOWN = 6  # alternatives
-_DEPTHS = (16, 14, 12, 10, 8)  # the coarsest reduction first, since it is a function of the others
+_MAX_SHOWN = 6  # the maximum number of alternatives that are printed
+_DEPTHS = (
+    16,
+    14,
+    12,
+    10,
+    8,
+)  # the coarsest reduction is a function of the others, so it comes first
 
 
 @dataclass(frozen=True)
 class Identification:
-    """What `identify` found. ``str()`` is a Python script, with the verdict in comments.
+    """The result of `identify`. ``str()`` is a Python script, with the verdict in comments.
 
     Attributes:
-        pipeline: The simplest and most usual one that fits, or None if nothing comes close.
+        pipeline: The simplest and most common one that matches, or None if nothing comes close.
         exact: Whether it gives the tensor's type and every one of its bytes.
         max_error: The largest difference from the tensor, or None without a pipeline.
-        alternatives: Pipelines that give the same result for this image, but not for all.
+        alternatives: Pipelines that give the same result for this image, but not for all images.
         notes: What else is known, such as why the match is not exact.
-        test_image: A uint8 RGB image that tells the pipeline from its alternatives, if it has any.
+        test_image: A uint8 RGB image that distinguishes the pipeline from any alternatives.
     """
 
     pipeline: Pipeline | None
@@ -52,8 +58,8 @@ class Identification:
         above = ("Exact: every byte is reproduced." if self.exact else verdict, *self.notes)
         lines = [*[f"# {line}" for line in above], pipeline_code(self.pipeline)]
         if self.alternatives:
-            lines += ["", "# This image cannot tell that from the same with:"]
-            shown = self.alternatives[:_SHOWN]
+            lines += ["", "# On this image, the result is the same with:"]
+            shown = self.alternatives[:_MAX_SHOWN]
             lines += [f"#   {_difference(other, self.pipeline)}" for other in shown]
             if len(shown) < len(self.alternatives):
                 lines.append(f"#   and {len(self.alternatives) - len(shown)} more")
@@ -67,24 +73,28 @@ def identify(image: Any, tensor: Any) -> Identification:
     """Find the preprocessing that made ``tensor`` from ``image``.
 
     Args:
-        image: One image, in any form that a pipeline takes. A detailed colour photo that is not
-            square tells the most.
+        image: One image, as any input that a pipeline takes. A detailed colour photo that is not
+            square works best.
         tensor: An array on any device: CHW, HWC or HW, with or without a batch axis of length 1.
+
+    Examples:
+        >>> sp.identify("cat.jpg", sp.load("imagenet")("cat.jpg")).exact
+        True
     """
     image = detached(image) if is_open_file(image) else image  # a pipe can be read only once
     target = Target.of(tensor)
     attempts: list[Recovery | str] = []
     for bits, upright in _by_bits(image):
-        is_turned = spec_of(upright).orientation != (False, False, False)
-        stored = _one(image, ReadOptions(False, bits)) if is_turned else None
+        is_rotated = spec_of(upright).orientation != (False, False, False)
+        stored = _one(image, ReadOptions(False, bits)) if is_rotated else None
         attempts.append(recover(upright, stored, target, bits))
         if not _error(attempts[-1]):
             break
     found = min(attempts, key=_error)
     if not isinstance(found, Recovery):
         return Identification(None, notes=(found,))
-    alternatives = distinct(found.pipeline, found.twins, upright)
-    test_image = telling_image(found.pipeline, alternatives)
+    alternatives = distinct(found.pipeline, found.same_result, upright)
+    test_image = distinguishing_image(found.pipeline, alternatives)
     return Identification(
         found.pipeline, found.exact, found.max_error, alternatives, found.notes, test_image
     )
@@ -108,7 +118,7 @@ def _by_bits(image: Any) -> Iterator[tuple[int | None, Image]]:
         fitting = (bits for bits in _DEPTHS if not int(depth.levels[1]) >> bits)
         yield from ((bits, _one(image, ReadOptions(bits=bits))) for bits in fitting)
     elif container == "file":  # 16-bit colour is reduced as it is read
-        with suppress(InputError):  # its values do not fit in so few bits
+        with suppress(InputError):  # its values need more bits
             for bits in _DEPTHS[1:]:
                 other = _one(image, ReadOptions(bits=bits))
                 if np.array_equal(planes_of(other)[0].as_array(), planes_of(usual)[0].as_array()):

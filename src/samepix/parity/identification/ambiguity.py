@@ -1,4 +1,4 @@
-"""Which pipelines that agree on one image would differ on another, and on which."""
+"""Finds which pipelines that agree on one image differ on another, and an image that shows it."""
 
 from collections.abc import Hashable, Sequence
 from functools import lru_cache
@@ -25,19 +25,21 @@ from samepix.ops.steps import (
 from samepix.parity.solving.pixels import values_of
 from samepix.pipeline import Pipeline
 
-# Odd and oblong, both ways up, so that sizes, margins and the order of passes all have a choice.
+# Odd, non-square, portrait and landscape, so that rounding, margins and pass order all matter.
 _SIZES = [(h + 7 * n, w + 2 * n) for n in range(6) for h, w in ((941, 433), (421, 683), (97, 151))]
-_TRIED = 3  # sizes whose pixels are compared
+_TRIED = 3  # the number of sizes whose pixels are compared
 # Libraries' nearest-neighbour rules differ only where a position is a whole number.
 _ROUND_SIZES = [(400, 600), (480, 640), (375, 500), (540, 960)]
 
 
-def distinct(chosen: Pipeline, twins: Sequence[Pipeline], image: Image) -> tuple[Pipeline, ...]:
-    """The twins that are not another spelling of ``chosen``, or of an earlier twin."""
-    for_ties = _sizes_for_ties([chosen, *twins])
+def distinct(
+    chosen: Pipeline, candidates: Sequence[Pipeline], image: Image
+) -> tuple[Pipeline, ...]:
+    """Return the candidates that behave differently from ``chosen`` and from earlier ones."""
+    for_ties = _sizes_for_ties([chosen, *candidates])
     sizes = [(image.height, image.width), *_SIZES, *for_ties]
     seen: dict[tuple[tuple[Hashable, ...] | None, ...], Pipeline] = {}
-    for pipeline in (chosen, *twins):
+    for pipeline in (chosen, *candidates):
         seen.setdefault(tuple(_behaviour(pipeline, size) for size in sizes), pipeline)
     by_pixels: dict[Hashable, Pipeline] = {}
     for behaviour, pipeline in seen.items():
@@ -47,8 +49,8 @@ def distinct(chosen: Pipeline, twins: Sequence[Pipeline], image: Image) -> tuple
     return tuple(by_pixels.values())[1:]
 
 
-def telling_image(chosen: Pipeline, alternatives: Sequence[Pipeline]) -> Array | None:
-    """The test image that splits these pipelines into the most groups."""
+def distinguishing_image(chosen: Pipeline, alternatives: Sequence[Pipeline]) -> Array | None:
+    """Return the test image that splits these pipelines into the most groups."""
     if not alternatives:
         return None
     pipelines = (chosen, *alternatives)
@@ -67,7 +69,7 @@ def _sizes_for_ties(pipelines: Sequence[Pipeline]) -> list[Size]:
 
 
 def _behaviour(pipeline: Pipeline, size: Size) -> tuple[Hashable, ...] | None:
-    """Its geometry, its passes and its values at this size, which is cheaper than running it."""
+    """Return the geometry, passes and values at this size, which is cheaper than a run."""
     try:
         lowering = Lowering(pipeline.ops, ImageSpec(*size, 3, format="rgb"))
     except PipelineError:
@@ -101,7 +103,7 @@ def _pixels(pipeline: Pipeline, size: Size) -> int | None:
 
 @lru_cache(maxsize=8)
 def _noise(size: Size) -> Array:
-    """Detail at every scale: the coarse shows the geometry, and the fine shows the filter."""
+    """Return noise at several scales: the coarse shows the geometry, and the fine the filter."""
     random = np.random.default_rng(0)
     total = np.zeros((*size, 3), np.int16)
     for side in (6, 24, 96):

@@ -1,4 +1,4 @@
-"""From an image and a tensor to whole pipelines: the pose, the pixels, the values, the padding."""
+"""Recovers whole pipelines from an image and a tensor: orientation, pixels, values and padding."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -16,21 +16,22 @@ from samepix.parity.solving.divisors import conventional
 from samepix.parity.solving.equivalents import equivalents
 from samepix.parity.solving.geometry_ops import Ops, in_pixels, literal, rules
 from samepix.parity.solving.normalization import fit, solve
-from samepix.parity.solving.pixels import REFUSALS, by_channel, padding_color, values_of
+from samepix.parity.solving.pixels import REJECTIONS, by_channel, padding_color, values_of
 from samepix.parity.solving.resizers import LATEST, RARER
 from samepix.parity.solving.search import CLOSE, NO_FIT, SURE, Guess, Search
 from samepix.pipeline import Pipeline
+from samepix.testing.evidence import absolute_errors
 
-_TURNS: dict[Ops, Orientation] = {
+_REORIENTATIONS: dict[Ops, Orientation] = {
     (Flip("horizontal"),): Orientation(flip_x=True),
     (Flip("vertical"),): Orientation(flip_y=True),
     **{(Rotate90(turns),): ROTATIONS[turns] for turns in (1, 2, 3)},
 }
-_RIVAL_VALUES = 1.0  # how much rarer than the best a normalisation may be, to be an alternative
+_MAX_EXTRA_RARITY = 1.0  # how much rarer than the best normalisation an alternative may be
 
 
 class Pose(NamedTuple):
-    """Which way up the image and the tensor are."""
+    """The layout of the tensor, and its orientation relative to the image."""
 
     axes: str
     orient: bool = True
@@ -39,22 +40,26 @@ class Pose(NamedTuple):
 
     @property
     def is_usual(self) -> bool:
-        """Whether it is worth a search of every crop, as for a training-time augmentation."""
-        return "WH" not in self.axes and not self.before and self.after in ((), next(iter(_TURNS)))
+        """Whether every crop is worth searching, as for a training-time augmentation."""
+        return (
+            "WH" not in self.axes
+            and not self.before
+            and self.after in ((), next(iter(_REORIENTATIONS)))
+        )
 
 
 class Recovery(NamedTuple):
     pipeline: Pipeline
     exact: bool
     max_error: float
-    twins: list[Pipeline]  # others with the same result for this image
+    same_result: list[Pipeline]  # others with the same result for this image
     notes: tuple[str, ...]
 
 
 def recover(
     upright: Image, stored: Image | None, target: Target, bits: int | None
 ) -> Recovery | str:
-    """The best pipeline, or why there is none. ``stored`` is the image without its EXIF turn."""
+    """Return the best pipeline, or why there is none. ``stored`` ignores the EXIF orientation."""
     if not np.ptp(by_channel(target.pixels(target.layouts()[0])), axis=1).any():
         return "The tensor is one flat colour, which any pipeline could give; try a photo."
     if stored is not None and spec_of(stored) == spec_of(upright):
@@ -62,10 +67,12 @@ def recover(
     best, best_score, best_misfit = None, NO_FIT, np.inf
     for pose in _poses(target, stored is not None):
         image = upright if pose.orient or stored is None else stored
-        pixels = _unturned(target, pose)
+        pixels = _upright_pixels(target, pose)
         search = Search(image, pixels, pose.before)
-        for locate in (search.locator.usual, search.locator.anywhere)[: 1 + pose.is_usual]:
-            if locate == search.locator.anywhere and best_score.misfit < SURE:
+        for locate in (search.locator.usual, search.locator.anywhere):
+            if locate == search.locator.anywhere and (
+                best_score.misfit < SURE or not pose.is_usual
+            ):
                 break
             located = locate()
             if (located.misfit > 2 * best_misfit) if located else (best is not None):
@@ -79,33 +86,33 @@ def recover(
     if best is not None and best_score.misfit < CLOSE:
         with suppress(_NoValues):
             return _Assembly(*best, target, bits).recovery()
-    return "The tensor does not show this image, stretched, cropped, padded or turned."
+    return "The tensor does not show this image, stretched, cropped, padded or rotated."
 
 
-def _poses(target: Target, has_turn: bool) -> Iterator[Pose]:
+def _poses(target: Target, has_exif_rotation: bool) -> Iterator[Pose]:
     for axes in target.layouts():
         yield Pose(axes)
-        if has_turn:
+        if has_exif_rotation:
             yield Pose(axes, orient=False)
     for axes in target.layouts():
-        for turn in _TURNS:
-            yield Pose(axes, after=turn)
-            yield Pose(axes, before=turn)
+        for ops in _REORIENTATIONS:
+            yield Pose(axes, after=ops)
+            yield Pose(axes, before=ops)
         yield Pose(axes.replace("HW", "WH"))
 
 
-def _unturned(target: Target, pose: Pose) -> Array:
-    transpose, flip_y, flip_x = _TURNS.get(pose.after, UPRIGHT)
+def _upright_pixels(target: Target, pose: Pose) -> Array:
+    transpose, flip_y, flip_x = _REORIENTATIONS.get(pose.after, UPRIGHT)
     pixels = target.pixels(pose.axes)[:: -1 if flip_y else 1, :: -1 if flip_x else 1]
     return pixels.swapaxes(0, 1) if transpose else pixels
 
 
 class _NoValues(Exception):
-    """The pixels fit, but no float32 constants give their values."""
+    """The pixels match, but no float32 constants give their values."""
 
 
 class _Assembly:
-    """Completes a guess at the pixels, and finds what else gives the same result."""
+    """Completes a guess at the pixels, and finds other pipelines with the same result."""
 
     def __init__(
         self, search: Search, pose: Pose, guess: Guess, target: Target, bits: int | None
@@ -119,18 +126,18 @@ class _Assembly:
 
     def recovery(self) -> Recovery:
         guess, values = self._guess, self._values()
-        # Fills are tried as a pixel and then as a value, so the first of the best is the usual one.
-        framed = [
+        # Fills are tried as a pixel and then as a value, so the first best one is the common one.
+        candidates = [
             pipeline
-            for framing in rules(guess.placement, guess.resampler)
-            for pipeline in self._pipelines(guess, framing, values[0])
+            for geometry in rules(guess.placement, guess.resampler)
+            for pipeline in self._pipelines(guess, geometry, values[0])
         ]
         plain = self._pipelines(guess, literal(guess.placement, guess.resampler), values[0])
-        errors = {pipeline: self._error(pipeline) for pipeline in [*framed, *plain]}
+        errors = {pipeline: self._error(pipeline) for pipeline in [*candidates, *plain]}
         chosen = min(errors, key=lambda pipeline: errors[pipeline])
         result = self._result(chosen)
-        others = [other for other in framed if errors[other] == errors[chosen]]
-        twins = [
+        others = [other for other in candidates if errors[other] == errors[chosen]]
+        same_result = [
             other
             for other in dict.fromkeys([*others, *self._variants(values)])
             if other != chosen and np.array_equal(self._result(other), result)
@@ -138,23 +145,25 @@ class _Assembly:
         wanted = self._target.values
         same_type = self._target.dtype == self._target.nearest_dtype
         exact = same_type and result.tobytes() == wanted.tobytes()
-        max_error = float(np.abs(result.astype(np.float64) - wanted).max())
-        return Recovery(chosen, exact, max_error, twins, tuple(self._notes(chosen, result, exact)))
+        max_error = float(absolute_errors(result, wanted).max())
+        return Recovery(
+            chosen, exact, max_error, same_result, tuple(self._notes(chosen, result, exact))
+        )
 
     def _values(self) -> list[Ops]:
-        """The ops that give the tensor's values and type, the best first."""
+        """Return sequences of ops that give the tensor's values and type, best first."""
         dtype = self._target.nearest_dtype
         solutions = solve(self._x, self._y, dtype)
         if not solutions:
             raise _NoValues
-        rarest = solutions[0].rarity + _RIVAL_VALUES
+        rarest = solutions[0].rarity + _MAX_EXTRA_RARITY
         return [
             values.ops(self._x.dtype.name, dtype) for values in solutions if values.rarity <= rarest
         ]
 
-    def _pipelines(self, guess: Guess, framing: Ops, values: Ops) -> list[Pipeline]:
+    def _pipelines(self, guess: Guess, geometry: Ops, values: Ops) -> list[Pipeline]:
         pose = self._pose
-        ops = *self._search.ops(guess, framing), *values
+        ops = *self._search.ops(guess, geometry), *values
         filled = [ops]
         if self._padding is not None:
             pixel = editing.fill_byte(self._padding, self._line)
@@ -169,7 +178,7 @@ class _Assembly:
         ]
 
     def _variants(self, values: list[Ops]) -> Iterator[Pipeline]:
-        """The guess with each other geometry, resampler, conversion and normalisation."""
+        """Yield the guess with each other geometry, resampler, conversion and normalisation."""
         guess, search = self._guess, self._search
         own = search.score(guess)
         guesses = [guess._replace(colors=colors) for colors in search.colors]
@@ -179,21 +188,19 @@ class _Assembly:
         pairs = [(other, values[0]) for other in guesses if search.score(other) == own]
         pairs += [(other, values[0]) for other in self._other_geometries]
         for other, own_values in [*pairs, *[(guess, each) for each in values[1:]]]:
-            framing = rules(other.placement, other.resampler)[0]
-            yield from self._pipelines(other, framing, own_values)
+            geometry = rules(other.placement, other.resampler)[0]
+            yield from self._pipelines(other, geometry, own_values)
 
     def _result(self, pipeline: Pipeline) -> Array:
         try:
             return values_of(pipeline(self._search.image, device="cpu")[0])
-        except REFUSALS:
+        except REJECTIONS:
             return np.full(self._target.values.shape, np.inf)
 
     def _error(self, pipeline: Pipeline) -> float:
         result = self._result(pipeline)
         wanted = self._target.values.astype(result.dtype, copy=False)
-        if np.array_equal(result, wanted):
-            return 0.0
-        return float(np.abs(result.astype(np.float64) - wanted).mean())
+        return 0.0 if np.array_equal(result, wanted) else absolute_errors(result, wanted).mean()
 
     def _notes(self, pipeline: Pipeline, result: Array, exact: bool) -> Iterator[str]:
         target, placement = self._target, self._guess.placement
@@ -208,16 +215,15 @@ class _Assembly:
             yield "The crop or padding is in pixels of this image; other sizes may need others."
 
     def _why_inexact(self, result: Array) -> Iterator[str]:
-        resampler, share = self._guess.resampler, np.mean(result != self._target.values)
-        levels = np.abs(result.astype(np.float64) - self._target.values).max()
-        levels /= np.abs(self._line.gain).min()
+        resampler, fraction = self._guess.resampler, np.mean(result != self._target.values)
+        levels = absolute_errors(result, self._target.values).max() / np.abs(self._line.gain).min()
         is_rounding = levels < 1.5
         if not self._search.score(self._guess).inexact:
             yield "The resized pixels are exact; the values or the padding are not."
         elif is_rounding and resampler.on_floats:
-            yield "Resizing in floats depends on the build's order of sums, so it is only matched."
+            yield "A resize of floats depends on the build's summation order, so it is only close."
         elif is_rounding and resampler.filter == "bicubic" and "opencv" in resampler.like:
             yield "OpenCV's bicubic is reproduced as it is after cv2.ipp.setUseIPP(False)."
         else:
             yield "The code may use another decoder or filter, a fractional crop, or more steps."
-        yield f"{share:.2%} of the values differ, by up to {levels:.2g} of the image's levels."
+        yield f"{fraction:.2%} of the values differ, by up to {levels:.2g} of the image's levels."

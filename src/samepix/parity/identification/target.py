@@ -16,7 +16,7 @@ _CHANNELS = (3, 1, 4, 2)
 
 class Target(NamedTuple):
     values: Array  # without a batch axis
-    dtype: str  # its own
+    dtype: str  # the tensor's own type
     nearest_dtype: str  # the nearest that a pipeline can give
 
     @classmethod
@@ -37,8 +37,8 @@ class Target(NamedTuple):
                 f"a tensor of shape {shape} is not an image: it must be CHW, HWC or HW with up to "
                 "4 channels, and may have a batch axis of length 1"
             )
-        if fault := size_error(*as_hwc(values, target.layouts()[0]).shape[:2]):
-            raise about(fault, "the tensor")
+        if error := size_error(*as_hwc(values, target.layouts()[0]).shape[:2]):
+            raise about(error, "the tensor")
         if unusable := np.count_nonzero(~(np.abs(values) <= np.finfo(np.float32).max)):
             raise InputError(
                 f"the tensor has {unusable:,} NaN or infinite value(s), which no pipeline makes "
@@ -48,16 +48,16 @@ class Target(NamedTuple):
         return target
 
     def layouts(self) -> list[str]:
-        """The orders of axes that its shape allows, the likeliest first."""
+        """Return the axis orders that the shape allows, the most likely first."""
         if self.values.ndim != 3:
             return ["HW"] if self.values.ndim == 2 else []
         ends = ("CHW", self.values.shape[0]), ("HWC", self.values.shape[2])
         return [axes for count in _CHANNELS for axes, length in ends if length == count]
 
     def pixels(self, axes: str) -> Array:
-        """As HWC, in the type that a pipeline can give."""
-        held = "float32" if self.nearest_dtype == "bfloat16" else self.nearest_dtype
-        return as_hwc(self.values, axes).astype(held, copy=False)
+        """Return the values as HWC, in the type that a pipeline can give."""
+        dtype = "float32" if self.nearest_dtype == "bfloat16" else self.nearest_dtype
+        return as_hwc(self.values, axes).astype(dtype, copy=False)
 
 
 def _on_host(tensor: Any) -> tuple[Array, str]:

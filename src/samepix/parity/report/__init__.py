@@ -1,16 +1,16 @@
-"""`Report`: what a check found, for people and for programs."""
+"""`Report`: the result of a check, as text, HTML or JSON."""
 
 import json
 import math
 import os
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, fields, is_dataclass, replace
+from dataclasses import asdict, dataclass, fields, is_dataclass
 from typing import Any
 
 from samepix.errors import InputError, shown
 from samepix.parity.diagnosis import Diagnosis
-from samepix.parity.report.stage import Stage
-from samepix.parity.solving.spelling import full_op_code
+from samepix.parity.report.stage import Stage, repeated_failures
+from samepix.parity.solving.source_code import full_op_code
 from samepix.runtime.atomic_write import replacing
 from samepix.testing.evidence import Tolerance
 
@@ -19,12 +19,12 @@ _VERSION = 1
 
 @dataclass(frozen=True, repr=False)
 class Report:
-    """What `check` found. It is true if every stage agrees, and ``str()`` is for people."""
+    """The result of `check`. It is true if every stage agrees, and ``str()`` explains it."""
 
     stages: Sequence[Stage]
     images: int
     findings: Sequence[str] = ()  # what the failing stages mean, in sentences
-    diagnosis: Diagnosis | None = None  # why the preprocessing differs, if a change mended it
+    diagnosis: Diagnosis | None = None  # why the preprocessing differs, if a fix was found
 
     def __bool__(self) -> bool:
         return bool(self.stages) and all(self.stages)
@@ -44,21 +44,11 @@ class Report:
         causes = () if self.diagnosis is None else self.diagnosis.causes
         advice = [f"Cause: {cause.text}\nFix:   {cause.fix}" for cause in causes]
         stages = [str(stage) for stage in self.stages]
-        for at, twin in self._twins().items():
-            stages[at] = f"FAIL  {self.stages[at].title}\n      the same as {twin.label}"
+        for at, first in repeated_failures(self.stages).items():
+            stages[at] = f"FAIL  {self.stages[at].title}\n      the same as {first.label}"
         return "\n".join([*stages, "", self.headline, *self.findings, *advice])
 
     __repr__ = __str__  # `assert check(...)` then shows why
-
-    def _twins(self) -> dict[int, Stage]:
-        """For each stage that fails just as an earlier one did, that one."""
-        firsts: dict[str, Stage] = {}
-        twins = {}
-        for at, stage in enumerate(self.stages):
-            first = firsts.setdefault(repr(replace(stage, name="", device="", culprit=None)), stage)
-            if not stage and first is not stage:
-                twins[at] = first
-        return twins
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a ``.json`` file, or a ``.html`` page that needs no other file."""

@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING
 import jinja2
 
 from samepix.parity.report.pictures import HEAT, pictures
-from samepix.parity.solving.spelling import full_op_code
+from samepix.parity.report.stage import repeated_failures, worst_pair_of
+from samepix.parity.solving.source_code import full_op_code
 from samepix.pipeline import keyword_arguments
 
 if TYPE_CHECKING:
@@ -22,16 +23,16 @@ def page(report: "Report") -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    twins = report._twins()
-    failing = [at for at, stage in enumerate(report.stages) if not stage and at not in twins]
+    repeated = repeated_failures(report.stages)
+    failing = [at for at, stage in enumerate(report.stages) if not stage and at not in repeated]
     drawn = {
-        at: pictures(exhibit)
+        at: pictures(pair)
         for at in (failing or [0])[:_MAX_ILLUSTRATED]
-        if (exhibit := report.stages[at]._exhibit)
+        if (pair := worst_pair_of(report.stages[at]))
     }
     return templates.get_template("page.html").render(
         report=report,
-        twins=twins,
+        repeated=repeated,
         drawn=drawn,
         heat=HEAT.tolist(),
         op_code=full_op_code,

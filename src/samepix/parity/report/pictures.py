@@ -1,4 +1,4 @@
-"""Draws a stage's exhibit: both sides, a heat map, and the values around the worst one."""
+"""Draws a stage's worst pair: both sides, a heat map, and the values around the worst one."""
 
 import base64
 import io
@@ -11,14 +11,14 @@ import PIL.Image
 from samepix.core.dtypes import Array
 from samepix.ops.steps import Rescale
 from samepix.pipeline.traces import lowering_of
-from samepix.testing.evidence import Exhibit, spelt_apart
+from samepix.testing.evidence import WorstPair, absolute_errors, format_distinct
 from samepix.testing.host_arrays import HostArray
 
 HEAT = np.array([(16, 14, 34), (84, 24, 112), (186, 54, 85), (246, 140, 20), (252, 250, 170)])
 _NOT_FINITE = (0, 229, 255)
-_FAINTEST = 0.2  # where on the scale the smallest difference is, so that it shows
-_LONGEST_SIDE = 640
-_ZOOM_REACH = 3
+_FAINTEST = 0.2  # the smallest difference starts here on the scale, so that it is visible
+_MAX_SIDE = 640
+_ZOOM_RADIUS = 3
 _RGB_ORDER = {"rgb": [0, 1, 2], "rgba": [0, 1, 2], "bgr": [2, 1, 0], "bgra": [2, 1, 0]}
 
 
@@ -56,8 +56,8 @@ class _Plane(NamedTuple):
     worst: tuple[int, int, int]  # y, x and channel
 
 
-def pictures(exhibit: Exhibit) -> Pictures | None:
-    _, actual, expected, worst = exhibit
+def pictures(pair: WorstPair) -> Pictures | None:
+    _, actual, expected, worst = pair
     if not (actual.array.size and expected.array.size):
         return None
     alike = actual.array.shape == expected.array.shape
@@ -80,7 +80,7 @@ def pictures(exhibit: Exhibit) -> Pictures | None:
 
 
 def _plane(values: HostArray, worst: tuple[int, ...] | None) -> _Plane:
-    """The image through the worst value. Without named axes, the last two are its y and x."""
+    """Return the plane with the worst value. Without named axes, the last two are y and x."""
     array, axes = values.array, list(values.axes or ())
     index = list(worst or (0,) * array.ndim)
     if "x" not in axes:
@@ -95,7 +95,7 @@ def _plane(values: HostArray, worst: tuple[int, ...] | None) -> _Plane:
 
 
 def _guessed(values: HostArray) -> HostArray:
-    """Only so that it can be drawn, the shortest of three axes is taken for the channels."""
+    """Guess the axes for drawing: the shortest of three is taken as the channels."""
     array = np.squeeze(values.array)
     if array.ndim != 3:
         return HostArray(array, values.dtype)
@@ -116,7 +116,7 @@ class _Painter:
         self._both = ours.pixels, theirs.pixels
 
     def painted(self, plane: _Plane) -> tuple[Array, str]:
-        """RGB bytes, and a note on how to read them."""
+        """Return RGB bytes, and a note on how to read them."""
         pixels, channels = plane.pixels.astype(np.float32), plane.pixels.shape[2]
         in_color = self._order is not None and channels >= 3
         shown = self._order if self._order and in_color else [min(self._channel, channels - 1)] * 3
@@ -150,18 +150,18 @@ def _range(*arrays: Array) -> tuple[float, float]:
 
 def _heat_map(ours: Array, theirs: Array) -> Figure:
     with np.errstate(all="ignore"):
-        errors = np.where(ours == theirs, 0, np.abs(ours.astype(np.float64) - theirs))
+        errors = np.where(ours == theirs, 0, absolute_errors(ours, theirs))
     errors = np.where(np.isnan(errors), np.inf, errors).max(axis=2)
-    # The largest of each block is kept, since a mean would hide a lone pixel.
+    # Keep the maximum of each block, since a mean would hide a single pixel.
     for axis, length in enumerate(errors.shape):
-        starts = np.arange(0, length, math.ceil(length / _LONGEST_SIDE))
+        starts = np.arange(0, length, math.ceil(length / _MAX_SIDE))
         errors = np.maximum.reduceat(errors, starts, axis)
     finite = np.isfinite(errors)
     largest = float(errors.max(initial=0, where=finite))
-    shares = np.where(finite, errors, 0) / (largest or 1)
-    shares = np.where(shares > 0, _FAINTEST + (1 - _FAINTEST) * shares, 0)
+    fractions = np.where(finite, errors, 0) / (largest or 1)
+    fractions = np.where(fractions > 0, _FAINTEST + (1 - _FAINTEST) * fractions, 0)
     stops = np.linspace(0, 1, len(HEAT))
-    colors = np.stack([np.interp(shares, stops, band) for band in HEAT.T], -1).astype(np.uint8)
+    colors = np.stack([np.interp(fractions, stops, band) for band in HEAT.T], -1).astype(np.uint8)
     colors[~finite] = _NOT_FINITE
     note = f"0 to {largest:.3g}" + ("" if finite.all() else "; cyan is NaN or infinite")
     return _figure("Difference", note, PIL.Image.fromarray(colors))._replace(aspect=_aspect(ours))
@@ -169,12 +169,12 @@ def _heat_map(ours: Array, theirs: Array) -> Figure:
 
 def _shrunk(colors: Array) -> PIL.Image.Image:
     image = PIL.Image.fromarray(colors)
-    image.thumbnail((_LONGEST_SIDE, _LONGEST_SIDE))
+    image.thumbnail((_MAX_SIDE, _MAX_SIDE))
     return image
 
 
 def _aspect(pixels: Array) -> float:
-    """A vector is shown as a band, not as a hairline."""
+    """Return the aspect ratio to draw, limited so that a vector is a band and not a thin line."""
     return float(np.clip(pixels.shape[1] / pixels.shape[0], 1 / 3, 6))
 
 
@@ -193,7 +193,7 @@ def _zoom(title: str, plane: _Plane, other: _Plane, colors: Array) -> Zoom:
         red, green, blue = colors[y, x].tolist()
         return Cell(
             text=f"{value:.4g}" if isinstance(value, float) else str(value),
-            exactly=spelt_apart(value, opposite)[0],
+            exactly=format_distinct(value, opposite)[0],
             color=f"#{red:02x}{green:02x}{blue:02x}",
             is_dark=0.299 * red + 0.587 * green + 0.114 * blue < 128,
             differs=value != opposite,
@@ -204,5 +204,5 @@ def _zoom(title: str, plane: _Plane, other: _Plane, colors: Array) -> Zoom:
 
 
 def _around(center: int, length: int) -> range:
-    start = max(0, min(center - _ZOOM_REACH, length - 2 * _ZOOM_REACH - 1))
-    return range(start, min(length, start + 2 * _ZOOM_REACH + 1))
+    start = max(0, min(center - _ZOOM_RADIUS, length - 2 * _ZOOM_RADIUS - 1))
+    return range(start, min(length, start + 2 * _ZOOM_RADIUS + 1))

@@ -1,10 +1,11 @@
 """`Stage`: one comparison of a check."""
 
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 
-from samepix.testing.evidence import Evidence, Exhibit
+from samepix.testing.evidence import Evidence, WorstPair
 
-# The four comparisons of a model, of which a pipeline has the first; and that of two models.
+# The four stages of a model, of which a pipeline has the first, and the stage for two models.
 PREPROCESSING, MODEL, ROUND_TRIP, LIVE = "preprocessing", "model", "round trip", "live buffer"
 OUTPUTS = "outputs"
 _INPUTS = {
@@ -16,7 +17,7 @@ _INPUTS = {
 
 @dataclass(frozen=True)
 class Stage(Evidence):
-    """What one comparison found. It is true if the two sides agree."""
+    """The result of one comparison. It is true if the two sides agree."""
 
     name: str
     device: str
@@ -24,7 +25,7 @@ class Stage(Evidence):
     value: str | None  # the model's input or output that was compared
     source: str | None  # the file with the worst difference
     culprit: str | None  # the first step or node that differs, if that was found
-    _exhibit: Exhibit | None = field(repr=False, compare=False)
+    _worst_pair: WorstPair | None = field(repr=False, compare=False)
 
     @property
     def label(self) -> str:
@@ -47,3 +48,18 @@ class Stage(Evidence):
         else:
             lines = [line.removeprefix("  ") for line in super().__str__().split("\n")]
         return "\n      ".join([f"{'ok  ' if self else 'FAIL'}  {self.title}", *lines])
+
+
+def worst_pair_of(stage: Stage) -> WorstPair | None:
+    return stage._worst_pair
+
+
+def repeated_failures(stages: Sequence[Stage]) -> dict[int, Stage]:
+    """Map the index of each stage that fails exactly as an earlier one did to that stage."""
+    firsts: dict[str, Stage] = {}
+    repeated = {}
+    for index, stage in enumerate(stages):
+        first = firsts.setdefault(repr(replace(stage, name="", device="", culprit=None)), stage)
+        if not stage and first is not stage:
+            repeated[index] = first
+    return repeated

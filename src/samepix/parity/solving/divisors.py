@@ -16,12 +16,12 @@ from samepix.parity.solving.geometry_ops import Ops
 
 
 def spec_before(ops: Ops, index: int, source: ImageSpec) -> ImageSpec:
-    """Return the form in which an image reaches the op at this index."""
+    """Return the spec with which an image reaches the op at this index."""
     return Lowering([for_image(op, 0) for op in ops[:index]], source).result
 
 
 def with_stated_divisors(ops: Ops, source: ImageSpec) -> Ops:
-    """Return the ops with the number that each divisor comes to for this input."""
+    """Return the ops with each divisor replaced by its numeric value for this input."""
     return tuple(
         replace(op, divisor=divisor_for(op, spec_before(ops, index, source)))
         if isinstance(op, Normalize) and not per_image_count(op)
@@ -38,8 +38,8 @@ def conventional(ops: Ops, source: ImageSpec, kept: Collection[Op] = ()) -> Ops:
     result = list(ops)
     for index, op in enumerate(ops):
         if isinstance(op, Normalize) and op not in kept and op.divisor in (255, 127.5):
-            share = 1 if op.divisor == 255 else 0.5  # halving rounds nothing
-            mean, std = (np.multiply(x, share).tolist() for x in (op.mean, op.std))
+            factor = 1 if op.divisor == 255 else 0.5  # halving is exact
+            mean, std = (np.multiply(x, factor).tolist() for x in (op.mean, op.std))
             with suppress(PipelineError):  # the constants or the values need a stated divisor
                 unset = Normalize(mean, std, like=op.like)
                 divisor_for(unset, spec_before(ops, index, source))

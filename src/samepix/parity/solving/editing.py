@@ -14,8 +14,8 @@ from samepix.parity.solving.geometry_ops import Ops
 from samepix.parity.solving.normalization import LinearMap, per_channel
 
 
-def spelt_letterbox(ops: Ops) -> Ops:
-    """The same pixels with each `Letterbox` as a `Resize` and a `Pad`, which have more settings."""
+def expanded_letterbox(ops: Ops) -> Ops:
+    """Replace each `Letterbox` with an equivalent `Resize` and `Pad`, which have more settings."""
     return tuple(part for op in ops for part in _parts(op))
 
 
@@ -23,13 +23,13 @@ def _parts(op: Op) -> Iterator[Op]:
     if not isinstance(op, Letterbox) or per_image_count(op):
         yield op
         return
-    frame = cast(Size, op.size)
-    if op.stride and (frame[0] % op.stride or frame[1] % op.stride):
+    canvas = cast(Size, op.size)
+    if op.stride and (canvas[0] % op.stride or canvas[1] % op.stride):
         yield op
         return
     sizing = {"fit": "inside", "only": op.only, "rounding": "ultralytics"}
-    yield Resize(frame, **sizing, filter="bilinear", like=op.like)  # type: ignore[arg-type]
-    yield Pad(None if op.stride else frame, multiple_of=op.stride, align="center", fill=op.fill)
+    yield Resize(canvas, **sizing, filter="bilinear", like=op.like)  # type: ignore[arg-type]
+    yield Pad(None if op.stride else canvas, multiple_of=op.stride, align="center", fill=op.fill)
 
 
 def after_reading(ops: Ops) -> int:
@@ -38,13 +38,13 @@ def after_reading(ops: Ops) -> int:
 
 
 def fill_byte(color: Array, line: LinearMap) -> Array:
-    """The pixel that comes nearest to this value."""
+    """Return the pixel that maps nearest to this value."""
     nearest: Array = np.clip(np.rint((color - line.bias) / line.gain), 0, 255)
     return nearest
 
 
 def filled_with_pixel(ops: Ops, pixel: Array) -> Ops:
-    """The ops with this fill in each pad that comes before normalisation."""
+    """Return the ops with this fill in each pad that comes before normalisation."""
     last = next((index for index, op in enumerate(ops) if isinstance(op, Normalize)), len(ops))
     fill = per_channel(pixel)
     return tuple(
@@ -54,16 +54,16 @@ def filled_with_pixel(ops: Ops, pixel: Array) -> Ops:
 
 
 def filled_with_value(ops: Ops, color: Array) -> Ops:
-    """The ops with their last pad after normalisation, where its fill is the result's value."""
-    ops = spelt_letterbox(ops)
+    """Move the last pad after normalisation, where its fill is the result's value."""
+    ops = expanded_letterbox(ops)
     pads = [index for index, op in enumerate(ops) if isinstance(op, Pad)]
     if not pads:
         return ops
-    place = end = pads[-1]
+    start = end = pads[-1]
     while end + 1 < len(ops) and isinstance(ops[end + 1], Normalize | Cast | Layout):
         end += 1
     while isinstance(ops[end], Layout):
         end -= 1
     shortest = np.array([float(str(number)) for number in color])
-    pad = replace(cast(Pad, ops[place]), fill=per_channel(shortest))
-    return *ops[:place], *ops[place + 1 : end + 1], pad, *ops[end + 1 :]
+    pad = replace(cast(Pad, ops[start]), fill=per_channel(shortest))
+    return *ops[:start], *ops[start + 1 : end + 1], pad, *ops[end + 1 :]

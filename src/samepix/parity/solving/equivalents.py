@@ -19,7 +19,7 @@ from samepix.parity.solving.placement import AxisPlacement, Placement
 from samepix.parity.solving.resizers import LATEST, Resampler
 from samepix.parity.solving.search import Guess, Score, Search
 
-_REACH = 2  # pixels by which a size or an offset is varied
+_RADIUS = 2  # pixels by which a size or an offset is varied
 _NOISE = 1e-6  # by which the misfit of floats varies with the pixels that are sampled
 
 
@@ -53,22 +53,22 @@ def _is_as_good(score: Score, best: Score) -> bool:
 
 
 def _complexity(guess: Guess) -> int:
-    """Count the ops, and add to that for numbers that suit only one size of image."""
+    """Count the ops, with a penalty for numbers that suit only one size of image."""
     placement = guess.placement
     ops = rules(placement, guess.resampler._replace(on_floats=False))[0]
     has_fixed_size = any(isinstance(op, Resize) and op.size and not op.fit for op in ops)
-    cuts_first = placement.before != Rect(0, 0, *placement.source)
-    return len(ops) + 2 * sum(map(in_pixels, ops)) + (has_fixed_size and len(ops) > 1) + cuts_first
+    crops_first = placement.before != Rect(0, 0, *placement.source)
+    return len(ops) + 2 * sum(map(in_pixels, ops)) + (has_fixed_size and len(ops) > 1) + crops_first
 
 
 def _same_axes(guess: Guess, axis: int, resampler: Resampler) -> list[AxisPlacement]:
     """Return the choices for one axis with which this resampler reads what the guess reads."""
     placement = guess.placement
-    own, source, frame = placement.axis(axis), placement.source[axis], placement.after.size[axis]
-    near = range(-_REACH, _REACH + 1)
+    own, source, canvas = placement.axis(axis), placement.source[axis], placement.after.size[axis]
+    near = range(-_RADIUS, _RADIUS + 1)
     choices = [
         own,
-        AxisPlacement(0, source, frame, 0),
+        AxisPlacement(0, source, canvas, 0),
         AxisPlacement(0, source, source, own.start + own.offset),
     ]
     choices += [
@@ -76,17 +76,19 @@ def _same_axes(guess: Guess, axis: int, resampler: Resampler) -> list[AxisPlacem
         for longer, later in itertools.product(near, near)
         if own.size + longer > 0
     ]
-    wanted = _sampling(own, source, frame, guess.resampler)
-    return [x for x in dict.fromkeys(choices) if _sampling(x, source, frame, resampler) == wanted]
+    wanted = _sampling(own, source, canvas, guess.resampler)
+    return [x for x in dict.fromkeys(choices) if _sampling(x, source, canvas, resampler) == wanted]
 
 
-def _sampling(axis: AxisPlacement, source: int, frame: int, resampler: Resampler) -> Hashable:
-    """Return the pixel that each place of the result copies, or else how it is filtered."""
+def _sampling(axis: AxisPlacement, source: int, canvas: int, resampler: Resampler) -> Hashable:
+    """Return the pixel that each position of the result copies, or else how it is filtered."""
     if axis.size != axis.length and not resampler.is_nearest:
         return axis, resampler
     picks = _picks(resampler, axis.length, axis.size) if resampler.is_nearest else range(axis.size)
-    places = range(axis.offset, axis.offset + frame)
-    pixels = (axis.start + picks[place] if 0 <= place < axis.size else -1 for place in places)
+    positions = range(axis.offset, axis.offset + canvas)
+    pixels = (
+        axis.start + picks[position] if 0 <= position < axis.size else -1 for position in positions
+    )
     return tuple(pixel if 0 <= pixel < source else -1 for pixel in pixels)
 
 

@@ -1,4 +1,4 @@
-"""The ops that give a placement: rules that hold for any image first, bare numbers last."""
+"""The ops that give a placement: first rules that suit any image, and last plain numbers."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -21,14 +21,14 @@ _DETECTION = {"shorter": 800, "longer": 1333}
 
 
 def literal(placement: Placement, resampler: Resampler) -> Ops:
-    """The placement in numbers, which hold for images of this one size."""
+    """Return ops with the placement's numbers, which suit only images of this size."""
     source, before, size, after = placement
     resize = () if size == before.size else resampler.ops(size=size)
-    return *_reframing(before, source), *resize, *_reframing(after, size)
+    return *_literal_crop_and_pad(before, source), *resize, *_literal_crop_and_pad(after, size)
 
 
 def rules(placement: Placement, resampler: Resampler) -> list[Ops]:
-    """Each way to say it that tools have, the most usual first. Any padding is still zeros."""
+    """Return each way in which tools express the placement, most common first. Padding is zeros."""
     found = []
     for ops in dict.fromkeys(_candidates(placement, resampler)):
         with suppress(PipelineError):
@@ -42,25 +42,25 @@ def rules(placement: Placement, resampler: Resampler) -> list[Ops]:
 
 
 def in_pixels(op: Op) -> bool:
-    """Whether the op's position was written for images of one size."""
+    """Return whether the op's position suits only images of one size."""
     if isinstance(op, Crop):
         return bool(op.top or op.left)
     return isinstance(op, Pad) and op.edges is not None
 
 
 def _is_contrived(ops: Ops, placement: Placement) -> bool:
-    """Whether it gives the placement only by numbers that nobody would have chosen."""
+    """Return whether the ops give the placement only with numbers that nobody would choose."""
     height, width = size = placement.size
     resize = next((op for op in ops if isinstance(op, Resize)), None)
     if resize is None or placement.before.size != placement.source:
         return any(map(in_pixels, ops))
     if resize.size == size and not resize.fit and height != width and placement.distortion < 1:
         return min(map(_roundness, size)) < _roundness(32)
-    to_frame = any(isinstance(op, Pad) and op.size for op in ops)
-    return any(map(in_pixels, ops)) or bool(resize.shorter and to_frame)
+    to_canvas = any(isinstance(op, Pad) and op.size for op in ops)
+    return any(map(in_pixels, ops)) or bool(resize.shorter and to_canvas)
 
 
-def _reframing(rect: Rect, size: Size) -> Iterator[Op]:
+def _literal_crop_and_pad(rect: Rect, size: Size) -> Iterator[Op]:
     top, left, height, width = kept = rect.overlap(Rect(0, 0, *size))
     if kept.size != size:
         yield Crop(top=top, left=left, height=height, width=width)
@@ -72,12 +72,12 @@ def _reframing(rect: Rect, size: Size) -> Iterator[Op]:
 def _candidates(placement: Placement, resampler: Resampler) -> Iterator[Ops]:
     source, before, size, after = placement
     if before != Rect(0, 0, *source):
-        for framing in _framings(before, source):
-            for last in [()] if after == Rect(0, 0, *size) else _framings(after, size):
-                yield *framing, *resampler.ops(size=size), *last
+        for crop_or_pad in _crops_or_pads(before, source):
+            for last in [()] if after == Rect(0, 0, *size) else _crops_or_pads(after, size):
+                yield *crop_or_pad, *resampler.ops(size=size), *last
         return
     if size == source:
-        yield from [()] if after == Rect(0, 0, *size) else _framings(after, size)
+        yield from [()] if after == Rect(0, 0, *size) else _crops_or_pads(after, size)
     if after == Rect(0, 0, *size):
         yield from (resampler.ops(**sizing) for sizing in _sizings(placement))
         yield *resampler.ops(shorter=min(size)), CenterCrop(size)
@@ -86,12 +86,12 @@ def _candidates(placement: Placement, resampler: Resampler) -> Iterator[Ops]:
     if not placement.crops:
         yield from _letterboxes(after.size, resampler, ALIGNMENTS, _ROUNDINGS)
     for sizing in _covering(size, after.size):
-        for framing in _framings(after, size):
-            yield *resampler.ops(**sizing), *framing
+        for crop_or_pad in _crops_or_pads(after, size):
+            yield *resampler.ops(**sizing), *crop_or_pad
 
 
-def _framings(rect: Rect, size: Size) -> Iterator[Ops]:
-    """Crops and pads that might keep ``rect`` of an image of this size."""
+def _crops_or_pads(rect: Rect, size: Size) -> Iterator[Ops]:
+    """Yield crops and pads that might keep ``rect`` of an image of this size."""
     kept = rect.overlap(Rect(0, 0, *size))
     if kept.size != size:
         yield from ((CenterCrop(rect.size, like=like),) for like in _CENTERS)
@@ -99,11 +99,11 @@ def _framings(rect: Rect, size: Size) -> Iterator[Ops]:
         for align in ALIGNMENTS:
             yield (Pad(rect.size, align=align),)
             yield from ((Pad(multiple_of=step, align=align),) for step in _MULTIPLES[:2])
-    yield tuple(_reframing(rect, size))
+    yield tuple(_literal_crop_and_pad(rect, size))
 
 
 def _sizings(placement: Placement) -> Iterator[Sizing]:
-    """Ways to reach a size that is the result's own."""
+    """Yield ways to resize directly to the result's size."""
     size = placement.size
     if size[0] == size[1]:
         yield {"size": size}
@@ -112,7 +112,7 @@ def _sizings(placement: Placement) -> Iterator[Sizing]:
     if max(size) in (_DETECTION["longer"] - 1, _DETECTION["longer"]):
         sides.insert(0, _DETECTION)
     yield from ({**side, "rounding": rounding} for side in sides for rounding in _ROUNDINGS)
-    # A size this near the image's own aspect was rounded to it. Any other was asked for.
+    # A size this near the image's aspect ratio was rounded from it. Any other was requested.
     step = next((step for step in _MULTIPLES if size[0] % step == size[1] % step == 0), None)
     if step and size[0] != size[1] and 1 <= placement.distortion < 2 * step:
         roundings = ("torchvision", "rapidocr-lite", "mmcv")  # nearest, down and up
@@ -123,28 +123,28 @@ def _sizings(placement: Placement) -> Iterator[Sizing]:
     yield {"size": size}
 
 
-def _covering(size: Size, frame: Size) -> Iterator[Sizing]:
-    """Ways to reach a size that is then cropped or padded to ``frame``."""
+def _covering(size: Size, canvas: Size) -> Iterator[Sizing]:
+    """Yield ways to reach a size that is then cropped or padded to ``canvas``."""
     for rounding in _ROUNDINGS:
         yield {"shorter": min(size), "rounding": rounding}
-        if frame[0] != frame[1]:
-            yield {"size": frame, "fit": "outside", "rounding": rounding}
-        if size[0] <= frame[0] and size[1] <= frame[1]:
+        if canvas[0] != canvas[1]:
+            yield {"size": canvas, "fit": "outside", "rounding": rounding}
+        if size[0] <= canvas[0] and size[1] <= canvas[1]:
             yield {"longer": max(size), "rounding": rounding}
     yield {"size": size}
 
 
 def _letterboxes(
-    frame: Size, resampler: Resampler, aligns: tuple[str, ...], roundings: tuple[str, ...]
+    canvas: Size, resampler: Resampler, aligns: tuple[str, ...], roundings: tuple[str, ...]
 ) -> Iterator[Ops]:
     if resampler.letterboxes:
-        yield (Letterbox(frame, fill=0, like=resampler.like),)
-        yield (Letterbox(max(frame), fill=0, stride=32, like=resampler.like),)
+        yield (Letterbox(canvas, fill=0, like=resampler.like),)
+        yield (Letterbox(max(canvas), fill=0, stride=32, like=resampler.like),)
     for rounding in roundings:
-        resize = resampler.ops(size=frame, fit="inside", rounding=rounding)
-        yield from ((*resize, Pad(frame, align=align)) for align in aligns)
+        resize = resampler.ops(size=canvas, fit="inside", rounding=rounding)
+        yield from ((*resize, Pad(canvas, align=align)) for align in aligns)
 
 
 def _roundness(side: int) -> int:
-    """How likely it is that somebody chose this length."""
+    """Return a score for how likely it is that somebody chose this length."""
     return sum(side % step == 0 for step in (2, 8, 16, 32, 32, 100, 100))

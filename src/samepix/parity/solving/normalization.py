@@ -1,7 +1,7 @@
 """Solves for the map from resized pixels to a tensor's values.
 
-The map is affine, so least squares gives its constants to about eight digits. What is left is
-to find the short numbers that somebody typed, and the order of operations that rounds alike.
+The map is affine, so least squares gives its constants to about eight digits. It remains to find
+the short numbers that somebody typed, and an order of operations that rounds in the same way.
 """
 
 import itertools
@@ -24,10 +24,10 @@ _DIVISORS = (255, 1, 128, 256, 65535)
 _DEEP_DIVISORS = (65535, 4095, 1023)
 _UNIT_RARITIES: dict[float, float] = {255: 0, 1: 0.5}
 _IN_FLOAT64 = "rapidocr"  # with a divisor of 1, this flavour is float64 throughout
-_LONGEST = 13  # digits
-_TRIAL_BYTES = 8  # constants are tried on this many bytes before all
+_MAX_DIGITS = 13
+_TRIAL_BYTES = 8  # constants are tried on this many bytes first
 
-Accept = Callable[[Array, Array], Array]  # which of the values made from these entries will do
+Accept = Callable[[Array, Array], Array]  # which values computed from these entries are acceptable
 
 
 class LinearMap(NamedTuple):
@@ -35,11 +35,11 @@ class LinearMap(NamedTuple):
 
     gain: Array
     bias: Array
-    misfit: float = 0.0  # the share of the values' contrast that it leaves unexplained
+    misfit: float = 0.0  # the fraction of the values' contrast that it leaves unexplained
 
 
 def fit(x: Array, y: Array) -> LinearMap:
-    """The least-squares line through each row of samples."""
+    """Return the least-squares line through each row of samples."""
     x, y = x.astype(np.float64), y.astype(np.float64)
     x_mean, y_mean = x.mean(axis=1), y.mean(axis=1)
     x, y = x - x_mean[:, None], y - y_mean[:, None]
@@ -47,7 +47,7 @@ def fit(x: Array, y: Array) -> LinearMap:
     varies = (xx > 0) & (xy != 0)
     if not (varies.any() and np.isfinite(xx + yy).all()):
         return LinearMap(np.ones_like(xx), y_mean - x_mean, math.inf)
-    # A flat channel, such as an opaque alpha, says nothing of its own gain.
+    # A flat channel, such as an opaque alpha, does not determine its own gain.
     gain = np.full_like(xx, np.mean(xy[varies] / xx[varies]))
     gain[varies] = xy[varies] / xx[varies]
     y -= x * gain[:, None]
@@ -56,7 +56,7 @@ def fit(x: Array, y: Array) -> LinearMap:
 
 
 def tabulate(x: Array, y: Array) -> list[tuple[Array, Array]] | None:
-    """For each channel the bytes that occur and their values, if each byte has just one value."""
+    """Return the bytes of each channel and their values, if each byte has just one value."""
     if x.dtype != np.uint8:
         return None
     tables = []
@@ -76,19 +76,18 @@ class OperationOrder(NamedTuple):
     like: str
     divisor: float = 255
     scaled_by: str | None = None  # the flavour of a division by 255 that comes first
-    rounds_to: str | None = None  # the type of each step's result, if the steps are apart
+    rounds_to: str | None = None  # the type of each step's result, if the steps are separate ops
 
     @property
     def unit(self) -> float:
-        """The bytes in one unit of its mean and std."""
+        """The number of 8-bit levels in one unit of its mean and std."""
         return self.divisor * (255 if self.scaled_by else 1)
 
     @property
     def rarity(self) -> float:
-        """What it adds to the digits of its constants when formulas are ranked."""
-        return (
-            _UNIT_RARITIES.get(self.unit, 2.5) + 2 * bool(self.scaled_by) + 3 * bool(self.rounds_to)
-        )
+        """The penalty that is added to the digits of its constants when formulas are ranked."""
+        extra_steps = (2 if self.scaled_by else 0) + (3 if self.rounds_to else 0)
+        return _UNIT_RARITIES.get(self.unit, 2.5) + extra_steps
 
     def stages(self, mean: Array, std: Array) -> Iterator[tuple[str, Array, Array, float]]:
         zero, one = np.zeros(1), np.ones(1)
@@ -125,7 +124,7 @@ class ValueMap(NamedTuple):
     rarity: float
 
     def ops(self, source: str, dtype: str) -> tuple[Op, ...]:
-        """The fewest ops that do this to pixels of type ``source``, and end in ``dtype``."""
+        """Return the fewest ops that apply it to pixels of type ``source`` and give ``dtype``."""
         if not self.mean.any() and np.allclose(self.std * self.formula.unit, 1, rtol=1e-9, atol=0):
             return () if source == dtype else (Cast(dtype),)
         ops = tuple(self.formula.ops(self.mean, self.std))
@@ -138,7 +137,7 @@ def per_channel(numbers: Array) -> PerChannel:
 
 
 def solve(x: Array, y: Array, dtype: str, like: str = "totensor") -> list[ValueMap]:
-    """The maps that give every sample, the most usual first; or else those that come near.
+    """Return the maps that give every sample, the most common first, or else approximations.
 
     Args:
         x: Resized pixels, a row for each channel.
@@ -149,7 +148,7 @@ def solve(x: Array, y: Array, dtype: str, like: str = "totensor") -> list[ValueM
     found: list[ValueMap] = []
     if (tables := tabulate(x, y)) is not None:
         found = _exact(tables, fit(x, y), dtype)
-    found = found or _nearly(x, y, like)
+    found = found or _approximate(x, y, like)
     return sorted(found, key=lambda values: (values.rarity, values.formula.like != like))
 
 
@@ -181,8 +180,8 @@ def _exact(tables: list[tuple[Array, Array]], line: LinearMap, dtype: str) -> li
     return list(_solutions(list(_formulas(dtype)), channels))
 
 
-def _nearly(x: Array, y: Array, like: str) -> list[ValueMap]:
-    """Short constants whose line is as near the fitted one as the samples can tell."""
+def _approximate(x: Array, y: Array, like: str) -> list[ValueMap]:
+    """Return short constants whose line is within the samples' scatter of the fitted line."""
     gains, biases, _ = fit(x, y)
     channels = []
     for own_x, own_y, gain, bias in zip(x, y, gains, biases, strict=True):
@@ -201,28 +200,28 @@ def _nearly(x: Array, y: Array, like: str) -> list[ValueMap]:
 
 
 def _table_lines(x: Array, y: Array, gain: float, dtype: str) -> list[tuple[float, float]]:
-    """Estimates of gain and bias: one for sums that rounded often, and others for just once."""
+    """Estimate gain and bias, first for code that rounds often, then for code that rounds once."""
     if len(x) < 2 or np.ptp(y) == 0:
         return [(gain, y[0] - gain * x[0])]
     gains, biases, _ = fit(x[None], y[None])
     if dtype in INTEGER_RANGE:
-        reach = np.full(len(y), 0.5)
+        radius = np.full(len(y), 0.5)
     else:
-        reach = np.spacing(np.abs(y).astype("float16" if dtype == "float16" else "float32")) / 2
-        reach = reach.astype(np.float64) * (1 << 16 if dtype == "bfloat16" else 1)
+        radius = np.spacing(np.abs(y).astype("float16" if dtype == "float16" else "float32")) / 2
+        radius = radius.astype(np.float64) * (1 << 16 if dtype == "bfloat16" else 1)
     single = x.astype(np.float32)
     scaled = [single / np.float32(255), single * np.float32(1 / 255)]
     abscissas = [x.astype(np.float64), *[each.astype(np.float64) * 255 for each in scaled]]
-    return [(gains[0], biases[0]), *[_through(at, y, reach, gains[0]) for at in abscissas]]
+    return [(gains[0], biases[0]), *[_max_margin_line(at, y, radius, gains[0]) for at in abscissas]]
 
 
-def _through(x: Array, y: Array, reach: Array, gain: float) -> tuple[float, float]:
-    """The line near this gain with the most room inside every interval ``y ± reach``."""
-    width = 4 * reach.max() / np.ptp(x)
-    for _ in range(6):  # the room is concave in the gain, so a grid can close in on it
+def _max_margin_line(x: Array, y: Array, radius: Array, gain: float) -> tuple[float, float]:
+    """Return the line near this gain with the largest margin inside every ``y ± radius``."""
+    width = 4 * radius.max() / np.ptp(x)
+    for _ in range(6):  # the margin is concave in the gain, so a grid search converges
         gains = gain + np.linspace(-width, width, 17)
         rest = y - gains[:, None] * x
-        low, high = (rest - reach).max(axis=1), (rest + reach).min(axis=1)
+        low, high = (rest - radius).max(axis=1), (rest + radius).min(axis=1)
         best = (high - low).argmax()
         gain, width = gains[best], width / 8
     return gain, (low[best] + high[best]) / 2
@@ -238,7 +237,7 @@ class _Channel:
         self._constants = cache(self._constants_for)
 
     def shortest(self, formula: OperationOrder) -> tuple[float, float, float] | None:
-        """The mean and std with the fewest digits that pass, and how many digits they have."""
+        """Return the mean and std with the fewest digits that pass, and their number of digits."""
         constants = self._constants(formula.unit)
         spread_out = np.linspace(0, len(self._x) - 1, _TRIAL_BYTES).astype(int)
         for entries in (spread_out, np.arange(len(self._x))):
@@ -250,12 +249,14 @@ class _Channel:
         return mean, std, digits
 
     def _constants_for(self, unit: float) -> Array:
-        """Rows of mean, std and digits."""
+        """Return rows of mean, std and number of digits."""
         rows: list[tuple[float, float, float]] = []
         for index, (gain, bias) in enumerate(self._lines):
             mean, std = -bias / gain / unit, 1 / gain / unit
             if index:
-                rows += [(_rounded(mean, n), _rounded(std, n), 2 * n) for n in range(4, _LONGEST)]
+                rows += [
+                    (_rounded(mean, n), _rounded(std, n), 2 * n) for n in range(4, _MAX_DIGITS)
+                ]
                 continue
             slack = self._precision * 255 / unit
             means = _typed(mean, slack) + _neighbours(mean, 255 / unit)
@@ -290,7 +291,7 @@ def _rounded(value: float, digits: int) -> float:
 
 
 def _typed(value: float, slack: float) -> list[tuple[float, float]]:
-    """Numbers this near that somebody might have typed, each with its digits, shortest first."""
+    """Return nearby numbers that somebody might have typed, with their digits, shortest first."""
     digits: dict[float, float] = {0.0: 0, 1.0: 0} | dict.fromkeys(_WELL_KNOWN, 1.5)
     for count in range(1, 10):
         digits.setdefault(_rounded(value, count), count)
@@ -304,7 +305,7 @@ def _as_float32(numbers: list[tuple[float, float]]) -> list[tuple[float, float]]
 
 
 def _neighbours(value: float, scale: float) -> list[tuple[float, float]]:
-    """Every float32 and float16 that an estimate, among numbers of this scale, may have missed."""
+    """Return the float32 and float16 numbers that an estimate at this scale may have missed."""
     step = max(abs(value), scale / 8) * 2.0**-25
     numbers = {np.float32(value + step * count) for count in range(-8, 9)}
     with np.errstate(over="ignore"):

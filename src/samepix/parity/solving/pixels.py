@@ -1,4 +1,4 @@
-"""Images and results as host arrays, in the forms that the solvers compare."""
+"""Images and results as host arrays, in the layouts that the solvers compare."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -17,14 +17,14 @@ from samepix.ops import Layout, Op
 from samepix.pipeline import Pipeline
 from samepix.tensor import Batch, Tensor, result_view
 
-# Enough pixels to rank guesses by. What ranks first is then compared whole.
-SAMPLE = 12_000
-# What a pipeline raises for ops or an image that it does not take. A `DeviceError` is a failure.
-REFUSALS = (InputError, PipelineError)
+# This many pixels are enough to rank guesses. The best guess is then compared in full.
+SAMPLE_PIXELS = 12_000
+# A pipeline raises these for ops or an image that it rejects. A `DeviceError` is a real failure.
+REJECTIONS = (InputError, PipelineError)
 
 
 def decoded(image: Any, reading: ReadOptions) -> list[Image]:
-    """Whatever a call accepts, decoded once and on the host, so that it can be run many times."""
+    """Decode any input once, on the host, so that it can be run many times."""
     images = []
     for source in gather(image, reading):
         planes = source.planes if source.decode is None else source.decode()
@@ -38,13 +38,13 @@ def decoded(image: Any, reading: ReadOptions) -> list[Image]:
 
 
 def values_of(result: Batch | Tensor | View) -> Array:
-    """The values on the host. bfloat16 comes as float32."""
+    """Return the values on the host, with bfloat16 as float32."""
     view = on_host(result if isinstance(result, View) else result_view(result))
     return from_storage(view.as_array(), view.dtype)
 
 
 def render(ops: Sequence[Op], image: Image) -> Array:
-    """One image through these ops, as HWC."""
+    """Run one image through these ops, and return the result as HWC."""
     return values_of(Pipeline(*ops, Layout("HWC"))(image, device="cpu")[0])
 
 
@@ -58,14 +58,14 @@ def within(pixels: Array, rect: Rect) -> Array:
     return pixels[rect.top : rect.top + rect.height, rect.left : rect.left + rect.width]
 
 
-def by_channel(pixels: Array, most: int | None = None) -> Array:
-    """HWC pixels as one row for each channel; with ``most``, an even grid of about that many."""
-    step = 1 if most is None else max(round((pixels.shape[0] * pixels.shape[1] / most) ** 0.5), 1)
+def by_channel(pixels: Array, limit: int | None = None) -> Array:
+    """Return HWC pixels as one row for each channel, with about ``limit`` pixels if given."""
+    step = 1 if limit is None else max(round((pixels.shape[0] * pixels.shape[1] / limit) ** 0.5), 1)
     return pixels[::step, ::step].transpose(2, 0, 1).reshape(pixels.shape[2], -1)
 
 
 def unpadded(pixels: Array) -> Rect:
-    """What is left inside the borders of one colour. It may be less than the picture."""
+    """Return the rectangle inside any borders of one colour. It may be smaller than the picture."""
     height, width, _ = pixels.shape
     for corner in (pixels[-1, -1], pixels[0, 0]):
         differs = (pixels != corner).any(axis=2)
@@ -78,21 +78,21 @@ def unpadded(pixels: Array) -> Rect:
     return Rect(0, 0, height, width)
 
 
-def clear_of_padding(content: Rect, frame: Size) -> Rect:
-    """The content without its edges next to padding, which a later resize would blend in."""
+def clear_of_padding(content: Rect, canvas: Size) -> Rect:
+    """Return the content without its edges next to padding, which a later resize would blend in."""
 
     def inner(start: int, length: int, whole: int) -> tuple[int, int]:
         bleed = min(4, length // 12)
         before, after = bleed * (start > 0), bleed * (start + length < whole)
         return start + before, length - before - after
 
-    top, height = inner(content.top, content.height, frame[0])
-    left, width = inner(content.left, content.width, frame[1])
+    top, height = inner(content.top, content.height, canvas[0])
+    left, width = inner(content.left, content.width, canvas[1])
     return Rect(top, left, height, width)
 
 
 def padding_color(pixels: Array, content: Rect) -> Array | None:
-    """The corner that lies farthest outside ``content``, if any lies outside."""
+    """Return the colour of the corner that lies farthest outside ``content``, if any does."""
     height, width, _ = pixels.shape
     rows = {0: content.top, -1: height - content.top - content.height}
     columns = {0: content.left, -1: width - content.left - content.width}

@@ -1,4 +1,4 @@
-"""The whole-pixel crops, sizes and padding that a measured window may stand for."""
+"""The whole-pixel crops, sizes and padding that could explain a measured window."""
 
 import itertools
 import math
@@ -10,11 +10,11 @@ from samepix.core.spec import ImageSpec
 from samepix.ops import Op
 from samepix.ops.lowering import Lowering
 from samepix.ops.steps import Reframe, Resample
-from samepix.parity.solving.locating import Interval, Located
+from samepix.parity.solving.registration import Interval, Located
 
 _CANDIDATES = 12
 _NEAR = 2  # pixels
-_WIDEST_SUPPORT = 3  # Lanczos's, in pixels of the coarser side of a resize
+_MAX_SUPPORT = 3  # that of Lanczos, in pixels of the coarser side of a resize
 
 
 class Placement(NamedTuple):
@@ -26,12 +26,12 @@ class Placement(NamedTuple):
     after: Rect
 
     @classmethod
-    def stretched(cls, source: Size, frame: Size) -> "Placement":
-        return cls(source, Rect(0, 0, *source), frame, Rect(0, 0, *frame))
+    def stretched(cls, source: Size, canvas: Size) -> "Placement":
+        return cls(source, Rect(0, 0, *source), canvas, Rect(0, 0, *canvas))
 
     @classmethod
     def of(cls, ops: Sequence[Op], source: Size) -> "Placement":
-        """What ops that crop, pad and resize at most once do to an image of this size."""
+        """Return the placement of ops that crop, pad and resize at most once, for this size."""
         before, size, after = Rect(0, 0, *source), source, Rect(0, 0, *source)
         for step, spec, _, _ in Lowering(ops, ImageSpec(*source, channels=3)).steps:
             if isinstance(step, Reframe):
@@ -42,10 +42,10 @@ class Placement(NamedTuple):
 
     @classmethod
     def of_axes(
-        cls, source: Size, frame: Size, down: "AxisPlacement", across: "AxisPlacement"
+        cls, source: Size, canvas: Size, down: "AxisPlacement", across: "AxisPlacement"
     ) -> "Placement":
         before = Rect(down.start, across.start, down.length, across.length)
-        size, after = (down.size, across.size), Rect(down.offset, across.offset, *frame)
+        size, after = (down.size, across.size), Rect(down.offset, across.offset, *canvas)
         if size == before.size:
             return cls(source, Rect(0, 0, *source), source, after.moved(*before[:2]))
         return cls(source, before, size, after)
@@ -56,7 +56,7 @@ class Placement(NamedTuple):
         )
 
     def is_near(self, other: "Placement") -> bool:
-        """Whether no number of the two is more than a few pixels apart."""
+        """Return whether all numbers of the two placements are within a few pixels."""
         ours, theirs = ((*each.axis(0), *each.axis(1)) for each in (self, other))
         return all(abs(a - b) <= _NEAR for a, b in zip(ours, theirs, strict=True))
 
@@ -71,7 +71,7 @@ class Placement(NamedTuple):
 
     @property
     def distortion(self) -> float:
-        """By how many pixels the resize changes the aspect. Rounding a size gives under 1."""
+        """By how many pixels the resize changes the aspect ratio. Rounding a size gives under 1."""
         (height, width), (down, across) = self.before.size, self.size
         return abs(down * width - across * height) / min(height, width)
 
@@ -80,12 +80,12 @@ class Placement(NamedTuple):
         return self.distortion > 1 + max(self.size) / min(self.size)
 
     def content(self) -> Rect:
-        """The part of the result that no padding reaches."""
+        """Return the part of the result that no padding affects."""
         spans = []
         for axis in (0, 1):
             start, length = self.before[axis], self.before[axis + 2]
             scale = self.size[axis] / length
-            bleed = _WIDEST_SUPPORT * max(scale, 1) + 1
+            bleed = _MAX_SUPPORT * max(scale, 1) + 1
             first, last = 0, self.size[axis]
             if start < 0:
                 first = math.ceil(-start * scale + bleed)
@@ -106,7 +106,7 @@ class AxisPlacement(NamedTuple):
     offset: int
 
     def shown(self, first: int, count: int, from_corner: bool) -> Interval:
-        """The span of the image that these pixels of the result show."""
+        """Return the interval of the image that these pixels of the result show."""
         span = Interval(self.start, self.length).part(self.offset + first, count, self.size)
         if not from_corner:
             return span
@@ -115,27 +115,24 @@ class AxisPlacement(NamedTuple):
 
 
 def placements(
-    located: Located, content: Rect, source: Size, frame: Size, from_corner: bool
+    located: Located, content: Rect, source: Size, canvas: Size, from_corner: bool
 ) -> list[Placement]:
-    """Those that put the measured window where it was seen, the nearest first.
+    """Return the placements that put the measured window where it was found, the nearest first.
 
-    Args:
-        located: The measurement.
-        content: The part of the result that does not look like padding.
-        source: The size of the image.
-        frame: The size of the result.
-        from_corner: Whether the resize samples at the corners of the result's pixels.
+    ``content`` is the part of the result that does not look like padding. ``source`` and
+    ``canvas`` are the sizes of the image and the result. ``from_corner`` says whether the resize
+    samples at the corners of the result's pixels.
     """
     ranked: list[tuple[float, Placement]] = []
-    # The image was resized whole, or a part of it was resized to the frame or to the content.
-    for rank, filled in enumerate(dict.fromkeys([None, Rect(0, 0, *frame), content])):
+    # Either the whole image was resized, or a part of it was, to the canvas or to the content.
+    for rank, filled in enumerate(dict.fromkeys([None, Rect(0, 0, *canvas), content])):
         rows, columns = (
             sorted(_axes(located, axis, source[axis], filled, from_corner))[:_CANDIDATES]
             for axis in (0, 1)
         )
         for (down_error, down), (across_error, across) in itertools.product(rows, columns):
             error = math.hypot(down_error, across_error) + 0.02 * rank
-            ranked.append((error, Placement.of_axes(source, frame, down, across)))
+            ranked.append((error, Placement.of_axes(source, canvas, down, across)))
     nearest = dict.fromkeys(placement for _, placement in sorted(ranked))
     return list(nearest)[:_CANDIDATES]
 
@@ -143,9 +140,9 @@ def placements(
 def _axes(
     located: Located, axis: int, source: int, filled: Rect | None, from_corner: bool
 ) -> Iterator[tuple[float, AxisPlacement]]:
-    """Choices for one axis, each with its distance from the measurement in pixels of the result."""
+    """Yield choices for one axis, each with its distance from the measurement in result pixels."""
     span, first, count = located.window[axis], located.rect[axis], located.rect[axis + 2]
-    scale, lag = count / span.length, 0.5 * from_corner
+    scale, lag = count / span.length, 0.5 if from_corner else 0.0
     choices: list[AxisPlacement] = []
     if filled is None:
         for size in _near(source * scale, 3):
@@ -166,5 +163,5 @@ def _axes(
         yield math.hypot(early, early + length - span.length) * scale, choice
 
 
-def _near(value: float, reach: int) -> range:
-    return range(round(value) - reach, round(value) + reach + 1)
+def _near(value: float, radius: int) -> range:
+    return range(round(value) - radius, round(value) + radius + 1)

@@ -1,4 +1,4 @@
-"""Every way to resample that is worth trying, the most usual first."""
+"""Every way to resample that is worth trying, the most common first."""
 
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -23,7 +23,8 @@ class Resampler(NamedTuple):
 
     def applied_to(self, resize: Resize) -> tuple[Op, ...]:
         method = {"filter": self.filter, "like": self.like, "antialias": self.antialias}
-        return *[Cast("float32")] * self.on_floats, replace(resize, **method, on_tensors=None)  # type: ignore[arg-type]
+        resize = replace(resize, **method, on_tensors=None)  # type: ignore[arg-type]
+        return (Cast("float32"), resize) if self.on_floats else (resize,)
 
     @property
     def library(self) -> str:

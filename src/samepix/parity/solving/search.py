@@ -1,4 +1,4 @@
-"""Finds the colours, geometry and resampling that turn an image into a tensor's pixels."""
+"""Finds the colours, geometry and resampling that convert an image into a tensor's pixels."""
 
 import math
 from collections.abc import Iterator
@@ -12,14 +12,14 @@ from samepix.core.spec import YUV_FORMATS
 from samepix.image import Image, spec_of
 from samepix.ops import Convert
 from samepix.parity.solving.geometry_ops import Ops, literal
-from samepix.parity.solving.locating import Located, Locator
+from samepix.parity.solving.registration import Located, Locator
 from samepix.parity.solving.normalization import fit, tabulate
-from samepix.parity.solving.pixels import REFUSALS, SAMPLE, by_channel, render, unpadded, within
+from samepix.parity.solving.pixels import REJECTIONS, SAMPLE_PIXELS, by_channel, render, unpadded, within
 from samepix.parity.solving.placement import Placement, placements
 from samepix.parity.solving.resizers import LATEST, RARER, Resampler
 
-# Shares of a tensor's contrast that are left unexplained: by a result that is worth showing, and
-# by one whose geometry is not in doubt.
+# Misfits (the fraction of a tensor's contrast that is unexplained) below which a result is worth
+# showing, and below which its geometry is certain.
 CLOSE, SURE = 0.15, 0.03
 GRAYS = ("opencv", "pillow", "torchvision", "torchvision-v1")
 _ROUNDS = 3
@@ -49,21 +49,23 @@ NO_FIT = Score(True, math.inf)
 
 
 def score(pairs: list[tuple[Array, Array]]) -> Score:
-    """How nearly the second HWC array of each pair is one affine map of the first."""
+    """Return how close the second HWC array of each pair is to one affine map of the first."""
 
-    def samples(most: int | None) -> list[Array]:
-        return [np.hstack([by_channel(pair[side], most) for pair in pairs]) for side in (0, 1)]
+    def samples(limit: int | None) -> list[Array]:
+        return [np.hstack([by_channel(pair[side], limit) for pair in pairs]) for side in (0, 1)]
 
     if not all(x.size for x, _ in pairs):
         return NO_FIT
-    some = samples(SAMPLE)
-    misfit = fit(*some).misfit
-    exact = misfit < CLOSE and tabulate(*some) is not None and tabulate(*samples(None)) is not None
+    subset = samples(SAMPLE_PIXELS)
+    misfit = fit(*subset).misfit
+    exact = (
+        misfit < CLOSE and tabulate(*subset) is not None and tabulate(*samples(None)) is not None
+    )
     return Score(not exact, 0.0 if exact else misfit)
 
 
 def colorings(image: Image, channels: int) -> list[Colors]:
-    """The ways to reach this many channels, the most usual first."""
+    """Return the conversions that give this many channels, the most common first."""
     spec = spec_of(image)
     if spec.format is None and (spec.channels not in (1, 3, 4) or spec.provenance.mode):
         return [Colors(())]
@@ -71,7 +73,7 @@ def colorings(image: Image, channels: int) -> list[Colors]:
     orders = [Convert(to, source="rgb" if bare else None) for to in ("rgb", "bgr")]
     if channels == 4:
         return [Colors((Convert(f"{op.to}a", source=op.source),)) for op in orders]
-    if bare:  # an array that is swapped is far more often OpenCV's than a model is BGR
+    if bare:  # a BGR array from OpenCV is far more common than a BGR model
         orders[1] = Convert("rgb", source="bgr")
     if spec.channels == 1:
         converted = [Colors((Convert("rgb" if channels == 3 else "gray"),))]
@@ -91,32 +93,29 @@ def colorings(image: Image, channels: int) -> list[Colors]:
 
 
 class Search:
-    """Guesses at how one image became one HWC tensor, each scored once.
+    """Guesses at how one image became one HWC tensor, each of which is scored once.
 
-    Args:
-        image: The image.
-        tensor: What it became.
-        turn: Flips and turns to assume between the first conversion and the geometry.
+    ``reorientation`` has the flips and rotations between the first conversion and the geometry.
     """
 
-    def __init__(self, image: Image, tensor: Array, turn: Ops = ()) -> None:
-        self.image, self.tensor, self.turn = image, tensor, turn
+    def __init__(self, image: Image, tensor: Array, reorientation: Ops = ()) -> None:
+        self.image, self.tensor, self.reorientation = image, tensor, reorientation
         self.colors = colorings(image, tensor.shape[2])
         self._scores: dict[Guess, Score] = {}
-        # A deep image is located by its stored values, which `Convert` may refuse.
+        # An image of more than 8 bits is located by its stored values, which `Convert` may reject.
         colors = () if spec_of(image).provenance.depth else colorings(image, 3)[0].before
-        pixels = render([*colors, *turn], image)
+        pixels = render([*colors, *reorientation], image)
         self._source: Size = pixels.shape[0], pixels.shape[1]
-        self._frame: Size = tensor.shape[0], tensor.shape[1]
+        self._canvas: Size = tensor.shape[0], tensor.shape[1]
         self.locator = Locator(pixels, tensor)
 
-    def ops(self, guess: Guess, framing: Ops | None = None) -> Ops:
-        if framing is None:
-            framing = literal(guess.placement, guess.resampler)
-        return *guess.colors.before, *self.turn, *framing, *guess.colors.after
+    def ops(self, guess: Guess, geometry: Ops | None = None) -> Ops:
+        if geometry is None:
+            geometry = literal(guess.placement, guess.resampler)
+        return *guess.colors.before, *self.reorientation, *geometry, *guess.colors.after
 
     def samples(self, guess: Guess) -> tuple[Array, Array]:
-        """The guess's pixels and the tensor's, where there is no padding."""
+        """Return the guess's pixels and the tensor's, where there is no padding."""
         content = guess.placement.content()
         return within(render(self.ops(guess), self.image), content), within(self.tensor, content)
 
@@ -124,20 +123,19 @@ class Search:
         if guess not in self._scores:
             try:
                 ours, theirs = self.samples(guess)
-                self._scores[guess] = (
-                    score([(ours, theirs)]) if ours.shape == theirs.shape else NO_FIT
-                )
-            except REFUSALS:
+                is_comparable = ours.shape == theirs.shape
+                self._scores[guess] = score([(ours, theirs)]) if is_comparable else NO_FIT
+            except REJECTIONS:
                 self._scores[guess] = NO_FIT
         return self._scores[guess]
 
     def best(self, located: Located | None) -> Guess:
-        """The best guess near this measurement; without one, the best stretch."""
-        central = cornered = [Placement.stretched(self._source, self._frame)]
+        """Return the best guess near this measurement, or without one, the best stretch."""
+        central = cornered = [Placement.stretched(self._source, self._canvas)]
         if located is not None:
             content = unpadded(self.tensor)
             central, cornered = (
-                placements(located, content, self._source, self._frame, from_corner)
+                placements(located, content, self._source, self._canvas, from_corner)
                 for from_corner in (False, True)
             )
         self._best = Guess(self.colors[0], central[0], LATEST[0])
@@ -153,7 +151,7 @@ class Search:
         return self._best
 
     def _variations(self, central: list[Placement], cornered: list[Placement]) -> Iterator[Guess]:
-        """Each aspect of the best guess varied in turn, while that guess improves."""
+        """Yield variations of the best guess so far, changing one property at a time."""
         yield from (self._best._replace(colors=colors) for colors in self.colors)
         tried = [self._best._replace(resampler=resampler) for resampler in LATEST]
         yield from tried
@@ -161,7 +159,7 @@ class Search:
         for resampler in [*probes, _CENTRAL_NEAREST, *[r for r in LATEST if r.from_corner]]:
             for placement in cornered if resampler.from_corner else central:
                 yield Guess(self._best.colors, placement, resampler)
-        stretch = Placement.stretched(self._source, self._frame)
+        stretch = Placement.stretched(self._source, self._canvas)
         if any(stretch.is_near(placement) for placement in central):
             yield from (Guess(self._best.colors, stretch, resampler) for resampler in LATEST)
         if self.score(self._best).misfit < 2 * CLOSE:

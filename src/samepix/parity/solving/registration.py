@@ -1,7 +1,7 @@
-"""Measures which part of an image a tensor shows, to a small fraction of a pixel.
+"""Image registration: measures which part of an image a tensor shows, to a fraction of a pixel.
 
-Likely windows are scored on thumbnails, and the best are refined by Gauss-Newton steps from
-coarse to fine. Colours are regressed out, so channel order, gray and normalisation do not matter.
+Likely windows are scored on thumbnails, and the best are refined by Gauss-Newton steps from coarse
+to fine. Colours are regressed out, so channel order, gray and normalisation do not matter.
 """
 
 import math
@@ -12,33 +12,33 @@ import numpy as np
 import PIL.Image
 
 from samepix.core.dtypes import Array
-from samepix.core.geometry import Rect, Size
+from samepix.core.geometry import Rect, Size, ceil_div
 from samepix.parity.solving.pixels import clear_of_padding, unpadded, within
 
 _BILINEAR = PIL.Image.Resampling.BILINEAR
 _LEVELS = (24, 48, 96, 192)  # the sides of the thumbnails that refinement goes through
-_STEPS = 8  # at most, on each level
-_SETTLED = 0.01  # of a thumbnail's pixel
-_HOPELESS = 0.5  # the share of the contrast left unexplained at which refinement gives up
-_MARGIN = 0.1  # how far outside the image a window may stray, as a share of its side
-_SMALLEST = 6  # the fewest pixels on a side that can be located
+_MAX_STEPS = 8  # on each level
+_CONVERGED = 0.01  # a step this small, in thumbnail pixels, ends a level
+_MAX_MISFIT = 0.5  # the unexplained fraction of the contrast at which refinement gives up
+_MARGIN = 0.1  # how far outside the image a window may reach, as a fraction of its side
+_MIN_SIDE = 6  # smaller tensors cannot be located
 _ZOOMS = [0.94**step for step in range(12)]
-_TEMPLATE = 20  # the side of the tensor's thumbnail in the search of every position
-# Sides of the image's thumbnail there: down to a sixth of the image on each axis by itself, and
-# to a twentieth for windows that keep their aspect.
+_TEMPLATE = 20  # the side of the tensor's thumbnail in the exhaustive search
+# Sides of the image's thumbnail in that search. They give windows down to a sixth of the image on
+# each axis independently, and down to a twentieth for windows that keep their aspect ratio.
 _SWEPT = sorted({round(_TEMPLATE * 1.07**step) for step in range(45)})
 _FREELY_SWEPT = 6 * _TEMPLATE
 _MAX_DISTORTION = math.log(1.5)
 
 
 class Interval(NamedTuple):
-    """A stretch of one axis of the image, in pixels."""
+    """A range on one axis of the image, in pixels."""
 
     start: float
     length: float
 
     def part(self, start: float, length: float, of: float) -> "Interval":
-        """If this span has ``of`` steps, the span of some of them."""
+        """Divide this interval into ``of`` steps, and return the interval of some of them."""
         return Interval(self.start + self.length * start / of, self.length * length / of)
 
 
@@ -50,50 +50,50 @@ class Located(NamedTuple):
 
     rect: Rect
     window: Window
-    misfit: float  # the share of the tensor's contrast that this leaves unexplained
+    misfit: float  # the fraction of the tensor's contrast that this leaves unexplained
 
 
 class Locator:
-    """One image and one tensor, both HWC."""
+    """Locates one tensor in one image, both HWC."""
 
     def __init__(self, image: Array, tensor: Array) -> None:
         self._size: Size = image.shape[0], image.shape[1]
-        self._frame: Size = tensor.shape[0], tensor.shape[1]
+        self._canvas: Size = tensor.shape[0], tensor.shape[1]
         self._image = _as_picture(image)
         self._reductions: dict[Size, tuple[PIL.Image.Image, Size]] = {}
         self._content = unpadded(tensor)
-        self._rect = clear_of_padding(self._content, self._frame)
+        self._rect = clear_of_padding(self._content, self._canvas)
         self._tensor = PIL.Image.fromarray(_brightness(within(tensor, self._rect)))
         self._thumbnails: dict[int, Array] = {}
 
     def usual(self) -> Located | None:
-        """The best fit that starts from a stretch, a centre crop or a letterbox."""
+        """Return the best match that starts from a stretch, a centre crop or a letterbox."""
         return self._best(self._usual_windows(), 2)
 
     def anywhere(self) -> Located | None:
-        """The best fit that starts from any crop."""
+        """Return the best match that starts from any crop."""
         return self._best(self._swept_windows(), 6)
 
     def _best(self, windows: Iterable[Window], count: int) -> Located | None:
-        if min(self._rect.size) < _SMALLEST:
+        if min(self._rect.size) < _MIN_SIDE:
             return None
         ranked = sorted(windows, key=lambda window: self._step(window, _LEVELS[0])[0])
         found = filter(None, map(self._refined, ranked[:count]))
         return min(found, key=lambda located: located.misfit, default=None)
 
     def _usual_windows(self) -> Iterator[Window]:
-        (height, width), (down, across) = self._size, self._frame
+        (height, width), (down, across) = self._size, self._canvas
         ratios = height / down, width / across
         covering, fitting = ((down * ratio, across * ratio) for ratio in sorted(ratios))
-        frames = [(Interval(0, fitting[0]), Interval(0, fitting[1])), self._centred(fitting, 1)]
-        frames += [self._centred(size, zoom) for zoom in _ZOOMS for size in (self._size, covering)]
+        windows = [(Interval(0, fitting[0]), Interval(0, fitting[1])), self._centred(fitting, 1)]
+        windows += [self._centred(size, zoom) for zoom in _ZOOMS for size in (self._size, covering)]
         rect, content = self._rect, self._content
-        for rows, columns in frames:
+        for rows, columns in windows:
             yield (
                 rows.part(rect.top, rect.height, down),
                 columns.part(rect.left, rect.width, across),
             )
-        if content.size != self._frame:
+        if content.size != self._canvas:
             yield (
                 Interval(0, height).part(rect.top - content.top, rect.height, content.height),
                 Interval(0, width).part(rect.left - content.left, rect.width, content.width),
@@ -107,8 +107,8 @@ class Locator:
         return rows, columns
 
     def _swept_windows(self) -> list[Window]:
-        """Where the tensor's thumbnail correlates best with the image's, at every scale."""
-        if min(self._rect.size) < _SMALLEST:
+        """Return where the tensor's thumbnail correlates best with the image's, at every scale."""
+        if min(self._rect.size) < _MIN_SIDE:
             return []
         height, width = self._size
         small = min(height, 2 * _SWEPT[-1]), min(width, 2 * _SWEPT[-1])
@@ -139,18 +139,18 @@ class Locator:
     def _refined(self, window: Window) -> Located | None:
         misfit = math.inf
         for level in _LEVELS:
-            for _ in range(_STEPS):
+            for _ in range(_MAX_STEPS):
                 misfit, window, moved = self._step(window, level)
-                if moved < _SETTLED:
+                if moved < _CONVERGED:
                     break
-            if not misfit < _HOPELESS:
+            if not misfit < _MAX_MISFIT:
                 return None
             if level >= max(self._rect.size):
                 break
         return Located(self._rect, window, misfit)
 
     def _step(self, window: Window, level: int) -> tuple[float, Window, float]:
-        """The window's misfit, a better window, and how far that moved."""
+        """Return the window's misfit, a better window, and how far it moved."""
         size = min(level, self._rect.height), min(level, self._rect.width)
         view = self._view(window, size)
         if view is None:
@@ -176,7 +176,7 @@ class Locator:
         return misfit, better, max(map(abs, (top, top + taller, left, left + wider)))
 
     def _view(self, window: Window, size: Size) -> Array | None:
-        """The window at this size, or None if it strays too far outside the image."""
+        """Return the window at this size, or None if it reaches too far outside the image."""
         rows, columns = window
         down, across = (
             1 << max(math.floor(math.log2(span.length / side / 2)), 0)
@@ -191,7 +191,7 @@ class Locator:
         return np.atleast_3d(np.asarray(view, np.float64))
 
     def _reduced(self, down: int, across: int) -> tuple[PIL.Image.Image, Size]:
-        """The image made smaller by whole factors, and the margins that were then put round it."""
+        """Return the image reduced by integer factors and padded, and the size of the padding."""
         if (down, across) not in self._reductions:
             pixels = np.asarray(self._image.reduce((across, down)))
             above, beside = (math.ceil(side * _MARGIN) for side in pixels.shape[:2])
@@ -214,14 +214,14 @@ def _brightness(pixels: Array) -> Array:
 
 
 def _smoothed(plane: Array) -> Array:
-    """Blurred enough for differences to be slopes. It loses a pixel on each side."""
+    """Blur enough for finite differences to be gradients. This drops a pixel on each side."""
     rows = plane[:-2] + 2 * plane[1:-1] + plane[2:]
     smoothed: Array = rows[:, :-2] + 2 * rows[:, 1:-1] + rows[:, 2:]
     return smoothed
 
 
 def _weights(terms: list[Array], wanted: Array) -> Array:
-    """The least-squares weights of planes, of which some may repeat others."""
+    """Return the least-squares weights of planes, which may be linearly dependent."""
     basis = np.reshape(terms, (len(terms), -1))
     # einsum keeps this on one thread; waking BLAS's pool takes longer than the sums.
     products = np.einsum("ik,jk->ij", basis, basis)
@@ -233,10 +233,10 @@ def _weights(terms: list[Array], wanted: Array) -> Array:
 
 
 def _best_correlation(image: Array, template: Array) -> tuple[float, int, int]:
-    """The highest normalised cross-correlation, and its row and column."""
+    """Return the highest normalised cross-correlation, and its row and column."""
     side = len(template)
     template = template - template.mean()
-    padded = [-(-length // 16) * 16 for length in image.shape]
+    padded = [ceil_div(length, 16) * 16 for length in image.shape]
     spectrum = np.fft.rfft2(image, padded) * np.fft.rfft2(template, padded).conj()
     products = np.fft.irfft2(spectrum, padded)[: len(image) - side + 1, : image.shape[1] - side + 1]
     sums = np.zeros((2, image.shape[0] + 1, image.shape[1] + 1))

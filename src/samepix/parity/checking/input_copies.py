@@ -1,4 +1,4 @@
-"""Copies of inputs, for code that works in place or fills one buffer again and again."""
+"""Copies of inputs, for code that works in place or reuses one buffer."""
 
 from typing import Any
 
@@ -39,7 +39,7 @@ def is_open_file(image: Any) -> bool:
 
 
 def _pillow_copy(image: PIL.Image.Image) -> PIL.Image.Image:
-    # A file that is still undecoded stays so, since `draft` and `thumbnail` depend on that.
+    # Keep an undecoded file undecoded, since `draft` and `thumbnail` depend on that.
     if getattr(image, "tile", None) and getattr(image, "filename", None):
         again = PIL.Image.open(image.filename)  # type: ignore[attr-defined]
         if image.format == "TIFF":  # a copy would lose the page's depth, and whether 0 is white
@@ -48,5 +48,5 @@ def _pillow_copy(image: PIL.Image.Image) -> PIL.Image.Image:
             return again
         again.close()
     copy = image.copy()
-    copy.format = image.format  # which can state the depth
+    copy.format = image.format  # the format can determine the depth
     return copy

@@ -1,4 +1,4 @@
-"""The usual ways in which two sides' pixels differ, each as a change to our side."""
+"""The common ways in which two sides' pixels differ, each as a change to our side."""
 
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -27,11 +27,11 @@ from samepix.ops import (
 )
 from samepix.ops.resampling import method_of
 from samepix.parity.diagnosis.axes import axis_changes
-from samepix.parity.diagnosis.misreading import SWAPPED_CHROMA
-from samepix.parity.diagnosis.setups import Change, Setup, editing, replacing
+from samepix.parity.diagnosis.input_changes import SWAPPED_CHROMA
+from samepix.parity.diagnosis.changes import Change, Setup, editing, replacing
 from samepix.parity.diagnosis.trial import Trial
 from samepix.parity.solving.divisors import spec_before
-from samepix.parity.solving.editing import after_reading, spelt_letterbox
+from samepix.parity.solving.editing import after_reading, expanded_letterbox
 from samepix.parity.solving.geometry_ops import ALIGNMENTS, Ops
 from samepix.parity.solving.resizers import LATEST, RARER, Resampler
 from samepix.parity.solving.search import GRAYS
@@ -41,7 +41,7 @@ _ROUNDED = {"torchvision": "down", "ultralytics": "to the nearest", "mmcv": "hal
 _MATRIX_NAMES = {None: "BT.601", "bt601": "BT.601", "bt709": "BT.709", "bt2020": "BT.2020"}
 
 
-def usual_changes(trial: Trial) -> Iterator[Change]:
+def common_changes(trial: Trial) -> Iterator[Change]:
     ops = trial.original.ops
     specs = [spec_of(trial.image(index, trial.original)) for index in trial.witnesses]
     yield from axis_changes(trial)
@@ -56,12 +56,12 @@ def usual_changes(trial: Trial) -> Iterator[Change]:
 
 
 def _setting(kind: type[Op], **settings: Any) -> Callable[[Ops], Ops]:
-    """The edit that gives each op of this kind these settings."""
+    """Return an edit that gives these settings to each op of this type."""
     return lambda ops: tuple(replace(op, **settings) if isinstance(op, kind) else op for op in ops)
 
 
-def _spelt(edit: Callable[[Ops], Ops]) -> Callable[[Ops], Ops]:
-    return lambda ops: edit(spelt_letterbox(ops))
+def _on_expanded(edit: Callable[[Ops], Ops]) -> Callable[[Ops], Ops]:
+    return lambda ops: edit(expanded_letterbox(ops))
 
 
 def _orientations(trial: Trial, specs: list[ImageSpec]) -> Iterator[Change]:
@@ -69,13 +69,13 @@ def _orientations(trial: Trial, specs: list[ImageSpec]) -> Iterator[Change]:
     if specs != [spec_of(trial.image(index, other)) for index in trial.witnesses]:
         text = "the other side ignores the EXIF orientation, as PIL.Image.open does"
         if other.orient:
-            text = "the other side turns the image upright by its EXIF orientation"
+            text = "the other side rotates the image by its EXIF orientation"
         fix = f"pass orient={other.orient} to Pipeline"
         yield Change("exif", (("exif", text),), replacing(orient=other.orient), fix)
     if trial.has_pillow_images:
-        text = "the other side turns the image upright by its EXIF orientation"
+        text = "the other side rotates the image by its EXIF orientation"
         fix = "pass the file's path, or PIL.ImageOps.exif_transpose(image)"
-        yield Change("exif", (("exif", text),), replacing(turns_pillow=True), fix)
+        yield Change("exif", (("exif", text),), replacing(orients_pillow=True), fix)
 
 
 def _yuv_readings(specs: list[ImageSpec]) -> Iterator[Change]:
@@ -138,22 +138,22 @@ def _channel_orders(ops: Ops, specs: list[ImageSpec]) -> Iterator[Change]:
 
 
 def with_constants_swapped(change: Change) -> Change:
-    """A change of channel order in which means, stds and fills stay with their colours."""
+    """Return a change of channel order in which means, stds and fills stay with their colours."""
 
-    def turned(op: Op) -> Op:
+    def reordered(op: Op) -> Op:
         names = {Normalize: ("mean", "std"), Pad: ("fill",), Letterbox: ("fill",)}.get(type(op), ())
         given = {name: getattr(op, name) for name in names}
         return replace(op, **{k: v[2::-1] + v[3:] for k, v in given.items() if type(v) is tuple})
 
     def apply(setup: Setup) -> Setup:
         setup = change.apply(setup)
-        return setup._replace(ops=tuple(map(turned, setup.ops)))
+        return setup._replace(ops=tuple(map(reordered, setup.ops)))
 
     return change._replace(apply=apply, fix=(Convert, Normalize, Pad, Letterbox))
 
 
 def _roundings(ops: Ops) -> Iterator[Change]:
-    resize = next((op for op in spelt_letterbox(ops) if isinstance(op, Resize)), None)
+    resize = next((op for op in expanded_letterbox(ops) if isinstance(op, Resize)), None)
     if resize is None:
         return
     for rounding in dict.fromkeys([*_ROUNDED, *rules_with("rounding")]):
@@ -161,7 +161,7 @@ def _roundings(ops: Ops) -> Iterator[Change]:
             text = f"the other side rounds the resized size as {rounding} does"
             if rounding in _ROUNDED and not resize.multiple_of:
                 text = f"the other side rounds the resized size {_ROUNDED[rounding]}"
-            edit = _spelt(_setting(Resize, rounding=rounding))
+            edit = _on_expanded(_setting(Resize, rounding=rounding))
             yield editing("rounding", "size-rounding", text, edit, Resize, Letterbox, Pad)
 
 
@@ -169,11 +169,11 @@ def _positions(ops: Ops) -> Iterator[Change]:
     for like in CENTER_CROPS if any(isinstance(op, CenterCrop) for op in ops) else ():
         text = f"the crop is one pixel off: the other side halves an odd margin as {like} does"
         yield editing("crop", "crop-offset", text, _setting(CenterCrop, like=like), CenterCrop)
-    pads = [op for op in spelt_letterbox(ops) if isinstance(op, Pad)]
+    pads = [op for op in expanded_letterbox(ops) if isinstance(op, Pad)]
     for align in ALIGNMENTS if pads and not any(op.edges for op in pads) else ():
         if align != pads[0].align:
             text = f"the other side puts the image at the {align} of its padding"
-            edit = _spelt(_setting(Pad, align=align))
+            edit = _on_expanded(_setting(Pad, align=align))
             yield editing("align", "pad-position", text, edit, Resize, Letterbox, Pad)
 
 
@@ -194,19 +194,19 @@ def filter_change(theirs: Resampler, ours: Resampler) -> Change:
             return (replace(op, like=theirs.like),)
         if isinstance(op, Resize) and (adaptive := _for_both_inputs(op, theirs)):
             return (adaptive,)
-        resize, *padding = spelt_letterbox((op,))
+        resize, *padding = expanded_letterbox((op,))
         return (*theirs.applied_to(resize), *padding) if isinstance(resize, Resize) else (op,)
 
     def edit(ops: Ops) -> Ops:
         return tuple(part for op in ops for part in resampled(op))
 
     text = f"the other side resizes with {theirs}, not {ours}"
-    shown = (Resize, Letterbox, Pad, *([Cast] if theirs.on_floats else []))
+    shown = (Resize, Letterbox, Pad, Cast) if theirs.on_floats else (Resize, Letterbox, Pad)
     return editing("filter", "filter", text, edit, *shown)
 
 
 def _for_both_inputs(resize: Resize, theirs: Resampler) -> Resize | None:
-    """Return a resize that has a rule for tensors too, with this filter in both of its rules."""
+    """Return a resize that also has a rule for tensors, with this filter in both of its rules."""
     if resize.on_tensors is None or theirs.on_floats:
         return None
     like, _, antialias = resize.on_tensors
@@ -246,10 +246,10 @@ def _flips(ops: Ops) -> Iterator[Change]:
         if flip in ops:
             return tuple(op for op in ops if op != flip)
         if first:
-            place = after_reading(ops)
+            position = after_reading(ops)
         else:
-            place = len(ops) - any(isinstance(op, Layout) for op in ops[-1:])
-        return *ops[:place], flip, *ops[place:]
+            position = len(ops) - any(isinstance(op, Layout) for op in ops[-1:])
+        return *ops[:position], flip, *ops[position:]
 
     for direction in ("horizontal", "vertical"):
         for first in (False, True):

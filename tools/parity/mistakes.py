@@ -1,4 +1,4 @@
-"""Pairs of a samepix pipeline and library code that differ by known faults."""
+"""Pairs of a samepix pipeline and library code that differ by known mistakes."""
 
 import random
 from dataclasses import replace
@@ -21,8 +21,8 @@ def _other(draw, choices, own):
     return draw.choice([choice for choice in choices if choice != own])
 
 
-# By the kind that a diagnosis should name: how the library's side is changed.
-FAULTS = {
+# How the library's side is changed, by the kind of cause that a diagnosis should name.
+MISTAKES = {
     "channel-order": lambda r, draw: replace(r, order=_other(draw, ("rgb", "bgr"), r.order)),
     "layout": lambda r, draw: replace(r, layout=_other(draw, ("CHW", "HWC"), r.layout)),
     "filter": None,  # depends on the libraries that are here
@@ -43,10 +43,10 @@ MISREADINGS = {
     "color-matrix": {"matrix": "bt709", "range": "limited"},
     "color-range": {"matrix": "bt601", "range": "full"},
 }
-KINDS = (*FAULTS, *MISREADINGS)
+KINDS = (*MISTAKES, *MISREADINGS)
 _ON_FRAMES = {"chroma-order", *MISREADINGS}
-# Pairs in which one fault hides the other, or that no one input can have.
-_APART = (
+# Pairs in which one mistake hides the other, or that no single input can have.
+_EXCLUSIVE = (
     {"fit", "size-rounding", "crop-offset", "pad-value"},
     {"exif", *_ON_FRAMES},
 )
@@ -80,7 +80,7 @@ def pipeline_of(recipe: Recipe) -> sp.Pipeline:
 
 
 def photo(draw: random.Random) -> np.ndarray:
-    """Most of a photo, with even sides, and wider or taller than square."""
+    """Return most of a photo, with even sides that differ in length."""
     pixels = getattr(skimage.data, draw.choice(PHOTOS))()
     while True:
         height, width = (draw.randrange(n * 3 // 10 * 2, n, 2) for n in pixels.shape[:2])
@@ -88,9 +88,9 @@ def photo(draw: random.Random) -> np.ndarray:
             return np.ascontiguousarray(pixels[-height:, :width])
 
 
-def photo_file(draw: random.Random, folder, turned: bool = False) -> str:
+def photo_file(draw: random.Random, folder, rotated: bool = False) -> str:
     path, exif = f"{folder}/{draw.getrandbits(48):x}.jpg", PIL.Image.Exif()
-    exif[_ORIENTATION] = draw.choice((3, 6, 8)) if turned else 1
+    exif[_ORIENTATION] = draw.choice((3, 6, 8)) if rotated else 1
     PIL.Image.fromarray(photo(draw)).save(path, quality=92, exif=exif)
     return path
 
@@ -102,27 +102,27 @@ def _frame(draw: random.Random) -> np.ndarray:
 
 
 def go_together(kinds) -> bool:
-    return all(len(group.intersection(kinds)) < 2 for group in _APART)
+    return all(len(group.intersection(kinds)) < 2 for group in _EXCLUSIVE)
 
 
 def planted(kinds, draw: random.Random, folder, libraries=tuple(recipes.FILTERS)) -> Planted:
-    """Two photos, and a recipe in which each of these faults changes the library's result."""
+    """Return two photos, and a recipe in which each of these mistakes changes the result."""
     if on_frames := _ON_FRAMES.intersection(kinds):
         sources = [_frame(draw) for _ in range(2)]
         reading = MISREADINGS.get(on_frames.pop(), {})
         images = [sp.Image(frame, "nv12", **reading) for frame in sources]
     else:
         images = sources = [photo_file(draw, folder, "exif" in kinds) for _ in range(2)]
-    faults = FAULTS | {"filter": lambda r, draw: recipes.with_any_filter(r, draw, libraries)}
+    mistakes = MISTAKES | {"filter": lambda r, draw: recipes.with_any_filter(r, draw, libraries)}
     for _ in range(200):
-        sound = faulty = recipes.drawn(draw, libraries)
-        results = [[sound(source) for source in sources]]
-        for kind in filter(faults.__contains__, kinds):
-            faulty = faults[kind](faulty, draw)
-            results.append([faulty(source) for source in sources])
+        correct = mistaken = recipes.drawn(draw, libraries)
+        results = [[correct(source) for source in sources]]
+        for kind in filter(mistakes.__contains__, kinds):
+            mistaken = mistakes[kind](mistaken, draw)
+            results.append([mistaken(source) for source in sources])
             is_whole = all(max(each.shape) == sorted(each.shape)[1] for each in results[-1])
             if not is_whole or all(map(np.array_equal, *results[-2:])):
                 break
         else:
-            return Planted(pipeline_of(sound), images, results[-1])
+            return Planted(pipeline_of(correct), images, results[-1])
     return planted(kinds, draw, folder, libraries)  # as when neither photo's size needs rounding

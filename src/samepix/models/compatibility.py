@@ -1,4 +1,4 @@
-"""Whether an array, or all that a pipeline can give, fits a model's input."""
+"""Checks that an array, or every result of a pipeline, matches a model's input."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -8,14 +8,14 @@ from samepix.core.dtypes import STORAGE
 from samepix.core.spec import ImageSpec
 from samepix.errors import InputError, PipelineError
 from samepix.io.source import Source
-from samepix.models.engine import Length, Port, spelt
+from samepix.models.engine import Length, Port, format_shape
 from samepix.ops.interface import region_kinds
 from samepix.pipeline import Pipeline, planner_of
 
-# What is the same for inputs as unlike as these is fixed by the pipeline.
+# Whatever is the same for inputs as different as these is fixed by the pipeline.
 _SIZES = ((37, 53), (480, 640), (2003, 1201), (9001, 16001))
-_COLOURS = ((3, "rgb"), (4, "rgba"), (1, "gray"), (2, None))
-_KINDS = {"HWC": _COLOURS, "HW": ((1, "gray"),)}
+_COLORS = ((3, "rgb"), (4, "rgba"), (1, "gray"), (2, None))
+_KINDS = {"HWC": _COLORS, "HW": ((1, "gray"),)}
 _STACKS = {5: ("FHWC", "DHWC"), 6: ("FDHWC",)}  # by the rank of the model's input
 _TYPES = ("uint8", "float32")
 _FORMATS: dict[Length, str] = {1: "gray", 3: "rgb", 4: "rgba"}
@@ -31,11 +31,16 @@ def _agree(shape: Sequence[Length], wanted: Sequence[Length] | None) -> bool:
 
 
 def check_array(port: Port, shape: tuple[int, ...], dtype: str, has_rows: bool) -> None:
-    """Refuse an array that is passed as it is. If it ``has_rows``, it may have any number."""
-    free = (None, *shape[1:]) if has_rows and shape else shape
-    if port.dtype not in (None, dtype) or not _agree(free, port.shape) or (has_rows and not shape):
+    """Reject a mismatched array. If it ``has_rows``, its first axis may have any length."""
+    dynamic = (None, *shape[1:]) if has_rows and shape else shape
+    if (
+        port.dtype not in (None, dtype)
+        or not _agree(dynamic, port.shape)
+        or (has_rows and not shape)
+    ):
         raise InputError(
-            f"the model's input {port.name!r} is {port}, but the array is {spelt(shape)} {dtype}",
+            f"the model's input {port.name!r} is {port}, but the array is "
+            f"{format_shape(shape)} {dtype}",
             hint="convert it, or give the input a pipeline with preprocess=",
         )
 
@@ -45,9 +50,9 @@ def check_result(port: Port, result: ImageSpec) -> None:
 
 
 def check_pipeline(port: Port, pipe: Pipeline) -> None:
-    """Refuse a pipeline that misses the input whatever image it is given, channels last."""
-    faults = []
-    stacks = dict.fromkeys(_STACKS.get(len(port.shape or ()), ()), _COLOURS)
+    """Reject a pipeline that cannot match the input for any channels-last image."""
+    errors = []
+    stacks = dict.fromkeys(_STACKS.get(len(port.shape or ()), ()), _COLORS)
     for axes, kinds in (stacks | _KINDS).items():
         results, sizes = [], set()
         for size, (channels, format), dtype in product(_SIZES, kinds, _TYPES):
@@ -66,16 +71,16 @@ def check_pipeline(port: Port, pipe: Pipeline) -> None:
         dtypes = {result.dtype for result in results}
         try:
             _check(port, results[0].axes, shape, dtypes.pop() if len(dtypes) == 1 else None)
-        except PipelineError as fault:
-            faults.append(fault)
+        except PipelineError as error:
+            errors.append(error)
         else:
             return
-    if faults:
-        raise faults[0]
+    if errors:
+        raise errors[0]
 
 
 def usual_result(pipe: Pipeline) -> tuple[ImageSpec, bool] | None:
-    """What the pipeline makes of a colour photo, and whether it makes that of every size."""
+    """Return the pipeline's result for a colour photo, and whether it is the same for all sizes."""
     results = []
     for size in _SIZES:
         with suppress(PipelineError):
@@ -84,7 +89,7 @@ def usual_result(pipe: Pipeline) -> tuple[ImageSpec, bool] | None:
 
 
 def _result(pipe: Pipeline, source: Source) -> ImageSpec:
-    """If the pipeline needs regions, the whole image stands in for one, as in an empty batch."""
+    """Plan a result. If regions are needed, the whole image is one, as in an empty batch."""
     regions: list[object] | None = [] if any(region_kinds(op) for op in pipe.ops) else None
     return planner_of(pipe).planned([source], regions).rows.result(0)
 
@@ -93,11 +98,11 @@ def _check(port: Port, axes: str, shape: Sequence[Length], dtype: str | None) ->
     fits = _agree((None, *shape), port.shape)
     if fits and None in shape and port.shape and _misreads(axes, port.shape[1:]):
         fits = False
-    fixes = [] if fits else _reshaping(port, axes, shape)
+    fixes = [] if fits else _shape_hints(port, axes, shape)
     if port.dtype and dtype not in (None, port.dtype):
-        fixes.append(_retyping(dtype, port.dtype))
+        fixes.append(_dtype_hint(dtype, port.dtype))
     if fixes:
-        gives = " ".join(filter(None, [spelt(("N", *shape)), dtype]))
+        gives = " ".join(filter(None, [format_shape(("N", *shape)), dtype]))
         raise PipelineError(
             f"the model's input {port.name!r} is {port}, but the pipeline gives {gives}",
             hint=", and ".join(fixes),
@@ -105,14 +110,14 @@ def _check(port: Port, axes: str, shape: Sequence[Length], dtype: str | None) ->
 
 
 def _misreads(layout: str, wanted: Sequence[Length]) -> bool:
-    """Whether it takes the channels for a side, as HWC does in ``(3, H, W)``."""
+    """Return whether the model would take the channels for a side, as with HWC for (3, H, W)."""
     if layout not in ("CHW", "HWC") or len(wanted) != len(layout):
         return False
     channels, side = (wanted[0], wanted[2]) if layout == "CHW" else (wanted[2], wanted[0])
     return side in _FORMATS and not isinstance(channels, int)
 
 
-def _retyping(have: str | None, want: str) -> str:
+def _dtype_hint(have: str | None, want: str) -> str:
     if want not in STORAGE:
         return f"no pipeline gives {want}, so change the model's input type"
     if have == "uint8" and "float" in want:
@@ -120,24 +125,22 @@ def _retyping(have: str | None, want: str) -> str:
     return f"add Cast({want!r})"
 
 
-def _reshaping(port: Port, axes: str, shape: Sequence[Length]) -> list[str]:
-    """The ops that would give the port's shape."""
+def _shape_hints(port: Port, axes: str, shape: Sequence[Length]) -> list[str]:
+    """Return hints that name the ops that would give the input's shape."""
     wanted = (port.shape or ())[1:]
     if "F" in axes or "D" in axes:
-        return [f"its axes are {axes}: mend their order with Layout, or their lengths"]
+        return [f"its axes are {axes}: fix their order with Layout, or their lengths"]
     if (
-        "C" in axes
-        and port.shape
+        port.shape
         and _agree(shape, port.shape)
+        and "C" in axes
         and port.shape[axes.index("C")] == 3
     ):
         return ["the model takes one image without a batch axis, so save it with one"]
     if len(wanted) not in (2, 3):
         return ["a pipeline gives a batch axis and the two or three axes of an image"]
     have = {"C": 1, **dict(zip(axes, shape, strict=True))}
-    layouts = (
-        ["HW"] if len(wanted) == 2 else [axes, "CHW", "HWC"] if "C" in axes else ["CHW", "HWC"]
-    )
+    layouts = ["HW"] if len(wanted) == 2 else [x for x in (axes, "CHW", "HWC") if "C" in x]
 
     def needs(layout: str) -> dict[str, Length]:
         want = {"C": 1, **dict(zip(layout, wanted, strict=True))}
@@ -154,7 +157,7 @@ def _reshaping(port: Port, axes: str, shape: Sequence[Length]) -> list[str]:
         format = _FORMATS.get(wrong["C"])
         fixes.append(f"use Convert({format!r})" if format else f"give it {wrong['C']} channels")
     if wrong.keys() & {"H", "W"}:
-        size = spelt([wrong.get(axis, have[axis]) for axis in "HW"])
+        size = format_shape([wrong.get(axis, have[axis]) for axis in "HW"])
         fixes.append(f"bring it to {size} with Resize, CenterCrop or Letterbox")
     if layout != axes:
         fixes.append(f"end it with Layout({layout!r})")

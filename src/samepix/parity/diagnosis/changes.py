@@ -1,4 +1,4 @@
-"""A pipeline together with how its inputs are read, and the changes that can be made to that."""
+"""A pipeline together with how its inputs are read, and the changes that can be made to both."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -8,9 +8,9 @@ from samepix.ops import Op
 from samepix.parity.solving.geometry_ops import Ops
 from samepix.pipeline import Pipeline
 
-# Changes are made in this order, and at most one of each.
+# Changes are applied in this order, with at most one in each slot.
 SLOTS = (
-    *("exif", "chroma", "colorimetry", "depth", "framing", "rounding", "crop", "align", "filter"),
+    *("exif", "chroma", "colorimetry", "depth", "geometry", "rounding", "crop", "align", "filter"),
     *("transpose", "flip", "gray", "channels", "layout", "values", "precision", "fill"),
 )
 
@@ -19,14 +19,14 @@ class Requantize(NamedTuple):
     """Another bit depth for the pixels, which no op gives."""
 
     levels: Callable[[Array], Array]  # maps each value of an unsigned integer type
-    white: int  # of its results, which the first `Normalize` then divides by
-    is_late: bool  # whether it comes after the geometry, and not first
+    white: int  # the value of white afterwards, which the first `Normalize` divides by
+    is_late: bool  # whether it is applied after the geometry, and not first
 
 
 class Rearrange(NamedTuple):
-    """Another reading of the input's memory."""
+    """Another interpretation of the input's memory."""
 
-    pixels: Callable[[Array], Array]  # from HWC to what is taken for HWC
+    pixels: Callable[[Array], Array]  # from HWC to what the other side treats as HWC
     result_axes: str | None = None  # set if the image's channels are no longer colours
 
 
@@ -38,7 +38,7 @@ class Setup(NamedTuple):
     bits: int | None
     colorimetry: tuple[str | None, str | None] | None = None  # the matrix and range of YUV
     swaps_chroma: bool = False
-    turns_pillow: bool = False  # whether Pillow images are turned upright by their EXIF tags
+    orients_pillow: bool = False  # whether the EXIF orientation of Pillow images is applied
     requantize: Requantize | None = None
     rearrange: Rearrange | None = None
     reshapes: bool = False  # whether the other side has the same memory under another shape
@@ -51,9 +51,9 @@ class Setup(NamedTuple):
 
 class Change(NamedTuple):
     slot: str
-    reasons: tuple[tuple[str, str], ...]  # the kind and text of each cause that it stands for
+    reasons: tuple[tuple[str, str], ...]  # the kind and text of each cause that it fixes
     apply: Callable[[Setup], Setup]
-    fix: str | tuple[type[Op], ...]  # in words, or as the types of op whose difference it is
+    fix: str | tuple[type[Op], ...]  # in words, or the types of op whose difference to print
 
 
 Changes = tuple[Change, ...]

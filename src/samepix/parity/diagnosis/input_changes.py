@@ -11,7 +11,7 @@ from samepix.image import Image, make_image, planes_of, spec_of
 from samepix.ops import Convert, Layout, Normalize, ReadAs
 from samepix.ops.interface import per_image_count
 from samepix.ops.lowering import Lowering
-from samepix.parity.diagnosis.setups import Requantize, Setup
+from samepix.parity.diagnosis.changes import Requantize, Setup
 from samepix.parity.solving.divisors import with_stated_divisors
 from samepix.parity.solving.geometry_ops import Ops
 from samepix.parity.solving.normalization import per_channel
@@ -32,11 +32,10 @@ def misread(image: Image, setup: Setup) -> Image:
     if setup.requantize is not None and not setup.requantize.is_late:
         image = requantized(image, setup.requantize)
     elif setup.requantize is not None and spec.dtype == "uint16":
-        image = make_image(_unmarked(spec), planes)
+        image = make_image(_without_depth(spec), planes)
     if setup.rearrange is not None:
-        spec = (
-            spec_of(image)._replace(format=None) if setup.rearrange.result_axes else spec_of(image)
-        )
+        spec = spec_of(image)
+        spec = spec._replace(format=None) if setup.rearrange.result_axes else spec
         image = _with_pixels(spec, setup.rearrange.pixels(planes_of(image)[0].as_array()[0]))
     return image
 
@@ -46,12 +45,12 @@ def requantized(image: Image, requantize: Requantize) -> Image:
     if spec.dtype not in ("uint8", "uint16"):
         return image
     table = requantize.levels(np.arange(INTEGER_RANGE[spec.dtype][1] + 1, dtype=spec.dtype))
-    spec = _unmarked(spec)._replace(dtype=table.dtype.name)
+    spec = _without_depth(spec)._replace(dtype=table.dtype.name)
     return _with_pixels(spec, table[planes_of(image)[0].as_array()[0]])
 
 
 def ops_for(setup: Setup, decoded: ImageSpec) -> Ops:
-    """Return the setup's ops, adapted to the image that `misread` makes of one in this form."""
+    """Return the setup's ops, adapted to the image that `misread` makes of one with this spec."""
     ops = setup.ops
     if setup.requantize is not None:
         ops = _with_white(ops, decoded, setup.requantize.white)
@@ -60,8 +59,8 @@ def ops_for(setup: Setup, decoded: ImageSpec) -> Ops:
     return ops
 
 
-def _unmarked(spec: ImageSpec) -> ImageSpec:
-    """Return the form without the mark that makes `Convert` reduce its depth."""
+def _without_depth(spec: ImageSpec) -> ImageSpec:
+    """Return the spec without the depth that makes `Convert` reduce its values."""
     return spec._replace(provenance=spec.provenance._replace(depth=None))
 
 
@@ -80,7 +79,7 @@ def _with_white(ops: Ops, source: ImageSpec, white: int) -> Ops:
             if op.divisor == 255 if has_bytes else op.divisor > 255:
                 stated[index] = replace(op, divisor=white)
             break
-    # An imported pipeline's `ReadAs` would refuse the other side's type.
+    # An imported pipeline's `ReadAs` would reject the other side's type.
     return tuple(
         replace(op, types=(*op.types, "uint8", "uint16")) if isinstance(op, ReadAs) else op
         for op in stated
@@ -88,7 +87,7 @@ def _with_white(ops: Ops, source: ImageSpec, white: int) -> Ops:
 
 
 def _for_any_channels(ops: Ops) -> Ops:
-    """Leave out what needs colours, and write constants that are all the same just once."""
+    """Drop the ops that need colours, and collapse constants that are all the same into one."""
     return tuple(
         replace(op, mean=per_channel(np.ravel(op.mean)), std=per_channel(np.ravel(op.std)))
         if isinstance(op, Normalize) and not per_image_count(op)

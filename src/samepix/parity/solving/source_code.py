@@ -1,4 +1,4 @@
-"""Ops as the shortest Python that builds them."""
+"""Formats ops as the shortest Python that builds them."""
 
 from collections.abc import Callable
 from dataclasses import MISSING, fields, replace
@@ -12,7 +12,7 @@ from samepix.ops import Letterbox, Normalize, Op, Pad, PerImage
 from samepix.ops.interface import arguments_of, for_image, per_image_count
 from samepix.pipeline import Pipeline, keyword_arguments
 
-_USUAL_DIVISORS = (1.0, 255.0, 65535.0)  # that a rule or an unset divisor may come to
+_USUAL_DIVISORS = (1.0, 255.0, 65535.0)  # the values that a rule or an unset divisor may have
 
 
 def op_code(op: Op) -> str:
@@ -44,7 +44,7 @@ def pipeline_code(pipeline: Pipeline) -> str:
 
 def literal_code(value: Any) -> str:
     if isinstance(value, tuple):
-        return f"({', '.join(map(literal_code, value))}{',' * (len(value) == 1)})"
+        return f"({', '.join(map(literal_code, value))}{',' if len(value) == 1 else ''})"
     if isinstance(value, str):
         return f'"{value}"'
     return repr(value).removesuffix(".0")
@@ -57,15 +57,15 @@ def _is_default(op: Op, name: str, default: Any) -> bool:
         return False
 
 
-def _setting(op: Op, name: str, spell: Callable[[Any], str]) -> str:
-    """Spell float32 numbers briefly, and name their type if the result depends on it."""
+def _setting(op: Op, name: str, formatter: Callable[[Any], str]) -> str:
+    """Format float32 numbers briefly, and name their type if the result depends on it."""
     value = getattr(op, name)
     short = _shortened(value)
     if short == value or _is_rounded_to_float32(op, name, short):
-        return spell(short)
+        return formatter(short)
     if isinstance(value, PerImage) or np.any(np.float32(value) != np.float64(value)):
-        return spell(value)
-    return f"np.float32({spell(short)})"
+        return formatter(value)
+    return f"np.float32({formatter(short)})"
 
 
 def _shortened(value: Any) -> Any:
@@ -79,7 +79,7 @@ def _shortened(value: Any) -> Any:
 
 
 def _is_rounded_to_float32(op: Op, name: str, short: Any) -> bool:
-    """Whether the op computes with the same constants if the setting is ``short``."""
+    """Return whether the op computes with the same constants if the setting is ``short``."""
     if not isinstance(op, Normalize):
         return isinstance(op, Pad | Letterbox)
     other = replace(op, **{name: short})

@@ -1,4 +1,4 @@
-"""What a `Model` does with memory besides running: the same few things on the host and a card."""
+"""The memory operations that a `Model` needs, and their implementation on the host."""
 
 import sys
 from collections.abc import Sequence
@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from samepix.core.device_traits import traits_of
 from samepix.core.dlpack import ON_CUDA
 from samepix.core.dtypes import ITEMSIZE, STORAGE
 from samepix.core.interop import is_array, view_of
@@ -16,47 +15,37 @@ from samepix.errors import InputError
 from samepix.tensor import Batch, Tensor, result_view
 
 
-class Host:
-    """The host's memory. `samepix.models.cuda_stream.Card` has the same methods."""
+class HostMemory:
+    """Host memory. The classes for GPU memory override its methods."""
 
     name = HOST
 
     def stream(self, stream: object) -> Any:
         no_stream(self.name, stream)
 
-    def brought(self, view: View, stream: Any) -> View:
-        """A host array where the engine reads it."""
+    def upload(self, view: View, stream: Any) -> View:
+        """Return a host array in the memory that the engine reads."""
         return view
 
-    def joined(self, views: Sequence[View], stream: Any) -> View:
-        """A copy of dense arrays, one after another along their first axis."""
+    def concatenate(self, views: Sequence[View], stream: Any) -> View:
+        """Return a copy of contiguous arrays, concatenated along their first axis."""
         return host_view(np.concatenate([view.as_array() for view in views]), views[0].dtype)
 
     def zeros(self, shape: tuple[int, ...], dtype: str, stream: Any) -> View:
-        return self.brought(host_view(np.zeros(shape, STORAGE[dtype]), dtype), stream)
+        return self.upload(host_view(np.zeros(shape, STORAGE[dtype]), dtype), stream)
 
 
-def place_named(name: str) -> Host:
-    if name == HOST:
-        return Host()
-    if not traits_of(name).is_cuda:
-        from samepix.models.native import WgpuPlace
-
-        return WgpuPlace(name)
-    from samepix.models.cuda_stream import CudaMemory
-
-    return CudaMemory(name)
-
-
-def dense_view(value: Any) -> View:
-    """Any array of numbers, in place unless it has gaps. Unlike an image it may be int64."""
+def contiguous_view(value: Any) -> View:
+    """Return a contiguous view of any array of numbers, copying only if it is not contiguous."""
     view = _any_view(value)
     if view.dtype not in ITEMSIZE:
         raise InputError(f"its type is {view.dtype}")
     strides = dense_strides(view.shape, view.dtype)
     if any(a != b for a, b, n in zip(view.strides, strides, view.shape, strict=True) if n > 1):
         if view.device != HOST:
-            raise InputError(f"this one has gaps on {view.device}", hint="make it contiguous")
+            raise InputError(
+                f"this one, on {view.device}, is not contiguous", hint="make it contiguous"
+            )
         return host_view(view.as_array().copy(), view.dtype)
     return view._replace(strides=strides)
 
@@ -76,7 +65,7 @@ def _any_view(value: Any) -> View:
 
 
 def torch_view(tensor: Any) -> View:
-    """A dense view of a tensor of any type, which is copied first if it has gaps."""
+    """Return a contiguous view of a tensor of any type, copying only if it is not contiguous."""
     dtype, shape = str(tensor.dtype).removeprefix("torch."), tuple(tensor.shape)
     if dtype not in ITEMSIZE:
         raise InputError(f"its type is {dtype}")

@@ -1,4 +1,4 @@
-"""The other side of a check of preprocessing: what ``against`` says the results should be."""
+"""The expected results in a check of preprocessing, which ``against`` specifies."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -7,11 +7,11 @@ import numpy as np
 
 from samepix.core.interop import is_array
 from samepix.errors import DeviceError, InputError, SamepixError
-from samepix.parity.checking.copying import detached
+from samepix.parity.checking.input_copies import detached
 from samepix.parity.checking.samples import Case, Sample
 from samepix.pipeline import Pipeline
 from samepix.tensor import Batch
-from samepix.testing.host_arrays import Held, HostArray, downloaded, stacked, unstacked
+from samepix.testing.host_arrays import HostArray, HostArrays, downloaded, stacked, unstacked
 
 
 class Expectation:
@@ -21,7 +21,7 @@ class Expectation:
         self.pipe = pipe  # None for results from outside samepix
         self.name = name
 
-    def results(self, sample: Sample) -> list[Held]:
+    def results(self, sample: Sample) -> list[HostArrays]:
         assert self.pipe is not None
         return sample.results(self.pipe, "reference")
 
@@ -32,22 +32,24 @@ class _Function(Expectation):
         super().__init__(None, "your function" if name == "<lambda>" else name)
         self._function = function
 
-    def results(self, sample: Sample) -> list[Held]:
+    def results(self, sample: Sample) -> list[HostArrays]:
         return [self._result(case, at) for at, case in enumerate(sample.cases, sample.start)]
 
-    def _result(self, case: Case, index: int) -> Held:
+    def _result(self, case: Case, index: int) -> HostArrays:
         try:
-            held = downloaded(self._called(case), f"the result of {self.name}")
+            result = downloaded(self._called(case), f"the result of {self.name}")
         except SamepixError as error:
             raise error._replace(image=index, file=case.name) from error.__cause__
-        if isinstance(held, list):
-            return [values._replace(array=values.array.copy()) for values in held]
-        return HostArray(held.array.copy(), held.dtype)
+        if isinstance(result, list):
+            return [values._replace(array=values.array.copy()) for values in result]
+        return HostArray(result.array.copy(), result.dtype)
 
     def _called(self, case: Case) -> Any:
         given = detached(case.image)
         try:
-            return self._function(given, *([] if case.regions is None else [case.regions]))
+            if case.regions is None:
+                return self._function(given)
+            return self._function(given, case.regions)
         except DeviceError:
             raise
         except (Exception, SystemExit) as error:  # the user's code may raise anything
@@ -62,9 +64,9 @@ class _Arrays(Expectation):
         if items is not None and len(items) == len(counts):
             self._each = [downloaded(item, f"against[{at}]") for at, item in enumerate(items)]
         else:
-            self._each = _shared_out(downloaded(arrays, "against"), counts)
+            self._each = _split_by_image(downloaded(arrays, "against"), counts)
 
-    def results(self, sample: Sample) -> list[Held]:
+    def results(self, sample: Sample) -> list[HostArrays]:
         return self._each[sample.start : sample.start + len(sample.cases)]
 
 
@@ -73,7 +75,7 @@ def is_arrays(against: Any) -> bool:
 
 
 def expectation(against: Any, pipe: Pipeline, whole: Callable[[], Sample]) -> Expectation:
-    """``whole`` gives all the images, which only arrays need."""
+    """Interpret ``against``. ``whole`` returns all the images, which only arrays need."""
     if against is None:
         return Expectation(pipe, "reference")
     if isinstance(against, Pipeline):
@@ -83,13 +85,13 @@ def expectation(against: Any, pipe: Pipeline, whole: Callable[[], Sample]) -> Ex
     if callable(against):
         return _Function(against)
     raise InputError(
-        "against is a Pipeline, arrays, a function of one image, or for a Model another Model, "
-        f"not a {type(against).__name__}"
+        "against must be a Pipeline, arrays, a function of one image, or for a Model another "
+        f"Model, not a {type(against).__name__}"
     )
 
 
-def fitted(expected: Held, actual: Held) -> Held:
-    """``expected`` in the shape of ``actual``, if only axes of length 1 set them apart."""
+def reshaped_like(expected: HostArrays, actual: HostArrays) -> HostArrays:
+    """Return ``expected`` in the shape of ``actual``, if they differ only in axes of length 1."""
     if isinstance(expected, list) or isinstance(actual, list):
         return expected
     shape = actual.array.shape
@@ -101,19 +103,18 @@ def fitted(expected: Held, actual: Held) -> Held:
 
 
 def _row_counts(pipe: Pipeline, sample: Sample) -> list[int]:
-    if len(pipe.shapes(sample.images, regions=sample.regions)) == len(sample.cases) and (
-        sample.regions is None
-    ):
+    shapes = pipe.shapes(sample.images, regions=sample.regions)
+    if sample.regions is None and len(shapes) == len(sample.cases):
         return [1] * len(sample.cases)
     rows = sample.batch(pipe, "cpu").source_index
     return list(np.bincount(rows, minlength=len(sample.cases)).tolist())
 
 
-def _shared_out(held: Held, counts: Sequence[int]) -> list[Held]:
-    """Each image's part of arrays that have an entry for each image, or for each row."""
+def _split_by_image(result: HostArrays, counts: Sequence[int]) -> list[HostArrays]:
+    """Split arrays that have an entry for each image, or for each row, by image."""
     if len(counts) == 1:
-        return [held]
-    rows = unstacked(held)
+        return [result]
+    rows = unstacked(result)
     if len(rows) == len(counts) and (len(rows) != sum(counts) or set(counts) == {1}):
         return list(rows)
     if len(rows) != sum(counts):

@@ -1,4 +1,4 @@
-"""Once the pixels agree: solves for the other side's type, value map and padding."""
+"""Solves for the other side's type, value map and padding, once the pixels agree."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
@@ -11,30 +11,30 @@ from samepix.core.dtypes import INTEGER_RANGE, STORAGE, Array
 from samepix.ops import Cast, Convert, Layout, Letterbox, Normalize, Op, Pad, Resize
 from samepix.ops.interface import per_image_count
 from samepix.parity.diagnosis.normalization import DIVISORS, reasons, typed
-from samepix.parity.diagnosis.options import with_constants_swapped
-from samepix.parity.diagnosis.setups import Change, Changes, editing, joined
+from samepix.parity.diagnosis.common_changes import with_constants_swapped
+from samepix.parity.diagnosis.changes import Change, Changes, editing, joined
 from samepix.parity.diagnosis.trial import Trial, last_mixing
 from samepix.parity.solving.editing import fill_byte, filled_with_pixel, filled_with_value
 from samepix.parity.solving.geometry_ops import Ops
 from samepix.parity.solving.normalization import fit, per_channel, solve
-from samepix.parity.solving.pixels import REFUSALS, by_channel, padding_color
+from samepix.parity.solving.pixels import REJECTIONS, by_channel, padding_color
 from samepix.parity.solving.search import CLOSE
-from samepix.parity.solving.spelling import literal_code
+from samepix.parity.solving.source_code import literal_code
 
-_HALVES = ("bfloat16", "float16")
-_AS_GOOD = 1.2  # an error within this factor of the least is no reason to change more
-_SAME_SCALE = 0.25  # a divisor is worth trying if it leaves this share of the error, or less
+_HALF_TYPES = ("bfloat16", "float16")
+_AS_GOOD = 1.2  # an error within this factor of the smallest does not justify more changes
+_SAME_SCALE = 0.25  # a divisor is worth trying if it leaves at most this fraction of the error
 
 
-def finished(trial: Trial, changes: Changes) -> Changes:
-    """The changes, with those to type, values and fill that bring the witnesses nearest."""
+def with_value_changes(trial: Trial, changes: Changes) -> Changes:
+    """Add the changes to type, values and fill that bring the witnesses nearest."""
     swaps = [with_constants_swapped(change) for change in changes if change.slot == "channels"]
     starts = [changes, *[joined(changes, swap) for swap in swaps]]
-    candidates = sorted((_finished(trial, start) for start in starts), key=len)
+    candidates = sorted((_with_value_changes(trial, start) for start in starts), key=len)
     return _simplest(trial, candidates, padding=True)
 
 
-def _finished(trial: Trial, changes: Changes) -> Changes:
+def _with_value_changes(trial: Trial, changes: Changes) -> Changes:
     dtype = _type_of([trial.expected[index] for index in trial.witnesses])
     for change in _precisions(trial, changes, dtype):
         changes = joined(changes, change)
@@ -45,39 +45,39 @@ def _finished(trial: Trial, changes: Changes) -> Changes:
 
 
 def _simplest(trial: Trial, candidates: Iterable[Changes], padding: bool) -> Changes:
-    """The first that is about as good as any."""
+    """Return the first candidate that is about as good as the best."""
     errors = {}
     for changes in candidates:
         errors[changes] = trial.error(changes, padding)
         if errors[changes] == 0:
             break
-    least = min(errors.values())
-    return next(changes for changes, error in errors.items() if error <= least * _AS_GOOD)
+    smallest = min(errors.values())
+    return next(changes for changes, error in errors.items() if error <= smallest * _AS_GOOD)
 
 
 def _type_of(arrays: list[Array]) -> str:
-    """The type that the values were last rounded to, even if they are held in a wider one."""
+    """Return the type that the values were last rounded to, which may not be the stored one."""
     name = arrays[0].dtype.name
     if arrays[0].dtype.kind != "f":
         return name if name in STORAGE else "int32"
     if name != "float16" and all((np.rint(array) == array).all() for array in arrays):
         return "float32"
-    halves = ["float16"] if name == "float16" else _HALVES
-    return next((t for t in halves if all((cast(x, t) == x).all() for x in arrays)), "float32")
+    half_types = ["float16"] if name == "float16" else _HALF_TYPES
+    return next((t for t in half_types if all((cast(x, t) == x).all() for x in arrays)), "float32")
 
 
 def _precisions(trial: Trial, changes: Changes, dtype: str) -> Iterator[Change]:
     ops, theirs = trial.setup(changes).ops, trial.expected[trial.witnesses[0]]
     final = [op for op in ops[last_mixing(ops) + 1 :] if isinstance(op, Cast)]
-    ours = next((op.dtype for op in final if op.dtype in _HALVES), "float32")
+    ours = next((op.dtype for op in final if op.dtype in _HALF_TYPES), "float32")
 
     def rounded(ops: Ops) -> Ops:
         last = last_mixing(ops)
         kept = [op for i, op in enumerate(ops) if i <= last or not isinstance(op, Cast)]
-        place = len(kept) - any(isinstance(op, Layout) for op in kept[-1:])
+        position = len(kept) - any(isinstance(op, Layout) for op in kept[-1:])
         is_float = any(isinstance(op, Normalize) for op in kept)
         casts = [] if dtype == "float32" and is_float else [Cast(dtype)]
-        return *kept[:place], *casts, *kept[place:]
+        return *kept[:position], *casts, *kept[position:]
 
     if dtype != ours and dtype not in INTEGER_RANGE:
         text = f"the other side rounds its values to {dtype}"
@@ -91,7 +91,7 @@ def _precisions(trial: Trial, changes: Changes, dtype: str) -> Iterator[Change]:
 
 
 def _samples(trial: Trial, changes: Changes) -> tuple[Array, Array] | None:
-    """Our pixels and the other side's values, if the one is nearly a line through the other."""
+    """Return our pixels and the other side's values, if they are nearly linearly related."""
     pairs = trial.pairs(changes, bare=True)
     if pairs is None or any(pair.axes is None for pair in pairs):
         return None
@@ -105,7 +105,7 @@ def _samples(trial: Trial, changes: Changes) -> tuple[Array, Array] | None:
 def _value_maps(trial: Trial, changes: Changes, dtype: str) -> Iterator[Change]:
     try:
         stated = trial.stated_ops(trial.setup(changes))
-    except REFUSALS:
+    except REJECTIONS:
         return
     ours = tuple(op for op in stated if isinstance(op, Normalize))
     if any(per_image_count(op) for op in ours):
@@ -138,8 +138,8 @@ def _value_maps(trial: Trial, changes: Changes, dtype: str) -> Iterator[Change]:
         for values in solve(x, y.astype(np.float32), dtype, like)[:1]:
             ops = values.ops(x.dtype.name, dtype)
             # Rounding to a half type at the end is a change of precision, which may be needless.
-            is_apart = dtype in _HALVES and len(ops) > 1 and not values.formula.rounds_to
-            yield change(ops[:-1] if is_apart else ops)
+            is_separate = dtype in _HALF_TYPES and len(ops) > 1 and not values.formula.rounds_to
+            yield change(ops[:-1] if is_separate else ops)
     if len(ours) == 1 and (samples is None or samples[0].dtype != np.uint8):
         yield from (change((replace(ours[0], like=like),)) for like in NORMALIZATIONS)
 
@@ -152,7 +152,7 @@ def _white(pixels: Array, source_type: str) -> float | None:
 
 
 def _other_orders(op: Normalize) -> Iterator[Ops]:
-    """Yield the same line in other orders of operations, which round differently."""
+    """Yield the same linear map in other orders of operations, which round differently."""
     for like in dict.fromkeys([op.like, *NORMALIZATIONS]):
         yield (replace(op, like=like),)
         if op.divisor == 255 * 255:
@@ -162,21 +162,24 @@ def _other_orders(op: Normalize) -> Iterator[Ops]:
 
 
 def _with_first_normalize(first: Op, ops: Ops) -> Ops:
-    place = next(index for index, op in enumerate(ops) if isinstance(op, Normalize))
-    return *ops[:place], first, *ops[place + 1 :]
+    position = next(index for index, op in enumerate(ops) if isinstance(op, Normalize))
+    return *ops[:position], first, *ops[position + 1 :]
 
 
 def _normalised(values: Ops, ops: Ops) -> Ops:
-    """The ops with these in place of their own normalisation."""
+    """Return the ops with ``values`` in place of their own normalisation."""
     last = last_mixing(ops)
     ends = (Normalize, Cast, Layout)
-    place = next((i for i, op in enumerate(ops) if isinstance(op, Normalize)), None)
-    if place is None:
-        place = next((i for i, op in enumerate(ops) if i > last and isinstance(op, ends)), len(ops))
-    if place > last:  # the constants are in the order of the result's channels
-        place = max([place, *[i + 1 for i, op in enumerate(ops) if isinstance(op, Convert)]])
+    position = next((i for i, op in enumerate(ops) if isinstance(op, Normalize)), None)
+    if position is None:
+        position = next(
+            (i for i, op in enumerate(ops) if i > last and isinstance(op, ends)), len(ops)
+        )
+    if position > last:  # the constants are in the order of the result's channels
+        position = max([position, *[i + 1 for i, op in enumerate(ops) if isinstance(op, Convert)]])
     before, after = (
-        [op for op in part if not isinstance(op, Normalize)] for part in (ops[:place], ops[place:])
+        [op for op in part if not isinstance(op, Normalize)]
+        for part in (ops[:position], ops[position:])
     )
     return *before, *[op for op in values if op not in after], *after
 
@@ -195,7 +198,7 @@ def _fills(trial: Trial, changes: Changes) -> Iterator[Change]:
         f"{literal_code(per_channel(pixel))}": partial(filled_with_pixel, pixel=pixel),
         f"{value} after normalising": partial(filled_with_value, color=color),
     }
-    # Where our side had no padding, the fill is part of the change that brought some.
+    # If our side had no padding, the fill belongs to the change that added it.
     padded = any(isinstance(op, Pad | Letterbox) for op in trial.original.ops)
     for words, edit in fills.items():
         text = f"the other side pads with {words}"

@@ -1,40 +1,41 @@
-"""An engine's work on a CUDA card: on a stream of its own, in order with the caller's."""
+"""CUDA memory for engines, whose work runs on their own streams in order with the caller's."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, cast
+from typing import cast
 
 from samepix.core.views import View, dense_strides
 from samepix.devices import get_device
 from samepix.devices.cuda import CudaDevice
 from samepix.devices.cuda.driver import call
 from samepix.devices.cuda.streams import Stream
-from samepix.models.places import Host
+from samepix.models.memory import HostMemory
 
-# ONNX Runtime makes some copies on the default stream, which waits only for such streams.
+# ONNX Runtime makes some copies on the default stream, which waits only for blocking streams.
 _BLOCKING = 0
-_spare_streams: defaultdict[CudaDevice, list[int]] = defaultdict(list)
+_idle_streams: defaultdict[CudaDevice, list[int]] = defaultdict(list)
 
 
-class CudaMemory(Host):
-    """A card's memory. Nothing here waits for the GPU, unless the host runs too far ahead."""
+class CudaMemory(HostMemory):
+    """CUDA memory. Nothing here waits for the GPU, unless the host runs too far ahead."""
 
     def __init__(self, name: str) -> None:
         self.name = name
         self.ordinal = int(name.partition(":")[2] or 0)
         self._device = cast(CudaDevice, get_device(name))
         self.context = self._device.context
+        self.idle_streams = _idle_streams[self._device]
 
     def stream(self, stream: object) -> Stream:
         return self._device.stream(stream)
 
-    def brought(self, view: View, stream: Stream) -> View:
+    def upload(self, view: View, stream: Stream) -> View:
         if not view.nbytes:
             return self._empty(view.shape, view.dtype, stream)
         return self._device.upload([view], stream)[0]
 
-    def joined(self, views: Sequence[View], stream: Stream) -> View:
+    def concatenate(self, views: Sequence[View], stream: Stream) -> View:
         shape = (sum(view.shape[0] for view in views), *views[0].shape[1:])
         with self.reading(views, stream, stream.handle):
             return self.copied(views, shape, stream)
@@ -43,10 +44,10 @@ class CudaMemory(Host):
     def reading(
         self, views: Iterable[View], caller: Stream, handle: int, keep: object = None
     ) -> Iterator[Stream]:
-        """Gives the stream ``handle``, ready to read the views; the caller's then waits for it.
+        """Yield the stream ``handle``, ready to read the views. The caller's then waits for it.
 
-        To the allocator and to other libraries, it is as if the caller's stream had read them.
-        They are held until the work is done, and so is ``keep``.
+        To the allocator and to other libraries, it is as if the caller's stream had read them. They
+        and ``keep`` stay alive until the work is done.
         """
         device, context = self._device, self.context
         owners = dict.fromkeys(view.owner for view in views)
@@ -65,9 +66,9 @@ class CudaMemory(Host):
             device.allocator.retire()
 
     def copied(self, views: Sequence[View], shape: tuple[int, ...], stream: Stream) -> View:
-        """Inside `reading`: dense arrays, gathered in memory of ours.
+        """Copy contiguous arrays into one new buffer of samepix's. Call this inside `reading`.
 
-        An engine's allocator would reuse its own while a consumer's stream was still reading it.
+        An engine's allocator would reuse its memory while a consumer's stream was still reading it.
         """
         target = self._empty(shape, views[0].dtype, stream)
         address = target.address
@@ -85,18 +86,17 @@ class CudaMemory(Host):
 
 
 class OwnStream:
-    """A stream for an engine that is tied to one. Dropped ones are used again, never destroyed."""
+    """A stream for an engine that is tied to one. Streams are reused and never destroyed."""
 
-    def __init__(self, card: CudaMemory) -> None:
-        self._spare: Any = None
-        spare = _spare_streams[card._device]
+    def __init__(self, memory: CudaMemory) -> None:
+        self._idle: list[int] | None = None
         try:
-            self.handle = spare.pop()
+            self.handle = memory.idle_streams.pop()
         except IndexError:
-            with card.context:
+            with memory.context:
                 self.handle = int(call("cuStreamCreate", _BLOCKING))
-        self._spare = spare
+        self._idle = memory.idle_streams
 
     def __del__(self) -> None:
-        if self._spare is not None:
-            self._spare.append(self.handle)
+        if self._idle is not None:
+            self._idle.append(self.handle)
