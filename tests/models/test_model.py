@@ -142,7 +142,7 @@ def test_several_inputs(batch):
         (images(3), "must be a dict"),
         ({"x": images(3)}, "lacks the model's input 'gain'"),
         ({**GIVEN, "mask": 1}, "'mask'"),
-        ({**GIVEN, "x": images(2)}, "as many rows each"),
+        ({**GIVEN, "x": images(2)}, "the same number of rows"),
         ({**GIVEN, "gain": np.ones((3, 1, 1, 1))}, r"float32, but the array is .* float64"),
         ({**GIVEN, "gain": np.ones(3, np.float32)}, r"\(N, 1, 1, 1\).*\(3\)"),
         ({**GIVEN, "bias": np.ones(3, np.float32)}, "failed to run"),
@@ -207,15 +207,15 @@ def test_what_depends_on_the_image_is_checked_at_the_call():
         ({"device": "cuda:1", "engine": "openvino"}, "cuda buffer; use engine='onnxruntime'"),
         ({"device": "cuda", "source": "model.xml"}, "ONNX export with engine='onnxruntime'"),
         ({"options": {"providers": ["NoSuchProvider"]}}, "has no NoSuchProvider"),
-        ({"options": {"providers": "CPUExecutionProvider"}}, "providers is a list"),
-        ({"options": {"session.disable_prepacking": 1}}, "refuses"),
+        ({"options": {"providers": "CPUExecutionProvider"}}, "providers must list"),
+        ({"options": {"session.disable_prepacking": 1}}, "rejects"),
         ({"source": "weights.pt"}, "pass the torch module"),
         ({"precision": "bfloat16"}, "engine='openvino'"),
         ({"device": "tpu"}, "no device 'tpu'"),
         ({"precision": "int8"}, "precision must be"),
         ({"options": {"threads": 2}}, "intra_op_num_threads"),
-        ({"options": {"intra_op_num_threads": "two"}}, "refuses"),
-        ({"outputs": []}, "one name or more"),
+        ({"options": {"intra_op_num_threads": "two"}}, "rejects"),
+        ({"outputs": []}, "one or more names"),
         ({"preprocess": "imagenet"}, "samepix.load"),
         ({"preprocess": {"image": CHW}}, "'image'.*'x'"),
         ({"source": "missing.onnx"}, "no model file"),
@@ -331,7 +331,7 @@ def test_regions_go_by_input_name():
 
 def test_clips_fit_a_model_with_five_axes():
     clip = sp.Image(images(2), "rgb", axes="FHWC")
-    with pytest.raises(sp.PipelineError, match="axes are FHWC: mend their order with Layout"):
+    with pytest.raises(sp.PipelineError, match="axes are FHWC: fix their order with Layout"):
         sp.Model(negation("N, 3, 2, 4, 5"), preprocess=sp.Pipeline(sp.Convert("rgb")))
     model = sp.Model(negation("N, 2, 4, 5, 3"), preprocess=sp.Pipeline(sp.Cast("float32")))
     assert_array_equal(model(clip)["y"].numpy(), -images(2)[None].astype(np.float32), strict=True)

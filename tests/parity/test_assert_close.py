@@ -3,6 +3,8 @@ import pytest
 
 import samepix as sp
 from samepix.testing import assert_close, constant, gaussian, noise, ramp
+from samepix.testing.evidence import compared
+from samepix.testing.host_arrays import downloaded
 
 
 def message(*arguments, **settings):
@@ -96,3 +98,17 @@ def test_the_inputs():
     drawn = gaussian(100_000, mean=3, std=2)
     assert (round(float(drawn.mean()), 1), round(float(drawn.std()), 1)) == (3, 2)
     assert np.ptp(noise(10_000)) == 255
+
+
+@pytest.mark.parametrize(
+    ("actual", "expected", "agrees"),
+    [
+        (np.float32([np.nan, 1]), np.float32([np.nan, 1]), True),
+        (np.float32([-0.0, 1]), np.float32([0.0, 1]), False),
+        (np.float32([1]), np.float64([1]), False),
+        (np.uint8([[1, 2], [3, 4]]).T, np.uint8([[1, 3], [2, 4]]), True),
+    ],
+)
+def test_a_bitwise_comparison_needs_the_same_type_and_bits(actual, expected, agrees):
+    sides = downloaded(actual, "actual"), downloaded(expected, "expected")
+    assert bool(compared(*sides, bitwise=True)) is agrees

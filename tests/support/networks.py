@@ -7,14 +7,14 @@ import numpy as np
 import pytest
 
 from samepix.core.views import host_view, on_host
-from samepix.models.engine import EngineSettings, load_engine
+from samepix.models.engine import Settings, load_engine
 from samepix.models.loaded import memory_of
 from tests.support import graphs  # noqa: F401  (it turns ONNX Runtime's telemetry off)
 
 
 def run(model, feeds, device, precision="float32"):
     """The outputs for whole arrays, without `Model`'s cutting into rows."""
-    engine = load_engine("samepix", model, EngineSettings(device, precision, None, {}))
+    engine = load_engine("samepix", model, Settings(device, precision, None, {}))
     memory = memory_of(device)
     stream = memory.stream(None)
     views = {

@@ -14,6 +14,8 @@ from samepix.bench.results import Timing
 from samepix.core.dtypes import Array
 from samepix.runtime.threads import thread_count
 from samepix.tensor import Batch
+from samepix.testing.evidence import compared
+from samepix.testing.host_arrays import downloaded
 
 _MIN_ROUNDS = 3
 # A slow candidate's burst ends early, so that it does not use up the others' time.
@@ -48,12 +50,12 @@ class Measurements:
             self.max_error = None
             return
         for ours, theirs in zip(actual, expected, strict=True):
-            bits = f"u{theirs.itemsize}"
-            if differing := np.count_nonzero(ours.view(bits) != theirs.view(bits)):
-                self.differing += int(differing)
-                error = float(np.abs(np.subtract(ours, theirs, dtype=np.float32)).max())
-                known = self.max_error is not None and np.isfinite(error)
-                self.max_error = max(self.max_error or 0.0, error) if known else None
+            found = compared(
+                downloaded(ours, "actual"), downloaded(theirs, "expected"), bitwise=True
+            )
+            self.differing += found.differing
+            known = self.max_error is not None and not found.non_finite
+            self.max_error = max(self.max_error or 0.0, found.max_error) if known else None
 
     def time(self, given: Any) -> float:
         """Return how many seconds one call takes."""

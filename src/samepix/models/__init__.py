@@ -37,10 +37,11 @@ class Model:
         options: Options for the engine. ONNX Runtime takes ``providers`` and session options,
             OpenVINO ``device`` and properties, and torch keyword arguments of ``forward``.
 
-    >>> import torch
-    >>> model = sp.Model(torch.nn.Conv2d(3, 8, 1), preprocess=sp.load("imagenet"))
-    >>> model("cat.jpg")["output"].shape
-    (1, 8, 224, 224)
+    Examples:
+        >>> import torch
+        >>> model = sp.Model(torch.nn.Conv2d(3, 8, 1), preprocess=sp.load("imagenet"))
+        >>> model("cat.jpg")["output"].shape
+        (1, 8, 224, 224)
     """
 
     def __init__(

@@ -37,7 +37,7 @@ def format_shape(shape: Sequence[Length] | None) -> str:
     return f"({', '.join('?' if length is None else str(length) for length in shape)})"
 
 
-class EngineSettings(NamedTuple):
+class Settings(NamedTuple):  # pickles of format 1 name this class
     device: str  # whose memory the engine reads and writes: the host's or a GPU's
     precision: str
     outputs: Sequence[str] | None
@@ -77,7 +77,7 @@ _ENGINES = {
 }
 
 
-def load_engine(name: str | None, source: Any, settings: EngineSettings) -> Engine:
+def load_engine(name: str | None, source: Any, settings: Settings) -> Engine:
     if isinstance(source, str | os.PathLike):
         source = os.fsdecode(source)
     device_type = settings.device.partition(":")[0]

@@ -13,7 +13,7 @@ from samepix.devices import canonical_name
 from samepix.errors import DeviceError, InputError, PipelineError, brief, one_of
 from samepix.models import compatibility
 from samepix.models.batching import CallInputs, Rows, Runner
-from samepix.models.engine import PRECISIONS, EngineSettings, default_device, load_engine
+from samepix.models.engine import PRECISIONS, Settings, default_device, load_engine
 from samepix.models.failures import failed_run
 from samepix.models.inputs import InputAdapter, try_pipeline
 from samepix.models.memory import HostMemory
@@ -68,9 +68,7 @@ class LoadedModel:
         if not isinstance(options, Mapping | None):
             raise InputError(f"options must be a dict, not a {type(options).__name__}")
         device = self.device if traits_of(self.device).is_gpu else HOST
-        self.settings = EngineSettings(
-            device, precision, _output_names(outputs), dict(options or {})
-        )
+        self.settings = Settings(device, precision, _output_names(outputs), dict(options or {}))
         self.source, self.engine_name = source, engine
         self._load(preprocess)
         if isinstance(source, str | os.PathLike):

@@ -10,9 +10,9 @@ from samepix.devices.gpu import GpuDevice
 from samepix.errors import DeviceError, InputError, SamepixError, brief, install_hint
 from samepix.models.engine import (
     Engine,
-    EngineSettings,
     Length,
     Port,
+    Settings,
     check_32_bits,
     file_of,
     no_such_value,
@@ -30,7 +30,7 @@ from samepix.executor.graph import Network, type_name
 
 
 class Native(Engine):
-    def __init__(self, source: Any, settings: EngineSettings) -> None:
+    def __init__(self, source: Any, settings: Settings) -> None:
         if settings.precision == "bfloat16":
             raise DeviceError(
                 "the engine 'samepix' has no bfloat16", hint="use precision='float16'"

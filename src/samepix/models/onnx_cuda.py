@@ -9,7 +9,7 @@ from samepix.core.views import View, dense_strides
 from samepix.devices.cuda.streams import Stream
 from samepix.errors import DeviceError
 from samepix.models.cuda_memory import CudaMemory, OwnStream
-from samepix.models.engine import EngineSettings
+from samepix.models.engine import Settings
 from samepix.models.failures import failed_run
 from samepix.models.onnx_runtime import (
     CPU,
@@ -37,7 +37,7 @@ _RESERVED = {
 class CudaSession(Session):
     """A session is tied to one stream, so each call is synchronized with that stream."""
 
-    def __init__(self, source: Any, settings: EngineSettings) -> None:
+    def __init__(self, source: Any, settings: Settings) -> None:
         providers = providers_in(settings.options, CUDA)
         if next(iter(providers)) == CPU or providers.keys() - {CPU, CUDA, TENSORRT}:
             raise DeviceError(

@@ -10,7 +10,7 @@ from typing import Any
 from samepix.core.dtypes import ITEMSIZE
 from samepix.core.views import View, host_view
 from samepix.errors import DeviceError, InputError, brief, install_hint, one_of
-from samepix.models.engine import Engine, EngineSettings, Port, no_such_value, not_numbers
+from samepix.models.engine import Engine, Port, Settings, no_such_value, not_numbers
 from samepix.models.failures import failed_load, failed_run
 from samepix.runtime.threads import thread_count
 
@@ -26,7 +26,7 @@ _TYPES = {
 
 
 class Session(Engine):
-    def __init__(self, source: Any, settings: EngineSettings, providers: Providers) -> None:
+    def __init__(self, source: Any, settings: Settings, providers: Providers) -> None:
         _set_precision(providers, settings.precision)
         options = {name: value for name, value in settings.options.items() if name != "providers"}
         model = source
@@ -48,7 +48,7 @@ class Session(Engine):
 
 
 class _HostSession(Session):
-    def __init__(self, source: Any, settings: EngineSettings) -> None:
+    def __init__(self, source: Any, settings: Settings) -> None:
         super().__init__(source, settings, providers_in(settings.options, CPU))
         self._values = runtime().OrtValue
         for name, dtype in self._dtypes.items():
@@ -72,7 +72,7 @@ class _HostSession(Session):
         return self._values.ortvalue_from_numpy(view.as_array())
 
 
-def load(source: Any, settings: EngineSettings) -> Engine:
+def load(source: Any, settings: Settings) -> Engine:
     return _HostSession(source, settings)
 
 

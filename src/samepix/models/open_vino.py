@@ -13,8 +13,8 @@ from samepix.core.views import View, host_view
 from samepix.errors import DeviceError, InputError, brief, install_hint, one_of
 from samepix.models.engine import (
     Engine,
-    EngineSettings,
     Port,
+    Settings,
     check_32_bits,
     file_of,
     no_such_value,
@@ -55,7 +55,7 @@ def runtime() -> Any:
 
 
 class _Compiled(Engine):
-    def __init__(self, source: Any, settings: EngineSettings) -> None:
+    def __init__(self, source: Any, settings: Settings) -> None:
         self._library = runtime()
         core = self._library.Core()
         model = _read(core, source)
@@ -168,7 +168,7 @@ def _port(name: str, value: Any, role: str) -> Port:
     return Port(name, _TYPES[type_name], lengths)
 
 
-def _compiled(core: Any, model: Any, settings: EngineSettings) -> Any:
+def _compiled(core: Any, model: Any, settings: Settings) -> Any:
     options, wanted = dict(settings.options), _TYPE_NAMES[settings.precision]
     target = options.pop("device", "CPU")
     if _PRECISION in options:

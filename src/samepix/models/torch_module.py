@@ -13,7 +13,7 @@ from samepix.core import dlpack
 from samepix.core.interop import LEGACY_STREAM
 from samepix.core.views import HOST, View
 from samepix.errors import DeviceError, InputError, brief
-from samepix.models.engine import Engine, EngineSettings, Port, no_such_value, not_numbers
+from samepix.models.engine import Engine, Port, Settings, no_such_value, not_numbers
 from samepix.models.failures import failed_load, failed_run, is_out_of_memory
 from samepix.models.memory import torch_view
 
@@ -29,7 +29,7 @@ _cudnn_lock = threading.RLock()
 
 
 class _Module(Engine):
-    def __init__(self, module: Any, settings: EngineSettings) -> None:
+    def __init__(self, module: Any, settings: Settings) -> None:
         self._kind, _, ordinal = settings.device.partition(":")
         self._device = torch.device("cpu" if self._kind == HOST else f"cuda:{ordinal or 0}")
         self._module = module = _on_device(module, self._device)
@@ -126,7 +126,7 @@ class _Module(Engine):
 class _CudaModule(_Module):
     """Runs on torch's current stream, as the surrounding torch code expects."""
 
-    def __init__(self, module: Any, settings: EngineSettings) -> None:
+    def __init__(self, module: Any, settings: Settings) -> None:
         from samepix.models.cuda_memory import CudaMemory
 
         self._memory = CudaMemory(settings.device)
@@ -153,7 +153,7 @@ class _CudaModule(_Module):
         return results
 
 
-def load(source: Any, settings: EngineSettings) -> Engine:
+def load(source: Any, settings: Settings) -> Engine:
     return (_Module if settings.device == HOST else _CudaModule)(source, settings)
 
 

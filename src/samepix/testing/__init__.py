@@ -32,7 +32,8 @@ def assert_close(
         outliers: The fraction of the values that may differ by any finite amount.
         skip_expected_nan: Whether a NaN in ``expected`` accepts any value at its position.
 
-    >>> sp.testing.assert_close(np.float32([1.0, 2.001]), [1, 2], atol=0.01)
+    Examples:
+        >>> sp.testing.assert_close(np.float32([1.0, 2.001]), [1, 2], atol=0.01)
     """
     __tracebackhide__ = True  # pytest then shows the caller's line
     tolerance = checked_tolerance(atol, rtol, outliers)

@@ -18,8 +18,9 @@ def gaussian(
 ) -> Array:
     """Return normally distributed values. Integer values are rounded and saturate.
 
-    >>> sp.testing.gaussian((2, 3), mean=128, std=20, dtype="uint8").shape
-    (2, 3)
+    Examples:
+        >>> sp.testing.gaussian((2, 3), mean=128, std=20, dtype="uint8").shape
+        (2, 3)
     """
     kind = _number_type(dtype)
     values = np.random.default_rng(seed).normal(mean, std, shape)
@@ -34,8 +35,9 @@ def gaussian(
 def constant(shape: Shape, value: float | Sequence[float], *, dtype: DTypeLike = "uint8") -> Array:
     """Return an array of one value, or of one for each index of the last axis, such as a colour.
 
-    >>> sp.testing.constant((1, 2, 3), (255, 0, 0)).tolist()
-    [[[255, 0, 0], [255, 0, 0]]]
+    Examples:
+        >>> sp.testing.constant((1, 2, 3), (255, 0, 0)).tolist()
+        [[[255, 0, 0], [255, 0, 0]]]
     """
     kind, values = _number_type(dtype), np.asarray(value)
     with np.errstate(all="ignore"):
@@ -48,8 +50,9 @@ def constant(shape: Shape, value: float | Sequence[float], *, dtype: DTypeLike =
 def noise(shape: Shape, *, dtype: DTypeLike = "uint8", seed: int = 0) -> Array:
     """Return uniform random values over an integer type's whole range, or from 0 to 1 for floats.
 
-    >>> sp.testing.noise((480, 640, 3), seed=1).dtype
-    dtype('uint8')
+    Examples:
+        >>> sp.testing.noise((480, 640, 3), seed=1).dtype
+        dtype('uint8')
     """
     kind, generator = _number_type(dtype), np.random.default_rng(seed)
     if kind.kind == "f":
@@ -61,8 +64,9 @@ def noise(shape: Shape, *, dtype: DTypeLike = "uint8", seed: int = 0) -> Array:
 def ramp(shape: Shape, *, dtype: DTypeLike = "float32") -> Array:
     """Return an array of flat indices, so that a result shows where its values came from.
 
-    >>> sp.testing.ramp((2, 2)).tolist()
-    [[0.0, 1.0], [2.0, 3.0]]
+    Examples:
+        >>> sp.testing.ramp((2, 2)).tolist()
+        [[0.0, 1.0], [2.0, 3.0]]
     """
     kind = _number_type(dtype)
     count = math.prod(np.atleast_1d(shape).tolist())

@@ -9,6 +9,8 @@ import PIL.Image
 from samepix.core.device_traits import traits_of
 from samepix.dropin.transformers.allocation import torch
 from samepix.errors import DeviceError, PipelineError, SamepixError
+from samepix.testing.evidence import compared
+from samepix.testing.host_arrays import downloaded
 
 # The first is a whole number of every usual patch, for a processor that does not resize.
 _SIZES = (224, 448), (181, 67), (45, 59)
@@ -110,15 +112,5 @@ def _of_arrays(path: str, ours: Any, theirs: Any) -> str | None:
     specs = [f"{tuple(array.shape)} {array.dtype}" for array in (ours, theirs)]
     if specs[0] != specs[1]:
         return f"{path} is {specs[1]}, and ours {specs[0]}"
-    mine, other = _on_host(ours), _on_host(theirs)
-    unequal = mine.view(f"u{mine.itemsize}") != other.view(f"u{mine.itemsize}")
-    if not unequal.any():
-        return None
-    most = np.abs(mine[unequal].astype(np.float64) - other[unequal]).max()
-    return f"{unequal.sum():,} of the {unequal.size:,} values of {path} differ, by up to {most:.3g}"
-
-
-def _on_host(array: Any) -> Any:
-    if isinstance(array, np.ndarray):
-        return array
-    return (array.float() if str(array.dtype) == "torch.bfloat16" else array).cpu().numpy()
+    found = compared(downloaded(ours, "our result"), downloaded(theirs, "its result"), bitwise=True)
+    return f"in {path}, {found.headline}" if found.differing else None

@@ -49,8 +49,9 @@ def check(
         outliers: The fraction of each image's values that may differ by any finite amount.
         regions: As in a call.
 
-    >>> sp.check(sp.load("imagenet"), "cat.jpg", devices="cpu").headline
-    'Match, on 1 image.'
+    Examples:
+        >>> sp.check(sp.load("imagenet"), "cat.jpg", devices="cpu").headline
+        'Match, on 1 image.'
     """
     tolerance = checked_tolerance(
         0 if atol is None else atol, 0 if rtol is None else rtol, outliers
