@@ -83,7 +83,8 @@ class LoadedModel:
     def on(self, device: str) -> "LoadedModel":
         if device == self.device:
             return self
-        return LoadedModel(self.source, **dict(self.arguments, device=device))
+        arguments: dict[str, Any] = self.arguments | {"device": device}
+        return LoadedModel(self.source, **arguments)
 
     def _load(self, preprocess: Preprocess) -> None:
         engine = load_engine(self.engine_name, self.source, self.settings)
