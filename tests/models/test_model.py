@@ -399,14 +399,14 @@ def test_as_many_finds_as_rows_are_not_taken_for_rows(engine, values):
 @pytest.mark.parametrize(
     "node", ["Add(x, w)", "Reshape(x, pairs)", "MaxPool<kernel_shape = [9]>(x)", "Conv(x, w)"]
 )
-def test_a_refused_shape_is_the_inputs_fault(engine, node):
+def test_a_refused_shape_is_an_input_error(engine, node):
     source = graph(f"""(float[N, C, L] x) => (float[A, B, D] y)
         <float[1, 2, 2] w = {{1, 2, 3, 4}}, int64[3] pairs = {{-1, 1, 2}}> {{ y = {node} }}""")
     with pytest.raises(sp.InputError, match="failed to run"):
         sp.Model(source, engine=engine)(np.ones((1, 3, 5), np.float32))
 
 
-def test_exhausted_memory_is_not_the_inputs_fault(engine):
+def test_exhausted_memory_is_not_an_input_error(engine):
     source = graph("""(float[N, A, B] x) => (float[N, C, D] y)
         <int64[6] pads = {0, 0, 0, 0, 100000000, 100000000}> { y = Pad(x, pads) }""")
     with pytest.raises(sp.DeviceError, match="allocate") as caught:
@@ -418,7 +418,7 @@ def test_exhausted_memory_is_not_the_inputs_fault(engine):
     "error",
     [MemoryError(), RuntimeError("the provider died"), RuntimeError("CUDNN failure: invalid size")],
 )
-def test_an_engines_own_failure_is_not_the_inputs_fault(engine, error, monkeypatch):
+def test_an_engines_own_failure_is_not_an_input_error(engine, error, monkeypatch):
     def fail(*arguments, **keywords):
         raise error
 
@@ -429,14 +429,14 @@ def test_an_engines_own_failure_is_not_the_inputs_fault(engine, error, monkeypat
         model(images(2))
 
 
-def test_a_model_that_fails_on_the_shape_that_it_declares_is_at_fault():
+def test_a_model_that_fails_on_the_shape_that_it_declares_is_a_device_error():
     source = graph("""(float[N, 5] x) => (float[A, 2] y) <int64[2] pairs = {-1, 2}> {
         y = Reshape(x, pairs) }""")
     with pytest.raises(sp.DeviceError, match="cannot be reshaped"):
         sp.Model(source)(np.ones((1, 5), np.float32))
 
 
-def test_exhausted_memory_at_load_is_not_the_files_fault(monkeypatch):
+def test_exhausted_memory_at_load_is_not_an_input_error(monkeypatch):
     def fail(*arguments, **keywords):
         raise RuntimeError("Exception during initialization: std::bad_alloc")
 

@@ -164,7 +164,7 @@ def test_a_module_may_reorder_its_own_input():
         (lambda x: x * 1j, "'output' is a .*complex64"),
     ],
 )
-def test_a_modules_faults_are_named(function, cause):
+def test_a_modules_errors_are_named(function, cause):
     with pytest.raises(sp.DeviceError, match=cause):
         sp.Model(Function(function), preprocess=CHW)(images(1))
 
@@ -323,7 +323,7 @@ def test_a_failure_of_the_module_is_not_the_inputs(function, count):
         raising(ValueError("Input image size (4*5) doesn't match model (224*224).")),
     ],
 )
-def test_a_refused_shape_is_the_inputs_fault(function):
+def test_a_refused_shape_is_an_input_error(function):
     with pytest.raises(sp.InputError, match="torch failed"):
         sp.Model(Function(function))(planes(images(3)))
 

@@ -46,7 +46,7 @@ PAIRS = [
 
 
 @pytest.mark.parametrize("planted", [*[(kind,) for kind in mistakes.KINDS], *PAIRS], ids="+".join)
-def test_a_planted_fault_is_named_and_no_other(planted, tmp_path):
+def test_a_planted_mistake_is_named_and_no_other(planted, tmp_path):
     pipe, images, expected = mistakes.planted(planted, random.Random(1), tmp_path, LIBRARIES)
     report = sp.check(pipe, images, devices=["cpu"], against=expected)
     assert not report
@@ -62,7 +62,7 @@ def test_a_planted_fault_is_named_and_no_other(planted, tmp_path):
         ({"fit": "stretch"}, "stretches to 64x64"),
     ],
 )
-def test_the_fix_that_is_given_mends_it(changes, words, photo_file):
+def test_the_fix_that_is_given_works(changes, words, photo_file):
     theirs = replace(SMALL, **changes)
     report = sp.check(PIPE, photo_file, devices=["cpu"], against=theirs)
     assert words in str(report)
@@ -77,7 +77,7 @@ def test_the_fix_that_is_given_mends_it(changes, words, photo_file):
         lambda values: np.roll(values, 9, axis=2),
     ],
 )
-def test_what_no_change_mends_is_unexplained(spoil, photo_file):
+def test_what_no_change_fixes_is_unexplained(spoil, photo_file):
     report = sp.check(PIPE, photo_file, devices=["cpu"], against=spoil(SMALL(photo_file)))
     assert (bool(report), report.diagnosis) == (False, None)
     assert "unexplained" in str(report)
@@ -88,7 +88,7 @@ def test_a_fix_must_hold_for_every_image(photo_file):
     assert sp.check(PIPE, [photo_file] * 2, devices=["cpu"], against=expected).diagnosis is None
 
 
-def test_a_faulty_kernel_is_traced_to_its_step(photo, monkeypatch):
+def test_a_broken_kernel_is_traced_to_its_step(photo, monkeypatch):
     device = get_device("reference")
     run = type(device).run
 
@@ -138,7 +138,7 @@ def test_an_iterator_is_checked_to_its_end():
     assert (report.images, report.stages[0].first.index[0]) == (70, 69)
 
 
-def test_a_function_that_works_in_place_cannot_hide_its_fault(photo, tmp_path):
+def test_a_function_that_works_in_place_cannot_hide_its_mistake(photo, tmp_path):
     def shrinking_first(image):
         image.thumbnail((80, 80))
         return PIPE(image).numpy()[0]

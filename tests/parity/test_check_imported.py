@@ -73,7 +73,7 @@ TOOLS = pytest.mark.parametrize("tool", [on_v2, on_v1_tensors, on_transformers, 
 
 
 @TOOLS
-def test_a_pipeline_agrees_with_its_tool_and_its_faults_are_named(tool, image, tmp_path):
+def test_a_pipeline_agrees_with_its_tool_and_its_mistakes_are_named(tool, image, tmp_path):
     source, function = tool(**CORRECT)
     if tool is on_timm and torch.is_tensor(image):
         image = image / 255  # timm's transform does not scale a tensor

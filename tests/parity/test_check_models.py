@@ -34,7 +34,7 @@ def failing(report):
     return [stage.name for stage in report.stages if not stage]
 
 
-def test_a_sound_model_passes_all_four(model):
+def test_a_correct_model_passes_all_four(model):
     report = sp.check(model, IMAGES)
     assert failing(report) == []
     assert [stage.compared for stage in report.stages] == [IMAGES.size] * 4

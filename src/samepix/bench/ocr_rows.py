@@ -28,6 +28,8 @@ from samepix.ocr import Reader, model_files
 from samepix.ocr.recogniser import Recogniser
 from samepix.pipeline import Pipeline
 from samepix.runtime.threads import set_threads
+from samepix.testing.evidence import Tolerance, compared
+from samepix.testing.host_arrays import downloaded
 
 _CROPS = 35
 _LINE_SPACING = 58
@@ -149,8 +151,9 @@ def _detector(size: Size, device: str, seconds: float, threads: int) -> Result:
     for _ in _rounds(seconds):
         for measured in all_measured:
             spent, probabilities = _timed(calls[measured.name], tensor)
-            is_close = np.abs(probabilities - expected) <= _MAP_TOLERANCE
-            measured.record(spent, float(np.mean(~is_close)))
+            sides = downloaded(probabilities, "actual"), downloaded(expected, "expected")
+            found = compared(*sides, Tolerance(_MAP_TOLERANCE))
+            measured.record(spent, found.failing / found.compared if found.compared else 1.0)
     oracle = f"ONNX Runtime on the CPU, within {_MAP_TOLERANCE}"
     return _result("detector", device, oracle, all_measured, skipped)
 

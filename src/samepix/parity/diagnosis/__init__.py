@@ -12,12 +12,12 @@ from typing import Any
 
 from samepix.core.dtypes import Array
 from samepix.image import spec_of
-from samepix.parity.diagnosis.depth import depth_changes
-from samepix.parity.diagnosis.value_changes import with_value_changes
-from samepix.parity.diagnosis.geometry import measured_changes
-from samepix.parity.diagnosis.common_changes import common_changes
 from samepix.parity.diagnosis.changes import Change, Changes, joined
+from samepix.parity.diagnosis.common_changes import common_changes
+from samepix.parity.diagnosis.depth import depth_changes
+from samepix.parity.diagnosis.geometry import measured_changes
 from samepix.parity.diagnosis.trial import Trial
+from samepix.parity.diagnosis.value_changes import with_value_changes
 from samepix.parity.solving.divisors import conventional
 from samepix.parity.solving.geometry_ops import Ops
 from samepix.parity.solving.source_code import op_code

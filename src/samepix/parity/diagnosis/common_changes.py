@@ -27,8 +27,8 @@ from samepix.ops import (
 )
 from samepix.ops.resampling import method_of
 from samepix.parity.diagnosis.axes import axis_changes
-from samepix.parity.diagnosis.input_changes import SWAPPED_CHROMA
 from samepix.parity.diagnosis.changes import Change, Setup, editing, replacing
+from samepix.parity.diagnosis.input_changes import SWAPPED_CHROMA
 from samepix.parity.diagnosis.trial import Trial
 from samepix.parity.solving.divisors import spec_before
 from samepix.parity.solving.editing import after_reading, expanded_letterbox

@@ -22,8 +22,8 @@ from samepix.ops import (
     Resize,
 )
 from samepix.ops.interface import per_image_count
-from samepix.parity.diagnosis.common_changes import filter_change, resampler_of
 from samepix.parity.diagnosis.changes import Change, Changes, editing, joined
+from samepix.parity.diagnosis.common_changes import filter_change, resampler_of
 from samepix.parity.diagnosis.trial import Trial
 from samepix.parity.solving.editing import after_reading, filled_with_pixel, filled_with_value
 from samepix.parity.solving.equivalents import equivalents

@@ -16,8 +16,8 @@ from samepix.image import Image, images_of, spec_of
 from samepix.ops import Cast, Convert, Normalize, Op, Pad
 from samepix.ops.base import Category
 from samepix.ops.interface import category_of, depends_on_batch
-from samepix.parity.diagnosis.input_changes import misread, ops_for, requantized
 from samepix.parity.diagnosis.changes import Changes, Requantize, Setup
+from samepix.parity.diagnosis.input_changes import misread, ops_for, requantized
 from samepix.parity.solving.divisors import with_stated_divisors
 from samepix.parity.solving.geometry_ops import Ops
 from samepix.parity.solving.normalization import fit

@@ -10,9 +10,9 @@ from samepix.arithmetic.normalization import NORMALIZATIONS, cast
 from samepix.core.dtypes import INTEGER_RANGE, STORAGE, Array
 from samepix.ops import Cast, Convert, Layout, Letterbox, Normalize, Op, Pad, Resize
 from samepix.ops.interface import per_image_count
-from samepix.parity.diagnosis.normalization import DIVISORS, reasons, typed
-from samepix.parity.diagnosis.common_changes import with_constants_swapped
 from samepix.parity.diagnosis.changes import Change, Changes, editing, joined
+from samepix.parity.diagnosis.common_changes import with_constants_swapped
+from samepix.parity.diagnosis.normalization import DIVISORS, reasons, typed
 from samepix.parity.diagnosis.trial import Trial, last_mixing
 from samepix.parity.solving.editing import fill_byte, filled_with_pixel, filled_with_value
 from samepix.parity.solving.geometry_ops import Ops

@@ -12,10 +12,17 @@ from samepix.core.spec import YUV_FORMATS
 from samepix.image import Image, spec_of
 from samepix.ops import Convert
 from samepix.parity.solving.geometry_ops import Ops, literal
-from samepix.parity.solving.registration import Located, Locator
 from samepix.parity.solving.normalization import fit, tabulate
-from samepix.parity.solving.pixels import REJECTIONS, SAMPLE_PIXELS, by_channel, render, unpadded, within
+from samepix.parity.solving.pixels import (
+    REJECTIONS,
+    SAMPLE_PIXELS,
+    by_channel,
+    render,
+    unpadded,
+    within,
+)
 from samepix.parity.solving.placement import Placement, placements
+from samepix.parity.solving.registration import Located, Locator
 from samepix.parity.solving.resizers import LATEST, RARER, Resampler
 
 # Misfits (the fraction of a tensor's contrast that is unexplained) below which a result is worth
