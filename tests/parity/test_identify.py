@@ -35,7 +35,7 @@ def test_the_test_image_decides_between_the_alternatives(photo, tmp_path):
     PIL.Image.fromarray(photo[:200, :200]).save(square)
     found = sp.identify(square, recipe(square))
     assert found.exact
-    assert "cannot tell" in str(found)
+    assert "the result is the same with" in str(found)
     PIL.Image.fromarray(found.test_image).save(test)
     assert found.pipeline(test).numpy().tobytes() != recipe(test).tobytes()
     second = sp.identify(test, recipe(test)).pipeline
