@@ -23,7 +23,7 @@ from samepix.pipeline import batches, loading
 from samepix.runtime import prefetch
 
 PIPE = sp.Pipeline(sp.Letterbox(8), sp.Layout("CHW"))
-PATIENCE = 60
+TIMEOUT = 60
 
 
 def pixels(seed, height=12, width=16):
@@ -45,7 +45,7 @@ def own_threads():
 
 
 def wait_until(condition):
-    deadline = time.monotonic() + PATIENCE
+    deadline = time.monotonic() + TIMEOUT
     while not condition():
         assert time.monotonic() < deadline
         time.sleep(0.005)
@@ -57,7 +57,7 @@ def leaves_no_threads():
     wait_until(lambda: not own_threads())
 
 
-@pytest.fixture(params=[1 << 20, 1000], ids=["whole", "in-pieces"])
+@pytest.fixture(params=[1 << 20, 1000], ids=["whole", "in-chunks"])
 def budget(request, monkeypatch):
     monkeypatch.setattr(batches, "_MAX_PIXEL_BYTES", request.param)
 
@@ -173,7 +173,7 @@ def test_a_live_source_gets_its_batch_without_giving_more_and_does_not_hold_up_t
 
     def camera():
         yield from map(pixels, range(2))
-        more.wait(PATIENCE)
+        more.wait(TIMEOUT)
 
     for batch in PIPE.batches(camera(), 2):
         assert len(batch) == 2
@@ -233,7 +233,7 @@ def test_an_unfinished_loop_hangs_neither_a_forked_child_nor_the_exit():
         os.wait()
     """  # noqa: E501
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
-    said = subprocess.check_output([sys.executable, "-c", code], env=environment, timeout=PATIENCE)
+    said = subprocess.check_output([sys.executable, "-c", code], env=environment, timeout=TIMEOUT)
     assert b"call batches() in this process" in said
 
 
@@ -256,7 +256,7 @@ def test_an_unfinished_loop_hangs_neither_a_forked_child_nor_the_exit():
         ),
     ],
 )
-def test_a_wrong_call_is_refused_at_once(pipe, arguments, keywords, cause):
+def test_a_bad_argument_is_refused_at_once(pipe, arguments, keywords, cause):
     with pytest.raises(sp.SamepixError, match=cause):
         pipe.batches(*arguments, **keywords)
 

@@ -14,15 +14,15 @@ from contextlib import suppress
 from dataclasses import replace
 from itertools import groupby
 from typing import NamedTuple
+from unittest.mock import patch
 
 from samepix.bench import machine
 from samepix.bench.libraries import import_error
 from samepix.bench.results import BenchReport, Result
-from samepix.bench.runner import run_row
+from samepix.bench.runner import is_software_gpu, run_row
 from samepix.bench.studies import STUDIES
 from samepix.bench.workload import Scenario, Subprocess, Workload
 from samepix.bench.workloads import all_workloads
-from samepix.core.device_traits import traits_of
 from samepix.devices import canonical_name, get_device
 from samepix.errors import DeviceError, InputError, one_of
 
@@ -58,7 +58,7 @@ def cases(names: Sequence[str], devices: Sequence[str], peers: bool = True) -> l
         import_error((module,))
     for case in found:
         get_device(case.device)
-    found = [case for case in found if not (case.workload.custom_run and _is_software(case.device))]
+    found = [x for x in found if not (x.workload.custom_run and is_software_gpu(x.device))]
     if not found:
         raise InputError("these rows need a real GPU, not a software driver", hint="choose others")
     return found
@@ -72,17 +72,9 @@ def _names() -> list[str]:
     return list(dict.fromkeys(workload.name for workload in _workloads()))
 
 
-def _is_software(device: str) -> bool:
-    return traits_of(device).is_gpu and machine.is_software(get_device(device).description)
-
-
 def _modules(chosen: Sequence[BenchCase]) -> list[str]:
     """Return the modules that the peers of these cases need."""
-    peers = [
-        peer
-        for case in chosen
-        for peer in (*case.workload.peers_on(case.device), *case.workload.floors)
-    ]
+    peers = [peer for x in chosen for peer in (*x.workload.peers_on(x.device), *x.workload.floors)]
     return sorted({module for peer in peers for module in peer.needs})
 
 
@@ -144,7 +136,7 @@ def _run_in_subprocess(
     threads = machine.all_threads() if subprocess.all_threads else threads
     variables = dict(subprocess.environment) | machine.thread_variables(threads)
     spawn = multiprocessing.get_context("spawn")
-    with machine.environment(variables), ProcessPoolExecutor(1, spawn) as process:
+    with patch.dict(os.environ, variables), ProcessPoolExecutor(1, spawn) as process:
         for case in group:
             announce(case)
             name = f"{case.workload.name}:{case.row.name}"

@@ -34,7 +34,9 @@ class RowRunner:
 
     def __init__(self, workload: Workload, row: Scenario, device: str) -> None:
         self.workload, self.row, self.device = workload, row, device
-        batch = _gpu_batch(row, device)
+        batch = row.gpu_batch if traits_of(device).is_gpu else None
+        if is_software_gpu(device):
+            batch = min(row.gpu_batch, _SOFTWARE_BATCH)
         self.batch = batch or row.host_batch
         self.pool = InputPool(row, workload.format, batch, workload.regions, workload.make)
         self.oracle = _oracle(workload)
@@ -135,11 +137,8 @@ class RowRunner:
         return [measured for measured in added if not measured.differing]
 
 
-def _gpu_batch(row: Scenario, device: str) -> int | None:
-    if not traits_of(device).is_gpu:
-        return None
-    software = is_software(get_device(device).description)
-    return min(row.gpu_batch, _SOFTWARE_BATCH) if software else row.gpu_batch
+def is_software_gpu(device: str) -> bool:
+    return traits_of(device).is_gpu and is_software(get_device(device).description)
 
 
 def _oracle(workload: Workload) -> Peer | None:

@@ -97,7 +97,7 @@ def check(
 
     A broken input is reported and skipped. The exit status is 1 after that or a mismatch.
     """
-    from samepix.cli.inputs import argument_files
+    from samepix.cli.inputs.argument_files import list_paths, model_paths, pipeline_paths
     from samepix.cli.inputs.failures import Failures
     from samepix.cli.inputs.listing import list_files, warn_about_pages
     from samepix.cli.outputs import kinds
@@ -113,13 +113,8 @@ def check(
             subject = _subject(pipe, model, devices, engine, precision, value)
             expected = None if against is None else _expected(against, pipe, model, value)
         entries = list(warn_about_pages(list_files(inputs)))
-        read = chain(
-            argument_files.pipeline_paths(pipeline),
-            argument_files.model_paths(model),
-            argument_files.pipeline_paths(against) if against else (),
-            argument_files.list_paths(inputs),
-            (entry.path for entry in entries),
-        )
+        read = chain(pipeline_paths(pipeline), model_paths(model), list_paths(inputs))
+        read = chain(read, pipeline_paths(against) if against else (), (x.path for x in entries))
         check_outputs([(output, kinds.REPORT)], read)
         failures = Failures()
         cases, expected = _cases(pipe, subject, expected, entries, first, failures)
@@ -145,9 +140,8 @@ def _cases(
 
     # A step that looks at the whole batch could reject an image only because it is alone.
     trials: list[Any] = [] if needs_whole_batch(pipe) else [subject]
-    if (isinstance(expected, Pipeline) and not needs_whole_batch(expected)) or (
-        isinstance(expected, Model) and trials
-    ):
+    runs_alone = isinstance(expected, Pipeline) and not needs_whole_batch(expected)
+    if runs_alone or (isinstance(expected, Model) and trials):
         trials.append(expected)
     loader = single_image_loader(pipe)
     is_valid = []

@@ -61,9 +61,7 @@ def _read(file: str | os.PathLike[str]) -> list[str]:
     try:
         entries = _lines(data.decode("utf-8-sig"))
     except UnicodeDecodeError as error:
-        raise InputError(
-            "the dictionary is not UTF-8", hint="save it as UTF-8", file=file
-        ) from error
+        raise InputError("the dictionary is not UTF-8", hint="convert it", file=file) from error
     for number, entry in enumerate(_trimmed(entries), 1):
         if not entry:
             raise InputError(

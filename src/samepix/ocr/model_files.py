@@ -3,7 +3,7 @@
 import importlib.metadata
 import os
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import onnx
 
@@ -39,18 +39,14 @@ def find(folder: str | os.PathLike[str] | None) -> Files:
         matches = [path for path in paths if part in path.name.lower()]
         if len(matches) > 1:
             names = ", ".join(shown(path.name) for path in matches)
-            raise InputError(
-                f"{place} has several *{part}*.onnx ({names})",
-                file=folder,
-                hint="keep one of them there",
-            )
+            reason = f"{place} has several *{part}*.onnx ({names})"
+            raise InputError(reason, file=folder, hint="keep only one of them there")
         return matches[0] if matches else None
 
     detector, recogniser = named("det"), named("rec")
     if detector is None or recogniser is None:
-        raise InputError(
-            f"{place} has no *{'rec' if detector else 'det'}*.onnx", file=folder, hint=_HINT
-        )
+        missing = "det" if detector is None else "rec"
+        raise InputError(f"{place} has no *{missing}*.onnx", file=folder, hint=_HINT)
     return Files(detector, recogniser, named("cls"))
 
 
@@ -63,21 +59,22 @@ def _packaged() -> list[Path]:
     return [Path(file.locate()) for file in files if file.suffix == ".onnx"]
 
 
+def _shapes(model: onnx.ModelProto) -> list[Any]:
+    weights = {weight.name for weight in model.graph.initializer}
+    ports = [*(port for port in model.graph.input if port.name not in weights), *model.graph.output]
+    return [port.type.tensor_type.shape.dim for port in ports]
+
+
 def load(path: Path, role: str, output_rank: int) -> onnx.ModelProto:
     """Load a network, and set its batch size to 1."""
     with blamed_on(path):
         model = onnx.load(path, format="protobuf")
     if not any(opset.domain in STANDARD for opset in model.opset_import):
         raise InputError("the model has no opset", file=path, hint="the file may be truncated")
-    weights = {weight.name for weight in model.graph.initializer}
-    ports = [*(port for port in model.graph.input if port.name not in weights), *model.graph.output]
-    shapes = [port.type.tensor_type.shape.dim for port in ports]
+    shapes = _shapes(model)
     if len(model.graph.output) != 1 or list(map(len, shapes)) != [4, output_rank]:
-        raise InputError(
-            f"it is not a PP-OCR {role}, which has one input of 4 axes and one output of "
-            f"{output_rank}",
-            file=path,
-        )
+        ports = f"one input of 4 axes and one output of {output_rank}"
+        raise InputError(f"it is not a PP-OCR {role}, which has {ports}", file=path)
     for shape in shapes:
         shape[0].dim_value = 1
     return model
@@ -85,7 +82,5 @@ def load(path: Path, role: str, output_rank: int) -> onnx.ModelProto:
 
 def input_size(model: onnx.ModelProto, default: Size) -> Size:
     """Return the height and width that the model fixes, or else the default ones."""
-    weights = {weight.name for weight in model.graph.initializer}
-    port = next(port for port in model.graph.input if port.name not in weights)
-    height, width = (max(axis.dim_value, 0) for axis in port.type.tensor_type.shape.dim[2:])
+    height, width = (max(axis.dim_value, 0) for axis in _shapes(model)[0][2:])
     return height or default[0], width or default[1]

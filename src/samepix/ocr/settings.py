@@ -32,9 +32,7 @@ class ReaderSettings:
                 f"min_side={self.min_side} must be at most max_side={self.max_side}"
             )
         for name in ("threshold", "box_threshold", "turn_threshold", "min_score"):
-            if not 0 <= number(name, getattr(self, name)) <= 1:
-                raise PipelineError(
-                    f"{name} is a probability from 0 to 1, not {getattr(self, name)}"
-                )
+            if not 0 <= number(name, value := getattr(self, name)) <= 1:
+                raise PipelineError(f"{name} is a probability from 0 to 1, not {value}")
         if not 0 < number("grow", self.grow) <= 100:
             raise PipelineError(f"grow must be above 0 and at most 100, not {self.grow}")

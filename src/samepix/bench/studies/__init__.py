@@ -2,11 +2,4 @@
 
 from samepix.bench.studies import avx2, growth, novelty, overhead, start, threads
 
-STUDIES = (
-    *threads.STUDY,
-    *avx2.STUDY,
-    *novelty.STUDY,
-    *overhead.STUDY,
-    *start.STUDY,
-    *growth.STUDY,
-)
+STUDIES = threads.STUDY + avx2.STUDY + novelty.STUDY + overhead.STUDY + start.STUDY + growth.STUDY

@@ -8,7 +8,6 @@ import sys
 import tempfile
 from dataclasses import replace
 from functools import cache
-from itertools import count
 from pathlib import Path
 
 import samepix
@@ -39,9 +38,6 @@ def _folder() -> tempfile.TemporaryDirectory[str]:
     return tempfile.TemporaryDirectory(prefix="samepix-start-")
 
 
-_empty_caches = (f"cold-{number}" for number in count())
-
-
 class _Runs:
     """One statement, timed repeatedly, each time in a new process."""
 
@@ -55,7 +51,7 @@ class _Runs:
         folder = Path(_folder().name)
         paths = [str(Path(samepix.__file__).parents[1]), os.environ.get("PYTHONPATH")]
         environment = os.environ | {
-            CACHE_VARIABLE: str(folder / (next(_empty_caches) if self.cold else "warm")),
+            CACHE_VARIABLE: tempfile.mkdtemp(dir=folder) if self.cold else str(folder / "warm"),
             "PYTHONPATH": os.pathsep.join(filter(None, paths)),
             # Use cached bytecode as an installed package does, even in a checkout.
             "PYTHONDONTWRITEBYTECODE": "",

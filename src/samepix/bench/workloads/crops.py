@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from samepix.bench import libraries
-from samepix.bench.libraries import PILLOW_SIMD, cv2, kornia
+from samepix.bench.libraries import cv2, kornia
 from samepix.bench.workload import Feed, Peer, Workload, first_array
 from samepix.bench.workloads import imagenet, letterbox, regions
 from samepix.core.dtypes import Array
@@ -96,6 +96,8 @@ _LETTERBOXED = Workload(
     needed_bytes=None,
 )
 _with_box = partial(imagenet.with_box, settings=_CLIP)
+_with_cykooz = partial(imagenet.with_cykooz, settings=_CLIP)
+_with_torchvision, _VISION = _sliced(_clip_by_torchvision), ("torch", "torchvision")
 WORKLOADS = (
     _LETTERBOXED,
     replace(
@@ -106,19 +108,9 @@ WORKLOADS = (
         exact=_loop("Pillow, NumPy", _clip_by_pillow, ("PIL",), libraries.pillow_image),
         peers=(
             _loop("Pillow box=", _with_box, ("PIL", "cv2"), libraries.pillow_image),
-            _loop("Pillow-SIMD box=", _with_box, (PILLOW_SIMD, "cv2"), libraries.pillow_simd_image),
-            _loop(
-                "cykooz.resizer",
-                partial(imagenet.with_cykooz, settings=_CLIP),
-                ("cykooz_resizer", "cv2"),
-                libraries.cykooz_image,
-            ),
-            _loop(
-                "torchvision, crop first",
-                _sliced(_clip_by_torchvision),
-                ("torch", "torchvision"),
-                libraries.torch_tensor,
-            ),
+            _loop("Pillow-SIMD box=", _with_box, imagenet.NEEDS_SIMD, libraries.pillow_simd_image),
+            _loop("cykooz.resizer", _with_cykooz, imagenet.NEEDS_CYKOOZ, libraries.cykooz_image),
+            _loop("torchvision, crop first", _with_torchvision, _VISION, libraries.torch_tensor),
             _loop("kornia-rs", _sliced(imagenet.with_kornia, settings=_CLIP), ("kornia_rs", "cv2")),
         ),
     ),

@@ -2,25 +2,13 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from samepix.bench import libraries
-from samepix.bench.libraries import (
-    PILLOW_SIMD,
-    cv2,
-    cvcuda,
-    cykooz,
-    dali,
-    kornia,
-    openvino,
-    pillow,
-    torch,
-    torch_peer,
-    vision,
-)
+from samepix.bench.libraries import cv2, cvcuda, cykooz, dali, openvino, pillow, torch, vision
 from samepix.bench.workload import (
     PHOTOS,
     THUMBNAILS,
@@ -132,7 +120,8 @@ def _middle(photo: Array, shorter: int = _SHORTER) -> Array:
 
 
 def with_kornia(photo: Array, settings: Preset = _IMAGENET) -> Array:
-    small = kornia.imgproc.resize(_middle(photo, settings.shorter), (_SIDE, _SIDE), "bicubic", True)
+    middle = _middle(photo, settings.shorter)
+    small = libraries.kornia.imgproc.resize(middle, (_SIDE, _SIDE), "bicubic", True)
     return normalized(small, settings.mean, settings.std)
 
 
@@ -169,8 +158,12 @@ def with_torchvision(batches: list[Any], crop: Callable[[Any], Any] = crop_then_
     return normalized_tensor(crops[0] if len(crops) == 1 else torch.cat(crops))
 
 
+def _pillow_to_torchvision(photo: Any) -> Any:
+    return with_torchvision([vision.pil_to_tensor(photo)[None]])
+
+
 def _torchvision(name: str, crop: Callable[[Any], Any]) -> Peer:
-    return torch_peer(
+    return libraries.torch_peer(
         name, lambda batches: with_torchvision([b.permute(0, 3, 1, 2) for b in batches], crop)
     )
 
@@ -227,10 +220,12 @@ def _needed_bytes(size: Size) -> int:
     return int(min(height + reach, size[0]) * min(width + reach, size[1])) * 3
 
 
+NEEDS_CYKOOZ, NEEDS_SIMD = ("cykooz_resizer", "cv2"), (libraries.PILLOW_SIMD, "cv2")
+_from_pillow = partial(Peer, feed=libraries.pillow_image)
 _RAGGED = replace(PHOTOS, name="ragged", gpu_batch=256, on_host=False)
 _PILLOW_PEERS = (
-    Peer("Pillow box=", with_box, ("PIL", "cv2"), libraries.pillow_image),
-    Peer("Pillow-SIMD box=", with_box, (PILLOW_SIMD, "cv2"), libraries.pillow_simd_image),
+    _from_pillow("Pillow box=", with_box, ("PIL", "cv2")),
+    Peer("Pillow-SIMD box=", with_box, NEEDS_SIMD, libraries.pillow_simd_image),
 )
 WORKLOAD = Workload(
     name="W2",
@@ -245,12 +240,12 @@ WORKLOAD = Workload(
         as_batch(PHOTOS, 32),
         *from_host(_RAGGED),
     ),
-    exact=Peer("Pillow, NumPy", with_numpy, ("PIL",), libraries.pillow_image),
+    exact=_from_pillow("Pillow, NumPy", with_numpy, ("PIL",)),
     peers=(
         *_PILLOW_PEERS,
         _torchvision("torchvision v2", _resize_then_crop),
         _torchvision("torchvision, crop first", crop_then_resize),
-        Peer("cykooz.resizer", with_cykooz, ("cykooz_resizer", "cv2"), libraries.cykooz_image),
+        Peer("cykooz.resizer", with_cykooz, NEEDS_CYKOOZ, libraries.cykooz_image),
         Peer("kornia-rs", with_kornia, ("kornia_rs", "cv2")),
         libraries.openvino_peer(_with_openvino),
         *libraries.dali_peers(dali_graph),
@@ -263,17 +258,11 @@ FROM_PILLOW = replace(
     WORKLOAD,
     name="W2-pillow",
     rows=(PHOTOS,),
-    custom_call=Peer("samepix", WORKLOAD.pipeline, (), libraries.pillow_image),
+    custom_call=_from_pillow("samepix", WORKLOAD.pipeline, ()),
     peers=(
         *_PILLOW_PEERS,
-        Peer(
-            "cykooz.resizer", _pillow_to_cykooz, ("cykooz_resizer", "cv2"), libraries.pillow_image
-        ),
-        Peer(
-            "torchvision, crop first",
-            lambda photo: with_torchvision([vision.pil_to_tensor(photo)[None]]),
-            ("torch", "torchvision"),
-            libraries.pillow_image,
-        ),
+        _from_pillow("cykooz.resizer", _pillow_to_cykooz, NEEDS_CYKOOZ),
+        _from_pillow("torchvision, crop first", _pillow_to_torchvision, ("torch", "torchvision")),
     ),
 )
+WORKLOADS = WORKLOAD, FROM_PILLOW

@@ -24,16 +24,8 @@ _RESNET18 = {"input_size": [3, 224, 224], "interpolation": "bicubic", "crop_pct"
 def imported_workload(
     name: str, imported: Imported, exact: Peer, *peers: Peer, format: str = "rgb"
 ) -> Workload:
-    return Workload(
-        name=name,
-        pipeline=Pipeline(*imported.ops),
-        format=format,
-        rows=_ROWS,
-        exact=exact,
-        peers=peers,
-        needed_bytes=None,
-        time_share=0.5,
-    )
+    pipe = Pipeline(*imported.ops)
+    return Workload(name, pipe, format, _ROWS, exact, peers, needed_bytes=None, time_share=0.5)
 
 
 def _on_first_use(module: str, build: Callable[[Any], Any]) -> Callable[[Any], Any]:

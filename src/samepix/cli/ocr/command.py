@@ -2,9 +2,10 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack, closing
+from dataclasses import fields
 from itertools import chain
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
@@ -17,6 +18,7 @@ from samepix.runtime.threads import set_threads
 
 
 def ocr(
+    context: typer.Context,
     inputs: Annotated[list[str], argument("INPUTS", "Image files, PDFs and folders.")],
     output: Annotated[
         str | None, output_option("FILE", "Write the text or JSON here, replacing it atomically.")
@@ -92,24 +94,14 @@ def ocr(
     with as_usage_errors():
         options.apply_limits(limit)
         set_threads(threads)
-        settings: dict[str, Any] = {
-            "dictionary": dictionary,
-            "max_side": max_side,
-            "min_side": min_side,
-            "detector_side": detector_side,
-            "detector_limit": detector_limit,
-            "mean": _channels("--mean", mean),
-            "std": _channels("--std", std),
-            "threshold": threshold,
-            "box_threshold": box_threshold,
-            "grow": grow,
-            "turn_threshold": turn_threshold,
-            "min_score": min_score,
-        }
         from samepix.ocr import Reader
+        from samepix.ocr.settings import ReaderSettings
 
+        # Each setting has a flag of the same name. One that is not given keeps `Reader`'s default.
+        settings = {field.name: context.params[field.name] for field in fields(ReaderSettings)}
+        settings |= {"mean": _channels("--mean", mean), "std": _channels("--std", std)}
         given = {name: value for name, value in settings.items() if value is not None}
-        reader = Reader(models, device=device, **given)
+        reader = Reader(models, device=device, dictionary=dictionary, **given)
     entries = list(list_files(inputs))
     read = chain(_model_paths(models, dictionary), argument_files.list_paths(inputs))
     outputs = [(output, kinds.TRANSCRIPT), (draw, kinds.PICTURE)]
@@ -156,7 +148,5 @@ def _channels(flag: str, text: str | None) -> float | tuple[float, ...] | None:
     except ValueError:
         values = ()
     if len(values) not in (1, 3):
-        raise UsageError(
-            f"{flag} takes one number, or three separated by commas, not {brief(text)}"
-        )
+        raise UsageError(f"{flag} takes one number, or three as B,G,R, not {brief(text)}")
     return values if len(values) == 3 else values[0]

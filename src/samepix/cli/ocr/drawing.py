@@ -45,10 +45,9 @@ class Drawing:
             if self._format == "TIFF":
                 self._draft.seek(0)
                 tags = {Tag.PageName: name.encode(errors="backslashreplace")}
+                metadata |= {"compression": "tiff_deflate", "tiffinfo": tags}
                 with AppendingTiffWriter(self._draft) as tiff:
-                    picture.save(
-                        tiff, "TIFF", compression="tiff_deflate", tiffinfo=tags, **metadata
-                    )
+                    picture.save(tiff, "TIFF", **metadata)
                     tiff.newFrame()
             else:
                 picture.save(self._draft, self._format, **metadata)

@@ -106,11 +106,8 @@ def _is_our_transcript(path: Path) -> bool:
 
 def _is_plain_text(path: Path) -> bool:
     start, suffix = _head(path), path.suffix.lower()
-    if (
-        not file_types.is_text(start)
-        or suffix in _STRUCTURED_SUFFIXES
-        or file_types.is_image(str(path))
-    ):
+    is_text = file_types.is_text(start) and not file_types.is_image(str(path))
+    if not is_text or suffix in _STRUCTURED_SUFFIXES:
         return False
     return suffix == ".txt" or not re.match(rb'(\xef\xbb\xbf)?\s*(\{|\[\s*[]["{\d]|<|#!)', start)
 

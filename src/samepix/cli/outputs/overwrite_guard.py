@@ -109,9 +109,8 @@ def _passes(test: Callable[[Path], bool], path: Path) -> bool:
 
 def _is_in(path: Path, folder: ModelFolder) -> bool:
     """Return whether the folder holds the file, or a link to it."""
-    if folder.with_subfolders and Path(os.path.abspath(path)).is_relative_to(
-        os.path.abspath(folder.path)
-    ):
+    is_below = Path(os.path.abspath(path)).is_relative_to(os.path.abspath(folder.path))
+    if folder.with_subfolders and is_below:
         return True
     return _inode(path) in map(_inode, _files(folder))
 
