@@ -5,6 +5,8 @@ PIP := $(BIN)/pip install --quiet --disable-pip-version-check
 PYTEST := $(BIN)/pytest --quiet --numprocesses auto --dist worksteal
 # NVIDIA has no packages for macOS.
 EXTRAS := hub,ocr,onnx,video$(if $(filter Darwin,$(shell uname)),,$(shell echo ,cuda13))
+# These are repeated for each ISA, on the simulated CUDA driver, and by tools/gpu-check.
+DEVICE_TESTS := tests/devices tests/kernels -m "not run_once"
 
 MAMBA := micromamba create --yes --quiet --channel conda-forge --prefix $(CURDIR)/
 ARM := .venv/arm
@@ -16,19 +18,18 @@ demo: .venv/ready
 
 test: .venv/ready
 	$(PYTEST) -m "not peers" --ignore tests/package
-	@for form in $$($(BIN)/python tools/cpu_forms.py); do \
+	@for form in $$($(BIN)/python tools/other_isas.py); do \
 		echo "cpu again, in its $$form form"; \
-		SAMEPIX_CPU=$$form SAMEPIX_TEST_DEVICES=cpu $(PYTEST) tests/devices tests/kernels || exit 1; \
+		SAMEPIX_CPU=$$form SAMEPIX_TEST_DEVICES=cpu $(PYTEST) $(DEVICE_TESTS) || exit 1; \
 	done
 
 # The device tests on a simulated driver. NVRTC compiles each kernel, and g++ builds it for the host.
 test-cuda-kernels: .venv/ready
-	PYTHONPATH=tests/cuda SAMEPIX_TEST_DEVICES=cuda $(PYTEST) -p cuda_host -k cuda \
-		tests/devices tests/kernels tests/replay tests/executor/test_engine.py tests/executor/test_kernels.py tests/ocr
+	SAMEPIX_TEST_DEVICES=cuda $(PYTEST) -p tests.support.cuda_simulator -k cuda \
+		$(DEVICE_TESTS) tests/replay tests/executor/test_engine.py tests/executor/test_kernels.py tests/ocr
 
 test-peers: .venv/peers-ready
 	$(PYTEST) -m peers
-	$(PYTEST) tests/bench/test_bench.py tests/devices/test_cuda_arrays.py tests/released
 
 # The git URL gives the last commit, and not what has been changed since.
 test-package: .venv/ready .venv/newest-python

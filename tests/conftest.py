@@ -1,4 +1,8 @@
-"""The devices that tests run on. Absent ones are skipped, unless they were asked for by name."""
+"""Fixtures for devices, threads and limits, and the rules for the markers in pyproject.toml.
+
+A missing device is skipped, unless SAMEPIX_TEST_DEVICES names it. A missing library is skipped,
+unless the tests were selected with ``-m peers``.
+"""
 
 import os
 import re
@@ -8,10 +12,11 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import samepix as sp
+from samepix.core.limits import LIMITS
 from samepix.devices import get_device
 from samepix.replay import rows
 
-# Most tests make few calls, and the shared tapes must get their share of those.
+# Most tests make only a few calls. Share tapes from the second call on, so that they are tested.
 rows.PLANNED_SINGLY = 1
 
 # A comma-separated list of devices to test, all of which must then be present.
@@ -38,13 +43,31 @@ def pytest_configure(config):
 
 
 def pytest_ignore_collect(collection_path, config):
-    """A module that is marked `peers` cannot be imported without them, even to be deselected."""
+    """Skip importing modules marked `peers` when they are deselected: their imports may fail."""
     if "not peers" in config.option.markexpr and collection_path.match("test_*.py"):
         return bool(_MARKED_PEERS.search(collection_path.read_text("utf-8"))) or None
     return None
 
 
-def present(name):
+def _fail_on_missing_peer(report, config):
+    if config.option.markexpr == "peers" and report.skipped:
+        reason = str(report.longrepr[-1])
+        if "could not import" in reason:
+            report.outcome, report.longrepr = "failed", reason
+    return report
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report(collector):
+    return _fail_on_missing_peer((yield), collector.config)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    return _fail_on_missing_peer((yield), item.config)
+
+
+def require_device(name):
     try:
         get_device(name)
     except sp.DeviceError as error:
@@ -54,20 +77,29 @@ def present(name):
 
 @pytest.fixture(params=DEVICES, scope="session")
 def device(request):
-    return present(request.param)
+    return require_device(request.param)
 
 
 @pytest.fixture(params=[name for name in DEVICES if name != "reference"], scope="session")
 def fused_device(request):
-    return present(request.param)
+    return require_device(request.param)
 
 
 @pytest.fixture(params=[n for n in DEVICES if n not in ("reference", "cpu")], scope="session")
 def gpu(request):
-    return present(request.param)
+    return require_device(request.param)
 
 
 @pytest.fixture
 def threads():
+    """Provide `set_threads`, and restore the default afterwards."""
     yield sp.set_threads
     sp.set_threads(None)
+
+
+@pytest.fixture
+def limits():
+    """Provide `set_limits`, and restore the limits afterwards."""
+    before = dict(vars(LIMITS))
+    yield sp.set_limits
+    sp.set_limits(**before)

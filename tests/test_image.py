@@ -1,4 +1,4 @@
-"""`Image`, the arrays and planes that it describes, and the limits on inputs."""
+"""`Image`, and the arrays and planes that it describes."""
 
 import pickle
 
@@ -8,19 +8,12 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import samepix as sp
-from samepix.core.limits import LIMITS
+from tests.support.cases import run
+from tests.support.noise import noise
 
 AS_IS = sp.Pipeline()
 RGB = sp.Pipeline(sp.Convert("rgb"))
 SHRINK = sp.Pipeline(sp.Resize((5, 7), filter="bilinear", like="opencv"))
-
-
-def noise(*shape, seed=0):
-    return np.random.default_rng([seed, *shape]).integers(0, 256, shape, np.uint8)
-
-
-def run(pipe, image, device="reference"):
-    return pipe(image, device=device).numpy()[0]
 
 
 def pitched(plane, pitch):
@@ -34,13 +27,6 @@ def read_only(array):
     array = array.copy()
     array.flags.writeable = False
     return array
-
-
-@pytest.fixture
-def limits():
-    before = dict(vars(LIMITS))
-    yield sp.set_limits
-    sp.set_limits(**before)
 
 
 # Arrays
@@ -269,55 +255,6 @@ def test_a_bare_colour_array_must_say_its_order():
         RGB([sp.Image(array, "bgr"), array], device="reference")
 
 
-# Limits
-
-
-def vast(*shape):
-    return np.broadcast_to(np.uint8(0), shape)
-
-
-@pytest.mark.parametrize(
-    ("pipe", "image", "limit"),
-    [
-        (SHRINK, vast(1, 1_100_000), "side"),
-        (SHRINK, vast(200_000, 200_000), "pixels"),
-        (SHRINK, vast(2_000_000, 1, 1, 1), "batch"),
-        (AS_IS, vast(1000, 10_000, 10_000, 3), "output_bytes"),
-        (sp.Pipeline(sp.Resize(10**6, filter="bicubic", like="pillow")), noise(4, 4), "pixels"),
-    ],
-)
-def test_vast_requests_are_refused_before_allocation(pipe, image, limit, device):
-    with pytest.raises(sp.SamepixError, match=rf"set_limits\({limit}="):
-        pipe(image, device=device)
-
-
-@pytest.mark.parametrize(
-    ("limit", "needed"), [("side", 6), ("pixels", 24), ("batch", 2), ("output_bytes", 144)]
-)
-def test_each_limit_is_inclusive_and_adjustable(limit, needed, limits):
-    batch = noise(2, 4, 6, 3)
-    limits(**{limit: needed - 1})
-    with pytest.raises(sp.SamepixError, match=f"limit {limit}={needed - 1};"):
-        AS_IS(batch, device="reference")
-    limits(**{limit: needed})
-    assert_array_equal(AS_IS(batch, device="reference").numpy(), batch)
-
-
-def test_a_lower_limit_applies_to_a_pipeline_that_has_run(limits):
-    assert run(SHRINK, noise(2, 2)).shape == (5, 7)
-    limits(side=6)
-    with pytest.raises(sp.SamepixError, match="step 1, Resize: a size of 5x7"):
-        run(SHRINK, noise(2, 2))
-
-
-@pytest.mark.parametrize("side", [0, -1, 2.5, "9", 1 << 24])
-def test_a_bad_limit_changes_nothing(side, limits):
-    before = dict(vars(LIMITS))
-    with pytest.raises(sp.InputError, match="set_limits: side"):
-        limits(batch=1, side=side)
-    assert vars(LIMITS) == before
-
-
 @pytest.mark.parametrize("format", ["nv12", "i420", "yv12"])
 def test_an_image_follows_a_refilled_frame_with_gaps_between_its_rows(format, device):
     memory = np.zeros((12, 16), np.uint8)
@@ -331,8 +268,3 @@ def test_a_batch_without_rows_is_no_image():
     empty = sp.Pipeline()(np.zeros((4, 4, 3), np.uint8), regions=[])
     with pytest.raises(sp.InputError, match="has no pixels"):
         sp.Image(empty)
-
-
-def test_vast_channel_counts_are_refused():
-    with pytest.raises(sp.InputError, match="channels are past the limit"):
-        sp.Pipeline().shapes(np.broadcast_to(np.uint8(0), (2, 1, 1 << 33)))

@@ -1,6 +1,6 @@
 """Prints the host's time for the rows of `samepix bench host-time`, without a GPU.
 
-The simulated driver of tests/cuda accepts each launch and copy, and executes none of them.
+The simulated driver of the tests accepts each launch and copy, and executes none of them.
 """
 
 import argparse
@@ -10,14 +10,13 @@ import tempfile
 import time
 from pathlib import Path
 
-sys.path.insert(0, str(Path(__file__).parents[1] / "tests" / "cuda"))
-
-import cuda_host
-import other_library
+sys.path.insert(0, str(Path(__file__).parents[1]))
 
 from samepix import Image
 from samepix.bench.inputs import InputPool, noise
 from samepix.bench.studies.overhead import HOST_TIME
+from tests.support import cuda_simulator
+from tests.support.cuda_simulator import other_library
 
 WARM_UP = 3
 
@@ -51,10 +50,10 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--calls", type=int, default=50, help="timed calls for each row")
     calls = parser.parse_args().calls
-    if reason := cuda_host.missing():
+    if reason := cuda_simulator.missing():
         sys.exit(reason)
     sys.modules["torch"] = other_library.MODULES["torch"]
-    with tempfile.TemporaryDirectory() as folder, cuda_host.simulating(folder) as simulator:
+    with tempfile.TemporaryDirectory() as folder, cuda_simulator.simulating(folder) as simulator:
         simulator["skip_work"] = 1
         memory = other_library.DeviceArray(noise())
         for workload in HOST_TIME:

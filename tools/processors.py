@@ -14,13 +14,16 @@ from collections import Counter
 from pathlib import Path
 from typing import NamedTuple
 
-import numpy as np
 import PIL.Image
 import transformers
 from transformers.image_processing_utils import BaseImageProcessor
 
 import samepix as sp
 from samepix.dropin.transformers.probes import difference
+
+sys.path.insert(0, str(Path(__file__).parents[1]))
+
+from tests.support.noise import noise
 
 PAGE = Path(__file__).parents[1] / "docs" / "importers.md"
 TABLE = re.compile(
@@ -118,16 +121,11 @@ def built(kind):
     return kind(apply_ocr=False) if hasattr(kind, "apply_ocr") else kind()
 
 
-def noise(height, width, channels=3):
-    rng = np.random.default_rng((height, width))
-    return rng.integers(0, 256, (height, width, channels), np.uint8)
-
-
 def drawn_image(draw):
     size = [draw.choice((draw.randint(2, 40), draw.randint(30, 180), 32, 96)) for _ in range(2)]
     container = draw.choice(("RGB",) * 6 + ("RGBA", "L", "P", "CMYK", "HWC", "CHW"))
     if container in ("HWC", "CHW"):
-        pixels = noise(*(max(side, 5) for side in size))
+        pixels = noise(*(max(side, 5) for side in size), 3)
         return pixels if container == "HWC" else pixels.transpose(2, 0, 1)
     return PIL.Image.fromarray(noise(*size, 4)).convert(container)
 
@@ -156,11 +154,11 @@ def drawn_call(processor, draw):
 
 
 def default_calls(large):
-    tall = PIL.Image.fromarray(noise(613, 230))
+    tall = PIL.Image.fromarray(noise(613, 230, 3))
     yield tall, {"return_tensors": "np"}
     yield tall, {"do_pad": True, "image_mean": [0.2, 0.9, 0.45], "image_std": [0.3, 0.1, 0.77]}
     if large:
-        wide = PIL.Image.fromarray(noise(1080, 1920))
+        wide = PIL.Image.fromarray(noise(1080, 1920, 3))
         yield wide, {"return_tensors": "pt"}
         yield [[tall, wide], [tall]], {}
 

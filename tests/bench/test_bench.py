@@ -71,6 +71,7 @@ def smooth(shape):
     return np.dstack(waves).astype(np.uint8) if len(shape) == 3 else waves[0].astype(np.uint8)
 
 
+@pytest.mark.peers
 @pytest.mark.parametrize("size", [(360, 640), (320, 240)])
 @pytest.mark.parametrize(
     ("workload", "peer"),
@@ -94,6 +95,7 @@ def test_every_peer_does_the_same_job(workload, peer, size):
     assert np.abs(actual.astype(float) - expected).max() <= 0.02 * np.ptp(expected)
 
 
+@pytest.mark.peers
 @pytest.mark.parametrize("name", PLAIN)
 def test_samepix_has_the_exact_librarys_bytes(name):
     for module in WORKLOADS[name].needs:
@@ -102,6 +104,7 @@ def test_samepix_has_the_exact_librarys_bytes(name):
     assert (result.samepix.exact, result.batch) == (True, 1)
 
 
+@pytest.mark.peers
 @pytest.mark.parametrize("name", ON_GPUS)
 def test_a_gpu_has_the_exact_librarys_bytes(name, gpu):
     result = run_row(replace(WORKLOADS[name], peers=()), one_size(270, 482, gpu_batch=2), gpu, 0)
@@ -139,6 +142,7 @@ def without_a_gpu(peers, monkeypatch):
     return tuple(replace(peer, devices=("cpu",)) for peer in by_torch)
 
 
+@pytest.mark.peers
 @pytest.mark.parametrize("name", ON_GPUS)
 def test_the_route_for_cuda_with_the_cpu_standing_in(name, monkeypatch):
     pytest.importorskip("torchvision")
@@ -166,12 +170,14 @@ JOB_ROWS = {
 }
 
 
+@pytest.mark.peers
 @pytest.mark.parametrize("name", JOB_ROWS)
 def test_volumes_and_boxes_have_the_exact_bytes(name, fused_device):
     result = run_row(replace(WORKLOADS[name], peers=()), JOB_ROWS[name], fused_device, 0)
     assert (result.samepix.exact, result.batch) == (True, 2)
 
 
+@pytest.mark.peers
 @pytest.mark.parametrize("name", JOB_ROWS)
 def test_the_peers_for_volumes_and_boxes_do_the_same_job(name, monkeypatch):
     pytest.importorskip("torchvision")
@@ -188,6 +194,7 @@ def test_the_peers_for_volumes_and_boxes_do_the_same_job(name, monkeypatch):
     assert [peer.max_error <= 0.1 for peer in result.peers] == [True] * len(peers)
 
 
+@pytest.mark.peers
 @pytest.mark.parametrize(
     "workload", vision_language.WORKLOADS[:2], ids=lambda workload: workload.rows[0].name
 )
@@ -218,11 +225,13 @@ def test_studies_give_their_figures(row, figure):
 CROPS = [w for name, w in WORKLOADS.items() if name.startswith("W5-")]
 
 
+@pytest.mark.peers
 @pytest.mark.parametrize("workload", CROPS, ids=lambda workload: workload.name)
 def test_crops_have_the_exact_bytes(workload):
     assert run_row(replace(workload, peers=()), JOB_ROWS["W5"], "cpu", 0).samepix.exact
 
 
+@pytest.mark.peers
 @pytest.mark.parametrize(
     ("workload", "peer"),
     [pytest.param(w, peer, id=f"{w.name} {peer.name}") for w in CROPS for peer in w.peers],

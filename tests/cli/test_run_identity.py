@@ -92,6 +92,7 @@ def test_changed_external_weights_are_refused(cli, stop, place):
     assert "resuming after 2 rows" in cli(*RUN, *MODEL).err
 
 
+@pytest.mark.peers
 def test_changed_openvino_weights_are_refused(cli, stop):
     openvino = pytest.importorskip("openvino")
     write_model()

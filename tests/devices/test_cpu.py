@@ -12,7 +12,8 @@ import pytest
 import samepix as sp
 from samepix.devices import host
 from samepix.kernels.lang import jit
-from tests.support.cases import CORES, IMAGENET, noise
+from tests.support.cases import CORES, IMAGENET
+from tests.support.noise import noise
 
 
 @pytest.mark.parametrize("core", CORES)

@@ -15,7 +15,8 @@ from samepix.devices.gpu import table_cache
 from samepix.devices.wgpu import WgpuDevice, best_adapter
 from samepix.image import make_image, planes_of
 from samepix.kernels.lang.dialects import DIALECTS
-from tests.support.cases import CORES, assert_matches_reference, noise, restrided, yuv_planes
+from tests.support.cases import CORES, assert_matches_reference, random_boxes, restrided, yuv_planes
+from tests.support.noise import noise
 
 
 @pytest.fixture
@@ -155,12 +156,6 @@ def test_what_cannot_be_split_is_refused(gpu, monkeypatch):
     monkeypatch.setattr(device, "loop_limit", 100)
     with pytest.raises(sp.DeviceError, match="longer loops"):
         sp.Pipeline(sp.Resize(1, **CORES["fixed"]))(noise(1, 900, 1), device=gpu)
-
-
-def random_boxes(count, height, width, seed=0):
-    rng = np.random.default_rng(seed)
-    corners = np.sort(rng.integers(0, [width, height], (count, 2, 2)), axis=1)
-    return corners.reshape(count, 4) + np.array([0, 0, 1, 1])
 
 
 @pytest.fixture

@@ -6,7 +6,8 @@ import pytest
 import samepix as sp
 from samepix.core.geometry import ROTATIONS
 from samepix.image import make_image, planes_of
-from tests.support.cases import CORES, IMAGENET, RESIZES, noise, random_boxes, resize_id, yuv_planes
+from tests.support.cases import CORES, IMAGENET, RESIZES, random_boxes, resize_id, yuv_planes
+from tests.support.noise import noise
 
 
 def nv12(height, width):

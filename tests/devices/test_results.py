@@ -9,7 +9,8 @@ import pytest
 
 import samepix as sp
 from samepix.runtime.pool import Pool
-from tests.support.cases import CORES, IMAGENET, noise, values
+from tests.support.cases import CORES, IMAGENET, values
+from tests.support.noise import noise
 
 SMALL = sp.Pipeline(sp.Resize((5, 7), **CORES["linear"]), sp.Layout("CHW"))
 

@@ -1,6 +1,5 @@
 """examples/align.py, with the real models, on slanted text that we drew."""
 
-import importlib.util
 import json
 import runpy
 import sys
@@ -32,8 +31,8 @@ def draw(path, size, lines):
 
 @pytest.mark.parametrize("names", [list(PAGES), ["blank.png"]])
 def test_slanted_lines_are_read_where_they_are(tmp_path, monkeypatch, capsys, names):
-    if not all(map(importlib.util.find_spec, ["onnxruntime", "rapidocr", "scipy"])):
-        pytest.skip("needs onnxruntime, rapidocr and scipy")
+    for module in ["onnxruntime", "rapidocr", "scipy"]:
+        pytest.importorskip(module)
     monkeypatch.chdir(tmp_path)
     for name in names:
         draw(name, *PAGES[name])

@@ -1,6 +1,5 @@
 """examples/detect.py, with the real detector, on pages whose text we drew."""
 
-import importlib.util
 import json
 import runpy
 import sys
@@ -27,8 +26,8 @@ def page(path, size, places, letters):
 
 @pytest.mark.parametrize("engine", ["onnxruntime", "openvino"])
 def test_the_boxes_are_where_the_text_is(tmp_path, monkeypatch, capsys, engine):
-    if not all(map(importlib.util.find_spec, [engine, "rapidocr", "scipy"])):
-        pytest.skip(f"needs {engine}, rapidocr and scipy")
+    for module in [engine, "rapidocr", "scipy"]:
+        pytest.importorskip(module)
     paths = [str(tmp_path / name) for name in ("wide.png", "small.png", "blank.png")]
     letters = [80, 24, 24]
     drawn = [

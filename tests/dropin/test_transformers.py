@@ -15,7 +15,7 @@ import transformers
 import samepix as sp
 from samepix.devices import host
 from samepix.importers.transformers.classes import PROCESSORS
-from tests.support.contracts import noise
+from tests.support.noise import noise
 from tests.support.vlms import SURVEY, each_backend, each_model, original
 
 pytestmark = pytest.mark.peers

@@ -11,8 +11,9 @@ from onnx import numpy_helper, parser
 import samepix as sp
 from samepix.cli import execute
 from samepix.export import files
-from tests.support.cases import IMAGENET, noise
+from tests.support.cases import IMAGENET
 from tests.support.exporting import assert_same_bits, dims, reference, session
+from tests.support.noise import noise
 
 RESIZE = sp.Resize(shorter=20, filter="bicubic", like="pillow")
 PIPE = sp.Pipeline(sp.Convert("bgr"), RESIZE, sp.CenterCrop(20), IMAGENET, sp.Layout("CHW"))

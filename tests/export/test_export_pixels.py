@@ -19,7 +19,6 @@ from tests.support.cases import (
     RESIZES,
     TENSOR_GRAYS,
     WIDE_TYPES,
-    noise,
     random_size,
     resize_id,
 )
@@ -30,6 +29,7 @@ from tests.support.exporting import (
     reference,
     session,
 )
+from tests.support.noise import noise
 
 NEAREST = {"filter": "nearest", "like": "opencv"}
 # For 12x18: unchanged axes, whole factors, either pass first, enlarging and one-pixel sides.

@@ -16,13 +16,13 @@ from torchvision.io import ImageReadMode, decode_image
 
 import samepix as sp
 from samepix.ops.read_as import ReadAs
+from tests.support.cases import run
 from tests.support.encoding import (
-    XMP_TURNED,
+    XMP_ROTATED,
     chunk,
     encode,
     exif,
     netpbm,
-    noise,
     opened,
     packed_tiff,
     photo,
@@ -31,11 +31,12 @@ from tests.support.encoding import (
     segment,
     tiff,
 )
+from tests.support.noise import noise
 
 pytestmark = [pytest.mark.peers, pytest.mark.filterwarnings("ignore")]
 SIZE = 34, 45
 FORMATS = ("JPEG", "PNG", "TIFF", "WEBP", "BMP", "GIF", "PPM", "AVIF", "JPEG2000", "TGA")
-XMP_SEGMENT = segment(0xE1, b"http://ns.adobe.com/xap/1.0/\0" + XMP_TURNED)
+XMP_SEGMENT = segment(0xE1, b"http://ns.adobe.com/xap/1.0/\0" + XMP_ROTATED)
 
 
 def deep(*channels, top=1 << 16):
@@ -73,10 +74,10 @@ def in_every_orientation():
         for tag in range(1, 9):
             yield f"{format} exif-{tag}", encode(gray, format, exif=exif(tag), lossless=True)
     for format in ("JPEG", "WEBP", "AVIF"):
-        yield f"{format} xmp", encode(gray, format, xmp=XMP_TURNED)
+        yield f"{format} xmp", encode(gray, format, xmp=XMP_ROTATED)
         for tag in (1, 3):
-            yield f"{format} xmp+exif-{tag}", encode(gray, format, xmp=XMP_TURNED, exif=exif(tag))
-    yield "TIFF xmp", encode(gray, "TIFF", tiffinfo={700: XMP_TURNED})
+            yield f"{format} xmp+exif-{tag}", encode(gray, format, xmp=XMP_ROTATED, exif=exif(tag))
+    yield "TIFF xmp", encode(gray, "TIFF", tiffinfo={700: XMP_ROTATED})
     turned = encode(gray, "JPEG", exif=exif(8))
     yield "JPEG exif-after-xmp", turned[:2] + XMP_SEGMENT + turned[2:]
     long_tag = b"Exif\0\0MM\0*" + struct.pack(">IHHHIII", 8, 1, 274, 4, 1, 6, 0)
@@ -96,7 +97,7 @@ def in_every_orientation():
         "eXIf": chunk(b"eXIf", exif(6).tobytes()[6:]),
         "tEXt": chunk(b"tEXt", b"Raw profile type exif\0" + raw_profile(6)),
         "zTXt": chunk(b"zTXt", b"Raw profile type exif\0\0" + zlib.compress(raw_profile(6))),
-        "xmp": chunk(b"iTXt", b"XML:com.adobe.xmp\0\0\0\0\0" + XMP_TURNED),
+        "xmp": chunk(b"iTXt", b"XML:com.adobe.xmp\0\0\0\0\0" + XMP_ROTATED),
     }
     for name, metadata in chunks.items():
         for place in ("before", "after"):
@@ -148,7 +149,7 @@ def of_other_kinds():
     yield "TIFF PA", encode(rgba.convert("PA"), "TIFF")
     yield (
         "TIFF palette-8",
-        tiff(noise(*SIZE), photometric="palette", colormap=noise(3, 256, dtype=np.uint16)),
+        tiff(noise(*SIZE), photometric="palette", colormap=noise(3, 256, top=256, dtype=np.uint16)),
     )
     yield "TIFF CMYK-16", tiff(deep(4), photometric="separated")
     yield "TIFF extra-band", tiff(noise(*SIZE, 4), extrasamples=[0])
@@ -170,10 +171,10 @@ def of_other_kinds():
     yield "TIFF packed-12", packed_tiff(deep(top=4096), 12)
     yield "TIFF stated-12", tiff(deep(top=4096), {281: 4095})
     yield "TIFF stated-RGB-12", tiff(deep(3, top=4096), {281: 4095})
-    yield "TIFF signed", tiff(noise(*SIZE, dtype=np.int16))
+    yield "TIFF signed", tiff(noise(*SIZE, top=256, dtype=np.int16))
     yield (
         "TIFF signed-big-endian",
-        tiff(noise(*SIZE, dtype=np.int16), byteorder=">", compression="zlib"),
+        tiff(noise(*SIZE, top=256, dtype=np.int16), byteorder=">", compression="zlib"),
     )
     for maxval in (100, 1000, 4095, 65535):
         yield f"PPM gray-{maxval}", netpbm(deep(top=maxval + 1), maxval)
@@ -228,10 +229,6 @@ DECODERS = {
 
 def pipeline(tool, **options):
     return sp.Pipeline(ReadAs(tool), sp.Convert("gray" if "gray" in tool else "rgb"), **options)
-
-
-def run(pipe, image):
-    return pipe(image, device="reference").numpy()[0]
 
 
 def outcome(tool, data, orient=True):

@@ -26,7 +26,7 @@ import samepix as sp
 from samepix.ops.read_as import PILLOW_MODES
 from tests.importers.test_mmcv import mmcv_result
 from tests.support import mmdeploy_files, paddle_recipes
-from tests.support.imports import model_folder
+from tests.support.importers import model_folder
 from tests.support.recipes import letterbox
 
 pytestmark = pytest.mark.peers
@@ -121,7 +121,7 @@ def outcome(pipe, tool, ours, theirs):
     return "equal" if is_equal else "differs"
 
 
-def hold(pipe, tool, inputs, equal, tmp_path):
+def assert_matches_tool(pipe, tool, inputs, equal, tmp_path):
     """The rules must also survive ``ops``, saving and pickling."""
     pipe.save(tmp_path / "saved.json")
     assert pipe == sp.Pipeline(*pipe.ops) == sp.load(tmp_path / "saved.json")
@@ -234,7 +234,9 @@ def test_torchvision(name, inputs, tmp_path):
     takes_arrays = isinstance(steps[0], v2.ToImage) or not isinstance(steps[0], v2.Transform)
     if name in ("one-mean", "four-means", "v2-four-means", "tensors"):  # files keep their channels
         inputs = {n: x for n, x in inputs.items() if not n.startswith(("path", "b")) or n in equal}
-    hold(sp.load(transform), calling(transform, takes_arrays), inputs, equal, tmp_path)
+    assert_matches_tool(
+        sp.load(transform), calling(transform, takes_arrays), inputs, equal, tmp_path
+    )
 
 
 @pytest.mark.parametrize("channels", [1, 3])
@@ -244,9 +246,11 @@ def test_timm(channels, inputs, tmp_path):
     transform = timm.data.create_transform(**timm.data.resolve_data_config(pretrained_cfg=data))
     tool = calling(transform, files="RGB" if channels == 3 else "L")
     equal = (*FILES, *(PHOTO if channels == 3 else ["pillow L"]))
-    hold(sp.load(folder), tool, inputs, equal, tmp_path)
+    assert_matches_tool(sp.load(folder), tool, inputs, equal, tmp_path)
     if channels == 3:
-        hold(sp.load(transform), tool, inputs, (*equal, "tensor 3HW float32"), tmp_path)
+        assert_matches_tool(
+            sp.load(transform), tool, inputs, (*equal, "tensor 3HW float32"), tmp_path
+        )
 
 
 @pytest.mark.parametrize("mode", ["shortest", "longest", "squash"])
@@ -257,7 +261,7 @@ def test_open_clip(mode, inputs, tmp_path):
     equal = [*FILES, *PHOTO, "pillow L*d", "pillow LA", "pillow RGBA", "tensor 3HW uint8"]
     equal += [] if mode == "longest" else ["pillow 1", "pillow P", "pillow P with alpha"]
     pipe = sp.load(model_folder(tmp_path, open_clip_config=config))
-    hold(pipe, calling(transform), inputs, equal, tmp_path)
+    assert_matches_tool(pipe, calling(transform), inputs, equal, tmp_path)
 
 
 SQUARE = {"height": 20, "width": 20}
@@ -292,7 +296,7 @@ def test_transformers(name, backend, inputs, tmp_path):
         return processor(given, return_tensors="pt")["pixel_values"][0]
 
     pipe = sp.load(folder, like="pillow" if backend == "pil" else None)
-    hold(pipe, tool, inputs, (*UNSIGNED, *PHOTO, *BARE, *equal), tmp_path)
+    assert_matches_tool(pipe, tool, inputs, (*UNSIGNED, *PHOTO, *BARE, *equal), tmp_path)
     fast = sp.accelerate(processor)
     found = {
         name: outcome(lambda x: fast(x, return_tensors="pt")["pixel_values"], tool, given, given)
@@ -318,14 +322,16 @@ def test_mmdeploy(color_type, inputs, tmp_path):
     pipe = sp.load(mmdeploy_files.model_folder(tmp_path, *steps, step("ImageToTensor")))
     files = {name: given for name, given in inputs.items() if isinstance(given[1], str)}
     equal = FILES if color_type == "color" else ("* JPEG [LRt]*", "* PNG [1LI]*")
-    hold(pipe, lambda path: mmcv_result(steps, path), files, equal, tmp_path)
+    assert_matches_tool(pipe, lambda path: mmcv_result(steps, path), files, equal, tmp_path)
 
 
 def test_paddleocr(inputs, tmp_path):
     config, recipe = paddle_recipes.CASES["rec"]
     (tmp_path / "inference.yml").write_text(yaml.safe_dump(config))
     equal = (*FILES, "array HW3 uint8")
-    hold(sp.load(tmp_path), lambda given: recipe(bgr_of(given)), inputs, equal, tmp_path)
+    assert_matches_tool(
+        sp.load(tmp_path), lambda given: recipe(bgr_of(given)), inputs, equal, tmp_path
+    )
 
 
 @pytest.mark.parametrize("channels", [1, 3])
@@ -346,7 +352,7 @@ def test_ultralytics(channels, inputs, tmp_path):
     metadata = {"task": "detect", "head": "Detect", "imgsz": [32, 32], "channels": channels}
     (tmp_path / "metadata.yaml").write_text(yaml.safe_dump(metadata))
     equal = (*RAW, "array HW3 uint8", *(FILES if channels == 3 else ["* JPEG RGB"]))
-    hold(sp.load(tmp_path), tool, inputs, equal, tmp_path)
+    assert_matches_tool(sp.load(tmp_path), tool, inputs, equal, tmp_path)
 
 
 def test_labels_are_not_taken_for_an_image():

@@ -12,7 +12,7 @@ from tests.support.pictures import assert_gives, pictures
 
 pytestmark = pytest.mark.peers
 
-mmcv = pytest.importorskip("mmcv", reason="install the group peers-without-dependencies")
+mmcv = pytest.importorskip("mmcv")
 
 FIT = step("Resize", size=[133, 80], keep_ratio=True)
 SQUARE = step("Resize", size=[64, 64], keep_ratio=True)

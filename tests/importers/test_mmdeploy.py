@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 
 import samepix as sp
-from tests.support.contracts import noise
 from tests.support.libraries import OPENCV
 from tests.support.mmdeploy_files import LOAD, NORMALIZE, model_folder, pipeline_json, step
+from tests.support.noise import noise
 from tests.support.pictures import ENCODINGS, assert_gives, photos, pictures
 from tests.support.recipes import mmcv_normalize
 

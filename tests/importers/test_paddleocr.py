@@ -4,7 +4,8 @@ import yaml
 
 import samepix as sp
 from tests.support import paddle_recipes as recipes
-from tests.support.contracts import noise, source_sizes
+from tests.support.contracts import source_sizes
+from tests.support.noise import noise
 from tests.support.pictures import ENCODINGS, ODD_SIZES, assert_gives, photos, pictures
 
 DETECTOR = recipes.CASES["det"][0]

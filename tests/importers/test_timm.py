@@ -12,7 +12,7 @@ from timm.data.transforms import ResizeKeepRatio
 
 import samepix as sp
 from tests.support.contracts import shape_after, source_sizes
-from tests.support.imports import ODD_SHAPES, PHOTOS, assert_same_bytes, model_folder
+from tests.support.importers import ODD_SHAPES, PHOTOS, assert_same_bytes, model_folder
 from tests.support.libraries import PILLOW
 
 pytestmark = pytest.mark.peers
@@ -21,16 +21,18 @@ IMAGES = [*PHOTOS, *ODD_SHAPES]
 EXAMPLE = Path(__file__).parents[2] / "examples" / "classify.py"
 
 
-def hold(folder, transform, images=IMAGES):
+def assert_matches_transform(folder, transform, images=IMAGES):
     pipe = sp.load(folder, like=PILLOW)
     for image in images:
         assert_same_bytes(pipe(image), transform(image)[None])
 
 
-def hold_timm(folder, config, images=IMAGES):
+def assert_matches_timm(folder, config, images=IMAGES):
     folder = model_folder(folder, config=config)
     model = timm.create_model(f"local-dir:{folder}", pretrained=False)
-    hold(folder, timm.data.create_transform(**timm.data.resolve_model_data_config(model)), images)
+    assert_matches_transform(
+        folder, timm.data.create_transform(**timm.data.resolve_model_data_config(model)), images
+    )
 
 
 def resnet(**data):
@@ -41,13 +43,13 @@ def resnet(**data):
 @pytest.mark.parametrize("size", [(48, 48), (37, 58), (61, 32)])
 @pytest.mark.parametrize("share", [0.875, 1.0, 1.15])
 def test_timm_crop_modes(mode, size, share, tmp_path):
-    hold_timm(tmp_path, resnet(input_size=[3, *size], crop_mode=mode, crop_pct=share))
+    assert_matches_timm(tmp_path, resnet(input_size=[3, *size], crop_mode=mode, crop_pct=share))
 
 
 @pytest.mark.parametrize("name", ["nearest", "bilinear", "bicubic", "box", "hamming", "lanczos"])
 def test_timm_filters(name, tmp_path):
     constants = {"mean": [0.5, 0.4, 0.3], "std": [0.2, 0.3, 1]}
-    hold_timm(tmp_path, resnet(input_size=[3, 40, 40], interpolation=name, **constants))
+    assert_matches_timm(tmp_path, resnet(input_size=[3, 40, 40], interpolation=name, **constants))
 
 
 @pytest.mark.parametrize(
@@ -68,13 +70,13 @@ def test_timm_filters(name, tmp_path):
     ids=str,
 )
 def test_timm_defaults_and_layouts(config, tmp_path):
-    hold_timm(tmp_path, config)
+    assert_matches_timm(tmp_path, config)
 
 
 def test_timm_with_one_channel(tmp_path):
     config = resnet(input_size=[1, 40, 40], mean=[0.45], std=[0.22], crop_mode="border")
     config["model_args"] = {"in_chans": 1}
-    hold_timm(tmp_path, config, [image.convert("L") for image in IMAGES])
+    assert_matches_timm(tmp_path, config, [image.convert("L") for image in IMAGES])
     pipe = sp.load(tmp_path)
     assert_same_bytes(pipe(np.asarray(PHOTOS[0])), pipe(PHOTOS[0].convert("L")).numpy())
     with pytest.raises(sp.PipelineError, match=r"convert\('L'\)"):
@@ -101,7 +103,7 @@ def test_timm_size_rule_on_many_sizes():
             assert shape_after(op, size) == tuple(expected)
 
 
-def hold_open_clip(folder, size, data):
+def assert_matches_open_clip(folder, size, data):
     tower = {"layers": 1, "width": 64}
     model = {
         "embed_dim": 8,
@@ -110,14 +112,14 @@ def hold_open_clip(folder, size, data):
     }
     folder = model_folder(folder, open_clip_config={"model_cfg": model, "preprocess_cfg": data})
     _, _, transform = open_clip.create_model_and_transforms(f"local-dir:{folder}")
-    hold(folder, transform)
+    assert_matches_transform(folder, transform)
 
 
 @pytest.mark.parametrize("mode", ["shortest", "longest", "squash"])
 @pytest.mark.parametrize("size", [48, [37, 58]], ids=str)
 @pytest.mark.parametrize("name", ["bicubic", "bilinear", "random"])
 def test_open_clip_resize_modes(mode, size, name, tmp_path):
-    hold_open_clip(tmp_path, size, {"resize_mode": mode, "interpolation": name})
+    assert_matches_open_clip(tmp_path, size, {"resize_mode": mode, "interpolation": name})
 
 
 @pytest.mark.parametrize(
@@ -130,7 +132,7 @@ def test_open_clip_resize_modes(mode, size, name, tmp_path):
     ids=str,
 )
 def test_open_clip_defaults_and_settings(size, data, tmp_path):
-    hold_open_clip(tmp_path, size, data)
+    assert_matches_open_clip(tmp_path, size, data)
 
 
 def test_the_example_has_timms_logits(capsys):

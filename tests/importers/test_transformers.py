@@ -13,8 +13,8 @@ from transformers.models.dpt.image_processing_dpt import get_resize_output_image
 
 import samepix as sp
 from samepix.importers.transformers.classes import MODEL_TYPES, PROCESSORS
-from tests.support.contracts import noise, shape_after, source_sizes
-from tests.support.imports import (
+from tests.support.contracts import shape_after, source_sizes
+from tests.support.importers import (
     ODD_SHAPES,
     PHOTOS,
     assert_same_bytes,
@@ -22,6 +22,7 @@ from tests.support.imports import (
     model_folder,
 )
 from tests.support.libraries import PILLOW
+from tests.support.noise import noise
 from tests.support.tensors import TORCHVISION
 from tests.support.vlms import SURVEY
 
@@ -41,15 +42,15 @@ def both(folder, backend):
     return sp.load(folder, like=LIKES[backend]), theirs
 
 
-def hold(folder, backend, images):
+def assert_matches_processor(folder, backend, images):
     pipe, processor = both(folder, backend)
     for image in images:
         assert_same_bytes(pipe(image), processor(image, return_tensors="pt")["pixel_values"])
 
 
-def hold_config(folder, backend, prefix, settings, images):
+def assert_config_matches(folder, backend, prefix, settings, images):
     config = {"image_processor_type": f"{prefix}ImageProcessor", **settings}
-    hold(model_folder(folder, preprocessor_config=config), backend, images)
+    assert_matches_processor(model_folder(folder, preprocessor_config=config), backend, images)
 
 
 @pytest.mark.parametrize(
@@ -126,7 +127,7 @@ def test_classes_with_every_shared_step_switched_on(prefix, backend, tmp_path):
         "pad_size": square(50),
         **({"size_divisor": 7} if prefix == "DPT" else {}),
     }
-    hold_config(tmp_path, backend, prefix, settings, ODD_SHAPES[:3])
+    assert_config_matches(tmp_path, backend, prefix, settings, ODD_SHAPES[:3])
 
 
 SETTINGS = [
@@ -173,12 +174,12 @@ SETTINGS = [
 @on_both_backends
 @pytest.mark.parametrize(("prefix", "settings"), SETTINGS, ids=str)
 def test_settings_and_old_spellings(prefix, settings, backend, tmp_path):
-    hold_config(tmp_path, backend, prefix, settings, [PHOTOS[0], *ODD_SHAPES])
+    assert_config_matches(tmp_path, backend, prefix, settings, [PHOTOS[0], *ODD_SHAPES])
 
 
 @pytest.mark.parametrize("number", [4, 5])
 def test_filters_that_only_pillow_has(number, tmp_path):
-    hold_config(tmp_path, "pil", "ViT", {"size": 40, "resample": number}, ODD_SHAPES)
+    assert_config_matches(tmp_path, "pil", "ViT", {"size": 40, "resample": number}, ODD_SHAPES)
     with pytest.raises(sp.PipelineError, match="torchvision has no filter"):
         sp.load(tmp_path)
 
@@ -190,13 +191,13 @@ def test_gray_palette_and_alpha_images(backend, tmp_path):
     with PIL.Image.open(tmp_path / "clear.png") as file:
         palettes = [file.copy(), rgba.convert("RGB").convert("P")]
     images = [rgba, *palettes, *[rgba.convert(mode) for mode in ("L", "LA", "CMYK", "1")]]
-    hold_config(tmp_path, backend, "CLIP", {"size": 32, "crop_size": 32}, images)
+    assert_config_matches(tmp_path, backend, "CLIP", {"size": 32, "crop_size": 32}, images)
 
 
 @on_both_backends
 def test_a_model_for_gray_images(backend, tmp_path):
     settings = {"size": 32, "image_mean": [0.13], "image_std": [0.31]}
-    hold_config(tmp_path, backend, "ViT", settings, [PHOTOS[0].convert("L")])
+    assert_config_matches(tmp_path, backend, "ViT", settings, [PHOTOS[0].convert("L")])
 
 
 @on_both_backends
@@ -204,7 +205,7 @@ def test_files_are_turned_upright_as_transformers_turns_them(backend, tmp_path):
     exif = PIL.Image.Exif()
     exif[0x0112] = 6
     ODD_SHAPES[1].save(tmp_path / "turned.png", exif=exif)
-    hold_config(tmp_path, backend, "CLIP", {"size": 32}, [str(tmp_path / "turned.png")])
+    assert_config_matches(tmp_path, backend, "CLIP", {"size": 32}, [str(tmp_path / "turned.png")])
 
 
 @on_both_backends
@@ -245,7 +246,7 @@ def test_detr_without_padding_by_its_old_name(tmp_path):
     ids=str,
 )
 def test_the_class_is_found_as_transformers_finds_it(files, backend, tmp_path):
-    hold(model_folder(tmp_path, **files), backend, ODD_SHAPES[:2])
+    assert_matches_processor(model_folder(tmp_path, **files), backend, ODD_SHAPES[:2])
 
 
 def test_model_types_have_their_classes():

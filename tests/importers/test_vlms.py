@@ -7,9 +7,10 @@ import torch
 import transformers
 
 import samepix as sp
-from tests.support.contracts import noise, source_sizes
-from tests.support.imports import assert_same_bytes, assert_same_rows
+from tests.support.contracts import source_sizes
+from tests.support.importers import assert_same_bytes, assert_same_rows
 from tests.support.libraries import PILLOW
+from tests.support.noise import noise
 from tests.support.tensors import TORCHVISION
 from tests.support.vlms import AREAS, each_backend, each_model, original
 

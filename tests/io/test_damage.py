@@ -16,17 +16,8 @@ import tifffile
 from numpy.testing import assert_array_equal
 
 import samepix as sp
-from tests.support.encoding import (
-    chunk,
-    encode,
-    noise,
-    opened,
-    photo,
-    png,
-    png_header,
-    segment,
-    tiff,
-)
+from tests.support.encoding import chunk, encode, opened, photo, png, png_header, segment, tiff
+from tests.support.noise import noise
 
 END = b"\xff\xd9"
 PIXELS = noise(7, 13, 3)
@@ -226,7 +217,7 @@ def with_thumbnail(**options):
     file = io.BytesIO()
     with tifffile.TiffWriter(file) as writer:
         writer.write(PIXELS, subfiletype=1, **options)
-        writer.write(noise(70, 130, dtype=np.uint16))
+        writer.write(noise(70, 130, top=256, dtype=np.uint16))
     return file.getvalue()
 
 
@@ -244,7 +235,7 @@ KINDS = [
     ("1 band(s) of int8", tiff(PIXELS[..., 0].astype(np.int8))),
     ("5 band(s) of uint8", tiff(noise(7, 13, 5), photometric="minisblack", planarconfig="contig")),
     ("5 band(s) of uint8", tiff(noise(7, 13, 5), compression="zlib", **BANDS)),
-    ("13 band(s) of uint16", tiff(noise(7, 9, 13, dtype=np.uint16), **BANDS)),
+    ("13 band(s) of uint16", tiff(noise(7, 9, 13, top=256, dtype=np.uint16), **BANDS)),
     ("camera raw", tiff(PIXELS, {50706: 1})),
     ("camera raw", with_thumbnail(subifds=1)),
     ("camera raw", canon_raw()),

@@ -8,7 +8,8 @@ from numpy.testing import assert_array_equal
 
 import samepix as sp
 from samepix.ops.read_as import ReadAs
-from tests.support.encoding import chunk, encode, netpbm, noise, opened, packed_tiff, png, tiff
+from tests.support.encoding import chunk, encode, netpbm, opened, packed_tiff, png, tiff
+from tests.support.noise import noise
 
 MAX_SAMPLE_VALUE = 281
 LAYOUTS = [{"byteorder": order, "compression": zip} for order in "<>" for zip in (None, "zlib")]
@@ -180,7 +181,7 @@ def test_unsigned_32_bit_tiff():
 
 
 def test_a_tiff_palette_of_8_bit_entries_is_not_black():
-    palette, indices = noise(3, 256, dtype=np.uint16), noise(6, 9)
+    palette, indices = noise(3, 256, top=256, dtype=np.uint16), noise(6, 9)
     data = tiff(indices, photometric="palette", colormap=palette)
     assert_array_equal(stored(data), palette.T[indices])
 

@@ -21,12 +21,12 @@ from samepix.io import decoding
 from samepix.io.files import file_source
 from samepix.io.pillow_images import pillow_source
 from samepix.io.source import ReadOptions
+from tests.support.cases import run
 from tests.support.encoding import (
     ORIENTATION,
     chunk,
     encode,
     exif,
-    noise,
     photo,
     png,
     png_header,
@@ -34,14 +34,11 @@ from tests.support.encoding import (
     segment,
     upright,
 )
+from tests.support.noise import noise
 
 AS_IS = sp.Pipeline()
 RGB = sp.Pipeline(sp.Convert("rgb"))
 STORED = sp.Pipeline(sp.Convert("rgb"), orient=False)
-
-
-def run(pipe, image):
-    return pipe(image, device="reference").numpy()[0]
 
 
 def by_opencv(data):
@@ -58,13 +55,6 @@ def decodes(monkeypatch):
     seen, decode = [], decoding.decode
     monkeypatch.setattr(decoding, "decode", lambda *given: (seen.append(given), decode(*given))[1])
     return seen
-
-
-@pytest.fixture
-def threads():
-    sp.set_threads(4)
-    yield
-    sp.set_threads(None)
 
 
 # Formats and modes
@@ -406,6 +396,7 @@ def test_waiting_files_are_not_held_open(tmp_path):
 
 
 def test_files_decode_at_the_same_time(threads, monkeypatch):
+    threads(4)
     both, decode = threading.Barrier(2, timeout=20), decoding.decode
     monkeypatch.setattr(decoding, "decode", lambda *given: (both.wait(), decode(*given))[1])
     files = [encode(PIL.Image.new("L", (3, 3), value), "PNG") for value in (7, 9)]
@@ -413,6 +404,7 @@ def test_files_decode_at_the_same_time(threads, monkeypatch):
 
 
 def test_one_unloaded_pillow_image_many_times_in_a_batch(threads):
+    threads(4)
     data = encode(photo(300, 400).convert("P"), "PNG")
     for _ in range(10):
         batch = RGB([PIL.Image.open(io.BytesIO(data))] * 8, device="reference")

@@ -12,7 +12,8 @@ from numpy.testing import assert_array_equal
 
 import samepix as sp
 from samepix.core.limits import LIMITS
-from tests.support.encoding import encode, exif, heic, jxl, noise, opened, photo, upright
+from tests.support.encoding import encode, exif, heic, jxl, opened, photo, upright
+from tests.support.noise import noise
 
 PIXELS = np.asarray(photo(64, 96))
 ORIENTATIONS = pytest.mark.parametrize("orientation", range(1, 9))
@@ -22,14 +23,14 @@ def pixels_of(data, *ops, **options):
     return sp.Pipeline(*ops, **options)(data, device="reference").numpy()[0]
 
 
-def assert_turned_once(data, stored, orientation):
+def assert_rotated_once(data, stored, orientation):
     assert_array_equal(pixels_of(data), upright(stored, orientation))
     assert_array_equal(pixels_of(data, orient=False), stored)
 
 
 @ORIENTATIONS
 def test_heic_is_turned_once(orientation):
-    assert_turned_once(heic(photo(64, 96), orientation), PIXELS, orientation)
+    assert_rotated_once(heic(photo(64, 96), orientation), PIXELS, orientation)
 
 
 @pytest.mark.parametrize(("mode", "channels"), [("I;16", 1), ("RGB;16", 3), ("RGBA;16", 4)])
@@ -44,7 +45,7 @@ def test_ten_bit_heic(mode, channels):
 def test_avif_is_turned_by_its_container(orientation):
     data = encode(photo(), "AVIF", exif=exif(orientation))
     assert (b"irot" in data or b"imir" in data) == (orientation != 1)
-    assert_turned_once(data, np.asarray(opened(data)), orientation)
+    assert_rotated_once(data, np.asarray(opened(data)), orientation)
 
 
 def recompressed(jpeg):
@@ -58,9 +59,9 @@ def recompressed(jpeg):
 
 @ORIENTATIONS
 def test_jpeg_xl_is_turned_once(orientation):
-    assert_turned_once(jxl(photo(64, 96), exif=exif(orientation).tobytes()), PIXELS, orientation)
+    assert_rotated_once(jxl(photo(64, 96), exif=exif(orientation).tobytes()), PIXELS, orientation)
     jpeg = encode(photo(), "JPEG", exif=exif(orientation))
-    assert_turned_once(recompressed(jpeg), np.asarray(opened(jpeg)), orientation)
+    assert_rotated_once(recompressed(jpeg), np.asarray(opened(jpeg)), orientation)
     # Without the box from which the JPEG is rebuilt, libjxl decodes and turns the pixels itself.
     native = recompressed(jpeg).replace(b"jbrd", b"skip")
     stored = np.asarray(opened(recompressed(encode(photo(), "JPEG")).replace(b"jbrd", b"skip")))

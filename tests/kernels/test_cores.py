@@ -16,12 +16,12 @@ from tests.support.cases import (
     STRIDES,
     WIDE_TYPES,
     assert_matches_reference,
-    noise,
     resize_id,
     restrided,
     values,
     yuv_planes,
 )
+from tests.support.noise import noise
 
 # Vectors have 4, 8 or 16 lanes, and GPU tiles are 32 wide and 32 or 64 high.
 EDGES = [1, 2, 3, 4, 5, 7, 8, 9, 15, 16, 17, 31, 32, 33, 63, 64, 65, 129]

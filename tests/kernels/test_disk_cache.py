@@ -13,9 +13,12 @@ from samepix.kernels.cpu.context import KernelKey
 from samepix.kernels.lang import disk_cache, jit
 from samepix.kernels.lang.isa import ISAS
 from samepix.kernels.lang.llvm import Module
-from tests.support.cases import CORES, assert_matches_reference, noise, random_case
+from tests.support.cases import CORES, assert_matches_reference, random_case
+from tests.support.noise import noise
 from tests.support.processes import finish, run_alone, start
-from tests.support.scale import scaled
+from tests.support.soak import scaled
+
+pytestmark = pytest.mark.run_once
 
 posix = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX permissions")
 

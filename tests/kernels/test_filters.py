@@ -8,14 +8,8 @@ import pytest
 import samepix as sp
 from samepix.bench.machine import is_software
 from samepix.devices import get_device
-from tests.support.cases import (
-    IMAGENET,
-    STRIDES,
-    assert_matches_reference,
-    noise,
-    restrided,
-    yuv_planes,
-)
+from tests.support.cases import IMAGENET, STRIDES, assert_matches_reference, restrided, yuv_planes
+from tests.support.noise import noise
 
 SPATIAL = {"W": [(1,), (2,), (7,), (333,)], "HW": [(1, 1), (2, 70), (37, 3), (67, 41)]}
 SPATIAL["DHW"] = [(1, 1, 1), (2, 35, 3), (19, 2, 34), (5, 51, 9)]

@@ -5,7 +5,8 @@ import pytest
 
 import samepix as sp
 from samepix.core.device_traits import traits_of
-from tests.support.cases import RESIZES, assert_matches_reference, noise, resize_id
+from tests.support.cases import RESIZES, assert_matches_reference, resize_id
+from tests.support.noise import noise
 
 pytestmark = pytest.mark.parametrize(
     "settings",

@@ -20,19 +20,21 @@ from tests.support.cases import (
     CORES,
     IMAGENET,
     WIDE_TYPES,
-    noise,
     random_calls,
     random_case,
     restrided,
     values,
     yuv_planes,
 )
-from tests.support.scale import SOAK, scaled
+from tests.support.noise import noise
+from tests.support.soak import SOAK, scaled
+
+pytestmark = pytest.mark.run_once
 
 if sys.platform == "win32":
     pytest.skip("needs mprotect", allow_module_level=True)
 
-from tests.support import guard_pages as guards
+from tests.support import guard_pages as guards  # noqa: E402
 
 
 @pytest.fixture(params=supported_isas())

@@ -12,8 +12,8 @@ from tests.support.cases import (
     TENSOR_GRAYS,
     assert_matches_reference,
     awkward_colors,
-    noise,
 )
+from tests.support.noise import noise
 
 GRAY = sp.Convert("gray", source="bgr", like="torchvision")
 AROUND = {

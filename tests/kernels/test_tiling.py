@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 import samepix as sp
-from tests.support.cases import CORES, IMAGENET, noise, restrided, values, yuv_planes
+from tests.support.cases import CORES, IMAGENET, restrided, values, yuv_planes
+from tests.support.noise import noise
 
 BICUBIC = {"filter": "bicubic", "like": "pillow"}
 PINPOINTS = [(20, 40), (40, 20), (40, 40), (60, 20), (20, 60)]

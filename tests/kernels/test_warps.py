@@ -6,7 +6,8 @@ import pytest
 import samepix as sp
 from samepix.core.spec import ImageSpec
 from samepix.ops.interface import contract
-from tests.support.cases import IMAGENET, STRIDES, noise, restrided, values, yuv_planes
+from tests.support.cases import IMAGENET, STRIDES, restrided, values, yuv_planes
+from tests.support.noise import noise
 
 MATRICES = {
     "turn": [[0.87, 0.41, -7.3], [-0.38, 0.93, 21.6]],

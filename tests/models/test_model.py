@@ -339,7 +339,7 @@ def test_clips_fit_a_model_with_five_axes():
         model(sp.Image(images(3), "rgb", axes="FHWC"))
 
 
-@pytest.fixture(params=["onnxruntime", "openvino"])
+@pytest.fixture(params=["onnxruntime", pytest.param("openvino", marks=pytest.mark.peers)])
 def engine(request):
     pytest.importorskip(request.param)
     return request.param

@@ -21,7 +21,7 @@ from samepix.ops import checks
 from samepix.ops.base import Category
 from samepix.ops.contracts import Promise
 from samepix.ops.steps import Lookup
-from tests.support.contracts import noise
+from tests.support.noise import noise
 
 PILLOW = {"filter": "bicubic", "like": "pillow"}
 IMAGE = noise(30, 44, 3)

@@ -15,7 +15,8 @@ from samepix.core.dtypes import STORAGE
 from samepix.core.spec import RGB_FORMATS, YUV_FORMATS, ImageSpec
 from samepix.ops.contracts import Bound
 from samepix.ops.interface import contract, op_types, promises_of
-from tests.support.contracts import ROWS, enforces, hold, noise
+from tests.support.contracts import ROWS, assert_matches_library, enforces
+from tests.support.noise import noise
 
 TESTS = Path(__file__).parents[1]
 BILINEAR = sp.Resize(8, filter="bilinear", like="pillow")
@@ -45,16 +46,16 @@ def test_every_row_has_a_test_that_enforces_it():
 def test_a_test_cannot_claim_a_row_that_it_does_not_hold():
     pixels = noise(2, 3, 1)
     with pytest.raises(AssertionError, match="cast"):
-        enforces("move", "cast")(lambda: hold(sp.Rotate90(0), pixels, pixels))()
+        enforces("move", "cast")(lambda: assert_matches_library(sp.Rotate90(0), pixels, pixels))()
 
 
 @pytest.mark.parametrize(("dtype", "error"), [("uint8", 1), ("int16", 2), ("float32", 0.01)])
 def test_holding_fails_just_past_the_bound(dtype, error):
     expected = np.full((8, 8, 1), 100, dtype)
-    hold(BILINEAR, expected[:4], expected)
+    assert_matches_library(BILINEAR, expected[:4], expected)
     expected[7, 7] += error
     with pytest.raises(AssertionError):
-        hold(BILINEAR, expected[:4], expected)
+        assert_matches_library(BILINEAR, expected[:4], expected)
 
 
 def every_op():

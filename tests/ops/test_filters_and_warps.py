@@ -8,7 +8,8 @@ import pytest
 import samepix as sp
 from samepix import PerImage
 from samepix.ops.interface import for_image
-from tests.support.contracts import noise, run
+from tests.support.contracts import run
+from tests.support.noise import noise
 
 SAMPLING = {"filter": "bilinear", "border": "constant", "like": "opencv"}
 SHIFT = [[1, 0, 2], [0, 1, 3]]

@@ -10,8 +10,9 @@ import pytest
 import samepix as sp
 from samepix.arithmetic.normalization import NORMALIZATIONS
 from samepix.arithmetic.resize.libraries import RESIZERS
-from tests.support.contracts import IMAGENET, WIDE_TYPES, noise, shape_after
+from tests.support.contracts import IMAGENET, WIDE_TYPES, shape_after
 from tests.support.libraries import OPENCV, PILLOW, opencv_resize, pillow_resize
+from tests.support.noise import noise
 
 METHODS = [(like, filter) for like, resizer in RESIZERS.items() for filter in resizer.filters]
 

@@ -13,7 +13,7 @@ from samepix.kernels.lang import jit
 from samepix.ops import Op
 from samepix.ops.steps import Lookup
 from samepix.plan import Plan
-from tests.support.contracts import noise
+from tests.support.noise import noise
 
 BICUBIC = sp.Resize((20, 37), filter="bicubic", like="pillow")
 AREA = sp.Resize((11, 17), filter="area", like="opencv")

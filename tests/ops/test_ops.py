@@ -10,7 +10,8 @@ import samepix as sp
 from samepix.arithmetic.resize.libraries import RESIZERS
 from samepix.arithmetic.resize.taps import Method
 from samepix.core.spec import ImageSpec
-from tests.support.contracts import noise, shape_after
+from tests.support.contracts import shape_after
+from tests.support.noise import noise
 
 
 def resize(*size, **settings):

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import samepix as sp
-from tests.support.cases import noise
+from tests.support.noise import noise
 
 BICUBIC = {"filter": "bicubic", "like": "pillow"}
 QWEN = sp.Resize(pixels=(3136, 1003520), multiple_of=28, **BICUBIC)

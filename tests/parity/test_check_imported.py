@@ -9,6 +9,8 @@ from recipes import IMAGENET
 
 import samepix as sp
 
+pytestmark = pytest.mark.peers
+
 torch = pytest.importorskip("torch")
 torchvision = pytest.importorskip("torchvision")
 v1, v2 = torchvision.transforms, pytest.importorskip("torchvision.transforms.v2")

@@ -15,12 +15,12 @@ from tests.support.cases import (
     CORES,
     assert_same_bytes,
     assert_same_rows,
-    noise,
     random_float_boxes,
     random_matrices,
     yuv_planes,
 )
 from tests.support.graphs import CHW, negation
+from tests.support.noise import noise
 
 IMAGE, OTHER = noise(20, 30, 3), noise(41, 17, 3)
 SAMPLING = {"filter": "bilinear", "border": "constant", "like": "opencv-4"}
@@ -70,7 +70,7 @@ def assert_rows(batch, expected):
         np.testing.assert_array_equal(row.numpy(), array, strict=True)
 
 
-def turned_file(orientation):
+def rotated_file(orientation):
     """A PNG with an EXIF tag, and its upright pixels."""
     exif, file = PIL.Image.Exif(), io.BytesIO()
     exif[PIL.ExifTags.Base.Orientation] = orientation
@@ -151,7 +151,7 @@ def test_padding_is_black_and_opaque(device, format, dtype, black):
 
 @pytest.mark.parametrize("orientation", range(1, 9))
 def test_regions_lie_in_the_upright_file(device, orientation):
-    file, upright = turned_file(orientation)
+    file, upright = rotated_file(orientation)
     boxes = random_float_boxes(9, *upright.shape[:2])
     for settings in SETTINGS[::4]:
         batch = sp.Pipeline(sp.CropBoxes(**settings))(file, regions=boxes, device=device)
@@ -177,7 +177,7 @@ def test_each_matrix_may_have_its_own_size(device):
 
 @pytest.mark.parametrize("preset", ["imagenet", "yolo"])
 def test_boxes_before_a_preset(device, preset):
-    pipe, (file, upright) = sp.load(preset), turned_file(6)
+    pipe, (file, upright) = sp.load(preset), rotated_file(6)
     boxes = [[1.2, -3, 17.5, 22.1], [8, 9.9, 25, 33]]
     crops = [sp.Image(cut(upright, box, 1.1), "rgb") for box in boxes]
     batch = sp.Pipeline(sp.CropBoxes(scale=1.1), *pipe.ops)(file, regions=boxes, device=device)
@@ -189,7 +189,7 @@ def test_boxes_before_an_imported_pipeline(device, tool):
     ops = sp.ReadAs(tool, files="rgb"), SMALL
     frame = sp.Image.from_planes(yuv_planes("nv12", 20, 30), "nv12")
     pipe, settings = sp.Pipeline(CROP.ops[0], *ops), vars(CROP.ops[0])
-    for image in frame, turned_file(3)[0], PIL.Image.fromarray(IMAGE), sp.Image(IMAGE, "bgr"):
+    for image in frame, rotated_file(3)[0], PIL.Image.fromarray(IMAGE), sp.Image(IMAGE, "bgr"):
         read = sp.Pipeline(ops[0])(image).numpy()[0]
         expected = sp.Pipeline(SMALL)([cut(read, box, **settings) for box in BOXES])
         assert_same_bytes(pipe(image, regions=BOXES, device=device), expected)

@@ -5,7 +5,7 @@ import pytest
 
 import samepix as sp
 from samepix.bench.studies.novelty import python_calls
-from tests.support.cases import noise
+from tests.support.noise import noise
 
 PIXELS = noise(900, 900, 3)
 LINEAR = {"filter": "bilinear", "like": "opencv"}

@@ -14,12 +14,9 @@ from samepix.core.limits import LIMITS
 from samepix.core.symbolic import Recording
 from samepix.replay.layout import Register
 from samepix.replay.tape import Tape
+from tests.support.noise import noise
 
 NEAREST = {"filter": "nearest", "like": "opencv"}
-
-
-def noise(*shape):
-    return np.random.default_rng(0).integers(0, 256, shape, np.uint8)
 
 
 @pytest.mark.parametrize(

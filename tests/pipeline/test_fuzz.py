@@ -22,9 +22,10 @@ from samepix.core.spec import RGB_FORMATS, YUV_FORMATS
 from samepix.pipeline.saved import to_document
 from tests.support import mmdeploy_files as mm
 from tests.support import paddle_recipes
-from tests.support.cases import CORES, IMAGENET, noise, random_case, values
+from tests.support.cases import CORES, IMAGENET, random_case, values
+from tests.support.noise import noise
 from tests.support.processes import cap_memory, run_alone
-from tests.support.scale import scaled
+from tests.support.soak import scaled
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs RLIMIT_AS and /proc")
 

@@ -11,7 +11,8 @@ import PIL.Image
 import pytest
 
 import samepix as sp
-from tests.support.cases import CORES, IMAGENET, noise, random_case
+from tests.support.cases import CORES, IMAGENET, random_case
+from tests.support.noise import noise
 
 PRESETS = ["imagenet", "clip", "yolo", "ppocr-det"]
 SMALL = sp.Pipeline(sp.Resize((5, 7), **CORES["linear"]), sp.Layout("CHW"))

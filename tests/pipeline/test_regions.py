@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 import samepix as sp
-from tests.support.cases import CORES, noise
+from tests.support.cases import CORES
+from tests.support.noise import noise
 
 IMAGE = noise(20, 30, 3)
 SMALL = sp.Pipeline(sp.Resize((4, 8), **CORES["linear"]))

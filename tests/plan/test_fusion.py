@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 import samepix as sp
-from tests.support.cases import CORES, IMAGENET, noise, yuv_planes
+from tests.support.cases import CORES, IMAGENET, yuv_planes
+from tests.support.noise import noise
 
 PHOTO = noise(375, 500, 3)
 FRAME = sp.Image.from_planes(yuv_planes("nv12", 360, 480), "nv12")

@@ -6,7 +6,8 @@ import PIL.Image
 import pytest
 
 import samepix as sp
-from tests.support.contracts import enforces, hold, noise
+from tests.support.contracts import assert_matches_library, enforces
+from tests.support.noise import noise
 
 COLORS = ("rgb", "bgr", "rgba", "bgra")
 CHANNELS = {"gray": 1, "rgb": 3, "bgr": 3, "rgba": 4, "bgra": 4}
@@ -40,22 +41,26 @@ def test_every_pair_of_formats():
     ):
         pixels = noise(*size, CHANNELS[source])
         expected = pixels if source == to else cvt_color(pixels, f"{source}2{to}")
-        hold(sp.Convert(to), sp.Image(pixels, source), expected)
-        hold(sp.Convert(to, source=source, like="mmdeploy"), pixels, expected)
+        assert_matches_library(sp.Convert(to), sp.Image(pixels, source), expected)
+        assert_matches_library(sp.Convert(to, source=source, like="mmdeploy"), pixels, expected)
 
 
 @pytest.mark.parametrize("dtype", ["uint16", "float32"])
 def test_wide_channels_are_reordered(dtype):
     for source, to in [("rgb", "bgr"), ("bgra", "rgb"), ("rgba", "bgra"), ("gray", "rgb")]:
         pixels = noise(5, 9, CHANNELS[source], dtype=dtype)
-        hold(sp.Convert(to, source=source), pixels, cvt_color(pixels, f"{source}2{to}"))
+        assert_matches_library(
+            sp.Convert(to, source=source), pixels, cvt_color(pixels, f"{source}2{to}")
+        )
 
 
 @enforces("gray-opencv", "gray-pillow")
 def test_gray_of_every_color():
     for rgb in every_triple():
-        hold(sp.Convert("gray", source="rgb"), rgb, cvt_color(rgb, "rgb2gray"))
-        hold(sp.Convert("gray", source="rgb", like="pillow"), rgb, pillow_gray(rgb))
+        assert_matches_library(sp.Convert("gray", source="rgb"), rgb, cvt_color(rgb, "rgb2gray"))
+        assert_matches_library(
+            sp.Convert("gray", source="rgb", like="pillow"), rgb, pillow_gray(rgb)
+        )
 
 
 def composited(rgba, background):
@@ -69,17 +74,17 @@ def test_blend_of_every_value_alpha_and_background():
     for first in range(86):
         background = first, first + 85, first + 170
         op = sp.Convert("rgb", source="rgba", background=background)
-        hold(op, rgba, composited(rgba, background))
+        assert_matches_library(op, rgba, composited(rgba, background))
 
 
 def test_background_is_in_the_order_of_the_result():
     rgba = noise(9, 13, 4)
     image = sp.Image(rgba, "rgba")
-    hold(
+    assert_matches_library(
         sp.Convert("bgr", background=(1, 90, 250)), image, composited(rgba, (250, 90, 1))[..., ::-1]
     )
     gray = pillow_gray(composited(rgba, (200, 200, 200)))
-    hold(sp.Convert("gray", like="pillow", background=200), image, gray)
+    assert_matches_library(sp.Convert("gray", like="pillow", background=200), image, gray)
 
 
 @pytest.mark.parametrize("format", ["nv12", "nv21", "i420", "yv12", "yuyv", "uyvy"])
@@ -90,10 +95,12 @@ def test_yuv_layouts(format):
         frame = noise(height, width, 2) if packed else noise(height * 3 // 2, width)
         image = sp.Image(frame, format)
         for to in ("gray", *COLORS):
-            hold(sp.Convert(to), image, cvt_color(frame, f"yuv2{to}_{format}"))
+            assert_matches_library(sp.Convert(to), image, cvt_color(frame, f"yuv2{to}_{format}"))
         rgb = cvt_color(frame, f"yuv2rgb_{format}")
-        hold(sp.Convert("gray", like="mmdeploy"), image, cvt_color(rgb, "rgb2gray"))
-        hold(sp.Convert("gray", like="pillow"), image, pillow_gray(rgb))
+        assert_matches_library(
+            sp.Convert("gray", like="mmdeploy"), image, cvt_color(rgb, "rgb2gray")
+        )
+        assert_matches_library(sp.Convert("gray", like="pillow"), image, pillow_gray(rgb))
 
 
 @enforces("yuv-opencv")
@@ -102,7 +109,9 @@ def test_every_nv12_triple():
     for first in range(0, 256, 4):
         luma = np.tile(np.arange(first, first + 4, dtype=np.uint8).reshape(2, 2), (256, 256))
         frame = np.vstack([luma, chroma])
-        hold(sp.Convert("rgb"), sp.Image(frame, "nv12"), cvt_color(frame, "yuv2rgb_nv12"))
+        assert_matches_library(
+            sp.Convert("rgb"), sp.Image(frame, "nv12"), cvt_color(frame, "yuv2rgb_nv12")
+        )
 
 
 def planar_frame(format, size):
@@ -120,7 +129,7 @@ def test_planes_of_any_size_follow_the_nv12_rule(format, size):
     planes, yuv = planar_frame(format, size)
     doubled = np.vstack([yuv[..., 0].repeat(2, 0).repeat(2, 1), yuv[..., 1:].reshape(size[0], -1)])
     expected = cvt_color(doubled, "yuv2rgb_nv12")[::2, ::2]
-    hold(sp.Convert("rgb"), sp.Image.from_planes(planes, format), expected)
+    assert_matches_library(sp.Convert("rgb"), sp.Image.from_planes(planes, format), expected)
 
 
 def by_the_standard(yuv, matrix, range):
@@ -144,12 +153,16 @@ def test_standard_matrices(matrix, range):
         planes, yuv = planar_frame(format, size)
         image = sp.Image.from_planes(planes, format, matrix=matrix, range=range)
         rgb = by_the_standard(yuv, matrix, range)
-        hold(sp.Convert("rgb"), image, rgb)
-        hold(sp.Convert("gray", like="mmdeploy"), image, cvt_color(rgb, "rgb2gray"))
+        assert_matches_library(sp.Convert("rgb"), image, rgb)
+        assert_matches_library(
+            sp.Convert("gray", like="mmdeploy"), image, cvt_color(rgb, "rgb2gray")
+        )
     for format, peak in [("i444", np.uint8(255)), ("i410", np.uint16(1023))]:
         corners = np.indices((2, 2, 2), peak.dtype).reshape(3, 2, 4) * peak
         image = sp.Image.from_planes(list(corners), format, matrix=matrix, range=range)
-        hold(sp.Convert("rgb"), image, by_the_standard(np.dstack(corners), matrix, range))
+        assert_matches_library(
+            sp.Convert("rgb"), image, by_the_standard(np.dstack(corners), matrix, range)
+        )
 
 
 @enforces("yuv-standard", "yuv-luma-10-bit")
@@ -158,8 +171,12 @@ def test_p010_with_and_without_tags():
     frame = np.vstack([luma, np.dstack([u, v]).reshape(32, 128)]) << 6
     frame |= noise(*frame.shape) >> 2  # the low six bits mean nothing
     tagged = sp.Image(frame, "p010", matrix="bt2020")
-    hold(sp.Convert("rgb"), tagged, by_the_standard(yuv, "bt2020", "limited"))
+    assert_matches_library(sp.Convert("rgb"), tagged, by_the_standard(yuv, "bt2020", "limited"))
     # Untagged, it is OpenCV's rule: BT.601 in which nothing is darker than black.
     floored = np.maximum(yuv, np.uint16([64, 0, 0]))
-    hold(sp.Convert("rgb"), sp.Image(frame, "p010"), by_the_standard(floored, "bt601", "limited"))
-    hold(sp.Convert("gray"), tagged, np.floor(luma / 4 + 0.5).clip(0, 255).astype(np.uint8))
+    assert_matches_library(
+        sp.Convert("rgb"), sp.Image(frame, "p010"), by_the_standard(floored, "bt601", "limited")
+    )
+    assert_matches_library(
+        sp.Convert("gray"), tagged, np.floor(luma / 4 + 0.5).clip(0, 255).astype(np.uint8)
+    )

@@ -5,7 +5,7 @@ import pytest
 from nvidia import dali
 
 import samepix as sp
-from tests.support.contracts import enforces, hold_result, noise, run
+from tests.support.contracts import assert_result_matches_library, enforces, run
 from tests.support.filters import (
     LAYOUTS,
     SMOOTHINGS,
@@ -16,6 +16,7 @@ from tests.support.filters import (
     results,
     spatial,
 )
+from tests.support.noise import noise
 
 pytestmark = pytest.mark.peers
 
@@ -47,9 +48,9 @@ def with_dali(operator, arrays, layout, each=None, **shared):
     return [np.array(output[index]) for index in range(len(arrays))]
 
 
-def hold_batch(op, arrays, layout, expected):
+def assert_batch_matches(op, arrays, layout, expected):
     for (image, actual), wanted in zip(results(op, arrays, layout), expected, strict=True):
-        hold_result(op, image, actual, wanted)
+        assert_result_matches_library(op, image, actual, wanted)
 
 
 @pytest.mark.parametrize("smoothing", SMOOTHINGS)
@@ -60,24 +61,26 @@ def test_laplacian(layout, dtype, smoothing):
     arrays = ragged(layout, dtype)
     each = laplacian_settings(layout, smoothing, len(arrays))
     expected = with_dali(dali.fn.laplacian, arrays, layout, each, normalized_kernel=True)
-    hold_batch(sp.Laplacian(**per_image(each), normalized=True), arrays, layout, expected)
+    assert_batch_matches(sp.Laplacian(**per_image(each), normalized=True), arrays, layout, expected)
 
     each["scale"] = np.random.default_rng(0).uniform(-2, 2, np.shape(each["window"]))
     expected = with_dali(dali.fn.laplacian, arrays, layout, each, dtype=dali.types.FLOAT)
-    hold_batch(sp.Laplacian(**per_image(each), dtype="float32"), arrays, layout, expected)
+    assert_batch_matches(sp.Laplacian(**per_image(each), dtype="float32"), arrays, layout, expected)
 
 
 @pytest.mark.parametrize("dtype", ["uint8", "uint16", "int16", "int32", "float32"])
 @pytest.mark.parametrize("layout", ["W", "HWC", "FCDHW"])
 def test_shared_arguments_and_ties(layout, dtype):
     arrays = [array // 4096 if dtype == "int32" else array for array in ragged(layout, dtype)]
-    hold_batch(sp.Laplacian(), arrays, layout, with_dali(dali.fn.laplacian, arrays, layout))
+    assert_batch_matches(
+        sp.Laplacian(), arrays, layout, with_dali(dali.fn.laplacian, arrays, layout)
+    )
     expected = with_dali(
         dali.fn.laplacian, arrays, layout, window_size=5, smoothing_size=1, scale=0.5
     )
-    hold_batch(sp.Laplacian(5, smoothing=1, scale=0.5), arrays, layout, expected)
+    assert_batch_matches(sp.Laplacian(5, smoothing=1, scale=0.5), arrays, layout, expected)
     expected = with_dali(dali.fn.gaussian_blur, arrays, layout, sigma=10.0)
-    hold_batch(sp.GaussianBlur(10, like="dali"), arrays, layout, expected)
+    assert_batch_matches(sp.GaussianBlur(10, like="dali"), arrays, layout, expected)
 
 
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
@@ -97,7 +100,7 @@ def test_gaussian_blur(layout, dtype, given):
     drawn = {"sigma": rng.uniform(0.1, 5, shape), "window": odd(rng, 1, 31, shape)}
     each = {name: drawn[name] for name in given}
     expected = with_dali(dali.fn.gaussian_blur, arrays, layout, each)
-    hold_batch(sp.GaussianBlur(**per_image(each), like="dali"), arrays, layout, expected)
+    assert_batch_matches(sp.GaussianBlur(**per_image(each), like="dali"), arrays, layout, expected)
 
 
 def test_gaussian_taps():
@@ -106,4 +109,4 @@ def test_gaussian_taps():
     for each in ({"sigma": sigmas[:, None]}, {"window": np.arange(1, 256, 2)[:, None]}):
         arrays = [np.float32(np.arange(257) == 128)] * len(*each.values())
         expected = with_dali(dali.fn.gaussian_blur, arrays, "W", each)
-        hold_batch(sp.GaussianBlur(**per_image(each), like="dali"), arrays, "W", expected)
+        assert_batch_matches(sp.GaussianBlur(**per_image(each), like="dali"), arrays, "W", expected)

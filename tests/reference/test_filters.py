@@ -8,7 +8,13 @@ import pytest
 from scipy import ndimage
 
 import samepix as sp
-from tests.support.contracts import enforces, hold, hold_result, noise, run, saturated
+from tests.support.contracts import (
+    assert_matches_library,
+    assert_result_matches_library,
+    enforces,
+    run,
+    saturated,
+)
 from tests.support.filters import (
     LAYOUTS,
     SMOOTHINGS,
@@ -18,6 +24,7 @@ from tests.support.filters import (
     results,
     spatial,
 )
+from tests.support.noise import noise
 
 SHAPES = [(1, 1, 1), (1, 9, 3), (8, 1, 4), (2, 3, 2), (23, 37, 1), (31, 70, 3), (12, 19, 7)]
 DEPTHS = {"uint8": cv2.CV_8U, "int16": cv2.CV_16S, "float32": cv2.CV_32F}
@@ -86,13 +93,13 @@ def test_separable_filter_against_scipy(layout):
             if (source, dtype) != ("int16", "float16"):  # which would overflow
                 op = sp.SeparableFilter(taps, dtype=dtype)
                 expected = saturated(exact, dtype) if "int" in dtype else exact
-                hold_result(op, image, run([op], image), expected)
+                assert_result_matches_library(op, image, run([op], image), expected)
 
 
 def test_the_longest_filter():
     taps, row = np.random.default_rng(0).uniform(-1, 1, 255), noise(300, dtype="float32")
     op, image = sp.SeparableFilter([taps]), sp.Image(row, axes="W")
-    hold_result(op, image, run([op], image), correlated(row, "W", [taps]))
+    assert_result_matches_library(op, image, run([op], image), correlated(row, "W", [taps]))
 
 
 def test_separable_filter_rounds_ties_to_even():
@@ -116,10 +123,10 @@ def test_opencv_derivatives(window, dtype):
     # Black and white make the largest sums.
     for pixels in [*itertools.starmap(noise, SHAPES), noise(40, 41, 1) // 128 * 255]:
         expected = cv2.Laplacian(pixels, DEPTHS[dtype], ksize=window)
-        hold(sp.Laplacian(window, dtype=dtype, like="opencv"), pixels, expected)
+        assert_matches_library(sp.Laplacian(window, dtype=dtype, like="opencv"), pixels, expected)
         for down, across in orders:
             expected = cv2.Sobel(pixels, DEPTHS[dtype], across, down, ksize=window)
-            hold(sp.Sobel((down, across), window, dtype=dtype), pixels, expected)
+            assert_matches_library(sp.Sobel((down, across), window, dtype=dtype), pixels, expected)
 
 
 def gaussians():
@@ -139,14 +146,18 @@ def test_opencv_gaussian_blur(dtype):
         source = pixels if dtype == "uint8" else pixels.astype(np.float64)
         expected = cv2.GaussianBlur(source, (window or (0, 0))[::-1], sigmas[1], sigmaY=sigmas[0])
         op = sp.GaussianBlur(sigmas, window=window, like="opencv")
-        hold_result(op, sp.Image(pixels), run([op], pixels), expected)
+        assert_result_matches_library(op, sp.Image(pixels), run([op], pixels), expected)
 
 
 @pytest.mark.parametrize("window", [1, 3, 5, 7])
 def test_opencv_derivatives_of_floats(window):
     pixels = noise(23, 37, 3, dtype="float32")
-    hold(sp.Laplacian(window, like="opencv"), pixels, cv2.Laplacian(pixels, -1, ksize=window))
-    hold(sp.Sobel((1, 0), window), pixels, cv2.Sobel(pixels, -1, 0, 1, ksize=window))
+    assert_matches_library(
+        sp.Laplacian(window, like="opencv"), pixels, cv2.Laplacian(pixels, -1, ksize=window)
+    )
+    assert_matches_library(
+        sp.Sobel((1, 0), window), pixels, cv2.Sobel(pixels, -1, 0, 1, ksize=window)
+    )
 
 
 @pytest.mark.parametrize("sigma", [0.3, 10, 42])

@@ -11,7 +11,8 @@ import pytest
 
 import samepix as sp
 from tests.support import warps as warping
-from tests.support.contracts import enforces, hold_result, noise, run
+from tests.support.contracts import assert_result_matches_library, enforces, run
+from tests.support.noise import noise
 
 pytestmark = pytest.mark.peers
 
@@ -39,21 +40,21 @@ def with_opencv_4(function, cases, ipp=True):
     return pickle.loads(done.stdout)
 
 
-def hold_warps(cases, ipp=True):
+def assert_warps_match(cases, ipp=True):
     for case, expected in zip(cases, with_opencv_4(warping.warp, cases, ipp), strict=True):
         pixels, matrix, size, filter, border = case
         op = sp.Warp(matrix, size, filter=filter, border=border, like="opencv-4")
-        hold_result(op, sp.Image(pixels), run([op], pixels), expected, pixels)
+        assert_result_matches_library(op, sp.Image(pixels), run([op], pixels), expected, pixels)
 
 
 @enforces("warp-opencv-4")
 def test_warps_of_bytes():
-    hold_warps(list(warping.warps(25)))
+    assert_warps_match(list(warping.warps(25)))
 
 
 @pytest.mark.parametrize("dtype", ["uint16", "int16", "float32"])
 def test_warps_of_other_types(dtype):
-    hold_warps(list(warping.warps(5, dtype)), ipp=False)
+    assert_warps_match(list(warping.warps(5, dtype)), ipp=False)
 
 
 def test_matrices_given_as_regions():
@@ -68,7 +69,7 @@ def test_matrices_given_as_regions():
 def test_the_horizon_inside_the_result():
     matrix = np.linalg.inv([[1, 0, 0], [0, 1, 0], [-1 / 32, 0, 1]])
     kinds = [(filter, border) for filter in warping.FILTERS for border in warping.BORDERS]
-    hold_warps([(noise(40, 50, 3), matrix, (20, 70), *kind) for kind in kinds])
+    assert_warps_match([(noise(40, 50, 3), matrix, (20, 70), *kind) for kind in kinds])
 
 
 @pytest.mark.parametrize("filter", warping.FILTERS)
@@ -93,4 +94,4 @@ def test_rectify(filter, border):
     batch = sp.Pipeline(op)(page, regions=quads, device="reference")
     lines = with_opencv_4(warping.rectify, [(page, quad, filter, border) for quad in quads])
     for index, expected in enumerate(lines):
-        hold_result(op, sp.Image(page), batch[index].numpy(), expected)
+        assert_result_matches_library(op, sp.Image(page), batch[index].numpy(), expected)

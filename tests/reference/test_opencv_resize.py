@@ -5,15 +5,15 @@ import pytest
 import samepix as sp
 from tests.support.contracts import (
     WIDE_TYPES,
+    assert_matches_library,
     enforces,
-    hold,
-    noise,
     saturated,
     shape_after,
     size_pairs,
     source_sizes,
 )
 from tests.support.libraries import OPENCV, OPENCV_FILTERS, opencv_resize
+from tests.support.noise import noise
 from tests.support.recipes import detector_size, letterbox, mmcv_size
 
 
@@ -24,7 +24,7 @@ def test_bytes(filter, channels):
     for source, size in size_pairs():
         pixels = noise(*source, channels)
         expected = opencv_resize(pixels, size, filter, with_ipp=filter != "bicubic")
-        hold(sp.Resize(size, filter=filter, like=OPENCV), pixels, expected)
+        assert_matches_library(sp.Resize(size, filter=filter, like=OPENCV), pixels, expected)
 
 
 @pytest.mark.parametrize("channels", [1, 3, 4])
@@ -33,20 +33,24 @@ def test_default_bicubic(channels):
     for source, size in size_pairs():
         pixels = noise(*source, channels)
         expected = opencv_resize(pixels, size, "bicubic", with_ipp=True)
-        hold(sp.Resize(size, filter="bicubic", like=OPENCV), pixels, expected, "resize-opencv-ipp")
+        assert_matches_library(
+            sp.Resize(size, filter="bicubic", like=OPENCV), pixels, expected, "resize-opencv-ipp"
+        )
 
 
 def test_alpha_is_a_plain_channel():
     pixels = noise(20, 30, 4)
     op = sp.Resize((9, 41), filter="bilinear", like=OPENCV)
-    hold(op, sp.Image(pixels, "bgra"), cv2.resize(pixels, (41, 9)))
+    assert_matches_library(op, sp.Image(pixels, "bgra"), cv2.resize(pixels, (41, 9)))
 
 
-def hold_wide(pixels, size, filter):
+def assert_wide_type_matches(pixels, size, filter):
     dtype = pixels.dtype.name
     refused = dtype in ("int32", "float16") and not filter.startswith("nearest")
     resized = opencv_resize(pixels.astype(np.float32) if refused else pixels, size, filter)
-    hold(sp.Resize(size, filter=filter, like=OPENCV), pixels, saturated(resized, dtype))
+    assert_matches_library(
+        sp.Resize(size, filter=filter, like=OPENCV), pixels, saturated(resized, dtype)
+    )
 
 
 @pytest.mark.parametrize("channels", [1, 3, 5])
@@ -55,14 +59,14 @@ def test_wide_types(channels):
     for dtype in WIDE_TYPES:
         for filter in OPENCV_FILTERS:
             for source, size in size_pairs(5):
-                hold_wide(noise(*source, channels, dtype=dtype), size, filter)
+                assert_wide_type_matches(noise(*source, channels, dtype=dtype), size, filter)
 
 
 @pytest.mark.parametrize("dtype", WIDE_TYPES)
 @pytest.mark.parametrize("side", [60, 62, 64, 509, 511])
 def test_long_sums_of_one_value_stay_within_the_bound(side, dtype):
     for value in noise(4, dtype=dtype):
-        hold_wide(np.full((side, side, 1), value), (2, 2), "area")
+        assert_wide_type_matches(np.full((side, side, 1), value), (2, 2), "area")
 
 
 @pytest.mark.parametrize("stride", [None, 32])
@@ -71,7 +75,9 @@ def test_long_sums_of_one_value_stay_within_the_bound(side, dtype):
 def test_letterbox(frame, stride):
     for source in [(128, 128), (1, 400), (400, 1), frame, *source_sizes(40, 200)]:
         pixels = noise(*source, 3)
-        hold(sp.Letterbox(frame, stride=stride), pixels, letterbox(pixels, frame, stride))
+        assert_matches_library(
+            sp.Letterbox(frame, stride=stride), pixels, letterbox(pixels, frame, stride)
+        )
 
 
 def resize(**settings):

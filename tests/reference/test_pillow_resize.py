@@ -3,7 +3,14 @@ import PIL
 import pytest
 
 import samepix as sp
-from tests.support.contracts import WIDE_TYPES, enforces, hold, noise, run, saturated, size_pairs
+from tests.support.contracts import (
+    WIDE_TYPES,
+    assert_matches_library,
+    enforces,
+    run,
+    saturated,
+    size_pairs,
+)
 from tests.support.libraries import (
     PILLOW,
     PILLOW_FILTERS,
@@ -11,6 +18,7 @@ from tests.support.libraries import (
     pillow_resize_channels,
     release,
 )
+from tests.support.noise import noise
 
 
 @pytest.mark.parametrize("channels", [1, 2, 3, 4, 5])
@@ -20,7 +28,9 @@ def test_bytes(filter, channels):
     oracle = pillow_resize if channels == 3 else pillow_resize_channels
     for source, size in size_pairs():
         pixels = noise(*source, channels)
-        hold(sp.Resize(size, filter=filter, like=PILLOW), pixels, oracle(pixels, size, filter))
+        assert_matches_library(
+            sp.Resize(size, filter=filter, like=PILLOW), pixels, oracle(pixels, size, filter)
+        )
 
 
 @pytest.mark.parametrize("format", ["rgba", "bgra"])
@@ -31,7 +41,7 @@ def test_alpha_is_premultiplied(filter, format):
         pixels[: source[0] // 3, :, 3] = 0
         pixels[:, : source[1] // 3, 3] = 255
         op = sp.Resize(size, filter=filter, like=PILLOW)
-        hold(op, sp.Image(pixels, format), pillow_resize(pixels, size, filter))
+        assert_matches_library(op, sp.Image(pixels, format), pillow_resize(pixels, size, filter))
 
 
 @pytest.mark.parametrize(
@@ -56,14 +66,14 @@ def test_each_releases_pass_order(source, size, rows_first):
     assert (down != across).any()
     for version in ["9.5", "11.3", "12.1", "12.2", "12.3", "13.0"]:
         op = sp.Resize(size, filter="bicubic", like=f"pillow-{version}")
-        hold(op, pixels, down if version in rows_first else across)
+        assert_matches_library(op, pixels, down if version in rows_first else across)
 
 
-def hold_wide(pixels, size, filter):
+def assert_wide_type_matches(pixels, size, filter):
     dtype = pixels.dtype.name
     taken = pixels.astype(np.float32) if dtype == "float16" else pixels
     expected = saturated(pillow_resize_channels(taken, size, filter), dtype)
-    hold(sp.Resize(size, filter=filter, like=PILLOW), pixels, expected)
+    assert_matches_library(sp.Resize(size, filter=filter, like=PILLOW), pixels, expected)
 
 
 @enforces(
@@ -80,7 +90,9 @@ def test_wide_types():
         wraps = dtype == "int32" or (dtype == "uint16" and release(PIL) < (12, 3))
         for filter in PILLOW_FILTERS:
             for source, size in size_pairs(8):
-                hold_wide(noise(*source, 2, dtype=dtype, share=0.4 if wraps else 1), size, filter)
+                assert_wide_type_matches(
+                    noise(*source, 2, dtype=dtype, share=0.4 if wraps else 1), size, filter
+                )
 
 
 @pytest.mark.parametrize("dtype", WIDE_TYPES)
@@ -88,7 +100,7 @@ def test_wide_types():
 def test_long_sums_of_one_value_stay_within_the_bound(filter, dtype):
     """Equal terms round the same way each time, which is the worst case for float32 sums."""
     for side, value in zip(range(509, 513), noise(4, dtype=dtype, share=0.99), strict=True):
-        hold_wide(np.full((side, side, 1), value), (2, 2), filter)
+        assert_wide_type_matches(np.full((side, side, 1), value), (2, 2), filter)
 
 
 def test_small_int32_values_are_within_one():

@@ -10,12 +10,12 @@ from samepix.models.onnx_runtime import runtime
 from tests.support.contracts import (
     EVERY_BYTE,
     IMAGENET,
+    assert_matches_library,
     enforces,
-    hold,
     means_and_stds,
-    noise,
     size_pairs,
 )
+from tests.support.noise import noise
 
 F = np.float32
 LITE = "rapidocr-lite"
@@ -56,13 +56,17 @@ def detector_input(rgb):
 def test_resize():
     for source, target in size_pairs():
         image = noise(*source, 3)
-        hold(sp.Resize(target, filter="bilinear", like=LITE), image, resized(image, target))
+        assert_matches_library(
+            sp.Resize(target, filter="bilinear", like=LITE), image, resized(image, target)
+        )
 
 
 @enforces("normalize-rapidocr-lite")
 def test_normalize():
     for mean, std in means_and_stds():
-        hold(sp.Normalize(mean, std, like=LITE), EVERY_BYTE, normalized(EVERY_BYTE, mean, std))
+        assert_matches_library(
+            sp.Normalize(mean, std, like=LITE), EVERY_BYTE, normalized(EVERY_BYTE, mean, std)
+        )
 
 
 def test_ties_go_up_and_the_border_blends_two_pixels(device):

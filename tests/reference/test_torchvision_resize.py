@@ -10,15 +10,15 @@ from torchvision.transforms.v2 import functional
 import samepix as sp
 from tests.support.contracts import (
     WIDE_TYPES,
+    assert_matches_library,
     enforces,
-    hold,
-    noise,
     run,
     shape_after,
     size_pairs,
     source_sizes,
 )
 from tests.support.libraries import OPENCV, PILLOW, opencv_resize, pillow_resize_channels
+from tests.support.noise import noise
 from tests.support.tensors import TORCHVISION, as_array, as_tensor
 
 pytestmark = pytest.mark.peers
@@ -49,7 +49,9 @@ def test_bytes(filter, antialias, channels):
         # For a result 1 wide, torch's planar path can fail, or repeat one value down the column.
         planar = [as_tensor(pixels).contiguous()] if size[1] > 1 else []
         for tensor in (as_tensor(pixels), *planar):
-            hold(resize(size, filter, antialias), pixels, resized(tensor, size, filter, antialias))
+            assert_matches_library(
+                resize(size, filter, antialias), pixels, resized(tensor, size, filter, antialias)
+            )
 
 
 def float_size_pairs():
@@ -74,7 +76,7 @@ def test_wide_types():
                 if dtype == "int32":  # which it takes through float32 even to pick pixels
                     pixels = pixels.astype(np.float32).astype(np.int32)
                 expected = resized(as_tensor(pixels), size, filter, antialias)
-                hold(resize(size, filter, antialias), pixels, expected)
+                assert_matches_library(resize(size, filter, antialias), pixels, expected)
 
 
 @pytest.fixture
@@ -124,7 +126,9 @@ def test_nearest_exact_on_both_sides_of_the_change_of_kernel(channels, dtype):
         size = length, sides - length
         for pixels, target in [(rows, size), (rows.swapaxes(0, 1).copy(), size[::-1])]:
             op = resize(target, "nearest-exact", True)
-            hold(op, pixels, resized(as_tensor(pixels), target, "nearest-exact", True))
+            assert_matches_library(
+                op, pixels, resized(as_tensor(pixels), target, "nearest-exact", True)
+            )
             planar = as_tensor(pixels).contiguous()
             actual = run([op, sp.Layout("HWC")], sp.Image(planar, axes="CHW"))
             np.testing.assert_array_equal(actual, resized(planar, target, "nearest-exact", True))
@@ -164,7 +168,9 @@ def test_nearest_exact_of_tiles(side, device):
 def test_long_sums_of_one_value(filter, dtype):
     for side, value in zip(range(509, 513), noise(4, dtype=dtype, share=0.99), strict=True):
         pixels = np.full((side, side, 1), value)
-        hold(resize(2, filter, True), pixels, resized(as_tensor(pixels), (2, 2), filter, True))
+        assert_matches_library(
+            resize(2, filter, True), pixels, resized(as_tensor(pixels), (2, 2), filter, True)
+        )
 
 
 @pytest.mark.parametrize("filter", ["bicubic", "lanczos"])
@@ -183,11 +189,13 @@ def test_bfloat16():
         tensor = as_tensor(noise(*source, 3, dtype="float32")).bfloat16()
         image, copy = sp.Image(tensor.permute(1, 2, 0)), as_array(tensor)
         for filter, antialias in METHODS:
-            hold(resize(size, filter, antialias), image, resized(tensor, size, filter, antialias))
+            assert_matches_library(
+                resize(size, filter, antialias), image, resized(tensor, size, filter, antialias)
+            )
         for like, oracle in [(PILLOW, pillow_resize_channels), (OPENCV, opencv_resize)]:
             for filter in ("nearest", "bilinear", "bicubic"):
                 expected = as_array(as_tensor(oracle(copy, size, filter)).bfloat16())
-                hold(sp.Resize(size, filter=filter, like=like), image, expected)
+                assert_matches_library(sp.Resize(size, filter=filter, like=like), image, expected)
 
 
 @pytest.mark.parametrize(("shorter", "longer"), [(256, None), (800, 1333), (37, 38), (None, 640)])
@@ -219,4 +227,4 @@ def test_v1_filters_bytes_as_floats():
     for filter, size, antialias in cases:
         resize = transforms.Resize(size, InterpolationMode(filter), antialias=antialias)
         op = sp.Resize(size, filter=filter, like="torchvision-v1", antialias=antialias)
-        hold(op, pixels, as_array(resize(as_tensor(pixels))))
+        assert_matches_library(op, pixels, as_array(resize(as_tensor(pixels))))

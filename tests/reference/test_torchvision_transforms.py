@@ -15,13 +15,13 @@ from tests.support.contracts import (
     EVERY_BYTE,
     IMAGENET,
     WIDE_TYPES,
+    assert_matches_library,
     enforces,
-    hold,
     means_and_stds,
-    noise,
     run,
 )
 from tests.support.libraries import PILLOW
+from tests.support.noise import noise
 from tests.support.tensors import TORCHVISION, as_array, as_tensor
 
 pytestmark = pytest.mark.peers
@@ -36,8 +36,10 @@ def test_center_crop():
         itertools.product((1, 4, 7, 10), (2, 5, 8, 11)), [(1, 1), (4, 5), (7, 6), (13, 14)]
     ):
         pixels, op = noise(*source, 3), sp.CenterCrop(size, like=TORCHVISION)
-        hold(op, pixels, np.asarray(transforms.CenterCrop(size)(PIL.Image.fromarray(pixels))))
-        hold(op, pixels, as_array(v2.CenterCrop(size)(as_tensor(pixels))))
+        assert_matches_library(
+            op, pixels, np.asarray(transforms.CenterCrop(size)(PIL.Image.fromarray(pixels)))
+        )
+        assert_matches_library(op, pixels, as_array(v2.CenterCrop(size)(as_tensor(pixels))))
 
 
 @enforces("gray-torchvision", "gray-torchvision-v1")
@@ -48,17 +50,17 @@ def test_gray_of_every_color_and_of_floats():
     for rgb in itertools.chain(every_color, floats):
         for like, library in (TORCHVISION, v2), ("torchvision-v1", transforms):
             expected = as_array(library.Grayscale()(as_tensor(rgb)))
-            hold(sp.Convert("gray", source="rgb", like=like), rgb, expected)
+            assert_matches_library(sp.Convert("gray", source="rgb", like=like), rgb, expected)
 
 
 @enforces("normalize-totensor", "normalize-torchvision")
 def test_normalize_bytes():
     for mean, std in means_and_stds():
         old = transforms.Compose([transforms.ToTensor(), transforms.Normalize(mean, std)])
-        hold(sp.Normalize(mean, std), EVERY_BYTE, as_array(old(EVERY_BYTE)))
+        assert_matches_library(sp.Normalize(mean, std), EVERY_BYTE, as_array(old(EVERY_BYTE)))
         new = v2.Compose([v2.ToDtype(torch.float32, scale=True), v2.Normalize(mean, std)])
         op = sp.Normalize(mean, std, like=TORCHVISION)
-        hold(op, EVERY_BYTE, as_array(new(as_tensor(EVERY_BYTE))))
+        assert_matches_library(op, EVERY_BYTE, as_array(new(as_tensor(EVERY_BYTE))))
 
 
 @pytest.mark.parametrize("dtype", WIDE_TYPES)
@@ -67,9 +69,11 @@ def test_normalize_wide_types(dtype):
     tensor, peak = as_tensor(pixels), 1 if "float" in dtype else np.iinfo(dtype).max
     for mean, std in means_and_stds():
         expected = transforms.Normalize(mean, std)(tensor.float().div(255))
-        hold(sp.Normalize(mean, std, divisor=255), pixels, as_array(expected))
+        assert_matches_library(sp.Normalize(mean, std, divisor=255), pixels, as_array(expected))
         new = v2.Compose([v2.ToDtype(torch.float32, scale=True), v2.Normalize(mean, std)])
-        hold(sp.Normalize(mean, std, divisor=peak, like=TORCHVISION), pixels, as_array(new(tensor)))
+        assert_matches_library(
+            sp.Normalize(mean, std, divisor=peak, like=TORCHVISION), pixels, as_array(new(tensor))
+        )
 
 
 def hard_values(dtype):
@@ -96,7 +100,7 @@ def test_cast(dtype, to):
     else:  # torch truncates and wraps, so it is told to round and saturate
         limits = torch.iinfo(target)
         expected = values.double().nan_to_num().round().clamp(limits.min, limits.max).to(target)
-    hold(sp.Cast(target), values.permute(1, 2, 0), as_array(expected))
+    assert_matches_library(sp.Cast(target), values.permute(1, 2, 0), as_array(expected))
 
 
 def photos():

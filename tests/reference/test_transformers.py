@@ -11,14 +11,14 @@ from tests.support.contracts import (
     CLIP,
     EVERY_BYTE,
     WIDE_TYPES,
+    assert_matches_library,
     enforces,
-    hold,
     means_and_stds,
-    noise,
     run,
     shape_after,
 )
 from tests.support.libraries import PILLOW
+from tests.support.noise import noise
 from tests.support.tensors import TORCHVISION
 
 pytestmark = pytest.mark.peers
@@ -44,7 +44,9 @@ def test_center_crop():
             crop = only(kind, do_center_crop=True, crop_size={"height": height, "width": width})
             for source in itertools.product((1, 4, 7, 10), (2, 5, 8, 11)):
                 pixels = noise(*source, 3)
-                hold(sp.CenterCrop((height, width), like=like), pixels, processed(crop, pixels))
+                assert_matches_library(
+                    sp.CenterCrop((height, width), like=like), pixels, processed(crop, pixels)
+                )
 
 
 @enforces("normalize-transformers", "normalize-totensor")
@@ -52,12 +54,14 @@ def test_normalize():
     wide = [noise(9, 11, 3, dtype=dtype) for dtype in WIDE_TYPES]
     for mean, std in means_and_stds():
         settings = {"do_rescale": True, "do_normalize": True, "image_mean": mean, "image_std": std}
-        hold(
+        assert_matches_library(
             sp.Normalize(mean, std), EVERY_BYTE, processed(only(ON_PILLOW, **settings), EVERY_BYTE)
         )
         for pixels in [EVERY_BYTE, *wide]:
             expected = processed(only(ON_TORCHVISION, **settings), pixels)
-            hold(sp.Normalize(mean, std, divisor=255, like=TRANSFORMERS), pixels, expected)
+            assert_matches_library(
+                sp.Normalize(mean, std, divisor=255, like=TRANSFORMERS), pixels, expected
+            )
 
 
 @pytest.mark.parametrize(

@@ -10,13 +10,13 @@ from tests.support.contracts import (
     EVERY_BYTE,
     IMAGENET,
     WIDE_TYPES,
+    assert_matches_library,
     enforces,
-    hold,
     means_and_stds,
-    noise,
     run,
 )
 from tests.support.libraries import OPENCV, release
+from tests.support.noise import noise
 
 IMAGES = [EVERY_BYTE, *[noise(9, 11, 3, dtype=dtype) for dtype in WIDE_TYPES]]
 
@@ -33,7 +33,7 @@ def blob_from_image(pixels, mean, std):
 def test_blob_from_image():
     for pixels in IMAGES:
         for mean, std in means_and_stds():
-            hold(
+            assert_matches_library(
                 sp.Normalize(mean, std, divisor=255, like=OPENCV),
                 pixels,
                 blob_from_image(pixels, mean, std),
@@ -45,7 +45,7 @@ def test_opencv_4_10_on_wide_types_is_near_any_release():
     for pixels in IMAGES[1:]:
         for mean, std in means_and_stds():
             op = sp.Normalize(mean, std, divisor=255, like="opencv-4.10")
-            hold(op, pixels, blob_from_image(pixels, mean, std))
+            assert_matches_library(op, pixels, blob_from_image(pixels, mean, std))
 
 
 def test_opencv_4_10_multiplies_in_float64():
@@ -53,7 +53,9 @@ def test_opencv_4_10_multiplies_in_float64():
     for mean, std in means_and_stds():
         centered = EVERY_BYTE - np.float32(np.multiply(mean, 255))
         expected = (centered * (1 / np.multiply(std, 255))).astype(np.float32)
-        hold(sp.Normalize(mean, std, divisor=255, like="opencv-4.10"), EVERY_BYTE, expected)
+        assert_matches_library(
+            sp.Normalize(mean, std, divisor=255, like="opencv-4.10"), EVERY_BYTE, expected
+        )
 
 
 @enforces("normalize-mmcv-opencv-4")
@@ -63,7 +65,9 @@ def test_mmcv_on_one_channel():
         for mean, std in means_and_stds():
             in_bytes = np.multiply(mean[:1], 255), np.multiply(std[:1], 255)
             expected = recipes.mmcv_normalize(gray, *in_bytes)
-            hold(sp.Normalize(*in_bytes, divisor=1, like="mmcv-opencv-4"), gray, expected)
+            assert_matches_library(
+                sp.Normalize(*in_bytes, divisor=1, like="mmcv-opencv-4"), gray, expected
+            )
 
 
 def test_mmcv():
@@ -72,8 +76,10 @@ def test_mmcv():
         for mean, std in means_and_stds():
             in_bytes = np.multiply(mean, 255), np.multiply(std, 255)
             expected = recipes.mmcv_normalize(pixels, *in_bytes)
-            hold(sp.Normalize(mean, std, divisor=255, like=like), pixels, expected)
-            hold(sp.Normalize(*in_bytes, divisor=1, like=like), pixels, expected)
+            assert_matches_library(
+                sp.Normalize(mean, std, divisor=255, like=like), pixels, expected
+            )
+            assert_matches_library(sp.Normalize(*in_bytes, divisor=1, like=like), pixels, expected)
 
 
 @enforces("normalize-mmcv", "normalize-mmcv-opencv-4")
@@ -82,7 +88,7 @@ def test_mmcv_formula_on_either_opencv():
     for (like, product), (mean, std) in itertools.product(products.items(), means_and_stds()):
         centered = EVERY_BYTE - np.float32(np.multiply(mean, 255))
         scale = product(1 / np.float32(np.multiply(std, 255)).astype(np.float64))
-        hold(
+        assert_matches_library(
             sp.Normalize(mean, std, divisor=255, like=like),
             EVERY_BYTE,
             np.float32(centered * scale),
@@ -96,10 +102,10 @@ def test_text_detectors(pixels):
         rapid, paddle = (
             sp.Normalize(mean, std, divisor=255, like=name) for name in ("rapidocr", "torchvision")
         )
-        hold(rapid, pixels, recipes.rapidocr_normalize(pixels, mean, std))
-        hold(paddle, pixels, recipes.paddleocr_normalize(pixels, mean, std))
+        assert_matches_library(rapid, pixels, recipes.rapidocr_normalize(pixels, mean, std))
+        assert_matches_library(paddle, pixels, recipes.paddleocr_normalize(pixels, mean, std))
         paddlex = sp.Normalize(mean, std, divisor=255, like="paddlex")
-        hold(paddlex, pixels, recipes.paddlex_normalize(pixels, mean, std))
+        assert_matches_library(paddlex, pixels, recipes.paddlex_normalize(pixels, mean, std))
 
 
 @pytest.mark.parametrize("pixels", IMAGES, ids=lambda pixels: pixels.dtype.name)
@@ -109,7 +115,7 @@ def test_plain_numpy(pixels):
     scaled = {"numpy": floats / 255, "numpy-float64": floats.astype(np.float64) / 255}
     for like, (mean, std) in itertools.product(scaled, means_and_stds()):
         expected = ((scaled[like] - np.array(mean)) / np.array(std)).astype(np.float32)
-        hold(sp.Normalize(mean, std, divisor=255, like=like), pixels, expected)
+        assert_matches_library(sp.Normalize(mean, std, divisor=255, like=like), pixels, expected)
 
 
 PHOTO_SIZES = [(480, 640), (1280, 720), (333, 500), (1001, 37), (20, 50)]

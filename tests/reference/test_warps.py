@@ -8,8 +8,9 @@ from scipy import ndimage
 import samepix as sp
 from samepix.arithmetic import matrices
 from tests.support import warps as warping
-from tests.support.contracts import enforces, hold_result, noise, run
+from tests.support.contracts import assert_result_matches_library, enforces, run
 from tests.support.libraries import release
+from tests.support.noise import noise
 
 SMOOTH = ("bilinear", "bicubic")
 needs_opencv_5 = pytest.mark.skipif(release(cv2) < (5, 0), reason="OpenCV 4 is installed")
@@ -41,17 +42,17 @@ def cubic(pixels, y, x, border):
     )
 
 
-def hold_warp(case, expected):
+def assert_warp_matches(case, expected):
     pixels, matrix, size, filter, border = case
     op = sp.Warp(matrix, size, filter=filter, border=border, like="opencv")
-    hold_result(op, sp.Image(pixels), run([op], pixels), expected, pixels)
+    assert_result_matches_library(op, sp.Image(pixels), run([op], pixels), expected, pixels)
 
 
 @needs_opencv_5
 @enforces("warp-opencv-5")
 def test_within_one_of_opencv_5():
     for case in warping.warps(12, filters=SMOOTH):
-        hold_warp(case, warping.warp(*case))
+        assert_warp_matches(case, warping.warp(*case))
 
 
 @needs_opencv_5
@@ -63,7 +64,9 @@ def test_matrices_given_as_regions():
         batch = sp.Pipeline(op)(sp.Image(pixels, axes="HWC"), regions=matrices, device="reference")
         for actual, each in zip(batch.numpy(), matrices, strict=True):
             expected = warping.warp(pixels, each, size, filter, border)
-            hold_result(op, sp.Image(pixels, axes="HWC"), actual, expected, pixels)
+            assert_result_matches_library(
+                op, sp.Image(pixels, axes="HWC"), actual, expected, pixels
+            )
 
 
 @needs_opencv_5
@@ -72,7 +75,7 @@ def test_matrices_given_as_regions():
 def test_far_from_the_origin(rows, filter):
     matrix = np.array([[0.98, 0.01, 3.3], [0.001, 1.1, -2.7], [1e-6, 1e-5, 1]])[:rows]
     case = noise(16, 4000, 3), matrix, (16, 4000), filter, "constant"
-    hold_warp(case, warping.warp(*case))
+    assert_warp_matches(case, warping.warp(*case))
 
 
 @pytest.mark.parametrize("dtype", ["uint8", "float32"])
@@ -81,7 +84,7 @@ def test_nearest_takes_ties_to_the_even_pixel(dtype):
     for case in warping.warps(8, dtype, ["nearest"]):
         pixels, matrix, size, _, border = case
         y, x = np.rint(positions(matrix, size))
-        hold_warp(case, sampled(pixels, y, x, 0, border).astype(dtype))
+        assert_warp_matches(case, sampled(pixels, y, x, 0, border).astype(dtype))
 
 
 @pytest.mark.parametrize("dtype", ["int32", "float16", "float32"])
@@ -90,9 +93,9 @@ def test_other_types_against_float64(dtype):
         pixels, matrix, size, filter, border = case
         y, x = positions(matrix, size)
         if filter == "bilinear":
-            hold_warp(case, sampled(pixels, y, x, 1, border))
+            assert_warp_matches(case, sampled(pixels, y, x, 1, border))
         else:
-            hold_warp(case, cubic(pixels, y, x, border))
+            assert_warp_matches(case, cubic(pixels, y, x, border))
 
 
 @pytest.mark.parametrize("turned", [False, True])
@@ -104,7 +107,7 @@ def test_a_side_past_32767(rows, turned):
         pixels, matrix = pixels.swapaxes(0, 1), matrix[:, [1, 0, 2]]
     expected = sampled(pixels, *positions(matrix, (18, 120)), 1, "constant")
     assert 0.5 < np.mean(expected > 0) < 1
-    hold_warp((pixels, matrix, (18, 120), "bilinear", "constant"), expected)
+    assert_warp_matches((pixels, matrix, (18, 120), "bilinear", "constant"), expected)
 
 
 @needs_opencv_5
@@ -116,7 +119,7 @@ def test_rectify(filter):
     batch = sp.Pipeline(op)(page, regions=quads, device="reference")
     for index, quad in enumerate(quads):
         expected = warping.rectify(page, quad, filter, "replicate")
-        hold_result(op, sp.Image(page), batch[index].numpy(), expected)
+        assert_result_matches_library(op, sp.Image(page), batch[index].numpy(), expected)
 
 
 def test_matrices_have_opencvs_bits():

@@ -17,7 +17,12 @@ PINS = runpy.run_path(str(FOLDER.parents[1] / "tools" / "pin_pickles.py"))
 RELEASED = sorted(FOLDER.glob("pickles-*/*.pickle"))
 
 
-@pytest.mark.parametrize("path", RELEASED, ids=lambda path: f"{path.parent.name}/{path.stem}")
+def case(path):
+    marks = [pytest.mark.peers] if path.stem == "processor" else []
+    return pytest.param(path, id=f"{path.parent.name}/{path.stem}", marks=marks)
+
+
+@pytest.mark.parametrize("path", [case(path) for path in RELEASED])
 def test_a_released_pickle_loads_whole_and_pickles_again(path):
     if path.stem == "processor":
         pytest.importorskip("transformers")

@@ -15,10 +15,10 @@ from tests.support.cases import (
     CORES,
     assert_matches_reference,
     assert_same_rows,
-    noise,
     random_boxes,
     restrided,
 )
+from tests.support.noise import noise
 
 RESIZE = sp.Pipeline(sp.Resize(12, **CORES["fixed"]))
 # No two of these fuse.

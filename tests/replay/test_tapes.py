@@ -9,7 +9,8 @@ from samepix.arithmetic.sizes.rules import rules_with
 from samepix.importers.presets import PRESETS
 from samepix.replay import rows as rows_module
 from samepix.replay.layout import Row
-from tests.support.cases import CORES, assert_matches_reference, noise, random_boxes
+from tests.support.cases import CORES, assert_matches_reference, random_boxes
+from tests.support.noise import noise
 from tests.support.replaying import (
     OPENCV,
     PILLOW,

@@ -11,7 +11,8 @@ from torchvision.transforms import v2
 
 import samepix as sp
 from samepix.image import planes_of
-from tests.support.cases import IMAGENET, noise
+from tests.support.cases import IMAGENET
+from tests.support.noise import noise
 
 pytestmark = pytest.mark.peers
 

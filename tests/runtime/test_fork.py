@@ -23,11 +23,11 @@ from samepix.replay import tape
 from samepix.replay.signatures import signatures_of
 from samepix.runtime.fork_safety import no_fork
 from samepix.runtime.threads import thread_count
-from tests.support.cases import CORES, noise
-from tests.support.graphs import CHW, graph, images, planes
-from tests.support.models import negation
+from tests.support.cases import CORES
+from tests.support.graphs import CHW, graph, images, negation_without_neg, planes
+from tests.support.noise import noise
 from tests.support.processes import PATIENCE, as_numpy, assert_succeeds, forked, run_alone
-from tests.support.scale import scaled
+from tests.support.soak import scaled
 
 pytestmark = [
     pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork"),
@@ -80,7 +80,7 @@ def test_an_inherited_gpu_raises(gpu):
 
 
 def test_an_inherited_model_on_a_gpu_raises(gpu):
-    model = sp.Model(negation(), preprocess=CHW, device=gpu, engine="samepix")
+    model = sp.Model(negation_without_neg(), preprocess=CHW, device=gpu, engine="samepix")
 
     def child():
         with pytest.raises(sp.DeviceError, match=r"forked.*'spawn'"):
@@ -91,7 +91,7 @@ def test_an_inherited_model_on_a_gpu_raises(gpu):
 
 def test_a_spawned_worker_takes_pipelines_and_models_and_uses_one_thread():
     pytest.importorskip("onnxruntime")
-    model = sp.Model(negation(), preprocess=CHW)
+    model = sp.Model(negation_without_neg(), preprocess=CHW)
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         resized = pool.submit(as_numpy, PIPE, sp.Image(LARGE, "rgb"))
         negated = pool.submit(as_numpy, model, images(2), "y")
@@ -100,7 +100,7 @@ def test_a_spawned_worker_takes_pipelines_and_models_and_uses_one_thread():
         assert pool.submit(thread_count).result(PATIENCE) == 1
 
 
-def _fork_throughout_the_first_calls(most_children):
+def _fork_throughout_the_first_calls(max_children):
     """Those import modules, open the device, plan and compile."""
     import PIL.Image
 
@@ -115,9 +115,9 @@ def _fork_throughout_the_first_calls(most_children):
     caller, children = threading.Thread(target=calls), []
     go, release = os.pipe()
     caller.start()
-    while caller.is_alive() and len(children) < most_children:
+    while caller.is_alive() and len(children) < max_children:
         children.append(forked(lambda: os.read(go, 1) and calls()))
-        time.sleep(0.1 / most_children)
+        time.sleep(0.1 / max_children)
     caller.join()
     os.write(release, bytes(len(children)))  # by now the cache has their kernels
     for child in children:
@@ -320,7 +320,7 @@ def test_an_inherited_model_runs_and_lets_the_child_end():
 
 def test_a_child_finds_the_models_file_from_another_folder(tmp_path, monkeypatch):
     pytest.importorskip("onnxruntime")
-    (tmp_path / "model.onnx").write_bytes(negation().SerializeToString())
+    (tmp_path / "model.onnx").write_bytes(negation_without_neg().SerializeToString())
     monkeypatch.chdir(tmp_path)
     model = sp.Model("model.onnx", preprocess=CHW)
     monkeypatch.chdir("/")

@@ -16,9 +16,10 @@ import samepix as sp
 from samepix.devices import host
 from samepix.runtime import pool
 from samepix.runtime.threads import on_threads, parallel_map
-from tests.support.cases import CORES, noise
+from tests.support.cases import CORES
+from tests.support.noise import noise
 from tests.support.processes import PATIENCE, cap_memory, run_alone
-from tests.support.scale import scaled
+from tests.support.soak import scaled
 
 linux = pytest.mark.skipif(sys.platform != "linux", reason="needs RLIMIT_AS and /proc")
 posix = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")

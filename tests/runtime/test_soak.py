@@ -15,9 +15,10 @@ from samepix.devices import cpu, get_device
 from samepix.kernels.lang import jit
 from samepix.replay import store
 from samepix.runtime import pool, sized_cache
-from tests.support.cases import CORES, noise
+from tests.support.cases import CORES
+from tests.support.noise import noise
 from tests.support.processes import finish, resident_bytes, start
-from tests.support.scale import scaled
+from tests.support.soak import scaled
 
 LEVEL = 30e6  # bytes by which memory may grow after the warm-up
 LONGEST_SIDE = 400

@@ -12,10 +12,10 @@ from numpy.testing import assert_array_equal
 
 import samepix as sp
 from samepix.runtime import threads as helpers
-from tests.support.cases import CORES, noise, random_case
-from tests.support.graphs import CHW, graph, images, planes
-from tests.support.models import negation
-from tests.support.scale import scaled
+from tests.support.cases import CORES, random_case
+from tests.support.graphs import CHW, graph, images, negation_without_neg, planes
+from tests.support.noise import noise
+from tests.support.soak import scaled
 
 
 @pytest.fixture(autouse=True)
@@ -74,7 +74,7 @@ def model_on(device, source):
 
 
 def test_threads_share_a_model_from_its_first_call(device):
-    model = model_on(device, negation("A, 3, B, C"))  # only a trial finds the batch
+    model = model_on(device, negation_without_neg("A, 3, B, C"))  # only a trial finds the batch
 
     def check(index):
         pixels = images(1 + index % 3, 4, 5 + index % 2) + np.uint8(index % 256)
@@ -100,7 +100,7 @@ def test_a_pickled_model_keeps_its_settings(device):
 
 
 def test_a_models_file_is_pickled_by_its_whole_path(tmp_path, monkeypatch):
-    (tmp_path / "model.onnx").write_bytes(negation().SerializeToString())
+    (tmp_path / "model.onnx").write_bytes(negation_without_neg().SerializeToString())
     monkeypatch.chdir(tmp_path)
     pickled = pickle.dumps(model_on("cpu", "model.onnx"))
     monkeypatch.chdir(tmp_path.parent)

@@ -9,6 +9,7 @@ import PIL.Image
 
 import samepix as sp
 from samepix.core.spec import RGB_FORMATS, YUV_FORMATS
+from tests.support.noise import noise
 
 RESIZES = [
     *[
@@ -64,14 +65,6 @@ PER_IMAGE_ROWS = 3
 
 def resize_id(settings):
     return "-".join(map(str, settings.values()))
-
-
-def noise(*shape, dtype="uint8", seed=0):
-    rng = np.random.default_rng([seed, *shape])
-    if "float" in dtype:
-        return rng.normal(100, 90, shape).astype(dtype)
-    limits = np.iinfo(dtype)
-    return rng.integers(limits.min, limits.max, shape, dtype, endpoint=True)
 
 
 def awkward_colors():
@@ -370,13 +363,13 @@ def _feature_ops(rng, features):
     return ops + _random_patches(rng, pick) if "patches" in features else ops
 
 
-def _serves(ops, calls, device, features):
+def _is_usable(ops, calls, device, features):
     """Whether the ops are exact, perspectives apart, and refuse at most one call, not the first."""
-    excused = {"Warp"} if "perspective" in features else {"Rectify"}
+    allowed_inexact = {"Warp"} if "perspective" in features else {"Rectify"}
     refused = 0
     for index, (images, regions) in enumerate(calls):
         try:
-            if inexact_ops(ops, images, device, regions) - excused:
+            if inexact_ops(ops, images, device, regions) - allowed_inexact:
                 return False
         except sp.SamepixError:
             refused += 1 if index else 2
@@ -398,18 +391,23 @@ def random_calls(feature, seed, device="reference"):
         calls = [_random_call(rng, features, source, kind) for _ in range(4)]
         decoding = _decoding(rng, kind)
         ops = decoding + _feature_ops(rng, features)
-        if not _serves(ops, calls, device, features):
+        if not _is_usable(ops, calls, device, features):
             continue
         wanted = len(ops) + rng.integers(1, 4)
         for _ in range(10):
             at = rng.integers(len(decoding), len(ops) + 1)
             longer = [*ops[:at], _random_op(rng, _channels_after(ops[:at], kind)), *ops[at:]]
-            if len(ops) < wanted and _serves(longer, calls, device, features):
+            if len(ops) < wanted and _is_usable(longer, calls, device, features):
                 ops = longer
         if decoding and sp.CropBoxes in map(type, ops[1:2]) and rng.random() < 0.7:
             ops[:2] = ops[1], ops[0]  # the box is cut out of the YUV
         return sp.Pipeline(*ops), calls
     raise AssertionError(f"no pipeline with {feature} was found for {device}")
+
+
+def run(pipe, image, device="reference"):
+    """Return the pipeline's result for one image, as a NumPy array."""
+    return pipe(image, device=device).numpy()[0]
 
 
 def values(tensor):

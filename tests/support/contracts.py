@@ -13,7 +13,7 @@ WIDE_TYPES = ("uint16", "int16", "int32", "float16", "float32")
 IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 CLIP = (0.48145466, 0.4578275, 0.40821073), (0.26862954, 0.26130258, 0.27577711)
 EVERY_BYTE = np.arange(256, dtype=np.uint8).reshape(16, 16, 1).repeat(3, axis=2)
-_held = ContextVar("the rows that the running test has held")
+_checked_rows = ContextVar("the contract rows that the running test has checked")
 
 
 def enforces(*rows):
@@ -22,10 +22,10 @@ def enforces(*rows):
     def decorate(test):
         @functools.wraps(test)
         def checked(*args, **kwargs):
-            held = set()
-            _held.set(held)
+            rows_checked = set()
+            _checked_rows.set(rows_checked)
             test(*args, **kwargs)
-            assert held >= set(rows), f"nothing was held by {set(rows) - held}"
+            assert rows_checked >= set(rows), f"never checked: {set(rows) - rows_checked}"
 
         return checked
 
@@ -40,7 +40,7 @@ def run(ops, image):
     return batch.numpy()[0]
 
 
-def hold(op, image, expected, row=None):
+def assert_matches_library(op, image, expected, row=None):
     """Assert that the op's whole result is as near to ``expected`` as its contract says."""
     if not isinstance(image, sp.Image):
         image = sp.Image(image, axes="HWC"[: image.ndim])
@@ -56,11 +56,11 @@ def hold(op, image, expected, row=None):
         spanned = [run([], image)] if isinstance(op, sp.Resize | sp.Letterbox) else []
         error = np.abs(actual.astype(np.float64) - expected).max()
         assert error <= bound.tolerance(expected, *spanned), where
-    _held.get(set()).add(row)
+    _checked_rows.get(set()).add(row)
 
 
-def hold_result(op, image, actual, expected, *spanned):
-    """`hold` for a result that is already there. The bound's range also spans ``spanned``."""
+def assert_result_matches_library(op, image, actual, expected, *spanned):
+    """`assert_matches_library` for a result that is already there. The bound's range also spans ``spanned``."""
     row, where = contract(op, image._spec, "reference").row, f"{op} on {image}"
     assert actual.shape == expected.shape, where
     if ROWS[row].bound.exact:
@@ -68,17 +68,7 @@ def hold_result(op, image, actual, expected, *spanned):
     else:
         error = np.abs(actual.astype(np.float64) - expected).max()
         assert error <= ROWS[row].bound.tolerance(expected, *spanned), where
-    _held.get(set()).add(row)
-
-
-def noise(*shape, dtype="uint8", share=1.0):
-    """Seeded values over the middle ``share`` of the type's range; floats span -100 to 255."""
-    rng = np.random.default_rng(shape)
-    if dtype.startswith("float"):
-        return rng.uniform(-100, 255, shape).astype(dtype)
-    limits = np.iinfo(dtype)
-    margin = int((limits.max - limits.min) * (1 - share) / 2)
-    return rng.integers(limits.min + margin, limits.max - margin, shape, dtype, endpoint=True)
+    _checked_rows.get(set()).add(row)
 
 
 def size_pairs(random=20):

@@ -9,12 +9,10 @@ import PIL.Image
 import PIL.ImageOps
 import tifffile
 
+from tests.support.noise import noise
+
 ORIENTATION = 274
-XMP_TURNED = b'<x:xmpmeta><rdf:Description tiff:Orientation="6"/></x:xmpmeta>'
-
-
-def noise(*shape, top=256, dtype=np.uint8):
-    return np.random.default_rng(shape).integers(0, top, shape).astype(dtype)
+XMP_ROTATED = b'<x:xmpmeta><rdf:Description tiff:Orientation="6"/></x:xmpmeta>'
 
 
 def photo(height=11, width=18):
@@ -45,8 +43,8 @@ def chunk(kind, body=b""):
     return struct.pack(">I", len(body)) + kind + body + struct.pack(">I", zlib.crc32(kind + body))
 
 
-def png_header(height, width, depth=8, colour=2):
-    fields = struct.pack(">IIBBBBB", width, height, depth, colour, 0, 0, 0)
+def png_header(height, width, depth=8, color_type=2):
+    fields = struct.pack(">IIBBBBB", width, height, depth, color_type, 0, 0, 0)
     return b"\x89PNG\r\n\x1a\n" + chunk(b"IHDR", fields)
 
 
@@ -55,11 +53,13 @@ def packed_rows(samples, depth):
     return np.packbits(bits.reshape(len(samples), -1).astype(np.uint8), axis=1)
 
 
-def png(samples, depth, colour, before=b"", after=b""):
+def png(samples, depth, color_type, before=b"", after=b""):
     """Return a PNG of any depth and colour type, with other chunks around its pixels."""
     packed = zlib.compress(np.pad(packed_rows(samples, depth), ((0, 0), (1, 0))).tobytes())
     pixels = chunk(b"IDAT", packed[:9]) + chunk(b"IDAT", packed[9:])
-    return png_header(*samples.shape[:2], depth, colour) + before + pixels + after + chunk(b"IEND")
+    return (
+        png_header(*samples.shape[:2], depth, color_type) + before + pixels + after + chunk(b"IEND")
+    )
 
 
 def raw_profile(orientation):

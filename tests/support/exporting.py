@@ -8,7 +8,7 @@ import pytest
 
 import samepix as sp
 from samepix.core.spec import RGB_FORMATS
-from tests.support.cases import noise
+from tests.support.noise import noise
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 runtime = pytest.importorskip("onnxruntime")

@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 
 import samepix as sp
-from tests.support.contracts import noise
+from tests.support.noise import noise
 
 LAYOUTS = [
     frames + channels.format(spatial)
@@ -14,7 +14,7 @@ LAYOUTS = [
     )
 ]
 SMOOTHINGS = ("default", "none", "each axis", "some images")
-_LONGEST = {1: 60, 2: 28, 3: 11}
+_MAX_SIDE = {1: 60, 2: 28, 3: 11}
 
 
 def spatial(layout):
@@ -25,7 +25,7 @@ def ragged(layout, dtype):
     """Arrays with 1, 3, 5 and 7 channels. One is a single pixel, and each axis is 1 in another."""
     rng = np.random.default_rng(list(layout.encode()))
     count = len(spatial(layout))
-    sizes = rng.integers(2, _LONGEST[count], (6, count))
+    sizes = rng.integers(2, _MAX_SIDE[count], (6, count))
     sizes[0] = 1
     sizes[1 + np.arange(count), np.arange(count)] = 1
     arrays = []
@@ -35,8 +35,8 @@ def ragged(layout, dtype):
     return arrays
 
 
-def odd(rng, least, most, shape):
-    return (rng.integers(least // 2, most // 2 + 1, shape) * 2 + 1).tolist()
+def odd(rng, low, high, shape):
+    return (rng.integers(low // 2, high // 2 + 1, shape) * 2 + 1).tolist()
 
 
 def laplacian_settings(layout, smoothing, images):

@@ -21,6 +21,11 @@ def negation(shape="N, 3, H, W", result=None):
     return graph(f"(float[{shape}] x) => (float[{result or shape}] y) {{ y = Neg(x) }}")
 
 
+def negation_without_neg(result="N, 3, H, W"):
+    """Return a negation made of Add and Sub, which every engine supports."""
+    return graph(f"(float[N, 3, H, W] x) => (float[{result}] y) {{ d = Add(x, x) y = Sub(x, d) }}")
+
+
 def scaled(batch):
     return graph(f"""(float[{batch}, 3, 4, 5] x, float[{batch}, 1, 1, 1] gain, float bias)
         => (float[{batch}, 3, 4, 5] y) {{ product = Mul(x, gain) y = Add(product, bias) }}""")

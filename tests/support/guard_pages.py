@@ -113,17 +113,17 @@ class _FencedTables(tables.Tables):
         return tables.Table(table.summary[-1], table.summary[:-1])
 
 
-class _FencedBetween(Intermediates):
+class _FencedIntermediates(Intermediates):
     def __init__(self, fences, base, place):
         super().__init__(base, place)
         self._tables, self._serials = _FencedTables(fences, base.recording), count()
 
-    def views(self, forms, images):
+    def views(self, specs, images):
         return [
             view._replace(
                 address=self._tables.built(_MEMORY, view.nbytes, next(self._serials)).address
             )
-            for view in super().views(forms, images)
+            for view in super().views(specs, images)
         ]
 
 
@@ -167,7 +167,7 @@ class GuardedDevice(cpu.CpuDevice):
             fences = _Fences(side)
             self._patches += [
                 (cpu, "Tables", partial(_FencedTables, fences)),
-                (cpu, "Between", partial(_FencedBetween, fences)),
+                (cpu, "Between", partial(_FencedIntermediates, fences)),
                 (tables, "jit", SimpleNamespace(compiled=lambda address, *_: address)),
             ]
 

@@ -6,7 +6,7 @@ import numpy as np
 import skimage.data
 
 import samepix as sp
-from tests.support.contracts import noise
+from tests.support.noise import noise
 
 ODD_SIZES = [(1, 1), (9, 50), (31, 32), (32, 32), (97, 13), (64, 128), (75, 75), (141, 203)]
 # How editors on other systems save a file.

@@ -26,10 +26,10 @@ def mmcv_normalize(pixels, mean, std):
     return cv2.multiply(cv2.subtract(pixels.astype(np.float32), mean), 1 / std)
 
 
-def detector_size(source, limit_type, limit, least):
-    """The text detector's size in PaddleOCR 2.10 (``least`` is 32) and RapidOCR 3.10 (0)."""
+def detector_size(source, limit_type, limit, min_side):
+    """The text detector's size in PaddleOCR 2.10 (``min_side`` is 32) and RapidOCR 3.10 (0)."""
     ratio = min(limit / max(source), 1) if limit_type == "max" else max(limit / min(source), 1)
-    return tuple(max(32 * round(int(side * ratio) / 32), least) for side in source)
+    return tuple(max(32 * round(int(side * ratio) / 32), min_side) for side in source)
 
 
 def paddleocr_normalize(pixels, mean, std):

@@ -43,8 +43,8 @@ _kernels = {}
 def without_cpu_kernels(monkeypatch):
     """A serial stands in for the address of each."""
 
-    def compiled(form, *_):
-        return _kernels.setdefault(form, len(_kernels))
+    def compiled(key, *_):
+        return _kernels.setdefault(key, len(_kernels))
 
     monkeypatch.setattr(build, "jit", SimpleNamespace(compiled=compiled))
 
@@ -58,8 +58,8 @@ def image(height, width):
     return _PIXELS[: height * width * 3].reshape(height, width, 3)
 
 
-def random_images(count, least, most, seed=0):
-    sizes = np.random.default_rng(seed).integers(least, most, (count, 2), endpoint=True)
+def random_images(count, min_side, max_side, seed=0):
+    sizes = np.random.default_rng(seed).integers(min_side, max_side, (count, 2), endpoint=True)
     return [image(*size) for size in sizes.tolist()]
 
 
@@ -83,4 +83,4 @@ def listed(rows, index, name, store):
 
 
 def leaves(rows):
-    return sum(kind.tape.leaves for kind in rows.signatures.values())
+    return sum(signature.tape.leaves for signature in rows.signatures.values())

@@ -1,9 +1,9 @@
 """A pytest plugin that puts a simulated NVIDIA driver under the `cuda` device.
 
-    PYTHONPATH=tests/cuda SAMEPIX_TEST_DEVICES=cuda pytest -p cuda_host tests/devices
+    SAMEPIX_TEST_DEVICES=cuda pytest -p tests.support.cuda_simulator tests/kernels
 
 NVIDIA's own bindings call the driver in `driver.cpp`. Each kernel is compiled by NVRTC, as for a
-real gpu, and by g++, whose code then runs. With SAMEPIX_CACHE set, both are kept between runs.
+real GPU, and by g++, whose code then runs. With SAMEPIX_CACHE set, both are kept between runs.
 """
 
 import ctypes
@@ -110,6 +110,8 @@ def simulating(folder):
 @pytest.fixture(scope="session", autouse=True)
 def simulator(tmp_path_factory):
     if reason := missing():
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+        (pytest.fail if "cuda" in os.environ.get("SAMEPIX_TEST_DEVICES", "") else pytest.skip)(
+            reason
+        )
     with simulating(tmp_path_factory.mktemp("simulator")) as simulator:
         yield simulator

@@ -1,4 +1,4 @@
-"""Prints the CPU forms that this machine runs, other than the one that it uses by default."""
+"""Print the instruction sets (ISAs) that this machine supports, other than its default one."""
 
 from samepix.kernels.lang.isa import chosen_isa, supported_isas
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 import samepix as sp
-from tests.support.cases import noise
+from tests.support.noise import noise
 
 PIPE = sp.Pipeline(sp.Flip("horizontal"), sp.Layout("CHW"))
 

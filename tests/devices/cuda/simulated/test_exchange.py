@@ -5,9 +5,13 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from flipping import PIPE, answer, photo
 from numpy.testing import assert_array_equal
-from other_library import (
+
+import samepix as sp
+from samepix.devices import get_device
+from samepix.devices.cuda import driver
+from tests.support.cuda_simulator.flipping import PIPE, answer, photo
+from tests.support.cuda_simulator.other_library import (
     LEGACY,
     WITH_A_STREAM,
     DLPackArray,
@@ -18,11 +22,7 @@ from other_library import (
     read_later,
     relabelled,
 )
-
-import samepix as sp
-from samepix.devices import get_device
-from samepix.devices.cuda import driver
-from tests.support.cases import noise
+from tests.support.noise import noise
 
 
 def interface(array, **changes):

@@ -10,9 +10,11 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 from cuda.bindings import driver
-from flipping import PIPE, answer, photo
 from numpy.testing import assert_array_equal
-from other_library import (
+
+import samepix as sp
+from tests.support.cuda_simulator.flipping import PIPE, answer, photo
+from tests.support.cuda_simulator.other_library import (
     LEGACY,
     InterfaceArray,
     cuda,
@@ -22,8 +24,6 @@ from other_library import (
     read_later,
     simulate,
 )
-
-import samepix as sp
 from tests.support.graphs import graph
 
 onnxruntime = pytest.importorskip("onnxruntime")

@@ -11,9 +11,11 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from flipping import PIPE, answer, photo
 from numpy.testing import assert_array_equal
-from other_library import (
+
+import samepix as sp
+from tests.support.cuda_simulator.flipping import PIPE, answer, photo
+from tests.support.cuda_simulator.other_library import (
     ARRAYS,
     LEGACY,
     PER_THREAD,
@@ -29,8 +31,6 @@ from other_library import (
     read_later,
     simulate,
 )
-
-import samepix as sp
 
 
 def exported(batch, stream):

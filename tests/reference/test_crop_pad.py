@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 import samepix as sp
-from tests.support.contracts import WIDE_TYPES, enforces, hold, noise
+from tests.support.contracts import WIDE_TYPES, assert_matches_library, enforces
+from tests.support.noise import noise
 from tests.support.recipes import mmcv_center_crop
 
 
@@ -24,16 +25,18 @@ def padded(pixels, top, bottom, left, right, fill):
 @enforces("move")
 def test_flips_and_turns(images):
     for pixels in images:
-        hold(sp.Flip("horizontal"), pixels, np.fliplr(pixels))
-        hold(sp.Flip("vertical"), pixels, np.flipud(pixels))
+        assert_matches_library(sp.Flip("horizontal"), pixels, np.fliplr(pixels))
+        assert_matches_library(sp.Flip("vertical"), pixels, np.flipud(pixels))
         for turns in range(-2, 6):
-            hold(sp.Rotate90(turns), pixels, np.rot90(pixels, turns))
+            assert_matches_library(sp.Rotate90(turns), pixels, np.rot90(pixels, turns))
 
 
 @enforces("move")
 def test_layouts(images):
     for pixels, order in itertools.product(images, itertools.permutations(range(3))):
-        hold(sp.Layout("".join("HWC"[axis] for axis in order)), pixels, pixels.transpose(order))
+        assert_matches_library(
+            sp.Layout("".join("HWC"[axis] for axis in order)), pixels, pixels.transpose(order)
+        )
 
 
 @enforces("move")
@@ -43,7 +46,7 @@ def test_crops(images):
         for top, left, less in itertools.product({0, height // 2}, {0, width - 1}, (0, 1)):
             rows, columns = max(height - top - less, 1), max(width - left - less, 1)
             op = sp.Crop(top=top, left=left, height=rows, width=columns)
-            hold(op, pixels, pixels[top : top + rows, left : left + columns])
+            assert_matches_library(op, pixels, pixels[top : top + rows, left : left + columns])
 
 
 @enforces("move")
@@ -51,7 +54,9 @@ def test_pad_edges(images):
     for pixels, edges in itertools.product(images, [(0, 0, 0, 0), (1, 2, 3, 4), (0, 5, 2, 0)]):
         for fill in (0, 114, range(10, 10 + pixels.shape[2])):
             fill = np.array(fill).tolist()
-            hold(sp.Pad(edges=edges, fill=fill), pixels, padded(pixels, *edges, fill))
+            assert_matches_library(
+                sp.Pad(edges=edges, fill=fill), pixels, padded(pixels, *edges, fill)
+            )
 
 
 @pytest.mark.parametrize(
@@ -65,7 +70,7 @@ def test_pad_to_a_size(images, align):
         top = down // 2 if align == "center" else down * ("bottom" in align)
         left = across // 2 if align == "center" else across * ("right" in align)
         op = sp.Pad((6, 7), multiple_of=multiple, align=align, fill=9)
-        hold(op, pixels, padded(pixels, top, down - top, left, across - left, 9))
+        assert_matches_library(op, pixels, padded(pixels, top, down - top, left, across - left, 9))
 
 
 def test_pad_to_largest_looks_at_the_sizes_at_its_step():
@@ -78,4 +83,6 @@ def test_pad_to_largest_looks_at_the_sizes_at_its_step():
 @enforces("crop-mmcv")
 def test_mmcv_center_crop(images):
     for pixels, size in itertools.product(images, [(1, 1), (4, 3), (2, 7), (9, 20)]):
-        hold(sp.CenterCrop(size, like="mmcv"), pixels, mmcv_center_crop(pixels, size))
+        assert_matches_library(
+            sp.CenterCrop(size, like="mmcv"), pixels, mmcv_center_crop(pixels, size)
+        )

@@ -7,8 +7,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import samepix as sp
-from samepix.devices import get_device
-from tests.support.cases import noise
+from tests.support.noise import noise
 
 PIPE = sp.Pipeline(
     sp.Resize((48, 64), filter="bilinear", like="opencv"), sp.Normalize(), sp.Layout("CHW")
@@ -25,23 +24,10 @@ def answer(seed=0):
     return PIPE(photo(seed), device="reference").numpy()
 
 
-@pytest.fixture(scope="module")
-def real_gpu():
-    try:
-        description = get_device("cuda").description
-    except sp.DeviceError as error:
-        pytest.skip(str(error))
-    if description.startswith("Simulated"):
-        pytest.skip("other libraries need a real GPU")
-    PIPE(photo(), device="cuda").numpy()  # compiling would hide a race
-
-
-@pytest.fixture(scope="module")
-def torch(real_gpu):
-    torch = pytest.importorskip("torch")
-    if not torch.cuda.is_available():
-        pytest.skip("this torch has no CUDA")
-    return torch
+@pytest.fixture(scope="module", autouse=True)
+def compiled_kernel(real_gpu):
+    """Compile the kernel first, because compiling during a test would hide a race."""
+    PIPE(photo(), device="cuda").numpy()
 
 
 @pytest.fixture(scope="module")

@@ -2,15 +2,16 @@
 
 import numpy as np
 import pytest
-from flipping import PIPE, answer, photo
 from numpy.testing import assert_array_equal
-from other_library import TorchTensor, on_gpu, pinned, simulate
 
 import samepix as sp
 from samepix.devices import get_device
 from samepix.devices.cuda import transfers
 from samepix.devices.gpu import staging
-from tests.support.cases import CORES, noise
+from tests.support.cases import CORES
+from tests.support.cuda_simulator.flipping import PIPE, answer, photo
+from tests.support.cuda_simulator.other_library import TorchTensor, on_gpu, pinned, simulate
+from tests.support.noise import noise
 
 COPY = sp.Pipeline()
 

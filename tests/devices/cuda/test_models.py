@@ -5,28 +5,9 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import samepix as sp
-from samepix.devices import get_device
 from tests.support.graphs import CHW, graph, images, negation, planes, scaled
 
 DELAY = 2_000_000  # cycles: a millisecond or so, by which time the host has queued the rest
-
-
-@pytest.fixture(scope="module")
-def real_gpu():
-    try:
-        description = get_device("cuda").description
-    except sp.DeviceError as error:
-        pytest.skip(str(error))
-    if description.startswith("Simulated"):
-        pytest.skip("the engines need a real GPU")
-
-
-@pytest.fixture(scope="module")
-def torch(real_gpu):
-    torch = pytest.importorskip("torch")
-    if not torch.cuda.is_available():
-        pytest.skip("this torch has no CUDA")
-    return torch
 
 
 @pytest.fixture(scope="module")

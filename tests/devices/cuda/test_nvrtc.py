@@ -20,6 +20,8 @@ from samepix.kernels.lang.dialects import render
 from samepix.plan import Plan
 from tests.support.cases import CORES, WIDE_TYPES
 
+pytestmark = pytest.mark.run_once
+
 CUDA = DEVICES["cuda"]
 SOURCES = [
     *[(ImageSpec(40, 60, 3, dtype), []) for dtype in ("uint8", "bfloat16", *WIDE_TYPES)],

@@ -4,13 +4,19 @@ import weakref
 
 import numpy as np
 import pytest
-from flipping import PIPE, answer, photo
 from numpy.testing import assert_array_equal
-from other_library import InterfaceArray, TorchTensor, finish, opened, read_later
 
 import samepix as sp
 from samepix.devices.cuda import allocator, transfers
-from tests.support.cases import noise
+from tests.support.cuda_simulator.flipping import PIPE, answer, photo
+from tests.support.cuda_simulator.other_library import (
+    InterfaceArray,
+    TorchTensor,
+    finish,
+    opened,
+    read_later,
+)
+from tests.support.noise import noise
 
 
 def counted(simulator, *names):
@@ -76,7 +82,7 @@ def test_memory_stays_constant_when_the_host_runs_ahead(simulator, streams, cons
 
 
 def test_a_stream_for_each_call_reuses_finished_memory(simulator):
-    from other_library import cuda, new_stream, on_gpu
+    from tests.support.cuda_simulator.other_library import cuda, new_stream, on_gpu
 
     levels = []
     for _ in range(10):

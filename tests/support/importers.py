@@ -6,7 +6,7 @@ import numpy as np
 import PIL.Image
 import skimage.data
 
-from tests.support.contracts import noise
+from tests.support.noise import noise
 
 PHOTOS = [PIL.Image.fromarray(photo) for photo in (skimage.data.chelsea(), skimage.data.coffee())]
 ODD_SHAPES = [

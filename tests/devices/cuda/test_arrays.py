@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import samepix as sp
-from tests.support.cases import noise
+from tests.support.noise import noise
 
 COPY = sp.Pipeline()
 
@@ -16,6 +16,7 @@ def torch():
     return pytest.importorskip("torch")
 
 
+@pytest.mark.peers
 def test_a_lazily_negated_tensor_is_not_read_with_the_wrong_sign(torch):
     negated = torch.complex(torch.zeros(2, 2), torch.ones(2, 2)).conj().imag
     with pytest.raises(sp.InputError, match="resolve_neg"):
@@ -23,6 +24,7 @@ def test_a_lazily_negated_tensor_is_not_read_with_the_wrong_sign(torch):
     assert (COPY(negated.resolve_neg()).numpy() == -1).all()
 
 
+@pytest.mark.peers
 def test_a_tensor_that_requires_grad_is_read_but_not_written(torch):
     tensor = torch.ones(1, 2, 2, 3, requires_grad=True)
     assert (COPY(tensor).numpy() == 1).all()
@@ -30,6 +32,7 @@ def test_a_tensor_that_requires_grad_is_read_but_not_written(torch):
         COPY(np.zeros((2, 2, 3), np.float32), out=tensor)
 
 
+@pytest.mark.peers
 @pytest.mark.filterwarnings("ignore:Sparse")
 def test_a_tensor_without_plain_memory_is_refused(torch):
     dense = torch.ones(2, 2)

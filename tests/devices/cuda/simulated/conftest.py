@@ -10,7 +10,7 @@ SETTINGS = ["version", "architecture", "capacity", "pinned_capacity", "gate_open
 @pytest.fixture(autouse=True)
 def fresh_devices(simulator, monkeypatch):
     """Each test opens its own devices, with empty pools, and must leave no context current."""
-    import other_library
+    from tests.support.cuda_simulator import other_library
 
     monkeypatch.setattr(devices, "_opened", {})
     for name, module in other_library.MODULES.items():
@@ -27,7 +27,7 @@ def fresh_devices(simulator, monkeypatch):
 @pytest.fixture
 def streams(simulator):
     """Three streams of the first GPU."""
-    from other_library import cuda, new_stream, on_gpu
+    from tests.support.cuda_simulator.other_library import cuda, new_stream, on_gpu
 
     made = [new_stream() for _ in range(3)]
     yield made
