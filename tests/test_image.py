@@ -17,7 +17,7 @@ SHRINK = sp.Pipeline(sp.Resize((5, 7), filter="bilinear", like="opencv"))
 
 
 def pitched(plane, pitch):
-    """The same plane in wider rows, with junk between them."""
+    """Return the same plane in wider rows, with junk between them."""
     memory = noise(len(plane), pitch, seed=1)
     memory[:, : plane.shape[1]] = plane
     return memory[:, : plane.shape[1]]

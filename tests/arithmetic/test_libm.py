@@ -25,7 +25,7 @@ def exact_fma(a, b, c):
 
 
 def near_ties(scale):
-    """Products that are within 2^-46 of half a step of the addend, and their exact sums."""
+    """Return products within 2^-46 of half a step of the addend, and their exact sums."""
     rng = np.random.default_rng(0)
     c = (rng.uniform(1, 2, COUNT) * rng.choice([-1, 1], COUNT) * scale).astype(F)
     offset = rng.integers(0, 3, COUNT) * 2.0**-23
@@ -46,17 +46,17 @@ def test_fma_rounds_once(fma, scale):
 
 
 @pytest.mark.parametrize("scale", [1, 2.0**-130])
-@pytest.mark.parametrize("form", supported_isas())
-def test_fma_rounds_once_in_every_form_of_cpu_kernel(form, scale):
+@pytest.mark.parametrize("isa", supported_isas())
+def test_fma_rounds_once_in_every_isa(isa, scale):
     def generate(module):
-        f = VectorFunction(module, jit.ENTRY, [POINTER] * 4, ISAS[form])
+        f = VectorFunction(module, jit.ENTRY, [POINTER] * 4, ISAS[isa])
         *sources, target = f.arguments
         with f.loop(0, 4 * COUNT, f.vector_bytes) as offset:
             vectors = [f.load(source + offset, f.words.of("f32")) for source in sources]
             f.store(target + offset, f.fma(*vectors))
         f.finish()
 
-    address = jit.compiled(("test of fma", COUNT), ISAS[form], generate)
+    address = jit.compiled(("test of fma", COUNT), ISAS[isa], generate)
     (arguments, expected), actual = near_ties(scale), np.empty(COUNT, F)
     kernel = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 4)(address)
     kernel(*[array.ctypes.data for array in (*arguments, actual)])

@@ -1,4 +1,4 @@
-"""The benchmark's method and verdicts, on small inputs. Nothing here depends on a time."""
+"""The benchmark's method and verdicts, on small inputs. No test here depends on timing."""
 
 import importlib
 import json
@@ -144,7 +144,7 @@ def without_a_gpu(peers, monkeypatch):
 
 @pytest.mark.peers
 @pytest.mark.parametrize("name", ON_GPUS)
-def test_the_route_for_cuda_with_the_cpu_standing_in(name, monkeypatch):
+def test_the_cuda_path_of_a_benchmark_runs_with_the_cpu_as_a_fake_gpu(name, monkeypatch):
     pytest.importorskip("torchvision")
     waits = []
     monkeypatch.setattr("torch.cuda.synchronize", waits.append)

@@ -1,4 +1,4 @@
-"""The command line: in this process where that will do, and as a program where it will not."""
+"""The command line, run in this process where possible and as a subprocess otherwise."""
 
 import io
 import json

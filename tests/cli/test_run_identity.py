@@ -1,4 +1,4 @@
-"""What ``--resume`` takes for the same job, and what stops a job."""
+"""Which changes make ``--resume`` reject a job, and which errors stop a job."""
 
 import json
 import os

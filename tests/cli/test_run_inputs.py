@@ -18,7 +18,7 @@ from tests.support.commands import PROGRAM, clip, drafts, manifest, on_linux, ph
 
 @pytest.fixture
 def taken(cli):
-    """The inputs of the rows, for a run that succeeds."""
+    """Run a job that must succeed, and return the input of each row."""
 
     def call(*arguments):
         done = cli("run", "rgb.json", *arguments, "-o", "out.npz")

@@ -48,7 +48,7 @@ def photos(working_folder, monkeypatch):
 
 
 def remove_outputs():
-    """The bytes of the output and its manifest, which are removed."""
+    """Remove the output and its manifest, and return their bytes."""
     paths = [path for path in [*Path().glob("out*"), *Path().glob("out/*")] if path.is_file()]
     files = {path: path.read_bytes() for path in paths}
     for path in paths:

@@ -1,4 +1,4 @@
-"""What is particular to the `cpu` device: threads, scratch memory and forms."""
+"""What is specific to the `cpu` device: threads, scratch memory and ISAs."""
 
 import mmap
 import os
@@ -74,11 +74,11 @@ def test_offsets_past_two_gibibytes():
         np.testing.assert_array_equal(out, pipe(image.copy(), device="reference").numpy())
 
 
-def test_a_variable_forces_the_form():
+def test_an_environment_variable_forces_the_isa():
     script = "import samepix.devices as devices; print(devices.get_device('cpu').description)"
 
-    def run(form):
-        variables = {"PYTHONPATH": os.pathsep.join(sys.path), "SAMEPIX_CPU": form}
+    def run(isa):
+        variables = {"PYTHONPATH": os.pathsep.join(sys.path), "SAMEPIX_CPU": isa}
         command = [sys.executable, "-c", script]
         return subprocess.run(command, env=os.environ | variables, capture_output=True, text=True)
 

@@ -21,7 +21,7 @@ from tests.support.noise import noise
 
 @pytest.fixture
 def launches(gpu, monkeypatch):
-    """The kernel of each launch from now on."""
+    """Record the kernel of each launch from now on."""
     device, seen = get_device(gpu), []
     launch = device._launch
     monkeypatch.setattr(
@@ -160,7 +160,7 @@ def test_what_cannot_be_split_is_refused(gpu, monkeypatch):
 
 @pytest.fixture
 def uploads(gpu, monkeypatch):
-    """The bytes of each upload of pixels from now on."""
+    """Record the size in bytes of each upload of pixels from now on."""
     device, seen = get_device(gpu), []
     send = device._upload
     monkeypatch.setattr(

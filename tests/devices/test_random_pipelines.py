@@ -34,7 +34,7 @@ def test_random_pipeline(fused_device, seed):
 
 
 def filled(shape, dtype, device, strides):
-    """An array for ``out``. Only NumPy's arrays can be given strides."""
+    """Return an array for ``out``. Only NumPy's arrays can be given strides."""
     if device == "cpu" and dtype != "bfloat16":
         return restrided(np.full(shape, 77, dtype), strides)
     image = sp.Image(np.full(shape, 77, np.uint8), axes=AXES[len(shape)])
@@ -42,7 +42,7 @@ def filled(shape, dtype, device, strides):
 
 
 def random_out(rng, pipe, expected, regions, device):
-    """One array or a list of them for this result."""
+    """Return a random ``out`` for this result: one array, or a list of them."""
     shapes, dtype = [row.shape for row in expected], expected[0].dtype
     is_cut = any(isinstance(op, sp.Tile | sp.Patchify) for op in pipe.ops)
     strides = rng.choice(STRIDES[1:])

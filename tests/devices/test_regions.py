@@ -124,10 +124,10 @@ def test_boxes_may_be_on_the_device(device):
 )
 def test_boxes_that_already_have_the_size(device, after):
     stored = nv12(61, 63)
-    turned = make_image(stored._spec._replace(orientation=ROTATIONS[1]), planes_of(stored))
+    rotated = make_image(stored._spec._replace(orientation=ROTATIONS[1]), planes_of(stored))
     exact, ops = (
         [[3, 5, 23, 21], [40, 42, 60, 58]],
         [sp.Resize((16, 20), **CORES["linear"]), *after],
     )
     for boxes in (exact, [[0, 0, 50, 7], *exact[::-1]]):
-        assert_as_if_cropped(ops, [stored, turned], [boxes, boxes], device)
+        assert_as_if_cropped(ops, [stored, rotated], [boxes, boxes], device)

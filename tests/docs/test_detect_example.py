@@ -15,7 +15,7 @@ EXAMPLE = Path(__file__).parents[2] / "examples" / "detect.py"
 
 
 def page(path, size, places, letters):
-    """Save a page, and give the box of each line's ink."""
+    """Save a page, and return the bounding box of each line's text."""
     image = Image.new("RGB", size, "white")
     draw, font = ImageDraw.Draw(image), ImageFont.load_default(letters)
     for place in places:

@@ -1,4 +1,4 @@
-"""`accelerate` beside the processors that it stands in for."""
+"""`accelerate` against the processors that it replaces."""
 
 import copy
 import pickle
@@ -125,7 +125,7 @@ def test_narrower_pixels(dtype):
     assert torch.equal(pixels, theirs(WIDE, return_tensors="pt")["pixel_values"].to(dtype))
 
 
-def test_on_a_card(gpu):
+def test_on_a_gpu(gpu):
     if gpu != "cuda":
         with pytest.raises(sp.DeviceError, match="cannot be on"):
             sp.accelerate(original("Mllama"), device=gpu)

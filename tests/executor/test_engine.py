@@ -207,7 +207,7 @@ def test_an_old_opset_is_refused(gpu):
         opened(model, gpu)
 
 
-def test_a_model_cut_anywhere_is_refused_by_name(gpu, tmp_path):
+def test_a_model_truncated_anywhere_is_refused_by_name(gpu, tmp_path):
     data, path = classifier().SerializeToString(), tmp_path / "cut.onnx"
     for length in [*range(0, len(data), 97), *range(len(data) - 12, len(data))]:
         path.write_bytes(data[:length])

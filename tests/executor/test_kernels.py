@@ -60,7 +60,7 @@ def test_pools_that_round_up(gpu, kind, padding):
     assert_agrees(model, gpu, x=gaussian(2, 3, 16, 7))
 
 
-def test_powers_of_special_values_are_cs(gpu):
+def test_powers_of_special_values_follow_c(gpu):
     sizes = np.array([0, 0.5, 1, 2, 3, 2.5, 2**31, np.inf], np.float32)
     values = np.concatenate([sizes, -sizes, [np.nan]], dtype=np.float32)
     feeds = {"x": values[:, None], "e": values}

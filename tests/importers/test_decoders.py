@@ -78,8 +78,8 @@ def in_every_orientation():
         for tag in (1, 3):
             yield f"{format} xmp+exif-{tag}", encode(gray, format, xmp=XMP_ROTATED, exif=exif(tag))
     yield "TIFF xmp", encode(gray, "TIFF", tiffinfo={700: XMP_ROTATED})
-    turned = encode(gray, "JPEG", exif=exif(8))
-    yield "JPEG exif-after-xmp", turned[:2] + XMP_SEGMENT + turned[2:]
+    rotated = encode(gray, "JPEG", exif=exif(8))
+    yield "JPEG exif-after-xmp", rotated[:2] + XMP_SEGMENT + rotated[2:]
     long_tag = b"Exif\0\0MM\0*" + struct.pack(">IHHHIII", 8, 1, 274, 4, 1, 6, 0)
     for format in ("JPEG", "PNG", "WEBP"):
         yield f"{format} exif-as-long", encode(gray, format, exif=long_tag)
@@ -301,7 +301,7 @@ def test_gray_is_refused_only_for_colour_that_is_not_an_ordinary_jpeg():
 
 @pytest.mark.parametrize("tool", DECODERS)
 def test_without_orient_files_are_as_stored(tool):
-    # Pillow and OpenCV turn a TIFF whatever they are asked.
+    # Pillow and OpenCV rotate a TIFF whatever they are asked.
     names = [name for name, _ in in_every_orientation() if not name.startswith("TIFF")]
     found = outcomes(tool, names, orient=False)
     assert not found["different"] and {"JPEG exif-6", "PNG eXIf-before"} <= found["equal"]
@@ -346,7 +346,7 @@ def test_a_pillow_image_becomes_pillows_gray(tool, name):
     "name",
     ["JPEG exif-5", "JPEG xmp", "PNG eXIf-after", "TIFF exif-6", "TIFF xmp", "WEBP exif-8"],
 )
-def test_ultralytics_turns_pillow_images(name):
+def test_ultralytics_applies_the_orientation_of_pillow_images(name):
     data = FILES[name]
     assert_array_equal(run(pipeline("ultralytics"), opened(data)), pillow(data, True))
     for unturned in (pipeline("ultralytics", orient=False), pipeline("opencv")):

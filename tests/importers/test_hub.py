@@ -1,4 +1,4 @@
-"""``hf:`` sources, against a small stand-in for the Hub on this machine."""
+"""``hf:`` sources, against a small fake of the Hub on this machine."""
 
 import hashlib
 import json
@@ -154,7 +154,7 @@ def test_without_the_extra(monkeypatch):
 
 @pytest.fixture
 def download(monkeypatch):
-    """Starts a download on another thread, and gives the function that lets it end."""
+    """Start a download on another thread, and return a function that lets it finish."""
     started, gates = threading.Semaphore(0), {}
 
     def stalled(name, file, revision):

@@ -63,10 +63,10 @@ def pillow_images():
         keyed = rgb.convert(mode).copy()
         keyed.info["transparency"] = keyed.getpixel((WIDTH // 2, HEIGHT // 2))
         yield f"{mode} keyed", keyed
-    turned = rgb.copy()
-    turned.getexif()[PIL.Image.ExifTags.Base.Orientation] = 6
-    turned.info["exif"] = turned.getexif().tobytes()
-    yield "RGB turned", turned
+    rotated = rgb.copy()
+    rotated.getexif()[PIL.Image.ExifTags.Base.Orientation] = 6
+    rotated.info["exif"] = rotated.getexif().tobytes()
+    yield "RGB rotated", rotated
 
 
 def encoded():
@@ -74,8 +74,8 @@ def encoded():
     names = {"PNG": "1,L,LA,P,RGB,RGBA,I;16,L keyed,P keyed,RGB keyed,P with alpha"}
     names |= {"JPEG": "L,RGB,CMYK", "TIFF": "I,F"}
     cases = [(f"{f} {n}", images[n], f, {}) for f in names for n in names[f].split(",")]
-    cases.append(("JPEG turned", images["RGB"], "JPEG", {"exif": images["RGB turned"].getexif()}))
-    cases.append(("JPEG turned by XMP", images["RGB"], "JPEG", {"xmp": XMP}))
+    cases.append(("JPEG rotated", images["RGB"], "JPEG", {"exif": images["RGB rotated"].getexif()}))
+    cases.append(("JPEG rotated by XMP", images["RGB"], "JPEG", {"xmp": XMP}))
     for name, image, format, options in cases:
         file = io.BytesIO()
         image.save(file, format, **options)
@@ -84,7 +84,7 @@ def encoded():
 
 @pytest.fixture(scope="module")
 def inputs(tmp_path_factory):
-    """By name: what samepix is given, and what the tool is given."""
+    """Return each input by name, as samepix gets it and as the tool gets it."""
     folder = tmp_path_factory.mktemp("inputs")
     found = {f"pillow {name}": (image, image) for name, image in pillow_images()}
     for index, (name, data) in enumerate(encoded()):
@@ -122,7 +122,7 @@ def outcome(pipe, tool, ours, theirs):
 
 
 def assert_matches_tool(pipe, tool, inputs, equal, tmp_path):
-    """The rules must also survive ``ops``, saving and pickling."""
+    """Assert that the pipeline matches its tool, and survives ``ops``, saving and pickling."""
     pipe.save(tmp_path / "saved.json")
     assert pipe == sp.Pipeline(*pipe.ops) == sp.load(tmp_path / "saved.json")
     assert pipe == pickle.loads(pickle.dumps(pipe))
@@ -139,7 +139,7 @@ class NotAnInput(Exception):
 
 
 def calling(transform, takes_arrays=True, files="RGB"):
-    """A transform takes no files, so they are read upright and converted."""
+    """Wrap a transform, which takes no files, so that files are read upright and converted."""
 
     def tool(given):
         if isinstance(given, str):
@@ -158,7 +158,7 @@ with warnings.catch_warnings(action="ignore"):
     V2_TO_TENSOR = v2.ToTensor()
 SCALE = v2.ToDtype(torch.float32, scale=True)
 FILES = ("path [JP]*", "bytes [JP]*")
-PHOTO = ("pillow RGB", "pillow RGB keyed", "pillow RGB turned")
+PHOTO = ("pillow RGB", "pillow RGB keyed", "pillow RGB rotated")
 RAW = (*PHOTO, "pillow L", "pillow P*d", "pillow P", "pillow RGBA", "pillow CMYK")
 TENSORS = ("tensor 3HW uint8", "tensor 3HW float32")
 WEIGHTS = torchvision.models.ResNet50_Weights.DEFAULT
@@ -307,7 +307,7 @@ def test_transformers(name, backend, inputs, tmp_path):
 
 
 def bgr_of(given, flags=cv2.IMREAD_COLOR):
-    """These tools take files, and BGR arrays."""
+    """Return the input as a BGR array. These tools take only files and BGR arrays."""
     if isinstance(given, str):
         return cv2.imread(given, flags)
     if not isinstance(given, np.ndarray) or given.shape[-1] != 3:

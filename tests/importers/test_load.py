@@ -68,7 +68,7 @@ def test_a_folder_gives_its_first_config_and_says_which(write, tmp_path):
         sp.load(tmp_path)
 
 
-def test_a_broken_config_in_a_folder_is_not_passed_over(write, tmp_path):
+def test_a_broken_config_in_a_folder_is_not_skipped(write, tmp_path):
     write(TIMM, "config.json")
     write(b"{", "preprocessor_config.json")
     with pytest.raises(sp.PipelineError, match=r"preprocessor_config.json, line 1"):
@@ -103,7 +103,7 @@ def test_explain_lists_the_defaults_taken_and_no_others(write):
     assert "preprocess_cfg.resize_mode = 'shortest'" in assumed(sp.load(write(OPEN_CLIP)))
 
 
-def test_a_switch_that_the_class_does_not_heed_is_mentioned(write):
+def test_a_switch_that_the_class_ignores_is_mentioned(write):
     pipe = sp.load(write(processor("Segformer", do_center_crop=True, crop_size=8)))
     assert pipe == sp.load(write(processor("Segformer")))
     assert "do_center_crop has no effect" in pipe.explain()
@@ -128,7 +128,7 @@ def test_a_config_survives_an_editor(document, encoding, write):
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
-def test_so_does_yaml(encoding, write):
+def test_yaml_survives_an_editor(encoding, write):
     text = "pretrained_cfg:\r\n  input_size: [3, 35, 35]  # größe\r\n"
     assert sp.load(write(text.encode(encoding), "edited.yml")) == sp.load(write(TIMM))
 
@@ -254,12 +254,12 @@ def test_any_wrong_value_gets_an_error_of_ours(write):
         OPEN_CLIP | {"preprocess_cfg": {"to_bgr": True}},
     ],
 )
-def test_custom_speaks_for_a_key(document, write):
+def test_custom_handles_a_key(document, write):
     custom = {"to_bgr": lambda settings: [sp.Convert("bgr")] if settings["to_bgr"] else []}
     assert sp.load(write(document), custom=custom).ops[-2:] == (sp.Convert("bgr"), sp.Layout("CHW"))
 
 
-def test_custom_speaks_for_a_whole_processor(write):
+def test_custom_handles_a_whole_processor(write):
     custom = {"OwnImageProcessor": lambda settings: [sp.Pad(settings["side"])]}
     assert sp.load(write(processor("Own", side=9)), custom=custom) == sp.Pipeline(sp.Pad(9))
 

@@ -1,4 +1,4 @@
-"""What needs no mmcv. The transforms that it has are held against it among the peers."""
+"""mmdeploy's pipeline.json without mmcv. test_mmcv.py compares with mmcv's own transforms."""
 
 import cv2
 import numpy as np
@@ -20,7 +20,7 @@ def load(tmp_path):
 
 
 def letter_resize(bgr, allow_scale_up=True, use_mini_pad=False, stretch_only=False):
-    """mmyolo 0.6's, to a height of 96 and a width of 160."""
+    """Apply mmyolo 0.6's ``LetterResize``, to a height of 96 and a width of 160."""
     ratio = min(96 / bgr.shape[0], 160 / bgr.shape[1], np.inf if allow_scale_up else 1)
     stretches = stretch_only and not use_mini_pad
     size = (96, 160) if stretches else [round(side * ratio) for side in bgr.shape[:2]]
@@ -137,7 +137,7 @@ def test_refusals(load, transform, message):
         load(LOAD, transform)
 
 
-def test_custom_speaks_for_unknown_and_known_steps(load):
+def test_custom_handles_unknown_and_known_steps(load):
     custom = {
         "Flip": lambda settings: [sp.Flip(settings["direction"])],
         "Pad": lambda settings: [sp.Pad(multiple_of=settings["logical_or_val"] + 1)],

@@ -1,4 +1,4 @@
-"""`load` on timm's and open_clip's folders, beside the transforms that they build from them."""
+"""`load` on timm's and open_clip's folders, against the transforms that they build from them."""
 
 import runpy
 from pathlib import Path

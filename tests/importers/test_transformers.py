@@ -1,4 +1,4 @@
-"""`load` on a model's folder, beside transformers' own processor from the same folder."""
+"""`load` on a model's folder, against transformers' own processor from the same folder."""
 
 import contextlib
 import random
@@ -201,11 +201,11 @@ def test_a_model_for_gray_images(backend, tmp_path):
 
 
 @on_both_backends
-def test_files_are_turned_upright_as_transformers_turns_them(backend, tmp_path):
+def test_files_are_oriented_as_transformers_orients_them(backend, tmp_path):
     exif = PIL.Image.Exif()
     exif[0x0112] = 6
-    ODD_SHAPES[1].save(tmp_path / "turned.png", exif=exif)
-    assert_config_matches(tmp_path, backend, "CLIP", {"size": 32}, [str(tmp_path / "turned.png")])
+    ODD_SHAPES[1].save(tmp_path / "rotated.png", exif=exif)
+    assert_config_matches(tmp_path, backend, "CLIP", {"size": 32}, [str(tmp_path / "rotated.png")])
 
 
 @on_both_backends

@@ -25,7 +25,7 @@ METADATA = {
 
 @pytest.fixture
 def export(tmp_path):
-    """Writes a model with this metadata changed; None leaves a key out."""
+    """Write a model with this metadata changed. None leaves a key out."""
 
     def export(element=onnx.TensorProto.FLOAT, **changes):
         ports = [[onnx.helper.make_tensor_value_info(name, element, None)] for name in "xy"]
@@ -121,12 +121,12 @@ def test_refusals(export, changes, message):
         sp.load(export(**changes))
 
 
-def test_custom_speaks_for_a_task(export):
+def test_custom_handles_a_task(export):
     custom = {"detect": lambda metadata: [sp.Letterbox(metadata["imgsz"])]}
     assert sp.load(export(channels=10), custom=custom).ops == (sp.Letterbox((96, 128)),)
 
 
-def test_a_file_that_was_cut_short(export):
+def test_a_truncated_file(export):
     path = export()
     path.write_bytes(path.read_bytes()[:-3])
     with pytest.raises(sp.PipelineError, match=r"yolo\.onnx: not an ONNX model"):

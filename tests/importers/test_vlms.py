@@ -1,4 +1,4 @@
-"""`load` on the configs of vision-language models, beside transformers."""
+"""`load` on the configs of vision-language models, against transformers."""
 
 import numpy as np
 import PIL.Image

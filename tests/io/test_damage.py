@@ -73,7 +73,7 @@ def test_a_jpeg_that_lacks_any_more_is_refused(mode, options):
 
 
 @JPEGS
-def test_a_cut_jpeg_that_is_padded_with_zeros(options):
+def test_a_truncated_jpeg_that_is_padded_with_zeros(options):
     data = encode(photo(64, 64), "JPEG", **options)
     assert_array_equal(rgb(data + bytes(9999)), by_pillow(data))
     for lost in (10, 500):

@@ -255,7 +255,7 @@ def test_a_transparent_colour_is_matched_in_all_16_bits():
     ],
     ids=["compressed planes", "JPEG 2000", "associated alpha"],
 )
-def test_colour_whose_low_bytes_cannot_be_had(channels, write):
+def test_colour_whose_low_bytes_cannot_be_read(channels, write):
     assert stored(write(deep(channels))).max() > 200
     dark = write(deep(channels, bits=11))
     assert stored(dark, bits=16)[..., :3].max() < 16

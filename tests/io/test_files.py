@@ -51,7 +51,7 @@ def by_pillow(data, mode="RGB"):
 
 @pytest.fixture
 def decodes(monkeypatch):
-    """The files that have been decoded."""
+    """Record the files that are decoded."""
     seen, decode = [], decoding.decode
     monkeypatch.setattr(decoding, "decode", lambda *given: (seen.append(given), decode(*given))[1])
     return seen
@@ -311,7 +311,7 @@ def test_orientation_in_either_byte_order_and_any_integer(start, kind, values):
     assert_array_equal(run(RGB, data), np.rot90(by_pillow(data), -1))
 
 
-def test_turned_photos_resize_as_upright_ones(device):
+def test_rotated_photos_resize_as_upright_ones(device):
     files = [encode(photo(40, 66), "JPEG", exif=exif(tag)) for tag in range(1, 9)]
     pipe = sp.Pipeline(sp.Resize((17, 23), filter="bilinear", like="opencv"))
     expected = [cv2.resize(by_opencv(data), (23, 17)) for data in files]
@@ -328,7 +328,7 @@ def test_points_map_back_to_the_upright_image(tmp_path):
         assert result.to_source([4, 12]).tolist() == [2, 6]
 
 
-def test_pillow_images_are_not_turned():
+def test_pillow_images_are_not_rotated():
     data = encode(photo(), "JPEG", exif=exif(6))
     assert_array_equal(run(RGB, PIL.Image.open(io.BytesIO(data))), by_pillow(data))
 

@@ -29,7 +29,7 @@ def assert_rotated_once(data, stored, orientation):
 
 
 @ORIENTATIONS
-def test_heic_is_turned_once(orientation):
+def test_heic_is_rotated_once(orientation):
     assert_rotated_once(heic(photo(64, 96), orientation), PIXELS, orientation)
 
 
@@ -42,7 +42,7 @@ def test_ten_bit_heic(mode, channels):
 
 
 @ORIENTATIONS
-def test_avif_is_turned_by_its_container(orientation):
+def test_avif_is_rotated_by_its_container(orientation):
     data = encode(photo(), "AVIF", exif=exif(orientation))
     assert (b"irot" in data or b"imir" in data) == (orientation != 1)
     assert_rotated_once(data, np.asarray(opened(data)), orientation)
@@ -58,11 +58,11 @@ def recompressed(jpeg):
 
 
 @ORIENTATIONS
-def test_jpeg_xl_is_turned_once(orientation):
+def test_jpeg_xl_is_rotated_once(orientation):
     assert_rotated_once(jxl(photo(64, 96), exif=exif(orientation).tobytes()), PIXELS, orientation)
     jpeg = encode(photo(), "JPEG", exif=exif(orientation))
     assert_rotated_once(recompressed(jpeg), np.asarray(opened(jpeg)), orientation)
-    # Without the box from which the JPEG is rebuilt, libjxl decodes and turns the pixels itself.
+    # Without the box from which the JPEG is rebuilt, libjxl decodes and rotates the pixels itself.
     native = recompressed(jpeg).replace(b"jbrd", b"skip")
     stored = np.asarray(opened(recompressed(encode(photo(), "JPEG")).replace(b"jbrd", b"skip")))
     assert np.abs(pixels_of(native) - upright(stored, orientation).astype(int)).max() <= 1  # dither

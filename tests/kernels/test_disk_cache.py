@@ -1,4 +1,4 @@
-"""The kernel cache: shared by processes, private to the user, bounded, and proof against damage."""
+"""The kernel cache: shared by processes, private to the user, bounded, and robust to corruption."""
 
 import ctypes
 import os
@@ -30,7 +30,7 @@ def folder(tmp_path, monkeypatch):
 
 
 def is_built(key, code=b"code"):
-    """Whether the cache had to build it. Either way it must give the right bytes."""
+    """Return whether the entry had to be built, and assert that its bytes are right."""
     builds = []
     assert disk_cache.cached(key, lambda: builds.append(key) or code) == code
     return bool(builds)
@@ -99,7 +99,7 @@ def test_a_pipe_or_a_link_is_replaced_and_not_followed(folder, tmp_path):
     assert (elsewhere.stat().st_ino, elsewhere.stat().st_mtime_ns) == written
 
 
-def test_a_cache_that_cannot_be_written_is_done_without(folder):
+def test_calls_work_without_a_writable_cache(folder):
     path = entry_of("ours", folder)
     path.unlink()
     path.mkdir()
@@ -139,7 +139,7 @@ def test_another_users_entry_is_not_loaded(folder, monkeypatch):
 
 
 @pytest.mark.parametrize(("bound", "value"), [("MAX_ENTRIES", 3), ("MAX_BYTES", 3 * 36)])
-def test_what_was_used_longest_ago_goes_first(folder, monkeypatch, bound, value):
+def test_the_least_recently_used_entry_is_evicted_first(folder, monkeypatch, bound, value):
     paths = [entry_of(key, folder) for key in "abc"]
     draft, foreign = folder / f"{paths[0].name}.{'0' * 16}", folder / "notes.kernel"
     for age, path in enumerate([foreign, draft, *paths]):

@@ -16,7 +16,7 @@ SPATIAL["DHW"] = [(1, 1, 1), (2, 35, 3), (19, 2, 34), (5, 51, 9)]
 
 
 def batch(spatial, channels, frames, dtype):
-    """A ragged batch, whose channel counts differ too."""
+    """Return a ragged batch whose channel counts differ too."""
     images = []
     for index, shape in enumerate(SPATIAL[spatial]):
         count = (1, 3, 5, 7)[index]

@@ -30,7 +30,7 @@ def test_floats_of_any_magnitude(fused_device, settings):
     assert_matches_reference(sp.Pipeline(sp.Resize((19, 37), **settings)), images, fused_device)
 
 
-def test_a_turn_and_a_crop_leave_the_order_of_the_sums(fused_device, settings):
+def test_a_rotation_and_a_crop_keep_the_order_of_the_sums(fused_device, settings):
     resize, crop = sp.Resize((19, 37), **settings), sp.Crop(top=3, left=17, height=9, width=18)
     pipe = sp.Pipeline(sp.Rotate90(), sp.Cast("float32"), resize, crop, sp.Flip("horizontal"))
     assert_matches_reference(pipe, [noise(*size, 3) for size in SOURCES], fused_device)

@@ -1,4 +1,4 @@
-"""Generated code touches no byte outside its buffers, in any core, pixel format or CPU form.
+"""Generated code touches no byte outside its buffers, in any core, pixel format or ISA.
 
 A stray access crashes the process; `pytest -v` then names the case.
 """
@@ -29,12 +29,12 @@ from tests.support.cases import (
 from tests.support.noise import noise
 from tests.support.soak import SOAK, scaled
 
-pytestmark = pytest.mark.run_once
-
 if sys.platform == "win32":
     pytest.skip("needs mprotect", allow_module_level=True)
 
-from tests.support import guard_pages as guards  # noqa: E402
+from tests.support import guard_pages as guards
+
+pytestmark = pytest.mark.run_once
 
 
 @pytest.fixture(params=supported_isas())
@@ -108,7 +108,7 @@ STORES = {
     "planar floats": [IMAGENET, sp.Layout("CHW")],
     "packed halves": [IMAGENET, sp.Cast("float16")],
     "planar bytes": [sp.Layout("CHW")],
-    "turned": [sp.Rotate90()],
+    "rotated": [sp.Rotate90()],
 }
 
 

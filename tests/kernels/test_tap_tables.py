@@ -123,7 +123,7 @@ def axes():
 
 @pytest.fixture(params=supported_isas())
 def build(request, monkeypatch):
-    """Builds a table in junk, checks what lies around it, and returns its rows and summary."""
+    """Build a table in junk memory, check the bytes around it, and return its rows and summary."""
     isa = ISAS[request.param]
     monkeypatch.setattr(tap_builder, "chosen_isa", lambda: isa)
 

@@ -20,7 +20,7 @@ def pipe_values(batch):
 
 
 def patches_of(clip, size, order, merge, frames):
-    """Of an FHWC clip, one patch at a time."""
+    """Return the patches of an FHWC clip, cut out one at a time."""
     (height, width), rows = size, []
     clip = np.concatenate([clip, clip[-1:].repeat(-len(clip) % frames, axis=0)])
     squares = clip.shape[1] // (merge * height), clip.shape[2] // (merge * width)
@@ -90,7 +90,7 @@ BEFORE_PATCHES = {
     "copy": [],
     "padding": [sp.Pad((36, 60), align="center", fill=(1, 2, 3))],
     "linear, mirrored": [sp.Resize((12, 36), **CORES["linear"]), sp.Flip("horizontal")],
-    "turned": [sp.Resize((12, 36), **BICUBIC), sp.Pad(edges=(0, 12, 5, 7)), sp.Rotate90()],
+    "rotated": [sp.Resize((12, 36), **BICUBIC), sp.Pad(edges=(0, 12, 5, 7)), sp.Rotate90()],
     "stencil": [sp.GaussianBlur(1.0, like="opencv")],
     "warp": [
         sp.Warp(
@@ -110,7 +110,7 @@ def test_every_core_writes_patches(device, name):
 
 
 def tiled(rule, image):
-    """The op, and the tiles that it must give, for a 47x95 image."""
+    """Return the op, and the tiles that it must give for a 47x95 image."""
     thumbnail = resized(image, 20)
     if rule == "llava":
         canvas = resized(image, (20, 41), sp.Pad((20, 60), align="center"))

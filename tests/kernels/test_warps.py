@@ -10,7 +10,7 @@ from tests.support.cases import IMAGENET, STRIDES, restrided, values, yuv_planes
 from tests.support.noise import noise
 
 MATRICES = {
-    "turn": [[0.87, 0.41, -7.3], [-0.38, 0.93, 21.6]],
+    "rotation": [[0.87, 0.41, -7.3], [-0.38, 0.93, 21.6]],
     "double": [[2, 0, 0], [0, 2, 0]],
     "far": [[1, 0, 1e7], [0, 1, 0]],
     "tilt": [[0.91, 0.13, 3.7], [-0.08, 1.12, -5.2], [0.0011, -0.0007, 1]],
@@ -44,7 +44,9 @@ def test_every_warp(fused_device, settings):
 
 @pytest.mark.parametrize("filter", ["nearest", "bilinear", "bicubic"])
 def test_any_source(fused_device, filter):
-    warp = sp.Warp(MATRICES["turn"], (40, 67), filter=filter, border="constant", like="opencv-4")
+    warp = sp.Warp(
+        MATRICES["rotation"], (40, 67), filter=filter, border="constant", like="opencv-4"
+    )
     images = [restrided(noise(60, 70, 3), kind) for kind in STRIDES]
     images += [noise(60, 70, channels) for channels in (1, 2, 4, 6)] + [noise(60, 70, 3)[::-1]]
     assert_within_contract(warp, images, fused_device)
@@ -52,7 +54,7 @@ def test_any_source(fused_device, filter):
         assert_within_contract(warp, noise(60, 70, 3, dtype=dtype), fused_device, dtype)
 
 
-@pytest.mark.parametrize("matrix", ["turn", "tilt"])
+@pytest.mark.parametrize("matrix", ["rotation", "tilt"])
 def test_a_warp_fuses_with_the_steps_around_it(fused_device, matrix):
     warp = sp.Warp(
         MATRICES[matrix], (90, 140), filter="bilinear", border="replicate", like="opencv-4"

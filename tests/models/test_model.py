@@ -17,7 +17,7 @@ onnxruntime = pytest.importorskip("onnxruntime")
 
 @pytest.fixture
 def feeds(monkeypatch):
-    """The address and shape of the input ``x``, as the engine has it in each run."""
+    """Record the address and shape of the input ``x`` that the engine gets in each run."""
     seen, run = [], onnxruntime.InferenceSession.run
 
     def watched(session, names, values):
@@ -390,7 +390,7 @@ def test_no_run_is_larger_than_the_call(feeds, count):
 
 
 @pytest.mark.parametrize("values", [[[5, 0]], [[5, 6], [0, 0]], [[0, 0], [5, 6], [0, 7]]])
-def test_as_many_finds_as_rows_are_not_taken_for_rows(engine, values):
+def test_as_many_detections_as_rows_are_not_mistaken_for_rows(engine, values):
     source = graph("(float[N, 2] x) => (int64[K, 2] y) { at = NonZero(x) y = Transpose(at) }")
     found = sp.Model(source, engine=engine)(np.float32(values))["y"]
     assert [row.numpy().tolist() for row in found] == [np.argwhere([v]).tolist() for v in values]

@@ -15,7 +15,7 @@ from tests.support.graphs import CHW, graph, images, negation, planes, scaled
 
 pytestmark = pytest.mark.peers
 
-ov = pytest.importorskip("openvino")  # graphs has turned its telemetry off
+ov = pytest.importorskip("openvino")  # graphs has disabled its telemetry
 
 
 def on_openvino(source, **settings):

@@ -12,7 +12,7 @@ from tests.support.graphs import graph
 
 pytestmark = pytest.mark.peers
 
-ov = pytest.importorskip("openvino")  # graphs has turned its telemetry off
+ov = pytest.importorskip("openvino")  # graphs has disabled its telemetry
 torch = pytest.importorskip("torch")
 
 MEAN, SCALE = (123.675, 116.28, 103.53), (58.395, 57.12, 57.375)
@@ -113,7 +113,7 @@ def test_no_regions_give_empty_outputs(engine):
 
 
 def float16_difference(steps):
-    """The most that OpenVINO's result in float16 differs from ours, over every byte value."""
+    """Return the largest difference from OpenVINO's float16 result, over every byte value."""
     pixels = np.arange(256, dtype=np.uint8).repeat(3).reshape(1, 16, 16, 3)
     model = with_preprocessor(steps, "uint8", ov.Type.f16)
     model.reshape([*pixels.shape])

@@ -195,7 +195,7 @@ def test_a_module_may_squeeze_a_batch_of_one_away(count, axes):
 
 
 def watched(function, **settings):
-    """A model, and the number of rows in each of its runs."""
+    """Return a model, and a list that records the number of rows in each of its runs."""
     counts = []
     module = Function(lambda x: (counts.append(len(x)), function(x))[1])
     return sp.Model(module, **{"preprocess": CHW} | settings), counts
@@ -336,7 +336,7 @@ def test_a_shape_that_has_run_is_not_blamed():
         model(images(1))
 
 
-def test_exhausted_memory_does_not_turn_batching_off():
+def test_out_of_memory_does_not_disable_batching():
     errors = [MemoryError()]
     model, counts = watched(lambda x: raising(errors.pop())(x) if errors else x)
     with pytest.raises(sp.DeviceError):

@@ -43,14 +43,14 @@ def test_every_row_has_a_test_that_enforces_it():
     assert enforced == set(ROWS)
 
 
-def test_a_test_cannot_claim_a_row_that_it_does_not_hold():
+def test_a_test_cannot_claim_a_row_that_it_does_not_check():
     pixels = noise(2, 3, 1)
     with pytest.raises(AssertionError, match="cast"):
         enforces("move", "cast")(lambda: assert_matches_library(sp.Rotate90(0), pixels, pixels))()
 
 
 @pytest.mark.parametrize(("dtype", "error"), [("uint8", 1), ("int16", 2), ("float32", 0.01)])
-def test_holding_fails_just_past_the_bound(dtype, error):
+def test_the_comparison_fails_just_past_the_bound(dtype, error):
     expected = np.full((8, 8, 1), 100, dtype)
     assert_matches_library(BILINEAR, expected[:4], expected)
     expected[7, 7] += error

@@ -153,7 +153,7 @@ def test_per_image_is_saved_and_pickled(build, values, tmp_path):
     assert pipe != sp.Pipeline(build(PerImage(values[::-1])))
 
 
-def test_per_image_keeps_no_hold_on_its_array():
+def test_per_image_does_not_share_its_array():
     windows = np.array([3, 5])
     op = sp.Laplacian(PerImage(windows))
     windows[:] = 7

@@ -1,4 +1,4 @@
-"""Faults that users of other tools have met in resizing, cropping, colour and scaling."""
+"""Bugs that users of other tools have met in resizing, cropping, colour and scaling."""
 
 import itertools
 
@@ -100,7 +100,7 @@ def test_mapping_back_uses_the_padding_that_was_added(device):
 
 
 def flat_frames(y, u, v, **tags):
-    """A 2x2 frame of one colour in each 8-bit layout."""
+    """Return a 2x2 frame of one colour in each 8-bit layout."""
     luma = [[y, y], [y, y]]
     arrays = {
         "nv12": [*luma, [u, v]],
@@ -193,16 +193,16 @@ def warp(matrix, size, border="constant"):
     return sp.Warp(matrix, size, filter="nearest", border=border, like="opencv")
 
 
-SHIFT, TURN = [[1, 0, 4], [0, 1, 4]], [[0.8, 0.61, -2.3], [-0.61, 0.8, 6.2]]
+SHIFT, ROTATION = [[1, 0, 4], [0, 1, 4]], [[0.8, 0.61, -2.3], [-0.61, 0.8, 6.2]]
 
 
 @pytest.mark.parametrize(
     "ops",
     [
         [warp(SHIFT, 16)],
-        [warp(TURN, (20, 24)), sp.Rotate90(), sp.Pad(edges=2), sp.CenterCrop((22, 26))],
-        [warp([*TURN, [0.004, 0.01, 1]], 24), sp.Resize(48, filter="nearest", like="pillow")],
-        [sp.Pad(edges=(0, 3, 2, 0)), sp.Flip("vertical"), warp(TURN, 20, "replicate")],
+        [warp(ROTATION, (20, 24)), sp.Rotate90(), sp.Pad(edges=2), sp.CenterCrop((22, 26))],
+        [warp([*ROTATION, [0.004, 0.01, 1]], 24), sp.Resize(48, filter="nearest", like="pillow")],
+        [sp.Pad(edges=(0, 3, 2, 0)), sp.Flip("vertical"), warp(ROTATION, 20, "replicate")],
         [warp(SHIFT, 16), sp.Tile(8, rule="idefics3", filter="nearest", like="pillow")],
     ],
 )

@@ -263,7 +263,7 @@ GEOMETRY = [
 
 
 def marked(height, width):
-    """Each pixel holds the x and y of its own centre, so none is 0, as padding is."""
+    """Return an image whose pixels are their own centres' x and y, so only padding is 0."""
     return np.indices((height, width), np.float32)[::-1].transpose(1, 2, 0) + 0.5
 
 

@@ -1,4 +1,4 @@
-"""Installs samepix as users do, outside the checkout. `make test-package` names the Pythons."""
+"""Install samepix as users do, outside the checkout. `make test-package` names the Pythons."""
 
 import os
 import subprocess
@@ -50,7 +50,7 @@ def wheel(tmp_path_factory):
 
 @pytest.fixture
 def installed(tmp_path, monkeypatch):
-    """Gives a way to run the environment's programs, with no other on the path."""
+    """Return a function that runs the environment's programs, with no others on the path."""
     from tests.support import encoding
     from tests.support.graphs import negation
 

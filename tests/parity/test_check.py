@@ -222,7 +222,7 @@ def test_outliers_are_a_share_of_each_image():
     assert not sp.check(sp.Pipeline(), images, devices=["cpu"], against=expected, outliers=0.1)
 
 
-def test_exif_that_only_the_other_side_heeds(tmp_path):
+def test_exif_that_only_the_other_side_applies(tmp_path):
     path = mistakes.photo_file(random.Random(0), tmp_path, rotated=True)
     with PIL.Image.open(path) as image:
         assert kinds(sp.check(PIPE, image, devices=["cpu"], against=[SMALL(path)])) == {"exif"}

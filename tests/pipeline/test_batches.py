@@ -152,7 +152,7 @@ def test_the_next_batch_is_decoded_meanwhile_and_no_more():
     assert len(set(opened)) == size
 
 
-def test_large_images_are_not_held_for_a_whole_batch(monkeypatch):
+def test_large_images_are_not_kept_for_a_whole_batch(monkeypatch):
     monkeypatch.setattr(batches, "_MAX_PIXEL_BYTES", 2 * pixels(0).nbytes)
     copies, alive, copy_of = [], [], loading.copy_of
 
@@ -168,7 +168,7 @@ def test_large_images_are_not_held_for_a_whole_batch(monkeypatch):
     assert max(alive) < 12 + 2 * os.cpu_count()
 
 
-def test_a_live_source_gets_its_batch_without_giving_more_and_does_not_hold_up_the_exit():
+def test_a_live_source_is_not_read_past_its_batch_and_does_not_block_the_exit():
     more = threading.Event()
 
     def camera():
@@ -336,7 +336,7 @@ def test_an_image_on_a_gpu_is_copied_there(gpu):
         assert_array_equal(row.numpy(), pipe(image).numpy()[0])
 
 
-def test_a_pillow_image_that_nothing_else_holds_is_not_copied(tmp_path, monkeypatch):
+def test_a_pillow_image_without_other_references_is_not_copied(tmp_path, monkeypatch):
     (tmp_path / "a.png").write_bytes(png(0))
     monkeypatch.setattr(loading, "copy_of", None)
     (batch,) = PIPE.batches((PIL.Image.open(tmp_path / "a.png") for _ in range(3)), 3)

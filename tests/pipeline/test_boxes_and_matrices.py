@@ -1,4 +1,4 @@
-"""Float boxes and matrices as `regions`, against NumPy and against the ops that they stand for."""
+"""Float boxes and matrices as `regions`, against NumPy and against the equivalent ops."""
 
 import io
 import pickle
@@ -45,7 +45,7 @@ each_kind = pytest.mark.parametrize(
 
 
 def cut(pixels, box, scale=1, aspect=None, outside="clip", black=0):
-    """`CropBoxes` in NumPy."""
+    """Apply `CropBoxes` in NumPy."""
     box = np.asarray(box, np.float64)
     if (scale, aspect) != (1, None):
         centre, sides = (box[:2] + box[2:]) / 2, (box[2:] - box[:2]) * scale
@@ -71,7 +71,7 @@ def assert_rows(batch, expected):
 
 
 def rotated_file(orientation):
-    """A PNG with an EXIF tag, and its upright pixels."""
+    """Return a PNG with an EXIF orientation, and its upright pixels."""
     exif, file = PIL.Image.Exif(), io.BytesIO()
     exif[PIL.ExifTags.Base.Orientation] = orientation
     PIL.Image.fromarray(IMAGE).save(file, "PNG", exif=exif)

@@ -1,4 +1,4 @@
-"""What a call's rows, tapes and shortcuts must not change for the caller."""
+"""The rows, tapes and fast paths inside a call change nothing that the caller sees."""
 
 import io
 import pickle

@@ -54,7 +54,7 @@ def _fuzz(name, seeds, folder):
     sp.set_limits(pixels=1 << 21, output_bytes=1 << 26)
     sp.Pipeline()(noise(1, 1))
     cap_memory(ROOM_BYTES)
-    faults, results = {}, 0
+    failures, results = {}, 0
     for seed in range(*seeds):
         shown, case = make(random.Random(seed), Path(folder))
         Path(folder, "seed").write_text(str(seed))  # in case of a crash
@@ -68,9 +68,9 @@ def _fuzz(name, seeds, folder):
             frames = traceback.extract_tb(error.__traceback__)
             place = ([f for f in frames if "samepix" in Path(f.filename).parts] or frames)[-1]
             where = f"{type(error).__name__} at {place.filename}:{place.lineno}"
-            faults.setdefault(where, f"seed {seed}: {error!s:.300}\n  {shown!s:.700}")
+            failures.setdefault(where, f"seed {seed}: {error!s:.300}\n  {shown!s:.700}")
         signal.setitimer(signal.ITIMER_VIRTUAL, 0)
-    assert not faults, "\n".join(f"{where}, {case}" for where, case in faults.items())
+    assert not failures, "\n".join(f"{where}, {case}" for where, case in failures.items())
     assert results > len(range(*seeds)) // 50, "nearly every case was refused"
 
 
@@ -191,7 +191,7 @@ PIPES = [
 
 
 def _array(rng, shape, dtype):
-    """Any strides that stay inside real memory: zero, negative, overlapping or unaligned."""
+    """Return an array with any valid strides: zero, negative, overlapping or unaligned."""
     dtype, room = np.dtype(dtype), len(_MEMORY) // 16
     steps = [rng.choice([0, 1, -1, 2, 3, -3, 4, 5, 12, 64, -100]) for _ in shape]
     unit = rng.choice([dtype.itemsize] * 5 + [1])
@@ -211,7 +211,7 @@ def _shape(rng, rank):
 
 
 def _image(rng):
-    """What it is, and a function that makes it."""
+    """Return a description of a random input, and a function that makes it."""
     kind = rng.choice(["bare", "bare", "named", "yuv", "planes"])
     dtype, shape = rng.choice(_TYPES), _shape(rng, rng.choice([0, 1, 2, 2, 3, 3, 3, 3, 4, 5, 6]))
     if kind == "planes":
@@ -255,7 +255,7 @@ def call(rng, folder):
     def case():
         given = [make() for _, make in images]
         result = pipe(given, device="cpu", **options)
-        # The reference takes a turn of Python for each tap, so it is asked only about small cases.
+        # The reference loops over the taps in Python, so it is used only for small cases.
         sides = [side for arrays, _ in images for array in arrays for side in np.shape(array)]
         is_small = max(sides, default=0) < 1 << 14 and "out" not in options
         if is_small and sum(np.prod(row.shape) for row in result) < 1 << 16:

@@ -137,7 +137,7 @@ def test_every_available_device_works():
     assert len({SMALL(noise(9, 9, 3), device=name).numpy().tobytes() for name in names}) == 1
 
 
-def test_a_fault_names_the_image_and_the_step_before_anything_is_written():
+def test_an_error_names_the_image_and_the_step_before_anything_is_written():
     out = np.zeros((2, 2, 2, 3), np.float32)
     pipe = sp.Pipeline(sp.CenterCrop(2), IMAGENET)
     with pytest.raises(sp.PipelineError, match=r"image 1 .*step 2, Normalize: mean has 3 values"):

@@ -75,7 +75,7 @@ def test_regions_of_the_wrong_shape_are_refused(images, regions, why):
         SMALL(images, regions=regions)
 
 
-def test_a_fault_in_a_step_names_the_region():
+def test_an_error_in_a_step_names_the_region():
     pipe = sp.Pipeline(sp.Crop(top=0, left=0, height=5, width=5))
     with pytest.raises(sp.PipelineError, match=r"image 0 .*, region 1, step 1, Crop"):
         pipe(IMAGE, regions=[[0, 0, 9, 9], [0, 0, 4, 9]])

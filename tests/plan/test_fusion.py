@@ -109,7 +109,7 @@ CASES = {
 
 
 def cores(text):
-    """The kind of each stage's core, without its sizes."""
+    """Return the kind of each stage's core, without its sizes."""
     lines = re.findall(r"^  core +(.*)$", text, re.MULTILINE)
     return [re.sub(r" (resample|warp)? ?(to|of) \d.*", "", line) for line in lines]
 

@@ -28,7 +28,7 @@ def pillow_gray(rgb):
 
 
 def every_triple():
-    """All 2^24 triples of bytes, as images small enough to stay in the cache."""
+    """Yield all 2^24 triples of bytes, as images small enough to stay in the cache."""
     triples = np.indices((4, 256, 256), np.uint8).reshape(3, 512, 512).transpose(1, 2, 0)
     for first in range(0, 256, 4):
         yield np.ascontiguousarray(triples + np.uint8([first, 0, 0]))
@@ -115,7 +115,7 @@ def test_every_nv12_triple():
 
 
 def planar_frame(format, size):
-    """Planes of noise, and the same samples with one of each for every pixel."""
+    """Return planes of noise, and the same samples with chroma at full resolution."""
     down, across = PLANAR[format]
     samples = noise(3, *size, dtype="uint16") >> 6 if format.endswith("10") else noise(3, *size)
     luma, *chroma = samples[0], *samples[1:, :: 1 << down, :: 1 << across]

@@ -23,7 +23,7 @@ def padded(pixels, top, bottom, left, right, fill):
 
 
 @enforces("move")
-def test_flips_and_turns(images):
+def test_flips_and_rotations(images):
     for pixels in images:
         assert_matches_library(sp.Flip("horizontal"), pixels, np.fliplr(pixels))
         assert_matches_library(sp.Flip("vertical"), pixels, np.flipud(pixels))

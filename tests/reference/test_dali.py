@@ -24,7 +24,7 @@ DALI_NAMES = {"window": "window_size", "smoothing": "smoothing_size"}
 
 
 def with_dali(operator, arrays, layout, each=None, **shared):
-    """``each`` has the arguments that differ between the images."""
+    """Run a DALI operator. ``each`` has the arguments that differ between the images."""
     if layout in ("WC", "FWC"):
         # DALI refuses this layout, so it gets the same pixels with the channels first.
         moved = [array.swapaxes(-1, -2) for array in arrays]

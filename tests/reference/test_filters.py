@@ -130,7 +130,7 @@ def test_opencv_derivatives(window, dtype):
 
 
 def gaussians():
-    """Sigmas and windows as (down, across), where 0 and None leave one to the other."""
+    """Return sigmas and windows as (down, across). 0 or None derives one from the other."""
     rng = np.random.default_rng(0)
     for window in (*range(1, 33, 2), 101, 255):
         yield (0, 0), (window, window)

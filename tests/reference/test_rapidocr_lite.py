@@ -23,7 +23,7 @@ SIZES = [(1, 1), (5, 70), (32, 64), (33, 64), (64, 95), (48, 48), (131, 203), (3
 
 
 def blended(lines, count):
-    """The lines of the first axis, resampled to so many."""
+    """Resample the first axis to the given length."""
     n, result = len(lines), []
     for d in range(count):
         p = F(d + 0.5) * F(n) / F(count) - F(0.5)

@@ -77,7 +77,7 @@ def test_normalize_wide_types(dtype):
 
 
 def hard_values(dtype):
-    """Every value of a narrow type; of a wide one, each tie of the narrow floats, and beside it."""
+    """Return every value of a narrow type, or a wide type's values at and around float ties."""
     if dtype == "uint8":
         return torch.arange(256, dtype=torch.uint8)
     every = torch.arange(-(1 << 15), 1 << 15, dtype=torch.int16)

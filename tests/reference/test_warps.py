@@ -1,4 +1,4 @@
-"""Warps against OpenCV 5 and float64 interpolation. tests/peers holds them against OpenCV 4."""
+"""Warps against OpenCV 5 and float64 interpolation. test_opencv_4.py covers OpenCV 4."""
 
 import cv2
 import numpy as np
@@ -17,7 +17,7 @@ needs_opencv_5 = pytest.mark.skipif(release(cv2) < (5, 0), reason="OpenCV 4 is i
 
 
 def positions(matrix, size):
-    """The source's y and x for each output pixel."""
+    """Return the source's y and x for each output pixel."""
     y, x = np.indices(size)
     inverse = np.linalg.inv(np.vstack([matrix, (0, 0, 1)])[:3])
     across, down, scale = np.tensordot(inverse, [x, y, np.ones(size)], 1)
@@ -98,12 +98,12 @@ def test_other_types_against_float64(dtype):
             assert_warp_matches(case, cubic(pixels, y, x, border))
 
 
-@pytest.mark.parametrize("turned", [False, True])
+@pytest.mark.parametrize("rotated", [False, True])
 @pytest.mark.parametrize("rows", [2, 3])
-def test_a_side_past_32767(rows, turned):
+def test_a_side_past_32767(rows, rotated):
     pixels = noise(9, 70_000, 1)
     matrix = np.array([[1.3, 0.1, -90_900.2], [0, 1.7, 0.4], [1e-7, 0, 1]])[:rows]
-    if turned:
+    if rotated:
         pixels, matrix = pixels.swapaxes(0, 1), matrix[:, [1, 0, 2]]
     expected = sampled(pixels, *positions(matrix, (18, 120)), 1, "constant")
     assert 0.5 < np.mean(expected > 0) < 1

@@ -67,7 +67,7 @@ def bits(x):
 
 
 def recorded(function, types, constants):
-    """``constants`` has the operands that are not symbols, by their place."""
+    """Record an operation. ``constants`` maps positions to the operands that are not symbols."""
     recording = Recording()
     operands = [
         constants.get(place, recording.input(Register.ROW + Row.NUMBERS + place, _ORDINARY[kind]))
@@ -95,7 +95,7 @@ def replayed(function, types, constants, each):
 
 
 def in_python(function, operands):
-    """None where Python raises, or an int64 could not hold the result."""
+    """Return Python's result, or None if Python raises or the result overflows an int64."""
     try:
         result = function(*operands)
     except (ArithmeticError, ValueError):

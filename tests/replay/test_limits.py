@@ -27,7 +27,7 @@ STAGES = [sp.Resize(size, **CORES["linear"]) for size in [(41, 37), (23, 29), (3
 
 @pytest.fixture
 def stores_of(fused_device, monkeypatch):
-    """Gives the device stores of so many bytes, and returns the capacity of each that is made."""
+    """Give the device stores of this size, and record the capacity of each store that is made."""
 
     def limit(nbytes):
         made, module = [], cpu if fused_device == "cpu" else table_cache

@@ -135,7 +135,7 @@ def test_a_shared_tape_gives_the_words_of_a_single_one(assert_same_words, name):
 
 
 @pytest.mark.parametrize("name", REGIONS)
-def test_it_does_for_regions_too(assert_same_words, name):
+def test_a_shared_tape_gives_the_words_of_a_single_one_for_regions(assert_same_words, name):
     ops, regions = REGIONS[name]
     assert_same_words(sp.Pipeline(*ops), image(270, 300), regions(np.random.default_rng(0)))
 

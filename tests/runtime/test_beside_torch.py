@@ -45,11 +45,11 @@ def test_a_tensor_is_out():
 def test_regions_may_be_a_detectors_tensors(dtype):
     image = noise(20, 30, 3)
     found = torch.tensor([[-2.25, 3.5, 17.75, 12, 0.9, 1], [4, 0.5, 33, 9.25, 0.5, 7]])
-    turns = torch.tensor([[[1, 0.25], [-0.25, 1], [2, -3.5]], [[2, 0], [0.5, 1], [-7, 0]]])
+    matrices = torch.tensor([[[1, 0.25], [-0.25, 1], [2, -3.5]], [[2, 0], [0.5, 1], [-7, 0]]])
     crop = sp.Pipeline(sp.CropBoxes(scale=1.2), sp.Letterbox(8))
     warp = sp.Pipeline(sp.Warp(None, 8, filter="bilinear", border="constant", like="opencv"))
-    found, turns = found.to(getattr(torch, dtype)), turns.to(getattr(torch, dtype))
-    for pipe, regions in (crop, found[:, :4]), (warp, turns.mT):  # neither is dense
+    found, matrices = found.to(getattr(torch, dtype)), matrices.to(getattr(torch, dtype))
+    for pipe, regions in (crop, found[:, :4]), (warp, matrices.mT):  # neither is dense
         expected = pipe(image, regions=regions.double().numpy()).numpy()
         for images, given in (image, regions), ([image] * 2, [regions[:0], regions]):
             np.testing.assert_array_equal(pipe(images, regions=given).numpy(), expected)

@@ -26,7 +26,7 @@ from samepix.runtime.threads import thread_count
 from tests.support.cases import CORES
 from tests.support.graphs import CHW, graph, images, negation_without_neg, planes
 from tests.support.noise import noise
-from tests.support.processes import PATIENCE, as_numpy, assert_succeeds, forked, run_alone
+from tests.support.processes import TIMEOUT, as_numpy, assert_succeeds, forked, run_alone
 from tests.support.soak import scaled
 
 pytestmark = [
@@ -95,13 +95,13 @@ def test_a_spawned_worker_takes_pipelines_and_models_and_uses_one_thread():
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         resized = pool.submit(as_numpy, PIPE, sp.Image(LARGE, "rgb"))
         negated = pool.submit(as_numpy, model, images(2), "y")
-        assert_array_equal(resized.result(PATIENCE), PIPE(LARGE))
-        assert_array_equal(negated.result(PATIENCE), -planes(images(2)))
-        assert pool.submit(thread_count).result(PATIENCE) == 1
+        assert_array_equal(resized.result(TIMEOUT), PIPE(LARGE))
+        assert_array_equal(negated.result(TIMEOUT), -planes(images(2)))
+        assert pool.submit(thread_count).result(TIMEOUT) == 1
 
 
 def _fork_throughout_the_first_calls(max_children):
-    """Those import modules, open the device, plan and compile."""
+    """Fork repeatedly while the first calls import modules, open the device, plan and compile."""
     import PIL.Image
 
     encoded = io.BytesIO()
@@ -142,7 +142,7 @@ def _fork_during_an_import():
     sys.meta_path.insert(0, Watcher())
     sys.setswitchinterval(1e-5)
     threading.Thread(target=lambda: PIPE(LARGE[:9, :9], device="reference")).start()
-    assert entered.wait(PATIENCE)
+    assert entered.wait(TIMEOUT)
     assert_succeeds(forked(lambda: PIPE(LARGE[:9, :9], device="reference")))
 
 
@@ -157,7 +157,7 @@ def _fork_while_an_import_is_stuck(folder):
         entered=threading.Event(), leave=threading.Event(), parent=os.getpid()
     )
     threading.Thread(target=importlib.import_module, args=["stuck"]).start()
-    assert gate.entered.wait(PATIENCE)
+    assert gate.entered.wait(TIMEOUT)
     child = forked(lambda: importlib.import_module("stuck").FINISHED)
     gate.leave.set()
     assert_succeeds(child)
@@ -179,17 +179,17 @@ def fork_while_inside(monkeypatch, owner, name, call):
     original, parent = getattr(owner, name), os.getpid()
     entered, leave = threading.Event(), threading.Event()
 
-    def held(*arguments):
+    def blocked(*arguments):
         if os.getpid() == parent:
             entered.set()
-            leave.wait(PATIENCE)
+            leave.wait(TIMEOUT)
         return original(*arguments)
 
-    monkeypatch.setattr(owner, name, held)
+    monkeypatch.setattr(owner, name, blocked)
     caller = threading.Thread(target=call)
     caller.start()
     try:
-        assert entered.wait(PATIENCE)
+        assert entered.wait(TIMEOUT)
         child = forked(call)
     finally:
         leave.set()
@@ -226,7 +226,7 @@ def test_a_fork_waits_for_a_tape_that_is_growing(monkeypatch):
     monkeypatch.setattr(tape._Branch, "link", slowly)
     caller = threading.Thread(target=call)
     caller.start()
-    assert entered.wait(PATIENCE)
+    assert entered.wait(TIMEOUT)
     assert_succeeds(forked(child))
     caller.join()
 
@@ -268,7 +268,7 @@ def test_a_fork_waits_while_llvm_looks_at_the_processor(monkeypatch):
 
     monkeypatch.setattr("llvmlite.binding.get_host_cpu_features", features)
     threading.Thread(target=isa._host_features).start()
-    assert entered.wait(PATIENCE)
+    assert entered.wait(TIMEOUT)
     assert_succeeds(forked(lambda: done[0]))
 
 

@@ -18,7 +18,7 @@ from samepix.runtime import pool
 from samepix.runtime.threads import on_threads, parallel_map
 from tests.support.cases import CORES
 from tests.support.noise import noise
-from tests.support.processes import PATIENCE, cap_memory, run_alone
+from tests.support.processes import TIMEOUT, cap_memory, run_alone
 from tests.support.soak import scaled
 
 linux = pytest.mark.skipif(sys.platform != "linux", reason="needs RLIMIT_AS and /proc")
@@ -71,7 +71,7 @@ def test_a_pool_gives_back_its_idle_blocks_before_it_fails():
         blocks.take(8192)
 
 
-def test_a_pool_holds_no_block_that_it_has_given_back():
+def test_a_pool_keeps_no_reference_to_a_freed_block():
     class Block:
         def __init__(self, nbytes):
             if alive:
@@ -92,13 +92,13 @@ def test_a_result_too_large_for_a_gpu(gpu, monkeypatch):
 
 
 @posix
-def test_an_interrupted_call_waits_for_its_helpers():
+def test_an_interrupted_call_waits_for_its_worker_threads():
     """They write to memory that the caller is about to drop."""
     caller, joined, finished = threading.get_ident(), threading.Event(), []
 
     def work():
         if threading.get_ident() == caller:
-            assert joined.wait(PATIENCE)
+            assert joined.wait(TIMEOUT)
             return
         joined.set()
         for _ in range(2):
@@ -116,7 +116,7 @@ def test_an_interrupted_call_waits_for_its_helpers():
         signal.signal(signal.SIGUSR1, before)
 
 
-def test_an_interruption_stops_the_helpers_decoding(threads):
+def test_an_interruption_stops_the_worker_threads_decoding(threads):
     threads(2)
     caller, done = threading.get_ident(), []
 

@@ -78,7 +78,7 @@ def _soak(device, warm_up, calls, pipelines):
 
 
 @pytest.mark.skipif(not os.path.exists("/proc/self/statm"), reason="reads Linux's /proc")
-def test_memory_stays_level(fused_device):
+def test_memory_does_not_grow(fused_device):
     brief = (3000, 2000) if fused_device == "cpu" else (120, 200)
     warm_up, calls = scaled(brief, (10_000, 100_000))
     print(finish(start(_soak, fused_device, warm_up, calls, 200), scaled(600, 7200)))
@@ -101,12 +101,12 @@ def _new_sizes(warm_up, calls):
 
 
 @pytest.mark.skipif(not os.path.exists("/proc/self/statm"), reason="reads Linux's /proc")
-def test_memory_stays_level_over_one_pipelines_new_sizes():
+def test_memory_does_not_grow_over_one_pipelines_new_sizes():
     warm_up, calls = scaled((4000, 5000), (10_000, 100_000))
     print(finish(start(_new_sizes, warm_up, calls), scaled(600, 7200)))
 
 
-def test_recent_values_are_bounded_however_small():
+def test_a_sized_cache_is_bounded_however_small_its_values():
     cache = sized_cache.SizedCache(1 << 20)
     for key in range(10_000):
         cache.put(key, key, 8)

@@ -58,7 +58,7 @@ def test_new_sizes_regions_and_an_uploaded_frame(fused_device, threads):
     on_four_threads(check, scaled(24, 2000))
 
 
-def test_callers_share_the_helpers(threads):
+def test_callers_share_the_worker_threads(threads):
     threads(3)
     pipe, pixels = sp.Pipeline(sp.Resize(300, **CORES["fixed"])), noise(4, 700, 700, 3)
     expected = pipe(pixels).numpy()

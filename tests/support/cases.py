@@ -1,4 +1,4 @@
-"""Seeded inputs and pipelines, and the comparison of a device with `reference`."""
+"""Seeded inputs and pipelines, and assertions that compare a device with `reference`."""
 
 import io
 import re
@@ -43,7 +43,7 @@ WIDE_TYPES = ["uint16", "int16", "int32", "float16", "float32"]
 TENSOR_GRAYS = ["torchvision", "torchvision-v1"]
 IMAGENET = sp.Normalize((0.485, 0.456, 0.406), (0.229, 0.224, 0.225), divisor=255)
 
-# What `random_calls` can put into a case. Files are turned by their EXIF tag.
+# What `random_calls` can put into a case. Files have an EXIF orientation.
 FEATURES = [
     "images",
     "clips",
@@ -68,7 +68,7 @@ def resize_id(settings):
 
 
 def awkward_colors():
-    """RGB in float32: of any size and sign, not finite, and near ties of torchvision's gray."""
+    """Return float32 RGB with extreme and non-finite values, and near ties in torchvision's gray."""
     rng = np.random.default_rng(0)
     wide = rng.choice([-1, 1], (6000, 3)) * 10 ** rng.uniform(-4, 4, (6000, 3))
     wide *= 10 ** rng.uniform(-16, 26, (6000, 1))
@@ -95,7 +95,7 @@ def yuv_planes(format, height, width, seed=0):
 
 
 def restrided(array, kind):
-    """The same values, lying otherwise in memory."""
+    """Return the same values with another memory layout, which is one of `STRIDES`."""
     if kind == "reversed":
         every = (slice(None, None, -1),) * array.ndim
         return array[every].copy()[every]
@@ -118,7 +118,7 @@ def random_size(rng, longest=70):
 
 
 def random_kind(rng):
-    """A format (or a channel count) and a type."""
+    """Return a random pixel format or channel count, and an element type."""
     family = rng.choice(["rgb", "yuv", "plain", "wide"], p=[0.45, 0.2, 0.15, 0.2])
     if family in ("rgb", "yuv"):
         return str(rng.choice(list(RGB_FORMATS if family == "rgb" else YUV_FORMATS))), "uint8"
@@ -203,7 +203,7 @@ def _random_op(rng, channels):
 
 
 def inexact_ops(ops, images, device, regions=None):
-    """The names of the ops whose contract does not promise `reference`'s bytes on this device."""
+    """Return the names of the ops whose contract is not bit-exact on this device."""
     text = sp.Pipeline(*ops).explain(images, device, regions=regions)
     return set(re.findall(r"^\d+\. (\w+).*\n.*reference, which is", text, re.MULTILINE))
 
@@ -218,7 +218,7 @@ def _decoding(rng, kind):
 
 
 def random_case(seed, device="reference"):
-    """A pipeline of up to six ops that is exact on ``device``, and a ragged batch that it takes."""
+    """Return a pipeline of up to six ops that is exact on ``device``, and a ragged batch for it."""
     rng = np.random.default_rng(seed)
     kind = random_kind(rng)
     images = [random_image(rng, kind) for _ in range(rng.integers(1, 4))]
@@ -242,7 +242,7 @@ def random_boxes(count, height, width, seed=0):
 
 
 def random_float_boxes(count, height, width, seed=0):
-    """As a detector's: some reach outside, some are under a pixel, and some end on a tie."""
+    """Return boxes like a detector's: some partly outside, some under a pixel, some on ties."""
     rng = np.random.default_rng(seed)
     centres = rng.uniform(0.25, (width - 0.25, height - 0.25), (count, 2))
     halves = rng.uniform(0, 0.6, (count, 2)) ** 2 * (width, height)
@@ -257,7 +257,7 @@ def random_matrices(count, rows, seed=0):
 
 
 def _random_quads(rng, count, height, width):
-    """Convex and clockwise, at any angle, and often partly outside the image."""
+    """Return convex, clockwise quads at any angle, often partly outside the image."""
     corners = np.array([-1 - 1j, 1 - 1j, 1 + 1j, -1 + 1j])
     bent = corners + rng.uniform(-0.2, 0.2, (count, 4, 2)) @ [1, 1j]
     across, down = rng.uniform(2, 20, (2, count, 1))
@@ -267,7 +267,7 @@ def _random_quads(rng, count, height, width):
 
 
 def _random_input(rng, source, kind):
-    """An input of a new size, and its upright height and width."""
+    """Return an input of a random size, and its height and width after orientation."""
     if source == "images":
         image = random_image(rng, kind)
         return image, (image.height, image.width)
@@ -284,7 +284,7 @@ def _random_input(rng, source, kind):
 
 
 def _random_call(rng, features, source, kind):
-    """Images and their regions. `PerImage` needs `PER_IMAGE_ROWS` rows in every call."""
+    """Return images and their regions. `PerImage` needs `PER_IMAGE_ROWS` rows in every call."""
     rows = PER_IMAGE_ROWS if "per-image" in features else int(rng.integers(1, 5))
     has_regions = not features.isdisjoint(REGIONS)
     count = int(rng.integers(1, 3)) if has_regions else rows
@@ -364,7 +364,7 @@ def _feature_ops(rng, features):
 
 
 def _is_usable(ops, calls, device, features):
-    """Whether the ops are exact, perspectives apart, and refuse at most one call, not the first."""
+    """Return whether the ops are exact (except perspectives) and reject at most one later call."""
     allowed_inexact = {"Warp"} if "perspective" in features else {"Rectify"}
     refused = 0
     for index, (images, regions) in enumerate(calls):
@@ -377,7 +377,7 @@ def _is_usable(ops, calls, device, features):
 
 
 def random_calls(feature, seed, device="reference"):
-    """A pipeline with one of `FEATURES` and perhaps others, and four calls' images and regions."""
+    """Return a pipeline that has ``feature``, and the images and regions of four calls."""
     rng = np.random.default_rng([seed, FEATURES.index(feature)])
     for _ in range(100):
         features = {feature, *[other for other in FEATURES if rng.random() < 0.15]}
@@ -411,7 +411,7 @@ def run(pipe, image, device="reference"):
 
 
 def values(tensor):
-    """A result's values as float64, bfloat16 too."""
+    """Return a result's values as float64, from any type including bfloat16."""
     if tensor.dtype == "bfloat16":
         from samepix.core.dtypes import from_storage
         from samepix.core.views import on_host

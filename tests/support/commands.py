@@ -50,7 +50,7 @@ def clip(name, frames, rotation=0, format="mp4"):
 
 
 def blocks(page, language):
-    """Return the fenced code of a page of the manual."""
+    """Return the fenced code blocks in this language from a page of the manual."""
     return re.findall(rf"^```{language}\n(.*?)^```", page.read_text("utf-8"), re.M | re.S)
 
 

@@ -1,4 +1,4 @@
-"""Holds the reference device against a library's result, by the bound in the op's contract."""
+"""Compare the reference device with a library, within the bound in the op's contract."""
 
 import functools
 from contextvars import ContextVar
@@ -17,7 +17,7 @@ _checked_rows = ContextVar("the contract rows that the running test has checked"
 
 
 def enforces(*rows):
-    """Mark a test as enforcing these rows of the table. It fails unless it holds each of them."""
+    """Mark a test as enforcing these contract rows. It fails unless it checks each of them."""
 
     def decorate(test):
         @functools.wraps(test)
@@ -33,7 +33,7 @@ def enforces(*rows):
 
 
 def run(ops, image):
-    """One image's result on the reference device; bfloat16 comes back as float32."""
+    """Return one image's result on the reference device, with bfloat16 as float32."""
     batch = sp.Pipeline(*ops)(image, device="reference")
     if isinstance(batch.dtype, str):
         batch = sp.Pipeline(sp.Cast("float32"))(batch, device="reference")
@@ -41,7 +41,7 @@ def run(ops, image):
 
 
 def assert_matches_library(op, image, expected, row=None):
-    """Assert that the op's whole result is as near to ``expected`` as its contract says."""
+    """Assert that the op's whole result is within its contract's bound of ``expected``."""
     if not isinstance(image, sp.Image):
         image = sp.Image(image, axes="HWC"[: image.ndim])
     row = row or contract(op, image._spec, "reference").row
@@ -60,7 +60,7 @@ def assert_matches_library(op, image, expected, row=None):
 
 
 def assert_result_matches_library(op, image, actual, expected, *spanned):
-    """`assert_matches_library` for a result that is already there. The bound's range also spans ``spanned``."""
+    """Assert that ``actual`` is within the op's bound, whose range also covers ``spanned``."""
     row, where = contract(op, image._spec, "reference").row, f"{op} on {image}"
     assert actual.shape == expected.shape, where
     if ROWS[row].bound.exact:
@@ -72,7 +72,7 @@ def assert_result_matches_library(op, image, actual, expected, *spanned):
 
 
 def size_pairs(random=20):
-    """Source and target sizes: those where some library has a rule of its own, then seeded ones."""
+    """Return pairs of source and target sizes: the libraries' special cases, then random ones."""
     special = [
         ((1, 1), (1, 1)), ((1, 1), (5, 7)), ((7, 5), (1, 1)), ((1, 9), (4, 4)), ((9, 1), (4, 3)),
         ((2, 3), (3, 2)), ((13, 17), (13, 9)), ((13, 17), (20, 17)),  # an axis stays
@@ -88,7 +88,7 @@ def size_pairs(random=20):
 
 
 def source_sizes(count, longest):
-    """Seeded sizes from thin strips to squares."""
+    """Return seeded sizes, from thin strips to squares."""
     rng = np.random.default_rng(longest)
     return [(1, 1), *map(tuple, rng.integers(1, longest, (count, 2)).tolist())]
 
@@ -99,12 +99,12 @@ def means_and_stds(count=20):
 
 
 def shape_after(op, size):
-    """The height and width that the op gives such an image, without running it."""
+    """Return the op's output size for an image of this size, without running it."""
     return sp.Pipeline(op).shapes(np.broadcast_to(np.uint8(0), size))[0]
 
 
 def saturated(values, dtype):
-    """A library's result in a wider type, as ``dtype``."""
+    """Round and clamp a library's result in a wider type to ``dtype``."""
     if dtype.startswith("float"):
         return values.astype(dtype)
     limits = np.iinfo(dtype)

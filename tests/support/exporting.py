@@ -1,4 +1,4 @@
-"""Runs exported graphs under ONNX Runtime, and compares them with `reference`."""
+"""Run exported graphs in ONNX Runtime, and compare them with `reference`."""
 
 import os
 
@@ -37,7 +37,7 @@ def assert_same_bits(actual, expected, note=""):
 
 
 def assert_exports(pipe, sizes, folder, source="rgb"):
-    """The graph gives the bits of `reference` at each size, and fails where that refuses."""
+    """Assert that the exported graph matches `reference` at each size, including its errors."""
     path = folder / "pipeline.onnx"
     sp.export_onnx(pipe, path, source=source)
     onnx.checker.check_model(path, full_check=True)

@@ -22,7 +22,7 @@ def spatial(layout):
 
 
 def ragged(layout, dtype):
-    """Arrays with 1, 3, 5 and 7 channels. One is a single pixel, and each axis is 1 in another."""
+    """Return arrays of 1, 3, 5 and 7 channels, including ones in which an axis has length 1."""
     rng = np.random.default_rng(list(layout.encode()))
     count = len(spatial(layout))
     sizes = rng.integers(2, _MAX_SIDE[count], (6, count))
@@ -40,7 +40,7 @@ def odd(rng, low, high, shape):
 
 
 def laplacian_settings(layout, smoothing, images):
-    """Arguments, each as a list with a value for each axis of each image."""
+    """Return `Laplacian` arguments, with a value for each axis of each image."""
     rng = np.random.default_rng(list((layout + smoothing).encode()))
     shape = images, len(spatial(layout))
     settings = {"window": odd(rng, 3, 23, shape)}
@@ -56,7 +56,7 @@ def per_image(settings):
 
 
 def results(op, arrays, layout):
-    """The reference's result for each array of one ragged call, beside its `Image`."""
+    """Run the op on a ragged batch on `reference`, and return each `Image` with its result."""
     images = [sp.Image(array, axes=layout) for array in arrays]
     batch = sp.Pipeline(op)(images, device="reference")
     return [(image, batch[index].numpy()) for index, image in enumerate(images)]

@@ -1,4 +1,4 @@
-"""ONNX graphs small enough to know the answers, with the engines' telemetry off."""
+"""Small ONNX graphs with known results. Importing this module disables the engines' telemetry."""
 
 import os
 

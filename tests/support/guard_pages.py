@@ -1,4 +1,4 @@
-"""A `cpu` device whose every buffer lies against a page that cannot be read or written."""
+"""A `cpu` device that puts every buffer next to a page that cannot be read or written."""
 
 import ctypes
 import mmap
@@ -29,13 +29,12 @@ _JUNK = 0xA5
 _GROWING = Replay.REGISTERS, Replay.BETWEEN, Replay.SCRATCH
 _mprotect = ctypes.CDLL(None).mprotect
 _Build = ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.c_int64)
-_MEMORY = TableBuilder(
-    "memory", None, "q"
-)  # it writes nothing; its argument tells equal sizes apart
+# This builder writes nothing. Its argument distinguishes allocations of equal size.
+_MEMORY = TableBuilder("memory", None, "q")
 
 
 def fenced_bytes(nbytes, side):
-    """Junk whose first or last byte is next to a guard page."""
+    """Return junk bytes whose first or last byte is next to a guard page."""
     page = mmap.PAGESIZE
     inner = -(-nbytes // page) * page
     memory = np.frombuffer(mmap.mmap(-1, inner + 2 * page), np.uint8)
@@ -56,7 +55,7 @@ def fenced(array, side):
 
 
 def _moved(view, side):
-    """A view with the same strides in fenced junk."""
+    """Return a view with the same shape and strides, in new memory next to a guard page."""
     low, high = view.extent()
     block = fenced_bytes(high - low, side)
     address = block.ctypes.data + view.address - low
@@ -70,13 +69,13 @@ def _copied(view, side):
 
 
 class _Fences:
-    """Stands in for each builder. It builds in fenced memory, and adds that to the summary."""
+    """Wraps table builders, to build next to a guard page and add the address to the summary."""
 
     def __init__(self, side):
         self._side, self._functions, self._built = side, {}, {}
 
     def builder(self, builder):
-        """Its key is its address, and its first argument is the table's size."""
+        """Return a wrapper whose key is its address, and whose first argument is the table's size."""
         if builder.key not in self._functions:
             self._functions[builder.key] = _Build(partial(self._build, builder))
         address = ctypes.cast(self._functions[builder.key], ctypes.c_void_p).value
@@ -128,7 +127,7 @@ class _FencedIntermediates(Intermediates):
 
 
 def _replay_without_slack(address):
-    """Memory that is too small is forgotten, so that what replaces it has no room to spare."""
+    """Drop memory that is too small, so that its replacement has exactly the size needed."""
     interpreter()(address)
     run = (ctypes.c_int64 * Replay.WORDS).from_address(address)
     if run[Replay.STATUS] in _GROWING:
@@ -136,7 +135,7 @@ def _replay_without_slack(address):
 
 
 def _run_without_memory(*arguments):
-    """The interpreter then asks for exactly what it needs."""
+    """Return a run with no memory, so that the interpreter asks for exactly what it needs."""
     run = new_run(*arguments)
     for place in _GROWING:
         run[place] = run[place + 1] = 0
@@ -144,13 +143,13 @@ def _run_without_memory(*arguments):
 
 
 class GuardedDevice(cpu.CpuDevice):
-    """Fences inputs, results, scratch memory, registers, what lies between stages, and tables.
+    """Puts guard pages next to inputs, results, scratch, registers, intermediates and tables.
 
-    With ``apart``, each table and each result between stages has fences of its own. Without it,
-    they lie together as in real use, and the fences are around the whole.
+    With ``apart``, each table and each result between stages has its own guard pages. Without
+    it, they are packed together as in real use, with guard pages around the whole.
 
-    A stray read or write ends the process. So that this can be told from luck, inputs must also
-    stay as they were, and so must the gaps between a result's elements.
+    An out-of-bounds access crashes the process. To catch stray writes that stay in bounds, inputs
+    and the gaps between a result's elements must also be unchanged.
     """
 
     def __init__(self, isa, side, apart=True):
@@ -167,7 +166,7 @@ class GuardedDevice(cpu.CpuDevice):
             fences = _Fences(side)
             self._patches += [
                 (cpu, "Tables", partial(_FencedTables, fences)),
-                (cpu, "Between", partial(_FencedIntermediates, fences)),
+                (cpu, "Intermediates", partial(_FencedIntermediates, fences)),
                 (tables, "jit", SimpleNamespace(compiled=lambda address, *_: address)),
             ]
 

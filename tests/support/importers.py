@@ -1,4 +1,4 @@
-"""What the tests of importers share: model folders, and images to hold them on."""
+"""Model folders, test images and assertions for the tests of importers."""
 
 import json
 
@@ -29,7 +29,7 @@ def assert_same_bytes(actual, expected):
 
 
 def assert_same_rows(batch, expected):
-    """One image's rows, against the same in any shape and followed by any empty slots."""
+    """Assert that a batch equals ``expected``, which may be reshaped and end in zero padding."""
     actual, expected = batch.numpy().ravel(), np.asarray(expected).ravel()
     assert actual.dtype == expected.dtype
     assert actual.tobytes() == expected[: actual.size].tobytes()

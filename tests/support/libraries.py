@@ -1,4 +1,4 @@
-"""The installed Pillow and OpenCV, called on HWC arrays."""
+"""Wrappers that call the installed Pillow and OpenCV on HWC arrays."""
 
 import contextlib
 

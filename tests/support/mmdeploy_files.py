@@ -1,4 +1,4 @@
-"""Writes what mmdeploy's exporter does."""
+"""Write the files that mmdeploy's exporter writes."""
 
 import json
 

@@ -1,4 +1,4 @@
-"""Running an ONNX model on the engine `samepix`, and on ONNX Runtime to compare."""
+"""Run an ONNX model on the engine `samepix`, and on ONNX Runtime for comparison."""
 
 from importlib.util import find_spec
 from pathlib import Path
@@ -9,11 +9,11 @@ import pytest
 from samepix.core.views import host_view, on_host
 from samepix.models.engine import Settings, load_engine
 from samepix.models.loaded import memory_of
-from tests.support import graphs  # noqa: F401  (it turns ONNX Runtime's telemetry off)
+from tests.support import graphs  # noqa: F401  (it disables ONNX Runtime's telemetry)
 
 
 def run(model, feeds, device, precision="float32"):
-    """The outputs for whole arrays, without `Model`'s cutting into rows."""
+    """Return the engine's outputs for whole arrays, without `Model`'s splitting into rows."""
     engine = load_engine("samepix", model, Settings(device, precision, None, {}))
     memory = memory_of(device)
     stream = memory.stream(None)
@@ -44,7 +44,7 @@ def with_weights(model, **weights):
 
 
 def ppocr(kind):
-    """The path of PP-OCR's ``det``, ``cls`` or ``rec`` model."""
+    """Return the path of PP-OCR's ``det``, ``cls`` or ``rec`` model."""
     spec = find_spec("rapidocr")
     if spec is None:
         pytest.skip("the PP-OCR models come with rapidocr")

@@ -1,4 +1,4 @@
-"""PaddleOCR's configs, beside the calls that PaddleX 3.7 and PaddleOCR 2.10 make for them."""
+"""PaddleOCR's configs, each with the calls that PaddleX 3.7 or PaddleOCR 2.10 makes for it."""
 
 import math
 

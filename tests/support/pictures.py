@@ -1,4 +1,4 @@
-"""Photos and awkward shapes, and the comparison that importers are held to."""
+"""Photos and images of awkward sizes, and assertions for imported pipelines."""
 
 import functools
 
@@ -19,7 +19,7 @@ ENCODINGS = {
 
 @functools.cache
 def photos():
-    """A wide one and a tall one."""
+    """Return a wide photo and a tall one."""
     return [skimage.data.chelsea(), np.ascontiguousarray(skimage.data.astronaut()[:, 100:433])]
 
 

@@ -1,4 +1,4 @@
-"""Running a function of a test module in a process of its own, which may crash or hang."""
+"""Run test code in a separate process, where it may crash or hang."""
 
 import os
 import signal
@@ -6,11 +6,11 @@ import subprocess
 import sys
 import traceback
 
-PATIENCE = 15  # seconds after which a process counts as hung
+TIMEOUT = 15  # seconds after which a process counts as hung
 
 
 def start(function, *arguments, **variables):
-    """``function(*arguments)`` in a new interpreter. The arguments must be literals."""
+    """Start ``function(*arguments)`` in a new interpreter. The arguments must be literals."""
     script = f"from {function.__module__} import {function.__name__} as f; f(*{arguments!r})"
     environment = os.environ | {name: str(value) for name, value in variables.items()}
     environment["PYTHONPATH"] = os.pathsep.join(sys.path)
@@ -19,10 +19,10 @@ def start(function, *arguments, **variables):
     return subprocess.Popen(command, env=environment, text=True, **pipes)
 
 
-def finish(process, patience=3 * PATIENCE):
-    """What the process printed. It must succeed."""
+def finish(process, timeout=3 * TIMEOUT):
+    """Wait for the process, assert that it succeeded, and return its standard output."""
     try:
-        output, errors = process.communicate(timeout=patience)
+        output, errors = process.communicate(timeout=timeout)
     finally:
         process.kill()
     assert process.returncode == 0, f"status {process.returncode}\n{output[-3000:]}\n{errors}"
@@ -34,11 +34,11 @@ def run_alone(function, *arguments, **variables):
 
 
 def forked(function, leave=os._exit):
-    """The id of a child that runs ``function``, and is killed if it hangs."""
+    """Fork a child that runs ``function`` and is killed if it hangs, and return its process id."""
     if child := os.fork():
         return child
     signal.signal(signal.SIGALRM, signal.SIG_DFL)
-    signal.alarm(PATIENCE)
+    signal.alarm(TIMEOUT)
     try:
         function()
     except BaseException:
@@ -53,7 +53,7 @@ def assert_succeeds(child):
 
 
 def as_numpy(subject, images, output=None):
-    """A job for a worker, which finds functions by their module's name."""
+    """Call a pipeline or model, and return NumPy. It is here so that a worker can import it."""
     result = subject(images)
     return (result if output is None else result[output]).numpy()
 
@@ -64,7 +64,7 @@ def resident_bytes():
 
 
 def cap_memory(room):
-    """Let this process map only so many more bytes."""
+    """Limit this process's address space to ``room`` bytes more than it has now."""
     import resource
 
     with open("/proc/self/statm") as file:

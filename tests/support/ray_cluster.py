@@ -1,4 +1,4 @@
-"""Runs samepix.ray on two nodes, and saves the results as JSON. It needs its own network."""
+"""Run samepix.ray on two nodes, and save the results as JSON. It needs its own network."""
 
 import doctest
 import fcntl
@@ -36,7 +36,7 @@ def described(rows, column):
 
 
 def dying_model(folder):
-    """Each actor notes its node and calls. The first to reach its third call is killed in it."""
+    """Return a model that logs its node and calls. The first to reach a third call is killed."""
 
     class Watched(sp.Model):
         calls = 0

@@ -1,11 +1,11 @@
-"""What tools too heavy to install do, as the OpenCV and NumPy calls that they make."""
+"""The OpenCV and NumPy calls made by tools that are too heavy to install for the tests."""
 
 import cv2
 import numpy as np
 
 
 def letterbox(pixels, frame, stride=None):
-    """ultralytics 8.4's ``LetterBox``, with ``auto`` on if there is a stride."""
+    """Apply ultralytics 8.4's ``LetterBox``, with ``auto`` on if there is a stride."""
     ratio = min(frame[0] / pixels.shape[0], frame[1] / pixels.shape[1])
     fitted = [max(round(side * ratio), 1) for side in pixels.shape[:2]]
     spare = np.subtract(frame, fitted) % (stride or max(frame))
@@ -15,19 +15,19 @@ def letterbox(pixels, frame, stride=None):
 
 
 def mmcv_size(source, longer, shorter):
-    """mmcv 2.2's ``rescale_size``."""
+    """Return the size that mmcv 2.2's ``rescale_size`` gives."""
     ratio = min(longer / max(source), shorter / min(source))
     return tuple(int(side * ratio + 0.5) for side in source)
 
 
 def mmcv_normalize(pixels, mean, std):
-    """mmcv 2.2's ``imnormalize``, given its constants as float32, as its transform holds them."""
+    """Apply mmcv 2.2's ``imnormalize`` with float32 constants, as its transform stores them."""
     mean, std = (np.float32([values]).astype(np.float64) for values in (mean, std))
     return cv2.multiply(cv2.subtract(pixels.astype(np.float32), mean), 1 / std)
 
 
 def detector_size(source, limit_type, limit, min_side):
-    """The text detector's size in PaddleOCR 2.10 (``min_side`` is 32) and RapidOCR 3.10 (0)."""
+    """Return the detector's size in PaddleOCR 2.10 (``min_side`` 32) or RapidOCR 3.10 (0)."""
     ratio = min(limit / max(source), 1) if limit_type == "max" else max(limit / min(source), 1)
     return tuple(max(32 * round(int(side * ratio) / 32), min_side) for side in source)
 
@@ -42,12 +42,12 @@ def rapidocr_normalize(pixels, mean, std):
 
 
 def paddlex_normalize(pixels, mean, std):
-    """PaddleX 3.7 folds the constants into one gain and one offset for each channel."""
+    """Normalise as PaddleX 3.7 does, with one gain and one offset for each channel."""
     gain, offset = np.divide(1 / 255, std), -np.divide(mean, std)
     return pixels.astype(np.float32) * np.float32(gain) + np.float32(offset)
 
 
 def mmcv_center_crop(pixels, size):
-    """mmcv 2.2's ``CenterCrop`` without ``auto_pad``."""
+    """Apply mmcv 2.2's ``CenterCrop`` without ``auto_pad``."""
     top, left = (max(round((pixels.shape[axis] - size[axis]) / 2), 0) for axis in (0, 1))
     return pixels[top : top + size[0], left : left + size[1]]

@@ -1,4 +1,4 @@
-"""Replays tapes with their launches listed and not run, which needs no device and no pixels."""
+"""Replay tapes and list their launches without running them, which needs no device or pixels."""
 
 from functools import partial
 from types import SimpleNamespace
@@ -41,7 +41,7 @@ _kernels = {}
 
 
 def without_cpu_kernels(monkeypatch):
-    """A serial stands in for the address of each."""
+    """Skip compiling CPU kernels, and use a serial number as each kernel's address."""
 
     def compiled(key, *_):
         return _kernels.setdefault(key, len(_kernels))

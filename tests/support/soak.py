@@ -1,4 +1,4 @@
-"""How long the tests of this folder run: briefly, or at length if SAMEPIX_SOAK is set."""
+"""The length of the stress tests: brief by default, and long if SAMEPIX_SOAK is set."""
 
 import os
 

@@ -1,4 +1,4 @@
-"""Between HWC arrays and torch's CHW tensors."""
+"""Conversions between HWC arrays and torch's CHW tensors."""
 
 import torch
 import torchvision
@@ -11,6 +11,6 @@ def as_tensor(pixels):
 
 
 def as_array(tensor):
-    """bfloat16 comes back as float32."""
+    """Return a CHW tensor as an HWC array, with bfloat16 as float32."""
     widened = tensor.float() if tensor.dtype == torch.bfloat16 else tensor
     return widened.permute(1, 2, 0).numpy()

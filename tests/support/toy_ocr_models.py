@@ -55,7 +55,7 @@ def write(folder, opset=11, characters="b\ng\nr"):
 
 
 def page(lines, size=(160, 320)):
-    """White BGR, with each text's top left corner at its ``(x, y)``."""
+    """Return a white BGR page, with each text's top left corner at its ``(x, y)``."""
     pixels = np.full((*size, 3), 255, np.uint8)
     for (x, y), text in lines.items():
         for place, letter in enumerate(text):

@@ -1,4 +1,4 @@
-"""The vision-language processors that have public rules, with small settings of their kind."""
+"""The supported vision-language processors, with settings that keep their outputs small."""
 
 import runpy
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""Seeded warps, and OpenCV's calls for them. Both releases of OpenCV run this file's calls."""
+"""Seeded warps, and the OpenCV calls for them, which run under both OpenCV 4 and 5."""
 
 import itertools
 
@@ -16,7 +16,7 @@ def warp(pixels, matrix, size, filter, border):
 
 
 def rectify(pixels, quad, filter, border):
-    """As PP-OCR cuts out a line."""
+    """Cut out a line of text as PP-OCR does."""
     top, right, bottom, left = (np.linalg.norm(quad[i] - quad[(i + 1) % 4]) for i in range(4))
     width, height = int(max(top, bottom)), int(max(left, right))
     corners = np.float32([(0, 0), (width, 0), (width, height), (0, height)])
@@ -25,7 +25,7 @@ def rectify(pixels, quad, filter, border):
 
 
 def warps(count, dtype="uint8", filters=FILTERS):
-    """Arguments of `warp`: for each kind ``count`` seeded ones, and some that land on ties."""
+    """Yield arguments for `warp`: ``count`` random ones of each kind, and some that land on ties."""
     rng = np.random.default_rng(count)
     on_ties = [np.eye(3), np.diag([2.0, 64, 1]), np.array([[1, 0, 0.5], [0, -1, 7.5], [0, 0, 1]])]
     for rows, filter, border in itertools.product((2, 3), filters, BORDERS):
@@ -39,7 +39,7 @@ def warps(count, dtype="uint8", filters=FILTERS):
 
 
 def _matrix(rng, source, size, rows):
-    """Turns, scales and shears about the centres, so that both image and border show."""
+    """Return a rotation, scale and shear about the centres, which shows both image and border."""
     angle, scale = rng.uniform(0, 2 * np.pi), rng.uniform(0.4, 3)
     cos, sin = scale * np.cos(angle), scale * np.sin(angle)
     matrix = np.array([[cos, -sin, 0], [sin, cos, 0], [0, 0, 1]])
@@ -51,7 +51,7 @@ def _matrix(rng, source, size, rows):
 
 
 def quads(count, size):
-    """Wide and tall float32 quads, some past the edge; every other one has whole coordinates."""
+    """Return wide and tall float32 quads, some past the edge, half with whole coordinates."""
     rng = np.random.default_rng(count)
     square = np.array([(-1, -1), (1, -1), (1, 1), (-1, 1)])
     corners = (square + rng.uniform(-0.2, 0.2, (count, 4, 2))) * rng.uniform(5, 45, (count, 1, 2))

@@ -26,7 +26,7 @@ def test_the_message_has_the_first_and_the_worst_place(device):
     assert "(2, 3, 4, 5) uint8, 7 to 101" in text
 
 
-def test_places_are_spelt_alike_in_every_layout():
+def test_positions_are_printed_alike_in_every_layout():
     pixels = constant((4, 5, 3), 1)
     expected = pixels.copy()
     expected[3, 1, 2] = 0

@@ -1,4 +1,4 @@
-"""What is refused of torch tensors and DLPack capsules, wherever their memory is."""
+"""The torch tensors and DLPack capsules that are rejected, on any device."""
 
 from types import SimpleNamespace
 

@@ -58,7 +58,7 @@ def parts(shader):
 
 @cache
 def shaders():
-    """Kernels among which each core, loader and store meets each other one that it can."""
+    """Return kernels that cover every possible pair of core, loader and store."""
     found = {}
     for (spec, convert), resize, store in product(SOURCES, RESIZES, STORES):
         for stage in Plan((*convert, *resize, *store), spec).stages:

@@ -1,4 +1,4 @@
-"""One small pipeline, with its answer by NumPy, for tests that are not about arithmetic."""
+"""A small pipeline and its expected result, for tests that are not about arithmetic."""
 
 import numpy as np
 

@@ -26,7 +26,7 @@ def fresh_devices(simulator, monkeypatch):
 
 @pytest.fixture
 def streams(simulator):
-    """Three streams of the first GPU."""
+    """Provide three streams of the first GPU."""
     from tests.support.cuda_simulator.other_library import cuda, new_stream, on_gpu
 
     made = [new_stream() for _ in range(3)]

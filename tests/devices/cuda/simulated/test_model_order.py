@@ -1,6 +1,6 @@
-"""`Model`'s ordering and lifetimes, under a stand-in for ONNX Runtime's CUDA provider.
+"""`Model`'s ordering and lifetimes, with a fake of ONNX Runtime's CUDA provider.
 
-The stand-in's model is the identity. Like the real one, it queues work on the stream that it was
+The fake's model is the identity. Like the real one, it queues work on the stream that it was
 built with, returns at once, and overwrites an output's memory when the output is dropped.
 """
 
@@ -112,7 +112,7 @@ def test_the_engine_is_bound_to_the_pipelines_buffer(engine, simulator, device, 
     assert [vars(run) for run in engine.runs] == [
         {"place": ("cuda", ordinal), "address": address(outputs.inputs["x"])}
     ]
-    assert simulator["downloads"] == downloads + 2  # the stand-in's work, and the output's copy
+    assert simulator["downloads"] == downloads + 2  # the fake's work, and the output's copy
     assert (outputs["y"].device, engine.providers[CUDA]["device_id"]) == (device, ordinal)
     assert_array_equal(outputs["y"].numpy(), answer())
 
@@ -155,7 +155,7 @@ def test_a_misaligned_array_is_copied_in_time(engine, streams, then):
     assert_array_equal(batch.numpy(), answer())
 
 
-def test_an_aligned_array_is_held_and_its_stream_waits(engine, streams):
+def test_an_aligned_array_is_kept_alive_and_its_stream_waits(engine, streams):
     values = np.arange(256, dtype=np.uint8).reshape(1, 256)
     arrays = [InterfaceArray(values, streams[0]) for _ in range(2)]
     finish()

@@ -162,7 +162,7 @@ def test_a_result_dropped_while_a_consumer_still_reads(any_driver, streams, name
     assert len({address for address, _ in reads}) <= 4  # they are reused nevertheless
 
 
-def test_a_dropped_result_does_not_hold_the_next_behind_its_consumer(simulator, streams):
+def test_a_dropped_result_does_not_make_the_next_wait_for_its_consumer(simulator, streams):
     ours, reader, _ = streams
     address = exported(PIPE(photo(0), device="cuda", stream=ours), reader)
     seen = np.zeros_like(answer())
@@ -262,7 +262,7 @@ def test_a_batch_as_out_waits_for_its_readers(any_driver, streams):
     assert exported(again, -1) == exported(batch, -1)
 
 
-def test_a_waiting_thread_does_not_hold_up_the_others(simulator, streams):
+def test_a_waiting_thread_does_not_block_the_others(simulator, streams):
     PIPE(photo(), device="cuda").numpy()
     simulator["gate_open"] = 0
     with on_gpu():

@@ -22,7 +22,7 @@ def linear(*size):
 
 @pytest.fixture
 def gathered(monkeypatch):
-    """The bytes of each copy on the host from now on."""
+    """Record the size in bytes of each copy on the host from now on."""
     seen, gather = [], staging.PackedUpload.gather
     monkeypatch.setattr(
         staging.PackedUpload, "gather", lambda *given: (seen.append(given[-1]), gather(*given))
