@@ -68,7 +68,7 @@ def resize_id(settings):
 
 
 def awkward_colors():
-    """Return float32 RGB with extreme and non-finite values, and near ties in torchvision's gray."""
+    """Return float32 RGB that is extreme, not finite, or near a tie of torchvision's gray."""
     rng = np.random.default_rng(0)
     wide = rng.choice([-1, 1], (6000, 3)) * 10 ** rng.uniform(-4, 4, (6000, 3))
     wide *= 10 ** rng.uniform(-16, 26, (6000, 1))

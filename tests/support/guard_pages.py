@@ -75,7 +75,7 @@ class _Fences:
         self._side, self._functions, self._built = side, {}, {}
 
     def builder(self, builder):
-        """Return a wrapper whose key is its address, and whose first argument is the table's size."""
+        """Return a wrapper keyed by its address, whose first argument is the table's size."""
         if builder.key not in self._functions:
             self._functions[builder.key] = _Build(partial(self._build, builder))
         address = ctypes.cast(self._functions[builder.key], ctypes.c_void_p).value

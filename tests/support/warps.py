@@ -25,7 +25,7 @@ def rectify(pixels, quad, filter, border):
 
 
 def warps(count, dtype="uint8", filters=FILTERS):
-    """Yield arguments for `warp`: ``count`` random ones of each kind, and some that land on ties."""
+    """Yield arguments for `warp`: ``count`` random ones of each kind, and some on ties."""
     rng = np.random.default_rng(count)
     on_ties = [np.eye(3), np.diag([2.0, 64, 1]), np.array([[1, 0, 0.5], [0, -1, 7.5], [0, 0, 1]])]
     for rows, filter, border in itertools.product((2, 3), filters, BORDERS):
