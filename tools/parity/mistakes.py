@@ -46,10 +46,7 @@ MISREADINGS = {
 KINDS = (*MISTAKES, *MISREADINGS)
 _ON_FRAMES = {"chroma-order", *MISREADINGS}
 # Pairs in which one mistake hides the other, or that no single input can have.
-_EXCLUSIVE = (
-    {"fit", "size-rounding", "crop-offset", "pad-value"},
-    {"exif", *_ON_FRAMES},
-)
+_EXCLUSIVE = ({"fit", "size-rounding", "crop-offset", "pad-value"}, {"exif", *_ON_FRAMES})
 
 
 class Planted(NamedTuple):

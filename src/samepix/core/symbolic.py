@@ -13,7 +13,7 @@ import operator
 import struct
 from collections.abc import Callable, Iterable, Sequence
 from functools import reduce
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar, cast
 
 Value = TypeVar("Value")
 Number = Any  # an int, a float or a `Symbol`
@@ -217,13 +217,11 @@ def _extreme(name: str, builtin: Callable[..., Any], numbers: Sequence[Number]) 
 
 
 def minimum(*numbers: Value) -> Value:
-    lowest: Value = _extreme("min", min, numbers)
-    return lowest
+    return cast(Value, _extreme("min", min, numbers))
 
 
 def maximum(*numbers: Value) -> Value:
-    highest: Value = _extreme("max", max, numbers)
-    return highest
+    return cast(Value, _extreme("max", max, numbers))
 
 
 def equal(first: tuple[Number, ...], second: tuple[Number, ...]) -> bool:
@@ -246,14 +244,12 @@ def first_lowest(keys: Iterable[tuple[Number, ...]]) -> int:
 
 
 def sqrt(x: float) -> float:
-    root: float = _apply("sqrt", math.sqrt, as_float(x))
-    return root
+    return cast(float, _apply("sqrt", math.sqrt, as_float(x)))
 
 
 def float32(x: float) -> float:
     """Round to the nearest float32, which must be finite."""
-    rounded: float = _apply("float32", _rounded_to_float32, as_float(x))
-    return rounded
+    return cast(float, _apply("float32", _rounded_to_float32, as_float(x)))
 
 
 def _rounded_to_float32(x: float) -> Any:

@@ -65,9 +65,7 @@ def export(
 def _check_call(pipe: object, path: object, source: object) -> None:
     for given in pipe.values() if isinstance(pipe, Mapping) and pipe else [pipe]:
         if not isinstance(given, Pipeline):
-            raise PipelineError(
-                f"export_onnx takes a Pipeline, such as samepix.load('imagenet'), not {given!r}"
-            )
+            raise PipelineError(f"export_onnx takes a Pipeline, as load returns, not {given!r}")
     if not isinstance(source, str) or source not in RGB_FORMATS:
         raise PipelineError(f"source must be {one_of(RGB_FORMATS)}, not {source!r}")
     if not isinstance(path, str | os.PathLike) or not Path(os.fsdecode(path)).name:

@@ -15,6 +15,7 @@ from samepix.models import compatibility
 from samepix.models.engine import Port
 from samepix.pipeline import Pipeline
 
+_Pipelines = Pipeline | Mapping[str, Pipeline]
 INPUT, OUTPUT = "image", "pixels"
 _IMAGE_NOTE = "image of any size, for"  # `is_exported` looks for this text, so it must not change
 _OPSET = 13  # the first with bfloat16
@@ -42,9 +43,7 @@ def alone(pipe: Pipeline, source: str) -> onnx.ModelProto:
     )
 
 
-def in_front_of(
-    model: onnx.ModelProto, pipes: Pipeline | Mapping[str, Pipeline], source: str
-) -> onnx.ModelProto:
+def in_front_of(model: onnx.ModelProto, pipes: _Pipelines, source: str) -> onnx.ModelProto:
     """Return the model, modified in place if possible, with a pipeline before each named input."""
     by_input = _by_input(pipes, _inputs(model.graph))
     model, opset = _with_supported_opset(model)
@@ -95,9 +94,7 @@ def _port(value: onnx.ValueInfoProto) -> Port:
     return Port(value.name, dtype, tuple(shape) if tensor.HasField("shape") else None)
 
 
-def _by_input(
-    pipes: Pipeline | Mapping[str, Pipeline], inputs: Mapping[str, object]
-) -> Mapping[str, Pipeline]:
+def _by_input(pipes: _Pipelines, inputs: Mapping[str, object]) -> Mapping[str, Pipeline]:
     if not inputs:
         raise InputError("the model has no inputs")
     if isinstance(pipes, Pipeline):

@@ -39,6 +39,10 @@ def _operator(op: str, reflected: bool = False) -> "Callable[[Value, Number], Va
     return apply
 
 
+def _unary(op: str) -> "Callable[[Value], Value]":
+    return lambda x: x if op in _ROUNDING and x.is_whole else x.graph.node(op, x)
+
+
 class Value:
     """A tensor in a graph. As in NumPy, a Python number does not widen its type."""
 
@@ -54,6 +58,8 @@ class Value:
     __mul__, __rmul__ = _operator("Mul"), _operator("Mul", reflected=True)
     __lt__, __gt__ = _operator("Less"), _operator("Less", reflected=True)
     __and__, __or__, __truediv__ = _operator("And"), _operator("Or"), _operator("Div")
+    __invert__, __neg__, __abs__ = map(_unary, ("Not", "Neg", "Abs"))
+    __floor__, __ceil__, __round__ = map(_unary, _ROUNDING)
     __eq__ = _operator("Equal")  # type: ignore[assignment]
 
     def __ne__(self, other: Number) -> "Value":  # type: ignore[override]
@@ -64,15 +70,6 @@ class Value:
 
     def __ge__(self, other: Number) -> "Value":
         return self.graph.binary("Less", other, self) | self.graph.binary("Equal", self, other)
-
-    def __invert__(self) -> "Value":
-        return self.graph.node("Not", self)
-
-    def __neg__(self) -> "Value":
-        return self.graph.node("Neg", self)
-
-    def __abs__(self) -> "Value":
-        return self.graph.node("Abs", self)
 
     def __rtruediv__(self, other: float) -> "Value":
         # ONNX Runtime rewrites y * (1 / x) as y / x, which rounds differently. Doubling is exact.
@@ -101,15 +98,6 @@ class Value:
 
     def __rshift__(self, bits: int) -> "Value":
         return self // (1 << bits) if "int" in self.dtype else NotImplemented
-
-    def __floor__(self) -> "Value":
-        return self if self.is_whole else self.graph.node("Floor", self)
-
-    def __ceil__(self) -> "Value":
-        return self if self.is_whole else self.graph.node("Ceil", self)
-
-    def __round__(self) -> "Value":
-        return self if self.is_whole else self.graph.node("Round", self)
 
     def __trunc__(self) -> "Value":
         return self.graph.trunc(self)
@@ -237,23 +225,11 @@ class Graph:
         choices = self.promoted(then, otherwise)
         return self.node("Where", condition, *choices, dtype=choices[0].dtype)
 
-    def floor(self, x: Value, /) -> Value:
-        return x.__floor__()
-
-    def ceil(self, x: Value, /) -> Value:
-        return x.__ceil__()
+    floor, ceil = staticmethod(_unary("Floor")), staticmethod(_unary("Ceil"))
+    rint, abs, sin = (staticmethod(_unary(op)) for op in ("Round", "Abs", "Sin"))
 
     def trunc(self, x: Value, /) -> Value:
         return self.where(x < 0, self.ceil(x), self.floor(x))
-
-    def rint(self, x: Value, /) -> Value:
-        return x.__round__()
-
-    def abs(self, x: Value, /) -> Value:
-        return abs(x)
-
-    def sin(self, x: Value, /) -> Value:
-        return self.node("Sin", x)
 
     def cos(self, x: Value, /) -> Value:
         half = self.sin(x * 0.5)  # older ONNX Runtimes have a float64 Sin, but no such Cos
@@ -338,9 +314,7 @@ class Graph:
                 names.update(x for body in bodies(node) for inner in body.node for x in inner.input)
         return nodes[::-1], names
 
-    def finish(
-        self, results: Sequence[Value]
-    ) -> tuple[list[onnx.NodeProto], list[onnx.TensorProto]]:
+    def finish(self, results: list[Value]) -> tuple[list[onnx.NodeProto], list[onnx.TensorProto]]:
         """Return the nodes and the constants that these values depend on."""
         nodes, names = self._needed(results)
         return nodes, [tensor for value, tensor in self._constants.values() if value.name in names]

@@ -116,24 +116,18 @@ def in_sequence(tree: Tree[list[Action[Kind]]]) -> list[Action[Kind]]:
         _positions(order, kinds)
     positions = {order: _positions(order, kinds) for order in orders}
     by_position = {
-        id(actions): dict(
-            zip(positions[tuple(action.kind for action in actions)], actions, strict=True)
-        )
-        for actions in paths
+        id(path): dict(zip(positions[tuple(action.kind for action in path)], path, strict=True))
+        for path in paths
     }
 
     def action_at(position: int) -> Action[Kind]:
-        actions = {
-            path: found[position] for path, found in by_position.items() if position in found
-        }
+        found = {path: own[position] for path, own in by_position.items() if position in own}
 
         def number(index: int) -> Number:
-            return _merged(
-                tree, lambda x: actions[id(x)].numbers[index] if id(x) in actions else None
-            )
+            return _merged(tree, lambda x: found[id(x)].numbers[index] if id(x) in found else None)
 
-        count = max((len(action.numbers) for action in actions.values()), default=0)
-        condition = _merged(tree, lambda x: id(x) in actions if id(x) in by_position else None)
+        count = max((len(action.numbers) for action in found.values()), default=0)
+        condition = _merged(tree, lambda x: id(x) in found if id(x) in by_position else None)
         return Action(kinds[position], tuple(map(number, range(count))), condition)
 
     return [action for action in map(action_at, range(len(kinds))) if action.condition is not False]

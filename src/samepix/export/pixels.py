@@ -34,9 +34,8 @@ class Pixels:
     def transposed(self, axes: str) -> Value:
         if axes == self.axes:
             return self.value
-        return self.value.graph.node(
-            "Transpose", self.value, perm=tuple(map(self.axes.index, axes))
-        )
+        order = tuple(map(self.axes.index, axes))
+        return self.value.graph.node("Transpose", self.value, perm=order)
 
     def with_first_axis(self, axis: str) -> "Pixels":
         """Rotate the axes until ``axis`` is first, which is a plain matrix transpose."""
@@ -55,9 +54,7 @@ class Pixels:
 def mixed(pixels: Pixels, step: Mix, channels: int) -> Pixels:
     planes, g = pixels.with_first_axis("C"), pixels.value.graph
     before = [planes.value.take([channel]).astype(step.rule_dtype) for channel in range(channels)]
-    after = [
-        plane.astype(storage_dtype(step.dtype)) for plane in step.rule(g, before, step.constants)
-    ]
+    after = [x.astype(storage_dtype(step.dtype)) for x in step.rule(g, before, step.constants)]
     return planes.with_value(g.node("Concat", *after, axis=0))
 
 

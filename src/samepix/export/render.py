@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 from samepix import ops
@@ -16,22 +15,11 @@ from samepix.export.graph import NotRenderableError, Value
 from samepix.export.paths import Action
 from samepix.export.pixels import Pixels
 from samepix.export.resample import resampled
+from samepix.ops import steps
 from samepix.ops.base import Category
 from samepix.ops.interface import category_of, per_image_count, region_kinds, steps_of
 from samepix.ops.resize import formula_of
-from samepix.ops.steps import (
-    Lookup,
-    Mix,
-    Reframe,
-    Relabel,
-    Reorient,
-    Resample,
-    Rescale,
-    Round,
-    Select,
-    Step,
-    ValueStep,
-)
+from samepix.ops.steps import Mix, Reframe, Resample, Step, ValueStep
 
 
 class Rendering:
@@ -40,23 +28,18 @@ class Rendering:
     In ``spec``, a side that depends on the image is a float64 value, which holds it exactly.
     """
 
-    def __init__(self, steps: Sequence[ops.Op], image: Value, format: str) -> None:
+    def __init__(self, pipeline_ops: Sequence[ops.Op], image: Value, format: str) -> None:
         self._graph = g = image.graph
         shape = g.float64(g.node("Shape", image, dtype="int64"))
         sides: Any = shape.take(1), shape.take(2)
-        self.spec = ImageSpec(
-            sides[0],
-            sides[1],
-            len(RGB_FORMATS[format]),
-            format=format,
-            provenance=Provenance("array"),
-        )
+        channels, provenance = len(RGB_FORMATS[format]), Provenance("array")
+        self.spec = ImageSpec(sides[0], sides[1], channels, format=format, provenance=provenance)
         image = g.checked(image, sides[0] * sides[1] == 0, "the image has no pixels")
         self._pixels = Pixels(image.reshaped(*self.spec.shape), "HWC")
         # Consecutive value steps are collected, so that they can become one table.
         self._pending: list[ValueStep] = []
-        self._spec_before_pending = self.spec
-        for number, op in enumerate(steps, 1):
+        self._pending_spec = self.spec
+        for number, op in enumerate(pipeline_ops, 1):
             label = f"step {number}, {type(op).__name__}"
             try:
                 self._add(op, label)
@@ -77,9 +60,8 @@ class Rendering:
 
     def result(self) -> Value:
         axes = self.spec.axes if "C" in self.spec.axes else "C" + self.spec.axes
-        return (
-            self._flushed().transposed(axes).reshaped(1, *self.spec.shape).astype(self.spec.dtype)
-        )
+        value = self._flushed().transposed(axes)
+        return value.reshaped(1, *self.spec.shape).astype(self.spec.dtype)
 
     def _add(self, op: ops.Op, label: str) -> None:
         if region_kinds(op) or category_of(op) is Category.SPLIT:
@@ -115,28 +97,24 @@ class Rendering:
             self._pixels = self._mixed_if(step, condition)
         elif isinstance(step, ValueStep):
             if not self._pending:
-                self._spec_before_pending = self.spec
+                self._pending_spec = self.spec
             self._pending.append(step)
-        elif not isinstance(step, Relabel):
+        elif not isinstance(step, steps.Relabel):
             self._pixels = _applied(step, self._flushed(), self.spec)
         self.spec = step.result(self.spec)
 
     def _mixed_if(self, step: Mix, condition: Value | bool) -> Pixels:
         """Pillow premultiplies alpha only if the size changes."""
         image = self._flushed()
-        mix = partial(pixels.mixed, step=step, channels=self.spec.channels)
-        return image.with_value(
-            self._graph.when(
-                condition,
-                image.value,
-                lambda value: mix(image.with_value(value)).transposed(image.axes),
-            )
-        )
+
+        def mix(value: Value) -> Value:
+            mixed = pixels.mixed(image.with_value(value), step, self.spec.channels)
+            return mixed.transposed(image.axes)
+
+        return image.with_value(self._graph.when(condition, image.value, mix))
 
     def _flushed(self) -> Pixels:
-        self._pixels = pixels.apply_value_steps(
-            self._pixels, self._pending, self._spec_before_pending
-        )
+        self._pixels = pixels.apply_value_steps(self._pixels, self._pending, self._pending_spec)
         self._pending = []
         return self._pixels
 
@@ -148,9 +126,9 @@ def _as_action(step: Step) -> Action[Step]:
             return Action(replace(step, size=(0, 0)), step.size)
         case Reframe():
             return Action(replace(step, rect=Rect(0, 0, 0, 0)), step.rect)
-        case Select() | Mix() | Relabel() | Reorient():
+        case steps.Select() | Mix() | steps.Relabel() | steps.Reorient():
             return Action(step)
-        case Rescale() | Lookup() | Round(ties_away=False):
+        case steps.Rescale() | steps.Lookup() | steps.Round(ties_away=False):
             return Action(step)
     raise NotRenderableError("filters and warps are not supported")
 
@@ -166,7 +144,7 @@ def _as_step(action: Action[Step]) -> Step:
 
 def _applied(step: Step, image: Pixels, spec: ImageSpec) -> Pixels:
     match step:
-        case Select():
+        case steps.Select():
             return image.take("C", step.channels)
         case Mix():
             return pixels.mixed(image, step, spec.channels)
@@ -174,5 +152,5 @@ def _applied(step: Step, image: Pixels, spec: ImageSpec) -> Pixels:
             return resampled(image, step, spec)
         case Reframe():
             return pixels.reframed(image, step.rect, step.fill, spec)
-    assert isinstance(step, Reorient)
+    assert isinstance(step, steps.Reorient)
     return pixels.reoriented(image, step.orientation)

@@ -84,18 +84,16 @@ def _products(rows: Value, table: GraphTable, tap: Number) -> Value:
 
 def _summed(pixels: Pixels, axis: str, table: GraphTable, start: Number = 0) -> Pixels:
     """Add up one tap at a time, which fixes the order and needs memory for the result alone."""
-    leading, g = pixels.with_first_axis(axis), pixels.value.graph
-    others = g.node("Shape", leading.value, dtype="int64").take([1, 2])
+    rows, g = pixels.with_first_axis(axis), pixels.value.graph
+    others = g.node("Shape", rows.value, dtype="int64").take([1, 2])
     shape = g.node("Concat", g.indices(table.outputs), others, axis=0)
     empty = g.node("Expand", g.typed(start, table.weights.dtype), shape)
-    total = g.repeat(
-        table.taps, empty, lambda total, tap: total + _products(leading.value, table, tap)
-    )
+    total = g.repeat(table.taps, empty, lambda x, tap: x + _products(rows.value, table, tap))
     if (fused := table.fused) is not None:
         total = g.repeat(
-            fused.taps, total, lambda total, tap: g.fma(*_factors(leading.value, fused, tap), total)
+            fused.taps, total, lambda x, tap: g.fma(*_factors(rows.value, fused, tap), x)
         )
-    return leading.with_value(total)
+    return rows.with_value(total)
 
 
 def _both_summed(pixels: Pixels, job: _Job) -> Pixels:
@@ -138,9 +136,8 @@ def _cubic(pixels: Pixels, job: _Job) -> Pixels:
 
 def _block_means(pixels: Pixels, job: _Job) -> Pixels:
     g, totals = pixels.value.graph, _both_summed(pixels, job)
-    return totals.with_value(
-        rounded(g.float32(totals.value) * (1 / g.float32(job.divisor)), "uint8")
-    )
+    means = g.float32(totals.value) * (1 / g.float32(job.divisor))
+    return totals.with_value(rounded(means, "uint8"))
 
 
 def _float(pixels: Pixels, job: _Job) -> Pixels:

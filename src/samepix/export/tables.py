@@ -71,16 +71,13 @@ def _split_fused(g: Graph, table: GraphTable, length: Number, fusion: Fusion) ->
 
     def rows_at(steps: Value, used: Value, count: Number) -> GraphTable:
         tap = g.minimum(fusion.tap(g, steps, length), length - 1)
-        sources, weights = (
-            g.node("GatherElements", rows, tap) for rows in (table.sources, table.weights)
-        )
+        sources = g.node("GatherElements", table.sources, tap)
+        weights = g.node("GatherElements", table.weights, tap)
         return table._replace(sources=sources, weights=g.where(used, weights, 0.0), taps=count)
 
     first_fused = fusion.first_fused(length)
-    unfused_count, fused_count = (
-        g.largest(g.float64(first_fused)),
-        g.largest(g.float64(length - first_fused)),
-    )
+    unfused_count = g.largest(g.float64(first_fused))
+    fused_count = g.largest(g.float64(length - first_fused))
     steps = g.count(unfused_count).astype("int64").reshaped(-1, 1)
     unfused = rows_at(steps, steps < first_fused, unfused_count)
     steps = first_fused + g.count(fused_count).astype("int64").reshaped(-1, 1)

@@ -88,9 +88,8 @@ def _nearest(m: Builder, value: Expr, ties_away: bool, lowest: int) -> Expr:
     if not ties_away:
         return m.nearest_integer(value)
     raised = value + _JUST_UNDER_HALF
-    return m.convert(
-        m.where(value < 0, value - _JUST_UNDER_HALF, raised) if lowest else raised, "i32"
-    )
+    moved = m.where(value < 0, value - _JUST_UNDER_HALF, raised) if lowest else raised
+    return m.convert(moved, "i32")
 
 
 def from_bits(m: Builder, bits: Expr, dtype: str) -> Expr:

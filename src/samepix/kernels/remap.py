@@ -68,9 +68,8 @@ def projector(
 def _carried(m: Builder, code: RemapCode, whole: Expr, fraction: Expr) -> Coordinate:
     carry = m.floor(fraction)
     whole, fraction = whole + m.convert(carry, "i32"), fraction - carry
-    return Coordinate(
-        round_split(m, whole, fraction) if code.filter == "nearest" else whole, fraction
-    )
+    index = round_split(m, whole, fraction) if code.filter == "nearest" else whole
+    return Coordinate(index, fraction)
 
 
 def grid_cell(m: Builder, position: Position) -> Expr:
@@ -95,19 +94,15 @@ def sample(
         weights = [weight for word in words for weight in ((word << 16) >> 16, word >> 16)]
         flat = [tap for row in taps for tap in row]
         half = m.constant(1 << (CUBIC_BITS - 1), words[0].type)
-        return [
-            sum((tap[c] * weight for tap, weight in zip(flat, weights, strict=True)), half)
-            >> CUBIC_BITS
-            for c in channels
-        ]
+        terms = ((tap[c] * w for tap, w in zip(flat, weights, strict=True)) for c in channels)
+        return [sum(products, half) >> CUBIC_BITS for products in terms]
     if code.stepped:
         right = blend_step(m, position)
         sums = [[a[c] * (BLEND_STEPS - right) + b[c] * right for c in channels] for a, b in taps]
         return blend_down(m, position, sums)
     across, down = (_blender(code.filter, axis.fraction) for axis in position)
-    return [
-        down([across([m.convert(tap[c], "f32") for tap in row]) for row in taps]) for c in channels
-    ]
+    floats = (([m.convert(tap[c], "f32") for tap in row] for row in taps) for c in channels)
+    return [down([across(row) for row in rows]) for rows in floats]
 
 
 def blend_step(m: Builder, position: Position) -> Expr:

@@ -92,9 +92,8 @@ class Runner:
         if self._fixed:
             step = 1 if _is_ragged(feed) else self._fixed
             starts = range(0, count, step)
-            return self._joined(
-                [self._fixed_run(feed, at, min(step, count - at)) for at in starts], feed
-            )
+            runs = [self._fixed_run(feed, at, min(step, count - at)) for at in starts]
+            return self._joined(runs, feed)
         axes = self._axes
         is_uniform = count > 1 and not _is_ragged(feed)
         # Real rows alone cannot tell, since two images may happen to have two boxes.
@@ -190,11 +189,7 @@ class Runner:
             _, *shape = [want if isinstance(want, int) else have for have, want in lengths]
             blank[name] = self._memory.zeros((1, *shape), view.dtype, feed.stream)
         outputs = self.run(feed._replace(rows=blank))
-        return {
-            name: (row.shape[1:], row.dtype)
-            for name, row in outputs.items()
-            if isinstance(row, View)
-        }
+        return {name: (x.shape[1:], x.dtype) for name, x in outputs.items() if isinstance(x, View)}
 
     def _feeds(self, feed: CallInputs, start: int, count: int, fed: int) -> dict[str, View]:
         """Return rows in place, or a copy that repeats the last one until there are ``fed``."""
@@ -215,9 +210,8 @@ class Runner:
         fed, overlap = self._fixed or count, 0
         if count < fed <= start + count and not _is_ragged(feed):
             overlap = fed - count  # overlap the previous batch, which avoids a copy
-        outputs = self._observed(
-            self._feeds(feed, start - overlap, count + overlap, fed), fed, feed
-        )
+        feeds = self._feeds(feed, start - overlap, count + overlap, fed)
+        outputs = self._observed(feeds, fed, feed)
         for name, view in outputs.items():
             if not self._declared[name]:
                 outputs[name] = _as_row(view)

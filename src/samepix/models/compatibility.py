@@ -33,11 +33,8 @@ def _agree(shape: Sequence[Length], wanted: Sequence[Length] | None) -> bool:
 def check_array(port: Port, shape: tuple[int, ...], dtype: str, has_rows: bool) -> None:
     """Reject a mismatched array. If it ``has_rows``, its first axis may have any length."""
     dynamic = (None, *shape[1:]) if has_rows and shape else shape
-    if (
-        port.dtype not in (None, dtype)
-        or not _agree(dynamic, port.shape)
-        or (has_rows and not shape)
-    ):
+    shape_matches = _agree(dynamic, port.shape) and not (has_rows and not shape)
+    if port.dtype not in (None, dtype) or not shape_matches:
         raise InputError(
             f"the model's input {port.name!r} is {port}, but the array is "
             f"{format_shape(shape)} {dtype}",
@@ -58,11 +55,9 @@ def check_pipeline(port: Port, pipe: Pipeline) -> None:
         for size, (channels, format), dtype in product(_SIZES, kinds, _TYPES):
             planes = 2 + _SIZES.index(size)
             depth, frames = (planes if axis in axes else 1 for axis in "DF")
-            source = Source(
-                ImageSpec(*size, channels, dtype, format, axes, depth=depth, frames=frames), 1
-            )
+            spec = ImageSpec(*size, channels, dtype, format, axes, depth=depth, frames=frames)
             with suppress(PipelineError):
-                results.append(_result(pipe, source))
+                results.append(_result(pipe, spec))
                 sizes.add(size)
         if len(sizes) < 2:
             continue
@@ -84,14 +79,14 @@ def usual_result(pipe: Pipeline) -> tuple[ImageSpec, bool] | None:
     results = []
     for size in _SIZES:
         with suppress(PipelineError):
-            results.append(_result(pipe, Source(ImageSpec(*size, 3, "uint8", "rgb"), 1)))
+            results.append(_result(pipe, ImageSpec(*size, 3, "uint8", "rgb")))
     return (results[0], len(results) > 1 and len(set(results)) == 1) if results else None
 
 
-def _result(pipe: Pipeline, source: Source) -> ImageSpec:
+def _result(pipe: Pipeline, spec: ImageSpec) -> ImageSpec:
     """Plan a result. If regions are needed, the whole image is one, as in an empty batch."""
     regions: list[object] | None = [] if any(region_kinds(op) for op in pipe.ops) else None
-    return planner_of(pipe).planned([source], regions).rows.result(0)
+    return planner_of(pipe).planned([Source(spec, 1)], regions).rows.result(0)
 
 
 def _check(port: Port, axes: str, shape: Sequence[Length], dtype: str | None) -> None:
@@ -130,12 +125,8 @@ def _shape_hints(port: Port, axes: str, shape: Sequence[Length]) -> list[str]:
     wanted = (port.shape or ())[1:]
     if "F" in axes or "D" in axes:
         return [f"its axes are {axes}: fix their order with Layout, or their lengths"]
-    if (
-        port.shape
-        and _agree(shape, port.shape)
-        and "C" in axes
-        and port.shape[axes.index("C")] == 3
-    ):
+    is_unbatched = "C" in axes and _agree(shape, port.shape)
+    if is_unbatched and port.shape and port.shape[axes.index("C")] == 3:
         return ["the model takes one image without a batch axis, so save it with one"]
     if len(wanted) not in (2, 3):
         return ["a pipeline gives a batch axis and the two or three axes of an image"]

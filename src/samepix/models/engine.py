@@ -3,19 +3,18 @@
 import importlib
 import os
 import sys
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import nullcontext
-from difflib import get_close_matches
 from typing import Any, NamedTuple
 
 from samepix.core.device_traits import GPU_NAMES
-from samepix.core.dtypes import fits_32_bits
 from samepix.core.views import HOST, View
-from samepix.errors import DeviceError, InputError, SamepixError, brief, one_of
+from samepix.errors import DeviceError, InputError, brief, one_of
 from samepix.runtime.fork_safety import no_fork
 
 # An axis has a fixed length, or is dynamic: with a name, or without one.
 Length = int | str | None
+ONNX_BFLOAT16 = 16  # its number among ONNX's element types
 PRECISIONS = ("float32", "float16", "bfloat16")
 
 
@@ -136,66 +135,22 @@ def _kind_of(source: Any) -> str:
 
 
 def _chosen(name: str | None, source: str, device: str) -> str:
-    supporting = [engine for engine, kind in _ENGINES.items() if source in kind.sources]
+    usable = [engine for engine, kind in _ENGINES.items() if source in kind.sources]
     if name is None:
-        name = next(
-            (engine for engine in supporting if device in _ENGINES[engine].modules), supporting[0]
-        )
+        name = next((engine for engine in usable if device in _ENGINES[engine].modules), usable[0])
     if not isinstance(name, str) or name not in _ENGINES:
         raise DeviceError(f"engine must be {one_of(_ENGINES)}, not {brief(name)}")
-    if name not in supporting:
-        raise DeviceError(
-            f"the engine {name!r} cannot run {source}", hint=f"use {one_of(supporting)}"
-        )
+    if name not in usable:
+        raise DeviceError(f"the engine {name!r} cannot run {source}", hint=f"use {one_of(usable)}")
     if device in _ENGINES[name].modules:
         return name
-    on_device = [engine for engine, kind in _ENGINES.items() if device in kind.modules]
+    local = [engine for engine, kind in _ENGINES.items() if device in kind.modules]
     if device == HOST:
-        raise DeviceError(
-            f"the engine {name!r} runs only on GPUs", hint=f"use engine={one_of(on_device)}"
-        )
-    others = [engine for engine in on_device if engine in supporting]
-    choice = (
-        f"engine={one_of(others)}" if others else f"an ONNX export with engine={on_device[0]!r}"
-    )
+        hint = f"use engine={one_of(local)}"
+        raise DeviceError(f"the engine {name!r} runs only on GPUs", hint=hint)
+    others = [engine for engine in local if engine in usable]
+    choice = f"engine={one_of(others)}" if others else f"an ONNX export with engine={local[0]!r}"
     raise DeviceError(
         f"the engine {name!r} cannot take a {device} buffer",
         hint=f"use {choice}, which can, or device='cpu'",
     )
-
-
-def no_such_value(
-    name: str,
-    values: Iterable[str],
-    outputs: Collection[str],
-    kind: type[SamepixError] = InputError,
-) -> SamepixError:
-    hints = get_close_matches(name, list(values)) or outputs
-    return kind(f"the model computes no value {brief(name)}", hint=f"try {one_of(hints)}")
-
-
-def not_numbers(
-    role: str, name: str, what: str, kind: type[SamepixError] = InputError
-) -> SamepixError:
-    return kind(
-        f"the model's {role} {name!r} is a {what}, not a tensor of a NumPy number type",
-        hint="leave it out with outputs=[...]" if role == "output" else None,
-    )
-
-
-def check_32_bits(engine: str, view: View) -> None:
-    """Reject a host array of integers that an engine would wrap to 32 bits."""
-    if view.dtype in ("int64", "uint64") and not fits_32_bits(view.as_array()):
-        raise DeviceError(
-            f"the engine {engine!r} computes integers in 32 bits, and an input needs more",
-            hint="use engine='onnxruntime'",
-        )
-
-
-def file_of(source: Any) -> str | None:
-    """Return the model's path, or None for a model that is in memory."""
-    return source if isinstance(source, str) else None
-
-
-def one_line(error: Exception) -> str:
-    return " ".join(str(error).split())

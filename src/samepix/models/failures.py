@@ -1,14 +1,17 @@
-"""Classifies an engine's exception as an error of the input or of the engine itself.
+"""The engines' errors, each classified as an error of the input or of the engine itself.
 
 Batch jobs skip a row that raises `InputError`, so that class needs evidence. The engines raise the
 same types for a wrong shape as for exhausted memory, and only the text tells the two apart.
 """
 
 import re
+from collections.abc import Collection, Iterable
+from difflib import get_close_matches
 from typing import Any
 
-from samepix.errors import DeviceError, InputError, SamepixError
-from samepix.models.engine import file_of, one_line
+from samepix.core.dtypes import fits_32_bits
+from samepix.core.views import View
+from samepix.errors import DeviceError, InputError, SamepixError, brief, one_of
 
 _OUT_OF_MEMORY = re.compile(
     r"out ?of ?memory|bad.alloc|(failed to|can't|cannot|could not|unable to) allocate"
@@ -62,3 +65,40 @@ def failed_load(reason: str, source: Any, error: Exception) -> SamepixError:
     """Return a `DeviceError` if the engine failed, and else an `InputError` for the model."""
     kind = DeviceError if _is_engine_error(error) else InputError
     return kind(f"{reason}: {one_line(error) or type(error).__name__}", file=file_of(source))
+
+
+def no_such_value(
+    name: str,
+    values: Iterable[str],
+    outputs: Collection[str],
+    kind: type[SamepixError] = InputError,
+) -> SamepixError:
+    hints = get_close_matches(name, list(values)) or outputs
+    return kind(f"the model computes no value {brief(name)}", hint=f"try {one_of(hints)}")
+
+
+def not_numbers(
+    role: str, name: str, what: str, kind: type[SamepixError] = InputError
+) -> SamepixError:
+    return kind(
+        f"the model's {role} {name!r} is a {what}, not a tensor of a NumPy number type",
+        hint="leave it out with outputs=[...]" if role == "output" else None,
+    )
+
+
+def check_32_bits(engine: str, view: View) -> None:
+    """Reject a host array of integers that an engine would wrap to 32 bits."""
+    if view.dtype in ("int64", "uint64") and not fits_32_bits(view.as_array()):
+        raise DeviceError(
+            f"the engine {engine!r} computes integers in 32 bits, and an input needs more",
+            hint="use engine='onnxruntime'",
+        )
+
+
+def file_of(source: Any) -> str | None:
+    """Return the model's path, or None for a model that is in memory."""
+    return source if isinstance(source, str) else None
+
+
+def one_line(error: Exception) -> str:
+    return " ".join(str(error).split())

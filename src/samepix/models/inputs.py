@@ -7,8 +7,8 @@ from samepix.core.views import HOST, View
 from samepix.errors import InputError, PipelineError
 from samepix.models import compatibility
 from samepix.models.batching import Rows, Runner
-from samepix.models.engine import Engine, Port, format_shape, one_line
-from samepix.models.failures import is_out_of_memory
+from samepix.models.engine import Engine, Port, format_shape
+from samepix.models.failures import is_out_of_memory, one_line
 from samepix.models.memory import HostMemory, contiguous_view
 from samepix.pipeline import Pipeline
 from samepix.tensor import Batch, parts_of, traced, whole_view
@@ -25,9 +25,8 @@ class InputAdapter:
         whole = whole_view(batch)
         if whole is None:
             self._check(batch)
-            return [
-                part.view.rows(i, 1) for part in parts_of(batch) for i in range(part.view.shape[0])
-            ]
+            views = [part.view for part in parts_of(batch)]
+            return [view.rows(i, 1) for view in views for i in range(view.shape[0])]
         kind = whole.shape[1:], whole.dtype
         if kind != self._last_checked and whole.shape[0]:
             self._check(batch)

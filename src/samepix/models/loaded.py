@@ -92,9 +92,7 @@ class LoadedModel:
             raise InputError("the model has no inputs")
         self.engine, self.memory = engine, memory_of(self.settings.device)
         self.ports = {port.name: port for port in engine.inputs}
-        self._adapters = {
-            name: InputAdapter(port, self.memory) for name, port in self.ports.items()
-        }
+        self._adapters = {port.name: InputAdapter(port, self.memory) for port in engine.inputs}
         _models.add(self)
         self.set_pipelines(preprocess)
         self.inherited = False
@@ -140,29 +138,25 @@ class LoadedModel:
 
     def _run(self, images: Any, regions: Any, stream: Any) -> Outputs:
         given = self.by_input(images, "images")
-        regions_by_input = {} if regions is None else self.by_input(regions, "regions")
+        boxes = {} if regions is None else self.by_input(regions, "regions")
         for name in self.required:
             if name not in given:
                 raise InputError(
                     f"images lacks the model's input {name!r}, which is {self.ports[name]}"
                 )
-        for name in regions_by_input:
+        for name in boxes:
             if name not in given:
                 raise InputError(f"regions names the input {name!r}, but images does not")
         batches: dict[str, Batch] = {}
         rows: dict[str, Rows] = {}
         whole, origins = {}, None
         for name, value in given.items():
-            adapter, pipe, boxes = (
-                self._adapters[name],
-                self.pipelines.get(name),
-                regions_by_input.get(name),
-            )
+            adapter, pipe = self._adapters[name], self.pipelines.get(name)
             if pipe is not None:
-                batch = pipe(value, device=self.device, regions=boxes, stream=stream)
+                batch = pipe(value, device=self.device, regions=boxes.get(name), stream=stream)
                 batches[name], rows[name] = batch, adapter.from_pipeline(batch)
                 origins = explicit_source_index(batch) if origins is None else origins
-            elif boxes is not None:
+            elif boxes.get(name) is not None:
                 raise InputError(
                     f"regions need a pipeline, and the input {name!r} has none",
                     hint="give it one with preprocess=, even an empty Pipeline()",

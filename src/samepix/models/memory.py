@@ -43,9 +43,7 @@ def contiguous_view(value: Any) -> View:
     strides = dense_strides(view.shape, view.dtype)
     if any(a != b for a, b, n in zip(view.strides, strides, view.shape, strict=True) if n > 1):
         if view.device != HOST:
-            raise InputError(
-                f"this one, on {view.device}, is not contiguous", hint="make it contiguous"
-            )
+            raise InputError(f"it is strided and on {view.device}", hint="make it contiguous")
         return host_view(view.as_array().copy(), view.dtype)
     return view._replace(strides=strides)
 

@@ -8,17 +8,10 @@ from samepix.core.views import View
 from samepix.devices import get_device
 from samepix.devices.gpu import GpuDevice
 from samepix.errors import DeviceError, InputError, SamepixError, brief, install_hint
-from samepix.models.engine import (
-    Engine,
-    Length,
-    Port,
-    Settings,
-    check_32_bits,
-    file_of,
-    no_such_value,
-)
-from samepix.models.failures import failed_load, failed_run
+from samepix.models.engine import Engine, Length, Port, Settings
+from samepix.models.failures import check_32_bits, failed_run, file_of
 from samepix.models.memory import HostMemory
+from samepix.models.onnx_runtime import intermediate_outputs, parsed
 
 try:
     import onnx
@@ -41,11 +34,8 @@ class Native(Engine):
             )
         model = _whole_model(source)
         declared = {value.name: value for value in model.graph.output}
-        values = [name for node in model.graph.node for name in node.output]
         names = list(settings.outputs or declared)
-        for name in names:
-            if name not in declared and name not in values:
-                raise no_such_value(name, values, declared)
+        intermediate_outputs(model.graph, names)
         graph = Network(model, names)
         self.inputs = [_port(value) for value in graph.inputs]
         self.outputs = [_port(declared.get(n, onnx.ValueInfoProto(name=n))) for n in names]
@@ -93,10 +83,7 @@ load = Native
 
 def _whole_model(source: Any) -> onnx.ModelProto:
     """Load a model with its weights. onnx rejects a weight file outside the model's folder."""
-    try:
-        model = onnx.load(source, format="protobuf") if isinstance(source, str) else source
-    except Exception as error:  # protobuf's and onnx's errors share no base
-        raise failed_load("onnx cannot load the model", source, error) from error
+    model: onnx.ModelProto = parsed(source)
     if not (model.graph.output and model.opset_import):
         raise InputError(
             "the model has no outputs or no opset", file=file_of(source), hint="is it truncated?"

@@ -9,17 +9,9 @@ from samepix.core.views import View, dense_strides
 from samepix.devices.cuda.streams import Stream
 from samepix.errors import DeviceError
 from samepix.models.cuda_memory import CudaMemory, OwnStream
-from samepix.models.engine import Settings
+from samepix.models.engine import ONNX_BFLOAT16, Settings
 from samepix.models.failures import failed_run
-from samepix.models.onnx_runtime import (
-    CPU,
-    CUDA,
-    ONNX_BFLOAT16,
-    TENSORRT,
-    Session,
-    providers_in,
-    runtime,
-)
+from samepix.models.onnx_runtime import CPU, CUDA, TENSORRT, Session, providers_in, runtime
 
 # ONNX Runtime's kernels load whole vectors, and assume an allocator's alignment.
 _ALIGNMENT = 64

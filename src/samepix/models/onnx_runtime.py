@@ -10,19 +10,15 @@ from typing import Any
 from samepix.core.dtypes import ITEMSIZE
 from samepix.core.views import View, host_view
 from samepix.errors import DeviceError, InputError, brief, install_hint, one_of
-from samepix.models.engine import Engine, Port, Settings, no_such_value, not_numbers
-from samepix.models.failures import failed_load, failed_run
+from samepix.models.engine import ONNX_BFLOAT16, Engine, Port, Settings
+from samepix.models.failures import failed_load, failed_run, no_such_value, not_numbers
 from samepix.runtime.threads import thread_count
 
 CPU, CUDA, TENSORRT = (f"{name}ExecutionProvider" for name in ("CPU", "CUDA", "Tensorrt"))
-ONNX_BFLOAT16 = 16
 Providers = dict[str, dict[str, Any]]
 _FATAL_ONLY = 4  # the log level at which errors are raised and not also printed
-_TYPES = {
-    **{f"tensor({name})": name for name in ITEMSIZE},
-    "tensor(float)": "float32",
-    "tensor(double)": "float64",
-}
+_TYPES = {f"tensor({name})": name for name in ITEMSIZE}
+_TYPES |= {"tensor(float)": "float32", "tensor(double)": "float64"}
 
 
 class Session(Engine):
@@ -99,11 +95,9 @@ def providers_in(options: Mapping[str, Any], default: str) -> Providers:
     available = runtime().get_available_providers()
     for name in providers:
         if name not in available:
-            fix = (
-                "pip uninstall onnxruntime, then pip install onnxruntime-gpu"
-                if name in (CUDA, TENSORRT)
-                else f"it has {one_of(available)}"
-            )
+            fix = f"it has {one_of(available)}"
+            if name in (CUDA, TENSORRT):
+                fix = "pip uninstall onnxruntime, then pip install onnxruntime-gpu"
             raise DeviceError(f"this ONNX Runtime has no {name}", hint=fix)
     return providers
 
@@ -185,16 +179,20 @@ def parsed(source: Any, weights: bool = True) -> Any:
         raise failed_load("onnx cannot load the model", source, error) from error
 
 
-def _exposing(source: Any, names: Sequence[str]) -> Any:
-    """Return the model, or a copy that also has the named intermediate values as outputs."""
-    graph = parsed(source, weights=False).graph
+def intermediate_outputs(graph: Any, names: Sequence[str]) -> list[str]:
+    """Return the names that are not outputs of an ONNX graph. Raise for one that it lacks."""
     declared = [value.name for value in graph.output]
     values = [name for node in graph.node for name in node.output]
     inner = [name for name in names if name not in declared]
     for name in inner:
         if name not in values:
             raise no_such_value(name, values, declared)
-    if not inner:
+    return inner
+
+
+def _exposing(source: Any, names: Sequence[str]) -> Any:
+    """Return the model, or a copy that also has the named intermediate values as outputs."""
+    if not (inner := intermediate_outputs(parsed(source, weights=False).graph, names)):
         return source
     model = parsed(source) if isinstance(source, str) else copy.deepcopy(source)
     for name in inner:

@@ -11,17 +11,9 @@ import numpy as np
 from samepix.core.dtypes import STORAGE
 from samepix.core.views import View, host_view
 from samepix.errors import DeviceError, InputError, brief, install_hint, one_of
-from samepix.models.engine import (
-    Engine,
-    Port,
-    Settings,
-    check_32_bits,
-    file_of,
-    no_such_value,
-    not_numbers,
-    one_line,
-)
-from samepix.models.failures import failed_load, failed_run
+from samepix.models import failures
+from samepix.models.engine import Engine, Port, Settings
+from samepix.models.failures import failed_load, failed_run, file_of, not_numbers, one_line
 from samepix.models.onnx_runtime import parsed
 from samepix.runtime.threads import thread_count
 
@@ -82,7 +74,7 @@ class _Compiled(Engine):
         except IndexError:
             request = self._model.create_infer_request()
         for name, view in feeds.items():
-            check_32_bits("openvino", view)
+            failures.check_32_bits("openvino", view)
             request.set_input_tensor(self._indices[name], self._in_place(view))
         request.infer(share_outputs=True)
         results = {}
@@ -152,7 +144,7 @@ def _picked(model: Any, names: Sequence[str] | None) -> dict[str, int]:
         nodes = model.get_ops()
         values = [known for node in nodes for out in node.outputs() for known in out.get_names()]
         if name not in values:
-            raise no_such_value(name, values, declared)
+            raise failures.no_such_value(name, values, declared)
         model.add_outputs(name)
         picked[name] = next(at for at, out in enumerate(model.outputs) if name in out.get_names())
     return picked

@@ -13,8 +13,14 @@ from samepix.core import dlpack
 from samepix.core.interop import LEGACY_STREAM
 from samepix.core.views import HOST, View
 from samepix.errors import DeviceError, InputError, brief
-from samepix.models.engine import Engine, Port, Settings, no_such_value, not_numbers
-from samepix.models.failures import failed_load, failed_run, is_out_of_memory
+from samepix.models.engine import Engine, Port, Settings
+from samepix.models.failures import (
+    failed_load,
+    failed_run,
+    is_out_of_memory,
+    no_such_value,
+    not_numbers,
+)
 from samepix.models.memory import torch_view
 
 if TYPE_CHECKING:
@@ -40,7 +46,7 @@ class _Module(Engine):
         self._layers = dict(module.named_modules())
         self._state = {_storage(tensor) for tensor in chain(module.parameters(), module.buffers())}
         self._lock = threading.RLock()
-        self._is_unmodified: dict[str, bool] = {}  # for each input that the module has been given
+        self._read_only: dict[str, bool] = {}  # for each input that the module has been given
 
     def run(self, feeds: Mapping[str, View], stream: Any) -> dict[str, View]:
         try:
@@ -62,9 +68,7 @@ class _Module(Engine):
     def _called(self, tensors: dict[str, Any]) -> dict[str, Any]:
         inner: dict[str, Any] = {}
         with torch.inference_mode(False):  # inference tensors have no version counter
-            tensors = {
-                n: t if self._is_unmodified.get(n) else t.clone() for n, t in tensors.items()
-            }
+            tensors = {n: t if self._read_only.get(n) else t.clone() for n, t in tensors.items()}
         versions = {name: _version(t) for name, t in tensors.items() if not t.is_inference()}
         keywords = self._options | tensors
         arguments = [keywords.pop(name) for name in self._positional]
@@ -73,7 +77,7 @@ class _Module(Engine):
             returned = self._module(*arguments, **keywords)
             for name, version in versions.items():
                 is_intact = _version(tensors[name]) == version
-                self._is_unmodified[name] = self._is_unmodified.get(name, True) and is_intact
+                self._read_only[name] = self._read_only.get(name, True) and is_intact
         values = dict(_flattened("", returned))
         if _is_one_images_dict(returned):
             self.unbatched = tuple(values)
@@ -136,11 +140,8 @@ class _CudaModule(_Module):
         memory, results = self._memory, {}
         handle = torch.cuda.current_stream(self._device).cuda_stream or LEGACY_STREAM
         memory.stream(handle)  # this rejects a stream that is being captured
-        with (
-            _cudnn_lock,
-            memory.reading(feeds.values(), stream, handle) as own,
-            ExitStack() as stack,
-        ):
+        reading = memory.reading(feeds.values(), stream, handle)
+        with _cudnn_lock, reading as own, ExitStack() as stack:
             if self._precision is torch.float32:
                 _without_tf32(stack)
             tensors = {name: _cuda_tensor(view) for name, view in feeds.items()}
@@ -254,9 +255,7 @@ def _storage(tensor: Any) -> int:
 
 def _host_tensor(view: View) -> Any:
     array = view.as_array()
-    tensor = torch.from_numpy(
-        array if view.writable else array.copy()
-    )  # torch tensors are writable
+    tensor = torch.from_numpy(array if view.writable else array.copy())  # tensors are writable
     return tensor.view(torch.bfloat16) if view.dtype == "bfloat16" else tensor
 
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from samepix.core.dtypes import Array
 from samepix.errors import InputError, brief
-from samepix.testing.host_arrays import AXIS_NAMES, HostArray, HostArrays, listed, unstacked
+from samepix.testing.host_arrays import AXIS_NAMES, Arrays, HostArray, listed, unstacked
 
 _BLOCK = 1 << 17  # values per block, so that float64 copies stay small
 _AXIS_ORDER = ("image", "row", *AXIS_NAMES.values())
@@ -31,14 +31,11 @@ EXACT = Tolerance()
 
 def checked_tolerance(atol: Any, rtol: Any, outliers: Any) -> Tolerance:
     for name, value in ("atol", atol), ("rtol", rtol), ("outliers", outliers):
-        if isinstance(value, bool) or not (
-            isinstance(value, Real) and 0 <= float(value) < math.inf
-        ):
+        is_number = isinstance(value, Real) and not isinstance(value, bool)
+        if not (is_number and 0 <= float(value) < math.inf):
             raise InputError(f"{name} must be a finite number, 0 or more, not {brief(value)}")
     if outliers >= 1:
-        raise InputError(
-            f"outliers must be a fraction of the values, below 1, not {brief(outliers)}"
-        )
+        raise InputError(f"outliers is a fraction, so it must be below 1, not {brief(outliers)}")
     return Tolerance(float(atol), float(rtol), float(outliers))
 
 
@@ -173,11 +170,7 @@ class Comparison:
         self._problem: str | None = None
 
     def add(
-        self,
-        actual: HostArrays,
-        expected: HostArrays,
-        tolerance: Tolerance = EXACT,
-        **position: int,
+        self, actual: Arrays, expected: Arrays, tolerance: Tolerance = EXACT, **position: int
     ) -> None:
         """Compare a pair. ``position`` locates it in the whole, as in ``image=3``."""
         self._tolerance = Tolerance(*map(max, self._tolerance, tolerance))
@@ -189,11 +182,7 @@ class Comparison:
         self._too_many |= fraction > tolerance.outliers
 
     def _compare_rows(
-        self,
-        actual: HostArrays,
-        expected: HostArrays,
-        tolerance: Tolerance,
-        position: dict[str, int],
+        self, actual: Arrays, expected: Arrays, tolerance: Tolerance, position: dict[str, int]
     ) -> None:
         if not (isinstance(actual, list) or isinstance(expected, list)):
             self._compare(actual, expected, tolerance, position)
@@ -247,9 +236,8 @@ class Comparison:
                 self._compared -= int(skipped.sum())
                 differs &= ~skipped
             if differs.any():
-                self._count(
-                    pair, start + np.flatnonzero(differs), ours[differs], theirs[differs], tolerance
-                )
+                indices = start + np.flatnonzero(differs)
+                self._count(pair, indices, ours[differs], theirs[differs], tolerance)
             start += len(ours)
 
     def _count(
@@ -267,10 +255,8 @@ class Comparison:
         worst = (np.where(fails, errors, -1) if any_fail else errors).argmax()
         if self._worst is None or (any_fail, errors[worst]) > self._worst_rank:
             self._worst_rank, found = (any_fail, float(errors[worst])), _at(pair, indices[worst])
-            self._worst, self.worst_pair = (
-                _mismatch(found),
-                self.worst_pair if self._problem else found,
-            )
+            self._worst = _mismatch(found)
+            self.worst_pair = self.worst_pair if self._problem else found
         self._differing += len(indices)
         self._failing += int(fails.sum())
         self._non_finite += int((~finite).sum())
@@ -278,7 +264,7 @@ class Comparison:
 
 
 def compared(
-    actual: HostArrays, expected: HostArrays, tolerance: Tolerance = EXACT, bitwise: bool = False
+    actual: Arrays, expected: Arrays, tolerance: Tolerance = EXACT, bitwise: bool = False
 ) -> Evidence:
     comparison = Comparison(bitwise=bitwise)
     comparison.add(actual, expected, tolerance)
@@ -293,7 +279,7 @@ class _Summarizer:
         self._shapes: set[tuple[int, ...] | None] = set()
         self._stacked = True
 
-    def add(self, arrays: HostArrays, stacked: bool) -> None:
+    def add(self, arrays: Arrays, stacked: bool) -> None:
         self._count, self._stacked = self._count + 1, stacked
         self._shapes.add(None if isinstance(arrays, list) else arrays.array.shape)
         for values in listed(arrays):
@@ -330,10 +316,8 @@ def _blocks(first: Array, second: Array) -> Iterator[tuple[Array, Array]]:
 
 def absolute_errors(first: Array, second: Array) -> Array:
     distance: Array = np.abs(first.astype(np.float64) - second.astype(np.float64))
-    if {first.dtype.kind, second.dtype.kind} <= {"i", "u"} and 8 in (
-        first.itemsize,
-        second.itemsize,
-    ):
+    are_integers = first.dtype.kind in "iu" and second.dtype.kind in "iu"
+    if are_integers and 8 in (first.itemsize, second.itemsize):
         # float64 cannot tell adjacent large integers apart, but their wrapped difference can.
         wrapped = (first.astype(np.uint64) - second.astype(np.uint64)).view(np.int64)
         return np.where(distance < 2.0**62, np.abs(wrapped), distance)

@@ -26,10 +26,10 @@ class HostArray(NamedTuple):
     trace: Trace | None = None  # the trace of its first row, if a pipeline made it
 
 
-HostArrays = HostArray | list[HostArray]  # a list where rows differ in shape
+Arrays = HostArray | list[HostArray]  # a list where rows differ in shape
 
 
-def downloaded(data: Any, role: str) -> HostArrays:
+def downloaded(data: Any, role: str) -> Arrays:
     """Return the data on the host. ``role`` names it in error messages."""
     try:
         if isinstance(data, Batch):
@@ -43,7 +43,7 @@ def downloaded(data: Any, role: str) -> HostArrays:
         raise InputError(f"it cannot be compared: {error}", source=role) from error
 
 
-def rows_of(batch: Batch, start: int, count: int, axis: str) -> HostArrays:
+def rows_of(batch: Batch, start: int, count: int, axis: str) -> Arrays:
     """Return consecutive rows of a batch that is on the host."""
     whole = whole_view(batch)
     if whole is None:
@@ -55,7 +55,7 @@ def rows_of(batch: Batch, start: int, count: int, axis: str) -> HostArrays:
     return of_view(view)._replace(axes=(axis, *(axes or ())), trace=trace)
 
 
-def stacked(rows: list[HostArray], axis: str) -> HostArrays:
+def stacked(rows: list[HostArray], axis: str) -> Arrays:
     """Return the rows as one array if they are alike, and otherwise as a list."""
     if len({(row.array.shape, row.dtype, row.axes) for row in rows}) != 1:
         return rows
@@ -63,11 +63,11 @@ def stacked(rows: list[HostArray], axis: str) -> HostArrays:
     return HostArray(np.stack([row.array for row in rows]), dtype, (axis, *(axes or ())), trace)
 
 
-def listed(arrays: HostArrays) -> list[HostArray]:
+def listed(arrays: Arrays) -> list[HostArray]:
     return arrays if isinstance(arrays, list) else [arrays]
 
 
-def unstacked(arrays: HostArrays) -> list[HostArray]:
+def unstacked(arrays: Arrays) -> list[HostArray]:
     if isinstance(arrays, list):
         return arrays
     array, dtype, axes, trace = arrays

@@ -24,11 +24,9 @@ def block_tables(
         (height, blocks.size[0], merge, merge * across, merge),
         (width, blocks.size[1], merge, merge * merge, 1),
     ]
-    inverse = orientation.inverse()
+    back = orientation.inverse()
     rows, columns = (
         tables.built(table_builders.block_positions, 8 * axis[0], *axis, flipped).address
-        for axis, flipped in zip(
-            axes[::-1] if inverse.transpose else axes, inverse[1:], strict=True
-        )
+        for axis, flipped in zip(axes[::-1] if back.transpose else axes, back[1:], strict=True)
     )
     return {"row_blocks": rows, "column_blocks": columns}

@@ -66,13 +66,8 @@ def bind(
     flat = bool(flat and canvas.width * stage.source.channels <= widest)
     sampled = sampling(stage, stage.source.channels if flat else 1, tables)
     planes = source_planes(stage, source, sampled.used, stage.load_orientation)
-    fields = {
-        "height": sampled.used.height,
-        "width": sampled.used.width,
-        **source_fields(planes),
-        **_target_fields(stage, store, target[3]),
-        **sampled.fields,
-    }
+    fields = {"height": sampled.used.height, "width": sampled.used.width} | source_fields(planes)
+    fields |= {**_target_fields(stage, store, target[3]), **sampled.fields}
     if stage.blocks is not None:
         fields |= block_fields(stage.blocks, orientation, target)
         fields |= block_tables(stage.blocks, orientation, canvas.size, tables)
@@ -132,9 +127,7 @@ def _rows_are_contiguous(stage: Stage, source: Strides, target: Strides) -> bool
         for orientation in (stage.load_orientation, stage.store_orientation)
     )
     channels = stage.source.channels
-    return not reordered and all(
-        strides[2] == channels * strides[3] for strides in (source, target)
-    )
+    return not reordered and all(side[2] == channels * side[3] for side in (source, target))
 
 
 def _flatten(fields: dict[str, int], channels: int) -> None:

@@ -11,6 +11,7 @@ from samepix.arithmetic.resize.taps import Encoding, Pass, Sums
 from samepix.arithmetic.warps import AFFINE_STEPS
 from samepix.core.dtypes import Array
 from samepix.core.geometry import Rect, Size
+from samepix.core.symbolic import Number
 from samepix.kernels.bind import table_builders
 from samepix.kernels.bind.tables import Axis, Tables, TapTable, whole_vectors
 from samepix.ops.steps import Remap, Stencil
@@ -77,12 +78,9 @@ def _stencil(
     reach = Rect(top, left, content.height + 2 * radii[1], content.width + 2 * radii[2])
     used = reach.overlap(Rect(0, 0, *size))
 
-    def mirrored(start: int, count: int, n: int, origin: int = 0, dilation: int = 1) -> int:
+    def mirrored(start: int, count: int, n: int, origin: int = 0, dilation: int = 1) -> Number:
         arguments = start, count, n, origin, dilation
-        address: int = tables.built(
-            table_builders.mirrored, 4 * count * dilation, *arguments
-        ).address
-        return address
+        return tables.built(table_builders.mirrored, 4 * count * dilation, *arguments).address
 
     fields = {
         "depth_table": mirrored(-radii[0], depth + 2 * radii[0], depth),
@@ -112,13 +110,9 @@ def _remap(remap: Remap, size: Size, content: Rect, integer_sums: bool, tables: 
     if integer_sums and remap.filter == "bicubic":
         fields["grid_weights"] = tables.constant(_grid_weight_words())
     if remap.mixes_axes_by_division:
-        words = tables.built(
-            table_builders.matrix_words, 4 * table_builders.MATRIX_WORDS, *remap.inverse
-        )
-        fields |= {
-            "weights": words.address,
-            "block": warps.block_width(remap.size, remap.on_grid),
-        }
+        nbytes = 4 * table_builders.MATRIX_WORDS
+        words = tables.built(table_builders.matrix_words, nbytes, *remap.inverse)
+        fields |= {"weights": words.address, "block": warps.block_width(remap.size, remap.on_grid)}
     else:
         spans = ("column", content.left, content.width), ("row", content.top, content.height)
         for (name, first, count), terms in zip(spans, _terms(remap), strict=True):

@@ -117,9 +117,8 @@ def warp_terms(
         i = lanes + f.float64(first + column)
         start = f.floor(i / block) * block
         for axis, (a, c) in enumerate((line[:2], line[2:4])):
-            term = f.variable(
-                f.clip(((start * a + c) + (i - start) * a) * factor, -FARTHEST, FARTHEST)
-            )
+            exact = ((start * a + c) + (i - start) * a) * factor
+            term = f.variable(f.clip(exact, -FARTHEST, FARTHEST))
             with f.when(steps > 0):
                 term.value = f.rint(term.value * steps) / divisor
             whole = f.floor(term.value)
@@ -169,10 +168,8 @@ def without_unread(
             count.value += 1
     with f.loop(0, pitch) as output:
         first = word(FIRST * pitch + output)
-        f.put(
-            FIRST * pitch + output,
-            f.where(first < 0, first, word(ranks + f.clip(first, 0, length))),
-        )
+        rank = word(ranks + f.clip(first, 0, length))
+        f.put(FIRST * pitch + output, f.where(first < 0, first, rank))
     f.summarize(count.value)
 
 

@@ -87,9 +87,8 @@ class Tables:
         """Return the address of a copy of the array."""
         serial, copy = _interned(words.tobytes())
         self._recording.kept.append(copy)
-        return self.built(
-            table_builders.copy, len(copy), address_of(copy), len(copy), serial
-        ).address
+        nbytes = len(copy)
+        return self.built(table_builders.copy, nbytes, address_of(copy), nbytes, serial).address
 
     def taps(self, axis: Axis, n: int) -> TapTable:
         """Return the taps of an axis whose source has ``n`` pixels."""
@@ -103,9 +102,8 @@ class Tables:
 
 @cache
 def tap_table_builder(rule: TapRule, merge: bool) -> TableBuilder:
-    return TableBuilder(
-        ("taps", rule, merge), partial(tap_builder.generate, rule=rule, merge=merge), "q" * 7, 5
-    )
+    generate = partial(tap_builder.generate, rule=rule, merge=merge)
+    return TableBuilder(("taps", rule, merge), generate, layout="q" * 7, summary=5)
 
 
 @lru_cache(maxsize=256)

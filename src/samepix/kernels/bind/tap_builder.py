@@ -134,9 +134,8 @@ class _TableBuilder(VectorFunction):
 
     def _evaluated(self) -> _Columns:
         """Evaluate the rule. Weights are float64, and zero past a lane's length."""
-        index = self.broadcast(self.output) + self.minimum(
-            self.lane_indices(), self.broadcast(self.count - 1)
-        )
+        lane = self.minimum(self.lane_indices(), self.broadcast(self.count - 1))
+        index = self.broadcast(self.output) + lane
         taps = self.rule.taps(self, *map(self.float64, (self.n, self.size, index)))
         first = self.minimum(self._vector(taps.first, "i32"), self.broadcast(self.n - 1))
         length = self.minimum(self._vector(taps.length, "i32"), self.broadcast(self.max_taps))

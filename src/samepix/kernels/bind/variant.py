@@ -137,9 +137,8 @@ def _stencil_code(stage: Stage, stencil: Stencil) -> StencilCode:
     # Bytes are not negative, so a sum is farthest from zero where only taps of one sign meet 255.
     one_sign = sum(_gain(t.taps) + abs(prod(map(sum, t.taps))) for t in stencil.terms) / 2
     symmetric = all(along == along[::-1] for term in stencil.terms for along in term.taps)
-    return StencilCode(
-        stage.volumetric, exact, short and largest * one_sign < 1 << 15, exact and symmetric
-    )
+    short = short and largest * one_sign < 1 << 15
+    return StencilCode(stage.volumetric, exact, short, folded=exact and symmetric)
 
 
 def _is_bounded(stage: Stage) -> bool:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
-from typing import NamedTuple, NoReturn
+from typing import NamedTuple, NoReturn, Protocol
 
 
 class Type(NamedTuple):
@@ -106,50 +106,33 @@ class Variable:
         self._write(new)
 
 
-class Builder:
+class Builder(Protocol):
     """The operations of every back end. None is reordered, and only `fma` is fused."""
 
     index_type: Type  # of loop counters
-    has_float64 = True
+    has_float64: bool = True
 
-    def constant(self, value: float, type: Type) -> Expr:
-        raise NotImplementedError
-
-    def binary(self, symbol: str, a: Operand, b: Operand) -> Expr:
-        raise NotImplementedError
-
-    def where(self, condition: Expr, then: Operand, otherwise: Operand, /) -> Expr:
-        raise NotImplementedError
+    def constant(self, value: float, type: Type) -> Expr: ...
+    def binary(self, symbol: str, a: Operand, b: Operand) -> Expr: ...
+    def where(self, condition: Expr, then: Operand, otherwise: Operand, /) -> Expr: ...
 
     def convert(self, x: Expr, element: str) -> Expr:
         """Convert to another type. A float is truncated, and must be in the integer's range."""
-        raise NotImplementedError
 
-    def bitcast(self, x: Expr, element: str) -> Expr:
-        raise NotImplementedError
-
-    def rint(self, x: Expr, /) -> Expr:
-        raise NotImplementedError
-
-    def floor(self, x: Expr, /) -> Expr:
-        raise NotImplementedError
+    def bitcast(self, x: Expr, element: str) -> Expr: ...
+    def rint(self, x: Expr, /) -> Expr: ...
+    def floor(self, x: Expr, /) -> Expr: ...
 
     def fma(self, a: Expr, b: Operand, c: Operand, /) -> Expr:
         """Return the float32 ``a * b + c`` with one rounding."""
-        raise NotImplementedError
 
     def nearest_integer(self, x: Expr) -> Expr:
         """Round a float32 in the range of int32 to the nearest integer, with ties to even."""
         return self.convert(self.rint(x), "i32")
 
-    def variable(self, initial: Expr) -> Variable:
-        raise NotImplementedError
-
-    def when(self, condition: Expr) -> AbstractContextManager[None]:
-        raise NotImplementedError
-
-    def repeat_while(self, condition: Callable[[], Expr]) -> AbstractContextManager[None]:
-        raise NotImplementedError
+    def variable(self, initial: Expr) -> Variable: ...
+    def when(self, condition: Expr) -> AbstractContextManager[None]: ...
+    def repeat_while(self, condition: Callable[[], Expr]) -> AbstractContextManager[None]: ...
 
     def minimum(self, a: Operand, b: Operand, /) -> Expr:
         return self.where(self.binary("<", a, b), a, b)

@@ -78,9 +78,8 @@ class TwoFloatMath(Float64Math):
         guess = numerator / denominator.high
         back = denominator * TwoFloat(guess, zero)
         ratio = TwoFloat.normalized(guess, ((numerator - back.high) - back.low) / denominator.high)
-        return TwoFloat(
-            *[m.where(denominator.high.equals(0), 0.0, x) for x in (ratio.high, ratio.low)]
-        )
+        is_zero = denominator.high.equals(0)
+        return TwoFloat(m.where(is_zero, 0.0, ratio.high), m.where(is_zero, 0.0, ratio.low))
 
     def split(self, x: TwoFloat) -> tuple[Expr, Expr]:
         m = self.m

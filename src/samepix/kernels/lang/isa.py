@@ -39,12 +39,10 @@ class Isa(NamedTuple):
 
 
 _LEVEL_3 = ("avx", "avx2", "bmi", "bmi2", "f16c", "fma", "lzcnt", "movbe")
-_LEVEL_4 = ("avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl")
+_LEVEL_4 = (*_LEVEL_3, "avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl")
 # The fastest comes first.
 ISAS = {
-    "avx512": Isa(
-        "avx512", 16, "x86-64-v4", (*_LEVEL_3, *_LEVEL_4, "avx512vbmi", "avx512vnni"), True
-    ),
+    "avx512": Isa("avx512", 16, "x86-64-v4", (*_LEVEL_4, "avx512vbmi", "avx512vnni"), True),
     "avx2": Isa("avx2", 8, "x86-64-v3", _LEVEL_3, True),
     "neon": Isa("neon", 4, "generic", ("neon", "i8mm"), True),
     "portable": Isa("portable", 4, "x86-64" if _X86 else "generic", (), False),

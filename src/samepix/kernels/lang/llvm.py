@@ -6,17 +6,8 @@ from contextlib import contextmanager
 
 import numpy as np
 
-from samepix.kernels.lang.expr import (
-    COMPARISONS,
-    I32,
-    I64,
-    POINTER,
-    Builder,
-    Expr,
-    Operand,
-    Type,
-    Variable,
-)
+from samepix.kernels.lang import expr
+from samepix.kernels.lang.expr import I32, I64, POINTER, Builder, Expr, Operand, Type, Variable
 
 _ELEMENTS = {"bool": "i1", "f16": "half", "f32": "float", "f64": "double"}
 # The instruction of each operator, for integers and for floats.
@@ -60,6 +51,10 @@ def _literal(value: float, element: str) -> str:
         return str(int(value))
     exact = float(np.float32(value)) if element == "f32" else float(value)
     return "0x" + struct.pack(">d", exact).hex()
+
+
+def _intrinsic(name: str) -> "Callable[[Function, Expr], Expr]":
+    return lambda function, x: function.generic(name, x)
 
 
 class Module:
@@ -137,9 +132,8 @@ class Function(Builder):
     def from_lanes(self, scalars: Sequence[Expr]) -> Expr:
         result = Expr(self, "poison", Type(scalars[0].type.element, len(scalars)))
         for lane, x in enumerate(scalars):
-            result = self.emit(
-                f"insertelement {typed(result)}, {typed(x)}, i32 {lane}", result.type
-            )
+            instruction = f"insertelement {typed(result)}, {typed(x)}, i32 {lane}"
+            result = self.emit(instruction, result.type)
         return result
 
     def lane(self, x: Expr, index: int) -> Expr:
@@ -174,7 +168,7 @@ class Function(Builder):
             # No processor divides integer vectors, and float64 holds these quotients exactly.
             return self.convert(self.float64(a) / self.float64(b), "i32")
         operation = _INSTRUCTIONS[symbol][a.type.is_float]
-        type = a.type.of("bool") if symbol in COMPARISONS else a.type
+        type = a.type.of("bool") if symbol in expr.COMPARISONS else a.type
         return self.emit(f"{operation} {typed(a)}, {b.text}", type)
 
     def where(self, condition: Expr, then: Operand, otherwise: Operand, /) -> Expr:
@@ -219,14 +213,7 @@ class Function(Builder):
     def fma(self, a: Expr, b: Operand, c: Operand, /) -> Expr:
         return self.generic("fma", a, b, c)
 
-    def ceil(self, x: Expr, /) -> Expr:
-        return self.generic("ceil", x)
-
-    def trunc(self, x: Expr, /) -> Expr:
-        return self.generic("trunc", x)
-
-    def abs(self, x: Expr, /) -> Expr:
-        return self.generic("fabs", x)
+    ceil, trunc, abs = map(_intrinsic, ("ceil", "trunc", "fabs"))
 
     def sin(self, x: Expr, /) -> Expr:
         return self.generic("sin", x)

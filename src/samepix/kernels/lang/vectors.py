@@ -80,9 +80,7 @@ class VectorFunction(Function):
         """Rearrange the bytes of each quad, with zero for None."""
         source = self.bitcast(x, "i8")
         if self.isa.is_x86_vector:
-            mask = self.byte_mask(
-                [-1 if index is None else index for index in pattern] * self.quads
-            )
+            mask = self.byte_mask([-1 if i is None else i for i in pattern] * self.quads)
             return self.bitcast(self._x86("pshuf.b", self.bytes, source, mask), "i32")
         lanes = [QUAD if index is None else index for index in pattern]
         return self.bitcast(self.shuffle([source, self.constant(0, self.bytes)], lanes), "i32")
@@ -97,9 +95,7 @@ class VectorFunction(Function):
 
     def widen_byte(self, words: Expr, byte: int) -> Expr:
         starts = range(byte, QUAD, 4)
-        return self.pick_bytes(
-            words, [position for i in starts for position in (i, None, None, None)]
-        )
+        return self.pick_bytes(words, [byte for i in starts for byte in (i, None, None, None)])
 
     def widen_pair(self, words: Expr, half: int) -> Expr:
         """Widen the two bytes in the low (0) or high (1) half of each word to two int16."""
@@ -227,10 +223,8 @@ class VectorFunction(Function):
         """Return ``base`` plus each lane's offset. Going through memory is the fastest way."""
         spilled, scalar = self.stack(offsets.type.nbytes), Type(offsets.type.element)
         self.store(spilled, offsets)
-        reloaded = [
-            self.reload(spilled + scalar.nbytes * lane, scalar) for lane in range(self.lanes)
-        ]
-        return [base + self.convert(position, "i64") for position in reloaded]
+        lanes = [self.reload(spilled + scalar.nbytes * i, scalar) for i in range(self.lanes)]
+        return [base + self.convert(offset, "i64") for offset in lanes]
 
     def gather(self, addresses: Sequence[Expr], element: str) -> Expr:
         """Load each lane separately, which is faster than the gather instructions."""

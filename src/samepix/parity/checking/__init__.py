@@ -11,7 +11,7 @@ from samepix.parity.checking.expectations import expectation, is_arrays
 from samepix.parity.checking.models import check_model
 from samepix.parity.checking.pixels import PixelCheck
 from samepix.parity.checking.samples import cases_of, needs_whole_batch, samples_of
-from samepix.parity.checking.tolerances import RequestedTolerance
+from samepix.parity.checking.tolerances import UserTolerance
 from samepix.parity.report import Report
 from samepix.pipeline import Pipeline
 from samepix.testing.evidence import checked_tolerance
@@ -53,17 +53,14 @@ def check(
         >>> sp.check(sp.load("imagenet"), "cat.jpg", devices="cpu").headline
         'Match, on 1 image.'
     """
-    tolerance = checked_tolerance(
-        0 if atol is None else atol, 0 if rtol is None else rtol, outliers
-    )
-    requested = RequestedTolerance(
-        tolerance, replaces_contract=atol is not None or rtol is not None
-    )
+    bounds = [0 if bound is None else bound for bound in (atol, rtol)]
+    tolerance = checked_tolerance(bounds[0], bounds[1], outliers)
+    asked = UserTolerance(tolerance, atol is not None or rtol is not None)
     names = None if devices is None else _device_names(devices)
     if isinstance(subject, Pipeline):
-        return _check_pipeline(subject, images, regions, against, names, requested)
+        return _check_pipeline(subject, images, regions, against, names, asked)
     if isinstance(subject, Model):
-        return check_model(loaded_model_of(subject), images, regions, against, names, requested)
+        return check_model(loaded_model_of(subject), images, regions, against, names, asked)
     raise InputError(f"check takes a Pipeline or a Model, not a {type(subject).__name__}")
 
 
@@ -80,7 +77,7 @@ def _check_pipeline(
     regions: Any,
     against: Any,
     devices: list[str] | None,
-    requested: RequestedTolerance,
+    asked: UserTolerance,
 ) -> Report:
     if against is None and devices and all(traits_of(name).is_reference for name in devices):
         raise InputError(
@@ -90,7 +87,7 @@ def _check_pipeline(
     cases = cases_of(images, regions, pipe)
     cases = list(cases) if is_arrays(against) else cases
     other = expectation(against, pipe, lambda: next(samples_of(cases, images, whole=True)))
-    pixels, count = PixelCheck(pipe, other, devices, requested), 0
+    pixels, count = PixelCheck(pipe, other, devices, asked), 0
     whole = any(needs_whole_batch(each) for each in (pipe, other.pipe) if each)
     for sample in samples_of(cases, images, whole):
         expected = other.results(sample)
@@ -98,6 +95,5 @@ def _check_pipeline(
             pixels.add(sample, sample.results(pipe, device), expected, device)
         count += len(sample.cases)
     findings, diagnosis = pixels.explain()
-    return Report(
-        [each.stage() for each in pixels.comparisons.values()], count, findings, diagnosis
-    )
+    stages = [each.stage() for each in pixels.comparisons.values()]
+    return Report(stages, count, findings, diagnosis)

@@ -124,9 +124,8 @@ class _Search:
         # Both sides may have a NaN by design, which a later node drops.
         if expected.array.shape == actual.array.shape and expected.array.dtype.kind == "f":
             both = np.isnan(actual.array) & np.isnan(expected.array)
-            actual, expected = (
-                HostArray(np.where(both, 0, v.array), "") for v in (actual, expected)
-            )
+            actual = HostArray(np.where(both, 0, actual.array), "")
+            expected = HostArray(np.where(both, 0, expected.array), "")
         self._seen[name] = evidence = compared(actual, expected)
         return _relative_error(evidence) > self._threshold
 
@@ -146,20 +145,15 @@ def _run(
     if not feeds.keys() <= model.ports.keys():
         names = dict(zip(ours.ports, model.ports, strict=False))
     stream = model.memory.stream(None)
-    given = {
-        names.get(name, name): model.memory.upload(_host_copy(view), stream)
-        for name, view in feeds.items()
-    }
+    copies = {names.get(name, name): _host_copy(view) for name, view in feeds.items()}
+    given = {name: model.memory.upload(view, stream) for name, view in copies.items()}
     return {name: of_view(view) for name, view in engine.run(given, stream).items()}
 
 
 class _Recorder(Engine):
     def __init__(self, engine: Engine) -> None:
-        self.inputs, self.outputs, self.infer_outputs = (
-            engine.inputs,
-            engine.outputs,
-            engine.infer_outputs,
-        )
+        self.inputs, self.outputs = engine.inputs, engine.outputs
+        self.infer_outputs = engine.infer_outputs
         self.feeds: list[Feeds] = []
         self._engine = engine
 

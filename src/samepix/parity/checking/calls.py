@@ -23,7 +23,7 @@ from samepix.parity.checking.samples import (
 )
 from samepix.pipeline import read_options_of
 from samepix.tensor import Batch, Tensor
-from samepix.testing.host_arrays import HostArray, HostArrays, axes_of, downloaded, unstacked
+from samepix.testing.host_arrays import Arrays, HostArray, axes_of, downloaded, unstacked
 
 
 class ModelCall(NamedTuple):
@@ -61,9 +61,7 @@ class ModelCall(NamedTuple):
         bare = copy.copy(model)
         bare.pipelines = {}
         given = {name: list(map(_tensor, each)) for name, each in rows.items()}
-        return bare(
-            given | {name: _plain_input(model, value) for name, value in self.plain.items()}
-        )
+        return bare(given | {name: _plain_input(model, x) for name, x in self.plain.items()})
 
 
 class Inputs:
@@ -90,17 +88,14 @@ class Inputs:
     def calls(self, whole: bool) -> Iterator[ModelCall]:
         if len(self._given) == len(self._cases) == 1:
             ((name, cases),) = self._cases.items()
-            yield from (
-                ModelCall({name: s}, {}) for s in samples_of(cases, self._given[name], whole)
-            )
+            samples = samples_of(cases, self._given[name], whole)
+            yield from (ModelCall({name: sample}, {}) for sample in samples)
         else:
             plain = {name: value for name, value in self._given.items() if name not in self._cases}
             yield ModelCall({name: self.whole(name) for name in self._cases}, plain)
 
 
-def rows_like(
-    results: Sequence[HostArrays], ours: Sequence[HostArrays], several: bool
-) -> list[HostArray]:
+def rows_like(results: Sequence[Arrays], ours: Sequence[Arrays], several: bool) -> list[HostArray]:
     """Return each image's result as rows for the model, in the type that our pipeline gives."""
     rows = []
     for arrays, own in zip(results, ours, strict=True):
@@ -114,7 +109,7 @@ def rows_like(
     return rows
 
 
-def outputs_by_image(outputs: Outputs, live: Outputs, images: int) -> list[list[HostArrays]]:
+def outputs_by_image(outputs: Outputs, live: Outputs, images: int) -> list[list[Arrays]]:
     """Return each output's values for each image. A map is assumed to have the input's axes."""
     lead = next(iter(live.inputs.values()), None)
     results = []
@@ -129,7 +124,7 @@ def outputs_by_image(outputs: Outputs, live: Outputs, images: int) -> list[list[
     return results
 
 
-def _named(arrays: HostArrays, axes: tuple[str, ...], several: bool) -> HostArrays:
+def _named(arrays: Arrays, axes: tuple[str, ...], several: bool) -> Arrays:
     if isinstance(arrays, list):
         return [row._replace(axes=axes if row.array.ndim == len(axes) else None) for row in arrays]
     rows = ("row",) if several else ()

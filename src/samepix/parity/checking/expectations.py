@@ -11,7 +11,7 @@ from samepix.parity.checking.input_copies import detached
 from samepix.parity.checking.samples import Case, Sample
 from samepix.pipeline import Pipeline
 from samepix.tensor import Batch
-from samepix.testing.host_arrays import HostArray, HostArrays, downloaded, stacked, unstacked
+from samepix.testing.host_arrays import Arrays, HostArray, downloaded, stacked, unstacked
 
 
 class Expectation:
@@ -21,7 +21,7 @@ class Expectation:
         self.pipe = pipe  # None for results from outside samepix
         self.name = name
 
-    def results(self, sample: Sample) -> list[HostArrays]:
+    def results(self, sample: Sample) -> list[Arrays]:
         assert self.pipe is not None
         return sample.results(self.pipe, "reference")
 
@@ -32,10 +32,10 @@ class _Function(Expectation):
         super().__init__(None, "your function" if name == "<lambda>" else name)
         self._function = function
 
-    def results(self, sample: Sample) -> list[HostArrays]:
+    def results(self, sample: Sample) -> list[Arrays]:
         return [self._result(case, at) for at, case in enumerate(sample.cases, sample.start)]
 
-    def _result(self, case: Case, index: int) -> HostArrays:
+    def _result(self, case: Case, index: int) -> Arrays:
         try:
             result = downloaded(self._called(case), f"the result of {self.name}")
         except SamepixError as error:
@@ -66,7 +66,7 @@ class _Arrays(Expectation):
         else:
             self._each = _split_by_image(downloaded(arrays, "against"), counts)
 
-    def results(self, sample: Sample) -> list[HostArrays]:
+    def results(self, sample: Sample) -> list[Arrays]:
         return self._each[sample.start : sample.start + len(sample.cases)]
 
 
@@ -90,7 +90,7 @@ def expectation(against: Any, pipe: Pipeline, whole: Callable[[], Sample]) -> Ex
     )
 
 
-def reshaped_like(expected: HostArrays, actual: HostArrays) -> HostArrays:
+def reshaped_like(expected: Arrays, actual: Arrays) -> Arrays:
     """Return ``expected`` in the shape of ``actual``, if they differ only in axes of length 1."""
     if isinstance(expected, list) or isinstance(actual, list):
         return expected
@@ -110,7 +110,7 @@ def _row_counts(pipe: Pipeline, sample: Sample) -> list[int]:
     return list(np.bincount(rows, minlength=len(sample.cases)).tolist())
 
 
-def _split_by_image(result: HostArrays, counts: Sequence[int]) -> list[HostArrays]:
+def _split_by_image(result: Arrays, counts: Sequence[int]) -> list[Arrays]:
     """Split arrays that have an entry for each image, or for each row, by image."""
     if len(counts) == 1:
         return [result]
@@ -122,6 +122,4 @@ def _split_by_image(result: HostArrays, counts: Sequence[int]) -> list[HostArray
         wanted += "" if len(counts) == sum(counts) else f", which give {sum(counts)} rows"
         raise InputError(f"against has {len(rows)} entries, but there are {wanted}")
     ends = np.cumsum(counts).tolist()
-    return [
-        stacked(rows[end - count : end], "row") for end, count in zip(ends, counts, strict=True)
-    ]
+    return [stacked(rows[end - n : end], "row") for end, n in zip(ends, counts, strict=True)]

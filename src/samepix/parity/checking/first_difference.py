@@ -9,7 +9,7 @@ from samepix.parity.solving.pixels import REJECTIONS
 from samepix.parity.solving.source_code import full_op_code
 from samepix.pipeline import Pipeline, read_options_of, with_ops
 from samepix.testing.evidence import Tolerance, compared
-from samepix.testing.host_arrays import HostArrays
+from samepix.testing.host_arrays import Arrays
 
 
 def differs_on_device(pipe: Pipeline, sample: Sample, image: int, device: str) -> bool:
@@ -35,7 +35,7 @@ def first_on_device(pipe: Pipeline, sample: Sample, image: int, device: str) -> 
 def first_against(pipe: Pipeline, other: Pipeline, sample: Sample, image: int) -> str | None:
     """Describe the step after the last one whose result the other pipeline also computes."""
 
-    def after(whole: Pipeline, count: int) -> HostArrays:
+    def after(whole: Pipeline, count: int) -> Arrays:
         return results_after(whole, count, sample, "reference")[image]
 
     theirs = [after(other, count) for count in _counts(other, sample)]
@@ -79,7 +79,7 @@ def _agrees_alone(pipe: Pipeline, index: int, sample: Sample, image: int, device
         return False
 
 
-def _same(actual: HostArrays, expected: HostArrays, tolerance: Tolerance) -> bool:
+def _same(actual: Arrays, expected: Arrays, tolerance: Tolerance) -> bool:
     """Return whether two results agree, ignoring NaNs that both sides got from the input."""
     found = compared(actual, expected, tolerance)
     only_nans = found.failing == found.actual.nans == found.expected.nans

@@ -1,6 +1,6 @@
 """Checks a model: in four stages against its CPU result, or against another model."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -16,12 +16,12 @@ from samepix.parity.checking.expectations import Expectation, expectation, is_ar
 from samepix.parity.checking.pixels import PixelCheck
 from samepix.parity.checking.samples import by_image, has_several_rows, needs_whole_batch
 from samepix.parity.checking.stage_comparison import StageComparison
-from samepix.parity.checking.tolerances import RequestedTolerance
+from samepix.parity.checking.tolerances import UserTolerance
 from samepix.parity.diagnosis import Diagnosis
 from samepix.parity.report import Report
 from samepix.parity.report.stage import LIVE, MODEL, OUTPUTS, ROUND_TRIP
 from samepix.testing.evidence import Tolerance
-from samepix.testing.host_arrays import HostArray, HostArrays, listed
+from samepix.testing.host_arrays import Arrays, HostArray, listed
 
 _FLOAT32, _FLOAT16 = Tolerance(1e-3, 1e-3), Tolerance(0.05, 0.05, 0.03)
 _MEANINGS = {
@@ -38,15 +38,10 @@ class _OutputCheck:
     """One stage of a model, with a comparison for each of its outputs."""
 
     def __init__(
-        self,
-        name: str,
-        model: LoadedModel,
-        other: LoadedModel,
-        against: str,
-        requested: RequestedTolerance,
+        self, name: str, model: LoadedModel, other: LoadedModel, against: str, asked: UserTolerance
     ) -> None:
         self.name, self.model, self._other, self._against = name, model, other, against
-        self._requested = requested
+        self._asked = asked
         self._lowered = {model.settings.precision, other.settings.precision} != {"float32"}
         self._searched = False
         self.comparisons: dict[str, StageComparison] = {}
@@ -74,11 +69,11 @@ class _OutputCheck:
 
     def search(self, call: Callable[[LoadedModel], object]) -> None:
         """Look for the first node that differs, on the first call that fails."""
-        for index, comparison in enumerate(self.comparisons.values()):
-            if not (comparison or self._searched):
+        for index, each in enumerate(self.comparisons.values()):
+            if not (each or self._searched):
                 self._searched = True
                 noise = (_FLOAT16 if self._lowered else _FLOAT32).rtol
-                comparison.culprit = first_node(
+                each.culprit = first_node(
                     self.model, self._other, call, index, self._tolerance, noise
                 )
 
@@ -87,11 +82,10 @@ class _OutputCheck:
         return next((w.culprit for w in self.comparisons.values() if w.culprit and not w), None)
 
     def _comparison(self, value: str, against: str) -> StageComparison:
-        return self.comparisons.setdefault(
-            value, StageComparison(self.name, self.model.device, against, value)
-        )
+        new = StageComparison(self.name, self.model.device, against, value)
+        return self.comparisons.setdefault(value, new)
 
-    def _tolerance(self, actual: HostArrays, expected: HostArrays) -> Tolerance:
+    def _tolerance(self, actual: Arrays, expected: Arrays) -> Tolerance:
         """Return an output's tolerance. Integers are exact, and small values get a small ``atol``.
 
         Outliers are a fraction of the values that are not near zero, or a lost sparse map would
@@ -99,7 +93,7 @@ class _OutputCheck:
         """
         rows = listed(expected)
         if not any("float" in row.dtype for row in rows):
-            return self._requested.over(Tolerance())
+            return self._asked.over(Tolerance())
         has_float16 = any(row.dtype.endswith("float16") for row in (*rows, *listed(actual)))
         atol, rtol, outliers = _FLOAT16 if has_float16 or self._lowered else _FLOAT32
         peak = max(np.abs(row.array).max(initial=0, where=np.isfinite(row.array)) for row in rows)
@@ -107,7 +101,7 @@ class _OutputCheck:
         if outliers:
             large = sum(int(np.count_nonzero(np.abs(row.array) > atol)) for row in rows)
             outliers *= large / max(sum(row.array.size for row in rows), 1)
-        return self._requested.over(Tolerance(atol, rtol, outliers))
+        return self._asked.over(Tolerance(atol, rtol, outliers))
 
 
 def check_model(
@@ -116,35 +110,31 @@ def check_model(
     regions: Any,
     against: Any,
     devices: list[str] | None,
-    requested: RequestedTolerance,
+    asked: UserTolerance,
 ) -> Report:
     models = [model.on(device) for device in devices or [model.device]]
     if isinstance(against, Model):
-        return _two_models(
-            models,
-            loaded_model_of(against),
-            Inputs(model, images, regions, listed=False),
-            requested,
-        )
+        inputs = Inputs(model, images, regions, listed=False)
+        return _two_models(models, loaded_model_of(against), inputs, asked)
     others = _by_pipeline(model, against)
     inputs = Inputs(model, images, regions, listed=any(map(is_arrays, others.values())))
     expectations = {
         name: expectation(others.get(name), pipe, partial(inputs.whole, name))
         for name, pipe in model.pipelines.items()
     }
-    return _four_stages(models, inputs, expectations, requested)
+    return _four_stages(models, inputs, expectations, asked)
 
 
 def _four_stages(
     models: Sequence[LoadedModel],
     inputs: Inputs,
     expectations: Mapping[str, Expectation],
-    requested: RequestedTolerance,
+    asked: UserTolerance,
 ) -> Report:
-    cpu, pixels = _on_the_cpu(models[0]), _pixel_checks(models, expectations, requested)
+    cpu, pixels = _on_the_cpu(models[0]), _pixel_checks(models, expectations, asked)
     names = (MODEL, ROUND_TRIP, LIVE) if pixels else (MODEL, LIVE)
     checks = [
-        {name: _OutputCheck(name, model, cpu, "the CPU's result", requested) for name in names}
+        {name: _OutputCheck(name, model, cpu, "the CPU's result", asked) for name in names}
         for model in models
     ]
     count = 0
@@ -161,9 +151,7 @@ def _four_stages(
     findings, comparisons = [], []
     for model, stages in zip(models, checks, strict=True):
         first = [check.comparisons[model.device] for check in pixels.values()]
-        comparisons += first + [
-            comparison for check in stages.values() for comparison in check.comparisons.values()
-        ]
+        comparisons += first + _comparisons_of(stages.values())
         findings += _meaning(model.device, all(first), stages)
     return Report([each.stage() for each in comparisons], count, findings + of_pixels, diagnosis)
 
@@ -175,7 +163,7 @@ def _compare_pixels(
     call: ModelCall,
     model: LoadedModel,
     pixels: Mapping[str, PixelCheck],
-    expected: Mapping[str, list[HostArrays]],
+    expected: Mapping[str, list[Arrays]],
 ) -> tuple[Rows, Rows]:
     """Compare the preprocessing. Return the device's input and the CPU's, both on the host."""
     own, theirs = {}, {}
@@ -221,9 +209,7 @@ def _meaning(device: str, pixels_agree: bool, stages: Mapping[str, _OutputCheck]
     first = next((check for check in stages.values() if not check), None)
     if first is None:
         return []
-    compared = any(
-        comparison.totals.evidence().compared for comparison in first.comparisons.values()
-    )
+    compared = any(each.totals.evidence().compared for each in first.comparisons.values())
     if pixels_agree or (first.name == MODEL and compared):
         node = "" if first.culprit is None else f" It begins at {first.culprit}."
         return [f"On {device}, {_MEANINGS[first.name]}.{node}"]
@@ -233,14 +219,13 @@ def _meaning(device: str, pixels_agree: bool, stages: Mapping[str, _OutputCheck]
 
 
 def _two_models(
-    models: Sequence[LoadedModel], other: LoadedModel, inputs: Inputs, requested: RequestedTolerance
+    models: Sequence[LoadedModel], other: LoadedModel, inputs: Inputs, asked: UserTolerance
 ) -> Report:
     pairs = zip(models[0].pipelines.items(), other.pipelines.values(), strict=False)
-    expectations = {
-        name: Expectation(theirs, "the other model's pipeline") for (name, _), theirs in pairs
-    }
-    pixels = _pixel_checks(models, expectations, requested)
-    checks = [_OutputCheck(OUTPUTS, model, other, "the other model", requested) for model in models]
+    label = "the other model's pipeline"
+    expectations = {name: Expectation(theirs, label) for (name, _), theirs in pairs}
+    pixels = _pixel_checks(models, expectations, asked)
+    checks = [_OutputCheck(OUTPUTS, model, other, "the other model", asked) for model in models]
     count = 0
     for call in inputs.calls(_whole(pixels)):
         wanted = call.live(other)
@@ -251,32 +236,29 @@ def _two_models(
             check.search(call.live)
             _compare_pixels(call, check.model, pixels, expected)
         count += len(call.sample.cases) if call.piped else len(next(iter(wanted.values())))
-    comparisons = [comparison for check in checks for comparison in check.comparisons.values()]
+    comparisons = _comparisons_of(checks)
     if all(comparisons):  # two models may reach the same result from different inputs
         return Report([each.stage() for each in comparisons], count)
     of_pixels, diagnosis = _explained(pixels)
-    findings = [
-        f"On {check.model.device}, the models diverge at {check.culprit}."
-        for check in checks
-        if check.culprit
-    ]
-    comparisons = [
-        comparison for check in pixels.values() for comparison in check.comparisons.values()
-    ] + comparisons
+    located = [check for check in checks if check.culprit]
+    findings = [f"On {x.model.device}, the models diverge at {x.culprit}." for x in located]
+    comparisons = _comparisons_of(pixels.values()) + comparisons
     return Report([each.stage() for each in comparisons], count, findings + of_pixels, diagnosis)
 
 
 def _pixel_checks(
-    models: Sequence[LoadedModel],
-    expectations: Mapping[str, Expectation],
-    requested: RequestedTolerance,
+    models: Sequence[LoadedModel], expectations: Mapping[str, Expectation], asked: UserTolerance
 ) -> dict[str, PixelCheck]:
     devices, pipelines = [model.device for model in models], models[0].pipelines
     several = len(pipelines) > 1
     return {
-        name: PixelCheck(pipelines[name], each, devices, requested, name if several else None)
+        name: PixelCheck(pipelines[name], each, devices, asked, name if several else None)
         for name, each in expectations.items()
     }
+
+
+def _comparisons_of(checks: Iterable[PixelCheck | _OutputCheck]) -> list[StageComparison]:
+    return [each for check in checks for each in check.comparisons.values()]
 
 
 def _whole(pixels: Mapping[str, PixelCheck]) -> bool:
@@ -313,8 +295,6 @@ def _by_pipeline(model: LoadedModel, against: Any) -> Mapping[str, Any]:
 
 def _on_the_cpu(model: LoadedModel) -> LoadedModel:
     """Load the model in float32 with its default engine. Only torch's options are kept."""
-    outputs = model.settings.outputs
+    pipes, outputs = model.pipelines or None, model.settings.outputs
     options = model.settings.options if is_torch_module(model.source) else None
-    return LoadedModel(
-        model.source, model.pipelines or None, "cpu", outputs=outputs, options=options
-    )
+    return LoadedModel(model.source, pipes, "cpu", outputs=outputs, options=options)

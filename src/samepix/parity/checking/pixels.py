@@ -1,6 +1,6 @@
 """Checks a pipeline, which is also the first stage of checking a model."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 
 import numpy as np
@@ -8,20 +8,17 @@ import numpy as np
 from samepix.core.dtypes import Array
 from samepix.io.inputs import gather
 from samepix.ops.contracts import FLOAT_SUMS
-from samepix.parity.checking import first_difference
 from samepix.parity.checking.expectations import Expectation, reshaped_like
+from samepix.parity.checking.first_difference import first_against, first_on_device
 from samepix.parity.checking.samples import Sample, on_the_host
 from samepix.parity.checking.stage_comparison import StageComparison, WorstSample
-from samepix.parity.checking.tolerances import (
-    RequestedTolerance,
-    contract_tolerances,
-    rounds_inexactly,
-)
+from samepix.parity.checking.tolerances import UserTolerance, contract_tolerances, rounds_inexactly
 from samepix.parity.diagnosis import HIDDEN_GAIN, Diagnosis, diagnose
+from samepix.parity.diagnosis.trial import Agrees
 from samepix.parity.report.stage import PREPROCESSING
 from samepix.pipeline import Pipeline, read_options_of
 from samepix.testing.evidence import Tolerance, absolute_errors, compared
-from samepix.testing.host_arrays import HostArray, HostArrays, listed
+from samepix.testing.host_arrays import Arrays, HostArray, listed
 
 _LAST_BITS = 2.0**-20  # a few float32 ulps, as a fraction of the largest magnitude
 _FLOAT_NOISE = 1e-4  # of the largest magnitude: above float rounding, below one 8-bit level
@@ -37,55 +34,46 @@ class PixelCheck:
         pipe: Pipeline,
         expectation: Expectation,
         devices: Sequence[str],
-        requested: RequestedTolerance,
+        asked: UserTolerance,
         value: str | None = None,
     ) -> None:
-        self.pipe, self.expectation, self._requested = pipe, expectation, requested
+        self.pipe, self.expectation, self._asked = pipe, expectation, asked
         self.comparisons = {
             device: StageComparison(PREPROCESSING, device, expectation.name, value)
             for device in devices
         }
 
     def add(
-        self,
-        sample: Sample,
-        actual: Sequence[HostArrays],
-        expected: Sequence[HostArrays],
-        device: str,
+        self, sample: Sample, actual: Sequence[Arrays], expected: Sequence[Arrays], device: str
     ) -> None:
-        self.comparisons[device].add(
-            sample, actual, expected, self._tolerances(sample, actual, device)
-        )
+        tolerances = self._tolerances(sample, actual, device)
+        self.comparisons[device].add(sample, actual, expected, tolerances)
 
     def _tolerances(
-        self, sample: Sample, results: Sequence[HostArrays], device: str
+        self, sample: Sample, results: Sequence[Arrays], device: str
     ) -> list[Tolerance]:
-        if self._requested.replaces_contract:
-            return [self._requested.tolerance] * len(results)
+        if self._asked.replaces_contract:
+            return [self._asked.tolerance] * len(results)
         outside = self.expectation.pipe is None
-        return list(
-            map(
-                self._requested.over,
-                contract_tolerances(self.pipe, sample, results, device, outside),
-            )
-        )
+        contracts = contract_tolerances(self.pipe, sample, results, device, outside)
+        return [self._asked.over(contract) for contract in contracts]
 
     def explain(self) -> tuple[list[str], Diagnosis | None]:
         """Find the first differing step of each failing stage, and explain the failures."""
         findings, unexplained = [], None
-        for device, comparison in self.comparisons.items():
-            if comparison or comparison.worst_sample is None:
+        for device, stage in self.comparisons.items():
+            if stage or stage.worst is None:
                 continue
-            sample, _, _, image = comparison.worst_sample
-            comparison.culprit = first_difference.first_on_device(self.pipe, sample, image, device)
-            if comparison.culprit:
+            sample, _, _, image = stage.worst
+            stage.culprit = first_on_device(self.pipe, sample, image, device)
+            if stage.culprit:
                 findings.append(
-                    f"On {device}, samepix breaks its own contract, from {comparison.culprit}. "
+                    f"On {device}, samepix breaks its own contract, from {stage.culprit}. "
                     "Please report that, with this report."
                 )
             elif unexplained is None:
-                unexplained = comparison
-        if unexplained is None or unexplained.worst_sample is None:
+                unexplained = stage
+        if unexplained is None or unexplained.worst is None:
             return (findings, None) if findings else self._hidden_by_contract()
         evidence = unexplained.totals.evidence()
         if not (evidence.compared or evidence.fault):
@@ -94,22 +82,18 @@ class PixelCheck:
             return [*findings, "There are NaNs or infinities, and NaN agrees with nothing."], None
         if self.expectation.pipe == self.pipe:
             return findings or ["That is within the contract, but not the tolerance given."], None
-        self._blame_other_pipeline(unexplained.worst_sample)
-        diagnosis = self._diagnosis(unexplained.worst_sample)
+        self._blame_other_pipeline(unexplained.worst)
+        diagnosis = self._diagnosis(unexplained.worst)
         return [*findings, self._finding(unexplained, diagnosis)], diagnosis
 
     def _hidden_by_contract(self) -> tuple[list[str], Diagnosis | None]:
         """Fail the stages if the level that the contract allows for rounding hides a mistake."""
-        comparison = next(iter(self.comparisons.values()))
-        if (
-            self.expectation.pipe
-            or self._requested.replaces_contract
-            or comparison.worst_sample is None
-        ):
+        stage = next(iter(self.comparisons.values()))
+        if self.expectation.pipe or self._asked.replaces_contract or stage.worst is None:
             return [], None
-        sample, expected, tolerances, image = comparison.worst_sample
+        sample, expected, tolerances, image = stage.worst
         theirs = expected[image]
-        evidence = comparison.totals.evidence()
+        evidence = stage.totals.evidence()
         is_slight = evidence.max_error <= _FLOAT_NOISE * evidence.expected.peak
         if is_slight or not isinstance(theirs, HostArray):
             return [], None
@@ -122,74 +106,62 @@ class PixelCheck:
         limit = _mean_error(ours.array, theirs.array) / HIDDEN_GAIN
 
         def is_nearer(actual: Array, wanted: Array) -> bool:
-            return (
-                _agrees(tolerances[image], actual, wanted) and _mean_error(actual, wanted) <= limit
-            )
+            agrees = _agrees(tolerances[image], actual, wanted)
+            return agrees and _mean_error(actual, wanted) <= limit
 
-        found = self._diagnosed(comparison.worst_sample, is_nearer)
+        found = self._diagnosed(stage.worst, is_nearer)
         if found is None or all(cause.kind in _IN_CONTRACT for cause in found.causes):
             return [], None
         for each in self.comparisons.values():
             each.totals.refuse("the values are within the contract, but differ for another reason")
-        return [self._finding(comparison, found)], found
+        return [self._finding(stage, found)], found
 
-    def _blame_other_pipeline(self, worst_sample: WorstSample) -> None:
+    def _blame_other_pipeline(self, worst: WorstSample) -> None:
         if (other := self.expectation.pipe) is None:
             return
-        step = first_difference.first_against(
-            self.pipe, other, worst_sample.sample, worst_sample.worst
-        )
-        for comparison in self.comparisons.values():
-            if not comparison:
-                comparison.culprit = comparison.culprit or step
+        step = first_against(self.pipe, other, worst.sample, worst.image)
+        for stage in self.comparisons.values():
+            if not stage:
+                stage.culprit = stage.culprit or step
 
-    def _diagnosed(
-        self, worst_sample: WorstSample, agrees: Callable[[Array, Array], bool]
-    ) -> Diagnosis | None:
-        sample, expected, _, _ = worst_sample
-        arrays = [
-            arrays_of_image.array
-            for arrays_of_image in expected
-            if isinstance(arrays_of_image, HostArray)
-        ]
+    def _diagnosed(self, worst: WorstSample, agrees: Agrees) -> Diagnosis | None:
+        sample, expected, _, _ = worst
+        arrays = [result.array for result in expected if isinstance(result, HostArray)]
         if sample.regions is not None or len(arrays) != len(expected):
             return None
         images = [on_the_host(each, read_options_of(self.pipe)) for each in sample.images]
-        return diagnose(self.pipe, images, arrays, agrees, not self._requested.replaces_contract)
+        return diagnose(self.pipe, images, arrays, agrees, not self._asked.replaces_contract)
 
-    def _diagnosis(self, worst_sample: WorstSample) -> Diagnosis | None:
-        sample, expected, _, image = worst_sample
+    def _diagnosis(self, worst: WorstSample) -> Diagnosis | None:
+        sample, expected, _, image = worst
         tolerance = self._tolerances(sample, sample.results(self.pipe, "cpu"), "cpu")[image]
-        found = self._diagnosed(worst_sample, partial(_agrees, tolerance))
-        arrays = [
-            values.array for arrays_of_image in expected for values in listed(arrays_of_image)
-        ]
-        if found or self._requested.replaces_contract or len(arrays) != len(expected):
+        found = self._diagnosed(worst, partial(_agrees, tolerance))
+        arrays = [values.array for result in expected for values in listed(result)]
+        if found or self._asked.replaces_contract or len(arrays) != len(expected):
             return found
         # A fix that resizes floats has a wider contract than the original pipeline.
         sums = FLOAT_SUMS.tolerance(arrays[image]) if arrays[image].dtype.kind == "f" else 0
         wider = Tolerance(tolerance.atol + sums, tolerance.rtol, tolerance.outliers + _TIES)
-        found = self._diagnosed(worst_sample, partial(_agrees, wider))
+        found = self._diagnosed(worst, partial(_agrees, wider))
         return found if found and self._holds(found.pipeline, sample, arrays) else None
 
     def _holds(self, fixed: Pipeline, sample: Sample, arrays: Sequence[Array]) -> bool:
         ours = sample.results(fixed, "cpu")
         own = contract_tolerances(fixed, sample, ours, "cpu", outside=True)
         return all(
-            isinstance(actual, HostArray)
-            and _agrees(self._requested.over(bound), actual.array, wanted)
+            isinstance(actual, HostArray) and _agrees(self._asked.over(bound), actual.array, wanted)
             for bound, actual, wanted in zip(own, ours, arrays, strict=True)
         )
 
-    def _finding(self, comparison: StageComparison, diagnosis: Diagnosis | None) -> str:
+    def _finding(self, stage: StageComparison, diagnosis: Diagnosis | None) -> str:
         lead = f"The preprocessing differs from {self.expectation.name}"
-        assert comparison.worst_sample is not None
+        assert stage.worst is not None
         if diagnosis is not None:
-            sample = comparison.worst_sample.sample
+            sample = stage.worst.sample
             last = sample.start + len(sample.cases) - 1
             images = f"images {sample.start} to {last}" if last > sample.start else f"image {last}"
             return f"{lead}. The fix below was tried on {images}, and removes the difference."
-        evidence = comparison.totals.evidence()
+        evidence = stage.totals.evidence()
         if not evidence.fault and evidence.max_error <= _LAST_BITS * evidence.expected.peak:
             return (
                 f"{lead} only in float32's last bits, and the cause is unexplained. "
@@ -204,6 +176,5 @@ def _mean_error(actual: Array, wanted: Array) -> float:
 
 def _agrees(tolerance: Tolerance, actual: Array, wanted: Array) -> bool:
     values = HostArray(actual, actual.dtype.name)
-    return bool(
-        compared(values, reshaped_like(HostArray(wanted, wanted.dtype.name), values), tolerance)
-    )
+    other = reshaped_like(HostArray(wanted, wanted.dtype.name), values)
+    return bool(compared(values, other, tolerance))

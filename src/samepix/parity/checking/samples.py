@@ -21,7 +21,7 @@ from samepix.parity.checking.input_copies import detached, is_open_file
 from samepix.pipeline import Pipeline, read_options_of
 from samepix.pipeline.regions import checked_regions, kinds_taken
 from samepix.tensor import Batch
-from samepix.testing.host_arrays import HostArrays, downloaded, rows_of
+from samepix.testing.host_arrays import Arrays, downloaded, rows_of
 
 SAMPLE_SIZE = 32
 
@@ -60,9 +60,8 @@ class Sample(NamedTuple):
 
     def batch(self, pipe: Pipeline, device: str) -> Batch:
         with self.numbering_errors():
-            return pipe(
-                self.images_for(device, read_options_of(pipe)), device=device, regions=self.regions
-            )
+            images = self.images_for(device, read_options_of(pipe))
+            return pipe(images, device=device, regions=self.regions)
 
     @contextmanager
     def numbering_errors(self) -> Iterator[None]:
@@ -74,7 +73,7 @@ class Sample(NamedTuple):
                 raise
             raise error._replace(image=self.start + error.image) from error.__cause__
 
-    def results(self, pipe: Pipeline, device: str) -> list[HostArrays]:
+    def results(self, pipe: Pipeline, device: str) -> list[Arrays]:
         batch = self.batch(pipe, device)
         return by_image(batch, batch.source_index, len(self.cases))
 
@@ -86,7 +85,7 @@ def on_the_host(image: Any, reading: ReadOptions) -> Any:
     return image
 
 
-def by_image(batch: Batch, source_index: Array, images: int) -> list[HostArrays]:
+def by_image(batch: Batch, source_index: Array, images: int) -> list[Arrays]:
     """Return each image's row, or its rows if there are regions, tiles or patches."""
     batch = batch.to(HOST)
     if not has_several_rows(source_index, images):

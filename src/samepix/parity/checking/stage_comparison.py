@@ -7,22 +7,22 @@ from samepix.parity.checking.expectations import reshaped_like
 from samepix.parity.checking.samples import Sample
 from samepix.parity.report.stage import Stage
 from samepix.testing.evidence import Comparison, Tolerance
-from samepix.testing.host_arrays import HostArrays
+from samepix.testing.host_arrays import Arrays
 
 
 class WorstSample(NamedTuple):
     """The sample with the worst difference, which is used to look for the cause."""
 
     sample: Sample
-    expected: Sequence[HostArrays]
+    expected: Sequence[Arrays]
     tolerances: Sequence[Tolerance]
-    worst: int  # the image's index in the sample
+    image: int  # the image's index in the sample
 
 
 class StageComparison:
     def __init__(self, name: str, device: str, against: str, value: str | None = None) -> None:
         self.name, self.device, self.against, self.value = name, device, against, value
-        self.worst_sample: WorstSample | None = None
+        self.worst: WorstSample | None = None
         self.culprit: str | None = None
         self.totals = Comparison()
 
@@ -32,8 +32,8 @@ class StageComparison:
     def add(
         self,
         sample: Sample,
-        actual: Sequence[HostArrays],
-        expected: Sequence[HostArrays],
+        actual: Sequence[Arrays],
+        expected: Sequence[Arrays],
         tolerances: Sequence[Tolerance],
     ) -> None:
         if len(actual) != len(expected):
@@ -41,21 +41,16 @@ class StageComparison:
             return
         for index, (ours, theirs) in enumerate(zip(actual, expected, strict=True)):
             before = self.totals.worst_pair
-            self.totals.add(
-                ours, reshaped_like(theirs, ours), tolerances[index], image=sample.start + index
-            )
+            theirs = reshaped_like(theirs, ours)
+            self.totals.add(ours, theirs, tolerances[index], image=sample.start + index)
             if self.totals.worst_pair is not before:
-                self.worst_sample = WorstSample(sample, expected, tolerances, index)
+                self.worst = WorstSample(sample, expected, tolerances, index)
 
     def stage(self) -> Stage:
         evidence, source = self.totals.evidence(), None
-        if self.worst_sample and (evidence.differing or not evidence):
-            cases = self.worst_sample.sample.cases
-            source = (
-                cases[self.worst_sample.worst].name
-                if self.worst_sample.worst < len(cases)
-                else None
-            )
+        if self.worst and (evidence.differing or not evidence):
+            cases, index = self.worst.sample.cases, self.worst.image
+            source = cases[index].name if index < len(cases) else None
         return Stage(
             **vars(evidence),
             name=self.name,

@@ -21,7 +21,7 @@ from samepix.parity.checking.samples import Sample
 from samepix.pipeline import Pipeline, with_ops
 from samepix.pipeline.traces import lowering_of
 from samepix.testing.evidence import Tolerance
-from samepix.testing.host_arrays import HostArrays, listed
+from samepix.testing.host_arrays import Arrays, listed
 
 # An upper bound on the sum of the magnitudes of a 2-D filter's weights, if some are negative.
 _OVERSHOOT = 2.5
@@ -30,7 +30,7 @@ _ROUNDING = {"float32": 2.0**-21, "float16": 2.0**-10, "bfloat16": 2.0**-7}
 _ROUNDS = (Mix, Remap, Resample, Rescale, Round, Stencil)
 
 
-class RequestedTolerance(NamedTuple):
+class UserTolerance(NamedTuple):
     """The caller's tolerance."""
 
     tolerance: Tolerance
@@ -49,13 +49,13 @@ def first_steps(pipe: Pipeline, count: int, sample: Sample) -> tuple[Pipeline, S
     return with_ops(pipe, pipe.ops[:count]), sample
 
 
-def results_after(pipe: Pipeline, count: int, sample: Sample, device: str) -> list[HostArrays]:
+def results_after(pipe: Pipeline, count: int, sample: Sample, device: str) -> list[Arrays]:
     steps, sample = first_steps(pipe, count, sample)
     return sample.results(steps, device)
 
 
 def contract_tolerances(
-    pipe: Pipeline, sample: Sample, results: Sequence[HostArrays], device: str, outside: bool
+    pipe: Pipeline, sample: Sample, results: Sequence[Arrays], device: str, outside: bool
 ) -> list[Tolerance]:
     """Return how far each image's result on the device may be from that of `reference`.
 
@@ -85,9 +85,8 @@ def _propagated(
 ) -> Tolerance:
     """Return the sum of each op's error bound, propagated through the later steps."""
     error = outliers = 0.0
-    spec = next(
-        (each.after for each in reversed(lowering.steps) if each.op is None), lowering.source
-    )
+    before_ops = [each.after for each in lowering.steps if each.op is None]
+    spec = before_ops[-1] if before_ops else lowering.source
     for index, op in enumerate(ops):
         steps = [each for each in lowering.steps if each.op == index]
         bounds = _bounds(for_image(op, 0), spec, lowering.region, device, outside)

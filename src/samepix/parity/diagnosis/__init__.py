@@ -6,7 +6,7 @@ are dropped.
 """
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,7 +16,7 @@ from samepix.parity.diagnosis.changes import Change, Changes, joined
 from samepix.parity.diagnosis.common_changes import common_changes
 from samepix.parity.diagnosis.depth import depth_changes
 from samepix.parity.diagnosis.geometry import measured_changes
-from samepix.parity.diagnosis.trial import Trial
+from samepix.parity.diagnosis.trial import Agrees, Trial
 from samepix.parity.diagnosis.value_changes import with_value_changes
 from samepix.parity.solving.divisors import conventional
 from samepix.parity.solving.geometry_ops import Ops
@@ -59,7 +59,7 @@ def diagnose(
     pipeline: Pipeline,
     images: Sequence[Any],
     expected: Sequence[Array],
-    agrees: Callable[[Array, Array], bool],
+    agrees: Agrees,
     names_hidden: bool = False,
 ) -> Diagnosis | None:
     """Find the changes after which every image's result agrees. None means unexplained.

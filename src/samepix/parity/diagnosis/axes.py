@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 
+import numpy as np
+
 from samepix.core.dtypes import Array
 from samepix.core.spec import YUV_FORMATS
 from samepix.ops import CenterCrop, Flip, Layout, Letterbox, Op, Pad, Resize, Rotate90
@@ -103,12 +105,8 @@ def _misreadings(trial: Trial) -> Iterator[Change]:
         if channels in shape:  # no op changes the length of the channel axis
             text = f"the other side processes {have} data as if it were {taken}"
             fix = f"transpose the array to {taken} there first"
-            rearrange = Rearrange(partial(_permuted, order))
+            rearrange = Rearrange(partial(np.transpose, axes=order))
             yield from (change(text, fix, rearrange, axes) for axes in _USUAL)
-
-
-def _permuted(order: tuple[int, ...], pixels: Array) -> Array:
-    return pixels.transpose(order)
 
 
 def _chw_reshaped(pixels: Array) -> Array:

@@ -11,21 +11,11 @@ from samepix.arithmetic.sizes.rules import rules_with
 from samepix.core.spec import MATRICES, RANGES, YUV_FORMATS, ImageSpec
 from samepix.errors import PipelineError
 from samepix.image import spec_of
-from samepix.ops import (
-    Cast,
-    CenterCrop,
-    Convert,
-    Flip,
-    Layout,
-    Letterbox,
-    Normalize,
-    Op,
-    Pad,
-    ReadAs,
-    Resize,
-    Warp,
-)
+from samepix.ops import Cast, CenterCrop, Convert, Flip, Layout, Letterbox, Normalize, Op, Pad
+from samepix.ops.read_as import ReadAs
 from samepix.ops.resampling import method_of
+from samepix.ops.resize import Resize
+from samepix.ops.warp import Warp
 from samepix.parity.diagnosis.axes import axis_changes
 from samepix.parity.diagnosis.changes import Change, Setup, editing, replacing
 from samepix.parity.diagnosis.input_changes import SWAPPED_CHROMA

@@ -9,19 +9,9 @@ import numpy as np
 
 from samepix.core.geometry import Rect, Size
 from samepix.image import spec_of
-from samepix.ops import (
-    Cast,
-    CenterCrop,
-    Convert,
-    Crop,
-    Layout,
-    Letterbox,
-    Normalize,
-    Pad,
-    ReadAs,
-    Resize,
-)
+from samepix.ops import Cast, CenterCrop, Convert, Crop, Layout, Letterbox, Normalize, Pad, Resize
 from samepix.ops.interface import per_image_count
+from samepix.ops.read_as import ReadAs
 from samepix.parity.diagnosis.changes import Change, Changes, editing, joined
 from samepix.parity.diagnosis.common_changes import filter_change, resampler_of
 from samepix.parity.diagnosis.trial import Trial
@@ -32,21 +22,17 @@ from samepix.parity.solving.pixels import REJECTIONS, as_hwc
 from samepix.parity.solving.placement import Placement
 from samepix.parity.solving.search import CLOSE, SURE, Guess, Search
 
-_GEOMETRY_OPS = (Resize, Letterbox, CenterCrop, Crop, Pad)
+_GEOMETRY = (Resize, Letterbox, CenterCrop, Crop, Pad)
 _FOR_ONE_SIZE = ". That is only the effect at this size; check images of other sizes too"
 
 
 def measured_changes(trial: Trial, options: list[Change]) -> Iterator[Changes]:
     """Yield sets of changes that give a witness the geometry and the filter of the other side."""
     ops = trial.original.ops
-    if not all(
-        isinstance(op, (*_GEOMETRY_OPS, ReadAs, Convert, Normalize, Cast, Layout)) for op in ops
-    ):
+    others = ReadAs, Convert, Normalize, Cast, Layout
+    if not all(isinstance(op, _GEOMETRY + others) for op in ops):
         return
-    if (
-        any(per_image_count(op) for op in ops)
-        or sum(isinstance(x, Resize | Letterbox) for x in ops) > 1
-    ):
+    if any(map(per_image_count, ops)) or sum(isinstance(x, Resize | Letterbox) for x in ops) > 1:
         return
     layouts = [(), *[(option,) for option in options if option.slot == "layout"]]
     decodings = [(), *[(option,) for option in options if option.slot in ("exif", "chroma")]]
@@ -66,7 +52,7 @@ def measured_changes(trial: Trial, options: list[Change]) -> Iterator[Changes]:
             edit = partial(_with_geometry, geometry)
             is_general = guess.placement.before.size == guess.placement.source
             caveat = "" if is_general and not any(map(in_pixels, geometry)) else _FOR_ONE_SIZE
-            yield joined(changes, editing("geometry", kind, text + caveat, edit, *_GEOMETRY_OPS))
+            yield joined(changes, editing("geometry", kind, text + caveat, edit, *_GEOMETRY))
 
 
 def _off_centre(ours: Rect, theirs: Rect) -> Change:
@@ -83,7 +69,7 @@ def _off_centre(ours: Rect, theirs: Rect) -> Change:
         return tuple(chain.from_iterable(parts))
 
     text = f"the other side's crop is off the centre by {shifts[0]} row(s), {shifts[1]} column(s)"
-    return editing("geometry", "crop-offset", text, moved, *_GEOMETRY_OPS)
+    return editing("geometry", "crop-offset", text, moved, *_GEOMETRY)
 
 
 def _best_guess(trial: Trial, index: int, readings: list[Changes]) -> tuple[Changes, Guess] | None:
@@ -117,22 +103,19 @@ def _own_placement(ops: Ops, source: Size) -> Placement:
 
 
 def _geometry_of(ops: Ops) -> Ops:
-    return tuple(op for op in ops if isinstance(op, _GEOMETRY_OPS))
+    return tuple(op for op in ops if isinstance(op, _GEOMETRY))
 
 
 def _with_geometry(geometry: Ops, ops: Ops) -> Ops:
     """Return the ops with this geometry in place of their own, keeping their fill."""
-    indices = [index for index, op in enumerate(ops) if isinstance(op, _GEOMETRY_OPS)]
+    indices = [index for index, op in enumerate(ops) if isinstance(op, _GEOMETRY)]
     start = indices[0] if indices else after_reading(ops)
     for own in ops:
         if isinstance(own, Resize) and own.on_tensors:  # each kind of input keeps its filter
             method = {x: getattr(own, x) for x in ("filter", "like", "antialias", "on_tensors")}
             geometry = tuple(replace(x, **method) if isinstance(x, Resize) else x for x in geometry)
-    changed = (
-        *ops[:start],
-        *geometry,
-        *[op for op in ops[start:] if not isinstance(op, _GEOMETRY_OPS)],
-    )
+    later = [op for op in ops[start:] if not isinstance(op, _GEOMETRY)]
+    changed = *ops[:start], *geometry, *later
     for index, op in enumerate(ops):
         if isinstance(op, Pad | Letterbox):
             if any(isinstance(earlier, Normalize) for earlier in ops[:index]):

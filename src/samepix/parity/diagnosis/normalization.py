@@ -42,10 +42,7 @@ def reasons(ours: Ops, theirs: Ops, white: float | None) -> Iterator[tuple[str, 
         described = (_constants_text(ops, white) for ops in (theirs, ours))
         yield "mean-std", "the other side has {}; ours has {}".format(*described)
     elif other == own:
-        yield (
-            "arithmetic",
-            "the other side normalises in another order, which changes the last bits",
-        )
+        yield "arithmetic", "the other side normalises in another order, which rounds differently"
 
 
 def typed(numbers: Array) -> Array:
@@ -53,9 +50,8 @@ def typed(numbers: Array) -> Array:
 
     def shortest(number: float) -> float:
         short = float(f"{number:.{_TYPED_DIGITS}g}")
-        return (
-            short if abs(short - number) <= 2e-7 * abs(number) else float(str(np.float32(number)))
-        )
+        is_close = abs(short - number) <= 2e-7 * abs(number)
+        return short if is_close else float(str(np.float32(number)))
 
     return np.array([shortest(number) + 0.0 for number in np.atleast_1d(numbers)])
 

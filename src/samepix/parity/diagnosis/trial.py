@@ -23,7 +23,7 @@ from samepix.parity.solving.geometry_ops import Ops
 from samepix.parity.solving.normalization import fit
 from samepix.parity.solving.pixels import (
     REJECTIONS,
-    SAMPLE_PIXELS,
+    SAMPLES,
     as_hwc,
     by_channel,
     clear_of_padding,
@@ -34,6 +34,8 @@ from samepix.parity.solving.pixels import (
 from samepix.parity.solving.search import NO_FIT, Score, score
 from samepix.pipeline import Pipeline, read_options_of
 from samepix.tensor import trace_of, traced
+
+Agrees = Callable[[Array, Array], bool]  # whether our result is near enough to the other
 
 
 class Pair(NamedTuple):
@@ -63,11 +65,7 @@ class Trial:
     """A pipeline and the images that it must agree on. Only the witnesses are searched."""
 
     def __init__(
-        self,
-        pipeline: Pipeline,
-        images: Sequence[Any],
-        expected: Sequence[Array],
-        agrees: Callable[[Array, Array], bool],
+        self, pipeline: Pipeline, images: Sequence[Any], expected: Sequence[Array], agrees: Agrees
     ) -> None:
         self.original = Setup(pipeline.ops, pipeline.orient, pipeline.bits)
         self.expected = [np.asarray(array) for array in expected]
@@ -129,9 +127,8 @@ class Trial:
         is_picture = len(own) == 1 and ours.shape == trace.result.shape and is_plain(setup.ops)
         is_picture = is_picture and set(axes) - {"C"} == set("HW")
         theirs = self.expected[index]
-        if theirs.size == ours.size and (
-            setup.reshapes or _squeezed_shape(theirs) == _squeezed_shape(ours)
-        ):
+        is_squeezed = theirs.squeeze().shape == ours.squeeze().shape
+        if theirs.size == ours.size and (setup.reshapes or is_squeezed):
             theirs = theirs.reshape(ours.shape)
         if setup.narrows:
             theirs = theirs.astype(np.float32)
@@ -171,7 +168,7 @@ class Trial:
         """Return the fraction of the first witness's contrast that no affine value map explains."""
         if (pairs := self.pairs(changes, bare=True)) is None or not pairs[0].contents()[0].size:
             return math.inf
-        return fit(*[by_channel(side, SAMPLE_PIXELS) for side in pairs[0].contents()]).misfit
+        return fit(*[by_channel(side, SAMPLES) for side in pairs[0].contents()]).misfit
 
     def score(self, changes: Changes) -> Score:
         """Return how far the witnesses are from differing only in their value map."""
@@ -195,7 +192,7 @@ def _requantized_late(ops: Ops, image: Image, requantize: Requantize) -> Array:
 
 
 def _score(pairs: list[Pair]) -> Score:
-    wrong = [(_squeezed_shape(pair.ours), _squeezed_shape(pair.theirs)) for pair in pairs]
+    wrong = [(pair.ours.squeeze().shape, pair.theirs.squeeze().shape) for pair in pairs]
     if wrong := [(ours, theirs) for ours, theirs in wrong if ours != theirs]:
         # This is worse than any misfit, but graded, so that fixing one of two axes is progress.
         ours, theirs = wrong[0]
@@ -206,10 +203,6 @@ def _score(pairs: list[Pair]) -> Score:
     if len({ours.shape[2] for ours, _ in contents}) > 1:
         contents = [pair._replace(axes=None).contents() for pair in pairs]
     return score(contents)
-
-
-def _squeezed_shape(array: Array) -> tuple[int, ...]:
-    return np.squeeze(array).shape
 
 
 def is_plain(ops: Ops) -> bool:

@@ -74,10 +74,10 @@ def _precisions(trial: Trial, changes: Changes, dtype: str) -> Iterator[Change]:
     def rounded(ops: Ops) -> Ops:
         last = last_mixing(ops)
         kept = [op for i, op in enumerate(ops) if i <= last or not isinstance(op, Cast)]
-        position = len(kept) - any(isinstance(op, Layout) for op in kept[-1:])
+        at = len(kept) - any(isinstance(op, Layout) for op in kept[-1:])
         is_float = any(isinstance(op, Normalize) for op in kept)
         casts = [] if dtype == "float32" and is_float else [Cast(dtype)]
-        return *kept[:position], *casts, *kept[position:]
+        return *kept[:at], *casts, *kept[at:]
 
     if dtype != ours and dtype not in INTEGER_RANGE:
         text = f"the other side rounds its values to {dtype}"
@@ -162,25 +162,21 @@ def _other_orders(op: Normalize) -> Iterator[Ops]:
 
 
 def _with_first_normalize(first: Op, ops: Ops) -> Ops:
-    position = next(index for index, op in enumerate(ops) if isinstance(op, Normalize))
-    return *ops[:position], first, *ops[position + 1 :]
+    at = next(index for index, op in enumerate(ops) if isinstance(op, Normalize))
+    return *ops[:at], first, *ops[at + 1 :]
 
 
 def _normalised(values: Ops, ops: Ops) -> Ops:
     """Return the ops with ``values`` in place of their own normalisation."""
     last = last_mixing(ops)
     ends = (Normalize, Cast, Layout)
-    position = next((i for i, op in enumerate(ops) if isinstance(op, Normalize)), None)
-    if position is None:
-        position = next(
-            (i for i, op in enumerate(ops) if i > last and isinstance(op, ends)), len(ops)
-        )
-    if position > last:  # the constants are in the order of the result's channels
-        position = max([position, *[i + 1 for i, op in enumerate(ops) if isinstance(op, Convert)]])
-    before, after = (
-        [op for op in part if not isinstance(op, Normalize)]
-        for part in (ops[:position], ops[position:])
-    )
+    at = next((i for i, op in enumerate(ops) if isinstance(op, Normalize)), None)
+    if at is None:
+        at = next((i for i, op in enumerate(ops) if i > last and isinstance(op, ends)), len(ops))
+    if at > last:  # the constants are in the order of the result's channels
+        at = max([at, *[i + 1 for i, op in enumerate(ops) if isinstance(op, Convert)]])
+    before = [op for op in ops[:at] if not isinstance(op, Normalize)]
+    after = [op for op in ops[at:] if not isinstance(op, Normalize)]
     return *before, *[op for op in values if op not in after], *after
 
 

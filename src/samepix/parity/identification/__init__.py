@@ -22,13 +22,7 @@ from samepix.parity.solving.source_code import op_code, pipeline_code
 from samepix.pipeline import Pipeline
 
 _MAX_SHOWN = 6  # the maximum number of alternatives that are printed
-_DEPTHS = (
-    16,
-    14,
-    12,
-    10,
-    8,
-)  # the coarsest reduction is a function of the others, so it comes first
+_DEPTHS = (16, 14, 12, 10, 8)  # the coarsest reduction first: it is a function of the others
 
 
 @dataclass(frozen=True)
@@ -130,9 +124,7 @@ def _one(image: Any, reading: ReadOptions) -> Image:
     images = decoded(image, reading)
     spec = spec_of(images[0])
     if len(images) > 1:
-        raise InputError(
-            f"identify takes one image, not {len(images)}", hint="pass one and its tensor"
-        )
+        raise InputError(f"identify takes one image, not {len(images)}", hint="pass only one")
     if spec.spatial_axes != "HW" or spec.stacked:
         raise InputError(f"identify takes an image with a height and a width, not {spec}")
     return images[0]

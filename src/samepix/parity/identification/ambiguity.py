@@ -14,14 +14,7 @@ from samepix.errors import PipelineError
 from samepix.image import Image
 from samepix.ops import Resize
 from samepix.ops.lowering import Lowering
-from samepix.ops.steps import (
-    ColorStep,
-    Mix,
-    Reframe,
-    Resample,
-    ValueStep,
-    apply_all,
-)
+from samepix.ops.steps import ColorStep, Mix, Reframe, Resample, ValueStep, apply_all
 from samepix.parity.solving.pixels import values_of
 from samepix.pipeline import Pipeline
 
@@ -32,14 +25,12 @@ _TRIED = 3  # the number of sizes whose pixels are compared
 _ROUND_SIZES = [(400, 600), (480, 640), (375, 500), (540, 960)]
 
 
-def distinct(
-    chosen: Pipeline, candidates: Sequence[Pipeline], image: Image
-) -> tuple[Pipeline, ...]:
+def distinct(chosen: Pipeline, others: Sequence[Pipeline], image: Image) -> tuple[Pipeline, ...]:
     """Return the candidates that behave differently from ``chosen`` and from earlier ones."""
-    for_ties = _sizes_for_ties([chosen, *candidates])
+    for_ties = _sizes_for_ties([chosen, *others])
     sizes = [(image.height, image.width), *_SIZES, *for_ties]
     seen: dict[tuple[tuple[Hashable, ...] | None, ...], Pipeline] = {}
-    for pipeline in (chosen, *candidates):
+    for pipeline in (chosen, *others):
         seen.setdefault(tuple(_behaviour(pipeline, size) for size in sizes), pipeline)
     by_pixels: dict[Hashable, Pipeline] = {}
     for behaviour, pipeline in seen.items():

@@ -41,11 +41,8 @@ class Pose(NamedTuple):
     @property
     def is_usual(self) -> bool:
         """Whether every crop is worth searching, as for a training-time augmentation."""
-        return (
-            "WH" not in self.axes
-            and not self.before
-            and self.after in ((), next(iter(_REORIENTATIONS)))
-        )
+        is_upright = "WH" not in self.axes and not self.before
+        return is_upright and self.after in ((), (Flip("horizontal"),))
 
 
 class Recovery(NamedTuple):
@@ -70,9 +67,8 @@ def recover(
         pixels = _upright_pixels(target, pose)
         search = Search(image, pixels, pose.before)
         for locate in (search.locator.usual, search.locator.anywhere):
-            if locate == search.locator.anywhere and (
-                best_score.misfit < SURE or not pose.is_usual
-            ):
+            is_unneeded = best_score.misfit < SURE or not pose.is_usual
+            if locate == search.locator.anywhere and is_unneeded:
                 break
             located = locate()
             if (located.misfit > 2 * best_misfit) if located else (best is not None):
@@ -146,9 +142,8 @@ class _Assembly:
         same_type = self._target.dtype == self._target.nearest_dtype
         exact = same_type and result.tobytes() == wanted.tobytes()
         max_error = float(absolute_errors(result, wanted).max())
-        return Recovery(
-            chosen, exact, max_error, same_result, tuple(self._notes(chosen, result, exact))
-        )
+        notes = tuple(self._notes(chosen, result, exact))
+        return Recovery(chosen, exact, max_error, same_result, notes)
 
     def _values(self) -> list[Ops]:
         """Return sequences of ops that give the tensor's values and type, best first."""
@@ -157,9 +152,7 @@ class _Assembly:
         if not solutions:
             raise _NoValues
         rarest = solutions[0].rarity + _MAX_EXTRA_RARITY
-        return [
-            values.ops(self._x.dtype.name, dtype) for values in solutions if values.rarity <= rarest
-        ]
+        return [each.ops(self._x.dtype.name, dtype) for each in solutions if each.rarity <= rarest]
 
     def _pipelines(self, guess: Guess, geometry: Ops, values: Ops) -> list[Pipeline]:
         pose = self._pose
@@ -167,10 +160,8 @@ class _Assembly:
         filled = [ops]
         if self._padding is not None:
             pixel = editing.fill_byte(self._padding, self._line)
-            filled = [
-                editing.filled_with_pixel(ops, pixel),
-                editing.filled_with_value(ops, self._padding),
-            ]
+            with_pixel = editing.filled_with_pixel(ops, pixel)
+            filled = [with_pixel, editing.filled_with_value(ops, self._padding)]
         spec, ending = spec_of(self._search.image), (*pose.after, Layout(pose.axes))
         return [
             Pipeline(*conventional(x, spec), *ending, orient=pose.orient, bits=self._bits)

@@ -66,11 +66,8 @@ def _same_axes(guess: Guess, axis: int, resampler: Resampler) -> list[AxisPlacem
     placement = guess.placement
     own, source, canvas = placement.axis(axis), placement.source[axis], placement.after.size[axis]
     near = range(-_RADIUS, _RADIUS + 1)
-    choices = [
-        own,
-        AxisPlacement(0, source, canvas, 0),
-        AxisPlacement(0, source, source, own.start + own.offset),
-    ]
+    stretched = AxisPlacement(0, source, canvas, 0)
+    choices = [own, stretched, AxisPlacement(0, source, source, own.start + own.offset)]
     choices += [
         AxisPlacement(0, source, own.size + longer, own.offset + later)
         for longer, later in itertools.product(near, near)
@@ -86,9 +83,7 @@ def _sampling(axis: AxisPlacement, source: int, canvas: int, resampler: Resample
         return axis, resampler
     picks = _picks(resampler, axis.length, axis.size) if resampler.is_nearest else range(axis.size)
     positions = range(axis.offset, axis.offset + canvas)
-    pixels = (
-        axis.start + picks[position] if 0 <= position < axis.size else -1 for position in positions
-    )
+    pixels = (axis.start + picks[i] if 0 <= i < axis.size else -1 for i in positions)
     return tuple(pixel if 0 <= pixel < source else -1 for pixel in pixels)
 
 

@@ -165,9 +165,7 @@ def _formulas(dtype: str) -> Iterator[OperationOrder]:
 
 
 def _exact(tables: list[tuple[Array, Array]], line: LinearMap, dtype: str) -> list[ValueMap]:
-    fits = [
-        _table_lines(*table, gain, dtype) for table, gain in zip(tables, line.gain, strict=True)
-    ]
+    fits = [_table_lines(x, y, gain, dtype) for (x, y), gain in zip(tables, line.gain, strict=True)]
     precision = 1e-5 if dtype == "float32" else 2e-2
 
     def accept(wanted: Array) -> Accept:
@@ -254,9 +252,8 @@ class _Channel:
         for index, (gain, bias) in enumerate(self._lines):
             mean, std = -bias / gain / unit, 1 / gain / unit
             if index:
-                rows += [
-                    (_rounded(mean, n), _rounded(std, n), 2 * n) for n in range(4, _MAX_DIGITS)
-                ]
+                counts = range(4, _MAX_DIGITS)
+                rows += [(_rounded(mean, n), _rounded(std, n), 2 * n) for n in counts]
                 continue
             slack = self._precision * 255 / unit
             means = _typed(mean, slack) + _neighbours(mean, 255 / unit)

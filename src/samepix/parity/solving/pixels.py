@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from samepix.core.dtypes import Array, from_storage
+from samepix.core.dtypes import Array
 from samepix.core.geometry import Rect, Size
 from samepix.core.views import View, on_host
 from samepix.errors import InputError, PipelineError
@@ -16,9 +16,10 @@ from samepix.io.source import ReadOptions
 from samepix.ops import Layout, Op
 from samepix.pipeline import Pipeline
 from samepix.tensor import Batch, Tensor, result_view
+from samepix.testing.host_arrays import of_view
 
 # This many pixels are enough to rank guesses. The best guess is then compared in full.
-SAMPLE_PIXELS = 12_000
+SAMPLES = 12_000
 # A pipeline raises these for ops or an image that it rejects. A `DeviceError` is a real failure.
 REJECTIONS = (InputError, PipelineError)
 
@@ -39,8 +40,7 @@ def decoded(image: Any, reading: ReadOptions) -> list[Image]:
 
 def values_of(result: Batch | Tensor | View) -> Array:
     """Return the values on the host, with bfloat16 as float32."""
-    view = on_host(result if isinstance(result, View) else result_view(result))
-    return from_storage(view.as_array(), view.dtype)
+    return of_view(result if isinstance(result, View) else result_view(result)).array
 
 
 def render(ops: Sequence[Op], image: Image) -> Array:

@@ -51,9 +51,8 @@ class Placement(NamedTuple):
         return cls(source, before, size, after)
 
     def axis(self, axis: int) -> "AxisPlacement":
-        return AxisPlacement(
-            self.before[axis], self.before[axis + 2], self.size[axis], self.after[axis]
-        )
+        start, length = self.before[axis], self.before[axis + 2]
+        return AxisPlacement(start, length, self.size[axis], self.after[axis])
 
     def is_near(self, other: "Placement") -> bool:
         """Return whether all numbers of the two placements are within a few pixels."""
@@ -147,16 +146,12 @@ def _axes(
     if filled is None:
         for size in _near(source * scale, 3):
             offset = (span.start + span.length / 2) * size / source - first - count / 2 + lag
-            choices += [
-                AxisPlacement(0, source, size, near) for near in _near(offset, 1) if size > 0
-            ]
+            choices += [AxisPlacement(0, source, size, x) for x in _near(offset, 1) if size > 0]
     else:
         inset, size = filled[axis], filled[axis + 2]
         whole = span.part(inset - first + lag, size, count)
         ends = itertools.product(_near(whole.start, 2), _near(whole.start + whole.length, 2))
-        choices += [
-            AxisPlacement(start, end - start, size, -inset) for start, end in ends if end > start
-        ]
+        choices += [AxisPlacement(a, b - a, size, -inset) for a, b in ends if b > a]
     for choice in choices:
         start, length = choice.shown(first, count, from_corner)
         early = start - span.start

@@ -89,10 +89,8 @@ class Locator:
         windows += [self._centred(size, zoom) for zoom in _ZOOMS for size in (self._size, covering)]
         rect, content = self._rect, self._content
         for rows, columns in windows:
-            yield (
-                rows.part(rect.top, rect.height, down),
-                columns.part(rect.left, rect.width, across),
-            )
+            rows = rows.part(rect.top, rect.height, down)
+            yield rows, columns.part(rect.left, rect.width, across)
         if content.size != self._canvas:
             yield (
                 Interval(0, height).part(rect.top - content.top, rect.height, content.height),

@@ -74,11 +74,7 @@ def _on_bytes(latest: bool) -> list[Resampler]:
 
 
 LATEST = _on_bytes(latest=True)
-_SUMMING = [
-    resampler
-    for resampler in LATEST
-    if resampler.library in ("opencv", "torchvision") and not resampler.is_nearest
-]
+_SUMMING = [r for r in LATEST if r.library in ("opencv", "torchvision") and not r.is_nearest]
 # Older releases; torchvision v1 on byte tensors; and resizing after the conversion to floats.
 RARER = [
     *_on_bytes(latest=False),

@@ -13,14 +13,7 @@ from samepix.image import Image, spec_of
 from samepix.ops import Convert
 from samepix.parity.solving.geometry_ops import Ops, literal
 from samepix.parity.solving.normalization import fit, tabulate
-from samepix.parity.solving.pixels import (
-    REJECTIONS,
-    SAMPLE_PIXELS,
-    by_channel,
-    render,
-    unpadded,
-    within,
-)
+from samepix.parity.solving.pixels import REJECTIONS, SAMPLES, by_channel, render, unpadded, within
 from samepix.parity.solving.placement import Placement, placements
 from samepix.parity.solving.registration import Located, Locator
 from samepix.parity.solving.resizers import LATEST, RARER, Resampler
@@ -63,11 +56,9 @@ def score(pairs: list[tuple[Array, Array]]) -> Score:
 
     if not all(x.size for x, _ in pairs):
         return NO_FIT
-    subset = samples(SAMPLE_PIXELS)
+    subset = samples(SAMPLES)
     misfit = fit(*subset).misfit
-    exact = (
-        misfit < CLOSE and tabulate(*subset) is not None and tabulate(*samples(None)) is not None
-    )
+    exact = misfit < CLOSE and bool(tabulate(*subset) and tabulate(*samples(None)))
     return Score(not exact, 0.0 if exact else misfit)
 
 
