@@ -85,7 +85,7 @@ REGIONS = {
 
 def _ops():
     for resizer in RESIZERS.values():
-        choices = resizer.eras.values(), resizer.filters, resizer.antialias
+        choices = resizer.versions.values(), resizer.filters, resizer.antialias
         for like, filter, antialias in itertools.product(*choices):
             if antialias == resizer.antialias[0] or filter in ("bilinear", "bicubic"):
                 op = sp.Resize((40, 31), filter=filter, like=like, antialias=antialias)

@@ -28,5 +28,5 @@ def test_sizes(op, source, expected):
 
 @pytest.mark.parametrize("sizing", [{"shorter": 8}, {"size": (8, None)}])
 def test_fit_needs_a_frame(sizing):
-    with pytest.raises(sp.PipelineError, match="needs a frame"):
+    with pytest.raises(sp.PipelineError, match="needs a box"):
         resize(fit="inside", **sizing)

@@ -131,7 +131,7 @@ def build(request, monkeypatch):
         generate = partial(tap_builder.generate, rule=rule, merge=merge)
         address = jit.compiled(("taps of each width", rule, merge), isa, generate)
         entry = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p)(address)
-        most, pitch = rule.most_taps(n, size), pitch_of(outputs)
+        most, pitch = rule.max_taps(n, size), pitch_of(outputs)
         nbytes = 4 * (WEIGHTS + most) * pitch
         arguments = np.array([nbytes, n, size, start, outputs, most, pitch], np.int64)
         memory = np.full(MARGIN + nbytes + tap_builder.scratch_bytes(most) + MARGIN, JUNK, np.uint8)

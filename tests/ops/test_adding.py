@@ -56,7 +56,6 @@ def one_row(size, tile, *, columns: TileCount = 2):
 def exported(monkeypatch):
     """Make the only edits that the table asks for outside the new class and functions."""
     monkeypatch.setattr(ops, "Solarize", Solarize, raising=False)
-    monkeypatch.setattr(ops, "__all__", [*ops.__all__, "Solarize"])
     monkeypatch.setitem(SIZE_RULES, "by-area", SizeRule(formula=by_area, grid=one_row))
 
 

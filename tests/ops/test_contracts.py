@@ -61,7 +61,7 @@ def test_the_comparison_fails_just_past_the_bound(dtype, error):
 def every_op():
     for library, resizer in RESIZERS.items():
         yield sp.Letterbox(8, like=library)
-        for like, filter in itertools.product(resizer.eras.values(), resizer.filters):
+        for like, filter in itertools.product(resizer.versions.values(), resizer.filters):
             yield sp.Resize(8, filter=filter, like=like)
     yield sp.Resize(8, filter="bilinear", like="torchvision-v1", antialias=False)
     grays = "opencv", "pillow", "mmdeploy", "torchvision", "torchvision-v1"

@@ -213,7 +213,9 @@ def test_tap_rules_that_differ_print_differently():
     rules = {
         rule
         for resizer in RESIZERS.values()
-        for method in itertools.product(resizer.eras.values(), resizer.filters, resizer.antialias)
+        for method in itertools.product(
+            resizer.versions.values(), resizer.filters, resizer.antialias
+        )
         for dtype in ("uint8", "uint16")
         for part in resizer.passes(Method(*method), ImageSpec(9, 9, 3, dtype), (4, 5))
         for rule in (part.rows, part.columns)

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 import samepix as sp
-from samepix import ops
+from samepix.ops.interface import op_types
 from samepix.pipeline.saved import FORMAT_VERSION
 
 FOLDER = Path(__file__).parent
@@ -39,7 +39,7 @@ def test_each_format_has_every_op_on_file(version):
     paths = [*FOLDER.glob(f"format-{version}/*.json"), *FOLDER.glob(f"format-{version}-*.json")]
     assert {json.loads(path.read_text())["samepix"] for path in paths} == {version}
     saved = {type(op).__name__ for path in paths for op in sp.load(path).ops}
-    assert version < FORMAT_VERSION or saved == set(ops.__all__) - {"Op", "PerImage"}
+    assert version < FORMAT_VERSION or saved == set(op_types())
 
 
 def test_settings_that_no_checksum_shows_are_kept():

@@ -1,7 +1,7 @@
-"""Rules that mix the channels of one pixel.
+"""Rules that compute a pixel's new channels from its old ones.
 
-Each takes the channels and its constants, which are run-time data in a kernel, and gives the
-new channels. All values are int32, except in torchvision's gray, where they are float32.
+Each takes the channels and its constants, which are run-time data in a kernel. All values are
+int32, except in torchvision's gray, where they are float32. Pickles and `explain` name the rules.
 """
 
 from collections.abc import Callable, Sequence
@@ -20,7 +20,7 @@ _GRAY_BITS = 16
 GRAY_WEIGHTS = {"opencv": (2 * 9798, 2 * 19235, 2 * 3735), "pillow": (19595, 38470, 7471)}
 _TORCHVISION_GRAY = [float(np.float32(weight)) for weight in (0.2989, 0.587, 0.114)]
 _OPENCV_YUV = (1220542, 1673527, 409993, 852492, 2116026)
-_RED_AND_BLUE_SHARE = {
+_RED_AND_BLUE_WEIGHTS = {
     "bt601": (0.299, 0.114),
     "bt709": (0.2126, 0.0722),
     "bt2020": (0.2627, 0.0593),
@@ -28,7 +28,7 @@ _RED_AND_BLUE_SHARE = {
 
 
 def yuv_constants(format: YuvFormat, matrix: str | None, range: str | None) -> tuple[int, ...]:
-    """The constants of `yuv_to_rgb`. Without a matrix they are OpenCV's."""
+    """Return the constants of `yuv_to_rgb`. Without a matrix they are OpenCV's."""
     step = 1 << (format.bits - 8)
     black, neutral = 16 * step, 128 * step
     if matrix is None:
@@ -36,7 +36,7 @@ def yuv_constants(format: YuvFormat, matrix: str | None, range: str | None) -> t
     luma_span, chroma_span = 219 * step, 224 * step
     if range == "full":
         black, luma_span, chroma_span = 0, 256 * step - 1, 256 * step - 1
-    red, blue = _RED_AND_BLUE_SHARE[matrix]
+    red, blue = _RED_AND_BLUE_WEIGHTS[matrix]
     green = 1 - red - blue
     red_v, blue_u = 510 * (1 - red) / chroma_span, 510 * (1 - blue) / chroma_span
     gains = 255 / luma_span, red_v, blue_u * blue / green, red_v * red / green, blue_u
@@ -58,7 +58,7 @@ def yuv_to_rgb(m: PixelMath, channels: Channels, constants: Channels) -> Channel
 
 
 def ten_bits(m: PixelMath, channels: Channels, constants: Channels) -> Channels:
-    """Take 10-bit samples out of their 16-bit words."""
+    """Extract 10-bit samples from their 16-bit words."""
     (unused_low_bits,) = constants
     return [m.minimum(channel >> unused_low_bits, 1023) for channel in channels]
 
@@ -74,7 +74,7 @@ def eight_bits(m: PixelMath, channels: Channels, constants: Channels) -> Channel
 
 
 def whole_levels(m: PixelMath, channels: Channels, constants: Channels) -> Channels:
-    """Leave floats from 0 to 255 to be truncated, as Pillow's ``convert`` does."""
+    """Pass floats from 0 to 255 through, to be truncated as by Pillow's ``convert``."""
     return channels
 
 
@@ -89,14 +89,14 @@ def torchvision_v1_gray(m: PixelMath, channels: Channels, constants: Channels) -
 
 
 def torchvision_gray(m: PixelMath, channels: Channels, constants: Channels) -> Channels:
-    """v2 adds green and blue with fused multiply-adds."""
+    """Add green and blue with fused multiply-adds, as the v2 transforms do."""
     (red, green, blue), (of_red, of_green, of_blue) = channels, _TORCHVISION_GRAY
     total = libm.fma_in_float32(m, green, of_green, red * of_red)
     return [libm.fma_in_float32(m, blue, of_blue, total)]
 
 
 def torchvision_byte_gray(m: PixelMath, channels: Channels, constants: Channels) -> Channels:
-    """`torchvision_gray` in fewer operations: a byte times half a weight needs no rounding."""
+    """Compute `torchvision_gray` of bytes faster: a byte times half a weight's bits is exact."""
     total = channels[0] * _TORCHVISION_GRAY[0]
     for byte, weight in zip(channels[1:], _TORCHVISION_GRAY[1:], strict=True):
         high, low = map(float, libm.split(np.float32(weight), 12))
@@ -110,7 +110,7 @@ def add_alpha(m: PixelMath, channels: Channels, constants: Channels) -> Channels
 
 
 def blend(m: PixelMath, channels: Channels, constants: Channels) -> Channels:
-    """Lay the pixel over a background colour, as Pillow's ``alpha_composite`` does."""
+    """Blend the pixel over a background colour, as Pillow's ``alpha_composite`` does."""
     *colors, alpha = channels
     return [
         trunc_div(color * alpha + behind * (255 - alpha) + 127, 255)

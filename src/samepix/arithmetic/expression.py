@@ -9,7 +9,7 @@ overflow, division by zero, shifts by more than a type's width, and NaN in ``min
 from typing import Any, Protocol
 
 # A NumPy array or a value in generated code. Both have Python's operators, and both keep their
-# type beside a Python number: a float32 times 0.5 is a float32.
+# type when combined with a Python number: a float32 times 0.5 is a float32.
 Number = Any
 
 
@@ -22,7 +22,7 @@ def trunc_div(a: Number, b: Number) -> Number:
 
 
 class PixelMath(Protocol):
-    """What colour rules need beyond operators. The ``numpy`` module is one."""
+    """The functions that colour rules need. The ``numpy`` module implements them."""
 
     def minimum(self, a: Number, b: Number, /) -> Number: ...
     def maximum(self, a: Number, b: Number, /) -> Number: ...
@@ -31,7 +31,7 @@ class PixelMath(Protocol):
 
 
 class FloatMath(PixelMath, Protocol):
-    """What the functions in `libm` need. The ``numpy`` module is one."""
+    """The functions that `libm` needs. The ``numpy`` module implements them."""
 
     def floor(self, x: Number, /) -> Number: ...
     def abs(self, x: Number, /) -> Number: ...
@@ -40,7 +40,7 @@ class FloatMath(PixelMath, Protocol):
 
 
 class TapMath(FloatMath, Protocol):
-    """What tap rules need. Their arithmetic is IEEE's, with nothing fused unless they ask."""
+    """The functions that tap rules need. Arithmetic follows IEEE 754, and only `fma` is fused."""
 
     def ceil(self, x: Number, /) -> Number: ...
     def trunc(self, x: Number, /) -> Number: ...
@@ -52,4 +52,4 @@ class TapMath(FloatMath, Protocol):
         """Return the float32 ``a * b + c`` with one rounding."""
 
     def running_sum(self, start: Number, step: Number, /) -> Number:
-        """``start`` at output index 0, with ``step`` added once more for each later index."""
+        """Return ``start`` at output index 0, and add ``step`` once more for each later index."""

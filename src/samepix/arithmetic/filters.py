@@ -10,7 +10,7 @@ Taps = tuple[float, ...]
 
 MAX_TAPS = 255
 OPENCV_GAUSSIAN_TOTAL = 256  # of the integer taps along one axis
-# What OpenCV takes for short windows when there is no sigma, from the edge to the centre.
+# OpenCV's taps for short windows without a sigma, from the edge to the centre.
 _OPENCV_FIXED = {
     1: (256,),
     3: (64, 128),
@@ -26,15 +26,16 @@ _EXP_CUBIC = tuple(
 
 @cache
 def binomial(length: int, order: int = 0) -> Taps:
-    """The derivative of this order, smoothed with ``[1, 1]`` until it has this length."""
+    """Return the derivative of this order, smoothed with ``[1, 1]`` until it has this length."""
     taps = [1]
-    for sign in [1] * (length - 1 - order) + [-1] * order:
+    for remaining in range(length - 1, 0, -1):
+        sign = -1 if remaining <= order else 1
         taps = [before + sign * tap for before, tap in zip([0, *taps], [*taps, 0], strict=True)]
     return tuple(map(float, taps))
 
 
 def sobel(window: int, order: int) -> Taps:
-    """A window of 1 does not smooth, but a derivative still needs three taps."""
+    """Return Sobel's taps. A window of 1 does not smooth, but a derivative still needs three."""
     return binomial(max(window, 3) if order else window, order)
 
 
@@ -44,7 +45,7 @@ def dali_gaussian_length(sigma: float) -> int:
 
 @lru_cache(maxsize=1024)
 def dali_gaussian(length: int, sigma: float) -> Taps:
-    """A sigma of 0 is derived from the length."""
+    """Return DALI's Gaussian taps. A sigma of 0 is derived from the length."""
     radius = length // 2
     spread = F(sigma or 0.3 * (radius - 1) + 0.8)
     with np.errstate(all="ignore"):
@@ -55,7 +56,7 @@ def dali_gaussian(length: int, sigma: float) -> Taps:
 
 
 def expf(x: float) -> np.float32:
-    """glibc's ``expf`` for x <= 0, which is not always the nearest float32, on any platform."""
+    """Return glibc's ``expf`` of x <= 0 on any platform. It is not always correctly rounded."""
     if x < -104:
         return F(0)
     steps = x * (_EXP_STEPS / math.log(2))
@@ -71,7 +72,7 @@ def opencv_gaussian_length(sigma: float, dtype: str) -> int:
 
 @lru_cache(maxsize=1024)
 def opencv_gaussian(length: int, sigma: float) -> Taps:
-    """``cv2.getGaussianKernel``. A sigma of 0 is derived from the length."""
+    """Return the taps of ``cv2.getGaussianKernel``. A sigma of 0 is derived from the length."""
     if not sigma and length in _OPENCV_FIXED:
         *fixed, middle = (tap / OPENCV_GAUSSIAN_TOTAL for tap in _OPENCV_FIXED[length])
         return _mirrored(fixed, middle)
@@ -83,7 +84,7 @@ def opencv_gaussian(length: int, sigma: float) -> Taps:
 
 @lru_cache(maxsize=1024)
 def opencv_byte_gaussian(length: int, sigma: float) -> Taps:
-    """The integer taps for uint8. Each one's rounding error is carried to the next."""
+    """Return OpenCV's integer taps for uint8. Each tap's rounding error is carried to the next."""
     side, error = [], 0.0
     for weight in opencv_gaussian(length, sigma)[: length // 2]:
         wanted = weight * OPENCV_GAUSSIAN_TOTAL + error

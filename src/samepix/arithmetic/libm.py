@@ -1,4 +1,4 @@
-"""Functions of the C library, out of the plain operations that NumPy, ONNX and WGSL all have."""
+"""C library functions, built from the basic operations that NumPy, ONNX and WGSL all have."""
 
 import math
 
@@ -69,12 +69,12 @@ def sinf(m: FloatMath, x: Number) -> Number:
     high, low = split(math.pi / 2, 3)  # so that both products are exact
     angle = (x - quadrant * high) - quadrant * low
     square = angle * angle
-    half_turns = m.floor(quadrant / 2)
-    is_odd_quadrant = quadrant > 2 * half_turns
+    half_periods = m.floor(quadrant / 2)
+    is_odd_quadrant = quadrant > 2 * half_periods
     value = m.where(
         is_odd_quadrant, _polynomial(_COSINE, square), angle * _polynomial(_SINE, square)
     )
-    return m.float32(m.where(half_turns > 2 * m.floor(half_turns / 2), value * -1.0, value))
+    return m.float32(m.where(half_periods > 2 * m.floor(half_periods / 2), value * -1.0, value))
 
 
 def _polynomial(coefficients: tuple[float, ...], x: Number) -> Number:
@@ -89,7 +89,7 @@ def _nudged(m: PixelMath, x: Number, direction: Number, step: Number) -> Number:
 
 
 def _is_nonzero(x: Number) -> Number:
-    """A NaN counts as zero."""
+    """Return whether ``x`` is neither zero nor NaN."""
     return (x < 0) | (x > 0)
 
 

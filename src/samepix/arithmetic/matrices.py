@@ -1,10 +1,10 @@
-"""OpenCV's inverses and homographies, in its order of operations: a last bit can move a sample."""
+"""Inverses and homographies in OpenCV's order of operations, as a last bit can move a sample."""
 
 from collections.abc import Sequence
 
 from samepix.core.symbolic import float32, where
 
-Matrix = tuple[float, ...]  # by rows: 6 if affine, or else 9
+Matrix = tuple[float, ...]  # row-major: 6 entries if affine, or else 9
 Points = Sequence[Sequence[float]]
 
 # A determinant this much smaller than its terms is only their rounding error.
@@ -12,7 +12,7 @@ _CANCELLED = 2.0**-50
 
 
 def inverse(matrix: Matrix) -> Matrix | None:
-    """None if there is none, or none that float32 could hold."""
+    """Return the inverse, or None if the matrix is singular or its inverse overflows float32."""
     result = _affine_inverse(matrix) if len(matrix) == 6 else _perspective_inverse(matrix)
     return result if result and all(abs(entry) <= 3.4e38 for entry in result) else None
 
@@ -43,7 +43,7 @@ def _perspective_inverse(matrix: Matrix) -> Matrix | None:
 
 
 def homography(source: Points, target: Points) -> Matrix | None:
-    """``cv2.getPerspectiveTransform`` of four float32 points each, or None if it has no answer."""
+    """Return ``cv2.getPerspectiveTransform`` of four float32 point pairs, or None if singular."""
     across, down = [], []
     for (x, y), (u, v) in zip(source, target, strict=True):
         xu, yu, xv, yv = map(float32, (-x * u, -y * u, -x * v, -y * v))
@@ -54,7 +54,7 @@ def homography(source: Points, target: Points) -> Matrix | None:
 
 
 def _solved(rows: list[tuple[float, ...]]) -> list[float] | None:
-    """Gaussian elimination with row pivots. Each row ends in its right-hand side."""
+    """Solve by Gaussian elimination with partial pivoting. A row ends in its right-hand side."""
     pivots = []
     while rows:
         pivot, rows = _pivoted(rows)
@@ -76,8 +76,8 @@ def _solved(rows: list[tuple[float, ...]]) -> list[float] | None:
 
 
 def _pivoted(rows: list[tuple[float, ...]]) -> tuple[tuple[float, ...], list[tuple[float, ...]]]:
-    """Return the first row with the largest first entry, and the others, once it is swapped up."""
-    place, pivot = 0, rows[0]
+    """Return the pivot row, and the other rows after the pivot has been swapped to the top."""
+    position, pivot = 0, rows[0]
     for index, row in enumerate(rows[1:], 1):
-        place, pivot = where(abs(row[0]) > abs(pivot[0]), (index, row), (place, pivot))
-    return pivot, [where(place == index, rows[0], row) for index, row in enumerate(rows[1:], 1)]
+        position, pivot = where(abs(row[0]) > abs(pivot[0]), (index, row), (position, pivot))
+    return pivot, [where(position == index, rows[0], row) for index, row in enumerate(rows[1:], 1)]

@@ -1,18 +1,18 @@
-"""Rules for single values: each library's normalisation, and casts."""
+"""Rules for single values: each library's normalisation, and type conversion."""
 
 from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
-from samepix.arithmetic.flavours import ALWAYS, Flavours, unversioned
+from samepix.arithmetic.versions import ALWAYS, VersionTable, unversioned
 from samepix.core.dtypes import INTEGER_RANGE, Array
 
 F = np.float32
 
 
 class Affine(NamedTuple):
-    """``(x / divisor * gain - mean) / std * scale``, the shape of every library's formula.
+    """The constants of ``(x / divisor * gain - mean) / std * scale``, which covers every library.
 
     Each operation rounds to float32 unless a constant in it, or before it, is a float64.
     """
@@ -34,7 +34,7 @@ def _affine(**constants: object) -> Affine:
     return Affine(*[np.asarray(constants.get(name, F(1))) for name in Affine._fields])
 
 
-# Each takes mean and std as float64 arrays, in units of x / divisor.
+# Each takes the mean and std as float64 arrays in units of x / divisor, and then the divisor.
 NORMALIZATIONS: dict[str, Callable[[Array, Array, float], Affine]] = {
     "totensor": lambda mean, std, by: _affine(divisor=F(by), mean=F(mean), std=F(std)),
     "torchvision": lambda mean, std, by: _affine(gain=F(1 / by), mean=F(mean), std=F(std)),
@@ -53,7 +53,7 @@ NORMALIZATIONS: dict[str, Callable[[Array, Array, float], Affine]] = {
         mean=F(mean * by), scale=1 / F(std * by).astype(np.float64)
     ),
 }
-NORMALIZE_FLAVOURS: Flavours = {
+NORMALIZE_VERSIONS: VersionTable = {
     **unversioned("totensor", "torchvision", "transformers", "rapidocr", "mmcv", "mmcv-opencv-4"),
     **unversioned("paddlex", "rapidocr-lite", "numpy", "numpy-float64"),
     "opencv": {ALWAYS: "opencv-4.10", (4, 11): "opencv"},
@@ -79,7 +79,7 @@ def cast(x: Array, dtype: str) -> Array:
 
 
 def round_half_away(x: Array) -> Array:
-    """C's ``roundf``. The sum is exact, because it is made in float64."""
+    """Round as C's ``roundf`` does. The sum is exact, because it is computed in float64."""
     with np.errstate(invalid="ignore"):
         wide = x.astype(np.float64)
         rounded: Array = np.trunc(wide + np.copysign(0.5, wide))

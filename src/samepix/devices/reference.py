@@ -46,7 +46,7 @@ def _run_task(plan: Plan, planes: Planes, target: View) -> None:
         if plan.blocks is None:
             _by_slice(target)[index] = result
         else:
-            blocks = reference.cut(result[0], plan.blocks.size, plan.blocks.merge)
+            blocks = reference.split_blocks(result[0], plan.blocks.size, plan.blocks.merge)
             target.as_array()[index] = np.moveaxis(blocks, 0, -1)[..., None]
 
 

@@ -1,4 +1,4 @@
-"""`load`: a pipeline from a name, a file, a model or another tool's transform."""
+"""`load`: builds a pipeline from a preset, a file, a model or another tool's transform."""
 
 import importlib
 import os
@@ -6,32 +6,30 @@ import posixpath
 import reprlib
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from samepix.errors import PipelineError, about, brief, one_of
+from samepix.importers.config import Config, Custom, Request, read_document
 from samepix.importers.presets import PRESETS, preset
 from samepix.pipeline import Pipeline, assembled, planner_of
 
-if TYPE_CHECKING:
-    from samepix.importers.config import Custom, Request
-
 
 class Importer(NamedTuple):
-    """How to tell that a source is one tool's.
+    """How to recognise one tool's sources.
 
     The module, in this package, has ``translate(source, request) -> Imported``. Its source is a
-    `Config` if ``keys`` matched, a `Path` if ``suffixes`` did, and the object if ``packages``
-    did. Its errors need not name the file.
+    `Config` if ``keys`` matched, a `Path` if ``suffixes`` did, and the object if ``packages`` did.
+    Its errors need not name the file.
     """
 
     module: str
-    files: tuple[str, ...] = ()  # what its config is called in a model's folder
+    files: tuple[str, ...] = ()  # the names of its config in a model's folder
     keys: tuple[str, ...] = ()  # any of these, at the top of a JSON or YAML file
     suffixes: tuple[str, ...] = ()  # of files that it opens itself
     packages: tuple[str, ...] = ()  # that define the class of a live object, or a base of it
 
 
-# Not feature_extractor_type, which the configs of models for sound have too.
+# feature_extractor_type is left out, because the configs of audio models have it too.
 _PROCESSOR_KEYS = ("image_processor_type", "image_mean", "do_resize", "size", "do_rescale")
 # The first row that matches wins.
 IMPORTERS = [
@@ -52,24 +50,24 @@ def load(
     *,
     like: str | None = None,
     revision: str | None = None,
-    custom: "Custom | None" = None,
+    custom: Custom | None = None,
     orient: bool = True,
     bits: int | None = None,
 ) -> Pipeline:
-    """A pipeline from a preset, a saved file, or the preprocessing of a model that you have.
+    """Return a pipeline from a preset, a saved file, or the preprocessing of an existing model.
 
     Nothing in a file is run as code. `Pipeline.explain` lists the defaults that were assumed.
 
     Args:
         source: A preset's name; a file that `Pipeline.save` wrote; another tool's config file,
-            or the model's folder; a torchvision transform; or ``hf:owner/name``, the only form
-            that downloads. A file that has a preset's name is reached as ``./imagenet``.
+            or the model's folder; a torchvision transform; or ``hf:owner/name``, the only source
+            that downloads. Write a file that has a preset's name as ``./imagenet``.
         like: The library that resized in training, such as ``torchvision`` or ``pillow-11.3``.
             By default, the one that the source's own tool uses.
         revision: With ``hf:``, a branch, a tag or a commit.
         custom: For the name of a step, key or processor class that samepix refuses, a function
             from its settings, as a dict, to a list of ops. An entry that is not used is an error.
-        orient: As for `Pipeline`. A source that itself leaves files as stored keeps doing so.
+        orient: As for `Pipeline`. A source that itself ignores EXIF orientation keeps ignoring it.
         bits: As for `Pipeline`. It replaces that of a saved pipeline.
 
     Examples:
@@ -88,23 +86,21 @@ def _loaded(source: Any, like: str | None, revision: str | None, custom: Any) ->
         raise PipelineError("revision goes only with a source such as 'hf:owner/name'")
     if name in PRESETS:
         if custom:
-            raise PipelineError("a preset has no step for custom to explain, so leave it out")
+            raise PipelineError("a preset has no step that custom could replace, so leave it out")
         return Pipeline(*preset(name, like))
-
-    from samepix.importers.config import Request
 
     request = Request(like, _checked_custom(custom), called=set())
     pipeline = _from_source(source, revision, request)
     if unused := [key for key in request.custom if key not in (request.called or ())]:
         raise PipelineError(
-            f"custom has an entry for {unused[0]!r}, but the source has no such step, nor such a "
-            "key or class that samepix refuses",
+            f"custom has an entry for {unused[0]!r}, but the source has no step of that name, and "
+            "no unsupported key or class",
             hint="correct the name, or leave the entry out",
         )
     return pipeline
 
 
-def _from_source(source: Any, revision: str | None, request: "Request") -> Pipeline:
+def _from_source(source: Any, revision: str | None, request: Request) -> Pipeline:
     if isinstance(source, str) and source.startswith("hf:"):
         return _from_hub(source, revision, request)
     if not isinstance(source, str | os.PathLike):
@@ -126,11 +122,9 @@ class _Folder(NamedTuple):
     """A model's files, on disk or on the Hub."""
 
     find: Callable[[str], Path | None]
-    shown: Callable[[str], str]  # what messages call the file of some name
+    shown: Callable[[str], str]  # gives a file's name for messages
 
     def read(self, name: str) -> Any:
-        from samepix.importers.config import read_document
-
         path = self.find(name)
         return None if path is None else read_document(path, self.shown(name))
 
@@ -142,7 +136,7 @@ def _on_disk(folder: Path) -> _Folder:
     )
 
 
-def _from_hub(source: str, revision: str | None, request: "Request") -> Pipeline:
+def _from_hub(source: str, revision: str | None, request: Request) -> Pipeline:
     from samepix.importers import hub
 
     repository, inner = hub.parse(source, revision)
@@ -160,7 +154,7 @@ def _from_hub(source: str, revision: str | None, request: "Request") -> Pipeline
     raise PipelineError(f"{repository} has no file {inner!r}") if is_file else _no_config(folder)
 
 
-def _from_folder(folder: _Folder, request: "Request") -> Pipeline | None:
+def _from_folder(folder: _Folder, request: Request) -> Pipeline | None:
     for importer in IMPORTERS:
         for name in importer.files:
             if _is_for(importer, document := folder.read(name)):
@@ -177,9 +171,7 @@ def _no_config(folder: _Folder) -> PipelineError:
     )
 
 
-def _from_file(folder: _Folder, path: Path, request: "Request") -> Pipeline:
-    from samepix.importers.config import read_document
-
+def _from_file(folder: _Folder, path: Path, request: Request) -> Pipeline:
     shown = folder.shown(path.name)
     for importer in IMPORTERS:
         if path.suffix.lower() in importer.suffixes:
@@ -204,16 +196,16 @@ def _from_document(
     document: Any,
     folder: _Folder,
     name: str,
-    request: "Request",
+    request: Request,
     assumed: list[str],
 ) -> Pipeline:
-    from samepix.importers.config import Config
-
     settings = Config(document, assumed=assumed)
-    return _translated(importer, settings, request._replace(beside=folder.read), folder.shown(name))
+    return _translated(
+        importer, settings, request._replace(read_sibling=folder.read), folder.shown(name)
+    )
 
 
-def _from_object(source: object, request: "Request") -> Pipeline:
+def _from_object(source: object, request: Request) -> Pipeline:
     packages = {base.__module__.partition(".")[0] for base in type(source).__mro__}
     for importer in IMPORTERS:
         if packages.intersection(importer.packages):
@@ -224,7 +216,7 @@ def _from_object(source: object, request: "Request") -> Pipeline:
     raise PipelineError(f"cannot load an object of type {type(source).__name__}", hint=advice)
 
 
-def _translated(importer: Importer, source: object, request: "Request", shown: str) -> Pipeline:
+def _translated(importer: Importer, source: object, request: Request, shown: str) -> Pipeline:
     module = importlib.import_module(f"{__name__}.{importer.module}")
     try:
         imported = module.translate(source, request)
@@ -234,7 +226,7 @@ def _translated(importer: Importer, source: object, request: "Request", shown: s
         raise (error._replace(file=shown) if is_file else about(error, shown)) from None
 
 
-def _checked_custom(custom: Any) -> "Custom":
+def _checked_custom(custom: Any) -> Custom:
     if custom is None:
         return {}
     if not isinstance(custom, Mapping) or not all(map(callable, custom.values())):

@@ -1,4 +1,4 @@
-"""What importers share: reading a config, accounting for each of its keys, and their result."""
+"""What importers share: parsing a config, tracking which keys were read, and their result."""
 
 import json
 import reprlib
@@ -31,22 +31,22 @@ class Imported(NamedTuple):
     """A tool's preprocessing, as ops."""
 
     ops: Sequence[Op]
-    assumed: Sequence[str] = ()  # a line for each default that was taken, for `explain`
+    assumed: Sequence[str] = ()  # a line for each default that was assumed, for `explain`
     orient: bool = True
     bits: int | None = None
 
 
 class Request(NamedTuple):
-    """What an importer is told apart from the source itself."""
+    """The options that an importer gets in addition to the source."""
 
     like: str | None = None
     custom: Custom = MappingProxyType({})
-    # Gives the parsed file of some name that lies beside the config, or None.
-    beside: Callable[[str], Any] = lambda name: None
-    called: set[str] | None = None  # where to note the entries of `custom` that were used
+    # Parses the named file in the config's folder, or returns None if there is no such file.
+    read_sibling: Callable[[str], Any] = lambda name: None
+    called: set[str] | None = None  # records the entries of `custom` that were used
 
     def custom_ops(self, name: str, settings: Mapping[str, Any], what: str = "step") -> list[Op]:
-        """The caller's ops for something that is not understood, or else its refusal."""
+        """Return the caller's ops for something unsupported, or raise if there are none."""
         if name not in self.custom:
             raise PipelineError(
                 f"the {what} {name!r} is not understood, and may change pixels",
@@ -66,15 +66,15 @@ class Request(NamedTuple):
 
 
 class Config:
-    """A mapping of a config, which notes the defaults taken and the keys that nobody has read.
+    """A mapping in a config, which records the defaults assumed and the keys not yet read.
 
     A ``kind`` is any of ``bool``, ``int``, ``float`` (any number), ``str``, ``list``, ``dict``
-    and ``None``. Without one, every value passes.
+    and ``None``. Without one, every value is accepted.
 
     Args:
         values: The parsed mapping.
-        name: What messages call it, such as ``Resize``; empty for a whole file.
-        assumed: The list to note defaults in, shared by all the mappings of one config.
+        name: Its name in messages, such as ``Resize``; empty for a whole file.
+        assumed: The list that records defaults, shared by all the mappings of one config.
     """
 
     def __init__(self, values: object, name: str = "", assumed: list[str] | None = None) -> None:
@@ -91,7 +91,7 @@ class Config:
         return key in self.values
 
     def require(self, key: str, *kinds: type | None) -> Any:
-        """The value of a key that has no default."""
+        """Return the value of a key that has no default."""
         if key not in self.values:
             raise PipelineError(f"the key {self.path(key)!r} is missing")
         self._read.add(key)
@@ -102,25 +102,25 @@ class Config:
         return value
 
     def get(self, key: str, default: Any, *kinds: type | None) -> Any:
-        """The value of a key, or the tool's default, which `explain` then lists."""
+        """Return the value of a key, or the tool's default, which `explain` then lists."""
         if key in self.values:
             return self.require(key, *kinds)
         self.assume(f"{self.path(key)} = {default!r}")
         return default
 
     def filled(self, key: str, default: Any, *kinds: type) -> Any:
-        """As `get`, for a tool that takes a null to mean the default."""
+        """Return the value as `get` does, for a tool that treats null as the default."""
         value = self.optional(key, *kinds)
         if value is None:
             self.assume(f"{self.path(key)} = {default!r}")
         return default if value is None else value
 
     def optional(self, key: str, *kinds: type) -> Any:
-        """The value of a key whose absence needs no mention; None if it is absent or null."""
+        """Return the value of a key, or None if it is absent. `explain` does not list it."""
         return self.require(key, *kinds, *([None] if kinds else [])) if key in self else None
 
     def choice(self, key: str, default: Any, choices: Collection[Any]) -> Any:
-        """As `get`, for a key that has a few values, or few that are supported."""
+        """Return the value as `get` does, and refuse one that is not among ``choices``."""
         value = self.get(key, default)
         if not any(value == choice for choice in choices):
             raise PipelineError(
@@ -130,11 +130,11 @@ class Config:
         return value
 
     def section(self, key: str) -> "Config":
-        """The mapping under a key. It needs its own `finish`."""
+        """Return the mapping under a key. It needs its own call to `finish`."""
         return Config(self.require(key), self.path(key), self.assumed)
 
     def ignore(self, *keys: str) -> None:
-        """Pass over keys that are known to change no pixel."""
+        """Mark keys that are known to change no pixel as read."""
         self._read.update(keys)
 
     def assume(self, line: str) -> None:
@@ -147,7 +147,7 @@ class Config:
     def finish(self, request: Request | None = None) -> list[Op]:
         """Refuse the first key that nothing has read or ignored.
 
-        With ``request``, its ``custom`` may speak for such keys, and their ops are returned.
+        With ``request``, its ``custom`` may handle such keys, and their ops are returned.
         """
         unread = [str(key) for key in self.values if key not in self._read]
         if request is not None:
@@ -165,14 +165,16 @@ class Config:
 
 
 def _is_kind(value: object, kind: type | None) -> bool:
-    if kind is None or isinstance(value, bool):
-        return value is None if kind is None else kind is bool
+    if kind is None:
+        return value is None
+    if isinstance(value, bool):
+        return kind is bool
     alike: dict[type, tuple[type, ...]] = {float: (int, float), list: (list, tuple)}
     return isinstance(value, alike.get(kind, kind))
 
 
 def read_document(path: Path, shown: str | None = None) -> Any:
-    """A JSON file, or a YAML one if its name says so. Messages call it ``shown``."""
+    """Parse a JSON file, or a YAML file if its suffix says so. Messages call it ``shown``."""
     shown = shown or str(path)
     try:
         with path.open("rb") as file:
@@ -203,7 +205,7 @@ def parse_json(data: bytes, shown: str) -> Any:
 
 
 def parse_yaml(data: bytes, shown: str) -> Any:
-    """Plain data only: a tag that would build a Python object is an error."""
+    """Parse plain data only: a tag that would build a Python object is an error."""
     import yaml
 
     class Loader(yaml.SafeLoader):
@@ -223,7 +225,7 @@ def parse_yaml(data: bytes, shown: str) -> Any:
         place = f", line {mark.line + 1}, column {mark.column + 1}" if mark else ""
         raise PipelineError(f"{shown}{place}: not valid YAML: {error.problem}") from None
     except (yaml.YAMLError, ValueError, LookupError, AttributeError, RecursionError) as error:
-        # PyYAML lets Python's own errors out of a scalar that does not fit its tag.
+        # PyYAML raises Python's built-in errors for a scalar that does not fit its tag.
         cause = str(error).partition("\n")[0]
         raise PipelineError(f"{shown}: not valid YAML: {cause}") from None
     if not _is_small(document):

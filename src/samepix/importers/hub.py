@@ -19,7 +19,7 @@ class Repository(NamedTuple):
         return f"hf:{self.name}" + (f"@{self.revision}" if self.revision else "")
 
     def fetch(self, file: str) -> Path | None:
-        """The file in the Hub's local cache, downloaded if need be; None if the model lacks it."""
+        """Return the file in the local cache, downloading it if needed, or None if it is absent."""
         try:
             import huggingface_hub as hub
             from huggingface_hub import constants, errors
@@ -37,11 +37,11 @@ class Repository(NamedTuple):
             response = getattr(error.__cause__, "response", None)
             if getattr(response, "status_code", None) == HTTPStatus.NOT_FOUND:
                 return None  # from a mirror, which leaves out the Hub's own error code
-            # With the Hub out of reach, passing over a file could pick the wrong config.
+            # If the Hub is unreachable, skipping a file could pick the wrong config.
             is_known_absent = hub.try_to_load_from_cache(self.name, file, revision=self.revision)
             if is_known_absent or constants.HF_HUB_OFFLINE:
                 return None
-            hint = "HF_HUB_OFFLINE=1 makes do with the files in the cache"
+            hint = "set HF_HUB_OFFLINE=1 to use the files in the cache"
             raise self._failure(file, "the Hub did not give it", hint) from error
         except errors.GatedRepoError as error:
             hint = "accept its terms, then run 'hf auth login'"
@@ -55,7 +55,7 @@ class Repository(NamedTuple):
             raise self._failure(file, str(error).strip().partition("\n")[0]) from error
 
     def explain_absence(self) -> None:
-        """Raise if a config that was not found may well be on the Hub."""
+        """Raise if a config that was not found may still exist on the Hub."""
         from huggingface_hub import constants
 
         if constants.HF_HUB_OFFLINE:
@@ -66,7 +66,7 @@ class Repository(NamedTuple):
 
 
 def parse(source: str, revision: object) -> tuple[Repository, str]:
-    """The model of ``hf:owner/name``, and the path inside it that follows, if any."""
+    """Return the repository of ``hf:owner/name``, and any path inside it that follows."""
     match = _SOURCE.fullmatch(source)
     if match is None:
         raise PipelineError(f"a model on the Hub is written 'hf:owner/name', not {brief(source)}")
@@ -99,7 +99,7 @@ class _TelemetryOff:
                 self.restore()
 
     def restore(self) -> None:
-        """Give the program its own setting back. A forked child has none of the downloads."""
+        """Restore the program's own setting. A forked child inherits none of the downloads."""
         if self._downloads:
             from huggingface_hub import constants
 

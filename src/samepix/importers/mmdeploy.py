@@ -4,30 +4,15 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
-from samepix.arithmetic import flavours
+from samepix.arithmetic import versions
 from samepix.errors import PipelineError
+from samepix.importers import stepwise
 from samepix.importers.config import Config, Imported, Request
-from samepix.importers.stepwise import (
-    Unsupported,
-    config_step_ops,
-    dtype_after,
-    format_after,
-    height_and_width,
-    resizer_named,
-)
-from samepix.ops import (
-    Cast,
-    CenterCrop,
-    Convert,
-    Layout,
-    Letterbox,
-    Normalize,
-    Op,
-    Pad,
-    ReadAs,
-    Resize,
-    checks,
-)
+from samepix.importers.stepwise import Unsupported, format_after, height_and_width
+from samepix.ops import Cast, CenterCrop, Convert, Layout, Letterbox, Normalize, Pad, ReadAs, Resize
+from samepix.ops.base import Op
+from samepix.ops.checks import integer, items, optional_integer
+from samepix.ops.interface import is_pointwise
 
 _COLOR_TYPES = ("color", "color_ignore_orientation", "grayscale", "grayscale_ignore_orientation")
 _BACKENDS = {"cv2": "opencv", "pillow": "pillow"}
@@ -44,18 +29,18 @@ class _Chain:
     version: str | None  # of the mmdeploy that wrote them
     ops: list[Op] = field(default_factory=list)
     orient: bool = True
-    tool: str = "opencv"  # that reads files
+    tool: str = "opencv"  # the `ReadAs` tool that reads files
 
 
 def translate(source: Config, request: Request) -> Imported:
-    chain = _Chain(resizer_named(request), _normalization(request.like), _version(request))
+    chain = _Chain(stepwise.resizer_named(request), _normalization(request.like), _version(request))
     for index, entry in enumerate(_transforms(source)):
         name = Config(entry, f"transforms[{index}]").require("type", str)
         values = {key: value for key, value in entry.items() if key != "type"}
         step = Config(values, name, source.assumed)
         # A registry's scope, as in mmdet.Resize, adds only the handling of labels.
         known = _TRANSFORMS.get(name.rpartition(".")[2] if name.startswith("mm") else name)
-        chain.ops += config_step_ops(step, request, known, chain)
+        chain.ops += stepwise.config_step_ops(step, request, known, chain)
     if format_after(chain.ops[:1]) is None:
         source.assume("images are loaded in colour, as bgr")
         chain.ops.insert(0, Convert("bgr", source="bgr"))
@@ -63,7 +48,7 @@ def translate(source: Config, request: Request) -> Imported:
 
 
 def _version(request: Request) -> str | None:
-    deployment = request.beside("deploy.json")
+    deployment = request.read_sibling("deploy.json")
     version = deployment.get("version") if isinstance(deployment, dict) else None
     return version if isinstance(version, str) else None
 
@@ -103,7 +88,7 @@ def _resize(step: Config, chain: _Chain) -> list[Op]:
     keep_ratio = step.get("keep_ratio", False, bool)
     match step.require(key, int, list):
         case [shorter, -1]:  # an exported ResizeEdge, which truncates
-            return [resize(shorter=checks.integer(step.path(key), shorter))]
+            return [resize(shorter=integer(step.path(key), shorter))]
     if keep_ratio:
         shorter, longer = sorted(height_and_width(step, key))
         return [resize(shorter=shorter, longer=longer, rounding="mmcv")]
@@ -149,7 +134,7 @@ def _pad(step: Config, chain: _Chain) -> list[Op]:
             "orientation_agnostic is not supported", hint="give the size of one orientation"
         )
     size = None if step.optional("size") is None else _size(step, "size", chain)
-    divisor = checks.optional_integer(step.path("size_divisor"), step.optional("size_divisor"))
+    divisor = optional_integer(step.path("size_divisor"), step.optional("size_divisor"))
     multiple = None if divisor == 1 else divisor
     if step.get("pad_to_square", False, bool):
         size = (_longer_side(chain.ops),) * 2
@@ -159,8 +144,8 @@ def _pad(step: Config, chain: _Chain) -> list[Op]:
 
 
 def _longer_side(ops: list[Op]) -> int:
-    """The longer side of whatever comes out of these ops."""
-    sized = [op for op in ops if not isinstance(op, Convert | Cast | Normalize | Layout)]
+    """Return the longer side of every image that these ops produce."""
+    sized = [op for op in ops if not is_pointwise(op)]
     match sized[-1:]:
         case [Resize(size=(int(height), int(width)), fit=None, multiple_of=None, only=None)]:
             return max(height, width)
@@ -186,17 +171,17 @@ def _normalize(step: Config, chain: _Chain) -> list[Op]:
     swap: list[Op] = [Convert(swapped)] if step.get("to_rgb", True, bool) and swapped else []
     if step.get("to_float", True, bool):
         return [*swap, normalize]
-    if any(checks.items(mean) or [mean]) or any(value != 1 for value in checks.items(std) or [std]):
+    if any(items(mean) or [mean]) or any(value != 1 for value in items(std) or [std]):
         raise PipelineError(f"{step.path('to_float')} is false, which needs mean 0 and std 1")
     return swap
 
 
 def _normalization(like: str | None) -> str:
-    """mmcv multiplies with OpenCV: in float64, except for several channels from 5.1 on."""
+    """Return mmcv's arithmetic. OpenCV multiplies in float64, except for colour from 5.1 on."""
     if like is None or not like.startswith("opencv"):
         return "mmcv"
-    eras = {"opencv": {flavours.ALWAYS: "mmcv-opencv-4", (5, 1): "mmcv"}}
-    return flavours.resolve(like, eras)
+    table = {"opencv": {versions.ALWAYS: "mmcv-opencv-4", (5, 1): "mmcv"}}
+    return versions.resolve(like, table)
 
 
 def _to_tensor(step: Config, chain: _Chain) -> list[Op]:
@@ -205,10 +190,15 @@ def _to_tensor(step: Config, chain: _Chain) -> list[Op]:
 
 
 def _format_bundle(step: Config, chain: _Chain) -> list[Op]:
-    step.ignore("pad_val")  # for the labels' records only
-    if step.get("img_to_float", True, bool) and dtype_after(chain.ops) != "float32":
+    step.ignore("pad_val")  # it affects only labels
+    if step.get("img_to_float", True, bool) and _dtype_after(chain.ops) != "float32":
         return [Cast("float32"), Layout("CHW")]
     return [Layout("CHW")]
+
+
+def _dtype_after(ops: list[Op]) -> str:
+    typed = [op for op in ops if isinstance(op, Cast | Normalize)]
+    return getattr(typed[-1], "dtype", "float32") if typed else "uint8"
 
 
 def _collect(step: Config, chain: _Chain) -> list[Op]:

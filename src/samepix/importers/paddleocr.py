@@ -5,14 +5,9 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from samepix.errors import PipelineError
+from samepix.importers import stepwise
 from samepix.importers.config import Config, Imported, Request
-from samepix.importers.stepwise import (
-    Unsupported,
-    config_step_ops,
-    format_after,
-    height_and_width,
-    resizer_named,
-)
+from samepix.importers.stepwise import Unsupported, format_after, height_and_width
 from samepix.ops import CenterCrop, Convert, Layout, Normalize, Op, Pad, ReadAs, Resize, checks
 
 # PaddleX caps the longer side for these detectors, and raises the shorter for any other name.
@@ -43,7 +38,7 @@ class _Model(NamedTuple):
 def translate(source: Config, request: Request) -> Imported:
     named = source.optional("Global", dict)
     name = Config(named or {}, "Global").optional("model_name", str)
-    model = _Model(name, resizer_named(request))
+    model = _Model(name, stepwise.resizer_named(request))
     preprocess = source.section("PreProcess")
     steps = [_step(entry, source) for entry in preprocess.require("transform_ops", list)]
     preprocess.finish()
@@ -51,7 +46,7 @@ def translate(source: Config, request: Request) -> Imported:
         raise PipelineError("PreProcess.transform_ops lists no steps")
     ops: list[Op] = []
     for step in steps:
-        ops += config_step_ops(step, request, _STEPS.get(step.name), model)
+        ops += stepwise.config_step_ops(step, request, _STEPS.get(step.name), model)
     if format_after(ops[:1]) is None:
         source.assume("DecodeImage.img_mode = 'RGB'")
         ops.insert(0, Convert("rgb", source="bgr"))
@@ -81,7 +76,7 @@ def _detector_resize(step: Config, model: _Model) -> list[Op]:
         raise Unsupported("keep_ratio is not supported", hint="give limit_side_len and limit_type")
     if "image_shape" in step:
         size = checks.size(step.path("image_shape"), step.require("image_shape", list))
-        step.ignore("limit_side_len", "limit_type", "resize_long")  # image_shape overrules them
+        step.ignore("limit_side_len", "limit_type", "resize_long")  # image_shape overrides them
         return [model.bilinear(size, rounding="paddlex")]
     key = "resize_long" if "resize_long" in step else "limit_side_len"
     if model.name is None or "limit_side_len" in step:
@@ -102,25 +97,25 @@ def _detector_resize(step: Config, model: _Model) -> list[Op]:
 def _recognizer_resize(step: Config, model: _Model) -> list[Op]:
     # These choose a fixed width for evaluation; prediction always lets a long line widen.
     step.ignore("eval_mode", "infer_mode", "character_dict_path")
-    height, width = _line_frame(step)
+    height, width = _line_size(step)
     if not step.get("padding", True, bool):
         return [model.bilinear((height, width)), Normalize(0.5, 0.5), Layout("CHW")]
-    least = height, int(height * (width / height))  # PaddleX gets the width back from the aspect
+    min_size = height, int(height * (width / height))  # PaddleX derives the width from the ratio
     return [
         model.bilinear((height, width), rounding="paddlex-line"),
         Normalize(0.5, 0.5),
-        Pad(least, to_largest=True),
+        Pad(min_size, to_largest=True),
         Layout("CHW"),
     ]
 
 
 def _classifier_resize(step: Config, model: _Model) -> list[Op]:
-    frame = _line_frame(step)
-    resize = model.bilinear(frame, rounding="paddleocr-line")
-    return [resize, Normalize(0.5, 0.5), Pad(frame), Layout("CHW")]
+    box = _line_size(step)
+    resize = model.bilinear(box, rounding="paddleocr-line")
+    return [resize, Normalize(0.5, 0.5), Pad(box), Layout("CHW")]
 
 
-def _line_frame(step: Config) -> tuple[int, int]:
+def _line_size(step: Config) -> tuple[int, int]:
     shape = step.require("image_shape", list)
     if len(shape) != 3 or shape[0] != 3:
         raise Unsupported(f"image_shape must be [3, height, width], not {shape!r:.80}")
@@ -157,7 +152,7 @@ def _normalize(step: Config, model: _Model) -> list[Op]:
 
 
 def _divisor(step: Config) -> float:
-    """PaddleOCR passes ``scale`` to ``eval``. Here it may be a number or one quotient."""
+    """Return the inverse of ``scale``, a number or a quotient, which PaddleOCR would ``eval``."""
     scale = step.get("scale", "1./255.", float, str)
     match = _QUOTIENT.fullmatch(str(scale))
     numerator, denominator = (float(match[1]), float(match[2] or 1)) if match else (0.0, 0.0)

@@ -44,7 +44,7 @@ PRESETS: dict[str, Callable[[], list[Op]]] = {
 
 
 def preset(name: str, like: str | None) -> list[Op]:
-    """A preset's ops, resizing as ``like`` does if that is given."""
+    """Return a preset's ops, with the resize of ``like`` if that is given."""
     ops = [*PRESETS[name](), Layout("CHW")]
     return ops if like is None else [_resizing_like(op, like) for op in ops]
 

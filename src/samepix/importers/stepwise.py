@@ -1,19 +1,19 @@
-"""What the importers of tools that list their steps by name have in common."""
+"""Shared code of the importers for tools that list their steps by name."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
-from samepix.arithmetic import flavours
-from samepix.arithmetic.resize.libraries import RESIZE_FLAVOURS
+from samepix.arithmetic import versions
+from samepix.arithmetic.resize.libraries import RESIZE_VERSIONS
 from samepix.errors import PipelineError
 from samepix.importers.config import Config, Request
-from samepix.ops import Cast, Convert, Normalize, Op, checks
+from samepix.ops import Convert, Op, checks
 
 Context = TypeVar("Context")
 
 
 class Unsupported(PipelineError):
-    """A known step asks for something that no op does."""
+    """A known step has settings that no op implements."""
 
 
 def step_ops(
@@ -22,7 +22,7 @@ def step_ops(
     request: Request,
     translate: Callable[[], list[Op]] | None,
 ) -> list[Op]:
-    """One step's ops. The caller's word on a step comes first, even if it is a known one."""
+    """Return one step's ops. An entry of ``custom`` takes priority, even for a known step."""
     if name in request.custom:
         return request.custom_ops(name, settings)
     if translate is not None:
@@ -47,15 +47,15 @@ def config_step_ops(
     known: Callable[[Config, Context], list[Op]] | None,
     context: Context,
 ) -> list[Op]:
-    """As `step_ops`, for a step in a file, where every key must be accounted for."""
+    """Return the ops of a step in a file, as `step_ops` does. Every key must have been read."""
     if known is None:
         return step_ops(step.name, step.values, request, None)
     return step_ops(step.name, step.values, request, lambda: known(step, context) + step.finish())
 
 
 def resizer_named(request: Request) -> str | None:
-    """The caller's ``like``, which is checked even if no step resizes."""
-    return None if request.like is None else flavours.resolve(request.like, RESIZE_FLAVOURS)
+    """Return the caller's ``like``, which is validated even if no step resizes."""
+    return None if request.like is None else versions.resolve(request.like, RESIZE_VERSIONS)
 
 
 def random_step(name: str) -> PipelineError:
@@ -67,18 +67,12 @@ def random_step(name: str) -> PipelineError:
 
 
 def height_and_width(step: Config, key: str) -> tuple[int, int]:
-    """A size that is written as one integer or as ``[width, height]``."""
+    """Return a size that is written as one integer or as ``[width, height]``."""
     sides = step.require(key, int, list)
     if not isinstance(sides, int) and len(sides) != 2:
         raise PipelineError(f"{step.path(key)} must be [width, height], not {len(sides)} values")
     width, height = checks.size(step.path(key), sides)
     return height, width
-
-
-def dtype_after(ops: Sequence[Op]) -> str:
-    """The type that the ops give an image of bytes."""
-    typed = [op for op in ops if isinstance(op, Cast | Normalize)]
-    return getattr(typed[-1], "dtype", "float32") if typed else "uint8"
 
 
 def format_after(ops: Sequence[Op]) -> str | None:

@@ -3,22 +3,16 @@
 import math
 from typing import Any
 
+from samepix.arithmetic.resize.pillow import FILTERS
 from samepix.core.geometry import Size
 from samepix.errors import PipelineError
-from samepix.importers.common import (
-    FILES_ARE_UPRIGHT,
-    IMAGENET,
-    bordered,
-    covered,
-    modes_except,
-    resizer,
-)
+from samepix.importers import common
+from samepix.importers.common import FILES_ARE_UPRIGHT, FORMATS, IMAGENET, modes_except
 from samepix.importers.config import Config, Imported, Request
 from samepix.ops import CenterCrop, Convert, Layout, Normalize, Op, ReadAs, Resize, checks
 
-_FILTERS = ("nearest", "bilinear", "bicubic", "box", "hamming", "lanczos")
-_FORMATS = {1: "gray", 3: "rgb"}
-_ABOUT_THE_MODEL = (
+_CROP_MODES = ("center", "squash", "border")
+_MODEL_KEYS = (
     *("architecture", "tag", "source", "url", "file", "hf_hub_id", "hf_hub_filename"),
     *("state_dict", "custom_load", "first_conv", "classifier", "global_pool", "num_features"),
     *("pool_size", "test_pool_size", "min_input_size", "fixed_input_size", "num_classes"),
@@ -36,20 +30,20 @@ def translate(config: Config, request: Request) -> Imported:
     channels, size = _input_size(data, model)
     mean = _constant(data, "mean", IMAGENET[0], channels)
     std = _constant(data, "std", IMAGENET[1], channels)
-    # With one mean, the transform gives any image's own channels. With three, any three.
+    # With one mean, the transform keeps any image's channels. With three, it takes any three.
     own_mode = "L" if channels == 1 else "RGB"
     modes = (own_mode,) if len(mean) == len(std) == 1 else modes_except("YCbCr", "LAB", "HSV")
     ops = [
         ReadAs("torchvision", modes=modes),
-        Convert(_FORMATS[channels], source="rgb", like="pillow" if channels == 1 else "opencv"),
-        *_framing(data, size, mean, resizer(request.like, "pillow", data)),
+        Convert(FORMATS[channels], source="rgb", like="pillow" if channels == 1 else "opencv"),
+        *_geometry(data, size, mean, common.resizer(request.like, "pillow", data)),
         Normalize(mean, std, divisor=255),
     ]
     for key in ("test_input_size", "test_crop_pct"):
         if data.optional(key) is not None:
             data.assume(f"{data.path(key)} is not used, as with timm's use_test_size=False")
     data.assume(FILES_ARE_UPRIGHT)
-    data.ignore(*_ABOUT_THE_MODEL)
+    data.ignore(*_MODEL_KEYS)
     return Imported([*ops, *data.finish(request), Layout("CHW")], data.assumed)
 
 
@@ -58,12 +52,12 @@ def _input_size(data: Config, model: Config) -> tuple[int, Size]:
     if len(shape) != 3:
         raise PipelineError(f"input_size must be [channels, height, width], not {shape!r}")
     channels = model.optional("in_chans", int) or checks.integer("input_size", shape[0])
-    if channels not in _FORMATS:
+    if channels not in FORMATS:
         raise PipelineError(
             f"the model takes {channels} channels, and timm's transform makes gray or RGB",
             hint="write this pipeline's ops out instead",
         )
-    # A network that is rebuilt for another size, and takes no other, overrules the weights' size.
+    # A network that is rebuilt for another fixed size overrides the size of its weights.
     is_flexible = (
         model.optional("dynamic_img_size")
         or model.optional("use_naflex")
@@ -85,18 +79,18 @@ def _constant(data: Config, key: str, default: Any, channels: int) -> list[float
     return values
 
 
-def _framing(data: Config, size: Size, mean: list[float], like: str) -> list[Op]:
-    share = data.filled("crop_pct", 0.875, float)
-    if not 0.001 <= share <= 1000:
-        raise PipelineError(f"crop_pct must be a share of the side, such as 0.875, not {share!r}")
-    frame = math.floor(size[0] / share), math.floor(size[1] / share)
-    filter = checks.choice("interpolation", data.filled("interpolation", "bicubic"), _FILTERS)
-    mode = checks.choice(
-        "crop_mode", data.filled("crop_mode", "center"), ("center", "squash", "border")
-    )
+def _geometry(data: Config, size: Size, mean: list[float], like: str) -> list[Op]:
+    fraction = data.filled("crop_pct", 0.875, float)
+    if not 0.001 <= fraction <= 1000:
+        raise PipelineError(
+            f"crop_pct must be a share of the side, such as 0.875, not {fraction!r}"
+        )
+    box = math.floor(size[0] / fraction), math.floor(size[1] / fraction)
+    filter = checks.choice("interpolation", data.filled("interpolation", "bicubic"), FILTERS)
+    mode = checks.choice("crop_mode", data.filled("crop_mode", "center"), _CROP_MODES)
     if mode == "squash":
-        return [Resize(frame, filter=filter, like=like), CenterCrop(size)]
+        return [Resize(box, filter=filter, like=like), CenterCrop(size)]
     if mode == "border":
         fill = [round(255 * value) for value in mean]
-        return bordered(frame, size, fill, filter=filter, like=like)
-    return covered(frame, size, filter=filter, like=like)
+        return common.fit_and_pad(box, size, fill, filter=filter, like=like)
+    return common.cover_and_crop(box, size, filter=filter, like=like)

@@ -5,22 +5,12 @@ from pathlib import Path
 from typing import Any
 
 from samepix.errors import InputError, PipelineError, install_hint
+from samepix.importers.common import FORMATS
 from samepix.importers.config import Config, Imported, Request
-from samepix.ops import (
-    Cast,
-    CenterCrop,
-    Convert,
-    Layout,
-    Letterbox,
-    Normalize,
-    Op,
-    ReadAs,
-    Resize,
-    checks,
-)
+from samepix.ops import Cast, CenterCrop, Convert, Layout, Letterbox, Normalize, Op, ReadAs, Resize
+from samepix.ops.checks import integer, size
 
 _LETTERBOXED = ("detect", "segment", "semantic", "pose", "obb")
-_FORMATS = {1: "gray", 3: "rgb"}
 # ONNX metadata is text, so these are written there as Python literals.
 _LITERALS = ("imgsz", "stride", "channels", "args")
 
@@ -30,24 +20,24 @@ def translate(source: Path | Config, request: Request) -> Imported:
     task = metadata.require("task", str)
     if task in request.custom or task not in (*_LETTERBOXED, "classify", "depth"):
         return Imported(request.custom_ops(task, metadata.values, "task"))
-    format = _FORMATS[metadata.choice("channels", 3, _FORMATS)]
-    size = checks.size("imgsz", metadata.require("imgsz", int, list))
+    format = FORMATS[metadata.choice("channels", 3, FORMATS)]
+    box = size("imgsz", metadata.require("imgsz", int, list))
     if task == "classify":
-        framing = _classifying(size, request.like or "pillow")
+        geometry = _classifier_geometry(box, request.like or "pillow")
     elif task == "depth" or _is_rt_detr(metadata):
-        framing = [Resize(size, filter="bilinear", like=request.like or "opencv")]
+        geometry = [Resize(box, filter="bilinear", like=request.like or "opencv")]
     else:
-        framing = [Letterbox(size, stride=_stride(metadata), like=request.like or "opencv")]
+        geometry = [Letterbox(box, stride=_stride(metadata), like=request.like or "opencv")]
     values = [Normalize(), Cast("float16")] if half else [Normalize()]
     reading = ReadAs("ultralytics-gray" if format == "gray" else "ultralytics")
-    ops = [reading, Convert(format, source="bgr"), *framing, *values, Layout("CHW")]
+    ops = [reading, Convert(format, source="bgr"), *geometry, *values, Layout("CHW")]
     return Imported(ops, metadata.assumed)
 
 
-def _classifying(size: tuple[int, int], like: str) -> list[Op]:
-    if size[0] != size[1]:
-        return [Resize(size, filter="bilinear", like=like)]
-    return [Resize(shorter=size[0], filter="bilinear", like=like), CenterCrop(size)]
+def _classifier_geometry(box: tuple[int, int], like: str) -> list[Op]:
+    if box[0] != box[1]:
+        return [Resize(box, filter="bilinear", like=like)]
+    return [Resize(shorter=box[0], filter="bilinear", like=like), CenterCrop(box)]
 
 
 def _is_rt_detr(metadata: Config) -> bool:
@@ -61,16 +51,16 @@ def _is_rt_detr(metadata: Config) -> bool:
 
 
 def _stride(metadata: Config) -> int | None:
-    """An export with free sides is padded only to whole strides."""
+    """Return the stride of a dynamic export, which is padded only to whole strides."""
     arguments = Config(metadata.optional("args", dict) or {}, "args", metadata.assumed)
     if not arguments.get("dynamic", False, bool):
         return None
     metadata.assume("rect = True, as in predict(), so the result's size follows the image's")
-    return checks.integer("stride", metadata.get("stride", 32))
+    return integer("stride", metadata.get("stride", 32))
 
 
 def _read_onnx(path: Path) -> tuple[Config, bool]:
-    """The file's metadata, and whether the model takes float16."""
+    """Return the file's metadata, and whether the model takes float16."""
     try:
         import onnx
         from google.protobuf.message import DecodeError

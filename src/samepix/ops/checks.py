@@ -9,6 +9,7 @@ from typing import Any, Literal, get_args, get_origin
 
 from samepix.arithmetic.sizes.formulas import PixelRange
 from samepix.arithmetic.sizes.grids import MAX_TILES, CanvasSizes, TileCount, WholeCanvasSizes
+from samepix.core.dtypes import STORAGE
 from samepix.core.geometry import Size
 from samepix.errors import PipelineError, brief, one_of
 from samepix.ops.base import PerChannel
@@ -33,6 +34,11 @@ def integer(name: str, value: object, low: int = 1) -> int:
 
 def optional_integer(name: str, value: object) -> int | None:
     return None if value is None else integer(name, value)
+
+
+def element_type(dtype: object) -> Any:
+    """Return the name of a type that is given by name, or as NumPy's or torch's."""
+    return choice("dtype", getattr(dtype, "__name__", str(dtype).removeprefix("torch.")), STORAGE)
 
 
 def items(value: Any) -> list[Any] | None:

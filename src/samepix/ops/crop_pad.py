@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 from typing import ClassVar, cast
 
-from samepix.arithmetic import flavours
+from samepix.arithmetic import versions
 from samepix.arithmetic.sizes.aspect import CENTER_CROPS
 from samepix.arithmetic.sizes.formulas import round_up
 from samepix.core.device_traits import DeviceTraits
@@ -20,7 +20,7 @@ from samepix.ops.contracts import COPIES, Contract, Promise
 from samepix.ops.per_image import PerImage
 from samepix.ops.steps import Reframe, Reorient, Step
 
-_CROP_FLAVOURS = flavours.unversioned(*CENTER_CROPS)
+_CROP_VERSIONS = versions.unversioned(*CENTER_CROPS)
 # How many halves of the padding go above the image, and how many to its left.
 _ALIGNMENTS = {
     "top-left": (0, 0),
@@ -77,7 +77,7 @@ class CenterCrop(Op):
     }
 
     def _checked(self) -> dict[str, object]:
-        like = flavours.resolve(self.like, _CROP_FLAVOURS)
+        like = versions.resolve(self.like, _CROP_VERSIONS)
         return {"size": checks.size("size", self.size), "like": like}
 
     def _steps(self, spec: ImageSpec) -> Sequence[Step]:

@@ -5,19 +5,18 @@ from dataclasses import KW_ONLY, dataclass
 from functools import partial
 from typing import Any
 
-from samepix.arithmetic import filters, flavours
+from samepix.arithmetic import filters, versions
 from samepix.arithmetic.filters import MAX_TAPS, Taps
 from samepix.core.device_traits import DeviceTraits
 from samepix.core.spec import ImageSpec
 from samepix.errors import PipelineError
 from samepix.ops.base import Op, Region
-from samepix.ops.checks import choice, integer, items, number
+from samepix.ops.checks import choice, element_type, integer, items, number
 from samepix.ops.contracts import EXACT, SUMS, Contract, Promise, rounding_bound, sums_key
 from samepix.ops.per_image import PerImage
-from samepix.ops.pointwise import Cast
 from samepix.ops.steps import Round, Stencil, Step, Term
 
-_FLAVOURS = flavours.unversioned("dali", "opencv")
+_VERSIONS = versions.unversioned("dali", "opencv")
 _MAX_DALI_WINDOW = 23
 _MAX_OPENCV_WINDOW = 7  # as OpenCV documents; every such sum of bytes is exact in float32
 _LIKE_OPENCV = {"filter-opencv": Promise("uint8 images, `opencv`", "OpenCV")}
@@ -69,7 +68,7 @@ class Laplacian(_Filter):
     like: str = "dali"
 
     def _checked(self) -> dict[str, object]:
-        like = flavours.resolve(self.like, _FLAVOURS)
+        like = versions.resolve(self.like, _VERSIONS)
         if choice("normalized", self.normalized, (False, True)) and self.scale is not None:
             raise PipelineError("normalized=True sets the scale, so leave scale out")
         if like == "opencv":
@@ -79,7 +78,7 @@ class Laplacian(_Filter):
                     hint="leave them out, or use like='dali'",
                 )
             window = _odd("window", self.window, high=_MAX_OPENCV_WINDOW)
-            return {"window": window, "dtype": _dtype(self.dtype), "like": like}
+            return {"window": window, "dtype": _optional_dtype(self.dtype), "like": like}
         length = partial(_odd, high=_MAX_DALI_WINDOW)
         per_axis = {
             "window": _per_axis("window", self.window, partial(length, low=3)),
@@ -87,7 +86,7 @@ class Laplacian(_Filter):
             "scale": _optional("scale", self.scale, number),
         }
         _check_counts(per_axis)
-        return {**per_axis, "dtype": _dtype(self.dtype), "like": like}
+        return {**per_axis, "dtype": _optional_dtype(self.dtype), "like": like}
 
     def _steps(self, spec: ImageSpec) -> Sequence[Step]:
         _check_axes(self.like, spec)
@@ -126,7 +125,7 @@ class GaussianBlur(_Filter):
     like: str
 
     def _checked(self) -> dict[str, object]:
-        like = flavours.resolve(self.like, _FLAVOURS)
+        like = versions.resolve(self.like, _VERSIONS)
         sigma = _optional("sigma", self.sigma, _not_negative)
         window = _optional("window", self.window, partial(_odd, high=MAX_TAPS))
         _check_counts({"sigma": sigma, "window": window})
@@ -186,7 +185,7 @@ class Sobel(_Filter):
             raise PipelineError(
                 f"a derivative of order {max(orders)} needs a window longer than that, not {window}"
             )
-        return {"orders": orders, "window": window, "dtype": _dtype(self.dtype)}
+        return {"orders": orders, "window": window, "dtype": _optional_dtype(self.dtype)}
 
     def _steps(self, spec: ImageSpec) -> Sequence[Step]:
         lengths, orders = _spread("window", self.window, spec), _spread("orders", self.orders, spec)
@@ -219,7 +218,7 @@ class SeparableFilter(_Filter):
         axes = [_taps(each) for each in items(self.taps) or [self.taps]]
         if len(axes) > 3:
             raise PipelineError(f"taps has {len(axes)} lists, but there are at most 3 spatial axes")
-        return {"taps": tuple(axes), "dtype": _dtype(self.dtype)}
+        return {"taps": tuple(axes), "dtype": _optional_dtype(self.dtype)}
 
     def _steps(self, spec: ImageSpec) -> Sequence[Step]:
         return _filter_steps([Term(_spread("taps", self.taps, spec))], self.dtype or spec.dtype)
@@ -252,11 +251,8 @@ def _check_axes(like: str, spec: ImageSpec) -> None:
         )
 
 
-def _dtype(dtype: Any) -> Any:
-    try:
-        return None if dtype is None else Cast(dtype).dtype
-    except PipelineError as error:
-        raise error._replace(op=None) from None
+def _optional_dtype(dtype: object) -> str | None:
+    return None if dtype is None else element_type(dtype)
 
 
 def _odd(name: str, value: object, *, low: int = 1, high: int) -> int:

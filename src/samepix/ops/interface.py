@@ -15,7 +15,8 @@ from samepix.ops.steps import Step
 
 def op_types() -> dict[str, type[Op]]:
     """Return the op classes that the package exports, and that can therefore be saved."""
-    return {name: getattr(ops, name) for name in ops.__all__ if name not in ("Op", "PerImage")}
+    classes = {name: each for name, each in vars(ops).items() if isinstance(each, type)}
+    return {name: each for name, each in classes.items() if issubclass(each, Op) and each is not Op}
 
 
 def name_of(op: Op) -> str:

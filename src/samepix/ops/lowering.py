@@ -55,13 +55,13 @@ class Lowering:
             try:
                 for step in self._steps_of(op, ops[:index]):
                     self._add(step, index)
-                if limited and (fault := spec_error(self.result)):
-                    raise PipelineError(fault.reason, hint=fault.hint)
+                if limited and (problem := spec_error(self.result)):
+                    raise PipelineError(problem.reason, hint=problem.hint)
             except PipelineError as error:
                 raise error._replace(step=index + 1, op=op._name) from None
         # Whether a deep file's values are reduced to 8 bits, which requires a range check.
         self.reduces_depth = source.provenance.depth is not None and any(
-            [step] == depth_reduction(before) for step, before, *_ in self.steps
+            [applied.step] == depth_reduction(applied.before) for applied in self.steps
         )
 
     def _steps_of(self, op: Op, earlier: Sequence[Op]) -> Sequence[Step]:
@@ -74,7 +74,7 @@ class Lowering:
                     hint="give its result to a second pipeline",
                 )
         region = check_region(op, self.region)
-        if any(index is not None and isinstance(step, _MOVES) for step, *_, index in self.steps):
+        if any(each.op is not None and isinstance(each.step, _MOVES) for each in self.steps):
             raise PipelineError(
                 "regions lie in the input image, so put it before any op that moves pixels"
             )

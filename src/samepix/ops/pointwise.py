@@ -6,18 +6,18 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from samepix.arithmetic import color, flavours
-from samepix.arithmetic.normalization import NORMALIZATIONS, NORMALIZE_FLAVOURS
+from samepix.arithmetic import color, versions
+from samepix.arithmetic.normalization import NORMALIZATIONS, NORMALIZE_VERSIONS
 from samepix.core.device_traits import DeviceTraits
-from samepix.core.dtypes import INTEGER_RANGE, STORAGE
+from samepix.core.dtypes import INTEGER_RANGE
 from samepix.core.spec import RGB_FORMATS, YUV_FORMATS, ImageSpec, are_axes
 from samepix.errors import Hint, PipelineError
 from samepix.ops.base import Category, Op, PerChannel, Region
-from samepix.ops.checks import choice, number, per_channel, spread
+from samepix.ops.checks import choice, element_type, number, per_channel, spread
 from samepix.ops.contracts import COPIES, EXACT, FLOAT_SUMS, ONE, Contract, Promise
 from samepix.ops.steps import ColorStep, Mix, Relabel, Rescale, Round, Select, Step
 
-_CONVERT_FLAVOURS = flavours.unversioned(
+_CONVERT_VERSIONS = versions.unversioned(
     "opencv", "pillow", "mmdeploy", "torchvision", "torchvision-v1"
 )
 # These formulas have a float64 operation, which kernels reproduce only in a table of byte values.
@@ -76,7 +76,7 @@ class Convert(Op):
         if isinstance(self.source, str) and self.source in YUV_FORMATS:
             raise PipelineError(f"pass YUV as Image(array, {self.source!r}), and leave source out")
         choice("source", self.source, (None, *RGB_FORMATS))
-        like = flavours.resolve(self.like, _CONVERT_FLAVOURS)
+        like = versions.resolve(self.like, _CONVERT_VERSIONS)
         if self.background is None:
             return {"like": like}
         background = per_channel("background", self.background)
@@ -281,7 +281,7 @@ class Normalize(Op):
                 raise PipelineError(
                     f"{name}={value!r} would divide by 0", hint="use 1 for no scaling"
                 )
-        like = flavours.resolve(self.like, NORMALIZE_FLAVOURS)
+        like = versions.resolve(self.like, NORMALIZE_VERSIONS)
         with np.errstate(all="ignore"):
             affine = NORMALIZATIONS[like](np.array(mean), np.array(std), divisor)
         is_finite = all(np.isfinite(constant).all() for constant in affine)
@@ -347,8 +347,7 @@ class Cast(Op):
     _promises: ClassVar = {"cast": Promise("any type to any other", "torch")}
 
     def _checked(self) -> dict[str, object]:
-        name = getattr(self.dtype, "__name__", str(self.dtype).removeprefix("torch."))
-        return {"dtype": choice("dtype", name, STORAGE)}
+        return {"dtype": element_type(self.dtype)}
 
     def _steps(self, spec: ImageSpec) -> Sequence[Step]:
         return [] if spec.dtype == self.dtype else [Round(self.dtype)]

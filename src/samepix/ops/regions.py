@@ -40,11 +40,8 @@ REGION_KINDS = {
 def check_region(op: Op, region: Region | None) -> Region:
     """Return the region if it is of a kind that the op takes."""
     kinds = [REGION_KINDS[name] for name in op._regions]
-    if (
-        region is None
-        or isinstance(region, Rect)
-        or all(len(k.types) != len(region) for k in kinds)
-    ):
+    lengths = [len(kind.types) for kind in kinds]
+    if region is None or isinstance(region, Rect) or len(region) not in lengths:
         shapes = " or ".join(f"(K, {', '.join(map(str, kind.shape))})" for kind in kinds)
         raise PipelineError(
             f"it needs {' or '.join(op._regions)}",

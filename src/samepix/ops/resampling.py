@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 
-from samepix.arithmetic import color, flavours
-from samepix.arithmetic.resize.libraries import RESIZE_FLAVOURS, RESIZERS
+from samepix.arithmetic import color, versions
+from samepix.arithmetic.resize.libraries import RESIZE_VERSIONS, RESIZERS
 from samepix.arithmetic.resize.pillow import clips_between_passes
 from samepix.arithmetic.resize.taps import Method
 from samepix.core.device_traits import DeviceTraits
@@ -98,8 +98,8 @@ def _oracle(method: Method, dtype: str) -> str:
 def checked_method(like: str, filter: str, antialias: bool | None) -> dict[str, object]:
     if like == FLOAT_FILTERED:
         return checked_method("torchvision", filter, antialias) | {"like": like}
-    like = flavours.resolve(like, RESIZE_FLAVOURS)
-    library = flavours.library_of(like)
+    like = versions.resolve(like, RESIZE_VERSIONS)
+    library = versions.library_of(like)
     resizer = RESIZERS[library]
     if not isinstance(filter, str) or filter not in resizer.filters:
         raise PipelineError(
@@ -121,7 +121,7 @@ def checked_method(like: str, filter: str, antialias: bool | None) -> dict[str, 
 def resampling(spec: ImageSpec, method: Method, size: Size) -> list[Step]:
     if method.like == FLOAT_FILTERED:
         step = Resample(
-            method._replace(like=flavours.resolve("torchvision", RESIZE_FLAVOURS)), size
+            method._replace(like=versions.resolve("torchvision", RESIZE_VERSIONS)), size
         )
         is_nearest = method.filter.startswith("nearest")
         is_direct = spec.dtype == "float32" or (is_nearest and spec.dtype != "int32")

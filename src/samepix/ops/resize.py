@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, ClassVar, cast
 
-from samepix.arithmetic import flavours
-from samepix.arithmetic.resize.libraries import RESIZE_FLAVOURS, RESIZERS
+from samepix.arithmetic import versions
+from samepix.arithmetic.resize.libraries import RESIZE_VERSIONS, RESIZERS
 from samepix.arithmetic.resize.taps import Method
 from samepix.arithmetic.sizes import aspect
 from samepix.arithmetic.sizes.rules import SIZE_RULES, SizeRule, rules_with
@@ -219,7 +219,7 @@ class Letterbox(ResamplingOp):
 
     def _checked(self) -> dict[str, object]:
         return {
-            "like": flavours.resolve(self.like, RESIZE_FLAVOURS),
+            "like": versions.resolve(self.like, RESIZE_VERSIONS),
             "size": checks.size("size", self.size),
             "fill": per_channel("fill", self.fill),
             "stride": optional_integer("stride", self.stride),
@@ -227,7 +227,7 @@ class Letterbox(ResamplingOp):
         }
 
     def _method(self, spec: ImageSpec) -> Method:
-        return Method(self.like, "bilinear", RESIZERS[flavours.library_of(self.like)].antialias[0])
+        return Method(self.like, "bilinear", RESIZERS[versions.library_of(self.like)].antialias[0])
 
     def _steps(self, spec: ImageSpec) -> Sequence[Step]:
         box, (height, width) = cast(Size, self.size), spec.size

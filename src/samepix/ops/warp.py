@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, ClassVar, cast
 
-from samepix.arithmetic import flavours, matrices
+from samepix.arithmetic import matrices, versions
 from samepix.arithmetic.matrices import Matrix, Points
 from samepix.arithmetic.warps import FARTHEST, TAPS
 from samepix.core.device_traits import DeviceTraits
@@ -20,7 +20,7 @@ from samepix.ops.contracts import EXACT, ONE, SUMS, Contract, Promise, rounding_
 from samepix.ops.per_image import PerImage
 from samepix.ops.steps import Remap, Reorient, Step
 
-_FLAVOURS: flavours.Flavours = {"opencv": {flavours.ALWAYS: "opencv-4", (5, 0): "opencv-5"}}
+_VERSIONS: versions.VersionTable = {"opencv": {versions.ALWAYS: "opencv-4", (5, 0): "opencv-5"}}
 
 
 class _WarpOp(Op):
@@ -39,7 +39,7 @@ class _WarpOp(Op):
         return {
             "filter": choice("filter", self.filter, TAPS),
             "border": choice("border", self.border, ("constant", "replicate")),
-            "like": flavours.resolve(self.like, _FLAVOURS),
+            "like": versions.resolve(self.like, _VERSIONS),
         }
 
     def _remap(self, inverse: Matrix, size: Size) -> Remap:

@@ -1,6 +1,6 @@
 """The specification: every step in plain NumPy, one at a time, written to be read.
 
-Tests hold this against the real libraries, and every other device against this.
+It is tested against the real libraries, and every other device is tested against it.
 """
 
 import numpy as np
@@ -22,18 +22,18 @@ _RESIZERS = {
 
 
 def run(lowering: Lowering, planes: list[Array]) -> Array:
-    """One image's result, from its planes. All are DHWC, whatever order they are stored in."""
+    """Return one image's result, given its planes. All arrays are DHWC, however they are stored."""
     slices = [_assemble(list(each), lowering.source) for each in zip(*planes, strict=True)]
-    for step, spec, _, _ in lowering.steps:
-        if isinstance(step, Stencil):
-            slices = list(filters.stencil(np.stack(slices), step))
+    for applied in lowering.steps:
+        if isinstance(applied.step, Stencil):
+            slices = list(filters.stencil(np.stack(slices), applied.step))
         else:
-            slices = [_apply(step, pixels, spec) for pixels in slices]
+            slices = [_apply(applied.step, pixels, applied.before) for pixels in slices]
     return to_storage(np.stack(slices), lowering.result.dtype)
 
 
-def cut(pixels: Array, size: Size, merge: int) -> Array:
-    """The blocks of an image: square by square, and within a square row by row."""
+def split_blocks(pixels: Array, size: Size, merge: int) -> Array:
+    """Split an image into blocks, ordered in squares of ``merge`` and row by row within those."""
     (height, width), channels = size, pixels.shape[2]
     across = pixels.shape[1] // (merge * width)
     squares = pixels.reshape(-1, merge, height, across, merge, width, channels)
@@ -73,8 +73,8 @@ def _apply(step: Step, pixels: Array, spec: ImageSpec) -> Array:
 
 
 def _reorient(pixels: Array, orientation: Orientation) -> Array:
-    turned = pixels.swapaxes(0, 1) if orientation.transpose else pixels
-    return turned[:: -1 if orientation.flip_y else 1, :: -1 if orientation.flip_x else 1]
+    oriented = pixels.swapaxes(0, 1) if orientation.transpose else pixels
+    return oriented[:: -1 if orientation.flip_y else 1, :: -1 if orientation.flip_x else 1]
 
 
 def _reframe(pixels: Array, rect: Rect, fill: Array) -> Array:

@@ -5,26 +5,14 @@ import math
 import numpy as np
 
 from samepix.arithmetic.normalization import cast
-from samepix.arithmetic.resize.opencv import (
-    CUBIC_VECTOR,
-    cubic_weights,
-    inverse_scale,
-    whole_factors,
-)
+from samepix.arithmetic.resize import opencv as rules
+from samepix.arithmetic.resize.opencv import CUBIC_VECTOR, cubic_weights, inverse_scale
 from samepix.arithmetic.resize.taps import OPENCV_BITS, Method
 from samepix.core.dtypes import Array
 from samepix.core.geometry import Size
 from samepix.core.spec import ImageSpec
-from samepix.reference import pillow
-from samepix.reference.sums import (
-    HORIZONTAL,
-    VERTICAL,
-    TapMatrix,
-    pick,
-    saturate,
-    terms,
-    weighted_sum,
-)
+from samepix.reference import pillow, sums
+from samepix.reference.sums import HORIZONTAL, VERTICAL, TapMatrix, pick, saturate, weighted_sum
 
 F = np.float32
 
@@ -42,15 +30,13 @@ def resize(pixels: Array, size: Size, method: Method, spec: ImageSpec) -> Array:
             return _cubic_bytes(pixels, rows, columns)
         return _float_sums(pixels, rows, columns, dtype)
     area = method.filter == "area"
-    factors = whole_factors((height, width), size)
+    factors = rules.whole_factors((height, width), size)
     if dtype == "uint8" and factors is not None and (area or factors == (2, 2)):
         return _block_means(pixels, factors)
     if area and size[0] <= height and size[1] <= width:
         return _float_sums(pixels, _coverage(height, size[0]), _coverage(width, size[1]), dtype)
-    rows, columns = (
-        _linear(height, size[0], area, VERTICAL),
-        _linear(width, size[1], area, HORIZONTAL),
-    )
+    rows = _linear(height, size[0], area, VERTICAL)
+    columns = _linear(width, size[1], area, HORIZONTAL)
     if dtype == "uint8":
         return _linear_bytes(pixels, rows, columns)
     return _float_sums(pixels, rows, columns, dtype)
@@ -92,7 +78,8 @@ def _cubic(n: int, size: int) -> TapMatrix:
 def _coverage(n: int, size: int) -> TapMatrix:
     scale = inverse_scale(n, size)
     shape = size, math.ceil(scale) + 2
-    taps = TapMatrix(np.zeros(shape, np.int64), np.zeros(shape, F), used := np.zeros(shape, bool))
+    used = np.zeros(shape, bool)
+    taps = TapMatrix(np.zeros(shape, np.int64), np.zeros(shape, F), used)
     for output in range(size):
         start = output * scale
         end = start + scale
@@ -102,8 +89,8 @@ def _coverage(n: int, size: int) -> TapMatrix:
         covered = [(low - 1, low - start)] if low - start > 1e-3 else []
         covered += [(index, 1.0) for index in range(low, high)]
         covered += [(high, min(end - high, 1.0, cell))] if end - high > 1e-3 else []
-        for tap, (index, share) in enumerate(covered):
-            taps.index[output, tap], taps.weight[output, tap] = index, share / cell
+        for tap, (index, coverage) in enumerate(covered):
+            taps.index[output, tap], taps.weight[output, tap] = index, coverage / cell
             used[output, tap] = True
     return taps
 
@@ -114,7 +101,7 @@ def _quantized(taps: TapMatrix) -> TapMatrix:
 
 def _linear_bytes(pixels: Array, rows: TapMatrix, columns: TapMatrix) -> Array:
     across = weighted_sum(pixels, HORIZONTAL, _quantized(columns)) >> 4
-    top, bottom = (terms(across, VERTICAL, _quantized(rows), tap) >> 16 for tap in (0, 1))
+    top, bottom = (sums.terms(across, VERTICAL, _quantized(rows), tap) >> 16 for tap in (0, 1))
     return saturate((top + bottom + 2) >> 2)
 
 
@@ -124,8 +111,8 @@ def _cubic_bytes(pixels: Array, rows: TapMatrix, columns: TapMatrix) -> Array:
     in_integers = (weighted_sum(across, VERTICAL, rows) + (1 << (bits - 1))) >> bits
     last_tap_first = TapMatrix(rows.index[:, ::-1], rows.weight[:, ::-1].astype(F) * F(2.0**-bits))
     in_floats = np.rint(weighted_sum(across, VERTICAL, last_tap_first))
-    place = np.arange(across[0].size).reshape(across[0].shape)
-    in_whole_vector = place < place.size // CUBIC_VECTOR * CUBIC_VECTOR
+    offset = np.arange(across[0].size).reshape(across[0].shape)
+    in_whole_vector = offset < offset.size // CUBIC_VECTOR * CUBIC_VECTOR
     return saturate(np.where(in_whole_vector, in_floats, in_integers))
 
 

@@ -5,13 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from samepix.arithmetic.normalization import cast
-from samepix.arithmetic.resize.pillow import (
-    HAMMING_BASE,
-    HAMMING_SWING,
-    SUPPORT,
-    clips_between_passes,
-    vertical_first,
-)
+from samepix.arithmetic.resize import pillow as rules
 from samepix.arithmetic.resize.taps import PILLOW_BITS, Method
 from samepix.core.dtypes import Array
 from samepix.core.geometry import Size
@@ -24,7 +18,7 @@ def _sinc(x: Array) -> Array:
 
 
 def _hamming(a: Array) -> Array:
-    window = _sinc(a) * (HAMMING_BASE + HAMMING_SWING * np.cos(np.pi * a))
+    window = _sinc(a) * (rules.HAMMING_BASE + rules.HAMMING_SWING * np.cos(np.pi * a))
     return np.select([a == 0, a < 1], [1.0, window])
 
 
@@ -49,9 +43,9 @@ def resize(pixels: Array, size: Size, method: Method, spec: ImageSpec) -> Array:
         rule = _nearest_by_product if dtype == "uint16" else nearest
         return pick(pixels, *map(rule, source, size))
     order = [HORIZONTAL, VERTICAL]
-    clips = clips_between_passes(method.filter, dtype)
-    # With no rounding between the passes, their order moves only the last bits of a float32.
-    if (dtype == "uint8" or clips) and vertical_first(method.like, source, size):
+    clips = rules.clips_between_passes(method.filter, dtype)
+    # With no rounding between the passes, their order affects only the last bits of a float32.
+    if (dtype == "uint8" or clips) and rules.vertical_first(method.like, source, size):
         order.reverse()
     for axis in order:
         if source[axis] == size[axis]:
@@ -78,14 +72,14 @@ def _nearest_by_product(n: int, size: int) -> Array:
 def windowed(n: int, size: int, filter: str) -> TapMatrix:
     scale = n / size
     zoom = max(scale, 1.0)
-    radius = SUPPORT[filter] * zoom
+    radius = rules.SUPPORT[filter] * zoom
     center = (np.arange(size)[:, None] + 0.5) * scale
     index, used = window(center - radius, center + radius, n)
     return normalized(index, KERNELS[filter]((index - center + 0.5) * (1 / zoom)), used)
 
 
 def window(low: Array, high: Array, n: int) -> tuple[Array, Array]:
-    """The indices whose centres lie between two columns of positions, and which of them do."""
+    """Return the source indices between two columns of positions, and a mask of the valid ones."""
     first = np.maximum((low + 0.5).astype(np.int64), 0)
     end = np.minimum((high + 0.5).astype(np.int64), n)
     index = first + np.arange((end - first).max())

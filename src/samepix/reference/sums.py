@@ -10,7 +10,7 @@ VERTICAL, HORIZONTAL = 0, 1
 
 
 class TapMatrix(NamedTuple):
-    """For each output index a row of source indices, their weights, and which of them count."""
+    """For each output index: its source indices, their weights, and a mask of the valid ones."""
 
     index: Array  # type: ignore[assignment]  # hides tuple.index, which is not used
     weight: Array
@@ -28,19 +28,19 @@ def along(axis: int, per_output: Array) -> Array:
 
 
 def factors(pixels: Array, axis: int, taps: TapMatrix, tap: int) -> tuple[Array, Array]:
-    """One tap's pixels, in the type of the weights, and its weights. Indices are clamped."""
+    """Return one tap's pixels, in the type of the weights, and its weights. Indices are clamped."""
     values = pixels.take(taps.index[:, tap], axis, mode="clip").astype(taps.weight.dtype)
     return values, along(axis, taps.weight[:, tap])
 
 
 def terms(pixels: Array, axis: int, taps: TapMatrix, tap: int) -> Array:
-    """One tap's products, which are zero where the tap does not count."""
+    """Return one tap's products, which are zero where the tap is not valid."""
     products: Array = np.multiply(*factors(pixels, axis, taps, tap))
     return products if taps.used is None else np.where(along(axis, taps.used[:, tap]), products, 0)
 
 
 def weighted_sum(pixels: Array, axis: int, taps: TapMatrix) -> Array:
-    """Add the taps' products up from the first to the last, starting at zero."""
+    """Add up the taps' products from the first to the last, starting at zero."""
     total = 0 + terms(pixels, axis, taps, 0)
     for tap in range(1, taps.index.shape[1]):
         total += terms(pixels, axis, taps, tap)

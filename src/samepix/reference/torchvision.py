@@ -65,7 +65,7 @@ def _byte_pass(pixels: Array, axis: int, size: int, method: Method) -> Array:
 
 
 def _antialiased_float_pass(pixels: Array, axis: int, size: int, method: Method) -> Array:
-    """After the first tap, whole groups of four are added unfused, and the rest fused."""
+    """Add whole groups of four taps after the first without fusing, and fuse the remaining taps."""
     n = pixels.shape[axis]
     scale = F(n / size)
     zoom = max(scale, F(1))
@@ -103,7 +103,7 @@ def _kernel_float32(filter: str, a: Array) -> Array:
 
 
 def _interpolated_float_pass(pixels: Array, axis: int, size: int, method: Method) -> Array:
-    """The second tap is a product, to which the others are added fused."""
+    """Multiply the second tap, and add the others to it with fused multiply-adds."""
     n = pixels.shape[axis]
     taps = _interpolated(_centers_float32(n, size), n, method.filter)
     total = terms(pixels, axis, taps, 1)
@@ -113,7 +113,7 @@ def _interpolated_float_pass(pixels: Array, axis: int, size: int, method: Method
 
 
 def _interpolated(center: Array, n: int, filter: str) -> TapMatrix:
-    """The weights have the type of ``center``. In float32, some multiply-adds are fused."""
+    """Return taps with weights of the type of ``center``. Some float32 multiply-adds are fused."""
     if filter == "bilinear":
         center = np.maximum(center, 0)
     before = np.minimum(np.floor(center.astype(F)).astype(center.dtype), n - 1)

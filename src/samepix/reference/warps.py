@@ -30,7 +30,7 @@ def remap(pixels: Array, step: Remap, dtype: str) -> Array:
 
 
 def _positions(step: Remap, axis: int) -> tuple[Array, Array]:
-    """For x (0) or y (1): the source pixel before each output, and the float32 fraction past it."""
+    """Return for x (0) or y (1) the source pixel before each output, and the fraction past it."""
     y, x = np.indices(step.size, np.float64)
     a, b, c = step.inverse[3 * axis : 3 * axis + 3]
     steps = warps.grid_steps(step.filter)
@@ -51,8 +51,8 @@ def _positions(step: Remap, axis: int) -> tuple[Array, Array]:
 def _projected(step: Remap, axis: int, x: Array, y: Array, steps: int) -> Array:
     start = x - x % warps.block_width(step.size, step.on_grid)
     rows = np.reshape(step.inverse, (3, 3))[[axis, 2]]
-    above, below = ((a * start + b * y + c) + a * (x - start) for a, b, c in rows)
-    position = above * np.where(below == 0, 0, steps / below)
+    numerator, denominator = ((a * start + b * y + c) + a * (x - start) for a, b, c in rows)
+    position = numerator * np.where(denominator == 0, 0, steps / denominator)
     return np.where(position > -FARTHEST, np.minimum(position, FARTHEST), -FARTHEST)
 
 

@@ -1,38 +1,29 @@
-"""``cv2.resize`` on x86-64, without IPP."""
+"""The tap rules of ``cv2.resize`` on x86-64, without IPP."""
 
 import math
 import sys
 from dataclasses import dataclass
 
 from samepix.arithmetic.expression import Number, TapMath
-from samepix.arithmetic.flavours import ALWAYS
 from samepix.arithmetic.resize import pillow
-from samepix.arithmetic.resize.taps import (
-    Encoding,
-    Method,
-    Pass,
-    Sums,
-    TapRule,
-    Taps,
-    choose,
-    single_tap,
-)
+from samepix.arithmetic.resize.taps import Encoding, Method, Pass, Sums, TapRule, Taps
+from samepix.arithmetic.versions import ALWAYS
 from samepix.core.geometry import Size
 from samepix.core.spec import ImageSpec
 
-ERAS = {ALWAYS: "opencv-4.14", (5, 0): "opencv-5.1"}
+VERSIONS = {ALWAYS: "opencv-4.14", (5, 0): "opencv-5.1"}
 FILTERS = ("nearest", "nearest-exact", "bilinear", "bicubic", "area")
 # The vertical cubic pass is float32 for whole vectors of this many values, and integer after.
 CUBIC_VECTOR = 8
 
 
 def inverse_scale(n: Number, size: Number) -> Number:
-    """Source pixels for each output pixel. Both divisions round, so this is not ``n / size``."""
+    """Return the source pixels per output pixel. Both divisions round, unlike ``n / size``."""
     return 1 / (size / n)
 
 
 def whole_factors(source: Size, target: Size) -> Size | None:
-    """The reduction of each axis, if OpenCV takes both for whole numbers."""
+    """Return the reduction factor of each axis, if OpenCV treats both as integers."""
     down, across = (inverse_scale(n, size) for n, size in zip(source, target, strict=True))
     errors = [abs(scale - round(scale)) for scale in (down, across)]
     if (errors[0] < sys.float_info.epsilon) & (errors[1] < sys.float_info.epsilon):
@@ -41,7 +32,7 @@ def whole_factors(source: Size, target: Size) -> Size | None:
 
 
 def cubic_weights(t: Number) -> list[Number]:
-    """The four weights of the cubic with A = -0.75, in the precision of ``t``."""
+    """Return the four weights of the cubic with A = -0.75, in the precision of ``t``."""
     a, beyond, rest = -0.75, t + 1, 1 - t
     first = ((a * beyond - 5 * a) * beyond + 8 * a) * beyond - 4 * a
     second = ((a + 2) * t - (a + 3)) * t * t + 1
@@ -50,7 +41,7 @@ def cubic_weights(t: Number) -> list[Number]:
 
 
 def _position(m: TapMath, n: Number, size: Number, index: Number) -> tuple[Number, Number]:
-    """The pixel before an output's centre, and the float32 fraction past it."""
+    """Return the source pixel before an output's centre, and the float32 fraction past it."""
     center = m.float32((index + 0.5) * inverse_scale(n, size) - 0.5)
     before = m.floor(center)
     return m.float64(before), center - before
@@ -61,7 +52,7 @@ class Linear(TapRule):
     horizontal: bool
     area: bool  # INTER_AREA enlarges with two taps, placed by a rule of its own
 
-    def most_taps(self, n: int, size: int) -> int:
+    def max_taps(self, n: int, size: int) -> int:
         return 2
 
     def taps(self, m: TapMath, n: Number, size: Number, index: Number) -> Taps:
@@ -74,24 +65,24 @@ class Linear(TapRule):
         if self.horizontal:
             t = m.where((first < 0) | (first >= n - 1), 0.0, t)
             first = m.clip(first, 0.0, n - 1)
-        return Taps(first, 2, lambda tap: choose(m, tap, [1 - t, t]))
+        return Taps.listed(m, first, [1 - t, t])
 
 
 @dataclass(frozen=True)
 class Cubic(TapRule):
-    def most_taps(self, n: int, size: int) -> int:
+    def max_taps(self, n: int, size: int) -> int:
         return 4
 
     def taps(self, m: TapMath, n: Number, size: Number, index: Number) -> Taps:
         before, t = _position(m, n, size, index)
-        return Taps(before - 1, 4, lambda tap: choose(m, tap, cubic_weights(t)))
+        return Taps.listed(m, before - 1, cubic_weights(t))
 
 
 @dataclass(frozen=True)
 class Area(TapRule):
-    """Each source pixel counts by how much of it the output pixel covers."""
+    """Weights each source pixel by how much of it the output pixel covers."""
 
-    def most_taps(self, n: int, size: int) -> int:
+    def max_taps(self, n: int, size: int) -> int:
         return math.trunc(n / size) + 2
 
     def taps(self, m: TapMath, n: Number, size: Number, index: Number) -> Taps:
@@ -114,9 +105,9 @@ class Area(TapRule):
 
 @dataclass(frozen=True)
 class Block(TapRule):
-    """A whole number of pixels, each counted once."""
+    """Sums a whole number of pixels, each with a weight of 1."""
 
-    def most_taps(self, n: int, size: int) -> int:
+    def max_taps(self, n: int, size: int) -> int:
         return n // size
 
     def taps(self, m: TapMath, n: Number, size: Number, index: Number) -> Taps:
@@ -126,7 +117,7 @@ class Block(TapRule):
 @dataclass(frozen=True)
 class Nearest(TapRule):
     def taps(self, m: TapMath, n: Number, size: Number, index: Number) -> Taps:
-        return single_tap(m.floor(index * inverse_scale(n, size)))
+        return Taps.single(m.floor(index * inverse_scale(n, size)))
 
 
 @dataclass(frozen=True)
@@ -136,7 +127,7 @@ class NearestFixedPoint(TapRule):
     def taps(self, m: TapMath, n: Number, size: Number, index: Number) -> Taps:
         step = m.floor((65536 * n + m.floor(size / 2)) / size)
         odd = n - 2 * m.floor(n / 2)
-        return single_tap(m.floor((step * index + m.floor(step / 2) - odd) / 65536))
+        return Taps.single(m.floor((step * index + m.floor(step / 2) - odd) / 65536))
 
 
 def passes(method: Method, spec: ImageSpec, size: Size) -> list[Pass]:

@@ -1,4 +1,4 @@
-"""Pillow's ``Image.resize``."""
+"""The tap rules of Pillow's ``Image.resize``."""
 
 import math
 from collections.abc import Callable
@@ -8,22 +8,13 @@ from itertools import pairwise
 import numpy as np
 
 from samepix.arithmetic.expression import Number, TapMath
-from samepix.arithmetic.flavours import ALWAYS
-from samepix.arithmetic.resize.taps import (
-    Encoding,
-    Method,
-    Pass,
-    Sums,
-    TapRule,
-    Taps,
-    single_tap,
-    unchanged,
-)
+from samepix.arithmetic.resize.taps import Encoding, Method, Pass, Sums, TapRule, Taps, unchanged
+from samepix.arithmetic.versions import ALWAYS
 from samepix.core.geometry import Size
 from samepix.core.spec import ImageSpec
 from samepix.core.symbolic import maximum, minimum
 
-ERAS = {ALWAYS: "pillow-12.1", (12, 2): "pillow-12.3", (13, 0): "pillow-13.0"}
+VERSIONS = {ALWAYS: "pillow-12.1", (12, 2): "pillow-12.3", (13, 0): "pillow-13.0"}
 FILTERS = ("nearest", "box", "bilinear", "hamming", "bicubic", "lanczos")
 SUPPORT = {"box": 0.5, "bilinear": 1.0, "hamming": 1.0, "bicubic": 2.0, "lanczos": 3.0}
 # Pillow's source writes these two as float literals.
@@ -31,7 +22,7 @@ HAMMING_BASE, HAMMING_SWING = float(np.float32(0.54)), float(np.float32(0.46))
 
 
 def vertical_first(like: str, source: tuple[Number, Number], target: Size) -> Number:
-    """Whether the vertical pass runs first, which changes the rounding between the passes."""
+    """Return whether the vertical pass runs first, which changes the rounding between passes."""
     (height, width), (new_height, new_width) = source, target
     if like == "pillow-13.0":
         return (new_height < height) & (height - new_height > 2 * (width - new_width))
@@ -39,10 +30,10 @@ def vertical_first(like: str, source: tuple[Number, Number], target: Size) -> Nu
 
 
 def clips_between_passes(filter: str, dtype: str) -> bool:
-    """Whether the first pass can overshoot a 16-bit image's range, where Pillow clips it.
+    """Return whether the first pass can overshoot a 16-bit image's range, where Pillow clips it.
 
-    Other wide integers are rounded once, at the end. That stays within 1 of Pillow, whereas two
-    roundings of float32 sums can each fall on the other side from those of its float64 sums.
+    Other wide integers are rounded once, at the end, which stays within 1 of Pillow. If they were
+    rounded twice, each float32 sum could round differently from Pillow's float64 sum.
     """
     return dtype == "uint16" and filter in ("bicubic", "lanczos")
 
@@ -87,7 +78,7 @@ KERNELS: dict[str, Callable[[TapMath, Number], Number]] = {
 
 @dataclass(frozen=True)
 class Windowed(TapRule):
-    """A filter that widens with the reduction, cut off at the image's edges."""
+    """A filter whose support grows with the reduction, and is truncated at the image's edges."""
 
     filter: str
 
@@ -95,7 +86,7 @@ class Windowed(TapRule):
     def normalized(self) -> bool:
         return True
 
-    def most_taps(self, n: int, size: int) -> int:
+    def max_taps(self, n: int, size: int) -> int:
         return minimum(math.trunc(2 * SUPPORT[self.filter] * maximum(n / size, 1)) + 2, n)
 
     def taps(self, m: TapMath, n: Number, size: Number, index: Number) -> Taps:
@@ -113,23 +104,23 @@ class Windowed(TapRule):
 
 @dataclass(frozen=True)
 class Nearest(TapRule):
-    """The position advances by repeated addition, and so gathers its rounding errors."""
+    """Advances the position by repeated addition, which accumulates rounding errors."""
 
     def taps(self, m: TapMath, n: Number, size: Number, index: Number) -> Taps:
         scale = n / size
-        return single_tap(m.trunc(m.running_sum(scale * 0.5, scale)))
+        return Taps.single(m.trunc(m.running_sum(scale * 0.5, scale)))
 
 
 @dataclass(frozen=True)
 class NearestByProduct(TapRule):
-    """16-bit images take Pillow's general affine transform, which computes each position anew."""
+    """Computes each position directly, as Pillow's affine transform does for 16-bit images."""
 
     def taps(self, m: TapMath, n: Number, size: Number, index: Number) -> Taps:
-        return single_tap(m.trunc((n / size) * (index + 0.5)))
+        return Taps.single(m.trunc((n / size) * (index + 0.5)))
 
 
 def axis_rules(rule: TapRule, source: Size, target: Size) -> tuple[TapRule, TapRule]:
-    """``rule`` for the rows and the columns, except that an unchanged axis is skipped."""
+    """Return ``rule`` for the rows and the columns, except for an axis that keeps its length."""
     skip = unchanged(rule)
     return skip if source[0] == target[0] else rule, skip if source[1] == target[1] else rule
 

@@ -1,15 +1,15 @@
-"""RapidOCRLite's bilinear resize of bytes: all float32, with nothing fused."""
+"""The tap rule of RapidOCRLite's bilinear resize of bytes: float32, without fused multiply-add."""
 
 from dataclasses import dataclass
 
 from samepix.arithmetic.expression import Number, TapMath
-from samepix.arithmetic.flavours import ALWAYS
-from samepix.arithmetic.resize.taps import Encoding, Method, Pass, Sums, TapRule, Taps, choose
+from samepix.arithmetic.resize.taps import Encoding, Method, Pass, Sums, TapRule, Taps
+from samepix.arithmetic.versions import ALWAYS
 from samepix.core.geometry import Size
 from samepix.core.spec import ImageSpec
 
 NAME = "rapidocr-lite"
-ERAS = {ALWAYS: NAME}
+VERSIONS = {ALWAYS: NAME}
 FILTERS = ("bilinear",)
 
 
@@ -17,7 +17,7 @@ FILTERS = ("bilinear",)
 class Linear(TapRule):
     """The first tap is clamped but its weight is not, so the border blends pixels 0 and 1."""
 
-    def most_taps(self, n: int, size: int) -> int:
+    def max_taps(self, n: int, size: int) -> int:
         return 2
 
     def taps(self, m: TapMath, n: Number, size: Number, index: Number) -> Taps:
@@ -25,7 +25,7 @@ class Linear(TapRule):
         before = m.floor(position)
         t = position - before
         weights = [m.float64(1 - t), m.float64(t)]
-        return Taps(m.maximum(m.float64(before), 0.0), 2, lambda tap: choose(m, tap, weights))
+        return Taps.listed(m, m.maximum(m.float64(before), 0.0), weights)
 
 
 def passes(method: Method, spec: ImageSpec, size: Size) -> list[Pass]:

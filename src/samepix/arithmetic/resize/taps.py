@@ -1,4 +1,4 @@
-"""The terms in which a library's resize is described: tap rules, and how their sums are made."""
+"""The types that describe a library's resize: tap rules, and how their sums are computed."""
 
 from collections.abc import Callable
 from dataclasses import astuple, dataclass
@@ -6,7 +6,7 @@ from enum import Enum
 from typing import NamedTuple
 
 from samepix.arithmetic.expression import Number, PixelMath, TapMath
-from samepix.arithmetic.flavours import library_of
+from samepix.arithmetic.versions import library_of
 
 PILLOW_BITS = 22
 OPENCV_BITS = 11
@@ -19,9 +19,25 @@ class Taps(NamedTuple):
     length: Number
     weight: Callable[[Number], Number]  # of the tap at this distance from the first
 
+    @staticmethod
+    def single(index: Number) -> "Taps":
+        return Taps(index, 1, lambda tap: 1.0)
+
+    @staticmethod
+    def listed(m: TapMath, first: Number, weights: list[Number]) -> "Taps":
+        """Return consecutive taps with these weights."""
+
+        def weight(tap: Number) -> Number:
+            chosen = weights[-1]
+            for position, candidate in enumerate(weights[:-1]):
+                chosen = m.where(m.abs(tap - position) < 0.5, candidate, chosen)
+            return chosen
+
+        return Taps(first, len(weights), weight)
+
 
 class Encoding(Enum):
-    """How a weight is held in a table."""
+    """How a weight is stored in a table. Pickles contain the values, so they must not change."""
 
     FLOAT = "float32"
     WHOLE = "the integer that it is"
@@ -37,7 +53,7 @@ class TapRule:
     encoding: Encoding
 
     def __init_subclass__(cls) -> None:
-        # A repr keys compiled code on disk, and a dataclass's own would not say whose rule it is.
+        # The repr is a key of the disk cache, and a dataclass's default repr omits the module.
         cls.__repr__ = TapRule.__repr__  # type: ignore[method-assign]
 
     def __repr__(self) -> str:
@@ -45,7 +61,7 @@ class TapRule:
 
     @property
     def normalized(self) -> bool:
-        """Whether the weights are divided by their sum, taken from left to right."""
+        """Whether the weights are divided by their sum, which is added from left to right."""
         return False
 
     @property
@@ -58,51 +74,47 @@ class TapRule:
         """Whether taps that clamp to the same pixel are added up before they are encoded."""
         return False
 
-    def most_taps(self, n: int, size: int) -> int:
+    def max_taps(self, n: int, size: int) -> int:
         return 1
 
     def taps(self, m: TapMath, n: Number, size: Number, index: Number) -> Taps:
-        """The taps of output ``index``. All three arguments are float64."""
+        """Return the taps of output ``index``. All three arguments are float64."""
         raise NotImplementedError
 
 
 @dataclass(frozen=True)
 class Unchanged(TapRule):
-    """An axis that keeps its length."""
+    """The rule of an axis that keeps its length."""
 
     def taps(self, m: TapMath, n: Number, size: Number, index: Number) -> Taps:
-        return single_tap(index)
+        return Taps.single(index)
 
 
 def unchanged(rule: TapRule) -> TapRule:
-    """The rule that can stand in for ``rule`` on an axis that is to stay as it is."""
+    """Return the rule that replaces ``rule`` on an axis that is not resampled."""
     return Unchanged(Encoding.PILLOW if rule.encoding is Encoding.TORCH else rule.encoding)
-
-
-def single_tap(index: Number) -> Taps:
-    return Taps(index, 1, lambda tap: 1.0)
 
 
 class Sums(Enum):
     """How weighted pixels become an output value. Each is one core of the kernels."""
 
-    PICK = "nearest"  # the one tap, as it is
+    PICK = "nearest"  # a copy of the only tap
     LINEAR = "linear"  # OpenCV's two-tap fixed point
-    CUBIC = "cubic"  # OpenCV's four taps: integers across, then float32 down
+    CUBIC = "cubic"  # OpenCV's four taps: integers horizontally, then float32 vertically
     FIXED = "fixed-point"  # Pillow's: each pass rounds to uint8
     INTEGER = "integer"  # int32 sums, left unrounded
     FLOAT = "float"  # float32 sums from the first tap on, left unrounded
 
     @property
     def dtype(self) -> str | None:
-        """The type of the sums, unless they have the image's own."""
+        """The type of the sums, or None if it is the image's type."""
         return {"INTEGER": "int32", "FLOAT": "float32"}.get(self.name)
 
 
 class Fusion(Enum):
     """Which taps of a float sum are added by a fused multiply-add, which rounds once.
 
-    A sum takes its taps in steps. The steps from `first_fused` on are fused.
+    A sum adds one tap at each step. The steps from `first_fused` on are fused.
     """
 
     NONE = "none"
@@ -111,7 +123,7 @@ class Fusion(Enum):
 
     @property
     def start(self) -> float:
-        """The empty sum. From -0.0, the first step gives the bare product, with its sign."""
+        """The initial sum. From -0.0, the first step gives the product with its sign intact."""
         return 0.0 if self is Fusion.NONE else -0.0
 
     def first_fused(self, length: Number) -> Number:
@@ -141,7 +153,7 @@ class Pass(NamedTuple):
 
 
 class Method(NamedTuple):
-    """A way to resize, as the user names it."""
+    """A resize method, as the user names it."""
 
     like: str
     filter: str
@@ -150,11 +162,3 @@ class Method(NamedTuple):
     @property
     def library(self) -> str:
         return library_of(self.like)
-
-
-def choose(m: TapMath, index: Number, choices: list[Number]) -> Number:
-    """``choices[index]``."""
-    chosen = choices[-1]
-    for position in range(len(choices) - 1):
-        chosen = m.where(m.abs(index - position) < 0.5, choices[position], chosen)
-    return chosen

@@ -1,27 +1,17 @@
-"""``torchvision.transforms.v2.functional.resize`` of CPU tensors."""
+"""The tap rules of ``torchvision.transforms.v2.functional.resize`` for CPU tensors."""
 
 import math
 from dataclasses import dataclass
 
 from samepix.arithmetic import libm
 from samepix.arithmetic.expression import Number, TapMath
-from samepix.arithmetic.flavours import ALWAYS
 from samepix.arithmetic.resize import pillow
-from samepix.arithmetic.resize.taps import (
-    Encoding,
-    Fusion,
-    Method,
-    Pass,
-    Sums,
-    TapRule,
-    Taps,
-    choose,
-    single_tap,
-)
+from samepix.arithmetic.resize.taps import Encoding, Fusion, Method, Pass, Sums, TapRule, Taps
+from samepix.arithmetic.versions import ALWAYS
 from samepix.core.geometry import Size
 from samepix.core.spec import ImageSpec
 
-ERAS = {ALWAYS: "torchvision-0.29"}
+VERSIONS = {ALWAYS: "torchvision-0.29"}
 FILTERS = ("nearest", "nearest-exact", "bilinear", "bicubic", "lanczos")
 # torch has a second kernel for results whose height plus width is at most this.
 _MAX_SMALL_SIDES = 128
@@ -30,14 +20,14 @@ _MAX_SMALL_SIDES = 128
 def takes_channels_last_kernel(spec: ImageSpec, size: Size) -> bool:
     """Return whether torch picks pixels with its channels-last kernel, and not its generic one.
 
-    An image whose last axis is C stands for a channels-last tensor.
+    An image whose last axis is C counts as a channels-last tensor.
     """
     channels_last = spec.channels > 3 and spec.axes.endswith("C")
     return channels_last or size[0] + size[1] <= _MAX_SMALL_SIDES
 
 
 def cubic_weights(t: Number) -> list[Number]:
-    """The cubic with A = -0.75. Unlike OpenCV, torch evaluates the last weight too."""
+    """Return the cubic weights with A = -0.75. Unlike OpenCV, torch evaluates the last one too."""
     a = -0.75
 
     def near(x: Number) -> Number:
@@ -50,7 +40,7 @@ def cubic_weights(t: Number) -> list[Number]:
 
 
 def _cubic_weights_float32(m: TapMath, t: Number) -> list[Number]:
-    """The same cubic, with the multiply-adds fused that torch's build fuses."""
+    """Return the same weights, with the fused multiply-adds of torch's build."""
 
     def near(x: Number) -> Number:
         return m.fma(x, 1.25, -2.25) * x * x + 1
@@ -68,7 +58,7 @@ def _center_float32(m: TapMath, n: Number, size: Number, index: Number) -> Numbe
 
 @dataclass(frozen=True)
 class Interpolated(TapRule):
-    """Two or four taps whatever the reduction: no antialiasing."""
+    """Uses two or four taps for any reduction, and so does not antialias."""
 
     filter: str
 
@@ -76,7 +66,7 @@ class Interpolated(TapRule):
     def folded(self) -> bool:
         return self.encoding is Encoding.TORCH
 
-    def most_taps(self, n: int, size: int) -> int:
+    def max_taps(self, n: int, size: int) -> int:
         return 2 if self.filter == "bilinear" else 4
 
     def taps(self, m: TapMath, n: Number, size: Number, index: Number) -> Taps:
@@ -91,9 +81,9 @@ class Interpolated(TapRule):
         t = m.clip(center - before, 0.0, 1.0)
         t = m.float32(t) if in_float32 else t
         if self.filter == "bilinear":
-            return Taps(before, 2, lambda tap: choose(m, tap, [1 - t, t]))
+            return Taps.listed(m, before, [1 - t, t])
         weights = _cubic_weights_float32(m, t) if in_float32 else cubic_weights(t)
-        return Taps(before - 1, 4, lambda tap: choose(m, tap, weights))
+        return Taps.listed(m, before - 1, weights)
 
 
 def _bicubic_float32(m: TapMath, x: Number) -> Number:
@@ -104,7 +94,7 @@ def _bicubic_float32(m: TapMath, x: Number) -> Number:
 
 
 def _lanczos_float32(m: TapMath, x: Number) -> Number:
-    """The first factor is float32, and the second float64."""
+    """Return the Lanczos weight, whose first factor is float32 and whose second is float64."""
     a = m.abs(x)
     angle = a * math.pi
     first = m.where(a > 0, libm.sinf(m, angle) / angle, 1.0)
@@ -120,7 +110,7 @@ _KERNELS_FLOAT32 = {
 
 @dataclass(frozen=True)
 class WindowedFloat32(pillow.Windowed):
-    """Pillow's scheme with float32 positions and weights."""
+    """Pillow's windowed filter, with float32 positions and weights."""
 
     @property
     def normalized_in_float32(self) -> bool:
@@ -146,7 +136,7 @@ class Nearest(TapRule):
     offset: float
 
     def taps(self, m: TapMath, n: Number, size: Number, index: Number) -> Taps:
-        return single_tap(m.float64(m.floor(m.float32(index + self.offset) * m.float32(n / size))))
+        return Taps.single(m.float64(m.floor(m.float32(index + self.offset) * m.float32(n / size))))
 
 
 @dataclass(frozen=True)
@@ -155,7 +145,7 @@ class NearestToCenter(TapRule):
 
     def taps(self, m: TapMath, n: Number, size: Number, index: Number) -> Taps:
         center = m.maximum(_center_float32(m, n, size, index), 0.0)
-        return single_tap(m.float64(m.floor(center + 0.5)))
+        return Taps.single(m.float64(m.floor(center + 0.5)))
 
 
 def _nearest_rule(filter: str, spec: ImageSpec, size: Size) -> TapRule:

@@ -10,9 +10,9 @@ import PIL
 from samepix.errors import PipelineError
 from samepix.importers.config import Config
 from samepix.importers.transformers import channels_first, ops_of
+from samepix.importers.transformers.builder import OpBuilder
 from samepix.importers.transformers.classes import PROCESSORS
 from samepix.importers.transformers.inputs import without_conversion
-from samepix.importers.transformers.steps import Steps
 from samepix.ops import Cast
 from samepix.pipeline import Pipeline
 
@@ -53,7 +53,7 @@ def _prepared(kind: ProcessorInfo, written: str) -> ProcessorPipeline:
     given, built = json.loads(written)
     config, processor = Config(given), PROCESSORS[kind.name]
     like = f"pillow-{PIL.__version__}" if kind.on_pillow else "torchvision"
-    steps = Steps(config, processor.defaults, like, built)
+    steps = OpBuilder(config, processor.defaults, like, built)
     ops = ops_of(kind.name, processor, steps)
     for key in given:
         if not config.has_read(key):

@@ -1,8 +1,8 @@
-"""Live torchvision transforms. They are read and never called, and torch is not imported.
+"""Live torchvision transforms. They are inspected and never called, and torch is not imported.
 
-A transform does different things to Pillow images and to tensors, and to each element type. The
-ops follow the common differences. To find the inputs for which that is enough, the steps are
-translated once for each kind of input, and a kind is taken only if it comes to the same ops.
+A transform treats Pillow images, tensors and each element type differently. The ops reproduce the
+common differences. To find the inputs for which that is enough, the steps are translated once for
+each kind of input, and a kind is accepted only if it gives the same ops.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
@@ -58,11 +58,10 @@ def translate(source: Any, request: Request) -> Imported:
             elif not isinstance(chain, TransformFails) and dtype in types:
                 types.remove(dtype)
     reading, *conversion = _reading(steps, main, is_known)
-    ops = [
-        replace(reading, types=types, tensors=tensors if tensors != [] else None),
-        *conversion,
-        *[op if tensors or not isinstance(op, Resize) else _plain(op) for op in main.ops],
-    ]
+    reading = replace(reading, types=types, tensors=tensors if tensors != [] else None)
+    ops: list[Op] = [reading, *conversion]
+    for op in main.ops:
+        ops.append(replace(op, on_tensors=None) if isinstance(op, Resize) and not tensors else op)
     if main.converted_to or main.is_tensor:
         has_layout = any(isinstance(op, Layout) for op in ops)
         ops += [] if has_layout else [Layout("CHW" if main.is_tensor else "HWC")]
@@ -74,10 +73,6 @@ def _assumed(start: Chain) -> list[str]:
         return ["the transform was fed tensors, so every input is resized as one"]
     pillow = f"all but tensors are resized as by the installed Pillow, {PIL.__version__}"
     return [pillow] if start.adapts else []
-
-
-def _plain(resize: Resize) -> Resize:
-    return replace(resize, on_tensors=None)
 
 
 def _chain(start: Chain, steps: Sequence[Transform]) -> Chain | PipelineError:
@@ -92,7 +87,7 @@ def _chain(start: Chain, steps: Sequence[Transform]) -> Chain | PipelineError:
 
 
 def _main_chain(start: Chain, steps: Sequence[Transform]) -> Chain:
-    """That of bytes, unless the transform takes only floats."""
+    """Return the chain for uint8 input, or for float32 if the transform takes only floats."""
     chain = _chain(start, steps)
     if isinstance(chain, TransformFails) and all(step.name != "PILToTensor" for step in steps):
         floats = _chain(replace(start, dtype="float32"), steps)
@@ -112,11 +107,13 @@ def _reading(
     """Return the first ops. torchvision leaves the mode of an image to its caller.
 
     Where the transform would fail on an image's own channels, they are converted, as a data set
-    would have done. Files always are, except that one mean suits any, and is usual for gray.
+    would have done. Files are always converted, except with a single mean, which is usual for gray.
     """
     names = [step.name if step.custom is None else "" for step in steps]
-    place = next((i for i, name in enumerate(names) if name in (*_COLOR_STEPS, "Normalize")), None)
-    deciding = None if place is None else steps[place]
+    position = next(
+        (i for i, name in enumerate(names) if name in (*_COLOR_STEPS, "Normalize")), None
+    )
+    deciding = None if position is None else steps[position]
     means = None
     if deciding is not None and deciding.name == "Normalize":
         means = len(checks.items(deciding.settings["mean"]) or [0])
@@ -126,8 +123,12 @@ def _reading(
     if deciding is not None and means in (3, 4):
         return _converting(means, spreads_gray=deciding.v2)
     channels = None if main.channels == Chain.channels else sorted(main.channels)
-    if deciding is not None and means is None and not any(n in CONVERSIONS for n in names[:place]):
-        modes = modes_except("YCbCr", "La", "RGBa") if place == 0 else COLOR_MODES
+    if (
+        deciding is not None
+        and means is None
+        and not any(n in CONVERSIONS for n in names[:position])
+    ):
+        modes = modes_except("YCbCr", "La", "RGBa") if position == 0 else COLOR_MODES
         has_means = "Normalize" in names and deciding.name == "RGB"
         return (
             ReadAs(
@@ -140,7 +141,7 @@ def _reading(
 
 
 def _converting(means: int, spreads_gray: bool) -> tuple[ReadAs, Op]:
-    """Refuse the images whose raw channels would pass for colours."""
+    """Return ops that convert, and refuse the modes whose raw channels would be read as colours."""
     if means == 3:
         modes = modes_except("YCbCr", "LAB", "HSV", *(("1", "P") if spreads_gray else ()))
         return ReadAs("torchvision", modes=modes), Convert("rgb", source="rgb")
@@ -154,7 +155,7 @@ def _stored_modes(names: Sequence[str], main: Chain) -> tuple[str, ...]:
     if "ToPILImage" not in names:  # which would give their channels another meaning
         modes += ["CMYK", "P"] if main.resizer.startswith("pillow") else ["CMYK"]
     if not main.filters_images:
-        # ToTensor takes 16 bits for signed.
+        # ToTensor reads 16-bit values as signed.
         modes += ["I", "F"] if "ToTensor" in names else ["I", "F", "I;16", "I;16L"]
     return tuple(modes)
 
@@ -174,7 +175,7 @@ def _flattened(transform: Any, request: Request) -> Iterator[Transform]:
     public = getattr(transform, "__dict__", {}).items()
     settings = {key: value for key, value in public if key[0] != "_" and key != "training"}
     if kind.__module__.startswith("timm.") and name in _TIMM_STEPS.keys() - request.custom.keys():
-        yield Transform(_TIMM_STEPS[name], v2=True)  # like v2, they let a tensor pass
+        yield Transform(_TIMM_STEPS[name], v2=True)  # like v2, they accept tensors
     elif name in request.custom or not stock:
         yield Transform(name, settings, stock=False)
     elif name in ("Compose", "Sequential"):
@@ -189,12 +190,12 @@ def _flattened(transform: Any, request: Request) -> Iterator[Transform]:
 
 
 def _preset(settings: Mapping[str, Any]) -> Iterator[Transform]:
-    """What ``weights.transforms()`` does. Each kind has the settings of its own steps only."""
+    """Yield the steps of ``weights.transforms()``. Each class has only its own steps' settings."""
     if settings.get("resize_size") is not None:
         yield Transform("Resize", {**settings, "size": settings["resize_size"]})
     if "crop_size" in settings:
         yield Transform("CenterCrop", {"size": settings["crop_size"]})
-    yield Transform("PILToTensor", v2=True)  # a tensor passes
+    yield Transform("PILToTensor", v2=True)  # it accepts tensors
     yield Transform("ConvertImageDtype", {"dtype": "float32"})
     if "mean" in settings:
         yield Transform("Normalize", settings)
@@ -203,5 +204,5 @@ def _preset(settings: Mapping[str, Any]) -> Iterator[Transform]:
 def _is_fed_tensors(steps: list[Transform], request: Request) -> bool:
     if request.like is not None:
         return request.like.startswith("torchvision")
-    telling = [step.name for step in steps if step.name in (*CONVERSIONS, *ON_TENSORS)]
-    return bool(telling) and telling[0] in (*ON_TENSORS, "ToPILImage")
+    revealing = [step.name for step in steps if step.name in (*CONVERSIONS, *ON_TENSORS)]
+    return bool(revealing) and revealing[0] in (*ON_TENSORS, "ToPILImage")

@@ -3,18 +3,19 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import cycle, islice
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from samepix.arithmetic.normalization import cast
 from samepix.errors import PipelineError
+from samepix.importers.common import PILLOW_FILTERS
 from samepix.importers.stepwise import Unsupported, format_after, known_step_ops
 from samepix.ops import Cast, CenterCrop, Convert, Layout, Normalize, Op, Pad, Resize, checks
 from samepix.ops.resampling import FLOAT_FILTERED
 
 _FLOATS = ("float16", "bfloat16", "float32")
-_PILLOW_FILTERS = ("nearest", "lanczos", "bilinear", "bicubic", "box", "hamming")  # by number
 # The class that each conversion gives, as its package and its name.
 _PIL_IMAGE, _TENSOR, _TV_IMAGE = ("PIL", "Image"), ("torch", "Tensor"), ("torchvision", "Image")
 CONVERSIONS = {
@@ -35,23 +36,23 @@ class Transform(NamedTuple):
     name: str
     settings: Mapping[str, Any] = {}
     v2: bool = False
-    stock: bool = True  # a subclass may do anything, so it is not
+    stock: bool = True  # whether it is torchvision's own class; a subclass may do anything
     custom: Sequence[Op] | None = None  # the caller's ops for it
 
 
 @dataclass
 class Chain:
-    """The steps that have been read so far, and what the image is after them."""
+    """The ops of the steps that have been read so far, and the image's state after them."""
 
     resizer: str  # of the image while it is not a tensor
     is_tensor: bool
     adapts: bool  # whether an input that is a tensor is resized as one
-    is_strict: bool = False  # whether the input is such a tensor, and no image stands in for it
+    is_strict: bool = False  # whether the input is such a tensor, and not an image in its place
     dtype: str = "uint8"
     has_input_type: bool = True
     converted_to: tuple[str, str] | None = None
     filters_images: bool = False  # whether Pillow resamples, other than by nearest neighbour
-    channels: frozenset[int] = frozenset({1, 2, 3, 4})  # the input's, for which the ops are right
+    channels: frozenset[int] = frozenset({1, 2, 3, 4})  # the input's counts that are supported
     ops: list[Op] = field(default_factory=list)
 
     def follow(self, step: Transform) -> None:
@@ -75,7 +76,7 @@ _TO_TENSOR = Normalize(divisor="bytes")
 
 
 def _joined(before: list[Op], after: list[Op]) -> list[Op]:
-    """Both lists. A scaling and the normalisation after it are one op, with the same roundings."""
+    """Concatenate ops, merging a scaling and the normalisation after it with the same roundings."""
     match before[-1:], after:
         case (
             [Normalize(mean=0, std=1, like="totensor" | "torchvision") as scaling],
@@ -95,10 +96,8 @@ def _resize(step: Transform, chain: Chain) -> list[Op]:
     like = like if step.v2 and not is_nearest else FLOAT_FILTERED  # v2's nearest takes floats too
     _check_exact(chain, like, filter, antialias)
     if chain.is_tensor and (chain.converted_to or not chain.adapts):
-        return [
-            *_memory_order(chain, filter),
-            resize(filter=filter, like=like, antialias=antialias),
-        ]
+        layout = _memory_order(chain, filter)
+        return [*layout, resize(filter=filter, like=like, antialias=antialias)]
     takes_tensors = filter not in ("box", "hamming") and (filter != "lanczos" or antialias)
     if chain.is_tensor and not takes_tensors:
         raise TransformFails(f"a tensor cannot be resized with {filter}")
@@ -123,7 +122,7 @@ def _check_exact(chain: Chain, like: str, filter: str, antialias: bool) -> None:
 
 
 def _memory_order(chain: Chain, filter: str) -> list[Op]:
-    """Past three channels, torch's nearest-exact depends on it. Only ToTensor's is known."""
+    """Handle nearest-exact, which past three channels depends on a layout known after ToTensor."""
     if filter != "nearest-exact":
         return []
     if any(getattr(op, "divisor", None) == _TO_TENSOR.divisor for op in chain.ops):
@@ -133,8 +132,8 @@ def _memory_order(chain: Chain, filter: str) -> list[Op]:
 
 
 def _filter(interpolation: Any) -> str:
-    if isinstance(interpolation, int) and interpolation in range(len(_PILLOW_FILTERS)):
-        return _PILLOW_FILTERS[interpolation]
+    if isinstance(interpolation, int) and interpolation in range(len(PILLOW_FILTERS)):
+        return PILLOW_FILTERS[interpolation]
     return str(getattr(interpolation, "value", interpolation))
 
 
@@ -147,7 +146,8 @@ def _pad(step: Transform, chain: Chain) -> list[Op]:
     mode, padding = step.settings["padding_mode"], step.settings["padding"]
     if mode != "constant":
         raise Unsupported(f"padding_mode={mode!r} is not supported", hint="use 'constant'")
-    left, top, right, bottom = ((checks.items(padding) or [padding]) * 4)[:4]
+    # One value is for all four edges, and two are for the left and right, and the top and bottom.
+    left, top, right, bottom = islice(cycle(checks.items(padding) or [padding]), 4)
     if min(left, top, right, bottom) < 0:
         raise Unsupported(
             f"padding={padding!r} crops, which is not supported", hint="use CenterCrop"
@@ -159,7 +159,7 @@ def _pad(step: Transform, chain: Chain) -> list[Op]:
 
 
 def _for_image(step: Transform, key: str, chain: Chain) -> Any:
-    """A setting that v2 lets differ between images, masks and the like."""
+    """Return a setting's value for images, as v2 lets it differ for masks and other types."""
     value = step.settings[key]
     if not isinstance(value, dict):
         return value
@@ -221,7 +221,7 @@ def _to_pillow(step: Transform, chain: Chain) -> list[Op]:
         raise Unsupported(
             "only bytes in their own mode are supported", hint="resize before ToTensor"
         )
-    chain.channels -= {2}  # Pillow would take the second for alpha
+    chain.channels -= {2}  # Pillow would read the second as alpha
     return []
 
 

@@ -6,15 +6,15 @@ from typing import Any
 
 from samepix.errors import PipelineError
 from samepix.importers.config import Config, Imported, Request
+from samepix.importers.transformers.builder import OpBuilder
 from samepix.importers.transformers.classes import MODEL_TYPES, PROCESSORS, VIDEO_PROCESSORS
 from samepix.importers.transformers.inputs import with_reading
 from samepix.importers.transformers.processor import Processor
-from samepix.importers.transformers.steps import Steps
 from samepix.ops import Layout, Op, Patchify
 
 _CLASS_KEYS = ("video_processor_type", "image_processor_type", "feature_extractor_type")
 # These say how a processor was saved, or what its call returns apart from the pixels.
-_BOOKKEEPING = (
+_METADATA_KEYS = (
     *_CLASS_KEYS,
     *("processor_class", "tokenizer_class", "chat_template", "transformers_version"),
     *("data_format", "input_data_format", "return_tensors", "device", "disable_grouping"),
@@ -28,7 +28,7 @@ _VIT_KEYS = {
 
 
 def translate(config: Config, request: Request) -> Imported:
-    if "image_processor" in config:  # the other keys are for text, sound and video
+    if "image_processor" in config:  # the other keys are for text, audio and video
         caller = {"processor_class": config.values.get("processor_class")}
         section = config.section("image_processor")
         config = Config({**caller, **section.values}, section.name, section.assumed)
@@ -38,27 +38,28 @@ def translate(config: Config, request: Request) -> Imported:
     processor = PROCESSORS.get(name) or VIDEO_PROCESSORS.get(name)
     if processor is None or written in request.custom:
         return Imported(request.custom_ops(written, config.values, "processor"), config.assumed)
-    steps = Steps(config, processor.defaults, request.like)
-    ops = ops_of(name, processor, steps)
-    ops = [*with_reading(ops, steps), *config.finish(request)]
+    build = OpBuilder(config, processor.defaults, request.like)
+    ops = ops_of(name, processor, build)
+    ops = [*with_reading(ops, build), *config.finish(request)]
     return Imported(channels_first(ops), config.assumed)
 
 
-def ops_of(name: str, processor: Processor, steps: Steps) -> list[Op]:
-    """The ops of a class. Keys that are still unread afterwards are not understood."""
-    config, ops = steps.config, processor.family(steps)
-    steps.pass_over_unused(name)
-    config.ignore(*_BOOKKEEPING, *processor.other_keys)
-    config.ignore(*(key for key, value in config.values.items() if _is_idle(str(key), value)))
+def ops_of(name: str, processor: Processor, build: OpBuilder) -> list[Op]:
+    """Return a class's ops. Keys that are still unread afterwards are not understood."""
+    config, ops = build.config, processor.family(build)
+    build.ignore_unused(name)
+    # A setting of the class that is still unread belongs to a step that is off.
+    config.ignore(*_METADATA_KEYS, *processor.defaults, *processor.other_keys)
+    config.ignore(*(key for key, value in config.values.items() if _has_no_effect(str(key), value)))
     return ops
 
 
 def channels_first(ops: Sequence[Op]) -> list[Op]:
-    """Patches have their order already."""
+    """Append a CHW layout, unless the result is patches, which already have their order."""
     return [*ops] if any(isinstance(op, Patchify) for op in ops) else [*ops, Layout("CHW")]
 
 
-def _is_idle(key: str, value: Any) -> bool:
+def _has_no_effect(key: str, value: Any) -> bool:
     if key == "auto_map" and isinstance(value, Mapping):
         # Otherwise the model brings code of its own, which may do anything under a known name.
         return not value.keys() & {"AutoImageProcessor", "AutoFeatureExtractor"}
@@ -70,7 +71,7 @@ def _class_named(config: Config) -> str | None:
 
 
 def _class_of_model(config: Config, request: Request) -> str:
-    document = request.beside("config.json")
+    document = request.read_sibling("config.json")
     model = Config(document if isinstance(document, dict) else {}, "config.json")
     name: str | None = model.optional("image_processor_type", str)
     if name:
@@ -91,5 +92,5 @@ def _class_of_model(config: Config, request: Request) -> str:
 
 def _is_like_vit(values: Mapping[str, Any]) -> bool:
     size = values.get("size")
-    is_frame = "height" in size if isinstance(size, dict) else size is not None
-    return is_frame and values.keys() <= _VIT_KEYS
+    is_exact = "height" in size if isinstance(size, dict) else size is not None
+    return is_exact and values.keys() <= _VIT_KEYS

@@ -1,4 +1,4 @@
-"""transformers' processor classes: each is a family of steps and a set of defaults."""
+"""The tables of transformers' processor classes, each a family of steps and its defaults."""
 
 from samepix.importers.transformers.plain_classes import PLAIN
 from samepix.importers.transformers.vlm_classes import VIDEO, VISION_LANGUAGE

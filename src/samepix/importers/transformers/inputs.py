@@ -1,7 +1,7 @@
 """Which inputs a processor takes, and whether it converts them."""
 
 from samepix.importers.common import modes_except
-from samepix.importers.transformers.steps import Steps
+from samepix.importers.transformers.builder import OpBuilder
 from samepix.ops import Convert, Normalize, Op, ReadAs
 from samepix.ops.resampling import ResamplingOp
 
@@ -11,7 +11,7 @@ _MODES_BY_CHANNELS = {1: "L", 3: "RGB", 4: "RGBA"}
 def without_conversion(ops: list[Op], on_pillow: bool) -> tuple[list[Op], tuple[int, ...]]:
     """Return the ops of a processor without ``do_convert_rgb``, and the channel counts that work.
 
-    Gray stays gray, except that torchvision spreads it over three means.
+    Gray stays gray, except that torchvision broadcasts it over three means.
     """
     first = ops[0] if ops else None
     if means := _means(ops):
@@ -21,31 +21,31 @@ def without_conversion(ops: list[Op], on_pillow: bool) -> tuple[list[Op], tuple[
     return ops, (1, 3)
 
 
-def with_reading(ops: list[Op], steps: Steps) -> list[Op]:
-    """Return a processor's ops behind the op that takes inputs as the processor does."""
-    tool = "transformers-pillow" if steps.on_pillow else "transformers"
+def with_reading(ops: list[Op], build: OpBuilder) -> list[Op]:
+    """Return a processor's ops after a `ReadAs` that reads inputs as the processor does."""
+    tool = "transformers-pillow" if build.on_pillow else "transformers"
     rescales = any(isinstance(op, Normalize) and op.divisor != 1 for op in ops)
-    # The Pillow backend takes floats through bytes to resize them.
-    rounds = steps.on_pillow and any(
+    # The Pillow backend converts floats to bytes to resize them.
+    rounds = build.on_pillow and any(
         isinstance(getattr(op, "inner", op), ResamplingOp) for op in ops
     )
     types = ("uint8",) if rescales or rounds else ("uint8", "float32")
-    if steps.is_on("do_convert_rgb"):
+    if build.is_on("do_convert_rgb"):
         # The torchvision backend blends an RGBA array with a rounding of its own.
-        blended = None if steps.on_pillow else (1, 3)
+        blended = None if build.on_pillow else (1, 3)
         modes = modes_except("La", "RGBa", "LAB")
         return [ReadAs(tool, modes=modes, channels=blended, types=types), *ops]
     if _means(ops) == 3:
-        # Images on which the processor fails are converted. These would pass with raw values.
-        modes = modes_except("YCbCr", "LAB", "HSV", *(() if steps.on_pillow else ("1", "P")))
+        # Images on which the processor fails are converted. It would misread these modes.
+        modes = modes_except("YCbCr", "LAB", "HSV", *(() if build.on_pillow else ("1", "P")))
         return [ReadAs(tool, modes=modes, types=types), *ops]
-    ops, channels = without_conversion(ops, steps.on_pillow)
+    ops, channels = without_conversion(ops, build.on_pillow)
     modes = tuple(_MODES_BY_CHANNELS[n] for n in channels if n in _MODES_BY_CHANNELS) or ("RGB",)
     reading = ReadAs(tool, stored=True, files="rgb", modes=modes, channels=channels, types=types)
     return [reading, *ops]
 
 
 def _means(ops: list[Op]) -> int | None:
-    """The number of channels that the constants are for, unless they suit any."""
+    """Return the number of channels that the constants are for, or None if they suit any."""
     constants = [each for op in ops if isinstance(op, Normalize) for each in (op.mean, op.std)]
     return next((len(each) for each in constants if isinstance(each, tuple)), None)

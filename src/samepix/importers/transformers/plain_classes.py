@@ -1,79 +1,58 @@
-"""The processor classes that give one picture for each image, by the start of their names."""
+"""The processor classes that give one array for each image, by the prefix of their names."""
 
 from typing import Any
 
-from samepix.importers.common import CLIP, IMAGENET
+from samepix.importers.common import BICUBIC, BILINEAR, CLIP, HALVES, IMAGENET, LANCZOS
 from samepix.importers.transformers import families
 from samepix.importers.transformers.processor import (
-    BICUBIC,
-    BILINEAR,
-    HALVES,
-    LANCZOS,
     Processor,
+    converting,
     defaults,
+    shorter,
     square,
 )
 
-_CROPS: dict[str, Any] = {"do_center_crop": True, "crop_size": square(224)}
-_CLIP = defaults({"shortest_edge": 224}, BICUBIC, CLIP, do_convert_rgb=True, **_CROPS)
-_MOBILENET = defaults({"shortest_edge": 256}, BILINEAR, HALVES, **_CROPS)
+_CLIP = converting(shorter(224), BICUBIC, CLIP, crop=224)
+_MOBILENET = defaults(shorter(256), BILINEAR, HALVES, crop=224)
 _DETR = defaults(
     {"shortest_edge": 800, "longest_edge": 1333}, BILINEAR, IMAGENET, do_pad=True, max_size=1333
 )
 _ANNOTATIONS = ("format", "do_convert_annotations", "return_segmentation_masks")
-_DETR_KEYS = (*_ANNOTATIONS, "max_size", "pad_and_return_pixel_mask")
-_DPT_KEYS = ("ensure_multiple_of", "keep_aspect_ratio", "size_divisor")
 _MASK_SIZES = ("mask_size", "mask_pad_size")
-_MASKFORMER = _DETR | {"size_divisor": 32}
-_LABEL_KEYS = ("size_divisor", "max_size", "ignore_index", "num_labels", "pad_size")
+_LABEL_KEYS = ("ignore_index", "num_labels", "pad_size")
+_MASKFORMER = Processor(
+    families.maskformer, _DETR | {"size_divisor": 32}, "maskformer", "images, mask", _LABEL_KEYS
+)
 _OCR_KEYS = ("apply_ocr", "ocr_lang", "tesseract_config")
-_JANUS = defaults(square(384), BICUBIC, CLIP, min_size=14, do_pad=True)
-_JANUS_KEYS = ("min_size", "background_color")
-_DOCLAYOUT = defaults(square(800), BICUBIC, ((0, 0, 0), (1, 1, 1)))
-_TIPS = defaults(square(448), BILINEAR, None, do_convert_rgb=True)
+_JANUS = defaults(384, BICUBIC, CLIP, min_size=14, do_pad=True)
+_DOCLAYOUT = defaults(800, BICUBIC, ((0, 0, 0), (1, 1, 1)))
+_IMAGENET_BGR = IMAGENET[0][::-1], IMAGENET[1][::-1]
+_BRIDGETOWER = defaults(shorter(288), BICUBIC, CLIP, do_pad=True, size_divisor=32)
+_BRIDGETOWER |= {"do_center_crop": True, "crop_size": shorter(288)}
+_CHM = defaults(384, BICUBIC, ((0.42, 0.411, 0.296), (0.213, 0.156, 0.143)), do_resize=False)
+_CHM |= {"do_pad": True, "ensure_multiple_of": 16, "keep_aspect_ratio": True, "size_divisor": 16}
+_PI0 = converting({"max_height": 224, "max_width": 224}, BICUBIC, HALVES, default_to_square=False)
+_PI0 |= {"do_pad": True, "pad_size": square(224)}
+_TIPS = converting(448, BILINEAR, None)
+
+
+def _like_detr(model_types: str, family: Any = families.detr) -> Processor:
+    keys = (*_ANNOTATIONS, "pad_and_return_pixel_mask")
+    return Processor(family, _DETR, model_types, "detr", keys)
+
 
 PLAIN = {
     "Beit": Processor(
         families.unpadded,
-        defaults(square(224), BICUBIC, HALVES, crop_size=square(224)),
+        defaults(224, BICUBIC, HALVES, crop_size=square(224)),
         "beit data2vec-vision",
     ),
     "Bit": Processor(families.standard, _CLIP, "bit dinov2 focalnet hiera pixio"),
     "Blip": Processor(
-        families.standard,
-        defaults(square(384), BICUBIC, CLIP, do_convert_rgb=True),
-        "blip blip-2 instructblip",
+        families.standard, converting(384, BICUBIC, CLIP), "blip blip-2 instructblip"
     ),
-    "BridgeTower": Processor(
-        families.bridgetower,
-        defaults(
-            {"shortest_edge": 288},
-            BICUBIC,
-            CLIP,
-            do_center_crop=True,
-            crop_size={"shortest_edge": 288},
-            do_pad=True,
-            size_divisor=32,
-        ),
-        "bridgetower",
-        ("size_divisor",),
-        "mask, images",
-    ),
-    "CHMv2": Processor(
-        families.dpt,
-        defaults(
-            square(384),
-            BICUBIC,
-            ((0.42, 0.411, 0.296), (0.213, 0.156, 0.143)),
-            do_resize=False,
-            do_pad=True,
-            ensure_multiple_of=16,
-            keep_aspect_ratio=True,
-            size_divisor=16,
-        ),
-        "chmv2",
-        _DPT_KEYS,
-    ),
+    "BridgeTower": Processor(families.bridgetower, _BRIDGETOWER, "bridgetower", "mask, images"),
+    "CHMv2": Processor(families.dpt, _CHM, "chmv2"),
     "CLIP": Processor(
         families.clip,
         _CLIP,
@@ -82,208 +61,143 @@ PLAIN = {
     ),
     "Chameleon": Processor(
         families.standard,
-        defaults(
-            {"shortest_edge": 512},
-            LANCZOS,
-            ((1.0,) * 3, (1.0,) * 3),
-            rescale_factor=0.0078,
-            do_convert_rgb=True,
-            do_center_crop=True,
-            crop_size=square(512),
+        converting(
+            shorter(512), LANCZOS, ((1.0,) * 3, (1.0,) * 3), rescale_factor=0.0078, crop=512
         ),
         "chameleon",
     ),
     "ChineseCLIP": Processor(families.standard, _CLIP, "chinese_clip"),
-    "ConditionalDetr": Processor(families.detr, _DETR, "conditional_detr", _DETR_KEYS, "detr"),
+    "ConditionalDetr": _like_detr("conditional_detr"),
     "ConvNext": Processor(
         families.convnext,
-        defaults({"shortest_edge": 384}, BICUBIC, HALVES, crop_pct=0.875),
+        defaults(shorter(384), BICUBIC, HALVES, crop_pct=0.875),
         "convnext convnextv2 cvt regnet resnet",
-        ("crop_pct",),
     ),
     "DPT": Processor(
         families.dpt,
-        defaults(square(384), BICUBIC, HALVES, ensure_multiple_of=1, keep_aspect_ratio=False),
+        defaults(384, BICUBIC, HALVES, ensure_multiple_of=1, keep_aspect_ratio=False),
         "dpt depth_anything",
-        _DPT_KEYS,
+        other_keys=("size_divisor",),
     ),
-    "DeepseekVL": Processor(families.janus, _JANUS, "deepseek_vl", _JANUS_KEYS),
-    "DeformableDetr": Processor(
-        families.detr, _DETR, "deformable_detr lw_detr", _DETR_KEYS, "detr"
+    "DeepseekVL": Processor(
+        families.janus, _JANUS, "deepseek_vl", other_keys=("background_color",)
     ),
-    "DeiT": Processor(families.standard, defaults(square(256), BICUBIC, HALVES, **_CROPS), "deit"),
-    "Detr": Processor(
-        families.detr, _DETR, "detr omdet-turbo table-transformer", _DETR_KEYS, "detr"
-    ),
+    "DeformableDetr": _like_detr("deformable_detr lw_detr"),
+    "DeiT": Processor(families.standard, defaults(256, BICUBIC, HALVES, crop=224), "deit"),
+    "Detr": _like_detr("detr omdet-turbo table-transformer"),
     "EfficientNet": Processor(
         families.efficientnet,
-        defaults(square(346), BICUBIC, HALVES, crop_size=square(289), include_top=True),
+        defaults(346, BICUBIC, HALVES, crop_size=square(289), include_top=True),
         "efficientnet align",
     ),
-    "GLPN": Processor(
-        families.glpn, defaults(None, BILINEAR, None, size_divisor=32), "glpn", ("size_divisor",)
-    ),
-    "GroundingDino": Processor(
-        families.detr, _DETR, "grounding-dino mm-grounding-dino", _DETR_KEYS, "detr"
-    ),
-    "Janus": Processor(families.janus, _JANUS, "janus", _JANUS_KEYS),
+    "GLPN": Processor(families.glpn, defaults(None, BILINEAR, None, size_divisor=32), "glpn"),
+    "GroundingDino": _like_detr("grounding-dino mm-grounding-dino"),
+    "Janus": Processor(families.janus, _JANUS, "janus", other_keys=("background_color",)),
     "LayoutLMv2": Processor(
         families.layoutlm_v2,
-        defaults(square(224), BILINEAR, None),
+        defaults(224, BILINEAR, None),
         "layoutlmv2 layoutxlm",
-        _OCR_KEYS,
+        other_keys=_OCR_KEYS,
     ),
     "LayoutLMv3": Processor(
-        families.layoutlm_v3, defaults(square(224), BILINEAR, HALVES), "layoutlmv3 udop", _OCR_KEYS
+        families.layoutlm_v3,
+        defaults(224, BILINEAR, HALVES),
+        "layoutlmv3 udop",
+        other_keys=_OCR_KEYS,
     ),
     "Levit": Processor(
-        families.levit, defaults({"shortest_edge": 224}, BICUBIC, IMAGENET, **_CROPS), "levit"
+        families.levit, defaults(shorter(224), BICUBIC, IMAGENET, crop=224), "levit"
     ),
     "Llava": Processor(families.llava, _CLIP, "llava"),
-    "Mask2Former": Processor(
-        families.maskformer, _MASKFORMER, "mask2former", _LABEL_KEYS, "images, mask"
-    ),
-    "MaskFormer": Processor(
-        families.maskformer, _MASKFORMER, "maskformer", _LABEL_KEYS, "images, mask"
-    ),
+    "Mask2Former": _MASKFORMER._replace(model_types="mask2former"),
+    "MaskFormer": _MASKFORMER,
     "MobileNetV1": Processor(families.standard, _MOBILENET, "mobilenet_v1"),
     "MobileNetV2": Processor(families.unpadded, _MOBILENET, "mobilenet_v2"),
     "MobileViT": Processor(
         families.mobilevit,
-        defaults(
-            {"shortest_edge": 224},
-            BICUBIC,
-            None,
-            do_center_crop=True,
-            crop_size=square(256),
-            do_flip_channel_order=True,
-        ),
+        defaults(shorter(224), BICUBIC, None, crop=256, do_flip_channel_order=True),
         "mobilevit mobilevitv2",
     ),
     "OwlViT": Processor(
-        families.standard,
-        defaults(square(768), BICUBIC, CLIP, do_convert_rgb=True, crop_size=square(768)),
-        "owlvit",
+        families.standard, converting(768, BICUBIC, CLIP, crop_size=square(768)), "owlvit"
     ),
-    "PI0": Processor(
-        families.standard,
-        defaults(
-            {"max_height": 224, "max_width": 224},
-            BICUBIC,
-            HALVES,
-            default_to_square=False,
-            do_convert_rgb=True,
-            do_pad=True,
-            pad_size=square(224),
-        ),
-        "pi0 pi05",
-    ),
-    "PPChart2Table": Processor(
-        families.standard, defaults(square(1024), BICUBIC, CLIP), "pp_chart2table"
-    ),
+    "PI0": Processor(families.standard, _PI0, "pi0 pi05"),
+    "PPChart2Table": Processor(families.standard, defaults(1024, BICUBIC, CLIP), "pp_chart2table"),
     "PPDocLayoutV2": Processor(families.pp_doclayout, _DOCLAYOUT, "pp_doclayout_v2"),
     "PPDocLayoutV3": Processor(families.pp_doclayout, _DOCLAYOUT, "pp_doclayout_v3"),
     "PPLCNet": Processor(
         families.pp_lcnet,
-        defaults(
-            square(256),
-            BILINEAR,
-            ((0.406, 0.456, 0.485), (0.225, 0.224, 0.229)),
-            resize_short=256,
-            size_divisor=1,
-            **_CROPS,
-        ),
+        defaults(256, BILINEAR, _IMAGENET_BGR, crop=224, resize_short=256, size_divisor=1),
         "pp_lcnet",
-        ("resize_short", "size_divisor"),
     ),
     "Perceiver": Processor(
-        families.perceiver,
-        defaults(square(224), BICUBIC, IMAGENET, do_center_crop=True, crop_size=square(256)),
-        "perceiver",
+        families.perceiver, defaults(224, BICUBIC, IMAGENET, crop=256), "perceiver"
     ),
     "PoolFormer": Processor(
         families.poolformer,
-        defaults({"shortest_edge": 224}, BICUBIC, IMAGENET, crop_pct=0.9, **_CROPS),
+        defaults(shorter(224), BICUBIC, IMAGENET, crop_pct=0.9, crop=224),
         "poolformer",
-        ("crop_pct",),
     ),
-    "Pvt": Processor(families.standard, defaults(square(224), BICUBIC, IMAGENET), "pvt pvt_v2"),
+    "Pvt": Processor(families.standard, defaults(224, BICUBIC, IMAGENET), "pvt pvt_v2"),
     "RTDetr": Processor(
         families.rt_detr,
-        defaults(square(640), BILINEAR, IMAGENET, do_normalize=False, default_to_square=False),
+        defaults(640, BILINEAR, IMAGENET, do_normalize=False, default_to_square=False),
         "rt_detr deimv2",
-        _ANNOTATIONS,
         "detr",
+        _ANNOTATIONS,
     ),
     "Sam": Processor(
         families.sam,
-        defaults(
-            {"longest_edge": 1024},
-            BILINEAR,
-            IMAGENET,
-            do_convert_rgb=True,
-            do_pad=True,
-            pad_size=square(1024),
-        ),
+        converting({"longest_edge": 1024}, BILINEAR, IMAGENET, do_pad=True, pad_size=square(1024)),
         "sam sam_hq",
-        _MASK_SIZES,
         "sam",
+        _MASK_SIZES,
     ),
     "Sam2": Processor(
         families.standard,
-        defaults(square(1024), BILINEAR, IMAGENET, do_convert_rgb=True),
+        converting(1024, BILINEAR, IMAGENET),
         "sam2 edgetam sam2_video",
-        _MASK_SIZES,
         "sam2",
+        _MASK_SIZES,
     ),
     "Sam3": Processor(
         families.standard,
-        defaults(square(1008), BILINEAR, HALVES, do_convert_rgb=True),
+        converting(1008, BILINEAR, HALVES),
         "sam3 sam3_lite_text sam3_tracker sam3_tracker_video sam3_video",
-        _MASK_SIZES,
         "sam2",
+        _MASK_SIZES,
     ),
     "Segformer": Processor(
-        families.uncropped, defaults(square(512), BILINEAR, IMAGENET), "segformer upernet"
+        families.uncropped, defaults(512, BILINEAR, IMAGENET), "segformer upernet"
     ),
     "Siglip": Processor(
         families.standard,
-        defaults(square(224), BICUBIC, HALVES, do_convert_rgb=True, default_to_square=False),
+        converting(224, BICUBIC, HALVES, default_to_square=False),
         "siglip colpali gemma3n paligemma",
     ),
     "TextNet": Processor(
         families.textnet,
-        defaults(
-            {"shortest_edge": 640},
-            BILINEAR,
-            IMAGENET,
-            do_convert_rgb=True,
-            crop_size=square(224),
-            size_divisor=32,
-        ),
+        converting(shorter(640), BILINEAR, IMAGENET, crop_size=square(224), size_divisor=32),
         "textnet",
-        ("size_divisor",),
     ),
     "Tipsv2": Processor(families.standard, _TIPS, "tipsv2"),
     "Tipsv2Dpt": Processor(families.standard, _TIPS, "tipsv2_dpt"),
     "ViT": Processor(
         families.standard,
-        defaults(square(224), BILINEAR, HALVES),
+        defaults(224, BILINEAR, HALVES),
         "vit clipseg dinat ijepa mgp-str swiftformer swin swinv2 trocr vit_mae vit_msn",
     ),
     "VideoMAE": Processor(
         families.unpadded,
-        defaults({"shortest_edge": 224}, BILINEAR, HALVES, **_CROPS),
+        defaults(shorter(224), BILINEAR, HALVES, crop=224),
         "videomae timesformer",
-        (),
         "frames",
     ),
     "Vilt": Processor(
         families.vilt,
-        defaults({"shortest_edge": 384}, BICUBIC, HALVES, do_pad=True, size_divisor=32),
+        defaults(shorter(384), BICUBIC, HALVES, do_pad=True, size_divisor=32),
         "vilt",
-        ("size_divisor",),
         "images, mask",
     ),
-    "Yolos": Processor(families.yolos, _DETR, "yolos", _DETR_KEYS, "detr"),
+    "Yolos": _like_detr("yolos", families.yolos),
 }

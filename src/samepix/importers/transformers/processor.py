@@ -1,21 +1,21 @@
-"""What samepix knows about one of transformers' processor classes."""
+"""The rows of the tables of transformers' processor classes, and helpers that write them."""
 
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any, NamedTuple
 
-from samepix.importers.transformers.steps import Steps
+from samepix.importers.transformers.builder import OpBuilder
 from samepix.ops import Op
-
-LANCZOS, BILINEAR, BICUBIC = 1, 2, 3
-HALVES = (0.5, 0.5, 0.5), (0.5, 0.5, 0.5)
 
 
 class Processor(NamedTuple):
-    family: Callable[[Steps], list[Op]]
+    """What samepix knows about one of transformers' processor classes."""
+
+    family: Callable[[OpBuilder], list[Op]]
     defaults: Mapping[str, Any]
-    model_types: str  # of the models that get this class when no file names one
-    other_keys: tuple[str, ...] = ()  # that are for labels, or for a step that may be off
+    model_types: str = ""  # the models that use this class when no file names one
     returns: str = "images"  # how its call packs the pixels, which only `accelerate` needs
+    other_keys: tuple[str, ...] = ()  # keys without a default, for labels or for a step that is off
 
 
 def square(side: int) -> dict[str, int]:
@@ -23,10 +23,14 @@ def square(side: int) -> dict[str, int]:
 
 
 def defaults(
-    size: dict[str, int] | None, resample: int, constants: tuple[Any, Any] | None, **others: Any
+    size: Any, resample: int, constants: Any, crop: int | None = None, **others: Any
 ) -> dict[str, Any]:
-    """Those of a class that resizes and rescales, and with ``constants`` also normalises."""
-    mean, std = constants or (None, None)
+    """Return the defaults of a class that resizes and rescales. An integer size is a square.
+
+    With ``constants``, a mean and a std, it also normalises. With ``crop``, it crops a square.
+    """
+    size, (mean, std) = square(size) if isinstance(size, int) else size, constants or (None, None)
+    cropping = {} if crop is None else {"do_center_crop": True, "crop_size": square(crop)}
     return {
         "do_resize": True,
         "size": size,
@@ -37,5 +41,13 @@ def defaults(
         "do_normalize": constants is not None,
         "image_mean": mean,
         "image_std": std,
+        **cropping,
         **others,
     }
+
+
+def shorter(side: int) -> dict[str, int]:
+    return {"shortest_edge": side}
+
+
+converting = partial(defaults, do_convert_rgb=True)

@@ -1,98 +1,80 @@
-"""The processor classes of vision-language models, by the start of their names."""
+"""The processor classes of vision-language models, by the prefix of their names."""
 
+from functools import partial
 from typing import Any
 
-from samepix.importers.common import CLIP
+from samepix.importers.common import BICUBIC, BILINEAR, CLIP, HALVES, LANCZOS
 from samepix.importers.transformers import vlm_families
 from samepix.importers.transformers.processor import (
-    BICUBIC,
-    BILINEAR,
-    HALVES,
-    LANCZOS,
     Processor,
+    converting,
     defaults,
+    shorter,
     square,
 )
 
 
-def _converting(*usual: Any, **others: Any) -> dict[str, Any]:
-    return defaults(*usual, do_convert_rgb=True, **others)
-
-
 def _patched(
-    least: int, most: int, patch: int, frames: int, constants: Any = CLIP, **others: Any
+    min_area: int, max_area: int, patch: int, frames: int, constants: Any = CLIP, **others: Any
 ) -> dict[str, Any]:
-    size = {"shortest_edge": least, "longest_edge": most}
+    size = {"shortest_edge": min_area, "longest_edge": max_area}
     patching = {"patch_size": patch, "temporal_patch_size": frames, "merge_size": 2}
-    return _converting(size, BICUBIC, constants) | patching | others
+    return converting(size, BICUBIC, constants) | patching | others
 
 
 def _idefics3(longer: int, tile: int, **others: Any) -> dict[str, Any]:
-    splitting = {"do_image_splitting": True, "max_image_size": {"longest_edge": tile}}
-    return _converting(
-        {"longest_edge": longer}, LANCZOS, HALVES, do_pad=True, **splitting, **others
-    )
+    splitting: dict[str, Any] = {
+        "do_image_splitting": True,
+        "max_image_size": {"longest_edge": tile},
+    }
+    return converting({"longest_edge": longer}, LANCZOS, HALVES, do_pad=True, **splitting, **others)
 
 
-def _like_qwen(
-    family: Any, settings: dict[str, Any], model_types: str, returns: str = "patches"
-) -> Processor:
-    keys = ("min_pixels", "max_pixels", "merge_size", "patch_expand_factor", "spatial_patch_size")
-    unread = tuple(key for key in keys if key in settings)
-    return Processor(family, settings, model_types, unread, returns)
-
-
+_like_qwen = partial(Processor, returns="patches")
 _OLD_AREAS: dict[str, Any] = {"min_pixels": None, "max_pixels": None}
 _QWEN = _patched(56**2, 1280 * 28**2, 14, 2, **_OLD_AREAS)
 _ERNIE = _patched(56**2, 6177 * 28**2, 14, 1)
 _GLM = _patched(112**2, 15000 * 28**2, 14, 2)
 _HUNYUAN = _patched(512**2, 2048**2, 16, 1, spatial_patch_size=1, **_OLD_AREAS)
-_INTERNVL_KEYS = ("crop_to_patches", "min_patches", "max_patches")
 _IDEFICS_KEYS = ("return_row_col_info",)
 _LLAVA_NEXT_CANVASES = [[336, 672], [672, 336], [672, 672], [1008, 336], [336, 1008]]
-_ONEVISION_CANVASES = [
-    [384 * rows, 384 * columns] for rows in range(1, 7) for columns in range(1, 7)
-]
+_ONEVISION = converting(384, BICUBIC, CLIP, default_to_square=False, crop_size=None)
+_ONEVISION["image_grid_pinpoints"] = [[384 * y, 384 * x] for y in range(1, 7) for x in range(1, 7)]
+_APERTUS_AREAS = {"min_pixels": 128**2, "max_pixels": 1400**2}
+_KIMI = converting({"max_height": 512, "max_width": 512}, BICUBIC, HALVES)
+_KIMI |= {"max_patches": 16384, "patch_size": 14, "merge_size": 2}
 
 VISION_LANGUAGE = {
     "Apertus1p5": Processor(
         vlm_families.apertus,
-        _converting(
-            {"min_pixels": 128**2, "max_pixels": 1400**2},
-            BICUBIC,
-            HALVES,
-            do_pad=True,
-            spatial_factor=16,
-        ),
+        converting(_APERTUS_AREAS, BICUBIC, HALVES, do_pad=True, spatial_factor=16),
         "apertus1p5",
-        ("spatial_factor",),
         "apertus",
     ),
     "Cohere2Vision": Processor(
         vlm_families.cohere2,
-        _converting(square(512), BICUBIC, CLIP, crop_to_patches=True, max_patches=12),
+        converting(512, BICUBIC, CLIP, crop_to_patches=True, max_patches=12),
         "cohere2_vision",
-        (*_INTERNVL_KEYS, "patch_size"),
         "internvl",
+        ("min_patches", "patch_size"),
     ),
     "CohereCompass": _like_qwen(vlm_families.qwen, _QWEN, "cohere_compass"),
     "Cosmos3Edge": _like_qwen(
         vlm_families.cosmos, _patched(256**2, 4096**2, 16, 1, HALVES), "cosmos3_edge"
     ),
     "Ernie4_5_VLMoe": _like_qwen(vlm_families.qwen, _ERNIE, "ernie4_5_vl_moe"),
-    "Ernie4_5_VL_Moe": _like_qwen(vlm_families.qwen, _ERNIE, ""),
+    "Ernie4_5_VL_Moe": _like_qwen(vlm_families.qwen, _ERNIE),
     "Gemma3": Processor(
         vlm_families.gemma3,
-        _converting(square(224), BILINEAR, HALVES),
+        converting(224, BILINEAR, HALVES),
         "gemma3 shieldgemma2 t5gemma2 t5gemma2_encoder",
-        vlm_families.PAN_AND_SCAN_KEYS,
         "gemma3",
+        vlm_families.PAN_AND_SCAN_KEYS,
     ),
     "Gemma4": Processor(
         vlm_families.gemma4,
-        _converting(None, BICUBIC, None, patch_size=16, max_soft_tokens=280, pooling_kernel_size=3),
+        converting(None, BICUBIC, None, patch_size=16, max_soft_tokens=280, pooling_kernel_size=3),
         "gemma4 embedding_gemma2",
-        (),
         "gemma4",
     ),
     "Glm46V": _like_qwen(vlm_families.glm4v, _GLM, "glm46v"),
@@ -101,73 +83,42 @@ VISION_LANGUAGE = {
     "Glmga": _like_qwen(vlm_families.glm4v, _GLM | {"patch_expand_factor": 1}, "glmga"),
     "GotOcr2": Processor(
         vlm_families.internvl,
-        _converting(square(384), BICUBIC, CLIP, min_patches=1, max_patches=12),
+        converting(384, BICUBIC, CLIP, min_patches=1, max_patches=12),
         "got_ocr2 aya_vision internvl qianfan_ocr",
-        _INTERNVL_KEYS,
         "internvl",
+        ("crop_to_patches",),
     ),
     "HYV4VL": _like_qwen(vlm_families.hunyuan, _HUNYUAN, "hy_v4_vl"),
     "HunYuanVL": _like_qwen(vlm_families.hunyuan, _HUNYUAN, "hunyuan_vl"),
     "Idefics2": Processor(
         vlm_families.idefics2,
-        _converting({"shortest_edge": 378, "longest_edge": 980}, BILINEAR, HALVES, do_pad=True),
+        converting({"shortest_edge": 378, "longest_edge": 980}, BILINEAR, HALVES, do_pad=True),
         "idefics2",
-        (),
         "idefics",
     ),
     "Idefics3": Processor(
-        vlm_families.idefics3, _idefics3(1456, 364), "idefics3", _IDEFICS_KEYS, "idefics"
+        vlm_families.idefics3, _idefics3(1456, 364), "idefics3", "idefics", _IDEFICS_KEYS
     ),
-    "Kimi_K25": Processor(
-        vlm_families.kimi,
-        _converting(
-            {"max_height": 512, "max_width": 512},
-            BICUBIC,
-            HALVES,
-            max_patches=16384,
-            patch_size=14,
-            merge_size=2,
-        ),
-        "kimi_k25",
-        ("max_patches", "merge_size"),
-        "square patches",
-    ),
+    "Kimi_K25": Processor(vlm_families.kimi, _KIMI, "kimi_k25", "square patches"),
     "LlavaNext": Processor(
         vlm_families.llava_next,
-        _converting(
-            {"shortest_edge": 224},
-            BICUBIC,
-            CLIP,
-            do_center_crop=True,
-            crop_size=square(224),
-            image_grid_pinpoints=_LLAVA_NEXT_CANVASES,
+        converting(
+            shorter(224), BICUBIC, CLIP, crop=224, image_grid_pinpoints=_LLAVA_NEXT_CANVASES
         ),
         "llava_next granite4_vision llava_next_video",
-        ("aspect_ratio_setting",),
         "llava-next",
+        ("aspect_ratio_setting",),
     ),
     "LlavaOnevision": Processor(
-        vlm_families.llava_next,
-        _converting(
-            square(384),
-            BICUBIC,
-            CLIP,
-            default_to_square=False,
-            crop_size=None,
-            image_grid_pinpoints=_ONEVISION_CANVASES,
-        ),
-        "llava_onevision",
-        ("image_grid_pinpoints",),
-        "llava-onevision",
+        vlm_families.llava_next, _ONEVISION, "llava_onevision", "llava-onevision"
     ),
     "MiniMaxM3VL": _like_qwen(
         vlm_families.qwen, _patched(56**2, 672**2, 14, 2, **_OLD_AREAS), "minimax_m3_vl"
     ),
     "Mllama": Processor(
         vlm_families.mllama,
-        _converting(square(224), BILINEAR, HALVES, max_image_tiles=4),
+        converting(224, BILINEAR, HALVES, max_image_tiles=4),
         "mllama",
-        (),
         "mllama",
     ),
     "Ovis2_5": _like_qwen(
@@ -179,13 +130,12 @@ VISION_LANGUAGE = {
         vlm_families.paddleocr_vl,
         _patched(384**2, 1536**2, 14, 1, **_OLD_AREAS),
         "paddleocr_vl",
-        "square patches",
+        returns="square patches",
     ),
     "Pixtral": Processor(
         vlm_families.pixtral,
-        _converting({"longest_edge": 1024}, BICUBIC, CLIP, patch_size=square(16), do_pad=True),
+        converting({"longest_edge": 1024}, BICUBIC, CLIP, patch_size=square(16), do_pad=True),
         "pixtral lighton_ocr mistral3 mistral_large4",
-        ("patch_size",),
         "pixtral",
     ),
     "Qwen2VL": _like_qwen(
@@ -199,32 +149,31 @@ VISION_LANGUAGE = {
         vlm_families.siglip2,
         defaults(None, BILINEAR, HALVES, patch_size=16, max_num_patches=256),
         "siglip2",
-        (),
         "siglip2",
     ),
     "SmolVLM": Processor(
         vlm_families.idefics3,
         _idefics3(1456, 364),
         "smolvlm",
-        (*_IDEFICS_KEYS, "video_sampling"),
         "idefics",
+        (*_IDEFICS_KEYS, "video_sampling"),
     ),
     "UltraVBert": Processor(
         vlm_families.idefics3,
         _idefics3(3072, 512, max_image_tiles=27),
         "ultravbert",
-        (*_IDEFICS_KEYS, "max_image_tiles"),
         "idefics",
+        _IDEFICS_KEYS,
     ),
     "VideoLlama3": _like_qwen(
         vlm_families.qwen,
         _patched(56**2, 1280 * 28**2, 14, 1, HALVES, merge_size=1, **_OLD_AREAS),
         "video_llama_3",
-        "patches, merges",
+        returns="patches, merges",
     ),
 }
 
-# Which frames are taken, and what else the call returns.
+# These say which frames are sampled, and what else the call returns.
 _SAMPLING_KEYS = (
     *("do_sample_frames", "fps", "num_frames", "min_frames", "max_frames", "max_duration"),
     *("return_metadata", "video_metadata", "max_video_tokens", "max_image_size"),
@@ -234,13 +183,11 @@ VIDEO = {
     "Qwen2VL": Processor(
         vlm_families.qwen2_video,
         _patched(128 * 28**2, 768 * 28**2, 14, 2, **_OLD_AREAS),
-        "",
-        _SAMPLING_KEYS,
+        other_keys=_SAMPLING_KEYS,
     ),
     "Qwen3VL": Processor(
         vlm_families.qwen3_video,
         _patched(128 * 32**2, 768 * 32**2, 16, 2, HALVES),
-        "",
-        _SAMPLING_KEYS,
+        other_keys=_SAMPLING_KEYS,
     ),
 }

@@ -92,7 +92,7 @@ class Tables:
 
     def taps(self, axis: Axis, n: int) -> TapTable:
         """Return the taps of an axis whose source has ``n`` pixels."""
-        max_taps = axis.rule.most_taps(n, axis.size)
+        max_taps = axis.rule.max_taps(n, axis.size)
         nbytes = 4 * (WEIGHTS + max_taps) * axis.pitch
         arguments = nbytes, n, axis.size, axis.start, axis.outputs, max_taps, axis.pitch
         builder = tap_table_builder(axis.rule, axis.merge)

@@ -3,8 +3,8 @@
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from samepix.arithmetic.flavours import library_of
 from samepix.arithmetic.resize.libraries import RESIZERS
+from samepix.arithmetic.versions import library_of
 from samepix.ops import Cast, Op, Resize
 from samepix.ops.resampling import FLOAT_FILTERED
 
@@ -48,7 +48,7 @@ class Resampler(NamedTuple):
 
     def __str__(self) -> str:
         library = self.library
-        eras = list(RESIZERS[library].eras.values())
+        eras = list(RESIZERS[library].versions.values())
         name = _LIBRARIES.get(library, library)
         if self.like != eras[-1]:
             name += f" {self.like.partition('-')[2]}"
@@ -61,7 +61,7 @@ class Resampler(NamedTuple):
 def _on_bytes(latest: bool) -> list[Resampler]:
     found = []
     for resizer in RESIZERS.values():
-        *older, newest = resizer.eras.values()
+        *older, newest = resizer.versions.values()
         filters = sorted(resizer.filters, key=lambda name: (*_USUAL_FILTERS, name).index(name))
         found += [
             Resampler(filter, like, antialias)

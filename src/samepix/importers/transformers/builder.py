@@ -1,11 +1,11 @@
-"""The steps that transformers' processors share, each as ops in one backend's arithmetic."""
+"""Builds the ops of the steps that transformers' processors share, for one backend."""
 
 from collections.abc import Collection, Mapping
 from typing import Any
 
 from samepix.core.geometry import Size
 from samepix.errors import PipelineError, one_of
-from samepix.importers.common import resizer
+from samepix.importers.common import PILLOW_FILTERS, resizer
 from samepix.importers.config import Config
 from samepix.ops import Cast, CenterCrop, Convert, Normalize, Op, Pad, Resize, WithSizeRule
 from samepix.ops.checks import integer
@@ -19,8 +19,7 @@ LONGER = ("longest_edge",)
 WITHIN = ("max_height", "max_width")
 AREAS = ("min_pixels", "max_pixels")
 
-# In the order of Pillow's numbers for them.
-_FILTERS = ("nearest", "lanczos", "bilinear", "bicubic", "box", "hamming")
+# The keys that each switch makes irrelevant when it is off.
 _SWITCHED = {
     "do_resize": ("size", "default_to_square", "resample"),
     "do_center_crop": ("crop_size",),
@@ -30,8 +29,8 @@ _SWITCHED = {
 }
 
 
-class Steps:
-    """One config over its class's defaults. A method gives no ops if its step is switched off.
+class OpBuilder:
+    """Builds ops from a config and its class's defaults. A step that is off gives no ops.
 
     Args:
         built: If ``config`` is a call's keywords, the attributes that the processor was built
@@ -57,18 +56,18 @@ class Steps:
         return self.config.require(key, *kinds)
 
     def has(self, key: str) -> bool:
-        """Whether the class has this setting."""
+        """Return whether the class has this setting."""
         return key in self._defaults
 
     def count(self, key: str, low: int = 1) -> int:
         return integer(self.config.path(key), self.value(key), low)
 
     def is_on(self, key: str) -> bool:
-        """A null in the file switches a step off, even where the class has it on."""
+        """Return whether a switch is on. A null in the file is off, whatever the default."""
         return (key in self.config or key in self._defaults) and bool(self.value(key, bool, None))
 
-    def sides(self, key: str, *specs: Collection[str]) -> dict[str, int]:
-        """A size in any of its spellings, as a mapping that has the keys of one of ``forms``."""
+    def sides(self, key: str, *key_sets: Collection[str]) -> dict[str, int]:
+        """Return a size in any of its spellings, as a mapping with one of these sets of keys."""
         size = self.value(key, int, list, dict)
         if isinstance(size, int):
             is_square = key != "size" or self.is_on("default_to_square")
@@ -77,17 +76,17 @@ class Steps:
             size = dict(zip(EXACT, size, strict=True)) if len(size) == 2 else {}
         given = {name: side for name, side in size.items() if side is not None}
         path = self.config.path(key)
-        if not any(given.keys() == set(spec) for spec in specs):
-            wanted = one_of(" and ".join(spec) for spec in specs)
+        if not any(given.keys() == set(keys) for keys in key_sets):
+            wanted = one_of(" and ".join(keys) for keys in key_sets)
             raise PipelineError(f"for this class, {path} must give {wanted}, not {given!r}")
         return {name: integer(f"{path}.{name}", side) for name, side in given.items()}
 
-    def frame(self, key: str) -> Size:
+    def box(self, key: str) -> Size:
         sides = self.sides(key, EXACT)
         return sides["height"], sides["width"]
 
     def side(self, key: str) -> int:
-        height, width = self.frame(key)
+        height, width = self.box(key)
         if height != width:
             raise PipelineError(f"for this class, {key} must be a square, not {height}x{width}")
         return height
@@ -102,11 +101,11 @@ class Steps:
         return [Convert(to, source="rgb")]
 
     def method(self) -> dict[str, Any]:
-        """The keywords that tell an op how to resample."""
+        """Return the keyword arguments that tell an op how to resample."""
         number = self.value("resample", int)
-        if not 0 <= number < len(_FILTERS):
+        if not 0 <= number < len(PILLOW_FILTERS):
             raise PipelineError(f"resample must be a filter's number, from 0 to 5, not {number}")
-        filter = _FILTERS[number]
+        filter = PILLOW_FILTERS[number]
         if filter == "nearest" and self._like.startswith("torchvision"):
             filter = "nearest-exact"
         return {"filter": filter, "like": self._like}
@@ -122,18 +121,20 @@ class Steps:
             return self.resampled(rounding=rule, **method, **settings)
         return WithSizeRule(self.resampled(1, **method), rule, settings)
 
-    def resize(self, *specs: Collection[str]) -> list[Op]:
+    def resize(self, *key_sets: Collection[str]) -> list[Op]:
         if not self.is_on("do_resize"):
             return []
-        return [self.resized_to(self.sides("size", *(specs or (EXACT, SHORTER, CAPPED, WITHIN))))]
+        return [
+            self.resized_to(self.sides("size", *(key_sets or (EXACT, SHORTER, CAPPED, WITHIN))))
+        ]
 
     def resized_to(self, sides: Mapping[str, int], **rule: Any) -> Resize:
         rule = rule or {"rounding": "transformers"}
         if "height" in sides:
             return self.resampled((sides["height"], sides["width"]))
         if "max_height" in sides:
-            frame = sides["max_height"], sides["max_width"]
-            return self.resampled(frame, fit="inside", **rule)
+            box = sides["max_height"], sides["max_width"]
+            return self.resampled(box, fit="inside", **rule)
         shorter, longer = sides["shortest_edge"], sides.get("longest_edge")
         if longer is None:
             return self.resampled(shorter=shorter)
@@ -143,15 +144,15 @@ class Steps:
         return CenterCrop(size, like="transformers-pillow" if self.on_pillow else "transformers")
 
     def crop(self) -> list[Op]:
-        return [self.cropped(self.frame("crop_size"))] if self.is_on("do_center_crop") else []
+        return [self.cropped(self.box("crop_size"))] if self.is_on("do_center_crop") else []
 
     def rescale(self) -> list[Op]:
-        """``do_rescale`` as a step of its own."""
+        """Return ``do_rescale`` as a separate step."""
         if not self.is_on("do_rescale"):
             return []
         divisor = 1 / self.positive("rescale_factor")
         if self.on_pillow:
-            # This backend multiplies in float64, as that flavour does. With 1/255 alone, the
+            # This backend multiplies in float64, as opencv-4.10 does. With 1/255 alone, the
             # product is known to equal a float32 division for every byte.
             return [
                 Normalize(divisor=divisor, like="totensor" if divisor == 255 else "opencv-4.10")
@@ -165,7 +166,7 @@ class Steps:
     def standardize(
         self, bgr: bool = False, divisor: float = 1, like: str = "totensor"
     ) -> list[Op]:
-        """``do_normalize`` as a step of its own. With ``bgr``, the channels are already turned."""
+        """Return ``do_normalize`` as a separate step. With ``bgr``, the channels are reversed."""
         if not self.is_on("do_normalize"):
             return []
         constants = [self.value(key, float, list) for key in ("image_mean", "image_std")]
@@ -174,7 +175,7 @@ class Steps:
         return [Normalize(*constants, divisor=divisor, like=like)]
 
     def normalize(self, bgr: bool = False) -> list[Op]:
-        """``do_rescale`` and ``do_normalize``, which the torchvision backend makes one formula."""
+        """Return ``do_rescale`` and ``do_normalize``, which the torchvision backend merges."""
         if self.is_on("do_rescale") and self.is_on("do_normalize"):
             divisor = 1 / self.positive("rescale_factor")
             if not self.on_pillow:
@@ -184,16 +185,18 @@ class Steps:
         return [*self.rescale(), *self.standardize(bgr)]
 
     def floats(self) -> list[Op]:
-        """`normalize`, for a class whose pixels are float32 even if both steps are off."""
+        """Return `normalize`, for a class whose pixels are float32 even if both steps are off."""
         return self.normalize() or [Cast("float32")]
 
-    def pad_to_square(self, as_built: bool = False) -> Op:
-        """Centre the image on a square of the mean's colour: the call's, or the processor's own."""
-        built = (self.built or {}).get("image_mean") if as_built else None
-        mean = built or self.value("image_mean", list)
-        if not isinstance(mean, list | tuple):
-            raise PipelineError(f"to be a colour, image_mean must be a list, not {mean!r}")
-        return squared([int(255 * value) for value in mean])
+    def pad_to_square(self, as_built: bool = False, fill: Any = None) -> Op:
+        """Centre the image on a square of ``fill``, or else of the mean's colour."""
+        if not fill:
+            built = (self.built or {}).get("image_mean") if as_built else None
+            mean = built or self.value("image_mean", list)
+            if not isinstance(mean, list | tuple):
+                raise PipelineError(f"to be a colour, image_mean must be a list, not {mean!r}")
+            fill = [int(255 * value) for value in mean]
+        return WithSizeRule(Pad(1, align="center", fill=fill), "square")
 
     def pad(self, switch: str = "do_pad") -> list[Op]:
         return [self.padding()] if self.is_on(switch) else []
@@ -201,10 +204,10 @@ class Steps:
     def padding(self) -> Pad:
         if self.config.values.get("pad_size", self._defaults.get("pad_size")) is None:
             return Pad(to_largest=True)
-        return Pad(self.frame("pad_size"))
+        return Pad(self.box("pad_size"))
 
     def pad_to_largest(self) -> list[Op]:
-        """``do_pad``, for a class that overlooks ``pad_size``."""
+        """Return ``do_pad``, for a class that ignores ``pad_size``."""
         return [Pad(to_largest=True)] if self.is_on("do_pad") else []
 
     def positive(self, key: str) -> float:
@@ -213,13 +216,9 @@ class Steps:
             raise PipelineError(f"{self.config.path(key)} must be above 0, not {value!r}")
         return value
 
-    def pass_over_unused(self, name: str) -> None:
+    def ignore_unused(self, name: str) -> None:
         """Accept the keys of steps that are off, or that the class lacks, as transformers does."""
         for switch, keys in _SWITCHED.items():
             if self.config.values.get(switch) and not self.config.has_read(switch):
                 self.config.assume(f"{switch} has no effect, as in transformers' {name}")
             self.config.ignore(switch, *keys)
-
-
-def squared(fill: Any) -> Op:
-    return WithSizeRule(Pad(1, align="center", fill=fill), "square")

@@ -1,4 +1,4 @@
-"""Resolves a ``like=`` name, with or without a version, to one known arithmetic."""
+"""Resolves a ``like=`` name, with or without a version, to the name of a known arithmetic."""
 
 import inspect
 import re
@@ -12,11 +12,11 @@ Version = tuple[int, int]
 
 
 class Releases(NamedTuple):
-    """The releases of a library that its rules were checked against."""
+    """The releases of a library that its rules were tested against."""
 
     oldest: Version
-    # The last minor release of each major one. A partial version means that release for good,
-    # and the bare name means `bare` for good, so these entries never change.
+    # The last minor release of each major one. A major version alone always means that release,
+    # and the bare name always means `bare`, so these entries never change.
     last_minor: Mapping[int, int]
     bare: Version
 
@@ -30,40 +30,40 @@ _RELEASES = {
     "dali": Releases((2, 4), {2: 4}, bare=(2, 4)),
     "mmcv": Releases((2, 2), {2: 2}, bare=(2, 2)),
 }
-_OUR_CALLS = ("samepix", "dataclasses")
+_INTERNAL_PACKAGES = ("samepix", "dataclasses")
 _VERSIONED = re.compile(r"([a-z]+)(?:-(\d{1,4})(?:\.(\d{1,4})(?:[.+a-z][\w.+]*)?)?)?")
 
-# For one op: each arithmetic's name, under its library, beside the first release that has it.
-Flavours = Mapping[str, Mapping[Version, str]]
+# An op's choices of `like`: for each library, the first release and the name of each arithmetic.
+VersionTable = Mapping[str, Mapping[Version, str]]
 ALWAYS: Version = (0, 0)
 
 
-def unversioned(*names: str) -> Flavours:
-    """Flavours that are the same in every release."""
+def unversioned(*names: str) -> VersionTable:
+    """Return the choices for libraries whose arithmetic is the same in every release."""
     return {name: {ALWAYS: name} for name in names}
 
 
 def library_of(like: str) -> str:
-    """A resolved name without its version."""
+    """Return a resolved name without its version."""
     name, _, suffix = like.partition("-")
     return name if suffix[:1].isdigit() else like
 
 
-def resolve(like: object, flavours: Flavours) -> str:
-    """The arithmetic that ``like`` names. That name resolves to itself."""
-    if isinstance(like, str) and any(like in eras.values() for eras in flavours.values()):
+def resolve(like: object, choices: VersionTable) -> str:
+    """Return the canonical name of the arithmetic that ``like`` names. It resolves to itself."""
+    if isinstance(like, str) and any(like in versions.values() for versions in choices.values()):
         return like
     match = _VERSIONED.fullmatch(like) if isinstance(like, str) else None
-    if match is None or match[1] not in flavours or match[1] not in _RELEASES:
-        library = next(name for name in flavours if name in _RELEASES)
+    if match is None or match[1] not in choices or match[1] not in _RELEASES:
+        library = next(name for name in choices if name in _RELEASES)
         major, minor = _RELEASES[library].bare
         raise PipelineError(
-            f"like must be {one_of(flavours)}, where a library may have a version "
+            f"like must be {one_of(choices)}, where a library may have a version "
             f"as in '{library}-{major}.{minor}', not {like!r}"
         )
     version = _version(*match.groups())
-    eras = flavours[match[1]]
-    return eras[max(first for first in eras if first <= version)]
+    versions = choices[match[1]]
+    return versions[max(first for first in versions if first <= version)]
 
 
 def _version(library: str, major: str | None, minor: str | None) -> Version:
@@ -84,8 +84,8 @@ def _version(library: str, major: str | None, minor: str | None) -> Version:
 
 
 def _levels_to_caller() -> int:
-    """The ``stacklevel`` of the user's line, however many of our own calls built the op."""
+    """Return the ``stacklevel`` of the user's line, however many samepix calls built the op."""
     frame, level = inspect.currentframe(), 0
-    while frame and frame.f_globals.get("__name__", "").partition(".")[0] in _OUR_CALLS:
+    while frame and frame.f_globals.get("__name__", "").partition(".")[0] in _INTERNAL_PACKAGES:
         frame, level = frame.f_back, level + 1
     return level
