@@ -113,7 +113,7 @@ def test_a_class_that_has_changed_is_refused(monkeypatch):
     kind, resize = transformers.Siglip2ImageProcessor, transformers.Siglip2ImageProcessor.resize
     monkeypatch.setattr(kind, "resize", lambda *given, **named: resize(*given, **named) // 2 * 2)
     with pytest.raises(
-        sp.PipelineError, match=r"Siglip2ImageProcessor is refused.*values of pixel_"
+        sp.PipelineError, match=r"Siglip2ImageProcessor is refused.*in pixel_values, .* differ"
     ):
         sp.accelerate(kind())
 
