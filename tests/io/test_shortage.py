@@ -77,7 +77,7 @@ def test_a_shortage_that_has_passed_is_not_an_error(monkeypatch):
         return pixels(*arguments)
 
     monkeypatch.setattr(Jpeg, "pixels", fail_once)
-    assert sp.read(encode(photo(), "JPEG")).width == 18 and not failures
+    assert sp.read(encode(photo(), "JPEG", progressive=True)).width == 18 and not failures
 
 
 def test_no_file_descriptors_are_left(tmp_path):

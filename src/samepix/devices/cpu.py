@@ -16,7 +16,7 @@ from samepix.plan.tasks import Intermediates, placed_stages
 from samepix.replay import store
 from samepix.replay.interpreter import MAX_COST_AT_ONCE
 from samepix.replay.layout import Register, Replay, Row
-from samepix.replay.rows import RowValues
+from samepix.replay.rows import Rows, RowValues
 from samepix.replay.runs import Purpose, new_run, replay
 from samepix.replay.store import TableStore
 from samepix.runtime.threads import on_threads, thread_count
@@ -106,13 +106,19 @@ class CpuDevice(host.HostDevice):
         on_threads(claim, min(threads, end - start))
 
     def _replay(self, work: Work, start: int, end: int, settings: Mapping[int, int]) -> None:
-        run, tables = new_run(work.rows, self._purpose, start, end), self._store
+        run = new_run(work.rows, self._purpose, start, end)
         for place in settings:
             run[place] = settings[place]
-        run[Replay.TARGET_BASE], run[Replay.STORE] = work.target_base, tables.address
+        run[Replay.TARGET_BASE] = work.target_base
+        self.replay_with_tables(run, work.rows, self._purpose)
+
+    def replay_with_tables(self, run: "array[int]", rows: Rows, purpose: Purpose) -> None:
+        """Replay with this device's table store, and replace the store when it is full."""
+        tables = self._store
+        run[Replay.STORE] = tables.address
         grown: dict[int, object] = {}
         stopped_at = -1
-        while replay(run, work.rows, self._purpose, grown, host.allocate):
+        while replay(run, rows, purpose, grown, host.allocate):
             if run[Replay.ITEM] == stopped_at:  # one row needs more than a whole store
                 tables = TableStore(2 * max(tables.capacity, run[Replay.NEED]), host.allocate)
             elif tables is self._store:

@@ -1,12 +1,15 @@
 """From a file's header to its form and its pixels, under a pipeline's `ReadOptions`."""
 
-from samepix.core.geometry import UPRIGHT
+from contextlib import suppress
+
+from samepix.core.geometry import UPRIGHT, Rect
 from samepix.core.spec import Depth, ImageSpec, Provenance
 from samepix.core.views import host_view
 from samepix.core.yuv import Planes
-from samepix.io import deep, tools
+from samepix.io import baseline_jpeg, deep, tools
 from samepix.io.formats.base import Header
 from samepix.io.formats.jpeg import Jpeg
+from samepix.io.formats.jpeg_tables import Unsupported
 from samepix.io.modes import DEEP_TYPES, as_planes, color_spec, format_of, planes_of
 from samepix.io.source import ReadOptions
 
@@ -28,9 +31,15 @@ def spec_of(header: Header, reading: ReadOptions) -> ImageSpec:
     return spec._replace(orientation=header.applied.inverse().then(wanted))
 
 
-def decode(header: Header, reading: ReadOptions, spec: ImageSpec) -> Planes:
+def decode(
+    header: Header, reading: ReadOptions, spec: ImageSpec, window: Rect | None, threads: int
+) -> Planes:
+    """Return a file's pixels. Those outside ``window`` may be undefined."""
     if isinstance(header, Jpeg) and header.mode != "CMYK":
-        pixels = header.pixels("L" if spec.format == "gray" else "RGB")
+        is_gray = spec.format == "gray"
+        with suppress(Unsupported):
+            return as_planes(baseline_jpeg.decode(header, is_gray, window, threads), spec)
+        pixels = header.pixels("L" if is_gray else "RGB")
         return as_planes(host_view(pixels, "uint8"), spec)
     bits = header.stated_bits or reading.bits
     if header.has_low_bytes:

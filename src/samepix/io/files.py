@@ -4,19 +4,23 @@ import errno
 import io
 import os
 import re
+from functools import partial
 from typing import IO, Any, NamedTuple
 
+from samepix.core.geometry import Rect
 from samepix.core.yuv import Planes
 from samepix.errors import Hint, InputError
 from samepix.image import Image, make_image
-from samepix.io import decoding
+from samepix.io import baseline_jpeg, decoding
 from samepix.io.classify import InputType, classify
 from samepix.io.depth import checked_bits, measured
 from samepix.io.formats import identify
 from samepix.io.formats.base import Header, InMemory, StrictStream
+from samepix.io.formats.jpeg import Jpeg
 from samepix.io.naming import blamed_on
 from samepix.io.shortage import retried
 from samepix.io.source import HELD_BYTES, ReadOptions, Source
+from samepix.runtime.threads import thread_count
 
 Encoded = str | os.PathLike[str] | bytes | bytearray | memoryview | IO[bytes]
 
@@ -71,9 +75,8 @@ def _name_of(file: object) -> str | None:
 def file_source(source: Encoded, reading: ReadOptions, room: int = 0) -> Source:
     """A file that is not yet decoded, and not held open. Up to ``room`` bytes are read at once."""
     file = _File(source, reading, room)
-    return Source(
-        file.spec, 1, decode=file.decode, name=file.name, bytes_per_pixel=file.bytes_per_pixel
-    )
+    window_decoder = file if file.parser is Jpeg else None
+    return Source(file.spec, 1, (), file.decode, file.name, file.bytes_per_pixel, window_decoder)
 
 
 def _not_a_path(text: str, error: Exception) -> InputError | None:
@@ -142,30 +145,44 @@ class _File:
         if isinstance(header, InMemory) and isinstance(self.content, bytes):
             self.header, header.data = header, self.content
 
-    def decode(self) -> Planes:
+    def decode(self, window: Rect | None = None, threads: int | None = None) -> Planes:
+        nbytes = self.spec.height * self.spec.width * self.bytes_per_pixel
         with blamed_on(self.name):
-            return retried(self._decode, self.spec.height * self.spec.width * self.bytes_per_pixel)
+            return retried(partial(self._decode, window, threads or thread_count()), nbytes)
 
-    def _decode(self) -> Planes:
-        if self.header is not None:
-            return decoding.decode(self.header, self.reading, self.spec)
+    def describe_decoder(self) -> str:
+        with blamed_on(self.name):
+            header = self._header_with_data()
+            assert isinstance(header, Jpeg)
+            return baseline_jpeg.describe_decoder(header, self.spec.format == "gray")
+
+    def _decode(self, window: Rect | None, threads: int) -> Planes:
         if self.parser is not None:
-            with self._open_raw() as raw:
-                data = raw.read()
-                self._check_unchanged(raw)
-            header = self.parser(io.BytesIO(data))
-            header.data = data
-            return self._decode_same(header)
+            header = self._header_with_data()
+            return decoding.decode(header, self.reading, self.spec, window, threads)
         with self._open() as file:
             self._check_unchanged(file)
-            planes = self._decode_same(identify(file))
+            reopened = identify(file)
+            self._check_layout(reopened)
+            planes = decoding.decode(reopened, self.reading, self.spec, window, threads)
             self._check_unchanged(file)
             return planes
 
-    def _decode_same(self, header: Header) -> Planes:
+    def _header_with_data(self) -> InMemory:
+        if self.header is not None:
+            return self.header
+        assert self.parser is not None
+        with self._open_raw() as raw:
+            data = raw.read()
+            self._check_unchanged(raw)
+        header = self.parser(io.BytesIO(data))
+        header.data = data
+        self._check_layout(header)
+        return header
+
+    def _check_layout(self, header: Header) -> None:
         if header.layout != self.layout:
             raise InputError(_CHANGED)
-        return decoding.decode(header, self.reading, self.spec)
 
     def _open(self) -> StrictStream:
         return StrictStream(self._open_raw())

@@ -1,24 +1,32 @@
 """A caller's Pillow images, as sources that are loaded and converted when asked."""
 
+import io
 import os
 import threading
 import weakref
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any, NamedTuple
 
 import PIL.Image
 from PIL.ExifTags import Base as Tag
 from PIL.JpegImagePlugin import JpegImageFile
+from PIL.MpoImagePlugin import MpoImageFile
 from PIL.TiffImagePlugin import TiffImageFile
 
+from samepix.core.geometry import Rect
 from samepix.core.spec import Depth, ImageSpec, Provenance
 from samepix.core.yuv import Planes
 from samepix.errors import InputError
-from samepix.io import deep, modes
+from samepix.io import baseline_jpeg, deep, modes
 from samepix.io.exif import turn_of
 from samepix.io.formats import check_format, jpeg, jpeg_scans, netpbm, tiff
+from samepix.io.formats.jpeg_tables import Unsupported
 from samepix.io.naming import blamed_on
 from samepix.io.shortage import require_memory
 from samepix.io.source import ReadOptions, Source
 from samepix.runtime.fork_safety import in_each_child
+from samepix.runtime.threads import thread_count
 
 _PEAK_BYTES_PER_PIXEL = 16  # of most decoders
 
@@ -51,7 +59,55 @@ def pillow_source(image: PIL.Image.Image, reading: ReadOptions) -> Source:
                 return modes.planes_of(deep.inverted(image, depth.bits), spec)
             return modes.planes_of(image, spec)
 
-    return Source(spec, 1, decode=decode, name=name)
+    unloaded = _UnloadedJpeg(image, spec, name, decode) if _is_plain_jpeg(image, spec) else None
+    return Source(spec, 1, decode=decode, name=name, window_decoder=unloaded)
+
+
+def _is_plain_jpeg(image: PIL.Image.Image, spec: ImageSpec) -> bool:
+    """Return whether loading the image would only decode a whole JPEG, to the spec's format."""
+    return (
+        type(image) in (JpegImageFile, MpoImageFile)
+        and (image.mode, spec.format) in (("RGB", "rgb"), ("L", "gray"))
+        and [(tile.codec_name, tile.args) for tile in image.tile] == [("jpeg", (image.mode, ""))]  # type: ignore[attr-defined]
+    )
+
+
+class _UnloadedJpeg(NamedTuple):
+    """Decodes from the file that Pillow has opened, and leaves the Pillow image unloaded."""
+
+    image: Any
+    spec: ImageSpec
+    name: str | None
+    decode_with_pillow: Callable[[], Planes]
+
+    def decode(self, window: Rect | None = None, threads: int | None = None) -> Planes:
+        with blamed_on(self.name), suppress(Unsupported):
+            pixels = baseline_jpeg.decode(self._header(), False, window, threads or thread_count())
+            return modes.as_planes(pixels, self.spec)
+        return self.decode_with_pillow()
+
+    def describe_decoder(self) -> str:
+        with blamed_on(self.name):
+            try:
+                return baseline_jpeg.describe_decoder(self._header(), False)
+            except Unsupported as reason:
+                return f"Pillow ({reason})"
+
+    def _header(self) -> jpeg.Jpeg:
+        image = self.image
+        with _lock_of(image):
+            if not image.tile or image.fp is None or getattr(image.fp, "closed", False):
+                raise Unsupported("already loaded or closed")
+            image.fp.seek(image.tile[0].offset)
+            data = bytes(image.fp.read())
+        try:
+            header = jpeg.Jpeg(io.BytesIO(data))
+        except InputError:
+            raise Unsupported("an irregular header") from None
+        if (header.size, header.mode) != (self.spec.size, image.mode):
+            raise Unsupported("draft() has changed it")
+        header.data = data
+        return header
 
 
 def _in_place(image: PIL.Image.Image, reading: ReadOptions) -> Source | None:

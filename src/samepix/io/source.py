@@ -2,8 +2,9 @@
 
 from collections.abc import Callable
 from functools import cache
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
+from samepix.core.geometry import Rect
 from samepix.core.limits import size_error, spec_error
 from samepix.core.spec import ImageSpec
 from samepix.core.views import HOST, View
@@ -32,6 +33,15 @@ class ReadOptions(NamedTuple):
         return _NO_TOOL if self.op is None else TOOLS[self.op.tool]
 
 
+class WindowDecoder(Protocol):
+    """A file that can be decoded in part."""
+
+    def decode(self, window: Rect | None = None, threads: int | None = None) -> Planes:
+        """Return planes of the whole size, whose pixels outside ``window`` are undefined."""
+
+    def describe_decoder(self) -> str: ...
+
+
 class Source:
     """One image, or consecutive images of one array.
 
@@ -42,12 +52,14 @@ class Source:
     Attributes:
         name: The file's path.
         bytes_per_pixel: The peak memory of decoding. Pillow holds an RGB pixel in four bytes.
+        window_decoder: Another way to decode it, if decoding only a part saves time.
         traits: The spec's fields after height and width, which select its rows' `Signature`.
         words: The size and plane columns of its rows.
         is_ready: Whether its pixels need neither decoding nor checking.
     """
 
     decode: Callable[[], Planes] | None = None
+    window_decoder: WindowDecoder | None = None
     name: str | None = None
     images, is_ready = 1, True
 
@@ -59,7 +71,9 @@ class Source:
         decode: Callable[[], Planes] | None = None,
         name: str | None = None,
         bytes_per_pixel: int = 4,
+        window_decoder: WindowDecoder | None = None,
     ) -> None:
+        self.window_decoder = window_decoder
         self.spec, self.images, self.planes = spec, images, planes
         self.decode, self.name, self.bytes_per_pixel = decode, name, bytes_per_pixel
         self.traits: tuple[Any, ...] = spec[2:]
@@ -77,12 +91,17 @@ class Source:
         pixels = self.spec.height * self.spec.width
         return 0 if self.decode is None else pixels * self.bytes_per_pixel
 
-    def image(self, is_reduced: bool = False) -> Image:
-        planes = self.pixels(is_reduced)
+    def image(self, is_reduced: bool = False, window: Rect | None = None) -> Image:
+        planes = self.pixels(is_reduced, window)
         return make_image(measured(self.spec, planes), planes)
 
-    def pixels(self, is_reduced: bool) -> Planes:
-        """Return the planes, decoding if needed. With ``is_reduced``, check their bit depth too."""
+    def pixels(self, is_reduced: bool, window: Rect | None = None, threads: int = 1) -> Planes:
+        """Return the planes, decoding if needed. With ``is_reduced``, check their bit depth too.
+
+        With a ``window``, the pixels outside it may be undefined, and ``threads`` may decode it.
+        """
+        if window is not None and self.window_decoder is not None:
+            return self.window_decoder.decode(window, threads)
         planes = self.planes if self.decode is None else self.decode()
         if is_reduced:
             with blamed_on(self.name):

@@ -1,9 +1,11 @@
 """Runs one call: from planned sources to a `Batch`."""
 
 from collections.abc import Collection, Iterator, Sequence
+from functools import partial
 from operator import attrgetter
 from typing import Any
 
+from samepix.core.geometry import Rect, ceil_div
 from samepix.core.views import HOST, View
 from samepix.core.yuv import Planes
 from samepix.devices import get_device
@@ -14,11 +16,12 @@ from samepix.pipeline import outputs
 from samepix.pipeline.converting import converted_once
 from samepix.pipeline.planning import Planned, Planner
 from samepix.pipeline.traces import Parts
+from samepix.pipeline.windows import windows_read
 from samepix.runtime.prefetch import decoding_budget
 from samepix.runtime.threads import parallel_map, thread_count
 from samepix.tensor import Batch, result_view, whole_view
 
-_is_ready = attrgetter("is_ready")
+_is_ready, _window_decoder = attrgetter("is_ready"), attrgetter("window_decoder")
 
 
 def call(
@@ -61,8 +64,13 @@ def _run_decoded(sources: Sequence[Source], work: Work, device: Device, stream: 
         and bounds[index] < bounds[index + 1]
         and rows.signature(bounds[index]).reduces_depth
     }
-    for start, inputs in _decoded_chunks(sources, reduced, device.chunk_bytes):
-        own = bounds[start : start + len(inputs) + 1]
+    # The reference decodes whole files, so that it checks the windows of the other devices.
+    has_windows = not device.traits.is_reference and any(map(_window_decoder, sources))
+    windows = windows_read(rows, bounds) if has_windows else [None] * len(sources)
+    for chunk in _chunks(sources, device.chunk_bytes):
+        threads = ceil_div(thread_count(), len(chunk))
+        inputs = parallel_map(partial(_pixels, sources, reduced, windows, threads), chunk)
+        own = bounds[chunk.start : chunk.stop + 1]
         for index in range(len(inputs)):
             rows.place(own[index], own[index + 1], inputs[index])
         if own[0] < own[-1]:
@@ -88,10 +96,8 @@ def _device_for(sources: Sequence[Source], name: str | None) -> Device:
     return device or get_device(HOST)
 
 
-def _decoded_chunks(
-    sources: Sequence[Source], reduced: Collection[int], budget: int
-) -> Iterator[tuple[int, list[Planes]]]:
-    """Yield the index of each chunk's first source, and the chunk's decoded pixels.
+def _chunks(sources: Sequence[Source], budget: int) -> Iterator[range]:
+    """Yield the indices of the sources that are decoded together.
 
     A chunk may exceed ``budget`` so that each thread has a file, but it exceeds `decoding_budget`
     only if a single file does.
@@ -106,17 +112,19 @@ def _decoded_chunks(
             or (decoded_bytes >= budget and undecoded >= thread_count())
             or decoded_bytes + sources[end].decoded_bytes > ceiling
         ):
-            yield (
-                start,
-                parallel_map(lambda i: _pixels(sources, i, i in reduced), range(start, end)),
-            )
+            yield range(start, end)
             start, decoded_bytes, undecoded = end, 0, 0
 
 
-def _pixels(sources: Sequence[Source], index: int, is_reduced: bool) -> Planes:
-    source = sources[index]
+def _pixels(
+    sources: Sequence[Source],
+    reduced: Collection[int],
+    windows: Sequence[Rect | None],
+    threads: int,
+    index: int,
+) -> Planes:
     try:
-        return source.pixels(is_reduced)
+        return sources[index].pixels(index in reduced, windows[index], threads)
     except SamepixError as error:
         row = sum(earlier.images for earlier in sources[:index])
         raise error._replace(image=row) from error.__cause__

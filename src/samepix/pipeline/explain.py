@@ -49,9 +49,11 @@ class Explanation:
     launches: int | None  # on a GPU, for all the images
     summary: str
     assumed: tuple[str, ...]
+    decoder: str | None = None  # of the first image, if it is a JPEG
 
     def __str__(self) -> str:
         lines = [f"input: {self.input}"]
+        lines += [f"decoder: {self.decoder}"] if self.decoder else []
         for number, step in enumerate(self.steps, 1):
             lines.append(f"{number}. {step.op}")
             lines += [f"     -> {step.result}; {step.contract}"] if step.result else []
@@ -91,7 +93,9 @@ def explanation(
     shared = first.shared if isinstance(first, CutPlan) else None
     summary = _summary(name, own, shared, launches)
     steps = _steps([for_image(op, 0) for op in planner.ops], plan, name, first)
-    return Explanation(name, described, steps, stages, launches, summary, planner.assumed)
+    file = sources[0].window_decoder
+    decoder = None if file is None else file.describe_decoder()
+    return Explanation(name, described, steps, stages, launches, summary, planner.assumed, decoder)
 
 
 def _steps(ops: Sequence[Op], plan: Lowering, device: str, whole: ImagePlan) -> list[ExplainedStep]:

@@ -19,13 +19,17 @@ from samepix.io.source import HELD_BYTES, Source
 from samepix.ops.interface import name_of, per_image_count, region_kinds
 from samepix.pipeline import Pipeline, planner_of, read_options_of
 from samepix.pipeline.planning import Planned
+from samepix.pipeline.windows import windows_read
 from samepix.tensor import result_view
 
 TYPICAL_PHOTO = ImageSpec(480, 640, 3, "uint8", "rgb")
 
 
 class Loaded(NamedTuple):
-    """One input's decoded images and their size in memory, or the error that it caused."""
+    """One input's decoded images and their size in memory, or the error that it caused.
+
+    The images suit only the loader's pipeline: pixels that it does not read may be undefined.
+    """
 
     images: Sequence[Image] = ()
     image_count: int = 0  # one `Image` can be a batch of several
@@ -92,7 +96,8 @@ class Loader:
         if self.needs_whole_batch and source.spec.provenance.depth is not None:
             with suppress(PipelineError):  # the `Convert` may come after the padding
                 planned = planner_of(self.pipe).planned([source])
-        return source.image(planned.rows.signature(0).reduces_depth)
+        window = windows_read(planned.rows, planned.bounds)[0] if source.window_decoder else None
+        return source.image(planned.rows.signature(0).reduces_depth, window)
 
     def detached(self, items: Iterable[Any]) -> Iterator[Any]:
         """Yield each item for `load`, copied if the iterable could overwrite it later."""

@@ -22,12 +22,16 @@ from samepix.io.formats.jpeg_scans import (
     has_every_coefficient,
     scans_in,
 )
+from samepix.io.formats.jpeg_tables import TABLE_MARKERS, Unsupported, baseline_scan
+from samepix.kernels.jpeg.decoder import Scan
 
 SIGNATURE = b"\xff\xd8\xff"
 _FIRST_MARKER, _FIRST_RESTART, _APP1 = 0xC0, 0xD0, 0xE1
 _END_MARKER = bytes([0xFF, END])
 _FRAME_MARKERS = frozenset(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
-_PROGRESSIVE_MARKERS = (0xC2, 0xC6, 0xCA, 0xCE)
+_SEQUENTIAL_MARKERS, _PROGRESSIVE_MARKERS = (0xC0, 0xC1), (0xC2, 0xC6, 0xCA, 0xCE)
+_SKIPPED_MARKERS = frozenset([*range(0xE2, 0xEE), 0xEF, 0xFE])  # application data and comments
+_MAX_TABLE_BYTES = 16 << 10  # real files have under 2 kB
 _WITHOUT_LENGTH = range(0xD0, 0xDA)
 _RESTART = re.compile(rb"\xff[\xd0-\xd7]")
 _XMP_PREFIX = b"http://ns.adobe.com/xap/1.0/\0"
@@ -49,26 +53,37 @@ class Jpeg(InMemory):
     format = "JPEG"
 
     def __init__(self, file: IO[bytes], start: int = 0) -> None:
-        """Stray bytes between segments are skipped, as libjpeg does."""
-        frame, self._is_progressive = b"", False
+        """Read the segments before the first scan. Like libjpeg, skip stray bytes between them."""
+        self._frame, self._frame_marker, self._is_regular = b"", 0, True
         self._app1: list[bytes] = []
+        self._tables: list[tuple[int, bytes]] = []
+        table_bytes = 0
         file.seek(start + 2)
         while len(head := file.read(4)) == 4:
             lead, marker, high, low = head
-            length = max((high << 8 | low) - 2, 0)
+            length = (high << 8 | low) - 2
+            if length < 0:
+                length, self._is_regular = 0, False
             if lead != 0xFF or marker in (0, 0xFF):
+                self._is_regular &= lead == marker == 0xFF  # fill bytes are allowed
                 file.seek(-3, os.SEEK_CUR)
+            elif marker in TABLE_MARKERS and table_bytes < _MAX_TABLE_BYTES:
+                self._tables.append((marker, file.read(length)))
+                table_bytes += len(head) + length
             elif marker == START_OF_SCAN:
-                self._describe(frame, int.from_bytes(file.read(1)))
+                self._scan_header, self.scan_start = file.read(length or 1), file.tell()
+                self._describe(self._frame, int.from_bytes(self._scan_header[:1]))
                 return
             elif marker in _FRAME_MARKERS:
+                self._is_regular &= not self._frame_marker
                 self._height_at = file.tell() + 1
-                frame, self._is_progressive = file.read(length), marker in _PROGRESSIVE_MARKERS
+                self._frame, self._frame_marker = file.read(length), marker
             elif marker == _APP1:
                 self._app1.append(file.read(length))
             elif marker < _FIRST_MARKER:
                 raise damaged_header(f"{marker:#04x} is no JPEG marker")
             else:
+                self._is_regular &= marker in _SKIPPED_MARKERS
                 file.seek(-2 if marker in _WITHOUT_LENGTH else length, os.SEEK_CUR)
         raise damaged_header("it ends before the pixels")
 
@@ -84,9 +99,18 @@ class Jpeg(InMemory):
             )
         self.size, self.mode = checked_size(height, width), _MODES[components]
         self._components, self._sampling = components, frame[7::3]
+        self._is_progressive = self._frame_marker in _PROGRESSIVE_MARKERS
         self.has_several_scans = self._is_progressive or components_in_scan < components
         if self.has_several_scans:  # libjpeg then keeps every coefficient, in two bytes
             self.bytes_per_pixel += 2 * components
+
+    def baseline_scan(self, luma_only: bool) -> Scan:
+        """Return what samepix's own decoder needs to know, or raise `Unsupported`."""
+        if self._frame_marker not in _SEQUENTIAL_MARKERS:
+            raise Unsupported("progressive" if self._is_progressive else "not baseline")
+        if not self._is_regular:
+            raise Unsupported("an irregular header")
+        return baseline_scan(self._frame, tuple(self._tables), self._scan_header, luma_only)
 
     def metadata(self, place: str) -> bytes | None:
         if place == "xmp":

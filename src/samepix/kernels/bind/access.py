@@ -22,11 +22,16 @@ class Access(NamedTuple):
     shift_x: int = 0
 
 
+def stored_window(stage: Stage, used: Rect, orientation: Orientation) -> Rect:
+    """Return a rectangle of the loaded image in the coordinates of the source as it is stored."""
+    window = orientation.inverse().rect(used, orientation.size(stage.window.size))
+    return window.moved(stage.window.top, stage.window.left)
+
+
 def source_planes(
     stage: Stage, source: Sequence[Strides], used: Rect, orientation: Orientation
 ) -> list[Access]:
-    window = orientation.inverse().rect(used, orientation.size(stage.window.size))
-    window = window.moved(stage.window.top, stage.window.left)
+    window = stored_window(stage, used, orientation)
     planes = [access(source[0], window, orientation)]
     if stage.reads_chroma:
         layout = YUV_FORMATS[stage.source.format or ""]

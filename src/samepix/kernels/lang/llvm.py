@@ -78,8 +78,9 @@ class Function(Builder):
         self._lines: list[str] = []
         self._names = 0
 
-    def finish(self, attributes: str = "") -> None:
-        head = f"define void @{self.name}({', '.join(map(typed, self.arguments))}) nounwind"
+    def finish(self, attributes: str = "", convention: str = "") -> None:
+        parameters = ", ".join(map(typed, self.arguments))
+        head = f"define {convention} void @{self.name}({parameters}) nounwind"
         body = "\n".join([*self._prologue, *self._lines, "ret void"])
         # A library call in a loop, even one that never runs, would spill every vector to the stack.
         self.module.functions.append(f'{head} "no-builtins" {attributes} {{\n{body}\n}}')

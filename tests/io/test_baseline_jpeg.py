@@ -1,0 +1,196 @@
+"""Every way to give a JPEG uses samepix's decoder, on no more than the pipeline reads."""
+
+import io
+from types import SimpleNamespace
+
+import numpy as np
+import PIL.Image
+import pytest
+
+import samepix as sp
+from samepix.core.geometry import Rect
+from samepix.io import baseline_jpeg
+from samepix.io.formats.jpeg import Jpeg
+from samepix.kernels.jpeg.decoder import Coefficients
+from tests.support.cases import CORES, values
+from tests.support.encoding import encode, exif, opened, upright
+from tests.support.jpeg import header_of, photo_jpeg, picture, pillow_pixels
+
+SIZE = 150, 230
+CROP = sp.Crop(top=35, left=49, height=40, width=61)
+PIPELINES = {
+    "crop": [CROP],
+    **{
+        name: [sp.Resize((67, 90), **core), sp.Crop(top=21, left=30, height=19, width=23)]
+        for name, core in CORES.items()
+    },
+    "flipped": [
+        sp.Rotate90(1),
+        sp.Resize((300, 200), **CORES["fixed"]),
+        sp.Flip("horizontal"),
+        CROP,
+    ],
+    "two resizes": [sp.Resize((99, 120), **CORES["fixed"]), CROP, sp.Resize(20, **CORES["linear"])],
+    "filter": [sp.GaussianBlur(2.0, like="dali"), CROP],
+    "warp": [
+        CROP,
+        sp.Warp(
+            [[0.9, 0.3, 1], [-0.2, 1.1, 4]],
+            (30, 30),
+            filter="bilinear",
+            border="constant",
+            like="opencv",
+        ),
+    ],
+    "tiles": [
+        CROP,
+        sp.Tile(16, rule="internvl", **CORES["fixed"], max_patches=4, use_thumbnail=True),
+    ],
+}
+
+
+@pytest.fixture
+def windows(monkeypatch):
+    """Record the decoded windows, fill all else with junk, and forbid Pillow's decoder."""
+    written, write = [], Coefficients.write
+
+    def record(self, window, *arguments):
+        written.append(window)
+        write(self, window, *arguments)
+
+    def allocate(nbytes):
+        junk = np.full(nbytes, 0xA5, np.uint8)
+        return junk.ctypes.data, junk
+
+    monkeypatch.setattr(Coefficients, "write", record)
+    monkeypatch.setattr(baseline_jpeg, "host", SimpleNamespace(allocate=allocate))
+    monkeypatch.setattr(Jpeg, "pixels", lambda *_: pytest.fail("Pillow decoded it"))
+    return written
+
+
+def assert_same(batch, expected):
+    assert len(batch) == len(expected)
+    for ours, theirs in zip(batch, expected, strict=True):
+        np.testing.assert_array_equal(values(ours), values(theirs))
+
+
+@pytest.mark.parametrize("name", PIPELINES)
+def test_a_window_is_all_that_the_result_depends_on(name, windows):
+    pipe = sp.Pipeline(*PIPELINES[name])
+    for orientation in (1, 3, 6, 7):
+        data = photo_jpeg(*SIZE, exif=exif(orientation))
+        pixels = sp.Image(upright(pillow_pixels(data), orientation).copy(), "rgb")
+        assert_same(pipe(data), pipe(pixels))
+        assert windows[-1].height * windows[-1].width < SIZE[0] * SIZE[1] / 2
+
+
+def test_each_device_gets_its_window(fused_device, windows):
+    pipe, files = sp.load("imagenet"), [photo_jpeg(*SIZE), photo_jpeg(200, 90, "gray")]
+    expected = pipe([opened(data).copy() for data in files], device=fused_device)
+    assert_same(pipe(files, device=fused_device).to("cpu"), expected.to("cpu"))
+    assert max(window.width for window in windows) < 140
+
+
+def test_all_regions_of_a_file_share_one_decode(windows):
+    data, pipe = photo_jpeg(*SIZE), sp.Pipeline()
+    regions = [np.array([[10, 20, 30, 45], [100, 5, 120, 30]]), np.zeros((0, 4), int)]
+    expected = pipe([pillow_pixels(data)] * 2, regions=regions)
+    assert_same(pipe([data, data], regions=regions), expected)
+    assert sorted(windows) == [Rect(0, 0, 0, 0), Rect(5, 10, 40, 110)]
+
+
+def test_paths_bytes_files_and_streams(windows, tmp_path):
+    data, pipe, path = photo_jpeg(*SIZE), sp.Pipeline(CROP), tmp_path / "a.jpg"
+    path.write_bytes(data)
+    items = [path, data, bytearray(data), io.BytesIO(data), opened(data)]
+    expected = pipe([pillow_pixels(data)] * len(items))
+    assert_same(pipe(items), expected)
+    assert_same(next(pipe.batches(items, len(items))), expected)
+    assert windows == [Rect(35, 49, 40, 61)] * 2 * len(items)
+
+
+def test_read_decodes_the_whole_image(windows):
+    data = photo_jpeg(*SIZE, "4:2:2")
+    np.testing.assert_array_equal(sp.Pipeline()(sp.read(data)).numpy()[0], pillow_pixels(data))
+
+
+def test_padding_to_the_largest_keeps_each_window(windows):
+    pipe = sp.Pipeline(sp.CenterCrop(50), sp.Resize(30, **CORES["fixed"]), sp.Pad(to_largest=True))
+    files = [photo_jpeg(*SIZE), photo_jpeg(60, 70)]
+    assert_same(next(pipe.batches(files, 2)), pipe([*map(pillow_pixels, files)]))
+
+
+def test_an_unloaded_pillow_image_stays_usable(windows):
+    data = photo_jpeg(*SIZE)
+    image = opened(data)
+    sp.Pipeline(CROP)(image)
+    assert len(windows) == 1
+    np.testing.assert_array_equal(np.asarray(image), pillow_pixels(data))
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda image: image.draft("RGB", (60, 40)),
+        lambda image: image.draft("L", None),
+        lambda image: image.draft("YCbCr", None),
+        lambda image: image.paste((1, 2, 3), (0, 0, 9, 9)),
+    ],
+)
+def test_a_changed_pillow_image_is_not_read_from_its_file(change):
+    data, pipe = photo_jpeg(*SIZE), sp.Pipeline()
+    image, twin = opened(data), opened(data)
+    change(image)
+    change(twin)
+    assert_same(pipe(image), pipe(twin.copy()))
+
+
+def test_each_frame_of_an_mpo_image_is_its_own(windows):
+    data = encode(picture(40, 50), "MPO", save_all=True, append_images=[picture(40, 50, seed=1)])
+    image, twin = opened(data), opened(data)
+    for frame in (1, 0):
+        image.seek(frame)
+        twin.seek(frame)
+        np.testing.assert_array_equal(sp.Pipeline()(image).numpy()[0], np.asarray(twin))
+
+
+@pytest.mark.parametrize("given", [bytes, opened])
+def test_a_truncated_file_is_refused_although_the_crop_ends_before_the_cut(given):
+    data = photo_jpeg(*SIZE)
+    with pytest.raises(sp.InputError, match="truncated"):
+        sp.Pipeline(sp.Crop(top=0, left=0, height=8, width=8))(given(data[: len(data) * 9 // 10]))
+
+
+def _with_invalid_code(data):
+    start = header_of(data).scan_start + 40
+    return data[:start] + b"\xff\0" * 5 + data[start:]
+
+
+@pytest.mark.parametrize(
+    ("data", "decoder"),
+    [
+        (photo_jpeg(20, 30), "samepix's JPEG decoder"),
+        (photo_jpeg(20, 30, progressive=True), "Pillow (progressive)"),
+        (encode(picture(20, 30).convert("CMYK"), "JPEG"), "Pillow (four components)"),
+        (photo_jpeg(20, 4), "Pillow (subsampled and under 5 pixels wide)"),
+        (photo_jpeg(32, 32).replace(b"\1\x22\0", b"\1\x12\0"), "Pillow (sampling other than"),
+        (photo_jpeg(20, 30).replace(b"\xff\xdb", b"junk\xff\xdb"), "Pillow (an irregular header)"),
+        (_with_invalid_code(photo_jpeg(20, 30)), "Pillow (damaged or irregular data)"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_explain_names_the_decoder_and_the_pixels_are_the_same(data, decoder):
+    for given in (data, opened(data)):
+        if "four" not in decoder or given is data:
+            assert f"\ndecoder: {decoder}" in sp.Pipeline().explain(given)
+        expected = np.asarray(PIL.Image.open(io.BytesIO(data)).convert("RGB"))
+        np.testing.assert_array_equal(sp.Pipeline()(given).numpy()[0], expected)
+
+
+def test_pillow_decodes_a_file_whose_scratch_memory_does_not_fit(monkeypatch):
+    def allocate(nbytes):
+        raise sp.DeviceError("the host is out of memory")
+
+    monkeypatch.setattr(baseline_jpeg, "host", SimpleNamespace(allocate=allocate))
+    data = photo_jpeg(20, 30)
+    np.testing.assert_array_equal(sp.Pipeline()(data).numpy()[0], pillow_pixels(data))
