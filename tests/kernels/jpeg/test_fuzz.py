@@ -19,7 +19,7 @@ from tests.support.jpeg import (
     random_jpeg,
     random_window,
 )
-from tests.support.scale import SOAK, scaled
+from tests.support.soak import SOAK, scaled
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs mprotect")
 CASES_PER_SEED = scaled(1500, 25_000)
