@@ -5,7 +5,7 @@ import sys
 from typing import TYPE_CHECKING, Any
 
 from samepix.core.limits import set_limits
-from samepix.devices import available_devices
+from samepix.devices import available_devices, empty_cache
 from samepix.errors import DeviceError, InputError, PipelineError, SamepixError
 from samepix.image import Image
 from samepix.importers import load
@@ -83,6 +83,7 @@ __all__ = [
     "accelerate",
     "available_devices",
     "check",
+    "empty_cache",
     "export_onnx",
     "identify",
     "load",

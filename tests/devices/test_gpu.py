@@ -11,7 +11,7 @@ from samepix.core.device_traits import DEVICES
 from samepix.core.geometry import ROTATIONS
 from samepix.core.spec import YUV_FORMATS
 from samepix.devices import get_device
-from samepix.devices.gpu import table_cache
+from samepix.devices.gpu import planning, table_cache
 from samepix.devices.wgpu import WgpuDevice, best_adapter
 from samepix.image import make_image, planes_of
 from samepix.kernels.lang.dialects import DIALECTS
@@ -150,12 +150,33 @@ def test_a_result_past_the_smallest_binding_limit(gpu):
 
 def test_what_cannot_be_split_is_refused(gpu, monkeypatch):
     device = get_device(gpu)
+    sp.Pipeline()(noise(2, 2, 3), device=gpu)  # allocates the tables, which exceed the limit too
     monkeypatch.setattr(device, "max_binding_bytes", 1000)
     with pytest.raises(sp.DeviceError, match="one image spans 1,200 bytes"):
         sp.Pipeline()(noise(20, 20, 3), device=gpu)
     monkeypatch.setattr(device, "loop_limit", 100)
     with pytest.raises(sp.DeviceError, match="longer loops"):
         sp.Pipeline(sp.Resize(1, **CORES["fixed"]))(noise(1, 900, 1), device=gpu)
+
+
+@pytest.mark.parametrize("core", ["area", "fixed"])
+def test_a_long_loop_is_split_on_hardware_too(gpu, launches, monkeypatch, core):
+    monkeypatch.setattr(get_device(gpu), "loop_limit", None)
+    monkeypatch.setattr(planning, "WATCHDOG_LOOP_LIMIT", 1000)
+    assert_matches_reference(sp.Pipeline(sp.Resize(1, **CORES[core])), noise(601, 703, 1), gpu)
+    assert len(launches) == 2
+
+
+def test_a_hardware_adapter_has_a_loop_limit(gpu):
+    if get_device(gpu).traits.is_cuda:
+        pytest.skip("the simulated driver has its own test")
+    real = best_adapter(gpu)
+    adapter = SimpleNamespace(
+        info={**real.info, "adapter_type": "DiscreteGPU"},
+        limits=real.limits,
+        request_device_sync=real.request_device_sync,
+    )
+    assert WgpuDevice(gpu, adapter).loop_limit == planning.WATCHDOG_LOOP_LIMIT
 
 
 @pytest.fixture

@@ -2,6 +2,7 @@
 
 import copy
 import gc
+import sys
 import pickle
 
 import numpy as np
@@ -9,6 +10,7 @@ import pytest
 
 import samepix as sp
 from samepix.runtime.pool import Pool
+from samepix.tensor import result_view
 from tests.support.cases import CORES, IMAGENET, values
 from tests.support.noise import noise
 
@@ -119,3 +121,14 @@ def test_dropped_blocks_wait_only_within_the_budget():
     leases = [pool.take(1024) for _ in range(20)]
     del leases
     assert len(pool.returned) == 4
+
+
+def test_empty_cache_frees_dropped_results_and_keeps_the_others(device):
+    image = noise(20, 30, 3)
+    kept, dropped = SMALL(image, device=device), SMALL(image, device=device)
+    block = result_view(dropped).owner.handle
+    del dropped
+    references = sys.getrefcount(block)
+    sp.empty_cache()
+    assert sys.getrefcount(block) == references - 1  # the pool's is gone
+    np.testing.assert_array_equal(kept.numpy(), SMALL(image, device=device).numpy())

@@ -61,6 +61,11 @@ class BorrowedCupy(BorrowedInterface):
     __slots__ = ()
     one_stream_for_all = True
 
+    def producer(self, consumer: int) -> int:
+        # The array's interface names the stream of CuPy's current GPU, which may be another one.
+        stream = sys.modules["cupy"].cuda.get_current_stream(self.array.device.id)
+        return stream.ptr or LEGACY_STREAM
+
 
 # Finds the GPU that holds an address; the CUDA array interface does not say.
 _locators: list[Callable[[int], str]] = []
@@ -89,7 +94,7 @@ def view_of(data: Any) -> View:
         return _view_of_torch(data, torch)
     cupy = sys.modules.get("cupy")
     if cupy is not None and isinstance(data, cupy.ndarray) and data.dtype in NAMES:
-        # Unlike DLPack, this names CuPy's stream, which can then be made to wait for ours.
+        # DLPack would hide CuPy's stream, which must be made to wait for ours.
         return _view_of_interface(BorrowedCupy(data))
     if hasattr(data, "__dlpack__"):
         return _view_of_dlpack(data)

@@ -6,6 +6,7 @@ from typing import cast
 
 from samepix.core import interop, views
 from samepix.core.device_traits import DEVICES, traits_of
+from samepix.devices import host
 from samepix.devices.base import Device
 from samepix.errors import DeviceError, one_of
 from samepix.runtime.fork_safety import no_fork
@@ -57,6 +58,22 @@ def available_devices() -> list[str]:
             continue
         names.append(name)
     return names
+
+
+def empty_cache() -> None:
+    """Free the memory that samepix keeps for reuse, on the host and on every GPU that it has used.
+
+    Results that are still referenced stay valid. On CUDA this first waits for all queued work.
+
+    Examples:
+        >>> batch = sp.load("imagenet")("cat.jpg")
+        >>> sp.empty_cache()
+        >>> batch.numpy().shape
+        (1, 3, 224, 224)
+    """
+    for device in list(_opened.values()):
+        device.empty_cache()
+    host.empty_pool()  # downloads from a GPU use it too
 
 
 def _memory_of(name: str) -> views.Memory | None:

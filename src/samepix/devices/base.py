@@ -35,6 +35,9 @@ class Device(Protocol):
     def allocate(self, nbytes: int, stream: Any) -> tuple[int, object]:
         """Return an address, and an owner that keeps the memory from being reused."""
 
+    def empty_cache(self) -> None:
+        """Free the memory that it keeps for reuse, apart from the shared pool of host memory."""
+
     def run(self, work: Work, stream: Any) -> None:
         """Do the work, or queue it. Host inputs have been read when this returns."""
 

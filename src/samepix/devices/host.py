@@ -76,5 +76,8 @@ class HostDevice:
         if stream is not None:
             no_stream(self.name, stream)
 
+    def empty_cache(self) -> None:
+        pass
+
     def allocate(self, nbytes: int, stream: None) -> tuple[int, object]:
         return allocate(nbytes)

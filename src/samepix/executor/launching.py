@@ -104,7 +104,7 @@ class BoundPlan:
         if device.max_bindings and sum(each.pages for each in buffers) >= device.max_bindings:
             raise _too_large(step, f"needs more memory at once than {device.name} can bind")
         if device.loop_limit is not None and _iterations(step) > device.loop_limit:
-            raise _too_large(step, f"needs longer loops than {device.name}'s software driver runs")
+            raise _too_large(step, f"needs longer loops than {device.name}'s driver allows")
         layout = tuple((name, len(numbers)) for name, numbers in fields.items())
         interface = KernelInterface(tuple(buffers), is_stage=False, page_bytes=self.page_bytes)
         return NetworkVariant(core.kind, core.options, step.program, interface, layout)

@@ -15,6 +15,9 @@ from samepix.models.onnx_runtime import CPU, CUDA, TENSORRT, Session, providers_
 
 # ONNX Runtime's kernels load whole vectors, and assume an allocator's alignment.
 _ALIGNMENT = 64
+# The CUDA provider frees the pinned scratch memory of Concat, Split and others only at the end of
+# a run that waits for the GPU. So one run in this many does.
+_RUNS_PER_WAIT = 128
 _SET_BY_MODEL = "device= and stream= set it"
 _REPLAYS = "a graph would replay the first call's addresses"
 _RESERVED = {
@@ -53,6 +56,7 @@ class CudaSession(Session):
             super().__init__(source, settings, providers)
         self._without_waiting = runtime().RunOptions()
         self._without_waiting.add_run_config_entry("disable_synchronize_execution_providers", "1")
+        self._runs_since_wait = 0
         self._lock = threading.Lock()
 
     def run(self, feeds: Mapping[str, View], stream: Stream) -> dict[str, View]:
@@ -64,7 +68,7 @@ class CudaSession(Session):
         with self._lock, memory.reading(feeds.values(), stream, self._stream.handle, keep) as own:
             try:
                 self._bind(binding, feeds)
-                self._session.run_with_iobinding(binding, self._without_waiting)
+                self._queue(binding)
             except Exception as error:
                 raise failed_run("ONNX Runtime", error) from error
             for name, value in zip(self._names, binding.get_outputs(), strict=True):
@@ -75,6 +79,14 @@ class CudaSession(Session):
                 view = View(address, shape, dense_strides(shape, dtype), dtype, memory.name, None)
                 results[name] = memory.copied([view], shape, own)
         return results
+
+    def _queue(self, binding: Any) -> None:
+        self._runs_since_wait += 1
+        if self._runs_since_wait < _RUNS_PER_WAIT:
+            self._session.run_with_iobinding(binding, self._without_waiting)
+        else:
+            self._session.run_with_iobinding(binding, None)
+            self._runs_since_wait = 0
 
     def _aligned(self, view: View, stream: Stream) -> View:
         if view.address and not view.address % _ALIGNMENT:

@@ -29,8 +29,11 @@ class Lease(Generic[Handle]):
         # A finaliser can run inside any code, so it takes no lock and calls no driver.
         pool = self._pool
         pool.lent.pop(id(self), None)
+        if pool.free is not None:
+            pool.give_back(self.nbytes, self.handle)
+            return
         waiting = sum([nbytes for nbytes, _ in pool.returned.copy()]) if pool.returned else 0
-        if waiting + self.nbytes <= pool.budget or pool.free is not None:
+        if waiting + self.nbytes <= pool.budget:
             pool.returned.append((self.nbytes, self.handle))
 
 
@@ -40,6 +43,8 @@ class Pool(Generic[Handle]):
     Args:
         create: Makes a block of the given size.
         free: Releases blocks that are no longer wanted, if dropping them is not enough.
+        on_excess: With ``free``, this is called from a finaliser that leaves the pool over its
+            budget. It should arrange for a later `trim`.
     """
 
     MAX_IDLE = 32
@@ -49,6 +54,7 @@ class Pool(Generic[Handle]):
         create: Callable[[int], Handle],
         budget: int,
         free: Callable[[list[Handle]], None] | None = None,
+        on_excess: Callable[[], None] = lambda: None,
     ) -> None:
         self.budget = budget
         self.free = free
@@ -58,7 +64,8 @@ class Pool(Generic[Handle]):
         self.lent: dict[int, Handle] = {}
         self._create = create
         self._idle: list[tuple[int, Handle]] = []
-        self._idle_bytes = 0
+        self._idle_bytes = self._returned_bytes = 0
+        self._on_excess = on_excess
         self._lock = threading.Lock()
 
     def take(self, nbytes: int, usable: Callable[[Handle], Any] | None = None) -> Lease[Handle]:
@@ -90,12 +97,26 @@ class Pool(Generic[Handle]):
         self.clear()  # it may be idle blocks that fill the memory
         return Lease(self, self._create(size), size)
 
+    def give_back(self, nbytes: int, handle: Handle) -> None:
+        """Take back a block that needs ``free``. This is safe in a finaliser."""
+        self.returned.append((nbytes, handle))
+        self._returned_bytes += nbytes
+        if self._idle_bytes + self._returned_bytes > self.budget:
+            self._on_excess()
+
+    def trim(self) -> None:
+        """Release the idle blocks that exceed the budget."""
+        with self._lock:
+            self._collect()
+            self._trim(self.budget)
+
     def clear(self) -> None:
         with self._lock:
             self._collect()
             self._trim(0)
 
     def _collect(self) -> None:
+        self._returned_bytes = 0
         while self.returned:
             try:
                 self._idle.append(self.returned.popleft())

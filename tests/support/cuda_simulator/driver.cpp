@@ -22,6 +22,7 @@ enum Status {
     SUCCESS = 0, INVALID_VALUE = 1, OUT_OF_MEMORY = 2, NOT_INITIALIZED = 3, INVALID_DEVICE = 101,
     INVALID_IMAGE = 200, INVALID_CONTEXT = 201, INVALID_HANDLE = 400, NOT_FOUND = 500,
     NOT_READY = 600, ILLEGAL_ADDRESS = 700, LAUNCH_FAILED = 719, NOT_SUPPORTED = 801,
+    CAPTURE_UNSUPPORTED = 900, CAPTURE_IMPLICIT = 906,
 };
 
 struct Work;
@@ -44,7 +45,7 @@ std::mutex mutex;
 std::condition_variable gate_moved;
 std::map<std::string, int64_t> numbers = {  // counters, and the settings that tests change
     {"version", 13050}, {"architecture", 90}, {"capacity", 8LL << 30}, {"pinned_capacity", 1 << 30},
-    {"gate_open", 1}};
+    {"total", 80LL << 30}, {"gate_open", 1}};
 Context contexts[2] = {{0}, {1}};
 Stream legacy[2], streams[4096];
 std::map<char*, Memory> memories;
@@ -52,6 +53,14 @@ pid_t started_in;
 thread_local std::vector<Context*> current;
 thread_local Stream per_thread[2];
 thread_local std::unique_lock<std::mutex>* held;
+constexpr int RELAXED = 2;
+thread_local int capture_mode;
+
+// "capturing" is the stream that a graph is being captured on. A forbidden call ruins the capture.
+Status forbidden_in_capture() {
+    numbers["ruined_captures"]++;
+    return CAPTURE_UNSUPPORTED;
+}
 
 Stream* stream_of(Stream* handle) {
     Context* context = current.back();
@@ -172,6 +181,9 @@ Status release(char* address, bool pinned) {
     Context* context = current.back(); if (context->error) return context->error
 #define ON_STREAM IN_CONTEXT; Stream* stream = stream_of(handle); if (!stream) return INVALID_HANDLE
 #define ON_OWN_STREAM ON_STREAM; if (stream->context != context) return INVALID_HANDLE
+#define NEVER_IN_CAPTURE if (numbers["capturing"]) return forbidden_in_capture()
+// A capture in the global mode forbids these calls on every thread that is not in the relaxed mode.
+#define UNSAFE_IN_CAPTURE if (numbers["global_capture"] && capture_mode != RELAXED) NEVER_IN_CAPTURE
 
 extern "C" {
 Status cuInit(unsigned flags) {
@@ -192,8 +204,10 @@ Status cuDeviceGetName(char* name, int size, int gpu) {
     snprintf(name, size, "Simulated GPU %d", gpu);
     return SUCCESS;
 }
+Status cuDeviceTotalMem(size_t* size, int) { STARTED; *size = numbers["total"]; return SUCCESS; }
 Status cuDeviceGetAttribute(int* value, int attribute, int) {
     STARTED;
+    if (attribute == 17) return *value = numbers["watchdog"], SUCCESS;
     *value = attribute == 75 ? numbers["architecture"] / 10 : numbers["architecture"] % 10;
     return attribute == 75 || attribute == 76 ? SUCCESS : NOT_SUPPORTED;
 }
@@ -225,12 +239,14 @@ Status cuCtxGetCurrent(Context** context) {
 }
 Status cuCtxSynchronize() {
     IN_CONTEXT;
+    NEVER_IN_CAPTURE;
     numbers["syncs"]++;
     return complete(context, everything(context));
 }
 Status cuCtxRecordEvent(Context* context, Event* event) {
     STARTED;
     if (numbers["version"] < 12050) return NOT_SUPPORTED;
+    NEVER_IN_CAPTURE;
     if (event->context != context) return INVALID_HANDLE;
     event->last = everything(context);
     return SUCCESS;
@@ -246,7 +262,12 @@ Status cuStreamCreate(Stream** handle, unsigned) {
     return SUCCESS;
 }
 Status cuStreamDestroy(Stream* handle) { ON_STREAM; stream->alive = false; return SUCCESS; }
-Status cuStreamGetId(Stream* handle, uint64_t* id) { ON_STREAM; *id = stream->id; return SUCCESS; }
+Status cuStreamGetId(Stream* handle, uint64_t* id) {
+    ON_STREAM;
+    if (numbers["capturing"] == int64_t(stream)) return forbidden_in_capture();
+    *id = stream->id;
+    return SUCCESS;
+}
 Status cuStreamGetCtx(Stream* handle, Context** owner) {
     ON_STREAM;
     *owner = stream->context;
@@ -255,6 +276,12 @@ Status cuStreamGetCtx(Stream* handle, Context** owner) {
 Status cuStreamIsCapturing(Stream* handle, int* capturing) {
     ON_STREAM;
     *capturing = numbers["capturing"] == int64_t(stream);
+    bool waits_for_capture = uintptr_t(handle) < 2 && numbers["capturing"] && numbers["blocking_capture"];
+    return waits_for_capture ? CAPTURE_IMPLICIT : SUCCESS;
+}
+Status cuThreadExchangeStreamCaptureMode(int* mode) {
+    STARTED;
+    std::swap(*mode, capture_mode);
     return SUCCESS;
 }
 Status cuStreamSynchronize(Stream* handle) {
@@ -282,9 +309,10 @@ Status cuEventRecord(Event* event, Stream* handle) {
     event->last = stream->last;
     return SUCCESS;
 }
-Status cuEventQuery(Event* event) { IN_CONTEXT; return status_of(event->last); }
+Status cuEventQuery(Event* event) { IN_CONTEXT; UNSAFE_IN_CAPTURE; return status_of(event->last); }
 Status cuEventSynchronize(Event* event) {
     IN_CONTEXT;
+    UNSAFE_IN_CAPTURE;
     numbers["syncs"]++;
     return complete(event->context, event->last);
 }
@@ -293,14 +321,16 @@ Status cuEventSynchronize(Event* event) {
 
 Status cuMemAlloc(void** address, size_t size) {
     IN_CONTEXT;
+    UNSAFE_IN_CAPTURE;
     return allocate(address, size, 256, false);
 }
 Status cuMemHostAlloc(void** address, size_t size, unsigned) {
     IN_CONTEXT;
+    UNSAFE_IN_CAPTURE;
     return allocate(address, size, PAGE, true);
 }
-Status cuMemFree(char* address) { IN_CONTEXT; return release(address, false); }
-Status cuMemFreeHost(char* address) { IN_CONTEXT; return release(address, true); }
+Status cuMemFree(char* address) { IN_CONTEXT; UNSAFE_IN_CAPTURE; return release(address, false); }
+Status cuMemFreeHost(char* address) { IN_CONTEXT; UNSAFE_IN_CAPTURE; return release(address, true); }
 Status cuPointerGetAttribute(void* value, int attribute, void* address) {
     STARTED;
     auto* found = holder(address, 1);

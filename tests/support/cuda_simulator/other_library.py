@@ -4,6 +4,8 @@ import ctypes
 import struct
 import sys
 from contextlib import contextmanager
+from functools import cache
+from itertools import cycle
 from types import SimpleNamespace
 
 import numpy as np
@@ -165,7 +167,20 @@ class StreamlessDLPackArray(DLPackArray):
 
 
 class CupyArray(InterfaceArray, DLPackArray):
+    """An array of CuPy. Making one makes its stream the current one of its GPU."""
+
     dtype = property(lambda self: self.values.dtype)
+    current_gpu, current_streams = 0, [0, 0]
+
+    def __init__(self, values, stream=LEGACY, gpu=0):
+        super().__init__(values, stream, gpu)
+        self.device = SimpleNamespace(id=gpu)
+        self.current_streams[gpu] = 0 if stream == LEGACY else stream
+
+    @property
+    def __cuda_array_interface__(self):
+        """As in CuPy, the stream is that of the current GPU, which need not hold the array."""
+        return self.described() | {"stream": self.current_streams[self.current_gpu] or LEGACY}
 
 
 class TorchTensor(DeviceArray):
@@ -195,13 +210,26 @@ class TorchTensor(DeviceArray):
         return self.gpu
 
 
+@cache
+def torch_streams(gpu):
+    """Return the fixed pool from which torch hands out streams in rotation."""
+    return cycle([SimpleNamespace(cuda_stream=new_stream(gpu)) for _ in range(32)])
+
+
 MODULES = {
-    "cupy": SimpleNamespace(ndarray=CupyArray),
+    "cupy": SimpleNamespace(
+        ndarray=CupyArray,
+        cuda=SimpleNamespace(
+            get_current_stream=lambda gpu: SimpleNamespace(ptr=CupyArray.current_streams[gpu])
+        ),
+    ),
     "torch": SimpleNamespace(
         Tensor=TorchTensor,
         strided="strided",
         cuda=SimpleNamespace(
-            current_stream=lambda gpu: SimpleNamespace(cuda_stream=TorchTensor.current_stream)
+            current_stream=lambda gpu: SimpleNamespace(cuda_stream=TorchTensor.current_stream),
+            is_initialized=lambda: True,
+            Stream=lambda gpu: next(torch_streams(gpu)),
         ),
     ),
 }

@@ -15,6 +15,7 @@ from samepix.devices.cuda.streams import Context, Event, Stream, stream_handle
 from samepix.devices.cuda.transfers import Transfers, is_pinned
 from samepix.devices.gpu import GpuDevice
 from samepix.devices.gpu.launch import Launch
+from samepix.devices.gpu.planning import WATCHDOG_LOOP_LIMIT
 from samepix.devices.gpu.staging import PackedUpload
 from samepix.devices.gpu.table_cache import TableCache
 from samepix.errors import DeviceError, InputError
@@ -52,8 +53,10 @@ class CudaDevice(GpuDevice):
         self._architecture = driver.usable_architecture(gpu)
         model = call("cuDeviceGetName", 256, gpu).partition(b"\0")[0].decode()
         self.description = f"{model}, sm_{self._architecture}"
+        if driver.gpu_attribute(gpu, "KERNEL_EXEC_TIMEOUT"):  # it drives a display
+            self.loop_limit = WATCHDOG_LOOP_LIMIT
         self.context = Context(name, gpu)
-        self.allocator = Allocator(self.context)
+        self.allocator = Allocator(self.context, call("cuDeviceTotalMem", gpu))
         self._transfers = Transfers(self.context, self.allocator)
         self._arguments = Arguments()
         self._table_caches: dict[int, TableCache | None] = {}
@@ -71,6 +74,12 @@ class CudaDevice(GpuDevice):
         with self.context:
             lease = self.allocator.block(nbytes, stream)
         return lease.handle.address, lease
+
+    def _free_idle(self) -> None:
+        with self._tables_lock:
+            self._table_caches.clear()
+        with self.context:
+            self.allocator.free_idle()
 
     # Ordering between streams
 

@@ -1,25 +1,31 @@
 """Pools of GPU memory and pinned memory, which decide when a dropped block can be reused."""
 
+import _thread
 import threading
+import time
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, NamedTuple
 
+from samepix.devices.cuda.capture import ignore_other_captures
 from samepix.devices.cuda.driver import OutOfMemory, call
-from samepix.devices.cuda.streams import Context, Event, Stream
+from samepix.devices.cuda.streams import Context, Event, Fence, Stream
 from samepix.errors import DeviceError
-from samepix.runtime.pool import Handle, Lease, Pool
+from samepix.runtime.pool import Handle, Lease, Pool, size_class
 
 # Among a block's streams, this says that another library has seen it. That library may read it on
 # any stream, and has no way to tell us which: torch's `record_stream` ignores foreign memory.
 ANY_STREAM = -2
 
-IDLE_DEVICE_BYTES = 2 << 30
+MAX_IDLE_BYTES = 2 << 30
+_MAX_IDLE_SHARE = 16  # a pool also keeps no more than the GPU's memory divided by this
+_IDLE_SECONDS = 0.25  # without a call, after which a pool is trimmed to its budget
 BYTES_IN_FLIGHT = 128 << 20  # of host inputs, in pinned memory and on the GPU
 MAX_IN_FLIGHT = 32
-# This many dropped blocks that are still being read are skipped, before a stream waits for one.
-BUSY_BLOCKS = 2
+# Dropped blocks that may still be read are skipped, since waiting for one means waiting for every
+# stream. Past this many, or half of the pool's budget, a stream waits for an old one.
+MAX_BUSY_BLOCKS = 2 * MAX_IN_FLIGHT
 _MIN_STAGING, _MAX_ROUNDED = 64 << 10, 32 << 20
 
 
@@ -32,7 +38,7 @@ class Allocation:
         self.address = address
         self.written: Event | None = None
         self.streams: set[int] = set()
-        self.fence: Event | None = None  # after it, no stream accesses the dropped block
+        self.fence: Fence | None = None  # after it, no stream accesses the dropped block
 
 
 class _InFlight(NamedTuple):
@@ -54,38 +60,44 @@ def staging_size(nbytes: int) -> int:
 
 
 class Allocator:
-    """Allocates in a context that must be current. It never holds its lock while it waits."""
+    """Allocates in a context that must be current. It never holds `_lock` while it waits."""
 
-    def __init__(self, context: Context) -> None:
+    def __init__(self, context: Context, total_bytes: int) -> None:
         self._context = context
         self._lock = threading.RLock()
         self._in_flight: deque[_InFlight] = deque()
         self._held_bytes = 0
         self._surplus: list[Allocation | int] = []
-        self._blocks = _Pool(_new_block, IDLE_DEVICE_BYTES, self._surplus.extend)
-        self._pinned = _Pool(_new_pinned, 2 * BYTES_IN_FLIGHT, self._surplus.extend)
-        self._inbound = _Pool(_new_block, 2 * BYTES_IN_FLIGHT, self._surplus.extend)
+        self._freeing = threading.Lock()  # held while surplus memory is on its way to the driver
+        self._trim_is_due = threading.Lock()  # held while a thread waits to trim the pools
+        self._requests = 0
+        budget, staging = min(MAX_IDLE_BYTES, total_bytes // _MAX_IDLE_SHARE), 2 * BYTES_IN_FLIGHT
+        self._blocks = _Pool(_new_block, budget, self._surplus.extend, self._trim_later)
+        self._pinned = _Pool(_new_pinned, staging, self._surplus.extend)
+        self._inbound = _Pool(_new_block, min(staging, budget), self._surplus.extend)
 
     def block(self, nbytes: int, stream: Stream) -> Lease[Allocation]:
         """Return GPU memory for the work that is queued on ``stream`` from now on."""
-        context, busy = self._context, 0
+        busy, max_busy = 0, min(MAX_BUSY_BLOCKS, self._blocks.budget // 2 // size_class(nbytes))
+        fence_now: list[Fence | None] = []  # recorded when a block first needs it
 
         def usable(block: Allocation) -> bool:
             nonlocal busy
             if block.streams <= {stream.id}:
                 return True
-            shared = len(block.streams) > 1  # otherwise its own stream will reuse it
-            if not context.has_fences:
-                return shared
-            # Its streams may have been destroyed, so the fence covers the whole context's work.
-            block.fence = block.fence or context.fence()
-            busy += shared
-            return busy > BUSY_BLOCKS or block.fence.done()
+            if block.fence is None:
+                # Its streams may be unknown or destroyed, so the fence covers the whole context.
+                fence_now[:] = fence_now or [self._context.fence()]
+                block.fence = fence_now[0]
+            if block.fence is None:
+                return False
+            busy += len(block.streams) > 1  # otherwise its own stream will reuse it
+            return block.fence.done() or (busy > max_busy and not self._context.capture.is_active())
 
         lease = self._take(self._blocks, nbytes, usable)
         block = lease.handle
-        if not block.streams <= {stream.id}:
-            context.wait_for_all(stream, block.fence)
+        if block.fence is not None and not block.streams <= {stream.id}:
+            block.fence.precede(stream)
         block.streams, block.written, block.fence = {stream.id}, None, None
         return lease
 
@@ -132,11 +144,12 @@ class Allocator:
     def _take(
         self, pool: Pool[Handle], nbytes: int, usable: Callable[[Handle], Any] | None
     ) -> Lease[Handle]:
+        self._requests += 1
         try:
             with self._lock:
                 lease = pool.take(nbytes, usable)
         except OutOfMemory:
-            self._free_idle()
+            self.free_idle()
             with suppress(OutOfMemory), self._lock:
                 return pool.take(nbytes, usable)
             kind = "pinned host memory" if pool is self._pinned else "memory"
@@ -148,9 +161,10 @@ class Allocator:
             self._free_surplus()
         return lease
 
-    def _free_idle(self) -> None:
-        """Wait for the GPU, and then return all idle memory to the driver."""
-        call("cuCtxSynchronize")
+    def free_idle(self) -> None:
+        """Wait for the GPU, and then return all idle memory to the driver, unless in a capture."""
+        if (fence := self._context.fence()) is not None:
+            fence.wait()
         self.retire()
         with self._lock:
             for pool in (self._blocks, self._pinned, self._inbound):
@@ -158,15 +172,37 @@ class Allocator:
         self._free_surplus()
 
     def _free_surplus(self) -> None:
-        with self._lock:
-            surplus = self._surplus.copy()
-            self._surplus.clear()
-        call("cuCtxSynchronize")
-        for memory in surplus:
-            if isinstance(memory, Allocation):
-                call("cuMemFree", memory.address)
-            else:
-                call("cuMemFreeHost", memory)
+        """Free the blocks that the pools have given up. During a capture, leave them for later."""
+        with self._freeing:
+            count = len(self._surplus)
+            if (fence := self._context.fence()) is None:
+                return
+            fence.wait()
+            for _ in range(count):
+                memory = self._surplus.pop(0)
+                if isinstance(memory, Allocation):
+                    call("cuMemFree", memory.address)
+                else:
+                    call("cuMemFreeHost", memory)
+
+    def _trim_later(self) -> None:
+        """Start a thread to trim the results' pool. This runs in a finaliser, so it cannot wait."""
+        if self._trim_is_due.acquire(blocking=False):
+            with suppress(RuntimeError):  # the interpreter is exiting
+                _thread.start_new_thread(self._trim_when_idle, ())
+
+    def _trim_when_idle(self) -> None:
+        # A loop of calls is about to reuse what it has dropped, and each call trims the pool too.
+        seen = None
+        with suppress(DeviceError), self._context:  # the next call will report a broken GPU
+            ignore_other_captures()
+            while seen != self._requests or self._context.capture.is_active():
+                seen = self._requests
+                time.sleep(_IDLE_SECONDS)
+            self._trim_is_due.release()
+            with self._lock:
+                self._blocks.trim()
+            self._free_surplus()
 
 
 def _new_block(nbytes: int) -> Allocation:

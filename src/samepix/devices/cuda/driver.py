@@ -57,6 +57,12 @@ def call(name: str, *arguments: object) -> Any:
     """Call a driver function, and return its result if it has one."""
     returned = getattr(api(), name)(*arguments)
     if status := returned[0]:
+        if status.name.startswith("CUDA_ERROR_STREAM_CAPTURE"):
+            raise DeviceError(
+                f"CUDA's {name} is not allowed while a CUDA graph is being captured",
+                hint="call samepix before the capture, or on another thread and capture with "
+                "capture_error_mode='thread_local'",
+            )
         kind = OutOfMemory if status.name == "CUDA_ERROR_OUT_OF_MEMORY" else DeviceError
         raise kind(f"CUDA's {name} failed with {status.name}")
     return returned[-1]
@@ -101,12 +107,14 @@ def nvrtc() -> Any:
     return nvrtc
 
 
+def gpu_attribute(gpu: object, name: str) -> int:
+    attribute = getattr(api().CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
+    return int(call("cuDeviceGetAttribute", attribute, gpu))
+
+
 def usable_architecture(gpu: object) -> int:
     """Return a GPU's architecture, such as 90. Raise if NVRTC's code could not run on it."""
-    major, minor = (
-        call("cuDeviceGetAttribute", getattr(api().CUdevice_attribute, name), gpu)
-        for name in [f"CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_{end}" for end in ("MAJOR", "MINOR")]
-    )
+    major, minor = (gpu_attribute(gpu, f"COMPUTE_CAPABILITY_{end}") for end in ("MAJOR", "MINOR"))
     driver, compiler = call("cuDriverGetVersion") // 1000, nvrtc().nvrtcVersion()[1]
     if driver < compiler:
         raise DeviceError(

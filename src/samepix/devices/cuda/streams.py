@@ -1,8 +1,10 @@
 """A GPU's context, and the streams and events that order its work."""
 
+from itertools import count
 from typing import Any
 
 from samepix.core.interop import LEGACY_STREAM
+from samepix.devices.cuda.capture import CaptureDetector, refuse_capture
 from samepix.devices.cuda.driver import api, call
 from samepix.errors import DeviceError
 
@@ -37,8 +39,10 @@ class Stream:
     __slots__ = ("handle", "id", "leases", "pinned_read")
 
     def __init__(self, handle: int) -> None:
-        self.handle = handle
-        self.id = _LEGACY_ID if handle == LEGACY_STREAM else int(call("cuStreamGetId", handle))
+        self.handle, self.id = handle, _LEGACY_ID
+        if handle != LEGACY_STREAM:
+            refuse_capture(handle)
+            self.id = int(call("cuStreamGetId", handle))
         self.leases: list[Any] = []  # pooled memory that the call's work has yet to read
         self.pinned_read: Event | None = None  # marks when the caller's pinned memory has been read
 
@@ -76,12 +80,35 @@ class Event:
         call("cuEventSynchronize", self.handle)
 
 
+class _HostFence:
+    """A fence for a driver without context-wide events. Only a wait on the host can pass it."""
+
+    def __init__(self, context: "Context") -> None:
+        self._context, self._created = context, context.tick()
+
+    def precede(self, stream: Stream) -> None:
+        if not self.done():
+            self._context.synchronize()
+
+    def done(self) -> bool:
+        return self._context.synchronized_at > self._created
+
+    def wait(self) -> None:
+        self._context.synchronize()
+
+
+Fence = Event | _HostFence  # a point in the work of all streams
+
+
 class Context:
     """A GPU's primary context. ``with`` makes it current, which every other method requires."""
 
     def __init__(self, name: str, gpu: object) -> None:
         self.name = name
-        self.has_fences: bool = call("cuDriverGetVersion") >= _CONTEXT_EVENTS_SINCE
+        self.capture = CaptureDetector(int(name.partition(":")[2] or 0))
+        self.tick = count(1).__next__
+        self.synchronized_at = 0  # all work that was queued before this tick is done
+        self._has_context_events: bool = call("cuDriverGetVersion") >= _CONTEXT_EVENTS_SINCE
         self._handle = call("cuDevicePrimaryCtxRetain", gpu)
         self._spare_events: list[object] = []
 
@@ -92,18 +119,13 @@ class Context:
         call("cuCtxPopCurrent")
 
     def checked_stream(self, handle: int) -> Stream:
-        # A graph would replay reads of pinned memory that has since been reused.
-        if call("cuStreamIsCapturing", handle):
-            raise DeviceError(
-                "a pipeline cannot be captured in a CUDA graph",
-                hint="run it before the graph, with the graph's input as out=",
-            )
+        stream = Stream(handle)
         if int(call("cuStreamGetCtx", handle)) != int(self._handle):
             raise DeviceError(
                 "the stream belongs to another GPU or context",
                 hint=f"pass a stream of {self.name}",
             )
-        return Stream(handle)
+        return stream
 
     def record(self, stream: Stream) -> Event:
         """Return an event after the work that is now queued on one stream."""
@@ -112,18 +134,30 @@ class Context:
         event.stream_id = stream.id
         return event
 
-    def fence(self) -> Event:
-        """Return an event after the work that is now queued on all streams, if `has_fences`."""
+    def fence(self) -> Fence | None:
+        """Return a point after the work now queued on all streams, or None during a capture."""
+        if self.capture.is_active():
+            return None
+        if not self._has_context_events:
+            return _HostFence(self)
         event = self._event()
         call("cuCtxRecordEvent", self._handle, event.handle)
         return event
 
-    def wait_for_all(self, stream: Stream, fence: Event | None = None) -> None:
-        """Make ``stream`` wait for the work of all streams, up to ``fence`` or up to now."""
-        if self.has_fences:
-            (fence or self.fence()).precede(stream)
-        else:
-            call("cuCtxSynchronize")
+    def wait_for_all(self, stream: Stream) -> None:
+        """Make ``stream`` wait for the work that is now queued on all streams."""
+        if (fence := self.fence()) is None:
+            raise DeviceError(
+                "out= is a result that other streams may be reading, and samepix cannot wait for "
+                "them while another thread is capturing a CUDA graph",
+                hint="pass the other library's own array as out=",
+            )
+        fence.precede(stream)
+
+    def synchronize(self) -> None:
+        started = self.tick()
+        call("cuCtxSynchronize")
+        self.synchronized_at = max(self.synchronized_at, started)
 
     def _event(self) -> Event:
         try:

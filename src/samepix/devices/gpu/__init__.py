@@ -1,5 +1,6 @@
 """The base class of GPUs: it splits work to fit, uploads inputs and groups images into launches."""
 
+import os
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
@@ -38,12 +39,12 @@ class GpuDevice(ABC):
     max_binding_bytes: int | None = None  # the most memory in one binding, if there are no pointers
     max_bindings: int | None = None  # for one kernel, if there are no pointers
     max_grid_width = MAX_BLOCKS
-    loop_limit: int | None = None  # iterations after which the driver ends a thread's loops
+    loop_limit: int | None = None  # the most iterations that the driver lets one thread run
     uploads = downloads = 0  # the number of array transfers so far, without records and tables
 
     def __init__(self, name: str) -> None:
         self.name = self.place = name
-        self.traits = traits_of(name)
+        self.traits, self._process = traits_of(name), os.getpid()
         self._tables, self._tables_lock = TableCache(self), threading.Lock()
         self._compiled = cache(lambda x: self._compile(render(x, self.traits), x.interface))
 
@@ -73,6 +74,14 @@ class GpuDevice(ABC):
     @abstractmethod
     def _launch(self, launches: Sequence[Launch], records: Array, stream: Any) -> None:
         """Copy the records to the GPU, and queue the launches in order."""
+
+    @abstractmethod
+    def _free_idle(self) -> None:
+        """Return pooled memory and cached tables to the driver."""
+
+    def empty_cache(self) -> None:
+        if self._process == os.getpid():  # a forked child has no memory on the GPU
+            self._free_idle()
 
     def stream(self, stream: object) -> Any:
         no_stream(self.name, stream)

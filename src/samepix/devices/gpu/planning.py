@@ -22,6 +22,9 @@ from samepix.replay.runs import Purpose
 
 # Kernels compute offsets within an image in int32.
 MAX_IMAGE_BYTES = (1 << 31) - 1024
+# A desktop resets a GPU that is busy for about 2 s. One thread's loops must stay well below that,
+# even if each iteration waits for memory. On any GPU, shorter loops are preferred above this.
+WATCHDOG_LOOP_LIMIT = 1 << 20
 
 
 class UploadMode(IntEnum):
@@ -37,7 +40,7 @@ class GpuLimits(NamedTuple):
     has_pointers: bool
     max_bytes: int  # that a kernel can address in one buffer
     max_grid_width: int  # in blocks
-    loop_limit: int | None  # iterations after which the driver ends a thread's loops
+    loop_limit: int | None  # the most iterations that the driver lets one thread run
 
     def check_size(self, nbytes: int) -> None:
         if nbytes > self.max_bytes:
@@ -47,7 +50,7 @@ class GpuLimits(NamedTuple):
                 hint="use device='cpu' for it",
             )
 
-    def allows(self, launch: GpuLaunch) -> bool:
+    def allows(self, launch: GpuLaunch, is_last_resort: bool) -> bool:
         """Return whether the launch's loops are short enough. Raise if its grid is too large."""
         across, down = launch.blocks
         if across > min(self.max_grid_width, MAX_BLOCKS) or down > MAX_BLOCKS:
@@ -55,7 +58,9 @@ class GpuLimits(NamedTuple):
                 f"one image has too long a side at some step for a grid of {self.name}",
                 hint="use device='cpu' for it",
             )
-        return self.loop_limit is None or launch.iterations <= self.loop_limit
+        if self.loop_limit is None and is_last_resort:
+            return True
+        return launch.iterations <= (self.loop_limit or WATCHDOG_LOOP_LIMIT)
 
 
 class _PlannedJob(NamedTuple):
@@ -82,7 +87,7 @@ def _record(limits: GpuLimits, recording: Recording, row: RowValues) -> None:
         stages_of = attrgetter("short_stages" if short_loops else "uniform_stages")
         placed = placed_stages(row.plan, planes, target, between, stages_of)
         jobs = [job for each in placed for job in _jobs(each, limits, short_loops, mode, tables)]
-        if all(limits.allows(job.launch) for job in jobs):
+        if all(limits.allows(job.launch, short_loops) for job in jobs):
             recording.perform("room", 0, between.nbytes, 0)
             for job in jobs:
                 _record_entries(job, between, recording, tables)
@@ -90,7 +95,7 @@ def _record(limits: GpuLimits, recording: Recording, row: RowValues) -> None:
     source = row.plan.source
     raise DeviceError(
         f"this pipeline needs longer loops for a {source.height}x{source.width} image than "
-        f"{limits.name}'s software driver runs",
+        f"{limits.name}'s driver allows",
         hint="use device='cpu'",
     )
 

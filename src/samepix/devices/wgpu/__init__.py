@@ -9,8 +9,9 @@ from samepix.core.dtypes import Array
 from samepix.core.views import HOST, View
 from samepix.devices.gpu import GpuDevice
 from samepix.devices.gpu.launch import BINDING_ALIGNMENT, BufferRange, Launch
-from samepix.devices.gpu.planning import MAX_IMAGE_BYTES
+from samepix.devices.gpu.planning import MAX_IMAGE_BYTES, WATCHDOG_LOOP_LIMIT
 from samepix.devices.gpu.staging import PackedUpload
+from samepix.devices.gpu.table_cache import TableCache
 from samepix.devices.wgpu.adapters import best_adapter, check_process
 from samepix.devices.wgpu.transfers import STAGING_BYTES, Transfers
 from samepix.errors import DeviceError
@@ -47,7 +48,7 @@ class WgpuDevice(GpuDevice):
         self.max_binding_bytes = min(limits[_BINDING_SIZE], MAX_IMAGE_BYTES) - 2 * BINDING_ALIGNMENT
         self.max_bindings = limits[_BINDING_COUNT]
         self.chunk_bytes = min(self.chunk_bytes, self.max_binding_bytes)
-        self.loop_limit = _MESA_LOOP_LIMIT if is_software else None
+        self.loop_limit = _MESA_LOOP_LIMIT if is_software else WATCHDOG_LOOP_LIMIT
         self._pool = Pool(self._new_buffer, budget=512 << 20)
 
     @contextmanager
@@ -75,6 +76,13 @@ class WgpuDevice(GpuDevice):
                 hint="use a smaller batch",
             )
         return 0, self._pool.take(nbytes)
+
+    def _free_idle(self) -> None:
+        with self._tables_lock:
+            self._tables = TableCache(self)
+        with self._calling("free memory"):
+            self._pool.clear()
+            self._device.queue.submit([])  # wgpu frees dropped buffers only when it is next used
 
     def _new_buffer(self, nbytes: int) -> Any:
         with self._calling(f"allocate {nbytes:,} bytes"):

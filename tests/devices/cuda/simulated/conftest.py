@@ -4,7 +4,10 @@ import pytest
 
 from samepix import devices
 
-SETTINGS = ["version", "architecture", "capacity", "pinned_capacity", "gate_open", "capturing"]
+SETTINGS = [
+    *("version", "architecture", "total", "capacity", "pinned_capacity", "watchdog", "gate_open"),
+    *("capturing", "global_capture", "blocking_capture"),
+]
 
 
 @pytest.fixture(autouse=True)

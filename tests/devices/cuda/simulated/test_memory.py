@@ -1,5 +1,6 @@
 """What calls cost in memory and in waiting, by the driver's own counters."""
 
+import time
 import weakref
 
 import numpy as np
@@ -104,7 +105,7 @@ def test_an_input_is_released_once_it_has_been_read():
 
 
 def test_idle_memory_past_its_budget_is_freed_after_its_readers(simulator, streams, monkeypatch):
-    monkeypatch.setattr(allocator, "IDLE_DEVICE_BYTES", 200 << 10)
+    monkeypatch.setattr(allocator, "MAX_IDLE_BYTES", 200 << 10)
     monkeypatch.setattr(allocator, "BYTES_IN_FLIGHT", 64 << 10)
     start, reads = simulator["bytes"], []
     for height in range(100, 300, 20):
@@ -114,6 +115,51 @@ def test_idle_memory_past_its_budget_is_freed_after_its_readers(simulator, strea
     assert simulator["bytes"] - start < 500 << 10
     for frame, read in reads:
         assert_array_equal(read(), frame)
+
+
+def settles(condition):
+    deadline = time.monotonic() + 10
+    while not condition() and time.monotonic() < deadline:
+        time.sleep(0.01)
+    return condition()
+
+
+@pytest.mark.parametrize("total", [16 << 20, 64 << 20])
+def test_dropped_results_are_freed_without_another_call(simulator, streams, total):
+    simulator["total"], frame, start = total, noise(512, 512), simulator["bytes"]
+    images = [sp.Image(frame).to("cuda") for _ in range(32)]
+    capsule = sp.Pipeline()(images[0]).__dlpack__(stream=streams[0])
+    read, budget = read_later(opened(capsule).address, frame, streams[0]), total // 16
+    del capsule, images
+    assert settles(lambda: simulator["bytes"] - start <= budget + (128 << 10))
+    assert simulator["bytes"] - start > budget // 2
+    assert_array_equal(read(), frame)
+
+
+def test_a_loop_reuses_a_result_that_is_larger_than_the_budget(simulator, monkeypatch):
+    monkeypatch.setattr(allocator, "MAX_IDLE_BYTES", 128 << 10)
+    monkeypatch.setattr(allocator, "_IDLE_SECONDS", 60)
+    image, pad = sp.Image(photo()).to("cuda"), sp.Pipeline(sp.Pad(300))
+    for _ in range(2):  # a stream keeps its tables from the second call on
+        pad(image)
+    allocations = simulator["allocations"]
+    for _ in range(5):
+        pad(image)
+    assert simulator["allocations"] == allocations
+
+
+def test_empty_cache_frees_all_but_the_results_in_use(simulator, streams):
+    start = counted(simulator, "bytes", "pinned_bytes")
+    kept = PIPE(photo(), device="cuda")
+    capsule = PIPE(photo(1), device="cuda:0").__dlpack__(stream=streams[0])
+    read = read_later(opened(capsule).address, answer(), streams[0])
+    PIPE(photo(2), device="cuda:1")
+    del capsule
+    sp.empty_cache()
+    assert counted(simulator, *start) == start | {"bytes": start["bytes"] + 512}
+    assert_array_equal(read(), answer(1))
+    assert_array_equal(kept.numpy(), answer())
+    assert_array_equal(PIPE(photo(3), device="cuda").numpy(), answer(3))
 
 
 def test_idle_memory_is_freed_before_memory_runs_out(simulator):

@@ -37,6 +37,13 @@ def copy_on_the_gpu(target, source, nbytes, stream):
     return driver.cuMemcpyHtoDAsync(target, between, nbytes, stream)
 
 
+def synchronizes(options):
+    try:
+        return options.get_run_config_entry("disable_synchronize_execution_providers") != "1"
+    except (AttributeError, RuntimeError):  # there are no options, or they lack the entry
+        return True
+
+
 class Value:
     def __init__(self, like):
         self.nbytes, self.shape, address = like.nbytes, lambda: like.shape, ctypes.c_uint64()
@@ -64,6 +71,7 @@ class Binding:
 @pytest.fixture(autouse=True)
 def engine(monkeypatch):
     seen = SimpleNamespace(runs=[], dropped_early=[], providers=None, absent=None, fails=False)
+    seen.scratch = []  # for each run, the number of runs whose pinned scratch memory is held
 
     class Session(onnxruntime.InferenceSession):
         def __init__(self, model, settings, providers, enable_fallback):
@@ -85,8 +93,12 @@ def engine(monkeypatch):
             output.on_early_drop = lambda: seen.dropped_early.append(source)
             cuda("cuEventRecord", output.written, self.stream)
             seen.runs.append(binding.given)
+            seen.scratch.append(1 + sum(seen.scratch[-1:]))
             if seen.fails:
                 raise RuntimeError("out of order")
+            if synchronizes(options):
+                cuda("cuStreamSynchronize", self.stream)
+                seen.scratch[-1] = 0
 
     monkeypatch.setattr(onnxruntime, "InferenceSession", Session)
     monkeypatch.setattr(onnxruntime, "get_available_providers", lambda: [TENSORRT, CUDA, CPU])
@@ -121,6 +133,14 @@ def test_the_call_only_queues_and_the_callers_stream_follows_it(streams):
     batch = identity()(photo(), stream=streams[0])["y"]
     assert (read_later(address(batch), answer(), streams[1])() != answer()).any()
     assert_array_equal(read_later(address(batch), answer(), streams[0])(), answer())
+
+
+def test_the_engines_scratch_memory_is_freed_by_an_occasional_wait(engine):
+    model = identity()
+    for _ in range(300):
+        model(photo())
+    assert max(engine.scratch) <= 128
+    assert engine.scratch.count(0) == 2
 
 
 def test_a_consumer_on_another_stream_waits(streams):

@@ -14,12 +14,14 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import samepix as sp
+from samepix.devices.cuda import allocator
 from tests.support.cuda_simulator.flipping import PIPE, answer, photo
 from tests.support.cuda_simulator.other_library import (
     ARRAYS,
     LEGACY,
     PER_THREAD,
     WITH_A_STREAM,
+    CupyArray,
     DLPackArray,
     InterfaceArray,
     cuda,
@@ -31,6 +33,7 @@ from tests.support.cuda_simulator.other_library import (
     read_later,
     simulate,
 )
+from tests.support.noise import noise
 
 
 def exported(batch, stream):
@@ -146,8 +149,9 @@ def test_a_dlpack_consumer_waits_for_the_result(streams, consumer):
 
 
 @pytest.mark.parametrize("named", ["reader", "ours", -1])
-def test_a_result_dropped_while_a_consumer_still_reads(any_driver, streams, named):
+def test_a_result_dropped_while_a_consumer_still_reads(any_driver, streams, named, monkeypatch):
     """The consumer may well read on another stream than the one that it named."""
+    monkeypatch.setattr(allocator, "MAX_BUSY_BLOCKS", 2)
     ours, reader, _ = streams
     reads = []
     for seed in range(8):
@@ -173,6 +177,22 @@ def test_a_dropped_result_does_not_make_the_next_wait_for_its_consumer(simulator
     assert not seen.any()
     finish(reader)
     assert_array_equal(seen, answer(0))
+
+
+def test_exported_results_do_not_wait_for_an_unrelated_stream(any_driver, simulator, streams):
+    ours, reader, stuck = streams
+    simulator["gate_open"] = 0
+    with on_gpu():
+        simulate("gate", stuck)
+    for seed in range(40):
+        batch = PIPE(photo(seed), device="cuda", stream=ours)
+        assert_array_equal(read_later(exported(batch, reader), answer(), reader)(), answer(seed))
+        assert not simulator["gate_open"]  # it opens when a wait times out
+
+
+def test_cupy_is_waited_for_on_a_gpu_that_is_not_its_current_one(streams):
+    CupyArray(photo(), streams[0])
+    assert_array_equal(PIPE(CupyArray(photo(1), new_stream(1), gpu=1)).numpy(), answer(1))
 
 
 def test_a_capsule_keeps_its_result():
@@ -293,3 +313,10 @@ def test_threads_share_a_gpu(streams):
 
     with ThreadPoolExecutor(6) as threads:
         list(threads.map(work, range(6)))
+
+
+def test_a_gpu_with_a_watchdog_refuses_a_loop_that_cannot_be_split(simulator):
+    simulator["watchdog"] = 1
+    shrink = sp.Pipeline(sp.Resize(1, filter="bicubic", like="pillow"))
+    with pytest.raises(sp.DeviceError, match="longer loops"):
+        shrink(noise(1, 600_000, 1), device="cuda")
