@@ -96,6 +96,24 @@ A uint8 image that is cast to float32 and resized with `like="torchvision"` is e
 *Perspective* means `Rectify`, and `Warp` with a 3x3 matrix in the op or in `regions`. WGSL has no
 float64, so a position very near a rounding tie may round the other way, and that value may differ
 by any amount. The 99.9% does not hold for a matrix that puts many positions exactly on ties.
+
+## Whole pipelines
+
+A pipeline whose ops are all exact is exact. Otherwise its bound is not that of any one op: each
+op adds its own bound to the error so far, after its steps have scaled that error.
+
+| Step | An error `e` in its input becomes at most |
+|---|---|
+| `Normalize` | `e / (divisor * std)` |
+| A filter | `e` times the sum of the taps' magnitudes |
+| A resize or warp | `e`; more with `bicubic` and `lanczos`, which overshoot |
+| Rounding to an integer type | `floor(e) + 1` |
+| Rounding to a float type | `e` plus that type's rounding |
+
+So on wgpu, a last-bit error in `Normalize` of int16 can become one level in a following
+`Cast("uint8")`, and 4 after a further `Normalize` with `std=0.25`. The fractions of values that may
+be outside a bound also add up. `check` computes this bound for your pipeline and images, and tests
+against it.
 """
 
 

@@ -2,8 +2,8 @@
 
 import copy
 import gc
-import sys
 import pickle
+import sys
 
 import numpy as np
 import pytest

@@ -109,7 +109,7 @@ def test_a_row_of_more_values_than_a_grid_is_wide(fused_device):
 
 def test_large_volumes_on_a_real_gpu(gpu):
     description = get_device(gpu).description
-    if is_software(description) or "Simulated" in description:
+    if is_software(description):
         pytest.skip("too slow on a software driver")
     shapes = [(4, 164, 164, 164), (1, 97, 164, 131)]
     volumes = [sp.Image(noise(*shape), axes="CDHW") for shape in shapes]

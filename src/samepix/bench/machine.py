@@ -50,7 +50,7 @@ def all_threads() -> int:
 
 def is_software(description: str) -> bool:
     """Return whether a GPU device's description names a driver that computes on the CPU."""
-    drivers = "llvmpipe|lavapipe|softpipe|swiftshader|basic render|software"
+    drivers = "llvmpipe|lavapipe|softpipe|swiftshader|basic render|software|simulated"
     return re.search(drivers, description, re.IGNORECASE) is not None
 
 

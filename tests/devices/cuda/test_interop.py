@@ -7,6 +7,8 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import samepix as sp
+from samepix.core.interop import view_of
+from samepix.devices.cuda.transfers import is_pinned
 from tests.support.noise import noise
 
 PIPE = sp.Pipeline(
@@ -137,11 +139,16 @@ def test_a_call_does_not_wait_for_the_gpu(torch):
 
 
 def test_a_pinned_torch_tensor_is_a_host_input(torch):
-    pinned = torch.from_numpy(photo()).pin_memory()
+    frame = noise(480, 640, 3)  # large enough to be copied directly
+    pinned, expected = torch.from_numpy(frame).pin_memory(), PIPE(frame).numpy()
+    assert is_pinned([view_of(pinned)])
     assert PIPE(pinned).device == "cpu"
     batch = PIPE(pinned, device="cuda")
     pinned.zero_()
-    assert_array_equal(batch.numpy(), answer())
+    assert_array_equal(batch.numpy(), expected)
+    whole = sp.Pipeline()(pinned.copy_(torch.from_numpy(frame)), device="cuda")
+    pinned.zero_()
+    assert_array_equal(whole.numpy()[0], frame)
 
 
 def test_torchs_second_gpu(torch):
