@@ -42,13 +42,13 @@ def _libc() -> ctypes.CDLL:
     return ctypes.CDLL(None)
 
 
-_pool = Pool(_create, _IDLE_BYTES)
+_pool = Pool(_create, _IDLE_BYTES, max_ratio=2)
 
 
 def _renew_pool() -> None:
     """Give a forked child a new pool: the old one may be locked, and its pages are shared."""
     global _pool
-    _pool = Pool(_create, _IDLE_BYTES)
+    _pool = Pool(_create, _IDLE_BYTES, max_ratio=2)
 
 
 in_each_child(_renew_pool)

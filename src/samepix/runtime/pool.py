@@ -45,6 +45,8 @@ class Pool(Generic[Handle]):
         free: Releases blocks that are no longer wanted, if dropping them is not enough.
         on_excess: With ``free``, this is called from a finaliser that leaves the pool over its
             budget. It should arrange for a later `trim`.
+        max_ratio: How many times larger than a request a reused block may be. Above 1, requests of
+            varying sizes reuse a few recent blocks, which are still in the cache.
     """
 
     MAX_IDLE = 32
@@ -55,9 +57,9 @@ class Pool(Generic[Handle]):
         budget: int,
         free: Callable[[list[Handle]], None] | None = None,
         on_excess: Callable[[], None] = lambda: None,
+        max_ratio: int = 1,
     ) -> None:
-        self.budget = budget
-        self.free = free
+        self.budget, self.free, self._max_ratio = budget, free, max_ratio
         # Without `free` a block may fall off the end, which bounds what waits for the next call.
         self.returned: deque[tuple[int, Handle]] = deque(maxlen=None if free else self.MAX_IDLE)
         # Otherwise the cycle collector would finalise a block along with its lease.
@@ -77,18 +79,18 @@ class Pool(Generic[Handle]):
             except IndexError:  # another thread was quicker
                 pass
             else:
-                if last[0] == size:
-                    return Lease(self, last[1], size)
+                if size <= last[0] <= size * self._max_ratio:
+                    return Lease(self, last[1], last[0])
                 self.returned.append(last)
                 del last  # or `clear` could not free it
         # Waiting would be slower than allocating, and would hang a child forked mid-call.
         if not self._lock.locked():
             with self._lock:
-                handle = self._reuse(size, usable)
+                lease = self._reuse(size, usable)
                 if self._idle:
                     self._trim(self.budget)
-            if handle is not None:
-                return Lease(self, handle, size)
+            if lease is not None:
+                return lease
         try:
             return Lease(self, self._create(size), size)
         except DeviceError:
@@ -124,14 +126,14 @@ class Pool(Generic[Handle]):
                 return
             self._idle_bytes += self._idle[-1][0]
 
-    def _reuse(self, size: int, usable: Callable[[Handle], Any] | None) -> Handle | None:
+    def _reuse(self, size: int, usable: Callable[[Handle], Any] | None) -> Lease[Handle] | None:
         self._collect()
         for index in range(len(self._idle) - 1, -1, -1):
             idle_size, handle = self._idle[index]
-            if idle_size == size and (usable is None or usable(handle)):
+            if size <= idle_size <= size * self._max_ratio and (usable is None or usable(handle)):
                 del self._idle[index]
-                self._idle_bytes -= size
-                return handle
+                self._idle_bytes -= idle_size
+                return Lease(self, handle, idle_size)
         return None
 
     def _trim(self, budget: int) -> None:

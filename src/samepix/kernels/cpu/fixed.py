@@ -8,6 +8,7 @@ a ring that holds only the rows in use.
 """
 
 from collections.abc import Callable, Sequence
+from itertools import product
 from typing import NamedTuple
 
 from samepix.kernels.bind.tap_builder import FIRST, LENGTH, WEIGHTS
@@ -55,7 +56,7 @@ def scratch(fields: dict[str, int], key: KernelKey, isa: Isa) -> dict[str, int]:
     return {
         "lines": isa.lanes * fields["line_pitch"],
         "filtered": isa.lanes * fields["line_pitch"] * key.vertical_first,
-        "sums": 4 * fields["line_pitch"] if key.vertical_first else pitch + overrun,
+        "sums": 4 * fields["line_pitch"] if key.vertical_first else pitch + 4 * overrun,
         "strip": (fields["width"] + 12) // scheme.group * channels * 4 * isa.lanes,
         "ring": (waiting + isa.lanes // scheme.group) * pitch + overrun,
         "row_weights": weights("row"),
@@ -218,28 +219,25 @@ class FixedPointCore:
         chain too long for the processor to overlap with the next.
         """
         f, ring, sums = self.f, self.f.scratch("ring"), self.f.scratch("sums")
+        overrun = _VECTORS_AT_ONCE * f.vector_bytes
         ring_bytes = self.ring_groups * f["ring_pitch"]
 
         def advance(address: Expr) -> Expr:
             below = address + f["ring_pitch"]
             return f.where(below < ring + ring_bytes, below, below + (0 - ring_bytes))
 
-        first = self._ring(span.first)
-        with f.loop(0, f["ring_pitch"], _VECTORS_AT_ONCE * f.vector_bytes) as offset:
-            totals = self.down.dot(span, first + offset, _VECTORS_AT_ONCE, advance)
-            for index, total in enumerate(totals):
-                f.store(sums + offset + index * f.vector_bytes, f.clip(total, 0, 255))
-        self.store.reload_constants()
-        with f.loop(0, f["columns"], f.lanes) as x:
-            self.store.write(target, x, self._channels_at(sums, x))
-
-    def _channels_at(self, row: Expr, x: Expr) -> list[Expr]:
-        """Return each channel's vector from column ``x`` on, of a row in the ring's layout."""
-        f, block = self.f, row + x * (4 * self.channels)
-        return [f.load(block + c * f.vector_bytes, f.words) for c in range(self.channels)]
+        # The sums are planar, so that a vector can be read from any column.
+        planes = [sums + c * (f["column_pitch"] + overrun) for c in range(self.channels)]
+        first, steps = self._ring(span.first), _VECTORS_AT_ONCE // self.channels
+        with f.loop(0, f["column_pitch"], steps * f.vector_bytes) as offset:
+            address = first + offset * self.channels
+            totals = self.down.dot(span, address, steps * self.channels, advance)
+            for total, (step, plane) in zip(totals, product(range(steps), planes), strict=True):
+                f.store(plane + offset + step * f.vector_bytes, f.clip(total, 0, 255))
+        self.store.write_row(target, lambda x: [f.load(plane + 4 * x, f.words) for plane in planes])
 
     def vertical_first(self) -> None:
-        f, bits = self.f, 32 // self.group
+        f, bits, channels = self.f, 32 // self.group, range(self.channels)
         with f.loop(f["band_start"], f["band_end"], f.lanes) as top:
             with f.loop(0, f.lanes) as lane:
                 line = f.scratch("filtered") + lane * f["line_pitch"]
@@ -249,9 +247,11 @@ class FixedPointCore:
             self._horizontal(f.index(0), coming=None)
             with f.loop(0, f.minimum(f["band_end"] - top, f.lanes)) as lane:
                 target = self.store.row_address(top + lane)
+                group = self._ring(lane >> self.group_shift)
                 shift = f.broadcast((lane & (self.group - 1)) * bits)
                 with f.loop(0, f["columns"], f.lanes) as x:
-                    words = self._channels_at(self._ring(lane >> self.group_shift), x)
+                    block = group + x * (4 * self.channels)
+                    words = [f.load(block + c * f.vector_bytes, f.words) for c in channels]
                     self.store.write(target, x, [(word >> shift) & 255 for word in words])
 
     def _source_row(self, y: Expr, slot: Expr, distance: int) -> Expr:

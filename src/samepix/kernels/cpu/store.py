@@ -1,6 +1,6 @@
 """Takes a core's values through the last steps to the target, and fills the padding."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from samepix.core.dtypes import ITEMSIZE
 from samepix.kernels import pixel
@@ -24,10 +24,9 @@ class PixelStore:
         self._pixel_step = steps.get(f.key.layout, f["target_x"])
         load_constants = sum(code.constants for code in f.variant.load_color)
         self._steps = pixel.program(f, f.variant.store_steps, f.constants(skip=load_constants))
-        self.reload_constants()
+        self._load_affine_terms()
 
-    def reload_constants(self) -> None:
-        """Load the normalization's terms here, so that the next loop has them in registers."""
+    def _load_affine_terms(self) -> None:
         self._affine = [self._affine_terms(c) for c in self.channels if self.f.key.affine]
 
     def _affine_terms(self, channel: int) -> list[Expr]:
@@ -54,12 +53,29 @@ class PixelStore:
         entry = f.section(f"{axis}_blocks") + index * 8
         return f.load_index(entry) * f["target_block"], f.load_index(entry + 4)
 
-    def write(self, row: Expr, x: Expr, values: Channels) -> None:
-        """Finish a vector of pixels from column ``x`` on, and store those inside the content."""
+    def write(self, row: Expr, x: Expr, values: Channels, end: Expr | None = None) -> None:
+        """Apply the last steps to the pixels from column ``x``, and store those before ``end``."""
         f = self.f
         bits = [self._bits(value, channel) for channel, value in enumerate(self._steps(values))]
         left = f["left"] if f.variant.blocked else 0
-        self._put(row, x + left, f["columns"] + left, bits)
+        self._put(row, x + left, (f["columns"] if end is None else end) + left, bits)
+
+    def write_row(self, row: Expr, values_at: Callable[[Expr], Channels]) -> None:
+        """Write a whole row, given a function that returns a vector from any column on."""
+        f = self.f
+        self._load_affine_terms()  # again, or LLVM would keep them on the stack through this loop
+        if not f.variant.blocked:
+            with f.loop(0, f["columns"], f.lanes) as x:
+                self.write(row, x, values_at(x))
+            return
+        # A vector that straddled two blocks would take twice the stores.
+        start = f.variable(f.index(0))
+        with f.repeat_while(lambda: start.value < f["columns"]):
+            first, (_, place) = start.value, self._in_blocks("column", start.value + f["left"])
+            start.value = end = f.minimum(first + f["block_width"] - place, f["columns"])
+            with f.loop(first, end, f.lanes) as column:
+                x = f.clip(end - f.lanes, first, column)  # overlapping avoids a partial store
+                self.write(row, x, values_at(x), end)
 
     def prefetch(self, row: Expr, x: Expr) -> None:
         """For a core that writes too briefly for the processor to see what comes next."""
