@@ -2,18 +2,17 @@
 
 import importlib
 import math
-from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
 import numpy as np
 
 from samepix.core.device_traits import traits_of
+from samepix.core.dtypes import ITEMSIZE
 from samepix.core.limits import LIMITS, limit_error
+from samepix.core.views import HOST, View, dense_strides
 from samepix.devices import canonical_name, host
 from samepix.errors import DeviceError
-
-_BFLOAT16_BITS = "int16"
 
 
 @cache
@@ -54,36 +53,32 @@ class OutputAllocator:
                 )
             self.device, self.stream = f"cuda:{card}", cuda.current_stream(card)
 
-    def empty(self, shape: Sequence[int], dtype: str) -> Any:
-        storage = np.dtype(_BFLOAT16_BITS if dtype == "bfloat16" else dtype)
-        nbytes = math.prod(shape) * storage.itemsize
+    def empty(self, shape: tuple[int, ...], dtype: str) -> Any:
+        """Return an uninitialized array. On the host, it reuses the memory of dropped results."""
+        nbytes = math.prod(shape) * ITEMSIZE[dtype]
         if nbytes > LIMITS.output_bytes:
             raise limit_error("output_bytes", f"a result of {nbytes:,} bytes")
         if self.on_card:
             return torch().empty(shape, dtype=getattr(torch(), dtype), device=self.device)
-        array = np.asarray(_Pooled(shape, storage, nbytes))
-        if dtype == "bfloat16":
-            return torch().from_numpy(array).view(torch().bfloat16)
-        return torch().from_numpy(array) if self.tensors else array
+        address, owner = host.allocate(nbytes or 1)
+        return self.from_view(View(address, shape, dense_strides(shape, dtype), dtype, HOST, owner))
+
+    def from_view(self, view: View) -> Any:
+        """Return host memory as the type of array that the processor returns."""
+        if view.dtype == "bfloat16":
+            return torch().from_numpy(view.as_array().view(np.int16)).view(torch().bfloat16)
+        return self.on_host(view.as_array())
+
+    def for_slicing(self, array: Any) -> Any:
+        """Return the same memory as a NumPy array if possible, since torch is slower to index."""
+        is_convertible = self.tensors and not self.on_card and array.dtype != torch().bfloat16
+        return array.numpy() if is_convertible else array
 
     def holding(self, values: Any) -> Any:
-        """A small NumPy array, put where the pixels are."""
+        """Return a small NumPy array on the device of the pixels."""
         if self.on_card:
             return torch().from_numpy(values).to(self.device, non_blocking=True)
         return self.on_host(values)
 
     def on_host(self, values: Any) -> Any:
         return torch().from_numpy(values) if self.tensors else values
-
-
-class _Pooled:
-    """Host memory that was a dropped result, whose pages need not be faulted in again."""
-
-    def __init__(self, shape: Sequence[int], dtype: np.dtype[Any], nbytes: int) -> None:
-        address, self.owner = host.allocate(nbytes or 1)
-        self.__array_interface__ = {
-            "version": 3,
-            "data": (address, False),
-            "shape": tuple(shape),
-            "typestr": dtype.str,
-        }

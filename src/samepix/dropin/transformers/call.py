@@ -17,6 +17,7 @@ from samepix.pipeline.call import call
 from samepix.pipeline.planning import Planned, Planner
 from samepix.pipeline.traces import RowTraces
 from samepix.runtime.fork_safety import lazy
+from samepix.tensor import result_view
 
 Item = TypeVar("Item")
 
@@ -121,16 +122,20 @@ class ProcessorCall:
 
     def rows(self) -> Any:
         """All rows as one array, or if they differ in shape, a list of them."""
-        first = self._blocks[0]
         if self.padding is not None and self.padding.size:
             self._check_fit(self.padding.size)
+        sources, planned = self._planned[0]
+        if len(self._runs) == 1 and not self.memory.on_card and not planned.rows.totals.differences:
+            batch = call(sources, planned, self.memory.device, None, None)  # no `out` to check
+            return self.memory.from_view(result_view(batch))
         if not self._are_alike:
             blocks = [self.memory.empty(block.shape, block.dtype) for block in self._blocks]
             self._run(blocks)
             return [row for block in blocks for row in block]
+        first = self._blocks[0]
         whole = self.memory.empty((sum(self.counts), *first.shape[1:]), first.dtype)
         if len(self._runs) == 1:
-            call(*self._planned[0], self.memory.device, whole, self.memory.stream)
+            call(sources, planned, self.memory.device, whole, self.memory.stream)
         else:
             self._run(split(whole, self.counts))
         return whole
@@ -149,7 +154,7 @@ class ProcessorCall:
             )
         whole = self.memory.empty((len(groups), length or longest, *first.shape[1:]), first.dtype)
         blocks = []
-        for slot, counts in zip(whole, grouped, strict=True):
+        for slot, counts in zip(self.memory.for_slicing(whole), grouped, strict=True):
             blocks += split(slot, counts)
             slot[sum(counts) :] = 0
         self._run(blocks)

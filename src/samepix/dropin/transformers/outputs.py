@@ -106,10 +106,13 @@ def _siglip2(call: ProcessorCall) -> Outputs:
     length = call.settings["max_num_patches"]
     pixels = call.slots([1] * len(call.images), length)
     masks = (np.arange(length) < np.array(call.counts)[:, None]).astype(np.int32)
+    shapes: Any = [plan.grid[1:] for plan in call.plans]
+    if call.settings.get("return_tensors"):  # NumPy converts a list faster than torch does
+        shapes = call.memory.on_host(np.array(shapes, np.int64))
     return {
         "pixel_values": call.listed(pixels),
         "pixel_attention_mask": call.listed(call.memory.on_host(masks)),
-        "spatial_shapes": [plan.grid[1:] for plan in call.plans],
+        "spatial_shapes": shapes,
     }
 
 

@@ -38,14 +38,19 @@ class ProcessorInfo(NamedTuple):
     ) -> ProcessorPipeline:
         given = {key: value for key, value in settings.items() if key not in _PER_CALL}
         built = {key: attributes.get(key) for key in _BUILT_IN}
-        return _prepared(self, json.dumps([given, built], default=_plain))
+        return _prepared(self, _ENCODER.encode([given, built]))
 
 
 def _plain(value: Any) -> object:
     """Anything unexpected becomes text, which its key then refuses."""
     if type(value).__name__ == "InterpolationMode" and value.value in _PILLOW_NUMBERS:
         return _PILLOW_NUMBERS[value.value]
-    return dict(value) if type(value).__name__ == "SizeDict" else repr(value)
+    if type(value).__name__ == "SizeDict":  # as dict(value), which is several times slower
+        return {key: side for key, side in vars(value).items() if side is not None}
+    return repr(value)
+
+
+_ENCODER = json.JSONEncoder(default=_plain)
 
 
 @lru_cache(maxsize=256)

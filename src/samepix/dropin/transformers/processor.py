@@ -12,7 +12,7 @@ from functools import cache
 from typing import Any, ClassVar
 
 from samepix.dropin.transformers import probes
-from samepix.dropin.transformers.allocation import OutputAllocator, checked_device
+from samepix.dropin.transformers.allocation import OutputAllocator, checked_device, torch
 from samepix.dropin.transformers.call import ProcessorCall
 from samepix.dropin.transformers.inputs import InputOptions
 from samepix.dropin.transformers.outputs import NEVER_TENSORS, OUTPUTS
@@ -103,13 +103,16 @@ class AcceleratedProcessor:
         return pickles.of_processor(self, _transformers().__version__)
 
 
-def _transformers() -> Any:
-    return importlib.import_module("transformers")
+@cache
+def _transformers(module: str = "") -> Any:
+    return importlib.import_module(f"transformers{module}")
 
 
 def _converted(outputs: dict[str, Any], return_tensors: Any) -> Any:
     kept = {key: outputs.pop(key) for key in NEVER_TENSORS if key in outputs}
-    container = importlib.import_module("transformers.image_processing_base").BatchFeature
+    container = _transformers(".image_processing_base").BatchFeature
+    if return_tensors == "pt" and all(map(torch().is_tensor, outputs.values())):
+        return_tensors = None  # the conversion would only inspect each value
     try:
         feature = container(outputs, tensor_type=return_tensors)
     except ValueError:
@@ -117,7 +120,7 @@ def _converted(outputs: dict[str, Any], return_tensors: Any) -> Any:
             "the images give results of different shapes, which cannot be one tensor",
             hint="pass return_tensors=None, or settings that pad them",
         ) from None
-    feature.update(kept)
+    feature.data.update(kept)
     return feature
 
 
