@@ -13,7 +13,7 @@ from samepix.core.limits import LIMITS, limit_error
 from samepix.errors import InputError
 from samepix.image import Image, describe, images_of, planes_of, spec_of
 from samepix.io.classify import ENCODED, InputType, classify
-from samepix.io.source import ColorArray, ReadOptions, Source
+from samepix.io.source import ColorArray, ReadOptions, Source, array_traits
 
 _SEQUENCES = (list, tuple)
 _CONTAINERS: dict[type, str] = {np.ndarray: "array"}  # for each array type seen so far
@@ -66,7 +66,7 @@ def _array_source(array: Any, container: str, reading: ReadOptions) -> Source:
         _check_not_labels(array)
     # A last axis of length 3 always means HWC.
     if view.shape[2:] == (3,) and 0 not in view.shape:
-        return ColorArray(view, container)
+        return ColorArray(view, array_traits(view.dtype, container))
     tool = reading.tool
     spec, planes = describe(view, None, None, container, container in tool.channels_first)
     if container in tool.only_channels_first and spec.axes != "CHW" and spec.channels != 3:

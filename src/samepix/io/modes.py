@@ -64,13 +64,13 @@ def planes_of(image: PIL.Image.Image, spec: ImageSpec) -> Planes:
         plane = host_view(_stored(image, spec), spec.dtype)
     else:
         image = converted(image, _MODE_OF[spec.format])
-        plane = _exported(image) or host_view(_copied(image), "uint8")
+        plane = exported(image, spec.channels) or host_view(_copied(image), "uint8")
     return as_planes(plane, spec)
 
 
 def in_place(image: PIL.Image.Image, spec: ImageSpec) -> Planes | None:
     """Return a view of a loaded image's own memory, if that matches the spec."""
-    plane = _exported(image) if _FORMAT_OF[image.mode] == spec.format else None
+    plane = exported(image, spec.channels) if _FORMAT_OF[image.mode] == spec.format else None
     return plane and as_planes(plane, spec)
 
 
@@ -115,12 +115,12 @@ _capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c
 )
 
 
-def _exported(image: PIL.Image.Image) -> View | None:
-    """Return Pillow's memory, with 1 or 4 bytes a pixel, or None if it is not contiguous."""
+def exported(image: PIL.Image.Image, channels: int) -> View | None:
+    """Return a read-only view of a loaded image's memory, or None if it is not contiguous."""
     if not _EXPORT_IS_SAFE:
         return None
     try:
-        _, capsule = image.__arrow_c_array__()
+        capsule = image.im.__arrow_c_array__()
     except ValueError:
         return None
     array = _ArrowArray.from_address(_capsule_pointer(capsule, b"arrow_array"))
@@ -129,9 +129,10 @@ def _exported(image: PIL.Image.Image) -> View | None:
     step, (width, height) = _pixel_bytes(image), image.size
     if array.length != height * width * step:
         return None
-    shape, strides = (height, width, step), (width * step, step, 1)
+    shape, strides = (height, width, channels), (width * step, step, 1)
     # An image over a borrowed buffer keeps that buffer alive, which the capsule alone does not.
-    return View(array.buffers[1] + array.offset, shape, strides, "uint8", HOST, (capsule, image))
+    address = array.buffers[1] + array.offset
+    return tuple.__new__(View, (address, shape, strides, "uint8", HOST, (capsule, image), False))
 
 
 def _pixel_bytes(image: PIL.Image.Image) -> int:
@@ -143,10 +144,10 @@ def _copied(image: PIL.Image.Image) -> Array:
     step = _pixel_bytes(image)
     rows = max(_STRIP_BYTES // (image.width * step), 1)
     strip = PIL.Image.new(image.mode, (image.width, rows))
-    exported = _exported(strip)
-    if exported is None:
+    view = exported(strip, step)
+    if view is None:
         return np.atleast_3d(np.asarray(image))
-    window, pixels = exported.as_array(), np.empty((image.height, image.width, step), np.uint8)
+    window, pixels = view.as_array(), np.empty((image.height, image.width, step), np.uint8)
     for top in range(0, image.height, rows):
         strip.paste(image, (0, -top))
         pixels[top : top + rows] = window[: image.height - top]

@@ -6,6 +6,7 @@ import threading
 import weakref
 from collections.abc import Callable
 from contextlib import suppress
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import PIL.Image
@@ -24,7 +25,7 @@ from samepix.io.formats import check_format, jpeg, jpeg_scans, netpbm, tiff
 from samepix.io.formats.jpeg_tables import Unsupported
 from samepix.io.naming import blamed_on
 from samepix.io.shortage import require_memory
-from samepix.io.source import ReadOptions, Source
+from samepix.io.source import ColorArray, ReadOptions, Source
 from samepix.runtime.fork_safety import in_each_child
 from samepix.runtime.threads import thread_count
 
@@ -114,9 +115,19 @@ def _in_place(image: PIL.Image.Image, reading: ReadOptions) -> Source | None:
     """Return an image that is no file as a view of its memory, if it needs no conversion."""
     if image.mode not in ("RGB", "L", "RGBA") or 0 in image.size or reading.tool.orients_pillow:
         return None
+    if image.mode == "RGB" and "transparency" not in image.info:
+        traits, view = _rgb_traits(reading), modes.exported(image, 3)
+        return ColorArray(view, traits) if traits and view else None
     spec = _spec_of(image, reading)
     planes = modes.in_place(image, spec)
     return None if planes is None else Source(spec, 1, planes)
+
+
+@lru_cache(maxsize=64)
+def _rgb_traits(reading: ReadOptions) -> tuple[object, ...] | None:
+    """Return the traits of every opaque RGB image, or None if these options convert it."""
+    spec = _spec_of(PIL.Image.new("RGB", (1, 1)), reading)
+    return spec[2:] if spec.format == "rgb" else None
 
 
 def _load(image: PIL.Image.Image) -> None:

@@ -110,14 +110,14 @@ class Source:
 
 
 class ColorArray(Source):
-    """A bare array of shape (height, width, 3), which is the most common input.
+    """Pixels in memory with the shape (height, width, 3), which is the most common input.
 
     Building its spec and planes would take half of its time in a call, so they are built on demand.
     """
 
-    def __init__(self, view: View, container: str) -> None:
-        address, shape, strides, dtype, self.place, _, _ = self._view = view
-        self.traits = _color_traits(dtype, container)
+    def __init__(self, view: View, traits: tuple[Any, ...]) -> None:
+        address, shape, strides, _, self.place, _, _ = self._view = view
+        self.traits = traits
         self.words = (shape[0], shape[1], 1, 1, address, 0) + strides
 
     def limit_error(self) -> InputError | None:
@@ -133,5 +133,6 @@ class ColorArray(Source):
 
 
 @cache
-def _color_traits(dtype: str, container: str) -> tuple[Any, ...]:
+def array_traits(dtype: str, container: str) -> tuple[Any, ...]:
+    """Return the traits of a bare array of shape (height, width, 3)."""
     return describe(View(0, (1, 1, 3), (0, 0, 0), dtype, HOST, None), None, None, container)[0][2:]
