@@ -132,3 +132,17 @@ def test_empty_cache_frees_dropped_results_and_keeps_the_others(device):
     sp.empty_cache()
     assert sys.getrefcount(block) == references - 1  # the pool's is gone
     np.testing.assert_array_equal(kept.numpy(), SMALL(image, device=device).numpy())
+
+
+@pytest.mark.parametrize("is_last_returned", [True, False])
+@pytest.mark.parametrize(
+    ("max_ratio", "nbytes", "expected"),
+    [(2, 2048, 4096), (2, 1024, 1024), (2, 8192, 8192), (1, 2048, 2048)],
+)
+def test_a_larger_block_is_reused_up_to_the_ratio(max_ratio, nbytes, expected, is_last_returned):
+    pool = Pool(bytearray, budget=1 << 20, max_ratio=max_ratio)
+    pool.take(4096)
+    if not is_last_returned:
+        pool.take(1 << 16)
+    lease = pool.take(nbytes)
+    assert lease.nbytes == len(lease.handle) == expected
