@@ -101,7 +101,7 @@ def test_torchvisions_name_for_a_filter(backend):
     assert_same(sp.accelerate(theirs)(WIDE, resample=mode), theirs(WIDE, resample=mode))
 
 
-def test_it_never_hands_work_back(monkeypatch):
+def test_it_never_falls_back_to_the_original(monkeypatch):
     theirs = original("Idefics3")
     ours, expected = sp.accelerate(theirs), theirs(WIDE)
     for name in "preprocess", "_preprocess", "resize":

@@ -1,10 +1,11 @@
-"""The `cpu` device: compiled kernels, on threads that hold no GIL."""
+"""The `cpu` device: compiled kernels, on threads that release the GIL."""
 
 from array import array
 from collections.abc import Mapping
 from functools import cache, partial
 from operator import attrgetter
 
+from samepix.core.geometry import ceil_div
 from samepix.core.symbolic import Recording, maximum
 from samepix.core.views import HOST
 from samepix.devices import host
@@ -23,7 +24,7 @@ from samepix.runtime.threads import on_threads, thread_count
 
 # Waking a thread takes about as long as this many bytes of work.
 _COST_OF_A_THREAD = 1 << 19
-_BANDS_PER_THREAD = 3  # a few even out the load; more would repeat rows at their edges
+_BANDS_PER_THREAD = 3  # a few balance the load; more would repeat rows at their edges
 _NO_LEVEL = 1 << 62
 
 
@@ -38,7 +39,7 @@ class CpuDevice(host.HostDevice):
 
     def run(self, work: Work, stream: None) -> None:
         rows, start, end = work.rows, work.bounds[0], work.bounds[-1]
-        _, _, total, highest, _ = rows.totals
+        total, highest = rows.totals.cost, rows.totals.highest_cost
         if end - start < rows.count:
             costs = rows.table[start:end, Row.COST]
             total, highest = int(costs.sum()), int(costs.max())
@@ -47,59 +48,55 @@ class CpuDevice(host.HostDevice):
             threads = min(threads, total // _COST_OF_A_THREAD)
             band = min(max(total // (_BANDS_PER_THREAD * threads), _COST_OF_A_THREAD), band)
         if highest > band:
-            self._run_unevenly(work, threads, band, -(-highest // band))
+            self._run_mixed(work, threads, band, ceil_div(highest, band))
         elif threads > 1:
-            self._share(work, start, end, threads, {})
+            self._distribute(work, start, end, threads, {})
         else:
             self._replay(work, start, end, {})
 
-    def _run_unevenly(self, work: Work, threads: int, band: int, parts: int) -> None:
-        """Run the rows that cost up to ``band`` whole, and then the others in parts."""
+    def _run_mixed(self, work: Work, threads: int, band: int, parts: int) -> None:
+        """Run the rows that cost up to ``band`` whole, and then the others in bands."""
         rows, start, end = work.rows, work.bounds[0], work.bounds[-1]
         costs = rows.column(Row.COST)
         large = [index for index in range(start, end) if costs[index] > band]
-        if len(large) < end - start:
-            self._share(
-                work, start, end, min(threads, end - start - len(large)), {Replay.MAX_COST: band}
-            )
-        for index in large:  # a run that launches nothing needs no memory, and tells how much will
+        if small := end - start - len(large):
+            self._distribute(work, start, end, min(threads, small), {Replay.MAX_COST: band})
+        for index in large:  # a replay that launches nothing records how much memory is needed
             rows.words[index * rows.width + Row.BETWEEN] = -1
-        self._share(
-            work, large[0], large[-1] + 1, 1, {Replay.MIN_COST: band + 1, Replay.LEVEL: _NO_LEVEL}
-        )
-        # The rows of a group all hold their memory between stages at once.
-        most = max(rows.words[index * rows.width + Row.BETWEEN_BYTES] for index in large)
-        count = min(max(self.chunk_bytes // (most or 1), threads), _BANDS_PER_THREAD * threads)
+        dry_run = {Replay.MIN_COST: band + 1, Replay.LEVEL: _NO_LEVEL}
+        self._replay(work, large[0], large[-1] + 1, dry_run)
+        # All rows of a group hold their intermediate images at the same time.
+        largest = max(rows.words[index * rows.width + Row.BETWEEN_BYTES] for index in large)
+        count = min(max(self.chunk_bytes // (largest or 1), threads), _BANDS_PER_THREAD * threads)
         for first in range(0, len(large), count):
-            self._in_bands(work, large[first : first + count], threads, band, parts)
+            self._run_bands(work, large[first : first + count], threads, band, parts)
 
-    def _in_bands(self, work: Work, large: list[int], threads: int, band: int, parts: int) -> None:
-        """Run the rows that cost more than ``band``, level by level, with each cut into parts."""
+    def _run_bands(self, work: Work, large: list[int], threads: int, band: int, parts: int) -> None:
+        """Run the rows that cost more than ``band``, level by level, each split into parts."""
         words, start, end = work.rows.words, large[0], large[-1] + 1
-        places, chosen = [index * work.rows.width for index in large], {Replay.MIN_COST: band + 1}
+        offsets = [index * work.rows.width for index in large]
         owners = []
-        for place in places:
-            if nbytes := words[place + Row.BETWEEN_BYTES]:
-                words[place + Row.BETWEEN], owner = host.allocate(nbytes)
+        for offset in offsets:
+            if nbytes := words[offset + Row.BETWEEN_BYTES]:
+                words[offset + Row.BETWEEN], owner = host.allocate(nbytes)
                 owners.append(owner)
-        for level in range(max([words[place + Row.LEVELS] for place in places])):
-            settings = chosen | {Replay.LEVEL: level, Replay.PARTS: parts}
-            self._share(work, start * parts, end * parts, threads, settings)
+        for level in range(max([words[offset + Row.LEVELS] for offset in offsets])):
+            settings = {Replay.MIN_COST: band + 1, Replay.LEVEL: level, Replay.PARTS: parts}
+            self._distribute(work, start * parts, end * parts, threads, settings)
 
-    def _share(
+    def _distribute(
         self, work: Work, start: int, end: int, threads: int, settings: Mapping[int, int]
     ) -> None:
-        """Replay these items, on threads that each claim the next."""
+        """Replay a range of items on threads, each of which claims the next unclaimed item."""
         if threads == 1 or end - start == 1:
             self._replay(work, start, end, settings)
             return
         counter = array("q", [start])
+        shared = {**settings, Replay.COUNTER: counter.buffer_info()[0]}
 
         def claim() -> None:
             try:
-                self._replay(
-                    work, start, end, {**settings, Replay.COUNTER: counter.buffer_info()[0]}
-                )
+                self._replay(work, start, end, shared)
             finally:
                 counter[0] = end  # after an error, the others stop too
 
@@ -136,8 +133,8 @@ def _purpose_for(isa: Isa) -> Purpose:
 def _record(isa: Isa, recording: Recording, row: RowValues) -> None:
     tables, between = Tables(recording), Intermediates(recording.input(Register.BETWEEN, 0), HOST)
     placed = placed_stages(row.plan, row.planes(), row.target(), between, attrgetter("stages"))
-    own = [launch for stage in placed for launch in launches(stage, tables, isa)]
-    scratch_bytes = maximum(*[launch.scratch_bytes for launch in own])
+    all_launches = [launch for stage in placed for launch in launches(stage, tables, isa)]
+    scratch_bytes = maximum(*[launch.scratch_bytes for launch in all_launches])
     recording.perform("room", scratch_bytes, between.nbytes, 1 + max(x.level for x in placed))
-    for launch in own:
+    for launch in all_launches:
         recording.perform("launch", *launch.words)

@@ -162,10 +162,9 @@ def load_outputs(version: int, outputs: dict[str, Batch], inputs: dict[str, Batc
     return Outputs(outputs, inputs)
 
 
-def of_processor(stand_in: Any, release: str) -> Reduced:
-    """``release`` is that of transformers, for which the stand-in was checked."""
-    made = stand_in._original_class, stand_in._device, stand_in._kind.dtype
-    return load_processor, (FORMAT_VERSION, *made, vars(stand_in), release)
+def of_processor(original: type, device: Any, dtype: Any, attributes: Any, release: str) -> Reduced:
+    """Reduce an accelerated processor, which was verified against this transformers release."""
+    return load_processor, (FORMAT_VERSION, original, device, dtype, attributes, release)
 
 
 def load_processor(

@@ -1,4 +1,4 @@
-"""Reuse of memory that the caller has dropped: fresh pages cost more than most kernels."""
+"""Reuses memory that the caller has dropped, since page faults cost more than most kernels."""
 
 import threading
 from collections import deque
@@ -12,8 +12,8 @@ Handle = TypeVar("Handle")
 
 def size_class(nbytes: int) -> int:
     """Round up by at most an eighth, so that similar sizes share blocks."""
-    step = 1 << (nbytes | 2048).bit_length() - 4  # at least 256
-    return -(-nbytes // step) * step
+    step = 1 << (max(nbytes, 2048).bit_length() - 4)  # at least 256
+    return (nbytes + step - 1) // step * step
 
 
 class Lease(Generic[Handle]):
@@ -32,17 +32,17 @@ class Lease(Generic[Handle]):
         if pool.free is not None:
             pool.give_back(self.nbytes, self.handle)
             return
-        waiting = sum([nbytes for nbytes, _ in pool.returned.copy()]) if pool.returned else 0
-        if waiting + self.nbytes <= pool.budget:
+        pending = sum([nbytes for nbytes, _ in pool.returned.copy()]) if pool.returned else 0
+        if pending + self.nbytes <= pool.budget:
             pool.returned.append((self.nbytes, self.handle))
 
 
 class Pool(Generic[Handle]):
-    """Idle blocks, up to ``budget`` bytes of them; the longest idle go first.
+    """Keeps up to ``budget`` bytes of idle blocks, and evicts the least recently used first.
 
     Args:
-        create: Makes a block of the given size.
-        free: Releases blocks that are no longer wanted, if dropping them is not enough.
+        create: Allocates a block of the given size.
+        free: Releases evicted blocks, if dropping them is not enough.
         on_excess: With ``free``, this is called from a finaliser that leaves the pool over its
             budget. It should arrange for a later `trim`.
         max_ratio: How many times larger than a request a reused block may be. Above 1, requests of
@@ -60,9 +60,9 @@ class Pool(Generic[Handle]):
         max_ratio: int = 1,
     ) -> None:
         self.budget, self.free, self._max_ratio = budget, free, max_ratio
-        # Without `free` a block may fall off the end, which bounds what waits for the next call.
+        # Without `free`, the oldest block may be dropped, which bounds memory between calls.
         self.returned: deque[tuple[int, Handle]] = deque(maxlen=None if free else self.MAX_IDLE)
-        # Otherwise the cycle collector would finalise a block along with its lease.
+        # This stops the cycle collector from finalising a block along with its lease.
         self.lent: dict[int, Handle] = {}
         self._create = create
         self._idle: list[tuple[int, Handle]] = []
@@ -73,16 +73,16 @@ class Pool(Generic[Handle]):
     def take(self, nbytes: int, usable: Callable[[Handle], Any] | None = None) -> Lease[Handle]:
         size = size_class(nbytes)
         if self.returned and self.free is None and usable is None:
-            # A loop of calls takes the block that it has just dropped.
+            # Fast path: in a loop, each call reuses the block that the last one dropped.
             try:
-                last = self.returned.pop()
+                block_size, handle = self.returned.pop()
             except IndexError:  # another thread was quicker
                 pass
             else:
-                if size <= last[0] <= size * self._max_ratio:
-                    return Lease(self, last[1], last[0])
-                self.returned.append(last)
-                del last  # or `clear` could not free it
+                if size <= block_size <= size * self._max_ratio:
+                    return Lease(self, handle, block_size)
+                self.returned.append((block_size, handle))
+                del handle  # or `clear` could not free it
         # Waiting would be slower than allocating, and would hang a child forked mid-call.
         if not self._lock.locked():
             with self._lock:
@@ -96,7 +96,7 @@ class Pool(Generic[Handle]):
         except DeviceError:
             if self.free is not None or self._lock.locked() or not (self._idle or self.returned):
                 raise
-        self.clear()  # it may be idle blocks that fill the memory
+        self.clear()  # idle blocks may be what fills the memory
         return Lease(self, self._create(size), size)
 
     def give_back(self, nbytes: int, handle: Handle) -> None:
@@ -128,7 +128,7 @@ class Pool(Generic[Handle]):
 
     def _reuse(self, size: int, usable: Callable[[Handle], Any] | None) -> Lease[Handle] | None:
         self._collect()
-        for index in range(len(self._idle) - 1, -1, -1):
+        for index in reversed(range(len(self._idle))):
             idle_size, handle = self._idle[index]
             if size <= idle_size <= size * self._max_ratio and (usable is None or usable(handle)):
                 del self._idle[index]
@@ -137,12 +137,12 @@ class Pool(Generic[Handle]):
         return None
 
     def _trim(self, budget: int) -> None:
-        surplus = []
+        evicted = []
         while self._idle and (self._idle_bytes > budget or len(self._idle) > self.MAX_IDLE):
             size, handle = self._idle.pop(0)
             self._idle_bytes -= size
-            surplus.append(handle)
+            evicted.append(handle)
         if not self._idle:
-            self._idle_bytes = 0  # Ctrl-C may have come between a block and its count
-        if surplus and self.free is not None:
-            self.free(surplus)
+            self._idle_bytes = 0  # Ctrl-C may have left the count out of step with the list
+        if evicted and self.free is not None:
+            self.free(evicted)

@@ -1,5 +1,6 @@
 """The threads that share a call's work: kernels, decoding and staging."""
 
+import math
 import os
 import sys
 import threading
@@ -19,34 +20,34 @@ _CPU_QUOTA = Path("/sys/fs/cgroup/cpu.max")
 
 
 class _Job:
-    """Work that helpers may join until it is closed.
+    """Work that worker threads may join until it is closed. Each holds one lock while it runs.
 
-    It has only plain locks: Ctrl-C can leave those of a `Future`, written in Python, held for good.
+    It uses only plain locks, since Ctrl-C can leave the Python-level locks of a `Future` held.
     """
 
-    def __init__(self, work: Callable[[], Any], helpers: int) -> None:
+    def __init__(self, work: Callable[[], Any], workers: int) -> None:
         self._work: Callable[[], Any] | None = work
-        self.seats = [threading.Lock() for _ in range(helpers)]
+        self.locks = [threading.Lock() for _ in range(workers)]
         self.errors: list[BaseException] = []
 
-    def join(self, seat: int) -> None:
-        with self.seats[seat]:
+    def join(self, slot: int) -> None:
+        with self.locks[slot]:
             try:
                 if (work := self._work) is not None:
                     work()
             except BaseException as error:
                 self.errors.append(error)
-            work = None  # before the caller goes on, so that what it drops is freed at once
+            work = None  # before the caller resumes, so that what it drops is freed at once
 
     def close(self) -> None:
-        """Wait for the helpers that have joined."""
+        """Wait for the workers that have joined."""
         self._work = None
-        for seat in self.seats:
-            with seat:
+        for lock in self.locks:
+            with lock:
                 pass
 
-    def abandon(self) -> None:
-        """`close`, however often it is interrupted: the helpers write to the caller's memory."""
+    def close_uninterruptibly(self) -> None:
+        """Close the job despite any interruptions, since workers write to the caller's memory."""
         while True:
             with suppress(BaseException):
                 return self.close()
@@ -54,24 +55,24 @@ class _Job:
 
 class _Workers:
     def __init__(self) -> None:
-        self.chosen: int | None = None
+        self.requested: int | None = None
         self.default: int | None = None
-        self._seats: SimpleQueue[tuple[_Job, int]] = SimpleQueue()
+        self._queue: SimpleQueue[tuple[_Job, int]] = SimpleQueue()
         self._started = 0
 
-    def offer(self, job: _Job) -> None:
-        # Where the system allows no more threads, those that there are do all the work.
+    def submit(self, job: _Job) -> None:
+        # If the system allows no more threads, the existing ones do all the work.
         with suppress(RuntimeError):
-            while self._started < len(job.seats):
+            while self._started < len(job.locks):
                 # Daemons: a `ThreadPoolExecutor` interrupted as it starts a thread hangs at exit.
                 threading.Thread(target=self._serve, name="samepix", daemon=True).start()
                 self._started += 1
-        for seat in range(min(len(job.seats), self._started)):
-            self._seats.put((job, seat))
+        for slot in range(min(len(job.locks), self._started)):
+            self._queue.put((job, slot))
 
     def _serve(self) -> None:
         while True:
-            _Job.join(*self._seats.get())
+            _Job.join(*self._queue.get())
 
 
 _workers = _Workers()
@@ -91,47 +92,51 @@ def set_threads(n: int | None) -> None:
 
     None restores the default: the usable cores, or 1 in a child process such as a data loader's
     worker. A forked child starts from that default too.
+
+    Examples:
+        >>> sp.set_threads(2)
+        >>> sp.set_threads(None)
     """
     if n is not None and (type(n) is not int or not 1 <= n <= _MAX_THREADS):
         raise InputError(f"set_threads takes an integer from 1 to {_MAX_THREADS}, not {n!r}")
-    _workers.chosen = n
+    _workers.requested = n
 
 
 def thread_count() -> int:
     if _workers.default is None:
         processes = sys.modules.get("multiprocessing.process")  # its children all have it loaded
         _workers.default = 1 if processes and processes.parent_process() else _usable_cores()
-    return _workers.chosen or _workers.default
+    return _workers.requested or _workers.default
 
 
 def _usable_cores() -> int:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    # A container sees every core of its host, and is stalled whenever it outruns its quota.
+    # A container sees every core of its host, and is throttled when it exceeds its quota.
     with suppress(OSError, ValueError):
         quota, period = map(int, _CPU_QUOTA.read_text().split())
-        cores = min(cores or 1, -(-quota // period))
+        cores = min(cores or 1, math.ceil(quota / period))
     return cores or 1
 
 
 def on_threads(work: Callable[[], Any], threads: int) -> None:
-    """Run ``work``, which claims its own share, here and on ``threads - 1`` other threads.
+    """Call ``work`` on this thread and ``threads - 1`` others. Each call claims its own share.
 
-    No thread is still inside it when this returns or raises.
+    No thread is still running it when this returns or raises.
     """
     job = _Job(work, threads - 1)
     try:
-        _workers.offer(job)
+        _workers.submit(job)
         work()
         job.close()
     except BaseException:
-        job.abandon()
+        job.close_uninterruptibly()
         raise
     if job.errors:
         raise job.errors[0]
 
 
 def parallel_map(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
-    """``[function(item) for item in items]`` on threads. The earliest item's error is raised."""
+    """Return ``function(item)`` for each item, using threads. The earliest error is raised."""
     threads = min(thread_count(), len(items))
     if threads <= 1:
         return [function(item) for item in items]

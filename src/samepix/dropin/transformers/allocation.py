@@ -1,4 +1,4 @@
-"""Where a stand-in's large arrays live, and whose arrays they are."""
+"""Allocates an accelerated processor's outputs, as NumPy arrays or torch tensors on a device."""
 
 import importlib
 import math
@@ -17,12 +17,12 @@ from samepix.errors import DeviceError
 
 @cache
 def torch() -> Any:
-    """The Pillow backend works without it."""
+    """Return torch, which is imported on demand because the Pillow backend works without it."""
     return importlib.import_module("torch")
 
 
 def checked_device(device: object) -> str:
-    """The name, in which a bare ``cuda`` is still torch's current card."""
+    """Return the validated name of a device. A bare ``cuda`` still means torch's current GPU."""
     name = f"cuda:{device}" if type(device) is int else str(device)
     if traits_of(canonical_name(name)).dlpack_type is None:
         raise DeviceError(
@@ -33,7 +33,7 @@ def checked_device(device: object) -> str:
 
 
 class OutputAllocator:
-    """The device of one call.
+    """Allocates the outputs of one call on its device.
 
     Args:
         tensors: Whether arrays on the host are torch's rather than NumPy's.
@@ -41,24 +41,22 @@ class OutputAllocator:
 
     def __init__(self, device: str, tensors: bool) -> None:
         self.device, self.tensors, self.stream = device, tensors, None
-        self.on_card = traits_of(device).is_gpu
-        if self.on_card:
+        self.on_gpu = traits_of(device).is_gpu
+        if self.on_gpu:
             cuda = torch().cuda
             if not cuda.is_available():
-                raise DeviceError(f"device={device!r} gives torch tensors, and torch finds no card")
-            card = int(device.partition(":")[2] or cuda.current_device())
-            if card >= cuda.device_count():
-                raise DeviceError(
-                    f"there is no {device}; torch finds {cuda.device_count()} card(s)"
-                )
-            self.device, self.stream = f"cuda:{card}", cuda.current_stream(card)
+                raise DeviceError(f"device={device!r} gives torch tensors, but torch finds no GPU")
+            index = int(device.partition(":")[2] or cuda.current_device())
+            if index >= cuda.device_count():
+                raise DeviceError(f"there is no {device}; torch finds {cuda.device_count()} GPU(s)")
+            self.device, self.stream = f"cuda:{index}", cuda.current_stream(index)
 
     def empty(self, shape: tuple[int, ...], dtype: str) -> Any:
         """Return an uninitialized array. On the host, it reuses the memory of dropped results."""
         nbytes = math.prod(shape) * ITEMSIZE[dtype]
         if nbytes > LIMITS.output_bytes:
             raise limit_error("output_bytes", f"a result of {nbytes:,} bytes")
-        if self.on_card:
+        if self.on_gpu:
             return torch().empty(shape, dtype=getattr(torch(), dtype), device=self.device)
         address, owner = host.allocate(nbytes or 1)
         return self.from_view(View(address, shape, dense_strides(shape, dtype), dtype, HOST, owner))
@@ -71,12 +69,12 @@ class OutputAllocator:
 
     def for_slicing(self, array: Any) -> Any:
         """Return the same memory as a NumPy array if possible, since torch is slower to index."""
-        is_convertible = self.tensors and not self.on_card and array.dtype != torch().bfloat16
+        is_convertible = self.tensors and not self.on_gpu and array.dtype != torch().bfloat16
         return array.numpy() if is_convertible else array
 
-    def holding(self, values: Any) -> Any:
+    def on_device(self, values: Any) -> Any:
         """Return a small NumPy array on the device of the pixels."""
-        if self.on_card:
+        if self.on_gpu:
             return torch().from_numpy(values).to(self.device, non_blocking=True)
         return self.on_host(values)
 

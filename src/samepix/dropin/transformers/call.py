@@ -1,4 +1,4 @@
-"""One call of a stand-in: it runs the pipeline straight into the arrays that are returned."""
+"""One call of an accelerated processor. The pipeline writes directly to the returned arrays."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import lru_cache
@@ -23,12 +23,12 @@ Item = TypeVar("Item")
 
 
 class ProcessorCall:
-    """The images of a call in one flat list, and ways to lay out their rows.
+    """The images of a call in one flat list, with methods that compute and arrange their rows.
 
     Args:
         given: The images as the caller nested them.
         prompts: How many images each prompt has, for a class that keeps them apart.
-        pipeline_with: Gives the pipeline for ``settings`` with some changes.
+        pipeline_with: Returns the pipeline for ``settings`` with some changes.
     """
 
     def __init__(
@@ -37,58 +37,58 @@ class ProcessorCall:
         images: list[Any],
         prompts: list[int],
         settings: Mapping[str, Any],
-        memory: OutputAllocator,
+        allocator: OutputAllocator,
         pipeline: Pipeline,
         pipeline_with: Callable[[Mapping[str, Any]], Pipeline],
     ) -> None:
         self.given, self.images, self.prompts = given, images, prompts
-        self.settings, self.memory = settings, memory
+        self.settings, self.allocator = settings, allocator
         self._pipeline, self._pipeline_with = pipeline, pipeline_with
-        self._runs: list[tuple[Pipeline, Sequence[int]]] = [(pipeline, range(len(images)))]
+        self._groups: list[tuple[Pipeline, Sequence[int]]] = [(pipeline, range(len(images)))]
 
-    def set_apart(self, indices: Sequence[int], changes: Mapping[str, Any]) -> None:
-        """Give some images other settings. This comes before all else."""
+    def override(self, indices: Sequence[int], changes: Mapping[str, Any]) -> None:
+        """Change the settings of some images. Call this before any other method."""
         if indices:
             others = sorted(set(range(len(self.images))).difference(indices))
-            runs = [(self._pipeline, others), (self._pipeline_with(changes), indices)]
-            self._runs = [(pipeline, own) for pipeline, own in runs if own]
+            groups = [(self._pipeline, others), (self._pipeline_with(changes), indices)]
+            self._groups = [(pipeline, members) for pipeline, members in groups if members]
 
     @lazy
     def _planned(self) -> list[tuple[list[Source], Planned]]:
-        """For each run."""
-        found = []
-        for pipeline, indices in self._runs:
+        """The sources and the measured rows of each group of images."""
+        planned = []
+        for pipeline, indices in self._groups:
             images = [self.images[index] for index in indices]
             sources = gather(images, read_options_of(pipeline), HELD_BYTES)
-            found.append((sources, planner_of(pipeline).planned(sources)))
-        return found
+            planned.append((sources, planner_of(pipeline).planned(sources)))
+        return planned
 
     def _for_each(self, function: Callable[[list[Source], Planned], Iterable[Item]]) -> list[Item]:
-        """Put what a function gives for each run's images into the order of the call."""
-        if len(self._runs) == 1:
+        """Apply a function to each group, and return its items in the order of the images."""
+        if len(self._groups) == 1:
             return list(function(*self._planned[0]))
         items: dict[int, Item] = {}
-        for (_, indices), run in zip(self._runs, self._planned, strict=True):
-            items.update(zip(indices, function(*run), strict=True))
+        for (_, indices), group in zip(self._groups, self._planned, strict=True):
+            items.update(zip(indices, function(*group), strict=True))
         return [items[index] for index in range(len(items))]
 
     @lazy
     def plans(self) -> list[RowTraces]:
         return self._for_each(
-            lambda _, run: [RowTraces(run.rows, i) for i in range(run.rows.count)]
+            lambda _, group: [RowTraces(group.rows, i) for i in range(group.rows.count)]
         )
 
     @lazy
-    def _blocks(self) -> list[View]:
-        """The shape and type of each image's rows."""
+    def _targets(self) -> list[View]:
+        """The shape and dtype of each image's rows."""
         return self._for_each(
-            lambda _, run: [run.rows.target(i, 0, HOST, None) for i in range(run.rows.count)]
+            lambda _, group: [group.rows.target(i, 0, HOST, None) for i in range(group.rows.count)]
         )
 
     @property
     def counts(self) -> list[int]:
-        """Of each image's rows."""
-        return [block.shape[0] for block in self._blocks]
+        """The number of rows of each image."""
+        return [target.shape[0] for target in self._targets]
 
     @property
     def source_sizes(self) -> list[Size]:
@@ -96,11 +96,11 @@ class ProcessorCall:
 
     @property
     def resized_sizes(self) -> list[Size]:
-        ops = self._pipeline.ops
-        return self._sizes_after(max([n for n, x in enumerate(ops, 1) if type(x) is Resize] or [0]))
+        resizes = [n for n, op in enumerate(self._pipeline.ops, 1) if type(op) is Resize]
+        return self._sizes_after(max(resizes, default=0))
 
     def _sizes_after(self, steps: int) -> list[Size]:
-        """Images that were set apart have no such sizes."""
+        """Return each image's size after so many ops. It does not support `override`."""
         rows = _first_steps(planner_of(self._pipeline), steps).planned(self._planned[0][0]).rows
         return [rows.result(index).size for index in range(rows.count)]
 
@@ -117,74 +117,74 @@ class ProcessorCall:
         return self._sizes_after(self._pipeline.ops.index(self.padding))
 
     @property
-    def _are_alike(self) -> bool:
-        return len({block.shape[1:] for block in self._blocks}) == 1
+    def _same_shape(self) -> bool:
+        return len({target.shape[1:] for target in self._targets}) == 1
 
     def rows(self) -> Any:
-        """All rows as one array, or if they differ in shape, a list of them."""
+        """Return all rows as one array, or as a list if they differ in shape."""
         if self.padding is not None and self.padding.size:
             self._check_fit(self.padding.size)
         sources, planned = self._planned[0]
-        if len(self._runs) == 1 and not self.memory.on_card and not planned.rows.totals.differences:
-            batch = call(sources, planned, self.memory.device, None, None)  # no `out` to check
-            return self.memory.from_view(result_view(batch))
-        if not self._are_alike:
-            blocks = [self.memory.empty(block.shape, block.dtype) for block in self._blocks]
-            self._run(blocks)
-            return [row for block in blocks for row in block]
-        first = self._blocks[0]
-        whole = self.memory.empty((sum(self.counts), *first.shape[1:]), first.dtype)
-        if len(self._runs) == 1:
-            call(sources, planned, self.memory.device, whole, self.memory.stream)
+        is_one_array = len(self._groups) == 1 and not planned.rows.totals.differences
+        if is_one_array and not self.allocator.on_gpu:
+            batch = call(sources, planned, self.allocator.device, None, None)  # no `out` to check
+            return self.allocator.from_view(result_view(batch))
+        if not self._same_shape:
+            targets = [self.allocator.empty(target.shape, target.dtype) for target in self._targets]
+            self._run(targets)
+            return [row for target in targets for row in target]
+        first = self._targets[0]
+        array = self.allocator.empty((sum(self.counts), *first.shape[1:]), first.dtype)
+        if is_one_array:
+            call(sources, planned, self.allocator.device, array, self.allocator.stream)
         else:
-            self._run(split(whole, self.counts))
-        return whole
+            self._run(split(array, self.counts))
+        return array
 
-    def slots(self, groups: Sequence[int], length: int | None = None) -> Any:
-        """For each group of so many images, their rows and then zeros, up to ``length`` rows."""
-        first = self._blocks[0]
-        if self.padding is None and not self._are_alike:
-            raise InputError("the images give rows of different shapes, which cannot be one array")
+    def padded_rows(self, groups: Sequence[int], length: int | None = None) -> Any:
+        """Return the rows of each group of images, padded with zeros to ``length`` rows."""
+        first = self._targets[0]
+        if self.padding is None and not self._same_shape:
+            raise InputError("the images' rows differ in shape, so they cannot be one array")
         grouped = split(self.counts, groups)
         longest = max(map(sum, grouped))
         if length is not None and longest > length:
             index = self.counts.index(longest)
-            raise InputError(
-                f"image {index} has {longest:,} patches, and there is room for {length:,}"
-            )
-        whole = self.memory.empty((len(groups), length or longest, *first.shape[1:]), first.dtype)
-        blocks = []
-        for slot, counts in zip(self.memory.for_slicing(whole), grouped, strict=True):
-            blocks += split(slot, counts)
+            raise InputError(f"image {index} has {longest:,} patches, but the limit is {length:,}")
+        shape = len(groups), length or longest, *first.shape[1:]
+        array = self.allocator.empty(shape, first.dtype)
+        targets = []
+        for slot, counts in zip(self.allocator.for_slicing(array), grouped, strict=True):
+            targets += split(slot, counts)
             slot[sum(counts) :] = 0
-        self._run(blocks)
-        return whole
+        self._run(targets)
+        return array
 
-    def listed(self, whole: Any) -> Any:
-        """An array where the original has a list, which ``return_tensors`` stacks."""
-        return whole if self.settings.get("return_tensors") else list(whole)
+    def listed(self, array: Any) -> Any:
+        """Return the array as the original does: stacked with ``return_tensors``, else a list."""
+        return array if self.settings.get("return_tensors") else list(array)
 
     def nested(self, rows: Any, counts: Sequence[int], lists: bool = False) -> Any:
-        """`listed` for groups of rows. With ``lists``, the original has each as a list too."""
+        """Return groups of rows as `listed` does. With ``lists``, each group is a list too."""
         is_even = len(set(counts)) == 1 and not isinstance(rows, list)
         if is_even and self.settings.get("return_tensors"):
             return rows.reshape(len(counts), counts[0], *rows.shape[1:])
         return [list(group) if lists else group for group in split(rows, counts)]
 
-    def _check_fit(self, frame: object) -> None:
+    def _check_fit(self, size: object) -> None:
         for index, plan in enumerate(self.plans):
-            if plan.result.size != frame:
+            if plan.result.size != size:
                 height, width = self.unpadded_sizes[index]
-                raise InputError(f"image {index} is {height}x{width} here, over pad_size={frame}")
+                raise InputError(f"image {index} is {height}x{width}, larger than pad_size={size}")
 
-    def _run(self, blocks: Sequence[Any]) -> None:
-        for (_, indices), (sources, planned) in zip(self._runs, self._planned, strict=True):
-            out = [blocks[i] if planned.cuts else blocks[i][0] for i in indices]
-            call(sources, planned, self.memory.device, out, self.memory.stream)
+    def _run(self, targets: Sequence[Any]) -> None:
+        for (_, indices), (sources, planned) in zip(self._groups, self._planned, strict=True):
+            out = [targets[i] if planned.cuts else targets[i][0] for i in indices]
+            call(sources, planned, self.allocator.device, out, self.allocator.stream)
 
 
 def split(items: Any, counts: Sequence[int]) -> list[Any]:
-    """Consecutive slices of these lengths."""
+    """Return consecutive slices with these lengths."""
     return [items[start:end] for start, end in pairwise([0, *accumulate(counts)])]
 
 

@@ -1,4 +1,4 @@
-"""Reads a processor's images as transformers does: modes, alpha, and the guess at the axes."""
+"""Reads a processor's images as transformers does: Pillow modes, alpha and the inferred axes."""
 
 from typing import Any, NamedTuple
 
@@ -13,33 +13,33 @@ _AXES = {"channels_first": "CHW", "channels_last": "HWC"}
 
 
 class InputOptions(NamedTuple):
-    """What decides how a call's images are read."""
+    """The settings that decide how a call's images are read."""
 
     converts: bool  # do_convert_rgb
     on_pillow: bool
     input_data_format: Any
-    unconverted: tuple[int, ...]  # the counts of channels that work without conversion
+    unconverted: tuple[int, ...]  # the channel counts that work without conversion
 
-    def adopted(self, images: list[Any]) -> list[Any]:
-        """The images in a form that a pipeline reads as transformers would."""
-        adopted = []
+    def adapted(self, images: list[Any]) -> list[Any]:
+        """Return the images as inputs that a pipeline reads as transformers would."""
+        adapted = []
         for index, image in enumerate(images):
             try:
-                is_pillow = isinstance(image, PIL.Image.Image)
-                adopted.append(self._of_pillow(image) if is_pillow else self._of_array(image))
+                if isinstance(image, PIL.Image.Image):
+                    adapted.append(self._adapt_pillow(image))
+                else:
+                    adapted.append(self._adapt_array(image, self.input_data_format))
             except InputError as error:
                 raise error._replace(image=index) from error.__cause__
-        return adopted
+        return adapted
 
-    def _of_pillow(self, image: PIL.Image.Image) -> Any:
+    def _adapt_pillow(self, image: PIL.Image.Image) -> Any:
         is_keyed = image.info.get("transparency") is not None
-        if self.converts and image.mode in ("L", "RGB", "RGBA") and not is_keyed:
-            return image
-        if image.mode == "RGB" and not is_keyed:
+        if not is_keyed and image.mode in (("L", "RGB", "RGBA") if self.converts else ("RGB",)):
             return image
         try:
             if not self.converts:
-                return self._replace(input_data_format="channels_last")._of_array(np.array(image))
+                return self._adapt_array(np.array(image), "channels_last")
             # Pillow's own conversion, which clips deep modes where ours keeps the high byte.
             return image.convert("RGBA" if is_keyed or "A" in image.getbands() else "RGB")
         except InputError:
@@ -47,13 +47,13 @@ class InputOptions(NamedTuple):
         except (OSError, ValueError) as error:
             raise InputError(f"Pillow cannot read it: {error}") from error
 
-    def _of_array(self, array: Any) -> Image:
+    def _adapt_array(self, array: Any, data_format: Any) -> Image:
         if (dtype := str(array.dtype).removeprefix("torch.")) != "uint8":
             raise InputError(
-                f"it is {dtype}, and only uint8 gives transformers' own bytes",
+                f"it is {dtype}, but only uint8 gives the same bytes as transformers",
                 hint="pass the image as it was before it was scaled",
             )
-        axes = self._axes_of(tuple(array.shape))
+        axes = self._axes_of(tuple(array.shape), data_format)
         channels = array.shape[axes.index("C")] if "C" in axes else 1
         if not self.converts and channels not in self.unconverted:
             raise InputError(f"it has {channels} channel(s)", hint="pass do_convert_rgb=True")
@@ -63,21 +63,21 @@ class InputOptions(NamedTuple):
             )
         if channels == 4 and not self.on_pillow:
             raise InputError(
-                "this backend blends an RGBA array with a rounding that samepix lacks",
+                "this backend blends an RGBA array with a rounding that samepix does not implement",
                 hint="pass PIL.Image.fromarray of it",
             )
         return Image(array, axes=axes)
 
-    def _axes_of(self, shape: tuple[int, ...]) -> str:
+    def _axes_of(self, shape: tuple[int, ...], data_format: Any) -> str:
         if len(shape) == 2:
             return "HW"
         if len(shape) != 3:
-            raise InputError(f"an image has 2 or 3 axes, and this array is {shape}")
-        if self.input_data_format is not None:
-            name = getattr(self.input_data_format, "value", self.input_data_format)
+            raise InputError(f"an image has 2 or 3 axes, but this array's shape is {shape}")
+        if data_format is not None:
+            name = getattr(data_format, "value", data_format)
             if not isinstance(name, str) or name not in _AXES:
                 raise InputError(f"input_data_format must be {' or '.join(_AXES)}, not {name!r}")
             return _AXES[name]
         if shape[0] in _CHANNEL_COUNTS or shape[2] in _CHANNEL_COUNTS:
             return "CHW" if shape[0] in _CHANNEL_COUNTS else "HWC"
-        raise InputError(f"neither end of the shape {shape} is a count of channels")
+        raise InputError(f"neither the first nor the last axis of {shape} has 1, 3 or 4 channels")

@@ -1,4 +1,4 @@
-"""What each kind of processor returns: the keys, the nesting, the masks and the empty slots."""
+"""Builds the outputs of each family of processors: their keys, nesting, masks and padding."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -22,8 +22,8 @@ def _images(call: ProcessorCall) -> Outputs:
     return {"pixel_values": call.listed(call.rows())}
 
 
-def _mark(mask: Any, size: Size) -> None:
-    """Ones over the image and zeros over its padding, with each value written once."""
+def _fill_mask(mask: Any, size: Size) -> None:
+    """Write ones over the image and zeros over its padding, setting each value once."""
     height, width = size
     mask[..., :height, :width] = 1
     mask[..., :height, width:] = 0
@@ -33,9 +33,9 @@ def _mark(mask: Any, size: Size) -> None:
 def _pixel_mask(call: ProcessorCall) -> Outputs:
     if call.padding is None:
         return {}
-    masks = call.memory.empty((len(call.images), *call.plans[0].result.size), "int64")
+    masks = call.allocator.empty((len(call.images), *call.plans[0].result.size), "int64")
     for mask, size in zip(masks, call.unpadded_sizes, strict=True):
-        _mark(mask, size)
+        _fill_mask(mask, size)
     return {"pixel_mask": masks}
 
 
@@ -52,15 +52,15 @@ def _mask_and_images(call: ProcessorCall) -> Outputs:
 
 
 def _detr(call: ProcessorCall) -> Outputs:
-    """The torchvision backend always stacks."""
+    """Return DETR's outputs, which the torchvision backend always stacks."""
     pixels = call.rows()
     outputs = _pixel_mask(call) | {"pixel_values": pixels}
-    return outputs if call.memory.tensors else _listed(call, outputs)
+    return outputs if call.allocator.tensors else _listed(call, outputs)
 
 
 def _as_shapes(call: ProcessorCall, sizes: Sequence[Size]) -> list[Any]:
-    """For where the original slices its arrays' shapes."""
-    return list(map(torch().Size if call.memory.tensors else tuple, sizes))
+    """Return the sizes in the type that slicing the shape of the original's arrays gives."""
+    return list(map(torch().Size if call.allocator.tensors else tuple, sizes))
 
 
 def _sam2(call: ProcessorCall) -> Outputs:
@@ -72,7 +72,9 @@ def _sam(call: ProcessorCall) -> Outputs:
 
 
 def _frames(call: ProcessorCall) -> Outputs:
-    return {"pixel_values": call.nested(call.rows(), call.prompts, lists=not call.memory.tensors)}
+    return {
+        "pixel_values": call.nested(call.rows(), call.prompts, lists=not call.allocator.tensors)
+    }
 
 
 def _pixtral(call: ProcessorCall) -> Outputs:
@@ -88,7 +90,7 @@ def _patches(call: ProcessorCall) -> Outputs:
     if isinstance(pixels := call.rows(), list):
         raise InputError("some images are gray and some are not", hint="pass do_convert_rgb=True")
     grids = np.array([plan.grid for plan in call.plans], np.int64)
-    return {"pixel_values": pixels, "image_grid_thw": call.memory.on_host(grids)}
+    return {"pixel_values": pixels, "image_grid_thw": call.allocator.on_host(grids)}
 
 
 def _square_patches(call: ProcessorCall) -> Outputs:
@@ -99,19 +101,19 @@ def _square_patches(call: ProcessorCall) -> Outputs:
 
 def _patches_and_merges(call: ProcessorCall) -> Outputs:
     merges = np.full(len(call.images), call.settings["merge_size"], np.int64)
-    return _patches(call) | {"image_merge_sizes": call.memory.on_host(merges)}
+    return _patches(call) | {"image_merge_sizes": call.allocator.on_host(merges)}
 
 
 def _siglip2(call: ProcessorCall) -> Outputs:
     length = call.settings["max_num_patches"]
-    pixels = call.slots([1] * len(call.images), length)
+    pixels = call.padded_rows([1] * len(call.images), length)
     masks = (np.arange(length) < np.array(call.counts)[:, None]).astype(np.int32)
     shapes: Any = [plan.grid[1:] for plan in call.plans]
     if call.settings.get("return_tensors"):  # NumPy converts a list faster than torch does
-        shapes = call.memory.on_host(np.array(shapes, np.int64))
+        shapes = call.allocator.on_host(np.array(shapes, np.int64))
     return {
         "pixel_values": call.listed(pixels),
-        "pixel_attention_mask": call.listed(call.memory.on_host(masks)),
+        "pixel_attention_mask": call.listed(call.allocator.on_host(masks)),
         "spatial_shapes": shapes,
     }
 
@@ -119,13 +121,13 @@ def _siglip2(call: ProcessorCall) -> Outputs:
 def _gemma4(call: ProcessorCall) -> Outputs:
     pooled = call.settings["pooling_kernel_size"] ** 2
     length = call.settings["max_soft_tokens"] * pooled
-    pixels = call.slots([1] * len(call.images), length)
+    pixels = call.padded_rows([1] * len(call.images), length)
     positions = np.full((len(call.images), length, 2), _NO_POSITION, np.int64)
-    for own, plan in zip(positions, call.plans, strict=True):
-        own[: plan.rows, 1], own[: plan.rows, 0] = np.divmod(np.arange(plan.rows), plan.grid[2])
+    for xy, plan in zip(positions, call.plans, strict=True):
+        xy[: plan.rows, 1], xy[: plan.rows, 0] = np.divmod(np.arange(plan.rows), plan.grid[2])
     return {
         "pixel_values": pixels,
-        "image_position_ids": call.memory.holding(positions),
+        "image_position_ids": call.allocator.on_device(positions),
         "num_soft_tokens_per_image": [count // pooled for count in call.counts],
     }
 
@@ -140,7 +142,7 @@ def _internvl(call: ProcessorCall) -> Outputs:
 
 def _llava_next(call: ProcessorCall) -> Outputs:
     if call.settings["do_pad"]:
-        pixels = call.listed(call.slots([1] * len(call.images)))
+        pixels = call.listed(call.padded_rows([1] * len(call.images)))
     else:
         pixels = call.nested(call.rows(), call.counts)
     return {"pixel_values": pixels, "image_sizes": call.source_sizes}
@@ -150,24 +152,24 @@ def _llava_onevision(call: ProcessorCall) -> Outputs:
     is_nested = isinstance(call.given, list | tuple) and isinstance(call.given[0], list | tuple)
     prompts = [len(each) for each in call.given if each] if is_nested else [1] * len(call.images)
     groups = split(range(len(call.images)), prompts)
-    together = [index for group in groups if len(group) > 1 for index in group]
-    call.set_apart(together, {AMONG_OTHERS: True})
+    in_long_prompts = [index for group in groups if len(group) > 1 for index in group]
+    call.override(in_long_prompts, {AMONG_OTHERS: True})
     return _llava_next(call) | {"batch_num_images": prompts}
 
 
 def _attention_masks(call: ProcessorCall, pixels: Any) -> Any:
-    masks = call.memory.empty((*pixels.shape[:2], *pixels.shape[3:]), "int64")
+    masks = call.allocator.empty((*pixels.shape[:2], *pixels.shape[3:]), "int64")
     counts, sizes = split(call.counts, call.prompts), split(call.unpadded_sizes, call.prompts)
-    for prompt, own_counts, own_sizes in zip(masks, counts, sizes, strict=True):
-        for tiles, size in zip(split(prompt, own_counts), own_sizes, strict=True):
-            _mark(tiles, size)
-        prompt[sum(own_counts) :] = 0
+    for prompt, tile_counts, tile_sizes in zip(masks, counts, sizes, strict=True):
+        for tiles, size in zip(split(prompt, tile_counts), tile_sizes, strict=True):
+            _fill_mask(tiles, size)
+        prompt[sum(tile_counts) :] = 0
     return masks
 
 
 def _idefics(call: ProcessorCall) -> Outputs:
     if call.settings["do_pad"]:
-        pixels = call.slots(call.prompts)
+        pixels = call.padded_rows(call.prompts)
         outputs = {"pixel_values": pixels, "pixel_attention_mask": _attention_masks(call, pixels)}
     else:
         counts = list(map(sum, split(call.counts, call.prompts)))
@@ -179,27 +181,27 @@ def _idefics(call: ProcessorCall) -> Outputs:
     return outputs
 
 
-def _in_slots(values: Sequence[int], prompts: Sequence[int]) -> Any:
-    """A value for each image, as ``(prompts, most images)`` with zeros in the empty places."""
+def _by_prompt(values: Sequence[int], prompts: Sequence[int]) -> Any:
+    """Return one value for each image in a ``(prompts, max images)`` array, padded with zeros."""
     slots = np.zeros((len(prompts), max(prompts)), np.int64)
     slots[np.arange(max(prompts)) < np.array(prompts)[:, None]] = values
     return slots
 
 
 def _mllama(call: ProcessorCall) -> Outputs:
-    most, tiles = call.settings["max_image_tiles"], _in_slots(call.counts, call.prompts)
-    pixels = call.slots(np.minimum(tiles, 1).ravel().tolist(), most)
-    numbers = [grids_up_to(most).index(plan.grid[1:]) + 1 for plan in call.plans]
-    mask = np.arange(most) < np.maximum(tiles, 1)[..., None]
+    limit, tiles = call.settings["max_image_tiles"], _by_prompt(call.counts, call.prompts)
+    pixels = call.padded_rows(np.minimum(tiles, 1).ravel().tolist(), limit)
+    numbers = [grids_up_to(limit).index(plan.grid[1:]) + 1 for plan in call.plans]
+    mask = np.arange(limit) < np.maximum(tiles, 1)[..., None]
     return {
         "pixel_values": pixels.reshape(*tiles.shape, *pixels.shape[1:]),
-        "aspect_ratio_ids": call.memory.holding(_in_slots(numbers, call.prompts)),
-        "aspect_ratio_mask": call.memory.holding(mask.astype(np.int64)),
+        "aspect_ratio_ids": call.allocator.on_device(_by_prompt(numbers, call.prompts)),
+        "aspect_ratio_mask": call.allocator.on_device(mask.astype(np.int64)),
         "num_tiles": split(call.counts, call.prompts),
     }
 
 
-# By the `returns` of a class's row.
+# The keys are the `returns` fields of `PROCESSORS`.
 OUTPUTS: dict[str, Callable[[ProcessorCall], Outputs]] = {
     "images": _images,
     "images, mask": _images_and_mask,

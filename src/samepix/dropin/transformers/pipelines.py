@@ -1,4 +1,4 @@
-"""The pipeline for a processor's settings, which a call may change."""
+"""Builds and caches the pipeline for a processor's settings, which each call may override."""
 
 import json
 from collections.abc import Mapping
@@ -23,26 +23,26 @@ _BUILT_IN = ("image_mean", "background_color")
 
 class ProcessorPipeline(NamedTuple):
     pipeline: Pipeline
-    unconverted: tuple[int, ...]  # the counts of channels that work without do_convert_rgb
+    unconverted: tuple[int, ...]  # the channel counts that work without do_convert_rgb
 
 
 class ProcessorInfo(NamedTuple):
-    """What is fixed about a stand-in."""
+    """The properties of an accelerated processor that no call can change."""
 
     name: str  # of the class, without the backend's suffix
     on_pillow: bool
     dtype: str | None
 
-    def prepared(
+    def pipeline_for(
         self, settings: Mapping[str, Any], attributes: Mapping[str, Any]
     ) -> ProcessorPipeline:
         given = {key: value for key, value in settings.items() if key not in _PER_CALL}
         built = {key: attributes.get(key) for key in _BUILT_IN}
-        return _prepared(self, _ENCODER.encode([given, built]))
+        return _build_pipeline(self, _ENCODER.encode([given, built]))
 
 
-def _plain(value: Any) -> object:
-    """Anything unexpected becomes text, which its key then refuses."""
+def _to_json(value: Any) -> object:
+    """Convert a setting for JSON. An unknown type becomes a string, which validation rejects."""
     if type(value).__name__ == "InterpolationMode" and value.value in _PILLOW_NUMBERS:
         return _PILLOW_NUMBERS[value.value]
     if type(value).__name__ == "SizeDict":  # as dict(value), which is several times slower
@@ -50,22 +50,22 @@ def _plain(value: Any) -> object:
     return repr(value)
 
 
-_ENCODER = json.JSONEncoder(default=_plain)
+_ENCODER = json.JSONEncoder(default=_to_json)
 
 
 @lru_cache(maxsize=256)
-def _prepared(kind: ProcessorInfo, written: str) -> ProcessorPipeline:
-    given, built = json.loads(written)
-    config, processor = Config(given), PROCESSORS[kind.name]
-    like = f"pillow-{PIL.__version__}" if kind.on_pillow else "torchvision"
+def _build_pipeline(info: ProcessorInfo, encoded: str) -> ProcessorPipeline:
+    given, built = json.loads(encoded)
+    config, processor = Config(given), PROCESSORS[info.name]
+    like = f"pillow-{PIL.__version__}" if info.on_pillow else "torchvision"
     steps = OpBuilder(config, processor.defaults, like, built)
-    ops = ops_of(kind.name, processor, steps)
+    ops = ops_of(info.name, processor, steps)
     for key in given:
         if not config.has_read(key):
             raise PipelineError(f"the setting {key!r} is not understood, and may change pixels")
     unconverted: tuple[int, ...] = ()
     if not steps.is_on("do_convert_rgb"):
-        ops, unconverted = without_conversion(ops, kind.on_pillow)
-    if kind.dtype is not None:
-        ops.append(Cast(kind.dtype))
+        ops, unconverted = without_conversion(ops, info.on_pillow)
+    if info.dtype is not None:
+        ops.append(Cast(info.dtype))
     return ProcessorPipeline(Pipeline(*channels_first(ops)), unconverted)

@@ -1,4 +1,4 @@
-"""Holds a stand-in against its original, since transformers changes from release to release."""
+"""Tests an accelerated processor against the original, since transformers' releases differ."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -12,7 +12,7 @@ from samepix.errors import DeviceError, PipelineError, SamepixError
 from samepix.testing.evidence import compared
 from samepix.testing.host_arrays import downloaded
 
-# The first is a whole number of every usual patch, for a processor that does not resize.
+# The first is a multiple of every common patch size, for a processor that does not resize.
 _SIZES = (224, 448), (181, 67), (45, 59)
 
 
@@ -22,7 +22,7 @@ def _noise(size: tuple[int, int], channels: int) -> PIL.Image.Image:
 
 
 def _probes(original: Any) -> Iterator[tuple[str, Any, str | None]]:
-    """What each is called, its images, and its ``return_tensors``."""
+    """Yield each probe's name, images and ``return_tensors``."""
     channels = 4 if original.do_convert_rgb else 3
     yield "one image", _noise(_SIZES[0], 3), "np" if _on_pillow(original) else "pt"
     yield "a ragged batch", [_noise(_SIZES[1], 3), _noise(_SIZES[2], channels)], None
@@ -36,53 +36,52 @@ def _on_pillow(processor: Any) -> bool:
     return type(processor).__name__.endswith("Pil")
 
 
-def hold(stand_in: Any, original: Any) -> None:
-    """Refuse the stand-in unless it agrees wherever both give outputs, and they do so somewhere."""
-    faults: list[Exception] = []
+def verify(accelerated: Any, original: Any, device: str | None, dtype: str | None) -> None:
+    """Raise unless both processors accept some probe, and agree on every probe that they accept."""
+    errors: list[Exception] = []
     probes = list(_probes(original))
-    on_host = stand_in._device is None or not traits_of(stand_in._device).is_gpu
-    is_usual = on_host and stand_in._kind.dtype is None
-    for name, images, kind in probes:
-        kind = kind if is_usual else None
+    is_default = dtype is None and (device is None or not traits_of(device).is_gpu)
+    for name, images, tensor_type in probes:
+        tensor_type = tensor_type if is_default else None
         try:
-            ours = stand_in(images, return_tensors=kind)
-            theirs = _outputs_of(original, images, kind)
+            ours = accelerated(images, return_tensors=tensor_type)
+            theirs = _outputs_of(original, images, tensor_type)
         except DeviceError:
             raise
         except SamepixError as error:
-            faults.append(error)
+            errors.append(error)
             continue
-        if found := difference(ours, theirs, stand_in._kind.dtype):
+        if found := difference(ours, theirs, dtype):
             raise PipelineError(
                 f"{type(original).__name__} is refused, since samepix differs from it on {name}: "
                 f"{found}"
             )
-    if len(faults) == len(probes):
-        raise faults[0]
+    if len(errors) == len(probes):
+        raise errors[0]
 
 
-def _outputs_of(original: Any, images: Any, kind: str | None) -> Any:
-    """On the host, since a card has other arithmetic."""
+def _outputs_of(original: Any, images: Any, tensor_type: str | None) -> Any:
+    """Return the original's outputs on the host, since its arithmetic differs on a GPU."""
     try:
-        return original(images, return_tensors=kind, device="cpu")
+        return original(images, return_tensors=tensor_type, device="cpu")
     except Exception as error:
         name = type(original).__name__
         raise PipelineError(f"{name} itself fails with these settings: {error}") from error
 
 
 def difference(ours: Mapping[str, Any], theirs: Any, dtype: str | None = None) -> str | None:
-    """The first way in which two outputs differ. ``dtype`` is what our pixels were cast to."""
+    """Describe the first difference between two outputs. Our pixels were cast to ``dtype``."""
     if not isinstance(theirs, Mapping) or list(ours) != list(theirs):
         keys = list(theirs) if isinstance(theirs, Mapping) else type(theirs).__name__
         return f"it returns {keys}, and samepix {list(ours)}"
     found = (
-        _of_values(key, ours[key], theirs[key], dtype if key == "pixel_values" else None)
+        _value_difference(key, ours[key], theirs[key], dtype if key == "pixel_values" else None)
         for key in theirs
     )
     return next(filter(None, found), None)
 
 
-def _of_values(path: str, ours: Any, theirs: Any, dtype: str | None) -> str | None:
+def _value_difference(path: str, ours: Any, theirs: Any, dtype: str | None) -> str | None:
     if isinstance(theirs, np.ndarray) and _needs_torch(ours):
         theirs = torch().from_numpy(np.ascontiguousarray(theirs))
     if type(ours) is not type(theirs):
@@ -91,10 +90,10 @@ def _of_values(path: str, ours: Any, theirs: Any, dtype: str | None) -> str | No
         if len(ours) != len(theirs):
             return f"{path} has {len(theirs)} items, and ours {len(ours)}"
         pairs = enumerate(zip(ours, theirs, strict=True))
-        found = (_of_values(f"{path}[{index}]", *pair, dtype) for index, pair in pairs)
+        found = (_value_difference(f"{path}[{index}]", *pair, dtype) for index, pair in pairs)
         return next(filter(None, found), None)
     if hasattr(theirs, "shape"):
-        return _of_arrays(path, ours, theirs if dtype is None else _cast(theirs, dtype))
+        return _array_difference(path, ours, theirs if dtype is None else _cast(theirs, dtype))
     return None if ours == theirs else f"{path} is {theirs!r}, and ours {ours!r}"
 
 
@@ -108,7 +107,7 @@ def _cast(array: Any, dtype: str) -> Any:
     )
 
 
-def _of_arrays(path: str, ours: Any, theirs: Any) -> str | None:
+def _array_difference(path: str, ours: Any, theirs: Any) -> str | None:
     specs = [f"{tuple(array.shape)} {array.dtype}" for array in (ours, theirs)]
     if specs[0] != specs[1]:
         return f"{path} is {specs[1]}, and ours {specs[0]}"

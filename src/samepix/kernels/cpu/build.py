@@ -1,10 +1,11 @@
-"""Chooses the form of the kernel for a job, compiles it, and lays out what it reads."""
+"""Selects and compiles the kernel for a job, and lays out its fields and scratch memory."""
 
 from collections.abc import Callable
 from typing import NamedTuple
 
 from samepix.arithmetic.resize.taps import Sums
 from samepix.core.dtypes import ITEMSIZE
+from samepix.core.geometry import ceil_div, round_up
 from samepix.core.symbolic import maximum, minimum
 from samepix.core.views import View
 from samepix.kernels.bind.job import Job, bind
@@ -23,7 +24,7 @@ from samepix.plan.tasks import Placed
 
 class Core(NamedTuple):
     generate: Callable[[KernelContext, PixelStore], None]
-    # The size of each part of the scratch memory. It adds to the fields what it decides.
+    # Returns the size of each part of the scratch memory, and adds the core's own fields.
     scratch: Callable[[dict[str, int], KernelKey, Isa], dict[str, int]]
 
 
@@ -36,27 +37,27 @@ _CORES = {
     "stencil": Core(stencil.stencil, stencil.scratch),
     "warp": Core(warp.warp, warp.scratch),
 }
-_ROWS_SHARED_BELOW = 1.5  # source rows for each output row
+_MAX_SCALE_TO_KEEP_ROWS = 1.5  # source rows for each output row
 
 
 class CpuLaunch(NamedTuple):
-    words: list[int]  # those of `LAUNCH`, and then of `FIELDS`
+    words: list[int]  # the values of `LAUNCH`, followed by those of `FIELDS`
     scratch_bytes: int
 
 
 def launches(placed: Placed, tables: Tables, isa: Isa) -> list[CpuLaunch]:
-    stage, planes, target, _ = placed
-    jobs = bind(stage, [plane.strides for plane in planes], target.strides, tables)
+    source_strides = [plane.strides for plane in placed.planes]
+    jobs = bind(placed.stage, source_strides, placed.target.strides, tables)
     return [_launch(job, placed, tables, isa) for job in jobs]
 
 
 def _launch(job: Job, placed: Placed, tables: Tables, isa: Isa) -> CpuLaunch:
-    (_, planes, target, level), fields, variant = placed, job.fields, job.variant
+    planes, target, fields, variant = placed.planes, placed.target, job.fields, job.variant
     key, lowest_channel = _key(job, fields, isa)
     offsets = job.plane_offsets[0] + lowest_channel, *job.plane_offsets[1:]
     for index, (plane, offset) in enumerate(zip(planes, offsets, strict=False)):
         fields[f"plane_{index}"] = plane.address + offset
-        fields[f"readable_{index}"] = _reach(plane) - offset
+        fields[f"readable_{index}"] = _readable_bytes(plane) - offset
     if job.byte_map is not None:
         mapping = job.byte_map.affine if key.affine else job.byte_map.table
         assert mapping is not None
@@ -65,7 +66,7 @@ def _launch(job: Job, placed: Placed, tables: Tables, isa: Isa) -> CpuLaunch:
     fields |= {
         "kernel": jit.compiled(key, isa, lambda module: _generate(module, key, isa)),
         "target": target.address + job.target_offset,
-        "level": level,
+        "level": placed.level,
         "images": target.shape[0],
         "slices": 1 if variant.stencil and variant.stencil.volumetric else fields.get("depth", 1),
         "source_step": planes[0].strides[0],
@@ -76,7 +77,7 @@ def _launch(job: Job, placed: Placed, tables: Tables, isa: Isa) -> CpuLaunch:
     return CpuLaunch([fields.get(name, 0) for name in (*LAUNCH, *FIELDS)], scratch_bytes)
 
 
-def _reach(plane: View) -> int:
+def _readable_bytes(plane: View) -> int:
     """Return the bytes from a plane's address to the end of its first slice."""
     axes = zip(plane.shape[1:4], plane.strides[1:4], strict=True)
     return ITEMSIZE[plane.dtype] + sum([(length - 1) * maximum(step, 0) for length, step in axes])
@@ -91,7 +92,7 @@ def _generate(module: Module, key: KernelKey, isa: Isa) -> None:
 
 
 def _key(job: Job, fields: dict[str, int], isa: Isa) -> tuple[KernelKey, int]:
-    """The form, and the offset of the channel that it takes for a pixel's start."""
+    """Return the kernel's key, and the byte offset of the channel that starts a pixel."""
     fetch, lowest_channel = _fetch(job.variant, fields)
     affine = None
     if isa.has_fma and job.byte_map is not None and job.byte_map.affine is not None:
@@ -100,7 +101,7 @@ def _key(job: Job, fields: dict[str, int], isa: Isa) -> tuple[KernelKey, int]:
     if key.core in ("linear", "paired"):
         key = _with_pairs(key, sampling.column_scale, isa)
     if key.core == "linear" and job.variant.sums is Sums.LINEAR:
-        key = key._replace(keeps_rows=bool(sampling.row_scale < _ROWS_SHARED_BELOW))
+        key = key._replace(keeps_rows=bool(sampling.row_scale < _MAX_SCALE_TO_KEEP_ROWS))
     if key.core == "fixed":
         narrow = sampling.narrow_weights and not isa.sums_quads
         key = key._replace(vertical_first=sampling.vertical_first, narrow_weights=narrow)
@@ -108,7 +109,7 @@ def _key(job: Job, fields: dict[str, int], isa: Isa) -> tuple[KernelKey, int]:
 
 
 def _with_pairs(key: KernelKey, scale: float, isa: Isa) -> KernelKey:
-    """How the taps are picked out of a row."""
+    """Return the key with the method for loading pairs of taps from a row."""
     if isa.name == "avx512":
         on_bytes = key.core == "linear" and key.variant.source_dtype == "uint8"
         if on_bytes and yuv_pairs.pays(key.fetch, scale):
@@ -134,22 +135,21 @@ def _core(job: Job) -> str:
 
 def _fetch(variant: Variant, fields: dict[str, int]) -> tuple[Fetch, int]:
     itemsize = ITEMSIZE[variant.source_dtype]
-    step, uneven = divmod(fields["source_x"], itemsize)
-    if uneven or not 1 <= step <= 4:
+    step, remainder = divmod(fields["source_x"], itemsize)
+    if remainder or not 1 <= step <= 4:
         return Fetch("strided"), 0
     step = int(step)
     if variant.yuv:
-        chroma_step, uneven = divmod(fields["u_x"], itemsize)
-        if uneven or step > 2 or chroma_step not in (1, 2, 4) or fields["u_x"] != fields["v_x"]:
+        chroma_step, remainder = divmod(fields["u_x"], itemsize)
+        if remainder or step > 2 or chroma_step not in (1, 2, 4) or fields["u_x"] != fields["v_x"]:
             return Fetch("strided"), 0
-        return Fetch(
-            "yuv", step, (), int(chroma_step), fields["shift_x"], int(fields["phase_x"])
-        ), 0
+        shift, phase = fields["shift_x"], int(fields["phase_x"])
+        return Fetch("yuv", step, chroma_step=int(chroma_step), shift=shift, phase=phase), 0
     channels = [fields.get(f"channel_{index}", 0) for index in range(variant.channels)]
     lowest = minimum(*channels)
-    places = [divmod(channel - lowest, itemsize) for channel in channels]
-    if all(place < step and not uneven for place, uneven in places):
-        return Fetch("packed", step, tuple([int(place) for place, _ in places])), lowest
+    positions = [divmod(channel - lowest, itemsize) for channel in channels]
+    if all(element < step and not remainder for element, remainder in positions):
+        return Fetch("packed", step, tuple([int(element) for element, _ in positions])), lowest
     return Fetch("planar", 1) if step == 1 else Fetch("strided"), 0
 
 
@@ -165,10 +165,10 @@ def _lay_out_scratch(fields: dict[str, int], key: KernelKey, isa: Isa) -> int:
     unused_taps = fields.get("column_taps", 0) if key.core == "paired" else 0
     fields["overread"] = WINDOW_BYTES + unused_taps * key.pixel_bytes
     line = 4 * (fields["width"] + isa.lanes) + fields["overread"]
-    # An odd number of cache lines, so that the lines of a strip do not compete for one set.
-    fields["line_pitch"] = (-(-line // CACHE_LINE) | 1) * CACHE_LINE
+    # An odd number of cache lines, so that a strip's rows do not compete for one cache set.
+    fields["line_pitch"] = (ceil_div(line, CACHE_LINE) | 1) * CACHE_LINE
     total = 0
     for name, nbytes in _CORES[key.core].scratch(fields, key, isa).items():
         fields[name] = total
-        total += -(-nbytes // CACHE_LINE) * CACHE_LINE
+        total += round_up(nbytes, CACHE_LINE)
     return total

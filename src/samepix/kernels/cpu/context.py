@@ -1,4 +1,4 @@
-"""What a CPU kernel is given: its form, and the record of one band of one job."""
+"""The inputs of a CPU kernel: its key, and the record of one band of one job."""
 
 from collections.abc import Callable
 from itertools import count
@@ -13,7 +13,7 @@ from samepix.kernels.lang.vectors import VectorFunction
 
 # A record is these int64 words. A band is a range of the content's rows.
 RECORD = ("fields", "plane_0", "plane_1", "plane_2", "target", "band_start", "band_end")
-# A tape's launch is these words, and then the fields. It makes a record of each band.
+# A launch on a tape is these words, followed by the fields. It yields one record for each band.
 LAUNCH = (
     *("kernel", "plane_0", "plane_1", "plane_2", "target", "rows", "level", "images", "slices"),
     *("source_step", "target_step", "source_slice", "target_slice"),
@@ -28,7 +28,7 @@ FIELDS = (
 
 
 class Fetch(NamedTuple):
-    """How the source lies in memory, as far as the code depends on it."""
+    """The properties of the source's memory layout that a kernel's code depends on."""
 
     kind: str  # "packed", "planar", "yuv" or "strided"
     step: int = 0  # elements from one pixel to the next
@@ -39,23 +39,23 @@ class Fetch(NamedTuple):
 
 
 class KernelKey(NamedTuple):
-    """All that shapes a CPU kernel."""
+    """Everything that determines a CPU kernel's code."""
 
     variant: Variant
     fetch: Fetch
-    layout: str  # of the target: "planar", "packed" or "strided"
-    affine: str | None  # the arithmetic that stands in for the byte table: "scale" or "whole"
+    layout: str  # the target's: "planar", "packed" or "strided"
+    affine: str | None  # the arithmetic that replaces the byte table: "scale" or "whole"
     core: str
-    windows: int = 0  # of 128 bytes, that hold the taps of a vector of outputs; 0 if over two
-    lanes_per_line: int = 0  # of the cache, in the source
+    windows: int = 0  # the 128-byte loads that hold one vector's taps; 0 if more than two
+    lanes_per_line: int = 0  # the distance between the lanes whose taps are prefetched
     samples_yuv: bool = False  # whether only the taps are converted, and not whole rows
     keeps_rows: bool = False  # whether neighbouring output rows share their filtered source rows
     vertical_first: bool = False
-    narrow_weights: bool = False  # whether they fit int16
+    narrow_weights: bool = False  # whether the weights fit int16
 
     @property
     def direct(self) -> bool:
-        """Whether the core can read the source's rows as they are."""
+        """Whether the core can read the source's rows without converting them."""
         return (
             self.fetch.kind == "packed"
             and self.variant.source_dtype == "uint8"
@@ -71,17 +71,17 @@ class KernelKey(NamedTuple):
 
 
 class KernelContext(VectorFunction):
-    """A function of a record and the thread's scratch memory, and perhaps of more."""
+    """A function whose arguments are a record, the thread's scratch memory and ``extra`` int64s."""
 
-    def __init__(self, module: Module, name: str, isa: Isa, key: KernelKey, more: int = 0) -> None:
-        super().__init__(module, name, [POINTER, POINTER, *[I64] * more], isa)
+    def __init__(self, module: Module, name: str, isa: Isa, key: KernelKey, extra: int = 0) -> None:
+        super().__init__(module, name, [POINTER, POINTER] + [I64] * extra, isa)
         self.key, self.variant = key, key.variant
-        self.record, self._scratch, *self.more = self.arguments
+        self.record, self._scratch, *self.extra = self.arguments
         self._record = {
             name: self.load(self.record + 8 * index, I64 if "band" in name else POINTER)
             for index, name in enumerate(RECORD)
         }
-        # Loading all at the entry keeps them out of loops; the unused ones are dropped.
+        # Loading all fields at the entry keeps the loads out of loops. LLVM drops the unused ones.
         self._fields = {
             name: self.load(
                 self._record["fields"] + 8 * index, POINTER if name in job.TABLE_FIELDS else I64
@@ -92,22 +92,18 @@ class KernelContext(VectorFunction):
     def __getitem__(self, name: str) -> Expr:
         return self._record[name] if name in self._record else self._fields[name]
 
-    def section(self, name: str) -> Expr:
-        """The address of one of the job's arrays."""
-        return self[name]
-
     def scratch(self, name: str) -> Expr:
         return self._scratch + self[name]
 
     def constants(self, skip: int = 0) -> Callable[[], Expr]:
-        """Reads the job's constants one after another."""
-        places = count(skip)
-        return lambda: self.load(self.section("constants") + 4 * next(places), I32)
+        """Return a function that loads the job's next constant at each call."""
+        indices = count(skip)
+        return lambda: self.load(self["constants"] + 4 * next(indices), I32)
 
     def tap_cell(self, axis: str, row: Expr | int, column: Expr) -> Expr:
-        """An address in the tap table of the ``row`` or the ``column`` axis."""
-        return self.section(f"{axis}_table") + self[f"{axis}_pitch"] * row + column * 4
+        """Return an address in the tap table of the ``row`` or the ``column`` axis."""
+        return self[f"{axis}_table"] + self[f"{axis}_pitch"] * row + column * 4
 
-    def call_helper(self, name: str, *more: Expr) -> None:
-        arguments = ", ".join(f"i64 {value.text}" for value in more)
+    def call_helper(self, name: str, *extra: Expr) -> None:
+        arguments = ", ".join(f"i64 {value.text}" for value in extra)
         self.perform(f"call void @{name}(ptr %a0, ptr %a1, {arguments})")

@@ -1,4 +1,4 @@
-"""Compiled code that copies rows of host memory into one run of bytes, without the GIL."""
+"""Compiled code that copies rows of host memory into one contiguous buffer, without the GIL."""
 
 import ctypes
 from collections.abc import Callable
@@ -18,13 +18,13 @@ _ONE_ROW = np.zeros(1, np.int64)
 
 
 class Band(NamedTuple):
-    """Rows of host memory, which follow each other when packed. A record is these int64 values."""
+    """Rows of host memory that are consecutive in the packed buffer. Each field is an int64."""
 
     address: int
-    rows: int  # the address of each row's int64 offset from that
+    rows: int  # the address of an int64 array with each row's offset from `address`
     length: int  # in rows
     row_bytes: int
-    offset: int  # where it goes
+    offset: int  # in the packed buffer
     period: int  # rows this far apart in the band are evenly spaced in memory; 0 if none are
 
 
@@ -34,9 +34,9 @@ def run_of_bytes(address: int, nbytes: int, offset: int = 0) -> Band:
 
 @cache
 def gatherer() -> Callable[[int, int, int, int, int], None]:
-    """``gather(records, count, target, start, end)`` puts bytes start to end of the run at target.
+    """Return ``gather(bands, count, target, start, end)``, which copies part of the packed buffer.
 
-    So threads can share a run, and a run can pass through a smaller buffer.
+    Threads can therefore share the copy, and it can pass through a smaller staging buffer.
     """
     address = jit.compiled("gather", chosen_isa(), _generate)
     return ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * 5)(address)

@@ -1,4 +1,4 @@
-"""The cores that need no more than two source rows at a time: copy, nearest and linear."""
+"""The cores that read at most two source rows at a time: copy, nearest and linear."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -15,7 +15,7 @@ from samepix.kernels.lang.expr import I32, I64, Expr, Type
 from samepix.kernels.lang.isa import Isa
 from samepix.kernels.pixel import Channels
 
-Row = Callable[[Expr], Channels]  # from a column to the vectors that start there
+RowReader = Callable[[Expr], Channels]  # returns each channel's vector from a column on
 
 
 def copy_scratch(fields: dict[str, int], key: KernelKey, isa: Isa) -> dict[str, int]:
@@ -35,12 +35,12 @@ def linear_scratch(fields: dict[str, int], key: KernelKey, isa: Isa) -> dict[str
         "lines": 2 * fields["line_pitch"] * (PLANES if key.samples_yuv else 1),
         "strip": VECTORS_PER_BLOCK * pitch,
         "column_weights": pitch,
-        "ring": 2 * fields["ring_pitch"] * key.keeps_rows,
+        "ring": 2 * fields["ring_pitch"] if key.keeps_rows else 0,
     }
 
 
 class LinearCore:
-    """Each output row comes from one or two source rows, whose successors are fetched meanwhile."""
+    """Computes each output row from one or two source rows, and prefetches the next ones."""
 
     def __init__(self, f: KernelContext, store: PixelStore) -> None:
         self.f, self.store = f, store
@@ -58,33 +58,30 @@ class LinearCore:
         with f.loop(0, f["columns"], f.lanes) as x:
             left, right = (f.load(f.tap_cell("column", WEIGHTS + i, x), f.words) for i in (0, 1))
             f.store(f.scratch("column_weights") + x * 4, left | (right << 16))
-        held = f.stack(16)
-        f.store(held, f.constant(-1, Type("i64", 2)))
+        tags = f.stack(16)
+        f.store(tags, f.constant(-1, Type("i64", 2)))
         with f.loop(f["band_start"], f["band_end"]) as y:
             upper, lower = (f.load(f.tap_cell("row", WEIGHTS + tap, y), I32) for tap in (0, 1))
             if f.key.keeps_rows:
-                self._blend(y, [self._kept(y, tap, held) for tap in (0, 1)], [upper, lower])
+                self._blend(y, [self._cached(y, tap, tags) for tap in (0, 1)], [upper, lower])
             else:
                 with f.when(lower.equals(0)):
-                    self._blend(y, [self._across(y, 0)], [upper])
+                    self._blend(y, [self._horizontal(y, 0)], [upper])
                 with f.when(lower.differs(0)):
-                    self._blend(y, [self._across(y, tap) for tap in (0, 1)], [upper, lower])
+                    self._blend(y, [self._horizontal(y, tap) for tap in (0, 1)], [upper, lower])
 
     def _source_row(self, y: Expr, tap: int) -> Expr:
         f = self.f
         first = f.load_index(f.tap_cell("row", FIRST, f.minimum(y, f["rows"] - 1)))
         return f.clip(first + tap, 0, f["height"] - 1)
 
-    def _reader(self, y: Expr, tap: int) -> Row:
-        f, now = self.f, self._source_row(y, tap)
-        coming = (
-            f.minimum(now + 2, f["height"] - 1)
-            if f.key.keeps_rows
-            else self._source_row(y + 1, tap)
-        )
-        return self.pairs.reader(now, coming)
+    def _reader(self, y: Expr, tap: int) -> RowReader:
+        f, row = self.f, self._source_row(y, tap)
+        if f.key.keeps_rows:
+            return self.pairs.reader(row, f.minimum(row + 2, f["height"] - 1))
+        return self.pairs.reader(row, self._source_row(y + 1, tap))
 
-    def _across(self, y: Expr, tap: int) -> Row:
+    def _horizontal(self, y: Expr, tap: int) -> RowReader:
         f, read = self.f, self._reader(y, tap)
 
         def sums(x: Expr) -> Channels:
@@ -93,23 +90,23 @@ class LinearCore:
 
         return sums
 
-    def _kept(self, y: Expr, tap: int, held: Expr) -> Row:
-        """`_across` by way of a ring of two rows, for when neighbouring outputs share them."""
+    def _cached(self, y: Expr, tap: int, tags: Expr) -> RowReader:
+        """Return `_horizontal`'s sums from a ring of two rows, which neighbouring outputs share."""
         f, row, channels = self.f, self._source_row(y, tap), self.f.variant.core_channels
-        line, tag = f.scratch("ring") + (row & 1) * f["ring_pitch"], held + (row & 1) * 8
+        line, tag = f.scratch("ring") + (row & 1) * f["ring_pitch"], tags + (row & 1) * 8
 
         def cells(x: Expr) -> list[Expr]:
             return [line + x * (4 * channels) + c * f.vector_bytes for c in range(channels)]
 
         with f.when(f.load(tag, I64).differs(row)):
-            across = self._across(y, tap)
+            horizontal = self._horizontal(y, tap)
             with f.loop(0, f["columns"], f.lanes) as x:
-                for cell, sums in zip(cells(x), across(x), strict=True):
+                for cell, sums in zip(cells(x), horizontal(x), strict=True):
                     f.store(cell, sums)
             f.store(tag, row)
         return lambda x: [f.load(cell, f.words) for cell in cells(x)]
 
-    def _blend(self, y: Expr, rows: Sequence[Row], weights: Sequence[Expr]) -> None:
+    def _blend(self, y: Expr, rows: Sequence[RowReader], weights: Sequence[Expr]) -> None:
         f, target = self.f, self.store.row_address(y)
         weights = list(map(f.broadcast, weights))
         with f.loop(0, f["columns"], f.lanes) as x:

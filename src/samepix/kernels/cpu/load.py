@@ -1,4 +1,4 @@
-"""Reads a source of any format, type and strides. Nothing outside a plane is ever touched."""
+"""Loads pixels from a source of any format, dtype and strides, never reading outside a plane."""
 
 from collections.abc import Callable, Sequence
 
@@ -14,7 +14,7 @@ _STAGE_LINE = "stage_line"
 
 
 class PixelLoader:
-    """Gives a vector of pixels at a time, one value for each channel."""
+    """Loads a vector of pixels at a time, as one value for each channel."""
 
     def __init__(self, f: KernelContext) -> None:
         self.f = f
@@ -30,7 +30,7 @@ class PixelLoader:
         return self.f.words.of("f32" if "float" in self.f.variant.loaded_dtype else "i32")
 
     def row_addresses(self, y: Expr, offset: Expr | int = 0) -> list[Expr]:
-        """Where row ``y`` starts, for each plane."""
+        """Return the address of row ``y`` in each plane."""
         f = self.f
         rows = [f["plane_0"] + (y * f["source_y"] + offset)]
         if f.variant.yuv:
@@ -41,33 +41,32 @@ class PixelLoader:
     def sweep(
         self,
         y: Expr,
-        coming: Expr | None,
+        next_y: Expr | None,
         consume: Callable[[Expr, Channels], None],
         columns: tuple[Expr, Expr] | None = None,
         offset: Expr | int = 0,
     ) -> None:
         """Pass each vector of row ``y`` to ``consume``, with its first column.
 
-        Lanes past the row's end hold anything. Row ``coming`` is fetched meanwhile. ``columns``
-        is a range that starts at an even one, and ``offset`` leads to a slice of a volume.
+        Lanes past the row's end are undefined. Row ``next_y`` is prefetched. ``columns`` is a range
+        with an even start, and ``offset`` is the byte offset of a volume's slice.
         """
         f, self._offset = self.f, offset
         start, end = columns or (f.index(0), f["width"])
         rows = self.row_addresses(y, offset)
-        safe = (
-            end if self.fetch.kind == "strided" else f.where(self._is_near_end(rows, end), 0, end)
-        )
-        ahead = [] if coming is None else self.row_addresses(coming, offset)
+        is_strided = self.fetch.kind == "strided"
+        safe = end if is_strided else f.where(self._is_near_end(rows, end), 0, end)
+        next_rows = [] if next_y is None else self.row_addresses(next_y, offset)
         with f.loop(start, safe, _PREFETCH_EVERY) as first:
-            self._prefetch(ahead, first)
+            self._prefetch(next_rows, first)
             with f.loop(first, f.minimum(first + _PREFETCH_EVERY, safe), f.lanes) as x:
                 consume(x, self._pixels(rows, x, guarded=False))
-        if self.fetch.kind != "strided":
+        if not is_strided:
             with f.when(safe < end, rarely=True), f.loop(start, end, f.lanes) as x:
                 consume(x, self._pixels(rows, x, guarded=True))
 
     def at(self, y: Expr, x: Expr) -> Channels:
-        """The pixel at each lane's own place, which must be inside the source."""
+        """Return the pixel at each lane's position, which must be inside the source."""
         f = self.f
         y, x = f.convert(y, "i64"), f.convert(x, "i64")
         first = f.lane_addresses(f["plane_0"], y * f["source_y"] + x * f["source_x"])
@@ -76,13 +75,13 @@ class PixelLoader:
             u = f.lane_addresses(f["plane_1"], y * f["u_y"] + x * f["u_x"])
             channels = [first, u, f.lane_addresses(f["plane_2"], y * f["v_y"] + x * f["v_x"])]
         else:
-            places = [f.index(offset * self.itemsize) for offset in self.fetch.offsets]
-            offsets = places or [f[f"channel_{c}"] for c in range(f.variant.channels)]
+            constant = [f.index(offset * self.itemsize) for offset in self.fetch.offsets]
+            offsets = constant or [f[f"channel_{c}"] for c in range(f.variant.channels)]
             channels = [[address + offset for address in first] for offset in offsets]
         return self._converted([f.gather(addresses, self.element) for addresses in channels])
 
     def _is_near_end(self, rows: Sequence[Expr], end: Expr) -> Expr:
-        """Whether the last vector before column ``end`` may reach past the end of a plane."""
+        """Return whether the last vector before column ``end`` may pass the end of a plane."""
         f, fetch = self.f, self.fetch
         starts = list(enumerate(rows))
         if fetch.kind == "planar":
@@ -90,9 +89,8 @@ class PixelLoader:
         near = f.constant(0, BOOL)
         for plane, start in starts:
             shift, step = (fetch.shift, fetch.chroma_step) if plane else (0, fetch.step)
-            near |= self.bytes_left(plane, start) < ((end >> shift) + 2 * f.lanes) * (
-                step * self.itemsize
-            )
+            needed = ((end >> shift) + 2 * f.lanes) * (step * self.itemsize)
+            near |= self.bytes_left(plane, start) < needed
         return near
 
     def bytes_left(self, plane: int, address: Expr) -> Expr:
@@ -117,45 +115,41 @@ class PixelLoader:
             for offset in range(0, nbytes, CACHE_LINE):
                 f.prefetch(row + ((x * nbytes).trunc_div(_PREFETCH_EVERY) + offset))
 
-    def _run(self, plane: int, address: Expr, count: int) -> Expr:
-        """``count`` neighbouring elements, of which only those inside the plane are read."""
+    def _load(self, plane: int, address: Expr, count: int) -> Expr:
+        """Load ``count`` consecutive elements, reading only those inside the plane."""
         f = self.f
         type = Type(self.element, count)
         if not self._guarded:
             return f.load(address, type)
         copy = f.stack(type.nbytes)
-        f.copy_few(
-            copy, address, f.minimum(self.bytes_left(plane, address), type.nbytes), self.element
-        )
+        nbytes = f.minimum(self.bytes_left(plane, address), type.nbytes)
+        f.copy_few(copy, address, nbytes, self.element)
         return f.load(copy, type)
 
     def _packed(self, rows: Sequence[Expr], x: Expr) -> list[Expr]:
         f, step = self.f, self.fetch.step
-        run = self._run(0, rows[0] + x * (step * self.itemsize), f.lanes * step)
+        loaded = self._load(0, rows[0] + x * (step * self.itemsize), f.lanes * step)
         if self.itemsize > 1 or step == 1:
-            return [f.shuffle([run], range(i, f.lanes * step, step)) for i in self.fetch.offsets]
+            return [f.shuffle([loaded], range(i, f.lanes * step, step)) for i in self.fetch.offsets]
         spread = [lane * step + min(byte, step - 1) for lane in range(f.lanes) for byte in range(4)]
-        words = f.bitcast(f.shuffle([run], spread), "i32")
+        words = f.bitcast(f.shuffle([loaded], spread), "i32")
         return [(words >> 8 * offset) & 255 for offset in self.fetch.offsets]
 
     def _planar(self, rows: Sequence[Expr], x: Expr) -> list[Expr]:
         f = self.f
-        start = rows[0] + x * self.itemsize
-        return [self._run(0, start + f[f"channel_{c}"], f.lanes) for c in range(f.variant.channels)]
+        start, channels = rows[0] + x * self.itemsize, range(f.variant.channels)
+        return [self._load(0, start + f[f"channel_{c}"], f.lanes) for c in channels]
 
     def _yuv(self, rows: Sequence[Expr], x: Expr) -> list[Expr]:
-        f = self.f
-        _, step, _, chroma_step, shift, phase = self.fetch
+        f, fetch = self.f, self.fetch
 
         def component(plane: int, step: int, shift: int, phase: int) -> Expr:
             count = (f.lanes >> shift) * step << phase
-            run = self._run(plane, rows[plane] + (x >> shift) * (step * self.itemsize), count)
-            return f.to_words(run, [((lane + phase) >> shift) * step for lane in range(f.lanes)])
+            loaded = self._load(plane, rows[plane] + (x >> shift) * (step * self.itemsize), count)
+            return f.to_words(loaded, [((lane + phase) >> shift) * step for lane in range(f.lanes)])
 
-        return [
-            component(0, step, 0, 0),
-            *[component(i, chroma_step, shift, phase) for i in (1, 2)],
-        ]
+        chroma = [component(i, fetch.chroma_step, fetch.shift, fetch.phase) for i in (1, 2)]
+        return [component(0, fetch.step, shift=0, phase=0), *chroma]
 
     def _strided(self, rows: Sequence[Expr], x: Expr) -> list[Expr]:
         f = self.f
@@ -176,10 +170,10 @@ class PixelLoader:
 
 
 class Lines:
-    """Gives a core whole rows of interleaved bytes, and lets it read ``overread`` past their end.
+    """Provides rows of interleaved bytes that a core may read ``overread`` bytes past the end of.
 
-    That is the source itself where it has this shape. Otherwise, and for rows too near the end of
-    the source, it is a copy in one of a few lines of scratch memory.
+    A row is read in place if the source has this layout. Otherwise, or if it is too near the end of
+    the source, it is first copied to one of a few slots in scratch memory.
     """
 
     def __init__(self, f: KernelContext, slots: int) -> None:
@@ -189,32 +183,32 @@ class Lines:
         if not f.key.direct:
             self.offsets = tuple(range(f.variant.core_channels))
             self._define_staging()
-            self._held = f.stack(8 * slots)
-            f.store(self._held, f.constant(-1, Type("i64", slots)))
+            self._tags = f.stack(8 * slots)
+            f.store(self._tags, f.constant(-1, Type("i64", slots)))
 
     def _define_staging(self) -> None:
-        f = KernelContext(self.f.module, _STAGE_LINE, self.f.isa, self.f.key, more=3)
-        y, coming, slot = f.more
+        f = KernelContext(self.f.module, _STAGE_LINE, self.f.isa, self.f.key, extra=3)
+        y, next_y, slot = f.extra
         line = f.scratch("lines") + slot * f["line_pitch"]
 
-        def put(x: Expr, pixels: Channels) -> None:
+        def store_pixels(x: Expr, pixels: Channels) -> None:
             f.store(line + x * self.pixel_bytes, f.interleaved_bytes(pixels, self.pixel_bytes))
 
-        PixelLoader(f).sweep(y, coming, put)
+        PixelLoader(f).sweep(y, next_y, store_pixels)
         f.finish("noinline")
 
     def source_row(self, y: Expr) -> Expr:
         return self.f["plane_0"] + y * self.f["source_y"]
 
-    def row(self, y: Expr, slot: Expr | int, coming: Expr) -> Expr:
-        """Row ``y``, valid until ``slot`` is used again. Row ``coming`` will be wanted soon."""
+    def row(self, y: Expr, slot: Expr | int, next_y: Expr) -> Expr:
+        """Return row ``y``'s address, valid until ``slot`` is reused. ``next_y`` is read next."""
         f = self.f
         line = f.scratch("lines") + f["line_pitch"] * slot
         if not f.key.direct:
-            held = self._held + slot * 8
-            with f.when(f.load(held, I64).differs(y)):
-                f.call_helper(_STAGE_LINE, y, coming, f.index(slot))
-                f.store(held, y)
+            tag = self._tags + slot * 8
+            with f.when(f.load(tag, I64).differs(y)):
+                f.call_helper(_STAGE_LINE, y, next_y, f.index(slot))
+                f.store(tag, y)
             return line
         address = f.variable(self.source_row(y))
         length = (f["width"] - 1) * self.pixel_bytes + (max(self.offsets) + 1)

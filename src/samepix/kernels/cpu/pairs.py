@@ -1,4 +1,4 @@
-"""Reads two neighbouring taps for each lane from a row of bytes, at any scale, with no gather."""
+"""Loads two neighbouring taps for each lane from a row of bytes, at any scale, with no gather."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -15,7 +15,7 @@ VECTORS_PER_BLOCK = 5
 
 
 def windows_needed(scale: float, pixel_bytes: int) -> int:
-    """How many windows always hold the pairs of one vector: 1, 2, or 0 if it takes more."""
+    """Return how many windows always hold one vector's pairs: 1 or 2, or 0 if more are needed."""
     for windows in (1, 2):
         if (math.trunc((_LANES // windows - 1) * scale) + 4) * pixel_bytes <= WINDOW_BYTES:
             return windows
@@ -23,21 +23,21 @@ def windows_needed(scale: float, pixel_bytes: int) -> int:
 
 
 def lanes_per_line(scale: float, pixel_bytes: int) -> int:
-    """How far apart the lanes may be whose taps are prefetched, so that no cache line is missed."""
+    """Return the largest distance between prefetched lanes that skips no cache line."""
     return next((lanes for lanes in (8, 4) if lanes * scale * pixel_bytes <= CACHE_LINE), 2)
 
 
 class Pairs:
-    """Both pixels of a pair are in 8 bytes. Those are loaded, or picked out of a window."""
+    """Loads the 8 bytes that hold each pair of pixels, or shuffles them out of a window."""
 
     def __init__(self, f: KernelContext, lines: Lines) -> None:
         self.f, self.lines = f, lines
         with f.loop(0, f["columns"], f.lanes) as x:
             offsets = f.load(f.tap_cell("column", FIRST, x), f.words) * lines.pixel_bytes
             for index, vector in enumerate([offsets, *self._masks(offsets)]):
-                f.store(self._block(x) + index * f.vector_bytes, vector)
+                f.store(self._table_entry(x) + index * f.vector_bytes, vector)
 
-    def _block(self, x: Expr) -> Expr:
+    def _table_entry(self, x: Expr) -> Expr:
         return self.f.scratch("strip") + x * (4 * VECTORS_PER_BLOCK)
 
     def _masks(self, offsets: Expr) -> list[Expr]:
@@ -46,38 +46,38 @@ class Pairs:
             left = offsets - f.shuffle([offsets], [0] * _LANES)
             both = left | ((left + self.lines.pixel_bytes) << 16)
             return [both + 0x10001 * offset for offset in self.lines.offsets]
-        return [self._eight_bytes_each(offsets, half) for half in range(f.key.windows)]
+        return [self._window_mask(offsets, half) for half in range(f.key.windows)]
 
-    def _eight_bytes_each(self, offsets: Expr, half: int) -> Expr:
+    def _window_mask(self, offsets: Expr, half: int) -> Expr:
         f = self.f
         low_bytes = f.convert(offsets, "i8")
-        own = f.shuffle([low_bytes], [8 * half + byte // 8 for byte in range(64)])
+        lane_offsets = f.shuffle([low_bytes], [8 * half + byte // 8 for byte in range(64)])
         window = f.shuffle([low_bytes], [8 * half] * 64)
-        return own - window + f.vector([byte % 8 for byte in range(64)], "i8")
+        return lane_offsets - window + f.vector([byte % 8 for byte in range(64)], "i8")
 
     def _offset(self, x: Expr, lane: int) -> Expr:
-        return self.f.load_index(self._block(x) + 4 * lane)
+        return self.f.load_index(self._table_entry(x) + 4 * lane)
 
     def _mask(self, x: Expr, index: int) -> Expr:
-        return self.f.load(self._block(x) + (1 + index) * self.f.vector_bytes, self.f.bytes)
+        return self.f.load(self._table_entry(x) + (1 + index) * self.f.vector_bytes, self.f.bytes)
 
     def prefetch(self, row: Expr, x: Expr) -> None:
         for lane in range(0, self.f.lanes, self.f.key.lanes_per_line):
             self.f.prefetch(row + self._offset(x, lane))
 
-    def reader(self, y: Expr, coming: Expr) -> Callable[[Expr], Sequence[Expr]]:
-        """`read` for row ``y``, which stays valid beside one neighbour. ``coming`` is fetched."""
-        row, ahead = self.lines.row(y, y & 1, coming), self.lines.source_row(coming)
+    def reader(self, y: Expr, next_y: Expr) -> Callable[[Expr], Sequence[Expr]]:
+        """Return `read` for row ``y``, prefetching ``next_y``. An adjacent row stays valid too."""
+        row, next_row = self.lines.row(y, y & 1, next_y), self.lines.source_row(next_y)
 
         def read(x: Expr) -> list[Expr]:
             if self.f.key.direct:
-                self.prefetch(ahead, x)
+                self.prefetch(next_row, x)
             return self.read(row, x)
 
         return read
 
     def read(self, row: Expr, x: Expr) -> list[Expr]:
-        """For each channel, words with the first tap in their low half and the next in the high."""
+        """Return each channel's words, with the first tap in the low half and the next above it."""
         readers = self._from_loads, self._from_one_window, self._from_two_windows
         return readers[self.f.key.windows](row, x)
 
@@ -110,14 +110,14 @@ class Pairs:
 
 
 def pair_order(lanes: int) -> list[int]:
-    """In this order, each quad of the result comes from the same quad of both halves."""
+    """Return the order of loads that lets `sorted_pairs` shuffle only within quads."""
     return sorted(range(lanes), key=lambda lane: lane & 2)
 
 
 def sorted_pairs(
     f: KernelContext, halves: Sequence[Expr], pixel_bytes: int, offsets: Sequence[int]
 ) -> list[Expr]:
-    """From 8 bytes for each lane: words with the pairs of channels 0 and 1, and of 2 and 3."""
-    places = [offset + tap * pixel_bytes for offset in [*offsets] * 4 for tap in (0, 1)][:8]
-    low, high = (f.pick_bytes(half, [*places, *[8 + place for place in places]]) for half in halves)
+    """Sort 8 bytes a lane into words with the pairs of channels 0 and 1, and of 2 and 3."""
+    indices = [offset + tap * pixel_bytes for offset in list(offsets) * 4 for tap in (0, 1)][:8]
+    low, high = (f.pick_bytes(half, indices + [8 + index for index in indices]) for half in halves)
     return [f.within_quads(low, high, range(word, 8, 2)) for word in (0, 1)]

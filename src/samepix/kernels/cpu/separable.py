@@ -1,6 +1,6 @@
-"""The general core: source rows are filtered across into a small ring, then combined downwards.
+"""The general resize core: a horizontal pass into a small ring of rows, then a vertical pass.
 
-It serves OpenCV's cubic and area, and every resize of values wider than a byte.
+It is used for OpenCV's cubic and area, and every resize of values wider than a byte.
 """
 
 from collections.abc import Callable
@@ -18,7 +18,7 @@ from samepix.kernels.lang.isa import Isa
 from samepix.kernels.multiply_add import MultiplyAdd, add_step
 from samepix.kernels.pixel import Channels
 
-# Enough for the rows that neighbouring outputs share, unless a wide filter reduces by a lot.
+# Enough for the rows that neighbouring outputs share, except for large reductions.
 _RING_ROWS = 32
 
 
@@ -40,17 +40,16 @@ def _sum_type(f: KernelContext) -> Type:
     return f.words.of("f32" if sums is Sums.FLOAT or picks_floats else "i32")
 
 
-def _block(f: KernelContext, row: Expr, x: Expr) -> list[Expr]:
-    """The address of each channel's vector from column ``x`` on, in a row of sums."""
+def _channel_addresses(f: KernelContext, row: Expr, x: Expr) -> list[Expr]:
+    """Return the address of each channel's vector from column ``x`` on, in a row of sums."""
     channels = f.variant.core_channels
     return [row + x * (4 * channels) + channel * f.vector_bytes for channel in range(channels)]
 
 
 def _column_weights(f: KernelContext, tap: Expr, x: Expr) -> Expr:
-    """Zero for a tap past the table's last."""
-    weights = f.load(
-        f.tap_cell("column", f.minimum(tap, f["column_taps"] - 1) + WEIGHTS, x), f.words
-    )
+    """Return one tap's weights, which are zero past the table's last tap."""
+    inside = f.minimum(tap, f["column_taps"] - 1)
+    weights = f.load(f.tap_cell("column", inside + WEIGHTS, x), f.words)
     return f.bitcast(f.where(tap < f["column_taps"], weights, 0), _sum_type(f).element)
 
 
@@ -59,7 +58,7 @@ def _column_lengths(f: KernelContext, x: Expr) -> Expr:
 
 
 def _adder(f: KernelContext, weights: Expr, fused: Expr) -> Callable[[Expr, Expr], Expr]:
-    """Return the function of a vector of sums and one tap's values that adds the tap.
+    """Return a function that adds one tap's weighted values to a vector of sums.
 
     Neighbouring outputs have different numbers of taps, so ``fused`` says which lanes fuse it.
     """
@@ -76,13 +75,13 @@ def _adder(f: KernelContext, weights: Expr, fused: Expr) -> Callable[[Expr, Expr
 
     if f.isa.emulates_fma:
         return add_emulated
-    # A factor of 1 rounds nothing, so two operations serve both kinds of lane.
+    # A factor of 1 rounds nothing, so two operations cover fused and unfused lanes.
     rounded, unrounded = f.where(fused, 1.0, weights), f.where(fused, weights, 1.0)
     return lambda total, values: f.fma(values * rounded, unrounded, total)
 
 
-def _paired_across(f: KernelContext) -> Callable[[Expr, Expr], None]:
-    """From bytes, two taps at a time. No tap may need clamping."""
+def _paired_pass(f: KernelContext) -> Callable[[Expr, Expr], None]:
+    """Return the horizontal pass for bytes, two taps at a time. No tap may need clamping."""
     lines = Lines(f, slots=1)
     pairs = Pairs(f, lines)
     type, fusion = _sum_type(f), f.variant.fusion
@@ -127,14 +126,14 @@ def _paired_across(f: KernelContext) -> Callable[[Expr, Expr], None]:
         with f.loop(0, f["columns"], f.lanes) as x:
             if f.key.direct:
                 pairs.prefetch(lines.source_row(y + 1), x)
-            for address, total in zip(_block(f, target, x), sums(row, x), strict=True):
+            for address, total in zip(_channel_addresses(f, target, x), sums(row, x), strict=True):
                 f.store(address, total)
 
     return filter_row
 
 
-def _gathered_across(f: KernelContext) -> Callable[[Expr, Expr], None]:
-    """From any values, which are first laid out with one line for each channel."""
+def _gathered_pass(f: KernelContext) -> Callable[[Expr, Expr], None]:
+    """Return the horizontal pass for any dtype. It first copies each channel to its own line."""
     loader, type, fusion = PixelLoader(f), _sum_type(f), f.variant.fusion
     lines = [f.scratch("lines") + f["line_pitch"] * c for c in range(f.variant.core_channels)]
 
@@ -161,14 +160,14 @@ def _gathered_across(f: KernelContext) -> Callable[[Expr, Expr], None]:
                 total.value = f.where(used, add(total.value, values), total.value)
         return [total.value for total in totals]
 
-    def lay_out(x: Expr, pixels: Channels) -> None:
+    def store_line(x: Expr, pixels: Channels) -> None:
         for line, values in zip(lines, pixels, strict=True):
             f.store(line + x * 4, f.convert(values, type.element))
 
     def filter_row(y: Expr, target: Expr) -> None:
-        loader.sweep(y, None, lay_out)
+        loader.sweep(y, None, store_line)
         with f.loop(0, f["columns"], f.lanes) as x:
-            for address, total in zip(_block(f, target, x), sums(x), strict=True):
+            for address, total in zip(_channel_addresses(f, target, x), sums(x), strict=True):
                 f.store(address, total)
 
     return filter_row
@@ -177,9 +176,9 @@ def _gathered_across(f: KernelContext) -> Callable[[Expr, Expr], None]:
 class SeparableCore:
     def __init__(self, f: KernelContext, store: PixelStore) -> None:
         self.f, self.store, self.type = f, store, _sum_type(f)
-        self.filter_row = (_paired_across if f.key.core == "paired" else _gathered_across)(f)
-        self.held = f.stack(8 * _RING_ROWS)
-        f.store(self.held, f.constant(-1, Type("i64", _RING_ROWS)))
+        self.filter_row = (_paired_pass if f.key.core == "paired" else _gathered_pass)(f)
+        self.tags = f.stack(8 * _RING_ROWS)
+        f.store(self.tags, f.constant(-1, Type("i64", _RING_ROWS)))
 
     def run(self) -> None:
         f = self.f
@@ -188,14 +187,14 @@ class SeparableCore:
             with f.loop(0, length) as step:
                 tap = f.variant.fusion.tap(f, step, length)
                 row = self._source_row(y, tap)
-                held = self.held + (row & f["ring_mask"]) * 8
-                with f.when(f.load(held, I64).differs(row)):
+                tag = self.tags + (row & f["ring_mask"]) * 8
+                with f.when(f.load(tag, I64).differs(row)):
                     self.filter_row(row, self._ring(y, tap))
-                    f.store(held, row)
+                    f.store(tag, row)
                 if f.variant.sums in (Sums.FLOAT, Sums.INTEGER):
                     self._accumulate(y, tap, step, length)
             target = self.store.row_address(y)
-            values_at = self._finisher(y)
+            values_at = self._row_reader(y)
             with f.loop(0, f["columns"], f.lanes) as x:
                 self.store.write(target, x, values_at(x))
 
@@ -213,7 +212,7 @@ class SeparableCore:
         return f.broadcast(f.bitcast(word, self.type.element))
 
     def _vectors(self, row: Expr, x: Expr) -> list[Expr]:
-        return [self.f.load(address, self.type) for address in _block(self.f, row, x)]
+        return [self.f.load(address, self.type) for address in _channel_addresses(self.f, row, x)]
 
     def _accumulate(self, y: Expr, tap: Expr, step: Expr, length: Expr) -> None:
         f, fusion = self.f, self.f.variant.fusion
@@ -222,23 +221,24 @@ class SeparableCore:
         def add_row(multiply_add: MultiplyAdd) -> None:
             with f.loop(0, f["ring_pitch"], f.vector_bytes) as offset:
                 cell = f.scratch("sums") + offset
-                so_far = f.where(step > 0, f.load(cell, self.type), fusion.start)
-                f.store(cell, multiply_add(f.load(row + offset, self.type), weight, so_far))
+                previous = f.where(step > 0, f.load(cell, self.type), fusion.start)
+                f.store(cell, multiply_add(f.load(row + offset, self.type), weight, previous))
 
         add_step(f, fusion, step, length, add_row)
 
-    def _finisher(self, y: Expr) -> Callable[[Expr], Channels]:
+    def _row_reader(self, y: Expr) -> Callable[[Expr], Channels]:
         f = self.f
         if f.variant.sums is not Sums.CUBIC:
             row = self._ring(y, 0) if f.variant.sums is Sums.PICK else f.scratch("sums")
             return lambda x: self._vectors(row, x)
-        rows, weights = ([get(y, tap) for tap in range(4)] for get in (self._ring, self._weight))
+        rows = [self._ring(y, tap) for tap in range(4)]
+        weights = [self._weight(y, tap) for tap in range(4)]
 
         def blend(x: Expr) -> Channels:
-            place = (f.lane_indices() + f.broadcast(x)) * f.broadcast(f["tail_step"])
+            element = (f.lane_indices() + f.broadcast(x)) * f.broadcast(f["tail_step"])
             channels = zip(*[self._vectors(row, x) for row in rows], strict=True)
             return [
-                pixel.cubic_blend(f, sums, weights, place + index >= f.broadcast(f["tail_start"]))
+                pixel.cubic_blend(f, sums, weights, element + index >= f.broadcast(f["tail_start"]))
                 for index, sums in enumerate(channels)
             ]
 

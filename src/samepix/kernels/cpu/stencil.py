@@ -1,15 +1,16 @@
 """The core of separable filters, in one to three dimensions.
 
-Work goes a tile of columns at a time. Each source line is filtered across, once for each term, into
-a ring of lines. Those are filtered down, for a volume into a ring of slabs, and those in depth.
-So time grows with the sum of the windows. Every pass is the same sum over a list of taps, each an
-address and a weight, and a window of one tap is just an address in the next pass's list. Where the
-result fits an int16, all sums are made in that, twice as many at a time.
+It processes one tile of columns at a time. For each term, the horizontal pass writes a ring of
+lines, and the vertical pass reads it. For a volume, that writes a ring of slabs for the depth pass.
+Time therefore grows with the sum of the windows. Each pass sums a list of taps, each an address and
+a weight, and a pass of one tap is only an address in the next pass's list. If the result fits an
+int16, all sums use that type, which doubles the lanes.
 """
 
 import math
 from collections.abc import Callable
 
+from samepix.core.geometry import ceil_div, round_up
 from samepix.core.symbolic import minimum
 from samepix.kernels.bind.sampling import COLUMN, DEPTH, ROW, TERM_WORDS
 from samepix.kernels.cpu.context import KernelContext, KernelKey
@@ -26,7 +27,9 @@ _SLAB_ROWS = 48
 # list the address of the opposite tap too; there the first entry is the centre.
 _TAP_BYTES, _ADDRESS, _OPPOSITE = 24, 8, 16
 _MARGIN = CACHE_LINE  # before a line, since a load starts at an even column
-_SIDE_BY_SIDE = 4  # vectors in one turn of the innermost loop, to hide its latency
+_UNROLL = 4  # vectors in one iteration of the innermost loop, to hide its latency
+_LISTS = {COLUMN: "column_weights", ROW: "row_weights", DEPTH: "strip"}
+_WINDOWS = {COLUMN: "column_taps", ROW: "row_taps", DEPTH: "depth_taps"}
 
 
 def _ring_size(window: int) -> int:
@@ -37,31 +40,24 @@ def scratch(fields: dict[str, int], key: KernelKey, isa: Isa) -> dict[str, int]:
     assert key.variant.stencil is not None
     channels, dilation, terms = key.variant.core_channels, fields["dilation"], fields["terms"]
     volumetric, short = key.variant.stencil.volumetric, key.variant.stencil.short
-    whole = math.lcm(
-        dilation, _SIDE_BY_SIDE * isa.lanes << short
-    )  # a tile has whole pixels and whole steps
+    step = _UNROLL * isa.lanes * (2 if short else 1)
     wanted = minimum(fields["columns"], _SLAB_VALUES if volumetric else _TILE_VALUES // channels)
-    fields["tile"] = tile = -(-wanted // whole) * whole
+    fields["tile"] = tile = round_up(wanted, math.lcm(dilation, step))  # whole pixels and steps
     line = (2 if short else 4) * (tile + fields["column_taps"] * dilation) + 3 * _MARGIN
-    fields["line_pitch"] = (-(-line // CACHE_LINE) | 1) * CACHE_LINE
+    fields["line_pitch"] = (ceil_div(line, CACHE_LINE) | 1) * CACHE_LINE
     fields["ring_pitch"] = pitch = channels * fields["line_pitch"]
     fields["ring_mask"] = _ring_size(fields["row_taps"]) - 1
     fields["slab_mask"] = _ring_size(fields["depth_taps"]) - 1
-    fields["list_pitch"] = _TAP_BYTES * (
-        1 + max(fields[f"{a}_taps"] for a in ("depth", "row", "column"))
-    )
+    fields["list_pitch"] = _TAP_BYTES * (1 + max(fields[name] for name in _WINDOWS.values()))
+    slabs = fields["slab_mask"] + 1 if volumetric else 0
     return {
         "lines": (fields["ring_mask"] + 1) * pitch,
         "ring": terms * (fields["ring_mask"] + 1) * pitch,
-        "sums": terms * (fields["slab_mask"] + 1) * _SLAB_ROWS * pitch * volumetric,
+        "sums": terms * slabs * _SLAB_ROWS * pitch,
         "column_weights": terms * fields["list_pitch"],
         "row_weights": terms * fields["list_pitch"],
         "strip": terms * fields["list_pitch"],
     }
-
-
-_LISTS = {COLUMN: "column_weights", ROW: "row_weights", DEPTH: "strip"}
-_WINDOWS = {COLUMN: "column_taps", ROW: "row_taps", DEPTH: "depth_taps"}
 
 
 class StencilCore:
@@ -73,12 +69,12 @@ class StencilCore:
         self.type = Type("i16", 2 * f.lanes) if self.code.short else f.words.of("f32")
         self.item = Type(self.type.element)
         self.size = self.item.nbytes
-        self.vectors = _SIDE_BY_SIDE // self.channels
+        self.vectors = _UNROLL // self.channels
         self.step = self.vectors * self.type.lanes
-        # Loaded lines are kept only if some term's vertical pass reads them as they are.
+        # Loaded lines are kept only if some term's vertical pass reads them unfiltered.
         kept = f.variable(f.index(0))
         with f.loop(0, f["terms"]) as term:
-            kept.value = f.where(self._skips(term, COLUMN), f["ring_mask"], kept.value)
+            kept.value = f.where(self._is_noop(term, COLUMN), f["ring_mask"], kept.value)
             self._list_taps(
                 term, COLUMN, lambda at: f.scratch("lines") + at * f["dilation"] * self.size
             )
@@ -96,38 +92,37 @@ class StencilCore:
 
     # Terms and their taps
 
-    def _head(self, term: Expr, word: int) -> Expr:
-        return self.f.section("weights") + (term * TERM_WORDS + word) * 4
+    def _term_word(self, term: Expr, word: int) -> Expr:
+        return self.f["weights"] + (term * TERM_WORDS + word) * 4
 
-    def _skips(self, term: Expr, axis: int) -> Expr:
+    def _is_noop(self, term: Expr, axis: int) -> Expr:
         f = self.f
-        weight = f.load(f.section("weights") + f.load_index(self._head(term, axis + 1)) * 4, F32)
-        return f.load_index(self._head(term, axis)).equals(1) & weight.equals(1)
+        weight = f.load(f["weights"] + f.load_index(self._term_word(term, axis + 1)) * 4, F32)
+        return f.load_index(self._term_word(term, axis)).equals(1) & weight.equals(1)
 
     def _list(self, term: Expr, axis: int) -> Expr:
         return self.f.scratch(_LISTS[axis]) + term * self.f["list_pitch"]
 
     def _list_taps(self, term: Expr, axis: int, address_of: Callable[[Expr], Expr]) -> None:
-        """``address_of`` takes a tap's place under the axis's widest window."""
+        """Write a term's list of taps. ``address_of`` takes an index in the widest window."""
         f = self.f
-        count, first = (f.load_index(self._head(term, axis + word)) for word in (0, 1))
+        count, first = (f.load_index(self._term_word(term, axis + word)) for word in (0, 1))
         inset, listed = (f[_WINDOWS[axis]] - count) >> 1, f.variable(f.index(0))
         centre = count >> 1
         with f.loop(centre if self.code.folded else 0, count) as tap:
-            weight = f.load(f.section("weights") + (first + tap) * 4, F32)
+            weight = f.load(f["weights"] + (first + tap) * 4, F32)
             entry = self._list(term, axis) + (listed.value + 1) * _TAP_BYTES
-            f.store(
-                entry, f.convert(f.convert(weight, "i32"), "i16") if self.code.short else weight
-            )
+            stored = f.convert(f.convert(weight, "i32"), "i16") if self.code.short else weight
+            f.store(entry, stored)
             f.store(entry + _ADDRESS, address_of(inset + tap))
             if self.code.folded:
                 f.store(entry + _OPPOSITE, address_of(inset + count - 1 - tap))
-            idle = weight.equals(0) & tap.differs(centre)
-            listed.value += f.where(idle, 0, 1) if self.code.exact else 1
+            is_unused = weight.equals(0) & tap.differs(centre)
+            listed.value += f.where(is_unused, 0, 1) if self.code.exact else 1
         f.store(self._list(term, axis), listed.value)
 
-    def _places(self, offset: Expr) -> list[Expr]:
-        """The offsets of one step's vectors, by vector and then by channel."""
+    def _offsets(self, offset: Expr) -> list[Expr]:
+        """Return the offsets of one step's vectors, ordered by vector and then by channel."""
         f = self.f
         return [
             offset + f["line_pitch"] * channel + vector * f.vector_bytes
@@ -136,11 +131,11 @@ class StencilCore:
         ]
 
     def _sums(self, taps: Expr, offset: Expr) -> list[Expr]:
-        f, places = self.f, self._places(offset)
+        f, offsets = self.f, self._offsets(offset)
 
         def values(entry: Expr, field: int) -> list[Expr]:
             address = f.load(entry + field, POINTER)
-            return [f.load(address + place, self.type) for place in places]
+            return [f.load(address + at, self.type) for at in offsets]
 
         first = taps + _TAP_BYTES
         starts = [value * f.load(first, self.item) for value in values(first, _ADDRESS)]
@@ -161,10 +156,9 @@ class StencilCore:
     def _filter_into(self, target: Expr, taps: Expr, offset: Expr) -> None:
         f = self.f
         with f.loop(0, self.count, self.step) as x:
-            for place, total in zip(
-                self._places(x * self.size), self._sums(taps, offset + x * self.size), strict=True
-            ):
-                f.store(target + place, total)
+            totals = self._sums(taps, offset + x * self.size)
+            for at, total in zip(self._offsets(x * self.size), totals, strict=True):
+                f.store(target + at, total)
 
     # Passes
 
@@ -179,13 +173,13 @@ class StencilCore:
         first_line = f.scratch("lines") + self._line_offset(row) + (0 - start) * self.size
         lines = [first_line + f["line_pitch"] * channel for channel in range(self.channels)]
 
-        def lay_out(x: Expr, pixels: Channels) -> None:
+        def to_lines(x: Expr, pixels: Channels) -> None:
             for line, values in zip(lines, pixels, strict=True):
                 f.store(line + x * self.size, f.convert(values, self.item.element))
 
-        coming = f.minimum(row + 2, f["height"] - 1)
-        self.loader.sweep(row, coming, lay_out, columns=(low & -2, high), offset=z * f["source_z"])
-        table = f.section("column_table") + (0 - f["first_column"]) * 4
+        next_y = f.minimum(row + 2, f["height"] - 1)
+        self.loader.sweep(row, next_y, to_lines, columns=(low & -2, high), offset=z * f["source_z"])
+        table = f["column_table"] + (0 - f["first_column"]) * 4
         for border in ((start, low), (high, start + length)):
             with f.loop(*border) as x:
                 mirrored = f.load_index(table + x * 4)
@@ -197,9 +191,8 @@ class StencilCore:
         slot = term * (f["ring_mask"] + 1) + (row & f["ring_mask"])
         centre = (f["column_taps"] >> 1) * f["dilation"] * self.size
         loaded = f.scratch("lines") + (self._line_offset(row) + centre)
-        return f.where(
-            self._skips(term, COLUMN), loaded, f.scratch("ring") + slot * f["ring_pitch"]
-        )
+        filtered = f.scratch("ring") + slot * f["ring_pitch"]
+        return f.where(self._is_noop(term, COLUMN), loaded, filtered)
 
     def _slice(self, z: Expr, top: Expr, bottom: Expr, emit: Callable[[Expr], None]) -> None:
         """For each row, list every term's vertical taps and then call ``emit``."""
@@ -210,11 +203,14 @@ class StencilCore:
             with f.repeat_while(lambda: ready.value < needed):
                 row = ready.value
                 self._load_line(z, row)
-                with f.loop(0, f["terms"]) as term, f.when(self._skips(term, COLUMN).equals(0)):
+                with (
+                    f.loop(0, f["terms"]) as term,
+                    f.when(self._is_noop(term, COLUMN).equals(0)),
+                ):
                     taps = self._list(term, COLUMN)
                     self._filter_into(self._ring_line(term, row), taps, self._line_offset(row))
                 ready.value = row + 1
-            rows = f.section("row_table") + y * 4
+            rows = f["row_table"] + y * 4
             with f.loop(0, f["terms"]) as term:
                 self._list_taps(
                     term, ROW, lambda at: self._ring_line(term, f.load_index(rows + at * 4))
@@ -225,19 +221,19 @@ class StencilCore:
         self._finish(ROW, self.f.index(0), self.store.row_address(y))
 
     def _finish(self, axis: int, offset: Expr, target: Expr) -> None:
-        """The last pass of every term, their sum, and the store."""
+        """Run the last pass of every term, and store the sum of the terms."""
         f = self.f
         with f.loop(0, self.count, self.step) as x:
-            totals = [f.variable(f.constant(0, self.type)) for _ in self._places(x)]
+            totals = [f.variable(f.constant(0, self.type)) for _ in self._offsets(x)]
             with f.loop_at_least_once(f["terms"]) as term:
-                scale = 1 if self.code.short else f.load(self._head(term, 0), F32)
+                scale = 1 if self.code.short else f.load(self._term_word(term, 0), F32)
                 sums = self._sums(self._list(term, axis), offset + x * self.size)
                 for total, part in zip(totals, sums, strict=True):
                     total.value += part * scale
             for start in range(0, self.step, f.lanes):
                 vector, lane = divmod(start, self.type.lanes)
-                own = totals[vector * self.channels : (vector + 1) * self.channels]
-                pixels = [f.shuffle([total.value], range(lane, lane + f.lanes)) for total in own]
+                group = totals[vector * self.channels : (vector + 1) * self.channels]
+                pixels = [f.shuffle([total.value], range(lane, lane + f.lanes)) for total in group]
                 column = self.left + x + start
                 with f.when(column < f["columns"]):
                     self.store.prefetch(target + f["target_y"], column)
@@ -262,7 +258,7 @@ class StencilCore:
             with f.repeat_while(lambda: ready.value < needed):
                 self._slice(ready.value, top, bottom, to_slabs)
                 ready.value += 1
-            slices = f.section("depth_table") + z * 4
+            slices = f["depth_table"] + z * 4
             with f.loop(0, f["terms"]) as term:
                 self._list_taps(
                     term, DEPTH, lambda at: self._slab(term, f.load_index(slices + at * 4))

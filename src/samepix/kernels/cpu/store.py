@@ -1,4 +1,4 @@
-"""Takes a core's values through the last steps to the target, and fills the padding."""
+"""Applies the steps after the core, stores the pixels in the target, and fills the padding."""
 
 from collections.abc import Callable, Sequence
 
@@ -10,7 +10,7 @@ from samepix.kernels.lang.expr import F32, Expr, Type
 from samepix.kernels.pixel import Channels
 
 _AFFINE_TERMS = 5
-_ROWS_AHEAD = 2  # among blocks, which are too many for the processor to follow
+_ROWS_AHEAD = 2  # for prefetching blocks, which are too many streams for the hardware prefetcher
 
 
 class PixelStore:
@@ -31,11 +31,11 @@ class PixelStore:
 
     def _affine_terms(self, channel: int) -> list[Expr]:
         f = self.f
-        first = f.section("byte_table") + 4 * _AFFINE_TERMS * channel
+        first = f["byte_table"] + 4 * _AFFINE_TERMS * channel
         return [f.broadcast(f.reload(first + 4 * term, F32)) for term in range(_AFFINE_TERMS)]
 
     def row_address(self, y: Expr) -> Expr:
-        """Where row ``y`` of the content starts, or among blocks, that row of the canvas."""
+        """Return the address of the content's row ``y``, or with blocks, of its canvas row."""
         f = self.f
         row = self._canvas_row(y + f["top"])
         return row if f.variant.blocked else row + f["left"] * f["target_x"]
@@ -44,13 +44,13 @@ class PixelStore:
         f = self.f
         if not f.variant.blocked:
             return f["target"] + y * f["target_y"]
-        block, place = self._in_blocks("row", y)
-        return f["target"] + (block + place * f["target_y"])
+        block, inner = self._block_position("row", y)
+        return f["target"] + (block + inner * f["target_y"])
 
-    def _in_blocks(self, axis: str, index: Expr) -> tuple[Expr, Expr]:
-        """What a row or column of the canvas adds to its block's address, and its place there."""
+    def _block_position(self, axis: str, index: Expr) -> tuple[Expr, Expr]:
+        """Return a canvas row's or column's share of its block's offset, and its index there."""
         f = self.f
-        entry = f.section(f"{axis}_blocks") + index * 8
+        entry = f[f"{axis}_blocks"] + index * 8
         return f.load_index(entry) * f["target_block"], f.load_index(entry + 4)
 
     def write(self, row: Expr, x: Expr, values: Channels, end: Expr | None = None) -> None:
@@ -58,7 +58,7 @@ class PixelStore:
         f = self.f
         bits = [self._bits(value, channel) for channel, value in enumerate(self._steps(values))]
         left = f["left"] if f.variant.blocked else 0
-        self._put(row, x + left, (f["columns"] if end is None else end) + left, bits)
+        self._store(row, x + left, (f["columns"] if end is None else end) + left, bits)
 
     def write_row(self, row: Expr, values_at: Callable[[Expr], Channels]) -> None:
         """Write a whole row, given a function that returns a vector from any column on."""
@@ -71,14 +71,15 @@ class PixelStore:
         # A vector that straddled two blocks would take twice the stores.
         start = f.variable(f.index(0))
         with f.repeat_while(lambda: start.value < f["columns"]):
-            first, (_, place) = start.value, self._in_blocks("column", start.value + f["left"])
-            start.value = end = f.minimum(first + f["block_width"] - place, f["columns"])
+            first = start.value
+            _, inner = self._block_position("column", first + f["left"])
+            start.value = end = f.minimum(first + f["block_width"] - inner, f["columns"])
             with f.loop(first, end, f.lanes) as column:
                 x = f.clip(end - f.lanes, first, column)  # overlapping avoids a partial store
                 self.write(row, x, values_at(x), end)
 
     def prefetch(self, row: Expr, x: Expr) -> None:
-        """For a core that writes too briefly for the processor to see what comes next."""
+        """Prefetch the target, for a core whose runs are too short for the hardware prefetcher."""
         if not self.f.variant.blocked:
             self._prefetch(row + x * self._pixel_step)
 
@@ -92,7 +93,7 @@ class PixelStore:
                 f.prefetch(address + offset)
 
     def fill_padding(self) -> None:
-        """Fill beside the band's rows, and above or below them if no other band lies there."""
+        """Fill the padding beside this band, and above or below it if no other band is there."""
         f = self.f
         fill = [f.broadcast(f[f"fill_{channel}"]) for channel in self.channels]
         top, bottom = f["top"], f["top"] + f["rows"]
@@ -106,7 +107,7 @@ class PixelStore:
             last = f.where(side > 0, f["canvas_columns"], f["left"])
             row = self._canvas_row(y) + z * f["target_z"]
             with f.loop(first, last, f.lanes) as x:
-                self._put(row, x, last, fill)
+                self._store(row, x, last, fill)
 
     def _bits(self, value: Expr, channel: int) -> Expr:
         f = self.f
@@ -118,31 +119,31 @@ class PixelStore:
                 centred = value - mean
                 value = f.generic("fma", centred, b_high, centred * b_low)
         elif f.variant.mapped:
-            # Lanes past the content hold anything, so the index is masked.
-            table = f.section("byte_table") + 1024 * channel
+            # Lanes past the content are undefined, so the index is masked.
+            table = f["byte_table"] + 1024 * channel
             return f.gather(f.lane_addresses(table, (value & 255) << 2), "i32")
         if self.dtype == "float16" and f.isa.is_x86_vector:
             return f.zero_extend(f.bitcast(f.convert(value, "f16"), "i16"), "i32")
         return pixel.to_bits(f, value, self.dtype)
 
-    def _put(self, row: Expr, x: Expr, end: Expr, bits: Channels) -> None:
-        f, runs = self.f, self._runs(bits)
+    def _store(self, row: Expr, x: Expr, end: Expr, bits: Channels) -> None:
+        f, vectors = self.f, self._to_vectors(bits)
         if not f.variant.blocked:
-            self._put_lanes(row + x * self._pixel_step, runs, f.index(0), end - x)
+            self._store_lanes(row + x * self._pixel_step, vectors, f.index(0), end - x)
             return
-        # A vector may straddle blocks, and then goes to each in turn.
+        # A vector may straddle blocks, and is then stored in parts.
         count, done = f.minimum(end - x, f.lanes), f.variable(f.index(0))
         with f.repeat_while(lambda: done.value < count):
             first = done.value
-            block, place = self._in_blocks("column", x + first)
-            done.value = last = f.minimum(count, first + f["block_width"] - place)
+            block, inner = self._block_position("column", x + first)
+            done.value = last = f.minimum(count, first + f["block_width"] - inner)
             with f.loop_at_least_once(f["copies"]) as copy:
-                address = row + (block + (place - first) * f["target_x"] + copy * f["target_copy"])
+                address = row + (block + (inner - first) * f["target_x"] + copy * f["target_copy"])
                 self._prefetch(address + _ROWS_AHEAD * f["target_y"])
-                self._put_lanes(address, runs, first, last)
+                self._store_lanes(address, vectors, first, last)
 
-    def _runs(self, bits: Channels) -> Channels:
-        """The vectors as they lie in memory: one for each channel, or one of whole pixels."""
+    def _to_vectors(self, bits: Channels) -> Channels:
+        """Return the vectors to store: one for each channel, or one of interleaved pixels."""
         f = self.f
         narrow = [f.convert(word, self.element) for word in bits]
         if f.key.layout != "packed":
@@ -152,27 +153,27 @@ class PixelStore:
         lanes = [f.lanes * c + lane for lane in range(f.lanes) for c in self.channels]
         return [f.shuffle(narrow, lanes)]
 
-    def _put_lanes(self, address: Expr, runs: Channels, first: Expr, last: Expr) -> None:
-        """Store the pixels from ``first`` to ``last``. The address is the vector's own."""
+    def _store_lanes(self, address: Expr, vectors: Channels, first: Expr, last: Expr) -> None:
+        """Store the lanes from ``first`` to ``last``. ``address`` is that of lane 0."""
         f = self.f
-        places = [(address + f["target_c"] * c, run) for c, run in enumerate(runs)]
+        stores = [(address + f["target_c"] * c, vector) for c, vector in enumerate(vectors)]
         if f.key.layout == "strided":
-            self._scatter(places, first, f.minimum(last, f.lanes))
+            self._scatter(stores, first, f.minimum(last, f.lanes))
             return
         with f.when(last - first >= f.lanes):
-            for place, run in places:
-                f.store(place, run)
+            for target, vector in stores:
+                f.store(target, vector)
         with f.when(last - first < f.lanes, rarely=not f.variant.blocked):
-            for place, run in places:
-                items = run.type.lanes // f.lanes
-                f.store_some(place, run, first * items, last * items)
+            for target, vector in stores:
+                items = vector.type.lanes // f.lanes
+                f.store_some(target, vector, first * items, last * items)
 
-    def _scatter(self, places: Sequence[tuple[Expr, Expr]], first: Expr, last: Expr) -> None:
+    def _scatter(self, stores: Sequence[tuple[Expr, Expr]], first: Expr, last: Expr) -> None:
         f = self.f
-        spilt = [f.stack(run.type.nbytes) for _, run in places]
-        for copy, (_, run) in zip(spilt, places, strict=True):
-            f.store(copy, run)
+        spilled = [f.stack(vector.type.nbytes) for _, vector in stores]
+        for copy, (_, vector) in zip(spilled, stores, strict=True):
+            f.store(copy, vector)
         with f.loop(first, last) as lane:
-            for copy, (place, _) in zip(spilt, places, strict=True):
+            for copy, (target, _) in zip(spilled, stores, strict=True):
                 item = f.load(copy + lane * self.itemsize, Type(self.element))
-                f.store(place + lane * f["target_x"], item)
+                f.store(target + lane * f["target_x"], item)

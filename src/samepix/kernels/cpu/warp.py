@@ -1,7 +1,7 @@
-"""The core of warps.
+"""The core of affine and perspective warps.
 
-A run of outputs goes through three loops: positions, the bytes at their taps, and the blend. As one
-loop, each vector would be a single long chain that the processor cannot overlap with the next.
+Each row of a tile takes three loops: compute positions, load their taps, and blend. In one loop,
+each vector would be a dependency chain too long for the processor to overlap with the next.
 Vectors with a tap outside the source, or a source that is not plain bytes, take a slower path.
 """
 
@@ -21,9 +21,9 @@ from samepix.kernels.pixel import Channels
 from samepix.kernels.remap import Coordinate, Position
 
 Taps = list[list[Channels]]
-_LONGEST_READ = 16  # bytes from a row's first tap
-# Rows of a tile read the same source lines, which a turned image would otherwise evict.
-_TILE_ROWS, _RUN = 32, 256
+_MAX_READ = 16  # bytes from a row's first tap
+# Rows of a tile read the same source lines, which a rotated image would otherwise evict.
+_TILE_ROWS, _TILE_COLUMNS = 32, 256
 _INSIDE, _OUTSIDE, _ANYWHERE = range(3)  # where the taps of a vector are
 _ROWS_AHEAD = 6  # how far down the output the source is prefetched
 
@@ -39,21 +39,21 @@ class WarpCore:
         self.offsets = TAPS[self.code.filter]
         self.loader = PixelLoader(f)
         self.last_x, self.last_y = (f.broadcast(f[name] - 1) for name in ("width", "height"))
-        self.position_at = self._projected() if self.code.projective else self._tabled
+        self.position_at = self._projector() if self.code.projective else self._table_position
         self.pairs = max(len(self.offsets) // 2, 1)  # in a row of taps
-        # For each vector of a run: its position and offsets, its kind, and its taps' bytes.
-        self.placed, self.kinds = f.stack(5 * 4 * _RUN), f.stack(4 * _RUN)
-        self.fetched = f.stack(len(self.offsets) * self.pairs * 8 * _RUN)
+        # For each vector of a tile's row: its position and offsets, its kind, and its taps' bytes.
+        self.positions, self.kinds = f.stack(5 * 4 * _TILE_COLUMNS), f.stack(4 * _TILE_COLUMNS)
+        self.fetched = f.stack(len(self.offsets) * self.pairs * 8 * _TILE_COLUMNS)
 
     def run(self) -> None:
         f = self.f
         with f.loop(f["band_start"], f["band_end"], _TILE_ROWS) as top:
-            with f.loop(0, f["columns"], _RUN) as left:
-                count = f.minimum(f["columns"] - left, _RUN)
+            with f.loop(0, f["columns"], _TILE_COLUMNS) as left:
+                count = f.minimum(f["columns"] - left, _TILE_COLUMNS)
                 ahead = self._distance_ahead(left, top)
                 with f.loop(top, f.minimum(top + _TILE_ROWS, f["band_end"])) as y:
                     with f.loop(0, count, f.lanes) as x:
-                        self._place(x, self.position_at(left + x, y))
+                        self._save_position(x, self.position_at(left + x, y))
                     if f.key.direct:
                         with f.loop(0, count, f.lanes) as x, f.when(self._is(x, _INSIDE)):
                             self._fetch(x, ahead)
@@ -62,21 +62,21 @@ class WarpCore:
                         self._blend(target, left, x)
 
     def _distance_ahead(self, left: Expr, top: Expr) -> Expr:
-        """Roughly how many bytes on the taps will be, some output rows later."""
+        """Return the approximate byte distance to the taps of `_ROWS_AHEAD` output rows later."""
         f = self.f
         rows = top, f.minimum(top + _ROWS_AHEAD, f["rows"] - 1)
         now, later = (self._first_offsets(self.position_at(left, y)) for y in rows)
         return f.convert(f.lane(later - now, 0), "i64")
 
-    def _tabled(self, x: Expr, y: Expr) -> Position:
+    def _table_position(self, x: Expr, y: Expr) -> Position:
         f = self.f
         column = [f.load(f.tap_cell("column", index, x), f.words) for index in range(4)]
         row = [f.broadcast(f.load(f.tap_cell("row", index, y), I32)) for index in range(4)]
         return remap.tabled(f, self.code, column, row)
 
-    def _projected(self) -> Callable[[Expr, Expr], Position]:
+    def _projector(self) -> Callable[[Expr, Expr], Position]:
         f = self.f
-        words = [f.load(f.section("weights") + 4 * index, I32) for index in range(MATRIX_WORDS)]
+        words = [f.load(f["weights"] + 4 * index, I32) for index in range(MATRIX_WORDS)]
         project = remap.projector(f, self.code, words)
         block = f.broadcast(f["block"])
 
@@ -96,12 +96,12 @@ class WarpCore:
         return position_at
 
     def _saved(self, x: Expr, index: int) -> Expr:
-        return self.placed + (x * 5 + index * self.f.lanes) * 4
+        return self.positions + (x * 5 + index * self.f.lanes) * 4
 
     def _is(self, x: Expr, kind: int) -> Expr:
         return self.f.load(self.kinds + x * 4, I32).equals(kind)
 
-    def _place(self, x: Expr, position: Position) -> None:
+    def _save_position(self, x: Expr, position: Position) -> None:
         f, offsets = self.f, self._first_offsets(position)
         for index, vector in enumerate([*position[0], *position[1], offsets]):
             f.store(self._saved(x, index), vector)
@@ -120,20 +120,20 @@ class WarpCore:
         rows = [f["plane_0"] + f["source_y"] * row for row in range(len(self.offsets))]
         nearest = len(rows) == 1
         element, order = ("i32", range(f.lanes)) if nearest else ("i64", pair_order(f.lanes))
-        for place in range(0, f.lanes, 4):  # stores are scarcer than loads
+        for start in range(0, f.lanes, 4):  # processors have fewer store ports than load ports
             firsts = [
                 f.convert(f.reload(offsets + 4 * lane, I32), "i64")
-                for lane in order[place : place + 4]
+                for lane in order[start : start + 4]
             ]
             # Fewer prefetches would miss many lines of a reduced image, and more gain little.
             f.prefetch(rows[0] + ahead + firsts[0])
             f.prefetch(rows[-1] + ahead + firsts[2])
             for row, pair in product(range(len(rows)), range(self.pairs)):
                 taps = f.gather([rows[row] + first + 2 * pair * step for first in firsts], element)
-                f.store(self._fetched(x, row, pair) + place * taps.type.bits // 8, taps)
+                f.store(self._fetched(x, row, pair) + start * taps.type.bits // 8, taps)
 
     def _fetched(self, x: Expr, row: int, pair: int) -> Expr:
-        return self.fetched + (x + (row * self.pairs + pair) * _RUN) * 8
+        return self.fetched + (x + (row * self.pairs + pair) * _TILE_COLUMNS) * 8
 
     def _blend(self, target: Expr, left: Expr, x: Expr) -> None:
         f, types = self.f, [self.f.words, self.f.words.of("f32")] * 2
@@ -150,13 +150,13 @@ class WarpCore:
             with f.when(self._is(x, _OUTSIDE)):
                 self.store.write(target, left + x, [self._zero] * f.variant.core_channels)
         with f.when(self._is(x, _ANYWHERE)):
-            self._write(target, left + x, position, self._any_taps(position))
+            self._write(target, left + x, position, self._clamped_taps(position))
 
     def _write(self, target: Expr, x: Expr, position: Position, taps: Taps) -> None:
         f = self.f
         cells = []
         if self.code.grid_weights:
-            cells = f.lane_addresses(f.section("grid_weights"), remap.grid_cell(f, position) << 2)
+            cells = f.lane_addresses(f["grid_weights"], remap.grid_cell(f, position) << 2)
 
         def grid_word(index: int) -> Expr:
             return f.gather([cell + 4 * index for cell in cells], "i32")
@@ -165,28 +165,28 @@ class WarpCore:
 
     def _first_offsets(self, position: Position) -> Expr:
         f = self.f
-        x, y = (place.whole + self.offsets[0] for place in position)
+        x, y = (coordinate.whole + self.offsets[0] for coordinate in position)
         return y * f.broadcast(f["source_y"]) + x * f.key.pixel_bytes
 
     def _is_inside(self, position: Position, offsets: Expr) -> Expr:
-        """Whether all taps are in the source, and can be read from int32 offsets."""
+        """Return whether all taps are in the source, and can be read from int32 offsets."""
         f, span = self.f, len(self.offsets) - 1
-        x, y = (place.whole + self.offsets[0] for place in position)
+        x, y = (coordinate.whole + self.offsets[0] for coordinate in position)
         lowest_row = f.maximum(f["source_y"] * span, 0)
         fits = f["height"] * f.maximum(f["source_y"], 0 - f["source_y"]) + 4 * f["width"] < 1 << 31
-        room = f.broadcast(f.minimum(f["readable_0"] - lowest_row - _LONGEST_READ, (1 << 31) - 1))
+        max_offset = f.broadcast(f.minimum(f["readable_0"] - lowest_row - _MAX_READ, (1 << 31) - 1))
         margins = x | y | (self.last_x - span - x) | (self.last_y - span - y)
-        return f.all_lanes((margins >= 0) & (offsets <= room)) & fits
+        return f.all_lanes((margins >= 0) & (offsets <= max_offset)) & fits
 
     def _is_outside(self, position: Position) -> Expr:
-        x, y = (place.whole for place in position)
+        x, y = (coordinate.whole for coordinate in position)
         first, last = self.offsets[0], self.offsets[-1]
         margins = (x + last) | (y + last) | (self.last_x - first - x) | (self.last_y - first - y)
         return self.f.all_lanes(margins < 0)
 
     @property
     def _zero(self) -> Expr:
-        """As `remap.sample` would give it."""
+        """Zero, in the type that `remap.sample` returns."""
         floats = self.code.filter != "nearest" and not self.code.grid_weights
         return self.f.constant(0, self.f.words.of("f32") if floats else self.loader.value_type)
 
@@ -221,8 +221,8 @@ class WarpCore:
         rows = range(len(self.offsets))
         return [[tap for pair in range(self.pairs) for tap in two_taps(row, pair)] for row in rows]
 
-    def _any_taps(self, position: Position) -> Taps:
-        """One tap at a time, through the stack, so that the code stays small."""
+    def _clamped_taps(self, position: Position) -> Taps:
+        """Load taps at any position, one at a time through the stack to keep the code small."""
         f, count, channels = self.f, len(self.offsets), self.f.variant.core_channels
         taps = f.stack(count * count * channels * f.vector_bytes)
         type = self.loader.value_type
@@ -232,7 +232,7 @@ class WarpCore:
                 for p, i in zip(position, (column, row), strict=True)
             )
             near_x, near_y = f.clip(x, 0, self.last_x), f.clip(y, 0, self.last_y)
-            wanted = (
+            is_used = (
                 near_x.equals(x) & near_y.equals(y) if self.code.constant_border else near_x >= 0
             )
             cells = [
@@ -241,9 +241,9 @@ class WarpCore:
             ]
             for cell in cells:
                 f.store(cell, f.constant(0, type))
-            with f.when(f.any_lane(wanted)):
+            with f.when(f.any_lane(is_used)):
                 for cell, value in zip(cells, self.loader.at(near_y, near_x), strict=True):
-                    f.store(cell, f.where(wanted, value, 0))
+                    f.store(cell, f.where(is_used, value, 0))
         vectors = iter(range(count * count * channels))
         return [
             [

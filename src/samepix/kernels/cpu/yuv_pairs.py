@@ -50,8 +50,8 @@ class YuvPairs:
             f.copy(address.value, row, length)
         return address.value
 
-    def reader(self, y: Expr, coming: Expr) -> Callable[[Expr], Channels]:
-        f, ahead = self.f, self.loader.row_addresses(coming)
+    def reader(self, y: Expr, next_y: Expr) -> Callable[[Expr], Channels]:
+        f, ahead = self.f, self.loader.row_addresses(next_y)
         rows = [self._readable(*each, y & 1) for each in enumerate(self.loader.row_addresses(y))]
 
         def samples(plane: int, x: Expr) -> Expr:
