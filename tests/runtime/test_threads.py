@@ -90,7 +90,7 @@ def test_a_pickled_model_keeps_its_settings(device):
     )
     original = model_on(device, source)
     picked = sp.Model(
-        source, preprocess=CHW, device=device, engine=original._engine_name, outputs=["y"]
+        source, preprocess=CHW, device=device, engine=original._loaded.engine_name, outputs=["y"]
     )
     for model, name, gain in [(original, "z", -2), (picked, "y", -1)]:
         for twin in (pickle.loads(pickle.dumps(model)), copy.deepcopy(model)):
