@@ -29,6 +29,7 @@ RESULTS = (
     *("samepix.parity.report.Report", "samepix.parity.report.stage.Stage"),
     *("samepix.parity.diagnosis.Diagnosis", "samepix.parity.diagnosis.Cause"),
     "samepix.parity.identification.Identification",
+    "samepix.io.video.reader.VideoReader",
 )
 
 
@@ -43,7 +44,7 @@ def _members(name, kind):
     names = {key for base in ours for key in (*vars(base), *inspect.get_annotations(base))}
     for member in sorted(key for key in names if key == "__call__" or not key.startswith("_")):
         value = getattr(kind, member, None)
-        yield f"{name}.{member}{_signature(value) if inspect.isroutine(value) else ''}"
+        yield f"{name}.{member}{_signature(value) if inspect.isroutine(value) and callable(value) else ''}"
 
 
 def python_interface():
@@ -131,6 +132,7 @@ def cases():
     for matrix, range in [(None, None), *itertools.product(MATRICES, RANGES)]:
         frame = sp.Image(_noise(48, 64), "nv12", matrix=matrix, range=range)
         yield f"yuv {matrix} {range}", sp.Pipeline(sp.Convert("rgb")), [frame]
+        yield f"yuv ffmpeg {matrix} {range}", sp.Pipeline(sp.Convert("rgb", yuv="ffmpeg")), [frame]
     for path in sorted(FOLDER.glob("format-*/*.json")):
         yield f"saved {path.parent.name} {path.stem}", sp.load(path), IMAGES[:2]
     for name in "boxes", "matrices":

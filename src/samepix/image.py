@@ -26,6 +26,26 @@ _ARRAY = Provenance("array")
 _COLOR_CHANNELS = (1, 3, 4)
 
 
+class FrameInfo(NamedTuple):
+    """Where a video frame is in its clip, and what was done to its colours.
+
+    Attributes:
+        color_tags: Its matrix and range, and whether they were tagged or assumed, in words.
+        converted_from: Its pixel format before FFmpeg converted it to RGB, if that happened.
+        was_yuv: Whether that format was YUV.
+        as_yuv: Returns the frame as it was before that conversion, if it is still at hand.
+        clip: Of a list of frames that is read as one clip, those frames.
+    """
+
+    time: float | None = None
+    number: int | None = None
+    color_tags: str | None = None
+    converted_from: str | None = None
+    was_yuv: bool = False
+    as_yuv: Callable[[], "Image"] | None = None
+    clip: tuple["Image", ...] = ()
+
+
 class Image:
     """Describes an array's pixel format and axes, without copying it.
 
@@ -49,11 +69,11 @@ class Image:
         (1080, 1920)
     """
 
-    __slots__ = ("_planes", "_spec", "_time", "_yuv_array")
+    __slots__ = ("_frame", "_planes", "_spec", "_yuv_array")
     _spec: ImageSpec
     _planes: Planes
     _yuv_array: View | None  # the array, if its chroma planes have to be copied out of it
-    _time: float | None
+    _frame: FrameInfo | None
 
     def __init__(
         self,
@@ -71,7 +91,7 @@ class Image:
                 format, axes = format or trace.result.format, axes or trace.result.axes
         else:
             view = view_of(data)
-        self._time = self._yuv_array = None
+        self._frame = self._yuv_array = None
         if format is not None and format in YUV_FORMATS:
             if axes is not None:
                 raise InputError(f"{format} has a fixed shape, so it takes no axes")
@@ -141,11 +161,19 @@ class Image:
     @property
     def time(self) -> float | None:
         """Seconds from the start of the video that this frame came from, or None."""
-        return self._time
+        return None if self._frame is None else self._frame.time
+
+    @property
+    def index(self) -> int | None:
+        """This frame's index in the whole of its video, if it came from `read_video`."""
+        return None if self._frame is None else self._frame.number
 
     def to(self, device: str, stream: object = None) -> "Image":
         """Return this image on another device, to upload a frame once for many pipelines."""
-        return make_image(self._spec, tuple(move(planes_of(self), device, stream)), self._time)
+        planes, frame = tuple(move(planes_of(self), device, stream)), self._frame
+        if frame is not None and planes[0].device != self.device:
+            frame = frame._replace(as_yuv=None)
+        return make_image(self._spec, planes, frame)
 
     def __reduce__(self) -> tuple[Any, ...]:
         from samepix import pickles
@@ -167,17 +195,21 @@ def planes_of(image: Image) -> Planes:
     return split_array(image._yuv_array, image._spec.format or "")
 
 
-def make_image(spec: ImageSpec, planes: Planes, time: float | None = None) -> Image:
+def frame_info(image: Image) -> FrameInfo | None:
+    return image._frame
+
+
+def make_image(spec: ImageSpec, planes: Planes, frame: FrameInfo | None = None) -> Image:
     """Build an `Image` from a spec and planes that are known to agree."""
     image = Image.__new__(Image)
-    image._spec, image._planes, image._yuv_array, image._time = spec, planes, None, time
+    image._spec, image._planes, image._yuv_array, image._frame = spec, planes, None, frame
     return image
 
 
 def _unpickle(spec: ImageSpec, arrays: Sequence[Any], time: float | None) -> Image:
     """Rebuild a pickled image. Pickles of format 1 name this function."""
     planes = tuple(view_of(array)._replace(dtype=spec.dtype) for array in arrays)
-    return make_image(spec, planes, time)
+    return make_image(spec, planes, None if time is None else FrameInfo(time))
 
 
 def images_of(result: Batch | Tensor) -> list[Image]:

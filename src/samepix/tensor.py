@@ -171,13 +171,17 @@ class Batch(_Result):
         (2, 3, 32, 32)
     """
 
+    _times: Array | None = None  # older pickles have none
+
     def __init__(
         self,
         parts: Sequence[Part],
         whole: View | None,
         device: str,
         source_index: Array | None = None,
+        times: Array | None = None,
     ) -> None:
+        self._times = times
         self._parts = parts
         self._whole = whole
         self._device = device
@@ -197,6 +201,14 @@ class Batch(_Result):
     def source_index(self) -> Array:
         """For each row, the index of the image that it came from; regions and tiles repeat it."""
         return np.arange(len(self)) if self._source_index is None else self._source_index.copy()
+
+    @property
+    def times(self) -> Array | None:
+        """For each row, the time of its video frame in seconds, or None if no input has one.
+
+        A clip has the time of its first frame. Any other row is NaN.
+        """
+        return None if self._times is None else self._times.copy()
 
     @property
     def grid(self) -> Array:
@@ -268,7 +280,7 @@ class Batch(_Result):
                 for start, part in zip(self._starts, self._parts, strict=False)
             ]
         parts = [Part(view, part.trace) for view, part in zip(views, self._parts, strict=True)]
-        return Batch(parts, whole, views[0].device, self._source_index)
+        return Batch(parts, whole, views[0].device, self._source_index, self._times)
 
     def __repr__(self) -> str:
         if self._whole is None:

@@ -137,7 +137,7 @@ def test_a_failed_device_skips_no_row(cli, stop, error):
 
 @pytest.mark.parametrize("command", ["run", "check"])
 def test_a_device_error_in_a_video_is_not_the_videos(cli, monkeypatch, command):
-    def read_video(path):
+    def read_video(path, **options):
         raise sp.DeviceError("out of memory")
 
     clip("clip.mp4", frames=2)

@@ -191,6 +191,7 @@ def test_a_job_resumes_within_a_video_and_more_than_once(cli, monkeypatch):
         (lambda: None, ["--no-orient"], "the pipeline changed"),
         (lambda: None, ["--device", "reference"], "the device changed"),
         (lambda: None, ["--shard-rows", "5"], "the kind of shard changed"),
+        (lambda: None, ["--step", "2"], "the way that videos are read changed"),
         (lambda: os.utime("in/03.png", (1, 1)), [], "03.png changed"),
         (lambda: photo("in/15b.png"), [], "15b.png was added"),
         (lambda: os.remove("in/01.png"), [], "01.png was removed"),

@@ -9,6 +9,7 @@ import pytest
 import skimage.data
 
 import samepix as sp
+from tests.support.videos import noisy_frames, write
 
 pytestmark = pytest.mark.peers
 
@@ -21,6 +22,7 @@ PUBLIC = [(module, name) for module in MODULES for name in importlib.import_modu
 def example_files(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     PIL.Image.fromarray(skimage.data.chelsea()).save("cat.jpg")
+    write(tmp_path / "clip.mp4", noisy_frames(12))
 
 
 @pytest.mark.parametrize(("module", "name"), PUBLIC)

@@ -12,7 +12,7 @@ from samepix.arithmetic.normalization import NORMALIZATIONS
 from samepix.arithmetic.resize.libraries import RESIZERS
 from samepix.arithmetic.sizes.aspect import CENTER_CROPS
 from samepix.core.dtypes import STORAGE
-from samepix.core.spec import RGB_FORMATS, YUV_FORMATS, ImageSpec
+from samepix.core.spec import RGB_FORMATS, YUV_FORMATS, ImageSpec, Provenance
 from samepix.ops.contracts import Bound
 from samepix.ops.interface import contract, op_types, promises_of
 from tests.support.contracts import ROWS, assert_matches_library, enforces
@@ -93,6 +93,7 @@ def test_every_op_has_a_promise_unless_it_wraps_another():
 def test_every_row_applies_to_some_input():
     specs = [ImageSpec(4, 4, channels, dtype) for channels in (1, 3, 4) for dtype in STORAGE]
     specs += [ImageSpec(4, 4, 3, layout.dtype, name) for name, layout in YUV_FORMATS.items()]
+    specs += [ImageSpec(4, 4, 3, format="i420", provenance=Provenance("frame"))]
     reached = {contract(op, spec, "cpu").row for op in every_op() for spec in specs}
     listed = {key for op in every_op() for key in promises_of(type(op))}
     assert listed - reached == {"resize-opencv-ipp"}  # a second oracle for the same op

@@ -15,6 +15,7 @@ from samepix.core.spec import YuvFormat
 Channels = Sequence[Number]
 
 _YUV_BITS = 20
+_SWSCALE_BITS = 13
 _GRAY_BITS = 16
 # OpenCV's weights have 15 bits; doubling them and the rounding term changes no result.
 GRAY_WEIGHTS = {"opencv": (2 * 9798, 2 * 19235, 2 * 3735), "pillow": (19595, 38470, 7471)}
@@ -33,17 +34,41 @@ def yuv_constants(format: YuvFormat, matrix: str | None, range: str | None) -> t
     black, neutral = 16 * step, 128 * step
     if matrix is None:
         return black, black, neutral, *[round(gain / step) for gain in _OPENCV_YUV]
-    luma_span, chroma_span = 219 * step, 224 * step
-    if range == "full":
-        black, luma_span, chroma_span = 0, 256 * step - 1, 256 * step - 1
+    gains = [round(gain * (1 << _YUV_BITS)) for gain in _yuv_gains(matrix, range, step)]
+    return 0, 0 if range == "full" else black, neutral, *gains
+
+
+def swscale_constants(matrix: str | None, range: str | None) -> tuple[int, ...]:
+    """Return the constants of `swscale_yuv_to_rgb`. FFmpeg assumes limited-range BT.601."""
+    gains = _yuv_gains(matrix or "bt601", range, 1)
+    luma, red_v, green_u, green_v, blue_u = [round(gain * (1 << _SWSCALE_BITS)) for gain in gains]
+    return 0 if range == "full" else 16, luma, red_v, -green_u, -green_v, blue_u
+
+
+def _yuv_gains(matrix: str, range: str | None, step: int) -> tuple[float, ...]:
+    """Return the gains of Y, V in red, U and V in green, and U in blue. ``step`` is one level."""
+    luma_span, chroma_span = (256 * step - 1,) * 2 if range == "full" else (219 * step, 224 * step)
     red, blue = _RED_AND_BLUE_WEIGHTS[matrix]
     green = 1 - red - blue
     red_v, blue_u = 510 * (1 - red) / chroma_span, 510 * (1 - blue) / chroma_span
-    gains = 255 / luma_span, red_v, blue_u * blue / green, red_v * red / green, blue_u
-    return 0, black, neutral, *[round(gain * (1 << _YUV_BITS)) for gain in gains]
+    return 255 / luma_span, red_v, blue_u * blue / green, red_v * red / green, blue_u
+
+
+def swscale_yuv_to_rgb(m: PixelMath, channels: Channels, constants: Channels) -> Channels:
+    """Convert as FFmpeg's swscale does on x86-64, which rounds each product down on its own."""
+    black, gain, red_v, green_u, green_v, blue_u = constants
+    y = ((channels[0] - black) * gain) >> _SWSCALE_BITS
+    u, v = channels[1] - 128, channels[2] - 128
+    sums = (
+        y + ((v * red_v) >> _SWSCALE_BITS),
+        y + ((u * green_u) >> _SWSCALE_BITS) + ((v * green_v) >> _SWSCALE_BITS),
+        y + ((u * blue_u) >> _SWSCALE_BITS),
+    )
+    return [m.clip(total, 0, 255) for total in sums]
 
 
 def yuv_to_rgb(m: PixelMath, channels: Channels, constants: Channels) -> Channels:
+    """Convert as OpenCV's ``cvtColor`` does, which rounds each sum once."""
     darkest, black, neutral, gain, red_v, green_u, green_v, blue_u = constants
     luma, u, v = channels
     # The terms without a sample in them are grouped, so that a kernel computes them once.
@@ -113,8 +138,8 @@ def blend(m: PixelMath, channels: Channels, constants: Channels) -> Channels:
     """Blend the pixel over a background colour, as Pillow's ``alpha_composite`` does."""
     *colors, alpha = channels
     return [
-        trunc_div(color * alpha + behind * (255 - alpha) + 127, 255)
-        for color, behind in zip(colors, constants, strict=True)
+        trunc_div(color * alpha + background * (255 - alpha) + 127, 255)
+        for color, background in zip(colors, constants, strict=True)
     ]
 
 

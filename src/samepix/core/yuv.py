@@ -1,24 +1,43 @@
-"""Finds the Y, U and V samples of each YUV format, as three strided views."""
+"""YUV formats: their Y, U and V samples as three strided views, and whose rule converts them."""
 
 from collections.abc import Sequence
 
 from samepix.core.dtypes import ITEMSIZE
-from samepix.core.geometry import Size
+from samepix.core.geometry import Size, ceil_div
 from samepix.core.limits import size_error
-from samepix.core.spec import YUV_FORMATS, YuvFormat
+from samepix.core.spec import YUV_FORMATS, ImageSpec, YuvFormat
 from samepix.core.views import HOST, View, host_view
 from samepix.errors import InputError
 
 Planes = tuple[View, ...]  # each NHWC: one for plain channels, or Y, U and V
+YUV_RULES = ("ffmpeg", "opencv")
+
+
+def yuv_rule(spec: ImageSpec, chosen: str | None) -> str | None:
+    """Return whose arithmetic converts a YUV image, given `Convert`'s ``yuv``.
+
+    None stands for the standard's formula, which a raw buffer with a matrix or a range gets.
+    """
+    if chosen is not None:
+        return chosen
+    if spec.provenance.container == "frame":
+        return "ffmpeg"
+    return "opencv" if spec.matrix is None else None
+
+
+def has_swscale_rule(format: str, height: int) -> bool:
+    """Return whether FFmpeg converts such samples pixel by pixel, so that a kernel can match it."""
+    layout = YUV_FORMATS[format]
+    return layout.bits == 8 and layout.shift_x == 1 and height % 2 == 0
 
 
 def split_array(array: View, name: str) -> Planes:
-    """The planes of one array in OpenCV's shape for the format, or of a batch of such arrays."""
+    """Return the planes of one array in OpenCV's shape for the format, or of a batch of them."""
     layout = _layout(name, [array])
     if layout.packing == "packed":
         return _split_packed(array, name, layout)
     if layout.shift_y == 0:
-        raise InputError(f"{name} has no single-array form", hint="use Image.from_planes")
+        raise InputError(f"{name} cannot be given as one array", hint="use Image.from_planes")
     shape, strides = array.shape, array.strides
     if shape[2:] == (1,):
         shape, strides = shape[:2], strides[:2]
@@ -37,16 +56,16 @@ def split_array(array: View, name: str) -> Planes:
         pairs = (count, rows - height, width // 2, 1), (frame, row, 2 * column, itemsize)
         first = array.restrided(height * row, *pairs)
         second = array.restrided(height * row + column, *pairs)
-    elif fault := size_error(height, width):  # before any copy
-        raise fault
+    elif error := size_error(height, width):  # before any copy
+        raise error
     else:
         chroma = array.restrided(height * row, (count, rows - height, width), strides)
-        first, second = (half.as_nhwc("HW") for half in _halves(chroma, name))
+        first, second = (half.as_nhwc("HW") for half in _split_chroma(chroma, name))
     return (luma, first, second) if layout.order == "YUV" else (luma, second, first)
 
 
 def split_planes(planes: Sequence[View], name: str) -> Planes:
-    """The planes of one frame from the format's own planes. Chroma planes may be oversized."""
+    """Return Y, U and V from a frame's planes in its own format. Chroma planes may be oversized."""
     layout = _layout(name, planes)
     needed = {"packed": 1, "semi-planar": 2, "planar": 3}[layout.packing]
     if len(planes) != needed:
@@ -56,7 +75,7 @@ def split_planes(planes: Sequence[View], name: str) -> Planes:
     if len(planes[0].shape) != 2:
         raise InputError(f"the Y plane of {name} must be (height, width), not {planes[0].shape}")
     height, width = planes[0].shape
-    size = -(-height >> layout.shift_y), -(-width >> layout.shift_x)
+    size = ceil_div(height, 1 << layout.shift_y), ceil_div(width, 1 << layout.shift_x)
     if layout.packing == "planar":
         chroma = [_trimmed(plane, size, name, planes[0]) for plane in planes[1:]]
     elif planes[1].shape[2:] == (2,):
@@ -100,8 +119,8 @@ def _deinterleave(pairs: View, width: int) -> list[View]:
     return [pairs.restrided(index * column, shape, (frame, row, 2 * column)) for index in (0, 1)]
 
 
-def _halves(chroma: View, name: str) -> list[View]:
-    """The two chroma planes of I420, which fold two of their rows into each row of the array."""
+def _split_chroma(chroma: View, name: str) -> list[View]:
+    """Return the two chroma planes of I420. Each row of the array holds two of their rows."""
     count, rows, width = chroma.shape
     if rows > 1 and chroma.strides[1] != width * chroma.strides[2]:
         # With gaps between its rows, no single stride leads from one half row to the next.

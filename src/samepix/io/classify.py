@@ -5,7 +5,7 @@ import sys
 from enum import Enum, auto
 
 from samepix.core.interop import is_array
-from samepix.image import Image
+from samepix.image import Image, spec_of
 from samepix.tensor import Batch, Tensor
 
 
@@ -44,6 +44,17 @@ def classify(item: object) -> InputType:
     if is_array(item):
         return InputType.ARRAY
     return InputType.OPEN_FILE if hasattr(item, "read") else InputType.OTHER
+
+
+def is_clip(item: object) -> bool:
+    """Return whether ``item`` is a list of decoded video frames."""
+    return isinstance(item, list | tuple) and len(item) > 0 and all(map(_is_video_frame, item))
+
+
+def _is_video_frame(item: object) -> bool:
+    if isinstance(item, Image):
+        return spec_of(item).provenance.container == "frame"
+    return classify(item) is InputType.VIDEO_FRAME
 
 
 def _loaded_class(module: str, name: str) -> type | tuple[()]:

@@ -4,15 +4,15 @@ import importlib
 import sys
 from collections.abc import Sequence
 from functools import cache
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
 from samepix.core.interop import container_of, is_array, view_of
 from samepix.core.limits import LIMITS, limit_error
 from samepix.errors import InputError
-from samepix.image import Image, describe, images_of, planes_of, spec_of
-from samepix.io.classify import ENCODED, InputType, classify
+from samepix.image import FrameInfo, Image, describe, frame_info, images_of, planes_of, spec_of
+from samepix.io.classify import ENCODED, InputType, classify, is_clip
 from samepix.io.source import ColorArray, ReadOptions, Source, array_traits
 
 _SEQUENCES = (list, tuple)
@@ -53,11 +53,39 @@ def _wrong_count(images: int) -> InputError:
     return limit_error("batch", f"a batch of {images:,} images")
 
 
-def _image_source(image: Image, bits: int | None = None) -> Source:
-    spec, planes = spec_of(image), planes_of(image)
-    if bits is not None and (depth := spec.provenance.depth) and depth.bits is None:
-        spec = spec._replace(provenance=spec.provenance._replace(depth=depth._replace(bits=bits)))
-    return Source(spec, planes[0].shape[0], planes)
+def _image_source(image: Image, reading: ReadOptions) -> Source:
+    spec = spec_of(image)
+    if reading.yuv is not None or spec.provenance.container == "frame":
+        image = _module("video.as_input").as_input(image, reading.yuv, reading.orient)
+        spec = spec_of(image)
+    if reading.bits is not None and (depth := spec.provenance.depth) and depth.bits is None:
+        depth = depth._replace(bits=reading.bits)
+        spec = spec._replace(provenance=spec.provenance._replace(depth=depth))
+    planes = planes_of(image)
+    source = Source(spec, planes[0].shape[0], planes)
+    source.frame = frame_info(image)
+    return source
+
+
+def _clip_source(frames: Sequence[Any], reading: ReadOptions) -> Source:
+    """Return a source for frames that stay where they are. Only `pipeline.clips` can read it."""
+    first, *others = sources = [_sources(frame, reading, 0)[0] for frame in frames]
+    for index, other in enumerate(others, 1):
+        if (other.spec, other.place) != (first.spec, first.place):
+            raise InputError(
+                f"the frames of a clip must be alike, but frame 0 is {first.spec} on {first.place} "
+                f"and frame {index} is {other.spec} on {other.place}",
+                hint="pass them as a batch, in one flat list",
+            )
+
+    def refuse() -> NoReturn:
+        raise InputError("a list of frames cannot be used here", hint="pass an FHWC array")
+
+    spec = first.spec._replace(axes="F" + first.spec.axes, frames=len(sources))
+    clip = Source(spec, 1, decode=refuse, bytes_per_pixel=3 * len(sources))
+    clip.frame = (first.frame or FrameInfo())._replace(clip=tuple(x.image() for x in sources))
+    clip.place = first.place
+    return clip
 
 
 def _array_source(array: Any, container: str, reading: ReadOptions) -> Source:
@@ -99,22 +127,24 @@ def _module(name: str) -> Any:
 def _sources(item: Any, reading: ReadOptions, room: int) -> list[Source]:
     input_type = classify(item)
     if input_type is InputType.IMAGE:
-        return [_image_source(item, reading.bits)]
+        return [_image_source(item, reading)]
     if input_type is InputType.PILLOW:
         return [_module("pillow_images").pillow_source(item, reading)]
     if input_type in ENCODED:
         return [_module("files").file_source(item, reading, room)]
     if input_type in (InputType.BATCH, InputType.TENSOR):
-        return [_image_source(image) for image in images_of(item)]
+        return [_image_source(image, reading) for image in images_of(item)]
     if input_type is InputType.VIDEO_FRAME:
-        return [_image_source(_module("video").frame_image(item, reading.orient))]
+        return [_image_source(_module("video.frames").frame_image(item, time=item.time), reading)]
     if input_type is InputType.ARRAY:
         container = container_of(item)
         if is_array(type(item)):  # otherwise, other instances of its type may not be arrays
             _CONTAINERS[type(item)] = container
         return [_array_source(item, container, reading)]
+    if is_clip(item):
+        return [_clip_source(item, reading)]
     raise InputError(
         f"a {type(item).__name__} is not an image",
         hint="pass a path, encoded bytes, a binary file, a Pillow image, a PyAV frame, an array or "
-        "an Image, or one list of these",
+        "an Image, or one list of these; a list inside it must hold only video frames",
     )

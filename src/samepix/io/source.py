@@ -10,7 +10,7 @@ from samepix.core.spec import ImageSpec
 from samepix.core.views import HOST, View
 from samepix.core.yuv import Planes
 from samepix.errors import InputError
-from samepix.image import Image, describe, make_image
+from samepix.image import FrameInfo, Image, describe, make_image
 from samepix.io.depth import check_reducible, measured
 from samepix.io.naming import blamed_on
 from samepix.ops.read_as import TOOLS, ReadAs, Tool
@@ -27,6 +27,7 @@ class ReadOptions(NamedTuple):
     orient: bool = True
     bits: int | None = None
     op: ReadAs | None = None  # of an imported pipeline
+    yuv: str | None = None  # of the first `Convert`
 
     @property
     def tool(self) -> Tool:
@@ -51,6 +52,7 @@ class Source:
 
     Attributes:
         name: The file's path.
+        frame: Of a video frame, its time and how its colours were converted.
         bytes_per_pixel: The peak memory of decoding. Pillow holds an RGB pixel in four bytes.
         window_decoder: Another way to decode it, if decoding only a part saves time.
         traits: The spec's fields after height and width, which select its rows' `Signature`.
@@ -61,6 +63,7 @@ class Source:
     decode: Callable[[], Planes] | None = None
     window_decoder: WindowDecoder | None = None
     name: str | None = None
+    frame: FrameInfo | None = None
     images, is_ready = 1, True
 
     def __init__(
@@ -93,7 +96,7 @@ class Source:
 
     def image(self, is_reduced: bool = False, window: Rect | None = None) -> Image:
         planes = self.pixels(is_reduced, window)
-        return make_image(measured(self.spec, planes), planes)
+        return make_image(measured(self.spec, planes), planes, self.frame)
 
     def pixels(self, is_reduced: bool, window: Rect | None = None, threads: int = 1) -> Planes:
         """Return the planes, decoding if needed. With ``is_reduced``, check their bit depth too.

@@ -1,6 +1,7 @@
 """Lowers a pipeline's ops to steps for one kind of image."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from samepix.core.geometry import UPRIGHT, Rect, Size
@@ -15,6 +16,19 @@ from samepix.ops.regions import CropBoxes, check_region
 from samepix.ops.steps import Reframe, Remap, Reorient, Resample, Step
 
 _MOVES = (Reframe, Remap, Reorient, Resample)
+
+
+@dataclass(frozen=True)
+class GivenSteps(Op):
+    """An op made of steps that are already decided."""
+
+    steps: Sequence[Step] = ()
+
+    def _checked(self) -> dict[str, object]:
+        return {}
+
+    def _steps(self, spec: ImageSpec) -> Sequence[Step]:
+        return self.steps
 
 
 class Applied(NamedTuple):
@@ -115,7 +129,7 @@ class Lowering:
 def _converts_first(ops: Sequence[Op]) -> bool:
     acting = (op for op in ops if not isinstance(op, ReadAs) or op._converts)
     first = next((op for op in acting if not isinstance(op, CropBoxes)), None)
-    return isinstance(first, Convert | ReadAs)
+    return isinstance(first, Convert | ReadAs | GivenSteps)
 
 
 def _check_no_padding(step: Reframe, spec: ImageSpec) -> None:

@@ -11,6 +11,7 @@ from samepix.arithmetic.normalization import NORMALIZATIONS, NORMALIZE_VERSIONS
 from samepix.core.device_traits import DeviceTraits
 from samepix.core.dtypes import INTEGER_RANGE
 from samepix.core.spec import RGB_FORMATS, YUV_FORMATS, ImageSpec, are_axes
+from samepix.core.yuv import YUV_RULES, has_swscale_rule, yuv_rule
 from samepix.errors import Hint, PipelineError
 from samepix.ops.base import Category, Op, PerChannel, Region
 from samepix.ops.checks import choice, element_type, number, per_channel, spread
@@ -35,11 +36,16 @@ class Convert(Op):
         to: The format of the result.
         source: The channel order of bare arrays; an input that knows its format keeps it. Under
             ``rgb`` or ``bgr``, a fourth channel is alpha. One channel is always gray.
-        like: The library whose gray is used. ``opencv`` copies the Y of YUV. ``mmdeploy`` (with
-            OpenCV's weights) and ``pillow`` convert YUV through RGB. ``torchvision`` (v2) and
-            ``torchvision-v1`` are Grayscale on a tensor, and take float32 as well as uint8.
+        like: The library whose gray is used. ``opencv`` copies the Y of YUV, unless FFmpeg's
+            arithmetic applies. ``mmdeploy`` (with OpenCV's weights) and ``pillow`` convert YUV
+            through RGB. ``torchvision`` (v2) and ``torchvision-v1`` are Grayscale on a tensor, and
+            take float32 as well as uint8.
         background: The colour to blend over when alpha is dropped: one value, or one for each
             channel of the result. Without it the colours are kept as they are.
+        yuv: Whose arithmetic converts YUV: ``ffmpeg``, as PyAV, ``cv2.VideoCapture`` and torchcodec
+            do, or ``opencv``, as ``cv2.cvtColor`` does, which is always limited-range BT.601.
+            Unset, it is FFmpeg's for decoded frames. For raw buffers it is OpenCV's, or the
+            standard's formula if the `Image` has a ``matrix`` or a ``range``.
 
     Examples:
         >>> sp.Pipeline(sp.Convert("gray"))("cat.jpg").shape
@@ -51,6 +57,7 @@ class Convert(Op):
     source: str | None = None
     like: str = "opencv"
     background: PerChannel | None = None
+    yuv: str | None = None
 
     _category = Category.POINTWISE
     _promises: ClassVar = {
@@ -65,7 +72,12 @@ class Convert(Op):
             "to gray, `torchvision-v1`: likewise", "torchvision v1's Grayscale on a tensor"
         ),
         "blend": Promise("alpha over a `background`", "Pillow's alpha_composite"),
-        "yuv-opencv": Promise("8-bit YUV with no matrix or range", "OpenCV"),
+        "yuv-ffmpeg": Promise(
+            'YUV of a decoded frame, or with `yuv="ffmpeg"`', "PyAV 18.1's rgb24"
+        ),
+        "yuv-opencv": Promise(
+            '8-bit YUV buffers with no matrix or range, or with `yuv="opencv"`', "OpenCV"
+        ),
         "yuv-standard": Promise("other YUV", "the standard's formula", ONE),
         "yuv-luma": Promise("8-bit YUV to gray, `opencv`", "OpenCV"),
         "yuv-luma-10-bit": Promise("10-bit YUV to gray, `opencv`", "Y / 4, rounded half up"),
@@ -76,6 +88,7 @@ class Convert(Op):
         if isinstance(self.source, str) and self.source in YUV_FORMATS:
             raise PipelineError(f"pass YUV as Image(array, {self.source!r}), and leave source out")
         choice("source", self.source, (None, *RGB_FORMATS))
+        choice("yuv", self.yuv, (None, *YUV_RULES))
         like = versions.resolve(self.like, _CONVERT_VERSIONS)
         if self.background is None:
             return {"like": like}
@@ -105,10 +118,12 @@ class Convert(Op):
 
     def _contract(self, spec: ImageSpec, device: DeviceTraits, region: Region | None) -> Contract:
         if spec.format in YUV_FORMATS:
-            is_8_bit = spec.dtype == "uint8"
+            is_8_bit, rule = spec.dtype == "uint8", yuv_rule(spec, self.yuv)
+            if rule == "ffmpeg":
+                return self._promised("yuv-ffmpeg")
             if self.to == "gray" and self.like == "opencv":
                 return self._promised("yuv-luma" if is_8_bit else "yuv-luma-10-bit")
-            return self._promised("yuv-opencv" if is_8_bit and not spec.matrix else "yuv-standard")
+            return self._promised("yuv-opencv" if is_8_bit and rule else "yuv-standard")
         channels = len(RGB_FORMATS[spec.format]) if spec.format else spec.channels
         if channels == 4 and self.background is not None:
             return self._promised("blend")
@@ -147,7 +162,16 @@ class Convert(Op):
         return (channels + "A")[: spec.channels]
 
     def _from_yuv(self, spec: ImageSpec) -> list[ColorStep]:
-        layout = YUV_FORMATS[spec.format or ""]
+        layout, rule = YUV_FORMATS[spec.format or ""], yuv_rule(spec, self.yuv)
+        if rule == "ffmpeg":
+            # Reading an input has FFmpeg itself convert what the rule does not cover.
+            if not has_swscale_rule(spec.format or "", height=2):
+                raise PipelineError(f"FFmpeg's arithmetic for {spec.format} needs FFmpeg itself")
+            constants = color.swscale_constants(spec.matrix, spec.range)
+            return [
+                Mix(color.swscale_yuv_to_rgb, 3, constants),
+                *self._from_channels("RGB", "uint8"),
+            ]
         copies_luma = self.to == "gray" and self.like == "opencv"
         steps: list[ColorStep] = [Select((0,))] if copies_luma else []
         if layout.bits == 10:
@@ -156,7 +180,8 @@ class Convert(Op):
             steps += [Mix(color.ten_bits_to_eight, 1)] if copies_luma else []
         if copies_luma:
             return steps
-        decode = Mix(color.yuv_to_rgb, 3, color.yuv_constants(layout, spec.matrix, spec.range))
+        matrix = None if rule == "opencv" else spec.matrix
+        decode = Mix(color.yuv_to_rgb, 3, color.yuv_constants(layout, matrix, spec.range))
         return [*steps, decode, *self._from_channels("RGB", "uint8")]
 
     def _from_channels(self, have: str, dtype: str) -> list[ColorStep]:

@@ -175,6 +175,14 @@ def reading_op(ops: Sequence[Op]) -> ReadAs | None:
     return first if isinstance(first, ReadAs) else None
 
 
+def chosen_yuv_rule(ops: Sequence[Op]) -> str | None:
+    """Return the ``yuv`` of the `Convert` that YUV input would meet first, if there is one."""
+    for op in ops:
+        if isinstance(op, Convert) or (isinstance(op, ReadAs) and op._converts):
+            return op.yuv if isinstance(op, Convert) else None
+    return None
+
+
 def _listed(name: str, value: object) -> list[object]:
     if not (values := items(value)):
         raise PipelineError(f"{name} must be a list of one value or more, not {brief(value)}")

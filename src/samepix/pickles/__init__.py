@@ -13,7 +13,7 @@ from samepix.core.geometry import Blocks, Orientation
 from samepix.core.spec import Depth, ImageSpec, Provenance
 from samepix.core.trace import Geometry, Move, Run, StoredTraces, Traces
 from samepix.core.views import HOST, View, host_view
-from samepix.image import Image, _unpickle, planes_of, spec_of
+from samepix.image import FrameInfo, Image, _unpickle, frame_info, make_image, planes_of, spec_of
 from samepix.ops import Op
 from samepix.pipeline import Pipeline, assembled, planner_of, saved
 from samepix.tensor import (
@@ -64,12 +64,21 @@ def of_image(image: Image) -> Reduced:
     if image.device != HOST:
         raise TypeError(f"an Image on {image.device} cannot be pickled; move it with .to('cpu')")
     arrays = [plane.as_array() for plane in planes_of(image)]
-    return load_image, (FORMAT_VERSION, _plain_spec(spec_of(image)), arrays, image.time)
+    spec, frame = _plain_spec(spec_of(image)), frame_info(image)
+    if frame is None:
+        return load_image, (FORMAT_VERSION, spec, arrays, None)
+    fields = frame.time, frame.number, frame.color_tags, frame.converted_from, frame.was_yuv
+    return load_frame, (FORMAT_VERSION, spec, arrays, fields)
 
 
 def load_image(version: int, spec: Any, arrays: Sequence[Array], time: float | None) -> Image:
     _check(version)
     return _unpickle(_spec(spec), arrays, time)
+
+
+def load_frame(version: int, spec: Any, arrays: Sequence[Array], fields: Any) -> Image:
+    image = load_image(version, spec, arrays, None)
+    return make_image(spec_of(image), planes_of(image), FrameInfo(*fields))
 
 
 def of_tensor(tensor: Tensor) -> Reduced:
@@ -92,22 +101,23 @@ def of_batch(batch: Batch) -> Reduced:
         for view, traces in parts_of(batch)
     ]
     skipped = vars(batch).get("errors")
-    return load_batch, (
-        FORMAT_VERSION,
-        whole,
-        parts,
-        batch.device,
-        explicit_source_index(batch),
-        skipped,
-    )
+    index = explicit_source_index(batch)
+    arguments = FORMAT_VERSION, whole, parts, batch.device, index, skipped
+    return load_batch, arguments if batch.times is None else (*arguments, batch.times)
 
 
 def load_batch(
-    version: int, whole: Any, parts: Any, device: str, source_index: Array | None, skipped: Any
+    version: int,
+    whole: Any,
+    parts: Any,
+    device: str,
+    source_index: Array | None,
+    skipped: Any,
+    times: Array | None = None,
 ) -> Batch:
     _check(version)
     parts = [(values, traces and _traces(traces)) for values, traces in parts]
-    batch = batch_of(whole, parts, device, source_index)
+    batch = batch_of(whole, parts, device, source_index, times)
     if skipped is None:
         return batch
     from samepix.pipeline.batches import StreamBatch
@@ -116,14 +126,18 @@ def load_batch(
 
 
 def batch_of(
-    whole: Any, parts: Sequence[tuple[Any, Traces | None]], device: str, source_index: Array | None
+    whole: Any,
+    parts: Sequence[tuple[Any, Traces | None]],
+    device: str,
+    source_index: Array | None,
+    times: Array | None = None,
 ) -> Batch:
     array, start = whole and host_view(*whole), 0
     viewed: list[Part] = []
     for values, traces in parts:
         viewed.append(Part(array.rows(start, values) if array else host_view(*values), traces))
         start += viewed[-1].view.shape[0]
-    return Batch(viewed, array, device, source_index)
+    return Batch(viewed, array, device, source_index, times)
 
 
 def of_error(error: errors.SamepixError) -> tuple[Any, ...]:

@@ -10,7 +10,7 @@ from samepix.io.inputs import gather
 from samepix.io.source import HELD_BYTES, ReadOptions
 from samepix.ops import Op
 from samepix.ops.interface import describe
-from samepix.ops.read_as import reading_op
+from samepix.ops.read_as import chosen_yuv_rule, reading_op
 from samepix.pipeline.call import call
 from samepix.pipeline.planning import Planner
 from samepix.replay.layout import Row
@@ -27,7 +27,7 @@ class Pipeline:
 
     Args:
         *ops: The steps.
-        orient: Whether files and encoded bytes are rotated upright by their EXIF tag, and PyAV
+        orient: Whether files and encoded bytes are rotated upright by their EXIF tag, and video
             frames by their display matrix. ``PIL.Image.open`` does not do this, so pass False to
             match code that ignored the tag.
         bits: How many low bits are in use in 16-bit files and Pillow images that do not state it,
@@ -58,7 +58,9 @@ class Pipeline:
             raise PipelineError(f"orient must be True or False, not {brief(orient)}")
         self._planner = Planner(ops)
         try:
-            self._reading = ReadOptions(orient, checked_bits(bits), reading_op(ops))
+            self._reading = ReadOptions(
+                orient, checked_bits(bits), reading_op(ops), chosen_yuv_rule(ops)
+            )
         except InputError as error:
             raise PipelineError(error.reason) from None
 
@@ -88,7 +90,8 @@ class Pipeline:
         Args:
             images: One image or a list of them, in any mix of sizes and formats. Each is a path,
                 encoded bytes, a binary file, a Pillow image, a PyAV frame, an array (``HW``,
-                ``HWC`` or an ``NHWC`` batch), an `Image` or an earlier result.
+                ``HWC`` or an ``NHWC`` batch), an `Image` or an earlier result. A list of video
+                frames inside the list is one clip, with the axes ``FHWC``.
             device: Where to compute and leave the result; by default where the inputs are.
             regions: For one image an array, and for several, one array each. ``(K, 4)`` is whole
                 boxes ``x0, y0, x1, y1``, end excluded, which are cropped first, or float boxes for

@@ -13,7 +13,7 @@ from samepix.core.dtypes import Array
 from samepix.core.limits import LIMITS, limit_error
 from samepix.devices import get_device
 from samepix.errors import InputError, PipelineError, SamepixError
-from samepix.image import Image, spec_of
+from samepix.image import Image
 from samepix.io.classify import InputType, classify
 from samepix.io.source import Source
 from samepix.pipeline import Pipeline, planner_of
@@ -95,6 +95,7 @@ class _BatchBuilder:
     def __init__(self, loader: Loader, size: int, device: str | None, skip: bool) -> None:
         self.size = size
         self._pipe, self._device, self._skip = loader.pipe, device, skip
+        self._loader = loader
         self._needs_whole_batch = loader.needs_whole_batch
         self._last_spec = TYPICAL_PHOTO
         self._reset()
@@ -157,7 +158,7 @@ class _BatchBuilder:
         self._results.append(result)
         self._source_index += [indices[image] for image in result.source_index.tolist()]
         self._count += len(chunk.loaded)
-        self._last_spec = spec_of(images[-1])
+        self._last_spec = self._loader.sources(images[-1])[0].spec
         chunk.loaded.clear()
 
     def take(self) -> StreamBatch:
@@ -182,11 +183,18 @@ def _concatenate(results: Sequence[Batch]) -> Batch:
         return results[0]
     parts = [part for result in results for part in parts_of(result)]
     if len({(view.shape[1:], view.dtype) for view, _ in parts}) > 1:
-        return Batch(parts, None, results[0].device)
+        return Batch(parts, None, results[0].device, times=_times(results))
     copy = Pipeline()(list(results), device=results[0].device)
     whole, starts = result_view(copy), accumulate((view.shape[0] for view, _ in parts), initial=0)
     moved = [
         Part(whole.rows(start, view.shape[0]), trace)
         for start, (view, trace) in zip(starts, parts, strict=False)
     ]
-    return Batch(moved, whole, copy.device)
+    return Batch(moved, whole, copy.device, times=_times(results))
+
+
+def _times(results: Sequence[Batch]) -> Array | None:
+    if all(result.times is None for result in results):
+        return None
+    parts = [np.full(len(each), np.nan) if each.times is None else each.times for each in results]
+    return np.concatenate(parts)

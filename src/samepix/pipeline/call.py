@@ -5,6 +5,9 @@ from functools import partial
 from operator import attrgetter
 from typing import Any
 
+import numpy as np
+
+from samepix.core.dtypes import Array
 from samepix.core.geometry import Rect, ceil_div
 from samepix.core.views import HOST, View
 from samepix.core.yuv import Planes
@@ -12,7 +15,7 @@ from samepix.devices import get_device
 from samepix.devices.base import Device, Work
 from samepix.errors import InputError, SamepixError
 from samepix.io.source import Source
-from samepix.pipeline import outputs
+from samepix.pipeline import clips, outputs
 from samepix.pipeline.converting import converted_once
 from samepix.pipeline.planning import Planned, Planner
 from samepix.pipeline.traces import Parts
@@ -22,6 +25,7 @@ from samepix.runtime.threads import parallel_map, thread_count
 from samepix.tensor import Batch, result_view, whole_view
 
 _is_ready, _window_decoder = attrgetter("is_ready"), attrgetter("window_decoder")
+_frame_of = attrgetter("frame")
 
 
 def call(
@@ -29,8 +33,11 @@ def call(
 ) -> Batch:
     device = _device_for(sources, name)
     stream = device.stream(stream)
-    inputs, running = sources, planned
-    if planned.regions is not None and device.place == HOST and not device.traits.is_reference:
+    inputs, running, has_frames = sources, planned, any(map(_frame_of, sources))
+    if has_frames and clips.has_clips(sources):
+        if planned.bounds[-1]:
+            inputs, running = clips.run_frames(sources, planned, partial(_batch, device, stream))
+    elif planned.regions is not None and device.place == HOST and not device.traits.is_reference:
         inputs = converted_once(sources, planned, _pixels_after) or sources
         if inputs is not sources:
             running = planned.planner.measured(inputs, planned.regions)
@@ -41,13 +48,28 @@ def call(
         views, base, owners = outputs.allocate(device, running, stream)
     else:
         views, base, owners = outputs.adopt(out, device, sources, running)
-    if not all(map(_is_ready, inputs)):
+    if not all(map(_is_ready, inputs)) and (bounds[-1] or not has_frames):
         _run_decoded(inputs, Work(rows, (), bounds, base, owners), device, stream)
     elif bounds[-1]:
         held = () if device.place == HOST else [source.planes for source in inputs]
         device.run(tuple.__new__(Work, (rows, held, bounds, base, owners)), stream)
     whole = views if type(views) is View else None
-    return Batch(Parts(planned, views), whole, device.name, planned.index_of_rows())
+    index = planned.index_of_rows()
+    times = _times(sources, index) if has_frames else None
+    return Batch(Parts(planned, views), whole, device.name, index, times)
+
+
+def _times(sources: Sequence[Source], source_index: Array | None) -> Array | None:
+    """Return `Batch.times`."""
+    times = np.array([source.frame and source.frame.time for source in sources], float)
+    if np.isnan(times).all():
+        return None
+    times = times.repeat([source.images for source in sources])
+    return times if source_index is None else times[source_index]
+
+
+def _batch(device: Device, stream: Any, planner: Planner, sources: Sequence[Source]) -> View:
+    return result_view(call(sources, planner.planned(sources), device.name, None, stream))
 
 
 def _pixels_after(planner: Planner, source: Source) -> Planes:

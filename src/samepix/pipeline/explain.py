@@ -6,10 +6,12 @@ from typing import Any
 
 from samepix.core.device_traits import traits_of
 from samepix.core.geometry import UPRIGHT, Orientation, Size
-from samepix.core.spec import ImageSpec
+from samepix.core.spec import YUV_FORMATS, ImageSpec
 from samepix.core.views import HOST
+from samepix.core.yuv import yuv_rule
 from samepix.devices import canonical_name
 from samepix.errors import PipelineError
+from samepix.image import FrameInfo
 from samepix.io.inputs import gather
 from samepix.io.source import ReadOptions, Source
 from samepix.kernels.bind.variant import variants
@@ -17,6 +19,7 @@ from samepix.ops import Op, Patchify, Tile
 from samepix.ops.interface import contract, describe, for_image
 from samepix.ops.lowering import Lowering
 from samepix.ops.steps import ColorStep, Lookup, Mix, Remap, Round, Select, Stencil, ValueStep
+from samepix.pipeline.clips import has_clips
 from samepix.pipeline.planning import Planner
 from samepix.plan import Plan
 from samepix.plan.stage import Core, Stage
@@ -50,10 +53,12 @@ class Explanation:
     summary: str
     assumed: tuple[str, ...]
     decoder: str | None = None  # of the first image, if it is a JPEG
+    color: str | None = None  # how YUV or a video frame is converted
 
     def __str__(self) -> str:
         lines = [f"input: {self.input}"]
         lines += [f"decoder: {self.decoder}"] if self.decoder else []
+        lines += [f"color: {self.color}"] if self.color else []
         for number, step in enumerate(self.steps, 1):
             lines.append(f"{number}. {step.op}")
             lines += [f"     -> {step.result}; {step.contract}"] if step.result else []
@@ -68,7 +73,7 @@ def explanation(
     planner: Planner, reading: ReadOptions, images: Any, device: str | None, regions: Any = None
 ) -> Explanation:
     sources = [_EXAMPLE] if images is None else gather(images, reading)
-    places = [source.planes[0].device for source in sources if source.planes]
+    places = [source.place for source in sources]
     name = canonical_name(device or next((place for place in places if place != HOST), HOST))
     try:
         planned = planner.planned(sources, regions)
@@ -95,7 +100,35 @@ def explanation(
     steps = _steps([for_image(op, 0) for op in planner.ops], plan, name, first)
     file = sources[0].window_decoder
     decoder = None if file is None else file.describe_decoder()
-    return Explanation(name, described, steps, stages, launches, summary, planner.assumed, decoder)
+    color = _color(sources[0], reading.yuv)
+    if has_clips(sources):
+        summary += (
+            " For a list of frames, the final Normalize, Cast, Layout and Patchify take one more."
+        )
+    return Explanation(
+        name, described, steps, stages, launches, summary, planner.assumed, decoder, color
+    )
+
+
+def _color(source: Source, yuv: str | None) -> str | None:
+    """Return who converts the first input to RGB, and by which matrix and range."""
+    spec, frame = source.spec, source.frame or FrameInfo()
+    if frame.converted_from is not None:
+        tags = f"; {frame.color_tags}" if frame.was_yuv and frame.color_tags else ""
+        return (
+            f"FFmpeg converts {frame.converted_from} to RGB on the host, before the kernels{tags}"
+        )
+    if spec.format not in YUV_FORMATS:
+        return None
+    rule = yuv_rule(spec, yuv)
+    if rule == "opencv":
+        return (
+            "OpenCV's arithmetic in the kernel; matrix bt601, limited range (always, in cvtColor)"
+        )
+    origin = "given" if spec.matrix else "assumed"
+    tags = f"matrix {spec.matrix or 'bt601'}, {spec.range or 'limited'} range ({origin})"
+    arithmetic = "FFmpeg's arithmetic" if rule == "ffmpeg" else "the standard's formula"
+    return f"{arithmetic} in the kernel; {frame.color_tags or tags}"
 
 
 def _steps(ops: Sequence[Op], plan: Lowering, device: str, whole: ImagePlan) -> list[ExplainedStep]:

@@ -12,8 +12,8 @@ from samepix.core.limits import LIMITS, limit_error
 from samepix.core.spec import ImageSpec
 from samepix.core.views import HOST, View, host_view
 from samepix.errors import InputError, PipelineError, SamepixError
-from samepix.image import Image, make_image, planes_of, spec_of
-from samepix.io.classify import InputType, classify
+from samepix.image import Image, frame_info, make_image, planes_of, spec_of
+from samepix.io.classify import InputType, classify, is_clip
 from samepix.io.inputs import gather
 from samepix.io.source import HELD_BYTES, Source
 from samepix.ops.interface import name_of, per_image_count, region_kinds
@@ -92,7 +92,9 @@ class Loader:
             # The copy has no traceback, whose frames would keep a half-decoded image alive.
             return Loaded(error=error._replace())
 
-    def _decode(self, source: Source, planned: Planned) -> Image:
+    def _decode(self, source: Source, planned: Planned) -> Any:
+        if source.frame is not None and source.frame.clip:
+            return source.frame.clip
         if self.needs_whole_batch and source.spec.provenance.depth is not None:
             with suppress(PipelineError):  # the `Convert` may come after the padding
                 planned = planner_of(self.pipe).planned([source])
@@ -111,6 +113,8 @@ class Loader:
     def _copy(self, item: Any) -> Any:
         if isinstance(item, bytearray | memoryview):
             return bytes(item)
+        if is_clip(item):  # the list may be refilled, but not a decoder's frames
+            return tuple(item)
         if hasattr(item, "read"):
             from samepix.io.files import in_memory
 
@@ -119,7 +123,10 @@ class Loader:
             except InputError as error:
                 return Loaded(error=error._replace())
         loaded = self.load(item)
-        copies = [make_image(spec_of(x), tuple(map(copy_of, planes_of(x)))) for x in loaded.images]
+        copies = [
+            make_image(spec_of(x), tuple(map(copy_of, planes_of(x))), frame_info(x))
+            for x in loaded.images
+        ]
         return loaded._replace(images=copies)
 
 

@@ -6,7 +6,6 @@ It consists of a few ordinary plans, whose stores write each block of their resu
 import math
 from bisect import bisect_right
 from collections.abc import Sequence
-from dataclasses import dataclass
 from itertools import accumulate
 from typing import NamedTuple, cast
 
@@ -18,24 +17,16 @@ from samepix.errors import PipelineError
 from samepix.ops import Op, Patchify, Tile
 from samepix.ops.base import Category, Region
 from samepix.ops.interface import category_of, is_pointwise, name_of
-from samepix.ops.lowering import Lowering
+from samepix.ops.lowering import GivenSteps, Lowering
 from samepix.ops.steps import Mix, Reframe, Relabel, Reorient, Select, Step
 from samepix.ops.tiling import CanvasSteps, tile_steps
 from samepix.plan import Plan
 
 
-@dataclass(frozen=True)
-class _Given(Op):
-    """An op made of ready steps, which replaces a `Tile`."""
+class _Given(GivenSteps):
+    """The steps that replace a `Tile`."""
 
-    steps: Sequence[Step] = ()
     _name = "Tile"
-
-    def _checked(self) -> dict[str, object]:
-        return {}
-
-    def _steps(self, spec: ImageSpec) -> Sequence[Step]:
-        return self.steps
 
 
 def cuts_images(ops: Sequence[Op]) -> bool:

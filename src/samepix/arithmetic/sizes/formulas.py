@@ -83,7 +83,8 @@ def qwen3_vl_video(image: ImageSpec, *, pixels: PixelRange, multiple_of: int = 1
     """Apply the bounds to the area of all the clip's frames together."""
     if image.frames < _QWEN_FRAMES_PER_PATCH:
         raise PipelineError(
-            "qwen3-vl-video takes a clip of 2 frames or more, as in Image(array, axes='FHWC')",
+            "qwen3-vl-video takes a clip of 2 frames or more, as in pipe([frames]) or "
+            "Image(array, axes='FHWC')",
             hint="for an image, use rounding='qwen2-vl'",
         )
     frames = ceil_div(image.frames, _QWEN_FRAMES_PER_PATCH) * _QWEN_FRAMES_PER_PATCH

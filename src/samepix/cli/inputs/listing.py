@@ -35,6 +35,11 @@ class ListedFile(NamedTuple):
     error: str | None = None
 
     @property
+    def is_url(self) -> bool:
+        """Whether it is a video's URL. Unlike a file, that has no size and no date."""
+        return self.is_video and not self.modified and is_video_url(self.path)
+
+    @property
     def version(self) -> tuple[str, int, int, bool]:
         """The values that change when the file does. The wording of an error is left out."""
         return self.path, self.size, self.modified, self.error is None
@@ -51,6 +56,8 @@ def list_files(arguments: Sequence[str]) -> Iterator[ListedFile]:
         if os.path.isdir(argument):
             empty = "there are no images in it; videos must be given by name"
             yield from _report_skipped(argument, _in_folder(argument), empty)
+        elif not exists and is_video_url(argument):
+            yield ListedFile(argument, is_video=True)
         elif not exists and argument.startswith("@"):
             yield from _report_skipped(argument, _in_list(argument), "it lists no image or video")
         elif not exists and re.search(r"[*?\[]", argument):
@@ -59,6 +66,14 @@ def list_files(arguments: Sequence[str]) -> Iterator[ListedFile]:
             )
         else:
             yield _explicit_file(argument)
+
+
+def is_video_url(text: str) -> bool:
+    """Return whether it is the address of a video file, an HLS playlist or a live stream."""
+    if re.match(r"(rtsps?|rtmps?|srt|udp)://", text):
+        return True
+    match = re.match(r"https?://[^/?#]+(/[^?#]*)", text)
+    return bool(match and (file_types.has_video_suffix(match[1]) or match[1].endswith(".m3u8")))
 
 
 def warn_about_pages(entries: Iterable[ListedFile]) -> Iterator[ListedFile]:

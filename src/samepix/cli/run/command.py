@@ -11,6 +11,7 @@ from samepix.cli.options import argument, option, output_option
 from samepix.cli.terminal import STANDARD_OUTPUT, UsageError, as_usage_errors, log
 from samepix.devices import get_device
 from samepix.importers import load
+from samepix.io.video.selection import checked_selection, checked_timeout, skips_damage
 from samepix.runtime.threads import set_threads
 
 if TYPE_CHECKING:
@@ -47,6 +48,25 @@ def run(
         str | None,
         option("FILE", "Run this ONNX or OpenVINO .xml model, and write its outputs instead."),
     ] = None,
+    start: Annotated[float | None, option("SECONDS", "Start each video at this time.")] = None,
+    end: Annotated[float | None, option("SECONDS", "End each video before this time.")] = None,
+    step: Annotated[int, option("N", "Take one in every N frames of each video.")] = 1,
+    fps: Annotated[float | None, option("RATE", "Take so many frames a second.")] = None,
+    indices: Annotated[
+        str | None, option("I,J,...", "Take these frames of each video. -1 is the last.")
+    ] = None,
+    on_error: Annotated[
+        str,
+        option(
+            "raise|skip",
+            "Whether damage ends a video, or reading resumes at the next key frame. It is reported "
+            "in either case.",
+            default=True,
+        ),
+    ] = "raise",
+    timeout: Annotated[
+        float, option("SECONDS", "How long to wait for the server of a video's URL.", default=True)
+    ] = 30,
     device: options.Device = "cpu",
     like: options.Like = None,
     revision: options.Revision = None,
@@ -73,6 +93,9 @@ def run(
 
     with as_usage_errors():
         options.apply_limits(limit)
+        selection = checked_selection(start, end, step, fps, _parse_indices(indices))
+        skips_damage(on_error)
+        video = selection._asdict() | {"on_error": on_error, "timeout": checked_timeout(timeout)}
         pipe = load(pipeline, like=like, revision=revision, orient=not no_orient, bits=bits)
         if unstreamable_step(pipe):
             raise UsageError(
@@ -96,14 +119,23 @@ def run(
 
             runner = ModelRunner(model, pipe, device, destination)
     read = chain(pipeline_paths(pipeline), model_paths(model), list_paths(inputs))
-    state = RunJob(pipe, inputs, device, destination, runner, read).run(resume, as_json)
+    state = RunJob(pipe, inputs, device, destination, runner, read, video).run(resume, as_json)
     if not state.rows:
         if state.failures > 1:
             log(f"error: all {state.failures:,} inputs failed, so nothing was written")
+        elif not state.failures:
+            log("error: no frame is selected, so nothing was written")
     elif output != STANDARD_OUTPUT or state.failures:
         log(_summary(state, destination, device, with_names=runner is not None))
-    if state.failures:
+    if state.failures or not state.rows:
         raise typer.Exit(1)
+
+
+def _parse_indices(text: str | None) -> list[int] | None:
+    try:
+        return None if text is None else [int(each) for each in text.split(",")]
+    except ValueError:
+        raise UsageError(f"--indices takes whole numbers, as in 0,10,20, not {text!r}") from None
 
 
 def _summary(state: "State", destination: "Destination", device: str, with_names: bool) -> str:

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from samepix.cli.run.model import ModelRunner
 
 _PIPELINE, _MODEL, _LIMITS = "the pipeline", "the model", "a --limit"
+VIDEO_READING = "the way that videos are read"
 _DECODERS = ("av", "pillow-heif", "pillow-jxl-plugin")
 _CTIME_TOLERANCE = 2  # seconds between the files of a job folder that was copied
 
@@ -32,7 +33,12 @@ class Fingerprint:
     """A job's settings and versions. ``values`` is saved under the names that messages use."""
 
     def __init__(
-        self, pipe: Pipeline, device: str, output: Destination, model: "ModelRunner | None"
+        self,
+        pipe: Pipeline,
+        device: str,
+        output: Destination,
+        model: "ModelRunner | None",
+        video_options: Mapping[str, Any],
     ) -> None:
         self._pipe = pipe
         self._files = model_files(Path(model.path)) if model and output.path else []
@@ -45,6 +51,7 @@ class Fingerprint:
             "the device": device,
             "the model's engine": model and model.engine,
             _LIMITS: vars(LIMITS),
+            VIDEO_READING: {key: value for key, value in video_options.items() if key != "timeout"},
             "the kind of shard": (output.is_folder, output.format, output.shard_rows),
         }
         self.values: dict[str, Any] = json.loads(json.dumps(values))  # as they will be read back

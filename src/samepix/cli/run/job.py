@@ -1,7 +1,7 @@
 """Runs the job of ``samepix run``: lists the inputs, computes their rows and writes them."""
 
 import sys
-from collections.abc import Generator, Iterable, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing, suppress
 from dataclasses import dataclass
@@ -47,10 +47,13 @@ class RunJob:
     destination: Destination
     model: "ModelRunner | None"
     read_paths: Iterable[ReadPath]  # what it reads besides the images
+    video_options: Mapping[str, Any]  # for `read_video`
 
     def run(self, resume: bool, as_json: bool) -> State:
         """Run the job, and return its final state. If there are no rows, nothing is written."""
-        fingerprint = Fingerprint(self.pipe, self.device, self.destination, self.model)
+        fingerprint = Fingerprint(
+            self.pipe, self.device, self.destination, self.model, self.video_options
+        )
         with open_journal(self.destination, fingerprint) as journal:
             with Progress() as progress:
                 journal.save_entries(progress.track("listing", self._entries(), None))
@@ -90,12 +93,12 @@ class RunJob:
     def _preflight(self, journal: Journal, progress: Progress) -> Pipeline:
         """Return the pipeline for the whole run, and raise any error that the headers reveal."""
         entries = progress.track("measuring", journal.entries(), journal.count)
-        pipe = preflight.with_fixed_padding(self.pipe, entries)
+        pipe = preflight.with_fixed_padding(self.pipe, entries, self.video_options)
         if self.model is None and self.destination.format in (None, "npz"):
             return pipe
         shapes: dict[str, RowShape] = {}
         entries = progress.track("checking", journal.entries(), journal.count)
-        for origin, spec in preflight.result_specs(pipe, entries):
+        for origin, spec in preflight.result_specs(pipe, entries, self.video_options):
             if self.model is None:
                 track_shape(shapes, RESULT, origin, spec, self.destination)
             else:
@@ -109,7 +112,7 @@ class RunJob:
     ) -> None:
         """Compute each chunk, while other threads decode the next and write the previous one."""
         start = Position(*state.position)
-        items = iter_inputs(pipe, journal.entries(), start)
+        items = iter_inputs(pipe, journal.entries(), start, self.video_options)
         progress.begin("running", journal.count, start.entries)
         written: Future[None] | None = None
         try:

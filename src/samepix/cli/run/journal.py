@@ -15,7 +15,7 @@ import filelock
 from samepix.cli.inputs.listing import ListedFile
 from samepix.cli.outputs.overwrite_guard import OutputKind, check_outputs
 from samepix.cli.run.destination import Destination
-from samepix.cli.run.fingerprint import Fingerprint
+from samepix.cli.run.fingerprint import VIDEO_READING, Fingerprint
 from samepix.cli.terminal import UsageError, log, writing
 from samepix.errors import SamepixError, shown
 
@@ -68,6 +68,8 @@ class Journal:
             saved = json.loads(self._checkpoint.read_text())
             stored, state = dict(saved["job"]), dict(saved["state"])
             name = self._fingerprint.changed(stored, self._original_list.stat())
+            if VIDEO_READING not in stored and any(entry.is_video for entry in self.entries()):
+                name = name or VIDEO_READING  # samepix 0.1 gave frames other colours
             change = f"{name} changed" if name else self._changed_input()
         except (FileNotFoundError, ValueError, KeyError, TypeError) as error:
             raise self.damaged_error() from error
@@ -80,6 +82,8 @@ class Journal:
 
     def _changed_input(self) -> str | None:
         for old, new in zip_longest(_entries(self._original_list), self.entries()):
+            if new and new.is_url:
+                return f"the input {shown(new.path)} is a URL, and may have changed"
             if old and new and old.version == new.version:
                 continue
             if old and new and old.path == new.path:

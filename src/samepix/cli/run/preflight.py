@@ -1,8 +1,9 @@
 """Reads the inputs' headers before a run starts, to size the padding and to find errors early."""
 
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from itertools import islice
+from typing import Any
 
 from samepix.cli.inputs.items import Input, iter_inputs
 from samepix.cli.inputs.listing import ListedFile
@@ -20,19 +21,24 @@ _VARIED_IMAGES = (
 )
 
 
-def with_fixed_padding(pipe: Pipeline, entries: Iterable[ListedFile]) -> Pipeline:
+def with_fixed_padding(
+    pipe: Pipeline, entries: Iterable[ListedFile], video_options: Mapping[str, Any]
+) -> Pipeline:
     """Return the pipeline with ``Pad(to_largest=True)`` sized for the whole run."""
     planner = planner_of(pipe)
     if planner.whole_batch_step is None:
         return pipe
-    distinct = _distinct(Loader(pipe), iter_inputs(pipe, entries), lambda source: source.spec)
+    items = iter_inputs(pipe, entries, None, video_options)
+    distinct = _distinct(Loader(pipe), items, lambda source: source.spec)
     sources = [source for _, source in distinct]
     while sources and planner.whole_batch_step is not None:
         planner = planner.sized_for(sources)
     return with_ops(pipe, planner.ops)
 
 
-def result_specs(pipe: Pipeline, entries: Iterable[ListedFile]) -> Iterator[tuple[str, ImageSpec]]:
+def result_specs(
+    pipe: Pipeline, entries: Iterable[ListedFile], video_options: Mapping[str, Any]
+) -> Iterator[tuple[str, ImageSpec]]:
     """Yield each distinct result's first input and spec. Only a video's first frame is tried."""
     loader = Loader(pipe)
 
@@ -49,7 +55,11 @@ def result_specs(pipe: Pipeline, entries: Iterable[ListedFile]) -> Iterator[tupl
             samples.append(shape_and_dtype(Source(spec, 1)))
     # If very different images give one result shape, reading every header is not worth the time.
     is_constant = len(samples) > 1 and len(set(samples)) == 1
-    firsts = (item for entry in entries for item in islice(iter_inputs(pipe, [entry]), 1))
+    firsts = (
+        item
+        for entry in entries
+        for item in islice(iter_inputs(pipe, [entry], None, video_options), 1)
+    )
     distinct = _distinct(loader, firsts, shape_and_dtype)
     for name, source in islice(distinct, 1 if is_constant else None):
         yield name, result(source)

@@ -112,7 +112,7 @@ def _with_pairs(key: KernelKey, scale: float, isa: Isa) -> KernelKey:
     """Return the key with the method for loading pairs of taps from a row."""
     if isa.name == "avx512":
         on_bytes = key.core == "linear" and key.variant.source_dtype == "uint8"
-        if on_bytes and yuv_pairs.pays(key.fetch, scale):
+        if on_bytes and yuv_pairs.is_worthwhile(key.fetch, scale):
             return key._replace(samples_yuv=True)
         key = key._replace(windows=windows_needed(scale, key.pixel_bytes))
     if key.direct:

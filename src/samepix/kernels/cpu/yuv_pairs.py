@@ -1,7 +1,8 @@
-"""`Pairs` for a YUV source that shrinks: only the pixels that are sampled are converted."""
+"""Loads bilinear tap pairs from a YUV source that shrinks, converting only the sampled pixels."""
 
 from collections.abc import Callable
 
+from samepix.core.geometry import ceil_div
 from samepix.kernels.bind.tap_builder import FIRST
 from samepix.kernels.cpu.context import Fetch, KernelContext
 from samepix.kernels.cpu.load import PixelLoader
@@ -13,13 +14,15 @@ PLANES = 3
 _MIN_SCALE = 2  # below it, there are more taps than pixels
 
 
-def pays(fetch: Fetch, scale: float) -> bool:
-    """Whether it spares work, and one window of each plane holds the taps of a vector."""
-    widest = max(fetch.step, -(-fetch.chroma_step >> fetch.shift))
+def is_worthwhile(fetch: Fetch, scale: float) -> bool:
+    """Return whether this saves work, and one window of each plane holds a vector's taps."""
+    widest = max(fetch.step, ceil_div(fetch.chroma_step, 1 << fetch.shift))
     return fetch.kind == "yuv" and scale >= _MIN_SCALE and windows_needed(scale, widest) == 1
 
 
 class YuvPairs:
+    """Emits a table of each vector's windows and shuffle masks, and then code that reads rows."""
+
     def __init__(self, f: KernelContext) -> None:
         self.f, self.loader = f, PixelLoader(f)
         with f.loop(0, f["columns"], f.lanes) as x:
@@ -27,22 +30,23 @@ class YuvPairs:
             for plane in (0, 1):
                 left, right = (self._offset_of(first + tap, plane) for tap in (0, 1))
                 start = f.shuffle([left], [0] * f.lanes)
-                f.store(self._block(x, plane), start)
+                f.store(self._table_entry(x, plane), start)
                 f.store(
-                    self._block(x, plane) + f.vector_bytes, (left - start) | ((right - start) << 16)
+                    self._table_entry(x, plane) + f.vector_bytes,
+                    (left - start) | ((right - start) << 16),
                 )
 
     def _offset_of(self, column: Expr, plane: int) -> Expr:
         _, step, _, chroma_step, shift, phase = self.f.key.fetch
         return ((column + phase) >> shift) * chroma_step if plane else column * step
 
-    def _block(self, x: Expr, plane: int) -> Expr:
-        """A window's offset, and then its mask. Both chroma planes have the same."""
+    def _table_entry(self, x: Expr, plane: int) -> Expr:
+        """Return the address of a window's offset, which its mask follows. U and V share them."""
         chroma = 2 * self.f.vector_bytes * (plane > 0)
         return self.f.scratch("strip") + (x * (4 * VECTORS_PER_BLOCK) + chroma)
 
     def _readable(self, plane: int, row: Expr, slot: Expr) -> Expr:
-        """The row, or a copy if a window could reach past the end of its plane."""
+        """Return the row's address, or a copy's if a window could pass the end of its plane."""
         f, address = self.f, self.f.variable(row)
         length = self._offset_of(f["width"] - 1, plane) + 1
         with f.when(self.loader.bytes_left(plane, row) < length + WINDOW_BYTES, rarely=True):
@@ -51,14 +55,15 @@ class YuvPairs:
         return address.value
 
     def reader(self, y: Expr, next_y: Expr) -> Callable[[Expr], Channels]:
-        f, ahead = self.f, self.loader.row_addresses(next_y)
+        """Return a function that loads row ``y``'s pairs at a column, and prefetches ``next_y``."""
+        f, next_rows = self.f, self.loader.row_addresses(next_y)
         rows = [self._readable(*each, y & 1) for each in enumerate(self.loader.row_addresses(y))]
 
         def samples(plane: int, x: Expr) -> Expr:
-            block = self._block(x, plane)
-            offset, mask = f.load_index(block), f.load(block + f.vector_bytes, f.bytes)
+            entry = self._table_entry(x, plane)
+            offset, mask = f.load_index(entry), f.load(entry + f.vector_bytes, f.bytes)
             for line in range(0, WINDOW_BYTES, f.vector_bytes):
-                f.prefetch(ahead[plane] + (offset + line))
+                f.prefetch(next_rows[plane] + (offset + line))
             return f.widen_any_bytes(f.window(rows[plane] + offset), mask)
 
         def read(x: Expr) -> Channels:

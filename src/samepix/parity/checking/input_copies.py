@@ -5,7 +5,7 @@ from typing import Any
 import PIL.Image
 
 from samepix.core.interop import container_of
-from samepix.image import Image, make_image, planes_of, spec_of
+from samepix.image import Image, frame_info, make_image, planes_of, spec_of
 from samepix.io.classify import InputType, classify
 from samepix.io.files import in_memory
 from samepix.pipeline import Pipeline
@@ -20,7 +20,9 @@ def detached(image: Any) -> Any:
         case InputType.PILLOW:
             return _pillow_copy(image)
         case InputType.IMAGE:
-            return make_image(spec_of(image), tuple(map(copy_of, planes_of(image))), image.time)
+            return make_image(
+                spec_of(image), tuple(map(copy_of, planes_of(image))), frame_info(image)
+            )
         case InputType.TENSOR:
             return Pipeline()(image)[0]
         case InputType.BYTES:

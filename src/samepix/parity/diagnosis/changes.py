@@ -10,7 +10,8 @@ from samepix.pipeline import Pipeline
 
 # Changes are applied in this order, with at most one in each slot.
 SLOTS = (
-    *("exif", "chroma", "colorimetry", "depth", "geometry", "rounding", "crop", "align", "filter"),
+    *("exif", "yuv", "chroma", "colorimetry", "depth"),
+    *("geometry", "rounding", "crop", "align", "filter"),
     *("transpose", "flip", "gray", "channels", "layout", "values", "precision", "fill"),
 )
 

@@ -9,10 +9,11 @@ from typing import Any
 from samepix.arithmetic.sizes.aspect import CENTER_CROPS
 from samepix.arithmetic.sizes.rules import rules_with
 from samepix.core.spec import MATRICES, RANGES, YUV_FORMATS, ImageSpec
+from samepix.core.yuv import YUV_RULES, yuv_rule
 from samepix.errors import PipelineError
 from samepix.image import spec_of
 from samepix.ops import Cast, CenterCrop, Convert, Flip, Layout, Letterbox, Normalize, Op, Pad
-from samepix.ops.read_as import ReadAs
+from samepix.ops.read_as import ReadAs, chosen_yuv_rule, reading_op
 from samepix.ops.resampling import method_of
 from samepix.ops.resize import Resize
 from samepix.ops.warp import Warp
@@ -29,6 +30,11 @@ from samepix.parity.solving.search import GRAYS
 _SWAPPED = {"rgb": "bgr", "bgr": "rgb", "rgba": "bgra", "bgra": "rgba"}
 _ROUNDED = {"torchvision": "down", "ultralytics": "to the nearest", "mmcv": "half up"}
 _MATRIX_NAMES = {None: "BT.601", "bt601": "BT.601", "bt709": "BT.709", "bt2020": "BT.2020"}
+_YUV_RULE_NAMES = {
+    "ffmpeg": "with FFmpeg's swscale, as PyAV, cv2.VideoCapture and torchcodec do",
+    "opencv": "with cv2.cvtColor's arithmetic",
+    None: "by the standard's formula",
+}
 
 
 def common_changes(trial: Trial) -> Iterator[Change]:
@@ -36,7 +42,8 @@ def common_changes(trial: Trial) -> Iterator[Change]:
     specs = [spec_of(trial.image(index, trial.original)) for index in trial.witnesses]
     yield from axis_changes(trial)
     yield from _orientations(trial, specs)
-    yield from _yuv_readings(specs)
+    yield from _yuv_rules(trial, specs)
+    yield from _yuv_readings(specs, chosen_yuv_rule(ops))
     yield from _channel_orders(ops, specs)
     yield from _roundings(ops)
     yield from _positions(ops)
@@ -60,6 +67,8 @@ def _orientations(trial: Trial, specs: list[ImageSpec]) -> Iterator[Change]:
         text = "the other side ignores the EXIF orientation, as PIL.Image.open does"
         if other.orient:
             text = "the other side rotates the image by its EXIF orientation"
+        elif specs[0].provenance.container == "frame":
+            text = "the other side ignores the video's display rotation, as PyAV does"
         fix = f"pass orient={other.orient} to Pipeline"
         yield Change("exif", (("exif", text),), replacing(orient=other.orient), fix)
     if trial.has_pillow_images:
@@ -68,7 +77,33 @@ def _orientations(trial: Trial, specs: list[ImageSpec]) -> Iterator[Change]:
         yield Change("exif", (("exif", text),), replacing(orients_pillow=True), fix)
 
 
-def _yuv_readings(specs: list[ImageSpec]) -> Iterator[Change]:
+def _yuv_rules(trial: Trial, specs: list[ImageSpec]) -> Iterator[Change]:
+    """Yield the other libraries' arithmetic. A frame that FFmpeg has converted is RGB by now."""
+    ops = trial.original.ops
+    spec = next(
+        (s for s in specs if s.format in YUV_FORMATS or s.provenance.container == "frame"), None
+    )
+    if spec is None and chosen_yuv_rule(ops) is None:
+        return
+    ours = chosen_yuv_rule(ops) if spec is None else yuv_rule(spec, chosen_yuv_rule(ops))
+    for rule in YUV_RULES:
+        if rule != ours:
+            text = (
+                f"the other side converts YUV {_YUV_RULE_NAMES[rule]}, not {_YUV_RULE_NAMES[ours]}"
+            )
+            yield editing("yuv", "yuv-arithmetic", text, partial(_with_yuv_rule, rule), Convert)
+
+
+def _with_yuv_rule(rule: str, ops: Ops) -> Ops:
+    edited = _setting(Convert, yuv=rule)(ops)
+    if chosen_yuv_rule(edited) == rule:
+        first = next(index for index, op in enumerate(ops) if isinstance(op, Convert))
+        return *edited[: first + 1], *ops[first + 1 :]
+    reading = reading_op(ops)
+    return Convert((reading and reading.files) or "rgb", yuv=rule), *ops
+
+
+def _yuv_readings(specs: list[ImageSpec], chosen_rule: str | None) -> Iterator[Change]:
     spec = next((spec for spec in specs if spec.format in YUV_FORMATS), None)
     if spec is None:
         return
@@ -77,15 +112,27 @@ def _yuv_readings(specs: list[ImageSpec]) -> Iterator[Change]:
         text = f"U and V are swapped: the other side reads {other.upper()}, not {ours.upper()}"
         fix = f'pass the frames as Image(frame, "{other}")'
         yield Change("chroma", (("chroma-order", text),), replacing(swaps_chroma=True), fix)
-    for matrix, range in [(None, None), *[(m, r) for m in MATRICES for r in RANGES]]:
-        if (matrix, range) != (spec.matrix, spec.range):
-            fix = f'pass the frames as Image(..., matrix="{matrix}", range="{range}")'
-            yield Change(
-                "colorimetry",
-                tuple(_yuv_reasons(spec, matrix, range)),
-                replacing(colorimetry=(matrix, range)),
-                fix if matrix else "leave matrix and range out of Image(...), to convert as OpenCV",
-            )
+    is_frame = spec.provenance.container == "frame"
+    # FFmpeg's arithmetic is the same with and without the tags that it would assume.
+    is_ffmpeg = yuv_rule(spec, chosen_rule) == "ffmpeg"
+    own = (
+        (spec.matrix or "bt601", spec.range or "limited")
+        if is_ffmpeg
+        else (spec.matrix, spec.range)
+    )
+    tagged = [(matrix, range) for matrix in MATRICES for range in RANGES]
+    for matrix, range in tagged if is_ffmpeg else [(None, None), *tagged]:
+        if (matrix, range) == own:
+            continue
+        fix = f'pass the frames as Image(..., matrix="{matrix}", range="{range}")'
+        if is_frame:
+            fix = f"decode with PyAV, and tag each frame as {matrix}, {range} range"
+        yield Change(
+            "colorimetry",
+            tuple(_yuv_reasons(spec, matrix, range)),
+            replacing(colorimetry=(matrix, range)),
+            fix if matrix else "leave matrix and range out of Image(...), to convert as OpenCV",
+        )
 
 
 def _yuv_reasons(

@@ -13,9 +13,11 @@ from samepix.core.dtypes import INTEGER_RANGE, Array
 from samepix.core.geometry import Rect
 from samepix.core.spec import ImageSpec
 from samepix.image import Image, images_of, spec_of
+from samepix.io.source import ReadOptions
 from samepix.ops import Cast, Convert, Normalize, Op, Pad
 from samepix.ops.base import Category
 from samepix.ops.interface import category_of, depends_on_batch
+from samepix.ops.read_as import chosen_yuv_rule
 from samepix.parity.diagnosis.changes import Changes, Requantize, Setup
 from samepix.parity.diagnosis.input_changes import misread, ops_for, requantized
 from samepix.parity.solving.divisors import with_stated_divisors
@@ -71,7 +73,7 @@ class Trial:
         self.expected = [np.asarray(array) for array in expected]
         self.witnesses: list[int] = []
         self._inputs, self._agrees, self._reading = images, agrees, read_options_of(pipeline)
-        self._decoded: dict[tuple[int, bool, int | None, bool], Image] = {}
+        self._decoded: dict[tuple[int, ReadOptions, bool], Image] = {}
         self._scores: dict[Setup, Score] = {}
         self.is_batchwise = any(map(depends_on_batch, pipeline.ops))
 
@@ -102,12 +104,14 @@ class Trial:
         return with_stated_divisors(ops_for(setup, spec_of(image)), spec_of(misread(image, setup)))
 
     def _as_decoded(self, index: int, setup: Setup) -> Image:
-        key, given = (index, setup.orient, setup.bits, setup.orients_pillow), self._inputs[index]
+        yuv = chosen_yuv_rule(setup.ops)
+        reading = self._reading._replace(orient=setup.orient, bits=setup.bits, yuv=yuv)
+        key, given = (index, reading, setup.orients_pillow), self._inputs[index]
         if key in self._decoded:
             return self._decoded[key]
         if setup.orients_pillow and isinstance(given, PIL.Image.Image):
             given = PIL.ImageOps.exif_transpose(given)
-        image = decoded(given, self._reading._replace(orient=setup.orient, bits=setup.bits))[0]
+        image = decoded(given, reading)[0]
         if self.is_batchwise or index in self.witnesses:
             self._decoded[key] = image
         return image

@@ -1,0 +1,239 @@
+"""Reads a video's packets in decoding order, with their display times and any damage to them."""
+
+import time
+from collections import deque
+from contextlib import ExitStack
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any, Self, TypeAlias
+
+import av
+
+from samepix.io.video.bitstream import is_hidden_vp8_frame
+from samepix.io.video.containers import AVI, DAMAGED, MPEG_TS, Damage, container_check
+from samepix.io.video.source import VideoSource, video_stream
+
+PacketData: TypeAlias = "av.Packet[Any]"
+MAX_REORDER = 32  # no frame is decoded this many frames away from its place in display order
+_MAX_READ_ERRORS = 64  # in a row, after which the demuxer is taken to be stuck
+_MAX_INTERVAL = 1.5  # in frame durations; frames further apart have lost one between them
+_CUT_SHORT = "the video is truncated or damaged here"
+# Their decoders flag a frame that lacks some of its blocks.
+SELF_CHECKING_CODECS = ("h264", "mpeg1video", "mpeg2video")
+
+
+@dataclass(slots=True, eq=False)
+class Packet:
+    """One coded frame. With ``damage``, it has no data, and marks where something was lost."""
+
+    data: "PacketData | None"
+    timestamp: int | None  # when it is displayed, in the stream's time base from its start
+    damage: str | None = None
+    is_key: bool = False
+    is_leading: bool = False  # displayed before its key frame, so it may need the earlier ones
+    is_shown: bool = False  # false if it is only decoded, as before the start of an edit list
+    follows_gap: bool = False  # the packets before this key frame were not read or not decoded
+    follows_loss: bool = False  # it is intact, but a frame that is displayed before it is lost
+    is_done: bool = False  # its frame has been delivered, or is not to be
+    index: int = -1  # its frame's index in the clip, where that is predicted
+    copies: int = 0  # how many times its frame is selected, likewise
+
+
+class Demuxer:
+    """An open container, and an iterator over the packets of its video stream."""
+
+    def __init__(self, source: VideoSource) -> None:
+        with ExitStack() as resources:
+            self.container = resources.enter_context(source.open_container())
+            self.stream = video_stream(self.container)
+            file = source.open_bytes()
+            self._check = container_check(
+                self.stream, file and resources.enter_context(file), self.container.size
+            )
+            self._resources = resources.pop_all()
+        self._source = source
+        self.format: str = self.container.format.name
+        self.codec: str = self.stream.codec_context.name
+        self._time_base = self.stream.time_base
+        rate = self.stream.average_rate or self.stream.guessed_rate
+        self.frame_rate = float(rate) if rate else None
+        self._frame_duration = (
+            round(1 / (rate * self._time_base)) if rate and self._time_base else 0
+        )
+        self.start_timestamp = self.stream.start_time or 0
+        self.end_timestamp: int | None = None  # when the latest frame so far stops being displayed
+        # From stored timestamps to ours. Without a stated start, the first packet's is 0.
+        self._offset = None if self.stream.start_time is None else -self.start_timestamp
+        self._latest: int | None = None
+        self._key_timestamp: int | None = None
+        self._last_position = 0
+        self._last_dts: int | None = None
+        self._recent: deque[Packet] = deque(maxlen=MAX_REORDER)
+        self._ready: deque[Packet] = deque()
+        self._unparsed: deque[PacketData | None] = deque()
+        self._reader = self.container.demux(self.stream)
+        self._is_ended = False
+        self._next_is_cut = False
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._resources.close()
+
+    def __del__(self) -> None:
+        if hasattr(self, "_resources"):
+            self.close()
+
+    def seconds(self, timestamp: int | None) -> float | None:
+        if timestamp is None or self._time_base is None:
+            return None
+        return timestamp * self._time_base.numerator / self._time_base.denominator
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> Packet:
+        if self.peek(0) is None:
+            raise StopIteration
+        return self._ready.popleft()
+
+    def peek(self, distance: int) -> Packet | None:
+        """Return the packet so many places after the next one, or None past the end."""
+        # What follows a packet in a file may show that it is damaged. A live stream cannot wait.
+        needed = distance + 1 + self._source.has_random_access
+        while len(self._ready) < needed and not self._is_ended:
+            self._parse_next()
+        return self._ready[distance] if distance < len(self._ready) else None
+
+    def seek(self, timestamp: int) -> None:
+        """Continue from a key frame at or before a timestamp of the container's index."""
+        # While it is open, the old iterator's timeout counts from its last packet.
+        self._reader.close()  # type: ignore[attr-defined]
+        self.container.seek(timestamp, stream=self.stream)
+        self._reader = self.container.demux(self.stream)
+        for queue in (self._recent, self._ready, self._unparsed):
+            queue.clear()
+        self._is_ended = self._next_is_cut = False
+        self._latest = None
+
+    def _read(self) -> "PacketData | None":
+        """Return FFmpeg's next packet, or None at the end. Unreadable data gives an empty one."""
+        started = time.monotonic()
+        try:
+            data = next((each for each in self._reader if each.size or each.is_corrupt), None)
+        except (av.ExitError, av.TimeoutError) as error:
+            raise self._source.timeout_error() from error
+        except OSError:
+            raise
+        except av.FFmpegError:  # also its `MemoryError`, which means that a size is absurd
+            self._reader = self.container.demux(self.stream)
+            data = av.Packet()
+        # Some demuxers take an interrupted read for the end of the file, or of a packet.
+        timeout = self._source.timeout
+        is_suspect = data is None or not data.size or data.is_corrupt
+        if is_suspect and timeout is not None and time.monotonic() - started >= timeout:
+            raise self._source.timeout_error()
+        return data
+
+    def _parse_next(self) -> None:
+        data = self._unparsed.popleft() if self._unparsed else self._read()
+        for _ in range(_MAX_READ_ERRORS):
+            if data is None or data.size:
+                break
+            self._mark(Damage(_CUT_SHORT))
+            data = self._unparsed.popleft() if self._unparsed else self._read()
+        if data is None or not data.size:
+            self._is_ended = True
+            self._mark(self._check.at_end(self._last_position, self._last_dts))
+            return
+        if data.pos is not None:
+            self._mark(self._check.before(data.pos))
+            self._last_position = data.pos
+        self._last_dts = data.dts
+        is_cut, self._next_is_cut = self._next_is_cut, False
+        if data.is_corrupt and self.format == MPEG_TS and self._following()[0] is not None:
+            # The parser ends a frame on seeing the next one, and gives it the next one's flag.
+            self._next_is_cut = not self._is_join(data)
+        elif data.is_corrupt:
+            is_cut = True
+        packet = self._packet(data)
+        if is_cut:
+            self._mark(Damage(DAMAGED if self.format == MPEG_TS else _CUT_SHORT))
+            packet.is_key = False
+        self._ready.append(packet)
+        self._recent.append(packet)
+
+    def _following(self) -> list["PacketData | None"]:
+        while len(self._unparsed) < 2:
+            self._unparsed.append(self._read())
+        return list(self._unparsed)
+
+    def _is_join(self, flagged: PacketData) -> bool:
+        """Return whether MPEG-TS's packet counter jumps here only because two files were joined."""
+        previous = flagged
+        for data in filter(None, self._following()):
+            if data.is_keyframe and data.pos is not None and self._check.starts_segment(data.pos):
+                return True
+            if data.is_keyframe and data.dts is not None and previous.dts is not None:
+                interval = data.dts - previous.dts
+                is_continuous = interval <= _MAX_INTERVAL * self._duration(previous)
+                return interval <= 0 or (is_continuous and self.codec in SELF_CHECKING_CODECS)
+            previous = data
+        return False
+
+    def _duration(self, data: PacketData) -> int:
+        return data.duration or self._frame_duration
+
+    def _packet(self, data: PacketData) -> Packet:
+        stored = data.dts if self.format == AVI else data.pts  # AVI has no display times
+        if self._offset is None and stored is not None:
+            self._offset = -stored
+        timestamp = self.end_timestamp if stored is None else stored + (self._offset or 0)
+        is_hidden = data.is_discard or (
+            self.codec == "vp8" and is_hidden_vp8_frame(memoryview(data))
+        )
+        packet = Packet(data, timestamp, is_key=data.is_keyframe, is_shown=not is_hidden)
+        if timestamp is None:
+            return packet
+        if packet.is_key:
+            if packet.is_shown and self._latest is not None and timestamp <= self._latest:
+                # The clock starts again where files were joined.
+                shift = (self.end_timestamp or 0) - timestamp
+                self._offset = (self._offset or 0) + shift
+                packet.timestamp = timestamp = timestamp + shift
+            self._key_timestamp = timestamp
+        packet.is_leading = self._key_timestamp is not None and timestamp < self._key_timestamp
+        if packet.is_shown and (self._latest is None or timestamp > self._latest):
+            self._latest, self.end_timestamp = timestamp, timestamp + (self._duration(data) or 1)
+        return packet
+
+    def _mark(self, damage: Damage | None) -> None:
+        """Put a marker after the packets so far, or before the last if that may be damaged too."""
+        if damage is None:
+            return
+        marker = Packet(None, self.end_timestamp, damage.reason)
+        if damage.reaches_back and self._ready and self._ready[-1].damage is None:
+            self._recent.pop().is_key = False
+            self._ready.insert(len(self._ready) - 1, marker)
+        else:
+            self._ready.append(marker)
+        self._mark_frames_after_gap()
+        self._recent.clear()
+
+    def _mark_frames_after_gap(self) -> None:
+        """Find the frames that were decoded early, for the sake of B-frames that are now lost."""
+        shown = [each for each in self._recent if each.is_shown and each.timestamp is not None]
+        if not (shown and self.stream.codec_context.reorder_depth and self._frame_duration):
+            return
+        shown.sort(key=lambda each: each.timestamp or 0)
+        # Only the last few can have been waiting for their turn.
+        waiting = shown[-self.stream.codec_context.reorder_depth - 1 :]
+        is_after_gap = False
+        for earlier, later in pairwise(waiting):
+            interval = (later.timestamp or 0) - (earlier.timestamp or 0)
+            is_after_gap |= interval > _MAX_INTERVAL * self._frame_duration
+            later.follows_loss = is_after_gap
