@@ -28,7 +28,7 @@ _WIDTH, _LEFT, _ROW, _BARS = 760, 210, 26, 300
 def _section(workload):
     if workload in _STUDIES:
         return "studies"
-    if workload in ("W7", "avx2", "ocr", "model"):
+    if workload in ("W7", "avx2", "ocr", "model", "video"):
         return workload
     return "kernels" if _KERNELS.fullmatch(workload) else "imported"
 
@@ -63,7 +63,7 @@ def _study_cells(result):
 def table(section, results):
     headings = "Fastest peer | Speed-up vs fastest exact peer | Time / floor"
     rule, cells = "--:|--:|---|--:|--:", _comparison_cells
-    if section == "studies":
+    if section in ("studies", "video"):
         headings, rule, cells = "Finding", "--:|--:|---", _study_cells
     rows = [f"| `{r['workload']}:{r['row']}` | {' | '.join(cells(r))} |" for r in results]
     head = f"| Row | µs | Speed-up vs fastest peer | {headings} |"

@@ -44,7 +44,8 @@ def _members(name, kind):
     names = {key for base in ours for key in (*vars(base), *inspect.get_annotations(base))}
     for member in sorted(key for key in names if key == "__call__" or not key.startswith("_")):
         value = getattr(kind, member, None)
-        yield f"{name}.{member}{_signature(value) if inspect.isroutine(value) and callable(value) else ''}"
+        is_method = inspect.isroutine(value) and callable(value)  # a `lazy` is not
+        yield f"{name}.{member}{_signature(value) if is_method else ''}"
 
 
 def python_interface():

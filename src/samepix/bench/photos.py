@@ -22,8 +22,13 @@ def _folder() -> tempfile.TemporaryDirectory[str]:
     return tempfile.TemporaryDirectory(prefix="samepix-bench-")
 
 
+def scratch_folder() -> str:
+    """Return a folder for generated inputs, which is removed at exit."""
+    return _folder().name
+
+
 @cache
-def _picture(size: Size) -> Any:
+def synthetic_photo(size: Size) -> Any:
     """Noise with a photo's spectrum, as a Pillow image."""
     spectrum = np.fft.rfft2(np.random.default_rng(size).standard_normal((3, *size)))
     frequency = np.hypot(np.fft.fftfreq(size[0])[:, None], np.fft.rfftfreq(size[1]))
@@ -37,7 +42,7 @@ def _picture(size: Size) -> Any:
 def photo_file(size: Size) -> str:
     """The path of a baseline 4:2:0 JPEG of this size. It is removed at exit."""
     height, width = size
-    picture = _picture((height + -height % _STEP, width + -width % _STEP))
-    path = Path(_folder().name, f"{height}x{width}.jpg")
+    picture = synthetic_photo((height + -height % _STEP, width + -width % _STEP))
+    path = Path(scratch_folder(), f"{height}x{width}.jpg")
     picture.crop((0, 0, width, height)).save(path, quality=_QUALITY)
     return str(path)

@@ -1,4 +1,4 @@
-"""W3: an NV12 frame to a detector's 640x640 input."""
+"""Video to a detector's 640x640 input: W3 from NV12 buffers, and `video` from an H.264 file."""
 
 from collections.abc import Callable
 from functools import cache, partial
@@ -8,15 +8,27 @@ import numpy as np
 
 from samepix.bench import libraries
 from samepix.bench.libraries import openvino
-from samepix.bench.workload import UHD, Job, Peer, Workload, as_batch, from_host, one_size
+from samepix.bench.results import Result
+from samepix.bench.workload import (
+    UHD,
+    Job,
+    Peer,
+    Scenario,
+    Workload,
+    as_batch,
+    from_host,
+    one_size,
+    repeating,
+)
 from samepix.bench.workloads import color, letterbox
 from samepix.core.dtypes import Array
 from samepix.core.geometry import Size
 from samepix.importers import load
 
 
-def _after_opencv(box: Callable[[Array, letterbox.Order], Any]) -> Callable[[Array], Any]:
-    return lambda frame: box(color.with_opencv(frame), letterbox.RGB)
+def _after_opencv(resize: Callable[[Array, letterbox.Order], Any]) -> Callable[[Array], Any]:
+    """Return a peer's call that converts a frame with ``cvtColor``, and then letterboxes it."""
+    return lambda frame: resize(color.with_opencv(frame), letterbox.RGB)
 
 
 def _with_torch(batches: list[Any]) -> Any:
@@ -46,7 +58,7 @@ def _needed_bytes(size: Size) -> int:
     return (len(rows) + len(np.unique(rows // 2))) * size[1]
 
 
-WORKLOAD = Workload(
+_W3 = Workload(
     name="W3",
     pipeline=load("yolo"),
     format="nv12",
@@ -69,3 +81,23 @@ WORKLOAD = Workload(
     ),
     needed_bytes=_needed_bytes,
 )
+
+
+def _run(row: Scenario, device: str, seconds: float, threads: int) -> Result:
+    from samepix.bench.video_rows import ROWS  # it needs OpenCV and the video extra
+
+    return ROWS[row.name](device, seconds, threads)
+
+
+_FROM_A_FILE = Workload(
+    name="video",
+    pipeline=_W3.pipeline,
+    format=None,
+    rows=tuple(
+        repeating(name, (1080, 1920))
+        for name in ("every-frame", "every-5th", "32-frames", "kernel", "memory")
+    ),
+    needs=("av", "cv2"),
+    custom_run=_run,
+)
+WORKLOADS = _W3, _FROM_A_FILE

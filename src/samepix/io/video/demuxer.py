@@ -123,6 +123,7 @@ class Demuxer:
     def _read(self) -> "PacketData | None":
         """Return FFmpeg's next packet, or None at the end. Unreadable data gives an empty one."""
         started = time.monotonic()
+        data: PacketData | None
         try:
             data = next((each for each in self._reader if each.size or each.is_corrupt), None)
         except (av.ExitError, av.TimeoutError) as error:

@@ -8,7 +8,6 @@ import heapq
 from collections import deque
 from collections.abc import Iterator
 from itertools import count
-from typing import Final
 
 import av
 import numpy as np
@@ -17,7 +16,7 @@ from av.video.frame import PictureType
 from samepix.io.video.bitstream import disposable_test
 from samepix.io.video.containers import AVI, MATROSKA, MP4, MPEG_TS
 from samepix.io.video.decoder import Decoded, decode
-from samepix.io.video.demuxer import MAX_REORDER, Demuxer, Packet
+from samepix.io.video.demuxer import MAX_REORDER, Demuxer, Packet, PacketData
 from samepix.io.video.selection import Sampler
 
 _FORMATS = (MP4, MATROSKA, MPEG_TS, AVI, "flv", "ivf", "mxf", "nut", "mpeg", "image2")
@@ -26,7 +25,6 @@ _PROGRESSIVE_FIELD_ORDERS = (0, 1)  # unknown and progressive
 _MAX_MPEG4_PLACEHOLDER_BYTES = 19  # FFmpeg's limit for a packet that may code no frame
 _MAX_PACKETS_BEFORE_B_FRAME = 300
 _MAX_DEFERRED_BYTES = 64 << 20
-_STATE_SIDE_DATA: Final = ("new_extradata", "palette", "param_change")
 
 
 class UnpredictableError(Exception):
@@ -160,7 +158,7 @@ def _needed(demuxer: Demuxer, packets: Iterator[Packet]) -> Iterator[Packet]:
         has_key |= first.is_key
         for packet in group:
             assert packet.data is not None
-            changes_state = any(map(packet.data.has_sidedata, _STATE_SIDE_DATA))
+            changes_state = _changes_state(packet.data)
             if packet.copies or changes_state or not is_disposable(memoryview(packet.data)):
                 deferred.append(packet)
                 deferred_bytes += packet.data.size
@@ -168,6 +166,12 @@ def _needed(demuxer: Demuxer, packets: Iterator[Packet]) -> Iterator[Packet]:
         if is_needed or deferred_bytes > _MAX_DEFERRED_BYTES:
             yield from deferred
             deferred, deferred_bytes = [], 0
+
+
+def _changes_state(data: PacketData) -> bool:
+    """Return whether the container sends settings with this packet that outlast its GOP."""
+    has = data.has_sidedata
+    return has("new_extradata") or has("palette") or has("param_change")
 
 
 def _groups(packets: Iterator[Packet]) -> Iterator[list[Packet]]:

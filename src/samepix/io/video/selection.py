@@ -123,7 +123,8 @@ def _finite(value: Any) -> float | None:
         value = value.item()
     if isinstance(value, bool) or not isinstance(value, Real):
         return None
-    return float(value) if value < _MAX_NUMBER and -value < _MAX_NUMBER else None
+    number: Any = value
+    return float(number) if abs(number) < _MAX_NUMBER else None
 
 
 def _number(name: str, value: object, may_be_zero: bool = False) -> float:
