@@ -19,7 +19,7 @@ _PAN = 2  # pixels a frame
 
 @cache
 def _one_gop() -> bytes:
-    """Encode a slow pan over a photo, with x264's usual B-frames, on one thread to be repeatable."""
+    """Encode a slow pan over a photo, with B-frames, and on one thread to be repeatable."""
     photo = synthetic_photo((_HEIGHT + _PAN * GOP, _WIDTH + _PAN * GOP))
     planes = np.asarray(photo).transpose(2, 0, 1)
     file = io.BytesIO()
@@ -44,7 +44,7 @@ def clip_file(frames: int) -> str:
     with av.open(path, "w") as target:
         stream = None
         for first in range(0, frames, GOP):
-            with av.open(io.BytesIO(_one_gop())) as source:
+            with av.open(io.BytesIO(_one_gop()), "r") as source:
                 template = source.streams.video[0]
                 stream = stream or target.add_stream_from_template(template)
                 shift = first * (template.duration or 0) // GOP

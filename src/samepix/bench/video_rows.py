@@ -66,11 +66,12 @@ class _Candidate:
         return statistics.median(self.seconds)
 
     def timing(self, fastest_peer: "_Candidate | None") -> Timing:
+        speed = round(fastest_peer.median / self.median, 4) if fastest_peer else None
         return Timing(
             self.name,
             microseconds=round(self.median * 1e6, 1),
             calls=len(self.seconds),
-            speed_over_fastest_peer=fastest_peer and round(fastest_peer.median / self.median, 4),
+            speed_over_fastest_peer=speed,
             exact=self.differing == 0 if self.compared else None,
             differing=self.differing / self.compared if self.compared else None,
             max_error=self.max_error if self.compared else None,
