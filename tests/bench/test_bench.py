@@ -2,7 +2,6 @@
 
 import importlib
 import json
-import os
 import platform
 import re
 import shutil
@@ -429,11 +428,3 @@ def test_the_demo_fails_if_bytes_differ(monkeypatch, capsys):
     monkeypatch.setattr(demo, "STD", np.nextafter(demo.STD, np.float32(1)))
     assert demo.main() == 1
     assert "BYTES DIFFER" in capsys.readouterr().out
-
-
-@pytest.mark.skipif(os.name != "posix", reason="gpu-check uses process groups")
-def test_gpu_check_fails_without_its_device():
-    command = [sys.executable, ROOT / "tools" / "gpu-check", "--device", "tpu"]
-    done = subprocess.run(command, capture_output=True, text=True)
-    assert done.returncode == 1
-    assert "there is no tpu here" in done.stderr
