@@ -37,7 +37,7 @@ def stopwatch(device: str) -> Callable[[Callable[[Any], Any], Any, float], float
     def seconds(run: Callable[[Any], Any], given: Any, host_seconds: float) -> float:
         with torch.cuda.device(device):
             start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
-            torch.cuda._sleep(int(_HEAD_START * host_seconds * _FASTEST_CLOCK))
+            torch.cuda._sleep(int(_HEAD_START * host_seconds * _FASTEST_CLOCK))  # noqa: SLF001
             start.record()
             run(given)
             end.record()

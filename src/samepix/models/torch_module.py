@@ -243,7 +243,7 @@ def _flattened(path: str, value: Any) -> Iterator[tuple[str, Any]]:
 
 
 def _version(tensor: Any) -> int:
-    return int(tensor._version)
+    return int(tensor._version)  # noqa: SLF001
 
 
 def _storage(tensor: Any) -> int:

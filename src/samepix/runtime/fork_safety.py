@@ -49,7 +49,7 @@ def _abandon_unfinished_imports() -> None:
     Modules load on first use. Python leaves such a module half initialised and locked by a thread
     that the child does not have, so importing it there would wait for ever.
     """
-    locks = importlib._bootstrap._module_locks  # type: ignore[attr-defined]
+    locks = importlib._bootstrap._module_locks  # type: ignore[attr-defined]  # noqa: SLF001
     for name, reference in list(locks.items()):
         lock = reference()
         if lock is not None and lock.owner != threading.get_ident():

@@ -34,7 +34,7 @@ class Transfers:
                 nbytes = min(STAGING_BYTES, packed.nbytes - start)
                 with _mapped(next(self._writers), "WRITE", nbytes) as writer:
                     # The public `write_mapped` would hold the GIL, and take a call for each row.
-                    mapped = writer._experimental_get_mapped_range(0, nbytes)
+                    mapped = writer._experimental_get_mapped_range(0, nbytes)  # noqa: SLF001
                     packed.gather(_address(mapped), start, nbytes)
                 self._copy(writer, 0, target, start, nbytes)
 

@@ -136,7 +136,7 @@ def _instance(cls: Any, attributes: Mapping[str, Any]) -> Any:
 def original_of(processor: Any) -> Any:
     """Return a supported processor itself, or an unaccelerated copy of an accelerated one."""
     if isinstance(processor, AcceleratedProcessor):
-        return _instance(processor._original_class, vars(processor))
+        return _instance(processor._original_class, vars(processor))  # noqa: SLF001
     cls = type(processor)
     if hasattr(processor, "image_processor"):
         raise PipelineError(

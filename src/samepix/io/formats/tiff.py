@@ -110,7 +110,7 @@ class Tiff(PillowHeader):
             _repack(image, lambda band: band + suffix)
         elif self._is_planar and len(image.getbands()) == 1:  # and keeps one letter of a raw mode
             image.tag_v2[Tag.PlanarConfiguration] = 1
-            image._setup()
+            image._setup()  # noqa: SLF001
         return image
 
 

@@ -129,16 +129,16 @@ class Record:
 
     def __getitem__(self, key: str | Operand) -> Expr:
         f, member = self._f, self.part(key)
-        value = f.load(member.address, member._type)
+        value = f.load(member.address, member._type)  # noqa: SLF001
         if value.type == POINTER:
             return value
-        return (f.zero_extend if member._layout in _UNSIGNED else f.convert)(value, "i64")
+        return (f.zero_extend if member._layout in _UNSIGNED else f.convert)(value, "i64")  # noqa: SLF001
 
     def __setitem__(self, key: str | Operand, value: Operand) -> None:
         f, member = self._f, self.part(key)
         number = f.index(value)
-        if member._type != POINTER:
-            number = f.convert(number, member._type.element)
+        if member._type != POINTER:  # noqa: SLF001
+            number = f.convert(number, member._type.element)  # noqa: SLF001
         f.store(member.address, number)
 
 
