@@ -39,7 +39,7 @@ from samepix.runtime.threads import set_threads
 from samepix.tensor import Batch, Tensor
 
 if TYPE_CHECKING:
-    from samepix.dropin import accelerate
+    from samepix.dropin import accelerate, usage
     from samepix.export import export_onnx
     from samepix.io.files import read
     from samepix.io.video import read_video
@@ -91,6 +91,7 @@ __all__ = [
     "read_video",
     "set_limits",
     "set_threads",
+    "usage",
 ]
 
 # First, because a leftover `__pycache__` of an old module would import as an empty package.
@@ -105,6 +106,7 @@ _LAZY = {
     "Model": "samepix.models",
     "read": "samepix.io.files",
     "read_video": "samepix.io.video",
+    "usage": "samepix.dropin",
 }
 
 

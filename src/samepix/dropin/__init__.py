@@ -1,32 +1,40 @@
-"""`accelerate`: a drop-in replacement for one of transformers' image processors."""
+"""`accelerate`: a drop-in replacement for a transformers processor or a torchvision transform."""
 
 from typing import Any, TypeVar, cast
 
-from samepix.dropin.transformers import probes
-from samepix.dropin.transformers.allocation import checked_device
-from samepix.dropin.transformers.processor import accelerated_copy, original_of
-from samepix.ops.checks import choice
+from samepix.dropin.counting import Usage, counter_of
+from samepix.dropin.options import checked_options
+from samepix.dropin.transformers import accelerate_processor
 
-__all__ = ["accelerate"]
+__all__ = ["accelerate", "usage"]
 
-ImageProcessor = TypeVar("ImageProcessor")
-_FLOATS = ("float32", "float16", "bfloat16")
+Original = TypeVar("Original")
 
 
 def accelerate(
-    image_processor: ImageProcessor, *, device: Any = None, dtype: Any = None
-) -> ImageProcessor:
-    """Return a faster replacement for a transformers image processor, with the same outputs.
+    image_processor: Original,
+    *,
+    device: Any = None,
+    dtype: Any = None,
+    strict: bool = False,
+    exact: bool = True,
+    orient: bool = False,
+) -> Original:
+    """Return a faster replacement for a processor or a transform, with the same outputs.
 
-    It is an instance of the same class, with a copy of the settings, and pickles and saves as the
-    original does. It is first compared with the original on a few small images, and refused if
-    they disagree. After that it never runs the original's arithmetic.
+    It is first compared with the original on a few small images, and refused if they disagree. A
+    call or step that samepix cannot reproduce is run by the original, logged once and counted in
+    `usage`.
 
     Args:
-        image_processor: Such as ``processor.image_processor``, on either backend.
+        image_processor: A transformers image processor, on either backend.
         device: ``cpu``, or a CUDA device, on which the pixels are then torch tensors. By
             default, the device that the original would use.
         dtype: The type of the pixels, such as ``torch.bfloat16``. By default, the original's.
+        strict: Whether to raise an error instead of running the original.
+        exact: If false, a transform's float sums (blurs, and warps of tensors) are computed by
+            samepix too, within one level.
+        orient: Whether a transform applies a file's EXIF orientation. ``ImageFolder`` does not.
 
     Examples:
         >>> from transformers import CLIPImageProcessor
@@ -34,11 +42,19 @@ def accelerate(
         >>> processor("cat.jpg", return_tensors="np")["pixel_values"].shape
         (1, 3, 224, 224)
     """
-    original = original_of(image_processor)
-    device = None if device is None else checked_device(device)
-    if dtype is not None:
-        name = getattr(dtype, "__name__", str(dtype).removeprefix("torch."))
-        dtype = choice("dtype", name, _FLOATS)
-    accelerated = accelerated_copy(original, device, dtype)
-    probes.verify(accelerated, original, device, dtype)
-    return cast(ImageProcessor, accelerated)
+    options = checked_options(device, dtype, strict, exact, orient)
+    return cast(Original, accelerate_processor(image_processor, options))
+
+
+def usage(accelerated: object) -> Usage:
+    """Return how many calls of an accelerated object samepix ran, and how many it passed on.
+
+    The result has the counts ``accelerated`` and ``passed_on``, and ``reasons``, which maps each
+    reason for passing on to its count. Each process counts its own calls.
+
+    Examples:
+        >>> from transformers import CLIPImageProcessor
+        >>> sp.usage(sp.accelerate(CLIPImageProcessor()))
+        Usage(accelerated=0, passed_on=0, reasons={})
+    """
+    return counter_of(accelerated).snapshot()

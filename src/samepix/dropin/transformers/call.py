@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 from samepix.core.geometry import Size
 from samepix.core.views import HOST, View
-from samepix.dropin.transformers.allocation import OutputAllocator
+from samepix.dropin.allocation import OutputAllocator
 from samepix.errors import InputError
 from samepix.io.inputs import gather
 from samepix.io.source import HELD_BYTES, Source

@@ -7,7 +7,7 @@ import numpy as np
 
 from samepix.arithmetic.sizes.grids import grids_up_to
 from samepix.core.geometry import Size
-from samepix.dropin.transformers.allocation import torch
+from samepix.dropin.allocation import torch
 from samepix.dropin.transformers.call import ProcessorCall, split
 from samepix.errors import InputError
 from samepix.importers.transformers.vlm_families import AMONG_OTHERS

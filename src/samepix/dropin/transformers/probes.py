@@ -7,7 +7,7 @@ import numpy as np
 import PIL.Image
 
 from samepix.core.device_traits import traits_of
-from samepix.dropin.transformers.allocation import torch
+from samepix.dropin.allocation import torch
 from samepix.errors import DeviceError, PipelineError, SamepixError
 from samepix.testing.evidence import compared
 from samepix.testing.host_arrays import downloaded

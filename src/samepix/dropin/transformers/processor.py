@@ -12,8 +12,8 @@ from functools import cache
 from itertools import chain, repeat
 from typing import Any, ClassVar
 
+from samepix.dropin.allocation import OutputAllocator, checked_device, torch
 from samepix.dropin.transformers import probes
-from samepix.dropin.transformers.allocation import OutputAllocator, checked_device, torch
 from samepix.dropin.transformers.call import ProcessorCall
 from samepix.dropin.transformers.inputs import InputOptions
 from samepix.dropin.transformers.outputs import NEVER_TENSORS, OUTPUTS

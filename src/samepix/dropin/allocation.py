@@ -1,4 +1,4 @@
-"""Allocates an accelerated processor's outputs, as NumPy arrays or torch tensors on a device."""
+"""Allocates an accelerated object's outputs, as NumPy arrays or torch tensors on a device."""
 
 import importlib
 import math
@@ -26,7 +26,7 @@ def checked_device(device: object) -> str:
     name = f"cuda:{device}" if type(device) is int else str(device)
     if traits_of(canonical_name(name)).dlpack_type is None:
         raise DeviceError(
-            f"a processor returns torch's or NumPy's arrays, which cannot be on {name}",
+            f"accelerate returns torch's or NumPy's arrays, which cannot be on {name}",
             hint="use 'cpu' or 'cuda', or samepix.load for a pipeline",
         )
     return name
@@ -62,7 +62,7 @@ class OutputAllocator:
         return self.from_view(View(address, shape, dense_strides(shape, dtype), dtype, HOST, owner))
 
     def from_view(self, view: View) -> Any:
-        """Return host memory as the type of array that the processor returns."""
+        """Return host memory as the type of array that the original returns."""
         if view.dtype == "bfloat16":
             return torch().from_numpy(view.as_array().view(np.int16)).view(torch().bfloat16)
         return self.on_host(view.as_array())
