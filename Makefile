@@ -5,25 +5,28 @@ PIP := $(BIN)/pip install --quiet --disable-pip-version-check
 PYTEST := $(BIN)/pytest --quiet --numprocesses auto --dist worksteal
 # NVIDIA has no packages for macOS.
 EXTRAS := hub,ocr,onnx,video$(if $(filter Darwin,$(shell uname)),,$(shell echo ,cuda13))
-# These are repeated for each ISA, on the simulated CUDA driver, and by tools/gpu-check.
-DEVICE_TESTS := tests/devices tests/kernels -m "not run_once"
+# These are repeated for each ISA and on the simulated CUDA driver. pyproject.toml lists the markers.
+DEVICE_TESTS := tests/devices tests/kernels -m "not run_once and not peers"
 
 MAMBA := micromamba create --yes --quiet --channel conda-forge --prefix $(CURDIR)/
 ARM := .venv/arm
 
-.PHONY: demo test test-cuda-kernels test-peers test-package test-arm soak lint bench docs lock
+.PHONY: demo test test-slow test-cuda-kernels test-peers test-package test-arm soak lint bench docs lock
 
 demo: .venv/ready
 	$(BIN)/python tools/demo.py
 
 test: .venv/ready
-	$(PYTEST) -m "not peers" --ignore tests/package
-	@for form in $$($(BIN)/python tools/other_isas.py); do \
-		echo "cpu again, in its $$form form"; \
-		SAMEPIX_CPU=$$form SAMEPIX_TEST_DEVICES=cpu $(PYTEST) $(DEVICE_TESTS) || exit 1; \
+	$(PYTEST) -m "not peers and not slow" --ignore tests/package
+
+test-slow: .venv/ready
+	$(PYTEST) -m "slow and not peers" --ignore tests/package
+	@for isa in $$($(BIN)/python tools/other_isas.py); do \
+		echo "The device tests on the cpu, with the ISA $$isa"; \
+		SAMEPIX_CPU=$$isa SAMEPIX_TEST_DEVICES=cpu $(PYTEST) $(DEVICE_TESTS) || exit 1; \
 	done
 
-# The device tests on a simulated driver. NVRTC compiles each kernel, and g++ builds it for the host.
+# On the simulated driver, NVRTC compiles each kernel, and g++ builds the copy that runs.
 test-cuda-kernels: .venv/ready
 	SAMEPIX_TEST_DEVICES=cuda $(PYTEST) -p tests.support.cuda_simulator -k cuda \
 		$(DEVICE_TESTS) tests/replay tests/executor/test_engine.py tests/executor/test_kernels.py tests/ocr
@@ -31,12 +34,12 @@ test-cuda-kernels: .venv/ready
 test-peers: .venv/peers-ready
 	$(PYTEST) -m peers
 
-# The git URL gives the last commit, and not what has been changed since.
+# The test that installs from a git URL gets the last commit, without uncommitted changes.
 test-package: .venv/ready .venv/newest-python
 	SAMEPIX_TEST_PYTHONS="$(CURDIR)/$(BIN)/python $(CURDIR)/.venv/newest-python/bin/python" \
 		$(PYTEST) tests/package
 
-# ARM_TESTS="tests/devices tests/released" runs more, and SAMEPIX_CPU=portable the other form.
+# ARM_TESTS="tests/kernels tests/released" runs more tests, and SAMEPIX_CPU=portable the other ISA.
 ARM_TESTS ?= tests/kernels/test_cores.py -k "presets or overflow or (width_and_scale and fixed)"
 test-arm: $(ARM)/ready
 	SAMEPIX_TEST_DEVICES=cpu SAMEPIX_CPU=$${SAMEPIX_CPU:-neon} \
@@ -44,7 +47,8 @@ test-arm: $(ARM)/ready
 		$(ARM)/bin/python3.11 -m pytest --quiet $(ARM_TESTS)
 
 soak: .venv/ready
-	SAMEPIX_SOAK=1 $(PYTEST) -rP tests/runtime tests/pipeline/test_fuzz.py tests/kernels
+	SAMEPIX_SOAK=1 $(PYTEST) -rP -m "not peers" tests/runtime tests/pipeline/test_fuzz.py \
+		tests/kernels/test_disk_cache.py tests/kernels/test_guard_pages.py
 
 lint: .venv/ready
 	$(BIN)/ruff check
@@ -77,13 +81,14 @@ lock: .venv/ready
 .venv/peers-ready: .venv/ready
 	$(PIP) --constraint requirements.lock --group peers
 	$(PIP) --no-deps --group peers-without-dependencies
-	@# Its first import writes a cache, which two test processes would read half written.
+	@# yapf's first import writes a cache file, on which two test processes would race.
 	$(BIN)/python -c "import yapf"
 	@# OpenCV 4 warps differently from 5, and the two cannot share an environment.
 	$(PIP) --no-deps --upgrade --target .venv/opencv-4 opencv-python-headless==4.14.0.94
 	touch $@
 
-# It would replace Pillow. Building it takes a compiler, and the headers of libjpeg and zlib.
+# Pillow-SIMD would replace Pillow, so it gets its own folder. Building it needs a compiler, and
+# the headers of libjpeg and zlib.
 .venv/pillow-simd: | .venv/ready
 	CC="cc -mavx2" $(PIP) --no-deps --target $@ pillow-simd
 

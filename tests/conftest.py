@@ -15,6 +15,7 @@ import samepix as sp
 from samepix.core.limits import LIMITS
 from samepix.devices import get_device
 from samepix.replay import rows
+from samepix.core.device_traits import GPU_NAMES
 
 # Most tests make only a few calls. Share tapes from the second call on, so that they are tested.
 rows.PLANNED_SINGLY = 1
@@ -47,6 +48,21 @@ def pytest_ignore_collect(collection_path, config):
     if "not peers" in config.option.markexpr and collection_path.match("test_*.py"):
         return bool(_MARKED_PEERS.search(collection_path.read_text("utf-8"))) or None
     return None
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Mark as `slow` the GPU cases of `slow_on_gpus` tests, and the repeat on OpenGL.
+
+    OpenGL runs the same WGSL as Vulkan, so `make test` runs only `opengl_smoke` tests on it.
+    """
+    for item in items:
+        params = item.callspec.params if hasattr(item, "callspec") else {}
+        name = params.get("device") or params.get("fused_device") or params.get("gpu")
+        is_slow_here = name in GPU_NAMES and item.get_closest_marker("slow_on_gpus")
+        is_repeat = name == "opengl" and not item.get_closest_marker("opengl_smoke")
+        if is_slow_here or is_repeat:
+            item.add_marker(pytest.mark.slow)
 
 
 def _fail_on_missing_peer(report, config):
@@ -85,7 +101,7 @@ def fused_device(request):
     return require_device(request.param)
 
 
-@pytest.fixture(params=[n for n in DEVICES if n not in ("reference", "cpu")], scope="session")
+@pytest.fixture(params=[name for name in DEVICES if name in GPU_NAMES], scope="session")
 def gpu(request):
     return require_device(request.param)
 

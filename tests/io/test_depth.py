@@ -81,7 +81,7 @@ def test_batches_reduce_deep_files_and_skip_only_the_doubtful(device):
 
 @pytest.mark.parametrize("dtype", [np.int32, np.float32])
 def test_32_bit_levels_are_kept(dtype):
-    values = noise(6, 9, dtype=dtype)
+    values = noise(6, 9).astype(dtype)
     for given in both(tiff(values)):
         assert_array_equal(stored(given), values, strict=True)
         assert_array_equal(reduced(given), values.astype(np.uint8), strict=True)
