@@ -48,7 +48,7 @@ test-arm: $(ARM)/ready
 
 soak: .venv/ready
 	SAMEPIX_SOAK=1 $(PYTEST) -rP -m "not peers" tests/runtime tests/pipeline/test_fuzz.py \
-		tests/kernels/test_disk_cache.py tests/kernels/test_guard_pages.py
+		tests/kernels/test_disk_cache.py tests/kernels/test_guard_pages.py tests/kernels/jpeg
 
 lint: .venv/ready
 	$(BIN)/ruff check

@@ -12,10 +12,10 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import samepix as sp
+from samepix.core.device_traits import GPU_NAMES
 from samepix.core.limits import LIMITS
 from samepix.devices import get_device
 from samepix.replay import rows
-from samepix.core.device_traits import GPU_NAMES
 
 # Most tests make only a few calls. Share tapes from the second call on, so that they are tested.
 rows.PLANNED_SINGLY = 1

@@ -211,7 +211,7 @@ def test_accelerate_is_compared_with_its_original(workload):
         ("overhead:regions", "microseconds for each further region"),
         ("novelty:W2-thumbnails", "microseconds more for each new one"),
         ("novelty:siglip2", "Python calls"),
-        ("growth:W2-batch", "memory over the usual size's"),
+        pytest.param("growth:W2-batch", "memory over the usual size's", marks=pytest.mark.slow),
     ],
 )
 def test_studies_give_their_figures(row, figure):

@@ -78,6 +78,7 @@ def test_identify_prints_python_and_saves_a_pipeline(cli):
     assert sp.load("found.json")("cat.png").numpy().tobytes() == tensor.tobytes()
 
 
+@pytest.mark.slow
 def test_identify_fails_on_an_unrelated_or_broken_tensor(cli):
     np.save("tensor.npy", np.random.default_rng(0).random((3, 32, 32)))
     done = cli("identify", "cat.png", "tensor.npy", "--json")

@@ -66,6 +66,7 @@ def test_new_sizes_use_the_same_kernel(gpu, launches):
     assert len(set(launches)) == 1
 
 
+@pytest.mark.opengl_smoke
 def test_an_image_is_uploaded_once_and_used_where_it_is(gpu):
     frame = sp.Image.from_planes(yuv_planes("nv12", 37, 51), "nv12", matrix="bt709")
     moved = frame.to(gpu)
@@ -106,6 +107,7 @@ def test_a_result_leaves_the_gpu_only_when_asked(gpu):
     np.testing.assert_array_equal(np.asarray(batch.to("cpu"))[0], noise(2, 2))
 
 
+@pytest.mark.opengl_smoke
 def test_out_leaves_neighbouring_bytes_alone(gpu):
     """Rows of 15 bytes share words with their neighbours."""
     first, second = noise(3, 1, 5, 3), noise(1, 5, 3, seed=1)
@@ -114,6 +116,7 @@ def test_out_leaves_neighbouring_bytes_alone(gpu):
     np.testing.assert_array_equal(batch.numpy(), [first[0], second, first[2]])
 
 
+@pytest.mark.opengl_smoke
 @pytest.mark.parametrize("resident", [False, True])
 def test_work_is_split_to_fit_small_limits(gpu, launches, monkeypatch, resident):
     device = get_device(gpu)
@@ -140,6 +143,7 @@ def test_a_4k_copy_is_equal_to_the_last_pixel(gpu):
     np.testing.assert_array_equal(sp.Pipeline()(frame, device=gpu).numpy()[0], frame)
 
 
+@pytest.mark.slow
 def test_a_result_past_the_smallest_binding_limit(gpu):
     frames = noise(29, 2, 2, 3)
     pipe = sp.Pipeline(sp.Pad(640), sp.Normalize(), sp.Layout("CHW"))

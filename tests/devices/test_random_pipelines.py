@@ -19,16 +19,18 @@ from tests.support.cases import (
     restrided,
     values,
 )
+from tests.support.marks import slow_if
 
 # Nearly every case compiles new kernels. Raise this for a longer search.
 CASES = int(os.environ.get("SAMEPIX_TEST_CASES", 120))
+QUICK_CASES = 20
 CASES_OF_A_FEATURE = max(CASES // 40, 1)
 AXES = {1: "W", 2: "HW", 3: "HWC", 4: "DHWC", 5: "FDHWC"}
 
 pytestmark = pytest.mark.filterwarnings("ignore:the float image")
 
 
-@pytest.mark.parametrize("seed", range(CASES))
+@pytest.mark.parametrize("seed", [slow_if(seed >= QUICK_CASES, seed) for seed in range(CASES)])
 def test_random_pipeline(fused_device, seed):
     assert_matches_reference(*random_case(seed, fused_device), fused_device)
 
@@ -60,7 +62,8 @@ def flat_values(arrays):
     return np.concatenate([np.ravel(a if isinstance(a, np.ndarray) else values(a)) for a in arrays])
 
 
-@pytest.mark.parametrize("seed", range(CASES_OF_A_FEATURE))
+@pytest.mark.slow_on_gpus
+@pytest.mark.parametrize("seed", [slow_if(seed > 0, seed) for seed in range(CASES_OF_A_FEATURE)])
 @pytest.mark.parametrize("feature", FEATURES)
 def test_one_pipeline_over_several_calls(fused_device, feature, seed):
     """Four calls with new sizes and regions, then two repeats. One of each goes to ``out``."""

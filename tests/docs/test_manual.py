@@ -17,7 +17,7 @@ import yaml
 import samepix as sp
 from samepix.cli import execute
 from samepix.core.limits import LIMITS
-from tests.conftest import present
+from tests.conftest import require_device
 from tests.support import mmdeploy_files, paddle_recipes
 from tests.support.commands import ROOT, blocks, clip
 from tests.support.graphs import graph
@@ -100,7 +100,7 @@ def test_python(page, capsys):
     names = {}
     for code in blocks(page, "python"):
         if 'device="vulkan")' in code:
-            present("vulkan")
+            require_device("vulkan")
         if "import ray" not in code:  # test_ray.py runs that, where it is kept off the network
             exec(compile(code, page, "exec"), names)
     if page.name == "mismatch.md":
@@ -121,7 +121,7 @@ def test_python(page, capsys):
 def test_command(line):
     _, *arguments = shlex.split(line, comments=True)
     if "vulkan" in arguments:
-        present("vulkan")
+        require_device("vulkan")
     assert execute(arguments) == 0
 
 

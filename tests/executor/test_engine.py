@@ -75,6 +75,7 @@ def test_no_regions_give_empty_outputs(gpu):
     assert outputs["y"].numpy().shape == (0, 7)
 
 
+@pytest.mark.opengl_smoke
 def test_results_outlive_later_runs_and_return_to_the_pool(gpu):
     model = opened(classifier(), gpu)
     model(images(2))["y"].numpy()

@@ -8,6 +8,8 @@ import samepix as sp
 from samepix.devices import get_device
 from tests.support.networks import assert_close_in_float16, expected, ppocr, run
 
+pytestmark = pytest.mark.slow
+
 SIZES = {"det": (64, 96), "cls": (48, 96), "rec": (48, 96)}
 PIPE = sp.Pipeline(sp.Normalize(0.5, 0.5), sp.Layout("CHW"))
 

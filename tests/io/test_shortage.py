@@ -52,6 +52,7 @@ WRITERS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("format", "kind"),
     [*((format, "file") for format in WRITERS), ("progressive", "pillow"), ("TIFF", "pillow")],

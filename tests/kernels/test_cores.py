@@ -32,6 +32,7 @@ def oriented(image, orientation):
     return make_image(image._spec._replace(orientation=orientation), planes_of(image))
 
 
+@pytest.mark.slow_on_gpus
 @pytest.mark.parametrize("settings", RESIZES, ids=resize_id)
 def test_every_filter_at_every_edge(fused_device, settings):
     sources = [noise(*size, 3) for size in [(1, 1), (2, 130), (47, 3), (66, 34), (150, 193)]]
@@ -56,6 +57,7 @@ def test_every_source_width_and_scale(fused_device, core):
     assert_matches_reference(sp.Pipeline(sp.Resize((2, 40), **CORES[core])), images, fused_device)
 
 
+@pytest.mark.slow_on_gpus
 @pytest.mark.parametrize("core", CORES)
 def test_extreme_reductions_and_enlargements(fused_device, core):
     for source, size in [
@@ -173,6 +175,7 @@ def assert_within_contract(op, array, device):
     np.testing.assert_allclose(ours, expected, rtol=0, atol=bound.tolerance(expected))
 
 
+@pytest.mark.slow_on_gpus
 @pytest.mark.parametrize("dtype", WIDE_TYPES)
 def test_resizing_wide_types(fused_device, dtype):
     for settings in RESIZES:
@@ -182,6 +185,7 @@ def test_resizing_wide_types(fused_device, dtype):
             )
 
 
+@pytest.mark.slow_on_gpus
 @pytest.mark.parametrize("dtype", WIDE_TYPES)
 def test_normalizing_wide_types(fused_device, dtype):
     for like in NORMALIZATIONS:
@@ -217,6 +221,7 @@ def test_a_nan_spreads_only_as_far_as_its_taps(fused_device):
     np.testing.assert_array_equal(ours, expected)
 
 
+@pytest.mark.opengl_smoke
 @pytest.mark.parametrize("preset", ["imagenet", "clip", "yolo", "ppocr-det"])
 def test_presets_on_a_ragged_batch(fused_device, preset):
     sizes = [(375, 500), (500, 333), (900, 300), (1, 1), (720, 1280), (20, 700)]

@@ -28,6 +28,7 @@ def batch(spatial, channels, frames, dtype):
     return images
 
 
+@pytest.mark.slow_on_gpus
 @pytest.mark.parametrize(
     ("spatial", "channels", "frames", "dtype"),
     [*itertools.product(SPATIAL, [None, "first", "last"], [False, True], ["uint8", "float32"])],
@@ -102,6 +103,7 @@ def test_a_clip_is_its_frames():
     np.testing.assert_array_equal(pipe(sp.Image(clip, axes="FHWC"))[0].numpy(), pipe(clip).numpy())
 
 
+@pytest.mark.slow_on_gpus
 def test_a_row_of_more_values_than_a_grid_is_wide(fused_device):
     signal = sp.Image(noise(1 << 18, 8), axes="WC")
     assert_matches_reference(sp.Pipeline(sp.Laplacian(3)), signal, fused_device)

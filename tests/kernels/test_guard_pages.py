@@ -14,7 +14,7 @@ import pytest
 import samepix as sp
 from samepix import devices
 from samepix.core.spec import RGB_FORMATS, YUV_FORMATS
-from samepix.kernels.lang.isa import ISAS, supported_isas
+from samepix.kernels.lang.isa import ISAS, chosen_isa, supported_isas
 from samepix.replay.signatures import signatures_of
 from tests.support.cases import (
     CORES,
@@ -26,6 +26,7 @@ from tests.support.cases import (
     values,
     yuv_planes,
 )
+from tests.support.marks import slow_if
 from tests.support.noise import noise
 from tests.support.soak import SOAK, scaled
 
@@ -37,7 +38,7 @@ from tests.support import guard_pages as guards
 pytestmark = pytest.mark.run_once
 
 
-@pytest.fixture(params=supported_isas())
+@pytest.fixture(params=[slow_if(name != chosen_isa().name, name) for name in supported_isas()])
 def assert_stays_inside(request, monkeypatch):
     isa = ISAS[request.param]
     guarded = [guards.GuardedDevice(isa, side) for side in guards.SIDES]

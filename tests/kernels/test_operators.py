@@ -6,7 +6,6 @@ import operator
 import shutil
 import subprocess
 from itertools import product
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -21,6 +20,7 @@ from samepix.kernels.lang.expr import POINTER, Type
 from samepix.kernels.lang.gpu import ENTRY, BufferSpec, KernelInterface
 from samepix.kernels.lang.isa import chosen_isa
 from samepix.kernels.lang.llvm import Function, Module
+from tests.support import cuda_simulator
 
 INTEGERS = [-30001, -256, -7, -2, -1, 0, 1, 2, 3, 7, 255, 30000]
 DIVISORS = [x for x in INTEGERS if x]
@@ -234,7 +234,7 @@ def gpu_source(device, is_stage):
 @pytest.mark.skipif(not shutil.which("g++"), reason="needs g++")
 def test_cuda_c_on_the_host(expected, tmp_path):
     source, dtypes = gpu_source("cuda", is_stage=False)
-    header, library = Path(__file__).parents[1] / "cuda" / "kernel.h", tmp_path / "kernel.so"
+    header, library = cuda_simulator.HERE / "kernel.h", tmp_path / "kernel.so"
     command = ["g++", "-std=c++20", "-shared", "-fPIC", "-include", header, "-o", library]
     subprocess.run([*command, "-xc++", "-"], input=source.encode(), check=True)
     output, records = empty_output(), np.zeros(2, np.int32)

@@ -41,6 +41,7 @@ def test_bytes_that_rounding_decides(fused_device, like):
     assert_matches_reference(pipe, np.argwhere(whole).astype(np.uint8)[None], fused_device)
 
 
+@pytest.mark.slow_on_gpus
 @pytest.mark.filterwarnings("ignore:the float image")
 @pytest.mark.parametrize("dtype", ["uint8", "float32"])
 @pytest.mark.parametrize("name", AROUND)

@@ -34,6 +34,7 @@ def assert_within_contract(op, images, device, dtype="uint8", before=(), after=(
     assert off.mean() <= bound.outliers, f"{off.sum()} of {off.size} values, {op}"
 
 
+@pytest.mark.slow_on_gpus
 @pytest.mark.parametrize("settings", SETTINGS, ids=lambda settings: "-".join(settings.values()))
 def test_every_warp(fused_device, settings):
     images = [noise(*size, 3) for size in [(1, 1), (2, 90), (120, 150)]]

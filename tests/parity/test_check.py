@@ -18,6 +18,7 @@ from recipes import Recipe
 import samepix as sp
 from samepix.devices import get_device
 from samepix.testing import assert_close, noise
+from tests.support.marks import slow_if
 
 SMALL = Recipe(side=64, shorter=72)
 PIPE = mistakes.pipeline_of(SMALL)
@@ -45,7 +46,17 @@ PAIRS = [
 ]
 
 
-@pytest.mark.parametrize("planted", [*[(kind,) for kind in mistakes.KINDS], *PAIRS], ids="+".join)
+# Diagnosing these takes a search through the geometries.
+SLOW_KINDS = {"crop-offset", "fit"}
+
+
+@pytest.mark.parametrize(
+    "planted",
+    [
+        slow_if(SLOW_KINDS & set(planted), planted, id="+".join(planted))
+        for planted in [*[(kind,) for kind in mistakes.KINDS], *PAIRS]
+    ],
+)
 def test_a_planted_mistake_is_named_and_no_other(planted, tmp_path):
     pipe, images, expected = mistakes.planted(planted, random.Random(1), tmp_path, LIBRARIES)
     report = sp.check(pipe, images, devices=["cpu"], against=expected)
@@ -69,6 +80,7 @@ def test_the_fix_that_is_given_works(changes, words, photo_file):
     assert_close(report.diagnosis.pipeline(photo_file)[0], theirs(photo_file))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "spoil",
     [
@@ -83,6 +95,7 @@ def test_what_no_change_fixes_is_unexplained(spoil, photo_file):
     assert "unexplained" in str(report)
 
 
+@pytest.mark.slow
 def test_a_fix_must_hold_for_every_image(photo_file):
     expected = [replace(SMALL, order="bgr")(photo_file), replace(SMALL, divisor=1)(photo_file)]
     assert sp.check(PIPE, [photo_file] * 2, devices=["cpu"], against=expected).diagnosis is None
@@ -115,6 +128,7 @@ def test_against_another_pipeline_names_the_first_step_that_differs(photo_file):
     assert report.stages[0].culprit.startswith("step 2, Resize")
 
 
+@pytest.mark.slow
 def test_tolerances_replace_the_contract(photo_file):
     expected = SMALL(photo_file).copy()
     expected[0, 0, :8] += 0.5

@@ -129,6 +129,7 @@ def test_bisection_looks_at_few_values(culprit):
     assert len(looked) <= 12
 
 
+@pytest.mark.slow
 def test_the_example_checks_the_detector(gpu, monkeypatch, capsys):
     if gpu != "vulkan":
         pytest.skip("the example is for Vulkan")

@@ -195,6 +195,7 @@ def test_boxes_before_an_imported_pipeline(device, tool):
         assert_same_bytes(pipe(image, regions=BOXES, device=device), expected)
 
 
+@pytest.mark.slow_on_gpus
 @pytest.mark.parametrize("like", ["opencv-4", "opencv"])
 @pytest.mark.parametrize("border", ["constant", "replicate"])
 @pytest.mark.parametrize("filter", ["nearest", "bilinear", "bicubic"])

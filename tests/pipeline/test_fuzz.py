@@ -269,6 +269,7 @@ def call(rng, folder):
     return (made, _described(list(options.values())), pipe), case
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("make", "brief"), [(saved_pipeline, 300), (config, 300), (call, 200)])
 def test_nothing_but_a_result_or_our_error(make, brief, tmp_path):
     for first in range(0, scaled(1, 20_000), 2000):

@@ -157,6 +157,7 @@ def _interrupt_calls(device, rounds):
     assert_array_equal(pipe(pixels, device=device).numpy(), pipe(pixels, device="reference"))
 
 
+@pytest.mark.slow_on_gpus
 @posix
 def test_ctrl_c_may_land_anywhere_in_a_call(fused_device, tmp_path):
     rounds = scaled(300 if fused_device == "cpu" else 40, 5000)

@@ -77,6 +77,7 @@ def _soak(device, warm_up, calls, pipelines):
     assert grown[2] <= 8  # the last rare variants
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not os.path.exists("/proc/self/statm"), reason="reads Linux's /proc")
 def test_memory_does_not_grow(fused_device):
     brief = (3000, 2000) if fused_device == "cpu" else (120, 200)
@@ -100,6 +101,7 @@ def _new_sizes(warm_up, calls):
     assert grown <= LEVEL
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not os.path.exists("/proc/self/statm"), reason="reads Linux's /proc")
 def test_memory_does_not_grow_over_one_pipelines_new_sizes():
     warm_up, calls = scaled((4000, 5000), (10_000, 100_000))

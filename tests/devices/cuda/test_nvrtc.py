@@ -82,6 +82,7 @@ def test_the_kernels_cover_every_core_and_type():
     assert {shader.variant.target_dtype for shader in shaders()} == set(STORAGE)
 
 
+@pytest.mark.slow
 def test_every_kernel_compiles_for_sm_90():
     for shader in shaders():
         assert compile_cuda(render(shader, CUDA), 90).startswith(b"\x7fELF"), shader
@@ -115,6 +116,7 @@ def filter_and_warp_shaders():
     return [shader_for(op, spec) for op, spec in pairs]
 
 
+@pytest.mark.slow
 def test_filters_and_warps_compile(architectures):
     assert len(set(filter_and_warp_shaders())) == 8
     for shader, gpu in product(filter_and_warp_shaders(), (min(architectures), 90)):
@@ -132,6 +134,7 @@ def test_filters_and_warps_round_every_float_operation(architectures):
     )
 
 
+@pytest.mark.slow
 def test_the_oldest_gpu_gets_machine_code(architectures):
     for shader in one_of_each_part():
         code = compile_cuda(render(shader, CUDA), min(architectures))
