@@ -21,7 +21,7 @@ CHART = {
     ("W7", "clip-photos"): "CLIP's processor, a photo",
 }
 _KERNELS = re.compile(r"W[1-6].*|color|affine.*|perspective.*")
-_STUDIES = ("threads", "novelty", "overhead", "start", "growth")
+_STUDIES = ("threads", "novelty", "overhead", "start", "growth", "command")
 _WIDTH, _LEFT, _ROW, _BARS = 760, 210, 26, 300
 
 
