@@ -15,8 +15,8 @@ from samepix.kernels.lang.isa import chosen_isa
 from tests.support.encoding import encode, segment
 
 SUBSAMPLINGS = ("4:4:4", "4:2:2", "4:2:0")
-AC_SYMBOLS = [0x00, 0xF0, *[run << 4 | size for size in range(1, 14) for run in range(16)]]
-DC_SYMBOLS = list(range(14))
+AC_SYMBOLS = [0x00, 0xF0, *[run << 4 | size for size in range(1, 16) for run in range(16)]]
+DC_SYMBOLS = list(range(15))
 
 
 def picture(height, width, seed=0, noise=12):

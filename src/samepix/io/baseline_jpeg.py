@@ -2,7 +2,6 @@
 
 import ctypes
 from collections.abc import Sequence
-from itertools import accumulate
 
 from samepix.core.geometry import Rect
 from samepix.core.views import HOST, View
@@ -14,7 +13,10 @@ from samepix.kernels.jpeg.decoder import Coefficients, IrregularStream, target_p
 from samepix.kernels.lang.isa import chosen_isa
 
 _ALIGNMENT = 64
-_MAX_ROUNDED_BYTES = 4 << 20
+_MAX_ROUNDED_BYTES = 2 << 20
+_address_of = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object)(
+    ("PyBytes_AsString", ctypes.pythonapi)
+)
 
 
 def decode(header: Jpeg, luma_only: bool, window: Rect | None, threads: int) -> View:
@@ -24,15 +26,18 @@ def decode(header: Jpeg, luma_only: bool, window: Rect | None, threads: int) -> 
         Unsupported: If Pillow must decode the file.
     """
     scan, isa = header.baseline_scan(luma_only), chosen_isa()
-    if window is None:
-        window = Rect(0, 0, scan.height, scan.width)
-    start = (ctypes.cast(header.data, ctypes.c_void_p).value or 0) + header.scan_start  # type: ignore[arg-type]
-    nbytes, bottom = len(header.data) - header.scan_start, window.top + window.height
     pitch, step = target_pitch(scan), scan.sampling.pixel_bytes
+    # Pages outside the window are never touched, but they make any stray read harmless.
+    image_bytes = scan.height * pitch if window is None else _rounded(scan.height * pitch)
+    window = Rect(0, 0, scan.height, scan.width) if window is None else window
+    start, nbytes = (
+        _address_of(header.data) + header.scan_start,
+        len(header.data) - header.scan_start,
+    )
     try:
+        bottom = window.top + window.height
         coefficients = Coefficients(scan, start, nbytes, bottom, threads, _reserve, isa)
-        # Pages outside the window are never touched. They make any stray read harmless.
-        address, owner = host.allocate(scan.height * pitch)
+        address, owner = host.allocate(image_bytes)
         coefficients.write(window, address, pitch, threads)
     except IrregularStream:
         raise Unsupported("damaged or irregular data") from None
@@ -50,9 +55,15 @@ def describe_decoder(header: Jpeg, luma_only: bool) -> str:
     return "samepix's JPEG decoder, only where the pipeline reads"
 
 
+def _rounded(nbytes: int) -> int:
+    """With few distinct sizes, the next file gets the same block while it is still in the cache."""
+    return 1 << nbytes.bit_length() if nbytes < _MAX_ROUNDED_BYTES else nbytes
+
+
 def _reserve(sizes: Sequence[int]) -> tuple[Sequence[int], object]:
-    *offsets, total = accumulate([size + -size % _ALIGNMENT for size in sizes], initial=0)
-    # With few distinct sizes, the next file gets the same block while it is still in the cache.
-    rounded = 1 << total.bit_length() if total < _MAX_ROUNDED_BYTES else total
-    address, owner = host.allocate(rounded)
-    return [address + offset for offset in offsets], owner
+    address, owner = host.allocate(_rounded(sum(sizes) + _ALIGNMENT * len(sizes)))
+    addresses = []
+    for size in sizes:
+        addresses.append(address)
+        address += size + -size % _ALIGNMENT
+    return addresses, owner

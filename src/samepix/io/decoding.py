@@ -41,6 +41,10 @@ def decode(
             return as_planes(baseline_jpeg.decode(header, is_gray, window, threads), spec)
         pixels = header.pixels("L" if is_gray else "RGB")
         return as_planes(host_view(pixels, "uint8"), spec)
+    # No tool adjusts these modes, unless it wants colour as gray.
+    is_plain = spec.format == "gray" if header.mode == "L" else spec.format != "gray"
+    if is_plain and (direct := header.direct_pixels()) is not None:
+        return as_planes(host_view(direct, "uint8"), spec)
     bits = header.stated_bits or reading.bits
     if header.has_low_bytes:
         image = deep.eight_bit_colour(header, bits, tools.rounds(header, reading))

@@ -14,7 +14,7 @@ from samepix.image import Image, make_image
 from samepix.io import baseline_jpeg, decoding
 from samepix.io.classify import InputType, classify
 from samepix.io.depth import checked_bits, measured
-from samepix.io.formats import identify
+from samepix.io.formats import identify, parser_for
 from samepix.io.formats.base import Header, InMemory, StrictStream
 from samepix.io.formats.jpeg import Jpeg
 from samepix.io.naming import blamed_on
@@ -98,6 +98,10 @@ class _Version(NamedTuple):
     nbytes: int
     modified: int
 
+    @classmethod
+    def of(cls, status: os.stat_result) -> "_Version":
+        return cls(status.st_ino, status.st_size, status.st_mtime_ns)
+
 
 class _File:
     """An encoded image. One over ``room`` bytes is opened for its header, and again for pixels."""
@@ -117,33 +121,39 @@ class _File:
                 f"read takes a path, encoded bytes or a binary file, not a {type(source).__name__}"
             )
         self.reading = reading
-        with self._first_open() as file, blamed_on(self.name):
-            self.version = self._version(file)
-            # A pipe gives its bytes only once.
-            if file.seekable() and not (self.version and self.version.nbytes <= room):
-                self._read_header(file)
-            else:
-                self.content, self.version = file.read(), None
-                self._read_header(self._open())
+        self.version: _Version | None = None
+        self.header: InMemory | None = None
+        if isinstance(self.content, str):
+            with self._open_path(self.content) as file, blamed_on(self.name):
+                status = os.fstat(file.fileno())
+                # A pipe gives its bytes only once.
+                if status.st_size > room and file.seekable():
+                    self.version = _Version.of(status)
+                    with StrictStream(file) as stream:
+                        self._describe(identify(stream))
+                    return
+                self.content = file.readall()
+        with blamed_on(self.name):
+            if isinstance(self.content, bytes) and (parser := parser_for(self.content)):
+                # Keeping the header saves parsing the same bytes again.
+                self.header = parser(io.BytesIO(self.content))
+                self.header.data = self.content
+            self._describe(self.header or identify(self._open()))
 
-    def _first_open(self) -> StrictStream:
+    @staticmethod
+    def _open_path(path: str) -> io.FileIO:
         try:
-            return self._open()
+            return io.FileIO(path)
         except Exception as error:
-            if self.name and (refusal := _not_a_path(self.name, error)):
+            if refusal := _not_a_path(path, error):
                 raise refusal from None
-            with blamed_on(self.name):
+            with blamed_on(path):
                 raise
 
-    def _read_header(self, file: StrictStream) -> None:
-        header = identify(file)
+    def _describe(self, header: Header) -> None:
         self.spec = decoding.spec_of(header, self.reading)
         self.layout, self.bytes_per_pixel = header.layout, header.bytes_per_pixel
         self.parser = type(header) if isinstance(header, InMemory) else None
-        # Parsing takes a tenth of a small photo's time, so it is not repeated on the same bytes.
-        self.header = None
-        if isinstance(header, InMemory) and isinstance(self.content, bytes):
-            self.header, header.data = header, self.content
 
     def decode(self, window: Rect | None = None, threads: int | None = None) -> Planes:
         nbytes = self.spec.height * self.spec.width * self.bytes_per_pixel
@@ -192,12 +202,6 @@ class _File:
         # Buffers other than bytes are copied only while open, so not a whole batch's at once.
         return io.FileIO(content) if isinstance(content, str) else io.BytesIO(bytes(content))
 
-    def _version(self, file: io.IOBase) -> _Version | None:
-        if not isinstance(self.content, str):
-            return None
-        status = os.fstat(file.fileno())
-        return _Version(status.st_ino, status.st_size, status.st_mtime_ns)
-
     def _check_unchanged(self, file: io.IOBase) -> None:
-        if self._version(file) != self.version:
+        if self.version is not None and _Version.of(os.fstat(file.fileno())) != self.version:
             raise InputError(_CHANGED)

@@ -149,7 +149,7 @@ def test_overflowing_coefficients_are_left_to_pillow():
     """libjpeg-turbo's C code wraps where its SIMD code saturates."""
     rng, outcomes = np.random.default_rng(0), set()
     tables = [[random_code_lengths(symbols, rng) for symbols in (DC_SYMBOLS, AC_SYMBOLS)]]
-    for value, quantizer, run in product((1, 400, -2100, 8191), (1, 9, 255, 65535), (0, 8)):
+    for value, quantizer, run in product((1, 400, -2100, 8191, -32767), (1, 9, 255, 65535), (0, 8)):
         block = 0, [(run, value), (0, value)]
         data = write_jpeg((8, 8), [0x11], lambda _, own=block: own, tables, [[quantizer] * 64])
         pixels = guarded_pixels(data)

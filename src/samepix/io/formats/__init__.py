@@ -8,8 +8,8 @@ import PIL.Image
 from PIL.ImageFile import StubImageFile
 
 from samepix.errors import InputError
-from samepix.io.formats import jpeg, netpbm, others, plugins, png, signatures, tiff
-from samepix.io.formats.base import Header, PillowHeader, StrictStream, damaged_header
+from samepix.io.formats import jpeg, netpbm, others, plugins, png, signatures, tiff, webp
+from samepix.io.formats.base import Header, InMemory, PillowHeader, StrictStream, damaged_header
 
 _HEADERS: dict[str | None, Callable[[Any, StrictStream], Header]] = {
     "BMP": others.Bmp,
@@ -31,15 +31,22 @@ _REFUSED = {
 }
 
 
+def parser_for(start: bytes) -> type[InMemory] | None:
+    """Return the class that reads the header of a file with these first bytes without Pillow."""
+    if start.startswith(jpeg.SIGNATURE):
+        return jpeg.Jpeg
+    if start.startswith(png.SIGNATURE):
+        return png.Png
+    return webp.SimpleWebP if webp.SIMPLE_START.match(start) else None
+
+
 def identify(file: StrictStream) -> Header:
     """Return the header of a file, or refuse the file by what it is."""
     start = file.read_at(0, signatures.SNIFFED_BYTES)
     if not start:
         raise InputError("the file is empty")
-    if start.startswith(jpeg.SIGNATURE):
-        return jpeg.Jpeg(file)
-    if start.startswith(png.SIGNATURE):
-        return png.Png(file)
+    if parser := parser_for(start):
+        return parser(file)
     try:
         return _opened(file, start)
     except SyntaxError as error:
@@ -59,7 +66,7 @@ def _opened(file: StrictStream, start: bytes) -> Header:
     if start.startswith(plugins.JXL_SIGNATURES):
         return plugins.JpegXl(file)
     if start.startswith(b"RIFF") and start[8:12] == b"WEBP":
-        return others.WebP(file)
+        return webp.WebP(file)
     image = PIL.Image.open(file)
     check_format(image)
     return _HEADERS.get(image.format, PillowHeader)(image, file)

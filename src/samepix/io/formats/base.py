@@ -8,6 +8,7 @@ from typing import IO
 import PIL.Image
 from PIL.ImageFile import ImageFile
 
+from samepix.core.dtypes import Array
 from samepix.core.geometry import UPRIGHT, Orientation, Size
 from samepix.core.limits import size_error
 from samepix.errors import InputError
@@ -97,6 +98,10 @@ class Header(ABC):
     @abstractmethod
     def load(self) -> PIL.Image.Image:
         """Decode the pixels."""
+
+    def direct_pixels(self) -> Array | None:
+        """Return `load`'s pixels as HWC bytes, if there is a faster way. RGB is padded to four."""
+        return None
 
     def load_low_bytes(self) -> PIL.Image.Image | None:
         """Decode the bytes that `load` drops, if Pillow can be made to give them."""

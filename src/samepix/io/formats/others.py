@@ -1,4 +1,4 @@
-"""What Pillow leaves unsaid about GIF, WebP, AVIF, JPEG 2000, BMP and SGI files."""
+"""What Pillow leaves unsaid about GIF, AVIF, JPEG 2000, BMP and SGI files."""
 
 import re
 
@@ -7,8 +7,7 @@ import PIL.Image
 from PIL.ImageFile import ImageFile
 
 from samepix.core.geometry import Orientation
-from samepix.io.formats.base import Feature, PillowHeader, StrictStream, checked_size
-from samepix.io.shortage import retried
+from samepix.io.formats.base import Feature, PillowHeader, StrictStream
 
 _CODESTREAM_START = b"\xff\x4f\xff\x51"
 _EXIF_ITEM = re.compile(rb"\0\0\0\0(?=II\*\0|MM\0\*)")  # one whose TIFF header has no prefix
@@ -28,26 +27,6 @@ class Gif(PillowHeader):
         flags, index = self.file.read_at(10, 2)
         has_palette = flags & 0x80 and index < 2 << (flags & 7)
         return tuple(self.file.read_at(13 + 3 * index, 3)) if has_palette else (0, 0, 0)
-
-
-class WebP(PillowHeader):
-    """libwebp allocates two canvases as the file is opened."""
-
-    bytes_per_pixel = 16
-
-    def __init__(self, file: StrictStream) -> None:
-        height, width = checked_size(*_webp_size(file.read_at(12, 18)))
-        image = retried(lambda: PIL.Image.open(file), height * width * self.bytes_per_pixel)
-        super().__init__(image, file)
-
-
-def _webp_size(chunk: bytes) -> tuple[int, int]:
-    fields = int.from_bytes(chunk[8:], "little")
-    if chunk.startswith(b"VP8X"):
-        return (fields >> 56 & 0xFFFFFF) + 1, (fields >> 32 & 0xFFFFFF) + 1
-    if chunk.startswith(b"VP8L"):
-        return (fields >> 22 & 0x3FFF) + 1, (fields >> 8 & 0x3FFF) + 1
-    return fields >> 64 & 0x3FFF, fields >> 48 & 0x3FFF
 
 
 class Avif(PillowHeader):

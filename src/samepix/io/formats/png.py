@@ -11,9 +11,12 @@ from typing import IO
 import numpy as np
 import PIL.Image
 
+from samepix.core.dtypes import Array
 from samepix.errors import InputError
 from samepix.io.formats.base import TRUNCATED, Feature, InMemory, checked_size, damaged_header
 from samepix.io.modes import ALPHA_MODES
+from samepix.kernels.cpu import png_filters
+from samepix.kernels.lang.isa import chosen_isa
 
 SIGNATURE = b"\x89PNG\r\n\x1a\n"
 _GRAY, _RGB, _PALETTE, _GRAY_ALPHA, _RGBA = 0, 2, 3, 4, 6
@@ -33,6 +36,7 @@ _MODES = {
     (_RGBA, 8): ("RGBA", "RGBA"),
     (_RGBA, 16): ("RGBA", "RGBA;16B"),
 }
+_DIRECT_PACKINGS = ("L", "RGB", "RGBA")
 _CHUNK_START = struct.Struct(">I4s")
 _CRC_BYTES = 4
 _MAX_KEYWORD_BYTES = 80
@@ -143,10 +147,29 @@ class Png(InMemory):
         # Pillow has no raw mode for these, but a pixel's four bytes can pass for RGBA.
         return PIL.Image.fromarray(np.asarray(self._decoded("RGBA")).take([1, 1, 1, 3], axis=-1))
 
-    def _decoded(self, packing: str) -> PIL.Image.Image:
+    def direct_pixels(self) -> Array | None:
+        """Inflate with zlib, and undo the filters in a kernel. Any damage is left to Pillow."""
+        if self._packing not in _DIRECT_PACKINGS or self._is_interlaced or self.key is not None:
+            return None
+        (height, width), channels = self.size, len(self._packing)
+        row_bytes = 1 + width * channels
+        try:
+            rows = zlib.decompressobj().decompress(self._compressed(), height * row_bytes)
+        except zlib.error:
+            return None
+        if len(rows) < height * row_bytes or max(rows[::row_bytes]) >= png_filters.FILTER_COUNT:
+            return None
+        pixels = np.empty((1 + height, width, png_filters.pixel_bytes(channels)), np.uint8)
+        pixels[0] = 0
+        png_filters.unfilter(channels, chosen_isa())(rows, pixels.ctypes.data, height, width)
+        return pixels[1:]
+
+    def _compressed(self) -> bytes:
         view = memoryview(self.data)
-        stream = b"".join([view[start:end] for start, end in self._pixel_spans])
-        height, width = self.size
+        return b"".join([view[start:end] for start, end in self._pixel_spans])
+
+    def _decoded(self, packing: str) -> PIL.Image.Image:
+        stream, (height, width) = self._compressed(), self.size
         image = PIL.Image.new(self.mode, (width, height), None)
         # Pillow leaves the rest black if the stream ends between rows, so the last one is marked.
         last_row = (height - 2) | 1 if self._is_interlaced and height > 1 else height - 1

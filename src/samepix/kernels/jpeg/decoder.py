@@ -5,8 +5,9 @@ from collections.abc import Callable, Sequence
 from functools import cache, partial
 from typing import NamedTuple
 
-from samepix.core.geometry import Rect, ceil_div
+from samepix.core.geometry import Rect, ceil_div, round_up
 from samepix.kernels.jpeg.layout import (
+    ALIGNED_PIXELS,
     COEFFICIENT_BYTES,
     LANES,
     MARKER_BYTES,
@@ -60,8 +61,8 @@ class IrregularStream(Exception):
 
 
 def target_pitch(scan: Scan) -> int:
-    """Return the least distance between rows that leaves room for `Coefficients.write`."""
-    return (scan.width + OVERRUN_PIXELS) * scan.sampling.pixel_bytes
+    """Return a distance between rows that leaves room for `Coefficients.write`."""
+    return round_up(scan.width + OVERRUN_PIXELS, ALIGNED_PIXELS) * scan.sampling.pixel_bytes
 
 
 class Coefficients:
@@ -122,7 +123,7 @@ class Coefficients:
             raise IrregularStream
 
     def write(self, window: Rect, target: int, pitch: int, threads: int = 1) -> None:
-        """Write the pixels of ``window``, and junk in the pixel before and `OVERRUN_PIXELS` after.
+        """Write the pixels of ``window``, and junk beside them in the same rows.
 
         Args:
             target: The address that the image's first pixel has, or would have.

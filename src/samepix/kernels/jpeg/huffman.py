@@ -17,7 +17,6 @@ from samepix.kernels.jpeg.layout import (
     MARKER_BYTES,
     MAX_CODE_BITS,
     MAX_SYMBOLS,
-    MAX_VALUE_BITS,
     NEEDS_SLOW_PATH,
     SEGMENT_TOKENS,
     STATE_SHIFT,
@@ -142,7 +141,7 @@ def define_slow_step(module: Module, isa: Isa) -> None:
     index = long_codes.part("offsets")[length - 1] + (code >> (MAX_CODE_BITS - length))
     spec = job.follow("parameters", Parameters).part("huffman").part(table)
     symbol = spec.part("symbols")[index & MAX_SYMBOLS - 1]
-    is_valid = is_short_enough.differs(0) & (value_bits(symbol) <= MAX_VALUE_BITS)
+    is_valid = is_short_enough.differs(0)
     symbol, length = f.where(is_valid, symbol, 0), f.where(is_valid, length, 1)
     entry = lookup_entry(f, symbol, spec["is_ac"].differs(0), 1 + value_bits(symbol))
     lane["word"] = (word.value + entry) | f.where(is_valid, 0, INVALID)

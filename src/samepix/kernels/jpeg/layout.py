@@ -9,10 +9,9 @@ MAX_COMPONENTS, MAX_MCU_BLOCKS, MAX_TABLES = 3, 6, 6
 MAX_CODE_BITS, MAX_SYMBOLS = 16, 256
 MAX_VECTOR_BYTES = 64
 
-# A symbol is decoded by one lookup if its code and its value fit in these many bits. Four such
+# A symbol is decoded by one lookup if its code and its value fit in these many bits. Three such
 # symbols fit in the 56 bits that one load provides.
-LOOKUP_BITS, MAX_STEP_BITS, STEPS_PER_LOAD = 10, 14, 4
-MAX_VALUE_BITS = MAX_STEP_BITS - 1  # the standard allows 11
+LOOKUP_BITS, MAX_STEP_BITS, STEPS_PER_LOAD = 11, 18, 3
 
 # The Huffman decoder's state is `block * STATES_PER_BLOCK + coefficients`, where `block` counts
 # within the MCU. A block with 64 or more coefficients has ended.
@@ -33,7 +32,7 @@ TOKEN_BYTES, SEGMENT_TOKENS = 4, 128
 SEGMENT_BLOCKS = SEGMENT_TOKENS // 2  # a block has at least two symbols
 CHUNK_BLOCKS = BLOCK_PITCH - SEGMENT_BLOCKS  # transformed together; a whole number of any MCU
 
-LANES = 5  # pieces of the scan that one thread decodes in step
+LANES = 6  # pieces of the scan that one thread decodes in step
 MAX_GROUPS = 256  # of `LANES` pieces, in one round
 SEGMENTS_PER_CLAIM = 8 * LANES
 MAX_ROUNDS = 16
@@ -49,7 +48,8 @@ STREAM_PADDING = SEGMENT_TOKENS * (MARKER_BYTES + 5) + MAX_VECTOR_BYTES
 # A larger dequantised coefficient or intermediate value might overflow libjpeg-turbo's 16-bit sums.
 MAX_MAGNITUDE = (1 << 14) - 1
 QUANTIZER_ROW = MAX_VECTOR_BYTES // 2 + 8  # a vector of int16, starting at any block of an MCU
-OVERRUN_PIXELS = MAX_VECTOR_BYTES  # may be written after the last wanted pixel of a row
+# A row is written in aligned vectors, so junk may precede and follow the wanted pixels.
+ALIGNED_PIXELS, OVERRUN_PIXELS = 16, MAX_VECTOR_BYTES
 
 
 # A span starts less than a pitch before or after a chunk's first block, and a token's place has

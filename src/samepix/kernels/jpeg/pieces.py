@@ -26,6 +26,7 @@ from samepix.kernels.lang.expr import Expr
 
 _GROUPS_PER_THREAD = 4
 _MIN_ROUND_BYTES = 2 << 10
+_STEPS_PER_ITERATION = 8
 
 
 def plan_round(f: Routine, job: Record) -> None:
@@ -95,11 +96,11 @@ class _GroupDecoder:
         for reader, lane in zip(readers, lanes, strict=True):
             # The stream's padding has room for one segment only.
             reader.seek(f.minimum(lane["position"], lane["limit"]), lane["start_word"])
-        with f.loop(0, SEGMENT_TOKENS, STEPS_PER_LOAD) as first:
-            for reader in readers:
-                reader.refill()
-            for step in range(STEPS_PER_LOAD):
+        with f.loop(0, SEGMENT_TOKENS, _STEPS_PER_ITERATION) as first:
+            for step in range(_STEPS_PER_ITERATION):
                 for reader in readers:
+                    if step % STEPS_PER_LOAD == 0:
+                        reader.refill()
                     reader.step(first + step)
         for reader, lane in zip(readers, lanes, strict=True):
             lane["end"], lane["word"] = reader.position(), reader.word()

@@ -10,6 +10,7 @@ import ctypes
 from samepix.kernels.jpeg import color
 from samepix.kernels.jpeg.idct import SAMPLE_PITCH, inverse_dct
 from samepix.kernels.jpeg.layout import (
+    ALIGNED_PIXELS,
     BLOCK_PITCH,
     BLOCK_SIDE,
     CHUNK_BLOCKS,
@@ -17,6 +18,7 @@ from samepix.kernels.jpeg.layout import (
     COEFFICIENTS,
     MAX_COMPONENTS,
     PLANE_MARGIN,
+    SEGMENT_TOKENS,
     TOKEN_BYTES,
     Job,
     Request,
@@ -33,6 +35,7 @@ from samepix.kernels.lang.llvm import Module
 
 _I16 = Type("i16")
 _TOKENS_PER_ITERATION = 8
+_SPANS_AHEAD, _CACHE_LINE = 6, 64
 
 
 def generate(module: Module, isa: Isa, sampling: Sampling) -> None:
@@ -124,11 +127,18 @@ class _Reconstruction(Routine):
             span = self._span(index.value)
             continued = span["first_block"] - 1 - first_block
             with self.if_else(continued < count) as otherwise:
+                self._prefetch_span(self.minimum(index.value + _SPANS_AHEAD, end.value - 1))
                 origin = self.chunk + 2 * self.maximum(continued, -BLOCK_PITCH)
                 self._scatter_span(tokens_of(self.job, span["segment"]), span["count"], origin)
                 index.value += 1
                 otherwise()
                 end.value = 0
+
+    def _prefetch_span(self, index: Expr) -> None:
+        """The segments of the lanes alternate in memory, which the processor does not foresee."""
+        tokens = tokens_of(self.job, self._span(index)["segment"])
+        for offset in range(0, SEGMENT_TOKENS * TOKEN_BYTES, _CACHE_LINE):
+            self.prefetch(tokens + offset)
 
     def _scatter_span(self, tokens: Expr, count: Expr, origin: Expr) -> None:
         def scatter(index: Expr) -> None:
@@ -203,14 +213,16 @@ class _Reconstruction(Routine):
                 self.store(samples + end, self.load(samples + (end - 1), Type("i8")))
 
     def _write_row(self, y: Expr) -> None:
-        """Write whole vectors of pixels, starting at an even column."""
+        """Write whole vectors of pixels, starting at an aligned column."""
         sampling, origin = self.sampling, self.first_column * self.sampling.mcu_width
         target = self.target + y * self.target_pitch + origin * sampling.pixel_bytes
         near = y >> sampling.down - 1
         far = self.clip(near + 2 * (y & 1) - 1, 0, (self.height - 1) >> 1)
         luma = self._plane_row(0, y)
         chroma = [(self._plane_row(c, near), self._plane_row(c, far)) for c in (1, 2)]
-        with self.loop((self.left & -2) - origin, self.right - origin, self.vector_bytes) as x:
+        with self.loop(
+            (self.left & -ALIGNED_PIXELS) - origin, self.right - origin, self.vector_bytes
+        ) as x:
             if sampling.output == "luma":
                 self.store(target + x, self.load(luma + x, self.bytes))
                 return
