@@ -1,4 +1,4 @@
-"""From a file's header to its form and its pixels, under a pipeline's `ReadOptions`."""
+"""Turns a file's header into its spec and its pixels, following a pipeline's `ReadOptions`."""
 
 from contextlib import suppress
 
@@ -15,7 +15,7 @@ from samepix.io.source import ReadOptions
 
 
 def spec_of(header: Header, reading: ReadOptions) -> ImageSpec:
-    """Return the form that `decode` will give, or refuse a file that the tool reads otherwise."""
+    """Return the spec of `decode`'s result. Reject a file that the tool would read differently."""
     tool, depth = reading.tool, None
     if tool.decoder is not None:
         tools.check_reproducible(header, reading)
@@ -47,12 +47,12 @@ def decode(
         return as_planes(host_view(direct, "uint8"), spec)
     bits = header.stated_bits or reading.bits
     if header.has_low_bytes:
-        image = deep.eight_bit_colour(header, bits, tools.rounds(header, reading))
+        image = deep.decode_16_bit_color(header, bits, tools.rounds(header, reading))
     elif header.is_inverted:
         image = deep.inverted(header.load(), bits)
     else:
         image = header.load()
     image = tools.adjusted(image, header, reading.tool)
     if spec.format != "rgba":
-        image.info.pop("transparency", None)  # or Pillow warns that it is lost
+        image.info.pop("transparency", None)  # otherwise Pillow warns that it is lost
     return planes_of(image, spec)

@@ -6,22 +6,23 @@ from samepix.errors import Hint, InputError
 
 MIN_BITS, MAX_BITS = 8, 16
 # Cameras and scanners put 10 or 12 bits in the low end of 16, and masks put small ids there.
-SURELY_16_BITS = 1 << 12
+CERTAINLY_16_BITS = 1 << 12
 
 
 def checked_bits(bits: object) -> int | None:
+    """Validate the ``bits`` argument, and return it."""
     if bits is not None and (type(bits) is not int or not MIN_BITS <= bits <= MAX_BITS):
         raise InputError(f"bits must be an integer from {MIN_BITS} to {MAX_BITS}, not {bits!r:.40}")
     return bits
 
 
 def bits_up_to(white: object) -> int | None:
-    """Return the depth whose highest value is ``white``, such as 12 for 4095, if there is one."""
+    """Return the bit depth whose maximum is ``white``, such as 12 for 4095, if there is one."""
     return next((n for n in range(MIN_BITS, MAX_BITS + 1) if white == (1 << n) - 1), None)
 
 
 def measured(spec: ImageSpec, planes: Planes) -> ImageSpec:
-    """Return the form of a decoded image, with its lowest and highest values if it is deep."""
+    """Return a decoded image's spec, with its range of values if it has more than 8 bits."""
     depth = spec.provenance.depth
     if depth is None or depth.levels is not None:
         return spec
@@ -31,7 +32,7 @@ def measured(spec: ImageSpec, planes: Planes) -> ImageSpec:
 
 
 def check_reducible(spec: ImageSpec, planes: Planes) -> None:
-    """Refuse a deep image whose values contradict the depth that `Convert` will assume."""
+    """Reject an image whose values contradict the bit depth that `Convert` will assume."""
     depth = measured(spec, planes).provenance.depth
     assert depth is not None and depth.levels is not None
     low, high = depth.levels
@@ -50,13 +51,13 @@ def check_reducible(spec: ImageSpec, planes: Planes) -> None:
 
 
 def check_16_bits(highest: int, bits: int | None) -> None:
-    """Refuse 16-bit values that are too high for ``bits``, or without it, suspiciously low."""
+    """Reject 16-bit values that do not fit in ``bits``, or if it is None, are suspiciously low."""
     if bits is not None and highest >> bits:
         raise InputError(
             f"it has the value {highest}, which does not fit in {bits} bits",
             hint="give more bits, or if the file itself states that depth, correct the file",
         )
-    if bits is None and 0 < highest < SURELY_16_BITS:
+    if bits is None and 0 < highest < CERTAINLY_16_BITS:
         raise InputError(
             f"it has 16 bits but no value above {highest}, so its high byte would be almost black",
             hint=Hint(

@@ -1,4 +1,4 @@
-"""Image files and encoded bytes, as sources that decode when asked."""
+"""Image files and encoded bytes, as sources that are decoded on demand."""
 
 import errno
 import io
@@ -31,13 +31,21 @@ _CHANGED = "the file changed while it was being read; try again once it is writt
 def read(source: Encoded, *, orient: bool = True, bits: int | None = None) -> Image:
     """Decode a file, or its bytes, to a ``gray``, ``rgb`` or ``rgba`` `Image`.
 
-    It has 8 bits, except that 16-bit, 32-bit and float gray keeps its values until a `Convert`.
+    The result has 8 bits per sample, but 16-bit, 32-bit and float gray images keep their values
+    until a `Convert`.
 
     Args:
-        source: A path, encoded bytes or a binary file. The content tells the format, not the name.
-        orient: Whether the image is turned upright by its EXIF tag. The pixels stay as they are
-            stored, and pipelines turn them as they load.
+        source: A path, encoded bytes or a binary file. The format is detected from the content.
+        orient: Whether to rotate the image upright by its EXIF tag. The pixels stay as they are
+            stored, and a pipeline rotates them as it loads them.
         bits: As for `Pipeline`.
+
+    Examples:
+        >>> image = sp.read("cat.jpg")
+        >>> image.format
+        'rgb'
+        >>> sp.load("imagenet")(image).shape
+        (1, 3, 224, 224)
     """
     file = _File(source, ReadOptions(orient, checked_bits(bits)), HELD_BYTES)
     planes = file.decode()
@@ -53,7 +61,7 @@ def in_memory(file: IO[bytes]) -> io.BytesIO:
 
 
 def _contents_of(file: IO[bytes]) -> bytes:
-    """Return all of an open file, whose position stays as it is unless it is a pipe."""
+    """Return an open file's whole contents. Unless it is a pipe, its position is preserved."""
     with blamed_on(_name_of(file)):
         if isinstance(file, io.TextIOBase):
             raise InputError("the file is open as text", hint="open it with the mode 'rb'")
@@ -73,7 +81,7 @@ def _name_of(file: object) -> str | None:
 
 
 def file_source(source: Encoded, reading: ReadOptions, room: int = 0) -> Source:
-    """A file that is not yet decoded, and not held open. Up to ``room`` bytes are read at once."""
+    """Return a source that does not keep the file open. Up to ``room`` bytes are read now."""
     file = _File(source, reading, room)
     window_decoder = file if file.parser is Jpeg else None
     return Source(file.spec, 1, (), file.decode, file.name, file.bytes_per_pixel, window_decoder)
@@ -104,7 +112,7 @@ class _Version(NamedTuple):
 
 
 class _File:
-    """An encoded image. One over ``room`` bytes is opened for its header, and again for pixels."""
+    """An encoded image. A file over ``room`` bytes is opened again when it is decoded."""
 
     def __init__(self, source: Any, reading: ReadOptions, room: int) -> None:
         self.content: str | bytes | bytearray | memoryview
@@ -126,7 +134,7 @@ class _File:
         if isinstance(self.content, str):
             with self._open_path(self.content) as file, blamed_on(self.name):
                 status = os.fstat(file.fileno())
-                # A pipe gives its bytes only once.
+                # A pipe can be read only once.
                 if status.st_size > room and file.seekable():
                     self.version = _Version.of(status)
                     with StrictStream(file) as stream:
@@ -145,8 +153,8 @@ class _File:
         try:
             return io.FileIO(path)
         except Exception as error:
-            if refusal := _not_a_path(path, error):
-                raise refusal from None
+            if not_a_path := _not_a_path(path, error):
+                raise not_a_path from None
             with blamed_on(path):
                 raise
 
@@ -199,7 +207,7 @@ class _File:
 
     def _open_raw(self) -> Any:
         content = self.content
-        # Buffers other than bytes are copied only while open, so not a whole batch's at once.
+        # A mutable buffer is copied only while it is open, so a batch is never copied all at once.
         return io.FileIO(content) if isinstance(content, str) else io.BytesIO(bytes(content))
 
     def _check_unchanged(self, file: io.IOBase) -> None:

@@ -1,19 +1,19 @@
-"""Puts a file's name on whatever goes wrong with it."""
+"""Adds a file's name to any error that reading it raises."""
 
 import errno
 import os
 
 from samepix.errors import DeviceError, InputError, SamepixError
 
-_SHORTAGES = (errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.ENOBUFS)
+_OUT_OF_RESOURCES = (errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.ENOBUFS)
 
 
 class blamed_on:
-    """Turns any error into an `InputError`: decoders meet bad data with errors of every type.
+    """Converts any error to an `InputError`, since decoders raise all types for corrupt data.
 
-    A lack of memory or of file descriptors is not the file's fault, and is a `DeviceError`.
+    Running out of memory or file descriptors is not the file's fault, and is a `DeviceError`.
 
-    It is entered twice for each image, and a class costs a fifth of what a generator does.
+    This runs several times per image, and a class costs a fifth of what a generator does.
     """
 
     def __init__(self, file: str | os.PathLike[str] | None, frame: int | None = None) -> None:
@@ -36,7 +36,7 @@ def _translated(error: Exception) -> SamepixError:
     if isinstance(error, ImportError):
         return DeviceError(f"its decoder cannot be loaded: {error}")
     if isinstance(error, OSError) and error.strerror:
-        kind = DeviceError if error.errno in _SHORTAGES else InputError
+        kind = DeviceError if error.errno in _OUT_OF_RESOURCES else InputError
         return kind(f"cannot be read: {error.strerror}")
     cause = getattr(error, "strerror", None) or str(error) or type(error).__name__
     return InputError(f"cannot be decoded: {cause}")

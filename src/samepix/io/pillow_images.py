@@ -1,4 +1,4 @@
-"""A caller's Pillow images, as sources that are loaded and converted when asked."""
+"""A caller's Pillow images, as sources that are loaded and converted on demand."""
 
 import io
 import os
@@ -20,7 +20,7 @@ from samepix.core.spec import Depth, ImageSpec, Provenance
 from samepix.core.yuv import Planes
 from samepix.errors import InputError
 from samepix.io import baseline_jpeg, deep, modes
-from samepix.io.exif import turn_of
+from samepix.io.exif import orientation_for_tag
 from samepix.io.formats import check_format, jpeg, jpeg_scans, netpbm, tiff
 from samepix.io.formats.jpeg_tables import Unsupported
 from samepix.io.naming import blamed_on
@@ -33,7 +33,7 @@ _PEAK_BYTES_PER_PIXEL = 16  # of most decoders
 
 
 def pillow_source(image: PIL.Image.Image, reading: ReadOptions) -> Source:
-    """A Pillow image, which is loaded and converted only when its pixels are needed."""
+    """Return a source that loads and converts the image only when its pixels are needed."""
     filename = getattr(image, "filename", None)
     if type(image) is PIL.Image.Image and not filename and (source := _in_place(image, reading)):
         return source
@@ -46,11 +46,13 @@ def pillow_source(image: PIL.Image.Image, reading: ReadOptions) -> Source:
             tiff.check_contents(image)
             tiff.check_byte_order(image)
         if image.format == "TIFF" and "tiff:Orientation" in str(image.info.get("xmp")):
-            _load(image)  # which may turn it, and so change its size
+            _load(image)  # loading may rotate it, and so change its size
         spec = _spec_of(image, reading)
-        # Pillow itself turns a TIFF as it loads it.
+        # Pillow itself rotates a TIFF as it loads it.
         if reading.orient and reading.tool.orients_pillow and image.format != "TIFF":
-            spec = spec._replace(orientation=turn_of(image.getexif().get(Tag.Orientation)))
+            spec = spec._replace(
+                orientation=orientation_for_tag(image.getexif().get(Tag.Orientation))
+            )
 
     def decode() -> Planes:
         with blamed_on(name), _lock_of(image):
@@ -112,7 +114,7 @@ class _UnloadedJpeg(NamedTuple):
 
 
 def _in_place(image: PIL.Image.Image, reading: ReadOptions) -> Source | None:
-    """Return an image that is no file as a view of its memory, if it needs no conversion."""
+    """Return a view of an in-memory image's pixels, if they need no conversion."""
     if image.mode not in ("RGB", "L", "RGBA") or 0 in image.size or reading.tool.orients_pillow:
         return None
     if image.mode == "RGB" and "transparency" not in image.info:
@@ -135,7 +137,7 @@ def _load(image: PIL.Image.Image) -> None:
         if isinstance(image, JpegImageFile) and image.tile:
             _check_scans(image)
         image.load()
-    except (AssertionError, AttributeError) as error:  # how Pillow finds its file gone
+    except (AssertionError, AttributeError) as error:  # what Pillow raises for a closed file
         raise InputError(
             "the Pillow image's file was closed before its pixels were read",
             hint="call load() while it is open",
@@ -154,7 +156,7 @@ def _check_scans(image: JpegImageFile) -> None:
 
 
 def _spec_of(image: PIL.Image.Image, reading: ReadOptions) -> ImageSpec:
-    """Return the form that the image's pixels will have. It need not be loaded."""
+    """Return the spec that the image's pixels will have, without loading it."""
     op, tool, size = reading.op, reading.tool, image.size[::-1]
     depth = _depth(image, reading)
     if op is None:
@@ -163,7 +165,7 @@ def _spec_of(image: PIL.Image.Image, reading: ReadOptions) -> ImageSpec:
     provenance = Provenance("pillow", image.mode)
     if tool.gray and depth is None:
         return modes.color_spec(size, "gray", provenance)
-    # OpenCV takes no Pillow images, so they are like its files. Ultralytics does, and clips them.
+    # OpenCV takes no Pillow images, so its file rule applies. Ultralytics does, and clips them.
     reduces = tool.decoder == "opencv" and not tool.orients_pillow and image.mode != "I"
     if depth is not None and (reading.bits is not None or reduces):
         return modes.color_spec(size, "gray", Provenance("pillow", depth=depth))
@@ -175,7 +177,7 @@ def _spec_of(image: PIL.Image.Image, reading: ReadOptions) -> ImageSpec:
 
 
 def _depth(image: PIL.Image.Image, reading: ReadOptions) -> Depth | None:
-    """What the file states about its depth comes before ``bits``, which is for the others."""
+    """Return the depth of an image over 8 bits. The file's own depth overrides ``bits``."""
     dtype = modes.DEEP_TYPES.get(image.mode)
     if dtype is None:
         return None
@@ -192,7 +194,7 @@ in_each_child(_locks.clear)  # the threads that held them are gone
 
 
 def _lock_of(image: PIL.Image.Image) -> threading.Lock:
-    """Loading changes a Pillow image, and a batch may hold the same one twice."""
+    """Return an image's lock. Loading modifies the image, and a batch may contain it twice."""
     fresh = threading.Lock()
     lock = _locks.setdefault(id(image), fresh)
     if lock is fresh:

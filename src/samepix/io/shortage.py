@@ -1,4 +1,4 @@
-"""Tells a decoder's lack of memory from damage in a file, which C libraries report alike."""
+"""Distinguishes running out of memory from a corrupt file, which C libraries report alike."""
 
 from collections.abc import Callable
 from typing import TypeVar
@@ -13,12 +13,12 @@ _OVERHEAD_BYTES = 32 << 20  # a decoder's tables, code and thread stacks
 
 
 def require_memory(nbytes: int) -> None:
-    """Raise `MemoryError` unless a decoder that is estimated to take ``nbytes`` surely has room."""
+    """Raise `MemoryError` unless there is ample room for a decoder that needs about ``nbytes``."""
     np.empty(2 * nbytes + _OVERHEAD_BYTES, np.uint8)  # reserved, and never touched
 
 
 def retried(decode: Callable[[], T], nbytes: int) -> T:
-    """Call ``decode``. Its error stands only if it fails twice with memory to spare.
+    """Call ``decode``, and raise its error only if it fails twice with memory to spare.
 
     Another thread may free memory between the first failure and the check.
     """

@@ -1,6 +1,6 @@
-"""Where other tools' decoders differ from samepix's own rules for files.
+"""The differences between other tools' decoders and samepix's own rules for files.
 
-Each difference is reproduced or refused. A format that a tool cannot read has samepix's rules.
+Each difference is reproduced or rejected. A format that a tool cannot read follows samepix's rules.
 """
 
 import numpy as np
@@ -25,7 +25,7 @@ _NAMES = {
 _OWN_RULES = "pass samepix.read(path), which has samepix's own rules"
 _MMCV_CANVAS = (124, 117, 104)
 
-# Where to look for an orientation; the first place that has one counts.
+# Where to look for an orientation; the first one found is used.
 _OWN_PLACES = ("exif", "late exif", "exif text")
 _PILLOW_PLACES = ("late exif", "exif", "exif text", "xmp")
 _PLACES = {
@@ -40,9 +40,9 @@ _PLACES = {
 
 _MISREAD_BY_PILLOW = (Feature.SWAPPED, Feature.DEEP_PLANES, Feature.SHALLOW_PALETTE)
 # The features for which a decoder has a rule that samepix lacks, or that it misreads.
-_REFUSED = {
+_REJECTED = {
     ("opencv", "AVIF"): (Feature.ALPHA, Feature.DEEP, Feature.LIMITED_GRAY),
-    ("opencv", "BMP"): (Feature.PACKED_COLOUR,),
+    ("opencv", "BMP"): (Feature.PACKED_COLOR,),
     ("opencv", "GIF"): (Feature.PARTIAL_FRAME,),
     ("opencv", "JPEG2000"): (Feature.YCBCR, Feature.DEEP),
     ("opencv", "PNG"): (Feature.HIDDEN_IMAGE,),
@@ -72,7 +72,7 @@ def orientation_of(header: Header, decoder: str | None) -> Orientation:
 
 
 def check_reproducible(header: Header, reading: ReadOptions) -> None:
-    """Refuse a file whose header shows that the tool would give other pixels."""
+    """Reject a file whose header shows that the tool would decode different pixels."""
     decoder = reading.tool.decoder or ""
     if reading.bits is None and (misreading := _misread_depth(header, decoder)):
         raise InputError(
@@ -82,10 +82,12 @@ def check_reproducible(header: Header, reading: ReadOptions) -> None:
                 command_line="--bits 16 reduces it to 8 bits first; give fewer if fewer are in use",
             ),
         )
-    if refused := _REFUSED.get((decoder, header.format)):
+    if rejected := _REJECTED.get((decoder, header.format)):
         for feature, is_present in header.features().items():
-            if is_present and feature in refused:
-                raise _differs(decoder, f"decodes {header.format} files with {feature.value}")
+            if is_present and feature in rejected:
+                raise _unreproducible_error(
+                    decoder, f"decodes {header.format} files with {feature.value}"
+                )
 
 
 def _misread_depth(header: Header, decoder: str) -> str | None:
@@ -102,7 +104,7 @@ def _misread_depth(header: Header, decoder: str) -> str | None:
     return "would clip its values at 255" if DEEP_TYPES.get(header.mode) == "uint16" else None
 
 
-def _differs(decoder: str, how: str) -> InputError:
+def _unreproducible_error(decoder: str, how: str) -> InputError:
     return InputError(
         f"{_NAMES[decoder]} {how} by a rule that samepix lacks",
         hint=Hint(f"convert it to PNG with that tool, or {_OWN_RULES}", "convert it to PNG first"),
@@ -110,16 +112,16 @@ def _differs(decoder: str, how: str) -> InputError:
 
 
 def rounds(header: Header, reading: ReadOptions) -> bool:
-    """Whether 16-bit colour is scaled to the nearest of 256 levels, and not cut to its top bits."""
+    """Return whether 16-bit colour is rounded to the nearest of 256 levels, and not truncated."""
     if reading.bits not in (None, 16) and header.stated_bits is None:
         return False
     return header.format == ("TIFF" if reading.tool.decoder == "opencv" else "PPM")
 
 
 def keeps_key(header: Header, tool: Tool) -> bool:
-    """Whether a transparent colour outlives Pillow's conversion to RGB, and the tool honours it."""
-    honours = tool.decoder == "pillow" and tool.pillow_alpha == "key"
-    return honours and header.has_alpha and header.mode in ("1", "L", "P", "RGB")
+    """Return whether the tool applies a transparent colour that survives conversion to RGB."""
+    applies_key = tool.decoder == "pillow" and tool.pillow_alpha == "key"
+    return applies_key and header.has_alpha and header.mode in ("1", "L", "P", "RGB")
 
 
 def adjusted(image: PIL.Image.Image, header: Header, tool: Tool) -> PIL.Image.Image:
@@ -130,17 +132,17 @@ def adjusted(image: PIL.Image.Image, header: Header, tool: Tool) -> PIL.Image.Im
             del image.info["transparency"]
         image = converted(image, "RGB")
     elif decoder == "mmcv-pillow" and image.mode == "LA":
-        image = _over(image, _MMCV_CANVAS)
+        image = _composite(image, _MMCV_CANVAS)
     elif decoder in ("opencv", "torchvision") and isinstance(header, Gif) and header.has_alpha:
-        image = _over(image, header.background())
+        image = _composite(image, header.background())
     elif decoder == "opencv" and isinstance(header, Tiff) and image.mode == "RGBA":
-        image = _over(image, (0, 0, 0)) if header.has_straight_alpha else image
+        image = _composite(image, (0, 0, 0)) if header.has_straight_alpha else image
     elif decoder == "opencv" and image.mode == "CMYK" and header.format in ("JPEG", "TIFF"):
         image = _opencv_cmyk(image, header.format)
-    return _only_gray(image) if tool.gray and image.mode not in GRAY_MODES else image
+    return _as_gray(image) if tool.gray and image.mode not in GRAY_MODES else image
 
 
-def _over(image: PIL.Image.Image, colour: tuple[int, ...]) -> PIL.Image.Image:
+def _composite(image: PIL.Image.Image, colour: tuple[int, ...]) -> PIL.Image.Image:
     canvas, image = PIL.Image.new("RGB", image.size, colour), converted(image, "RGBA")
     canvas.paste(image, mask=image)
     return canvas
@@ -148,14 +150,18 @@ def _over(image: PIL.Image.Image, colour: tuple[int, ...]) -> PIL.Image.Image:
 
 def _opencv_cmyk(image: PIL.Image.Image, format: str) -> PIL.Image.Image:
     inks = np.asarray(image, np.uint16)
-    colours, light = inks[..., :3], 255 - inks[..., 3:]
-    rgb = light - (colours * light >> 8) if format == "JPEG" else (255 - colours) * light // 255
+    inverted_inks, light = inks[..., :3], 255 - inks[..., 3:]
+    rgb = (
+        light - (inverted_inks * light >> 8)
+        if format == "JPEG"
+        else (255 - inverted_inks) * light // 255
+    )
     return PIL.Image.fromarray(rgb.astype(np.uint8))
 
 
-def _only_gray(image: PIL.Image.Image) -> PIL.Image.Image:
-    """OpenCV's decoders have different weights for gray, which agree where there is no colour."""
+def _as_gray(image: PIL.Image.Image) -> PIL.Image.Image:
+    """Return a colourless image as gray. OpenCV's decoders disagree on the gray of any other."""
     red, green, blue, _ = converted(image, "RGBA").split()
     if not red.tobytes() == green.tobytes() == blue.tobytes():
-        raise _differs("opencv", "makes colour files other than ordinary JPEG gray")
+        raise _unreproducible_error("opencv", "makes colour files other than ordinary JPEG gray")
     return red

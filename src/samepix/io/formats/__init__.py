@@ -1,4 +1,4 @@
-"""Tells a file's format from its content, and reads its header."""
+"""Detects a file's format from its content, and reads its header."""
 
 from collections.abc import Callable
 from typing import Any
@@ -19,7 +19,7 @@ _HEADERS: dict[str | None, Callable[[Any, StrictStream], Header]] = {
     "SGI": others.Sgi,
     "TIFF": tiff.Tiff,
 }
-_REFUSED = {
+_REJECTED = {
     "EPS": signatures.FileType(
         "EPS is not read: Pillow would run Ghostscript to draw it", "convert it to PNG first"
     ),
@@ -41,23 +41,23 @@ def parser_for(start: bytes) -> type[InMemory] | None:
 
 
 def identify(file: StrictStream) -> Header:
-    """Return the header of a file, or refuse the file by what it is."""
+    """Return a file's header, or raise an error that says what kind of file it is."""
     start = file.read_at(0, signatures.SNIFFED_BYTES)
     if not start:
         raise InputError("the file is empty")
     if parser := parser_for(start):
         return parser(file)
     try:
-        return _opened(file, start)
+        return _other_header(file, start)
     except SyntaxError as error:
         raise damaged_header(error) from error
     except PIL.UnidentifiedImageError:
         is_tiff = start.startswith(tiff.SIGNATURES)
-        refusal = tiff.refusal(file) if is_tiff else signatures.kind_of(start).error()
-    raise refusal
+        rejection = tiff.open_error(file) if is_tiff else signatures.file_type(start).error()
+    raise rejection
 
 
-def _opened(file: StrictStream, start: bytes) -> Header:
+def _other_header(file: StrictStream, start: bytes) -> Header:
     brands = start[8 : int.from_bytes(start[:4])] if start[4:8] == b"ftyp" else b""
     if b"avif" in brands or b"avis" in brands:
         return _avif(file)
@@ -85,8 +85,8 @@ def _avif(file: StrictStream) -> Header:
 
 
 def check_format(image: PIL.Image.Image) -> None:
-    """Refuse what Pillow recognises but does not decode itself."""
+    """Reject the formats that Pillow recognises but does not decode itself."""
     if isinstance(image, StubImageFile):
         raise InputError(f"{image.format} is not read: Pillow has no decoder of its own for it")
-    if image.format in _REFUSED and getattr(image, "fp", None) is not None:
-        raise _REFUSED[image.format].error()
+    if image.format in _REJECTED and getattr(image, "fp", None) is not None:
+        raise _REJECTED[image.format].error()

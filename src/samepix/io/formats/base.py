@@ -1,4 +1,4 @@
-"""What is known about a file before it is decoded, and the formats that Pillow handles alone."""
+"""The base classes of headers, which describe a file before it is decoded."""
 
 import io
 from abc import ABC, abstractmethod
@@ -20,7 +20,7 @@ _STREAMING_CODECS = ("jpeg", "zip", "raw", "gif", "pcx", "tga_rle", "sun_rle", "
 
 
 class Feature(Enum):
-    """A property of a file on which decoders disagree, in words for a message."""
+    """A property of a file on which decoders disagree, worded for an error message."""
 
     ALPHA = "alpha"
     ASSOCIATED_ALPHA = "associated alpha"
@@ -33,7 +33,7 @@ class Feature(Enum):
     LIMITED_GRAY = "limited-range gray"
     MAXVAL = "a maxval other than 255 or 65535"
     MIRRORED_TILES = "tiles and an orientation that reverses their columns"
-    PACKED_COLOUR = "16 bits per pixel"
+    PACKED_COLOR = "16 bits per pixel"
     PARTIAL_FRAME = "a frame smaller than its canvas"
     PLANAR_GRAY_ALPHA = "gray and alpha in separate planes"
     SHALLOW_PALETTE = "a palette of 8-bit entries"
@@ -43,7 +43,7 @@ class Feature(Enum):
 
 
 class StrictStream(io.BufferedReader):
-    """Raises at its end, because any module may have told Pillow to pad truncated files."""
+    """A file that raises at its end, in case a module has told Pillow to pad truncated files."""
 
     needs_more = False
 
@@ -69,8 +69,8 @@ class Header(ABC):
         has_low_bytes: Whether `load` gives only the high bytes of 16-bit samples.
         stated_bits: How many of a sample's 16 bits are in use, if the file says so.
         is_inverted: Whether `load` gives 16-bit values in which 0 is white.
-        applied: The rotation that `load` has already made.
-        bytes_per_pixel: An estimate of the memory that decoding takes at its peak.
+        applied: The rotation that `load` applies itself.
+        bytes_per_pixel: An estimate of the peak memory of decoding.
     """
 
     format: str
@@ -89,10 +89,10 @@ class Header(ABC):
 
     @abstractmethod
     def metadata(self, place: str) -> bytes | Orientation | None:
-        """Return what the file has in one of the places that `tools` looks for an orientation."""
+        """Return the metadata in one of the places where `tools` looks for an orientation."""
 
     def features(self) -> dict[Feature, bool]:
-        """Return whether it has each of the features that matter in its format."""
+        """Return whether the file has each of the features that apply to its format."""
         return {}
 
     @abstractmethod
@@ -104,14 +104,14 @@ class Header(ABC):
         return None
 
     def load_low_bytes(self) -> PIL.Image.Image | None:
-        """Decode the bytes that `load` drops, if Pillow can be made to give them."""
+        """Decode the bytes that `load` drops, if Pillow can provide them."""
         return None
 
 
 class InMemory(Header):
     """A header that is parsed here, and whose pixels are decoded from all of the file's bytes.
 
-    ``data`` must be the very bytes that were parsed: decoders trust the size that they are given.
+    ``data`` must be exactly the bytes that were parsed: decoders trust the size that they are given.
     """
 
     data: bytes

@@ -1,6 +1,6 @@
-"""JPEG files, straight to Pillow's decoder.
+"""JPEG headers, and decoding by Pillow for the files that samepix's own decoder does not take.
 
-Its own reader spends a tenth of a small photo's time on tables and metadata that we do not need.
+Pillow's reader is bypassed, because it spends a tenth of a small photo's time on unneeded metadata.
 """
 
 import os
@@ -38,9 +38,9 @@ _XMP_PREFIX = b"http://ns.adobe.com/xap/1.0/\0"
 _BLOCK_SIDE, _MAX_SIDE, _EMPTY_BLOCK_LEVEL = 8, 65500, 128
 _PADDING = bytes(64)
 _MODES = {1: "L", 3: "RGB", 4: "CMYK"}
-# For each mode, the one in which Pillow can use our memory, and its name for the decoder's bytes.
+# For each mode, the mode in which Pillow can decode into our memory, and the decoder's raw mode.
 _PACKINGS = {"L": ("L", "L"), "RGB": ("RGBX", "RGBX"), "CMYK": ("CMYK", "CMYK;I")}
-# Continuations of a scan: ones (a byte 255 is followed by 0), and three mixtures.
+# Data to append to a scan: all ones (a byte 255 is followed by 0), and three mixed patterns.
 _FILLERS = (
     b"\xff\0" * 32,
     bytes(range(0xD3, 0xF3)) * 2,
@@ -81,7 +81,7 @@ class Jpeg(InMemory):
             elif marker == _APP1:
                 self._app1.append(file.read(length))
             elif marker < _FIRST_MARKER:
-                raise damaged_header(f"{marker:#04x} is no JPEG marker")
+                raise damaged_header(f"{marker:#04x} is not a JPEG marker")
             else:
                 self._is_regular &= marker in _SKIPPED_MARKERS
                 file.seek(-2 if marker in _WITHOUT_LENGTH else length, os.SEEK_CUR)
@@ -120,13 +120,13 @@ class Jpeg(InMemory):
         return b"".join(blocks)
 
     def load(self) -> PIL.Image.Image:
-        return _over(self.pixels(self.mode), self.mode)
+        return _pillow_view(self.pixels(self.mode), self.mode)
 
     def pixels(self, mode: str) -> Array:
         """Decode to the file's own mode, with RGB padded to four bytes, or to ``L`` for luma."""
         if self.has_several_scans:
             check_scans(self.data)
-        # An unfinished download may be padded with zeros, which libjpeg would take for pixels.
+        # An unfinished download may be padded with zeros, which libjpeg would decode as pixels.
         if not self.data.endswith(_PADDING) or any(scan.is_closed for scan in scans_in(self.data)):
             with suppress(ValueError):
                 return self._decoded(self.data, mode)
@@ -138,21 +138,21 @@ class Jpeg(InMemory):
             raise ValueError("its JPEG data is damaged or of a rare kind") from error
 
     def _decoded(self, data: bytes, mode: str, height: int | None = None) -> Array:
-        """With ``height``, the file's header is changed to say that it has so many rows."""
+        """Decode with libjpeg. If ``height`` is given, it replaces the height in the header."""
         if height is not None:
             data = data[: self._height_at] + height.to_bytes(2) + data[self._height_at + 2 :]
-        # In our own memory, since Pillow cannot export a large image of its own without a copy.
+        # Decode into our own memory, since Pillow cannot export a large image without a copy.
         pixels = np.empty((height or self.size[0], self.size[1], 1 if mode == "L" else 4), np.uint8)
-        image = _over(pixels, mode)
+        image = _pillow_view(pixels, mode)
         image.frombytes(data, "jpeg", _PACKINGS[mode][1], "")
         # An image that is no longer read-only has moved to memory of its own.
         return pixels if image.readonly else np.atleast_3d(np.asarray(image))
 
     def _decoded_without_end(self, mode: str) -> Array:
-        """Decode a file that lacks its end marker, if it lacks nothing else.
+        """Decode a file that lacks its end marker, provided that nothing else is missing.
 
-        libjpeg reads ahead, so it needs a marker after the last pixel. Given one, it makes up
-        whatever is missing, and Pillow does not pass its warning on.
+        libjpeg reads ahead, so it needs a marker after the last pixel. Given one, it invents
+        whatever is missing, and Pillow hides its warning.
         """
         scans = list(scans_in(self.data))
         if scans and scans[-1].is_closed:
@@ -169,11 +169,11 @@ class Jpeg(InMemory):
         return self._decoded(data + _END_MARKER, mode)
 
     def _is_whole(self, data: bytes, start: int) -> bool:
-        """Whether the last scan, which runs from ``start`` to the end, covers every block."""
+        """Return whether the last scan, from ``start`` to the end, covers every block."""
         verdict = self._fills_added_block(data, start)
         if verdict is not None:
             return verdict
-        # Then no continuation may change a pixel. If it was cut at a restart, libjpeg skips
+        # It is whole if no appended data changes a pixel. If it ends at a restart, libjpeg skips
         # everything before the marker that it expects.
         pixels = self._decoded(data + _END_MARKER, self.mode)
         restart = bytes([0xFF, _FIRST_RESTART + len(_RESTART.findall(data, start)) % 8])
@@ -204,6 +204,6 @@ class Jpeg(InMemory):
         return None if np.ptp(block_at(0, data[:start])) == 0 else False
 
 
-def _over(pixels: Array, mode: str) -> PIL.Image.Image:
+def _pillow_view(pixels: Array, mode: str) -> PIL.Image.Image:
     (mode, _), (height, width, _) = _PACKINGS[mode], pixels.shape
     return PIL.Image.frombuffer(mode, (width, height), pixels, "raw", mode, 0, 1)

@@ -1,4 +1,4 @@
-"""The scans of a JPEG file: how many there are, and whether they cover the whole image."""
+"""Lists a JPEG file's scans, to count them and to check that they cover the whole image."""
 
 import re
 from collections import defaultdict
@@ -37,7 +37,7 @@ def scans_in(data: bytes) -> Iterator[Scan]:
 
 
 def check_scans(data: bytes) -> None:
-    """Refuse a file that would keep libjpeg busy for minutes, during which no signal is handled."""
+    """Reject a file that would keep libjpeg busy for minutes, during which no signal is handled."""
     if data.count(bytes([0xFF, START_OF_SCAN])) <= MAX_SCANS:
         return
     # Metadata and whatever follows the image may hold the same two bytes.
@@ -52,7 +52,7 @@ def has_every_coefficient(scans: Sequence[Scan], components: int, is_progressive
     finished: defaultdict[int, set[int]] = defaultdict(set)
     for scan in scans:
         first, last, shifts = scan.parameters[-3:] if is_progressive else (0, _COEFFICIENTS - 1, 0)
-        if shifts & 0x0F == 0:  # it goes down to the lowest bit
+        if shifts & 0x0F == 0:  # the scan includes the lowest bit
             for component in scan.parameters[1:-3:2]:
                 finished[component].update(range(first, last + 1))
     return sum(map(len, finished.values())) >= components * _COEFFICIENTS

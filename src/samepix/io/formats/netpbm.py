@@ -1,4 +1,4 @@
-"""PGM and PPM files, whose header says which value is white."""
+"""PGM and PPM files, whose header gives the value of white."""
 
 import re
 
@@ -15,7 +15,7 @@ _WHITE = 0xFFFF
 
 
 class Netpbm(PillowHeader):
-    """Samples of two bytes are read here, because Pillow scales them, one at a time."""
+    """A PGM or PPM file. 16-bit samples are read here, because Pillow rescales them slowly."""
 
     def __init__(self, image: ImageFile, file: StrictStream) -> None:
         super().__init__(image, file)
@@ -34,7 +34,7 @@ class Netpbm(PillowHeader):
         if not self._is_deep:
             return super().load()
         self._samples = self._read_samples()
-        if self.stated_bits == 16:  # no number of bits makes its maxval white
+        if self.stated_bits == 16:  # the maxval is not 2**n - 1
             self._samples = np.rint(self._samples / self._maxval * _WHITE).astype(np.uint16)
         if self.mode == "I;16":
             return PIL.Image.fromarray(self._samples[..., 0])
@@ -59,7 +59,7 @@ class Netpbm(PillowHeader):
 
 
 def maxval_of(image: PIL.Image.Image) -> int:
-    """Return the value that is white in the file. Pillow forgets it once the image is loaded."""
+    """Return the value that is white in the file. Pillow discards it once the image is loaded."""
     tiles = getattr(image, "tile", None)
     if tiles and tiles[0].codec_name != "raw" and image.mode != "1":
         return int(tiles[0].args[-1])

@@ -1,4 +1,4 @@
-"""What Pillow leaves unsaid about GIF, AVIF, JPEG 2000, BMP and SGI files."""
+"""Reads the properties of GIF, AVIF, JPEG 2000, BMP and SGI files that Pillow does not report."""
 
 import re
 
@@ -30,7 +30,7 @@ class Gif(PillowHeader):
 
 
 class Avif(PillowHeader):
-    """Pillow reports the container's rotation as the EXIF tag, in place of the file's own."""
+    """An AVIF file. Pillow replaces its EXIF orientation with the container's rotation."""
 
     bytes_per_pixel = 16
 
@@ -61,8 +61,8 @@ class Jpeg2000(PillowHeader):
         start = file.read_at(0, _MAX_HEADER_BYTES)
         found = start.find(_CODESTREAM_START)
         self._depth = (start[found + _PRECISION_OFFSET] & 0x7F) + 1 if found >= 0 else 8
-        colour_box = start[: max(found, 0)].partition(b"colr")[2]
-        self._is_ycbcr = colour_box[:7] == b"\1\0\0\0\0\0\x12"
+        color_box = start[: max(found, 0)].partition(b"colr")[2]
+        self._is_ycbcr = color_box[:7] == b"\1\0\0\0\0\0\x12"
         if self.mode == "I;16":
             self.stated_bits = self._depth if self._depth < 16 else None
         else:
@@ -79,7 +79,7 @@ class Jpeg2000(PillowHeader):
 class Bmp(PillowHeader):
     def features(self) -> dict[Feature, bool]:
         packing = self.image.tile[0].args
-        return {Feature.PACKED_COLOUR: packing is not None and packing[0] in ("BGR;15", "BGR;16")}
+        return {Feature.PACKED_COLOR: packing is not None and packing[0] in ("BGR;15", "BGR;16")}
 
 
 class Sgi(PillowHeader):

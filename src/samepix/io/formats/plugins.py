@@ -1,4 +1,4 @@
-"""HEIF and JPEG XL, whose decoders are optional plugins that turn images as they load them."""
+"""HEIF and JPEG XL, whose decoders are optional plugins that rotate images as they load them."""
 
 import importlib
 import struct
@@ -9,14 +9,14 @@ import PIL.Image
 
 from samepix.core.geometry import UPRIGHT, Orientation, Size
 from samepix.errors import InputError, install_hint
-from samepix.io.exif import turn_of
+from samepix.io.exif import orientation_for_tag
 from samepix.io.formats.base import Header, PillowHeader, StrictStream, checked_size, damaged_header
 from samepix.io.formats.others import unscaled
 from samepix.io.shortage import require_memory
 
 HEIF_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx", b"mif1", b"msf1")
 JXL_SIGNATURES = (b"\xff\x0a", b"\0\0\0\x0cJXL \r\n\x87\n")
-_ANTICLOCKWISE = [turn_of(tag) for tag in (1, 8, 3, 6)]  # by quarter turns
+_ANTICLOCKWISE = [orientation_for_tag(tag) for tag in (1, 8, 3, 6)]  # by quarter turns
 _JXL_RATIOS = (None, (1, 1), (12, 10), (4, 3), (3, 2), (16, 9), (5, 4), (2, 1))
 
 
@@ -30,7 +30,7 @@ def _plugin(module: str, format: str, package: str, extra: str) -> Any:
 
 
 class Heif(Header):
-    """The container states the rotation. EXIF only repeats it, and is ignored.
+    """A HEIF file. Its container gives the rotation; EXIF only repeats it, and is ignored.
 
     The plugin is called directly, so nothing is registered with Pillow.
     """
@@ -77,7 +77,7 @@ def _heif_rotation(data: memoryview) -> Orientation:
             if number and kind == b"irot":
                 rotation = rotation.then(_ANTICLOCKWISE[body[0] & 3])
             elif number and kind == b"imir":
-                rotation = rotation.then(turn_of(2 if body[0] & 1 else 4))
+                rotation = rotation.then(orientation_for_tag(2 if body[0] & 1 else 4))
     except LookupError:
         pass  # a sequence has no such tables, and the decoder reports damage
     return rotation
@@ -97,8 +97,9 @@ def _associated(table: memoryview, item: int) -> list[int]:
 
 
 class JpegXl(PillowHeader):
-    """EXIF counts only if the codestream states no rotation, since encoders copy one to the other.
+    """A JPEG XL file.
 
+    EXIF is used only if the codestream has no rotation, since encoders copy one to the other.
     The plugin decodes a file as it opens it, so the size is checked here first.
     """
 
@@ -109,7 +110,7 @@ class JpegXl(PillowHeader):
         bits = _Bits(_codestream(file.read_at(0)))
         height, width = checked_size(*_jxl_size(bits))
         self._rotation, depth = _jxl_rotation_and_depth(bits)
-        require_memory(height * width * self.bytes_per_pixel)  # or the plugin ends the process
+        require_memory(height * width * self.bytes_per_pixel)  # otherwise the plugin aborts
         file.seek(0)
         image = plugin.JXLImageFile(file)
         super().__init__(image, file)
@@ -159,12 +160,12 @@ def _jxl_size(bits: _Bits) -> Size:
 
 
 def _jxl_rotation_and_depth(bits: _Bits) -> tuple[Orientation, int | None]:
-    """The depth is None for floats, and where a preview's or an animation's fields precede it."""
+    """Return the rotation and bit depth. The depth is None for floats, previews and animations."""
     if bits.take(1):  # every field has its default
         return UPRIGHT, 8
     rotation = UPRIGHT
     if bits.take(1):
-        rotation = turn_of(bits.take(3) + 1)
+        rotation = orientation_for_tag(bits.take(3) + 1)
         if bits.take(3):
             return rotation, None
     if bits.take(1):

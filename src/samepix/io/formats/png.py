@@ -1,6 +1,6 @@
-"""PNG files, straight to Pillow's decoder.
+"""PNG files, whose chunks are parsed here.
 
-Its own reader inflates every profile and text, and refuses a file over any fault in them.
+Pillow's reader is bypassed: it inflates every profile and text, and fails if one is corrupt.
 """
 
 import struct
@@ -40,7 +40,7 @@ _DIRECT_PACKINGS = ("L", "RGB", "RGBA")
 _CHUNK_START = struct.Struct(">I4s")
 _CRC_BYTES = 4
 _MAX_KEYWORD_BYTES = 80
-_MAX_METADATA_BYTES = 1 << 24  # neither a damaged length nor a bomb may become an allocation
+_MAX_METADATA_BYTES = 1 << 24  # bounds what a corrupt length or a zip bomb can allocate
 _TEXT_CHUNKS = (b"tEXt", b"zTXt", b"iTXt")
 # ImageMagick writes EXIF as hexadecimal text.
 _KEYWORDS = {b"Raw profile type exif": "exif text", b"XML:com.adobe.xmp": "xmp"}
@@ -53,21 +53,21 @@ class Png(InMemory):
         self._pixel_spans: list[tuple[int, int]] = []
         self._early: dict[bytes, bytes] = {}  # the chunks before the pixels that affect them
         self._metadata: dict[str, tuple[bytes, bytes]] = {}
-        self._is_cut = True
+        self._is_truncated = True
         self._read_chunks(file)
         if len(self._early.get(b"IHDR", b"")) < 13 or not self._pixel_spans:
             raise damaged_header("it ends before the pixels")
         fields = struct.unpack_from(">IIBBxB?", self._early[b"IHDR"])
-        width, height, self._depth, self._colour, filtering, self._is_interlaced = fields
-        if not width or not height or filtering or (self._colour, self._depth) not in _MODES:
+        width, height, self._depth, self._color_type, filtering, self._is_interlaced = fields
+        if not width or not height or filtering or (self._color_type, self._depth) not in _MODES:
             raise damaged_header("its size or pixel type is invalid")
-        if self._colour == _PALETTE and b"PLTE" not in self._early:
+        if self._color_type == _PALETTE and b"PLTE" not in self._early:
             raise damaged_header("it has no palette")
         self.size = checked_size(height, width)
-        self.mode, self._packing = _MODES[self._colour, self._depth]
+        self.mode, self._packing = _MODES[self._color_type, self._depth]
         self.key = self._transparency()
         self.has_alpha = self.mode in ALPHA_MODES or self.key is not None
-        self.has_low_bytes = self._depth == 16 and self._colour != _GRAY
+        self.has_low_bytes = self._depth == 16 and self._color_type != _GRAY
         # Its compressed bytes are held too, and other modes are converted.
         self.bytes_per_pixel = 32 if self.has_low_bytes else 4 if self.mode == "L" else 8
 
@@ -80,7 +80,7 @@ class Png(InMemory):
             length, kind = _CHUNK_START.unpack(head)
             start = position + _CHUNK_START.size
             position = start + length + _CRC_BYTES
-            self._is_cut = kind == b"IDAT"
+            self._is_truncated = kind == b"IDAT"
             if kind == b"IDAT":
                 self._pixel_spans.append((start, start + length))
             elif kind == b"IEND" or not kind.isalpha():
@@ -104,16 +104,16 @@ class Png(InMemory):
         return None
 
     def _transparency(self) -> bytes | int | tuple[int, ...] | None:
-        """Return the alphas of the palette, or the colour or index that is transparent."""
+        """Return the palette's alpha values, or the colour or index that is transparent."""
         table = self._early.get(b"tRNS")
         if table is None or self.mode in ALPHA_MODES:
             return None
-        if self._colour == _PALETTE:
+        if self._color_type == _PALETTE:
             is_one_index = table[:256].strip(b"\xff") == b"\0"
             return table.index(0) if is_one_index else table[:256]
-        if len(table) < (6 if self._colour == _RGB else 2):
+        if len(table) < (6 if self._color_type == _RGB else 2):
             raise damaged_header("its transparent colour is incomplete")
-        if self._colour == _RGB:
+        if self._color_type == _RGB:
             return struct.unpack_from(">3H", table)
         level, white = int.from_bytes(table[:2]), (1 << self._depth) - 1
         return level if self._depth >= 8 else (level & white) * 255 // white
@@ -124,7 +124,9 @@ class Png(InMemory):
         kind, body = self._metadata[place]
         if kind == b"eXIf":
             return body
-        with suppress(ValueError, IndexError, zlib.error):  # damage here costs no pixel
+        with suppress(
+            ValueError, IndexError, zlib.error
+        ):  # corrupt text does not affect the pixels
             text = _text(kind, body)
             return text if place == "xmp" else bytes.fromhex(text.split(b"\n", 3)[3].decode())
         return None
@@ -134,7 +136,7 @@ class Png(InMemory):
 
     def load(self) -> PIL.Image.Image:
         image = self._decoded(self._packing)
-        if self._colour == _PALETTE:
+        if self._color_type == _PALETTE:
             palette = self._early[b"PLTE"]
             image.putpalette(palette[: min(len(palette) // 3, 256) * 3])
         if self.key is not None:
@@ -142,9 +144,9 @@ class Png(InMemory):
         return image
 
     def load_low_bytes(self) -> PIL.Image.Image:
-        if self._colour != _GRAY_ALPHA:
+        if self._color_type != _GRAY_ALPHA:
             return self._decoded(self._packing.replace("16B", "16L"))
-        # Pillow has no raw mode for these, but a pixel's four bytes can pass for RGBA.
+        # Pillow has no raw mode for these, but a pixel's four bytes can be read as RGBA.
         return PIL.Image.fromarray(np.asarray(self._decoded("RGBA")).take([1, 1, 1, 3], axis=-1))
 
     def direct_pixels(self) -> Array | None:
@@ -174,13 +176,13 @@ class Png(InMemory):
         # Pillow leaves the rest black if the stream ends between rows, so the last one is marked.
         last_row = (height - 2) | 1 if self._is_interlaced and height > 1 else height - 1
         place = min(1, width - 1), last_row
-        for mark in (0xA5, 0):  # a pixel may equal one of them
+        for mark in (0xA5, 0):  # the real pixel may equal one of the marks
             image.putpixel(place, mark)
             marked = image.getpixel(place)
             try:
                 image.frombytes(stream, "zip", packing, self._is_interlaced)
             except ValueError as error:
-                if self._is_cut:
+                if self._is_truncated:
                     break
                 raise ValueError("its PNG data is damaged") from error
             if image.getpixel(place) != marked:

@@ -1,4 +1,4 @@
-"""Names for files that are not read, so that an error can say what a file is."""
+"""Recognises unsupported files, so that an error can say what a file is."""
 
 import re
 from typing import NamedTuple
@@ -21,8 +21,8 @@ CAMERA_RAW = FileType(
     "it is a camera raw file, which is not read", "develop it to JPEG or TIFF first"
 )
 _CONVERT = "convert it to PNG first"
-# The first that matches counts.
-_KINDS = {
+# The first match is used.
+_SIGNATURES = {
     rb"%PDF-": FileType("not an image: it is a PDF", "render its pages to images first"),
     rb".{128}DICM": FileType("it is a DICOM file, which is not read", _CONVERT),
     rb"v/1\x01": FileType("it is an OpenEXR image, which is not read", _CONVERT),
@@ -49,6 +49,7 @@ _KINDS = {
 _UNKNOWN = FileType("not an image that Pillow can read, or one with a damaged header")
 
 
-def kind_of(start: bytes) -> FileType:
-    """Return what a file is, by its first `SNIFFED_BYTES`."""
-    return next((kind for sign, kind in _KINDS.items() if re.match(sign, start, re.S)), _UNKNOWN)
+def file_type(start: bytes) -> FileType:
+    """Return a file's type, judging by its first `SNIFFED_BYTES`."""
+    matches = (found for pattern, found in _SIGNATURES.items() if re.match(pattern, start, re.S))
+    return next(matches, _UNKNOWN)

@@ -1,4 +1,4 @@
-"""TIFF files: the kinds that Pillow misreads, and words for those that it does not read."""
+"""TIFF files: workarounds for those that Pillow misreads, and errors for unsupported ones."""
 
 import sys
 from collections.abc import Callable, Mapping
@@ -13,7 +13,7 @@ from PIL.TiffImagePlugin import ImageFileDirectory_v2, TiffImageFile
 from samepix.core.geometry import Orientation
 from samepix.errors import Hint, InputError
 from samepix.io.depth import bits_up_to
-from samepix.io.exif import turn_of
+from samepix.io.exif import orientation_for_tag
 from samepix.io.formats.base import Feature, PillowHeader, StrictStream, damaged_header
 from samepix.io.formats.signatures import CAMERA_RAW
 from samepix.io.modes import DEEP_TYPES
@@ -33,7 +33,7 @@ _OTHER_ORDER = {"L": "B", "B": "L", "N": "B" if sys.byteorder == "little" else "
 
 
 class Tiff(PillowHeader):
-    """Pillow turns a TIFF as it loads it, also by its XMP."""
+    """A TIFF file. Pillow rotates it while loading, by its orientation tag or its XMP."""
 
     image: TiffImageFile
 
@@ -41,7 +41,7 @@ class Tiff(PillowHeader):
         super().__init__(image, file)
         tags = self._tags = dict(image.tag_v2)
         check_contents(image, file.read_at(0, 10))
-        self.applied = turn_of(image.getexif().get(Tag.Orientation))
+        self.applied = orientation_for_tag(image.getexif().get(Tag.Orientation))
         self.size = self.applied.size((tags[Tag.ImageLength], tags[Tag.ImageWidth]))
         self.stated_bits, self.is_inverted = stated_bits(tags), is_inverted(image)
         self.has_low_bytes = _first(tags, Tag.BitsPerSample) == 16 and self.mode not in DEEP_TYPES
@@ -51,13 +51,13 @@ class Tiff(PillowHeader):
             self._is_planar and self.has_low_bytes and not image.use_load_libtiff
         )
         self.has_straight_alpha = _first(tags, Tag.ExtraSamples) == _STRAIGHT_ALPHA
-        # Entries should have 16 bits. Pillow makes these black, and libtiff takes them as meant.
+        # Entries should have 16 bits. Pillow reads 8-bit ones as black, and libtiff as intended.
         self._has_shallow_palette = self.mode in ("P", "PA") and 0 < max(tags[Tag.ColorMap]) < 256
         self._is_associated = _first(tags, Tag.ExtraSamples) == _ASSOCIATED_ALPHA
 
     def metadata(self, place: str) -> bytes | Orientation | None:
         if place == "exif" and Tag.Orientation in self._tags:
-            return turn_of(self._tags[Tag.Orientation])
+            return orientation_for_tag(self._tags[Tag.Orientation])
         return super().metadata(place)
 
     def features(self) -> dict[Feature, bool]:
@@ -97,7 +97,7 @@ class Tiff(PillowHeader):
         return self._loaded(image)
 
     def _prepared(self, image: TiffImageFile) -> TiffImageFile:
-        """Steer Pillow round its faults, on an image that is ours to change."""
+        """Work around Pillow's bugs. The image was opened here, so it may be modified."""
         # It follows these pointers after decoding, and fails if they are damaged.
         exif = image.getexif()
         for pointer in (IFD.Exif, IFD.GPSInfo, IFD.Interop):
@@ -105,17 +105,17 @@ class Tiff(PillowHeader):
                 del exif[pointer]
         if image.use_load_libtiff:
             _repack(image, lambda packing: _NATIVE_PACKINGS.get(packing, packing))
-        elif self._has_deep_planes:  # it takes each plane for 8 bits
+        elif self._has_deep_planes:  # Pillow assumes 8 bits in each plane
             suffix = ";16B" if image.tag_v2.prefix == b"MM" else ";16L"
             _repack(image, lambda band: band + suffix)
-        elif self._is_planar and len(image.getbands()) == 1:  # and keeps one letter of a raw mode
+        elif self._is_planar and len(image.getbands()) == 1:  # Pillow truncates the raw mode
             image.tag_v2[Tag.PlanarConfiguration] = 1
             image._setup()  # noqa: SLF001
         return image
 
 
 def _repack(image: Any, change: Callable[[str], str]) -> None:
-    """Change the raw mode, by which Pillow unpacks the decoder's bytes."""
+    """Change the raw mode, which tells Pillow how to unpack the decoder's bytes."""
     image.tile = [tile._replace(args=(change(tile.args[0]), *tile.args[1:])) for tile in image.tile]
 
 
@@ -134,13 +134,13 @@ def stated_bits(tags: Tags) -> int | None:
 
 
 def is_inverted(image: TiffImageFile) -> bool:
-    """Whether 0 is white. Pillow corrects that itself only for 8 bits or fewer."""
+    """Return whether 0 is white. Pillow corrects that itself only for 8 bits or fewer."""
     is_deep = image.mode in DEEP_TYPES
     return is_deep and image.tag_v2.get(Tag.PhotometricInterpretation) == _MIN_IS_WHITE
 
 
 def check_contents(image: TiffImageFile, start: bytes = b"") -> None:
-    """Refuse a file of which Pillow would give a thumbnail, a single band or wrong values."""
+    """Reject a file for which Pillow would return a thumbnail, a single band or wrong values."""
     tags = image.tag_v2
     if image.tell() == 0:
         _check_not_preview(tags, start)
@@ -159,7 +159,7 @@ def _is_swapped(image: TiffImageFile) -> bool:
 
 
 def check_byte_order(image: TiffImageFile) -> None:
-    """Refuse a caller's image whose samples Pillow loads with their bytes swapped."""
+    """Reject a caller's image whose samples Pillow loads with their bytes swapped."""
     if _is_swapped(image):
         raise InputError(
             "Pillow swaps the bytes of signed and float samples in a compressed big-endian TIFF",
@@ -183,7 +183,7 @@ def _check_not_preview(tags: ImageFileDirectory_v2, start: bytes) -> None:
         )
 
 
-def refusal(file: StrictStream) -> InputError:
+def open_error(file: StrictStream) -> InputError:
     """Return the error for a TIFF that Pillow cannot open, or raise it."""
     start = file.read_at(0, 16)
     try:
