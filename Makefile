@@ -40,7 +40,8 @@ test-package: .venv/ready .venv/newest-python
 		$(PYTEST) tests/package
 
 # ARM_TESTS="tests/kernels tests/released" runs more tests, and SAMEPIX_CPU=portable the other ISA.
-ARM_TESTS ?= tests/kernels/test_cores.py -k "presets or overflow or (width_and_scale and fixed)"
+ARM_TESTS ?= tests/kernels/test_cores.py tests/kernels/jpeg/test_decoder.py \
+	-k "presets or overflow or (width_and_scale and fixed) or every_edge or any_tables"
 test-arm: $(ARM)/ready
 	SAMEPIX_TEST_DEVICES=cpu SAMEPIX_CPU=$${SAMEPIX_CPU:-neon} \
 		qemu-aarch64 -cpu max -L $(ARM)/aarch64-conda-linux-gnu/sysroot \

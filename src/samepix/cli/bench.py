@@ -22,7 +22,7 @@ def bench(
         argument(
             "WORKLOADS",
             "W1 (letterbox), W2 (ImageNet), W3 (NV12 to letterbox), W4 (Laplacian), W5 (regions), "
-            "W6 (JPEG files), W7 (vision-language), or one row, as in W2:photos. Also threads, "
+            "W6 (image files), W7 (vision-language), or one row, as in W2:photos. Also threads, "
             "avx2, novelty, overhead, start, growth and more; an unknown name lists them all.",
             default="all",
         ),

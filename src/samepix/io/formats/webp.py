@@ -19,7 +19,7 @@ from samepix.io.formats.base import InMemory, PillowHeader, StrictStream, checke
 from samepix.io.shortage import retried
 
 _EXTENDED, _IS_ANIMATION = b"VP8X", 0x02
-_FIRST_CHUNK, _FLAGS, _SIZE_BYTES = 12, 20, 18
+_FIRST_CHUNK, _CHUNK_DATA, _SIZE_BYTES = 12, 20, 18
 # A key frame's start code, and then sides that are not zero.
 SIMPLE_START = re.compile(
     rb"RIFF....WEBPVP8 .{7}\x9d\x01\x2a(?:(?!\0[\0\x40\x80\xc0])..){2}", re.DOTALL
@@ -39,7 +39,9 @@ class WebP(PillowHeader):
 
     def direct_pixels(self) -> Array | None:
         data = self.file.read_at(0)
-        is_animation = data.startswith(_EXTENDED, _FIRST_CHUNK) and data[_FLAGS] & _IS_ANIMATION
+        is_animation = (
+            data.startswith(_EXTENDED, _FIRST_CHUNK) and data[_CHUNK_DATA] & _IS_ANIMATION
+        )
         return None if is_animation else _decode_still(data, self.size)
 
 
@@ -57,10 +59,17 @@ class SimpleWebP(InMemory):
         return None
 
     def direct_pixels(self) -> Array | None:
-        return _decode_still(self.data, self.size)
+        # Pillow is stricter than the decoder about a container that has more than this one chunk.
+        chunk_bytes = int.from_bytes(self.data[_CHUNK_DATA - 4 : _CHUNK_DATA], "little")
+        is_only_chunk = _declared_bytes(self.data) == _CHUNK_DATA + chunk_bytes + chunk_bytes % 2
+        return _decode_still(self.data, self.size) if is_only_chunk else None
 
     def load(self) -> PIL.Image.Image:
-        return WebP(StrictStream(io.BytesIO(self.data))).load()  # type: ignore[arg-type]
+        return WebP(StrictStream(io.BytesIO(self.data))).load()
+
+
+def _declared_bytes(data: bytes) -> int:
+    return int.from_bytes(data[4:8], "little") + 8
 
 
 def _decode_still(data: bytes, size: Size) -> Array | None:
@@ -69,8 +78,7 @@ def _decode_still(data: bytes, size: Size) -> Array | None:
         return None
     height, width, nbytes = ctypes.c_int(), ctypes.c_int(), ctypes.c_size_t(len(data))
     is_valid = library.WebPGetInfo(data, nbytes, ctypes.byref(width), ctypes.byref(height))
-    declared_bytes = int.from_bytes(data[4:8], "little") + 8
-    if not is_valid or (height.value, width.value) != size or len(data) < declared_bytes:
+    if not is_valid or (height.value, width.value) != size or len(data) < _declared_bytes(data):
         return None
     pixels = np.empty((*size, 4), np.uint8)
     target = ctypes.c_void_p(address_of(pixels)), ctypes.c_size_t(pixels.nbytes)
