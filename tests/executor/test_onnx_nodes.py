@@ -66,6 +66,7 @@ def check(case, device):
             np.testing.assert_array_equal(actual, wanted)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", sorted(SETTINGS))
 def test_operator_passes_its_node_tests(gpu, kind):
     cases, failures = list(filter(has_supported_types, cases_of(kind))), []

@@ -152,6 +152,7 @@ def test_an_iterator_is_checked_to_its_end():
     assert (report.images, report.stages[0].first.index[0]) == (70, 69)
 
 
+@pytest.mark.slow
 def test_a_function_that_works_in_place_cannot_hide_its_mistake(photo, tmp_path):
     def shrinking_first(image):
         image.thumbnail((80, 80))
@@ -242,6 +243,7 @@ def test_exif_that_only_the_other_side_applies(tmp_path):
         assert kinds(sp.check(PIPE, image, devices=["cpu"], against=[SMALL(path)])) == {"exif"}
 
 
+@pytest.mark.slow
 def test_resizing_after_the_conversion_to_floats(photo):
     pipe = sp.Pipeline(sp.Resize(64, filter="bilinear", like="opencv"), sp.Normalize())
     expected = cv2.resize(photo.astype(np.float32) / 255, (64, 64))

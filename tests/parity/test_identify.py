@@ -11,9 +11,10 @@ from recipes import Recipe
 
 import samepix as sp
 from samepix.testing import assert_close, gaussian, noise
+from tests.support.marks import slow_if
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", [slow_if(seed >= 3, seed) for seed in range(12)])
 def test_a_recipe_is_recovered_and_its_script_gives_the_bytes(seed, tmp_path):
     draw = random.Random(seed)
     recipe, path = recipes.drawn(draw, ("pillow", "opencv")), mistakes.photo_file(draw, tmp_path)
@@ -29,6 +30,7 @@ def test_the_conventional_recipe_comes_first(photo_file):
     assert found.pipeline.ops[1:] == sp.load("imagenet").ops[1:]
 
 
+@pytest.mark.slow
 def test_the_test_image_decides_between_the_alternatives(photo, tmp_path):
     """A square photo cannot tell a stretch from a crop."""
     recipe, square, test = Recipe(shorter=96, side=96), tmp_path / "a.png", tmp_path / "b.png"
@@ -52,6 +54,7 @@ def test_one_wrong_bit_is_not_exact(photo_file):
     assert 0 < found.max_error < 1e-5
 
 
+@pytest.mark.slow
 def test_ignored_exif_and_float16(tmp_path):
     path = mistakes.photo_file(random.Random(0), tmp_path, rotated=True)
     found = sp.identify(path, Recipe(upright=False, dtype="float16")(path))
@@ -91,6 +94,7 @@ def stretched(pixels, size, how):
     return cv2.resize(pixels, size[::-1], interpolation=how)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("size", [(299, 299), (301, 450), (300, 200), (299, 450)])
 @pytest.mark.parametrize(
     "how",
@@ -142,6 +146,7 @@ def test_float32_constants_in_float64_arithmetic(photo):
     assert script["pipe"] == found.pipeline
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("values", "bits"),
     [(lambda x: np.float32(x >> 4) / 255, 12), (lambda x: np.float32(x) / 4095, None)],
@@ -156,6 +161,7 @@ def test_a_deep_file(values, bits, photo, tmp_path):
     assert_close(script["pipe"](tmp_path / "deep.png")[0], values(stored))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("in_use", "bits"), [(12, 12), (12, 16), (14, 14), (16, None)])
 def test_a_file_of_deep_colour(in_use, bits, photo, tmp_path):
     stored = photo.astype(np.uint16) << in_use - 8

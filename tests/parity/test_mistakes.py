@@ -124,6 +124,7 @@ REDUCTIONS = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("resizes", [True, False])
 @pytest.mark.parametrize(("bits", "reduce", "words"), REDUCTIONS)
 def test_a_depth_that_is_reduced_differently(bits, reduce, words, resizes, photo, tmp_path):
@@ -162,6 +163,7 @@ def test_a_diagnosis_keeps_or_corrects_bits(photo, tmp_path):
         assert words in (tmp_path / name).read_text()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("atol", [None, 0.2])
 @pytest.mark.parametrize(
     ("theirs", "words"),
@@ -217,6 +219,7 @@ def test_a_reshape_to_another_shape(photo):
     assert "reshapes its result" in cause.text
 
 
+@pytest.mark.slow
 @SIZES
 @pytest.mark.parametrize("finish", [chw, np.asarray])
 def test_chw_that_is_processed_as_hwc(finish, size, photo):

@@ -403,6 +403,7 @@ def to_tensors(pixels):
     return YOLO([sp.Image(each, "rgb") for each in pixels]).numpy()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("format", ["yuv420p", "nv12"])
 def test_check_names_the_yuv_arithmetic(format):
     frame = av.VideoFrame.from_ndarray(cv2.resize(noise(6, 8, 3), (64, 48)), "rgb24")
