@@ -95,6 +95,7 @@ def interrupt(cli, monkeypatch, arguments, rows=7):
         assert cli(*arguments).status == 130
 
 
+@pytest.mark.slow
 @on_linux
 @pytest.mark.parametrize("output", [["out.npy"], ["out.safetensors"], SHARDS], ids=str)
 def test_a_killed_job_resumes_to_the_same_bytes(cli, output):

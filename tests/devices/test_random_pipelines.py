@@ -23,7 +23,7 @@ from tests.support.marks import slow_if
 
 # Nearly every case compiles new kernels. Raise this for a longer search.
 CASES = int(os.environ.get("SAMEPIX_TEST_CASES", 120))
-QUICK_CASES = 20
+QUICK_CASES = 10
 CASES_OF_A_FEATURE = max(CASES // 40, 1)
 AXES = {1: "W", 2: "HW", 3: "HWC", 4: "DHWC", 5: "FDHWC"}
 

@@ -28,6 +28,7 @@ def assert_as_if_cropped(ops, images, regions, device):
         np.testing.assert_array_equal(ours.numpy(), expected.numpy(), str(row))
 
 
+@pytest.mark.slow_on_gpus
 @pytest.mark.parametrize("settings", RESIZES, ids=resize_id)
 def test_boxes_to_one_size(device, settings):
     # The size itself, on one axis and both; halves; thirds; and one that is filtered down first.
@@ -45,6 +46,7 @@ def test_boxes_to_one_size(device, settings):
     assert_as_if_cropped(ops, images, [boxes, boxes[::-2]], device)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "ops",
     [

@@ -169,6 +169,7 @@ ALONE = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("node", ALONE)
 def test_each_operator_in_float16(gpu, node):
     """A graph's own input and output stay float32, so copies give the operator float16."""

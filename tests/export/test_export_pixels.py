@@ -87,6 +87,7 @@ def test_resize_with_alpha(core, tmp_path):
     assert_exports(pipe, AROUND_12_BY_18, tmp_path, "rgba")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rounding", rules_with("rounding"))
 def test_size_rules(rounding, tmp_path):
     for settings in (
@@ -195,6 +196,7 @@ def random_op(rng):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(50))
 def test_random_pipelines(seed, tmp_path):
     rng = np.random.default_rng(seed)

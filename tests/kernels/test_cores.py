@@ -99,6 +99,7 @@ def test_every_normalization_of_every_byte(fused_device, like):
         assert ours.tobytes() == expected.tobytes()
 
 
+@pytest.mark.slow_on_gpus
 @pytest.mark.parametrize("to", RGB_FORMATS)
 @pytest.mark.parametrize("format", [*RGB_FORMATS, *YUV_FORMATS])
 def test_every_conversion(fused_device, format, to):
@@ -120,6 +121,7 @@ def test_luma_spread_over_three_channels(fused_device, format):
         np.testing.assert_array_equal(actual.numpy(), expected.numpy())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("format", ["nv12", "nv21", "i420", "i444", "yuyv"])
 def test_yuv_that_shrinks_at_every_scale(fused_device, format):
     frames = [sp.Image.from_planes(yuv_planes(format, 12, n), format) for n in range(66, 330, 22)]

@@ -50,6 +50,7 @@ def _count_compiles():
     print(len(compiles))
 
 
+@pytest.mark.slow
 def test_processes_that_start_at_once_fill_it_for_later_ones(folder):
     racers = [start(_count_compiles, PYTHONHASHSEED=seed) for seed in range(scaled(2, 16))]
     counts = [int(finish(racer)) for racer in racers]

@@ -68,6 +68,7 @@ def test_a_volume_of_several_tiles_and_runs(fused_device):
         assert_matches_reference(sp.Pipeline(op), images, fused_device)
 
 
+@pytest.mark.slow_on_gpus
 @pytest.mark.parametrize("op", FILTERS[:3], ids=repr)
 def test_a_filter_fuses_with_the_steps_around_it(fused_device, op):
     pipe = sp.Pipeline(

@@ -98,6 +98,7 @@ def test_resizes(assert_stays_inside, core, source):
         assert_stays_inside(pipe, images)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("core", "source"), with_sources([*CORES], ["rgb", "nv12"], []))
 def test_scratch_at_extreme_ratios(assert_stays_inside, core, source):
     images = [SOURCES[source](*size) for size in [(1, 2), (64, 64), (301, 47), (5, 333)]]
@@ -113,6 +114,7 @@ STORES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("store", STORES)
 @pytest.mark.parametrize("core", scaled(["linear", "fixed"], [None, *CORES]))
 def test_results_with_gaps(assert_stays_inside, core, store):

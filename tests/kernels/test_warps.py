@@ -43,6 +43,7 @@ def test_every_warp(fused_device, settings):
             assert_within_contract(sp.Warp(matrix, size, **settings), images, fused_device)
 
 
+@pytest.mark.slow_on_gpus
 @pytest.mark.parametrize("filter", ["nearest", "bilinear", "bicubic"])
 def test_any_source(fused_device, filter):
     warp = sp.Warp(

@@ -64,6 +64,7 @@ def test_a_planted_mistake_is_named_and_no_other(planted, tmp_path):
     assert kinds(report) == set(planted), report
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("changes", "words"),
     [

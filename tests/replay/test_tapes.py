@@ -140,6 +140,7 @@ def test_a_shared_tape_gives_the_words_of_a_single_one_for_regions(assert_same_w
     assert_same_words(sp.Pipeline(*ops), image(270, 300), regions(np.random.default_rng(0)))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", WHOLE_IMAGES)
 def test_a_few_leaves_serve_thousands_of_sizes(monkeypatch, name):
     without_cpu_kernels(monkeypatch)

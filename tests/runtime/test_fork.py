@@ -125,6 +125,7 @@ def _fork_throughout_the_first_calls(max_children):
     assert len(children) > 1
 
 
+@pytest.mark.slow
 def test_a_fork_may_land_anywhere_in_a_first_call(tmp_path):
     for attempt in range(scaled(1, 10)):
         cache = tmp_path / str(attempt)
@@ -313,6 +314,7 @@ def _use_an_inherited_onnx_model(engine):
     use_an_inherited_model(_convolution(), engine)
 
 
+@pytest.mark.slow
 def test_an_inherited_model_runs_and_lets_the_child_end():
     pytest.importorskip("onnxruntime")
     run_alone(_use_an_inherited_onnx_model, "onnxruntime")

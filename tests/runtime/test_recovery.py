@@ -53,6 +53,7 @@ def _run_out_of_memory():
         assert enlarged(side)(image).shape == (1, side, side)
 
 
+@pytest.mark.slow
 @linux
 def test_out_of_host_memory():
     run_alone(_run_out_of_memory)
