@@ -64,6 +64,13 @@ def bench(monkeypatch, capsys):
     sp.set_threads(None)
 
 
+def require_libraries(peer):
+    for module in peer.needs:
+        if module == "samepix.bench.pillow_simd" and import_error((module,)):
+            pytest.skip("only `make bench` builds Pillow-SIMD")
+        pytest.importorskip(module)
+
+
 def smooth(shape):
     rows, columns = np.indices(shape[:2])
     waves = [128 + 50 * np.sin(rows / 23 + phase) + 50 * np.cos(columns / 31) for phase in range(3)]
@@ -81,8 +88,7 @@ def smooth(shape):
     ],
 )
 def test_every_peer_does_the_same_job(workload, peer, size):
-    for module in peer.needs:
-        pytest.importorskip(module)
+    require_libraries(peer)
     image = smooth((size[0] * 3 // 2, size[1]) if workload.format == "nv12" else (*size, 3))
     expected = workload.pipeline(sp.Image(image, workload.format)).numpy()
     # A peer that also runs on CUDA is given a batch there.
@@ -236,8 +242,7 @@ def test_crops_have_the_exact_bytes(workload):
     [pytest.param(w, peer, id=f"{w.name} {peer.name}") for w in CROPS for peer in w.peers],
 )
 def test_the_peers_for_crops_do_the_same_job(workload, peer):
-    for module in peer.needs:
-        pytest.importorskip(module)
+    require_libraries(peer)
     job = [smooth((270, 482, 3)), workload.regions(np.random.default_rng(0), (270, 482), 6)]
     expected = candidates.call_on(workload, job, "cpu").numpy()
     actual = np.stack(rows_of(peer.run(peer.feed(job, "cpu")), 3))
