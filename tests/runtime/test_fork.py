@@ -159,14 +159,17 @@ def _fork_while_an_import_is_stuck(folder):
     )
     threading.Thread(target=importlib.import_module, args=["stuck"]).start()
     assert gate.entered.wait(TIMEOUT)
-    child = forked(lambda: importlib.import_module("stuck").FINISHED)
+    child = forked(lambda: importlib.import_module("stuck").part.stuck.FINISHED)
     gate.leave.set()
     assert_succeeds(child)
 
 
-def test_a_fork_does_not_wait_for_an_import(tmp_path):
-    (tmp_path / "stuck.py").write_text(
+def test_a_fork_does_not_wait_for_an_import_and_the_child_keeps_its_finished_submodules(tmp_path):
+    (tmp_path / "stuck").mkdir()
+    (tmp_path / "stuck" / "part.py").write_text("import stuck\n")
+    (tmp_path / "stuck" / "__init__.py").write_text(
         "import gate, os\n"
+        "import stuck.part\n"
         "gate.entered.set()\n"
         "if os.getpid() == gate.parent:\n"
         "    gate.leave.wait()\n"

@@ -4,6 +4,7 @@ A fork copies every lock in its current state, but only the forking thread. So e
 held across the fork, recreated in the child, or guarded by a check of the process id.
 """
 
+import copy
 import ctypes
 import importlib
 import logging  # noqa: F401  (its hook has to be registered before those below)
@@ -11,6 +12,8 @@ import os
 import sys
 import threading
 from collections.abc import Callable
+from importlib.machinery import ModuleSpec, SourceFileLoader
+from types import ModuleType
 from typing import Any, Generic, TypeVar
 
 Value = TypeVar("Value")
@@ -43,6 +46,24 @@ class lazy(Generic[Value]):
         return value
 
 
+class _Restart(SourceFileLoader):
+    """An import hook that runs a half-initialised module again, in the same namespace.
+
+    A new module object would lack the submodules that had already been imported.
+    """
+
+    def __init__(self, module: ModuleType, spec: Any) -> None:
+        super().__init__(spec.name, spec.loader.path)
+        self._unfinished, self._spec = [module], copy.copy(spec)
+        self._spec.loader = self
+
+    def find_spec(self, name: str, path: object, target: object = None) -> ModuleSpec | None:
+        return self._spec if name == self.name and self._unfinished else None
+
+    def create_module(self, spec: ModuleSpec) -> ModuleType | None:
+        return self._unfinished.pop() if self._unfinished else None
+
+
 def _abandon_unfinished_imports() -> None:
     """Let a child restart the imports that other threads were running when it was forked.
 
@@ -54,8 +75,11 @@ def _abandon_unfinished_imports() -> None:
         lock = reference()
         if lock is not None and lock.owner != threading.get_ident():
             del locks[name]
-            if getattr(getattr(sys.modules.get(name), "__spec__", None), "_initializing", False):
-                del sys.modules[name]
+            spec: Any = getattr(sys.modules.get(name), "__spec__", None)
+            if getattr(spec, "_initializing", False):
+                module = sys.modules.pop(name)
+                if isinstance(spec.loader, SourceFileLoader):
+                    sys.meta_path.insert(0, _Restart(module, spec))
 
 
 in_each_child(_abandon_unfinished_imports)
