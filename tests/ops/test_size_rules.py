@@ -114,6 +114,12 @@ def test_a_saved_rule_inside_another_is_refused(tmp_path):
         sp.load(tmp_path / "nested.json")
 
 
+def test_ultravbert_rejects_a_side_that_it_would_shorten_almost_for_ever():
+    op = WithSizeRule(RESIZE, "ultravbert", {"longer": 2**30, "tile_size": 1, "max_tiles": 1})
+    with pytest.raises(sp.PipelineError, match="past the limit of 1,024 tiles"):
+        sp.Pipeline(op)(np.zeros((31, 44, 3), np.uint8))
+
+
 def test_uneven_tiles_need_an_op_that_evens_them():
     with pytest.raises(sp.PipelineError, match="its tiles would differ in size"):
         sp.Pipeline(UNEVEN)(np.zeros((60, 100, 3), np.uint8))

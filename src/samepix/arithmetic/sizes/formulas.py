@@ -217,6 +217,8 @@ def idefics3(image: ImageSpec, *, longer: int) -> Size:
 
 def ultravbert(image: ImageSpec, *, longer: int, tile_size: int, max_tiles: int) -> Size:
     """Follow Idefics3, shortening the longer side a tile at a time until the tiles fit."""
+    if longer > grids.MAX_TILES * tile_size:
+        raise PipelineError(f"longer={longer} is past the limit of {grids.MAX_TILES:,} tiles")
     while True:
         size, tile = idefics3(image, longer=longer), (tile_size, tile_size)
         if longer <= tile_size or math.prod(grids.idefics3(size, tile).grid) <= max_tiles:
