@@ -1,4 +1,4 @@
-"""Writes tests/released: the public interface, and a checksum of each flavour's output.
+"""Writes tests/released: the public interface, and a checksum of the output of each `like` and rule.
 
 A checksum that is already there is never rewritten.
 """

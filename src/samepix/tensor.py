@@ -214,7 +214,7 @@ class Batch(_Result):
     def grid(self) -> Array:
         """For each image or region, the frames, rows and columns of its patches or tiles.
 
-        A thumbnail is not counted, and an image that was not cut has ones.
+        A thumbnail is not counted, and the grid of an image that was not split is (1, 1, 1).
         """
         traces = [traced(part.trace) for part in self._parts]
         images = [part.view.shape[0] // traced(part.trace).rows for part in self._parts]

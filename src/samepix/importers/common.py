@@ -17,7 +17,7 @@ IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 CLIP = (0.48145466, 0.4578275, 0.40821073), (0.26862954, 0.26130258, 0.27577711)
 HALVES = (0.5, 0.5, 0.5), (0.5, 0.5, 0.5)
 
-FILES_ARE_UPRIGHT = "files are turned upright by EXIF; orient=False reads them as ImageFolder does"
+FILES_ARE_UPRIGHT = "files are rotated upright by EXIF; orient=False reads them as ImageFolder does"
 PILLOW_FILTERS = ("nearest", "lanczos", "bilinear", "bicubic", "box", "hamming")  # by their number
 LANCZOS, BILINEAR, BICUBIC = 1, 2, 3
 FORMATS = {1: "gray", 3: "rgb"}  # by the number of channels that a model takes

@@ -17,7 +17,9 @@ class SizeRule(NamedTuple):
     """How one tool chooses an output size, a grid of tiles, or both.
 
     The keyword arguments of ``formula`` and ``grid`` are the rule's settings. Their annotations
-    say how the values are validated.
+    say how the values are validated: ``int`` (positive), ``float``, ``bool``, a ``Literal``,
+    `Size`, `PixelRange`, `TileCount`, `CanvasSizes` or `WholeCanvasSizes`. Saved pipelines store
+    the names of rules and of their settings, so neither can change.
 
     Attributes:
         rounding: How the tool rounds the usual arguments of `Resize`.
