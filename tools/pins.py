@@ -1,4 +1,4 @@
-"""Writes tests/released: the public interface, and a checksum of the output of each `like` and rule.
+"""Writes tests/released: the public interface, and a checksum for each `like` and size rule.
 
 A checksum that is already there is never rewritten.
 """
@@ -83,6 +83,13 @@ REGIONS = {
     sp.CropBoxes: [[-2.3, 4.5, 17.5, 11.2], [6.1, 0.4, 9.9, 70], [3, 3, 3.2, 3.1]],
     sp.Warp: [[[0.9, 0.2, -3.3], [-0.1, 1.1, 2.7]], [[0, -2, 21.5], [0.5, 0, 0]]],
 }
+# The size formulas that no saved pipeline uses, with their arguments.
+FORMULAS = {
+    "paddleocr-line": {"size": (24, 30)},
+    "paddlex-line": {"size": (24, 30)},
+    "siglip2": {"pixels": (0, 900), "multiple_of": 4},
+    "pixtral": {"longer": 150, "multiple_of": 4},
+}
 
 
 def _ops():
@@ -95,6 +102,9 @@ def _ops():
     for rounding in rules_with("rounding"):
         sizing = {"shorter": 45, "multiple_of": 4, "rounding": rounding}
         yield f"rounding {rounding}", sp.Resize(**sizing, filter="nearest", like="opencv")
+    for rounding, sizing in FORMULAS.items():
+        op = sp.Resize(**sizing, rounding=rounding, filter="nearest", like="opencv")
+        yield f"rounding {rounding}", op
     for like in NORMALIZATIONS:
         yield f"normalize {like}", sp.Normalize((0.485, 0.456, 0.406), 0.229, like=like)
     for like in CENTER_CROPS:
@@ -125,7 +135,7 @@ def checksum(pipe, images, device):
 
 
 def cases():
-    """Each flavour's name, pipeline and images."""
+    """Yield the name, pipeline and images of each checksum."""
     yield from ((name, sp.Pipeline(op), IMAGES) for name, op in _ops())
     yield from (
         (f"preset {name}", sp.load(name), IMAGES[:2]) for name in ("imagenet", "clip", "yolo")
@@ -134,6 +144,9 @@ def cases():
         frame = sp.Image(_noise(48, 64), "nv12", matrix=matrix, range=range)
         yield f"yuv {matrix} {range}", sp.Pipeline(sp.Convert("rgb")), [frame]
         yield f"yuv ffmpeg {matrix} {range}", sp.Pipeline(sp.Convert("rgb", yuv="ffmpeg")), [frame]
+    sizing = {"pixels": (64, 3000), "multiple_of": 4, "rounding": "qwen3-vl-video"}
+    video = sp.Pipeline(sp.Resize(**sizing, filter="nearest", like="opencv"))
+    yield "rounding qwen3-vl-video", video, [sp.Image(_noise(3, 31, 47, 3), axes="FHWC")]
     for path in sorted(FOLDER.glob("format-*/*.json")):
         yield f"saved {path.parent.name} {path.stem}", sp.load(path), IMAGES[:2]
     for name in "boxes", "matrices":

@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 import samepix as sp
+from samepix.arithmetic.sizes.rules import SIZE_RULES
 from samepix.ops.interface import op_types
 from samepix.pipeline.saved import FORMAT_VERSION
 
@@ -29,7 +30,7 @@ def test_names_signatures_and_flags():
 
 
 @pytest.mark.parametrize("device", ["reference", "cpu"])
-def test_every_flavour_and_saved_pipeline_keeps_its_bytes(device):
+def test_every_like_and_saved_pipeline_keeps_its_bytes(device):
     cases = PINS["cases"]()
     assert {name: PINS["checksum"](*case, device) for name, *case in cases} == CHECKSUMS
 
@@ -40,6 +41,12 @@ def test_each_format_has_every_op_on_file(version):
     assert {json.loads(path.read_text())["samepix"] for path in paths} == {version}
     saved = {type(op).__name__ for path in paths for op in sp.load(path).ops}
     assert version < FORMAT_VERSION or saved == set(op_types())
+
+
+def test_every_size_rule_has_a_checksum():
+    ops = [op for _, pipe, _ in PINS["cases"]() for op in pipe.ops]
+    used = {getattr(op, argument, None) for op in ops for argument in ("rule", "rounding")}
+    assert used >= set(SIZE_RULES)
 
 
 def test_settings_that_no_checksum_shows_are_kept():

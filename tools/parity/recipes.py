@@ -19,7 +19,7 @@ CLIP = (0.48145466, 0.4578275, 0.40821073), (0.26862954, 0.26130258, 0.27577711)
 HALVES, PLAIN = ((0.5,) * 3, (0.5,) * 3), ((0.0,) * 3, (1.0,) * 3)
 _OPENCV_FILTERS = {"bilinear": "LINEAR", "bicubic": "CUBIC", "area": "AREA", "nearest": "NEAREST"}
 
-# Each way to normalise has the name of the samepix flavour that gives the same bytes.
+# Each way to normalise has the name of the samepix `like` that gives the same bytes.
 FORMULAS = {
     "totensor": lambda x, mean, std, by: (np.float32(x) / by - np.float32(mean)) / np.float32(std),
     "numpy": lambda x, mean, std, by: (np.float32(x) / by - np.array(mean)) / np.array(std),

@@ -23,7 +23,7 @@ _WELL_KNOWN = [number for pair in (IMAGENET, CLIP) for numbers in pair for numbe
 _DIVISORS = (255, 1, 128, 256, 65535)
 _DEEP_DIVISORS = (65535, 4095, 1023)
 _UNIT_RARITIES: dict[float, float] = {255: 0, 1: 0.5}
-_IN_FLOAT64 = "rapidocr"  # with a divisor of 1, this flavour is float64 throughout
+_IN_FLOAT64 = "rapidocr"  # with a divisor of 1, this `like` is float64 throughout
 _MAX_DIGITS = 13
 _TRIAL_BYTES = 8  # constants are tried on this many bytes first
 
@@ -75,7 +75,7 @@ class OperationOrder(NamedTuple):
 
     like: str
     divisor: float = 255
-    scaled_by: str | None = None  # the flavour of a division by 255 that comes first
+    scaled_by: str | None = None  # the `like` of a division by 255 that comes first
     rounds_to: str | None = None  # the type of each step's result, if the steps are separate ops
 
     @property
@@ -143,7 +143,7 @@ def solve(x: Array, y: Array, dtype: str, like: str = "totensor") -> list[ValueM
         x: Resized pixels, a row for each channel.
         y: The values that they became.
         dtype: The type that those were rounded to.
-        like: The flavour to prefer.
+        like: The library whose arithmetic is preferred.
     """
     found: list[ValueMap] = []
     if (tables := tabulate(x, y)) is not None:
