@@ -31,6 +31,7 @@ def tool(tmp_path):
     return SimpleNamespace(**names, names=names, check=names["Check"](options, tmp_path))
 
 
+@pytest.mark.slow
 def test_it_fails_without_its_device():
     done = subprocess.run([sys.executable, TOOL, "--device", "tpu"], capture_output=True, text=True)
     assert done.returncode == 1
@@ -44,6 +45,7 @@ def test_it_names_the_wheels_to_bring_before_it_needs_them():
     assert "cannot start without numpy, llvmlite, PIL, pytest" in done.stderr
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("source", "state"),
     [
@@ -65,6 +67,7 @@ def test_a_skipped_test_is_never_counted_as_passed(tool, tmp_path, monkeypatch, 
     assert tool.check.states == {state: 1}
 
 
+@pytest.mark.slow
 def test_a_crash_or_an_overrun_loses_no_other_row(tool, tmp_path, monkeypatch):
     (tmp_path / "worker.py").write_text(CRASHING_WORKER)
     monkeypatch.setitem(tool.names, "WORKER", str(tmp_path / "worker.py"))
