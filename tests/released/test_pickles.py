@@ -55,3 +55,11 @@ def test_a_newer_format_is_refused():
     load, (version, *arguments) = sp.Image(np.zeros((2, 2), np.uint8)).__reduce__()
     with pytest.raises(sp.InputError, match="upgrade"):
         load(version + 1, *arguments)
+
+
+def test_a_released_report_loads_with_its_diagnosis_and_its_pictures(tmp_path):
+    report = pickle.loads((FOLDER / "format-1-report.pickle").read_bytes())
+    assert not report and [cause.kind for cause in report.diagnosis.causes] == ["channel-order"]
+    assert report.stages[0].worst.index and "FAIL" in str(report)
+    report.save(tmp_path / "report.html")
+    assert "data:image/png" in (tmp_path / "report.html").read_text(encoding="utf-8")

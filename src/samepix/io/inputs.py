@@ -144,7 +144,7 @@ def _sources(item: Any, reading: ReadOptions, room: int) -> list[Source]:
     if is_clip(item):
         return [_clip_source(item, reading)]
     raise InputError(
-        f"a {type(item).__name__} is not an image",
+        f"a value of type {type(item).__name__} is not an image",
         hint="pass a path, encoded bytes, a binary file, a Pillow image, a PyAV frame, an array or "
         "an Image, or one list of these; a list inside it must hold only video frames",
     )

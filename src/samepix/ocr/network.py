@@ -27,7 +27,7 @@ from samepix.tensor import Batch, Tensor, parts_of, result_view, traced
 _MAX_WORKERS = 4
 
 
-class Network:
+class OcrNetwork:
     """Runs each image alone, at its own size, so that no other can change its result.
 
     On the host, lines go to several threads. On a GPU, they share launches and one download.

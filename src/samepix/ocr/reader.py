@@ -20,7 +20,7 @@ from samepix.ocr.direction import (
     Reading,
     page_rotations,
 )
-from samepix.ocr.network import Network
+from samepix.ocr.network import OcrNetwork
 from samepix.ocr.recogniser import LINE_HEIGHT, Recogniser, resize_line
 from samepix.ocr.settings import ReaderSettings
 from samepix.ops import Normalize, Op, Pad, Rectify, Rotate90
@@ -127,13 +127,13 @@ class Reader:
         self._recogniser = Recogniser(files.recogniser, dictionary, self._device)
         graph = model_files.load(files.detector, "detector", 4)
         ops = _detector_ops(self._settings)
-        self._detector = Network(files.detector, graph, "detector", ops, self._device)
-        self._classifier: Network | None = None
+        self._detector = OcrNetwork(files.detector, graph, "detector", ops, self._device)
+        self._classifier: OcrNetwork | None = None
         if path := files.classifier:
             graph = model_files.load(path, "classifier", 2)
             size = model_files.input_size(graph, (LINE_HEIGHT, _CLASSIFIER_WIDTH))
             ops = [resize_line(size), Normalize(0.5, 0.5), Pad(size)]
-            self._classifier = Network(path, graph, "classifier", ops, self._device)
+            self._classifier = OcrNetwork(path, graph, "classifier", ops, self._device)
 
     def __call__(self, image: Any) -> list[Line]:
         """Return the lines of one image, from top to bottom and then from left to right.

@@ -10,7 +10,7 @@ from samepix.errors import InputError
 from samepix.ocr import model_files
 from samepix.ocr.dictionary import Dictionary, alphabet
 from samepix.ocr.direction import Reading
-from samepix.ocr.network import Network
+from samepix.ocr.network import OcrNetwork
 from samepix.ops import Normalize, Pad, Resize
 from samepix.tensor import Batch
 
@@ -28,7 +28,7 @@ class Recogniser:
     def __init__(self, path: Path, dictionary: Dictionary | None, device: str) -> None:
         graph = model_files.load(path, "recogniser", 3)
         self._alphabet = alphabet(graph, path, dictionary)
-        self._network = Network(path, graph, "recogniser", _OPS, device)
+        self._network = OcrNetwork(path, graph, "recogniser", _OPS, device)
 
     def __call__(self, crops: Batch) -> list[Reading]:
         return list(map(self._decode, self._network(crops)))

@@ -23,8 +23,9 @@ _MODULES = {
     "samepix.plan.cuts": "samepix.plan.tiling",
     "samepix.processors": "samepix.dropin",
     "samepix.processors.stand_in": "samepix.dropin.transformers.processor",
+    "samepix.testing.values": "samepix.testing.host_arrays",
 }
-_RENAMED = {"Form": "ImageSpec", "Recipe": "Lowering"}
+_RENAMED = {"Form": "ImageSpec", "Recipe": "Lowering", "Values": "HostArray"}
 
 
 class MovedModules:

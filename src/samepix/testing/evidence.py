@@ -149,6 +149,9 @@ class WorstPair(NamedTuple):
     worst: tuple[int, ...] | None  # the index of the worst value in those arrays
 
 
+Spot, Exhibit = Mismatch, WorstPair  # their names in pickled reports of format 1
+
+
 class Comparison:
     """Accumulates the comparisons of any number of pairs of arrays.
 

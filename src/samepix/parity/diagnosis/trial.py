@@ -13,6 +13,7 @@ from samepix.core.dtypes import INTEGER_RANGE, Array
 from samepix.core.geometry import Rect
 from samepix.core.spec import ImageSpec
 from samepix.image import Image, images_of, spec_of
+from samepix.io.classify import InputType, classify
 from samepix.io.source import ReadOptions
 from samepix.ops import Cast, Convert, Normalize, Op, Pad
 from samepix.ops.base import Category
@@ -83,7 +84,7 @@ class Trial:
 
     @property
     def has_pillow_images(self) -> bool:
-        return any(isinstance(self._inputs[index], PIL.Image.Image) for index in self.witnesses)
+        return any(classify(self._inputs[index]) is InputType.PILLOW for index in self.witnesses)
 
     def setup(self, changes: Changes) -> Setup:
         setup = self.original
@@ -109,7 +110,7 @@ class Trial:
         key, given = (index, reading, setup.orients_pillow), self._inputs[index]
         if key in self._decoded:
             return self._decoded[key]
-        if setup.orients_pillow and isinstance(given, PIL.Image.Image):
+        if setup.orients_pillow and classify(given) is InputType.PILLOW:
             given = PIL.ImageOps.exif_transpose(given)
         image = decoded(given, reading)[0]
         if self.is_batchwise or index in self.witnesses:

@@ -27,6 +27,10 @@ class Stage(Evidence):
     culprit: str | None  # the first step or node that differs, if that was found
     _worst_pair: WorstPair | None = field(repr=False, compare=False)
 
+    def __setstate__(self, state: dict[str, object]) -> None:
+        state.setdefault("_worst_pair", state.pop("_exhibit", None))  # its name in format 1
+        vars(self).update(state)
+
     @property
     def label(self) -> str:
         return f"{self.name} on {self.device}"
