@@ -171,7 +171,7 @@ class Batch(_Result):
         (2, 3, 32, 32)
     """
 
-    _times: Array | None = None  # older pickles have none
+    _times: Array | Sequence[float | None] | None = None  # older pickles have none
 
     def __init__(
         self,
@@ -179,7 +179,7 @@ class Batch(_Result):
         whole: View | None,
         device: str,
         source_index: Array | None = None,
-        times: Array | None = None,
+        times: Array | Sequence[float | None] | None = None,
     ) -> None:
         self._times = times
         self._parts = parts
@@ -208,7 +208,8 @@ class Batch(_Result):
 
         A clip has the time of its first frame. Any other row is NaN.
         """
-        return None if self._times is None else self._times.copy()
+        times = np.array(() if self._times is None else self._times, float)
+        return None if np.isnan(times).all() else times
 
     @property
     def grid(self) -> Array:

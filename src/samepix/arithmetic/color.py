@@ -54,15 +54,28 @@ def _yuv_gains(matrix: str, range: str | None, step: int) -> tuple[float, ...]:
     return 255 / luma_span, red_v, blue_u * blue / green, red_v * red / green, blue_u
 
 
-def swscale_yuv_to_rgb(m: PixelMath, channels: Channels, constants: Channels) -> Channels:
-    """Convert as FFmpeg's swscale does on x86-64, which rounds each product down on its own."""
+def _high_half(a: Number, b: Number) -> Number:
+    return (a * b) >> 16
+
+
+def swscale_yuv_to_rgb(
+    m: PixelMath,
+    channels: Channels,
+    constants: Channels,
+    high_half: Callable[[Number, Number], Number] = _high_half,
+) -> Channels:
+    """Convert as FFmpeg's swscale does on x86-64, which rounds each product down on its own.
+
+    All values fit int16, given a ``high_half`` that computes ``(a * b) >> 16`` for that type.
+    """
     black, gain, red_v, green_u, green_v, blue_u = constants
-    y = ((channels[0] - black) * gain) >> _SWSCALE_BITS
-    u, v = channels[1] - 128, channels[2] - 128
+    offsets = zip(channels, (black, 128, 128), strict=True)
+    luma, u, v = ((value - offset) << (16 - _SWSCALE_BITS) for value, offset in offsets)
+    y = high_half(luma, gain)
     sums = (
-        y + ((v * red_v) >> _SWSCALE_BITS),
-        y + ((u * green_u) >> _SWSCALE_BITS) + ((v * green_v) >> _SWSCALE_BITS),
-        y + ((u * blue_u) >> _SWSCALE_BITS),
+        y + high_half(v, red_v),
+        y + high_half(u, green_u) + high_half(v, green_v),
+        y + high_half(u, blue_u),
     )
     return [m.clip(total, 0, 255) for total in sums]
 

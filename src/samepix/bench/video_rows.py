@@ -18,9 +18,10 @@ from samepix.bench.libraries import LazyModule, import_error
 from samepix.bench.machine import use_threads
 from samepix.bench.measurements import rounds, rows_of
 from samepix.bench.results import Result, Timing
-from samepix.bench.video_clips import FRAME_RATE, GOP, clip_file
+from samepix.bench.video_clips import FRAME_RATE, FULL_HD, GOP, clip_file
 from samepix.bench.workloads import letterbox
 from samepix.core.dtypes import Array
+from samepix.core.geometry import Size
 from samepix.image import Image
 from samepix.importers import load
 from samepix.io.video import read_video
@@ -30,8 +31,10 @@ torchcodec = LazyModule("torchcodec.decoders")
 _YOLO = load("yolo")
 _ORACLE = "PyAV, OpenCV, NumPy"
 _CHECKED = (0, 5, 25, GOP - 5, GOP - 1)  # the frames of each GOP that are tested against the oracle
-_FAR_BEHIND = 3  # a peer that takes so many times as long as samepix is timed only once
 _MEMORY_FRAMES, _SETTLED_FRAMES = 10_000, 1_000
+_MEMORY_SIZE = 360, 640  # at 1080p this row alone would take most of a minute
+_MIN_SECONDS_FOR_DIFFERENCE = 6  # a difference of two times needs more runs than either
+_LONG_RUN = 1.0  # seconds; so long a run is steady enough to be timed once
 
 
 @dataclass
@@ -40,20 +43,22 @@ class _Candidate:
 
     name: str
     run: Callable[[], Iterable[Any]]
-    seconds: list[float] = field(default_factory=list)
+    size: Size = FULL_HD
+    laps: list[list[float]] = field(default_factory=list)  # the seconds of each frame of each run
     compared: int = 0
     differing: int = 0
     max_error: float = 0.0
 
     def time(self, indices: Sequence[int]) -> None:
         """Time one run, less the time that it takes to test its tensors."""
-        start, testing = time.perf_counter(), 0.0
+        laps, start = [], time.perf_counter()
         for index, tensor in zip(indices, self.run(), strict=True):
-            if tensor is not None and not self.seconds and index % GOP in _CHECKED:
-                paused = time.perf_counter()
-                self._test(tensor, _expected()[index % GOP])
-                testing += time.perf_counter() - paused
-        self.seconds.append(time.perf_counter() - start - testing)
+            laps.append(time.perf_counter() - start)
+            if tensor is not None and not self.laps and index % GOP in _CHECKED:
+                self._test(tensor, _expected(self.size)[index % GOP])
+            del tensor  # so that its memory can be reused
+            start = time.perf_counter()
+        self.laps.append([*laps, time.perf_counter() - start])
 
     def _test(self, tensor: Any, expected: Array) -> None:
         errors = np.abs(rows_of(tensor, expected.ndim)[0] - expected)
@@ -63,14 +68,15 @@ class _Candidate:
 
     @property
     def median(self) -> float:
-        return statistics.median(self.seconds)
+        """The time of a run, from each frame's median, which a short disturbance does not move."""
+        return sum(map(statistics.median, zip(*self.laps, strict=True)))
 
     def timing(self, fastest_peer: "_Candidate | None") -> Timing:
         speed = round(fastest_peer.median / self.median, 4) if fastest_peer else None
         return Timing(
             self.name,
             microseconds=round(self.median * 1e6, 1),
-            calls=len(self.seconds),
+            calls=len(self.laps),
             speed_over_fastest_peer=speed,
             exact=self.differing == 0 if self.compared else None,
             differing=self.differing / self.compared if self.compared else None,
@@ -79,8 +85,8 @@ class _Candidate:
 
 
 @cache
-def _expected() -> dict[int, Array]:
-    with av.open(clip_file(GOP)) as container:
+def _expected(size: Size) -> dict[int, Array]:
+    with av.open(clip_file(GOP, size)) as container:
         return {
             index: letterbox.with_numpy(frame.to_ndarray(format="rgb24"), letterbox.RGB)
             for index, frame in enumerate(container.decode(video=0))
@@ -131,12 +137,13 @@ def _race(
 ) -> Result:
     """Time samepix, which is the first candidate, against the others, in turns."""
     ours, *peers = candidates
-    _expected()
+    _expected(FULL_HD)
     next(iter(ours.run()))  # this compiles its kernel
-    for done in rounds(seconds):
+    for _ in rounds(seconds):
         for candidate in (*candidates, *yardsticks):
-            if not done or candidate not in peers or candidate.median < _FAR_BEHIND * ours.median:
-                candidate.time(indices)
+            candidate.time(indices)
+        if min(candidate.median for candidate in candidates) > max(_LONG_RUN, seconds / 3):
+            break
     peers.sort(key=lambda peer: peer.median)
     fastest = next(iter(peers), None)
     return Result(
@@ -158,12 +165,16 @@ def _every_frame(device: str, seconds: float, threads: int) -> Result:
     our_decoding = _Candidate("PyAV, decoding only", partial(_decode_with_pyav, path, threads))
     their_decoding = _Candidate("VideoCapture, decoding only", partial(capture, retrieves=False))
     result = _race(
-        "every-frame", device, indices, seconds, [ours, theirs], [our_decoding, their_decoding]
+        "every-frame",
+        device,
+        indices,
+        max(seconds, _MIN_SECONDS_FOR_DIFFERENCE),
+        [ours, theirs],
+        [our_decoding, their_decoding],
     )
 
     def beyond(whole: _Candidate, decoding: _Candidate) -> float:
-        pairs = zip(whole.seconds, decoding.seconds, strict=False)
-        return statistics.median(total - part for total, part in pairs) * 1e6 / len(indices)
+        return (whole.median - decoding.median) * 1e6 / len(indices)
 
     ours_beyond, theirs_beyond = beyond(ours, our_decoding), beyond(theirs, their_decoding)
     figures = {
@@ -220,7 +231,7 @@ def _kernel(device: str, seconds: float, threads: int) -> Result:
 
 def _memory(device: str, seconds: float, threads: int) -> Result:
     """Measure the resident memory once it has settled, and its peak from then to the end."""
-    path, resident = clip_file(_MEMORY_FRAMES), []
+    path, resident = clip_file(_MEMORY_FRAMES, _MEMORY_SIZE), []
 
     def run() -> Iterator[Any]:
         frames = read_video(path, end=_MEMORY_FRAMES / FRAME_RATE)
@@ -229,8 +240,8 @@ def _memory(device: str, seconds: float, threads: int) -> Result:
                 resident.append(_resident_bytes())
             yield batch.to("cpu") if index <= GOP else None
 
-    ours = _Candidate("samepix", run)
-    _expected()
+    ours = _Candidate("samepix", run, _MEMORY_SIZE)
+    _expected(_MEMORY_SIZE)
     ours.time(range(_MEMORY_FRAMES))
     timing = replace(ours.timing(None), peak_bytes=max(resident) or None)
     growth = (max(resident) - resident[0]) / 2**20

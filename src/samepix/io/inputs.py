@@ -54,16 +54,18 @@ def _wrong_count(images: int) -> InputError:
 
 
 def _image_source(image: Image, reading: ReadOptions) -> Source:
-    spec = spec_of(image)
-    if reading.yuv is not None or spec.provenance.container == "frame":
+    spec, frame = spec_of(image), frame_info(image)
+    # With the default settings, a frame is used as it was read, unless samepix 0.1 pickled it.
+    is_ready = reading.orient and frame is not None and frame.color_tags is not None
+    if reading.yuv is not None or (spec.provenance.container == "frame" and not is_ready):
         image = _module("video.as_input").as_input(image, reading.yuv, reading.orient)
-        spec = spec_of(image)
+        spec, frame = spec_of(image), frame_info(image)
     if reading.bits is not None and (depth := spec.provenance.depth) and depth.bits is None:
         depth = depth._replace(bits=reading.bits)
         spec = spec._replace(provenance=spec.provenance._replace(depth=depth))
     planes = planes_of(image)
     source = Source(spec, planes[0].shape[0], planes)
-    source.frame = frame_info(image)
+    source.frame = frame
     return source
 
 

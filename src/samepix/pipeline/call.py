@@ -59,13 +59,10 @@ def call(
     return Batch(Parts(planned, views), whole, device.name, index, times)
 
 
-def _times(sources: Sequence[Source], source_index: Array | None) -> Array | None:
-    """Return `Batch.times`."""
-    times = np.array([source.frame and source.frame.time for source in sources], float)
-    if np.isnan(times).all():
-        return None
-    times = times.repeat([source.images for source in sources])
-    return times if source_index is None else times[source_index]
+def _times(sources: Sequence[Source], source_index: Array | None) -> list[float | None]:
+    """Return the time of each row's frame."""
+    times = [x.frame.time if x.frame else None for x in sources for _ in range(x.images)]
+    return times if source_index is None else [times[image] for image in source_index.tolist()]
 
 
 def _batch(device: Device, stream: Any, planner: Planner, sources: Sequence[Source]) -> View:

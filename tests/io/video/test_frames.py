@@ -71,11 +71,12 @@ def test_kernels_convert_planar_420_and_422_as_pyav(device):
         assert_array_equal(result.numpy(), by_pyav(frame))
 
 
-@pytest.mark.parametrize("pipe", [YOLO, sp.Pipeline(sp.Convert("gray"))], ids=["yolo", "gray"])
-def test_a_frame_gives_what_its_rgb_array_gives(pipe, device):
-    frame = noisy_frame(height=32, width=1922, colorspace=1)
-    expected = run(pipe, sp.Image(by_pyav(frame), "rgb"))
-    assert_array_equal(pipe(frame, device=device).numpy()[0], expected)
+@pytest.mark.parametrize("to", ["rgb", "bgr", "gray"])
+def test_a_shrunk_frame_gives_what_its_rgb_array_gives(to, device):
+    pipe = sp.Pipeline(sp.Convert(to), sp.Resize((9, 70), filter="bilinear", like="opencv"))
+    frames = [noisy_frame(height=32, width=222, colorspace=9, color_range=each) for each in (1, 2)]
+    expected = [run(pipe, sp.Image(by_pyav(frame), "rgb")) for frame in frames]
+    assert_array_equal(pipe(frames, device=device).numpy(), expected)
 
 
 def test_every_pixel_format_that_pyav_converts_equals_it():

@@ -25,6 +25,7 @@ _MAX_H264_DELAY = 15  # frames; the decoder's buffer has room for one more
 _MAX_HELD_FRAMES = 16  # the longest run of B-frames that encoders write
 _MAX_REPLAY_BYTES = 64 << 20
 _PACKET_OVERHEAD = 512  # bytes
+_B_FRAME = int(PictureType.B)
 
 
 class Decoded(NamedTuple):
@@ -235,7 +236,7 @@ class _Run:
     def _must_wait(self) -> bool:
         """A B-frame comes out before the frames that it refers to, which may yet prove damaged."""
         number, frame = self._held[-1]
-        if frame.pict_type != PictureType.B or len(self._held) > _MAX_HELD_FRAMES:
+        if frame.pict_type != _B_FRAME or len(self._held) > _MAX_HELD_FRAMES:
             return False
         return next(iter(self._awaited), number) < max(held for held, _ in self._held)
 
@@ -247,8 +248,8 @@ class _Run:
         for number in [number for number in self._awaited if number < last]:
             del self._awaited[number]
         for number, frame in held:
-            is_intra = frame.pict_type not in (PictureType.P, PictureType.B)
-            if number in self._kept and self._kept[number].is_key and is_intra:
+            is_key = number in self._kept and self._kept[number].is_key
+            if is_key and frame.pict_type not in (PictureType.P, _B_FRAME):
                 self._forget_before(number)
                 self.can_replay = True
         return entries

@@ -1,7 +1,6 @@
 """Turns a PyAV frame into an `Image`: a view of its planes, or else FFmpeg's conversion to RGB."""
 
 import struct
-from collections.abc import Callable
 from functools import lru_cache, partial
 from typing import NamedTuple
 
@@ -9,10 +8,10 @@ import numpy as np
 from av import VideoFrame
 from av.sidedata.sidedata import SideDataContainer
 
-from samepix.core.dtypes import STORAGE, Array
+from samepix.core.dtypes import ITEMSIZE, STORAGE, Array
 from samepix.core.geometry import UPRIGHT, Orientation, Size, ceil_div
 from samepix.core.spec import RGB_FORMATS, YUV_FORMATS, ImageSpec, Provenance
-from samepix.core.views import host_view
+from samepix.core.views import HOST, View, host_view
 from samepix.core.yuv import has_swscale_rule
 from samepix.errors import InputError
 from samepix.image import FrameInfo, Image, make_image, planes_of, spec_of
@@ -70,6 +69,28 @@ _SKEW_TOLERANCE = 0.01  # about half a degree
 _FRAME = Provenance("frame")
 
 
+class _Tags(NamedTuple):
+    """All of a frame's properties that decide how it is read."""
+
+    format: str
+    height: int
+    width: int
+    matrix: int
+    range: int
+    is_interlaced: bool
+    orientation: Orientation | None  # None if its angle is oblique
+
+
+class _Component(NamedTuple):
+    """An NHWC view of one of a frame's planes, apart from its address and its row stride."""
+
+    plane: int
+    offset: int  # in bytes, like the strides
+    shape: tuple[int, int, int, int]
+    strides: tuple[int, int]  # of columns and channels
+    row_bytes: int
+
+
 def frame_image(
     frame: VideoFrame,
     converter: Converter | None = None,
@@ -82,26 +103,19 @@ def frame_image(
     """
     if not (frame.width and frame.height):
         raise InputError(f"a frame of {frame.height}x{frame.width} has no pixels")
-    name, orientation = frame.format.name.replace("yuvj", "yuv"), _orientation(frame)
-    tags = _describe_tags(frame.format.name, int(frame.colorspace), frame.color_range)
-    notes = tags if orientation is not None else f"{tags}; its oblique rotation is not applied"
-    info, orientation = FrameInfo(time, index, notes), orientation or UPRIGHT
-    if name in _PACKED:
-        return _packed_image(frame, orientation, info)
-    is_fused = (
-        name in ("yuv420p", "yuv422p")
-        and has_swscale_rule(_YUV[name][0], frame.height)
-        and int(frame.colorspace) in MATRICES
-        and not frame.interlaced_frame  # swscale converts each field on its own
+    tags = _Tags(
+        *(frame.format.name, frame.height, frame.width, frame.colorspace, frame.color_range),
+        *(frame.interlaced_frame, _orientation(frame)),
     )
-    if is_fused:
-        return _yuv_image(frame, orientation, info)
-    as_yuv: Callable[[], Image] | None = None
+    info = FrameInfo(time, index, _describe(tags))
+    if _needs_no_conversion(tags):
+        return _view(frame, tags, info)
+    name, as_yuv = _without_j(tags.format), None
     if name in _YUV or name in _SPARSE_CHROMA:
-        as_yuv = partial(_yuv_image, frame, orientation, info)
+        as_yuv = partial(_view if name in _YUV else _with_full_chroma, frame, tags, info)
     converted = (converter or thread_converter()).to_rgb(frame)
-    info = info._replace(converted_from=frame.format.name, was_yuv=_is_yuv(frame), as_yuv=as_yuv)
-    return _packed_image(converted, orientation, info)
+    info = info._replace(converted_from=tags.format, was_yuv=_is_yuv(frame), as_yuv=as_yuv)
+    return _view(converted, tags._replace(format=converted.format.name), info)
 
 
 def display_size(frame: VideoFrame) -> Size:
@@ -125,31 +139,77 @@ def converted_buffer(image: Image) -> Image:
                 array[number, ..., 0] >> layout.unused_low_bits, 2**layout.bits - 1
             )
             _rows(frame, plane, layout.dtype)[:, : samples.shape[1]] = samples
-        target[:] = _pixels(thread_converter().to_rgb(frame), 3)
+        target[:] = thread_converter().to_rgb(frame).to_ndarray()
     rgb = spec._replace(dtype="uint8", format="rgb", matrix=None, range=None)
     info = FrameInfo(image.time, image.index, converted_from=name, was_yuv=True)
     return make_image(rgb, (host_view(pixels, "uint8"),), info)
 
 
-def _image(
-    frame: VideoFrame, format: str, arrays: list[Array], orientation: Orientation, info: FrameInfo
-) -> Image:
-    matrix, range = _color_tags(frame) if format in YUV_FORMATS else (None, None)
-    dtype = arrays[0].dtype.name
-    spec = ImageSpec(
-        frame.height,
-        frame.width,
-        len(RGB_FORMATS.get(format, "YUV")),
-        dtype,
-        format,
-        "HW" if format == "gray" else "HWC",
-        matrix,
-        range,
-        orientation,
-        provenance=_FRAME,
+@lru_cache(maxsize=64)
+def _needs_no_conversion(tags: _Tags) -> bool:
+    """Return whether the frame is RGB or gray, or YUV that the kernels convert as FFmpeg does."""
+    name = _without_j(tags.format)
+    return name in _PACKED or (
+        name in ("yuv420p", "yuv422p")
+        and has_swscale_rule(_YUV[name][0], tags.height)
+        and tags.matrix in MATRICES
+        and not tags.is_interlaced  # swscale converts each field on its own
     )
-    planes = [host_view(array[None], dtype)._replace(writable=False) for array in arrays]
-    return make_image(spec, tuple(planes), info)
+
+
+def _view(frame: VideoFrame, tags: _Tags, info: FrameInfo) -> Image:
+    """Return an image of the frame's own memory."""
+    (spec, components), planes, views = _layout(tags), frame.planes, []
+    for index, offset, shape, strides, row_bytes in components:
+        address, row = planes[index].buffer_ptr + offset, planes[index].line_size
+        if abs(row) < row_bytes:
+            raise InputError(f"the rows of plane {index} are too short for {tags.format} this wide")
+        views.append(View(address, shape, (0, row, *strides), spec.dtype, HOST, frame, False))
+    return make_image(spec, tuple(views), info)
+
+
+@lru_cache(maxsize=64)
+def _layout(tags: _Tags) -> tuple[ImageSpec, list[_Component]]:
+    """Return the spec and the components, which are the same for all of a clip's frames."""
+    _, height, width, *_ = tags
+    if tags.format in _PACKED:
+        format, step, channels = _PACKED[tags.format]
+        used = range(step)[channels]
+        shape = 1, height, width, len(used)
+        return _spec(tags, format), [_Component(0, used[0], shape, (step, used.step), width * step)]
+    format, samples = _YUV[_without_j(tags.format)]
+    layout, components = YUV_FORMATS[format], []
+    chroma = ceil_div(height, 1 << layout.shift_y), ceil_div(width, 1 << layout.shift_x)
+    size = ITEMSIZE[layout.dtype]
+    for (plane, first, step), (rows, columns) in zip(
+        samples, [(height, width), chroma, chroma], strict=True
+    ):
+        row_bytes = (first + (columns - 1) * step + 1) * size
+        components.append(
+            _Component(plane, first * size, (1, rows, columns, 1), (step * size, size), row_bytes)
+        )
+    return _spec(tags, format), components
+
+
+def _spec(tags: _Tags, format: str) -> ImageSpec:
+    axes, orientation = "HW" if format == "gray" else "HWC", tags.orientation or UPRIGHT
+    spec = ImageSpec(tags.height, tags.width, 3, "uint8", format, axes, None, None, orientation)
+    if format in RGB_FORMATS:
+        return spec._replace(channels=len(RGB_FORMATS[format]), provenance=_FRAME)
+    matrix = MATRICES.get(tags.matrix) or ("bt601" if _is_full_range(tags) else None)
+    range = "full" if _is_full_range(tags) else matrix and "limited"
+    dtype = YUV_FORMATS[format].dtype
+    return spec._replace(dtype=dtype, matrix=matrix, range=range, provenance=_FRAME)
+
+
+def _with_full_chroma(frame: VideoFrame, tags: _Tags, info: FrameInfo) -> Image:
+    """Return a frame with sparse chroma as 4:4:4."""
+    down, across = _SPARSE_CHROMA[_without_j(tags.format)]
+    rows, columns = np.arange(frame.height) // down, np.arange(frame.width) // across
+    chroma = [_rows(frame, index)[rows].take(columns, axis=1) for index in (1, 2)]
+    arrays = _rows(frame, 0)[:, : frame.width], *chroma
+    views = [host_view(x[None, ..., None], "uint8")._replace(writable=False) for x in arrays]
+    return make_image(_spec(tags, "i444"), tuple(views), info)
 
 
 def _rows(frame: VideoFrame, index: int, dtype: str = "uint8") -> Array:
@@ -159,33 +219,8 @@ def _rows(frame: VideoFrame, index: int, dtype: str = "uint8") -> Array:
     return (rows[::-1] if plane.line_size < 0 else rows).view(STORAGE[dtype])
 
 
-def _pixels(frame: VideoFrame, step: int) -> Array:
-    return _rows(frame, 0)[:, : frame.width * step].reshape(frame.height, frame.width, step)
-
-
-def _packed_image(frame: VideoFrame, orientation: Orientation, info: FrameInfo) -> Image:
-    format, step, channels = _PACKED[frame.format.name]
-    return _image(frame, format, [_pixels(frame, step)[..., channels]], orientation, info)
-
-
-def _yuv_image(frame: VideoFrame, orientation: Orientation, info: FrameInfo) -> Image:
-    name = frame.format.name.replace("yuvj", "yuv")
-    if name in _SPARSE_CHROMA:
-        down, across = _SPARSE_CHROMA[name]
-        rows, columns = np.arange(frame.height) // down, np.arange(frame.width) // across
-        chroma = [_rows(frame, index)[rows].take(columns, axis=1)[..., None] for index in (1, 2)]
-        return _image(frame, "i444", [_pixels(frame, 1), *chroma], orientation, info)
-    format, components = _YUV[name]
-    layout = YUV_FORMATS[format]
-    chroma_width = ceil_div(frame.width, 1 << layout.shift_x)
-    widths = frame.width, chroma_width, chroma_width
-    arrays = []
-    for (plane, first, step), width in zip(components, widths, strict=True):
-        samples = _rows(frame, plane, layout.dtype)[:, first::step]
-        if samples.shape[1] < width:
-            raise InputError(f"the rows of plane {plane} are too short for {name} of this width")
-        arrays.append(samples[:, :width, None])
-    return _image(frame, format, arrays, orientation, info)
+def _without_j(format: str) -> str:
+    return format.replace("yuvj", "yuv")
 
 
 def _is_yuv(frame: VideoFrame) -> bool:
@@ -193,30 +228,28 @@ def _is_yuv(frame: VideoFrame) -> bool:
     return len(format.components) >= 3 and not (format.is_rgb or format.has_palette)
 
 
-def _color_tags(frame: VideoFrame) -> tuple[str | None, str | None]:
-    matrix = MATRICES.get(int(frame.colorspace))
-    if frame.color_range == _FULL_RANGE or frame.format.name.startswith("yuvj"):
-        return matrix or "bt601", "full"
-    return matrix, "limited" if matrix else None
+def _is_full_range(tags: _Tags) -> bool:
+    return tags.range == _FULL_RANGE or tags.format.startswith("yuvj")
 
 
 @lru_cache(maxsize=64)
-def _describe_tags(format: str, matrix_code: int, range_code: int) -> str:
+def _describe(tags: _Tags) -> str:
     """Return, for `Pipeline.explain`, which matrix and range are used and why."""
-    matrix = MATRICES.get(matrix_code, f"number {matrix_code} of ITU-T H.273")
-    is_full = range_code == _FULL_RANGE or format.startswith("yuvj")
-    is_range_known = is_full or range_code != _UNTAGGED_RANGE
+    matrix = MATRICES.get(tags.matrix, f"number {tags.matrix} of ITU-T H.273")
+    is_full = _is_full_range(tags)
+    is_range_known = is_full or tags.range != _UNTAGGED_RANGE
     return (
         f"matrix {matrix or 'bt601'} ({'tagged' if matrix else 'assumed'}), "
         f"{'full' if is_full else 'limited'} range ({'tagged' if is_range_known else 'assumed'})"
+        f"{'' if tags.orientation else '; its oblique rotation is not applied'}"
     )
 
 
 def _orientation(frame: VideoFrame) -> Orientation | None:
     """Return the frame's display matrix as an orientation, or None if its angle is oblique."""
     # frame.side_data would make a reference cycle, and its pixels would wait for the collector.
-    display = SideDataContainer(frame).get("DISPLAYMATRIX")  # type: ignore[call-arg]
-    if display is None:
+    side_data = SideDataContainer(frame)  # type: ignore[call-arg]
+    if not len(side_data) or (display := side_data.get("DISPLAYMATRIX")) is None:
         return UPRIGHT
     # A stored point (x, y) is shown at (a x + c y, b x + d y).
     a, b, _, c, d = struct.unpack_from("5i", bytes(display))

@@ -2,13 +2,14 @@
 
 from collections.abc import Callable
 
+from samepix.arithmetic.color import swscale_yuv_to_rgb
 from samepix.core.geometry import ceil_div
 from samepix.kernels.bind.tap_builder import FIRST
 from samepix.kernels.cpu.context import Fetch, KernelContext
 from samepix.kernels.cpu.load import PixelLoader
 from samepix.kernels.cpu.pairs import VECTORS_PER_BLOCK, WINDOW_BYTES, windows_needed
 from samepix.kernels.lang.expr import Expr
-from samepix.kernels.pixel import Channels
+from samepix.kernels.pixel import Channels, Program, program
 
 PLANES = 3
 _MIN_SCALE = 2  # below it, there are more taps than pixels
@@ -25,6 +26,7 @@ class YuvPairs:
 
     def __init__(self, f: KernelContext) -> None:
         self.f, self.loader = f, PixelLoader(f)
+        self._convert = _swscale_on_pairs(f) or self._convert_each_tap
         with f.loop(0, f["columns"], f.lanes) as x:
             first = f.load(f.tap_cell("column", FIRST, x), f.words)
             for plane in (0, 1):
@@ -66,10 +68,32 @@ class YuvPairs:
                 f.prefetch(next_rows[plane] + (offset + line))
             return f.widen_any_bytes(f.window(rows[plane] + offset), mask)
 
-        def read(x: Expr) -> Channels:
-            pairs = [samples(plane, x) for plane in range(PLANES)]
-            left = self.loader.color([pair & 0xFFFF for pair in pairs])
-            right = self.loader.color([pair >> 16 for pair in pairs])
-            return [first | (second << 16) for first, second in zip(left, right, strict=True)]
+        return lambda x: self._convert([samples(plane, x) for plane in range(PLANES)])
 
-        return read
+    def _convert_each_tap(self, pairs: Channels) -> Channels:
+        left = self.loader.color([pair & 0xFFFF for pair in pairs])
+        right = self.loader.color([pair >> 16 for pair in pairs])
+        return [first | (second << 16) for first, second in zip(left, right, strict=True)]
+
+
+def _swscale_on_pairs(f: KernelContext) -> Program | None:
+    """Return a conversion of both taps at once, as int16, if the colour steps are FFmpeg's rule."""
+    codes = f.variant.load_color
+    if [code.kind for code in codes if code.kind != "select"] != [swscale_yuv_to_rgb.__name__]:
+        return None
+    next_constant = f.constants()
+    constants = [
+        f.splat(f.convert(next_constant(), "i16"), 2 * f.lanes) for _ in range(codes[0].constants)
+    ]
+    reorder = program(f, codes[1:], next_constant)
+
+    def high_half(a: Expr, b: Expr) -> Expr:
+        return f.bitcast(f.high_half(f.bitcast(a, "i32"), f.bitcast(b, "i32")), "i16")
+
+    def convert(pairs: Channels) -> Channels:
+        rgb = swscale_yuv_to_rgb(
+            f, [f.bitcast(pair, "i16") for pair in pairs], constants, high_half
+        )
+        return reorder([f.bitcast(channel, "i32") for channel in rgb])
+
+    return convert

@@ -213,7 +213,7 @@ class VectorFunction(Function):
         return self._x86("vpdpbusd", self.words, total, values, weights)
 
     def high_half(self, a: Expr, b: Expr) -> Expr:
-        """Return ``(a * b) >> 16`` for words from 0 to 32767."""
+        """Return ``(a * b) >> 16`` for words from 0 to 32767, or on x86 for each of their int16."""
         if not self.isa.is_x86_vector:
             return (a * b) >> 16
         halves = [self.bitcast(x, "i16") for x in (a, b)]
