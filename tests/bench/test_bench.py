@@ -8,6 +8,7 @@ import shutil
 import subprocess
 import sys
 from dataclasses import replace
+from functools import cache
 from itertools import cycle, islice
 from pathlib import Path
 from types import SimpleNamespace
@@ -433,3 +434,21 @@ def test_the_demo_fails_if_bytes_differ(monkeypatch, capsys):
     monkeypatch.setattr(demo, "STD", np.nextafter(demo.STD, np.float32(1)))
     assert demo.main() == 1
     assert "BYTES DIFFER" in capsys.readouterr().out
+
+
+@pytest.mark.slow
+def test_the_video_rows_check_their_tensors(monkeypatch):
+    from samepix.bench import video_rows
+
+    size = 72, 128
+    monkeypatch.setattr(video_rows, "_MIN_SECONDS_FOR_DIFFERENCE", 0)
+    monkeypatch.setattr(video_rows, "import_error", lambda modules: "it is left out")
+    monkeypatch.setattr(video_rows, "use_threads", lambda *arguments: None)
+    make = video_rows.clip_file
+    monkeypatch.setattr(video_rows, "clip_file", lambda frames, _=None: make(frames, size))
+    monkeypatch.setattr(video_rows, "_expected", cache(video_rows._expected.__wrapped__))
+    monkeypatch.setattr(video_rows, "_MEMORY_FRAMES", 200)
+    monkeypatch.setattr(video_rows, "_SETTLED_FRAMES", 100)
+    for name in ("every-frame", "every-5th", "kernel", "memory"):
+        result = video_rows.ROWS[name]("cpu", 0, 1)
+        assert (result.row, result.samepix.exact, bool(result.figures)) == (name, True, True)

@@ -372,7 +372,8 @@ def test_clips_take_rotation_regions_and_streams(tmp_path):
 def test_a_clips_frames_are_not_copied(monkeypatch):
     frames = noisy_frames(4, height=480, width=640)
     pipe = sp.Pipeline(sp.Convert("rgb"), *CLIP_OPS["patches"])
-    pipe([frames])
+    for _ in range(6):  # its first calls record tapes
+        pipe([frames])
     sizes, allocate = [], outputs.allocate
 
     def recording(device, planned, stream):
