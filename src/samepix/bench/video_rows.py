@@ -2,7 +2,6 @@
 
 import itertools
 import os
-import statistics
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -69,7 +68,7 @@ class _Candidate:
     @property
     def median(self) -> float:
         """The time of a run, from each frame's median, which a short disturbance does not move."""
-        return sum(map(statistics.median, zip(*self.laps, strict=True)))
+        return float(np.median(self.laps, axis=0).sum())
 
     def timing(self, fastest_peer: "_Candidate | None") -> Timing:
         speed = round(fastest_peer.median / self.median, 4) if fastest_peer else None

@@ -5,8 +5,6 @@ from functools import partial
 from operator import attrgetter
 from typing import Any
 
-import numpy as np
-
 from samepix.core.dtypes import Array
 from samepix.core.geometry import Rect, ceil_div
 from samepix.core.views import HOST, View
