@@ -169,6 +169,41 @@ def test_any_strides(fused_device, core):
     assert_matches_reference(sp.Pipeline(sp.Resize((30, 18), **CORES[core])), images, fused_device)
 
 
+def layouts(height, width, dtype):
+    """Return images with every size of pixel, in packed and in planar memory."""
+    packed = [noise(height, width, channels, dtype=dtype) for channels in (1, 2, 3, 4)]
+    planar = noise(3, height, width, dtype=dtype).transpose(1, 2, 0)
+    return [*packed, packed[3][..., :3], packed[2][..., ::-1], planar]
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "uint16", "float32"])
+@pytest.mark.parametrize(
+    "ops",
+    [[sp.Flip("horizontal")], [sp.Rotate90()], [sp.Rotate90(3), sp.Layout("CHW")]],
+    ids=["flipped", "rotated", "rotated to planes"],
+)
+def test_reordering_at_the_edges_of_steps_tiles_and_blocks(ops, dtype):
+    for size in [(64, 64), (65, 129), (131, 67)]:
+        for image in layouts(*size, dtype):
+            assert_matches_reference(sp.Pipeline(*ops), image, "cpu")
+
+
+@pytest.mark.parametrize("turn", [sp.Flip("horizontal"), sp.Rotate90(), sp.Rotate90(3)], ids=repr)
+def test_steps_after_a_reordered_load(turn):
+    sizes = [(1, 1), (3, 15), (16, 17), (17, 16), (70, 131), (1030, 35)]
+    blur = sp.GaussianBlur(1.5, like="opencv")
+    for step in (IMAGENET, blur, sp.Resize((9, 40), **CORES["fixed"])):
+        assert_matches_reference(sp.Pipeline(turn, step), [noise(*s, 3) for s in sizes], "cpu")
+
+
+@pytest.mark.parametrize("steps", [[], [IMAGENET], [IMAGENET, sp.Layout("CHW")]], ids=len)
+def test_a_mirrored_store(steps):
+    for width in (1, 7, 16, 21, 33):
+        resize, pad = sp.Resize((3, width), **CORES["linear"]), sp.Pad(edges=(0, 1, 2, 19))
+        pipe = sp.Pipeline(resize, pad, sp.Flip("horizontal"), *steps)
+        assert_matches_reference(pipe, noise(9, 50, 3), "cpu")
+
+
 def assert_within_contract(op, array, device):
     bound = contract(op, ImageSpec(*array.shape, array.dtype.name), device).device
     ours, expected = (

@@ -69,6 +69,8 @@ SOURCES = {
     **{dtype: _colour("rgb", dtype) for dtype in WIDE_TYPES},
     "upside down": lambda h, w: sp.Image(noise(h, w, 3)[::-1], "rgb"),
     "mirrored": lambda h, w: sp.Image(noise(h, w, 3)[:, ::-1], "rgb"),
+    "transposed": lambda h, w: sp.Image(noise(w, h, 3).swapaxes(0, 1), "rgb"),
+    "rotated": lambda h, w: sp.Image(np.rot90(noise(w, h, 4)[..., :3]), "rgb"),
     "planar": lambda h, w: sp.Image(noise(3, h, w), "rgb", axes="CHW"),
     "three of four": lambda h, w: sp.Image(noise(h, w, 4)[..., 1:], "rgb"),
     "broadcast": lambda h, w: sp.Image(np.broadcast_to(noise(1, w, 3), (h, w, 3)), "rgb"),
@@ -106,11 +108,21 @@ def test_scratch_at_extreme_ratios(assert_stays_inside, core, source):
         assert_stays_inside(sp.Pipeline(sp.Convert("rgb"), *resize(core, size)), images)
 
 
+@pytest.mark.parametrize(
+    "source", scaled(["gray", "rgb", "three of four", "planar", "float32"], [*SOURCES])
+)
+@pytest.mark.parametrize("turn", [sp.Flip("horizontal"), sp.Rotate90(), sp.Rotate90(3)], ids=repr)
+def test_flips_and_rotations(assert_stays_inside, turn, source):
+    images = [SOURCES[source](*size) for size in [(1, 1), (17, 33), (64, 64), (131, 67)]]
+    assert_stays_inside(sp.Pipeline(sp.Convert("rgb"), turn), images)
+
+
 STORES = {
     "planar floats": [IMAGENET, sp.Layout("CHW")],
     "packed halves": [IMAGENET, sp.Cast("float16")],
     "planar bytes": [sp.Layout("CHW")],
     "rotated": [sp.Rotate90()],
+    "mirrored": [sp.Flip("horizontal"), IMAGENET],
 }
 
 

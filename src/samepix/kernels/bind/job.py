@@ -57,12 +57,13 @@ def bind(
     target: Strides,
     tables: Tables,
     widest: float = math.inf,
+    flat_casts: bool = False,
 ) -> list[Job]:
     """Return the jobs of a stage. Rows are flattened only up to ``widest`` columns."""
     canvas, orientation = stage.canvas, stage.store_orientation
     stored = orientation.size(canvas.size) if stage.blocks is None else stage.blocks.size
     store = access(target, Rect(0, 0, *stored), orientation.inverse())
-    flat = can_flatten(stage) and _rows_are_contiguous(stage, source[0], target)
+    flat = can_flatten(stage, flat_casts) and _rows_are_contiguous(stage, source[0], target)
     flat = bool(flat and canvas.width * stage.source.channels <= widest)
     sampled = sampling(stage, stage.source.channels if flat else 1, tables)
     planes = source_planes(stage, source, sampled.used, stage.load_orientation)

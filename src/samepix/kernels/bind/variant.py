@@ -7,6 +7,7 @@ import numpy as np
 
 from samepix.arithmetic.resize.taps import Fusion, Pass, Sums
 from samepix.core.dtypes import INTEGER_RANGE
+from samepix.core.spec import YUV_FORMATS
 from samepix.kernels.bind.byte_map import ByteMap, as_bits, byte_map
 from samepix.kernels.pixel import Code
 from samepix.ops.steps import ColorStep, Mix, Remap, Rescale, Round, Select, Stencil, ValueStep
@@ -67,10 +68,14 @@ def variants(stage: Stage) -> set[Variant]:
     return {program(stage, group).variant for group in channel_groups(stage, flat)}
 
 
-def can_flatten(stage: Stage) -> bool:
-    """Return whether a stencil treats all channels alike, so that a row can be one flat array."""
+def can_flatten(stage: Stage, casts: bool = False) -> bool:
+    """Return whether a stage treats all channels alike, so that a row can be one flat array.
+
+    This applies to stencils, and with ``casts`` to stages that only change the type.
+    """
+    is_cast = stage.core is None and bool(stage.values) and stage.source.format not in YUV_FORMATS
     return (
-        isinstance(stage.core, Stencil)
+        (isinstance(stage.core, Stencil) or (casts and is_cast))
         and not (stage.load_color or stage.store_color or stage.padded or stage.blocks)
         and stage.channels == tuple(range(stage.source.channels))
         and all(isinstance(step, Round) for step in stage.values)

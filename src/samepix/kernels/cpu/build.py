@@ -11,9 +11,17 @@ from samepix.core.views import View
 from samepix.kernels.bind.job import Job, bind
 from samepix.kernels.bind.tables import Tables
 from samepix.kernels.bind.variant import Variant
-from samepix.kernels.cpu import fixed, linear, separable, stencil, warp, yuv_pairs
-from samepix.kernels.cpu.context import FIELDS, LAUNCH, Fetch, KernelContext, KernelKey
-from samepix.kernels.cpu.load import CACHE_LINE
+from samepix.kernels.cpu import (
+    copying,
+    fixed,
+    linear,
+    separable,
+    stencil,
+    transpose,
+    warp,
+    yuv_pairs,
+)
+from samepix.kernels.cpu.context import CACHE_LINE, FIELDS, LAUNCH, Fetch, KernelContext, KernelKey
 from samepix.kernels.cpu.pairs import WINDOW_BYTES, lanes_per_line, windows_needed
 from samepix.kernels.cpu.store import PixelStore
 from samepix.kernels.lang import jit
@@ -29,8 +37,9 @@ class Core(NamedTuple):
 
 
 _CORES = {
-    "copy": Core(linear.copy, linear.copy_scratch),
-    "linear": Core(linear.linear, linear.linear_scratch),
+    "copy": Core(copying.copy, copying.scratch),
+    "move": Core(copying.move, copying.scratch),
+    "linear": Core(linear.linear, linear.scratch),
     "fixed": Core(fixed.fixed, fixed.scratch),
     "paired": Core(separable.separable, separable.scratch),
     "gathered": Core(separable.separable, separable.scratch),
@@ -47,7 +56,7 @@ class CpuLaunch(NamedTuple):
 
 def launches(placed: Placed, tables: Tables, isa: Isa) -> list[CpuLaunch]:
     source_strides = [plane.strides for plane in placed.planes]
-    jobs = bind(placed.stage, source_strides, placed.target.strides, tables)
+    jobs = bind(placed.stage, source_strides, placed.target.strides, tables, flat_casts=True)
     return [_launch(job, placed, tables, isa) for job in jobs]
 
 
@@ -85,6 +94,7 @@ def _readable_bytes(plane: View) -> int:
 
 def _generate(module: Module, key: KernelKey, isa: Isa) -> None:
     f = KernelContext(module, jit.ENTRY, isa, key)
+    transpose.prepare(f)
     store = PixelStore(f)
     store.fill_padding()
     _CORES[key.core].generate(f, store)
@@ -97,7 +107,10 @@ def _key(job: Job, fields: dict[str, int], isa: Isa) -> tuple[KernelKey, int]:
     affine = None
     if isa.has_fma and job.byte_map is not None and job.byte_map.affine is not None:
         affine = "scale" if job.byte_map.only_scales else "whole"
-    key, sampling = KernelKey(job.variant, fetch, _layout(job), affine, _core(job)), job.sampling
+    (layout, mirrored), sampling = _layout(job), job.sampling
+    key = KernelKey(job.variant, fetch, layout, affine, _core(job), mirrored)
+    if key.core == "copy" and copying.can_move(key, fields["columns"]):
+        key = key._replace(core="move")
     if key.core in ("linear", "paired"):
         key = _with_pairs(key, sampling.column_scale, isa)
     if key.core == "linear" and job.variant.sums is Sums.LINEAR:
@@ -135,30 +148,47 @@ def _core(job: Job) -> str:
 
 def _fetch(variant: Variant, fields: dict[str, int]) -> tuple[Fetch, int]:
     itemsize = ITEMSIZE[variant.source_dtype]
-    step, remainder = divmod(fields["source_x"], itemsize)
-    if remainder or not 1 <= step <= 4:
-        return Fetch("strided"), 0
-    step = int(step)
-    if variant.yuv:
-        chroma_step, remainder = divmod(fields["u_x"], itemsize)
-        if remainder or step > 2 or chroma_step not in (1, 2, 4) or fields["u_x"] != fields["v_x"]:
-            return Fetch("strided"), 0
-        shift, phase = fields["shift_x"], int(fields["phase_x"])
-        return Fetch("yuv", step, chroma_step=int(chroma_step), shift=shift, phase=phase), 0
+    strides = {"right": fields["source_x"]}
+    if not (variant.yuv or variant.remap):
+        strides |= {"left": -fields["source_x"], "down": abs(fields["source_y"])}
+    for direction, stride in strides.items():
+        step, remainder = divmod(stride, itemsize)
+        if not remainder and 1 <= step <= 4:
+            if variant.yuv:
+                return _yuv_fetch(fields, int(step), itemsize), 0
+            return _color_fetch(variant, fields, int(step), direction)
+    return Fetch("strided"), 0
+
+
+def _yuv_fetch(fields: dict[str, int], step: int, itemsize: int) -> Fetch:
+    chroma_step, remainder = divmod(fields["u_x"], itemsize)
+    if remainder or step > 2 or chroma_step not in (1, 2, 4) or fields["u_x"] != fields["v_x"]:
+        return Fetch("strided")
+    shift, phase = fields["shift_x"], int(fields["phase_x"])
+    return Fetch("yuv", step, chroma_step=int(chroma_step), shift=shift, phase=phase)
+
+
+def _color_fetch(
+    variant: Variant, fields: dict[str, int], step: int, direction: str
+) -> tuple[Fetch, int]:
     channels = [fields.get(f"channel_{index}", 0) for index in range(variant.channels)]
     lowest = minimum(*channels)
-    positions = [divmod(channel - lowest, itemsize) for channel in channels]
+    positions = [divmod(channel - lowest, ITEMSIZE[variant.source_dtype]) for channel in channels]
     if all(element < step and not remainder for element, remainder in positions):
-        return Fetch("packed", step, tuple([int(element) for element, _ in positions])), lowest
-    return Fetch("planar", 1) if step == 1 else Fetch("strided"), 0
+        offsets = tuple([int(element) for element, _ in positions])
+        return Fetch("packed", step, offsets, direction=direction), lowest
+    return Fetch("planar", 1, direction=direction) if step == 1 else Fetch("strided"), 0
 
 
-def _layout(job: Job) -> str:
+def _layout(job: Job) -> tuple[str, bool]:
+    """Return the target's layout, and whether its rows run to the left."""
     itemsize, channels = ITEMSIZE[job.variant.target_dtype], job.variant.target_channels
-    strides = job.fields["target_x"], job.fields["target_c"]
-    if strides[0] == itemsize:
-        return "planar"
-    return "packed" if strides == (channels * itemsize, itemsize) else "strided"
+    step, mirrored = abs(job.fields["target_x"]), job.fields["target_x"] < 0
+    if step == itemsize:
+        return "planar", bool(mirrored)
+    if (step, job.fields["target_c"]) == (channels * itemsize, itemsize):
+        return "packed", bool(mirrored)
+    return "strided", False
 
 
 def _lay_out_scratch(fields: dict[str, int], key: KernelKey, isa: Isa) -> int:
@@ -168,7 +198,8 @@ def _lay_out_scratch(fields: dict[str, int], key: KernelKey, isa: Isa) -> int:
     # An odd number of cache lines, so that a strip's rows do not compete for one cache set.
     fields["line_pitch"] = (ceil_div(line, CACHE_LINE) | 1) * CACHE_LINE
     total = 0
-    for name, nbytes in _CORES[key.core].scratch(fields, key, isa).items():
+    parts = transpose.scratch(fields, key) | _CORES[key.core].scratch(fields, key, isa)
+    for name, nbytes in parts.items():
         fields[name] = total
         total += round_up(nbytes, CACHE_LINE)
     return total

@@ -11,6 +11,7 @@ from samepix.kernels.lang.isa import Isa
 from samepix.kernels.lang.llvm import Module
 from samepix.kernels.lang.vectors import VectorFunction
 
+CACHE_LINE = 64
 # A record is these int64 words. A band is a range of the content's rows.
 RECORD = ("fields", "plane_0", "plane_1", "plane_2", "target", "band_start", "band_end")
 # A launch on a tape is these words, followed by the fields. It yields one record for each band.
@@ -24,6 +25,7 @@ FIELDS = (
     "overread",  # how far past a row's end the core may read
     *("line_pitch", "ring_pitch", "ring_mask", "slab_mask", "list_pitch", "tile"),
     *("lines", "filtered", "sums", "strip", "ring", "row_weights", "column_weights"),  # in scratch
+    *("block_pitch", "block_tags", "blocks"),  # see `transpose`
 )
 
 
@@ -36,6 +38,11 @@ class Fetch(NamedTuple):
     chroma_step: int = 0
     shift: int = 0
     phase: int = 0
+    direction: str = "right"  # in which a row runs through memory: "right", "left" or "down"
+
+    @property
+    def signed_step(self) -> int:
+        return -self.step if self.direction == "left" else self.step
 
 
 class KernelKey(NamedTuple):
@@ -46,6 +53,7 @@ class KernelKey(NamedTuple):
     layout: str  # the target's: "planar", "packed" or "strided"
     affine: str | None  # the arithmetic that replaces the byte table: "scale" or "whole"
     core: str
+    mirrored: bool = False  # whether the target's rows run to the left
     windows: int = 0  # the 128-byte loads that hold one vector's taps; 0 if more than two
     lanes_per_line: int = 0  # the distance between the lanes whose taps are prefetched
     samples_yuv: bool = False  # whether only the taps are converted, and not whole rows
@@ -58,6 +66,7 @@ class KernelKey(NamedTuple):
         """Whether the core can read the source's rows without converting them."""
         return (
             self.fetch.kind == "packed"
+            and self.fetch.direction == "right"
             and self.variant.source_dtype == "uint8"
             and not self.variant.load_color
         )

@@ -12,8 +12,8 @@ from itertools import product
 from typing import NamedTuple
 
 from samepix.kernels.bind.tap_builder import FIRST, LENGTH, WEIGHTS
-from samepix.kernels.cpu.context import KernelContext, KernelKey
-from samepix.kernels.cpu.load import CACHE_LINE, Lines
+from samepix.kernels.cpu.context import CACHE_LINE, KernelContext, KernelKey
+from samepix.kernels.cpu.load import Lines
 from samepix.kernels.cpu.store import PixelStore
 from samepix.kernels.lang.expr import I32, POINTER, Expr, Type
 from samepix.kernels.lang.isa import Isa

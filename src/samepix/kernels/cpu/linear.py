@@ -1,13 +1,12 @@
-"""The cores that read at most two source rows at a time: copy, nearest and linear."""
+"""The cores that resize bytes from at most two source rows at a time: nearest and linear."""
 
 from collections.abc import Callable, Sequence
-from functools import partial
 
 from samepix.arithmetic.resize.taps import Sums
 from samepix.kernels import pixel
 from samepix.kernels.bind.tap_builder import FIRST, WEIGHTS
 from samepix.kernels.cpu.context import KernelContext, KernelKey
-from samepix.kernels.cpu.load import Lines, PixelLoader
+from samepix.kernels.cpu.load import Lines
 from samepix.kernels.cpu.pairs import VECTORS_PER_BLOCK, Pairs
 from samepix.kernels.cpu.store import PixelStore
 from samepix.kernels.cpu.yuv_pairs import PLANES, YuvPairs
@@ -18,17 +17,7 @@ from samepix.kernels.pixel import Channels
 RowReader = Callable[[Expr], Channels]  # returns each channel's vector from a column on
 
 
-def copy_scratch(fields: dict[str, int], key: KernelKey, isa: Isa) -> dict[str, int]:
-    return {}
-
-
-def copy(f: KernelContext, store: PixelStore) -> None:
-    loader = PixelLoader(f)
-    with f.loop(f["band_start"], f["band_end"]) as y:
-        loader.sweep(y, None, partial(store.write, store.row_address(y)))
-
-
-def linear_scratch(fields: dict[str, int], key: KernelKey, isa: Isa) -> dict[str, int]:
+def scratch(fields: dict[str, int], key: KernelKey, isa: Isa) -> dict[str, int]:
     pitch = fields["column_pitch"]
     fields["ring_pitch"] = key.variant.core_channels * pitch
     return {

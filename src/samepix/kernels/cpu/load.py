@@ -4,13 +4,39 @@ from collections.abc import Callable, Sequence
 
 from samepix.core.dtypes import ITEMSIZE
 from samepix.kernels import pixel
-from samepix.kernels.cpu.context import KernelContext
+from samepix.kernels.cpu import transpose
+from samepix.kernels.cpu.context import CACHE_LINE, KernelContext
 from samepix.kernels.lang.expr import BOOL, I64, Expr, Type
+from samepix.kernels.lang.vectors import QUAD
 from samepix.kernels.pixel import Channels
 
-CACHE_LINE = 64
 _PREFETCH_EVERY = 64  # pixels
+_OVERREAD_VECTORS = 2  # the most pixels that the loads of one vector cover, in vectors
 _STAGE_LINE = "stage_line"
+
+Item = tuple[int, int]  # the index of a row, and of an element in it
+
+
+def load_items(
+    f: KernelContext, rows: Sequence[Expr], items: Sequence[Item], bounds: range, element: str
+) -> Expr:
+    """Return a vector of these items, from a few wide loads of the elements within ``bounds``."""
+    size = Type(element).nbytes
+    # The widest unit within which one instruction shuffles such elements freely.
+    unit = (f.vector_bytes if size == 4 or f.isa.name == "avx512" else QUAD) // size
+    window = Type(element, min(unit, 1 << (len(bounds).bit_length() - 1)))
+    parts = []
+    for first in range(0, len(items), unit):
+        wanted = items[first : first + unit]
+        starts: list[Item] = []
+        lanes = {}
+        for row, index in sorted(wanted):
+            if not starts or starts[-1] <= (row, index - window.lanes):
+                starts.append((row, min(index, bounds.stop - window.lanes)))
+            lanes[row, index] = (len(starts) - 1) * window.lanes + index - starts[-1][1]
+        loads = [f.load(rows[row] + start * size, window) for row, start in starts]
+        parts.append(f.shuffle(loads, [lanes[item] for item in wanted]))
+    return f.shuffle(parts, range(len(items)))
 
 
 class PixelLoader:
@@ -18,10 +44,10 @@ class PixelLoader:
 
     def __init__(self, f: KernelContext) -> None:
         self.f = f
-        self.fetch = f.key.fetch
+        self.fetch = transpose.upright(f.key.fetch)
         self.itemsize = ITEMSIZE[f.variant.source_dtype]
         self.element = f"i{8 * self.itemsize}"
-        self._guarded = True
+        self._is_rotated = f.key.fetch.direction == "down"
         self._offset: Expr | int = 0
         self.color = pixel.program(f, f.variant.load_color, f.constants())
 
@@ -29,19 +55,36 @@ class PixelLoader:
     def value_type(self) -> Type:
         return self.f.words.of("f32" if "float" in self.f.variant.loaded_dtype else "i32")
 
-    def row_addresses(self, y: Expr, offset: Expr | int = 0) -> list[Expr]:
-        """Return the address of row ``y`` in each plane."""
+    def rows(
+        self, y: Expr, columns: tuple[Expr, Expr] | None = None, offset: Expr | int = 0
+    ) -> list[Expr]:
+        """Return the address of row ``y`` in each plane, or in each separate channel."""
         f = self.f
-        rows = [f["plane_0"] + (y * f["source_y"] + offset)]
+        if self._is_rotated:
+            return transpose.block_row(f, y, columns or (f.index(0), f["width"]), f.index(offset))
+        row = f["plane_0"] + (y * f["source_y"] + offset)
         if f.variant.yuv:
             chroma_y = (y + f["phase_y"]) >> f["shift_y"]
-            rows += [f["plane_1"] + chroma_y * f["u_y"], f["plane_2"] + chroma_y * f["v_y"]]
-        return rows
+            return [row, f["plane_1"] + chroma_y * f["u_y"], f["plane_2"] + chroma_y * f["v_y"]]
+        if self.fetch.kind == "packed":
+            return [row]
+        return [row + f[f"channel_{c}"] for c in range(f.variant.channels)]
+
+    def items(self, channel: int, pixels: int) -> list[Item]:
+        """Return where a channel of consecutive pixels is, relative to the first pixel's `rows`."""
+        is_packed = self.fetch.kind == "packed"
+        row, first = (0, self.fetch.offsets[channel]) if is_packed else (channel, 0)
+        return [(row, first + x * self.fetch.signed_step) for x in range(pixels)]
+
+    def bounds(self, pixels: int) -> range:
+        """Return the range of the elements that `items` spans over all channels."""
+        last = (pixels - 1) * self.fetch.signed_step
+        return range(min(last, 0), max(last, 0) + max(self.fetch.offsets, default=0) + 1)
 
     def sweep(
         self,
         y: Expr,
-        next_y: Expr | None,
+        next_y: Expr,
         consume: Callable[[Expr, Channels], None],
         columns: tuple[Expr, Expr] | None = None,
         offset: Expr | int = 0,
@@ -53,17 +96,15 @@ class PixelLoader:
         """
         f, self._offset = self.f, offset
         start, end = columns or (f.index(0), f["width"])
-        rows = self.row_addresses(y, offset)
-        is_strided = self.fetch.kind == "strided"
-        safe = end if is_strided else f.where(self._is_near_end(rows, end), 0, end)
-        next_rows = [] if next_y is None else self.row_addresses(next_y, offset)
+        rows, next_rows = self.rows(y, columns, offset), self.rows_to_prefetch(next_y, offset)
+        safe = self._safe_end(rows, start, end)
         with f.loop(start, safe, _PREFETCH_EVERY) as first:
-            self._prefetch(next_rows, first)
+            self.prefetch(next_rows, first, _PREFETCH_EVERY)
             with f.loop(first, f.minimum(first + _PREFETCH_EVERY, safe), f.lanes) as x:
-                consume(x, self._pixels(rows, x, guarded=False))
-        if not is_strided:
-            with f.when(safe < end, rarely=True), f.loop(start, end, f.lanes) as x:
-                consume(x, self._pixels(rows, x, guarded=True))
+                consume(x, self._converted(getattr(self, f"_{self.fetch.kind}")(rows, x)))
+        if safe is not end:
+            with f.when(safe < end, rarely=True), f.loop(safe, end, f.lanes) as x:
+                consume(x, self._converted(self._strided(rows, x)))
 
     def at(self, y: Expr, x: Expr) -> Channels:
         """Return the pixel at each lane's position, which must be inside the source."""
@@ -80,87 +121,84 @@ class PixelLoader:
             channels = [[address + offset for address in first] for offset in offsets]
         return self._converted([f.gather(addresses, self.element) for addresses in channels])
 
-    def _is_near_end(self, rows: Sequence[Expr], end: Expr) -> Expr:
-        """Return whether the last vector before column ``end`` may pass the end of a plane."""
+    def _safe_end(self, rows: Sequence[Expr], start: Expr, end: Expr) -> Expr:
+        """Return the column from which a vector's wide loads might leave the source's planes."""
         f, fetch = self.f, self.fetch
-        starts = list(enumerate(rows))
-        if fetch.kind == "planar":
-            starts = [(0, rows[0] + f[f"channel_{c}"]) for c in range(f.variant.channels)]
+        if fetch.kind == "strided" or self._is_rotated:
+            return end
+        if fetch.direction == "left":
+            return f.minimum(start + ((f["width"] - start) & -f.lanes), end)
         near = f.constant(0, BOOL)
-        for plane, start in starts:
+        for index, row in enumerate(rows):
+            plane = index if f.variant.yuv else 0
             shift, step = (fetch.shift, fetch.chroma_step) if plane else (0, fetch.step)
-            needed = ((end >> shift) + 2 * f.lanes) * (step * self.itemsize)
-            near |= self.bytes_left(plane, start) < needed
-        return near
+            needed = ((end >> shift) + _OVERREAD_VECTORS * f.lanes) * (step * self.itemsize)
+            near |= self.bytes_left(plane, row) < needed
+        whole_vectors = f.maximum(end - start - _OVERREAD_VECTORS * f.lanes, 0) & -f.lanes
+        return f.where(near, start + whole_vectors, end)
 
     def bytes_left(self, plane: int, address: Expr) -> Expr:
         f = self.f
         return f.distance(address, f[f"plane_{plane}"] + (f[f"readable_{plane}"] + self._offset))
 
-    def _pixels(self, rows: Sequence[Expr], x: Expr, guarded: bool) -> Channels:
-        self._guarded = guarded
-        return self._converted(getattr(self, f"_{self.fetch.kind}")(rows, x))
-
     def _converted(self, elements: Channels) -> Channels:
         f, dtype = self.f, self.f.variant.source_dtype
         return self.color([pixel.from_bits(f, f.zero_extend(e, "i32"), dtype) for e in elements])
 
-    def _prefetch(self, rows: Sequence[Expr], x: Expr) -> None:
-        f, fetch = self.f, self.fetch
-        if fetch.kind not in ("packed", "yuv"):
-            return
-        for plane, row in enumerate(rows):
-            step = fetch.chroma_step / (1 + fetch.shift) if plane else fetch.step
-            nbytes = int(_PREFETCH_EVERY * step * self.itemsize)
-            for offset in range(0, nbytes, CACHE_LINE):
-                f.prefetch(row + ((x * nbytes).trunc_div(_PREFETCH_EVERY) + offset))
+    def rows_to_prefetch(self, y: Expr, offset: Expr | int = 0) -> list[Expr]:
+        is_useless = self._is_rotated or self.fetch.kind == "strided"
+        return [] if is_useless else self.rows(y, offset=offset)
 
-    def _load(self, plane: int, address: Expr, count: int) -> Expr:
-        """Load ``count`` consecutive elements, reading only those inside the plane."""
-        f = self.f
-        type = Type(self.element, count)
-        if not self._guarded:
-            return f.load(address, type)
-        copy = f.stack(type.nbytes)
-        nbytes = f.minimum(self.bytes_left(plane, address), type.nbytes)
-        f.copy_few(copy, address, nbytes, self.element)
-        return f.load(copy, type)
+    def prefetch(self, rows: Sequence[Expr], x: Expr, pixels: int, level: int = 2) -> None:
+        f, fetch = self.f, self.fetch
+        for index, row in enumerate(rows):
+            is_chroma = f.variant.yuv and index > 0
+            step, shift = (fetch.chroma_step, fetch.shift) if is_chroma else (fetch.signed_step, 0)
+            first = row + (x >> shift) * (step * self.itemsize)
+            line = CACHE_LINE if step > 0 else -CACHE_LINE
+            for offset in range(0, (pixels >> shift) * step * self.itemsize, line):
+                f.prefetch(first + offset, level)
 
     def _packed(self, rows: Sequence[Expr], x: Expr) -> list[Expr]:
-        f, step = self.f, self.fetch.step
-        loaded = self._load(0, rows[0] + x * (step * self.itemsize), f.lanes * step)
-        if self.itemsize > 1 or step == 1:
-            return [f.shuffle([loaded], range(i, f.lanes * step, step)) for i in self.fetch.offsets]
-        spread = [lane * step + min(byte, step - 1) for lane in range(f.lanes) for byte in range(4)]
-        words = f.bitcast(f.shuffle([loaded], spread), "i32")
-        return [(words >> 8 * offset) & 255 for offset in self.fetch.offsets]
+        f, fetch, bounds = self.f, self.fetch, self.bounds(self.f.lanes)
+        if self.itemsize > 1 or fetch.step == 1:
+            return self._planar(rows, x)
+        if fetch.direction == "right":
+            bounds = range(_OVERREAD_VECTORS * f.lanes * fetch.step)
+        # Each pixel is spread over a word, whose spare bytes repeat its last channel.
+        firsts = [lane * fetch.signed_step for lane in range(f.lanes)]
+        items = [(0, first + min(at, max(fetch.offsets))) for first in firsts for at in range(4)]
+        spread = load_items(f, [rows[0] + x * fetch.signed_step], items, bounds, "i8")
+        return [(f.bitcast(spread, "i32") >> 8 * offset) & 255 for offset in fetch.offsets]
 
     def _planar(self, rows: Sequence[Expr], x: Expr) -> list[Expr]:
-        f = self.f
-        start, channels = rows[0] + x * self.itemsize, range(f.variant.channels)
-        return [self._load(0, start + f[f"channel_{c}"], f.lanes) for c in channels]
+        f, bounds = self.f, self.bounds(self.f.lanes)
+        starts = [row + x * (self.fetch.signed_step * self.itemsize) for row in rows]
+        channels = [self.items(channel, f.lanes) for channel in range(f.variant.channels)]
+        return [load_items(f, starts, items, bounds, self.element) for items in channels]
 
     def _yuv(self, rows: Sequence[Expr], x: Expr) -> list[Expr]:
         f, fetch = self.f, self.fetch
 
-        def component(plane: int, step: int, shift: int, phase: int) -> Expr:
-            count = (f.lanes >> shift) * step << phase
-            loaded = self._load(plane, rows[plane] + (x >> shift) * (step * self.itemsize), count)
+        def component(row: Expr, step: int, shift: int, phase: int) -> Expr:
+            run = Type(self.element, (f.lanes >> shift) * step << phase)
+            loaded = f.load(row + (x >> shift) * (step * self.itemsize), run)
             return f.to_words(loaded, [((lane + phase) >> shift) * step for lane in range(f.lanes)])
 
-        chroma = [component(i, fetch.chroma_step, fetch.shift, fetch.phase) for i in (1, 2)]
-        return [component(0, fetch.step, shift=0, phase=0), *chroma]
+        chroma = [component(row, fetch.chroma_step, fetch.shift, fetch.phase) for row in rows[1:]]
+        return [component(rows[0], fetch.step, shift=0, phase=0), *chroma]
 
     def _strided(self, rows: Sequence[Expr], x: Expr) -> list[Expr]:
         f = self.f
         columns = [f.minimum(x + lane, f["width"] - 1) for lane in range(f.lanes)]
 
         def component(row: Expr, indices: Sequence[Expr], stride: Expr) -> Expr:
-            return f.from_lanes([f.load(row + i * stride, Type(self.element)) for i in indices])
+            return f.gather([row + index * stride for index in indices], self.element)
 
+        if self.fetch.kind == "packed":
+            rows = [rows[0] + offset * self.itemsize for offset in self.fetch.offsets]
         if not f.variant.yuv:
-            starts = [rows[0] + f[f"channel_{c}"] for c in range(f.variant.channels)]
-            return [component(start, columns, f["source_x"]) for start in starts]
+            return [component(row, columns, f["source_x"]) for row in rows]
         chroma = [(column + f["phase_x"]) >> f["shift_x"] for column in columns]
         return [
             component(rows[0], columns, f["source_x"]),

@@ -4,8 +4,8 @@ import math
 from collections.abc import Callable, Sequence
 
 from samepix.kernels.bind.tap_builder import FIRST
-from samepix.kernels.cpu.context import KernelContext
-from samepix.kernels.cpu.load import CACHE_LINE, Lines
+from samepix.kernels.cpu.context import CACHE_LINE, KernelContext
+from samepix.kernels.cpu.load import Lines
 from samepix.kernels.lang.expr import Expr
 
 WINDOW_BYTES = 128

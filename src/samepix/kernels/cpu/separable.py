@@ -165,7 +165,7 @@ def _gathered_pass(f: KernelContext) -> Callable[[Expr, Expr], None]:
             f.store(line + x * 4, f.convert(values, type.element))
 
     def filter_row(y: Expr, target: Expr) -> None:
-        loader.sweep(y, None, store_line)
+        loader.sweep(y, y + 1, store_line)
         with f.loop(0, f["columns"], f.lanes) as x:
             for address, total in zip(_channel_addresses(f, target, x), sums(x), strict=True):
                 f.store(address, total)

@@ -13,8 +13,8 @@ from collections.abc import Callable
 from samepix.core.geometry import ceil_div, round_up
 from samepix.core.symbolic import minimum
 from samepix.kernels.bind.sampling import COLUMN, DEPTH, ROW, TERM_WORDS
-from samepix.kernels.cpu.context import KernelContext, KernelKey
-from samepix.kernels.cpu.load import CACHE_LINE, PixelLoader
+from samepix.kernels.cpu.context import CACHE_LINE, KernelContext, KernelKey
+from samepix.kernels.cpu.load import PixelLoader
 from samepix.kernels.cpu.store import PixelStore
 from samepix.kernels.lang.expr import F32, I64, POINTER, Expr, Type
 from samepix.kernels.lang.isa import Isa

@@ -4,8 +4,7 @@ from collections.abc import Callable, Sequence
 
 from samepix.core.dtypes import ITEMSIZE
 from samepix.kernels import pixel
-from samepix.kernels.cpu.context import KernelContext
-from samepix.kernels.cpu.load import CACHE_LINE
+from samepix.kernels.cpu.context import CACHE_LINE, KernelContext
 from samepix.kernels.lang.expr import F32, Expr, Type
 from samepix.kernels.pixel import Channels
 
@@ -21,7 +20,7 @@ class PixelStore:
         self.element = f"i{8 * self.itemsize}"
         self.channels = range(f.variant.target_channels)
         steps = {"planar": self.itemsize, "packed": self.itemsize * len(self.channels)}
-        self._pixel_step = steps.get(f.key.layout, f["target_x"])
+        self.pixel_step = steps.get(f.key.layout, f["target_x"]) * (-1 if f.key.mirrored else 1)
         load_constants = sum(code.constants for code in f.variant.load_color)
         self._steps = pixel.program(f, f.variant.store_steps, f.constants(skip=load_constants))
         self._load_affine_terms()
@@ -81,7 +80,7 @@ class PixelStore:
     def prefetch(self, row: Expr, x: Expr) -> None:
         """Prefetch the target, for a core whose runs are too short for the hardware prefetcher."""
         if not self.f.variant.blocked:
-            self._prefetch(row + x * self._pixel_step)
+            self._prefetch(row + x * self.pixel_step)
 
     def _prefetch(self, address: Expr) -> None:
         f = self.f
@@ -129,7 +128,7 @@ class PixelStore:
     def _store(self, row: Expr, x: Expr, end: Expr, bits: Channels) -> None:
         f, vectors = self.f, self._to_vectors(bits)
         if not f.variant.blocked:
-            self._store_lanes(row + x * self._pixel_step, vectors, f.index(0), end - x)
+            self._store_lanes(row + x * self.pixel_step, vectors, f.index(0), end - x)
             return
         # A vector may straddle blocks, and is then stored in parts.
         count, done = f.minimum(end - x, f.lanes), f.variable(f.index(0))
@@ -143,30 +142,40 @@ class PixelStore:
                 self._store_lanes(address, vectors, first, last)
 
     def _to_vectors(self, bits: Channels) -> Channels:
-        """Return the vectors to store: one for each channel, or one of interleaved pixels."""
+        """Return the vectors to store: one for each channel, or a run of interleaved pixels."""
         f = self.f
+        if f.key.mirrored:
+            bits = [f.shuffle([word], range(f.lanes)[::-1]) for word in bits]
         narrow = [f.convert(word, self.element) for word in bits]
         if f.key.layout != "packed":
             return narrow
         if self.itemsize == 1:
             return [f.interleaved_bytes(bits, len(bits))]
+        # LLVM would build a vector of three registers one element at a time.
         lanes = [f.lanes * c + lane for lane in range(f.lanes) for c in self.channels]
-        return [f.shuffle(narrow, lanes)]
+        return [f.shuffle(narrow, lanes[i : i + f.lanes]) for i in range(0, len(lanes), f.lanes)]
 
     def _store_lanes(self, address: Expr, vectors: Channels, first: Expr, last: Expr) -> None:
         """Store the lanes from ``first`` to ``last``. ``address`` is that of lane 0."""
         f = self.f
-        stores = [(address + f["target_c"] * c, vector) for c, vector in enumerate(vectors)]
+        if f.key.mirrored:
+            address += self.pixel_step * (f.lanes - 1)
+            first, last = f.lanes - f.minimum(last, f.lanes), f.lanes - first
+        is_packed = f.key.layout == "packed"
+        step = vectors[0].type.nbytes if is_packed else f["target_c"]
+        stores = [(address + step * index, vector) for index, vector in enumerate(vectors)]
         if f.key.layout == "strided":
             self._scatter(stores, first, f.minimum(last, f.lanes))
             return
-        with f.when(last - first >= f.lanes):
+        with f.when_else(last - first < f.lanes, rarely=not f.variant.blocked) as otherwise:
+            for index, (target, vector) in enumerate(stores):
+                ends, count = [first, last], vector.type.lanes
+                if is_packed:
+                    ends = [f.clip(x * len(self.channels) - index * count, 0, count) for x in ends]
+                f.store_some(target, vector, *ends)
+            otherwise()
             for target, vector in stores:
                 f.store(target, vector)
-        with f.when(last - first < f.lanes, rarely=not f.variant.blocked):
-            for target, vector in stores:
-                items = vector.type.lanes // f.lanes
-                f.store_some(target, vector, first * items, last * items)
 
     def _scatter(self, stores: Sequence[tuple[Expr, Expr]], first: Expr, last: Expr) -> None:
         f = self.f

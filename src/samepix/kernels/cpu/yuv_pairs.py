@@ -39,8 +39,10 @@ class YuvPairs:
                 )
 
     def _offset_of(self, column: Expr, plane: int) -> Expr:
-        _, step, _, chroma_step, shift, phase = self.f.key.fetch
-        return ((column + phase) >> shift) * chroma_step if plane else column * step
+        fetch = self.f.key.fetch
+        if not plane:
+            return column * fetch.step
+        return ((column + fetch.phase) >> fetch.shift) * fetch.chroma_step
 
     def _table_entry(self, x: Expr, plane: int) -> Expr:
         """Return the address of a window's offset, which its mask follows. U and V share them."""
@@ -58,8 +60,8 @@ class YuvPairs:
 
     def reader(self, y: Expr, next_y: Expr) -> Callable[[Expr], Channels]:
         """Return a function that loads row ``y``'s pairs at a column, and prefetches ``next_y``."""
-        f, next_rows = self.f, self.loader.row_addresses(next_y)
-        rows = [self._readable(*each, y & 1) for each in enumerate(self.loader.row_addresses(y))]
+        f, next_rows = self.f, self.loader.rows(next_y)
+        rows = [self._readable(*each, y & 1) for each in enumerate(self.loader.rows(y))]
 
         def samples(plane: int, x: Expr) -> Expr:
             entry = self._table_entry(x, plane)

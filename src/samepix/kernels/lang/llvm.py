@@ -284,12 +284,19 @@ class Function(Builder):
 
     @contextmanager
     def when(self, condition: Expr, rarely: bool = False) -> Iterator[None]:
+        with self.when_else(condition, rarely) as otherwise:
+            yield
+            otherwise()
+
+    @contextmanager
+    def when_else(self, condition: Expr, rarely: bool = False) -> Iterator[Callable[[], None]]:
+        """Yield a function to call once, which ends the first branch and starts the other."""
         if rarely:
             never = self.constant(0, condition.type)
             condition = self.call("llvm.expect.i1", condition.type, condition, never)
-        body, end = self._fresh("then"), self._fresh("end")
-        self.perform(f"br {typed(condition)}, label %{body}, label %{end}\n{body}:")
-        yield
+        body, other, end = self._fresh("then"), self._fresh("else"), self._fresh("end")
+        self.perform(f"br {typed(condition)}, label %{body}, label %{other}\n{body}:")
+        yield lambda: self.perform(f"br label %{end}\n{other}:")
         self.perform(f"br label %{end}\n{end}:")
 
     @contextmanager

@@ -1,0 +1,65 @@
+"""The cores that read each pixel once: `copy` applies steps to it, and `move` only reorders it."""
+
+from functools import partial
+
+from samepix.core.dtypes import ITEMSIZE
+from samepix.kernels.cpu import transpose
+from samepix.kernels.cpu.context import CACHE_LINE, KernelContext, KernelKey
+from samepix.kernels.cpu.load import PixelLoader, load_items
+from samepix.kernels.cpu.store import PixelStore
+from samepix.kernels.lang.expr import Expr
+from samepix.kernels.lang.isa import Isa
+
+_PREFETCH_BYTES = 4096  # how far ahead the source is prefetched
+
+
+def scratch(fields: dict[str, int], key: KernelKey, isa: Isa) -> dict[str, int]:
+    return {}
+
+
+def _rows_ahead(f: KernelContext) -> Expr:
+    row_bytes = f["width"] * (max(f.key.fetch.step, 1) * ITEMSIZE[f.variant.source_dtype])
+    return f.index(_PREFETCH_BYTES).trunc_div(row_bytes) + 1
+
+
+def copy(f: KernelContext, store: PixelStore) -> None:
+    loader, ahead = PixelLoader(f), _rows_ahead(f)
+    with f.loop(f["band_start"], f["band_end"]) as y:
+        loader.sweep(y, y + ahead, partial(store.write, store.row_address(y)))
+
+
+def can_move(key: KernelKey, columns: int) -> bool:
+    """Return whether a copy changes no value, and its rows hold a step of `move`."""
+    variant = key.variant
+    return bool(
+        not (variant.load_color or variant.store_steps or variant.mapped or variant.blocked)
+        and key.fetch.kind in ("packed", "planar")
+        and key.layout != "strided"
+        and not key.mirrored
+        and columns >= CACHE_LINE // ITEMSIZE[variant.source_dtype]
+    )
+
+
+def move(f: KernelContext, store: PixelStore) -> None:
+    """Shuffle a cache line of each channel at a time, without widening its elements."""
+    loader, fetch, ahead = PixelLoader(f), transpose.upright(f.key.fetch), _rows_ahead(f)
+    pixels, channels = CACHE_LINE // store.itemsize, store.channels
+    by_channel = [loader.items(channel, pixels) for channel in channels]
+    planes = by_channel
+    if f.key.layout == "packed":
+        planes = [[item for pixel in zip(*by_channel, strict=True) for item in pixel]]
+    bounds = loader.bounds(pixels)
+    per_vector = f.vector_bytes // store.itemsize
+    with f.loop(f["band_start"], f["band_end"]) as y:
+        rows, target = loader.rows(y), store.row_address(y)
+        next_rows = loader.rows_to_prefetch(y + ahead)
+        with f.loop(0, f["columns"], pixels) as column:
+            x = f.minimum(column, f["columns"] - pixels)  # the last step overlaps
+            loader.prefetch(next_rows, x, pixels, level=1)
+            sources = [row + x * (fetch.signed_step * store.itemsize) for row in rows]
+            for plane, items in enumerate(planes):
+                address = target + (x * store.pixel_step + f["target_c"] * plane)
+                for first in range(0, len(items), per_vector):
+                    wanted = items[first : first + per_vector]
+                    vector = load_items(f, sources, wanted, bounds, store.element)
+                    f.store(address + first * store.itemsize, vector)
