@@ -11,7 +11,7 @@ DEVICE_TESTS := tests/devices tests/kernels -m "not run_once and not peers"
 MAMBA := micromamba create --yes --quiet --channel conda-forge --prefix $(CURDIR)/
 ARM := .venv/arm
 
-.PHONY: demo test test-slow test-cuda-kernels test-peers test-package test-arm soak lint bench docs lock
+.PHONY: demo test test-slow test-cuda-kernels test-division test-gpu-check test-peers test-package test-arm soak lint bench docs lock
 
 demo: .venv/ready
 	$(BIN)/python tools/demo.py
@@ -30,6 +30,15 @@ test-slow: .venv/ready
 test-cuda-kernels: .venv/ready
 	SAMEPIX_TEST_DEVICES=cuda $(PYTEST) -p tests.support.cuda_simulator -k cuda \
 		$(DEVICE_TESTS) tests/replay tests/executor/test_engine.py tests/executor/test_kernels.py tests/ocr
+
+# Real GPUs may compute WGSL's a / b as a * (1 / b), which Mesa's software driver does not.
+test-division: .venv/ready
+	SAMEPIX_TEST_DEVICES=vulkan $(PYTEST) -p tests.support.reciprocal_division -k vulkan \
+		-m "not peers" tests/devices/test_division.py tests/kernels/test_warps.py tests/executor/test_kernels.py
+
+# Its status is 3, because some rows need a real GPU or an optional package.
+test-gpu-check: .venv/bare/ready
+	.venv/bare/bin/python tools/gpu-check --simulate --quick; test $$? = 3
 
 test-peers: .venv/peers-ready
 	$(PYTEST) -m peers
@@ -92,6 +101,12 @@ lock: .venv/ready
 # the headers of libjpeg and zlib.
 .venv/pillow-simd: | .venv/ready
 	CC="cc -mavx2" $(PIP) --no-deps --target $@ pillow-simd
+
+.venv/bare/ready: requirements.lock | .venv/ready
+	$(PYTHON) -m venv --without-pip .venv/bare
+	$(BIN)/pip --python .venv/bare/bin/python install --quiet --no-compile --constraint requirements.lock \
+		numpy llvmlite pillow pytest hypothesis cuda-bindings nvidia-cuda-nvrtc
+	touch $@
 
 .venv/newest-python:
 	$(MAMBA)$@ python=3.14

@@ -1,6 +1,8 @@
 """What all GPUs share: launches, moves, and work that is split to fit their limits."""
 
+import math
 import sys
+from functools import cache
 from types import SimpleNamespace
 
 import numpy as np
@@ -14,8 +16,15 @@ from samepix.devices import get_device
 from samepix.devices.gpu import planning, table_cache
 from samepix.devices.wgpu import WgpuDevice, best_adapter
 from samepix.image import make_image, planes_of
-from samepix.kernels.lang.dialects import DIALECTS
-from tests.support.cases import CORES, assert_matches_reference, random_boxes, restrided, yuv_planes
+from samepix.kernels.lang.dialects import DIALECTS, render
+from tests.support.cases import (
+    CORES,
+    assert_matches_reference,
+    assert_same_rows,
+    random_boxes,
+    restrided,
+    yuv_planes,
+)
 from tests.support.noise import noise
 
 
@@ -57,6 +66,84 @@ def test_explain_counts_the_launches_that_happen(gpu, launches):
     images = [sp.Image(noise(20, 20, 3), "rgb"), sp.Image(noise(30, 20), "nv12")]
     assert_matches_reference(pipe, images, gpu)
     assert f"{len(launches)} launches" in pipe.explain(images, gpu)
+
+
+@pytest.fixture
+def grids(gpu, monkeypatch):
+    """Record the grid of each dispatch from now on."""
+    device, seen = get_device(gpu), []
+    launch = device._launch
+    monkeypatch.setattr(
+        device, "_launch", lambda own, *rest: (seen.extend(x.grid for x in own), launch(own, *rest))
+    )
+    return seen
+
+
+@pytest.mark.parametrize(
+    "ops",
+    [[], [sp.GaussianBlur(window=7, like="opencv")], [sp.Sobel((0, 1))]],
+    ids=["copy", "stencil", "sliding"],
+)
+def test_a_ragged_batch_launches_few_idle_blocks(gpu, grids, ops):
+    pipe = sp.Pipeline(*ops)
+    images = [noise(*size, 3) for size in [(5, 2000), (2000, 3), (300, 200), (9, 9), (70, 500)]]
+    for image in images:
+        pipe(image, device=gpu)
+    needed = sum(map(math.prod, grids))
+    grids.clear()
+    assert_matches_reference(pipe, images, gpu)
+    assert len(grids) == 1
+    assert needed <= math.prod(grids[0]) <= 1.3 * needed
+
+
+def test_images_in_separate_buffers_are_one_dispatch(gpu, grids):
+    images = [sp.Image(noise(9 + index, 31 - index, 3)) for index in range(7)]
+    clip = sp.Image(noise(3, 8, 9, 3))
+    pipe = sp.Pipeline(sp.CenterCrop(7), sp.Resize(5, **CORES["linear"]))
+    moved = [image.to(gpu) for image in images]
+    result = pipe([*moved, clip.to(gpu), moved[0], images[1]], device=gpu)
+    assert len(grids) == 1
+    expected = pipe([*images, clip, *images[:2]], device="reference")
+    np.testing.assert_array_equal(result.numpy(), expected.numpy())
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "float16"])
+@pytest.mark.parametrize(
+    "ops",
+    [
+        [sp.Flip("horizontal")],
+        [sp.Resize((9, 40), **CORES["linear"]), sp.Layout("CHW")],
+        [sp.Resize((9, 40), **CORES["fixed"])],
+        [sp.Laplacian(3)],
+    ],
+    ids=["copy", "linear", "tiled", "sliding"],
+)
+def test_dense_narrow_results_are_stored_as_whole_words(gpu, monkeypatch, ops, dtype):
+    """The kernels here lack the store of a single value, which takes two atomics in WGSL."""
+    device, dialect = get_device(gpu), get_device(gpu).traits.dialect
+    monkeypatch.setattr(DIALECTS[dialect], "store", lambda *arguments: None)
+    compiled = cache(lambda x: device._compile(render(x, device.traits), x.interface))
+    monkeypatch.setattr(device, "_compiled", compiled)
+    image = noise(21, 52, 3, seed=len(ops) + len(dtype))
+    assert_matches_reference(sp.Pipeline(*ops, sp.Cast(dtype)), [image, 255 - image], gpu)
+
+
+@pytest.mark.parametrize(
+    ("op", "channels"),
+    [
+        (sp.Laplacian(5, dtype="float32", like="opencv"), 3),
+        (sp.Sobel((1, 0), window=1), 1),
+        (sp.GaussianBlur(window=5, like="opencv"), 4),
+    ],
+    ids=["laplacian", "sobel", "gaussian"],
+)
+def test_a_small_filter_is_right_at_every_edge(gpu, launches, op, channels):
+    sizes = [(1, 1), (2, 3), (23, 5), (25, 31), (5, 43), (193, 33), (3, 129)]
+    arrays = [noise(*size, channels) for size in sizes]
+    images = [sp.Image(array) for array in (*arrays, arrays[3][::-1], arrays[4][1:, 1:])]
+    result = sp.Pipeline(op)([image.to(gpu) for image in images])
+    assert_same_rows(result, sp.Pipeline(op)(images, device="reference"), repr(op))
+    assert all(shader.window for shader in launches)
 
 
 def test_new_sizes_use_the_same_kernel(gpu, launches):

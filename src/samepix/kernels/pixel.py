@@ -112,11 +112,11 @@ def to_bits(m: Builder, value: Expr, dtype: str) -> Expr:
     return m.bitcast(value, "i32")
 
 
-def packed_word(channels: Channels) -> Expr:
-    """Pack byte values into one word, with the first in the lowest byte."""
+def packed_word(channels: Channels, bits: int = 8) -> Expr:
+    """Pack unsigned values of this many bits into one word, with the first in the lowest bits."""
     word = channels[0]
     for index, channel in enumerate(channels[1:], 1):
-        word = word | (channel << 8 * index)
+        word = word | (channel << bits * index)
     return word
 
 
@@ -125,7 +125,12 @@ def linear_blend(
 ) -> Expr:
     """Blend rows as OpenCV's bilinear resize does. ``high_half`` computes ``(a * b) >> 16``."""
     top, *bottom = (high_half(row, weight) for row, weight in zip(rows, weights, strict=True))
-    return (sum(bottom, top) + 2) >> 2
+    return linear_rounded(sum(bottom, top))
+
+
+def linear_rounded(total: Expr) -> Expr:
+    """Round the sum of the rows' high halves to a byte."""
+    return (total + 2) >> 2
 
 
 def cubic_blend(m: Builder, rows: Channels, weights: Channels, in_tail: Expr) -> Expr:

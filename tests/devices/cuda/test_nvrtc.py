@@ -63,7 +63,7 @@ def shaders():
     for (spec, convert), resize, store in product(SOURCES, RESIZES, STORES):
         for stage in Plan((*convert, *resize, *store), spec).stages:
             for variant in variants(stage):
-                found[shader_of(variant, variant.sums is Sums.FIXED, 0)] = None
+                found[shader_of(variant, variant.sums is Sums.FIXED, 0, None)] = None
     pairs = {shader: set(combinations(parts(shader), 2)) for shader in found}
     chosen, unmet = [], set().union(*pairs.values())
     while unmet:
@@ -121,6 +121,15 @@ def test_filters_and_warps_compile(architectures):
     assert len(set(filter_and_warp_shaders())) == 8
     for shader, gpu in product(filter_and_warp_shaders(), (min(architectures), 90)):
         assert compile_cuda(render(shader, CUDA), gpu).startswith(b"\x7fELF"), shader
+
+
+def test_no_kernel_needs_more_stack_than_the_driver_reserves_anyway(architectures):
+    volume = ImageSpec(40, 60, 1, axes="DHW", depth=9)
+    longest = sp.GaussianBlur(window=255, like="dali"), sp.Laplacian(21), sp.Laplacian(23)
+    for op in longest:
+        ptx = compile_cuda(render(shader_for(op, volume), CUDA), max(architectures) + 10)
+        (nbytes,) = re.findall(rb"__local_depot\d+\[(\d+)\]", ptx)
+        assert int(nbytes) <= 1024, op
 
 
 def test_filters_and_warps_round_every_float_operation(architectures):

@@ -23,6 +23,23 @@ void shared_memory_bounds(char** start, char** stop) {
 }
 }
 
+struct alignas(8) int2 { int x, y; };
+struct alignas(16) int4 { int x, y, z, w; };
+
+static inline unsigned __funnelshift_r(unsigned low, unsigned high, unsigned shift) {
+    return ((unsigned long long)high << 32 | low) >> (shift & 31);
+}
+
+static inline unsigned __byte_perm(unsigned low, unsigned high, unsigned indices) {
+    unsigned long long both = (unsigned long long)high << 32 | low;
+    auto byte = [&](int at) { return unsigned(both >> 8 * (indices >> 4 * at & 7) & 255) << 8 * at; };
+    return byte(0) | byte(1) | byte(2) | byte(3);
+}
+
+#define make_int2(...) int2{__VA_ARGS__}
+#define make_int4(...) int4{__VA_ARGS__}
+#define __device__ static
+#define __align__(bytes) __attribute__((aligned(bytes)))
 #define threadIdx runtime.thread
 #define blockIdx runtime.block
 #define __global__

@@ -3,7 +3,7 @@
 import os
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cache
 from typing import Any
 
@@ -16,8 +16,8 @@ from samepix.core.views import HOST, View
 from samepix.devices import host
 from samepix.devices.base import Work, no_stream
 from samepix.devices.gpu import staging
-from samepix.devices.gpu.bindings import StageMemory, bound_launches
-from samepix.devices.gpu.launch import Launch, stage_launches
+from samepix.devices.gpu.bindings import StageMemory, bound_launches, with_one_source
+from samepix.devices.gpu.launch import BufferRange, Launch, stage_launches
 from samepix.devices.gpu.planning import MAX_IMAGE_BYTES, GpuLimits
 from samepix.devices.gpu.staging import PackedUpload
 from samepix.devices.gpu.table_cache import TableCache
@@ -99,6 +99,10 @@ class GpuDevice(ABC):
     ) -> None:
         """Call ``queue(*given)``, ordering its work with other streams' use of these owners."""
         queue(*given)
+
+    def _joined(self, ranges: list[BufferRange]) -> Any:
+        """Without pointers, queue copies of the ranges into a new buffer, and return its owner."""
+        raise NotImplementedError
 
     def _is_pinned(self, views: Sequence[View]) -> bool:
         """Return whether the GPU should copy these host arrays directly, without staging."""
@@ -215,8 +219,12 @@ class GpuDevice(ABC):
             return
         shader = SHADERS[maxima[Entry.SHADER]]
         if self.traits.has_pointers:
-            records = records_of(entries, maxima)
-            launches = stage_launches(shader, maxima, range(len(records)), (), memory.tables)
-        else:
-            launches, records = bound_launches(shader, entries, memory, self._limits())
-        self._launch(launches, records, stream)
+            records, layer = records_of(entries, maxima)
+            launches = stage_launches(shader, layer, range(len(records)), (), memory.tables)
+            self._launch(launches, records, stream)
+            return
+        parts: Iterable[tuple[Array, StageMemory]] = [(entries, memory)]
+        if len(memory.work.inputs) > 1:
+            parts = with_one_source(entries, memory, self.chunk_bytes, self._joined)
+        for part, part_memory in parts:
+            self._launch(*bound_launches(shader, part, part_memory, self._limits()), stream)

@@ -3,7 +3,7 @@
 There a launch can read one range of one buffer and write one range of another.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -22,7 +22,7 @@ from samepix.devices.gpu.launch import (
 )
 from samepix.devices.gpu.planning import GpuLimits
 from samepix.kernels.gpu.build import Shader
-from samepix.kernels.gpu.records import Entry, column_maxima, records_of
+from samepix.kernels.gpu.records import Entry, column_maxima, move, records_of
 
 
 class StageMemory(NamedTuple):
@@ -43,20 +43,48 @@ def bound_launches(
         for group in _fitting_one_binding(run, limits):
             read = _binding(source, *_extent(group, Entry.SOURCE_LOW), limits)
             written = _binding(target, *_extent(group, Entry.TARGET_LOW), limits)
-            maxima = column_maxima(group)
-            records = records_of(group, maxima)
+            records, layer = records_of(group, column_maxima(group))
             records[:, Entry.PLANE_0 - Entry.FIELDS : -1] -= read.address
             records[:, -1] -= written.address
             indices = range(start, start + len(records))
-            launches += stage_launches(shader, maxima, indices, (written, read), memory.tables)
+            launches += stage_launches(shader, layer, indices, (written, read), memory.tables)
             padding = np.zeros((-len(records) % RECORD_ALIGNMENT, records.shape[1]), np.int64)
             parts += [records, padding]
             start = indices.stop + len(padding)
     return launches, np.concatenate(parts)
 
 
-def _by_buffers(entries: Array, memory: StageMemory) -> Iterator[tuple[Array, Any, Any]]:
-    """Yield runs of entries that read one buffer and write one, with the two buffers' owners."""
+def with_one_source(
+    entries: Array, memory: StageMemory, budget: int, join: Callable[[list[BufferRange]], Any]
+) -> Iterator[tuple[Array, StageMemory]]:
+    """Copy what the entries read from several buffers into one, up to ``budget`` bytes at a time.
+
+    A copy takes a fraction of the host's time for a dispatch. ``join`` queues copies of ranges into
+    a new buffer, end to end, and returns its owner.
+    """
+    owners, pairs = _buffers(entries, memory)
+    sources, which = np.unique(pairs[:, 0], return_inverse=True)
+    if len(sources) == 1:
+        yield entries, memory
+        return
+    lows, highs = np.full(len(sources), np.iinfo(np.int64).max), np.zeros(len(sources), np.int64)
+    np.minimum.at(lows, which, entries[:, Entry.SOURCE_LOW] & -4)
+    np.maximum.at(highs, which, (entries[:, Entry.SOURCE_HIGH] + 3) & -4)
+    sizes = highs - lows
+    if sizes.sum() > budget:
+        for half in np.array_split(entries, 2):
+            yield from with_one_source(half, memory, budget, join)
+        return
+    ranges = zip(sources.tolist(), lows.tolist(), sizes.tolist(), strict=True)
+    joined = join([BufferRange(owners[source], low, size) for source, low, size in ranges])
+    entries = entries.copy()
+    move(entries, (sizes.cumsum() - highs)[which], np.zeros_like(which))
+    entries[:, Entry.READS_BETWEEN] = 1
+    yield entries, memory._replace(between=(joined, memory.between[1]))
+
+
+def _buffers(entries: Array, memory: StageMemory) -> tuple[dict[int, Any], Array]:
+    """Return the buffers' owners by their ids, and the ids that each entry reads and writes."""
     work, rows = memory.work, entries[:, Entry.ROW]
     inputs = [memory.uploaded if x[0].device == HOST else x[0].owner for x in work.inputs]
     owners = {id(owner): owner for owner in (*inputs, *work.owners, *memory.between)}
@@ -64,6 +92,12 @@ def _by_buffers(entries: Array, memory: StageMemory) -> Iterator[tuple[Array, An
     targets = np.take([*map(id, work.owners)], rows, mode="clip")
     is_between = entries[:, [Entry.READS_BETWEEN, Entry.WRITES_BETWEEN]]
     pairs = np.where(is_between, [*map(id, memory.between)], np.stack([sources, targets], axis=1))
+    return owners, pairs
+
+
+def _by_buffers(entries: Array, memory: StageMemory) -> Iterator[tuple[Array, Any, Any]]:
+    """Yield runs of entries that read one buffer and write one, with the two buffers' owners."""
+    owners, pairs = _buffers(entries, memory)
     changes = np.flatnonzero((pairs[1:] != pairs[:-1]).any(axis=1)) + 1
     for start, end in pairwise([0, *changes, len(pairs)]):
         yield entries[start:end], owners[pairs[start, 0]], owners[pairs[start, 1]]

@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from samepix.core.geometry import Size
 from samepix.kernels.gpu.build import MAX_BLOCKS, Shader
-from samepix.kernels.gpu.records import RECORD_BYTES, Entry
+from samepix.kernels.gpu.records import RECORD_BYTES
 from samepix.kernels.lang.gpu import KernelSource
 
 BINDING_ALIGNMENT = 256  # in bytes; it satisfies every device
@@ -28,7 +29,7 @@ class Launch(NamedTuple):
 
 def stage_launches(
     shader: Shader,
-    maxima: list[int],
+    layer: Size,
     records: range,
     buffers: Sequence[BufferRange],
     tables: BufferRange,
@@ -37,7 +38,7 @@ def stage_launches(
     launches = []
     for first in records[::_MAX_LAYERS]:
         end = min(first + _MAX_LAYERS, records.stop)
-        grid = maxima[Entry.ACROSS], maxima[Entry.DOWN], end - first
+        grid = *layer, end - first
         record_bytes = range(first * RECORD_BYTES, end * RECORD_BYTES)
         launches.append(tuple.__new__(Launch, (shader, grid, record_bytes, buffers, tables)))
     return launches

@@ -108,6 +108,16 @@ class WgpuDevice(GpuDevice):
         with self._calling("download"):
             self._transfers.download(owner.handle, low, high, target)
 
+    def _joined(self, ranges: list[BufferRange]) -> Lease[Any]:
+        offset, lease = self.allocate(sum([each.nbytes for each in ranges]), None)
+        with self._calling("copy"):
+            encoder = self._device.create_command_encoder()
+            for owner, address, nbytes in ranges:
+                encoder.copy_buffer_to_buffer(owner.handle, address, lease.handle, offset, nbytes)
+                offset += nbytes
+            self._device.queue.submit([encoder.finish()])
+        return lease
+
     def _compile(self, source: str, interface: KernelInterface) -> tuple[Any, Any]:
         """Return a compute pipeline and the layout of its bindings."""
         device, entries = self._device, []

@@ -7,21 +7,22 @@ from functools import cache
 from typing import NamedTuple
 
 from samepix.arithmetic.resize.taps import Pass, Sums
-from samepix.core.geometry import ceil_div
+from samepix.core.geometry import Size, ceil_div
 from samepix.core.symbolic import minimum
 from samepix.kernels.bind.access import Strides
-from samepix.kernels.bind.job import FIELDS, TABLE_FIELDS, Job, bind, transposed
+from samepix.kernels.bind.job import TABLE_FIELDS, Job, bind, transposed
 from samepix.kernels.bind.table_builders import int32_words
 from samepix.kernels.bind.tables import Tables
 from samepix.kernels.bind.variant import Variant
-from samepix.kernels.gpu import direct, stencil, tiled
-from samepix.kernels.gpu.context import GpuKernelContext
+from samepix.kernels.gpu import direct, sliding, stencil, tiled
+from samepix.kernels.gpu.context import GPU_FIELDS, GpuKernelContext
+from samepix.kernels.gpu.store import GROUP, GROUP_ROWS
 from samepix.kernels.lang.gpu import BLOCK_HEIGHT, BLOCK_WIDTH, BufferSpec, Kernel, KernelInterface
 from samepix.plan.stage import Stage
 
 MAX_BLOCKS = 65535  # along each axis of a grid, on every device
 _SHORT_RUN = 4  # slices of a volume for one block, where loops must be short
-_FIELD_WORDS = int32_words(len(FIELDS))
+_FIELD_WORDS = int32_words(len(GPU_FIELDS))
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,25 +32,41 @@ class Shader:
     variant: Variant
     tiled: bool
     ring: int  # for a volume's stencil, the slices that its ring holds for all terms together
+    window: sliding.Window | None  # for a stencil that is small enough to slide
     interface: KernelInterface
+
+    @property
+    def tile(self) -> Size:
+        """The rows and columns of the canvas that one block computes."""
+        if self.window is not None:
+            return sliding.TILE_ROWS, sliding.TILE_COLUMNS
+        if self.variant.stencil is not None:
+            return stencil.group_size(self.ring) * BLOCK_HEIGHT, BLOCK_WIDTH
+        groups = 1 if self.tiled else direct.rows_per_thread(self.variant)
+        return groups * GROUP_ROWS, BLOCK_WIDTH
 
     def generate(self, kernel: Kernel) -> None:
         context = GpuKernelContext(kernel, self.variant)
         if self.variant.stencil is None:
             (tiled.tiled if self.tiled else direct.direct)(context)
+        elif self.window is not None:
+            sliding.sliding(context, self.window)
         elif self.variant.stencil.volumetric:
-            stencil.StencilKernel(context).volume(self.ring)
+            stencil.StencilKernel(context, self.ring).volume()
         else:
-            stencil.StencilKernel(context).flat()
+            stencil.StencilKernel(context, self.ring).flat()
 
 
 SHADERS: dict[int, Shader] = {}  # by id, which is how tapes refer to them
 
 
 @cache
-def shader_of(variant: Variant, tiled: bool, ring: int) -> Shader:
+def shader_of(variant: Variant, tiled: bool, ring: int, window: sliding.Window | None) -> Shader:
     buffers = BufferSpec("target", variant.target_dtype), BufferSpec("source", variant.source_dtype)
-    shader = Shader(variant, tiled, ring, KernelInterface(buffers, is_stage=True))
+    # These fit in fewer registers than the compiler would choose, so more of their threads can run.
+    max_registers = 64 if tiled or variant.sums is Sums.LINEAR else None
+    interface = KernelInterface(buffers, is_stage=True, max_registers=max_registers)
+    shader = Shader(variant, tiled, ring, window, interface)
     SHADERS[id(shader)] = shader
     return shader
 
@@ -68,15 +85,23 @@ class GpuLaunch(NamedTuple):
         if byte_map is not None:
             fields["byte_table"] = tables.constant(byte_map.table)
         fields |= {name: fields[name] - store_base for name in TABLE_FIELDS if name in fields}
-        table = tables.built(_FIELD_WORDS, 4 * len(FIELDS), *[fields.get(x, 0) for x in FIELDS])
+        words = [fields.get(name, 0) for name in GPU_FIELDS]
+        table = tables.built(_FIELD_WORDS, 4 * len(words), *words)
         index: int = (table.address - store_base) >> 2
         return index
 
     @property
     def iterations(self) -> int:
         """An upper bound on the iterations of all loops in one thread."""
-        copies = _tile_rows(self.shader) * self.job.fields.get("copies", 0)
-        return _iterations(self.job, self.shader) + copies
+        fields, shader = self.job.fields, self.shader
+        if shader.window is not None:
+            groups = sliding.ROWS_PER_THREAD + shader.window.rows
+        elif shader.ring:
+            groups = fields["block"] + fields["depth_taps"]
+        else:
+            groups = shader.tile[0] // GROUP_ROWS
+        stores = groups * (GROUP * (fields.get("copies", 0) + 2) + 1)
+        return _iterations(self.job, shader) + stores
 
 
 def jobs_of(stage: Stage, source: Sequence[Strides], target: Strides, tables: Tables) -> list[Job]:
@@ -95,16 +120,11 @@ def launch_of(job: Job, short_loops: bool = False) -> GpuLaunch:
         slices = ceil_div(slices, fields["block"])
         # Rounding up to a power of 4 keeps the number of kernels small.
         ring = 4 ** max(math.ceil(math.log(fields["terms"] * window, 4)), 2)
-    shader = shader_of(variant, not short_loops and variant.sums is Sums.FIXED, ring)
-    across = ceil_div(fields["canvas_columns"], BLOCK_WIDTH)
-    down = ceil_div(fields["canvas_rows"], _tile_rows(shader))
-    return GpuLaunch(shader, job, (across, down), slices)
-
-
-def _tile_rows(shader: Shader) -> int:
-    if shader.variant.stencil is not None:
-        return stencil.TILE_ROWS
-    return tiled.TILE_ROWS if shader.tiled else direct.TILE_ROWS
+    is_tiled = not short_loops and variant.sums is Sums.FIXED
+    shader = shader_of(variant, is_tiled, ring, sliding.window_of(job))
+    rows, columns = shader.tile
+    blocks = ceil_div(fields["canvas_columns"], columns), ceil_div(fields["canvas_rows"], rows)
+    return GpuLaunch(shader, job, blocks, slices)
 
 
 def _iterations(job: Job, shader: Shader) -> int:
@@ -113,15 +133,18 @@ def _iterations(job: Job, shader: Shader) -> int:
     across, down, height = (
         fields.get(name, 0) + 1 for name in ("column_taps", "row_taps", "height")
     )
+    if shader.window is not None:
+        return (sliding.ROWS_PER_THREAD + down) * (shader.window.nbytes // 4 + 3)
     if job.variant.stencil is not None:
-        rows = stencil.TILE_ROWS + down
+        rows = shader.tile[0] + down
         slabs = rows // stencil.slab_rows(job.variant.core_channels) + 2
-        horizontal = (rows // BLOCK_HEIGHT + slabs) * (across + 1)
-        term = horizontal + stencil.ROWS_PER_THREAD * (down + 2 * slabs)
+        term = (rows // BLOCK_HEIGHT + slabs) * (across + 1) + down + 4 * slabs
         window = fields["depth_taps"]
         return (fields.get("block", 1) + window - 1) * (fields["terms"] * (term + window + 4) + 4)
     if not shader.tiled:
-        return direct.ROWS_PER_THREAD * (down * (across + 1) + 1)
+        return direct.rows_per_thread(job.variant) * (GROUP * (down * (across + 1) + 1) + 2)
     read = minimum(height / fields["rows"] * tiled.TILE_ROWS + down, height)
     slabs = math.ceil(read / tiled.SLAB_ROWS) + 1
-    return slabs * (across + tiled.ROWS_PER_THREAD + 1) + tiled.ROWS_PER_THREAD * down
+    passes = math.ceil(read / (BLOCK_HEIGHT * tiled.ROWS_AT_ONCE)) + 1
+    # A software driver runs a row of threads together, whose groups are in up to GROUP rows.
+    return passes * 2 * (across + 2) + 3 * slabs + GROUP * down

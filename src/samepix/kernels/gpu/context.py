@@ -1,45 +1,92 @@
-"""The arguments of a stage's GPU kernel, and how it loads and stores one pixel.
+"""The arguments of a stage's GPU kernel, and how it loads pixels.
 
 The words are a copy of a table store, which holds each job's fields too. A launch adds one
-record for each image. Strides and channel order are among the fields, so RGB, BGR, gray and
-rotated photos share one kernel.
+record for each layer of its grid. Strides and channel order are among the fields, so RGB, BGR, gray
+and rotated photos share one kernel.
 """
 
-from collections.abc import Callable, Sequence
-from itertools import count
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import reduce
+from itertools import count, pairwise
+from typing import NamedTuple
 
+from samepix.core.geometry import ceil_div
 from samepix.kernels import pixel
 from samepix.kernels.bind.job import FIELDS
 from samepix.kernels.bind.variant import Variant
-from samepix.kernels.lang.expr import Expr
+from samepix.kernels.lang.expr import I32, Expr
 from samepix.kernels.lang.gpu import BLOCK_WIDTH, Kernel
 from samepix.kernels.pixel import Channels
 
-# A record is these int64 values. The first is the index of the word at which the fields start.
+# A record is these int64 values. The first is the index of the word at which the fields start. The
+# high word of the second is the position of the layer's first block, as two 16-bit numbers.
 NUMBERS, POINTERS = ("fields", "slice"), ("plane_0", "plane_1", "plane_2", "target")
 RECORD = (*NUMBERS, *POINTERS)
+# Fields are loaded four at a time, so those that are used together come first, in fours.
+_GROUPED_FIELDS = (
+    *("rows", "columns", "top", "left"),
+    *("canvas_rows", "canvas_columns", "byte_table", "constants"),
+    *("target_z", "target_y", "target_x", "target_c"),
+    *("fill_0", "fill_1", "fill_2", "fill_3"),
+    *("source_z", "source_y", "source_x", "height"),
+    *("channel_0", "channel_1", "channel_2", "channel_3"),
+    *("u_y", "u_x", "v_y", "v_x"),
+    *("phase_y", "phase_x", "shift_y", "shift_x"),
+    *("row_table", "row_pitch", "row_bits", "row_taps"),
+    *("column_table", "column_pitch", "column_bits", "width"),
+)
+GPU_FIELDS = tuple(dict.fromkeys((*_GROUPED_FIELDS, *FIELDS)))
+
+
+class PixelBytes(NamedTuple):
+    """Where the channels of a pixel of bytes are, relative to the lowest of them."""
+
+    lowest: Expr  # its offset from the pixel's address
+    channels: list[Expr]
+    nbytes: Expr  # up to and including the highest
 
 
 class GpuKernelContext:
-    """One image's job. All its numbers are read here, and the compiler drops the unused ones."""
+    """One image's job. A number is loaded where it is used, so it need not stay in a register."""
 
     def __init__(self, k: Kernel, variant: Variant) -> None:
         self.k, self.variant = k, variant
         record = k.block_z * (2 * len(RECORD))
-        self._values = {
+        self._record = {
             name: (k.record if name in NUMBERS else k.pointer)(record + 2 * index)
             for index, name in enumerate(RECORD)
         }
-        self._values |= {name: k.word(self["fields"] + i) for i, name in enumerate(FIELDS)}
-        self._channels = [self["plane_0"] + self[f"channel_{c}"] for c in range(variant.channels)]
+        self._zero, self._fields = k.record(record + 1), self._record["fields"]
+        origin = k.record(record + (2 * RECORD.index("slice") + 1))
+        self.block_x = k.block_x + (origin & 0xFFFF)
+        self.block_y = k.block_y + ((origin >> 16) & 0xFFFF)
         constants, places = self.section("constants"), count()
-        self._color, self._finish = (
-            pixel.program(k, codes, lambda: k.word(constants + next(places)))
+        self._color, self.finish = (
+            pixel.program(k, codes, lambda: k.field(constants, next(places)))
             for codes in (variant.load_color, variant.store_steps)
         )
 
     def __getitem__(self, name: str) -> Expr:
-        return self._values[name]
+        if name in self._record:
+            return self._record[name]
+        return self.k.field(self._fields, GPU_FIELDS.index(name))
+
+    @contextmanager
+    def loop(self, start: Expr, stop: Expr, step: int = 1) -> Iterator[Expr]:
+        """Loop over a range. The fields that the body uses are loaded anew, as by `unhoisted`."""
+        with self.k.loop(start, stop, step, unroll=False) as counter:
+            outer, self._fields = self._fields, self.unhoisted(self._record["fields"], counter)
+            yield counter
+            self._fields = outer
+
+    def unhoisted(self, value: Expr, counter: Expr) -> Expr:
+        """Return ``value``, which the compiler now believes to change with a loop's counter.
+
+        Otherwise it computes all that derives from the value before the loop, even for branches
+        that are never taken, and needs twice as many registers.
+        """
+        return value | (counter & self._zero)
 
     def section(self, name: str) -> Expr:
         """Return the index of the first word of one of the job's arrays."""
@@ -52,71 +99,66 @@ class GpuKernelContext:
     def content_column(self, canvas_column: Expr) -> Expr:
         return self.k.clip(canvas_column - self["left"], 0, self["columns"] - 1)
 
-    def touches_content(self, top: Expr, rows: int, left: Expr) -> Expr:
-        """Return whether a tile of the canvas holds anything but padding."""
+    def touches_content(self, top: Expr, rows: int, left: Expr, columns: int = BLOCK_WIDTH) -> Expr:
+        """Return whether a rectangle of the canvas holds anything but padding."""
         has_rows = (top + rows > self["top"]) & (top < self["top"] + self["rows"])
-        return (
-            has_rows & (left + BLOCK_WIDTH > self["left"]) & (left < self["left"] + self["columns"])
-        )
+        return has_rows & (left + columns > self["left"]) & (left < self["left"] + self["columns"])
 
     def taps(self, axis: str, output: Expr) -> Callable[[Expr | int], Expr]:
         """Return a reader of one output's entries in the ``row`` or ``column`` tap table."""
         cell, pitch = self.section(f"{axis}_table") + output, self[f"{axis}_pitch"] >> 2
         return lambda row: self.k.word(cell + pitch * row)
 
+    def row_offset(self, y: Expr, z: Expr | None = None) -> Expr:
+        return y * self["source_y"] + (self["slice"] if z is None else z) * self["source_z"]
+
     def row(self, y: Expr, z: Expr | None = None) -> Callable[[Expr], Channels]:
-        """Return source row ``y`` as a function from a column to its pixel."""
-        k, dtype = self.k, self.variant.source_dtype
-        # Offsets are summed in 32 bits, and added to a pointer last.
-        first = y * self["source_y"] + (self["slice"] if z is None else z) * self["source_z"]
-        if self.variant.yuv:
+        """Return source row ``y`` as a function from a column to its pixel, for any strides."""
+        k, variant, first = self.k, self.variant, self.row_offset(y, z)
+        if variant.yuv:
             chroma_y = (y + self["phase_y"]) >> self["shift_y"]
-            u, v = chroma_y * self["u_y"], chroma_y * self["v_y"]
+            offsets = [first, chroma_y * self["u_y"], chroma_y * self["v_y"]]
+            starts = [self[f"plane_{index}"] + offset for index, offset in enumerate(offsets)]
+            strides = [self["source_x"], self["u_x"], self["v_x"]]
+            phase, shift = self["phase_x"], self["shift_x"]
+        else:
+            offsets = [first + self[f"channel_{index}"] for index in range(variant.channels)]
+            starts = [self["plane_0"] + offset for offset in offsets]
+            strides = [self["source_x"]] * variant.channels
 
         def at(x: Expr) -> Channels:
-            offset = first + x * self["source_x"]
-            if self.variant.yuv:
-                chroma_x = (x + self["phase_x"]) >> self["shift_x"]
-                offsets = offset, u + chroma_x * self["u_x"], v + chroma_x * self["v_x"]
-                addresses = [self[f"plane_{i}"] + place for i, place in enumerate(offsets)]
-            else:
-                addresses = [start + offset for start in self._channels]
-            loaded = [k.load(address) for address in addresses]
-            return self._color([pixel.from_bits(k, bits, dtype) for bits in loaded])
+            columns = [x, *[(x + phase) >> shift] * 2] if variant.yuv else [x] * len(starts)
+            addresses = map(k.advance, starts, columns, strides)
+            return self._color(
+                [pixel.from_bits(k, k.load(address), variant.source_dtype) for address in addresses]
+            )
 
         return at
 
-    def write(
-        self, y: Expr, x: Expr, compute: Callable[[], Channels], z: Expr | None = None
-    ) -> None:
-        """Store canvas pixel (y, x): the fill in the padding, and ``compute()`` elsewhere."""
-        k = self.k
-        cells = [k.variable(self[f"fill_{c}"]) for c in range(self.variant.target_channels)]
-        row, column = y - self["top"], x - self["left"]
-        with k.when((row >= 0) & (row < self["rows"]) & (column >= 0) & (column < self["columns"])):
-            for cell, bits in zip(cells, self._bits(compute()), strict=True):
-                cell.value = bits
+    def pixel_bytes(self) -> PixelBytes:
+        offsets = [self[f"channel_{index}"] for index in range(self.variant.channels)]
+        lowest = reduce(self.k.minimum, offsets)
+        nbytes = reduce(self.k.maximum, offsets) - lowest + 1
+        return PixelBytes(lowest, [offset - lowest for offset in offsets], nbytes)
 
-        def put(offset: Expr) -> None:
-            address = self["target"] + offset
-            for channel, cell in enumerate(cells):
-                k.store(address + self["target_c"] * channel, cell.value)
+    def source_words(self, offset: Expr, nbytes: Expr | int, max_bytes: int) -> list[Expr]:
+        """Return the ``nbytes`` at any offset in the source, loaded as whole aligned words.
 
-        if self.variant.blocked:
-            first = self._in_blocks("row", y, "target_y") + self._in_blocks("column", x, "target_x")
-            with k.loop(0, self["copies"]) as copy:
-                put(first + copy * self["target_copy"])
-        else:
-            slice_offset = (self["slice"] if z is None else z) * self["target_z"]
-            put(slice_offset + y * self["target_y"] + x * self["target_x"])
+        A word is loaded only if it holds one of those bytes, so it is never in another page.
+        """
+        k, misalignment = self.k, self.k.low_bits(self["plane_0"]) & 3
+        offset = offset + misalignment
+        first = k.advance(self["plane_0"] + (0 - misalignment), offset >> 2, 4)
+        always_needed = ceil_div(nbytes, 4) if isinstance(nbytes, int) else 1
+        words = [k.load_word(first, index) for index in range(always_needed)]
+        for index in range(always_needed, ceil_div(max_bytes, 4) + 1):
+            word = k.variable(k.constant(0, I32))
+            with k.when((offset & 3) + nbytes > 4 * index):
+                word.value = k.load_word(first, index)
+            words.append(word.value)
+        return [k.word_at(low, high, offset) for low, high in pairwise(words)]
 
-    def _in_blocks(self, axis: str, index: Expr, stride: str) -> Expr:
-        entry = self.section(f"{axis}_blocks") + 2 * index
-        return self.k.word(entry) * self["target_block"] + self.k.word(entry + 1) * self[stride]
 
-    def _bits(self, values: Channels) -> Sequence[Expr]:
-        k, values = self.k, self._finish(values)
-        if not self.variant.mapped:
-            return [pixel.to_bits(k, value, self.variant.target_dtype) for value in values]
-        table = self.section("byte_table")
-        return [k.word(table + 256 * channel + value) for channel, value in enumerate(values)]
+def loads_plain_bytes(variant: Variant) -> bool:
+    """Return whether the core works on the source's bytes as they are, and so can load words."""
+    return variant.source_dtype == "uint8" and not (variant.yuv or variant.load_color)

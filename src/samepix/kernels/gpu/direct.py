@@ -1,35 +1,75 @@
 """The kernel in which a thread computes each of its pixels directly from the source."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from samepix.arithmetic.resize.taps import Sums
 from samepix.arithmetic.warps import TAPS
 from samepix.kernels import pixel, remap
 from samepix.kernels.bind.table_builders import MATRIX_WORDS
 from samepix.kernels.bind.tap_builder import FIRST, LENGTH, WEIGHTS
+from samepix.kernels.bind.variant import Variant
 from samepix.kernels.gpu.context import GpuKernelContext
+from samepix.kernels.gpu.linear import LinearGroup
+from samepix.kernels.gpu.store import (
+    GROUP,
+    GROUP_ROWS,
+    GroupStore,
+    shift_down,
+    values_of,
+    zero_cells,
+)
 from samepix.kernels.lang.expr import F32, I32, Expr
-from samepix.kernels.lang.gpu import BLOCK_HEIGHT, BLOCK_WIDTH
+from samepix.kernels.lang.gpu import BLOCK_WIDTH
 from samepix.kernels.multiply_add import MultiplyAdd, add_step
 from samepix.kernels.pixel import Channels
-
-# A thread takes several rows of one column, so that it reads its job and its column's taps once.
-ROWS_PER_THREAD = 8
-TILE_ROWS = ROWS_PER_THREAD * BLOCK_HEIGHT
 
 # Given a column of the content, a core returns a function from a row to the pixel there.
 Core = Callable[[GpuKernelContext, Expr], Callable[[Expr], Channels]]
 
 
+def rows_per_thread(variant: Variant) -> int:
+    """Return how many groups a thread computes, after reading its columns' taps once."""
+    return 4 if is_cheap(variant) else 2
+
+
+def is_cheap(variant: Variant) -> bool:
+    """Return whether the core is short enough to repeat its code for each pixel of a group."""
+    return not variant.remap and variant.sums in (None, Sums.PICK, Sums.LINEAR)
+
+
 def direct(ctx: GpuKernelContext) -> None:
-    k = ctx.k
-    x, top = k.block_x * BLOCK_WIDTH + k.thread_x, k.block_y * TILE_ROWS
+    k, store, tile_rows = ctx.k, GroupStore(ctx), rows_per_thread(ctx.variant) * GROUP_ROWS
+    x, top = ctx.block_x * BLOCK_WIDTH + store.column, ctx.block_y * tile_rows
     with k.when(x < ctx["canvas_columns"]):
-        core = _warp if ctx.variant.remap else _CORES[ctx.variant.sums]
-        pixel_at = core(ctx, ctx.content_column(x))
-        bottom = k.minimum(top + TILE_ROWS, ctx["canvas_rows"])
-        with k.loop(top + k.thread_y, bottom, BLOCK_HEIGHT) as y:
-            ctx.write(y, x, lambda: pixel_at(y - ctx["top"]))
+        group_at = _group_core(ctx, store, x)
+        bottom = k.minimum(top + tile_rows, ctx["canvas_rows"])
+        with ctx.loop(top + store.row, bottom, GROUP_ROWS) as y:
+            store.write(y, x, lambda: group_at(y - ctx["top"]))
+
+
+def _group_core(
+    ctx: GpuKernelContext, store: GroupStore, x: Expr
+) -> Callable[[Expr], Sequence[Channels]]:
+    """Return a function from a row of the content to the group at canvas column ``x``."""
+    k, variant = ctx.k, ctx.variant
+    if variant.sums is Sums.LINEAR:
+        return LinearGroup(ctx, [*map(ctx.content_column, store.columns(x))]).at
+    core = _warp if variant.remap else _CORES[variant.sums]
+    if is_cheap(variant):
+        pixels = [core(ctx, ctx.content_column(column)) for column in store.columns(x)]
+        return lambda y: [pixel_at(y) for pixel_at in pixels]
+
+    def one_at_a_time(y: Expr) -> Sequence[Channels]:
+        cells = zero_cells(k, GROUP, variant.core_channels)
+        with k.loop(x, x + GROUP * store.spacing, store.spacing, unroll=False) as column:
+            values = core(ctx, ctx.content_column(column))(y)
+            shift_down(cells)
+            for cell, value in zip(cells[-1], values, strict=True):
+                cell.value = k.bitcast(value, "i32")
+        element = values[0].type.element
+        return [[k.bitcast(bits, element) for bits in own] for own in values_of(cells)]
+
+    return one_at_a_time
 
 
 def _copy(ctx: GpuKernelContext, x: Expr) -> Callable[[Expr], Channels]:
@@ -39,35 +79,6 @@ def _copy(ctx: GpuKernelContext, x: Expr) -> Callable[[Expr], Channels]:
 def _pick(ctx: GpuKernelContext, x: Expr) -> Callable[[Expr], Channels]:
     column = ctx.taps("column", x)(FIRST)
     return lambda y: ctx.row(ctx.taps("row", y)(FIRST))(column)
-
-
-def _linear(ctx: GpuKernelContext, x: Expr) -> Callable[[Expr], Channels]:
-    """Skip the taps of weight zero, which are most of them when downscaling by an integer."""
-    k, taps = ctx.k, ctx.taps("column", x)
-    column, left, right = taps(FIRST), taps(WEIGHTS), taps(WEIGHTS + 1)
-
-    def across(y: Expr) -> Channels:
-        row = ctx.row(k.clip(y, 0, ctx["height"] - 1))
-        sums = [k.variable(value * left) for value in row(column)]
-        with k.when(right.differs(0)):
-            for total, value in zip(sums, row(column + 1), strict=True):
-                total.value += value * right
-        return [total.value >> pixel.LINEAR_SHIFT for total in sums]
-
-    def pixel_at(y: Expr) -> Channels:
-        down = ctx.taps("row", y)
-        first, weights = down(FIRST), [down(WEIGHTS), down(WEIGHTS + 1)]
-        upper = across(first)
-        lower = [k.variable(k.constant(0, I32)) for _ in upper]
-        with k.when(weights[1].differs(0)):
-            for total, value in zip(lower, across(first + 1), strict=True):
-                total.value = value
-        return [
-            pixel.linear_blend([above, below.value], weights, lambda a, b: (a * b) >> 16)
-            for above, below in zip(upper, lower, strict=True)
-        ]
-
-    return pixel_at
 
 
 def _weighted_sum(
@@ -90,11 +101,11 @@ def _weighted_sum(
 
         add_step(k, fusion, step, length, add)
     if ctx.variant.sums is Sums.FIXED:
-        return [rounded_byte(ctx, total.value, axis) for total in totals]
+        return [_rounded_byte(ctx, total.value, axis) for total in totals]
     return [total.value for total in totals]
 
 
-def rounded_byte(ctx: GpuKernelContext, total: Expr, axis: str) -> Expr:
+def _rounded_byte(ctx: GpuKernelContext, total: Expr, axis: str) -> Expr:
     bits = ctx[f"{axis}_bits"]
     return ctx.k.clip((total + ((1 << bits) >> 1)) >> bits, 0, 255)
 
@@ -156,7 +167,6 @@ def _warp(ctx: GpuKernelContext, x: Expr) -> Callable[[Expr], Channels]:
 _CORES: dict[Sums | None, Core] = {
     None: _copy,
     Sums.PICK: _pick,
-    Sums.LINEAR: _linear,
     Sums.CUBIC: _cubic,
     Sums.FIXED: _sums,
     Sums.INTEGER: _sums,

@@ -3,10 +3,12 @@
 import numpy as np
 
 from samepix.core.dtypes import Array
+from samepix.core.geometry import Size, ceil_div
 from samepix.kernels.gpu.context import RECORD
 
 RECORD_BYTES = 8 * len(RECORD)
 NO_SHADER = -1
+MAX_IDLE_BLOCKS = 0.3  # that a ragged batch launches, for each block that has work
 PLANES = 3  # in a record; an image with one plane repeats its address
 
 
@@ -63,22 +65,49 @@ def one_for_each_image(entries: Array) -> Array:
     """Split each entry of a clip into an entry for each frame."""
     if entries[:, Entry.IMAGES].max() == 1:
         return entries
-    entries, index = _repeated(entries, Entry.IMAGES)
+    entries, index = _repeated(entries, entries[:, Entry.IMAGES])
     entries[:, Entry.IMAGES] = 1
     move(entries, index * entries[:, Entry.SOURCE_STEP], index * entries[:, Entry.TARGET_STEP])
     return entries
 
 
-def records_of(entries: Array, maxima: list[int]) -> Array:
-    """Return a record for each slice of single-image entries, given their `column_maxima`."""
+def records_of(entries: Array, maxima: list[int]) -> tuple[Array, Size]:
+    """Return a record for each layer of a grid, and the layers' size in blocks across and down.
+
+    The entries must be of single images, and ``maxima`` their `column_maxima`. A layer is one slice
+    of an image, or in a ragged batch a rectangle of it.
+    """
+    layer = largest = maxima[Entry.ACROSS], maxima[Entry.DOWN]
     if maxima[Entry.SLICES] > 1:
-        entries, index = _repeated(entries, Entry.SLICES)
+        entries, index = _repeated(entries, entries[:, Entry.SLICES])
         entries[:, Entry.SLICE] = index
-    return entries[:, Entry.FIELDS :].copy()
+    if len(entries) > 1:
+        layer = _layer_size(entries[:, Entry.ACROSS], entries[:, Entry.DOWN], largest)
+    if layer != largest:
+        across = ceil_div(entries[:, Entry.ACROSS], layer[0])
+        counts = across * ceil_div(entries[:, Entry.DOWN], layer[1])
+        entries, index = _repeated(entries, counts)
+        row, column = np.divmod(index, across.repeat(counts))
+        entries[:, Entry.SLICE] |= (column * layer[0] | row * layer[1] << 16) << 32
+    return entries[:, Entry.FIELDS :].copy(), layer
 
 
-def _repeated(entries: Array, column: int) -> tuple[Array, Array]:
-    """Repeat each entry as often as this column says, and number its copies."""
-    counts = entries[:, column]
+def _layer_size(across: Array, down: Array, largest: Size) -> Size:
+    """Halve the largest image's size until few of the blocks that cover all images are idle."""
+
+    def cost(size: Size) -> tuple[int, int]:
+        layers = ceil_div(across, size[0]) @ ceil_div(down, size[1])
+        return int(layers) * size[0] * size[1], max(size)
+
+    allowed = (1 + MAX_IDLE_BLOCKS) * int(across @ down)
+    (width, height), launched = largest, len(across) * largest[0] * largest[1]
+    while launched > allowed:
+        halves = {(ceil_div(width, 2), height), (width, ceil_div(height, 2))} - {(width, height)}
+        (launched, _), (width, height) = min((cost(size), size) for size in halves)
+    return width, height
+
+
+def _repeated(entries: Array, counts: Array) -> tuple[Array, Array]:
+    """Repeat each entry this many times, and number its copies."""
     firsts = (counts.cumsum() - counts).repeat(counts)
     return entries.repeat(counts, axis=0), np.arange(len(firsts)) - firsts

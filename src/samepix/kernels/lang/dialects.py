@@ -4,7 +4,7 @@ from typing import ClassVar
 
 from samepix.arithmetic.libm import fma_in_float32
 from samepix.core.device_traits import DeviceTraits
-from samepix.kernels.lang.expr import F32, Expr, Operand
+from samepix.kernels.lang.expr import F32, I32, Expr, Operand, Type
 from samepix.kernels.lang.gpu import (
     BLOCK_HEIGHT,
     BLOCK_WIDTH,
@@ -15,12 +15,42 @@ from samepix.kernels.lang.gpu import (
 )
 
 INLINE_RECORD_BYTES = 3584  # all of a CUDA kernel's arguments together may have 4 KiB
+_REGISTER_FILE = 64 << 10  # of one multiprocessor
 _FUNCTIONS = ("exp", "log2", "exp2", "sqrt", "tanh")
 # A stage's records are in the last argument if `records` is null, so a small launch needs no copy.
-_CUDA_INLINE_RECORDS = f"""struct InlineRecords {{ long long values[{INLINE_RECORD_BYTES // 8}]; }};
-#define RECORD(word) \\
-    (records ? __ldg((const long long*)records + (word >> 1)) : inlined.values[word >> 1])
+# `advance` is assembly because the compiler would otherwise hoist its products out of loops, where
+# each takes two registers.
+_CUDA_STAGE_PRELUDE = f"""struct InlineRecords {{ long long values[{INLINE_RECORD_BYTES // 8}]; }};
+#define RECORD(type, word) \\
+    (records ? __ldg((const type*)(records + word)) : *(const type*)((const int*)&inlined + word))
+__device__ inline unsigned char* advance(unsigned char* address, int index, int stride) {{
+#ifdef __CUDA_ARCH__
+    asm("mad.wide.s32 %0, %1, %2, %0;" : "+l"(address) : "r"(index), "r"(stride));
+    return address;
+#else
+    return address + (long long)index * stride;
+#endif
+}}
+__device__ inline int dot_of_bytes(unsigned weights, unsigned bytes) {{
+#if __CUDA_ARCH__ >= 610
+    return __dp2a_lo(weights, bytes, 0u);
+#else
+    return (weights & 0xFFFF) * (bytes & 255) + (weights >> 16) * (bytes >> 8 & 255);
+#endif
+}}
 """
+_WGSL_STAGE_PRELUDE = """fn byte_of(word: i32, index: i32) -> i32 {
+    return (word >> (u32(index & 3) * 8u)) & 255;
+}
+fn word_at(low: i32, high: i32, offset: i32) -> i32 {
+    let shift = u32(offset & 3) * 8u;
+    return bitcast<i32>(bitcast<u32>(low) >> shift) | ((high << 1u) << (31u - shift));
+}
+fn weighted_bytes(low: i32, high: i32, indices: i32, weights: i32) -> i32 {
+    let first = byte_of(select(low, high, (indices & 4) != 0), indices);
+    let second = byte_of(select(low, high, (indices & 64) != 0), indices >> 4u);
+    return first * (weights & 0xFFFF) + second * ((weights >> 16u) & 0xFFFF);
+}"""
 
 
 class CudaKernel(Kernel):
@@ -40,6 +70,7 @@ class CudaKernel(Kernel):
         "variable": "{0} {1} = {2};",
         "integer": "({0})",
         "forever": "for (;;)",
+        "no unrolling": '_Pragma("unroll 1") ',
         "thread_x": "threadIdx.x",
         "thread_y": "threadIdx.y",
         "block_x": "blockIdx.x",
@@ -68,19 +99,39 @@ class CudaKernel(Kernel):
         "store 1": "*{0} = (unsigned char){1};",
         "store 2": "*(unsigned short*){0} = (unsigned short){1};",
         "store 4": "*(int*){0} = {1};",
-        "shared": "    __shared__ int {0}[{1}];",
+        "store 1 words": "*(int*){0} = {1};",
+        "store 2 words": "*(int2*){0} = make_int2({1}, {2});",
+        "store 4 words": "*(int4*){0} = make_int4({1}, {2}, {3}, {4});",
+        "i32x4": "int4",
+        "advance": "advance({0}, {1}, {2})",
+        "low bits": "(int)(unsigned long long){0}",
+        "byte": "__byte_perm({0}, 0, 0x4440 + {1})",
+        "word at": "__funnelshift_r({0}, {1}, 8u * {2})",
+        "weighted bytes": "dot_of_bytes({3}, __byte_perm({0}, {1}, {2}))",
+        "shared": "    __shared__ __align__(16) int {0}[{1}];",
         "private": "    int {0}[{1}];",
         "barrier": "__syncthreads();",
     }
-    stage_spellings: ClassVar = {"record": "(int)RECORD({0})", "pointer": "memory + RECORD({0})"}
+    stage_spellings: ClassVar = {
+        "record": "RECORD(int, {0})",
+        "pointer": "memory + RECORD(long long, {0})",
+    }
+
+    def field(self, table: Expr, index: int) -> Expr:
+        """Load fields four at a time."""
+        load = f"__ldg((const int4*)(words + {table.text}) + {index // 4})"
+        return Expr(self, f"{self._once(load, Type('i32x4'))}.{'xyzw'[index % 4]}", I32)
 
     def source(self) -> str:
         prelude, parameters = "", "const int* words, const int* records, unsigned char* memory"
         if self.interface.is_stage:
-            prelude, parameters = _CUDA_INLINE_RECORDS, parameters + ", const InlineRecords inlined"
+            prelude, parameters = _CUDA_STAGE_PRELUDE, parameters + ", const InlineRecords inlined"
+        bounds = [BLOCK_WIDTH * BLOCK_HEIGHT]  # the threads, and the blocks that must fit at once
+        if self.interface.max_registers:
+            bounds.append(_REGISTER_FILE // self.interface.max_registers // bounds[0])
         head = (
-            f'{prelude}extern "C" __global__ void __launch_bounds__({BLOCK_WIDTH * BLOCK_HEIGHT})\n'
-            f"{ENTRY}({parameters}) {{"
+            f'{prelude}extern "C" __global__ void\n'
+            f"__launch_bounds__({', '.join(map(str, bounds))}) {ENTRY}({parameters}) {{"
         )
         return "\n".join([head, *self.declarations, *self.lines, "}\n"])
 
@@ -105,6 +156,17 @@ class WgslKernel(Kernel):
     spellings: ClassVar = {
         **{name: name + "({0})" for name in _FUNCTIONS},
         **{f"store {size}": "put({0}, {1});" for size in (1, 2, 4)},
+        **{
+            f"store {count} words": " ".join(
+                f"put_word({{0}} + {4 * index}, {{{index + 1}}});" for index in range(count)
+            )
+            for count in (1, 2, 4)
+        },
+        "advance": "{0} + {1} * {2}",
+        "low bits": "{0}",
+        "byte": "byte_of({0}, {1})",
+        "word at": "word_at({0}, {1}, {2})",
+        "weighted bytes": "weighted_bytes({0}, {1}, {2}, {3})",
         "bool": "bool",
         "i32": "i32",
         "f32": "f32",
@@ -113,6 +175,7 @@ class WgslKernel(Kernel):
         "variable": "var {1}: {0} = {2};",
         "integer": "i32({0})",
         "forever": "loop",
+        "no unrolling": "",
         "thread_x": "i32(thread.x)",
         "thread_y": "i32(thread.y)",
         "block_x": "i32(block.x)",
@@ -158,6 +221,11 @@ class WgslKernel(Kernel):
                 f"@group(0) @binding({index}) var<storage, {mode}> {name}: array<{element}>;"
             )
         head += [*self.declarations, self._setter()]
+        if self.interface.is_stage:
+            # On a GPU, a relaxed atomic store is an ordinary store.
+            store = "CELL = bits;" if stores_words else "atomicStore(&CELL, bitcast<u32>(bits));"
+            head.append(f"fn put_word(address: i32, bits: i32) {{ {self._paged(0, store)} }}")
+            head.append(_WGSL_STAGE_PRELUDE)
         for index in range(1, len(self.buffers)):
             body = self._paged(index, "return CELL;")
             head.append(f"fn get{index}(address: i32) -> i32 {{ {body} }}")

@@ -4,7 +4,7 @@ A kernel writes one buffer and reads others. Their addresses, and all sizes, are
 A stage's kernel also reads tables, as int32 *words*.
 """
 
-from collections.abc import Callable, Hashable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import ClassVar, NamedTuple, Protocol
 
@@ -48,11 +48,13 @@ class KernelInterface(NamedTuple):
         is_stage: Whether it runs a pipeline's stage rather than a network's layer. A stage has
             tables and int64 records, and each of its float operations is rounded separately.
         page_bytes: The size of a page, if a buffer may span several.
+        max_registers: A limit for each thread, where the dialect can ask for one.
     """
 
     buffers: tuple[BufferSpec, ...]
     is_stage: bool
     page_bytes: int | None = None
+    max_registers: int | None = None
 
 
 class KernelSource(Hashable, Protocol):
@@ -78,7 +80,7 @@ class Kernel(Builder):
         self._spellings = {"rounded": "{0}", **self.spellings, **overrides}
         self.declarations: list[str] = []
         self.lines: list[str] = []
-        self._depth = 1
+        self._scopes: list[dict[str, str]] = [{}]  # for each open block, the names of `_once`
         self._names = 0
         self.thread_x, self.thread_y, self.block_x, self.block_y, self.block_z = (
             self._primitive(name, I32)
@@ -93,7 +95,7 @@ class Kernel(Builder):
         return self._spellings[name].format(*texts)
 
     def _statement(self, text: str) -> None:
-        self.lines.append("    " * self._depth + text)
+        self.lines.append("    " * len(self._scopes) + text)
 
     def _declare(self, kind: str, type: Type, text: str) -> str:
         self._names += 1
@@ -103,6 +105,11 @@ class Kernel(Builder):
 
     def _let(self, text: str, type: Type) -> Expr:
         return Expr(self, self._declare("let", type, text), type)
+
+    def _once(self, text: str, type: Type) -> str:
+        """Return the name of a constant with this value, declaring it if none is in scope."""
+        known = next((scope[text] for scope in self._scopes if text in scope), None)
+        return known or self._scopes[-1].setdefault(text, self._declare("let", type, text))
 
     def _primitive(self, name: str, type: Type, *operands: Expr | str | int) -> Expr:
         return self._let(self._spell(name, *operands), type)
@@ -173,15 +180,33 @@ class Kernel(Builder):
     @contextmanager
     def _block(self, head: str) -> Iterator[None]:
         self._statement(head + " {")
-        self._depth += 1
+        self._scopes.append({})
         yield
-        self._depth -= 1
+        self._scopes.pop()
         self._statement("}")
 
     @contextmanager
     def when(self, condition: Expr) -> Iterator[None]:
         with self._block(f"if ({condition.text})"):
             yield
+
+    @contextmanager
+    def unless(self, condition: Expr) -> Iterator[None]:
+        with self._block(f"if (!{condition.text})"):
+            yield
+
+    @contextmanager
+    def loop(
+        self, start: Operand, stop: Operand, step: Operand = 1, unroll: bool = True
+    ) -> Iterator[Expr]:
+        """Loop over a range. Without ``unroll``, the compiler is told to keep the body single."""
+        counter = self.variable(self.index(start))
+        hint = "" if unroll else self.spellings["no unrolling"]
+        with self._block(hint + self.spellings["forever"]):
+            self._statement(f"if (!{(counter.value < stop).text}) {{ break; }}")
+            current = counter.value
+            yield current
+            counter.value = current + step
 
     @contextmanager
     def repeat_while(self, condition: Callable[[], Expr]) -> Iterator[None]:
@@ -191,6 +216,10 @@ class Kernel(Builder):
 
     def word(self, index: Expr) -> Expr:
         return self._primitive("word", I32, index)
+
+    def field(self, table: Expr, index: int) -> Expr:
+        """Read a word of the table that starts at word ``table``, which is a multiple of 4."""
+        return Expr(self, self._once(self._spell("word", f"{table.text} + {index}"), I32), I32)
 
     def record(self, index: Expr) -> Expr:
         return self._primitive("record", I32, index)
@@ -205,6 +234,36 @@ class Kernel(Builder):
 
     def store(self, address: Expr, bits: Expr) -> None:
         self._statement(self._spell(f"store {self.buffers[0].access_bytes}", address, bits))
+
+    def advance(self, address: Expr, index: Expr, stride: Expr | int) -> Expr:
+        """Return ``address + index * stride``, which may only be loaded from."""
+        return self._primitive("advance", POINTER, address, index, stride)
+
+    def low_bits(self, address: Expr) -> Expr:
+        """Return an int32 whose low byte is that of an address, to test its alignment."""
+        return self._primitive("low bits", I32, address)
+
+    def load_word(self, address: Expr, index: int) -> Expr:
+        """Read word ``index`` from an aligned address in the first buffer that is read."""
+        return self._primitive("load 4", I32, address + 4 * index, 1)
+
+    def store_words(self, address: Expr, words: Sequence[Expr]) -> None:
+        """Write 1, 2 or 4 words to an address that is a multiple of their total size."""
+        self._statement(self._spell(f"store {len(words)} words", address, *words))
+
+    def byte_of(self, word: Expr, index: Expr | int) -> Expr:
+        return self._primitive("byte", I32, word, index)
+
+    def word_at(self, low: Expr, high: Expr, offset: Expr | int) -> Expr:
+        """Return the 4 bytes that start ``offset % 4`` bytes into a pair of words."""
+        return self._primitive("word at", I32, low, high, offset)
+
+    def weighted_bytes(self, low: Expr, high: Expr, indices: Expr, weights: Expr) -> Expr:
+        """Return the weighted sum of two of the 8 bytes in a pair of words.
+
+        ``indices`` holds their two 4-bit indices, and ``weights`` two unsigned 16-bit weights.
+        """
+        return self._primitive("weighted bytes", I32, low, high, indices, weights)
 
     def shared(self, words: int) -> Callable[[Expr], Variable]:
         """Declare an array that a block's threads share. Return a function from index to cell."""
