@@ -82,25 +82,29 @@ def records_of(entries: Array, maxima: list[int]) -> tuple[Array, Size]:
         entries, index = _repeated(entries, entries[:, Entry.SLICES])
         entries[:, Entry.SLICE] = index
     if len(entries) > 1:
-        layer = _layer_size(entries[:, Entry.ACROSS], entries[:, Entry.DOWN], largest)
+        layer = _layer_size(entries, largest)
     if layer != largest:
-        across = ceil_div(entries[:, Entry.ACROSS], layer[0])
-        counts = across * ceil_div(entries[:, Entry.DOWN], layer[1])
-        entries, index = _repeated(entries, counts)
-        row, column = np.divmod(index, across.repeat(counts))
+        across, down = _layers(entries, layer)
+        entries, index = _repeated(entries, across * down)
+        row, column = np.divmod(index, across.repeat(across * down))
         entries[:, Entry.SLICE] |= (column * layer[0] | row * layer[1] << 16) << 32
     return entries[:, Entry.FIELDS :].copy(), layer
 
 
-def _layer_size(across: Array, down: Array, largest: Size) -> Size:
+def _layers(entries: Array, size: Size) -> tuple[Array, Array]:
+    """Return how many layers of this size cover each entry's blocks, across and down."""
+    across, down = entries[:, Entry.ACROSS], entries[:, Entry.DOWN]
+    return (across - 1) // size[0] + 1, (down - 1) // size[1] + 1
+
+
+def _layer_size(entries: Array, largest: Size) -> Size:
     """Halve the largest image's size until few of the blocks that cover all images are idle."""
 
     def cost(size: Size) -> tuple[int, int]:
-        layers = ceil_div(across, size[0]) @ ceil_div(down, size[1])
-        return int(layers) * size[0] * size[1], max(size)
+        return int(np.dot(*_layers(entries, size))) * size[0] * size[1], max(size)
 
-    allowed = (1 + MAX_IDLE_BLOCKS) * int(across @ down)
-    (width, height), launched = largest, len(across) * largest[0] * largest[1]
+    allowed = (1 + MAX_IDLE_BLOCKS) * int(entries[:, Entry.ACROSS] @ entries[:, Entry.DOWN])
+    (width, height), launched = largest, len(entries) * largest[0] * largest[1]
     while launched > allowed:
         halves = {(ceil_div(width, 2), height), (width, ceil_div(height, 2))} - {(width, height)}
         (launched, _), (width, height) = min((cost(size), size) for size in halves)
