@@ -28,6 +28,9 @@ class Importer(NamedTuple):
     suffixes: tuple[str, ...] = ()  # of files that it opens itself
     packages: tuple[str, ...] = ()  # that define the class of a live object, or a base of it
 
+    def matches(self, document: Any) -> bool:
+        return isinstance(document, dict) and any(key in document for key in self.keys)
+
 
 # feature_extractor_type is left out, because the configs of audio models have it too.
 _PROCESSOR_KEYS = ("image_processor_type", "image_mean", "do_resize", "size", "do_rescale")
@@ -89,7 +92,13 @@ def _loaded(source: Any, like: str | None, revision: str | None, custom: Any) ->
             raise PipelineError("a preset has no step that custom could replace, so leave it out")
         return Pipeline(*preset(name, like))
 
-    request = Request(like, _checked_custom(custom), called=set())
+    custom = {} if custom is None else custom
+    if not isinstance(custom, Mapping) or not all(map(callable, custom.values())):
+        raise PipelineError(
+            "custom must map the name of a step to a function from its settings to ops, as in "
+            f"{{'Mirror': lambda settings: [Flip('horizontal')]}}, not {reprlib.repr(custom)}"
+        )
+    request = Request(like, custom, called=set())
     pipeline = _from_source(source, revision, request)
     if unused := [key for key in request.custom if key not in (request.called or ())]:
         raise PipelineError(
@@ -155,11 +164,13 @@ def _from_hub(source: str, revision: str | None, request: Request) -> Pipeline:
 
 
 def _from_folder(folder: _Folder, request: Request) -> Pipeline | None:
+    request = request._replace(read_sibling=folder.read)
     for importer in IMPORTERS:
         for name in importer.files:
-            if _is_for(importer, document := folder.read(name)):
+            if importer.matches(document := folder.read(name)):
                 found = f"the config is {name}; to use another, name that file"
-                return _from_document(importer, document, folder, name, request, [found])
+                config = Config(document, assumed=[found])
+                return _translated(importer, config, request, folder.shown(name))
     return None
 
 
@@ -172,36 +183,18 @@ def _no_config(folder: _Folder) -> PipelineError:
 
 
 def _from_file(folder: _Folder, path: Path, request: Request) -> Pipeline:
-    shown = folder.shown(path.name)
+    shown, request = folder.shown(path.name), request._replace(read_sibling=folder.read)
     for importer in IMPORTERS:
         if path.suffix.lower() in importer.suffixes:
             return _translated(importer, path, request, shown)
     document = read_document(path, shown)
     for importer in IMPORTERS:
-        if _is_for(importer, document):
-            return _from_document(importer, document, folder, path.name, request, [])
+        if importer.matches(document):
+            return _translated(importer, Config(document), request, shown)
     tools = dict.fromkeys(row.module for row in IMPORTERS if row.files)
     raise PipelineError(
         f"{shown} is neither a saved pipeline nor a preprocessing config of {one_of(tools)}",
         hint="if it belongs to a model, give the model's folder",
-    )
-
-
-def _is_for(importer: Importer, document: Any) -> bool:
-    return isinstance(document, dict) and any(key in document for key in importer.keys)
-
-
-def _from_document(
-    importer: Importer,
-    document: Any,
-    folder: _Folder,
-    name: str,
-    request: Request,
-    assumed: list[str],
-) -> Pipeline:
-    settings = Config(document, assumed=assumed)
-    return _translated(
-        importer, settings, request._replace(read_sibling=folder.read), folder.shown(name)
     )
 
 
@@ -224,14 +217,3 @@ def _translated(importer: Importer, source: object, request: Request, shown: str
     except PipelineError as error:
         is_file = not importer.packages and error.file is None
         raise (error._replace(file=shown) if is_file else about(error, shown)) from None
-
-
-def _checked_custom(custom: Any) -> Custom:
-    if custom is None:
-        return {}
-    if not isinstance(custom, Mapping) or not all(map(callable, custom.values())):
-        raise PipelineError(
-            "custom must map the name of a step to a function from its settings to ops, as in "
-            f"{{'Mirror': lambda settings: [Flip('horizontal')]}}, not {reprlib.repr(custom)}"
-        )
-    return custom

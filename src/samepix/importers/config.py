@@ -36,6 +36,10 @@ class Imported(NamedTuple):
     bits: int | None = None
 
 
+def custom_example(name: str, ops: str = "[ops]") -> str:
+    return f"load(..., custom={{{name!r}: lambda settings: {ops}}})"
+
+
 class Request(NamedTuple):
     """The options that an importer gets in addition to the source."""
 
@@ -50,8 +54,7 @@ class Request(NamedTuple):
         if name not in self.custom:
             raise PipelineError(
                 f"the {what} {name!r} is not understood, and may change pixels",
-                hint=f"say what it does with load(..., custom={{{name!r}: lambda settings: "
-                "[ops]})",
+                hint=f"say what it does with {custom_example(name)}",
             )
         if self.called is not None:
             self.called.add(name)
@@ -110,10 +113,10 @@ class Config:
 
     def filled(self, key: str, default: Any, *kinds: type) -> Any:
         """Return the value as `get` does, for a tool that treats null as the default."""
-        value = self.optional(key, *kinds)
-        if value is None:
-            self.assume(f"{self.path(key)} = {default!r}")
-        return default if value is None else value
+        if (value := self.optional(key, *kinds)) is not None:
+            return value
+        self.assume(f"{self.path(key)} = {default!r}")
+        return default
 
     def optional(self, key: str, *kinds: type) -> Any:
         """Return the value of a key, or None if it is absent. `explain` does not list it."""
@@ -155,8 +158,7 @@ class Config:
         if unread:
             raise PipelineError(
                 f"the key {self.path(unread[0])!r} is not understood, and may change pixels",
-                hint=f"say what the step does with load(..., custom={{{self.name!r}: lambda "
-                "settings: [ops]})",
+                hint=f"say what the step does with {custom_example(self.name)}",
             )
         return []
 
@@ -173,9 +175,8 @@ def _is_kind(value: object, kind: type | None) -> bool:
     return isinstance(value, alike.get(kind, kind))
 
 
-def read_document(path: Path, shown: str | None = None) -> Any:
+def read_document(path: Path, shown: str) -> Any:
     """Parse a JSON file, or a YAML file if its suffix says so. Messages call it ``shown``."""
-    shown = shown or str(path)
     try:
         with path.open("rb") as file:
             data = file.read(MAX_BYTES + 1)
@@ -183,8 +184,7 @@ def read_document(path: Path, shown: str | None = None) -> Any:
         raise InputError(f"cannot read {shown}: {error.strerror}") from error
     if len(data) > MAX_BYTES:
         raise PipelineError(f"{shown} is over {MAX_BYTES >> 20} MiB, so it is not a config")
-    is_yaml = path.suffix.lower() in YAML_SUFFIXES
-    return parse_yaml(data, shown) if is_yaml else parse_json(data, shown)
+    return (parse_yaml if path.suffix.lower() in YAML_SUFFIXES else parse_json)(data, shown)
 
 
 def parse_json(data: bytes, shown: str) -> Any:

@@ -83,7 +83,7 @@ def _load(step: Config, chain: _Chain) -> list[Op]:
 
 def _resize(step: Config, chain: _Chain) -> list[Op]:
     step.ignore("clip_object_border", "bbox_clip_border")
-    resize = partial(Resize, filter=_filter(step), like=_resizer(step, chain))
+    resize = partial(Resize, **_method(step, chain))
     key = "scale" if "scale" in step and "size" not in step else "size"
     keep_ratio = step.get("keep_ratio", False, bool)
     match step.require(key, int, list):
@@ -97,16 +97,16 @@ def _resize(step: Config, chain: _Chain) -> list[Op]:
 
 def _letter_resize(step: Config, chain: _Chain) -> list[Op]:
     step.ignore("clip_object_border", "half_pad_param", "keep_ratio")
-    size, like, filter = _size(step, "scale", chain), _resizer(step, chain), _filter(step)
+    size, method = _size(step, "scale", chain), _method(step, chain)
     fill, enlarges = _fill(step), step.get("allow_scale_up", True, bool)
     mini_pad = step.get("use_mini_pad", False, bool)
     if step.get("stretch_only", False, bool) and not mini_pad:
-        return [Resize(size, filter=filter, like=like)]
-    if filter != "bilinear":
+        return [Resize(size, **method)]
+    if (filter := method["filter"]) != "bilinear":
         raise Unsupported(f"interpolation={filter!r} is not supported", hint="use 'bilinear'")
     stride = _MINI_PAD_STRIDE if mini_pad else None
     only = None if enlarges else "shrink"
-    return [Letterbox(size, fill=fill, stride=stride, only=only, like=like)]
+    return [Letterbox(size, fill=fill, stride=stride, only=only, like=method["like"])]
 
 
 def _center_crop(step: Config, chain: _Chain) -> list[Op]:
@@ -191,14 +191,10 @@ def _to_tensor(step: Config, chain: _Chain) -> list[Op]:
 
 def _format_bundle(step: Config, chain: _Chain) -> list[Op]:
     step.ignore("pad_val")  # it affects only labels
-    if step.get("img_to_float", True, bool) and _dtype_after(chain.ops) != "float32":
+    dtypes = [getattr(op, "dtype", "float32") for op in chain.ops if type(op) in (Cast, Normalize)]
+    if step.get("img_to_float", True, bool) and dtypes[-1:] != ["float32"]:
         return [Cast("float32"), Layout("CHW")]
     return [Layout("CHW")]
-
-
-def _dtype_after(ops: list[Op]) -> str:
-    typed = [op for op in ops if isinstance(op, Cast | Normalize)]
-    return getattr(typed[-1], "dtype", "float32") if typed else "uint8"
 
 
 def _collect(step: Config, chain: _Chain) -> list[Op]:
@@ -218,16 +214,12 @@ def _size(step: Config, key: str, chain: _Chain) -> tuple[int, int]:
     return height, width
 
 
-def _filter(step: Config) -> str:
-    filter: str = step.choice("interpolation", "bilinear", _FILTERS)
-    return filter
-
-
-def _resizer(step: Config, chain: _Chain) -> str:
-    if chain.resizer is None:
-        return _BACKENDS[step.choice("backend", "cv2", _BACKENDS)]
+def _method(step: Config, chain: _Chain) -> dict[str, Any]:
+    """Return a step's ``filter`` and ``like``. The caller's ``like`` replaces its backend."""
     step.ignore("backend")
-    return chain.resizer
+    filter = step.choice("interpolation", "bilinear", _FILTERS)
+    like = chain.resizer or _BACKENDS[step.choice("backend", "cv2", _BACKENDS)]
+    return {"filter": filter, "like": like}
 
 
 def _fill(step: Config) -> Any:

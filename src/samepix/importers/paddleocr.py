@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from samepix.errors import PipelineError
 from samepix.importers import stepwise
+from samepix.importers.common import IMAGENET
 from samepix.importers.config import Config, Imported, Request
 from samepix.importers.stepwise import Unsupported, format_after, height_and_width
 from samepix.ops import CenterCrop, Convert, Layout, Normalize, Op, Pad, ReadAs, Resize, checks
@@ -145,8 +146,8 @@ def _crop(step: Config, model: _Model) -> list[Op]:
 def _normalize(step: Config, model: _Model) -> list[Op]:
     step.choice("channel_num", 3, (3,))
     step.choice("order", "hwc", ("hwc", "chw", "", None))  # where the channel axis is at this step
-    mean = step.get("mean", [0.485, 0.456, 0.406], list, float)
-    std = step.get("std", [0.229, 0.224, 0.225], list, float)
+    mean = step.get("mean", list(IMAGENET[0]), list, float)
+    std = step.get("std", list(IMAGENET[1]), list, float)
     like = "torchvision" if model.name is None else "paddlex"
     return [Normalize(mean, std, divisor=_divisor(step), like=like)]
 
@@ -164,10 +165,6 @@ def _divisor(step: Config) -> float:
     return denominator / numerator
 
 
-def _to_chw(step: Config, model: _Model) -> list[Op]:
-    return [Layout("CHW")]
-
-
 def _labels_only(step: Config, model: _Model) -> list[Op]:
     step.ignore(*step.values)
     return []
@@ -181,7 +178,7 @@ _STEPS = {
     "ResizeImage": _resize,
     "CropImage": _crop,
     "NormalizeImage": _normalize,
-    "ToCHWImage": _to_chw,
+    "ToCHWImage": lambda step, model: [Layout("CHW")],
     "KeepKeys": _labels_only,
     **{f"{kind}LabelEncode": _labels_only for kind in _LABEL_STEPS},
 }

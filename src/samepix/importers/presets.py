@@ -2,36 +2,28 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 from samepix.importers.common import CLIP, IMAGENET
 from samepix.ops import CenterCrop, Convert, Layout, Letterbox, Normalize, Op, Resize
 
 
 def _classifier(shorter: int, normalize: Normalize) -> list[Op]:
-    return [
-        Convert("rgb", source="rgb"),
-        Resize(shorter=shorter, filter="bicubic", like="pillow"),
-        CenterCrop(224),
-        normalize,
-    ]
+    resize = Resize(shorter=shorter, filter="bicubic", like="pillow")
+    return [Convert("rgb", source="rgb"), resize, CenterCrop(224), normalize]
+
+
+_to_strides = partial(Resize, multiple_of=32, filter="bilinear")
 
 
 def _ppocr_detector() -> list[Op]:
-    resize = Resize(
-        longer=960,
-        only="shrink",
-        multiple_of=32,
-        rounding="paddlex",
-        filter="bilinear",
-        like="opencv",
-    )
+    resize = _to_strides(longer=960, only="shrink", rounding="paddlex", like="opencv")
     return [Convert("bgr", source="bgr"), resize, Normalize(*IMAGENET, like="torchvision")]
 
 
 def _ppocr_lite_detector() -> list[Op]:
-    lite = "rapidocr-lite"
-    resize = Resize(multiple_of=32, rounding=lite, filter="bilinear", like=lite)
-    return [Convert("bgr", source="rgb"), resize, Normalize(*IMAGENET, like=lite)]
+    resize = _to_strides(rounding="rapidocr-lite", like="rapidocr-lite")
+    return [Convert("bgr", source="rgb"), resize, Normalize(*IMAGENET, like="rapidocr-lite")]
 
 
 PRESETS: dict[str, Callable[[], list[Op]]] = {

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 from samepix.arithmetic import versions
 from samepix.arithmetic.resize.libraries import RESIZE_VERSIONS
 from samepix.errors import PipelineError
-from samepix.importers.config import Config, Request
+from samepix.importers.config import Config, Request, custom_example
 from samepix.ops import Convert, Op, checks
 
 Context = TypeVar("Context")
@@ -16,19 +16,16 @@ class Unsupported(PipelineError):
     """A known step has settings that no op implements."""
 
 
-def step_ops(
-    name: str,
-    settings: Mapping[str, Any],
-    request: Request,
-    translate: Callable[[], list[Op]] | None,
+def custom_step_ops(
+    name: str, settings: Mapping[str, Any], request: Request, is_random: bool = False
 ) -> list[Op]:
-    """Return one step's ops. An entry of ``custom`` takes priority, even for a known step."""
-    if name in request.custom:
-        return request.custom_ops(name, settings)
-    if translate is not None:
-        return known_step_ops(name, translate)
-    if name.rpartition(".")[2].startswith("Rand") or name.endswith(("Augment", "Aug", "Jitter")):
-        raise random_step(name)
+    """Return the caller's ops for a step. A random step without any gets an error of its own."""
+    is_random |= name.rpartition(".")[2].startswith("Rand")
+    if name not in request.custom and (is_random or name.endswith(("Augment", "Aug", "Jitter"))):
+        raise PipelineError(
+            f"the step {name!r} is random, and a pipeline gives the same result every time",
+            hint=f"load the steps for evaluation, or drop it with {custom_example(name, '[]')}",
+        )
     return request.custom_ops(name, settings)
 
 
@@ -36,8 +33,7 @@ def known_step_ops(name: str, translate: Callable[[], list[Op]]) -> list[Op]:
     try:
         return translate()
     except Unsupported as error:
-        custom = f"custom={{{name!r}: lambda settings: [ops]}}"
-        hints = [error.hint, f"say what the step does with load(..., {custom})"]
+        hints = [error.hint, f"say what the step does with {custom_example(name)}"]
         raise PipelineError(error.reason, hint="; or ".join(filter(None, hints)), op=name) from None
 
 
@@ -47,23 +43,15 @@ def config_step_ops(
     known: Callable[[Config, Context], list[Op]] | None,
     context: Context,
 ) -> list[Op]:
-    """Return the ops of a step in a file, as `step_ops` does. Every key must have been read."""
-    if known is None:
-        return step_ops(step.name, step.values, request, None)
-    return step_ops(step.name, step.values, request, lambda: known(step, context) + step.finish())
+    """Return the ops of a step in a file, whose every key must be read. ``custom`` has priority."""
+    if known is None or step.name in request.custom:
+        return custom_step_ops(step.name, step.values, request)
+    return known_step_ops(step.name, lambda: known(step, context) + step.finish())
 
 
 def resizer_named(request: Request) -> str | None:
     """Return the caller's ``like``, which is validated even if no step resizes."""
     return None if request.like is None else versions.resolve(request.like, RESIZE_VERSIONS)
-
-
-def random_step(name: str) -> PipelineError:
-    return PipelineError(
-        f"the step {name!r} is random, and a pipeline gives the same result every time",
-        hint=f"load the steps for evaluation, or drop it with load(..., custom={{{name!r}: lambda "
-        "settings: []})",
-    )
 
 
 def height_and_width(step: Config, key: str) -> tuple[int, int]:

@@ -15,7 +15,7 @@ from samepix.core.dtypes import STORAGE
 from samepix.errors import PipelineError
 from samepix.importers.common import COLOR_MODES, FILES_ARE_UPRIGHT, modes_except
 from samepix.importers.config import Imported, Request
-from samepix.importers.stepwise import random_step, resizer_named, step_ops
+from samepix.importers.stepwise import custom_step_ops, resizer_named
 from samepix.importers.torchvision.transforms import (
     CONVERSIONS,
     ON_TENSORS,
@@ -28,7 +28,7 @@ from samepix.ops import Convert, Layout, Op, ReadAs, Resize, checks
 
 _TIMM_STEPS = {"MaybeToTensor": "ToTensor", "MaybePILToTensor": "PILToTensor"}
 _RANDOM = ("GaussianBlur", "GaussianNoise", "ElasticTransform", "AugMix", "TrivialAugmentWide")
-_COLOR_STEPS = ("Grayscale", "RGB")
+_CHANNEL_STEPS = ("Grayscale", "RGB", "Normalize")  # the first of these decides how to read
 
 
 def translate(source: Any, request: Request) -> Imported:
@@ -110,9 +110,7 @@ def _reading(
     would have done. Files are always converted, except with a single mean, which is usual for gray.
     """
     names = [step.name if step.custom is None else "" for step in steps]
-    position = next(
-        (i for i, name in enumerate(names) if name in (*_COLOR_STEPS, "Normalize")), None
-    )
+    position = next((i for i, name in enumerate(names) if name in _CHANNEL_STEPS), None)
     deciding = None if position is None else steps[position]
     means = None
     if deciding is not None and deciding.name == "Normalize":
@@ -123,18 +121,12 @@ def _reading(
     if deciding is not None and means in (3, 4):
         return _converting(means, spreads_gray=deciding.v2)
     channels = None if main.channels == Chain.channels else sorted(main.channels)
-    if (
-        deciding is not None
-        and means is None
-        and not any(n in CONVERSIONS for n in names[:position])
-    ):
+    is_converted = any(name in CONVERSIONS for name in names[:position])
+    if deciding is not None and means is None and not is_converted:
         modes = modes_except("YCbCr", "La", "RGBa") if position == 0 else COLOR_MODES
-        has_means = "Normalize" in names and deciding.name == "RGB"
-        return (
-            ReadAs(
-                "torchvision", files="rgb", modes=modes, channels=None if has_means else channels
-            ),
-        )
+        if "Normalize" in names and deciding.name == "RGB":
+            channels = None
+        return (ReadAs("torchvision", files="rgb", modes=modes, channels=channels),)
     files = None if means == 1 else "rgb"
     modes = _stored_modes(names, main)
     return (ReadAs("torchvision", stored=True, files=files, modes=modes, channels=channels),)
@@ -163,9 +155,8 @@ def _stored_modes(names: Sequence[str], main: Chain) -> tuple[str, ...]:
 def _with_custom_ops(step: Transform, request: Request) -> Transform:
     if step.stock and step.name in TRANSFORMS:
         return step
-    if step.name in _RANDOM and step.name not in request.custom:
-        raise random_step(step.name)
-    return step._replace(custom=step_ops(step.name, step.settings, request, None))
+    ops = custom_step_ops(step.name, step.settings, request, is_random=step.name in _RANDOM)
+    return step._replace(custom=ops)
 
 
 def _flattened(transform: Any, request: Request) -> Iterator[Transform]:

@@ -257,10 +257,6 @@ def _normalize(step: Transform, chain: Chain) -> list[Op]:
     return [Normalize(mean, divisor=1), Cast(dtype), Normalize(std=std, divisor=1), Cast(dtype)]
 
 
-def _same_pixels(step: Transform, chain: Chain) -> list[Op]:
-    return []
-
-
 TRANSFORMS: dict[str, Callable[[Transform, Chain], list[Op]]] = {
     "Resize": _resize,
     "CenterCrop": _center_crop,
@@ -273,5 +269,5 @@ TRANSFORMS: dict[str, Callable[[Transform, Chain], list[Op]]] = {
     "ToDtype": _to_dtype,
     "Normalize": _normalize,
     "PILToTensor": _from_pillow,
-    **dict.fromkeys(("ToImage", "ToPureTensor", "Identity"), _same_pixels),
+    **dict.fromkeys(("ToImage", "ToPureTensor", "Identity"), lambda step, chain: []),
 }

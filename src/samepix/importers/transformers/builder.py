@@ -124,9 +124,8 @@ class OpBuilder:
     def resize(self, *key_sets: Collection[str]) -> list[Op]:
         if not self.is_on("do_resize"):
             return []
-        return [
-            self.resized_to(self.sides("size", *(key_sets or (EXACT, SHORTER, CAPPED, WITHIN))))
-        ]
+        sides = self.sides("size", *(key_sets or (EXACT, SHORTER, CAPPED, WITHIN)))
+        return [self.resized_to(sides)]
 
     def resized_to(self, sides: Mapping[str, int], **rule: Any) -> Resize:
         rule = rule or {"rounding": "transformers"}
@@ -154,9 +153,8 @@ class OpBuilder:
         if self.on_pillow:
             # This backend multiplies in float64, as opencv-4.10 does. With 1/255 alone, the
             # product is known to equal a float32 division for every byte.
-            return [
-                Normalize(divisor=divisor, like="totensor" if divisor == 255 else "opencv-4.10")
-            ]
+            like = "totensor" if divisor == 255 else "opencv-4.10"
+            return [Normalize(divisor=divisor, like=like)]
         if type(self.value("rescale_factor")) is not int:
             return [Normalize(divisor=divisor, like="torchvision")]
         if divisor != 1:

@@ -1,11 +1,18 @@
-"""The families of transformers' processors: sequences of steps that several classes share."""
+"""The families of transformers' processors: sequences of steps that several classes share.
 
+Each family is a row at the end of the file. Above them are the steps that only some classes have.
+"""
+
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 from samepix.arithmetic.sizes.formulas import round_up
 from samepix.errors import PipelineError
 from samepix.importers.transformers.builder import CAPPED, EXACT, LONGER, SHORTER, WITHIN, OpBuilder
 from samepix.ops import Normalize, Op, Pad, Resize, WithSizeRule
+
+Steps = Callable[[OpBuilder], list[Op]]
 
 # From this side up, ConvNeXt stretches the whole image and crops nothing.
 _CONVNEXT_STRETCHES_AT = 384
@@ -15,35 +22,18 @@ _LEVIT_MARGIN = 256 / 224
 _YOLOS_STEP = 16
 
 
-def standard(build: OpBuilder) -> list[Op]:
-    return [*unpadded(build), *build.pad()]
+def sequence(*parts: Steps) -> Steps:
+    return lambda build: [op for part in parts for op in part(build)]
 
 
-def unpadded(build: OpBuilder) -> list[Op]:
-    return [*build.convert(), *build.resize(), *build.crop(), *build.normalize()]
+def switched(key: str, steps: Steps) -> Steps:
+    """Return steps that give no ops unless this switch is on."""
+    return lambda build: steps(build) if build.is_on(key) else []
 
 
-def uncropped(build: OpBuilder) -> list[Op]:
-    return [*build.convert(), *build.resize(), *build.normalize()]
-
-
-def clip(build: OpBuilder) -> list[Op]:
-    if not (build.is_on("use_square_size") and build.is_on("do_resize")):
-        return standard(build)
-    build.config.assume(f"size = {_CLIP_SQUARE}x{_CLIP_SQUARE}, which use_square_size imposes")
-    square = build.resampled(_CLIP_SQUARE)
-    return [*build.convert(), square, *build.crop(), *build.normalize(), *build.pad()]
-
-
-def convnext(build: OpBuilder) -> list[Op]:
-    ops = build.convert()
-    if build.is_on("do_resize"):
-        if (side := _shorter(build)) < _CONVNEXT_STRETCHES_AT:
-            shorter = int(side / build.positive("crop_pct"))
-            ops += [build.resampled(shorter=shorter), build.cropped(side)]
-        else:
-            ops += [build.resampled(side)]
-    return [*ops, *build.crop(), *build.normalize()]
+def _shorter(build: OpBuilder) -> int:
+    """Return the shorter side, for a class that ignores a cap."""
+    return build.sides("size", SHORTER, CAPPED)["shortest_edge"]
 
 
 def _detr_sides(build: OpBuilder) -> dict[str, int]:
@@ -53,59 +43,57 @@ def _detr_sides(build: OpBuilder) -> dict[str, int]:
     return build.sides("size", CAPPED, WITHIN, EXACT)
 
 
-def _detr_ending(build: OpBuilder) -> list[Op]:
+def _detr_resize(build: OpBuilder) -> list[Op]:
+    return [build.resized_to(_detr_sides(build))]
+
+
+def _detr_pad(build: OpBuilder) -> list[Op]:
     is_old = "pad_and_return_pixel_mask" in build.config and "do_pad" not in build.config
-    return [*build.normalize(), *build.pad("pad_and_return_pixel_mask" if is_old else "do_pad")]
+    return build.pad("pad_and_return_pixel_mask" if is_old else "do_pad")
 
 
-def detr(build: OpBuilder) -> list[Op]:
-    ops = build.convert()
-    if build.is_on("do_resize"):
-        ops += [build.resized_to(_detr_sides(build))]
-    return [*ops, *_detr_ending(build)]
-
-
-def yolos(build: OpBuilder) -> list[Op]:
-    if not build.is_on("do_resize") or "shortest_edge" not in (sides := _detr_sides(build)):
-        return detr(build)
+def _yolos_resize(build: OpBuilder) -> list[Op]:
+    if "shortest_edge" not in (sides := _detr_sides(build)):
+        return [build.resized_to(sides)]
     shorter, longer = sides["shortest_edge"], sides["longest_edge"]
-    resize = build.resampled_by("yolos", shorter=shorter, longer=longer, multiple_of=_YOLOS_STEP)
-    return [*build.convert(), resize, *_detr_ending(build)]
+    return [build.resampled_by("yolos", shorter=shorter, longer=longer, multiple_of=_YOLOS_STEP)]
 
 
-def maskformer(build: OpBuilder) -> list[Op]:
-    ops = build.convert()
-    if build.is_on("do_resize"):
-        sides, step = _detr_sides(build), build.count("size_divisor", low=0) or 1
-        if "height" in sides:
-            ops += [build.resampled(round_up((sides["height"], sides["width"]), step))]
-        elif step == 1:
-            ops += [build.resized_to(sides)]
-        else:
-            ops += [build.resized_to(sides, rounding="maskformer", multiple_of=step)]
-    return [*ops, *build.normalize(), build.padding()]
+def _maskformer_resize(build: OpBuilder) -> list[Op]:
+    sides, step = _detr_sides(build), build.count("size_divisor", low=0) or 1
+    if "height" in sides:
+        return [build.resampled(round_up((sides["height"], sides["width"]), step))]
+    if step == 1:
+        return [build.resized_to(sides)]
+    return [build.resized_to(sides, rounding="maskformer", multiple_of=step)]
 
 
-def rt_detr(build: OpBuilder) -> list[Op]:
-    resize = build.resize(CAPPED, WITHIN, EXACT)
-    return [*build.convert(), *resize, *build.normalize(), *build.pad()]
+def _clip_resize(build: OpBuilder) -> list[Op]:
+    if not (build.is_on("use_square_size") and build.is_on("do_resize")):
+        return build.resize()
+    build.config.assume(f"size = {_CLIP_SQUARE}x{_CLIP_SQUARE}, which use_square_size imposes")
+    return [build.resampled(_CLIP_SQUARE)]
 
 
-def sam(build: OpBuilder) -> list[Op]:
-    ops = build.convert()
-    if build.is_on("do_resize"):
-        longer = build.sides("size", LONGER, CAPPED)["longest_edge"]
-        ops += [build.resampled(longer=longer, rounding="mmcv")]
-    return [*ops, *build.crop(), *build.normalize(), *build.pad()]
+def _convnext_resize(build: OpBuilder) -> list[Op]:
+    if (side := _shorter(build)) >= _CONVNEXT_STRETCHES_AT:
+        return [build.resampled(side)]
+    return [build.resampled(shorter=int(side / build.positive("crop_pct"))), build.cropped(side)]
 
 
-def dpt(build: OpBuilder) -> list[Op]:
-    ops = build.convert()
-    if build.is_on("do_resize"):
-        fit = "nearest" if build.is_on("keep_aspect_ratio") else None
-        step = build.count("ensure_multiple_of")
-        ops += [build.resampled(build.box("size"), fit=fit, multiple_of=step, rounding="dpt")]
-    ops += build.normalize() if build.on_pillow else [*build.crop(), *build.normalize()]
+def _sam_resize(build: OpBuilder) -> list[Op]:
+    longer = build.sides("size", LONGER, CAPPED)["longest_edge"]
+    return [build.resampled(longer=longer, rounding="mmcv")]
+
+
+def _dpt_resize(build: OpBuilder) -> list[Op]:
+    fit = "nearest" if build.is_on("keep_aspect_ratio") else None
+    step = build.count("ensure_multiple_of")
+    return [build.resampled(build.box("size"), fit=fit, multiple_of=step, rounding="dpt")]
+
+
+def _dpt_ending(build: OpBuilder) -> list[Op]:
+    ops = build.normalize() if build.on_pillow else [*build.crop(), *build.normalize()]
     # Only the Pillow backend takes a missing divisor to mean no padding.
     lacks_divisor = build.on_pillow and build.config.values.get("size_divisor") is None
     if build.is_on("do_pad") and not lacks_divisor:
@@ -113,135 +101,116 @@ def dpt(build: OpBuilder) -> list[Op]:
     return ops
 
 
-def _shorter(build: OpBuilder) -> int:
-    """Return the shorter side, for a class that ignores a cap."""
-    return build.sides("size", SHORTER, CAPPED)["shortest_edge"]
+def _levit_resize(build: OpBuilder) -> list[Op]:
+    sides = build.sides("size", SHORTER, CAPPED, EXACT)
+    if "shortest_edge" in sides:
+        sides = {"shortest_edge": int(_LEVIT_MARGIN * sides["shortest_edge"])}
+    return [build.resized_to(sides)]
 
 
-def levit(build: OpBuilder) -> list[Op]:
-    ops = build.convert()
-    if build.is_on("do_resize"):
-        sides = build.sides("size", SHORTER, CAPPED, EXACT)
-        if "shortest_edge" in sides:
-            sides = {"shortest_edge": int(_LEVIT_MARGIN * sides["shortest_edge"])}
-        ops += [build.resized_to(sides)]
-    return [*ops, *build.crop(), *build.normalize(), *build.pad()]
-
-
-def poolformer(build: OpBuilder) -> list[Op]:
-    if not build.is_on("do_resize") or build.value("crop_pct") is None:
-        return standard(build)
+def _poolformer_resize(build: OpBuilder) -> list[Op]:
+    if build.value("crop_pct") is None:
+        return build.resize()
     sides, kept = build.sides("size", SHORTER, CAPPED, EXACT), build.positive("crop_pct")
     if "height" in sides and sides["height"] != sides["width"]:
-        resize = build.resampled((int(sides["height"] / kept), int(sides["width"] / kept)))
-    else:
-        resize = build.resampled(shorter=int((sides.get("height") or _shorter(build)) / kept))
-    return [*build.convert(), resize, *build.crop(), *build.normalize(), *build.pad()]
+        return [build.resampled((int(sides["height"] / kept), int(sides["width"] / kept)))]
+    return [build.resampled(shorter=int((sides.get("height") or _shorter(build)) / kept))]
 
 
-def efficientnet(build: OpBuilder) -> list[Op]:
-    ops = [*build.convert(), *build.resize(), *build.crop()]
+def _efficientnet_values(build: OpBuilder) -> list[Op]:
     if build.is_on("rescale_offset") and build.is_on("do_rescale"):
         if not (rescale := build.rescale()):
             raise PipelineError("an integer rescale_factor overflows uint8", hint="add '.0' to it")
-        ops += [*rescale, Normalize(1, divisor=1), *build.standardize()]
+        ops = [*rescale, Normalize(1, divisor=1), *build.standardize()]
     else:
-        ops += build.normalize()
+        ops = build.normalize()
     if build.is_on("include_top"):
         ops += [Normalize(0, build.value("image_std", float, list), divisor=1)]
     return ops
 
 
-def mobilevit(build: OpBuilder) -> list[Op]:
-    order = "bgr" if build.is_on("do_flip_channel_order") else "rgb"
-    return [*build.convert(order), *build.resize(), *build.crop(), *build.rescale()]
+def _mobilevit_convert(build: OpBuilder) -> list[Op]:
+    return build.convert("bgr" if build.is_on("do_flip_channel_order") else "rgb")
 
 
-def perceiver(build: OpBuilder) -> list[Op]:
-    ops = build.convert()
-    if build.is_on("do_center_crop"):
-        settings = {key: build.box(key) for key in ("size", "crop_size")}
-        ops += [WithSizeRule(build.cropped(1), "perceiver", settings)]
-    return [*ops, *build.resize(), *build.normalize()]
+def _perceiver_crop(build: OpBuilder) -> list[Op]:
+    settings = {key: build.box(key) for key in ("size", "crop_size")}
+    return [WithSizeRule(build.cropped(1), "perceiver", settings)]
 
 
-def glpn(build: OpBuilder) -> list[Op]:
-    ops = build.convert()
-    if build.is_on("do_resize"):
-        ops += [build.resampled(multiple_of=build.count("size_divisor"), rounding="rapidocr-lite")]
-    return [*ops, *build.normalize()]
+def _glpn_resize(build: OpBuilder) -> list[Op]:
+    return [build.resampled(multiple_of=build.count("size_divisor"), rounding="rapidocr-lite")]
 
 
-def textnet(build: OpBuilder) -> list[Op]:
-    ops = build.convert()
-    if build.is_on("do_resize"):
-        step = build.count("size_divisor")
-        ops += [build.resampled_by("textnet", shorter=_shorter(build), multiple_of=step)]
-    return [*ops, *build.crop(), *build.normalize()]
-
-
-def _vilt_resize(build: OpBuilder) -> list[Op]:
-    if not build.is_on("do_resize"):
-        return []
+def _to_multiples(rule: str, build: OpBuilder) -> list[Op]:
     step = build.count("size_divisor")
-    return [build.resampled_by("vilt", shorter=_shorter(build), multiple_of=step)]
+    return [build.resampled_by(rule, shorter=_shorter(build), multiple_of=step)]
 
 
-def vilt(build: OpBuilder) -> list[Op]:
-    return [*build.convert(), *_vilt_resize(build), *build.normalize(), *build.pad_to_largest()]
+def _bridgetower_crop(build: OpBuilder) -> list[Op]:
+    return [build.cropped(build.sides("crop_size", SHORTER)["shortest_edge"])]
 
 
-def bridgetower(build: OpBuilder) -> list[Op]:
-    ops = [*build.convert(), *_vilt_resize(build)]
-    if build.is_on("do_center_crop"):
-        ops += [build.cropped(build.sides("crop_size", SHORTER)["shortest_edge"])]
-    return [*ops, *build.normalize(), *build.pad_to_largest()]
+def _janus_resize(build: OpBuilder) -> list[Op]:
+    shorter, longer = build.count("min_size"), build.side("size")
+    return [build.resampled_by("janus", shorter=shorter, longer=longer)]
 
 
-def llava(build: OpBuilder) -> list[Op]:
-    square = [build.pad_to_square()] if build.is_on("do_pad") else []
-    return [*build.convert(), *square, *build.resize(), *build.crop(), *build.normalize()]
+def _janus_pad(build: OpBuilder) -> list[Op]:
+    return [build.pad_to_square(as_built=True, fill=(build.built or {}).get("background_color"))]
 
 
-def janus(build: OpBuilder) -> list[Op]:
-    ops = build.convert()
-    if build.is_on("do_resize"):
-        shorter, longer = build.count("min_size"), build.side("size")
-        ops += [build.resampled_by("janus", shorter=shorter, longer=longer)]
-    if build.is_on("do_pad"):
-        fill = (build.built or {}).get("background_color")
-        ops += [build.pad_to_square(as_built=True, fill=fill)]
-    return [*ops, *build.normalize()]
+def _pp_lcnet_resize(build: OpBuilder) -> list[Op]:
+    if build.value("resize_short") is None:
+        return build.resize()
+    sizing = {"multiple_of": build.value("size_divisor", int, None), "rounding": "ultralytics"}
+    return [build.resampled(shorter=build.count("resize_short"), **sizing)]
 
 
-def pp_lcnet(build: OpBuilder) -> list[Op]:
-    ops = build.convert("bgr")
-    if build.is_on("do_resize") and build.value("resize_short") is not None:
-        sizing = {"multiple_of": build.value("size_divisor", int, None), "rounding": "ultralytics"}
-        ops += [build.resampled(shorter=build.count("resize_short"), **sizing)]
-    else:
-        ops += build.resize()
-    return [*ops, *build.crop(), *build.normalize(bgr=True)]
+def _without_antialias(build: OpBuilder) -> list[Op]:
+    return [replace(op, antialias=False) for op in build.resize() if isinstance(op, Resize)]
 
 
-def pp_doclayout(build: OpBuilder) -> list[Op]:
-    return [
-        replace(op, antialias=False) if isinstance(op, Resize) else op for op in standard(build)
-    ]
-
-
-def _refuse_ocr(build: OpBuilder) -> None:
+def _refuse_ocr(build: OpBuilder) -> list[Op]:
     if build.built is not None and build.is_on("apply_ocr"):
         raise PipelineError(
             "apply_ocr runs Tesseract, which samepix does not", hint="set it to False"
         )
+    return []
 
 
-def layoutlm_v2(build: OpBuilder) -> list[Op]:
-    _refuse_ocr(build)
-    return [*build.convert("bgr"), *build.resize()]
+convert, resize, crop = OpBuilder.convert, OpBuilder.resize, OpBuilder.crop
+normalize, pad, pad_to_largest = OpBuilder.normalize, OpBuilder.pad, OpBuilder.pad_to_largest
+resizing, _cropping = partial(switched, "do_resize"), partial(switched, "do_center_crop")
+_to_bgr = partial(convert, to="bgr")
+_vilt_resize = resizing(partial(_to_multiples, "vilt"))
+_llava_pad = switched("do_pad", lambda build: [build.pad_to_square()])
 
-
-def layoutlm_v3(build: OpBuilder) -> list[Op]:
-    _refuse_ocr(build)
-    return unpadded(build)
+standard = sequence(convert, resize, crop, normalize, pad)
+unpadded = sequence(convert, resize, crop, normalize)
+uncropped = sequence(convert, resize, normalize)
+bridgetower = sequence(
+    convert, _vilt_resize, _cropping(_bridgetower_crop), normalize, pad_to_largest
+)
+clip = sequence(convert, _clip_resize, crop, normalize, pad)
+convnext = sequence(convert, resizing(_convnext_resize), crop, normalize)
+detr = sequence(convert, resizing(_detr_resize), normalize, _detr_pad)
+dpt = sequence(convert, resizing(_dpt_resize), _dpt_ending)
+efficientnet = sequence(convert, resize, crop, _efficientnet_values)
+glpn = sequence(convert, resizing(_glpn_resize), normalize)
+janus = sequence(convert, resizing(_janus_resize), switched("do_pad", _janus_pad), normalize)
+layoutlm_v2 = sequence(_refuse_ocr, _to_bgr, resize)
+layoutlm_v3 = sequence(_refuse_ocr, unpadded)
+levit = sequence(convert, resizing(_levit_resize), crop, normalize, pad)
+llava = sequence(convert, _llava_pad, resize, crop, normalize)
+maskformer = sequence(convert, resizing(_maskformer_resize), normalize, lambda b: [b.padding()])
+mobilevit = sequence(_mobilevit_convert, resize, crop, OpBuilder.rescale)
+perceiver = sequence(convert, _cropping(_perceiver_crop), resize, normalize)
+poolformer = sequence(convert, resizing(_poolformer_resize), crop, normalize, pad)
+pp_doclayout = sequence(convert, _without_antialias, crop, normalize, pad)
+pp_lcnet = sequence(_to_bgr, resizing(_pp_lcnet_resize), crop, partial(normalize, bgr=True))
+rt_detr = sequence(convert, lambda build: build.resize(CAPPED, WITHIN, EXACT), normalize, pad)
+sam = sequence(convert, resizing(_sam_resize), crop, normalize, pad)
+textnet = sequence(convert, resizing(partial(_to_multiples, "textnet")), crop, normalize)
+vilt = sequence(convert, _vilt_resize, normalize, pad_to_largest)
+yolos = sequence(convert, resizing(_yolos_resize), normalize, _detr_pad)
