@@ -38,7 +38,7 @@ def oracle():
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("rapidocr.utils.download_file.DownloadFile.run", refuse)
-        yield text_pages.rapidocr(thread_count())
+        yield ocr_rows.rapidocr(thread_count())
 
 
 def drawn(size, lines, paper="white", mode="RGB"):

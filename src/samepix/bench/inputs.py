@@ -12,7 +12,7 @@ import numpy as np
 from samepix.bench.machine import cache_bytes
 from samepix.bench.workload import Feed, Job, Regions, Scenario
 from samepix.core.dtypes import Array
-from samepix.core.geometry import Size, ceil_div
+from samepix.core.geometry import Size, round_up
 
 BURST = 8  # the maximum number of consecutive calls of one candidate
 _MAX_JOBS = 256 * BURST
@@ -103,7 +103,7 @@ class InputPool:
         if self._offset + nbytes > noise().size:
             self._offset = 0
         image = noise()[self._offset : self._offset + nbytes].reshape(shape)
-        self._offset += ceil_div(nbytes, 64) * 64
+        self._offset += round_up(nbytes, 64)
         return image
 
     def fed(self, feed: Feed, device: str) -> list[Any]:

@@ -24,13 +24,30 @@ _FAR_BEHIND = 3  # as a multiple of the fastest peer's time
 _SPIN_SECONDS = 0.005  # how long some libraries' idle threads keep a core busy
 
 
-class Measurements:
+class Times:
+    """The seconds that each timed call of one candidate took."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.seconds: list[float] = []
+
+    @property
+    def median(self) -> float:
+        return statistics.median(self.seconds)
+
+    def summary(self, fastest_peer: "Times | None" = None, **others: Any) -> Timing:
+        """Return the times as a `Timing`, which also has these other fields."""
+        speed = round(fastest_peer.median / self.median, 4) if fastest_peer else None
+        return Timing(self.name, round(self.median * 1e6, 1), len(self.seconds), speed, **others)
+
+
+class Measurements(Times):
     """The times and the errors of one candidate on one row."""
 
     def __init__(self, candidate: Candidate, pool: InputPool, shared: bool = True) -> None:
+        super().__init__(candidate.name)
         self.candidate, self.pool = candidate, pool
         self.supply = pool.supply(candidate.feed, candidate.place, shared)
-        self.seconds: list[float] = []
         self.device_seconds: list[float] = []
         self.compared = self.differing = 0
         self.max_error: float | None = 0.0
@@ -50,9 +67,8 @@ class Measurements:
             self.max_error = None
             return
         for ours, theirs in zip(actual, expected, strict=True):
-            found = compared(
-                downloaded(ours, "actual"), downloaded(theirs, "expected"), bitwise=True
-            )
+            sides = downloaded(ours, "actual"), downloaded(theirs, "expected")
+            found = compared(*sides, bitwise=True)
             self.differing += found.differing
             known = self.max_error is not None and not found.non_finite
             self.max_error = max(self.max_error or 0.0, found.max_error) if known else None
@@ -78,24 +94,14 @@ class Measurements:
                 break
         self.supply.refill()
 
-    @property
-    def median(self) -> float:
-        return statistics.median(self.seconds)
-
-    def timing(
-        self, fastest_peer: "Measurements | None" = None, floor: "Measurements | None" = None
-    ) -> Timing:
+    def timing(self, peer: Times | None = None, floor: "Measurements | None" = None) -> Timing:
         checked = self.compared > 0
         on_device = statistics.median(self.device_seconds) if self.device_seconds else None
-        speed = round(fastest_peer.median / self.median, 4) if fastest_peer else None
         over_floor = self.median / floor.median if floor else None
         if floor and floor.device_seconds:
             over_floor = on_device and on_device / statistics.median(floor.device_seconds)
-        return Timing(
-            name=self.candidate.name,
-            microseconds=round(self.median * 1e6, 1),
-            calls=len(self.seconds),
-            speed_over_fastest_peer=speed,
+        return self.summary(
+            peer,
             time_over_floor=over_floor and round(over_floor, 4),
             exact=self.differing == 0 if checked else None,
             differing=self.differing / self.compared if checked else None,

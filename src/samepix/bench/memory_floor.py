@@ -10,7 +10,7 @@ from functools import cache, partial
 import numpy as np
 
 from samepix.core.dtypes import Array
-from samepix.core.geometry import ceil_div
+from samepix.core.geometry import ceil_div, round_up
 from samepix.core.views import address_of
 from samepix.kernels.lang import jit
 from samepix.kernels.lang.expr import I64, POINTER, Type
@@ -78,7 +78,7 @@ def aligned_bytes(nbytes: int) -> Array:
     """Return an array of at least ``nbytes``, in whole cache lines."""
     block = np.zeros(nbytes + 2 * _LINE, np.uint8)
     start = -address_of(block) % _LINE
-    return block[start : start + ceil_div(nbytes, _LINE) * _LINE]
+    return block[start : start + round_up(nbytes, _LINE)]
 
 
 def mover(method: Method, read: int, output: Array, threads: int) -> Callable[[Array], object]:

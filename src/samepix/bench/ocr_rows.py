@@ -2,12 +2,10 @@
 
 import multiprocessing
 import re
-import statistics
 import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass, field
 from itertools import chain, cycle
 from pathlib import Path
 from typing import Any
@@ -15,9 +13,10 @@ from typing import Any
 import cv2
 import numpy as np
 
-from samepix.bench.measurements import rounds
+from samepix.bench.libraries import LazyModule
+from samepix.bench.measurements import Times, rounds
 from samepix.bench.results import Result, Timing
-from samepix.bench.text_pages import rapidocr, rendered_page
+from samepix.bench.text_pages import rendered_page
 from samepix.core.dtypes import Array
 from samepix.core.geometry import Size
 from samepix.image import Image
@@ -39,36 +38,24 @@ _WEBGPU = "WebGpuExecutionProvider"
 _RENDERED = "the rendered text"
 
 
-@dataclass
-class _TextMeasurements:
-    name: str
-    seconds: list[float] = field(default_factory=list)
-    wrong: float = 0.0  # the largest fraction of wrong lines or values in a call
+class _TextMeasurements(Times):
+    wrong = 0.0  # the largest fraction of wrong lines or values in a call
     peak_bytes: int | None = None
 
     def record(self, seconds: float, wrong: float) -> None:
         self.seconds.append(seconds)
         self.wrong = max(self.wrong, wrong)
 
-    @property
-    def median(self) -> float:
-        return statistics.median(self.seconds[1:])  # the first call loads and compiles
-
-    def timing(self, peer: "_TextMeasurements | None") -> Timing:
-        return Timing(
-            self.name,
-            microseconds=round(self.median * 1e6, 1),
-            calls=len(self.seconds) - 1,
-            speed_over_fastest_peer=round(peer.median / self.median, 4) if peer else None,
-            exact=self.wrong == 0,
-            differing=self.wrong,
-            peak_bytes=self.peak_bytes,
-        )
+    def timing(self, peer: Times | None) -> Timing:
+        is_exact = self.wrong == 0
+        return self.summary(peer, exact=is_exact, differing=self.wrong, peak_bytes=self.peak_bytes)
 
 
 def _result(
     row: str, device: str, oracle: str, measured: list[_TextMeasurements], skipped: dict[str, str]
 ) -> Result:
+    for each in measured:
+        del each.seconds[0]  # the first call loads and compiles
     ours, *peers = measured
     peer, batch = next(iter(peers), None), _CROPS if row == "new-widths" else 1
     timings = [each.timing(peer) for each in peers]
@@ -89,6 +76,20 @@ def _timed(call: Callable[[Any], Any], given: Any) -> tuple[float, Any]:
 def _fraction_wrong(texts: Sequence[str], expected: Sequence[str]) -> float:
     right = sum(text == wanted for text, wanted in zip(texts, expected, strict=False))
     return 1 - right / max(len(texts), len(expected))
+
+
+def rapidocr(threads: int) -> Any:
+    """Return RapidOCR with its wheel's models. Given their paths, it downloads nothing."""
+    runtime()  # without telemetry
+    files = model_files.find(None)
+    settings = {
+        "Global.log_level": "error",
+        "Det.model_path": str(files.detector),
+        "Cls.model_path": str(files.classifier),
+        "Rec.model_path": str(files.recogniser),
+        "EngineConfig.onnxruntime.intra_op_num_threads": threads,
+    }
+    return LazyModule("rapidocr").RapidOCR(params=settings)
 
 
 # Returns a page's lines of text. Each candidate's process sets its own.

@@ -95,7 +95,7 @@ class RowRunner:
             threads=thread_count(),
             yardsticks=[measured.timing() for measured in self.yardsticks],
             figures={
-                f"speed over {each.candidate.name}": round(each.median / self.ours.median, 3)
+                f"speed over {each.name}": round(each.median / self.ours.median, 3)
                 for each in self.yardsticks
             },
         )
@@ -133,7 +133,7 @@ class RowRunner:
         added = self._add_peers(self.workload.floors, HOST, expected)
         for measured in added:
             if measured.differing:
-                self.skipped[measured.candidate.name] = f"it differs from {first.name}"
+                self.skipped[measured.name] = f"it differs from {first.name}"
         return [measured for measured in added if not measured.differing]
 
 

@@ -1,8 +1,6 @@
-"""Renders pages of text for the OCR benchmark, and loads RapidOCR as its peer."""
+"""Renders pages of text for the OCR benchmark."""
 
-import importlib
 import random
-from typing import Any
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
@@ -29,20 +27,3 @@ def rendered_page(
         top = (row + 1) * height // (lines + 2)
         ImageDraw.Draw(page).text((margin, top), texts[-1], "black", font)
     return np.array(page), texts
-
-
-def rapidocr(threads: int) -> Any:
-    """Return RapidOCR with its wheel's models. Given their paths, it downloads nothing."""
-    from samepix.models.onnx_runtime import runtime
-    from samepix.ocr.model_files import find
-
-    runtime()  # without telemetry
-    files = find(None)
-    settings = {
-        "Global.log_level": "error",
-        "Det.model_path": str(files.detector),
-        "Cls.model_path": str(files.classifier),
-        "Rec.model_path": str(files.recogniser),
-        "EngineConfig.onnxruntime.intra_op_num_threads": threads,
-    }
-    return importlib.import_module("rapidocr").RapidOCR(params=settings)

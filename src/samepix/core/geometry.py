@@ -29,6 +29,11 @@ class Rect(NamedTuple):
     def empty(self) -> bool:
         return self.height <= 0 or self.width <= 0
 
+    @property
+    def slices(self) -> tuple[slice, slice]:
+        """The index of its rows and columns in an array."""
+        return slice(self.top, self.top + self.height), slice(self.left, self.left + self.width)
+
     def moved(self, down: int, right: int) -> "Rect":
         return Rect(self.top + down, self.left + right, self.height, self.width)
 

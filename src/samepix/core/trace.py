@@ -62,9 +62,8 @@ class Geometry(NamedTuple):
     def mask(self) -> Array:
         """Return 1 where the result shows the image, and 0 on padding and constant borders."""
         if not any(move.kind.endswith("warp") for move in self.moves):
-            top, left, height, width = self.content()
             mask = np.zeros(self.size, np.uint8)
-            mask[top : top + height, left : left + width] = 1
+            mask[self.content().slices] = 1
             return mask
         # Follow each pixel back to its nearest pixel, and see whether it ever leaves the image.
         y, x = np.ogrid[: self.size[0], : self.size[1]]

@@ -78,10 +78,7 @@ def _reorient(pixels: Array, orientation: Orientation) -> Array:
 
 
 def _reframe(pixels: Array, rect: Rect, fill: Array) -> Array:
-    def area(part: Rect) -> tuple[slice, slice]:
-        return slice(part.top, part.top + part.height), slice(part.left, part.left + part.width)
-
     kept = rect.overlap(Rect(0, 0, *pixels.shape[:2]))
     result = np.full((*rect.size, pixels.shape[2]), fill, pixels.dtype)
-    result[area(kept.moved(-rect.top, -rect.left))] = pixels[area(kept)]
+    result[kept.moved(-rect.top, -rect.left).slices] = pixels[kept.slices]
     return result

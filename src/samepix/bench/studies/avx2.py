@@ -1,7 +1,7 @@
 """Runs the main rows without AVX-512, for samepix and for each peer that can disable it."""
 
-from samepix.bench.studies.derived_rows import derive_rows
 from samepix.bench.workload import Subprocess
+from samepix.bench.workloads import derive_rows
 from samepix.kernels.lang.isa import ISA_VARIABLE, supported_isas
 
 # Pillow-SIMD and cykooz.resizer use nothing wider. DALI and kornia-rs have no switch.

@@ -10,9 +10,8 @@ from typing import Any
 from samepix.bench.inputs import BURST
 from samepix.bench.results import Result
 from samepix.bench.runner import RowRunner
-from samepix.bench.studies.derived_rows import derive_rows
 from samepix.bench.workload import PHOTOS, Scenario, Workload
-from samepix.bench.workloads import imagenet
+from samepix.bench.workloads import derive_rows, imagenet
 from samepix.ops import Layout, Normalize, Patchify, Resize, Tile
 from samepix.pipeline import Pipeline
 

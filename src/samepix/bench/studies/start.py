@@ -2,7 +2,6 @@
 
 import hashlib
 import os
-import statistics
 import subprocess
 import sys
 import tempfile
@@ -12,7 +11,7 @@ from pathlib import Path
 
 import samepix
 from samepix.bench.libraries import import_error
-from samepix.bench.measurements import rounds
+from samepix.bench.measurements import Times, rounds
 from samepix.bench.photos import photo_file
 from samepix.bench.results import Result, Timing
 from samepix.bench.workload import Scenario, Workload, repeating
@@ -38,13 +37,13 @@ def _folder() -> tempfile.TemporaryDirectory[str]:
     return tempfile.TemporaryDirectory(prefix="samepix-start-")
 
 
-class _Runs:
+class _Runs(Times):
     """One statement, timed repeatedly, each time in a new process."""
 
     def __init__(self, name: str, statement: str, arguments: list[str], cold: bool = False) -> None:
-        self.name, self.cold = name, cold
+        super().__init__(name)
+        self.cold = cold
         self._command = [sys.executable, "-c", _PROGRAM.format(statement), *arguments]
-        self.seconds: list[float] = []
         self._digests: set[str] = set()
 
     def once(self) -> float:
@@ -64,15 +63,9 @@ class _Runs:
         self._digests.update(digest)
         return float(seconds)
 
-    @property
-    def median(self) -> float:
-        return statistics.median(self.seconds)
-
     def timing(self, expected: str) -> Timing:
         exact = self._digests == {expected} if self._digests else None
-        differing = None if exact is None else float(not exact)
-        microseconds, calls = round(self.median * 1e6, 1), len(self.seconds)
-        return Timing(self.name, microseconds, calls, exact=exact, differing=differing)
+        return self.summary(exact=exact, differing=None if exact is None else float(not exact))
 
 
 def _study(workload: Workload, row: Scenario, device: str, seconds: float) -> Result:

@@ -7,8 +7,8 @@ from typing import Any
 from samepix.bench import machine
 from samepix.bench.results import Result
 from samepix.bench.runner import RowRunner
-from samepix.bench.studies.derived_rows import derive_rows
 from samepix.bench.workload import Scenario, Subprocess, Workload
+from samepix.bench.workloads import derive_rows
 from samepix.runtime.threads import set_threads, thread_count
 
 
@@ -34,9 +34,8 @@ def _study(workload: Workload, row: Scenario, device: str, seconds: float) -> Re
     result = runner.run(seconds, [alone, *floors])
     figures = {"speed over one thread": round(alone.median / runner.ours.median, 3)}
     if floors:  # their speedup shows what the memory bandwidth allows
-        one_thread, shared = (
-            min(floor.median for floor in each) for each in (floors, runner.floors)
-        )
+        one_thread = min(floor.median for floor in floors)
+        shared = min(floor.median for floor in runner.floors)
         figures["the floor's speed over one thread"] = round(one_thread / shared, 3)
     return replace(result, yardsticks=[alone.timing()], figures=figures)
 

@@ -1,12 +1,14 @@
 """The workloads. Each file defines one as ``WORKLOAD``, or several as ``WORKLOADS``."""
 
 import importlib
+from dataclasses import replace
+from typing import Any
 
 from samepix.bench.workload import Workload
 
 _FILES = (
     *("letterbox", "imagenet", "video", "laplacian", "regions", "crops", "files", "color"),
-    *("warps", "model", "imported", "imported_opencv", "ocr"),
+    *("warps", "model", "imported", "ocr"),
 )
 
 
@@ -21,3 +23,14 @@ WORKLOADS = {workload.name: workload for file in _FILES for workload in _defined
 def all_workloads() -> list[Workload]:
     """Return `WORKLOADS` and those of W7, which all have one name and differ in their rows."""
     return [*WORKLOADS.values(), *_defined_in("vision_language")]
+
+
+def derive_rows(title: str, names: list[str], **changes: Any) -> tuple[Workload, ...]:
+    """Return a host-only workload for each row such as ``W1:batch``, renamed ``W1-batch``."""
+    known = {f"{w.name}:{row.name}": (w, row) for w in all_workloads() for row in w.rows}
+    found = []
+    for name in names:
+        workload, row = known[name]
+        row = replace(row, name=name.replace(":", "-"), gpu_batch=0)
+        found.append(replace(workload, name=title, rows=(row,), **changes))
+    return tuple(found)

@@ -115,8 +115,7 @@ def _pillow_to_cykooz(photo: Any) -> Array:
 
 def _middle(photo: Array, shorter: int = _SHORTER) -> Array:
     """Crop to the nearest whole pixels, which is fastest for libraries that take no box."""
-    top, left, height, width = _whole_box(photo.shape[:2], shorter)
-    return np.ascontiguousarray(photo[top : top + height, left : left + width])
+    return np.ascontiguousarray(photo[_whole_box(photo.shape[:2], shorter).slices])
 
 
 def with_kornia(photo: Array, settings: Preset = _IMAGENET) -> Array:
@@ -138,8 +137,7 @@ def _resize_then_crop(images: Any) -> Any:
 
 
 def crop_then_resize(images: Any, shorter: int = _SHORTER) -> Any:
-    top, left, height, width = _whole_box(images.shape[2:], shorter)
-    middle = images[:, :, top : top + height, left : left + width]
+    middle = images[:, :, *_whole_box(images.shape[2:], shorter).slices]
     return vision.resize(middle, [_SIDE, _SIDE], vision.InterpolationMode.BICUBIC, antialias=True)
 
 
@@ -169,8 +167,7 @@ def _torchvision(name: str, crop: Callable[[Any], Any]) -> Peer:
 
 
 def _for_compiling(batch: Any) -> Any:
-    top, left, height, width = _whole_box(batch.shape[1:3])
-    middle = batch[:, top : top + height, left : left + width].permute(0, 3, 1, 2).float()
+    middle = batch[:, *_whole_box(batch.shape[1:3]).slices].permute(0, 3, 1, 2).float()
     small = torch.nn.functional.interpolate(middle, _SIDE, mode="bicubic", antialias=True)
     planes = zip(small.clamp(0, 255).unbind(1), _MEAN, _STD, strict=True)
     return torch.stack([(plane / 255 - mean) / std for plane, mean, std in planes], 1).contiguous()

@@ -32,7 +32,6 @@ from samepix.parity.solving.pixels import (
     clear_of_padding,
     decoded,
     values_of,
-    within,
 )
 from samepix.parity.solving.search import NO_FIT, Score, score
 from samepix.pipeline import Pipeline, read_options_of
@@ -61,7 +60,7 @@ class Pair(NamedTuple):
         if self.axes is None:
             return ours, theirs
         rect = clear_of_padding(self.content, (ours.shape[0], ours.shape[1]))
-        return within(ours, rect), within(theirs, rect)
+        return ours[rect.slices], theirs[rect.slices]
 
 
 class Trial:

@@ -54,10 +54,6 @@ def as_hwc(array: Array, axes: str) -> Array:
     return array.transpose([axes.index(axis) for axis in "HWC"])
 
 
-def within(pixels: Array, rect: Rect) -> Array:
-    return pixels[rect.top : rect.top + rect.height, rect.left : rect.left + rect.width]
-
-
 def by_channel(pixels: Array, limit: int | None = None) -> Array:
     """Return HWC pixels as one row for each channel, with about ``limit`` pixels if given."""
     step = 1 if limit is None else max(round((pixels.shape[0] * pixels.shape[1] / limit) ** 0.5), 1)

@@ -12,8 +12,8 @@ import numpy as np
 import PIL.Image
 
 from samepix.core.dtypes import Array
-from samepix.core.geometry import Rect, Size, ceil_div
-from samepix.parity.solving.pixels import clear_of_padding, unpadded, within
+from samepix.core.geometry import Rect, Size, round_up
+from samepix.parity.solving.pixels import clear_of_padding, unpadded
 
 _BILINEAR = PIL.Image.Resampling.BILINEAR
 _LEVELS = (24, 48, 96, 192)  # the sides of the thumbnails that refinement goes through
@@ -63,7 +63,7 @@ class Locator:
         self._reductions: dict[Size, tuple[PIL.Image.Image, Size]] = {}
         self._content = unpadded(tensor)
         self._rect = clear_of_padding(self._content, self._canvas)
-        self._tensor = PIL.Image.fromarray(_brightness(within(tensor, self._rect)))
+        self._tensor = PIL.Image.fromarray(_brightness(tensor[self._rect.slices]))
         self._thumbnails: dict[int, Array] = {}
 
     def usual(self) -> Located | None:
@@ -234,7 +234,7 @@ def _best_correlation(image: Array, template: Array) -> tuple[float, int, int]:
     """Return the highest normalised cross-correlation, and its row and column."""
     side = len(template)
     template = template - template.mean()
-    padded = [ceil_div(length, 16) * 16 for length in image.shape]
+    padded = [round_up(length, 16) for length in image.shape]
     spectrum = np.fft.rfft2(image, padded) * np.fft.rfft2(template, padded).conj()
     products = np.fft.irfft2(spectrum, padded)[: len(image) - side + 1, : image.shape[1] - side + 1]
     sums = np.zeros((2, image.shape[0] + 1, image.shape[1] + 1))

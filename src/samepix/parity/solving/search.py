@@ -13,7 +13,7 @@ from samepix.image import Image, spec_of
 from samepix.ops import Convert
 from samepix.parity.solving.geometry_ops import Ops, literal
 from samepix.parity.solving.normalization import fit, tabulate
-from samepix.parity.solving.pixels import REJECTIONS, SAMPLES, by_channel, render, unpadded, within
+from samepix.parity.solving.pixels import REJECTIONS, SAMPLES, by_channel, render, unpadded
 from samepix.parity.solving.placement import Placement, placements
 from samepix.parity.solving.registration import Located, Locator
 from samepix.parity.solving.resizers import LATEST, RARER, Resampler
@@ -114,8 +114,8 @@ class Search:
 
     def samples(self, guess: Guess) -> tuple[Array, Array]:
         """Return the guess's pixels and the tensor's, where there is no padding."""
-        content = guess.placement.content()
-        return within(render(self.ops(guess), self.image), content), within(self.tensor, content)
+        content = guess.placement.content().slices
+        return render(self.ops(guess), self.image)[content], self.tensor[content]
 
     def score(self, guess: Guess) -> Score:
         if guess not in self._scores:
