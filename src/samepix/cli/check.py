@@ -15,7 +15,10 @@ from typing import TYPE_CHECKING, Annotated, Any
 import numpy as np
 import typer
 
+import samepix
 from samepix.cli import options
+from samepix.cli.inputs.argument_files import list_paths, model_paths, pipeline_paths
+from samepix.cli.inputs.failures import Failures
 from samepix.cli.options import argument, option, output_option
 from samepix.cli.outputs.overwrite_guard import check_outputs
 from samepix.cli.terminal import (
@@ -36,7 +39,6 @@ from samepix.pipeline import Pipeline
 from samepix.runtime.atomic_write import replacing
 
 if TYPE_CHECKING:
-    from samepix.cli.inputs.failures import Failures
     from samepix.cli.inputs.items import Input
     from samepix.cli.inputs.listing import ListedFile
     from samepix.parity.report import Report
@@ -97,11 +99,8 @@ def check(
 
     A broken input is reported and skipped. The exit status is 1 after that or a mismatch.
     """
-    from samepix.cli.inputs.argument_files import list_paths, model_paths, pipeline_paths
-    from samepix.cli.inputs.failures import Failures
     from samepix.cli.inputs.listing import list_files, warn_about_pages
     from samepix.cli.outputs import kinds
-    from samepix.parity import checking
 
     # Keep whatever the user's function prints out of the report on standard output.
     with redirect_stdout(sys.stderr):
@@ -110,7 +109,18 @@ def check(
             pipe = load(pipeline, like=like, revision=revision, orient=not no_orient, bits=bits)
             _check_arguments(pipe, first, output, (atol or 0, rtol or 0, outliers))
             devices = [get_device(name).name for name in device] if device else None
-            subject = _subject(pipe, model, devices, engine, precision, value)
+            subject: Pipeline | samepix.Model = pipe
+            if model is not None:
+                subject = samepix.Model(
+                    model,
+                    preprocess=pipe,
+                    device=devices[0] if devices else "cpu",
+                    engine=engine,
+                    precision=precision or "float32",
+                    outputs=value or None,
+                )
+            elif engine or precision or value:
+                raise UsageError("--engine, --precision and --value need --model")
             expected = None if against is None else _expected(against, pipe, model, value)
         entries = list(warn_about_pages(list_files(inputs)))
         read = chain(pipeline_paths(pipeline), model_paths(model), list_paths(inputs))
@@ -119,7 +129,7 @@ def check(
         failures = Failures()
         cases, expected = _cases(pipe, subject, expected, entries, first, failures)
         tolerance: dict[str, Any] = {"atol": atol, "rtol": rtol, "outliers": outliers}
-        report = checking.check(subject, cases, devices=devices, against=expected, **tolerance)
+        report = samepix.check(subject, cases, devices=devices, against=expected, **tolerance)
     _print_report(report, failures, as_json, output)
     if failures or not report:
         raise typer.Exit(1)
@@ -131,17 +141,16 @@ def _cases(
     expected: Any,
     entries: "list[ListedFile]",
     first: int | None,
-    failures: "Failures",
+    failures: Failures,
 ) -> tuple[Iterator[Any], Any]:
     """Return the images that both sides accept, and ``expected`` without the skipped ones."""
     from samepix.cli.inputs.items import iter_inputs, single_image_loader
-    from samepix.models import Model
     from samepix.parity.checking.samples import Case, needs_whole_batch
 
     # A step that looks at the whole batch could reject an image only because it is alone.
     trials: list[Any] = [] if needs_whole_batch(pipe) else [subject]
     runs_alone = isinstance(expected, Pipeline) and not needs_whole_batch(expected)
-    if runs_alone or (isinstance(expected, Model) and trials):
+    if runs_alone or (isinstance(expected, samepix.Model) and trials):
         trials.append(expected)
     loader = single_image_loader(pipe)
     is_valid = []
@@ -172,14 +181,12 @@ def _cases(
     return cases, expected
 
 
-def _print_report(
-    report: "Report", failures: "Failures", as_json: bool, output: str | None
-) -> None:
+def _print_report(report: "Report", failures: Failures, as_json: bool, output: str | None) -> None:
     """Print and save the report, with the inputs that it does not cover."""
     from samepix.parity.report import as_data, saved_as
 
-    data = as_data(report) | {"errors": failures.records}
-    skipped = [f"Not checked: {printable(record['error'])}" for record in failures.records]
+    data = as_data(report) | {"errors": failures}
+    skipped = [f"Not checked: {printable(record['error'])}" for record in failures]
     report = replace(report, findings=[*report.findings, *skipped])
     if as_json:
         emit_json(data)
@@ -212,37 +219,13 @@ def _check_arguments(
             raise UsageError(f"there is no folder {shown(folder)} for the report")
 
 
-def _subject(
-    pipe: Pipeline,
-    path: str | None,
-    devices: list[str] | None,
-    engine: str | None,
-    precision: str | None,
-    values: list[str] | None,
-) -> Any:
-    from samepix.models import Model
-
-    if path is None:
-        if engine or precision or values:
-            raise UsageError("--engine, --precision and --value need --model")
-        return pipe
-    return Model(
-        path,
-        preprocess=pipe,
-        device=devices[0] if devices else "cpu",
-        engine=engine,
-        precision=precision or "float32",
-        outputs=values or None,
-    )
-
-
 def _expected(against: str, pipe: Pipeline, model: str | None, values: list[str] | None) -> Any:
     if against.lower().endswith((".npy", ".npz")):
         return _arrays(against)
     if against.lower().endswith(_MODEL_SUFFIXES):
         if model is None:
             raise UsageError(f"{against} is a model, so it needs a --model to be compared with")
-        return _subject(pipe, against, None, None, None, values)
+        return samepix.Model(against, preprocess=pipe, outputs=values or None)
     module, colon, name = against.rpartition(":")
     if colon and module != "hf" and not os.path.exists(against):
         return _import_function(module, name)

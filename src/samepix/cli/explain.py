@@ -8,6 +8,7 @@ from typing import Annotated, Any
 import typer
 
 from samepix.cli import options
+from samepix.cli.inputs.failures import Failures
 from samepix.cli.options import argument, option
 from samepix.cli.terminal import as_usage_errors, emit, emit_json
 from samepix.devices import canonical_name
@@ -43,33 +44,31 @@ def explain(
         pipe = load(pipeline, like=like, revision=revision, orient=not no_orient, bits=bits)
         device = canonical_name(device)
     explain_one = partial(explanation, planner_of(pipe), read_options_of(pipe), device=device)
-    found, skipped = (
-        (explain_one(None), 0) if image is None else _explain_first(explain_one, pipe, image)
-    )
+    failures = Failures()
+    if image is None:
+        found = explain_one(None)
+    else:
+        found = next(failures.require_any(_explanations(explain_one, pipe, image, failures)))
     if as_json:
         emit_json(dataclasses.asdict(found))
     else:
         emit(str(found))
-    if skipped:
+    if failures:
         raise typer.Exit(1)
 
 
-def _explain_first(explain_one: Callable[[Any], Any], pipe: Pipeline, path: str) -> tuple[Any, int]:
-    """Return the explanation for the first valid image, and how many were skipped."""
-    from samepix.cli.inputs.failures import Failures
+def _explanations(
+    explain_one: Callable[[Any], Any], pipe: Pipeline, path: str, failures: Failures
+) -> Iterator[Any]:
+    """Yield the explanation for each valid image, and report the others."""
     from samepix.cli.inputs.items import iter_inputs
     from samepix.cli.inputs.listing import list_files
 
-    failures = Failures()
-
-    def explanations() -> Iterator[Any]:
-        for item in iter_inputs(pipe, list_files([path])):
-            if item.error is not None:
-                failures.add(item.path, item.error)
-                continue
-            try:
-                yield explain_one(item.source)
-            except (InputError, PipelineError) as error:
-                failures.add(item.path, error._replace(image=None))
-
-    return next(failures.require_any(explanations())), len(failures)
+    for item in iter_inputs(pipe, list_files([path])):
+        if item.error is not None:
+            failures.add(item.path, item.error)
+            continue
+        try:
+            yield explain_one(item.source)
+        except (InputError, PipelineError) as error:
+            failures.add(item.path, error._replace(image=None))

@@ -2,8 +2,10 @@
 
 from typing import TYPE_CHECKING, Annotated, Any
 
+import numpy as np
 import typer
 
+import samepix
 from samepix.cli import options
 from samepix.cli.options import argument, option, output_option
 from samepix.cli.outputs.overwrite_guard import check_outputs
@@ -40,7 +42,6 @@ def identify(
     Exit status 0 means that every byte was reproduced.
     """
     from samepix.cli.outputs import kinds
-    from samepix.parity import identification
 
     with as_usage_errors():
         options.apply_limits(limit)
@@ -48,7 +49,7 @@ def identify(
             raise UsageError("-o and --test-image each need a file name, not '-'")
         saved = kinds.PIPELINE_SCRIPT if _is_script(output) else kinds.PIPELINE
         check_outputs([(output, saved), (test_image, kinds.PICTURE)], [image, tensor])
-    found = identification.identify(image, _read_tensor(tensor))
+    found = samepix.identify(image, _read_tensor(tensor))
     if as_json:
         emit_json(_as_data(found))
     else:
@@ -62,7 +63,6 @@ def _is_script(output: str | None) -> bool:
 
 
 def _read_tensor(path: str) -> Array:
-    import numpy as np
 
     try:
         # Mapping checks the header's shape against the file's length before anything is allocated.

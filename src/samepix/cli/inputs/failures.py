@@ -11,18 +11,12 @@ from samepix.cli.terminal import log
 Item = TypeVar("Item")
 
 
-class Failures:
-    """The inputs that were skipped. Each is reported on standard error when it is added."""
-
-    def __init__(self) -> None:
-        self.records: list[dict[str, Any]] = []
-
-    def __len__(self) -> int:
-        return len(self.records)
+class Failures(list[dict[str, Any]]):
+    """A record of each input that was skipped. `add` also reports it on standard error."""
 
     def add(self, path: str, error: object, **place: int | None) -> None:
         log(f"error: {error}")
-        self.records.append({"input": path, **place, "error": str(error)})
+        self.append({"input": path, **place, "error": str(error)})
 
     def require_any(self, valid: Iterator[Item]) -> Iterator[Item]:
         """Return the same items, or end the command with status 1 if there is none."""

@@ -71,7 +71,7 @@ def as_json(texts: Iterable[PageText], failures: Failures) -> Iterator[str]:
         location = {"path": page.document.path, "page": page.number}
         text = json.dumps({**location, "height": height, "width": width, "lines": found}, indent=2)
         yield f"{',' if index else ''}\n{textwrap.indent(text, '    ')}"
-    errors = textwrap.indent(json.dumps(failures.records, indent=2), "  ").lstrip()
+    errors = textwrap.indent(json.dumps(failures, indent=2), "  ").lstrip()
     yield f'\n  ],\n  "errors": {errors}\n}}\n'
 
 

@@ -20,7 +20,7 @@ from numpy.lib import format as npy
 
 from samepix.cli.outputs.resumable_files import ResumableFiles
 from samepix.core.dtypes import ITEMSIZE, STORAGE
-from samepix.core.geometry import ceil_div
+from samepix.core.geometry import round_up
 from samepix.core.views import View
 
 
@@ -159,7 +159,7 @@ class Safetensors(Writer):
 
     def header(self) -> bytes:
         longest = len(self._description(self._MAX_ROWS))
-        length = ceil_div(8 + longest, self._ALIGNMENT) * self._ALIGNMENT - 8
+        length = round_up(8 + longest, self._ALIGNMENT) - 8
         rows = next(iter(self._arrays.values()))["rows"]
         return struct.pack("<Q", length) + self._description(rows).ljust(length)
 

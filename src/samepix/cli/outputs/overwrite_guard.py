@@ -2,8 +2,9 @@
 
 import os
 import stat
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from contextlib import suppress
+from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
@@ -112,11 +113,5 @@ def _is_in(path: Path, folder: ModelFolder) -> bool:
     is_below = Path(os.path.abspath(path)).is_relative_to(os.path.abspath(folder.path))
     if folder.with_subfolders and is_below:
         return True
-    return _inode(path) in map(_inode, _files(folder))
-
-
-def _files(folder: ModelFolder) -> Iterator[Path]:
-    for parent, _, names in os.walk(folder.path):
-        yield from (Path(parent, name) for name in names)
-        if not folder.with_subfolders:
-            return
+    walk = islice(os.walk(folder.path), None if folder.with_subfolders else 1)
+    return _inode(path) in (_inode(Path(top, name)) for top, _, names in walk for name in names)

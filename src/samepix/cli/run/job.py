@@ -104,7 +104,7 @@ class RunJob:
             else:
                 self.model.check(origin, spec)
         if self.model is not None:
-            self.model.set_pipeline(pipe)
+            self.model.loaded.set_pipelines(pipe)
         return pipe
 
     def _process(
@@ -166,7 +166,7 @@ class RunJob:
         if self.model is None:
             result = pipe(images, device=self.device)
             return result, {RESULT: result.to(HOST)}
-        outputs = self.model.run(images)
+        outputs = self.model.loaded(images)
         (result,) = outputs.inputs.values()
         return result, {name: batch.to(HOST) for name, batch in outputs.items()}
 
