@@ -87,12 +87,12 @@ class _Search:
     def __init__(
         self, ours: LoadedModel, theirs: LoadedModel, feeds: Feeds, threshold: float
     ) -> None:
-        self._ours, self._theirs, self._feeds, self._threshold = ours, theirs, feeds, threshold
+        self._both, self._feeds, self._threshold = (ours, theirs), feeds, threshold
         self._seen: dict[str, Evidence] = {}
 
     def node_before(self, output: str, evidence: Evidence) -> str | None:
         try:
-            graph, other = self._graph(self._ours), self._graph(self._theirs)
+            graph, other = (graph_of(x.source, partial(self._values, x, None)) for x in self._both)
         except ImportError:  # ONNX Runtime works without the onnx package, which reads the graph
             return None
         if not graph.keys() & other.keys():
@@ -108,17 +108,14 @@ class _Search:
         node = f"{graph[value].label}, which gives {value!r}: {how}"
         return f"{node}, and its inputs agree" if sure else f"{node}; its inputs cannot all be read"
 
-    def _graph(self, model: LoadedModel) -> Graph:
-        return graph_of(model.source, partial(self._values, model, None))
-
     def _values(self, model: LoadedModel, name: str | None) -> dict[str, HostArray]:
         settings = model.settings._replace(outputs=None if name is None else [name])
         engine = load_engine(model.engine_name, model.source, settings)
-        return _run(model, engine, self._feeds, self._ours)
+        return _run(model, engine, self._feeds, self._both[0])
 
     def _differs(self, name: str) -> bool | None:
         try:
-            actual, expected = (self._values(m, name)[name] for m in (self._ours, self._theirs))
+            actual, expected = (self._values(model, name)[name] for model in self._both)
         except InputError:  # for example, the engine has optimised the value away
             return None
         # Both sides may have a NaN by design, which a later node drops.

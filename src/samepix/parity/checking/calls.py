@@ -39,22 +39,19 @@ class ModelCall(NamedTuple):
 
     def live(self, model: LoadedModel) -> Outputs:
         """Call the model as users do."""
-        with self.sample.numbering_errors():
-            return self._live(model)
-
-    def _live(self, model: LoadedModel) -> Outputs:
         readings = {name: read_options_of(pipe) for name, pipe in model.pipelines.items()}
         # Another model may have different names for its inputs.
         first = next(iter(readings.values()), ReadOptions())
-        images = {
-            name: sample.images_for(model.device, readings.get(name, first))
-            for name, sample in self.piped.items()
-        }
         regions = {name: each.regions for name, each in self.piped.items() if each.regions}
-        images |= {name: _plain_input(model, value) for name, value in self.plain.items()}
-        if len(images) == 1:  # then the input's name does not matter
-            return model(*images.values(), *regions.values())
-        return model(images, regions or None)
+        with self.sample.numbering_errors():
+            images = {
+                name: sample.images_for(model.device, readings.get(name, first))
+                for name, sample in self.piped.items()
+            }
+            images |= {name: _plain_input(model, value) for name, value in self.plain.items()}
+            if len(images) == 1:  # then the input's name does not matter
+                return model(*images.values(), *regions.values())
+            return model(images, regions or None)
 
     def fed(self, model: LoadedModel, rows: Mapping[str, Sequence[HostArray]]) -> Outputs:
         """Call only the network, with host arrays in place of its pipelines' results."""

@@ -1,7 +1,7 @@
 """The expected results in a check of preprocessing, which ``against`` specifies."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,60 +14,48 @@ from samepix.tensor import Batch
 from samepix.testing.host_arrays import Arrays, HostArray, downloaded, stacked, unstacked
 
 
-class Expectation:
-    """The results of a pipeline on `reference`."""
-
-    def __init__(self, pipe: Pipeline | None, name: str) -> None:
-        self.pipe = pipe  # None for results from outside samepix
-        self.name = name
-
-    def results(self, sample: Sample) -> list[Arrays]:
-        assert self.pipe is not None
-        return sample.results(self.pipe, "reference")
+class Expectation(NamedTuple):
+    name: str
+    results: Callable[[Sample], list[Arrays]]
+    pipe: Pipeline | None = None  # None for results from outside samepix
 
 
-class _Function(Expectation):
-    def __init__(self, function: Callable[..., Any]) -> None:
-        name = getattr(function, "__name__", type(function).__name__)
-        super().__init__(None, "your function" if name == "<lambda>" else name)
-        self._function = function
+def on_reference(pipe: Pipeline, name: str) -> Expectation:
+    return Expectation(name, lambda sample: sample.results(pipe, "reference"), pipe)
 
-    def results(self, sample: Sample) -> list[Arrays]:
-        return [self._result(case, at) for at, case in enumerate(sample.cases, sample.start)]
 
-    def _result(self, case: Case, index: int) -> Arrays:
-        try:
-            result = downloaded(self._called(case), f"the result of {self.name}")
-        except SamepixError as error:
-            raise error._replace(image=index, file=case.name) from error.__cause__
-        if isinstance(result, list):
-            return [values._replace(array=values.array.copy()) for values in result]
-        return HostArray(result.array.copy(), result.dtype)
+def _from_function(function: Callable[..., Any]) -> Expectation:
+    name = getattr(function, "__name__", type(function).__name__)
+    name = "your function" if name == "<lambda>" else name
 
-    def _called(self, case: Case) -> Any:
+    def called(case: Case) -> Any:
         given = detached(case.image)
         try:
-            if case.regions is None:
-                return self._function(given)
-            return self._function(given, case.regions)
+            return function(given) if case.regions is None else function(given, case.regions)
         except DeviceError:
             raise
         except (Exception, SystemExit) as error:  # the user's code may raise anything
             kind = DeviceError if isinstance(error, MemoryError) else InputError
-            raise kind(f"{self.name} failed with {type(error).__name__}: {error}") from error
+            raise kind(f"{name} failed with {type(error).__name__}: {error}") from error
+
+    def result(case: Case, index: int) -> Arrays:
+        try:
+            arrays = downloaded(called(case), f"the result of {name}")
+        except SamepixError as error:
+            raise error._replace(image=index, file=case.name) from error.__cause__
+        if isinstance(arrays, list):
+            return [values._replace(array=values.array.copy()) for values in arrays]
+        return HostArray(arrays.array.copy(), arrays.dtype)
+
+    return Expectation(name, lambda sample: list(map(result, sample.cases, sample.indices)))
 
 
-class _Arrays(Expectation):
-    def __init__(self, arrays: Any, counts: Sequence[int]) -> None:
-        super().__init__(None, "the expected arrays")
-        items = arrays if isinstance(arrays, list | tuple) else None
-        if items is not None and len(items) == len(counts):
-            self._each = [downloaded(item, f"against[{at}]") for at, item in enumerate(items)]
-        else:
-            self._each = _split_by_image(downloaded(arrays, "against"), counts)
-
-    def results(self, sample: Sample) -> list[Arrays]:
-        return self._each[sample.start : sample.start + len(sample.cases)]
+def _from_arrays(arrays: Any, counts: Sequence[int]) -> Expectation:
+    if isinstance(arrays, list | tuple) and len(arrays) == len(counts):
+        each = [downloaded(item, f"against[{at}]") for at, item in enumerate(arrays)]
+    else:
+        each = _split_by_image(downloaded(arrays, "against"), counts)
+    return Expectation("the expected arrays", lambda sample: [each[i] for i in sample.indices])
 
 
 def is_arrays(against: Any) -> bool:
@@ -77,13 +65,13 @@ def is_arrays(against: Any) -> bool:
 def expectation(against: Any, pipe: Pipeline, whole: Callable[[], Sample]) -> Expectation:
     """Interpret ``against``. ``whole`` returns all the images, which only arrays need."""
     if against is None:
-        return Expectation(pipe, "reference")
+        return on_reference(pipe, "reference")
     if isinstance(against, Pipeline):
-        return Expectation(against, "the other pipeline")
+        return on_reference(against, "the other pipeline")
     if is_arrays(against):
-        return _Arrays(against, _row_counts(pipe, whole()))
+        return _from_arrays(against, _row_counts(pipe, whole()))
     if callable(against):
-        return _Function(against)
+        return _from_function(against)
     raise InputError(
         "against must be a Pipeline, arrays, a function of one image, or for a Model another "
         f"Model, not a {type(against).__name__}"

@@ -12,7 +12,7 @@ from samepix.models.engine import is_torch_module
 from samepix.models.loaded import LoadedModel, Outputs
 from samepix.parity.checking.bisection import first_node
 from samepix.parity.checking.calls import Inputs, ModelCall, outputs_by_image, rows_like
-from samepix.parity.checking.expectations import Expectation, expectation, is_arrays
+from samepix.parity.checking.expectations import Expectation, expectation, is_arrays, on_reference
 from samepix.parity.checking.pixels import PixelCheck
 from samepix.parity.checking.samples import by_image, has_several_rows, needs_whole_batch
 from samepix.parity.checking.stage_comparison import StageComparison
@@ -23,6 +23,7 @@ from samepix.parity.report.stage import LIVE, MODEL, OUTPUTS, ROUND_TRIP
 from samepix.testing.evidence import Tolerance
 from samepix.testing.host_arrays import Arrays, HostArray, listed
 
+Rows = dict[str, list[HostArray]]
 _FLOAT32, _FLOAT16 = Tolerance(1e-3, 1e-3), Tolerance(0.05, 0.05, 0.03)
 _MEANINGS = {
     MODEL: "the model is the cause: it gives a different result from the same input",
@@ -63,9 +64,15 @@ class _OutputCheck:
             tolerances = [self._tolerance(*pair) for pair in zip(ours, theirs, strict=False)]
             self._comparison(name, against).add(call.sample, ours, theirs, tolerances)
 
-    def refuse(self, live: Outputs, reason: str) -> None:
-        for name in live:
-            self._comparison(name, self._against).totals.refuse(reason)
+    def run_stage(self, call: ModelCall, live: Outputs, rows: Rows, wanted: Outputs | str) -> None:
+        """Compare the stage's outputs with the CPU's, or record why there are none of those."""
+        if isinstance(wanted, str):
+            for name in live:
+                self._comparison(name, self._against).totals.refuse(wanted)
+            return
+        self.add(call, live, live if self.name == LIVE else call.fed(self.model, rows), wanted)
+        if self.name == MODEL:
+            self.search(partial(call.fed, rows=rows))
 
     def search(self, call: Callable[[LoadedModel], object]) -> None:
         """Look for the first node that differs, on the first call that fails."""
@@ -145,7 +152,8 @@ def _four_stages(
             live = call.live(model)  # first, before a download can hide a race
             own, theirs = _compare_pixels(call, model, pixels, expected)
             wanted = _cpu_result(call, cpu, theirs) if wanted is None else wanted
-            _compare_outputs(call, stages, live, own, theirs, wanted)
+            for name, check in stages.items():
+                check.run_stage(call, live, theirs if name == MODEL else own, wanted)
         count += len(call.sample.cases) if pixels else len(next(iter(live.values())))
     of_pixels, diagnosis = _explained(pixels)
     findings, comparisons = [], []
@@ -154,9 +162,6 @@ def _four_stages(
         comparisons += first + _comparisons_of(stages.values())
         findings += _meaning(model.device, all(first), stages)
     return Report([each.stage() for each in comparisons], count, findings + of_pixels, diagnosis)
-
-
-Rows = dict[str, list[HostArray]]
 
 
 def _compare_pixels(
@@ -186,24 +191,6 @@ def _cpu_result(call: ModelCall, cpu: LoadedModel, rows: Rows) -> Outputs | str:
         return f"there is no CPU result: {error.reason}"
 
 
-def _compare_outputs(
-    call: ModelCall,
-    stages: Mapping[str, _OutputCheck],
-    live: Outputs,
-    own: Rows,
-    theirs: Rows,
-    wanted: Outputs | str,
-) -> None:
-    for name, check in stages.items():
-        if isinstance(wanted, str):
-            check.refuse(live, wanted)
-            continue
-        rows = theirs if name == MODEL else own
-        check.add(call, live, live if name == LIVE else call.fed(check.model, rows), wanted)
-        if name == MODEL:
-            check.search(partial(call.fed, rows=rows))
-
-
 def _meaning(device: str, pixels_agree: bool, stages: Mapping[str, _OutputCheck]) -> list[str]:
     """Explain the first failing stage, unless a difference in the preprocessing accounts for it."""
     first = next((check for check in stages.values() if not check), None)
@@ -223,7 +210,7 @@ def _two_models(
 ) -> Report:
     pairs = zip(models[0].pipelines.items(), other.pipelines.values(), strict=False)
     label = "the other model's pipeline"
-    expectations = {name: Expectation(theirs, label) for (name, _), theirs in pairs}
+    expectations = {name: on_reference(theirs, label) for (name, _), theirs in pairs}
     pixels = _pixel_checks(models, expectations, asked)
     checks = [_OutputCheck(OUTPUTS, model, other, "the other model", asked) for model in models]
     count = 0

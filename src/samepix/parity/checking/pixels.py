@@ -82,8 +82,12 @@ class PixelCheck:
             return [*findings, "There are NaNs or infinities, and NaN agrees with nothing."], None
         if self.expectation.pipe == self.pipe:
             return findings or ["That is within the contract, but not the tolerance given."], None
-        self._blame_other_pipeline(unexplained.worst)
-        diagnosis = self._diagnosis(unexplained.worst)
+        worst = unexplained.worst
+        if (other := self.expectation.pipe) is not None:
+            step = first_against(self.pipe, other, worst.sample, worst.image)
+            for stage in self.comparisons.values():  # only a failing stage shows its culprit
+                stage.culprit = stage.culprit or step
+        diagnosis = self._diagnosis(worst)
         return [*findings, self._finding(unexplained, diagnosis)], diagnosis
 
     def _hidden_by_contract(self) -> tuple[list[str], Diagnosis | None]:
@@ -115,14 +119,6 @@ class PixelCheck:
         for each in self.comparisons.values():
             each.totals.refuse("the values are within the contract, but differ for another reason")
         return [self._finding(stage, found)], found
-
-    def _blame_other_pipeline(self, worst: WorstSample) -> None:
-        if (other := self.expectation.pipe) is None:
-            return
-        step = first_against(self.pipe, other, worst.sample, worst.image)
-        for stage in self.comparisons.values():
-            if not stage:
-                stage.culprit = stage.culprit or step
 
     def _diagnosed(self, worst: WorstSample, agrees: Agrees) -> Diagnosis | None:
         sample, expected, _, _ = worst
@@ -157,9 +153,8 @@ class PixelCheck:
         lead = f"The preprocessing differs from {self.expectation.name}"
         assert stage.worst is not None
         if diagnosis is not None:
-            sample = stage.worst.sample
-            last = sample.start + len(sample.cases) - 1
-            images = f"images {sample.start} to {last}" if last > sample.start else f"image {last}"
+            first, last = stage.worst.sample.start, stage.worst.sample.indices[-1]
+            images = f"images {first} to {last}" if last > first else f"image {last}"
             return f"{lead}. The fix below was tried on {images}, and removes the difference."
         evidence = stage.totals.evidence()
         if not evidence.fault and evidence.max_error <= _LAST_BITS * evidence.expected.peak:

@@ -42,6 +42,11 @@ class Sample(NamedTuple):
     given: Any = None  # the caller's own argument, if this is all of it
 
     @property
+    def indices(self) -> range:
+        """Its images' indices in the whole check."""
+        return range(self.start, self.start + len(self.cases))
+
+    @property
     def images(self) -> list[Any]:
         return [case.image for case in self.cases]
 

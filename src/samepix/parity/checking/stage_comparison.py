@@ -1,6 +1,7 @@
 """The state of a stage while its images are being compared."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple
 
 from samepix.parity.checking.expectations import reshaped_like
@@ -21,7 +22,7 @@ class WorstSample(NamedTuple):
 
 class StageComparison:
     def __init__(self, name: str, device: str, against: str, value: str | None = None) -> None:
-        self.name, self.device, self.against, self.value = name, device, against, value
+        self._stage = partial(Stage, name=name, device=device, against=against, value=value)
         self.worst: WorstSample | None = None
         self.culprit: str | None = None
         self.totals = Comparison()
@@ -51,13 +52,5 @@ class StageComparison:
         if self.worst and (evidence.differing or not evidence):
             cases, index = self.worst.sample.cases, self.worst.image
             source = cases[index].name if index < len(cases) else None
-        return Stage(
-            **vars(evidence),
-            name=self.name,
-            device=self.device,
-            against=self.against,
-            value=self.value,
-            source=source,
-            culprit=None if evidence else self.culprit,
-            _worst_pair=self.totals.worst_pair,
-        )
+        culprit, pair = None if evidence else self.culprit, self.totals.worst_pair
+        return self._stage(**vars(evidence), source=source, culprit=culprit, _worst_pair=pair)

@@ -18,7 +18,7 @@ from samepix.parity.diagnosis.depth import depth_changes
 from samepix.parity.diagnosis.geometry import measured_changes
 from samepix.parity.diagnosis.trial import Agrees, Trial
 from samepix.parity.diagnosis.value_changes import with_value_changes
-from samepix.parity.solving.divisors import conventional
+from samepix.parity.solving.editing import conventional
 from samepix.parity.solving.geometry_ops import Ops
 from samepix.parity.solving.source_code import op_code
 from samepix.pipeline import Pipeline

@@ -10,7 +10,7 @@ import numpy as np
 from samepix.core.dtypes import Array
 from samepix.core.spec import YUV_FORMATS
 from samepix.ops import CenterCrop, Flip, Layout, Letterbox, Op, Pad, Resize, Rotate90
-from samepix.parity.diagnosis.changes import Change, Rearrange, Setup, editing
+from samepix.parity.diagnosis.changes import Change, Rearrange, Setup, editing, replacing
 from samepix.parity.diagnosis.trial import Trial
 from samepix.parity.solving.editing import after_reading
 from samepix.parity.solving.geometry_ops import Ops
@@ -90,11 +90,8 @@ def _transposed(ops: Ops) -> Ops:
 def _misreadings(trial: Trial) -> Iterator[Change]:
     """Yield the ways to misinterpret the axes of the input's memory."""
 
-    def misread(rearrange: Rearrange, axes: str | None, setup: Setup) -> Setup:
-        return setup._replace(rearrange=rearrange._replace(result_axes=axes))
-
-    def change(text: str, fix: str, rearrange: Rearrange, axes: str | None = None) -> Change:
-        return Change("layout", (("layout", text),), partial(misread, rearrange, axes), fix)
+    def change(text: str, fix: str, rearrange: Rearrange) -> Change:
+        return Change("layout", (("layout", text),), replacing(rearrange=rearrange), fix)
 
     for have, taken, reshape in ("CHW", "HWC", _chw_reshaped), ("HWC", "CHW", _hwc_reshaped):
         text = f"the other side reshapes {have} input to {taken}, which scrambles its pixels"
@@ -105,8 +102,8 @@ def _misreadings(trial: Trial) -> Iterator[Change]:
         if channels in shape:  # no op changes the length of the channel axis
             text = f"the other side processes {have} data as if it were {taken}"
             fix = f"transpose the array to {taken} there first"
-            rearrange = Rearrange(partial(np.transpose, axes=order))
-            yield from (change(text, fix, rearrange, axes) for axes in _USUAL)
+            transpose = partial(np.transpose, axes=order)
+            yield from (change(text, fix, Rearrange(transpose, axes)) for axes in _USUAL)
 
 
 def _chw_reshaped(pixels: Array) -> Array:

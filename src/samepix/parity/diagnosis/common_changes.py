@@ -21,8 +21,7 @@ from samepix.parity.diagnosis.axes import axis_changes
 from samepix.parity.diagnosis.changes import Change, Setup, editing, replacing
 from samepix.parity.diagnosis.input_changes import SWAPPED_CHROMA
 from samepix.parity.diagnosis.trial import Trial
-from samepix.parity.solving.divisors import spec_before
-from samepix.parity.solving.editing import after_reading, expanded_letterbox
+from samepix.parity.solving.editing import after_reading, expanded_letterbox, spec_before
 from samepix.parity.solving.geometry_ops import ALIGNMENTS, Ops
 from samepix.parity.solving.resizers import LATEST, RARER, Resampler
 from samepix.parity.solving.search import GRAYS

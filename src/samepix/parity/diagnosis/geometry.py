@@ -99,11 +99,8 @@ def _best_guess(trial: Trial, index: int, readings: list[Changes]) -> tuple[Chan
 
 
 def _own_placement(ops: Ops, source: Size) -> Placement:
-    return Placement.of(filled_with_pixel(_geometry_of(ops), np.zeros(1)), source)
-
-
-def _geometry_of(ops: Ops) -> Ops:
-    return tuple(op for op in ops if isinstance(op, _GEOMETRY))
+    geometry = tuple(op for op in ops if isinstance(op, _GEOMETRY))
+    return Placement.of(filled_with_pixel(geometry, np.zeros(1)), source)
 
 
 def _with_geometry(geometry: Ops, ops: Ops) -> Ops:

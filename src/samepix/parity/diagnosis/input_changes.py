@@ -12,7 +12,7 @@ from samepix.ops import Convert, Layout, Normalize, ReadAs
 from samepix.ops.interface import per_image_count
 from samepix.ops.lowering import Lowering
 from samepix.parity.diagnosis.changes import Requantize, Setup
-from samepix.parity.solving.divisors import with_stated_divisors
+from samepix.parity.solving.editing import with_stated_divisors
 from samepix.parity.solving.geometry_ops import Ops
 from samepix.parity.solving.normalization import per_channel
 

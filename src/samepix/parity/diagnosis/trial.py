@@ -21,7 +21,7 @@ from samepix.ops.interface import category_of, depends_on_batch
 from samepix.ops.read_as import chosen_yuv_rule
 from samepix.parity.diagnosis.changes import Changes, Requantize, Setup
 from samepix.parity.diagnosis.input_changes import misread, ops_for, requantized
-from samepix.parity.solving.divisors import with_stated_divisors
+from samepix.parity.solving.editing import with_stated_divisors
 from samepix.parity.solving.geometry_ops import Ops
 from samepix.parity.solving.normalization import fit
 from samepix.parity.solving.pixels import (

@@ -1,7 +1,6 @@
 """Recovers whole pipelines from an image and a tensor: orientation, pixels, values and padding."""
 
 from collections.abc import Iterator
-from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
@@ -12,7 +11,6 @@ from samepix.image import Image, spec_of
 from samepix.ops import Flip, Layout, Rotate90
 from samepix.parity.identification.target import Target
 from samepix.parity.solving import editing
-from samepix.parity.solving.divisors import conventional
 from samepix.parity.solving.equivalents import equivalents
 from samepix.parity.solving.geometry_ops import Ops, in_pixels, literal, rules
 from samepix.parity.solving.normalization import fit, solve
@@ -79,9 +77,8 @@ def recover(
                 best_misfit = located.misfit if located else np.inf
         if not best_score.inexact:
             break
-    if best is not None and best_score.misfit < CLOSE:
-        with suppress(_NoValues):
-            return _Assembly(*best, target, bits).recovery()
+    if best and best_score.misfit < CLOSE and (found := _Assembly(*best, target, bits).recovery()):
+        return found
     return "The tensor does not show this image, stretched, cropped, padded or rotated."
 
 
@@ -103,10 +100,6 @@ def _upright_pixels(target: Target, pose: Pose) -> Array:
     return pixels.swapaxes(0, 1) if transpose else pixels
 
 
-class _NoValues(Exception):
-    """The pixels match, but no float32 constants give their values."""
-
-
 class _Assembly:
     """Completes a guess at the pixels, and finds other pipelines with the same result."""
 
@@ -120,8 +113,13 @@ class _Assembly:
         self._line = fit(self._x, self._y)
         self._padding = padding_color(search.tensor, guess.placement.content())
 
-    def recovery(self) -> Recovery:
-        guess, values = self._guess, self._values()
+    def recovery(self) -> Recovery | None:
+        """Return None if the pixels match, but no float32 constants give their values."""
+        guess, dtype = self._guess, self._target.nearest_dtype
+        if not (solutions := solve(self._x, self._y, dtype)):
+            return None
+        rarest = solutions[0].rarity + _MAX_EXTRA_RARITY
+        values = [x.ops(self._x.dtype.name, dtype) for x in solutions if x.rarity <= rarest]
         # Fills are tried as a pixel and then as a value, so the first best one is the common one.
         candidates = [
             pipeline
@@ -145,15 +143,6 @@ class _Assembly:
         notes = tuple(self._notes(chosen, result, exact))
         return Recovery(chosen, exact, max_error, same_result, notes)
 
-    def _values(self) -> list[Ops]:
-        """Return sequences of ops that give the tensor's values and type, best first."""
-        dtype = self._target.nearest_dtype
-        solutions = solve(self._x, self._y, dtype)
-        if not solutions:
-            raise _NoValues
-        rarest = solutions[0].rarity + _MAX_EXTRA_RARITY
-        return [each.ops(self._x.dtype.name, dtype) for each in solutions if each.rarity <= rarest]
-
     def _pipelines(self, guess: Guess, geometry: Ops, values: Ops) -> list[Pipeline]:
         pose = self._pose
         ops = *self._search.ops(guess, geometry), *values
@@ -164,7 +153,7 @@ class _Assembly:
             filled = [with_pixel, editing.filled_with_value(ops, self._padding)]
         spec, ending = spec_of(self._search.image), (*pose.after, Layout(pose.axes))
         return [
-            Pipeline(*conventional(x, spec), *ending, orient=pose.orient, bits=self._bits)
+            Pipeline(*editing.conventional(x, spec), *ending, orient=pose.orient, bits=self._bits)
             for x in filled
         ]
 

@@ -104,10 +104,8 @@ class Locator:
         )
         return rows, columns
 
-    def _swept_windows(self) -> list[Window]:
-        """Return where the tensor's thumbnail correlates best with the image's, at every scale."""
-        if min(self._rect.size) < _MIN_SIDE:
-            return []
+    def _swept_windows(self) -> Iterator[Window]:
+        """Yield where the tensor's thumbnail correlates best with the image's, at every scale."""
         height, width = self._size
         small = min(height, 2 * _SWEPT[-1]), min(width, 2 * _SWEPT[-1])
         whole = self._view((Interval(0, height), Interval(0, width)), small)
@@ -122,7 +120,7 @@ class Locator:
             score, top, left = _best_correlation(thumbnail, template)
             rows = Interval(0, height).part(top, _TEMPLATE, down)
             peaks.append((score, (rows, Interval(0, width).part(left, _TEMPLATE, across))))
-        return [window for _, window in sorted(peaks, reverse=True)[:24]]
+        yield from (window for _, window in sorted(peaks, reverse=True)[:24])
 
     def _swept_sizes(self) -> Iterator[Size]:
         square_pixels = self._size[1] / self._size[0] * self._rect.height / self._rect.width
