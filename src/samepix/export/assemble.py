@@ -13,6 +13,8 @@ from samepix.export.graph import OLDEST_OPSET, Graph, Value, bodies, subgraphs
 from samepix.export.render import Rendering
 from samepix.models import compatibility
 from samepix.models.engine import Port
+from samepix.models.failures import one_line
+from samepix.models.onnx_runtime import true_inputs
 from samepix.pipeline import Pipeline
 
 _Pipelines = Pipeline | Mapping[str, Pipeline]
@@ -45,10 +47,10 @@ def alone(pipe: Pipeline, source: str) -> onnx.ModelProto:
 
 def in_front_of(model: onnx.ModelProto, pipes: _Pipelines, source: str) -> onnx.ModelProto:
     """Return the model, modified in place if possible, with a pipeline before each named input."""
-    by_input = _by_input(pipes, _inputs(model.graph))
+    by_input = _by_input(pipes, true_inputs(model.graph))
     model, opset = _with_supported_opset(model)
     graph = Graph(_unused_prefix(model.graph), opset)
-    inputs, results = _inputs(model.graph), []
+    inputs, results = true_inputs(model.graph), []
     for name, pipe in by_input.items():
         image = Value(graph, name, "uint8")
         results.append(_checked_result(Rendering(pipe.ops, image, source), _port(inputs[name])))
@@ -73,14 +75,9 @@ def _declared_image(image: Value, prefix: str, pipe: Pipeline, source: str) -> o
     return declared
 
 
-def _inputs(graph: onnx.GraphProto) -> dict[str, onnx.ValueInfoProto]:
-    weights = {tensor.name for tensor in graph.initializer}
-    return {value.name: value for value in graph.input if value.name not in weights}
-
-
 def ports(model: onnx.ModelProto) -> tuple[list[Port], list[Port]]:
     """Return the inputs and the outputs, as the model declares them."""
-    return [*map(_port, _inputs(model.graph).values())], [*map(_port, model.graph.output)]
+    return [*map(_port, true_inputs(model.graph).values())], [*map(_port, model.graph.output)]
 
 
 def _port(value: onnx.ValueInfoProto) -> Port:
@@ -138,7 +135,7 @@ def _with_supported_opset(model: onnx.ModelProto) -> tuple[onnx.ModelProto, int]
     if opset < OLDEST_OPSET:
         model, opset = _converted(model, opset), OLDEST_OPSET
     if model.ir_version < _IR_WITH_CONSTANTS:
-        real = _inputs(model.graph)
+        real = true_inputs(model.graph)
         for position in reversed(range(len(model.graph.input))):
             if model.graph.input[position].name not in real:
                 del model.graph.input[position]
@@ -159,7 +156,7 @@ def _converted(model: onnx.ModelProto, opset: int) -> onnx.ModelProto:
     try:
         return version_converter.convert_version(model, OLDEST_OPSET)
     except Exception as error:  # its errors have no base class of their own
-        raise conversion_error(" ".join(str(error).split())) from error
+        raise conversion_error(one_line(error)) from error
 
 
 def _graphs(graph: onnx.GraphProto) -> list[onnx.GraphProto]:

@@ -85,17 +85,16 @@ def write_model(model: onnx.ModelProto, path: Path) -> Path | None:
         weights = _named_for_content(path, tensors)
         already_existed = os.path.exists(weights)
     try:
-        try:
-            with replacing(path) as file:
-                if weights is not None:
-                    _write_external(tensors, weights)
-                file.write(model.SerializeToString())
-        except BaseException:
-            if weights is not None and not already_existed and os.path.exists(weights):
-                weights.unlink()
-            raise
-    except OSError as error:
-        raise InputError(f"cannot write {path}: {error.strerror}") from error
+        with replacing(path) as file:
+            if weights is not None:
+                _write_external(tensors, weights)
+            file.write(model.SerializeToString())
+    except BaseException as error:
+        if weights is not None and not already_existed and os.path.exists(weights):
+            weights.unlink()
+        if isinstance(error, OSError):
+            raise InputError(f"cannot write {path}: {error.strerror}") from error
+        raise
     return weights
 
 

@@ -11,6 +11,7 @@ from samepix.io.source import Source
 from samepix.models.engine import Length, Port, format_shape
 from samepix.ops.interface import region_kinds
 from samepix.pipeline import Pipeline, planner_of
+from samepix.tensor import Batch, parts_of, traced
 
 # Whatever is the same for inputs as different as these is fixed by the pipeline.
 _SIZES = ((37, 53), (480, 640), (2003, 1201), (9001, 16001))
@@ -44,6 +45,11 @@ def check_array(port: Port, shape: tuple[int, ...], dtype: str, has_rows: bool) 
 
 def check_result(port: Port, result: ImageSpec) -> None:
     _check(port, result.axes, result.shape, result.dtype)
+
+
+def check_batch(port: Port, batch: Batch) -> None:
+    for result in dict.fromkeys(traced(part.trace).result for part in parts_of(batch)):
+        check_result(port, result)
 
 
 def check_pipeline(port: Port, pipe: Pipeline) -> None:

@@ -11,7 +11,7 @@ from samepix.models.engine import Engine, Port, format_shape
 from samepix.models.failures import is_out_of_memory, one_line
 from samepix.models.memory import HostMemory, contiguous_view
 from samepix.pipeline import Pipeline
-from samepix.tensor import Batch, parts_of, traced, whole_view
+from samepix.tensor import Batch, parts_of, whole_view
 
 
 class InputAdapter:
@@ -24,18 +24,14 @@ class InputAdapter:
     def from_pipeline(self, batch: Batch) -> Rows:
         whole = whole_view(batch)
         if whole is None:
-            self._check(batch)
+            compatibility.check_batch(self._port, batch)
             views = [part.view for part in parts_of(batch)]
             return [view.rows(i, 1) for view in views for i in range(view.shape[0])]
         kind = whole.shape[1:], whole.dtype
         if kind != self._last_checked and whole.shape[0]:
-            self._check(batch)
+            compatibility.check_batch(self._port, batch)
             self._last_checked = kind
         return whole
-
-    def _check(self, batch: Batch) -> None:
-        for result in dict.fromkeys(traced(part.trace).result for part in parts_of(batch)):
-            compatibility.check_result(self._port, result)
 
     def unchanged(self, value: Any, runner: Runner, stream: Any) -> tuple[Rows, bool]:
         """Return the rows of an array or a list of arrays, and whether they have the batch axis."""

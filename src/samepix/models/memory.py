@@ -8,7 +8,7 @@ import numpy as np
 
 from samepix.core.dlpack import ON_CUDA
 from samepix.core.dtypes import ITEMSIZE, STORAGE
-from samepix.core.interop import is_array, view_of
+from samepix.core.interop import container_of, is_array, view_of
 from samepix.core.views import HOST, View, dense_strides, host_view
 from samepix.devices.base import no_stream
 from samepix.errors import InputError
@@ -51,9 +51,8 @@ def contiguous_view(value: Any) -> View:
 def _any_view(value: Any) -> View:
     if isinstance(value, Batch | Tensor):
         return result_view(value)
-    torch = sys.modules.get("torch")
-    if torch is not None and isinstance(value, torch.Tensor):
-        return torch_view(value.detach().resolve_neg())
+    if container_of(value) == "tensor":
+        return torch_view(value)
     if is_array(value) and (
         hasattr(value, "__cuda_array_interface__") or value.__dlpack_device__()[0] in ON_CUDA
     ):
@@ -67,7 +66,7 @@ def torch_view(tensor: Any) -> View:
     dtype, shape = str(tensor.dtype).removeprefix("torch."), tuple(tensor.shape)
     if dtype not in ITEMSIZE:
         raise InputError(f"its type is {dtype}")
-    tensor = tensor.contiguous()
+    tensor = tensor.detach().resolve_neg().contiguous()
     if dtype not in STORAGE:
         tensor = tensor.as_strided((tensor.numel(),), (1,)).view(sys.modules["torch"].uint8)
     view = view_of(tensor)

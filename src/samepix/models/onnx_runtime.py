@@ -68,8 +68,7 @@ class _HostSession(Session):
         return self._values.ortvalue_from_numpy(view.as_array())
 
 
-def load(source: Any, settings: Settings) -> Engine:
-    return _HostSession(source, settings)
+load = _HostSession
 
 
 def runtime() -> Any:
@@ -177,6 +176,12 @@ def parsed(source: Any, weights: bool = True) -> Any:
         return onnx.load(source, format="protobuf", load_external_data=weights)
     except Exception as error:
         raise failed_load("onnx cannot load the model", source, error) from error
+
+
+def true_inputs(graph: Any) -> dict[str, Any]:
+    """Return an ONNX graph's inputs by name. Old models also list their weights as inputs."""
+    weights = {tensor.name for tensor in graph.initializer}
+    return {value.name: value for value in graph.input if value.name not in weights}
 
 
 def intermediate_outputs(graph: Any, names: Sequence[str]) -> list[str]:

@@ -266,7 +266,7 @@ def _cuda_tensor(view: View) -> Any:
 
 def _view(name: str, tensor: Any) -> View:
     try:
-        return torch_view(tensor.detach().resolve_neg())
+        return torch_view(tensor)
     except (InputError, RuntimeError) as error:
         if is_out_of_memory(error):
             raise

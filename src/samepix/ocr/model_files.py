@@ -10,6 +10,7 @@ import onnx
 from samepix.core.geometry import Size
 from samepix.errors import InputError, install_hint, shown
 from samepix.io.naming import blamed_on
+from samepix.models.onnx_runtime import true_inputs
 from samepix.ocr.rewrites import STANDARD
 
 _HINT = (
@@ -60,8 +61,7 @@ def _packaged() -> list[Path]:
 
 
 def _shapes(model: onnx.ModelProto) -> list[Any]:
-    weights = {weight.name for weight in model.graph.initializer}
-    ports = [*(port for port in model.graph.input if port.name not in weights), *model.graph.output]
+    ports = *true_inputs(model.graph).values(), *model.graph.output
     return [port.type.tensor_type.shape.dim for port in ports]
 
 

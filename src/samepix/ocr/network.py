@@ -21,7 +21,7 @@ from samepix.ocr import rewrites
 from samepix.ops import Layout, Op
 from samepix.pipeline import Pipeline
 from samepix.runtime.threads import parallel_map, thread_count
-from samepix.tensor import Batch, Tensor, parts_of, result_view, traced
+from samepix.tensor import Batch, Tensor, result_view
 
 # Running lines in parallel scales better than threading one line's layers, but takes more memory.
 _MAX_WORKERS = 4
@@ -66,8 +66,7 @@ class OcrNetwork:
     def __call__(self, images: Batch | Tensor | list[Tensor]) -> list[Array]:
         """Return each image's output, on the host."""
         batch = self._pipeline(images, device=self._device)
-        for result in dict.fromkeys(traced(part.trace).result for part in parts_of(batch)):
-            compatibility.check_result(self._port, result)
+        compatibility.check_batch(self._port, batch)
         feeds = [{self._port.name: result_view(image).batched()} for image in batch]
         if not traits_of(self._device).is_gpu:
             return [view.as_array()[0] for view in self._on_threads(feeds)]

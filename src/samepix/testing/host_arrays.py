@@ -1,13 +1,12 @@
 """Copies the arrays of a comparison to the host, and names their axes."""
 
-import sys
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from samepix.core.dtypes import Array, from_storage
-from samepix.core.interop import is_array, view_of
+from samepix.core.interop import container_of, is_array, view_of
 from samepix.core.trace import Trace
 from samepix.core.views import View, on_host
 from samepix.errors import InputError, about, brief
@@ -88,7 +87,7 @@ def _values(data: Any) -> HostArray:
         raise InputError(
             f"it is a mapping with the keys {brief(list(data))}", hint="pick one of its values"
         )
-    if "torch" in sys.modules and sys.modules["torch"].is_tensor(data):
+    if container_of(data) == "tensor":
         data = data.detach().resolve_neg().cpu()
         data = data if str(data.dtype) == "torch.bfloat16" else data.numpy()
     if is_array(data) and not isinstance(data, np.ndarray):

@@ -35,7 +35,7 @@ def graph_of(source: Any, run: Callable[[], object]) -> Graph:
 
 
 def _of_onnx(proto: Any) -> Graph:
-    inputs = {value.name for value in proto.input} - {each.name for each in proto.initializer}
+    inputs = onnx_runtime.true_inputs(proto)
     graph: Graph = {}
     for node in proto.node:
         read = [name for name in _read_by(node) if name in inputs or name in graph]
