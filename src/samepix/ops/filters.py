@@ -28,13 +28,10 @@ class _Filter(Op):
 
     def _contract(self, spec: ImageSpec, device: DeviceTraits, region: Region | None) -> Contract:
         dtype = getattr(self, "dtype", None) or spec.dtype
-        key = sums_key(dtype)
+        key, is_byte_image = sums_key(dtype), spec.dtype == "uint8" and spec.spatial_axes == "HW"
         if getattr(self, "like", None) == "dali":
             key = "filter-dali"
-        elif "filter-opencv" in self._promises and (spec.dtype, spec.spatial_axes) == (
-            "uint8",
-            "HW",
-        ):
+        elif is_byte_image and "filter-opencv" in self._promises:
             key = "filter-opencv"
         is_exact = device.has_ieee_floats or spec.dtype != "float32"
         return self._promised(key, EXACT if is_exact else rounding_bound(dtype))

@@ -72,10 +72,7 @@ class CropBoxes(Op):
     outside: str = "clip"
 
     _promises, _row_arguments = COPIES, ("scale", "aspect")
-
-    @property
-    def _regions(self) -> tuple[str, ...]:
-        return ("boxes",)
+    _regions = ("boxes",)
 
     def _checked(self) -> dict[str, object]:
         choice("outside", self.outside, ("clip", "pad"))

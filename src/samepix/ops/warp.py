@@ -96,11 +96,7 @@ class Warp(_WarpOp):
 
     def _checked(self) -> dict[str, object]:
         matrix = None if self.matrix is None else self._checked_matrix()
-        return {
-            "matrix": matrix,
-            "size": checks.size("size", self.size),
-            **self._checked_sampling(),
-        }
+        return {"matrix": matrix, "size": checks.size("size", self.size)} | self._checked_sampling()
 
     def _checked_each(self, varying: dict[str, PerImage]) -> dict[str, object]:
         if "matrix" in varying and None in self.matrix.values:
@@ -165,10 +161,7 @@ class Rectify(_WarpOp):
     rotate_above: float | PerImage | None = None
 
     _row_arguments = ("rotate_above",)
-
-    @property
-    def _regions(self) -> tuple[str, ...]:
-        return ("quads",)
+    _regions = ("quads",)
 
     def _checked(self) -> dict[str, object]:
         ratio = None if self.rotate_above is None else number("rotate_above", self.rotate_above)

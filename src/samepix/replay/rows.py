@@ -47,20 +47,16 @@ class RowValues:
         return self.new_plan(limited=False)
 
     def new_plan(self, limited: bool) -> ImagePlan:
-        signature, (height, width, depth, frames) = (
-            self.signature,
-            self.words[Row.SIZE : Row.PLANES],
-        )
+        signature = self.signature
+        height, width, depth, frames = self.words[Row.SIZE : Row.PLANES]
         spec = signature.spec._replace(
             height=height,
             width=width,
             depth=depth if "D" in signature.spec.axes else 1,
             frames=frames if "F" in signature.spec.axes else 1,
         )
-        numbers, count = (
-            self.words[Row.NUMBERS :],
-            len(signature.region.types) if signature.region else 0,
-        )
+        numbers = self.words[Row.NUMBERS :]
+        count = len(signature.region.types) if signature.region else 0
         region = None if signature.region is None else signature.region.of(numbers[:count])
         ops = filled(signature.ops, numbers[count:])
         return (CutPlan if signature.cuts else Plan)(ops, spec, region, limited=limited)
@@ -77,12 +73,8 @@ class RowValues:
         )
         if layout is None:
             return (view,)
-        chroma = (
-            1,
-            ceil_div(spec.height, 1 << layout.shift_y),
-            ceil_div(spec.width, 1 << layout.shift_x),
-            1,
-        )
+        rows = ceil_div(spec.height, 1 << layout.shift_y)
+        chroma = 1, rows, ceil_div(spec.width, 1 << layout.shift_x), 1
         planes = [view]
         for start in Row.PLANES + 7, Row.PLANES + 11:
             address, step, down, across = words[start : start + 4]

@@ -30,13 +30,9 @@ class Signature:
     reduces_depth: bool
 
     def __init__(self, signatures: "Signatures", spec: ImageSpec) -> None:
-        self.ops, self.region, self.cuts, self.spec = (
-            signatures.ops,
-            signatures.region,
-            signatures.cuts,
-            spec,
-        )
-        self.layout = signatures.layout
+        self.ops, self.region = signatures.ops, signatures.region
+        self.cuts, self.layout = signatures.cuts, signatures.layout
+        self.spec = spec
         self.tape = Tape()
         self.key, self.address = id(self), self.tape.address
         self.seen: set[int] = set()  # the purposes for which its rows share the tape

@@ -82,9 +82,7 @@ class Windowed(TapRule):
 
     filter: str
 
-    @property
-    def normalized(self) -> bool:
-        return True
+    normalized = True
 
     def max_taps(self, n: int, size: int) -> int:
         return minimum(math.trunc(2 * SUPPORT[self.filter] * maximum(n / size, 1)) + 2, n)

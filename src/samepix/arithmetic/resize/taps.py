@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import astuple, dataclass
 from enum import Enum
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 from samepix.arithmetic.expression import Number, PixelMath, TapMath
 from samepix.arithmetic.versions import library_of
@@ -52,22 +52,16 @@ class TapRule:
 
     encoding: Encoding
 
+    # Whether the weights are divided by their sum, which is added from left to right.
+    normalized: ClassVar[bool] = False
+    normalized_in_float32: ClassVar[bool] = False  # whether that is in float32, and not float64
+
     def __init_subclass__(cls) -> None:
         # The repr is a key of the disk cache, and a dataclass's default repr omits the module.
         cls.__repr__ = TapRule.__repr__  # type: ignore[method-assign]
 
     def __repr__(self) -> str:
         return f"{type(self).__module__}.{type(self).__name__}{astuple(self)}"
-
-    @property
-    def normalized(self) -> bool:
-        """Whether the weights are divided by their sum, which is added from left to right."""
-        return False
-
-    @property
-    def normalized_in_float32(self) -> bool:
-        """Whether that sum and division are float32, and not float64."""
-        return False
 
     @property
     def folded(self) -> bool:

@@ -112,9 +112,7 @@ _KERNELS_FLOAT32 = {
 class WindowedFloat32(pillow.Windowed):
     """Pillow's windowed filter, with float32 positions and weights."""
 
-    @property
-    def normalized_in_float32(self) -> bool:
-        return True
+    normalized_in_float32 = True
 
     def taps(self, m: TapMath, n: Number, size: Number, index: Number) -> Taps:
         scale = m.float32(n / size)
