@@ -1,5 +1,6 @@
 """The processor classes that give one array for each image, by the prefix of their names."""
 
+from functools import partial
 from typing import Any
 
 from samepix.importers.common import BICUBIC, BILINEAR, CLIP, HALVES, IMAGENET, LANCZOS
@@ -36,6 +37,12 @@ _PI0 |= {"do_pad": True, "pad_size": square(224)}
 _TIPS = converting(448, BILINEAR, None)
 
 
+_standard = partial(Processor, families.standard)
+_like_janus = partial(Processor, families.janus, _JANUS, other_keys=("background_color",))
+_like_sam2 = partial(_standard, returns="sam2", other_keys=_MASK_SIZES)
+_with_ocr = partial(Processor, other_keys=_OCR_KEYS)
+
+
 def _like_detr(model_types: str, family: Any = families.detr) -> Processor:
     keys = (*_ANNOTATIONS, "pad_and_return_pixel_mask")
     return Processor(family, _DETR, model_types, "detr", keys)
@@ -47,10 +54,8 @@ PLAIN = {
         defaults(224, BICUBIC, HALVES, crop_size=square(224)),
         "beit data2vec-vision",
     ),
-    "Bit": Processor(families.standard, _CLIP, "bit dinov2 focalnet hiera pixio"),
-    "Blip": Processor(
-        families.standard, converting(384, BICUBIC, CLIP), "blip blip-2 instructblip"
-    ),
+    "Bit": _standard(_CLIP, "bit dinov2 focalnet hiera pixio"),
+    "Blip": _standard(converting(384, BICUBIC, CLIP), "blip blip-2 instructblip"),
     "BridgeTower": Processor(families.bridgetower, _BRIDGETOWER, "bridgetower", "mask, images"),
     "CHMv2": Processor(families.dpt, _CHM, "chmv2"),
     "CLIP": Processor(
@@ -59,14 +64,13 @@ PLAIN = {
         "clip aimv2 aimv2_vision_model altclip florence2 git groupvit kosmos-2 metaclip_2 mlcd "
         "vipllava xclip",
     ),
-    "Chameleon": Processor(
-        families.standard,
+    "Chameleon": _standard(
         converting(
             shorter(512), LANCZOS, ((1.0,) * 3, (1.0,) * 3), rescale_factor=0.0078, crop=512
         ),
         "chameleon",
     ),
-    "ChineseCLIP": Processor(families.standard, _CLIP, "chinese_clip"),
+    "ChineseCLIP": _standard(_CLIP, "chinese_clip"),
     "ConditionalDetr": _like_detr("conditional_detr"),
     "ConvNext": Processor(
         families.convnext,
@@ -79,11 +83,9 @@ PLAIN = {
         "dpt depth_anything",
         other_keys=("size_divisor",),
     ),
-    "DeepseekVL": Processor(
-        families.janus, _JANUS, "deepseek_vl", other_keys=("background_color",)
-    ),
+    "DeepseekVL": _like_janus("deepseek_vl"),
     "DeformableDetr": _like_detr("deformable_detr lw_detr"),
-    "DeiT": Processor(families.standard, defaults(256, BICUBIC, HALVES, crop=224), "deit"),
+    "DeiT": _standard(defaults(256, BICUBIC, HALVES, crop=224), "deit"),
     "Detr": _like_detr("detr omdet-turbo table-transformer"),
     "EfficientNet": Processor(
         families.efficientnet,
@@ -92,18 +94,12 @@ PLAIN = {
     ),
     "GLPN": Processor(families.glpn, defaults(None, BILINEAR, None, size_divisor=32), "glpn"),
     "GroundingDino": _like_detr("grounding-dino mm-grounding-dino"),
-    "Janus": Processor(families.janus, _JANUS, "janus", other_keys=("background_color",)),
-    "LayoutLMv2": Processor(
-        families.layoutlm_v2,
-        defaults(224, BILINEAR, None),
-        "layoutlmv2 layoutxlm",
-        other_keys=_OCR_KEYS,
+    "Janus": _like_janus("janus"),
+    "LayoutLMv2": _with_ocr(
+        families.layoutlm_v2, defaults(224, BILINEAR, None), "layoutlmv2 layoutxlm"
     ),
-    "LayoutLMv3": Processor(
-        families.layoutlm_v3,
-        defaults(224, BILINEAR, HALVES),
-        "layoutlmv3 udop",
-        other_keys=_OCR_KEYS,
+    "LayoutLMv3": _with_ocr(
+        families.layoutlm_v3, defaults(224, BILINEAR, HALVES), "layoutlmv3 udop"
     ),
     "Levit": Processor(
         families.levit, defaults(shorter(224), BICUBIC, IMAGENET, crop=224), "levit"
@@ -111,18 +107,16 @@ PLAIN = {
     "Llava": Processor(families.llava, _CLIP, "llava"),
     "Mask2Former": _MASKFORMER._replace(model_types="mask2former"),
     "MaskFormer": _MASKFORMER,
-    "MobileNetV1": Processor(families.standard, _MOBILENET, "mobilenet_v1"),
+    "MobileNetV1": _standard(_MOBILENET, "mobilenet_v1"),
     "MobileNetV2": Processor(families.unpadded, _MOBILENET, "mobilenet_v2"),
     "MobileViT": Processor(
         families.mobilevit,
         defaults(shorter(224), BICUBIC, None, crop=256, do_flip_channel_order=True),
         "mobilevit mobilevitv2",
     ),
-    "OwlViT": Processor(
-        families.standard, converting(768, BICUBIC, CLIP, crop_size=square(768)), "owlvit"
-    ),
-    "PI0": Processor(families.standard, _PI0, "pi0 pi05"),
-    "PPChart2Table": Processor(families.standard, defaults(1024, BICUBIC, CLIP), "pp_chart2table"),
+    "OwlViT": _standard(converting(768, BICUBIC, CLIP, crop_size=square(768)), "owlvit"),
+    "PI0": _standard(_PI0, "pi0 pi05"),
+    "PPChart2Table": _standard(defaults(1024, BICUBIC, CLIP), "pp_chart2table"),
     "PPDocLayoutV2": Processor(families.pp_doclayout, _DOCLAYOUT, "pp_doclayout_v2"),
     "PPDocLayoutV3": Processor(families.pp_doclayout, _DOCLAYOUT, "pp_doclayout_v3"),
     "PPLCNet": Processor(
@@ -138,7 +132,7 @@ PLAIN = {
         defaults(shorter(224), BICUBIC, IMAGENET, crop_pct=0.9, crop=224),
         "poolformer",
     ),
-    "Pvt": Processor(families.standard, defaults(224, BICUBIC, IMAGENET), "pvt pvt_v2"),
+    "Pvt": _standard(defaults(224, BICUBIC, IMAGENET), "pvt pvt_v2"),
     "RTDetr": Processor(
         families.rt_detr,
         defaults(640, BILINEAR, IMAGENET, do_normalize=False, default_to_square=False),
@@ -153,25 +147,15 @@ PLAIN = {
         "sam",
         _MASK_SIZES,
     ),
-    "Sam2": Processor(
-        families.standard,
-        converting(1024, BILINEAR, IMAGENET),
-        "sam2 edgetam sam2_video",
-        "sam2",
-        _MASK_SIZES,
-    ),
-    "Sam3": Processor(
-        families.standard,
+    "Sam2": _like_sam2(converting(1024, BILINEAR, IMAGENET), "sam2 edgetam sam2_video"),
+    "Sam3": _like_sam2(
         converting(1008, BILINEAR, HALVES),
         "sam3 sam3_lite_text sam3_tracker sam3_tracker_video sam3_video",
-        "sam2",
-        _MASK_SIZES,
     ),
     "Segformer": Processor(
         families.uncropped, defaults(512, BILINEAR, IMAGENET), "segformer upernet"
     ),
-    "Siglip": Processor(
-        families.standard,
+    "Siglip": _standard(
         converting(224, BICUBIC, HALVES, default_to_square=False),
         "siglip colpali gemma3n paligemma",
     ),
@@ -180,10 +164,9 @@ PLAIN = {
         converting(shorter(640), BILINEAR, IMAGENET, crop_size=square(224), size_divisor=32),
         "textnet",
     ),
-    "Tipsv2": Processor(families.standard, _TIPS, "tipsv2"),
-    "Tipsv2Dpt": Processor(families.standard, _TIPS, "tipsv2_dpt"),
-    "ViT": Processor(
-        families.standard,
+    "Tipsv2": _standard(_TIPS, "tipsv2"),
+    "Tipsv2Dpt": _standard(_TIPS, "tipsv2_dpt"),
+    "ViT": _standard(
         defaults(224, BILINEAR, HALVES),
         "vit clipseg dinat ijepa mgp-str swiftformer swin swinv2 trocr vit_mae vit_msn",
     ),

@@ -22,12 +22,13 @@ def _patched(
     return converting(size, BICUBIC, constants) | patching | others
 
 
-def _idefics3(longer: int, tile: int, **others: Any) -> dict[str, Any]:
-    splitting: dict[str, Any] = {
-        "do_image_splitting": True,
-        "max_image_size": {"longest_edge": tile},
-    }
-    return converting({"longest_edge": longer}, LANCZOS, HALVES, do_pad=True, **splitting, **others)
+def _like_idefics3(
+    longer: int, tile: int, model_types: str, *other_keys: str, **others: Any
+) -> Processor:
+    settings = converting({"longest_edge": longer}, LANCZOS, HALVES, do_pad=True)
+    settings |= {"do_image_splitting": True, "max_image_size": {"longest_edge": tile}, **others}
+    keys = ("return_row_col_info", *other_keys)
+    return Processor(vlm_families.idefics3, settings, model_types, "idefics", keys)
 
 
 _like_qwen = partial(Processor, returns="patches")
@@ -36,7 +37,6 @@ _QWEN = _patched(56**2, 1280 * 28**2, 14, 2, **_OLD_AREAS)
 _ERNIE = _patched(56**2, 6177 * 28**2, 14, 1)
 _GLM = _patched(112**2, 15000 * 28**2, 14, 2)
 _HUNYUAN = _patched(512**2, 2048**2, 16, 1, spatial_patch_size=1, **_OLD_AREAS)
-_IDEFICS_KEYS = ("return_row_col_info",)
 _LLAVA_NEXT_CANVASES = [[336, 672], [672, 336], [672, 672], [1008, 336], [336, 1008]]
 _ONEVISION = converting(384, BICUBIC, CLIP, default_to_square=False, crop_size=None)
 _ONEVISION["image_grid_pinpoints"] = [[384 * y, 384 * x] for y in range(1, 7) for x in range(1, 7)]
@@ -96,9 +96,7 @@ VISION_LANGUAGE = {
         "idefics2",
         "idefics",
     ),
-    "Idefics3": Processor(
-        vlm_families.idefics3, _idefics3(1456, 364), "idefics3", "idefics", _IDEFICS_KEYS
-    ),
+    "Idefics3": _like_idefics3(1456, 364, "idefics3"),
     "Kimi_K25": Processor(vlm_families.kimi, _KIMI, "kimi_k25", "square patches"),
     "LlavaNext": Processor(
         vlm_families.llava_next,
@@ -151,20 +149,8 @@ VISION_LANGUAGE = {
         "siglip2",
         "siglip2",
     ),
-    "SmolVLM": Processor(
-        vlm_families.idefics3,
-        _idefics3(1456, 364),
-        "smolvlm",
-        "idefics",
-        (*_IDEFICS_KEYS, "video_sampling"),
-    ),
-    "UltraVBert": Processor(
-        vlm_families.idefics3,
-        _idefics3(3072, 512, max_image_tiles=27),
-        "ultravbert",
-        "idefics",
-        _IDEFICS_KEYS,
-    ),
+    "SmolVLM": _like_idefics3(1456, 364, "smolvlm", "video_sampling"),
+    "UltraVBert": _like_idefics3(3072, 512, "ultravbert", max_image_tiles=27),
     "VideoLlama3": _like_qwen(
         vlm_families.qwen,
         _patched(56**2, 1280 * 28**2, 14, 1, HALVES, merge_size=1, **_OLD_AREAS),
