@@ -1,7 +1,6 @@
 """mmdeploy's ``pipeline.json``, with the arithmetic of the mmcv transforms that it names."""
 
 from dataclasses import dataclass, field
-from functools import partial
 from typing import Any
 
 from samepix.arithmetic import versions
@@ -83,16 +82,16 @@ def _load(step: Config, chain: _Chain) -> list[Op]:
 
 def _resize(step: Config, chain: _Chain) -> list[Op]:
     step.ignore("clip_object_border", "bbox_clip_border")
-    resize = partial(Resize, **_method(step, chain))
+    method = _method(step, chain)
     key = "scale" if "scale" in step and "size" not in step else "size"
     keep_ratio = step.get("keep_ratio", False, bool)
     match step.require(key, int, list):
         case [shorter, -1]:  # an exported ResizeEdge, which truncates
-            return [resize(shorter=integer(step.path(key), shorter))]
+            return [Resize(shorter=integer(step.path(key), shorter), **method)]
     if keep_ratio:
         shorter, longer = sorted(height_and_width(step, key))
-        return [resize(shorter=shorter, longer=longer, rounding="mmcv")]
-    return [resize(_size(step, key, chain))]
+        return [Resize(shorter=shorter, longer=longer, rounding="mmcv", **method)]
+    return [Resize(_size(step, key, chain), **method)]
 
 
 def _letter_resize(step: Config, chain: _Chain) -> list[Op]:

@@ -1,6 +1,7 @@
 """PaddleOCR's ``inference.yml``, for text detectors, recognisers and orientation classifiers."""
 
 import re
+from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -170,7 +171,7 @@ def _labels_only(step: Config, model: _Model) -> list[Op]:
     return []
 
 
-_STEPS = {
+_STEPS: dict[str, Callable[[Config, _Model], list[Op]]] = {
     "DecodeImage": _decode,
     "DetResizeForTest": _detector_resize,
     "RecResizeImg": _recognizer_resize,
