@@ -116,5 +116,5 @@ $(ARM)/ready: requirements.lock | .venv/ready
 	$(PIP) --no-warn-conflicts --upgrade --target $(ARM)/lib/python3.11/site-packages \
 		--platform manylinux_2_28_aarch64 --platform manylinux2014_aarch64 --python-version 3.11 \
 		--only-binary :all: --constraint requirements.lock \
-		numpy llvmlite pillow platformdirs pyyaml typer pytest hypothesis
+		numpy llvmlite pillow platformdirs pyyaml typer pytest hypothesis tifffile
 	touch $@

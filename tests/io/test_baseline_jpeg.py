@@ -1,6 +1,7 @@
 """Every way to give a JPEG uses samepix's decoder, on no more than the pipeline reads."""
 
 import io
+import sys
 from types import SimpleNamespace
 
 import numpy as np
@@ -12,9 +13,18 @@ from samepix.core.geometry import Rect
 from samepix.io import baseline_jpeg
 from samepix.io.formats.jpeg import Jpeg
 from samepix.kernels.jpeg.decoder import Coefficients
+from samepix.pipeline import strips
 from tests.support.cases import CORES, values
 from tests.support.encoding import encode, exif, opened, upright
-from tests.support.jpeg import header_of, photo_jpeg, picture, pillow_pixels
+from tests.support.jpeg import (
+    AC_SYMBOLS,
+    DC_SYMBOLS,
+    header_of,
+    photo_jpeg,
+    picture,
+    pillow_pixels,
+    write_jpeg,
+)
 
 SIZE = 150, 230
 CROP = sp.Crop(top=35, left=49, height=40, width=61)
@@ -82,6 +92,54 @@ def test_a_window_is_all_that_the_result_depends_on(name, windows):
         pixels = sp.Image(upright(pillow_pixels(data), orientation).copy(), "rgb")
         assert_same(pipe(data), pipe(pixels))
         assert windows[-1].height * windows[-1].width < SIZE[0] * SIZE[1] / 2
+
+
+@pytest.fixture
+def small_strips(monkeypatch):
+    """Make small files run in strips, each of which ends at a guard page."""
+    from tests.support.guard_pages import fenced_bytes
+
+    def allocate(nbytes):
+        block = fenced_bytes(nbytes, "end")
+        return block.ctypes.data, block
+
+    monkeypatch.setattr(strips, "_STRIP_PIXELS", 6000)
+    monkeypatch.setattr(strips, "_MAX_OVERLAP", 2.5)
+    monkeypatch.setattr(baseline_jpeg, "_MAX_ROUNDED_BYTES", 0)
+    monkeypatch.setattr(baseline_jpeg, "host", SimpleNamespace(allocate=allocate))
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs mprotect")
+@pytest.mark.parametrize("core", CORES)
+def test_a_large_file_runs_in_strips(core, windows, small_strips, threads):
+    pipe = sp.Pipeline(sp.Resize((67, 90), **CORES[core]))
+    for orientation, count in (1, 1), (3, 2), (6, 2):
+        threads(count)
+        data = photo_jpeg(*SIZE, exif=exif(orientation))
+        pixels = upright(pillow_pixels(data), orientation).copy()
+        windows.clear()
+        assert_same(pipe(data), pipe(pixels))
+        assert len(windows) == 6
+        assert max(strip.height * strip.width for strip in windows) < SIZE[0] * SIZE[1] / 3
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs mprotect")
+def test_strips_mix_with_other_inputs_and_write_to_out(windows, small_strips):
+    pipe, large, small = sp.load("imagenet"), photo_jpeg(200, 230), photo_jpeg(40, 50)
+    images = [small, large, pillow_pixels(small), opened(large)]
+    out = np.zeros((4, 224, 224, 3), np.float32).transpose(0, 3, 1, 2)
+    pipe(images, out=out)
+    assert len(windows) > 3
+    np.testing.assert_array_equal(out, pipe([*map(pillow_pixels, [small, large] * 2)]).numpy())
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs mprotect")
+def test_pillow_redoes_a_file_whose_last_strip_overflows(small_strips):
+    blocks = iter([(dc, []) for dc in range(399)] + [(0, [(0, 3000)])])
+    tables = [[dict.fromkeys(DC_SYMBOLS, 4), dict.fromkeys(AC_SYMBOLS, 8)]]
+    data = write_jpeg((160, 160), [0x11], lambda _: next(blocks), tables, [[2] * 64])
+    assert "Pillow" in sp.Pipeline().explain(data)
+    np.testing.assert_array_equal(sp.Pipeline()(data).numpy()[0], pillow_pixels(data)[..., 0])
 
 
 def test_each_device_gets_its_window(fused_device, windows):

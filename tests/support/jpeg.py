@@ -10,7 +10,7 @@ import PIL.Image
 from samepix.core.geometry import Rect
 from samepix.io.formats.jpeg import Jpeg
 from samepix.io.formats.jpeg_tables import Unsupported
-from samepix.kernels.jpeg.decoder import Coefficients, IrregularStream, target_pitch
+from samepix.kernels.jpeg.decoder import Coefficients, IrregularStream, row_layout
 from samepix.kernels.lang.isa import chosen_isa
 from tests.support.encoding import encode, segment
 
@@ -179,12 +179,14 @@ def guarded_pixels(data, window=None, *, side="end", threads=1, luma_only=False,
             *(scan, source.ctypes.data, len(data) - header.scan_start, top + height),
             *(threads, memory.reserve, isa or chosen_isa()),
         )
-        pitch, step = target_pitch(scan), scan.sampling.pixel_bytes
+        step = scan.sampling.pixel_bytes
+        first_column, pitch = row_layout(window, step)
         rows = memory.take(height * pitch)
-        coefficients.write(window, rows.ctypes.data - top * pitch, pitch, threads)
+        origin = rows.ctypes.data - top * pitch - first_column * step
+        coefficients.write(window, origin, pitch, threads)
     except (Unsupported, IrregularStream):
         return None
-    return rows.reshape(height, -1, step)[:, left : left + width, :3].copy()
+    return rows.reshape(height, -1, step)[:, left - first_column :][:, :width, :3].copy()
 
 
 def random_window(rng, height, width):

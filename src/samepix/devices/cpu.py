@@ -54,6 +54,9 @@ class CpuDevice(host.HostDevice):
         else:
             self._replay(work, start, end, {})
 
+    def run_on_this_thread(self, work: Work) -> None:
+        self._replay(work, work.bounds[0], work.bounds[-1], {})
+
     def _run_mixed(self, work: Work, threads: int, band: int, parts: int) -> None:
         """Run the rows that cost up to ``band`` whole, and then the others in bands."""
         rows, start, end = work.rows, work.bounds[0], work.bounds[-1]

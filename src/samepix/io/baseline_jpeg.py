@@ -1,58 +1,112 @@
 """Runs samepix's own JPEG decoder on a file's bytes, in pooled memory."""
 
 import ctypes
-from collections.abc import Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 
 from samepix.core.geometry import Rect
+from samepix.core.spec import ImageSpec
 from samepix.core.views import HOST, View
+from samepix.core.yuv import Planes
 from samepix.devices import host
 from samepix.errors import DeviceError
 from samepix.io.formats.jpeg import Jpeg
 from samepix.io.formats.jpeg_tables import Unsupported
-from samepix.kernels.jpeg.decoder import Coefficients, IrregularStream, target_pitch
+from samepix.io.naming import blamed_on
+from samepix.kernels.jpeg.decoder import Coefficients, IrregularStream, row_layout
 from samepix.kernels.lang.isa import chosen_isa
 
 _ALIGNMENT = 64
 _MAX_ROUNDED_BYTES = 2 << 20
+_OVERREAD_BYTES = 4096  # a kernel may read this, or a row's length, past its last pixel
 _address_of = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object)(
     ("PyBytes_AsString", ctypes.pythonapi)
 )
 
 
-def decode(header: Jpeg, luma_only: bool, window: Rect | None, threads: int) -> View:
-    """Return the rows of a whole image, of which only ``window`` holds its pixels.
+def decode(header: Jpeg, spec: ImageSpec, window: Rect | None, threads: int) -> Planes:
+    """Return the planes of a whole image, whose pixels outside ``window`` are undefined.
 
     Raises:
         Unsupported: If Pillow must decode the file.
     """
-    scan, isa = header.baseline_scan(luma_only), chosen_isa()
-    pitch, step = target_pitch(scan), scan.sampling.pixel_bytes
-    # Pages outside the window are never touched, but they make any stray read harmless.
-    image_bytes = scan.height * pitch if window is None else _rounded(scan.height * pitch)
-    window = Rect(0, 0, scan.height, scan.width) if window is None else window
+    whole = Rect(0, 0, *spec.size)
+    coefficients = _coefficients(header, spec, window or whole, threads)
+    # Pages outside the window are never touched, but they make any read of the image harmless.
+    return _pixels(coefficients, spec, window or whole, whole, threads, is_kept=window is None)
+
+
+class JpegInput(ABC):
+    """The `WindowDecoder` of a JPEG file, or of a Pillow image that has one open."""
+
+    spec: ImageSpec
+    name: str | None
+
+    @abstractmethod
+    def jpeg_header(self) -> Jpeg:
+        """Return the header with all the file's bytes, or raise `Unsupported`."""
+
+    def strips(self, window: Rect, threads: int) -> Callable[[Rect], Planes | None] | None:
+        with blamed_on(self.name):
+            try:
+                coefficients = _coefficients(self.jpeg_header(), self.spec, window, threads)
+            except Unsupported:
+                return None
+
+        def decode_strip(strip: Rect) -> Planes | None:
+            with suppress(Unsupported):
+                return _pixels(coefficients, self.spec, strip, strip, 1)
+            return None
+
+        return decode_strip
+
+    def describe_decoder(self) -> str:
+        with blamed_on(self.name):
+            try:  # the only way to be sure is to decode it
+                decode(self.jpeg_header(), self.spec, None, 1)
+            except Unsupported as reason:
+                return f"Pillow ({reason})"
+        return "samepix's JPEG decoder, only where the pipeline reads"
+
+
+def _coefficients(header: Jpeg, spec: ImageSpec, window: Rect, threads: int) -> Coefficients:
+    scan, isa = header.baseline_scan(spec.format == "gray"), chosen_isa()
     start, nbytes = (
         _address_of(header.data) + header.scan_start,
         len(header.data) - header.scan_start,
     )
     try:
-        bottom = window.top + window.height
-        coefficients = Coefficients(scan, start, nbytes, bottom, threads, _reserve, isa)
-        address, owner = host.allocate(image_bytes)
-        coefficients.write(window, address, pitch, threads)
-    except IrregularStream:
-        raise Unsupported("damaged or irregular data") from None
-    except DeviceError:
-        raise Unsupported("too little memory") from None
-    return View(address, (scan.height, scan.width, step), (pitch, step, 1), "uint8", HOST, owner)
+        return Coefficients(scan, start, nbytes, window.top + window.height, threads, _reserve, isa)
+    except (IrregularStream, DeviceError) as error:
+        raise _unsupported(error) from None
 
 
-def describe_decoder(header: Jpeg, luma_only: bool) -> str:
-    """Return which decoder reads this file. The only way to be sure is to decode it."""
+def _pixels(
+    coefficients: Coefficients,
+    spec: ImageSpec,
+    window: Rect,
+    allocated: Rect,
+    threads: int,
+    is_kept: bool = False,
+) -> Planes:
+    """Decode ``window`` into memory for the rectangle ``allocated``, and view it as the image."""
+    step = coefficients.scan.sampling.pixel_bytes
+    first_column, pitch = row_layout(allocated, step)
+    nbytes = (allocated.height + 1) * pitch + _OVERREAD_BYTES
     try:
-        decode(header, luma_only, None, 1)
-    except Unsupported as reason:
-        return f"Pillow ({reason})"
-    return "samepix's JPEG decoder, only where the pipeline reads"
+        address, owner = host.allocate(nbytes if is_kept else _rounded(nbytes))
+        origin = address - allocated.top * pitch - first_column * step
+        coefficients.write(window, origin, pitch, threads)
+    except (IrregularStream, DeviceError) as error:
+        raise _unsupported(error) from None
+    shape = 1, spec.height, spec.width, spec.channels
+    return (View(origin, shape, (0, pitch, step, 1), "uint8", HOST, owner, False),)
+
+
+def _unsupported(error: Exception) -> Unsupported:
+    is_memory = isinstance(error, DeviceError)
+    return Unsupported("too little memory" if is_memory else "damaged or irregular data")
 
 
 def _rounded(nbytes: int) -> int:

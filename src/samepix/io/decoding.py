@@ -36,10 +36,9 @@ def decode(
 ) -> Planes:
     """Return a file's pixels. Those outside ``window`` may be undefined."""
     if isinstance(header, Jpeg) and header.mode != "CMYK":
-        is_gray = spec.format == "gray"
         with suppress(Unsupported):
-            return as_planes(baseline_jpeg.decode(header, is_gray, window, threads), spec)
-        pixels = header.pixels("L" if is_gray else "RGB")
+            return baseline_jpeg.decode(header, spec, window, threads)
+        pixels = header.pixels("L" if spec.format == "gray" else "RGB")
         return as_planes(host_view(pixels, "uint8"), spec)
     # No tool adjusts these modes, unless it wants colour as gray.
     is_plain = spec.format == "gray" if header.mode == "L" else spec.format != "gray"

@@ -111,7 +111,7 @@ class _Version(NamedTuple):
         return cls(status.st_ino, status.st_size, status.st_mtime_ns)
 
 
-class _File:
+class _File(baseline_jpeg.JpegInput):
     """An encoded image. A file over ``room`` bytes is opened again when it is decoded."""
 
     def __init__(self, source: Any, reading: ReadOptions, room: int) -> None:
@@ -168,11 +168,10 @@ class _File:
         with blamed_on(self.name):
             return retried(partial(self._decode, window, threads or thread_count()), nbytes)
 
-    def describe_decoder(self) -> str:
-        with blamed_on(self.name):
-            header = self._header_with_data()
-            assert isinstance(header, Jpeg)
-            return baseline_jpeg.describe_decoder(header, self.spec.format == "gray")
+    def jpeg_header(self) -> Jpeg:
+        header = self._header_with_data()
+        assert isinstance(header, Jpeg)
+        return header
 
     def _decode(self, window: Rect | None, threads: int) -> Planes:
         if self.parser is not None:

@@ -6,8 +6,9 @@ import threading
 import weakref
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import Any
 
 import PIL.Image
 from PIL.ExifTags import Base as Tag
@@ -75,7 +76,8 @@ def _is_plain_jpeg(image: PIL.Image.Image, spec: ImageSpec) -> bool:
     )
 
 
-class _UnloadedJpeg(NamedTuple):
+@dataclass
+class _UnloadedJpeg(baseline_jpeg.JpegInput):
     """Decodes from the file that Pillow has opened, and leaves the Pillow image unloaded."""
 
     image: Any
@@ -85,18 +87,11 @@ class _UnloadedJpeg(NamedTuple):
 
     def decode(self, window: Rect | None = None, threads: int | None = None) -> Planes:
         with blamed_on(self.name), suppress(Unsupported):
-            pixels = baseline_jpeg.decode(self._header(), False, window, threads or thread_count())
-            return modes.as_planes(pixels, self.spec)
+            header = self.jpeg_header()
+            return baseline_jpeg.decode(header, self.spec, window, threads or thread_count())
         return self.decode_with_pillow()
 
-    def describe_decoder(self) -> str:
-        with blamed_on(self.name):
-            try:
-                return baseline_jpeg.describe_decoder(self._header(), False)
-            except Unsupported as reason:
-                return f"Pillow ({reason})"
-
-    def _header(self) -> jpeg.Jpeg:
+    def jpeg_header(self) -> jpeg.Jpeg:
         image = self.image
         with _lock_of(image):
             if not image.tile or image.fp is None or getattr(image.fp, "closed", False):

@@ -40,7 +40,14 @@ class WindowDecoder(Protocol):
     def decode(self, window: Rect | None = None, threads: int | None = None) -> Planes:
         """Return planes of the whole size, whose pixels outside ``window`` are undefined."""
 
-    def describe_decoder(self) -> str: ...
+    def strips(self, window: Rect, threads: int) -> Callable[[Rect], Planes | None] | None:
+        """Return a function that decodes any part of ``window``, and has memory for only that.
+
+        Only a CPU kernel may read its planes. None, from either, means that `decode` is needed.
+        """
+
+    def describe_decoder(self) -> str:
+        """Return which decoder reads it, for `explain`."""
 
 
 class Source:

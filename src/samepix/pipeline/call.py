@@ -1,12 +1,13 @@
 """Runs one call: from planned sources to a `Batch`."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
+from itertools import compress
 from operator import attrgetter
 from typing import Any
 
 from samepix.core.dtypes import Array
-from samepix.core.geometry import Rect, ceil_div
+from samepix.core.geometry import ceil_div
 from samepix.core.views import HOST, View
 from samepix.core.yuv import Planes
 from samepix.devices import get_device
@@ -16,6 +17,7 @@ from samepix.io.source import Source
 from samepix.pipeline import clips, outputs
 from samepix.pipeline.converting import converted_once
 from samepix.pipeline.planning import Planned, Planner
+from samepix.pipeline.strips import run_in_strips
 from samepix.pipeline.traces import Parts
 from samepix.pipeline.windows import windows_read
 from samepix.runtime.prefetch import decoding_budget
@@ -47,7 +49,7 @@ def call(
     else:
         views, base, owners = outputs.adopt(out, device, sources, running)
     if not all(map(_is_ready, inputs)) and (bounds[-1] or not has_frames):
-        _run_decoded(inputs, Work(rows, (), bounds, base, owners), device, stream)
+        _run_decoded(inputs, running, Work(rows, (), bounds, base, owners), device, stream)
     elif bounds[-1]:
         held = () if device.place == HOST else [source.planes for source in inputs]
         device.run(tuple.__new__(Work, (rows, held, bounds, base, owners)), stream)
@@ -71,7 +73,9 @@ def _pixels_after(planner: Planner, source: Source) -> Planes:
     return (result_view(call([source], planner.planned([source]), HOST, None, None)),)
 
 
-def _run_decoded(sources: Sequence[Source], work: Work, device: Device, stream: Any) -> None:
+def _run_decoded(
+    sources: Sequence[Source], planned: Planned, work: Work, device: Device, stream: Any
+) -> None:
     """Decode and check the sources a few at a time, and run their rows."""
     rows, _, bounds, base, owners = work
     reduced = {
@@ -84,14 +88,32 @@ def _run_decoded(sources: Sequence[Source], work: Work, device: Device, stream: 
     # The reference decodes whole files, so that it checks the windows of the other devices.
     has_windows = not device.traits.is_reference and any(map(_window_decoder, sources))
     windows = windows_read(rows, bounds) if has_windows else [None] * len(sources)
-    for chunk in _chunks(sources, device.chunk_bytes):
-        threads = ceil_div(thread_count(), len(chunk))
-        inputs = parallel_map(partial(_pixels, sources, reduced, windows, threads), chunk)
-        own = bounds[chunk.start : chunk.stop + 1]
+
+    def pixels(threads: int, index: int) -> Planes:
+        """Return a source's planes, or none if its result has been written in strips."""
+        source, window = sources[index], windows[index]
+        try:
+            if window and run_in_strips(device, planned, work, index, source, window, threads):
+                return ()
+            return source.pixels(index in reduced, window, threads)
+        except SamepixError as error:
+            row = sum(earlier.images for earlier in sources[:index])
+            raise error._replace(image=row) from error.__cause__
+
+    def run(start: int, inputs: list[Planes]) -> None:
+        own = bounds[start : start + len(inputs) + 1]
         for index in range(len(inputs)):
             rows.place(own[index], own[index + 1], inputs[index])
         if own[0] < own[-1]:
             device.run(Work(rows, inputs, own, base, owners), stream)
+
+    for chunk in _chunks(sources, device.chunk_bytes):
+        inputs = parallel_map(partial(pixels, ceil_div(thread_count(), len(chunk))), chunk)
+        if all(inputs):
+            run(chunk.start, inputs)
+        else:
+            for index in compress(chunk, inputs):
+                run(index, [inputs[index - chunk.start]])
         del inputs  # before the next chunk is decoded
 
 
@@ -131,17 +153,3 @@ def _chunks(sources: Sequence[Source], budget: int) -> Iterator[range]:
         ):
             yield range(start, end)
             start, decoded_bytes, undecoded = end, 0, 0
-
-
-def _pixels(
-    sources: Sequence[Source],
-    reduced: Collection[int],
-    windows: Sequence[Rect | None],
-    threads: int,
-    index: int,
-) -> Planes:
-    try:
-        return sources[index].pixels(index in reduced, windows[index], threads)
-    except SamepixError as error:
-        row = sum(earlier.images for earlier in sources[:index])
-        raise error._replace(image=row) from error.__cause__

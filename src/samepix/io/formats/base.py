@@ -111,7 +111,7 @@ class Header(ABC):
 class InMemory(Header):
     """A header that is parsed here, and whose pixels are decoded from all of the file's bytes.
 
-    ``data`` must be exactly the bytes that were parsed: decoders trust the size that they are given.
+    ``data`` must be exactly the bytes that were parsed, because decoders trust the parsed size.
     """
 
     data: bytes

@@ -60,9 +60,11 @@ class IrregularStream(Exception):
     """The coded data is damaged or unusual, so another decoder must say what its pixels are."""
 
 
-def target_pitch(scan: Scan) -> int:
-    """Return a distance between rows that leaves room for `Coefficients.write`."""
-    return round_up(scan.width + OVERRUN_PIXELS, ALIGNED_PIXELS) * scan.sampling.pixel_bytes
+def row_layout(window: Rect, pixel_bytes: int) -> tuple[int, int]:
+    """Return the first column and the bytes of a row in which `Coefficients.write` stays."""
+    first = window.left - window.left % ALIGNED_PIXELS
+    end = round_up(window.left + window.width + OVERRUN_PIXELS, ALIGNED_PIXELS)
+    return first, (end - first) * pixel_bytes
 
 
 class Coefficients:
