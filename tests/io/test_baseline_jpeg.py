@@ -125,7 +125,7 @@ def test_a_large_file_runs_in_strips(core, windows, small_strips, threads):
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs mprotect")
 def test_strips_mix_with_other_inputs_and_write_to_out(windows, small_strips):
-    pipe, large, small = sp.load("imagenet"), photo_jpeg(200, 230), photo_jpeg(40, 50)
+    pipe, large, small = sp.load("imagenet"), photo_jpeg(200, 230), photo_jpeg(50, 60)
     images = [small, large, pillow_pixels(small), opened(large)]
     out = np.zeros((4, 224, 224, 3), np.float32).transpose(0, 3, 1, 2)
     pipe(images, out=out)
@@ -204,7 +204,7 @@ def test_a_changed_pillow_image_is_not_read_from_its_file(change):
 
 
 def test_each_frame_of_an_mpo_image_is_its_own(windows):
-    data = encode(picture(40, 50), "MPO", save_all=True, append_images=[picture(40, 50, seed=1)])
+    data = encode(picture(50, 60), "MPO", save_all=True, append_images=[picture(50, 60, seed=1)])
     image, twin = opened(data), opened(data)
     for frame in (1, 0):
         image.seek(frame)
@@ -227,13 +227,15 @@ def _with_invalid_code(data):
 @pytest.mark.parametrize(
     ("data", "decoder"),
     [
-        (photo_jpeg(20, 30), "samepix's JPEG decoder"),
-        (photo_jpeg(20, 30, progressive=True), "Pillow (progressive)"),
-        (encode(picture(20, 30).convert("CMYK"), "JPEG"), "Pillow (four components)"),
-        (photo_jpeg(20, 4), "Pillow (subsampled and under 5 pixels wide)"),
-        (photo_jpeg(32, 32).replace(b"\1\x22\0", b"\1\x12\0"), "Pillow (sampling other than"),
-        (photo_jpeg(20, 30).replace(b"\xff\xdb", b"junk\xff\xdb"), "Pillow (an irregular header)"),
-        (_with_invalid_code(photo_jpeg(20, 30)), "Pillow (damaged or irregular data)"),
+        (photo_jpeg(50, 60), "samepix's JPEG decoder"),
+        (photo_jpeg(50, 60, progressive=True), "Pillow (progressive)"),
+        (encode(picture(50, 60).convert("CMYK"), "JPEG"), "Pillow (four components)"),
+        (photo_jpeg(40, 50), "Pillow (faster for a tiny image)"),
+        (photo_jpeg(50, 60, "gray", restart_marker_blocks=2), "Pillow (faster for so many"),
+        (photo_jpeg(600, 4), "Pillow (subsampled and under 5 pixels wide)"),
+        (photo_jpeg(64, 64).replace(b"\1\x22\0", b"\1\x12\0"), "Pillow (sampling other than"),
+        (photo_jpeg(50, 60).replace(b"\xff\xdb", b"junk\xff\xdb"), "Pillow (an irregular header)"),
+        (_with_invalid_code(photo_jpeg(50, 60)), "Pillow (damaged or irregular data)"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
@@ -242,7 +244,7 @@ def test_explain_names_the_decoder_and_the_pixels_are_the_same(data, decoder):
         if "four" not in decoder or given is data:
             assert f"\ndecoder: {decoder}" in sp.Pipeline().explain(given)
         expected = np.asarray(PIL.Image.open(io.BytesIO(data)).convert("RGB"))
-        np.testing.assert_array_equal(sp.Pipeline()(given).numpy()[0], expected)
+        np.testing.assert_array_equal(sp.Pipeline(sp.Convert("rgb"))(given).numpy()[0], expected)
 
 
 def test_pillow_decodes_a_file_whose_scratch_memory_does_not_fit(monkeypatch):
@@ -250,5 +252,5 @@ def test_pillow_decodes_a_file_whose_scratch_memory_does_not_fit(monkeypatch):
         raise sp.DeviceError("the host is out of memory")
 
     monkeypatch.setattr(baseline_jpeg, "host", SimpleNamespace(allocate=allocate))
-    data = photo_jpeg(20, 30)
+    data = photo_jpeg(50, 60)
     np.testing.assert_array_equal(sp.Pipeline()(data).numpy()[0], pillow_pixels(data))

@@ -19,6 +19,7 @@ from numpy.testing import assert_array_equal
 
 import samepix as sp
 from samepix.io import files
+from samepix.io.formats.png import Png
 from samepix.pipeline import batches, loading
 from samepix.runtime import prefetch
 
@@ -395,6 +396,6 @@ def test_a_lack_of_memory_is_never_skipped(monkeypatch):
         raise MemoryError
 
     encoded = [png(0)]
-    monkeypatch.setattr(PIL.Image.Image, "frombytes", exhausted)
+    monkeypatch.setattr(Png, "direct_pixels", exhausted)
     with pytest.raises(sp.DeviceError, match="memory"):
         list(PIPE.batches(encoded, 1, on_error="skip"))

@@ -17,6 +17,8 @@ from samepix.io.naming import blamed_on
 from samepix.kernels.jpeg.decoder import Coefficients, IrregularStream, row_layout
 from samepix.kernels.lang.isa import chosen_isa
 
+# Below these, building the tables and checking the restarts take longer than Pillow does.
+_MIN_PIXELS, _MIN_RESTART_BLOCKS = 48 * 48, 3
 _ALIGNMENT = 64
 _MAX_ROUNDED_BYTES = 2 << 20
 _OVERREAD_BYTES = 4096  # a kernel may read this, or a row's length, past its last pixel
@@ -72,6 +74,10 @@ class JpegInput(ABC):
 
 def _coefficients(header: Jpeg, spec: ImageSpec, window: Rect, threads: int) -> Coefficients:
     scan, isa = header.baseline_scan(spec.format == "gray"), chosen_isa()
+    if scan.height * scan.width < _MIN_PIXELS:
+        raise Unsupported("faster for a tiny image")
+    if 0 < scan.restart_interval * scan.sampling.mcu_blocks < _MIN_RESTART_BLOCKS:
+        raise Unsupported("faster for so many restart markers")
     start, nbytes = (
         _address_of(header.data) + header.scan_start,
         len(header.data) - header.scan_start,
