@@ -468,7 +468,7 @@ def test_paths_that_are_not_files(tmp_path):
     for path, cause in [(tmp_path, "Is a directory"), ("", "No such file"), ("a\0b", "null")]:
         with pytest.raises(sp.InputError, match=cause):
             sp.read(path)
-    with pytest.raises(sp.InputError, match="or a binary file, not a int"):
+    with pytest.raises(sp.InputError, match="or a binary file, not int"):
         sp.read(3)
 
 

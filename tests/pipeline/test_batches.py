@@ -232,7 +232,7 @@ def test_an_unfinished_loop_hangs_neither_a_forked_child_nor_the_exit():
                 print(error, flush=True)
             os._exit(0)
         os.wait()
-    """  # noqa: E501
+    """
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
     said = subprocess.check_output([sys.executable, "-c", code], env=environment, timeout=TIMEOUT)
     assert b"call batches() in this process" in said

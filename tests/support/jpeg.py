@@ -9,7 +9,7 @@ import PIL.Image
 
 from samepix.core.geometry import Rect
 from samepix.io.formats.jpeg import Jpeg
-from samepix.io.formats.jpeg_tables import Unsupported
+from samepix.io.formats.jpeg_tables import NeedsPillow
 from samepix.kernels.jpeg.decoder import Coefficients, IrregularStream, row_layout
 from samepix.kernels.lang.isa import chosen_isa
 from tests.support.encoding import encode, segment
@@ -184,7 +184,7 @@ def guarded_pixels(data, window=None, *, side="end", threads=1, luma_only=False,
         rows = memory.take(height * pitch)
         origin = rows.ctypes.data - top * pitch - first_column * step
         coefficients.write(window, origin, pitch, threads)
-    except (Unsupported, IrregularStream):
+    except (NeedsPillow, IrregularStream):
         return None
     return rows.reshape(height, -1, step)[:, left - first_column :][:, :width, :3].copy()
 

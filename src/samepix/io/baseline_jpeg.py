@@ -12,7 +12,7 @@ from samepix.core.yuv import Planes
 from samepix.devices import host
 from samepix.errors import DeviceError
 from samepix.io.formats.jpeg import Jpeg
-from samepix.io.formats.jpeg_tables import Unsupported
+from samepix.io.formats.jpeg_tables import NeedsPillow
 from samepix.io.naming import blamed_on
 from samepix.kernels.jpeg.decoder import Coefficients, IrregularStream, row_layout
 from samepix.kernels.lang.isa import chosen_isa
@@ -31,7 +31,7 @@ def decode(header: Jpeg, spec: ImageSpec, window: Rect | None, threads: int) -> 
     """Return the planes of a whole image, whose pixels outside ``window`` are undefined.
 
     Raises:
-        Unsupported: If Pillow must decode the file.
+        NeedsPillow: If Pillow must decode the file.
     """
     whole = Rect(0, 0, *spec.size)
     coefficients = _coefficients(header, spec, window or whole, threads)
@@ -47,17 +47,17 @@ class JpegInput(ABC):
 
     @abstractmethod
     def jpeg_header(self) -> Jpeg:
-        """Return the header with all the file's bytes, or raise `Unsupported`."""
+        """Return the header with all the file's bytes, or raise `NeedsPillow`."""
 
     def strips(self, window: Rect, threads: int) -> Callable[[Rect], Planes | None] | None:
         with blamed_on(self.name):
             try:
                 coefficients = _coefficients(self.jpeg_header(), self.spec, window, threads)
-            except Unsupported:
+            except NeedsPillow:
                 return None
 
         def decode_strip(strip: Rect) -> Planes | None:
-            with suppress(Unsupported):
+            with suppress(NeedsPillow):
                 return _pixels(coefficients, self.spec, strip, strip, 1)
             return None
 
@@ -67,7 +67,7 @@ class JpegInput(ABC):
         with blamed_on(self.name):
             try:  # the only way to be sure is to decode it
                 decode(self.jpeg_header(), self.spec, None, 1)
-            except Unsupported as reason:
+            except NeedsPillow as reason:
                 return f"Pillow ({reason})"
         return "samepix's JPEG decoder, only where the pipeline reads"
 
@@ -75,9 +75,9 @@ class JpegInput(ABC):
 def _coefficients(header: Jpeg, spec: ImageSpec, window: Rect, threads: int) -> Coefficients:
     scan, isa = header.baseline_scan(spec.format == "gray"), chosen_isa()
     if scan.height * scan.width < _MIN_PIXELS:
-        raise Unsupported("faster for a tiny image")
+        raise NeedsPillow("faster for a tiny image")
     if 0 < scan.restart_interval * scan.sampling.mcu_blocks < _MIN_RESTART_BLOCKS:
-        raise Unsupported("faster for so many restart markers")
+        raise NeedsPillow("faster for so many restart markers")
     start, nbytes = (
         _address_of(header.data) + header.scan_start,
         len(header.data) - header.scan_start,
@@ -110,9 +110,9 @@ def _pixels(
     return (View(origin, shape, (0, pitch, step, 1), "uint8", HOST, owner, False),)
 
 
-def _unsupported(error: Exception) -> Unsupported:
+def _unsupported(error: Exception) -> NeedsPillow:
     is_memory = isinstance(error, DeviceError)
-    return Unsupported("too little memory" if is_memory else "damaged or irregular data")
+    return NeedsPillow("too little memory" if is_memory else "damaged or irregular data")
 
 
 def _rounded(nbytes: int) -> int:

@@ -9,7 +9,7 @@ from samepix.core.yuv import Planes
 from samepix.io import baseline_jpeg, deep, tools
 from samepix.io.formats.base import Header
 from samepix.io.formats.jpeg import Jpeg
-from samepix.io.formats.jpeg_tables import Unsupported
+from samepix.io.formats.jpeg_tables import NeedsPillow
 from samepix.io.modes import DEEP_TYPES, as_planes, color_spec, format_of, planes_of
 from samepix.io.source import ReadOptions
 
@@ -36,7 +36,7 @@ def decode(
 ) -> Planes:
     """Return a file's pixels. Those outside ``window`` may be undefined."""
     if isinstance(header, Jpeg) and header.mode != "CMYK":
-        with suppress(Unsupported):
+        with suppress(NeedsPillow):
             return baseline_jpeg.decode(header, spec, window, threads)
         pixels = header.pixels("L" if spec.format == "gray" else "RGB")
         return as_planes(host_view(pixels, "uint8"), spec)

@@ -126,7 +126,7 @@ class _File(baseline_jpeg.JpegInput):
             self.content, self.name = _contents_of(source), _name_of(source)
         else:
             raise InputError(
-                f"read takes a path, encoded bytes or a binary file, not a {type(source).__name__}"
+                f"read takes a path, encoded bytes or a binary file, not {type(source).__name__}"
             )
         self.reading = reading
         self.version: _Version | None = None

@@ -11,7 +11,7 @@ _OUT_OF_RESOURCES = (errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.ENOBUFS)
 class blamed_on:
     """Converts any error to an `InputError`, since decoders raise all types for corrupt data.
 
-    Running out of memory or file descriptors is not the file's fault, and is a `DeviceError`.
+    Running out of memory or file descriptors is not caused by the file, and is a `DeviceError`.
 
     This runs several times per image, and a class costs a fifth of what a generator does.
     """

@@ -23,7 +23,7 @@ from samepix.errors import InputError
 from samepix.io import baseline_jpeg, deep, modes
 from samepix.io.exif import orientation_for_tag
 from samepix.io.formats import check_format, jpeg, jpeg_scans, netpbm, tiff
-from samepix.io.formats.jpeg_tables import Unsupported
+from samepix.io.formats.jpeg_tables import NeedsPillow
 from samepix.io.naming import blamed_on
 from samepix.io.shortage import require_memory
 from samepix.io.source import ColorArray, ReadOptions, Source
@@ -86,7 +86,7 @@ class _UnloadedJpeg(baseline_jpeg.JpegInput):
     decode_with_pillow: Callable[[], Planes]
 
     def decode(self, window: Rect | None = None, threads: int | None = None) -> Planes:
-        with blamed_on(self.name), suppress(Unsupported):
+        with blamed_on(self.name), suppress(NeedsPillow):
             header = self.jpeg_header()
             return baseline_jpeg.decode(header, self.spec, window, threads or thread_count())
         return self.decode_with_pillow()
@@ -95,15 +95,15 @@ class _UnloadedJpeg(baseline_jpeg.JpegInput):
         image = self.image
         with _lock_of(image):
             if not image.tile or image.fp is None or getattr(image.fp, "closed", False):
-                raise Unsupported("already loaded or closed")
+                raise NeedsPillow("already loaded or closed")
             image.fp.seek(image.tile[0].offset)
             data = bytes(image.fp.read())
         try:
             header = jpeg.Jpeg(io.BytesIO(data))
         except InputError:
-            raise Unsupported("an irregular header") from None
+            raise NeedsPillow("an irregular header") from None
         if (header.size, header.mode) != (self.spec.size, image.mode):
-            raise Unsupported("draft() has changed it")
+            raise NeedsPillow("draft() has changed it")
         header.data = data
         return header
 

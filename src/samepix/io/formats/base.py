@@ -145,8 +145,8 @@ class PillowHeader(Header):
 
 
 def checked_size(height: int, width: int) -> Size:
-    if fault := size_error(height, width):
-        raise fault
+    if error := size_error(height, width):
+        raise error
     return height, width
 
 

@@ -22,8 +22,8 @@ from samepix.io.formats.jpeg_scans import (
     has_every_coefficient,
     scans_in,
 )
-from samepix.io.formats.jpeg_tables import TABLE_MARKERS, Unsupported, baseline_scan
-from samepix.kernels.jpeg.decoder import Scan
+from samepix.io.formats.jpeg_tables import TABLE_MARKERS, NeedsPillow, baseline_scan
+from samepix.kernels.jpeg.decoder import BaselineScan
 
 SIGNATURE = b"\xff\xd8\xff"
 _FIRST_MARKER, _FIRST_RESTART, _APP1 = 0xC0, 0xD0, 0xE1
@@ -104,12 +104,12 @@ class Jpeg(InMemory):
         if self.has_several_scans:  # libjpeg then keeps every coefficient, in two bytes
             self.bytes_per_pixel += 2 * components
 
-    def baseline_scan(self, luma_only: bool) -> Scan:
-        """Return what samepix's own decoder needs to know, or raise `Unsupported`."""
+    def baseline_scan(self, luma_only: bool) -> BaselineScan:
+        """Return what samepix's own decoder needs to know, or raise `NeedsPillow`."""
         if self._frame_marker not in _SEQUENTIAL_MARKERS:
-            raise Unsupported("progressive" if self._is_progressive else "not baseline")
+            raise NeedsPillow("progressive" if self._is_progressive else "not baseline")
         if not self._is_regular:
-            raise Unsupported("an irregular header")
+            raise NeedsPillow("an irregular header")
         return baseline_scan(self._frame, tuple(self._tables), self._scan_header, luma_only)
 
     def metadata(self, place: str) -> bytes | None:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from samepix.kernels.jpeg.decoder import Scan
+from samepix.kernels.jpeg.decoder import BaselineScan
 from samepix.kernels.jpeg.layout import (
     COEFFICIENTS,
     MAX_CODE_BITS,
@@ -19,8 +19,8 @@ from samepix.kernels.jpeg.layout import (
     MAX_SYMBOLS,
     BlockSpec,
     HuffmanSpec,
+    McuFormat,
     Parameters,
-    Sampling,
 )
 
 HUFFMAN_TABLES, QUANTIZATION_TABLES, RESTART_INTERVAL = 0xC4, 0xDB, 0xDD
@@ -32,20 +32,24 @@ _WHOLE_SPECTRUM = b"\x00\x3f\x00"
 _AC, _TABLE_IDS = 0x10, range(4)
 _MIN_UPSAMPLED_WIDTH = 5  # libjpeg repeats narrower chroma, and does not interpolate it
 
-Segments = tuple[tuple[int, bytes], ...]  # each one's marker and contents, in the file's order
+HeaderSegments = tuple[
+    tuple[int, bytes], ...
+]  # each one's marker and contents, in the file's order
 
 
-class Unsupported(Exception):
+class NeedsPillow(Exception):
     """The file is left to Pillow. The message says why, as a phrase for `explain`."""
 
 
 class _Coding(NamedTuple):
-    sampling: Sampling
+    sampling: McuFormat
     parameters: bytes
     restart_interval: int
 
 
-def baseline_scan(frame: bytes, segments: Segments, scan_header: bytes, luma_only: bool) -> Scan:
+def baseline_scan(
+    frame: bytes, segments: HeaderSegments, scan_header: bytes, luma_only: bool
+) -> BaselineScan:
     """Return the description of a sequential Huffman file's scan.
 
     Args:
@@ -54,29 +58,31 @@ def baseline_scan(frame: bytes, segments: Segments, scan_header: bytes, luma_onl
         luma_only: Whether only the first component of a YCbCr file is wanted.
 
     Raises:
-        Unsupported: If the decoder does not take it.
+        NeedsPillow: If the decoder does not take it.
     """
     height, width = frame[1] << 8 | frame[2], frame[3] << 8 | frame[4]
     sampling, parameters, interval = _coding(frame[5:], segments, scan_header, luma_only)
     if max(height, width) > MAX_SIDE:
-        raise Unsupported(f"a side over {MAX_SIDE:,}")
+        raise NeedsPillow(f"a side over {MAX_SIDE:,}")
     if sampling.across > 1 and width < _MIN_UPSAMPLED_WIDTH:
-        raise Unsupported(f"subsampled and under {_MIN_UPSAMPLED_WIDTH} pixels wide")
-    return Scan(height, width, sampling, interval, parameters)
+        raise NeedsPillow(f"subsampled and under {_MIN_UPSAMPLED_WIDTH} pixels wide")
+    return BaselineScan(height, width, sampling, interval, parameters)
 
 
 def _require(condition: bool) -> None:
     if not condition:
-        raise Unsupported("an irregular header")
+        raise NeedsPillow("an irregular header")
 
 
 @lru_cache(maxsize=32)  # the files of one camera or encoder often share their tables
-def _coding(components: bytes, segments: Segments, scan_header: bytes, luma_only: bool) -> _Coding:
+def _coding(
+    components: bytes, segments: HeaderSegments, scan_header: bytes, luma_only: bool
+) -> _Coding:
     count, ids = components[0], components[1::3]
     if count not in (1, 3):
-        raise Unsupported("four components")
+        raise NeedsPillow("four components")
     if scan_header[:1] != components[:1]:
-        raise Unsupported("several scans")
+        raise NeedsPillow("several scans")
     _require(len(components) == 1 + 3 * count and len(set(ids)) == count)
     _require(len(scan_header) == 4 + 2 * count and scan_header[1:-3:2] == ids)
     _require(scan_header.endswith(_WHOLE_SPECTRUM))
@@ -99,23 +105,23 @@ def _coding(components: bytes, segments: Segments, scan_header: bytes, luma_only
             for both in scan_header[2:-3:2]
         ]
     except KeyError:
-        raise Unsupported("a table is missing") from None
+        raise NeedsPillow("a table is missing") from None
     return _Coding(sampling, _packed(sampling, own_quantizers, own_tables), interval)
 
 
-def _sampling(factors: bytes, is_rgb: bool, luma_only: bool) -> Sampling:
+def _sampling(factors: bytes, is_rgb: bool, luma_only: bool) -> McuFormat:
     if len(factors) == 1:  # alone in its scan, it has one block in an MCU whatever its factors
         _require(1 <= factors[0] >> 4 <= 4 and 1 <= factors[0] & 15 <= 4)
-        return Sampling(1, 1, 1, "luma")
+        return McuFormat(1, 1, 1, "luma")
     if factors not in _SAMPLINGS:
-        raise Unsupported("sampling other than 4:4:4, 4:2:2 or 4:2:0")
+        raise NeedsPillow("sampling other than 4:4:4, 4:2:2 or 4:2:0")
     if is_rgb and luma_only:
-        raise Unsupported("stored as RGB and read as gray")
+        raise NeedsPillow("stored as RGB and read as gray")
     down, across = _SAMPLINGS[factors]
-    return Sampling(3, down, across, "luma" if luma_only else "stored" if is_rgb else "converted")
+    return McuFormat(3, down, across, "luma" if luma_only else "stored" if is_rgb else "converted")
 
 
-def _is_rgb(ids: bytes, segments: Segments) -> bool:
+def _is_rgb(ids: bytes, segments: HeaderSegments) -> bool:
     """Return whether libjpeg takes three components for RGB, and not for YCbCr."""
     is_rgb = ids == b"RGB"
     for marker, contents in segments:
@@ -149,7 +155,7 @@ def _read_quantizers(contents: bytes, tables: dict[int, bytes]) -> None:
 
 
 def _packed(
-    sampling: Sampling, quantizers: Sequence[bytes], tables: Sequence[tuple[bytes, bytes]]
+    sampling: McuFormat, quantizers: Sequence[bytes], tables: Sequence[tuple[bytes, bytes]]
 ) -> bytes:
     """Return the bytes of `Parameters`, from each component's quantizers and DC and AC tables."""
     distinct = list(dict.fromkeys([table for pair in tables for table in pair]))

@@ -12,15 +12,15 @@ _ONE = 1 << 16
 _RED_BY_CR, _BLUE_BY_CB = round(1.402 * _ONE), round(1.772 * _ONE)
 _GREEN_BY_CB, _GREEN_BY_CR = -round(0.34414 * _ONE), -round(0.71414 * _ONE)
 _NEUTRAL = 128
-Pixels = tuple[Expr, Expr]  # the even ones and the odd ones
+EvenAndOdd = tuple[Expr, Expr]  # the even ones and the odd ones
 
 
-def full_resolution(f: Routine, address: Expr) -> Pixels:
+def full_resolution(f: Routine, address: Expr) -> EvenAndOdd:
     pairs = f.bitcast(f.load(address, f.bytes), "i16")
     return pairs & 0xFF, f.shift_right(pairs, 8)
 
 
-def upsampled(f: Routine, near: Expr, far: Expr | None) -> Pixels:
+def upsampled(f: Routine, near: Expr, far: Expr | None) -> EvenAndOdd:
     """Double a row of samples, of which one more is read on each side.
 
     Args:
@@ -56,7 +56,7 @@ def _rounded_product(f: Routine, x: Expr, weight: int) -> Expr:
     return (doubled + 1) >> 1
 
 
-def store_padded(f: Routine, address: Expr, channels: Sequence[Pixels]) -> None:
+def store_padded(f: Routine, address: Expr, channels: Sequence[EvenAndOdd]) -> None:
     """Clamp three channels, and store them as pixels of four bytes."""
     opaque = f.constant(0xFF, channels[0][0].type)
     red, green, blue, padding = (

@@ -19,14 +19,14 @@ from samepix.kernels.jpeg.layout import (
     SEGMENTS_PER_CLAIM,
     STREAM_PADDING,
     TOKEN_BYTES,
-    Job,
+    DecodeJob,
+    DecodeStatus,
+    DecodeTables,
+    McuFormat,
     Phase,
-    Request,
-    Sampling,
+    PixelRequest,
     Segment,
     Span,
-    Status,
-    Tables,
 )
 from samepix.kernels.lang import jit
 from samepix.kernels.lang.isa import Isa
@@ -34,14 +34,14 @@ from samepix.kernels.lang.llvm import Module
 from samepix.runtime.threads import on_threads
 
 # Returns the address of a buffer of each size, and what keeps them alive.
-Reserve = Callable[[Sequence[int]], tuple[Sequence[int], object]]
+ReserveBuffers = Callable[[Sequence[int]], tuple[Sequence[int], object]]
 # Waking a thread takes about as long as decoding this much.
 _SCAN_BYTES_PER_THREAD, _PIXELS_PER_THREAD = 48 << 10, 1 << 18
 _BANDS_PER_THREAD = 3  # a few even out the load; each repeats a row of MCUs
-_TABLES_BYTES, _SEGMENT_BYTES, _SPAN_BYTES = map(ctypes.sizeof, (Tables, Segment, Span))
+_TABLES_BYTES, _SEGMENT_BYTES, _SPAN_BYTES = map(ctypes.sizeof, (DecodeTables, Segment, Span))
 
 
-class Scan(NamedTuple):
+class BaselineScan(NamedTuple):
     """What a header says about the one scan of a baseline file.
 
     Attributes:
@@ -51,7 +51,7 @@ class Scan(NamedTuple):
 
     height: int
     width: int
-    sampling: Sampling
+    sampling: McuFormat
     restart_interval: int
     parameters: bytes
 
@@ -80,12 +80,12 @@ class Coefficients:
 
     def __init__(
         self,
-        scan: Scan,
+        scan: BaselineScan,
         address: int,
         nbytes: int,
         bottom: int,
         threads: int,
-        reserve: Reserve,
+        reserve: ReserveBuffers,
         isa: Isa,
     ) -> None:
         height, width, sampling, interval, parameters = scan
@@ -108,20 +108,20 @@ class Coefficients:
                 capacity * _SPAN_BYTES,
             )
         )
-        self._job = job = Job(
+        self._job = job = DecodeJob(
             *(address, parameters, *buffers, nbytes, markers, capacity, height, width, blocks),
             *(mcus * blocks, rows * columns * blocks, (interval or mcus) * blocks, threads),
         )
         run = partial(_entropy_stage(isa), ctypes.addressof(job))
         run(Phase.ALL if threads == 1 else Phase.PREPARE)
-        while job.status == Status.MORE:
+        while job.status == DecodeStatus.MORE:
             on_threads(partial(run, Phase.DECODE), min(threads, job.groups))
-            if job.status == Status.MORE:
+            if job.status == DecodeStatus.MORE:
                 run(Phase.JOIN)
         self._check()
 
     def _check(self) -> None:
-        if self._job.status != Status.DONE:
+        if self._job.status != DecodeStatus.DONE:
             raise IrregularStream
 
     def write(self, window: Rect, target: int, pitch: int, threads: int = 1) -> None:
@@ -153,7 +153,7 @@ class Coefficients:
             plane_pitch = sampling.plane_pitch(width)
             planes_bytes = sampling.components * sampling.ring_rows * plane_pitch
             buffers, _owner = self._reserve((COEFFICIENT_BYTES, planes_bytes))
-            request = Request(
+            request = PixelRequest(
                 top, left, top + height, left + width, target, pitch, *buffers, plane_pitch
             )
             run = _reconstruction_stage(self._isa, sampling)
@@ -188,7 +188,7 @@ def _entropy_stage(isa: Isa) -> Callable[[int, int], None]:
 
 
 @cache
-def _reconstruction_stage(isa: Isa, sampling: Sampling) -> Callable[[int, int], None]:
+def _reconstruction_stage(isa: Isa, sampling: McuFormat) -> Callable[[int, int], None]:
     def generate(module: Module) -> None:
         from samepix.kernels.jpeg import reconstruct
 

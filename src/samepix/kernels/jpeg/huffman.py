@@ -20,9 +20,9 @@ from samepix.kernels.jpeg.layout import (
     NEEDS_SLOW_PATH,
     SEGMENT_TOKENS,
     STATE_SHIFT,
-    Job,
+    DecodeJob,
+    DecodeTables,
     Parameters,
-    Tables,
 )
 from samepix.kernels.jpeg.routine import Record, Routine
 from samepix.kernels.jpeg.tables import lookup_entry, value_bits
@@ -65,7 +65,7 @@ def _position(f: Routine, lane: Record, stream: Expr, bits: Expr) -> Expr:
     return 8 * f.distance(stream, lane["pointer"]) + f.trailing_zeros(bits)
 
 
-class Reader:
+class HuffmanReader:
     """A lane's unread bits and its state, which stay in registers."""
 
     def __init__(self, f: Routine, job: Record, tables: Record, lane: Record) -> None:
@@ -113,8 +113,8 @@ def define_slow_step(module: Module, isa: Isa) -> None:
     """
     f = Routine(module, _SLOW_STEP, [POINTER], isa)
     lane = Record(f, Lane, f.arguments[0])
-    job = lane.follow("job", Job)
-    tables, stream = job.follow("tables", Tables), job["stream"]
+    job = lane.follow("job", DecodeJob)
+    tables, stream = job.follow("tables", DecodeTables), job["stream"]
     position = f.counter(_position(f, lane, stream, lane["bits"]))
     word = f.counter(lane["word"] - NEEDS_SLOW_PATH)
 

@@ -7,7 +7,7 @@ once, so the time is linear even if no piece ever synchronises.
 
 import ctypes
 
-from samepix.kernels.jpeg.huffman import Lane, Reader
+from samepix.kernels.jpeg.huffman import HuffmanReader, Lane
 from samepix.kernels.jpeg.layout import (
     AFTER_RESTART,
     BLOCK_PITCH,
@@ -16,11 +16,11 @@ from samepix.kernels.jpeg.layout import (
     MAX_COMPONENTS,
     SEGMENT_TOKENS,
     TOKEN_BYTES,
+    DecodeStatus,
+    DecodeTables,
     Parameters,
     Segment,
     Span,
-    Status,
-    Tables,
 )
 from samepix.kernels.jpeg.pieces import plan_round
 from samepix.kernels.jpeg.routine import Record, Routine
@@ -36,7 +36,7 @@ def join(f: Routine, job: Record) -> None:
 
 class _Join:
     def __init__(self, f: Routine, job: Record) -> None:
-        self._f, self._job, self._tables = f, job, job.follow("tables", Tables)
+        self._f, self._job, self._tables = f, job, job.follow("tables", DecodeTables)
         self._lane = Record(f, Lane, f.stack(ctypes.sizeof(Lane)))
         self._candidate, self._next_piece = f.counter(-1), f.counter()
 
@@ -56,7 +56,7 @@ class _Join:
         # Each marker that was passed must have been recognised, and none may be overdue.
         f.give_up_if(8 * marker_offsets(f, job)[job["restarts"]] < job["position"], job)
         f.give_up_if((job["restarts"] + 1) * job["restart_blocks"] < job["needed_blocks"], job)
-        job["status"] = Status.DONE
+        job["status"] = DecodeStatus.DONE
 
     def _segment(self, number: Expr) -> Record:
         return self._job.follow("segments", Segment, number)
@@ -89,7 +89,7 @@ class _Join:
         number = job["claimed_segments"]
         f.give_up_if((number >= job["capacity"]) | (job["position"] > job["stream_bits"]), job)
         job["claimed_segments"] = number + 1
-        reader, count = Reader(f, job, self._tables, lane), f.counter()
+        reader, count = HuffmanReader(f, job, self._tables, lane), f.counter()
         reader.seek(job["position"], job["word"])
         with f.repeat_while(lambda: (count.value < SEGMENT_TOKENS) & (reader.position() < stop)):
             reader.refill()

@@ -59,7 +59,7 @@ COEFFICIENT_BYTES = 2 * CHUNK_OFFSET + (2 << 16)
 PLANE_MARGIN = MAX_VECTOR_BYTES  # before each row's first sample
 
 
-class Sampling(NamedTuple):
+class McuFormat(NamedTuple):
     """The shape of an MCU and the kind of pixels that are wanted, which select the kernel.
 
     Attributes:
@@ -103,7 +103,7 @@ class Sampling(NamedTuple):
         return (row // MAX_VECTOR_BYTES | 1) * MAX_VECTOR_BYTES  # odd, to use all cache sets
 
 
-class Status(IntEnum):
+class DecodeStatus(IntEnum):
     DONE = 0
     MORE = 1  # another round of pieces must be decoded
     IRREGULAR = 2
@@ -147,7 +147,7 @@ class Parameters(Structure):
 
 class StateEntry(Structure):
     _fields_ = (
-        ("lookup", c_int32),  # where its table starts in `Tables.lookups`
+        ("lookup", c_int32),  # where its table starts in `DecodeTables.lookups`
         ("word", c_int32),  # equal for equivalent states
     )
 
@@ -161,7 +161,7 @@ class LongCodes(Structure):
     )
 
 
-class Tables(Structure):
+class DecodeTables(Structure):
     """What is built from `Parameters`."""
 
     _fields_ = (
@@ -201,7 +201,7 @@ class Span(Structure):
     )
 
 
-class Job(Structure):
+class DecodeJob(Structure):
     """One decode. Python sets the fields up to `status`, and the rest start at zero."""
 
     _fields_ = (
@@ -243,7 +243,7 @@ class Job(Structure):
     )
 
 
-class Request(Structure):
+class PixelRequest(Structure):
     """A rectangle to reconstruct. Its bottom and its right are excluded."""
 
     _fields_ = (

@@ -6,7 +6,7 @@ so after a few hundred symbols the guess has usually become right. `join` finds 
 
 import ctypes
 
-from samepix.kernels.jpeg.huffman import Lane, Reader
+from samepix.kernels.jpeg.huffman import HuffmanReader, Lane
 from samepix.kernels.jpeg.layout import (
     LANES,
     MAX_GROUPS,
@@ -16,9 +16,9 @@ from samepix.kernels.jpeg.layout import (
     SEGMENTS_PER_CLAIM,
     STEPS_PER_LOAD,
     USUAL_PIECE_BYTES,
+    DecodeStatus,
+    DecodeTables,
     Segment,
-    Status,
-    Tables,
 )
 from samepix.kernels.jpeg.routine import Record, Routine
 from samepix.kernels.jpeg.tokens import write_tokens
@@ -43,7 +43,7 @@ def plan_round(f: Routine, job: Record) -> None:
     )
     job["round_end"] = job["position"] + bits
     job["groups"], job["claimed_groups"] = f.clip(groups, 1, MAX_GROUPS), 0
-    job["status"] = Status.MORE
+    job["status"] = DecodeStatus.MORE
 
 
 def decode_groups(f: Routine, job: Record) -> None:
@@ -61,7 +61,7 @@ def decode_groups(f: Routine, job: Record) -> None:
 
 class _GroupDecoder:
     def __init__(self, f: Routine, job: Record) -> None:
-        self._f, self._job, self._tables = f, job, job.follow("tables", Tables)
+        self._f, self._job, self._tables = f, job, job.follow("tables", DecodeTables)
         self._lanes = Record(f, Lane * LANES, f.stack(ctypes.sizeof(Lane * LANES)))
         self._next_segment, self._end_of_claim = f.counter(), f.counter()
 
@@ -92,7 +92,7 @@ class _GroupDecoder:
     def _decode_segments(self) -> None:
         """Take a segment's steps in every lane. Leave the position and state in its last fields."""
         f, lanes = self._f, [self._lanes.part(index) for index in range(LANES)]
-        readers = [Reader(f, self._job, self._tables, lane) for lane in lanes]
+        readers = [HuffmanReader(f, self._job, self._tables, lane) for lane in lanes]
         for reader, lane in zip(readers, lanes, strict=True):
             # The stream's padding has room for one segment only.
             reader.seek(f.minimum(lane["position"], lane["limit"]), lane["start_word"])

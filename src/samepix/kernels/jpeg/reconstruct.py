@@ -20,11 +20,11 @@ from samepix.kernels.jpeg.layout import (
     PLANE_MARGIN,
     SEGMENT_TOKENS,
     TOKEN_BYTES,
-    Job,
-    Request,
-    Sampling,
+    DecodeJob,
+    DecodeTables,
+    McuFormat,
+    PixelRequest,
     Span,
-    Tables,
 )
 from samepix.kernels.jpeg.routine import Record, Routine
 from samepix.kernels.jpeg.tokens import tokens_of
@@ -38,17 +38,17 @@ _TOKENS_PER_ITERATION = 8
 _SPANS_AHEAD, _CACHE_LINE = 6, 64
 
 
-def generate(module: Module, isa: Isa, sampling: Sampling) -> None:
+def generate(module: Module, isa: Isa, sampling: McuFormat) -> None:
     _Reconstruction(module, isa, sampling).build()
 
 
 class _Reconstruction(Routine):
-    def __init__(self, module: Module, isa: Isa, sampling: Sampling) -> None:
+    def __init__(self, module: Module, isa: Isa, sampling: McuFormat) -> None:
         super().__init__(module, jit.ENTRY, [POINTER, POINTER], isa)
         self.sampling = sampling
         self.job, request = (
-            Record(self, Job, self.arguments[0]),
-            Record(self, Request, self.arguments[1]),
+            Record(self, DecodeJob, self.arguments[0]),
+            Record(self, PixelRequest, self.arguments[1]),
         )
         self.height, self.width = self.job["height"], self.job["width"]
         self.top, self.bottom = request["top"], request["bottom"]
@@ -98,7 +98,7 @@ class _Reconstruction(Routine):
         first_span = self._span_before(first_block)
         self._scatter(first_span, first_block, count)
         self._sum_dc(self._span(first_span), first_block, mcus)
-        tables = self.job.follow("tables", Tables)
+        tables = self.job.follow("tables", DecodeTables)
         with self.loop(0, count, per_vector) as block:
             coefficients, samples = self.chunk + 2 * block, self.samples + BLOCK_SIDE * block
             phase = block % self.sampling.mcu_blocks
@@ -233,7 +233,7 @@ class _Reconstruction(Routine):
                 channels = list(zip(even, odd, strict=True))
             color.store_padded(self, target + x * sampling.pixel_bytes, channels)
 
-    def _chroma(self, near: Expr, far: Expr, x: Expr) -> color.Pixels:
+    def _chroma(self, near: Expr, far: Expr, x: Expr) -> color.EvenAndOdd:
         if self.sampling.across == 1:
             return color.full_resolution(self, near + x)
         return color.upsampled(

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
-from samepix.kernels.jpeg.layout import Status
+from samepix.kernels.jpeg.layout import DecodeStatus
 from samepix.kernels.lang.expr import BOOL, I64, POINTER, Expr, Operand, Type, Variable
 from samepix.kernels.lang.llvm import type_name, typed
 from samepix.kernels.lang.vectors import VectorFunction
@@ -28,7 +28,7 @@ class Routine(VectorFunction):
     def give_up_if(self, condition: Expr, job: "Record") -> None:
         """Mark the job as irregular, and return."""
         with self.when(condition, rarely=True):
-            job["status"] = Status.IRREGULAR
+            job["status"] = DecodeStatus.IRREGULAR
             self.leave()
 
     @contextmanager

@@ -14,8 +14,8 @@ from samepix.kernels.jpeg.layout import (
     SIZE_SHIFT,
     STATE_SHIFT,
     STATES_PER_BLOCK,
+    DecodeTables,
     Parameters,
-    Tables,
 )
 from samepix.kernels.jpeg.routine import Record, Routine
 from samepix.kernels.lang.expr import Expr
@@ -38,7 +38,7 @@ def lookup_entry(f: Routine, symbol: Expr, is_ac: Expr, consumed: Expr) -> Expr:
 
 
 def build_tables(f: Routine, job: Record) -> None:
-    parameters, tables = job.follow("parameters", Parameters), job.follow("tables", Tables)
+    parameters, tables = job.follow("parameters", Parameters), job.follow("tables", DecodeTables)
     _build_states(f, parameters, tables, job["mcu_blocks"])
     _build_quantizers(f, parameters, tables, job["mcu_blocks"])
     with f.loop(0, parameters["table_count"]) as index:

@@ -13,7 +13,7 @@ from samepix.kernels.jpeg.layout import (
     STATE_SHIFT,
     STATES_PER_BLOCK,
     TOKEN_BYTES,
-    Job,
+    DecodeJob,
     Segment,
 )
 from samepix.kernels.jpeg.routine import Record, Routine
@@ -39,7 +39,7 @@ def write_tokens(f: Routine, lane: Record, segment: Expr) -> None:
 def define_write_tokens(module: Module, isa: Isa) -> None:
     f = Routine(module, _WRITE_TOKENS, [POINTER, I64], isa)
     lane = Record(f, Lane, f.arguments[0])
-    job = lane.follow("job", Job)
+    job = lane.follow("job", DecodeJob)
     segment, tokens = (
         job.follow("segments", Segment, f.arguments[1]),
         tokens_of(job, f.arguments[1]),
