@@ -9,30 +9,15 @@ from samepix.devices import available_devices, empty_cache
 from samepix.errors import DeviceError, InputError, PipelineError, SamepixError
 from samepix.image import Image
 from samepix.importers import load
-from samepix.ops import (
-    Cast,
-    CenterCrop,
-    Convert,
-    Crop,
-    CropBoxes,
-    Flip,
-    GaussianBlur,
-    Laplacian,
-    Layout,
-    Letterbox,
-    Normalize,
-    Pad,
-    Patchify,
-    PerImage,
-    ReadAs,
-    Rectify,
-    Resize,
-    Rotate90,
-    SeparableFilter,
-    Sobel,
-    Tile,
-    Warp,
-)
+from samepix.ops.crop_pad import CenterCrop, Crop, Flip, Pad, Rotate90
+from samepix.ops.filters import GaussianBlur, Laplacian, SeparableFilter, Sobel
+from samepix.ops.per_image import PerImage
+from samepix.ops.pointwise import Cast, Convert, Layout, Normalize
+from samepix.ops.read_as import ReadAs
+from samepix.ops.regions import CropBoxes
+from samepix.ops.resize import Letterbox, Resize
+from samepix.ops.tiling import Patchify, Tile
+from samepix.ops.warp import Rectify, Warp
 from samepix.pickles.moved import MovedModules
 from samepix.pipeline import Pipeline
 from samepix.runtime.threads import set_threads

@@ -42,9 +42,6 @@ class Hint(str):
         finally:
             cls._on_command_line = before
 
-    def _wording(self) -> str:
-        return self.command_line if self._on_command_line else self
-
 
 class SamepixError(Exception):
     """Base of every error that samepix raises on purpose. Its message is built from its fields.
@@ -115,7 +112,7 @@ class SamepixError(Exception):
             parts = [_joined(", ", [image, *within])]
         else:
             parts = [image or "", file, _joined(", ", within)]
-        hint = self.hint._wording() if isinstance(self.hint, Hint) else self.hint
+        hint = getattr(self.hint, "command_line", self.hint) if Hint._on_command_line else self.hint
         advice = _joined("; ", [_shortened(self.reason, _MAX_REASON_LENGTH), hint])
         return _joined(": ", [self.source, *parts, advice])
 

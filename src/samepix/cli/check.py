@@ -21,15 +21,7 @@ from samepix.cli.inputs.argument_files import list_paths, model_paths, pipeline_
 from samepix.cli.inputs.failures import Failures
 from samepix.cli.options import argument, option, output_option
 from samepix.cli.outputs.overwrite_guard import check_outputs
-from samepix.cli.terminal import (
-    UsageError,
-    as_usage_errors,
-    emit,
-    emit_json,
-    log,
-    printable,
-    writing,
-)
+from samepix.cli.terminal import UsageError, as_usage_errors, emit, emit_json, log, printable
 from samepix.devices import get_device
 from samepix.errors import InputError, PipelineError, shown
 from samepix.importers import load
@@ -195,7 +187,7 @@ def _print_report(report: "Report", failures: Failures, as_json: bool, output: s
     if output is None:
         return
     if saved_as(output) == "json":
-        with writing(output), replacing(output) as file:
+        with replacing(output) as file:
             file.write(f"{json.dumps(data, indent=2)}\n".encode())
     else:
         report.save(output)

@@ -20,8 +20,7 @@ from samepix.pipeline import Pipeline, planner_of, read_options_of
 def explain(
     pipeline: options.PipelineName,
     image: Annotated[
-        str | None,
-        argument("INPUT", "An image, or the first in a folder or video.", "480x640 RGB"),
+        str | None, argument("INPUT", "An image, or the first in a folder or video.", "480x640 RGB")
     ] = None,
     device: Annotated[
         str, option("NAME", "The device to plan for. It need not be available.", default=True)

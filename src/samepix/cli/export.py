@@ -18,8 +18,7 @@ def export(
         str | None, option("FILE", "An ONNX model to prepend the pipeline to.")
     ] = None,
     input_name: Annotated[
-        str | None,
-        option("NAME", "The model's image input, if it has several inputs.", "--input"),
+        str | None, option("NAME", "The model's image input, if it has several inputs.", "--input")
     ] = None,
     source: Annotated[
         str, option("FORMAT", "The graph's input: rgb, bgr, gray, rgba or bgra.", default=True)

@@ -9,7 +9,7 @@ import samepix
 from samepix.cli import options
 from samepix.cli.options import argument, option, output_option
 from samepix.cli.outputs.overwrite_guard import check_outputs
-from samepix.cli.terminal import UsageError, as_usage_errors, emit, emit_json, log, writing
+from samepix.cli.terminal import UsageError, as_usage_errors, emit, emit_json, log
 from samepix.core.dtypes import Array
 from samepix.errors import InputError, shown
 from samepix.runtime.atomic_write import replacing
@@ -98,7 +98,7 @@ def _save(found: "Identification", output: str | None, test_image: str | None) -
 
     if output is not None and found.pipeline is not None:
         if _is_script(output):
-            with writing(output), replacing(output) as file:
+            with replacing(output) as file:
                 file.write(f"{found}\n".encode())
         else:
             found.pipeline.save(output)
@@ -109,6 +109,6 @@ def _save(found: "Identification", output: str | None, test_image: str | None) -
     elif test_image is None:
         log("add --test-image test.png to write the test image")
     else:
-        with writing(test_image), replacing(test_image) as file:
+        with replacing(test_image) as file:
             PIL.Image.fromarray(found.test_image).save(file, "PNG", **picture_metadata("PNG"))
         log(f"wrote {test_image}; run the same code on it, and identify that tensor")

@@ -9,7 +9,7 @@ from typing import Any
 
 from samepix.core.device_traits import DLPACK_CPU, DLPACK_CUDA, traits_of
 from samepix.core.dtypes import ITEMSIZE, STORAGE
-from samepix.core.views import HOST, View, dense_strides, memory_of
+from samepix.core.views import HOST, View, dense_strides, device_hooks
 from samepix.errors import DeviceError, InputError, one_of
 
 CPU, CUDA, CUDA_PINNED, CUDA_MANAGED = DLPACK_CPU, DLPACK_CUDA, 3, 13
@@ -48,7 +48,7 @@ class _Versioned(ctypes.Structure):
 _capsule_name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(
     ("PyCapsule_GetName", ctypes.pythonapi)
 )
-_capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
+capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
     ("PyCapsule_GetPointer", ctypes.pythonapi)
 )
 
@@ -58,7 +58,7 @@ def _open(capsule: object) -> tuple[Any, int]:
     name = _capsule_name(capsule) if type(capsule).__name__ == "PyCapsule" else None
     if name not in (b"dltensor", b"dltensor_versioned"):
         raise InputError(f"the array's __dlpack__ gave {capsule!r}, not an unused DLPack capsule")
-    address = _capsule_pointer(capsule, name)
+    address = capsule_pointer(capsule, name)
     if name == b"dltensor":
         return _Tensor.from_address(address), 0
     versioned = _Versioned.from_address(address)
@@ -123,7 +123,7 @@ def export(
     device = device_of(view)
     if dl_device is not None and tuple(dl_device) != device:
         raise BufferError(f"the result is on {view.device}; move it with .to() first")
-    if memory := memory_of(view.device):
+    if memory := device_hooks.memory_of(view.device):
         if copy:
             raise BufferError("a CUDA result is shared, not copied; copy it after importing it")
         memory.hand_over(view, stream)

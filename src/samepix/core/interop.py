@@ -1,7 +1,6 @@
 """Views of other libraries' arrays, made without copying."""
 
 import sys
-from collections.abc import Callable
 from functools import cache
 from typing import Any
 
@@ -9,7 +8,7 @@ import numpy as np
 
 from samepix.core import dlpack
 from samepix.core.dtypes import ITEMSIZE, NAMES
-from samepix.core.views import HOST, View, dense_strides, host_view
+from samepix.core.views import HOST, View, dense_strides, device_hooks, host_view
 from samepix.errors import InputError
 
 # Stream handles as DLPack and the CUDA array interface write them.
@@ -67,12 +66,9 @@ class BorrowedCupy(BorrowedInterface):
         return stream.ptr or LEGACY_STREAM
 
 
-# Finds the GPU that holds an address; the CUDA array interface does not say.
-_locators: list[Callable[[int], str]] = []
-
-
-def register_cuda_locator(locate: Callable[[int], str]) -> None:
-    _locators[:] = [locate]
+def is_instance(value: object, module: str, name: str) -> bool:
+    """Return whether the value is of an optional library's class, without importing the library."""
+    return isinstance(value, getattr(sys.modules.get(module), name, ()))
 
 
 def is_array(data: object) -> bool:
@@ -81,8 +77,7 @@ def is_array(data: object) -> bool:
 
 def container_of(data: object) -> str:
     """Return ``tensor`` for a torch tensor, which some tools treat specially, or else ``array``."""
-    torch = sys.modules.get("torch")
-    return "tensor" if torch is not None and isinstance(data, torch.Tensor) else "array"
+    return "tensor" if is_instance(data, "torch", "Tensor") else "array"
 
 
 def view_of(data: Any) -> View:
@@ -92,8 +87,7 @@ def view_of(data: Any) -> View:
     torch = sys.modules.get("torch")
     if torch is not None and isinstance(data, torch.Tensor):
         return _view_of_torch(data, torch)
-    cupy = sys.modules.get("cupy")
-    if cupy is not None and isinstance(data, cupy.ndarray) and data.dtype in NAMES:
+    if is_instance(data, "cupy", "ndarray") and data.dtype in NAMES:
         # DLPack would hide CuPy's stream, which must be made to wait for ours.
         return _view_of_interface(BorrowedCupy(data))
     if hasattr(data, "__dlpack__"):
@@ -193,5 +187,5 @@ def _view_of_interface(owner: BorrowedInterface) -> View:
     shape = tuple(interface["shape"])
     strides = tuple(interface.get("strides") or dense_strides(shape, dtype))
     address, read_only = interface["data"]
-    device = "cuda" if 0 in shape else _locators[0](address)
+    device = "cuda" if 0 in shape else device_hooks.locate_cuda(address)
     return View(address, shape, strides, dtype, device, owner, not read_only)

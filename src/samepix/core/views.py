@@ -130,21 +130,16 @@ class Memory(Protocol):
         """Make an array safe to use on the stream of a DLPack consumer."""
 
 
-_resolvers: list[Callable[[str], Memory | None]] = []
+class device_hooks:
+    """What this layer needs to know about devices. `samepix.devices` fills these in."""
 
-
-def register_resolver(resolver: Callable[[str], Memory | None]) -> None:
-    """Set the function that maps a device's name to its `Memory`, or to None for the host."""
-    _resolvers[:] = [resolver]
-
-
-def memory_of(device: str) -> Memory | None:
-    return _resolvers[0](device)
+    memory_of: Callable[[str], Memory | None]  # by a device's name; None for the host
+    locate_cuda: Callable[[int], str]  # the GPU that holds an address
 
 
 def on_host(view: View, stream: object = None) -> View:
     """Return the view if it is on the host, or else a copy on the host."""
-    memory = None if view.device == HOST else memory_of(view.device)
+    memory = None if view.device == HOST else device_hooks.memory_of(view.device)
     if memory is not None and 0 in view.shape:
         return host_view(np.empty(view.shape, STORAGE[view.dtype]), view.dtype)
     return view if memory is None else memory.download(view, stream)
@@ -152,7 +147,7 @@ def on_host(view: View, stream: object = None) -> View:
 
 def move(views: Sequence[View], device: str, stream: object) -> list[View]:
     """Return the views on ``device``, copying them only if they are not already there."""
-    memory = memory_of(device)
+    memory = device_hooks.memory_of(device)
     if memory is None:
         return [on_host(view, stream) for view in views]
     if all(view.device == memory.place for view in views):

@@ -4,7 +4,7 @@ import importlib
 import re
 from typing import cast
 
-from samepix.core import interop, views
+from samepix.core import views
 from samepix.core.device_traits import DEVICES, traits_of
 from samepix.devices import host
 from samepix.devices.base import Device
@@ -86,5 +86,5 @@ def _locate_cuda(address: int) -> str:
     return locate(address)
 
 
-views.register_resolver(_memory_of)
-interop.register_cuda_locator(_locate_cuda)
+views.device_hooks.memory_of = _memory_of
+views.device_hooks.locate_cuda = _locate_cuda

@@ -89,11 +89,9 @@ def write_model(model: onnx.ModelProto, path: Path) -> Path | None:
             if weights is not None:
                 _write_external(tensors, weights)
             file.write(model.SerializeToString())
-    except BaseException as error:
+    except BaseException:
         if weights is not None and not already_existed and os.path.exists(weights):
             weights.unlink()
-        if isinstance(error, OSError):
-            raise InputError(f"cannot write {path}: {error.strerror}") from error
         raise
     return weights
 

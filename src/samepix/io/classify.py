@@ -1,10 +1,9 @@
 """Classifies what a caller passes as an image. Code that treats inputs differently asks here."""
 
 import os
-import sys
 from enum import Enum, auto
 
-from samepix.core.interop import is_array
+from samepix.core.interop import is_array, is_instance
 from samepix.image import Image, spec_of
 from samepix.tensor import Batch, Tensor
 
@@ -29,7 +28,7 @@ def classify(item: object) -> InputType:
     """Return which of the supported inputs ``item`` is, without importing any library."""
     if isinstance(item, Image):
         return InputType.IMAGE
-    if isinstance(item, _loaded_class("PIL.Image", "Image")):
+    if is_instance(item, "PIL.Image", "Image"):
         return InputType.PILLOW
     if isinstance(item, str | os.PathLike):
         return InputType.PATH
@@ -39,7 +38,7 @@ def classify(item: object) -> InputType:
         return InputType.BATCH
     if isinstance(item, Tensor):
         return InputType.TENSOR
-    if isinstance(item, _loaded_class("av", "VideoFrame")):
+    if is_instance(item, "av", "VideoFrame"):
         return InputType.VIDEO_FRAME
     if is_array(item):
         return InputType.ARRAY
@@ -55,8 +54,3 @@ def _is_video_frame(item: object) -> bool:
     if isinstance(item, Image):
         return spec_of(item).provenance.container == "frame"
     return classify(item) is InputType.VIDEO_FRAME
-
-
-def _loaded_class(module: str, name: str) -> type | tuple[()]:
-    """Return a library's class for `isinstance`. Before its import, nothing is an instance."""
-    return getattr(sys.modules.get(module), name, ())

@@ -6,6 +6,7 @@ import numpy as np
 import PIL
 import PIL.Image
 
+from samepix.core.dlpack import capsule_pointer
 from samepix.core.dtypes import Array
 from samepix.core.geometry import Size
 from samepix.core.spec import RGB_FORMATS, ImageSpec, Provenance
@@ -110,11 +111,6 @@ class _ArrowArray(ctypes.Structure):
     )
 
 
-_capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
-    ("PyCapsule_GetPointer", ctypes.pythonapi)
-)
-
-
 def exported(image: PIL.Image.Image, channels: int) -> View | None:
     """Return a read-only view of a loaded image's memory, or None if it is not contiguous."""
     if not _EXPORT_IS_SAFE:
@@ -123,7 +119,7 @@ def exported(image: PIL.Image.Image, channels: int) -> View | None:
         capsule = image.im.__arrow_c_array__()
     except ValueError:
         return None
-    array = _ArrowArray.from_address(_capsule_pointer(capsule, b"arrow_array"))
+    array = _ArrowArray.from_address(capsule_pointer(capsule, b"arrow_array"))
     if array.n_children:  # a list of four bytes for each pixel
         array = _ArrowArray.from_address(array.children[0])
     step, (width, height) = _pixel_bytes(image), image.size

@@ -2,12 +2,12 @@
 
 import importlib
 import os
-import sys
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import nullcontext
 from typing import Any, NamedTuple
 
 from samepix.core.device_traits import GPU_NAMES
+from samepix.core.interop import is_instance
 from samepix.core.views import HOST, View
 from samepix.errors import DeviceError, InputError, brief, one_of
 from samepix.runtime.fork_safety import no_fork
@@ -91,7 +91,7 @@ def load_engine(name: str | None, source: Any, settings: Settings) -> Engine:
 
 
 def check_picklable(source: Any) -> None:
-    if _is(source, "openvino", "Model"):
+    if is_instance(source, "openvino", "Model"):
         raise InputError(
             "an openvino.Model cannot be pickled",
             hint="write it with openvino.save_model(model, path, compress_to_fp16=False), and "
@@ -106,11 +106,7 @@ def default_device(source: Any) -> str:
 
 
 def is_torch_module(source: Any) -> bool:
-    return _is(source, "torch.nn", "Module")
-
-
-def _is(source: Any, module: str, name: str) -> bool:
-    return isinstance(source, getattr(sys.modules.get(module), name, ()))
+    return is_instance(source, "torch.nn", "Module")
 
 
 def _kind_of(source: Any) -> str:
@@ -122,9 +118,9 @@ def _kind_of(source: Any) -> str:
                 hint="pass the torch module itself, or export it to ONNX",
             )
         return _IR if source.lower().endswith(".xml") else _ONNX
-    if _is(source, "onnx", "ModelProto"):
+    if is_instance(source, "onnx", "ModelProto"):
         return _ONNX
-    if _is(source, "openvino", "Model"):
+    if is_instance(source, "openvino", "Model"):
         return _IR
     if is_torch_module(source):
         return _MODULE

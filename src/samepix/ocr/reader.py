@@ -108,19 +108,9 @@ class Reader:
         min_score: float = 0.5,
         dictionary: Dictionary | None = None,
     ) -> None:
-        self._settings = ReaderSettings(
-            max_side=max_side,
-            min_side=min_side,
-            detector_side=detector_side,
-            detector_limit=detector_limit,
-            mean=mean,
-            std=std,
-            threshold=threshold,
-            box_threshold=box_threshold,
-            grow=grow,
-            turn_threshold=turn_threshold,
-            min_score=min_score,
-        )
+        sides = max_side, min_side, detector_side, detector_limit
+        thresholds = threshold, box_threshold, turn_threshold, min_score
+        self._settings = ReaderSettings(*sides, mean, std, grow, *thresholds)
         self._device = get_device("cpu" if device is None else device).name
         files = model_files.find(models)
         # The largest network is loaded first, so that the others can reuse its graph's memory.

@@ -7,7 +7,7 @@ from samepix.ops.base import PerChannel
 from samepix.ops.checks import choice, integer, number, per_channel, spread
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class ReaderSettings:
     max_side: int
     min_side: int
@@ -15,9 +15,9 @@ class ReaderSettings:
     detector_limit: str
     mean: PerChannel
     std: PerChannel
+    grow: float
     threshold: float
     box_threshold: float
-    grow: float
     turn_threshold: float
     min_score: float
 

@@ -16,16 +16,7 @@ from samepix.core.views import HOST, View, host_view
 from samepix.image import FrameInfo, Image, _unpickle, frame_info, make_image, planes_of, spec_of
 from samepix.ops import Op
 from samepix.pipeline import Pipeline, assembled, planner_of, saved
-from samepix.tensor import (
-    Batch,
-    Part,
-    Tensor,
-    explicit_source_index,
-    parts_of,
-    result_view,
-    trace_of,
-    whole_view,
-)
+from samepix.tensor import Batch, Part, Tensor, parts_of, result_view, trace_of, whole_view
 
 if TYPE_CHECKING:
     from samepix.models import Model, Outputs
@@ -101,8 +92,7 @@ def of_batch(batch: Batch) -> Reduced:
         for view, traces in parts_of(batch)
     ]
     skipped = vars(batch).get("errors")
-    index = explicit_source_index(batch)
-    arguments = FORMAT_VERSION, whole, parts, batch.device, index, skipped
+    arguments = FORMAT_VERSION, whole, parts, batch.device, batch._source_index, skipped
     return load_batch, arguments if batch.times is None else (*arguments, batch.times)
 
 

@@ -42,7 +42,8 @@ def batches(
     pipe: Pipeline, iterable: Iterable[Any], size: int, device: str | None, on_error: str
 ) -> Generator[StreamBatch, None, None]:
     """Check the arguments now, and return a generator that reads nothing until it is advanced."""
-    if classify(iterable) in (InputType.PATH, InputType.BYTES) or not _is_iterable(iterable):
+    can_iterate = isinstance(iterable, Iterable) or hasattr(iterable, "__getitem__")  # a Dataset
+    if classify(iterable) in (InputType.PATH, InputType.BYTES) or not can_iterate:
         raise InputError(
             f"batches takes an iterable of images, not a {type(iterable).__name__}",
             hint="pass a list of paths, or samepix.read_video(path)",
@@ -61,10 +62,6 @@ def check_batch_size(size: object, argument: str) -> None:
         raise InputError(f"{argument} must be a positive integer, not {size!r}")
     if int(size) > LIMITS.batch:
         raise limit_error("batch", f"a batch of {size:,} images")
-
-
-def _is_iterable(value: object) -> bool:
-    return isinstance(value, Iterable) or hasattr(value, "__getitem__")  # like torch's Dataset
 
 
 def _batches(

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from samepix.core.device_traits import traits_of
 from samepix.core.dtypes import ITEMSIZE
+from samepix.core.interop import is_instance
 from samepix.core.limits import LIMITS, limit_error
 from samepix.core.spec import ImageSpec
 from samepix.core.views import HOST, View, host_view
@@ -154,8 +155,7 @@ def cannot_change(item: Any) -> bool:
 
 
 def _is_opened_by_path(item: Any) -> bool:
-    files = sys.modules.get("PIL.ImageFile")
-    return files is not None and isinstance(item, files.ImageFile) and bool(item.filename)
+    return is_instance(item, "PIL.ImageFile", "ImageFile") and bool(item.filename)
 
 
 def copy_of(plane: View) -> View:

@@ -6,7 +6,7 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
-from samepix.errors import InputError, PipelineError, brief, one_of
+from samepix.errors import PipelineError, brief, one_of
 from samepix.ops.base import Op
 from samepix.ops.interface import arguments_of, op_types
 from samepix.ops.per_image import PerImage
@@ -35,11 +35,8 @@ def _argument(written: Any) -> Any:
 
 def write(pipe: Pipeline, path: str | os.PathLike[str]) -> None:
     text = json.dumps(to_document(pipe), indent=2) + "\n"
-    try:
-        with replacing(path) as file:
-            file.write(text.encode())
-    except OSError as error:
-        raise InputError(f"cannot write {path}: {error.strerror}") from error
+    with replacing(path) as file:
+        file.write(text.encode())
 
 
 def from_document(document: Mapping[str, Any]) -> Pipeline:

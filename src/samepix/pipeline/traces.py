@@ -118,6 +118,3 @@ class Parts(Sequence[Part]):
 
     def __getitem__(self, index: Any) -> Any:
         return self._all[index]
-
-    def __iter__(self) -> Any:
-        return iter(self._all)

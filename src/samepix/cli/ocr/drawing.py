@@ -54,7 +54,7 @@ class Drawing:
 
     def save(self) -> None:
         self._draft.seek(0)
-        with writing(self._path), replacing(self._path) as file:
+        with replacing(self._path) as file:
             shutil.copyfileobj(self._draft, file)
 
     def close(self) -> None:

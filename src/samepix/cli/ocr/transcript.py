@@ -10,7 +10,7 @@ from samepix.cli.inputs.failures import Failures
 from samepix.cli.ocr.drawing import Drawing
 from samepix.cli.ocr.pages import Page, errors_in
 from samepix.cli.outputs import kinds
-from samepix.cli.terminal import STANDARD_OUTPUT, log, printable, writing
+from samepix.cli.terminal import STANDARD_OUTPUT, log, printable
 from samepix.errors import InputError, PipelineError
 from samepix.runtime.atomic_write import replacing
 
@@ -81,6 +81,6 @@ def open_output(output: str | None) -> Iterator[Callable[[str], object]]:
     if output is None or output == STANDARD_OUTPUT:
         yield lambda text: print(text, end="", flush=True)
         return
-    with writing(output), replacing(output) as file:
+    with replacing(output) as file:
         yield lambda text: file.write(text.encode())
     kinds.mark_as_ours(output)

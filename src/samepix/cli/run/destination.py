@@ -116,8 +116,7 @@ class Destination:
             foreign = [name for name in names if not name.startswith(".")]
         if foreign:
             raise UsageError(
-                f"the folder {self.name} holds {foreign[0]}, which samepix did not write",
-                hint=hint,
+                f"the folder {self.name} holds {foreign[0]}, which samepix did not write", hint=hint
             )
 
     def outputs(self, publishing: bool) -> Iterator[Output]:

@@ -8,13 +8,7 @@ from samepix.executor.kernels.products import TILE_COLUMNS, TILE_DEPTH
 from samepix.executor.nodes import Node
 from samepix.executor.operators.elementwise import floats
 from samepix.executor.operators.layout import with_axes, without_axes
-from samepix.executor.tensors import (
-    Computation,
-    ShapeError,
-    TensorView,
-    Value,
-    common_shape,
-)
+from samepix.executor.tensors import Computation, ShapeError, TensorView, Value, common_shape
 from samepix.kernels.lang.gpu import BLOCK_HEIGHT
 
 _HEIGHTS = 3, 4, 6  # rows of a tile for each thread

@@ -214,13 +214,7 @@ class Function(Builder):
     def fma(self, a: Expr, b: Operand, c: Operand, /) -> Expr:
         return self.generic("fma", a, b, c)
 
-    ceil, trunc, abs = map(_intrinsic, ("ceil", "trunc", "fabs"))
-
-    def sin(self, x: Expr, /) -> Expr:
-        return self.generic("sin", x)
-
-    def cos(self, x: Expr, /) -> Expr:
-        return self.generic("cos", x)
+    ceil, trunc, abs, sin, cos = map(_intrinsic, ("ceil", "trunc", "fabs", "sin", "cos"))
 
     # Memory
 

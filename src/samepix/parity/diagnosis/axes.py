@@ -10,7 +10,7 @@ import numpy as np
 from samepix.core.dtypes import Array
 from samepix.core.spec import YUV_FORMATS
 from samepix.ops import CenterCrop, Flip, Layout, Letterbox, Op, Pad, Resize, Rotate90
-from samepix.parity.diagnosis.changes import Change, Rearrange, Setup, editing, replacing
+from samepix.parity.diagnosis.changes import Change, Rearrange, Setup, editing, with_fields
 from samepix.parity.diagnosis.trial import Trial
 from samepix.parity.solving.editing import after_reading
 from samepix.parity.solving.geometry_ops import Ops
@@ -91,7 +91,7 @@ def _misreadings(trial: Trial) -> Iterator[Change]:
     """Yield the ways to misinterpret the axes of the input's memory."""
 
     def change(text: str, fix: str, rearrange: Rearrange) -> Change:
-        return Change("layout", (("layout", text),), replacing(rearrange=rearrange), fix)
+        return Change("layout", (("layout", text),), with_fields(rearrange=rearrange), fix)
 
     for have, taken, reshape in ("CHW", "HWC", _chw_reshaped), ("HWC", "CHW", _hwc_reshaped):
         text = f"the other side reshapes {have} input to {taken}, which scrambles its pixels"

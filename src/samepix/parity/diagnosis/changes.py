@@ -73,5 +73,5 @@ def editing(
     return Change(slot, ((kind, text),), lambda setup: setup._replace(ops=edit(setup.ops)), shown)
 
 
-def replacing(**fields: Any) -> Callable[[Setup], Setup]:
+def with_fields(**fields: Any) -> Callable[[Setup], Setup]:
     return lambda setup: setup._replace(**fields)

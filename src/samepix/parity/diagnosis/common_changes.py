@@ -18,7 +18,7 @@ from samepix.ops.resampling import method_of
 from samepix.ops.resize import Resize
 from samepix.ops.warp import Warp
 from samepix.parity.diagnosis.axes import axis_changes
-from samepix.parity.diagnosis.changes import Change, Setup, editing, replacing
+from samepix.parity.diagnosis.changes import Change, Setup, editing, with_fields
 from samepix.parity.diagnosis.input_changes import SWAPPED_CHROMA
 from samepix.parity.diagnosis.trial import Trial
 from samepix.parity.solving.editing import after_reading, expanded_letterbox, spec_before
@@ -69,11 +69,11 @@ def _orientations(trial: Trial, specs: list[ImageSpec]) -> Iterator[Change]:
         elif specs[0].provenance.container == "frame":
             text = "the other side ignores the video's display rotation, as PyAV does"
         fix = f"pass orient={other.orient} to Pipeline"
-        yield Change("exif", (("exif", text),), replacing(orient=other.orient), fix)
+        yield Change("exif", (("exif", text),), with_fields(orient=other.orient), fix)
     if trial.has_pillow_images:
         text = "the other side rotates the image by its EXIF orientation"
         fix = "pass the file's path, or PIL.ImageOps.exif_transpose(image)"
-        yield Change("exif", (("exif", text),), replacing(orients_pillow=True), fix)
+        yield Change("exif", (("exif", text),), with_fields(orients_pillow=True), fix)
 
 
 def _yuv_rules(trial: Trial, specs: list[ImageSpec]) -> Iterator[Change]:
@@ -110,7 +110,7 @@ def _yuv_readings(specs: list[ImageSpec], chosen_rule: str | None) -> Iterator[C
     if other := SWAPPED_CHROMA.get(ours):
         text = f"U and V are swapped: the other side reads {other.upper()}, not {ours.upper()}"
         fix = f'pass the frames as Image(frame, "{other}")'
-        yield Change("chroma", (("chroma-order", text),), replacing(swaps_chroma=True), fix)
+        yield Change("chroma", (("chroma-order", text),), with_fields(swaps_chroma=True), fix)
     is_frame = spec.provenance.container == "frame"
     # FFmpeg's arithmetic is the same with and without the tags that it would assume.
     is_ffmpeg = yuv_rule(spec, chosen_rule) == "ffmpeg"
@@ -129,7 +129,7 @@ def _yuv_readings(specs: list[ImageSpec], chosen_rule: str | None) -> Iterator[C
         yield Change(
             "colorimetry",
             tuple(_yuv_reasons(spec, matrix, range)),
-            replacing(colorimetry=(matrix, range)),
+            with_fields(colorimetry=(matrix, range)),
             fix if matrix else "leave matrix and range out of Image(...), to convert as OpenCV",
         )
 

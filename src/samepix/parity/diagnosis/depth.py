@@ -10,7 +10,7 @@ from samepix.core.spec import YUV_FORMATS, ImageSpec
 from samepix.io.depth import MAX_BITS, MIN_BITS
 from samepix.ops.interface import for_image
 from samepix.ops.lowering import Lowering
-from samepix.parity.diagnosis.changes import Change, Requantize, replacing
+from samepix.parity.diagnosis.changes import Change, Requantize, with_fields
 from samepix.parity.diagnosis.trial import Trial, is_plain
 
 _DEPTHS = (16, 12, 10, 14)  # the common depths of sensors and files
@@ -37,7 +37,7 @@ def depth_changes(trial: Trial) -> Iterator[Change]:
 def _change(text: str, fix: str, levels: Levels, white: int = 255, is_late: bool = False) -> Change:
     """Return a change of depth. ``levels`` maps each unsigned value to the other side's."""
     requantize = Requantize(levels, white, is_late)
-    return Change("depth", (("bit-depth", text),), replacing(requantize=requantize), fix)
+    return Change("depth", (("bit-depth", text),), with_fields(requantize=requantize), fix)
 
 
 def _from_16_bits(trial: Trial, spec: ImageSpec, is_late: bool) -> Iterator[Change]:
@@ -60,7 +60,7 @@ def _from_16_bits(trial: Trial, spec: ImageSpec, is_late: bool) -> Iterator[Chan
         shifted = change(f"keeps {_top_bits(bits)}", partial(_shifted, bits - 8))
         if reduces and not is_late:  # unless the values do not fit, or the file states its depth
             either = f"{fix}, or pass bits={bits} to Pipeline"
-            yield shifted._replace(apply=replacing(bits=bits), fix=either)
+            yield shifted._replace(apply=with_fields(bits=bits), fix=either)
         yield shifted
     yield change("clips values over 255 to white, as Pillow's convert does", _clipped)
     yield change("keeps the low byte, as astype(numpy.uint8) does", partial(_shifted, 0))

@@ -58,11 +58,8 @@ class Report:
             from samepix.parity.report.page import page
 
             text = page(self)
-        try:
-            with replacing(path) as file:
-                file.write(text.encode(errors="backslashreplace"))
-        except OSError as error:
-            raise InputError(f"cannot be written: {error.strerror}", file=path) from error
+        with replacing(path) as file:
+            file.write(text.encode(errors="backslashreplace"))
 
 
 def saved_as(path: str | os.PathLike[str]) -> str:
