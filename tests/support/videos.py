@@ -58,14 +58,14 @@ def noisy_frames(count=12, **arguments):
     return [noisy_frame(seed=seed, **arguments) for seed in range(count)]
 
 
-def write(path, frames, codec="libx264", *, turn=None, start=0, options=None, **tags):
+def write(path, frames, codec="libx264", *, rotation=None, start=0, options=None, **tags):
     """Encode the frames at 25 a second, losslessly where the codec can."""
     with av.open(path, "w", options=options) as container:
         stream = container.add_stream(codec, rate=25, options=LOSSLESS.get(codec))
         stream.height, stream.width = frames[0].height, frames[0].width
         stream.pix_fmt = frames[0].format.name
-        if turn:
-            stream.set_display_rotation(*turn)
+        if rotation:
+            stream.set_display_rotation(*rotation)
         for index, frame in enumerate(frames):
             frame.pts = start + index
             for name, value in tags.items():

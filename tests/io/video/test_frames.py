@@ -273,7 +273,7 @@ def test_planes_are_the_decoders_own_and_read_only(name):
 @pytest.mark.parametrize("degrees", [0, 90, 180, 270])
 def test_rotation_and_mirroring(degrees, mirrored, device, tmp_path):
     frames = noisy_frames(2)
-    path = write(tmp_path / "clip.mp4", frames, turn=(degrees, mirrored))
+    path = write(tmp_path / "clip.mp4", frames, rotation=(degrees, mirrored))
     stored = np.array(list(map(by_pyav, frames)))
     expected = np.rot90(stored, degrees // 90, (1, 2))[:, :, :: -1 if mirrored else 1]
     video = sp.read_video(path)
@@ -287,13 +287,13 @@ def test_rotation_and_mirroring(degrees, mirrored, device, tmp_path):
 
 def test_an_oblique_rotation_is_left_out_as_by_pyav(tmp_path):
     frames = noisy_frames(1)
-    (image,) = sp.read_video(write(tmp_path / "clip.mp4", frames, turn=(30,)))
+    (image,) = sp.read_video(write(tmp_path / "clip.mp4", frames, rotation=(30,)))
     assert_array_equal(run(RGB, image), by_pyav(frames[0]))
     assert "oblique rotation is not applied" in RGB.explain(image)
 
 
 def test_frames_are_freed_without_the_collector(tmp_path):
-    path = write(tmp_path / "clip.mp4", noisy_frames(40), turn=(90,))
+    path = write(tmp_path / "clip.mp4", noisy_frames(40), rotation=(90,))
 
     def alive():
         return sum(type(thing) is av.VideoFrame for thing in gc.get_objects())
@@ -360,7 +360,7 @@ def test_a_list_of_frames_is_a_clip(name, device):
 
 
 def test_clips_take_rotation_regions_and_streams(tmp_path):
-    frames = decoded(write(tmp_path / "clip.mp4", noisy_frames(3), turn=(90,)))
+    frames = decoded(write(tmp_path / "clip.mp4", noisy_frames(3), rotation=(90,)))
     array = as_array_clip(frames)
     for boxes in ([[1, 3, 9, 20], [0, 0, 8, 17]], np.zeros((0, 4), int)):
         result = RGB([frames], regions=[boxes])

@@ -51,7 +51,7 @@ def run(
     start: Annotated[float | None, option("SECONDS", "Start each video at this time.")] = None,
     end: Annotated[float | None, option("SECONDS", "End each video before this time.")] = None,
     step: Annotated[int, option("N", "Take one in every N frames of each video.")] = 1,
-    fps: Annotated[float | None, option("RATE", "Take so many frames a second.")] = None,
+    fps: Annotated[float | None, option("RATE", "Sample each video at this frame rate.")] = None,
     indices: Annotated[
         str | None, option("I,J,...", "Take these frames of each video. -1 is the last.")
     ] = None,

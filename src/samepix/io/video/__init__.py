@@ -36,7 +36,7 @@ def read_video(
             ``frames/%04d.png``.
         start: The time of the earliest frame to take, in seconds.
         end: The time at which to stop, which is excluded.
-        step: Take one frame in so many, counting from ``start``.
+        step: Take every ``step``-th frame, counting from ``start``.
         fps: Take the first frame at or after each ``start + k / fps``. A frame is repeated if it
             is the first for several.
         indices: Take these frames of the whole clip, in this order and with any repeats. Negative

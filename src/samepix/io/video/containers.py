@@ -54,7 +54,7 @@ class _Mp4Check(ContainerCheck):
 
 
 class _AviCheck(ContainerCheck):
-    """The demuxer searches for the next chunk header, and so passes over damaged chunks."""
+    """The demuxer searches for the next chunk header, and so skips damaged chunks."""
 
     _CHUNK_HEADER_BYTES, _UNKNOWN_SIZE = 8, 0xFFFFFFFF
     _next_entry = 0  # the first entry of the index that has had no packet

@@ -102,7 +102,7 @@ class Demuxer:
         return self._ready.popleft()
 
     def peek(self, distance: int) -> Packet | None:
-        """Return the packet so many places after the next one, or None past the end."""
+        """Return the packet ``distance`` places after the next one, or None past the end."""
         # What follows a packet in a file may show that it is damaged. A live stream cannot wait.
         needed = distance + 1 + self._source.has_random_access
         while len(self._ready) < needed and not self._is_ended:
@@ -231,7 +231,7 @@ class Demuxer:
         if not (shown and self.stream.codec_context.reorder_depth and self._frame_duration):
             return
         shown.sort(key=lambda each: each.timestamp or 0)
-        # Only the last few can have been waiting for their turn.
+        # Only the last few can still have been waiting to be displayed.
         waiting = shown[-self.stream.codec_context.reorder_depth - 1 :]
         is_after_gap = False
         for earlier, later in pairwise(waiting):

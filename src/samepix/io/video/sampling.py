@@ -22,7 +22,7 @@ from samepix.io.video.selection import Sampler, Selection
 from samepix.io.video.source import VideoSource
 from samepix.runtime.threads import thread_count
 
-_MAX_HELD_BYTES = 512 << 20  # of frames that are decoded before their turn in `indices`
+_MAX_HELD_BYTES = 512 << 20  # of frames that are decoded earlier than `indices` needs them
 _PAST_ANY_END = 1 << 62
 
 

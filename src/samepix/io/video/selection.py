@@ -147,4 +147,4 @@ def _indices(indices: Any) -> tuple[int, ...]:
     values = indices.tolist() if hasattr(indices, "tolist") else indices
     if isinstance(values, str | bytes) or not isinstance(values, Iterable):
         raise InputError(f"indices must be a list of whole numbers, not {brief(indices)}")
-    return tuple(_whole_number("each of indices", value) for value in values)
+    return tuple(_whole_number("each index", value) for value in values)

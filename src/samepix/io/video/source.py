@@ -87,7 +87,7 @@ class VideoSource:
         return is_download and not is_playlist and bool(container.size)
 
     def open_bytes(self) -> IO[bytes] | None:
-        """Return the encoded bytes as a file with a position of its own, if they can be had."""
+        """Return the encoded bytes as a file with a position of its own, if that is possible."""
         if self._path is not None:
             return open(self._path, "rb")
         if not self.has_random_access:
