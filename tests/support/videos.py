@@ -78,7 +78,9 @@ def write(path, frames, codec="libx264", *, rotation=None, start=0, options=None
 
 
 @cache
-def encoded(kind, format, count=60, *, first=0, variable_rate=False, size=(64, 96), **muxing):
+def encoded(
+    kind, format, count=60, *, first=0, variable_rate=False, size=(64, 96), colorspace=2, **muxing
+):
     """Return a clip of a moving texture at 25 frames a second, as bytes.
 
     Args:
@@ -92,9 +94,11 @@ def encoded(kind, format, count=60, *, first=0, variable_rate=False, size=(64, 9
     with av.open(file, "w", format, container_options=muxing) as container:
         stream = container.add_stream(codec, rate=25, options=options)
         stream.height, stream.width = size
+        stream.codec_context.colorspace = colorspace
         for index, timestamp in enumerate(timestamps - timestamps[0] + first):
             planes = np.ascontiguousarray(texture[:, 3 * index : 3 * index + width])
             frame = av.VideoFrame.from_ndarray(planes, "yuv420p")
+            frame.colorspace = colorspace
             frame.pts, frame.time_base = int(timestamp), Fraction(1, 25)
             container.mux(stream.encode(frame))
         container.mux(stream.encode())

@@ -2,6 +2,7 @@
 
 import gc
 import io
+import zlib
 from functools import cache
 
 import av
@@ -10,7 +11,7 @@ import pytest
 
 import samepix as sp
 from samepix.io.video import decoder, sampling
-from tests.support.videos import GOP, STREAMS, Pipe, encoded, luma_by_pyav, packets, summary
+from tests.support.videos import GOP, RGB, STREAMS, Pipe, encoded, luma_by_pyav, packets, summary
 
 COUNT = 96
 
@@ -199,3 +200,35 @@ def test_packets_are_not_kept(selection):
     video = sp.read_video(data, **selection)
     assert any(frame.index > 500 for frame in video)
     assert live(av.Packet) - before < 100
+
+
+def without_repeated_parameter_sets(packets):
+    seen = set()
+    for packet in packets:
+        units = bytes(packet).split(b"\0\0\1")
+        sets = tuple(unit for unit in units if unit and unit[0] & 0x1F in (7, 8))
+        copy = av.Packet(b"\0\0\1".join(u for u in units if sets not in seen or u not in sets))
+        seen.add(sets)
+        for name in ("pts", "dts", "time_base", "is_keyframe"):
+            setattr(copy, name, getattr(packet, name))
+        yield copy
+
+
+@pytest.mark.parametrize("kind", ["h264", "hevc", "mpeg2", "h264 with each header once"])
+def test_frames_keep_their_own_size_and_tags_where_these_change(kind):
+    def colors(images):
+        return [zlib.crc32(RGB(image).numpy()) for image in images]
+
+    codec = kind.split()[0]
+    parts = (
+        encoded(codec, "mpegts", 30, first=5),
+        encoded(codec, "mpegts", 30, first=35, size=(80, 64), colorspace=1),
+    )
+    data = b"".join(parts)
+    if kind != codec:
+        data = remuxed(data, "matroska", without_repeated_parameter_sets)
+    expected = [color for part in parts for color in colors(sp.read_video(part))]
+    assert colors(sp.read_video(data)) == expected
+    assert sp.read_video(data).frame_count == len(expected) == 60
+    for index in (29, 30, 58):
+        assert colors(sp.read_video(data, indices=[index])) == [expected[index]]

@@ -141,7 +141,7 @@ def _without_flags(data: PacketData) -> PacketData:
 
 
 class _Run:
-    """Decodes consecutive packets, up to a gap, damage or the end. They are numbered from 0."""
+    """Decodes consecutive packets, numbered from 0, up to a gap, a new sequence or damage."""
 
     def __init__(self, decoder: _Decoder) -> None:
         self._decoder = decoder
@@ -165,7 +165,9 @@ class _Run:
     def decode(self, queue: _Queue) -> Iterator[Decoded]:
         """Yield the frames that are certainly intact. `finish` yields the rest."""
         while self._damaged_from is None and (packet := queue.peek()) is not None:
-            if packet.follows_gap and self._count:
+            # Unless it is drained before new parameters, FFmpeg gives their colour tags to the
+            # frames that it still holds, or drops those frames.
+            if (packet.follows_gap or packet.starts_sequence) and self._count:
                 break
             number = self._keep(queue.pop())
             if packet.data is None:

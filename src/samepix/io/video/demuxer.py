@@ -9,7 +9,7 @@ from typing import Any, Self, TypeAlias
 
 import av
 
-from samepix.io.video.bitstream import is_hidden_vp8_frame
+from samepix.io.video.bitstream import SequenceTracker, is_hidden_vp8_frame
 from samepix.io.video.containers import AVI, DAMAGED, MPEG_TS, Damage, container_check
 from samepix.io.video.source import VideoSource, video_stream
 
@@ -33,6 +33,7 @@ class Packet:
     is_leading: bool = False  # displayed before its key frame, so it may need the earlier ones
     is_shown: bool = False  # false if it is only decoded, as before the start of an edit list
     follows_gap: bool = False  # the packets before this key frame were not read or not decoded
+    starts_sequence: bool = False  # this key frame has a new size or other new parameters
     follows_loss: bool = False  # it is intact, but a frame that is displayed before it is lost
     is_done: bool = False  # its frame has been delivered, or is not to be
     index: int = -1  # its frame's index in the clip, where that is predicted
@@ -66,6 +67,7 @@ class Demuxer:
         self._offset = None if self.stream.start_time is None else -self.start_timestamp
         self._latest: int | None = None
         self._key_timestamp: int | None = None
+        self._sequences = SequenceTracker(self.stream.codec_context)
         self._last_position = 0
         self._last_dts: int | None = None
         self._recent: deque[Packet] = deque(maxlen=MAX_REORDER)
@@ -198,6 +200,7 @@ class Demuxer:
             self.codec == "vp8" and is_hidden_vp8_frame(memoryview(data))
         )
         packet = Packet(data, timestamp, is_key=data.is_keyframe, is_shown=not is_hidden)
+        packet.starts_sequence = packet.is_key and self._sequences.starts_sequence(memoryview(data))
         if timestamp is None:
             return packet
         if packet.is_key:

@@ -158,7 +158,7 @@ def _needed(demuxer: Demuxer, packets: Iterator[Packet]) -> Iterator[Packet]:
         has_key |= first.is_key
         for packet in group:
             assert packet.data is not None
-            changes_state = _changes_state(packet.data)
+            changes_state = packet.starts_sequence or _changes_state(packet.data)
             if packet.copies or changes_state or not is_disposable(memoryview(packet.data)):
                 deferred.append(packet)
                 deferred_bytes += packet.data.size
