@@ -232,3 +232,13 @@ def test_frames_keep_their_own_size_and_tags_where_these_change(kind):
     assert sp.read_video(data).frame_count == len(expected) == 60
     for index in (29, 30, 58):
         assert colors(sp.read_video(data, indices=[index])) == [expected[index]]
+
+
+def test_a_repeated_timestamp_does_not_delay_later_frames():
+    def repeat_one(packets):
+        packets[3].pts = packets[3].dts = packets[2].pts
+        return packets
+
+    data = remuxed(encoded("mjpeg", "matroska", 6), "matroska", repeat_one)
+    assert [frame.time for frame in sp.read_video(data)] == [0, 0.04, 0.08, 0.08, 0.16, 0.2]
+    assert [frame.index for frame in sp.read_video(data, start=0.1)] == [4, 5]

@@ -204,8 +204,7 @@ class Demuxer:
         if timestamp is None:
             return packet
         if packet.is_key:
-            if packet.is_shown and self._latest is not None and timestamp <= self._latest:
-                # The clock starts again where files were joined.
+            if packet.is_shown and self._restarts_clock(timestamp):
                 shift = (self.end_timestamp or 0) - timestamp
                 self._offset = (self._offset or 0) + shift
                 packet.timestamp = timestamp = timestamp + shift
@@ -214,6 +213,13 @@ class Demuxer:
         if packet.is_shown and (self._latest is None or timestamp > self._latest):
             self._latest, self.end_timestamp = timestamp, timestamp + (self._duration(data) or 1)
         return packet
+
+    def _restarts_clock(self, key_timestamp: int) -> bool:
+        """Return whether the clock starts again at a key frame, as it does in joined files."""
+        if self._latest is None or key_timestamp > self._latest:
+            return False
+        # In other containers, two frames share a timestamp if the time base is too coarse.
+        return key_timestamp < self._latest or self.format == MPEG_TS
 
     def _mark(self, damage: Damage | None) -> None:
         """Put a marker after the packets so far, or before the last if that may be damaged too."""
