@@ -242,3 +242,13 @@ def test_a_repeated_timestamp_does_not_delay_later_frames():
     data = remuxed(encoded("mjpeg", "matroska", 6), "matroska", repeat_one)
     assert [frame.time for frame in sp.read_video(data)] == [0, 0.04, 0.08, 0.08, 0.16, 0.2]
     assert [frame.index for frame in sp.read_video(data, start=0.1)] == [4, 5]
+
+
+def test_a_rate_that_is_not_stated_is_measured():
+    def jittered(packets):
+        for number, packet in enumerate(packets):
+            packet.pts = packet.dts = packet.pts + number**2 % 7 * 450
+        return packets
+
+    data = remuxed(encoded("h264 without B-frames", "mpegts"), "mpegts", jittered)
+    assert sp.read_video(data).fps == pytest.approx(25, rel=0.02)

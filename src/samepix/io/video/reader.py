@@ -73,10 +73,13 @@ class VideoReader:
     def __exit__(self, *error: object) -> None:
         self.close()
 
-    @property
+    @lazy
     def fps(self) -> float | None:
-        """The average frame rate, if the container states or implies one."""
-        return self._video.frame_rate
+        """The frame rate that the container states, or else the average, if it can be measured."""
+        if self._video.has_stated_rate or not self._video.can_reopen:
+            return self._video.frame_rate
+        count, duration = self.frame_count, self.duration
+        return count / duration if count and duration else self._video.frame_rate
 
     @lazy
     def frame_count(self) -> int | None:

@@ -45,6 +45,7 @@ class Video:
         stream, container = self._unused.stream, self._unused.container
         self.can_reopen = source.can_reopen(container)
         self.frame_rate = self._unused.frame_rate
+        self.has_stated_rate = bool(stream.average_rate)
         self.coded_size = stream.codec_context.height, stream.codec_context.width
         self.stated_count = stream.frames or None
         self.stated_duration = self._unused.seconds(stream.duration)
