@@ -181,8 +181,8 @@ def test_files_are_released_without_the_collector(tmp_path):
         ({"fps": 0}, "fps must be a positive number"),
         ({"fps": float("nan")}, "fps must be a positive number"),
         ({"indices": 3}, "indices must be a list"),
-        ({"indices": [0.5]}, "each of indices must be a whole number"),
-        ({"indices": np.ones(3, bool)}, "each of indices must be a whole number"),
+        ({"indices": [0.5]}, "each index must be a whole number"),
+        ({"indices": np.ones(3, bool)}, "each index must be a whole number"),
         ({"step": 2, "fps": 1}, "step and fps cannot be combined"),
         ({"fps": 1, "indices": []}, "fps and indices cannot be combined"),
         ({"on_error": "ignore"}, "on_error must be 'raise' or 'skip'"),
@@ -214,7 +214,7 @@ def test_sound_alone_and_wrong_types(tmp_path):
         container.mux(stream.encode(silence))
     for source, message in [
         (tmp_path / "a.wav", "no video stream"),
-        (0, "not a int"),
+        (0, "not a value of type int"),
         (io.StringIO(), "text mode"),
         ("a\0.mp4", "null character"),
     ]:

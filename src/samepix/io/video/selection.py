@@ -112,7 +112,7 @@ def checked_timeout(timeout: object) -> float | None:
 
 
 def skips_damage(on_error: object) -> bool:
-    if on_error not in ("raise", "skip"):
+    if not isinstance(on_error, str) or on_error not in ("raise", "skip"):
         raise InputError(f"on_error must be 'raise' or 'skip', not {brief(on_error)}")
     return on_error == "skip"
 

@@ -59,7 +59,7 @@ class VideoSource:
         else:
             raise InputError(
                 "read_video takes a path, a URL, bytes or a binary file object, "
-                f"not a {type(given).__name__}"
+                f"not a value of type {type(given).__name__}"
             )
         with blamed_on(self.name):
             self.has_random_access = self._path is not None or _is_seekable(self._file)
