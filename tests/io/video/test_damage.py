@@ -6,6 +6,8 @@ import pytest
 
 import samepix as sp
 from samepix.io.video import decoder, sampling
+from samepix.io.video.demuxer import Demuxer
+from samepix.io.video.source import VideoSource
 from tests.support.videos import (
     GOP,
     Pipe,
@@ -207,3 +209,15 @@ def test_sound_and_trailing_bytes_are_not_damage(format, tmp_path):
     data = path.read_bytes() + b"signature" * (format != "mpegts")
     assert [each[2] for each in read(data)[0]] == luma_by_pyav(data)
     assert (read(data)[1], sp.read_video(data).duration) == ([], pytest.approx(1.2))
+
+
+def test_a_stream_that_appears_late_does_not_fail_the_end_of_the_video():
+    """PyAV's error depends on memory past the end of its list of streams, so it is simulated."""
+
+    def failing_at_end(packets):
+        yield from packets
+        raise IndexError("list index out of range")
+
+    with Demuxer(VideoSource(encoded("h264", "flv"), None)) as demuxer:
+        demuxer._reader = failing_at_end(demuxer._reader)
+        assert [packet.damage for packet in demuxer] == [None] * 60

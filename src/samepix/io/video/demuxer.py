@@ -132,6 +132,8 @@ class Demuxer:
             raise self._source.timeout_error() from error
         except OSError:
             raise
+        except IndexError:  # PyAV's, at the end of a file in which a new stream has appeared
+            data = None
         except av.FFmpegError:  # also its `MemoryError`, which means that a size is absurd
             self._reader = self.container.demux(self.stream)
             data = av.Packet()
