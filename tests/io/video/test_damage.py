@@ -120,8 +120,7 @@ def test_skipping_gives_only_intact_frames_and_records_the_damage(name):
     expected = read(intact)[0]
     if name in RECOVERS:
         assert [each[2] for each in frames[-2 * GOP :]] == [x[2] for x in expected[-2 * GOP :]]
-    if "MJPEG" not in name:  # AVI's times count its frames
-        assert {each[1:] for each in frames} <= {each[1:] for each in expected}
+    assert {each[1:] for each in frames} <= {each[1:] for each in expected}
     sample, _ = read(damaged, on_error="skip", step=3)
     assert {each for each in frames if each[0] % 3 == 0} <= set(sample)
     assert {each[2] for each in sample} <= {each[2] for each in expected}

@@ -12,6 +12,7 @@ MP4, MATROSKA, MPEG_TS, AVI = "mov,mp4,m4a,3gp,3g2,mj2", "matroska,webm", "mpegt
 class Damage(NamedTuple):
     reason: str
     reaches_back: bool = False  # whether it may begin inside the packet before it
+    next_dts: int | None = None  # of the packet after it, if the demuxer has lost count
 
 
 class ContainerCheck:
@@ -60,13 +61,15 @@ class _AviCheck(ContainerCheck):
     _next_entry = 0  # the first entry of the index that has had no packet
 
     def before(self, position: int) -> Damage | None:
-        entries, is_missing = self._stream.index_entries, False
+        entries, is_missing, dts = self._stream.index_entries, False, None
         while (
             self._next_entry < len(entries) and (entry := entries[self._next_entry]).pos < position
         ):
-            is_missing |= entry.size > 0 and entry.pos + self._CHUNK_HEADER_BYTES < position
+            is_earlier = entry.pos + self._CHUNK_HEADER_BYTES < position
+            is_missing |= entry.size > 0 and is_earlier
+            dts = None if is_earlier else entry.timestamp
             self._next_entry += 1
-        return Damage(DAMAGED, reaches_back=True) if is_missing else None
+        return Damage(DAMAGED, reaches_back=True, next_dts=dts) if is_missing else None
 
     def at_end(self, last_position: int, last_dts: int | None) -> Damage | None:
         size = int.from_bytes(self._read(4, 4), "little")

@@ -156,7 +156,9 @@ class Demuxer:
             self._mark(self._check.at_end(self._last_position, self._last_dts))
             return
         if data.pos is not None:
-            self._mark(self._check.before(data.pos))
+            self._mark(damage := self._check.before(data.pos))
+            if damage and damage.next_dts is not None and data.dts is not None:
+                self._offset = damage.next_dts - data.dts - self.start_timestamp
             self._last_position = data.pos
         self._last_dts = data.dts
         is_cut, self._next_is_cut = self._next_is_cut, False
