@@ -164,7 +164,7 @@ def test_a_gpu_that_cannot_be_used_says_why(simulator):
 def test_an_image_too_long_for_a_grid_is_refused(monkeypatch):
     monkeypatch.setattr("samepix.core.limits.LIMITS.side", 1 << 23)
     with pytest.raises(sp.DeviceError, match="too long a side"):
-        PIPE(np.zeros((64 * 65535 + 1, 1, 3), np.uint8), device="cuda")
+        PIPE(np.zeros((128 * 65535 + 1, 1, 3), np.uint8), device="cuda")
 
 
 def test_a_forked_child_is_told_what_to_do():
