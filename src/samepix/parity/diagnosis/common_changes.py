@@ -86,7 +86,8 @@ def _yuv_rules(trial: Trial, specs: list[ImageSpec]) -> Iterator[Change]:
         return
     ours = chosen_yuv_rule(ops) if spec is None else yuv_rule(spec, chosen_yuv_rule(ops))
     for rule in YUV_RULES:
-        if rule != ours:
+        # OpenCV's rule drops a buffer's matrix and range, and `_yuv_readings` says which matters.
+        if rule != ours and (ours, rule) != (None, "opencv"):
             text = (
                 f"the other side converts YUV {_YUV_RULE_NAMES[rule]}, not {_YUV_RULE_NAMES[ours]}"
             )
