@@ -1,7 +1,6 @@
 """Compares ``samepix run`` on a folder of photos with the least that a user could write instead."""
 
 import os
-import statistics
 import subprocess
 import sys
 import tempfile
@@ -18,7 +17,7 @@ from samepix.errors import DeviceError
 from samepix.importers import load
 from samepix.runtime.threads import thread_count
 
-_PHOTOS_PER_SECOND, _DISTINCT_PHOTOS, _ROUNDS = 700, 100, 2
+_PHOTOS_PER_SECOND, _DISTINCT_PHOTOS = 1000, 100
 # Each runs in a new process, which times it after the imports.
 _PROGRAM = """
 import os, sys, time
@@ -62,24 +61,20 @@ def _seconds(name: str, photos: Path, output: Path) -> float:
 def _study(workload: Workload, row: Scenario, device: str, seconds: float) -> Result:
     count = max(round(seconds * _PHOTOS_PER_SECOND), 2)
     files = [photo_file(size) for size in islice(row.sizes(), min(count, _DISTINCT_PHOTOS))]
-    times: dict[str, list[float]] = {name: [] for name in _STATEMENTS}
     with tempfile.TemporaryDirectory(dir=scratch_folder()) as temporary:
         (photos := Path(temporary, "photos")).mkdir()
         for index, file in enumerate(islice(cycle(files), count)):
             os.link(file, photos / f"{index:08}.jpg")
         outputs = {name: Path(temporary, f"{name}.npy") for name in _STATEMENTS}
-        for _ in range(_ROUNDS):
-            for name, output in outputs.items():
-                times[name].append(_seconds(name, photos, output))
+        ours, loop = (_seconds(name, photos, output) for name, output in outputs.items())
         written = np.load(outputs["samepix"], mmap_mode="r").reshape(count, -1)
         expected = np.memmap(outputs["batches"], written.dtype, "r", shape=written.shape)
         is_exact = all(map(np.array_equal, written, expected))
         del written, expected  # Windows cannot remove a mapped file
-    ours, loop = (round(statistics.median(times[name]) * 1e6, 1) for name in _STATEMENTS)
-    timing = Timing("samepix", ours, _ROUNDS, exact=is_exact, differing=float(not is_exact))
+    timing = Timing("samepix", round(ours * 1e6), 1, exact=is_exact, differing=float(not is_exact))
     return Result(
         *(workload.name, row.name, device, count, "batches", timing, [], None, {}, thread_count()),
-        yardsticks=[Timing("batches", loop, _ROUNDS)],
+        yardsticks=[Timing("batches", round(loop * 1e6), 1)],
         figures={"time over batches": round(ours / loop, 3)},
     )
 

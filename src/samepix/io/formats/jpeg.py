@@ -113,6 +113,8 @@ class Jpeg(InMemory):
         return baseline_scan(self._frame, tuple(self._tables), self._scan_header, luma_only)
 
     def metadata(self, place: str) -> bytes | None:
+        if not self._app1:
+            return None
         if place == "xmp":
             return next((each for each in self._app1[::-1] if each.startswith(_XMP_PREFIX)), None)
         segments = {"exif": self._app1, "first exif": self._app1[:1]}.get(place, ())
