@@ -21,7 +21,7 @@ STUDY = derive_rows(
         *("W2:photos", "W2:thumbnails", "W2:batch", "W2:1080x1920", "W2-pillow:photos"),
         *("W3:1080x1920", "W4:1080x1920"),
         *("W5:1080x1920", "W5-letterbox:1080x1920", "W5-clip:1080x1920", "W5-affine:1080x1920"),
-        *("W6:photos", "W6:3000x4000", "W6-yolo:large", "W6-read:photos"),
+        *("W6:photos", "W6:12-megapixels", "W6-yolo:large", "W6-read:photos"),
         *("W7:clip-thumbnails", "W7:clip-photos"),
     ],
     subprocess=Subprocess(tuple(SWITCHES.items())),

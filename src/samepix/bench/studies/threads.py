@@ -44,7 +44,7 @@ STUDY = derive_rows(
     "threads",
     [
         *("W1:batch", "W2:batch", "W3:batch", "W4:batch", "W5:1080x1920", "W6:batch"),
-        *("W1:2160x3840", "W2:2160x3840", "W3:2160x3840", "W4:2160x3840", "W6:3000x4000"),
+        *("W1:2160x3840", "W2:2160x3840", "W3:2160x3840", "W4:2160x3840", "W6:12-megapixels"),
     ],
     study=_study,
     subprocess=Subprocess(all_threads=True),

@@ -21,7 +21,7 @@ from samepix.bench.libraries import (
     vision_io,
 )
 from samepix.bench.photos import photo_file
-from samepix.bench.workload import LARGE_PHOTOS, PHOTOS, Job, Peer, Workload, as_batch, one_size
+from samepix.bench.workload import LARGE_PHOTOS, PHOTOS, Job, Peer, Workload, any_size, as_batch
 from samepix.bench.workloads import imagenet, letterbox
 from samepix.core.device_traits import traits_of
 from samepix.core.dtypes import Array
@@ -112,7 +112,7 @@ def _by_pillow_as_array(path: str) -> Array:
 
 
 _CYKOOZ, _VISION = ("cykooz_resizer", "cv2"), ("torch", "torchvision")
-_TWELVE_MEGAPIXELS = one_size(3000, 4000)
+_TWELVE_MEGAPIXELS = any_size("12-megapixels", range(2900, 3101), range(3900, 4101))
 _PILLOW_SIMD = Peer(
     "Pillow-SIMD box=",
     lambda path: imagenet.with_box(pillow_simd.Image.open(path)),
