@@ -96,8 +96,7 @@ class _UnloadedJpeg(baseline_jpeg.JpegInput):
         with _lock_of(image):
             if not image.tile or image.fp is None or getattr(image.fp, "closed", False):
                 raise NeedsPillow("already loaded or closed")
-            image.fp.seek(image.tile[0].offset)
-            data = bytes(image.fp.read())
+            data = _bytes_from(image.fp, image.tile[0].offset)
         try:
             header = jpeg.Jpeg(io.BytesIO(data))
         except InputError:
@@ -106,6 +105,15 @@ class _UnloadedJpeg(baseline_jpeg.JpegInput):
             raise NeedsPillow("draft() has changed it")
         header.data = data
         return header
+
+
+def _bytes_from(file: Any, offset: int) -> bytes:
+    """Return the rest of a file. Forked processes share its position, so avoid using that."""
+    is_on_disk = type(file) is io.BufferedReader and type(file.raw) is io.FileIO
+    if is_on_disk and hasattr(os, "pread"):
+        return os.pread(file.fileno(), max(os.fstat(file.fileno()).st_size - offset, 0), offset)
+    file.seek(offset)
+    return bytes(file.read())
 
 
 def _in_place(image: PIL.Image.Image, reading: ReadOptions) -> Source | None:
