@@ -1,6 +1,7 @@
 """Every way to give a JPEG uses samepix's decoder, on no more than the pipeline reads."""
 
 import io
+import os
 import sys
 from types import SimpleNamespace
 
@@ -186,6 +187,17 @@ def test_an_unloaded_pillow_image_stays_usable(windows):
     np.testing.assert_array_equal(np.asarray(image), pillow_pixels(data))
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="needs pread")
+def test_a_pillow_image_is_read_without_the_position_that_forks_share(windows, tmp_path):
+    data, path = photo_jpeg(*SIZE, quality=95), tmp_path / "a.jpg"
+    path.write_bytes(data)
+    with PIL.Image.open(path) as image:
+        os.lseek(image.fp.fileno(), 123, os.SEEK_SET)  # as another process would
+        assert_same(sp.Pipeline(CROP)(image), sp.Pipeline(CROP)(pillow_pixels(data)))
+        assert os.lseek(image.fp.fileno(), 0, os.SEEK_CUR) == 123
+    assert len(windows) == 1
+
+
 @pytest.mark.parametrize(
     "change",
     [
@@ -245,6 +257,14 @@ def test_explain_names_the_decoder_and_the_pixels_are_the_same(data, decoder):
             assert f"\ndecoder: {decoder}" in sp.Pipeline().explain(given)
         expected = np.asarray(PIL.Image.open(io.BytesIO(data)).convert("RGB"))
         np.testing.assert_array_equal(sp.Pipeline(sp.Convert("rgb"))(given).numpy()[0], expected)
+
+
+def test_a_pillow_without_libjpeg_turbo_decodes_every_file(monkeypatch):
+    monkeypatch.setattr(baseline_jpeg, "_pillow_has_libjpeg_turbo", lambda: False)
+    monkeypatch.setattr(baseline_jpeg, "Coefficients", None)
+    data = photo_jpeg(50, 60)
+    assert "Pillow (it is not built with libjpeg-turbo)" in sp.Pipeline().explain(data)
+    np.testing.assert_array_equal(sp.Pipeline()(data).numpy()[0], pillow_pixels(data))
 
 
 def test_pillow_decodes_a_file_whose_scratch_memory_does_not_fit(monkeypatch):

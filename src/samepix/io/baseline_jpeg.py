@@ -4,6 +4,9 @@ import ctypes
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import cache
+
+import PIL.features
 
 from samepix.core.geometry import Rect
 from samepix.core.spec import ImageSpec
@@ -72,8 +75,16 @@ class JpegInput(ABC):
         return "samepix's JPEG decoder, only where the pipeline reads"
 
 
+@cache
+def _pillow_has_libjpeg_turbo() -> bool:
+    """Return whether Pillow's pixels are the decoder's. IJG's libjpeg 9 upsamples differently."""
+    return bool(PIL.features.check_feature("libjpeg_turbo"))
+
+
 def _coefficients(header: Jpeg, spec: ImageSpec, window: Rect, threads: int) -> Coefficients:
     scan, isa = header.baseline_scan(spec.format == "gray"), chosen_isa()
+    if not _pillow_has_libjpeg_turbo():
+        raise NeedsPillow("it is not built with libjpeg-turbo")
     if scan.height * scan.width < _MIN_PIXELS:
         raise NeedsPillow("faster for a tiny image")
     if 0 < scan.restart_interval * scan.sampling.mcu_blocks < _MIN_RESTART_BLOCKS:
