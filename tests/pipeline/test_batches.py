@@ -223,7 +223,8 @@ def test_ctrl_c_stops_the_threads(request):
 def test_an_unfinished_loop_hangs_neither_a_forked_child_nor_the_exit():
     code = """if True:
         import itertools, os, numpy as np, samepix as sp
-        stream = sp.Pipeline().batches(itertools.repeat(np.zeros((4, 4), "u1")), 2, device="reference")
+        images = itertools.repeat(np.zeros((4, 4), "u1"))
+        stream = sp.Pipeline().batches(images, 2, device="reference")
         next(stream)
         if os.fork() == 0:
             try:

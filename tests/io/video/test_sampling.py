@@ -234,6 +234,17 @@ def test_frames_keep_their_own_size_and_tags_where_these_change(kind):
         assert colors(sp.read_video(data, indices=[index])) == [expected[index]]
 
 
+def test_seeking_does_not_skip_parameter_sets_that_are_sent_once():
+    parts = (
+        encoded("h264", "mpegts", 36, first=5),
+        encoded("h264", "mpegts", 96, first=41, colorspace=1),
+    )
+    data = remuxed(b"".join(parts), "mp4", without_repeated_parameter_sets)
+    *_, expected = sp.read_video(parts[1])
+    (frame,) = sp.read_video(data, indices=[131])
+    assert np.array_equal(RGB(frame), RGB(expected))
+
+
 def test_a_repeated_timestamp_does_not_delay_later_frames():
     def repeat_one(packets):
         packets[3].pts = packets[3].dts = packets[2].pts

@@ -53,6 +53,13 @@ class SequenceTracker:
             previous = previous or self._parameters  # its GOP may be open if the size is not new
         return self._parameters != previous
 
+    def has_parameter_sets(self, head: memoryview) -> bool:
+        """Return whether the first bytes of an H.264 or HEVC packet include a parameter set."""
+        units = _nal_units(head, self._length_bytes)
+        if self._codec == "hevc":
+            return any(unit[0] >> 1 in _HEVC_PARAMETER_SETS for unit in units)
+        return any(unit[0] & 0x1F in _H264_PARAMETER_SETS for unit in units)
+
     def _parameter_sets(self, data: memoryview) -> bytes:
         """Return the parameter sets of a packet, or nothing if it may begin an open GOP."""
         is_hevc, sets = self._codec == "hevc", b""

@@ -14,6 +14,7 @@ from samepix.io.video.containers import AVI, DAMAGED, MPEG_TS, Damage, container
 from samepix.io.video.source import VideoSource, video_stream
 
 PacketData: TypeAlias = "av.Packet[Any]"
+_HEAD_BYTES = 256  # of a packet, in which its parameter sets begin
 MAX_REORDER = 32  # no frame is decoded this many frames away from its place in display order
 _MAX_READ_ERRORS = 64  # in a row, after which the demuxer is taken to be stuck
 _MAX_INTERVAL = 1.5  # in frame durations; frames further apart have lost one between them
@@ -48,9 +49,8 @@ class Demuxer:
             self.container = resources.enter_context(source.open_container())
             self.stream = video_stream(self.container)
             file = source.open_bytes()
-            self._check = container_check(
-                self.stream, file and resources.enter_context(file), self.container.size
-            )
+            self._file = file and resources.enter_context(file)
+            self._check = container_check(self.stream, self._file, self.container.size)
             self._resources = resources.pop_all()
         self._source = source
         self.format: str = self.container.format.name
@@ -76,6 +76,16 @@ class Demuxer:
         self._reader = self.container.demux(self.stream)
         self._is_ended = False
         self._next_is_cut = False
+
+    def may_change_parameters(self, position: int) -> bool:
+        """Return whether the key frame at this byte position begins with parameter sets.
+
+        A download is not probed, since each key frame would cost a request.
+        """
+        if self._file is None or self.codec not in ("h264", "hevc"):
+            return False
+        self._file.seek(position)
+        return self._sequences.has_parameter_sets(memoryview(self._file.read1(_HEAD_BYTES)))
 
     def __enter__(self) -> Self:
         return self

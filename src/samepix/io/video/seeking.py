@@ -222,11 +222,23 @@ class _KeyFrameIndex:
         place = int(self._keys.searchsorted(max(by_time, by_index) - MAX_REORDER, "right")) - 1
         if place < 0 or (target := int(self._keys[place])) <= current:
             return key, 0
+        place = self._first_to_read(int(self._keys.searchsorted(current, "right")), place)
+        target = int(self._keys[place])
         packet = self._go_to(target, int(self._keys[place + 1 :].min(initial=len(self._positions))))
         if by_time > by_index and (packet.timestamp or 0) + demuxer.start_timestamp > timestamp:
             raise UnpredictableError
         packet.follows_gap = True
         return packet, int(self._frames_before[target] - self._frames_before[current])
+
+    def _first_to_read(self, first: int, last: int) -> int:
+        """Return ``last``, unless that key frame relies on parameters that an earlier one sends."""
+
+        def has_parameters(place: int) -> bool:
+            return self._demuxer.may_change_parameters(int(self._positions[self._keys[place]]))
+
+        if first == last or has_parameters(last):
+            return last
+        return next(filter(has_parameters, range(first, last)), last)
 
     def _go_to(self, key: int, next_key: int) -> Packet:
         # The table has decoding times, and FFmpeg seeks by display time. So aim late in the GOP.

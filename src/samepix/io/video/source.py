@@ -4,7 +4,7 @@ import io
 import os
 import threading
 from functools import cache
-from typing import IO, Any
+from typing import Any
 from urllib.parse import urlsplit
 
 import av
@@ -86,7 +86,7 @@ class VideoSource:
         is_playlist = container.format.name in _PLAYLIST_SUFFIXES
         return is_download and not is_playlist and bool(container.size)
 
-    def open_bytes(self) -> IO[bytes] | None:
+    def open_bytes(self) -> io.BufferedReader | None:
         """Return the encoded bytes as a file with a position of its own, if that is possible."""
         if self._path is not None:
             return open(self._path, "rb")
