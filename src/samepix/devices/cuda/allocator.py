@@ -151,7 +151,8 @@ class Allocator:
         except OutOfMemory:
             self.free_idle()
             with suppress(OutOfMemory), self._lock:
-                return pool.take(nbytes, usable)
+                # `usable` may hold a fence from before a block was dropped, so none is reused.
+                return pool.take(nbytes, lambda block: False)
             kind = "pinned host memory" if pool is self._pinned else "memory"
             raise DeviceError(
                 f"{self._context.name} is out of {kind} for {nbytes:,} bytes",
@@ -175,7 +176,7 @@ class Allocator:
         """Free the blocks that the pools have given up. During a capture, leave them for later."""
         with self._freeing:
             count = len(self._surplus)
-            if (fence := self._context.fence()) is None:
+            if not count or (fence := self._context.fence()) is None:
                 return
             fence.wait()
             for _ in range(count):

@@ -169,6 +169,29 @@ def test_idle_memory_is_freed_before_memory_runs_out(simulator):
         assert_array_equal(sp.Pipeline()(frame, device="cuda").numpy()[0], frame)
 
 
+def test_a_result_dropped_while_memory_is_being_freed_is_not_overwritten(
+    simulator, streams, monkeypatch
+):
+    """Another thread queues a read of a result and drops it, just before a call tries again."""
+    ours, reader, _ = streams
+    images = [sp.Image(photo(seed)).to("cuda") for seed in range(2)]
+    capsules = [PIPE(images[0], stream=ours).__dlpack__(stream=reader) for _ in range(2)]
+    reads = [read_later(opened(capsules[-1]).address, answer(), reader)]
+    capsules.pop()
+    free_idle, capacity = allocator.Allocator.free_idle, simulator["capacity"]
+
+    def free_and_drop(self):
+        free_idle(self)
+        simulator["capacity"] = capacity
+        reads.append(read_later(opened(capsules[-1]).address, answer(), reader))
+        capsules.pop()
+
+    monkeypatch.setattr(allocator.Allocator, "free_idle", free_and_drop)
+    simulator["capacity"] = simulator["bytes"]
+    assert_array_equal(PIPE(images[1], stream=ours).to("cpu", ours).numpy(), answer(1))
+    assert_array_equal([read() for read in reads], [answer()] * 2)
+
+
 @pytest.mark.parametrize(
     ("kind", "room", "message"),
     [
