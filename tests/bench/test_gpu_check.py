@@ -67,6 +67,35 @@ def test_a_skipped_test_is_never_counted_as_passed(tool, tmp_path, monkeypatch, 
     assert tool.check.states == {state: 1}
 
 
+@pytest.mark.parametrize(
+    ("description", "absent", "not_run"),
+    [("NVIDIA H100", "cuda", 1), ("NVIDIA H100", "metal", 0), ("AMD Radeon", "cuda", 0)],
+)
+def test_cuda_is_reported_as_not_run_only_on_an_nvidia_gpu(tool, description, absent, not_run):
+    def list_devices(log, arguments, limit, receive):
+        for name in ("cuda", "vulkan", "metal"):
+            text, rows = ("no NVIDIA driver", []) if name == absent else (description, ["row"])
+            receive({"name": name, "description": text, "is_software": False, "rows": rows})
+        return 0
+
+    tool.check.worker = list_devices
+    assert absent not in tool.choose_devices(tool.check, [])
+    assert tool.check.states["NOT RUN"] == not_run
+
+
+@pytest.mark.parametrize(
+    ("is_exact", "skipped", "state"),
+    [(True, {}, "ok"), (True, {"peer": "it failed"}, "partial"), (False, {}, "FAILED")],
+)
+def test_a_benchmark_says_why_a_peer_did_not_run(tool, capsys, is_exact, skipped, state):
+    ours = {"microseconds": 9, "device_microseconds": None, "time_over_floor": None}
+    result = {"batch": 1, "peers": [], "skipped": skipped, "checked_against": "reference"}
+    result["samepix"] = ours | {"exact": is_exact}
+    tool.print_result(tool.check, "gpu", {"row": "W1", "result": result})
+    assert tool.check.states == {state: 1}
+    assert ("1 not run: it failed" in capsys.readouterr().out) == bool(skipped)
+
+
 @pytest.mark.slow
 def test_a_crash_or_an_overrun_loses_no_other_row(tool, tmp_path, monkeypatch):
     (tmp_path / "worker.py").write_text(CRASHING_WORKER)
