@@ -171,6 +171,7 @@ def test_a_fused_filter(assert_stays_inside, source):
         [
             *product(["nearest", "bilinear"], ["gray", "rgb", "upside down"]),
             *[("bicubic", "rgb"), ("nearest", "nv12"), ("nearest", "float32")],
+            *[("bicubic", "float32"), ("bilinear", "uint16")],
         ],
         [*product(["nearest", "bilinear", "bicubic"], COMMON)],
     ),

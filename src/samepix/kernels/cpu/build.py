@@ -27,6 +27,7 @@ from samepix.kernels.cpu.store import PixelStore
 from samepix.kernels.lang import jit
 from samepix.kernels.lang.isa import Isa
 from samepix.kernels.lang.llvm import Module
+from samepix.plan.stage import Stage
 from samepix.plan.tasks import Placed
 
 
@@ -62,7 +63,7 @@ def launches(placed: Placed, tables: Tables, isa: Isa) -> list[CpuLaunch]:
 
 def _launch(job: Job, placed: Placed, tables: Tables, isa: Isa) -> CpuLaunch:
     planes, target, fields, variant = placed.planes, placed.target, job.fields, job.variant
-    key, lowest_channel = _key(job, fields, isa)
+    key, lowest_channel = _key(job, placed.stage, isa)
     offsets = job.plane_offsets[0] + lowest_channel, *job.plane_offsets[1:]
     for index, (plane, offset) in enumerate(zip(planes, offsets, strict=False)):
         fields[f"plane_{index}"] = plane.address + offset
@@ -75,6 +76,7 @@ def _launch(job: Job, placed: Placed, tables: Tables, isa: Isa) -> CpuLaunch:
     fields |= {
         "kernel": jit.compiled(key, isa, lambda module: _generate(module, key, isa)),
         "target": target.address + job.target_offset,
+        "clamps": job.sampling.clamps if key.core == "gathered" else 0,
         "level": placed.level,
         "images": target.shape[0],
         "slices": 1 if variant.stencil and variant.stencil.volumetric else fields.get("depth", 1),
@@ -101,8 +103,9 @@ def _generate(module: Module, key: KernelKey, isa: Isa) -> None:
     f.finish()
 
 
-def _key(job: Job, fields: dict[str, int], isa: Isa) -> tuple[KernelKey, int]:
+def _key(job: Job, stage: Stage, isa: Isa) -> tuple[KernelKey, int]:
     """Return the kernel's key, and the byte offset of the channel that starts a pixel."""
+    fields = job.fields
     fetch, lowest_channel = _fetch(job.variant, fields)
     affine = None
     if isa.has_fma and job.byte_map is not None and job.byte_map.affine is not None:
@@ -118,6 +121,8 @@ def _key(job: Job, fields: dict[str, int], isa: Isa) -> tuple[KernelKey, int]:
     if key.core == "fixed":
         narrow = sampling.narrow_weights and not isa.sums_quads
         key = key._replace(vertical_first=sampling.vertical_first, narrow_weights=narrow)
+    if key.core in ("paired", "gathered"):
+        key = key._replace(few_taps=separable.few_taps(fields))
     return key, lowest_channel
 
 

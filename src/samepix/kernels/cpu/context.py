@@ -22,6 +22,7 @@ LAUNCH = (
 FIELDS = (
     *job.FIELDS,
     *("readable_0", "readable_1", "readable_2"),  # bytes from each plane's address to its end
+    "clamps",  # whether a horizontal tap may lie outside the source
     "overread",  # how far past a row's end the core may read
     *("line_pitch", "ring_pitch", "ring_mask", "slab_mask", "list_pitch", "tile"),
     *("lines", "filtered", "sums", "strip", "ring", "row_weights", "column_weights"),  # in scratch
@@ -60,6 +61,7 @@ class KernelKey(NamedTuple):
     keeps_rows: bool = False  # whether neighbouring output rows share their filtered source rows
     vertical_first: bool = False
     narrow_weights: bool = False  # whether the weights fit int16
+    few_taps: int = 0  # how many taps a resize unrolls, if no output has more
 
     @property
     def direct(self) -> bool:

@@ -3,14 +3,15 @@
 It is used for OpenCV's cubic and area, and every resize of values wider than a byte.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from samepix.arithmetic.resize.taps import Fusion, Sums
-from samepix.core.symbolic import minimum
+from samepix.core.symbolic import maximum, minimum
 from samepix.kernels import pixel
 from samepix.kernels.bind.tap_builder import FIRST, LENGTH, WEIGHTS
+from samepix.kernels.cpu import wide_rows
 from samepix.kernels.cpu.context import KernelContext, KernelKey
-from samepix.kernels.cpu.load import Lines, PixelLoader
+from samepix.kernels.cpu.load import Lines
 from samepix.kernels.cpu.pairs import VECTORS_PER_BLOCK, Pairs
 from samepix.kernels.cpu.store import PixelStore
 from samepix.kernels.lang.expr import I32, I64, Expr, Type
@@ -20,12 +21,22 @@ from samepix.kernels.pixel import Channels
 
 # Enough for the rows that neighbouring outputs share, except for large reductions.
 _RING_ROWS = 32
+_QUAD_TAPS = 4
+
+RowFilter = Callable[[Expr, Expr, Expr], None]  # of a source row, the next one, and the target
+
+
+def few_taps(fields: dict[str, int]) -> int:
+    taps = maximum(fields["row_taps"], fields["column_taps"])
+    return next((count for count in (2, _QUAD_TAPS) if taps <= count), 0)
 
 
 def scratch(fields: dict[str, int], key: KernelKey, isa: Isa) -> dict[str, int]:
     channels, pitch = key.variant.core_channels, fields["column_pitch"]
     ring_rows = minimum(1 << (fields["row_taps"] - 1).bit_length(), _RING_ROWS)
     fields["ring_mask"], fields["ring_pitch"] = ring_rows - 1, channels * pitch
+    if key.core == "gathered":
+        fields["line_pitch"] = wide_rows.line_pitch(fields, key, isa)
     return {
         "lines": (1 if key.core == "paired" else channels) * fields["line_pitch"],
         "strip": VECTORS_PER_BLOCK * pitch,
@@ -80,7 +91,31 @@ def _adder(f: KernelContext, weights: Expr, fused: Expr) -> Callable[[Expr, Expr
     return lambda total, values: f.fma(values * rounded, unrounded, total)
 
 
-def _paired_pass(f: KernelContext) -> Callable[[Expr, Expr], None]:
+def _add_tap(
+    f: KernelContext, totals: Channels, values: Channels, weights: Expr, steps: tuple[Expr, ...]
+) -> list[Expr]:
+    """Add one tap to the sums that have it. ``steps`` is the step, its tap and their lengths."""
+    step, tap, lengths = map(f.broadcast, steps)
+    used = tap < lengths
+    add = _adder(f, weights, used & (step >= f.variant.fusion.first_fused(lengths)))
+    return [f.where(used, add(a, b), a) for a, b in zip(totals, values, strict=True)]
+
+
+def _unrolled_sums(
+    f: KernelContext, values: Sequence[Channels], weights: Sequence[Expr], lengths: Expr
+) -> list[Expr]:
+    """Return each channel's sum of a few taps."""
+    order = [*range(len(values))]
+    if f.variant.fusion is Fusion.ALL:
+        order[:2] = 1, 0
+    totals = [f.constant(f.variant.fusion.start, _sum_type(f))] * f.variant.core_channels
+    for step, tap in enumerate(order):
+        steps = f.index(step), f.index(tap), lengths
+        totals = _add_tap(f, totals, values[tap], weights[tap], steps)
+    return totals
+
+
+def _paired_pass(f: KernelContext) -> RowFilter:
     """Return the horizontal pass for bytes, two taps at a time. No tap may need clamping."""
     lines = Lines(f, slots=1)
     pairs = Pairs(f, lines)
@@ -121,62 +156,54 @@ def _paired_pass(f: KernelContext) -> Callable[[Expr, Expr], None]:
 
     sums = float_sums if type.is_float else integer_sums
 
-    def filter_row(y: Expr, target: Expr) -> None:
-        row = lines.row(y, 0, f.minimum(y + 1, f["height"] - 1))
+    def filter_row(y: Expr, next_y: Expr, target: Expr) -> None:
+        row = lines.row(y, 0, next_y)
         with f.loop(0, f["columns"], f.lanes) as x:
             if f.key.direct:
-                pairs.prefetch(lines.source_row(y + 1), x)
+                pairs.prefetch(lines.source_row(next_y), x)
             for address, total in zip(_channel_addresses(f, target, x), sums(row, x), strict=True):
                 f.store(address, total)
 
     return filter_row
 
 
-def _gathered_pass(f: KernelContext) -> Callable[[Expr, Expr], None]:
-    """Return the horizontal pass for any dtype. It first copies each channel to its own line."""
-    loader, type, fusion = PixelLoader(f), _sum_type(f), f.variant.fusion
-    lines = [f.scratch("lines") + f["line_pitch"] * c for c in range(f.variant.core_channels)]
+class _GatheredPass:
+    """The horizontal pass for any dtype. It reads four taps at a time from a `WideRows`."""
 
-    def tap_values(tap: Expr, x: Expr) -> list[Expr]:
-        first = f.load(f.tap_cell("column", FIRST, x), f.words)
-        index = f.clip(first + f.broadcast(tap), 0, f.broadcast(f["width"] - 1))
-        first_line = f.lane_addresses(lines[0], index << 2)
-        return [
-            f.gather([address + f["line_pitch"] * c for address in first_line], type.element)
-            for c in range(len(lines))
-        ]
+    def __init__(self, f: KernelContext) -> None:
+        self.f, self.rows, self.type = f, wide_rows.WideRows(f), _sum_type(f)
 
-    def sums(x: Expr) -> list[Expr]:
-        if f.variant.sums is Sums.PICK:
-            return tap_values(f.index(0), x)
-        totals = [f.variable(f.constant(fusion.start, type)) for _ in lines]
-        lengths = _column_lengths(f, x)
-        first_fused = fusion.first_fused(lengths)
-        with f.loop(0, f["column_taps"]) as step:
-            tap = fusion.tap(f, step, f["column_taps"])
-            used = f.broadcast(tap) < lengths
-            add = _adder(f, _column_weights(f, tap, x), used & (f.broadcast(step) >= first_fused))
-            for total, values in zip(totals, tap_values(tap, x), strict=True):
-                total.value = f.where(used, add(total.value, values), total.value)
-        return [total.value for total in totals]
+    def _read(self, rows: Sequence[Expr], x: Expr, tap: Expr) -> list[Channels]:
+        taps = self.rows.taps(rows, x, tap, self.f.key.few_taps or _QUAD_TAPS)
+        return [[self.f.convert(value, self.type.element) for value in tap] for tap in taps]
 
-    def store_line(x: Expr, pixels: Channels) -> None:
-        for line, values in zip(lines, pixels, strict=True):
-            f.store(line + x * 4, f.convert(values, type.element))
-
-    def filter_row(y: Expr, target: Expr) -> None:
-        loader.sweep(y, y + 1, store_line)
+    def __call__(self, y: Expr, next_y: Expr, target: Expr) -> None:
+        f, rows = self.f, self.rows.addresses(y, next_y)
+        prefetch_up_to = self.rows.prefetcher(next_y)
         with f.loop(0, f["columns"], f.lanes) as x:
-            for address, total in zip(_channel_addresses(f, target, x), sums(x), strict=True):
-                f.store(address, total)
-
-    return filter_row
+            prefetch_up_to(x)
+            values, lengths = self._read(rows, x, f.index(0)), _column_lengths(f, x)
+            sums = values[0]
+            if f.variant.sums is not Sums.PICK:
+                weights = [_column_weights(f, f.index(tap), x) for tap in range(len(values))]
+                sums = _unrolled_sums(f, values, weights, lengths)
+            totals = [f.variable(total) for total in sums]
+            if not f.key.few_taps:
+                with f.loop(_QUAD_TAPS, f["column_taps"], _QUAD_TAPS) as first:
+                    sums = [total.value for total in totals]
+                    for index, channels in enumerate(self._read(rows, x, first)):
+                        tap, steps = first + index, (first + index, first + index, lengths)
+                        sums = _add_tap(f, sums, channels, _column_weights(f, tap, x), steps)
+                    for total, value in zip(totals, sums, strict=True):
+                        total.value = value
+            for address, total in zip(_channel_addresses(f, target, x), totals, strict=True):
+                f.store(address, total.value)
 
 
 class SeparableCore:
     def __init__(self, f: KernelContext, store: PixelStore) -> None:
         self.f, self.store, self.type = f, store, _sum_type(f)
-        self.filter_row = (_paired_pass if f.key.core == "paired" else _gathered_pass)(f)
+        self.filter_row = _paired_pass(f) if f.key.core == "paired" else _GatheredPass(f)
         self.tags = f.stack(8 * _RING_ROWS)
         f.store(self.tags, f.constant(-1, Type("i64", _RING_ROWS)))
 
@@ -189,9 +216,10 @@ class SeparableCore:
                 row = self._source_row(y, tap)
                 tag = self.tags + (row & f["ring_mask"]) * 8
                 with f.when(f.load(tag, I64).differs(row)):
-                    self.filter_row(row, self._ring(y, tap))
+                    later = self._source_row(f.minimum(y + 1, f["rows"] - 1), tap)
+                    self.filter_row(row, f.maximum(later, row + 1), self._ring(y, tap))
                     f.store(tag, row)
-                if f.variant.sums in (Sums.FLOAT, Sums.INTEGER):
+                if f.variant.sums in (Sums.FLOAT, Sums.INTEGER) and not f.key.few_taps:
                     self._accumulate(y, tap, step, length)
             target = self.store.row_address(y)
             values_at = self._row_reader(y)
@@ -208,7 +236,8 @@ class SeparableCore:
 
     def _weight(self, y: Expr, tap: Expr | int) -> Expr:
         f = self.f
-        word = f.load(f.tap_cell("row", tap + WEIGHTS, y), I32)
+        inside = f.minimum(tap, f["row_taps"] - 1)
+        word = f.load(f.tap_cell("row", inside + WEIGHTS, y), I32)
         return f.broadcast(f.bitcast(word, self.type.element))
 
     def _vectors(self, row: Expr, x: Expr) -> list[Expr]:
@@ -228,11 +257,15 @@ class SeparableCore:
 
     def _row_reader(self, y: Expr) -> Callable[[Expr], Channels]:
         f = self.f
-        if f.variant.sums is not Sums.CUBIC:
+        is_cubic = f.variant.sums is Sums.CUBIC
+        if f.variant.sums is Sums.PICK or not (is_cubic or f.key.few_taps):
             row = self._ring(y, 0) if f.variant.sums is Sums.PICK else f.scratch("sums")
             return lambda x: self._vectors(row, x)
-        rows = [self._ring(y, tap) for tap in range(4)]
-        weights = [self._weight(y, tap) for tap in range(4)]
+        taps = range(4 if is_cubic else f.key.few_taps)
+        rows, weights = ([each(y, tap) for tap in taps] for each in (self._ring, self._weight))
+        if not is_cubic:
+            length = f.load(f.tap_cell("row", LENGTH, y), I32)
+            return lambda x: _unrolled_sums(f, [self._vectors(r, x) for r in rows], weights, length)
 
         def blend(x: Expr) -> Channels:
             element = (f.lane_indices() + f.broadcast(x)) * f.broadcast(f["tail_step"])

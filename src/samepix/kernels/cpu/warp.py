@@ -2,26 +2,28 @@
 
 Each row of a tile takes three loops: compute positions, load their taps, and blend. In one loop,
 each vector would be a dependency chain too long for the processor to overlap with the next.
-Vectors with a tap outside the source, or a source that is not plain bytes, take a slower path.
+Vectors with a tap outside the source, or a source that is not packed pixels, take a slower path.
 """
 
 from collections.abc import Callable
 from itertools import product
 
 from samepix.arithmetic.warps import BLEND_STEPS, TAPS
+from samepix.core.geometry import round_up
 from samepix.kernels import remap
 from samepix.kernels.bind.table_builders import MATRIX_WORDS
 from samepix.kernels.cpu.context import KernelContext, KernelKey
 from samepix.kernels.cpu.load import PixelLoader
 from samepix.kernels.cpu.pairs import pair_order, sorted_pairs
 from samepix.kernels.cpu.store import PixelStore
+from samepix.kernels.cpu.wide_rows import stored_taps
 from samepix.kernels.lang.expr import I32, Expr
 from samepix.kernels.lang.isa import Isa
+from samepix.kernels.lang.vectors import QUAD
 from samepix.kernels.pixel import Channels
 from samepix.kernels.remap import Coordinate, Position
 
 Taps = list[list[Channels]]
-_MAX_READ = 16  # bytes from a row's first tap
 # Rows of a tile read the same source lines, which a rotated image would otherwise evict.
 _TILE_ROWS, _TILE_COLUMNS = 32, 256
 _INSIDE, _OUTSIDE, _ANYWHERE = range(3)  # where the taps of a vector are
@@ -38,6 +40,8 @@ class WarpCore:
         self.f, self.store, self.code = f, store, f.variant.remap
         self.offsets = TAPS[self.code.filter]
         self.loader = PixelLoader(f)
+        self.reads_in_place = f.key.fetch.kind == "packed" and not f.variant.load_color
+        self.pixel_bytes = f.key.fetch.step * self.loader.itemsize
         self.last_x, self.last_y = (f.broadcast(f[name] - 1) for name in ("width", "height"))
         self.position_at = self._projector() if self.code.projective else self._table_position
         self.pairs = max(len(self.offsets) // 2, 1)  # in a row of taps
@@ -59,7 +63,7 @@ class WarpCore:
                             self._fetch(x, ahead)
                     target = self.store.row_address(y)
                     with f.loop(0, count, f.lanes) as x:
-                        self._blend(target, left, x)
+                        self._blend(target, left, x, ahead)
 
     def _distance_ahead(self, left: Expr, top: Expr) -> Expr:
         """Return the approximate byte distance to the taps of `_ROWS_AHEAD` output rows later."""
@@ -106,7 +110,7 @@ class WarpCore:
         for index, vector in enumerate([*position[0], *position[1], offsets]):
             f.store(self._saved(x, index), vector)
         kind = f.constant(_ANYWHERE, I32)
-        if f.key.direct:
+        if self.reads_in_place:
             kind = f.where(self._is_inside(position, offsets), _INSIDE, kind)
         f.store(self.kinds + x * 4, kind)
         if self.code.constant_border:
@@ -135,7 +139,7 @@ class WarpCore:
     def _fetched(self, x: Expr, row: int, pair: int) -> Expr:
         return self.fetched + (x + (row * self.pairs + pair) * _TILE_COLUMNS) * 8
 
-    def _blend(self, target: Expr, left: Expr, x: Expr) -> None:
+    def _blend(self, target: Expr, left: Expr, x: Expr, ahead: Expr) -> None:
         f, types = self.f, [self.f.words, self.f.words.of("f32")] * 2
         saved = [f.load(self._saved(x, index), type) for index, type in enumerate(types)]
         position = Coordinate(*saved[:2]), Coordinate(*saved[2:])
@@ -146,6 +150,9 @@ class WarpCore:
                     self.store.write(target, left + x, self._blended_pairs(x, position))
                 else:
                     self._write(target, left + x, position, self._fetched_taps(x))
+        elif self.reads_in_place:
+            with f.when(self._is(x, _INSIDE)):
+                self._write(target, left + x, position, self._wide_taps(x, ahead))
         if self.code.constant_border:
             with f.when(self._is(x, _OUTSIDE)):
                 self.store.write(target, left + x, [self._zero] * f.variant.core_channels)
@@ -166,15 +173,18 @@ class WarpCore:
     def _first_offsets(self, position: Position) -> Expr:
         f = self.f
         x, y = (coordinate.whole + self.offsets[0] for coordinate in position)
-        return y * f.broadcast(f["source_y"]) + x * f.key.pixel_bytes
+        return y * f.broadcast(f["source_y"]) + x * self.pixel_bytes
 
     def _is_inside(self, position: Position, offsets: Expr) -> Expr:
         """Return whether all taps are in the source, and can be read from int32 offsets."""
         f, span = self.f, len(self.offsets) - 1
         x, y = (coordinate.whole + self.offsets[0] for coordinate in position)
         lowest_row = f.maximum(f["source_y"] * span, 0)
-        fits = f["height"] * f.maximum(f["source_y"], 0 - f["source_y"]) + 4 * f["width"] < 1 << 31
-        max_offset = f.broadcast(f.minimum(f["readable_0"] - lowest_row - _MAX_READ, (1 << 31) - 1))
+        fits = (
+            f["height"] * f.maximum(f["source_y"], 0 - f["source_y"]) + QUAD * f["width"] < 1 << 31
+        )
+        reach = lowest_row + round_up(len(self.offsets) * self.pixel_bytes, QUAD)
+        max_offset = f.broadcast(f.minimum(f["readable_0"] - reach, (1 << 31) - 1))
         margins = x | y | (self.last_x - span - x) | (self.last_y - span - y)
         return f.all_lanes((margins >= 0) & (offsets <= max_offset)) & fits
 
@@ -220,6 +230,15 @@ class WarpCore:
 
         rows = range(len(self.offsets))
         return [[tap for pair in range(self.pairs) for tap in two_taps(row, pair)] for row in rows]
+
+    def _wide_taps(self, x: Expr, ahead: Expr) -> Taps:
+        """Load the taps of a source that is wider than bytes."""
+        f, count = self.f, len(self.offsets)
+        offsets = [f.load_index(self._saved(x, 4) + 4 * lane) for lane in range(f.lanes)]
+        rows = [f["plane_0"] + f["source_y"] * row for row in range(count)]
+        for offset in offsets[::2]:
+            f.prefetch(rows[-1] + ahead + offset)
+        return [stored_taps(self.loader, [row], offsets, count) for row in rows]
 
     def _clamped_taps(self, position: Position) -> Taps:
         """Load taps at any position, one at a time through the stack to keep the code small."""

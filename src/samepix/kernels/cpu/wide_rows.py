@@ -1,0 +1,139 @@
+"""Loads neighbouring taps for each lane from a row of any dtype, at any scale, with no gather.
+
+Each lane loads the quads that hold its taps, and transposing them gives a vector for each word.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import cache
+
+from samepix.core.dtypes import ITEMSIZE
+from samepix.core.geometry import round_up
+from samepix.kernels import pixel
+from samepix.kernels.bind.tap_builder import FIRST
+from samepix.kernels.cpu.context import CACHE_LINE, KernelContext, KernelKey
+from samepix.kernels.cpu.load import PixelLoader
+from samepix.kernels.lang.expr import Expr, Type
+from samepix.kernels.lang.isa import Isa
+from samepix.kernels.lang.vectors import QUAD
+from samepix.kernels.pixel import Channels
+
+_CLAMPED_PIXELS = 3  # how far outside a row a tap can be
+_MARGIN = CACHE_LINE  # before a line, for those pixels
+_OVERREAD_PIXELS = 4 + QUAD  # past the last tap: the rest of its group of four, and of its quad
+
+
+def _keeps_layout(key: KernelKey) -> bool:
+    """Return whether rows are read as they are stored, and not as a line for each channel."""
+    is_plain = key.fetch.kind in ("packed", "planar") and key.fetch.direction == "right"
+    return is_plain and not key.variant.load_color
+
+
+def _pixel_bytes(key: KernelKey) -> int:
+    return key.fetch.step * ITEMSIZE[key.variant.source_dtype] if _keeps_layout(key) else 4
+
+
+def line_pitch(fields: dict[str, int], key: KernelKey, isa: Isa) -> int:
+    pixels = fields["width"] + fields["column_taps"] + _OVERREAD_PIXELS + isa.lanes
+    return round_up(_MARGIN + pixels * _pixel_bytes(key), CACHE_LINE)
+
+
+class WideRows:
+    """Reads a row in place if it can, and otherwise from a copy whose edge pixels are repeated."""
+
+    def __init__(self, f: KernelContext) -> None:
+        self.f, self.loader = f, PixelLoader(f)
+        self.keeps_layout, self.pixel_bytes = _keeps_layout(f.key), _pixel_bytes(f.key)
+
+    def _line(self, index: int) -> Expr:
+        return self.f.scratch("lines") + (self.f["line_pitch"] * index + _MARGIN)
+
+    def addresses(self, y: Expr, next_y: Expr) -> list[Expr]:
+        """Return the address of row ``y``, or of each of its channels, for `taps`."""
+        f = self.f
+        if self.keeps_layout:
+            return [self._readable(row, index) for index, row in enumerate(self.loader.rows(y))]
+        lines = [self._line(channel) for channel in range(f.variant.core_channels)]
+
+        def store_pixels(x: Expr, pixels: Channels) -> None:
+            for line, values in zip(lines, pixels, strict=True):
+                f.store(line + x * 4, values)
+
+        self.loader.sweep(y, next_y, store_pixels)
+        for line in lines:
+            self._repeat_edges(line, line, Type("i8", 4))
+        return lines
+
+    def _readable(self, row: Expr, index: int) -> Expr:
+        f, address = self.f, self.f.variable(row)
+        needed = (f["width"] + f["column_taps"] + _OVERREAD_PIXELS) * self.pixel_bytes
+        with f.when(f["clamps"].differs(0) | (self.loader.bytes_left(0, row) < needed)):
+            address.value = line = self._line(index)
+            one_pixel = Type(self.loader.element, len(self.loader.bounds(1)))
+            f.copy(line, row, (f["width"] - 1) * self.pixel_bytes + one_pixel.nbytes)
+            self._repeat_edges(row, line, one_pixel)
+        return address.value
+
+    def _repeat_edges(self, row: Expr, line: Expr, one_pixel: Type) -> None:
+        f = self.f
+        for edge, outwards in (0, -1), (f["width"] - 1, 1):
+            value = f.load(row + edge * self.pixel_bytes, one_pixel)
+            for distance in range(1, _CLAMPED_PIXELS + 1):
+                f.store(line + (edge + distance * outwards) * self.pixel_bytes, value)
+
+    def _first(self, x: Expr, lane: int) -> Expr:
+        return self.f.load_index(self.f.tap_cell("column", FIRST, x) + 4 * lane)
+
+    def prefetcher(self, y: Expr) -> Callable[[Expr], None]:
+        """Return a function that prefetches row ``y`` as far as the taps of a given column."""
+        if not self.keeps_layout:
+            return lambda x: None
+        f, rows, done = self.f, self.loader.rows(y), self.f.variable(self.f.index(0))
+
+        def prefetch(x: Expr) -> None:
+            end = (self._first(x, f.lanes - 1) + f["column_taps"]) * self.pixel_bytes
+            with f.repeat_while(lambda: done.value < end):
+                for row in rows:
+                    f.prefetch(row + done.value)
+                done.value += CACHE_LINE
+
+        return prefetch
+
+    def taps(self, rows: Sequence[Expr], x: Expr, first_tap: Expr, count: int) -> list[Channels]:
+        """Return the channels of ``count`` consecutive taps, for the outputs from column ``x``."""
+        f, channels = self.f, range(self.f.variant.core_channels)
+        offsets = [self._first(x, lane) * self.pixel_bytes for lane in range(f.lanes)]
+        starts = [row + first_tap * self.pixel_bytes for row in rows]
+        if self.keeps_layout:
+            return stored_taps(self.loader, starts, offsets, count)
+        word_at, element = _word_reader(f, starts, offsets), self.loader.value_type.element
+        return [[f.bitcast(word_at(c, tap), element) for c in channels] for tap in range(count)]
+
+
+def stored_taps(
+    loader: PixelLoader, rows: Sequence[Expr], offsets: Sequence[Expr], count: int
+) -> list[Channels]:
+    """Return the channels of ``count`` consecutive source pixels, from each lane's offset."""
+    f, word_at = loader.f, _word_reader(loader.f, rows, offsets)
+
+    def value(row: int, index: int) -> Expr:
+        word, byte = divmod(index * loader.itemsize, 4)
+        bits = word_at(row, word)
+        if loader.itemsize < 4:
+            bits = (bits >> 8 * byte) & ((1 << 8 * loader.itemsize) - 1)
+        return pixel.from_bits(f, bits, f.variant.source_dtype)
+
+    by_channel = [loader.items(channel, count) for channel in range(f.variant.channels)]
+    return [[value(*item) for item in tap] for tap in zip(*by_channel, strict=True)]
+
+
+def _word_reader(
+    f: KernelContext, rows: Sequence[Expr], offsets: Sequence[Expr]
+) -> Callable[[int, int], Expr]:
+    """Return a function that gives one word of a row for each lane, counted from its offset."""
+
+    @cache
+    def words(row: int, quad: int) -> list[Expr]:
+        quads = [f.load(rows[row] + quad * QUAD + offset, Type("i32", 4)) for offset in offsets]
+        return f.transpose([f.shuffle(quads[i::4], range(f.lanes)) for i in range(4)], "i32")
+
+    return lambda row, word: words(row, word // 4)[word % 4]
