@@ -62,6 +62,18 @@ def test_every_filter_at_every_edge(fused_device, op):
     assert_matches_reference(sp.Pipeline(op), [noise(*size, 3) for size in sizes], fused_device)
 
 
+@pytest.mark.parametrize("dtype", ["uint8", "float32"])
+def test_windows_on_both_sides_of_unrolling(dtype):
+    images = [noise(*size, dtype=dtype) for size in [(1, 1), (9, 127), (2, 128), (11, 2200)]]
+    for op in [
+        sp.Sobel((1, 0), 1, dtype="int16"),
+        sp.GaussianBlur(window=(7, 3), like="opencv"),
+        sp.GaussianBlur(window=(3, 9), like="opencv"),
+        sp.Laplacian((3, 7), smoothing=(5, 1), dtype="float32"),
+    ]:
+        assert_matches_reference(sp.Pipeline(op), images, "cpu")
+
+
 def test_a_volume_of_several_tiles_and_runs(fused_device):
     images = [sp.Image(noise(37, 50, 290), axes="DHW"), sp.Image(noise(2, 18, 99, 5), axes="CDHW")]
     for op in (sp.Laplacian(5, dtype="float32"), sp.GaussianBlur((3, 1, 2), like="dali")):

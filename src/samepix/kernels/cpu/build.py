@@ -27,6 +27,7 @@ from samepix.kernels.cpu.store import PixelStore
 from samepix.kernels.lang import jit
 from samepix.kernels.lang.isa import Isa
 from samepix.kernels.lang.llvm import Module
+from samepix.ops.steps import Stencil
 from samepix.plan.stage import Stage
 from samepix.plan.tasks import Placed
 
@@ -123,6 +124,8 @@ def _key(job: Job, stage: Stage, isa: Isa) -> tuple[KernelKey, int]:
         key = key._replace(vertical_first=sampling.vertical_first, narrow_weights=narrow)
     if key.core in ("paired", "gathered"):
         key = key._replace(few_taps=separable.few_taps(fields))
+    if isinstance(stage.core, Stencil):
+        key = key._replace(term_windows=stencil.unrolled_windows(stage.core))
     return key, lowest_channel
 
 

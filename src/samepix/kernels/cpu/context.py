@@ -4,6 +4,7 @@ from collections.abc import Callable
 from itertools import count
 from typing import NamedTuple
 
+from samepix.core.geometry import Size
 from samepix.kernels.bind import job
 from samepix.kernels.bind.variant import Variant
 from samepix.kernels.lang.expr import I32, I64, POINTER, Expr
@@ -62,6 +63,7 @@ class KernelKey(NamedTuple):
     vertical_first: bool = False
     narrow_weights: bool = False  # whether the weights fit int16
     few_taps: int = 0  # how many taps a resize unrolls, if no output has more
+    term_windows: tuple[Size, ...] = ()  # each term's, if a filter's taps are unrolled
 
     @property
     def direct(self) -> bool:

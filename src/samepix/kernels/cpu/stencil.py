@@ -4,23 +4,28 @@ It processes one tile of columns at a time. For each term, the horizontal pass w
 lines, and the vertical pass reads it. For a volume, that writes a ring of slabs for the depth pass.
 Time therefore grows with the sum of the windows. Each pass sums a list of taps, each an address and
 a weight, and a pass of one tap is only an address in the next pass's list. If the result fits an
-int16, all sums use that type, which doubles the lanes.
+int16, all sums use that type, which doubles the lanes. Small windows are unrolled: their taps stay
+in registers, and need no lists.
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import NamedTuple
 
-from samepix.core.geometry import ceil_div, round_up
+from samepix.core.geometry import Size, ceil_div, round_up
 from samepix.core.symbolic import minimum
 from samepix.kernels.bind.sampling import COLUMN, DEPTH, ROW, TERM_WORDS
 from samepix.kernels.cpu.context import CACHE_LINE, KernelContext, KernelKey
 from samepix.kernels.cpu.load import PixelLoader
 from samepix.kernels.cpu.store import PixelStore
-from samepix.kernels.lang.expr import F32, I64, POINTER, Expr, Type
+from samepix.kernels.lang.expr import BOOL, F32, I64, POINTER, Expr, Type
 from samepix.kernels.lang.isa import Isa
 from samepix.kernels.pixel import Channels
+from samepix.ops.steps import Stencil
 
 _TILE_VALUES = 1024
+_RING_BYTES = 16 << 10  # tiles are wider while their rings still fit the first-level cache
 _SLAB_VALUES = 256
 _SLAB_ROWS = 48
 # A list starts with the number of its entries. An entry is a weight and an address, and in a folded
@@ -28,8 +33,22 @@ _SLAB_ROWS = 48
 _TAP_BYTES, _ADDRESS, _OPPOSITE = 24, 8, 16
 _MARGIN = CACHE_LINE  # before a line, since a load starts at an even column
 _UNROLL = 4  # vectors in one iteration of the innermost loop, to hide its latency
+_MAX_UNROLLED_TAPS = 7
 _LISTS = {COLUMN: "column_weights", ROW: "row_weights", DEPTH: "strip"}
 _WINDOWS = {COLUMN: "column_taps", ROW: "row_taps", DEPTH: "depth_taps"}
+
+
+class Tap(NamedTuple):
+    weight: Expr
+    addresses: list[Expr]  # two if the window is folded
+
+
+def unrolled_windows(stencil: Stencil) -> tuple[Size, ...]:
+    """Return each term's window if the filter is of an image and they are all small."""
+    windows = [tuple(map(len, term.taps)) for term in stencil.terms]
+    if any(len(window) != 2 or max(window) > _MAX_UNROLLED_TAPS for window in windows):
+        return ()
+    return tuple([(rows, columns) for rows, columns in windows])
 
 
 def _ring_size(window: int) -> int:
@@ -41,7 +60,9 @@ def scratch(fields: dict[str, int], key: KernelKey, isa: Isa) -> dict[str, int]:
     channels, dilation, terms = key.variant.core_channels, fields["dilation"], fields["terms"]
     volumetric, short = key.variant.stencil.volumetric, key.variant.stencil.short
     step = _UNROLL * isa.lanes * (2 if short else 1)
-    wanted = minimum(fields["columns"], _SLAB_VALUES if volumetric else _TILE_VALUES // channels)
+    ring_bytes = terms * _ring_size(fields["row_taps"]) * (2 if short else 4)  # for each value
+    values = max(_RING_BYTES // ring_bytes, _TILE_VALUES)
+    wanted = minimum(fields["columns"], _SLAB_VALUES if volumetric else values // channels)
     fields["tile"] = tile = round_up(wanted, math.lcm(dilation, step))  # whole pixels and steps
     line = (2 if short else 4) * (tile + fields["column_taps"] * dilation) + 3 * _MARGIN
     fields["line_pitch"] = (ceil_div(line, CACHE_LINE) | 1) * CACHE_LINE
@@ -71,9 +92,11 @@ class StencilCore:
         self.size = self.item.nbytes
         self.vectors = _UNROLL // self.channels
         self.step = self.vectors * self.type.lanes
+        self.windows = f.key.term_windows
+        self.unrolled_taps: dict[tuple[int, int], list[Tap]] = {}  # by term and axis
         # Loaded lines are kept only if some term's vertical pass reads them unfiltered.
         kept = f.variable(f.index(0))
-        with f.loop(0, f["terms"]) as term:
+        for term in self._terms():
             kept.value = f.where(self._is_noop(term, COLUMN), f["ring_mask"], kept.value)
             self._list_taps(
                 term, COLUMN, lambda at: f.scratch("lines") + at * f["dilation"] * self.size
@@ -92,34 +115,55 @@ class StencilCore:
 
     # Terms and their taps
 
-    def _term_word(self, term: Expr, word: int) -> Expr:
+    def _terms(self) -> Iterator[Expr | int]:
+        if self.windows:
+            yield from range(len(self.windows))
+        else:
+            with self.f.loop_at_least_once(self.f["terms"]) as term:
+                yield term
+
+    def _term_word(self, term: Expr | int, word: int) -> Expr:
         return self.f["weights"] + (term * TERM_WORDS + word) * 4
 
-    def _is_noop(self, term: Expr, axis: int) -> Expr:
+    def _is_noop(self, term: Expr | int, axis: int) -> Expr:
         f = self.f
+        if isinstance(term, int) and self.windows[term][axis == COLUMN] > 1:
+            return f.constant(0, BOOL)
         weight = f.load(f["weights"] + f.load_index(self._term_word(term, axis + 1)) * 4, F32)
         return f.load_index(self._term_word(term, axis)).equals(1) & weight.equals(1)
 
-    def _list(self, term: Expr, axis: int) -> Expr:
+    def _list(self, term: Expr | int, axis: int) -> Expr:
         return self.f.scratch(_LISTS[axis]) + term * self.f["list_pitch"]
 
-    def _list_taps(self, term: Expr, axis: int, address_of: Callable[[Expr], Expr]) -> None:
+    def _list_taps(self, term: Expr | int, axis: int, address_of: Callable[[Expr], Expr]) -> None:
         """Write a term's list of taps. ``address_of`` takes an index in the widest window."""
         f = self.f
         count, first = (f.load_index(self._term_word(term, axis + word)) for word in (0, 1))
         inset, listed = (f[_WINDOWS[axis]] - count) >> 1, f.variable(f.index(0))
+        if isinstance(term, int):
+            last, folded = self.windows[term][axis == COLUMN] - 1, self.code.folded
+            self.unrolled_taps[term, axis] = [
+                Tap(
+                    self._weight(f.load(f["weights"] + (first + tap) * 4, F32)),
+                    [address_of(inset + at) for at in sorted({tap, last - tap if folded else tap})],
+                )
+                for tap in range(last // 2 if folded else 0, last + 1)
+            ]
+            return
         centre = count >> 1
         with f.loop(centre if self.code.folded else 0, count) as tap:
             weight = f.load(f["weights"] + (first + tap) * 4, F32)
             entry = self._list(term, axis) + (listed.value + 1) * _TAP_BYTES
-            stored = f.convert(f.convert(weight, "i32"), "i16") if self.code.short else weight
-            f.store(entry, stored)
+            f.store(entry, self._weight(weight))
             f.store(entry + _ADDRESS, address_of(inset + tap))
             if self.code.folded:
                 f.store(entry + _OPPOSITE, address_of(inset + count - 1 - tap))
             is_unused = weight.equals(0) & tap.differs(centre)
             listed.value += f.where(is_unused, 0, 1) if self.code.exact else 1
         f.store(self._list(term, axis), listed.value)
+
+    def _weight(self, weight: Expr) -> Expr:
+        return self.f.convert(self.f.convert(weight, "i32"), "i16") if self.code.short else weight
 
     def _offsets(self, offset: Expr) -> list[Expr]:
         """Return the offsets of one step's vectors, ordered by vector and then by channel."""
@@ -130,33 +174,46 @@ class StencilCore:
             for channel in range(self.channels)
         ]
 
-    def _sums(self, taps: Expr, offset: Expr) -> list[Expr]:
-        f, offsets = self.f, self._offsets(offset)
+    def _values(self, tap: Tap, offset: Expr) -> list[Expr]:
+        offsets = self._offsets(offset)
+        loads = [[self.f.load(line + at, self.type) for line in tap.addresses] for at in offsets]
+        return [sum(others, first) for first, *others in loads]
 
-        def values(entry: Expr, field: int) -> list[Expr]:
-            address = f.load(entry + field, POINTER)
-            return [f.load(address + at, self.type) for at in offsets]
+    def _add(self, totals: list[Expr], tap: Tap, offset: Expr) -> list[Expr]:
+        f, pairs = self.f, zip(totals, self._values(tap, offset), strict=True)
+        if self.code.exact and self.type.is_float and f.isa.has_fma:
+            return [f.generic("fma", value, tap.weight, total) for total, value in pairs]
+        return [total + value * tap.weight for total, value in pairs]
 
-        first = taps + _TAP_BYTES
-        starts = [value * f.load(first, self.item) for value in values(first, _ADDRESS)]
+    def _sums(self, term: Expr | int, axis: int, offset: Expr) -> list[Expr]:
+        """Return the weighted sums of the taps that were last listed for this term and axis."""
+        f = self.f
+
+        def listed(index: Expr | int, fields: list[int]) -> Tap:
+            entry = self._list(term, axis) + (index + 1) * _TAP_BYTES
+            return Tap(f.load(entry, self.item), [f.load(entry + at, POINTER) for at in fields])
+
+        first, *others = (
+            self.unrolled_taps[term, axis] if isinstance(term, int) else [listed(0, [_ADDRESS])]
+        )
         # Not starting at zero can only change a zero's sign, which the sum of the terms erases.
-        totals = [f.variable(start) for start in starts]
-        with f.loop(1, f.load(taps, I64)) as index:
-            entry = first + index * _TAP_BYTES
-            weight, terms = f.load(entry, self.item), values(entry, _ADDRESS)
-            if self.code.folded:
-                terms = [a + b for a, b in zip(terms, values(entry, _OPPOSITE), strict=True)]
-            for total, term in zip(totals, terms, strict=True):
-                if self.code.exact and self.type.is_float and f.isa.has_fma:
-                    total.value = f.generic("fma", term, weight, total.value)
-                else:
-                    total.value += term * weight
+        sums = [value * first.weight for value in self._values(first, offset)]
+        for tap in others:
+            sums = self._add(sums, tap, offset)
+        if isinstance(term, int):
+            return sums
+        totals = [f.variable(start) for start in sums]
+        with f.loop(1, f.load(self._list(term, axis), I64)) as index:
+            tap = listed(index, [_ADDRESS, _OPPOSITE] if self.code.folded else [_ADDRESS])
+            sums = self._add([total.value for total in totals], tap, offset)
+            for total, value in zip(totals, sums, strict=True):
+                total.value = value
         return [total.value for total in totals]
 
-    def _filter_into(self, target: Expr, taps: Expr, offset: Expr) -> None:
+    def _filter_into(self, target: Expr, term: Expr | int, axis: int, offset: Expr) -> None:
         f = self.f
         with f.loop(0, self.count, self.step) as x:
-            totals = self._sums(taps, offset + x * self.size)
+            totals = self._sums(term, axis, offset + x * self.size)
             for at, total in zip(self._offsets(x * self.size), totals, strict=True):
                 f.store(target + at, total)
 
@@ -186,13 +243,16 @@ class StencilCore:
                 for line in lines:
                     f.store(line + x * self.size, f.load(line + mirrored * self.size, self.item))
 
-    def _ring_line(self, term: Expr, row: Expr) -> Expr:
+    def _ring_line(self, term: Expr | int, row: Expr) -> Expr:
         f = self.f
         slot = term * (f["ring_mask"] + 1) + (row & f["ring_mask"])
         centre = (f["column_taps"] >> 1) * f["dilation"] * self.size
         loaded = f.scratch("lines") + (self._line_offset(row) + centre)
         filtered = f.scratch("ring") + slot * f["ring_pitch"]
         return f.where(self._is_noop(term, COLUMN), loaded, filtered)
+
+    def _tap_line(self, term: Expr | int, rows: Expr, tap: Expr) -> Expr:
+        return self._ring_line(term, self.f.load_index(rows + tap * 4))
 
     def _slice(self, z: Expr, top: Expr, bottom: Expr, emit: Callable[[Expr], None]) -> None:
         """For each row, list every term's vertical taps and then call ``emit``."""
@@ -203,18 +263,14 @@ class StencilCore:
             with f.repeat_while(lambda: ready.value < needed):
                 row = ready.value
                 self._load_line(z, row)
-                with (
-                    f.loop(0, f["terms"]) as term,
-                    f.when(self._is_noop(term, COLUMN).equals(0)),
-                ):
-                    taps = self._list(term, COLUMN)
-                    self._filter_into(self._ring_line(term, row), taps, self._line_offset(row))
+                for term in self._terms():
+                    with f.when(self._is_noop(term, COLUMN).equals(0)):
+                        line = self._ring_line(term, row)
+                        self._filter_into(line, term, COLUMN, self._line_offset(row))
                 ready.value = row + 1
             rows = f["row_table"] + y * 4
-            with f.loop(0, f["terms"]) as term:
-                self._list_taps(
-                    term, ROW, lambda at: self._ring_line(term, f.load_index(rows + at * 4))
-                )
+            for term in self._terms():
+                self._list_taps(term, ROW, partial(self._tap_line, term, rows))
             emit(y)
 
     def _finish_row(self, y: Expr) -> None:
@@ -223,23 +279,44 @@ class StencilCore:
     def _finish(self, axis: int, offset: Expr, target: Expr) -> None:
         """Run the last pass of every term, and store the sum of the terms."""
         f = self.f
+        scales = {term: self._scale(term) for term in range(len(self.windows))}
         with f.loop(0, self.count, self.step) as x:
             totals = [f.variable(f.constant(0, self.type)) for _ in self._offsets(x)]
-            with f.loop_at_least_once(f["terms"]) as term:
-                scale = 1 if self.code.short else f.load(self._term_word(term, 0), F32)
-                sums = self._sums(self._list(term, axis), offset + x * self.size)
+            for term in self._terms():
+                scale = scales[term] if term in scales else self._scale(term)
+                sums = self._sums(term, axis, offset + x * self.size)
                 for total, part in zip(totals, sums, strict=True):
                     total.value += part * scale
-            for start in range(0, self.step, f.lanes):
-                vector, lane = divmod(start, self.type.lanes)
-                group = totals[vector * self.channels : (vector + 1) * self.channels]
-                pixels = [f.shuffle([total.value], range(lane, lane + f.lanes)) for total in group]
-                column = self.left + x + start
-                with f.when(column < f["columns"]):
-                    self.store.prefetch(target + f["target_y"], column)
-                    self.store.write(target, column, [f.float32(values) for values in pixels])
+            self._store_step(target, self.left + x, [total.value for total in totals])
 
-    def _slab(self, term: Expr, z: Expr) -> Expr:
+    def _scale(self, term: Expr | int) -> Expr | int:
+        return 1 if self.code.short else self.f.load(self._term_word(term, 0), F32)
+
+    def _store_step(self, target: Expr, x: Expr, totals: list[Expr]) -> None:
+        f, steps = self.f, self.f.variant.store_steps
+        # Integer sums stay integers if the next step only saturates them.
+        element = "i32" if self.code.short and steps and steps[0].kind == "round" else "f32"
+        joined = [
+            f.shuffle(totals[c :: self.channels], range(self.step)) for c in range(self.channels)
+        ]
+        with f.when_else(x + self.step > f["columns"], rarely=True) as otherwise:
+            spilled = [f.stack(self.step * self.size) for _ in joined]
+            for address, values in zip(spilled, joined, strict=True):
+                f.store(address, values)
+            with f.loop(0, f["columns"] - x, f.lanes) as lane:
+                parts = [
+                    f.load(at + lane * self.size, f.words.of(self.item.element)) for at in spilled
+                ]
+                self.store.write(target, x + lane, [f.convert(part, element) for part in parts])
+            otherwise()
+            for start in range(0, self.step, f.lanes):
+                parts = [f.shuffle([values], range(start, start + f.lanes)) for values in joined]
+                if start * self.store.itemsize % CACHE_LINE == 0 or f.key.layout == "packed":
+                    self.store.prefetch(target + f["target_y"], x + start)
+                pixels = [f.convert(part, element) for part in parts]
+                self.store.write(target, x + start, pixels, end=x + start + f.lanes)
+
+    def _slab(self, term: Expr | int, z: Expr) -> Expr:
         f = self.f
         slot = term * (f["slab_mask"] + 1) + (z & f["slab_mask"])
         return f.scratch("sums") + slot * _SLAB_ROWS * f["ring_pitch"]
@@ -251,7 +328,7 @@ class StencilCore:
         def to_slabs(y: Expr) -> None:
             with f.loop(0, f["terms"]) as term:
                 line = self._slab(term, ready.value) + (y - top) * f["ring_pitch"]
-                self._filter_into(line, self._list(term, ROW), f.index(0))
+                self._filter_into(line, term, ROW, f.index(0))
 
         with f.loop(0, f["depth"]) as z:
             needed = f.minimum(z + (f["depth_taps"] >> 1) + 1, f["depth"])
