@@ -4,10 +4,13 @@ import numpy as np
 import pytest
 
 import samepix as sp
+from samepix import devices
 from samepix.arithmetic.normalization import NORMALIZATIONS
 from samepix.core.geometry import Orientation
 from samepix.core.spec import RGB_FORMATS, YUV_FORMATS, ImageSpec
+from samepix.devices.cpu import CpuDevice
 from samepix.image import make_image, planes_of
+from samepix.kernels.lang.isa import ISAS, supported_isas
 from samepix.ops.interface import contract
 from tests.support.cases import (
     CORES,
@@ -210,6 +213,27 @@ def assert_within_contract(op, array, device):
         values(sp.Pipeline(op)(array, device=name)[0]) for name in (device, "reference")
     )
     np.testing.assert_allclose(ours, expected, rtol=0, atol=bound.tolerance(expected))
+
+
+@pytest.mark.parametrize("dtype", ["uint16", "float32"])
+@pytest.mark.parametrize("filter", ["bilinear", "bicubic", "area"])
+def test_wide_taps_from_every_size_of_pixel(filter, dtype):
+    """Enlarging copies the rows to repeat their edges, and reducing reads them in place."""
+    pipe = sp.Pipeline(sp.Resize((4, 19), filter=filter, like="opencv"))
+    for images in zip(layouts(3, 5, dtype), layouts(9, 101, dtype), strict=True):
+        assert_matches_reference(pipe, list(images), "cpu")
+
+
+@pytest.mark.run_once
+@pytest.mark.skipif("avx2" not in supported_isas(), reason="needs AVX2")
+@pytest.mark.parametrize("filter", ["box", "bicubic", "lanczos"])
+def test_long_sums_with_avx2(monkeypatch, filter):
+    """A box's equal weights leave equal low bytes, whose sum over white overflows an int16."""
+    monkeypatch.setitem(devices._opened, "cpu", CpuDevice(ISAS["avx2"]))
+    images = [noise(9, width, 3) for width in range(50, 900, 13)]
+    images += [np.full_like(image, 255) - (image > 250) for image in images]
+    pipe = sp.Pipeline(sp.Resize((9, 11), filter=filter, like="pillow"))
+    assert_matches_reference(pipe, images, "cpu")
 
 
 @pytest.mark.slow_on_gpus

@@ -62,6 +62,7 @@ class KernelKey(NamedTuple):
     keeps_rows: bool = False  # whether neighbouring output rows share their filtered source rows
     vertical_first: bool = False
     narrow_weights: bool = False  # whether the weights fit int16
+    mixed_digits: bool = False  # whether the horizontal weights are an int16 and a byte
     few_taps: int = 0  # how many taps a resize unrolls, if no output has more
     term_windows: tuple[Size, ...] = ()  # each term's, if a filter's taps are unrolled
 

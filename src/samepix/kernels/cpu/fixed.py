@@ -7,181 +7,62 @@ leaves neighbouring rows in each word, which is the layout that the vertical pas
 stored in a ring that holds only the rows in use.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from itertools import product
-from typing import NamedTuple
 
-from samepix.kernels.bind.tap_builder import FIRST, LENGTH, WEIGHTS
+from samepix.kernels.bind.tap_builder import FIRST
 from samepix.kernels.cpu.context import CACHE_LINE, KernelContext, KernelKey
+from samepix.kernels.cpu.fixed_weights import (
+    HEADER_VECTORS,
+    MixedWeights,
+    TapGroups,
+    WeightFormat,
+    Weights,
+)
 from samepix.kernels.cpu.load import Lines
 from samepix.kernels.cpu.store import PixelStore
-from samepix.kernels.lang.expr import I32, POINTER, Expr, Type
+from samepix.kernels.lang.expr import POINTER, Expr, Type
 from samepix.kernels.lang.isa import Isa
 from samepix.kernels.lang.vectors import QUAD
 
-# A block of packed weights starts with a vector of first groups and a vector of group counts.
-_HEADER_VECTORS = 2
 # The vectors that share one load of the vertical weights. Their sums just fit AVX2's registers.
 _VECTORS_AT_ONCE = 6
+_MIN_MIXED_TAPS = 20
 _FIRST_PREFETCH_BYTES = 1024  # of each row of the first strip, while the weights are packed
 
 
-class WeightFormat(NamedTuple):
-    """How a weight that is too wide for the multiplier is split into digits."""
-
-    group: int  # taps in a word
-    digits: int
-    digit_bits: int
-
-    @staticmethod
-    def of(key: KernelKey, isa: Isa) -> "WeightFormat":
-        if isa.sums_quads:
-            return WeightFormat(group=4, digits=3, digit_bits=8)
-        return WeightFormat(group=2, digits=1 if key.narrow_weights else 2, digit_bits=15)
-
-    def max_groups(self, taps: int) -> int:
-        return (taps + 2 * (self.group - 1)) // self.group
+def mixed_digits_pay(key: KernelKey, fields: dict[str, int], isa: Isa) -> bool:
+    """Return whether the horizontal sums are long enough for `MixedWeights`."""
+    has_two_digits = isa.name == "avx2" and WeightFormat.of(key, isa, "row").digits == 2
+    return has_two_digits and bool(fields["column_taps"] >= _MIN_MIXED_TAPS)
 
 
 def scratch(fields: dict[str, int], key: KernelKey, isa: Isa) -> dict[str, int]:
-    format, channels = WeightFormat.of(key, isa), key.variant.core_channels
+    down, across = (WeightFormat.of(key, isa, axis) for axis in ("row", "column"))
+    channels = key.variant.core_channels
 
-    def weights(axis: str) -> int:
+    def weights(axis: str, format: WeightFormat) -> int:
         groups = format.max_groups(fields[f"{axis}_taps"])
-        return (_HEADER_VECTORS + groups * format.digits) * fields[f"{axis}_pitch"]
+        return (HEADER_VECTORS + groups * format.digits) * fields[f"{axis}_pitch"]
 
-    tap_groups = 0 if key.vertical_first else format.max_groups(fields["row_taps"])
+    tap_groups = 0 if key.vertical_first else down.max_groups(fields["row_taps"])
     fields["ring_pitch"] = pitch = channels * fields["column_pitch"]
     overrun = _VECTORS_AT_ONCE * 4 * isa.lanes
     return {
         "lines": isa.lanes * fields["line_pitch"],
         "filtered": isa.lanes * fields["line_pitch"] if key.vertical_first else 0,
         "sums": 4 * fields["line_pitch"] if key.vertical_first else pitch + 4 * overrun,
-        "strip": (fields["width"] + 12) // format.group * channels * 4 * isa.lanes,
-        "ring": (tap_groups + isa.lanes // format.group) * pitch + overrun,
-        "row_weights": weights("row"),
-        "column_weights": weights("column"),
+        "strip": (fields["width"] + 12) // across.group * across.forms * channels * 4 * isa.lanes,
+        "ring": (tap_groups + isa.lanes // down.group) * pitch + overrun,
+        "row_weights": weights("row", down),
+        "column_weights": weights("column", across),
     }
-
-
-class TapGroups(NamedTuple):
-    """The groups of one output, and the address of the first one's weights."""
-
-    first: Expr
-    groups: Expr
-    weights: Expr
-
-
-class Weights:
-    """One axis's tap table, repacked into aligned groups of digits."""
-
-    def __init__(self, f: KernelContext, axis: str, start: Expr, end: Expr) -> None:
-        self.f, self.axis = f, axis
-        self.format = format = WeightFormat.of(f.key, f.isa)
-        self.group_shift = format.group // 2
-        self.groups = (f[f"{axis}_taps"] + 2 * (format.group - 1)) >> self.group_shift
-        self.group_bytes = format.digits * f.vector_bytes
-        self.bits = f.broadcast(f[f"{axis}_bits"])
-        self.half = (1 << self.bits) >> 1
-        with f.loop(start & -f.lanes, end, f.lanes) as index:
-            self._pack(index)
-
-    def _block(self, index: Expr) -> Expr:
-        vectors = self.groups * self.format.digits + _HEADER_VECTORS
-        return self.f.scratch(f"{self.axis}_weights") + (index & -self.f.lanes) * vectors * 4
-
-    def _pack(self, index: Expr) -> None:
-        f, size = self.f, self.format.group
-        first, length = (f.load(f.tap_cell(self.axis, i, index), f.words) for i in (FIRST, LENGTH))
-        phase, block = first & (size - 1), self._block(index)
-        f.store(block, first >> self.group_shift)
-        f.store(block + f.vector_bytes, (phase + length + (size - 1)) >> self.group_shift)
-        with f.loop(0, self.groups) as group:
-            nearby = {k: self._tap(group * size + k, index) for k in range(1 - size, size)}
-            weights = []
-            for slot in range(size):
-                weight = nearby[slot]
-                for shift in range(1, size):
-                    weight = f.where(phase.equals(shift), nearby[slot - shift], weight)
-                weights.append(self._digits(weight))
-            vectors = block + group * self.group_bytes + _HEADER_VECTORS * f.vector_bytes
-            for digit, parts in enumerate(zip(*weights, strict=True)):
-                shifted = [part << (slot * 32 // size) for slot, part in enumerate(parts)]
-                f.store(vectors + digit * f.vector_bytes, sum(shifted[1:], shifted[0]))
-
-    def _tap(self, tap: Expr, index: Expr) -> Expr:
-        f = self.f
-        inside = f.clip(tap, 0, f[f"{self.axis}_taps"] - 1)
-        weights = f.load(f.tap_cell(self.axis, inside + WEIGHTS, index), f.words)
-        return f.where(inside.equals(tap), weights, 0)
-
-    def _digits(self, weight: Expr) -> list[Expr]:
-        """Return the bits of each signed digit, the least significant first."""
-        if self.format.group == 4:
-            return [(((weight + 0x808080) >> shift) & 255) ^ 128 for shift in (0, 8, 16)]
-        if self.format.digits == 1:
-            return [weight & 0xFFFF]
-        return [weight & 0x7FFF, (weight >> 15) & 0xFFFF]
-
-    def cell(self, index: Expr) -> Expr:
-        """Return the address of an output's header. Within a block, the next output's follows."""
-        return self._block(index) + (index & (self.f.lanes - 1)) * 4
-
-    def span_at(self, cell: Expr) -> TapGroups:
-        f = self.f
-        first, groups = f.load_index(cell), f.load_index(cell + f.vector_bytes)
-        return TapGroups(first, groups, cell + _HEADER_VECTORS * f.vector_bytes)
-
-    def span(self, index: Expr) -> TapGroups:
-        return self.span_at(self.cell(index))
-
-    def digits_at(self, address: Expr) -> list[Expr]:
-        """Return the digits of one group's weights, each in every lane."""
-        f, digits = self.f, range(self.format.digits)
-        return [f.broadcast(f.load(address + i * f.vector_bytes, I32)) for i in digits]
-
-    def multiply_add(self, total: Expr, values: Expr, digit: Expr) -> Expr:
-        if self.format.group == 4:
-            return self.f.add_quad_sums(total, values, digit)
-        return total + self.f.pair_sums(values, digit)
-
-    def combine(self, totals: Sequence[Expr]) -> Expr:
-        """Combine the sums of the digits into the full sum. Intermediate overflow cancels out."""
-        shifted = [total << (i * self.format.digit_bits) for i, total in enumerate(totals)]
-        return sum(shifted[1:], shifted[0])
-
-    def dot(
-        self, span: TapGroups, address: Expr, vectors: int, advance: Callable[[Expr], Expr]
-    ) -> list[Expr]:
-        """Return the rounded sums, not yet clamped, of several consecutive vectors.
-
-        The first group's vectors are at ``address``, and ``advance`` leads to the next group's.
-        """
-        f = self.f
-        starts = [self.half] + [f.constant(0, f.words)] * (self.format.digits - 1)
-        totals = [[f.variable(start) for start in starts] for _ in range(vectors)]
-        source, weights = f.variable(address), f.variable(span.weights)
-        end = span.weights + span.groups * self.group_bytes
-
-        def add_group() -> None:
-            digits = self.digits_at(weights.value)
-            for index, sums in enumerate(totals):
-                values = f.load(source.value + index * f.vector_bytes, f.words)
-                for total, digit in zip(sums, digits, strict=True):
-                    total.value = self.multiply_add(total.value, values, digit)
-            source.value = advance(source.value)
-            weights.value += self.group_bytes
-
-        add_group()  # outside the loop, it needs no additions to zero
-        with f.repeat_while(lambda: weights.value < end):
-            add_group()
-        return [self.combine([total.value for total in sums]) >> self.bits for sums in totals]
 
 
 class FixedPointCore:
     def __init__(self, f: KernelContext, store: PixelStore) -> None:
         self.f, self.store = f, store
-        self.group = WeightFormat.of(f.key, f.isa).group
+        self.group = WeightFormat.of(f.key, f.isa, "row").group
         self.group_shift = self.group // 2
         self.channels = f.variant.core_channels
         self.lines = Lines(f, slots=f.lanes)
@@ -190,7 +71,9 @@ class FixedPointCore:
             length = f.minimum(f["width"] * self.lines.pixel_bytes, _FIRST_PREFETCH_BYTES)
             with f.loop(0, length, CACHE_LINE) as offset:
                 self._prefetch(top, offset)
-        self.column_weights = Weights(f, "column", f.index(0), f["columns"])
+        across = MixedWeights if f.key.mixed_digits else Weights
+        self.column_weights = across(f, "column", f.index(0), f["columns"])
+        self.strip_step = self.channels * self.column_weights.format.forms * f.vector_bytes
         self.row_weights = Weights(f, "row", f["band_start"], f["band_end"])
         self.strip_rows = f.stack(8 * f.lanes)
         self.ring_groups = f.index(f.lanes // self.group)
@@ -263,28 +146,22 @@ class FixedPointCore:
         return self.f.scratch("ring") + group.trunc_rem(self.ring_groups) * self.f["ring_pitch"]
 
     def _strip(self, group: Expr) -> Expr:
-        return self.f.scratch("strip") + group * (self.channels * self.f.vector_bytes)
-
-    def _groups(self, words: Expr) -> list[Expr]:
-        """Return words of four bytes as one group each, or as two groups of two int16."""
-        if self.group == 4:
-            return [self.f.bitcast(words, "i32")]
-        return [self.f.widen_pair(words, half) for half in (0, 1)]
+        return self.f.scratch("strip") + group * self.strip_step
 
     def _horizontal(self, first_group: Expr, next_y: Expr | None) -> None:
         """Filter the strip's rows into the ring, transposing on demand to stay in the cache."""
-        f, weights = self.f, self.column_weights
+        f, weights, size = self.f, self.column_weights, self.column_weights.format.group
         transposed, fetched = f.variable(f.index(0)), f.variable(f.index(0))
         groups = [self._ring(first_group + i) for i in range(f.lanes // self.group)]
         with f.loop(0, f["columns"], 4) as x:
             with f.when((x & (f.lanes - 1)).equals(0)):
                 last = weights.span(f.minimum(x + f.lanes, f["columns"]) - 1)
-                needed = (last.first + last.groups) * self.group
+                needed = (last.first + last.groups) * size
                 with f.repeat_while(lambda: transposed.value < needed):
                     self._transpose(transposed.value)
                     transposed.value += 8
             if next_y is not None:
-                next_byte = (weights.span(x + 3).first + 2) * (self.group * self.lines.pixel_bytes)
+                next_byte = (weights.span(x + 3).first + 2) * (size * self.lines.pixel_bytes)
                 with f.repeat_while(lambda: fetched.value < next_byte + CACHE_LINE):
                     self._prefetch(next_y, fetched.value)
                     fetched.value += CACHE_LINE
@@ -294,7 +171,7 @@ class FixedPointCore:
                 self._to_ring(f.saturated_bytes(sums), groups, x, channel)
 
     def _column_sums(self, cell: Expr) -> list[Expr]:
-        weights, step = self.column_weights, self.channels * self.f.vector_bytes
+        weights, step = self.column_weights, self.strip_step
         span = weights.span_at(cell)
         sums = weights.dot(span, self._strip(span.first), self.channels, lambda at: at + step)
         return [self.f.computed_here(total) for total in sums]
@@ -311,7 +188,7 @@ class FixedPointCore:
         f = self.f
         block = (x & -f.lanes) * (4 * self.channels)
         offset = block + (x & (f.lanes - 1)) * 4 + channel * f.vector_bytes
-        parts = self._groups(packed)
+        parts = self.row_weights.operands(f.bitcast(packed, "i32"))
         for quad in range(f.quads):
             for index, part in enumerate(parts):
                 words = f.shuffle([part], range(4 * quad, 4 * quad + 4))
@@ -319,13 +196,16 @@ class FixedPointCore:
 
     def _transpose(self, x: Expr) -> None:
         """Copy eight columns of the strip's rows to one vector for each group and channel."""
-        f = self.f
+        f, weights, forms = self.f, self.column_weights, self.column_weights.format.forms
         rows = [self._load_by_channel(x, range(first, f.lanes, 4)) for first in range(4)]
         for half, vectors in enumerate(zip(*rows, strict=True)):
             for channel, words in enumerate(f.transpose(vectors, "i32")[: self.channels]):
-                for index, part in enumerate(self._groups(words)):
-                    group = ((x + 4 * half) >> self.group_shift) + index
-                    f.store(self._strip(group) + channel * f.vector_bytes, part)
+                for index, part in enumerate(weights.operands(words)):
+                    group, form = divmod(index, forms)
+                    first = self._strip(x >> weights.group_shift)
+                    group += 4 * half >> weights.group_shift
+                    place = group * self.strip_step + (channel * forms + form) * f.vector_bytes
+                    f.store(first + place, part)
 
     def _load_by_channel(self, x: Expr, lanes: range) -> list[Expr]:
         """Return two vectors of four columns each: a quad per row, and in it a word per channel."""
