@@ -3,6 +3,7 @@
 import argparse
 import json
 import re
+import statistics
 from html import escape
 from pathlib import Path
 
@@ -22,13 +23,14 @@ CHART = {
 }
 _KERNELS = re.compile(r"W[1-6].*|color|affine.*|perspective.*")
 _STUDIES = ("threads", "novelty", "overhead", "start", "growth", "command")
+_NEAR_FLOOR = 1.25
 _WIDTH, _LEFT, _ROW, _BARS = 760, 210, 26, 300
 
 
 def _section(workload):
     if workload in _STUDIES:
         return "studies"
-    if workload in ("W7", "avx2", "ocr", "model", "video"):
+    if workload in ("W7", "everyday", "avx2", "ocr", "model", "video"):
         return workload
     return "kernels" if _KERNELS.fullmatch(workload) else "imported"
 
@@ -68,6 +70,22 @@ def table(section, results):
     rows = [f"| `{r['workload']}:{r['row']}` | {' | '.join(cells(r))} |" for r in results]
     head = f"| Row | µs | Speed-up vs fastest peer | {headings} |"
     return "\n".join([head, f"|---|{rule}|", *rows])
+
+
+def summary(results):
+    """Return the geometric mean of the rows, and a table of those that miss the target."""
+    speeds = [result["samepix"]["speed_over_fastest_peer"] for result in results]
+    losing = [
+        result
+        for result, speed in sorted(zip(results, speeds, strict=True), key=lambda pair: pair[1])
+        if speed < 1 and (result["samepix"]["time_over_floor"] or 2) > _NEAR_FLOOR
+    ]
+    text = (
+        f"Over these {len(results)} rows, the geometric mean of the speed-up is "
+        f"**{statistics.geometric_mean(speeds):.2f}**. {len(losing)} of them are slower than a "
+        f"peer, and not within {_NEAR_FLOOR} times the floor."
+    )
+    return f"{text}\n\n{table('everyday', losing)}" if losing else text
 
 
 def conditions(report):
@@ -115,8 +133,12 @@ def main():
     report = reports[0] | {"results": list(rows.values())}
 
     def filled(match):
-        results = [each for each in report["results"] if _section(each["workload"]) == match[1]]
-        text = conditions(report) if match[1] == "conditions" else table(match[1], results)
+        section = "everyday" if match[1] == "summary" else match[1]
+        results = [each for each in report["results"] if _section(each["workload"]) == section]
+        if match[1] == "summary":
+            text = summary(results) if results else ""
+        else:
+            text = conditions(report) if section == "conditions" else table(section, results)
         return f"<!-- {match[1]} -->\n\n{text}\n\n<!-- end -->"
 
     page = DOCS / "benchmarks.md"

@@ -7,6 +7,7 @@ import re
 import shutil
 import subprocess
 import sys
+from contextlib import suppress
 from dataclasses import replace
 from functools import cache
 from itertools import cycle, islice
@@ -24,10 +25,20 @@ from samepix.bench.libraries import import_error
 from samepix.bench.measurements import rows_of
 from samepix.bench.runner import run_row
 from samepix.bench.studies import novelty, threads
-from samepix.bench.workload import PHOTOS, THUMBNAILS, Peer, Scenario, Workload, any_size, one_size
-from samepix.bench.workloads import WORKLOADS, vision_language, warps
+from samepix.bench.workload import (
+    PHOTOS,
+    THUMBNAILS,
+    Peer,
+    Scenario,
+    UnsupportedRow,
+    Workload,
+    any_size,
+    one_size,
+)
+from samepix.bench.workloads import WORKLOADS, everyday, vision_language, warps
 from samepix.cli import execute
 from samepix.core.device_traits import DEVICES
+from samepix.core.spec import RGB_FORMATS
 
 # Import it now, because its Triton crashes if it loads after any test has opened Mesa's OpenGL.
 import_error(("torchvision",))
@@ -252,6 +263,54 @@ def test_the_peers_for_crops_do_the_same_job(workload, peer):
     assert np.abs(actual - expected).mean() <= 0.005 * np.ptp(expected)
 
 
+DERIVED = [
+    *(w for w in everyday.WORKLOADS if w.exact is None and w.rows[0].name.endswith("photos")),
+    *everyday.drawn(0)[:8],
+]
+
+
+@pytest.mark.peers
+@pytest.mark.parametrize("workload", DERIVED, ids=lambda workload: workload.rows[0].name)
+def test_derived_peers_do_the_same_job(workload):
+    pytest.importorskip("cv2")
+    pytest.importorskip("torchvision")
+    y, x = np.mgrid[:270, :290]  # smooth, because the libraries interpolate differently
+    ramps = np.dstack([y // 2, x // 2, (x + y) // 4, 255 - y // 2]).astype(workload.dtype)
+    image = ramps[..., : len(RGB_FORMATS[workload.format])].copy()
+    expected, results = workload.pipeline(image, device="reference")[0].numpy(), []
+    for peer in workload.peers:
+        with suppress(UnsupportedRow):
+            results.append(np.asarray(peer.run(peer.feed([image], "cpu"))))
+    assert results
+    for result in results:
+        assert (result.shape, result.dtype) == (expected.shape, expected.dtype)
+        assert np.abs(result - expected.astype(float)).mean() < 0.01 * np.ptp(expected) + 0.01
+
+
+def test_a_seed_always_draws_the_same_rows():
+    def drawn(name):
+        return [
+            (x.row.name, x.workload.pipeline) for x in samepix.bench.cases([name], ["cpu"], False)
+        ]
+
+    assert drawn("random:1") == drawn("random:1") != drawn("random:2")
+    with pytest.raises(sp.InputError, match="has no seed"):
+        drawn("random")
+
+
+def test_the_page_lists_the_rows_that_lose_away_from_the_floor(monkeypatch):
+    def row(name, speed, floor):
+        timing = {"microseconds": 5, "speed_over_fastest_peer": speed, "time_over_floor": floor}
+        peers = [{"name": "OpenCV", "exact": False}]
+        return {"workload": "everyday", "row": name, "samepix": timing, "peers": peers}
+
+    monkeypatch.syspath_prepend(ROOT / "tools")
+    rows = [row("wins", 32, 3), row("near", 0.5, 1.1), row("loses", 0.5, None)]
+    text = importlib.import_module("benchmark_page").summary(rows)
+    assert "**2.00**" in text
+    assert re.findall(r"everyday:(\w+)", text) == ["loses"]
+
+
 def test_python_calls_are_counted():
     assert novelty.python_calls(lambda items: [len(items), sorted(items), min(items)], [1]) == 4
 
@@ -372,6 +431,7 @@ def test_a_later_row_does_not_meet_the_sizes_of_an_earlier_one(row):
 
 def test_only_frames_repeat_their_size():
     frames = {(720, 1280), (1014, 1802), (1080, 1920), (2160, 3840)}
+    frames.add((32, 32))  # a data set of tiny images, such as CIFAR's, has one size too
     repeating = {
         workload.name
         for workload in samepix.bench._workloads()

@@ -22,7 +22,7 @@ from samepix.bench.results import BenchReport, Result
 from samepix.bench.runner import is_software_gpu, run_row
 from samepix.bench.studies import STUDIES
 from samepix.bench.workload import Scenario, Subprocess, Workload
-from samepix.bench.workloads import all_workloads
+from samepix.bench.workloads import all_workloads, everyday
 from samepix.devices import canonical_name, get_device
 from samepix.errors import DeviceError, InputError, one_of
 
@@ -80,6 +80,10 @@ def _modules(chosen: Sequence[BenchCase]) -> list[str]:
 
 def _rows(name: str) -> list[tuple[Workload, Scenario]]:
     key, _, row_name = name.partition(":")
+    if key == "random":
+        if not row_name.isdecimal():
+            raise InputError(f"{name!r} has no seed", hint="write a whole number, as in random:7")
+        return [(workload, workload.rows[0]) for workload in everyday.drawn(int(row_name))]
     named = [w for w in _workloads() if w.name.lower() == key.lower()]
     if not named:
         raise InputError(f"there is no workload {key!r}", hint=f"use {one_of(_names())}")

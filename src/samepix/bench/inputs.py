@@ -11,8 +11,9 @@ import numpy as np
 
 from samepix.bench.machine import cache_bytes
 from samepix.bench.workload import Feed, Job, Regions, Scenario
-from samepix.core.dtypes import Array
+from samepix.core.dtypes import ITEMSIZE, Array
 from samepix.core.geometry import Size, round_up
+from samepix.core.spec import RGB_FORMATS
 
 BURST = 8  # the maximum number of consecutive calls of one candidate
 _MAX_JOBS = 256 * BURST
@@ -27,11 +28,19 @@ def noise() -> Array:
     return words.view(np.uint8)
 
 
+@cache
+def _float_noise() -> Array:
+    """Return whole numbers from 0 to 255, since random bits would include slow subnormals."""
+    return noise()[::4].astype(np.float32)
+
+
 def _shape(size: Size, format: str | None) -> tuple[int, ...]:
     if format is None:
         return size
     height, width = size
-    return (height * 3 // 2, width) if format == "nv12" else (height, width, len(format))
+    return (
+        (height * 3 // 2, width) if format == "nv12" else (height, width, len(RGB_FORMATS[format]))
+    )
 
 
 class JobGeometry(NamedTuple):
@@ -60,9 +69,10 @@ class InputPool:
         batch: int | None,
         regions: Regions | None = None,
         make: Callable[[Size], Any] | None = None,
+        dtype: str = "uint8",
     ) -> None:
         self._sizes = row.sizes()
-        self._format = format
+        self._format, self._dtype = format, dtype
         self._make = make or self._image
         self._count = batch or row.host_batch
         self._regions = regions
@@ -73,7 +83,7 @@ class InputPool:
         self._fed: dict[object, list[Any]] = {}
 
         first = self.draw()
-        nbytes = sum(math.prod(_shape(size, format)) for size in first.sizes)
+        nbytes = ITEMSIZE[dtype] * sum(math.prod(_shape(size, format)) for size in first.sizes)
         jobs_in_noise = min(math.ceil(noise().size / nbytes), _MAX_JOBS)
         # Otherwise the cache does not matter, or a single job overflows it.
         outgrows_cache = batch is None and make is None and not row.hot
@@ -99,11 +109,12 @@ class InputPool:
 
     def _image(self, size: Size) -> Array:
         shape = _shape(size, self._format)
-        nbytes = math.prod(shape)
-        if self._offset + nbytes > noise().size:
+        values = _float_noise() if self._dtype == "float32" else noise().view(self._dtype)
+        length = math.prod(shape)
+        if self._offset + length > values.size:
             self._offset = 0
-        image = noise()[self._offset : self._offset + nbytes].reshape(shape)
-        self._offset += round_up(nbytes, 64)
+        image = values[self._offset : self._offset + length].reshape(shape)
+        self._offset += round_up(length, 64)
         return image
 
     def fed(self, feed: Feed, device: str) -> list[Any]:

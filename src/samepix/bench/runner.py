@@ -38,11 +38,16 @@ class RowRunner:
         if is_software_gpu(device):
             batch = min(row.gpu_batch, _SOFTWARE_BATCH)
         self.batch = batch or row.host_batch
-        self.pool = InputPool(row, workload.format, batch, workload.regions, workload.make)
+        self.pool = InputPool(
+            row, workload.format, batch, workload.regions, workload.make, workload.dtype
+        )
         self.oracle = _oracle(workload)
-        self.expected = [self._expected_for(self.pool.jobs[index]) for index in self.pool.samples]
+        checked = self.pool.samples[: row.checked_calls]
+        self.expected = [self._expected_for(self.pool.jobs[index]) for index in checked]
         self.skipped: dict[str, str] = {}
         self.ours = self.add(candidates.for_samepix(workload, row, device), self.expected)
+        for index in self.pool.samples[len(checked) :]:  # other sizes may need other kernels
+            self.ours.call(index)
         self.peers = self._add_peers(workload.peers_on(device), device, self.expected)
         self.floors = self._workload_floors() if workload.floors else self.memory_floors()
         takes_arrays = not (workload.make or workload.custom_call)

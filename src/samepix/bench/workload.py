@@ -67,6 +67,7 @@ class Scenario:
         memory: Where the inputs are when a call on a GPU starts.
         hot: Whether the inputs stay in the cache, and calls on CUDA are not waited for.
         needs_cuda: Whether the row is skipped on other GPUs.
+        checked_calls: How many calls on new sizes are checked before the timed ones.
     """
 
     name: str
@@ -78,6 +79,7 @@ class Scenario:
     memory: Literal["gpu", "pinned", "pageable"] = "gpu"
     hot: bool = False
     needs_cuda: bool = False
+    checked_calls: int = 8
 
     def runs_on(self, device: str) -> bool:
         if not traits_of(device).is_gpu:
@@ -159,6 +161,7 @@ class Workload:
         subprocess: The settings of the process that it runs in, if it needs its own.
         why_unavailable: Returns why the workload cannot run on this machine, or None.
         time_share: The fraction of the run's seconds that each of its rows gets.
+        dtype: The type of the inputs.
     """
 
     name: str
@@ -180,6 +183,7 @@ class Workload:
     subprocess: Subprocess | None = None
     why_unavailable: Callable[[], str | None] = lambda: None
     time_share: float = 1
+    dtype: str = "uint8"
 
     def peers_on(self, device: str) -> list[Peer]:
         kind = device.partition(":")[0] if traits_of(device).is_gpu else "cpu"

@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+import statistics
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -15,6 +16,8 @@ from samepix.runtime.threads import set_threads
 if TYPE_CHECKING:
     from samepix.bench.results import BenchReport, Timing
 
+_WORST_ROWS = 10
+
 
 def bench(
     workloads: Annotated[
@@ -22,7 +25,8 @@ def bench(
         argument(
             "WORKLOADS",
             "W1 (letterbox), W2 (ImageNet), W3 (NV12 to letterbox), W4 (Laplacian), W5 (regions), "
-            "W6 (image files), W7 (vision-language), or one row, as in W2:photos. Also threads, "
+            "W6 (image files), W7 (vision-language), everyday (each op), or one row, as in "
+            "W2:photos. random:SEED draws pipelines and sizes. Also threads, "
             "avx2, novelty, overhead, start, growth and more; an unknown name lists them all.",
             default="all",
         ),
@@ -87,9 +91,20 @@ def _print_table(report: "BenchReport") -> None:
     with console.capture() as captured:
         console.print(table)
     emit("\n".join(line.rstrip() for line in captured.get().splitlines()))
+    _print_summary(report)
     emit(f"\n{report.machine['processor']}")
     for name, description in report.devices.items():
         emit(f"{name}: {description}")
+
+
+def _print_summary(report: "BenchReport") -> None:
+    rows = [(x.samepix.speed_over_fastest_peer, f"{x.workload}:{x.row}") for x in report.results]
+    speeds = sorted((speed, name) for speed, name in rows if speed)
+    if len(speeds) > _WORST_ROWS:
+        mean = statistics.geometric_mean(speed for speed, _ in speeds)
+        emit(f"\nThe geometric mean of the speed over the best peer is {mean:.2f}. The worst rows:")
+        for speed, name in speeds[:_WORST_ROWS]:
+            emit(f"  {speed:.2f}  {name}")
 
 
 def _cells(timing: "Timing", oracle: str) -> list[str]:

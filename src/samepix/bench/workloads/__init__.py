@@ -21,8 +21,8 @@ WORKLOADS = {workload.name: workload for file in _FILES for workload in _defined
 
 
 def all_workloads() -> list[Workload]:
-    """Return `WORKLOADS` and those of W7, which all have one name and differ in their rows."""
-    return [*WORKLOADS.values(), *_defined_in("vision_language")]
+    """Return `WORKLOADS` and those that share a name and differ in their rows."""
+    return [*WORKLOADS.values(), *_defined_in("vision_language"), *_defined_in("everyday")]
 
 
 def derive_rows(title: str, names: list[str], **changes: Any) -> tuple[Workload, ...]:

@@ -35,9 +35,13 @@ def _why_unavailable() -> str | None:
 
 @cache
 def _session() -> Any:
-    options, graph = runtime().SessionOptions(), _parser.parse_model(_IDENTITY)
+    return session(_parser.parse_model(_IDENTITY).SerializeToString())
+
+
+def session(graph: bytes) -> Any:
+    options = runtime().SessionOptions()
     options.intra_op_num_threads = thread_count()
-    return runtime().InferenceSession(graph.SerializeToString(), options, providers=[CPU])
+    return runtime().InferenceSession(graph, options, providers=[CPU])
 
 
 def _directly(image: Array) -> Any:

@@ -283,7 +283,7 @@ class StencilCore:
         with f.loop(0, self.count, self.step) as x:
             totals = [f.variable(f.constant(0, self.type)) for _ in self._offsets(x)]
             for term in self._terms():
-                scale = scales[term] if term in scales else self._scale(term)
+                scale = scales[term] if isinstance(term, int) else self._scale(term)
                 sums = self._sums(term, axis, offset + x * self.size)
                 for total, part in zip(totals, sums, strict=True):
                     total.value += part * scale
