@@ -207,6 +207,13 @@ def test_a_mirrored_store(steps):
         assert_matches_reference(pipe, noise(9, 50, 3), "cpu")
 
 
+def test_a_rotation_after_a_core_is_a_load_of_its_own():
+    pipe = sp.Pipeline(sp.Resize((70, 33), **CORES["linear"]), sp.Pad(edges=(1, 2, 3, 4)))
+    pipe, image = sp.Pipeline(*pipe.ops, sp.Rotate90(), IMAGENET), noise(9, 50, 3)
+    assert "2 passes" in pipe.explain(image, "cpu")
+    assert_matches_reference(pipe, image, "cpu")
+
+
 def assert_within_contract(op, array, device):
     bound = contract(op, ImageSpec(*array.shape, array.dtype.name), device).device
     ours, expected = (

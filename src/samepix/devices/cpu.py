@@ -135,7 +135,7 @@ def _purpose_for(isa: Isa) -> Purpose:
 
 def _record(isa: Isa, recording: Recording, row: RowValues) -> None:
     tables, between = Tables(recording), Intermediates(recording.input(Register.BETWEEN, 0), HOST)
-    placed = placed_stages(row.plan, row.planes(), row.target(), between, attrgetter("stages"))
+    placed = placed_stages(row.plan, row.planes(), row.target(), between, attrgetter("cpu_stages"))
     all_launches = [launch for stage in placed for launch in launches(stage, tables, isa)]
     scratch_bytes = maximum(*[launch.scratch_bytes for launch in all_launches])
     recording.perform("room", scratch_bytes, between.nbytes, 1 + max(x.level for x in placed))

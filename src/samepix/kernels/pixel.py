@@ -16,6 +16,7 @@ from samepix.kernels.lang.expr import Builder, Expr
 Channels = Sequence[Expr]
 Program = Callable[[Channels], Channels]
 LINEAR_SHIFT = 4  # OpenCV's bilinear drops these bits of its horizontal sums
+_CUBIC_BITS = 2 * OPENCV_BITS  # of both passes' weights
 # Adding this and truncating rounds ties up. Adding 0.5 would also round up the float below 0.5.
 _JUST_UNDER_HALF = 0.5 - 2.0**-25
 _MAX_FLOAT_IN_INT32 = float((1 << 31) - 128)
@@ -133,15 +134,18 @@ def linear_rounded(total: Expr) -> Expr:
     return (total + 2) >> 2
 
 
+def cubic_in_floats(m: Builder, rows: Channels, weights: Channels) -> Expr:
+    """Return the blend of rows in float32, rounded but not clamped."""
+    last, *earlier = (
+        m.convert(row, "f32") * (m.convert(weight, "f32") * 2.0**-_CUBIC_BITS)
+        for row, weight in zip(rows[::-1], weights[::-1], strict=True)
+    )
+    return m.nearest_integer(sum(earlier, last))
+
+
 def cubic_blend(m: Builder, rows: Channels, weights: Channels, in_tail: Expr) -> Expr:
     """Blend rows as OpenCV's cubic does: in float32, but in integers in a row's partial vector."""
-    bits = 2 * OPENCV_BITS
-    pairs = list(zip(rows, weights, strict=True))
-    whole, *others = (row * weight for row, weight in pairs)
-    real, *earlier = (
-        m.convert(row, "f32") * (m.convert(weight, "f32") * 2.0**-bits)
-        for row, weight in reversed(pairs)
-    )
-    in_integers = (sum(others, whole) + (1 << (bits - 1))) >> bits
-    in_floats = m.nearest_integer(sum(earlier, real))
+    whole, *others = (row * weight for row, weight in zip(rows, weights, strict=True))
+    in_integers = (sum(others, whole) + (1 << (_CUBIC_BITS - 1))) >> _CUBIC_BITS
+    in_floats = cubic_in_floats(m, rows, weights)
     return m.clip(m.where(in_tail, in_integers, in_floats), 0, 255)

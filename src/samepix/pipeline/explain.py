@@ -92,7 +92,7 @@ def explanation(
     described += " (an example; give an image to see its own)" if images is None else ""
     described += f" (the first of {count})" if count > 1 else ""
     traits = traits_of(name)
-    fused = [s for each in own for s in (each.uniform_stages if traits.is_gpu else each.stages)]
+    fused = [s for each in own for s in (each.uniform_stages if traits.is_gpu else each.cpu_stages)]
     stages = [] if traits.is_reference else [_stage(stage) for stage in fused]
     launches = _launches(rows) if traits.is_gpu else None
     shared = first.shared if isinstance(first, CutPlan) else None
@@ -162,11 +162,13 @@ def _launches(rows: Rows) -> int:
 def _summary(device: str, plans: Sequence[Plan], shared: Plan | None, launches: int | None) -> str:
     if traits_of(device).is_reference:
         return "On reference: NumPy runs one step at a time, and nothing is fused."
-    kept = [stage for plan in plans for stage in plan.stages[: None if plan is shared else -1]]
+    stages = [plan.stages if launches is not None else plan.cpu_stages for plan in plans]
+    pairs = zip(plans, stages, strict=True)
+    kept = [stage for plan, own in pairs for stage in own[: None if plan is shared else -1]]
     between = ", ".join(str(stage.result) for stage in kept)
     memory = f"with {between} in between" if between else "with no intermediate image"
     if launches is None:
-        count = sum(len(plan.stages) for plan in plans)
+        count = sum(map(len, stages))
         passes = "1 pass" if count == 1 else f"{count} passes"
         return f"On {device}: {passes} over each image, {memory}."
     launched = "1 launch" if launches == 1 else f"{launches} launches"

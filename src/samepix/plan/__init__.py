@@ -47,6 +47,11 @@ class Plan(Lowering):
         return fuse(self, self.blocks)
 
     @lazy
+    def cpu_stages(self) -> list[Stage]:
+        """Stages that store along rows, since a CPU would store a column one value at a time."""
+        return fuse(self, self.blocks, separate_rotations=True)
+
+    @lazy
     def uniform_stages(self) -> list[Stage]:
         """Stages that use the same kernels for every image size, so that a GPU launches fewer."""
         stages = fuse(self, self.blocks, idle_resizes=True)

@@ -34,6 +34,7 @@ def fuse(
     *,
     idle_resizes: bool = False,
     separate_passes: bool = False,
+    separate_rotations: bool = False,
 ) -> list[Stage]:
     """Fuse a lowering's steps into stages.
 
@@ -42,10 +43,13 @@ def fuse(
         blocks: How the last stage splits its result into tiles or patches.
         idle_resizes: Whether to run a resize of bytes to the size that they already have.
         separate_passes: Whether each axis is resampled in a stage of its own, where that is exact.
+        separate_rotations: Whether a rotation after a core is the load of a new stage.
     """
     stages = [_new_stage(lowering.source)]
     for primitive, after in _primitives(lowering, idle_resizes, separate_passes):
-        if not _joins(stages[-1], primitive):
+        rotates = isinstance(primitive, Reorient) and primitive.orientation.transpose
+        is_separate = separate_rotations and rotates and stages[-1].core is not None
+        if is_separate or not _joins(stages[-1], primitive):
             stages.append(_new_stage(stages[-1].result))
         _absorb(stages[-1], primitive)
         stages[-1].result = after

@@ -201,7 +201,7 @@ def _layout(job: Job) -> tuple[str, bool]:
 
 
 def _lay_out_scratch(fields: dict[str, int], key: KernelKey, isa: Isa) -> int:
-    unused_taps = fields.get("column_taps", 0) if key.core == "paired" else 0
+    unused_taps = (key.few_taps or fields["column_taps"]) if key.core == "paired" else 0
     fields["overread"] = WINDOW_BYTES + unused_taps * key.pixel_bytes
     line = 4 * (fields["width"] + isa.lanes) + fields["overread"]
     # An odd number of cache lines, so that a strip's rows do not compete for one cache set.

@@ -3,7 +3,7 @@
 It is used for OpenCV's cubic and area, and every resize of values wider than a byte.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from samepix.arithmetic.resize.taps import Fusion, Sums
 from samepix.core.symbolic import maximum, minimum
@@ -49,6 +49,11 @@ def _sum_type(f: KernelContext) -> Type:
     sums = f.variant.sums
     picks_floats = sums is Sums.PICK and "float" in f.variant.loaded_dtype
     return f.words.of("f32" if sums is Sums.FLOAT or picks_floats else "i32")
+
+
+def _ring_type(f: KernelContext) -> Type:
+    """Return the type of filtered rows. Cubic's integers are exact in the floats that it blends."""
+    return f.words.of("f32") if f.variant.sums is Sums.CUBIC else _sum_type(f)
 
 
 def _channel_addresses(f: KernelContext, row: Expr, x: Expr) -> list[Expr]:
@@ -115,6 +120,15 @@ def _unrolled_sums(
     return totals
 
 
+def _pairs_of_taps(f: KernelContext, start: int) -> Iterator[Expr]:
+    """Emit a loop over every other horizontal tap, which is unrolled if there are few."""
+    if f.key.few_taps:
+        yield from map(f.index, range(start, f.key.few_taps, 2))
+    else:
+        with f.loop(start, f["column_taps"], 2) as tap:
+            yield tap
+
+
 def _paired_pass(f: KernelContext) -> RowFilter:
     """Return the horizontal pass for bytes, two taps at a time. No tap may need clamping."""
     lines = Lines(f, slots=1)
@@ -128,7 +142,7 @@ def _paired_pass(f: KernelContext) -> RowFilter:
 
     def integer_sums(row: Expr, x: Expr) -> list[Expr]:
         totals = [f.variable(f.constant(0, type)) for _ in lines.offsets]
-        with f.loop(0, f["column_taps"], 2) as tap:
+        for tap in _pairs_of_taps(f, 0):
             channels, (left, right) = read(row, x, tap)
             for total, pair in zip(totals, channels, strict=True):
                 total.value += f.pair_sums(pair, (left & 0xFFFF) | (right << 16))
@@ -146,7 +160,7 @@ def _paired_pass(f: KernelContext) -> RowFilter:
             f.variable(add(value(pair, first) * weights[first], value(pair, second)))
             for pair in channels
         ]
-        with f.loop(2, f["column_taps"], 2) as tap:
+        for tap in _pairs_of_taps(f, 2):
             channels, weights = read(row, x, tap)
             for side in (0, 1):
                 add = _adder(f, weights[side], first_fused <= f.broadcast(tap + side))
@@ -162,7 +176,7 @@ def _paired_pass(f: KernelContext) -> RowFilter:
             if f.key.direct:
                 pairs.prefetch(lines.source_row(next_y), x)
             for address, total in zip(_channel_addresses(f, target, x), sums(row, x), strict=True):
-                f.store(address, total)
+                f.store(address, f.convert(total, _ring_type(f).element))
 
     return filter_row
 
@@ -197,7 +211,7 @@ class _GatheredPass:
                     for total, value in zip(totals, sums, strict=True):
                         total.value = value
             for address, total in zip(_channel_addresses(f, target, x), totals, strict=True):
-                f.store(address, total.value)
+                f.store(address, f.convert(total.value, _ring_type(f).element))
 
 
 class SeparableCore:
@@ -241,7 +255,8 @@ class SeparableCore:
         return f.broadcast(f.bitcast(word, self.type.element))
 
     def _vectors(self, row: Expr, x: Expr) -> list[Expr]:
-        return [self.f.load(address, self.type) for address in _channel_addresses(self.f, row, x)]
+        f = self.f
+        return [f.load(address, _ring_type(f)) for address in _channel_addresses(f, row, x)]
 
     def _accumulate(self, y: Expr, tap: Expr, step: Expr, length: Expr) -> None:
         f, fusion = self.f, self.f.variant.fusion
@@ -268,12 +283,15 @@ class SeparableCore:
             return lambda x: _unrolled_sums(f, [self._vectors(r, x) for r in rows], weights, length)
 
         def blend(x: Expr) -> Channels:
-            element = (f.lane_indices() + f.broadcast(x)) * f.broadcast(f["tail_step"])
-            channels = zip(*[self._vectors(row, x) for row in rows], strict=True)
-            return [
-                pixel.cubic_blend(f, sums, weights, element + index >= f.broadcast(f["tail_start"]))
-                for index, sums in enumerate(channels)
-            ]
+            channels = [*zip(*[self._vectors(row, x) for row in rows], strict=True)]
+            blends = [f.variable(pixel.cubic_in_floats(f, sums, weights)) for sums in channels]
+            with f.when((x + f.lanes) * f["tail_step"] > f["tail_start"], rarely=True):
+                element = (f.lane_indices() + f.broadcast(x)) * f.broadcast(f["tail_step"])
+                for index, sums in enumerate(channels):
+                    in_tail = element + index >= f.broadcast(f["tail_start"])
+                    integers = [f.convert(total, "i32") for total in sums]
+                    blends[index].value = pixel.cubic_blend(f, integers, weights, in_tail)
+            return [f.clip(blend.value, 0, 255) for blend in blends]
 
         return blend
 
