@@ -8,10 +8,13 @@ EXTRAS := hub,ocr,onnx,video$(if $(filter Darwin,$(shell uname)),,$(shell echo ,
 # These are repeated for each ISA and on the simulated CUDA driver. pyproject.toml lists the markers.
 DEVICE_TESTS := tests/devices tests/kernels -m "not run_once and not peers"
 
+# The last release of transformers 4, and the one that vLLM installs.
+TRANSFORMERS := 4.57.6 5.20.2
+
 MAMBA := micromamba create --yes --quiet --channel conda-forge --prefix $(CURDIR)/
 ARM := .venv/arm
 
-.PHONY: demo test test-slow test-cuda-kernels test-division test-gpu-check test-peers test-package test-arm soak lint bench docs lock
+.PHONY: demo test test-slow test-cuda-kernels test-division test-gpu-check test-peers test-transformers test-vllm test-package test-arm soak lint bench docs lock
 
 demo: .venv/ready
 	$(BIN)/python tools/demo.py
@@ -42,6 +45,17 @@ test-gpu-check: .venv/bare/ready
 
 test-peers: .venv/peers-ready
 	$(PYTEST) -m peers
+
+# test-peers covers the newest release. The pytest plugin of huggingface_hub is not in its older releases.
+test-transformers: $(TRANSFORMERS:%=.venv/transformers-%/ready)
+	for release in $(TRANSFORMERS); do \
+		PYTHONPATH=.venv/transformers-$$release $(PYTEST) -p no:huggingface_hub \
+			tests/dropin/test_releases.py || exit 1; \
+	done
+
+# vLLM takes 9 GB, so CI leaves this out. It downloads one model's configs and tokenizer.
+test-vllm: .venv/vllm/ready
+	SAMEPIX_TEST_VLLM_MODEL=.venv/vllm/model .venv/vllm/bin/pytest --quiet -rP tests/dropin/test_vllm.py
 
 # The test that installs from a git URL gets the last commit, without uncommitted changes.
 test-package: .venv/ready .venv/newest-python
@@ -95,6 +109,19 @@ lock: .venv/ready
 	$(BIN)/python -c "import yapf"
 	@# OpenCV 4 warps differently from 5, and the two cannot share an environment.
 	$(PIP) --no-deps --upgrade --target .venv/opencv-4 opencv-python-headless==4.14.0.94
+	touch $@
+
+# transformers 4 needs older releases of two of its dependencies.
+.venv/transformers-%/ready: | .venv/peers-ready
+	$(PIP) --no-deps --upgrade --target $(@D) transformers==$* \
+		$(if $(filter 4.%,$*),huggingface-hub==0.36.2 tokenizers==0.22.2)
+	touch $@
+
+.venv/vllm/ready: pyproject.toml | .venv/ready
+	$(PYTHON) -m venv .venv/vllm
+	$(BIN)/uv pip install --quiet --python .venv/vllm/bin/python vllm==0.33.0 pytest hypothesis --editable .
+	HF_HUB_DISABLE_TELEMETRY=1 .venv/vllm/bin/hf download HuggingFaceTB/SmolVLM-256M-Instruct \
+		--include "*.json" --include "*.txt" --local-dir .venv/vllm/model
 	touch $@
 
 # Pillow-SIMD would replace Pillow, so it gets its own folder. Building it needs a compiler, and

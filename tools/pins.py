@@ -89,6 +89,7 @@ FORMULAS = {
     "paddlex-line": {"size": (24, 30)},
     "siglip2": {"pixels": (0, 900), "multiple_of": 4},
     "pixtral": {"longer": 150, "multiple_of": 4},
+    "janus-truncated": {"shorter": 3, "longer": 47},
 }
 
 
@@ -122,7 +123,7 @@ def _ops():
             f"warp {like} {filter}",
             sp.Warp(matrix, 33, filter=filter, border="constant", like=like),
         )
-    for rule in "internvl", "idefics3", "mllama", "gemma3", "cohere2":
+    for rule in "internvl", "idefics3", "mllama", "gemma3", "cohere2", "cohere2-transposed":
         yield f"tile {rule}", sp.Tile(16, rule=rule, filter="bilinear", like="pillow")
 
 
@@ -144,9 +145,10 @@ def cases():
         frame = sp.Image(_noise(48, 64), "nv12", matrix=matrix, range=range)
         yield f"yuv {matrix} {range}", sp.Pipeline(sp.Convert("rgb")), [frame]
         yield f"yuv ffmpeg {matrix} {range}", sp.Pipeline(sp.Convert("rgb", yuv="ffmpeg")), [frame]
-    sizing = {"pixels": (64, 3000), "multiple_of": 4, "rounding": "qwen3-vl-video"}
-    video = sp.Pipeline(sp.Resize(**sizing, filter="nearest", like="opencv"))
-    yield "rounding qwen3-vl-video", video, [sp.Image(_noise(3, 31, 47, 3), axes="FHWC")]
+    for rounding, frames in ("qwen3-vl-video", 3), ("qwen3-vl-video-unpadded", 5):
+        sizing = {"pixels": (64, 3000), "multiple_of": 4, "rounding": rounding}
+        video = sp.Pipeline(sp.Resize(**sizing, filter="nearest", like="opencv"))
+        yield f"rounding {rounding}", video, [sp.Image(_noise(frames, 31, 47, 3), axes="FHWC")]
     for path in sorted(FOLDER.glob("format-*/*.json")):
         yield f"saved {path.parent.name} {path.stem}", sp.load(path), IMAGES[:2]
     for name in "boxes", "matrices":

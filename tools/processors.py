@@ -5,6 +5,7 @@ Each class is reported as exact, refused or wrong, and the status is 1 if any is
 """
 
 import argparse
+import copy
 import importlib
 import random
 import re
@@ -20,6 +21,7 @@ from transformers.image_processing_utils import BaseImageProcessor
 
 import samepix as sp
 from samepix.dropin.transformers.probes import difference
+from samepix.importers.transformers.live import class_of, plain
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
@@ -112,13 +114,15 @@ def processor_classes():
         for name, kind in vars(module).items():
             is_processor = isinstance(kind, type) and issubclass(kind, BaseImageProcessor)
             if is_processor and kind.__module__ == module.__name__:
-                found.setdefault(name.removesuffix("Pil"), []).append(kind)
+                found.setdefault(re.sub("(Pil|Fast)$", "", name), []).append(kind)
     return found
 
 
 def built(kind):
     """Return a processor with its defaults, except that it does not run Tesseract."""
-    return kind(apply_ocr=False) if hasattr(kind, "apply_ocr") else kind()
+    if kind.__name__.startswith("LayoutLM"):
+        return kind(apply_ocr=False)
+    return kind(pretrained_cfg={"crop_pct": 0.9}) if kind.__name__.startswith("Timm") else kind()
 
 
 def drawn_image(draw):
@@ -132,11 +136,11 @@ def drawn_image(draw):
 
 def drawn_call(processor, draw):
     """Return random images and keywords: odd sizes, modes, nesting and non-default settings."""
-    known = processor.valid_kwargs.__annotations__
+    known = class_of(type(processor)).keywords
     keywords = {key: draw.choice(values) for key, values in SMALL.items() if key in known}
     keywords["crop_size"] = draw.choice(BOXES)
     for key in ("size", "crop_size"):
-        own = dict(getattr(processor, key) or {})
+        own = dict(plain(getattr(processor, key, None)) or {})
         if key == "size" and "merge_size" in known and "shortest_edge" in own:
             keywords[key] = draw.choice(AREAS)
         elif own:
@@ -150,12 +154,13 @@ def drawn_call(processor, draw):
     first, second, third = (drawn_image(draw) for _ in range(3))
     nestings = [first, [first], [first, first], [first, second], [[first, second], [third]]]
     images = draw.choice([*nestings, [[first], [], [third]]])
+    keywords = {key: value for key, value in keywords.items() if key in known}
     return images, keywords | {"return_tensors": draw.choice((None, None, "pt", "np"))}
 
 
 def default_calls(large):
     tall = PIL.Image.fromarray(noise(613, 230, 3))
-    yield tall, {"return_tensors": "np"}
+    yield tall, {"return_tensors": "pt"}
     yield tall, {"do_pad": True, "image_mean": [0.2, 0.9, 0.45], "image_std": [0.3, 0.1, 0.77]}
     if large:
         wide = PIL.Image.fromarray(noise(1080, 1920, 3))
@@ -166,7 +171,7 @@ def default_calls(large):
 def compared(ours, theirs, images, keywords):
     """Compare one call. If either side refuses it, no pixel is wrong and none is compared."""
     try:
-        expected = theirs(images, **keywords)
+        expected = theirs(images, **copy.deepcopy(keywords))
     except Exception:
         expected = None
     try:
@@ -175,7 +180,7 @@ def compared(ours, theirs, images, keywords):
         return Verdict("exact", "" if expected is None else str(error))
     if expected is None:
         return Verdict("exact")
-    if found := difference(outputs, expected):
+    if found := difference(outputs, expected, exact="resizes floats" not in repr(ours)):
         return Verdict("wrong", f"{found}, for {images} with {keywords}")
     return Verdict("exact", compared=1)
 
@@ -184,8 +189,8 @@ def judged(kind, draws, large=True, seed=0, declined=None):
     """Return a class's verdict. ``declined`` counts the errors that only samepix raised."""
     try:
         theirs = built(kind)
-        ours = sp.accelerate(theirs)
-    except (sp.SamepixError, TypeError) as error:  # timm's wrapper has no defaults
+        ours = sp.accelerate(theirs, strict=True)
+    except (sp.SamepixError, ImportError, ValueError) as error:  # some have no defaults
         return Verdict("refused", str(error))
     draw, count = random.Random(f"{kind.__name__} {seed}"), 0
     calls = [

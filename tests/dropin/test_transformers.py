@@ -45,7 +45,7 @@ def assert_same(ours, theirs):
 @each_backend
 def test_nesting_containers_and_return_tensors(model, backend):
     theirs = original(model, backend)
-    ours, compared = sp.accelerate(theirs), 0
+    ours, compared = sp.accelerate(theirs, strict=True), 0
     arrays = [np.asarray(WIDE), np.asarray(TALL).transpose(2, 0, 1), torch.tensor(noise(3, 33, 47))]
     for images in WIDE, CLEAR, [WIDE, TALL, SMALL], [[WIDE, SMALL], [TALL]], *arrays:
         for kind in "pt", "np", None:
@@ -71,7 +71,7 @@ def test_every_class_is_exact_or_refused_as_the_manual_says():
 
 
 def test_the_survey_sees_a_wrong_pixel(monkeypatch):
-    monkeypatch.setattr(sp, "accelerate", lambda theirs: type(theirs)(resample=0))
+    monkeypatch.setattr(sp, "accelerate", lambda theirs, strict: type(theirs)(resample=0))
     assert SURVEY["judged"](transformers.ViTImageProcessor, draws=0).word == "wrong"
 
 
@@ -84,7 +84,7 @@ def test_inside_a_processor_it_pickles_and_saves_as_the_original(tmp_path):
     videos = transformers.Qwen2VLVideoProcessor()
     theirs = transformers.Qwen2VLProcessor(original("Qwen2-VL"), tokenizer, videos)
     ours = copy.deepcopy(theirs)
-    ours.image_processor = sp.accelerate(ours.image_processor)
+    ours.image_processor = sp.accelerate(ours.image_processor, strict=True)
     call = {"images": [WIDE, TALL], "text": ["<|image_pad|>cat<|image_pad|>"], "max_pixels": 5000}
     for each in ours, pickle.loads(pickle.dumps(ours)):
         assert type(each.image_processor) is not type(theirs.image_processor)
@@ -98,10 +98,12 @@ def test_inside_a_processor_it_pickles_and_saves_as_the_original(tmp_path):
 @each_backend
 def test_torchvisions_name_for_a_filter(backend):
     theirs, mode = original("SigLIP2", backend), torchvision.transforms.InterpolationMode.BICUBIC
-    assert_same(sp.accelerate(theirs)(WIDE, resample=mode), theirs(WIDE, resample=mode))
+    assert_same(
+        sp.accelerate(theirs, strict=True)(WIDE, resample=mode), theirs(WIDE, resample=mode)
+    )
 
 
-def test_it_never_falls_back_to_the_original(monkeypatch):
+def test_an_ordinary_call_does_not_run_the_original(monkeypatch):
     theirs = original("Idefics3")
     ours, expected = sp.accelerate(theirs), theirs(WIDE)
     for name in "preprocess", "_preprocess", "resize":
@@ -121,7 +123,9 @@ def test_a_class_that_has_changed_is_refused(monkeypatch):
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
 def test_narrower_pixels(dtype):
     theirs = original("Qwen2-VL")
-    pixels = sp.accelerate(theirs, dtype=dtype)(WIDE, return_tensors="pt")["pixel_values"]
+    pixels = sp.accelerate(theirs, dtype=dtype, strict=True)(WIDE, return_tensors="pt")[
+        "pixel_values"
+    ]
     assert torch.equal(pixels, theirs(WIDE, return_tensors="pt")["pixel_values"].to(dtype))
 
 
@@ -131,7 +135,9 @@ def test_on_a_gpu(gpu):
             sp.accelerate(original("Mllama"), device=gpu)
         return
     theirs, images = original("Mllama"), [[WIDE, SMALL], [TALL]]
-    pixels = sp.accelerate(theirs, device=gpu)(images, return_tensors="pt")["pixel_values"]
+    pixels = sp.accelerate(theirs, device=gpu, strict=True)(images, return_tensors="pt")[
+        "pixel_values"
+    ]
     assert pixels.is_cuda
     assert torch.equal(pixels.cpu(), theirs(images, return_tensors="pt")["pixel_values"])
 
@@ -139,7 +145,7 @@ def test_on_a_gpu(gpu):
 @pytest.mark.parametrize("prefix", ["Qwen2VL", "Idefics3"])
 def test_peak_memory_is_the_output_and_bounded_scratch(prefix, threads):
     threads(2)  # each allocates its scratch when it first gets work, which may be in any test
-    ours = sp.accelerate(getattr(transformers, f"{prefix}ImageProcessor")())
+    ours = sp.accelerate(getattr(transformers, f"{prefix}ImageProcessor")(), strict=True)
     images = [PIL.Image.fromarray(noise(1080, 1920, 3))] * 4
     ours(images[0])
     host._pool.clear()
@@ -164,7 +170,16 @@ def test_peak_memory_is_the_output_and_bounded_scratch(prefix, threads):
 )
 def test_bad_input_is_named(images, keywords, words):
     with pytest.raises(sp.SamepixError, match=words):
-        sp.accelerate(original("Qwen2-VL"))(images, **keywords)
+        sp.accelerate(original("Qwen2-VL"), strict=True)(images, **keywords)
+
+
+@each_backend
+def test_rgba_arrays_are_blended_as_by_each_backend(backend):
+    colors, alphas = np.indices((256, 256), np.uint8)
+    every_pair = np.stack([colors, colors, colors, alphas], axis=-1)
+    kind = getattr(transformers, f"CLIPImageProcessor{backend}")
+    theirs = kind(do_resize=False, do_center_crop=False, do_normalize=False, do_rescale=False)
+    assert_same(sp.accelerate(theirs, strict=True)(every_pair), theirs(every_pair))
 
 
 def test_what_is_not_supported_is_named():

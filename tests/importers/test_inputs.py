@@ -297,7 +297,7 @@ def test_transformers(name, backend, inputs, tmp_path):
 
     pipe = sp.load(folder, like="pillow" if backend == "pil" else None)
     assert_matches_tool(pipe, tool, inputs, (*UNSIGNED, *PHOTO, *BARE, *equal), tmp_path)
-    fast = sp.accelerate(processor)
+    fast = sp.accelerate(processor, strict=True)
     found = {
         name: outcome(lambda x: fast(x, return_tensors="pt")["pixel_values"], tool, given, given)
         for name, (_, given) in inputs.items()

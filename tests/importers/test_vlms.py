@@ -65,3 +65,22 @@ def test_clips(prefix, frames, tmp_path):
         batch = pipe(sp.Image(clip, "rgb", axes="FHWC"))
         assert_same_bytes(batch, expected["pixel_values_videos"])
         assert batch.grid.tolist() == expected["video_grid_thw"].tolist()
+
+
+def test_a_live_timm_model_and_its_config():
+    import timm
+
+    model, image = timm.create_model("test_resnet"), PIL.Image.fromarray(noise(90, 171, 3))
+    expected = timm.data.create_transform(**timm.data.resolve_model_data_config(model))(image)
+    for source in model, model.pretrained_cfg, timm.get_pretrained_cfg("test_resnet"):
+        assert_same_rows(sp.load(source)(image), expected)
+
+
+@pytest.mark.parametrize("size", [32, (24, 40)])
+@pytest.mark.parametrize("mode", ["shortest", "longest", "squash"])
+def test_a_live_open_clip_transform(mode, size):
+    import open_clip
+
+    transform = open_clip.image_transform(size, is_train=False, resize_mode=mode, fill_color=9)
+    image = PIL.Image.fromarray(noise(90, 171, 4))
+    assert_same_rows(sp.load(transform)(image), transform(image))

@@ -1,10 +1,11 @@
 """`accelerate`: a drop-in replacement for a transformers processor or a torchvision transform."""
 
+from collections import Counter
 from typing import Any, TypeVar, cast
 
 from samepix.dropin.counting import Usage, counter_of
 from samepix.dropin.options import checked_options
-from samepix.dropin.transformers import accelerate_processor
+from samepix.dropin.transformers import accelerate_processor, accelerated_parts_of
 
 __all__ = ["accelerate", "usage"]
 
@@ -50,11 +51,17 @@ def usage(accelerated: object) -> Usage:
     """Return how many calls of an accelerated object samepix ran, and how many it passed on.
 
     The result has the counts ``accelerated`` and ``passed_on``, and ``reasons``, which maps each
-    reason for passing on to its count. Each process counts its own calls.
+    reason for passing on to its count. Each process counts its own calls. For a whole
+    processor, these are the sums over its image and video processors.
 
     Examples:
         >>> from transformers import CLIPImageProcessor
         >>> sp.usage(sp.accelerate(CLIPImageProcessor()))
         Usage(accelerated=0, passed_on=0, reasons={})
     """
-    return counter_of(accelerated).snapshot()
+    parts = accelerated_parts_of(accelerated) or [accelerated]
+    counts = [counter_of(part).snapshot() for part in parts]
+    reasons = sum((Counter(each.reasons) for each in counts), Counter[str]())
+    return Usage(
+        sum(x.accelerated for x in counts), sum(x.passed_on for x in counts), dict(reasons)
+    )

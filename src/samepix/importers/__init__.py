@@ -18,8 +18,8 @@ class Importer(NamedTuple):
     """How to recognise one tool's sources.
 
     The module, in this package, has ``translate(source, request) -> Imported``. Its source is a
-    `Config` if ``keys`` matched, a `Path` if ``suffixes`` did, and the object if ``packages`` did.
-    Its errors need not name the file.
+    `Config` if ``keys`` matched, a `Path` if ``suffixes`` did, and the object if ``packages`` or
+    ``attributes`` did. Its errors need not name the file.
     """
 
     module: str
@@ -27,6 +27,7 @@ class Importer(NamedTuple):
     keys: tuple[str, ...] = ()  # any of these, at the top of a JSON or YAML file
     suffixes: tuple[str, ...] = ()  # of files that it opens itself
     packages: tuple[str, ...] = ()  # that define the class of a live object, or a base of it
+    attributes: tuple[str, ...] = ()  # any of these, of a live object or as the keys of a dict
 
     def matches(self, document: Any) -> bool:
         return isinstance(document, dict) and any(key in document for key in self.keys)
@@ -44,6 +45,8 @@ IMPORTERS = [
     Importer("mmdeploy", files=("pipeline.json",), keys=("pipeline",)),
     Importer("paddleocr", files=("inference.yml",), keys=("PreProcess",)),
     Importer("ultralytics", files=("metadata.yaml",), keys=("imgsz",), suffixes=(".onnx",)),
+    Importer("timm", attributes=("pretrained_cfg", "input_size")),
+    Importer("transformers", packages=("transformers",)),
     Importer("torchvision", packages=("torchvision", "torch")),
 ]
 
@@ -63,10 +66,12 @@ def load(
 
     Args:
         source: A preset's name; a file that `Pipeline.save` wrote; another tool's config file,
-            or the model's folder; a torchvision transform; or ``hf:owner/name``, the only source
-            that downloads. Write a file that has a preset's name as ``./imagenet``.
+            or the model's folder; a transformers processor; a timm model or its
+            ``pretrained_cfg``; a torchvision, timm or open_clip transform; or ``hf:owner/name``,
+            the only source that downloads. Write a file that has a preset's name as ``./imagenet``.
         like: The library that resized in training, such as ``torchvision`` or ``pillow-11.3``.
-            By default, the one that the source's own tool uses.
+            By default, the one that the source's own tool uses. For a transformers config,
+            ``transformers-4.57`` names that release's defaults and arithmetic.
         revision: With ``hf:``, a branch, a tag or a commit.
         custom: For the name of a step, key or processor class that samepix refuses, a function
             from its settings, as a dict, to a list of ops. An entry that is not used is an error.
@@ -201,11 +206,13 @@ def _from_file(folder: _Folder, path: Path, request: Request) -> Pipeline:
 def _from_object(source: object, request: Request) -> Pipeline:
     packages = {base.__module__.partition(".")[0] for base in type(source).__mro__}
     for importer in IMPORTERS:
-        if packages.intersection(importer.packages):
+        is_dict = isinstance(source, dict)
+        has = [key in source if is_dict else hasattr(source, key) for key in importer.attributes]  # type: ignore[operator]
+        if any(has) or packages.intersection(importer.packages):
             return _translated(importer, source, request, type(source).__name__)
-    advice = "give a preset's name, a path, 'hf:owner/name' or a torchvision transform"
-    if "transformers" in packages:
-        advice = "give 'hf:owner/name', or the folder that its save_pretrained writes"
+    advice = (
+        "give a preset's name, a path, 'hf:owner/name', a processor, a transform or a timm model"
+    )
     raise PipelineError(f"cannot load an object of type {type(source).__name__}", hint=advice)
 
 
@@ -215,5 +222,5 @@ def _translated(importer: Importer, source: object, request: Request, shown: str
         imported = module.translate(source, request)
         return assembled(imported.ops, imported.orient, imported.assumed, imported.bits)
     except PipelineError as error:
-        is_file = not importer.packages and error.file is None
+        is_file = not (importer.packages or importer.attributes) and error.file is None
         raise (error._replace(file=shown) if is_file else about(error, shown)) from None

@@ -12,10 +12,46 @@ from samepix.ops.resampling import FLOAT_FILTERED
 
 # "random" picks a filter only in training.
 _FILTERS = {"bicubic": "bicubic", "bilinear": "bilinear", "random": "bicubic"}
+_MODES_BY_STEPS: dict[tuple[str, ...], str] = {
+    ("Resize", "CenterCrop"): "shortest",
+    ("ResizeKeepRatio", "CenterCrop"): "shortest",
+    ("ResizeKeepRatio", "CenterCropOrPad"): "longest",
+    ("Resize",): "squash",
+}
+_LAST_STEPS = ("MaybeConvertMode", "MaybeToTensor", "Normalize")
+_DEFAULT_RESIZE = {"max_size": None, "antialias": True, "random_scale_prob": 0}
+_DEFAULT_RESIZE |= {"random_aspect_prob": 0}
 _MODES = ("shortest", "longest", "squash")
 
 
-def translate(config: Config, request: Request) -> Imported:
+def config_of(transform: Any) -> Config | None:
+    """Return the config for which open_clip builds this evaluation transform, if there is one."""
+    steps = getattr(transform, "transforms", None)
+    packages = {type(step).__module__.partition(".")[0] for step in steps or ()}
+    if not steps or not packages <= {"open_clip", "torchvision"} or "open_clip" not in packages:
+        return None
+    names = tuple(type(step).__name__ for step in steps)
+    mode = _MODES_BY_STEPS.get(names[:-3])
+    if mode is None or names[-3:] != _LAST_STEPS or steps[-3].mode != "RGB":
+        return None
+    resize, last_geometry, normalize = steps[0], steps[-4], steps[-1]
+    size = checks.size("size", last_geometry.size)
+    expected = {**_DEFAULT_RESIZE, "longest": int(mode == "longest")}
+    is_shorter_side = names[:2] == ("Resize", "CenterCrop")
+    if (
+        isinstance(resize.size, int) != is_shorter_side
+        or checks.size("size", resize.size) != size
+        or any(getattr(resize, key, value) != value for key, value in expected.items())
+    ):
+        return None
+    data = {"resize_mode": mode, "interpolation": resize.interpolation.value}
+    data |= {"mean": normalize.mean, "std": normalize.std}
+    data |= {"fill_color": last_geometry.fill} if mode == "longest" else {}
+    return Config({"model_cfg": {"vision_cfg": {"image_size": size}}, "preprocess_cfg": data})
+
+
+def translate(config: Config, request: Request, adapts: bool = False) -> Imported:
+    """Translate a config. With ``adapts``, tensors are resized as such although ``like`` is set."""
     size = _image_size(config.section("model_cfg"))
     data = Config(config.optional("preprocess_cfg", dict) or {}, "preprocess_cfg", config.assumed)
     if (own := data.optional("size")) is not None and checks.size(data.path("size"), own) != size:
@@ -23,7 +59,7 @@ def translate(config: Config, request: Request) -> Imported:
     checks.choice(data.path("mode"), data.optional("mode") or "RGB", ("RGB",))
     like = common.resizer(request.like, "pillow", data)
     mean, std = data.filled("mean", CLIP[0], float, list), data.filled("std", CLIP[1], float, list)
-    tensors = ("uint8",) if request.like is None else None
+    tensors = ("uint8",) if adapts or request.like is None else None
     ops = [
         ReadAs("torchvision", files="rgb", modes=COLOR_MODES, tensors=tensors),
         *_geometry(data, size, like, takes_tensors=bool(tensors)),

@@ -1,6 +1,7 @@
 """timm's ``config.json``, as the transform that timm evaluates the model with."""
 
 import math
+from dataclasses import asdict
 from typing import Any
 
 from samepix.arithmetic.resize.pillow import FILTERS
@@ -21,7 +22,8 @@ _MODEL_KEYS = (
 )
 
 
-def translate(config: Config, request: Request) -> Imported:
+def translate(source: Any, request: Request) -> Imported:
+    config = source if isinstance(source, Config) else _config_of(source)
     # The first configs were flat. In later ones, the rest of the file describes the network.
     data = config.section("pretrained_cfg") if "pretrained_cfg" in config else config
     if data is config:
@@ -45,6 +47,14 @@ def translate(config: Config, request: Request) -> Imported:
     data.assume(FILES_ARE_UPRIGHT)
     data.ignore(*_MODEL_KEYS)
     return Imported([*ops, *data.finish(request), Layout("CHW")], data.assumed)
+
+
+def _config_of(live: Any) -> Config:
+    """Return the config of a live model, or of its ``pretrained_cfg``."""
+    values = getattr(live, "pretrained_cfg", live)
+    values = asdict(values) if hasattr(values, "__dataclass_fields__") else values
+    given = Config(values).values
+    return Config({key: value for key, value in given.items() if value is not None})
 
 
 def _input_size(data: Config, model: Config) -> tuple[int, Size]:

@@ -97,8 +97,10 @@ def _array_source(array: Any, container: str, reading: ReadOptions) -> Source:
     # A last axis of length 3 always means HWC.
     if view.shape[2:] == (3,) and 0 not in view.shape:
         return ColorArray(view, array_traits(view.dtype, container))
-    tool = reading.tool
-    spec, planes = describe(view, None, None, container, container in tool.channels_first)
+    tool, axes = reading.tool, None
+    if tool.takes_clips and len(view.shape) > 3:
+        axes = "FHWC" if view.shape[-1] in (1, 3, 4) else "FCHW"
+    spec, planes = describe(view, None, axes, container, container in tool.channels_first)
     if container in tool.only_channels_first and spec.axes != "CHW" and spec.channels != 3:
         raise InputError(
             f"the tool reads a {container} as (channels, height, width), which one of shape "

@@ -34,6 +34,7 @@ class Tool(NamedTuple):
         pillow_alpha: What gives a Pillow image transparency: an alpha ``band``, or also a colour
             ``key`` in its ``info``.
         orients_pillow: Whether it applies the EXIF orientation of Pillow images.
+        takes_clips: Whether each input is a clip, as a bare array with four axes then is.
     """
 
     decoder: str | None = None
@@ -42,6 +43,7 @@ class Tool(NamedTuple):
     only_channels_first: tuple[str, ...] = ()
     pillow_alpha: Literal["band", "key"] = "band"
     orients_pillow: bool = False
+    takes_clips: bool = False
 
 
 _ANY_ARRAY = ("array", "tensor")
@@ -49,6 +51,7 @@ TOOLS = {
     "torchvision": Tool(channels_first=("tensor",), only_channels_first=("tensor",)),
     "transformers": Tool("torchvision", channels_first=_ANY_ARRAY, pillow_alpha="key"),
     "transformers-pillow": Tool("pillow", channels_first=_ANY_ARRAY, pillow_alpha="key"),
+    "transformers-video": Tool(channels_first=_ANY_ARRAY, takes_clips=True),
     "opencv": Tool("opencv"),
     "opencv-gray": Tool("opencv", gray=True),
     "mmcv-pillow": Tool("mmcv-pillow"),
@@ -66,8 +69,8 @@ class ReadAs(Op):
 
     Args:
         tool: The tool whose rules for decoding, orientation and the axes of bare arrays apply:
-            ``torchvision``, ``transformers``, ``transformers-pillow``, ``opencv``, ``opencv-gray``,
-            ``mmcv-pillow``, ``ultralytics`` or ``ultralytics-gray``.
+            ``torchvision``, ``transformers``, ``transformers-pillow``, ``transformers-video``,
+            ``opencv``, ``opencv-gray``, ``mmcv-pillow``, ``ultralytics`` or ``ultralytics-gray``.
         stored: Whether Pillow images give their stored values, as ``numpy.asarray`` does, such as
             a palette's indices. Otherwise they give their colours.
         files: The format that files and video frames become, if no `Convert` follows at once.

@@ -166,18 +166,26 @@ def load_outputs(version: int, outputs: dict[str, Batch], inputs: dict[str, Batc
     return Outputs(outputs, inputs)
 
 
-def of_processor(original: type, device: Any, dtype: Any, attributes: Any, release: str) -> Reduced:
-    """Reduce an accelerated processor, which was verified against this transformers release."""
-    return load_processor, (FORMAT_VERSION, original, device, dtype, attributes, release)
+def of_processor(
+    original: type, device: Any, dtype: Any, attributes: Any, release: str, strict: bool
+) -> Reduced:
+    """Reduce an accelerated processor of this transformers release."""
+    return load_processor, (FORMAT_VERSION, original, device, dtype, attributes, release, strict)
 
 
 def load_processor(
-    version: int, original: type, device: Any, dtype: Any, attributes: Any, release: str
+    version: int,
+    original: type,
+    device: Any,
+    dtype: Any,
+    attributes: Any,
+    release: str,
+    strict: bool = False,
 ) -> Any:
     from samepix.dropin.transformers.processor import _restored
 
     _check(version)
-    return _restored(original, device, dtype, attributes, release)
+    return _restored(original, device, dtype, attributes, release, strict)
 
 
 def _plain_view(view: View) -> tuple[Array, str]:

@@ -15,7 +15,7 @@ _PADDLEX_MAX_WIDTH = 3200
 _QWEN_MAX_ASPECT, _GLM_IMAGE_MAX_ASPECT = 200, 4
 _QWEN_FRAMES_PER_PATCH = 2
 _SIGLIP_SCALES, _SIGLIP_PRECISION = (1e-5 / 10, 100.0), 1e-5
-_IDEFICS_MAX_SIDE = 4096
+IDEFICS_MAX_SIDE = 4096
 _VILT_MAX_ASPECT = 1333 / 800  # DETR's cap over its shorter side
 
 
@@ -50,15 +50,21 @@ def _check_aspect(size: Size, limit: int) -> None:
         )
 
 
-def _within_area(size: Size, pixels: PixelRange, step: int, frames: int = 1) -> Size:
-    """Round to multiples of ``step``, scaling first if all frames' area is outside ``pixels``."""
+def _within_area(
+    size: Size, pixels: PixelRange, step: int, frames: int = 1, tested_frames: int | None = None
+) -> Size:
+    """Round to multiples of ``step``, scaling first if all frames' area is outside ``pixels``.
+
+    ``tested_frames`` replaces ``frames`` in the comparison with the bounds.
+    """
     min_pixels, max_pixels = pixels
     height, width = (round(side / step) * step for side in size)
     volume = frames * size[0] * size[1]
-    if frames * height * width > max_pixels:
+    rounded = (tested_frames or frames) * height * width
+    if rounded > max_pixels:
         excess = sqrt(volume / max_pixels)
         height, width = (maximum(math.floor(side / excess / step), 1) * step for side in size)
-    elif frames * height * width < min_pixels:
+    elif rounded < min_pixels:
         shortfall = sqrt(min_pixels / volume)
         height, width = (math.ceil(side * shortfall / step) * step for side in size)
     return height, width
@@ -71,24 +77,40 @@ def qwen2_vl(image: ImageSpec, *, pixels: PixelRange, multiple_of: int = 1) -> S
 
 def glm4v(image: ImageSpec, *, pixels: PixelRange, multiple_of: int = 1, frames: int = 2) -> Size:
     """Enlarge a side that is under one multiple, and count the area ``frames`` times."""
-    size = image.size
-    if min(size) < multiple_of:
-        scale = multiple_of / min(size)
+    return _within_area(_at_least(image.size, multiple_of), pixels, multiple_of, frames)
+
+
+def _at_least(size: Size, side: int) -> Size:
+    """Enlarge an image that has a shorter side than this, and check its aspect ratio."""
+    if min(size) < side:
+        scale = side / min(size)
         size = math.trunc(size[0] * scale), math.trunc(size[1] * scale)
     _check_aspect(size, _QWEN_MAX_ASPECT)
-    return _within_area(size, pixels, multiple_of, frames)
+    return size
 
 
-def qwen3_vl_video(image: ImageSpec, *, pixels: PixelRange, multiple_of: int = 1) -> Size:
-    """Apply the bounds to the area of all the clip's frames together."""
+def _patch_frames(image: ImageSpec) -> float:
+    """Return how many patches deep a clip is."""
     if image.frames < _QWEN_FRAMES_PER_PATCH:
         raise PipelineError(
             "qwen3-vl-video takes a clip of 2 frames or more, as in pipe([frames]) or "
             "Image(array, axes='FHWC')",
             hint="for an image, use rounding='qwen2-vl'",
         )
-    frames = ceil_div(image.frames, _QWEN_FRAMES_PER_PATCH) * _QWEN_FRAMES_PER_PATCH
+    return image.frames / _QWEN_FRAMES_PER_PATCH
+
+
+def qwen3_vl_video(image: ImageSpec, *, pixels: PixelRange, multiple_of: int = 1) -> Size:
+    """Apply the bounds to the area of all the clip's frames together."""
+    frames = math.ceil(_patch_frames(image)) * _QWEN_FRAMES_PER_PATCH
     return glm4v(image, pixels=pixels, multiple_of=multiple_of, frames=frames)
+
+
+def qwen3_vl_video_unpadded(image: ImageSpec, *, pixels: PixelRange, multiple_of: int = 1) -> Size:
+    """Follow `qwen3_vl_video`, but test the nearest even frame count, and scale by the true one."""
+    tested = round(_patch_frames(image)) * _QWEN_FRAMES_PER_PATCH
+    size = _at_least(image.size, multiple_of)
+    return _within_area(size, pixels, multiple_of, image.frames, tested)
 
 
 def paddleocr_vl(image: ImageSpec, *, pixels: PixelRange, multiple_of: int = 1) -> Size:
@@ -193,6 +215,11 @@ def janus(image: ImageSpec, *, shorter: int, longer: int) -> Size:
     return height, width
 
 
+def janus_truncated(image: ImageSpec, *, shorter: int, longer: int) -> Size:
+    height, width = (aspect.truncated(side, max(image.size), longer) for side in image.size)
+    return max(height, shorter), max(width, shorter)
+
+
 def perceiver(image: ImageSpec, *, size: Size, crop_size: Size) -> Size:
     side = min(image.size)
     return math.trunc(size[0] / crop_size[0] * side), math.trunc(size[1] / crop_size[1] * side)
@@ -210,8 +237,8 @@ def idefics3(image: ImageSpec, *, longer: int) -> Size:
         height = max(height + height % 2, 1)
     else:
         width = max(width + width % 2, 1)
-    if max(height, width) > _IDEFICS_MAX_SIDE:
-        height, width = aspect.with_longer_side((height, width), _IDEFICS_MAX_SIDE)
+    if max(height, width) > IDEFICS_MAX_SIDE:
+        height, width = aspect.with_longer_side((height, width), IDEFICS_MAX_SIDE)
     return max(height, 1), max(width, 1)
 
 

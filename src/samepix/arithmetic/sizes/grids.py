@@ -142,6 +142,10 @@ def cohere2(size: Size, tile: Size, *, max_patches: TileCount = 12) -> Tiling:
     return _stretched(grids[best], tile)
 
 
+def cohere2_transposed(size: Size, tile: Size, *, max_patches: TileCount = 12) -> Tiling:
+    return cohere2((size[1], size[0]), tile, max_patches=max_patches)
+
+
 def gemma3(
     size: Size,
     tile: Size,

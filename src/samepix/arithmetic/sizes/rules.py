@@ -59,6 +59,7 @@ SIZE_RULES = {
     "square": SizeRule(formula=formulas.square, exportable=True),
     "qwen2-vl": SizeRule(formula=formulas.qwen2_vl),
     "qwen3-vl-video": SizeRule(formula=formulas.qwen3_vl_video),
+    "qwen3-vl-video-unpadded": SizeRule(formula=formulas.qwen3_vl_video_unpadded),
     "glm4v": SizeRule(formula=formulas.glm4v),
     "glm-image": SizeRule(formula=formulas.glm_image),
     "paddleocr-vl": SizeRule(formula=formulas.paddleocr_vl),
@@ -70,6 +71,7 @@ SIZE_RULES = {
     "yolos": SizeRule(formula=formulas.yolos),
     "vilt": SizeRule(formula=formulas.vilt),
     "janus": SizeRule(formula=formulas.janus),
+    "janus-truncated": SizeRule(formula=formulas.janus_truncated),
     "perceiver": SizeRule(formula=formulas.perceiver),
     "idefics2": SizeRule(formula=formulas.idefics2),
     "idefics3": SizeRule(formula=formulas.idefics3, grid=grids.idefics3),
@@ -79,6 +81,7 @@ SIZE_RULES = {
     "internvl": SizeRule(grid=grids.internvl, square_tiles=False),
     "mllama": SizeRule(grid=grids.mllama),
     "cohere2": SizeRule(grid=grids.cohere2),
+    "cohere2-transposed": SizeRule(grid=grids.cohere2_transposed),
     "gemma3": SizeRule(grid=grids.gemma3, square_tiles=False),
 }
 

@@ -8,7 +8,10 @@ from typing import Any, TypeVar
 from samepix.core.geometry import Size
 from samepix.core.views import HOST, View
 from samepix.dropin.allocation import OutputAllocator
+from samepix.dropin.transformers.inputs import InputOptions, Inputs
+from samepix.dropin.transformers.pipelines import CallSettings
 from samepix.errors import InputError
+from samepix.importers.transformers.quirks import Quirks
 from samepix.io.inputs import gather
 from samepix.io.source import HELD_BYTES, Source
 from samepix.ops import Pad, Resize
@@ -26,31 +29,45 @@ class ProcessorCall:
     """The images of a call in one flat list, with methods that compute and arrange their rows.
 
     Args:
-        given: The images as the caller nested them.
+        dtype: The type that the pixels are cast to.
+        changes: The settings in which this part of a call differs from the whole.
+
+    Attributes:
         prompts: How many images each prompt has, for a class that keeps them apart.
-        pipeline_with: Returns the pipeline for ``settings`` with some changes.
     """
 
     def __init__(
         self,
-        given: Any,
-        images: list[Any],
-        prompts: list[int],
-        settings: Mapping[str, Any],
+        inputs: Inputs,
+        settings: CallSettings,
+        quirks: Quirks,
         allocator: OutputAllocator,
-        pipeline: Pipeline,
-        pipeline_with: Callable[[Mapping[str, Any]], Pipeline],
+        dtype: str | None,
+        changes: Mapping[str, Any] = {},
     ) -> None:
-        self.given, self.images, self.prompts = given, images, prompts
-        self.settings, self.allocator = settings, allocator
-        self._pipeline, self._pipeline_with = pipeline, pipeline_with
-        self._groups: list[tuple[Pipeline, Sequence[int]]] = [(pipeline, range(len(images)))]
+        self.inputs, self.prompts = inputs, inputs.prompts
+        self.quirks, self.allocator, self.on_pillow = quirks, allocator, settings.kind.on_pillow
+        self.settings = {**settings.values, **changes} if changes else settings.values
+        self._all_settings, self._dtype = settings, dtype
+        self._pipeline, unconverted, self.is_exact, _ = settings.pipeline(quirks, dtype, changes)
+        layout = self.settings.get("input_data_format")
+        options = InputOptions(not unconverted, self.on_pillow, layout, unconverted, quirks)
+        self.images = options.adapted(inputs.items)
+        self._groups: list[tuple[Pipeline, Sequence[int]]] = [
+            (self._pipeline, range(len(self.images)))
+        ]
+
+    def for_labels(self, maps: list[Any], changes: Mapping[str, Any]) -> "ProcessorCall":
+        """Return a call that transforms segmentation maps on the host."""
+        inputs, allocator = self.inputs._replace(items=maps), OutputAllocator("cpu", False)
+        return ProcessorCall(inputs, self._all_settings, self.quirks, allocator, None, changes)
 
     def override(self, indices: Sequence[int], changes: Mapping[str, Any]) -> None:
         """Change the settings of some images. Call this before any other method."""
         if indices:
             others = sorted(set(range(len(self.images))).difference(indices))
-            groups = [(self._pipeline, others), (self._pipeline_with(changes), indices)]
+            changed = self._all_settings.pipeline(self.quirks, self._dtype, changes).pipeline
+            groups = [(self._pipeline, others), (changed, indices)]
             self._groups = [(pipeline, members) for pipeline, members in groups if members]
 
     @lazy
@@ -160,16 +177,11 @@ class ProcessorCall:
         self._run(targets)
         return array
 
-    def listed(self, array: Any) -> Any:
-        """Return the array as the original does: stacked with ``return_tensors``, else a list."""
-        return array if self.settings.get("return_tensors") else list(array)
-
-    def nested(self, rows: Any, counts: Sequence[int], lists: bool = False) -> Any:
-        """Return groups of rows as `listed` does. With ``lists``, each group is a list too."""
-        is_even = len(set(counts)) == 1 and not isinstance(rows, list)
-        if is_even and self.settings.get("return_tensors"):
+    def nested(self, rows: Any, counts: Sequence[int]) -> Any:
+        """Return groups of rows, as one array if they are alike."""
+        if len(set(counts)) == 1 and not isinstance(rows, list):
             return rows.reshape(len(counts), counts[0], *rows.shape[1:])
-        return [list(group) if lists else group for group in split(rows, counts)]
+        return split(rows, counts)
 
     def _check_fit(self, size: object) -> None:
         for index, plan in enumerate(self.plans):

@@ -1,5 +1,6 @@
-"""Reads a processor's images as transformers does: Pillow modes, alpha and the inferred axes."""
+"""Reads a processor's images as transformers does: nesting, Pillow modes, alpha and axes."""
 
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -7,9 +8,84 @@ import PIL.Image
 
 from samepix.errors import InputError
 from samepix.image import Image
+from samepix.importers.transformers.quirks import Quirk, Quirks
 
 _CHANNEL_COUNTS = (1, 3, 4)
 _AXES = {"channels_first": "CHW", "channels_last": "HWC"}
+_WHITE_LIMIT = np.float32(256 - 1e-3)  # torchvision scales floats by this, and truncates
+
+
+class InputKind(NamedTuple):
+    """Everything about an image but its size and values.
+
+    Attributes:
+        container: ``pillow``, ``array`` or ``tensor``.
+        dtype: The element type, or a Pillow image's mode.
+        shape: Each length that transformers might take for the channels, and None for the others.
+        is_keyed: Whether a Pillow image has a transparent colour.
+    """
+
+    container: str
+    dtype: str
+    shape: tuple[int | None, ...]
+    is_keyed: bool = False
+
+
+class Inputs(NamedTuple):
+    """The images or clips of a call.
+
+    Attributes:
+        prompts: How many items each list has. A flat list is one prompt.
+        nesting: ``flat``, ``nested``, ``sparse`` (nested, with an empty list) or ``stacked``.
+        kinds: The distinct kinds of the items, in order.
+    """
+
+    items: list[Any]
+    prompts: list[int]
+    nesting: str
+    kinds: tuple[InputKind, ...]
+
+
+def kind_of(image: Any) -> InputKind:
+    if isinstance(image, PIL.Image.Image):
+        shape = tuple([n if n in _CHANNEL_COUNTS else None for n in image.size[::-1]])
+        return InputKind("pillow", image.mode, shape, image.info.get("transparency") is not None)
+    if not is_array(image):
+        raise InputError(f"a {type(image).__name__} is not an image")
+    shape = tuple([n if n in _CHANNEL_COUNTS else None for n in image.shape])
+    if isinstance(image, np.ndarray):
+        return InputKind("array", image.dtype.name, shape)
+    return InputKind("tensor", str(image.dtype).removeprefix("torch."), shape)
+
+
+def is_array(value: Any) -> bool:
+    return isinstance(value, np.ndarray) or hasattr(value, "is_cuda")
+
+
+def read_images(given: Any, processor: Any, ndim: int = 3) -> Inputs:
+    """Flatten a call's images, which have ``ndim`` axes. The processor opens paths and URLs."""
+    if is_array(given) and given.ndim == ndim + 1:
+        lists, nesting = [list(given)], "stacked"
+    elif not isinstance(given, list | tuple):
+        lists, nesting = [[given]], "flat"
+    elif given and all(isinstance(each, list | tuple) for each in given):
+        lists, nesting = list(given), "nested" if all(given) else "sparse"
+    else:
+        lists, nesting = [list(given)], "flat"
+    images = [_opened(image, processor) for each in lists for image in each]
+    if not images:
+        raise InputError("the list of images is empty", hint="give at least one")
+    kinds = tuple(dict.fromkeys(map(kind_of, images)))
+    return Inputs(images, list(map(len, lists)), nesting, kinds)
+
+
+def _opened(image: Any, processor: Any) -> Any:
+    if not isinstance(image, str):
+        return image
+    try:
+        return processor.fetch_images(image)
+    except (TypeError, ValueError, OSError, RuntimeError) as error:
+        raise InputError(f"{type(processor).__name__} cannot open an image: {error}") from error
 
 
 class InputOptions(NamedTuple):
@@ -19,6 +95,7 @@ class InputOptions(NamedTuple):
     on_pillow: bool
     input_data_format: Any
     unconverted: tuple[int, ...]  # the channel counts that work without conversion
+    quirks: Quirks
 
     def adapted(self, images: list[Any]) -> list[Any]:
         """Return the images as inputs that a pipeline reads as transformers would."""
@@ -27,8 +104,10 @@ class InputOptions(NamedTuple):
             try:
                 if isinstance(image, PIL.Image.Image):
                     adapted.append(self._adapt_pillow(image))
-                else:
+                elif is_array(image):
                     adapted.append(self._adapt_array(image, self.input_data_format))
+                else:  # a clip or a decoded frame
+                    adapted.append(image)
             except InputError as error:
                 raise error._replace(image=index) from error.__cause__
         return adapted
@@ -39,7 +118,7 @@ class InputOptions(NamedTuple):
             return image
         try:
             if not self.converts:
-                return self._adapt_array(np.array(image), "channels_last")
+                return self._adapt_array(self._stored_values(image), "channels_last")
             # Pillow's own conversion, which clips deep modes where ours keeps the high byte.
             return image.convert("RGBA" if is_keyed or "A" in image.getbands() else "RGB")
         except InputError:
@@ -47,13 +126,19 @@ class InputOptions(NamedTuple):
         except (OSError, ValueError) as error:
             raise InputError(f"Pillow cannot read it: {error}") from error
 
+    def _stored_values(self, image: PIL.Image.Image) -> Any:
+        if image.mode != "1":
+            return np.array(image)
+        gray = np.array(image.convert("L"))
+        return gray if Quirk.BITS_ARE_WHITE in self.quirks else gray // 255
+
     def _adapt_array(self, array: Any, data_format: Any) -> Image:
         if (dtype := str(array.dtype).removeprefix("torch.")) != "uint8":
             raise InputError(
                 f"it is {dtype}, but only uint8 gives the same bytes as transformers",
                 hint="pass the image as it was before it was scaled",
             )
-        axes = self._axes_of(tuple(array.shape), data_format)
+        axes = axes_of(tuple(array.shape), data_format)
         channels = array.shape[axes.index("C")] if "C" in axes else 1
         if not self.converts and channels not in self.unconverted:
             raise InputError(f"it has {channels} channel(s)", hint="pass do_convert_rgb=True")
@@ -62,22 +147,35 @@ class InputOptions(NamedTuple):
                 f"as {axes} it has {channels} channels", hint="correct input_data_format"
             )
         if channels == 4 and not self.on_pillow:
-            raise InputError(
-                "this backend blends an RGBA array with a rounding that samepix does not implement",
-                hint="pass PIL.Image.fromarray of it",
-            )
+            return Image(_blended_in_floats(array, axes.index("C")), axes="HWC")
         return Image(array, axes=axes)
 
-    def _axes_of(self, shape: tuple[int, ...], data_format: Any) -> str:
-        if len(shape) == 2:
-            return "HW"
-        if len(shape) != 3:
-            raise InputError(f"an image has 2 or 3 axes, but this array's shape is {shape}")
-        if data_format is not None:
-            name = getattr(data_format, "value", data_format)
-            if not isinstance(name, str) or name not in _AXES:
-                raise InputError(f"input_data_format must be {' or '.join(_AXES)}, not {name!r}")
-            return _AXES[name]
-        if shape[0] in _CHANNEL_COUNTS or shape[2] in _CHANNEL_COUNTS:
-            return "CHW" if shape[0] in _CHANNEL_COUNTS else "HWC"
-        raise InputError(f"neither the first nor the last axis of {shape} has 1, 3 or 4 channels")
+
+def axes_of(shape: tuple[int, ...], data_format: Any) -> str:
+    """Return the axes that transformers is told an array has, or guesses."""
+    if len(shape) == 2:
+        return "HW"
+    if len(shape) != 3:
+        raise InputError(f"an image has 2 or 3 axes, but this array's shape is {shape}")
+    if data_format is not None:
+        if not isinstance(data_format, str) or data_format not in _AXES:
+            raise InputError(f"input_data_format must be {' or '.join(_AXES)}, not {data_format!r}")
+        return _AXES[data_format]
+    if shape[0] in _CHANNEL_COUNTS or shape[2] in _CHANNEL_COUNTS:
+        return "CHW" if shape[0] in _CHANNEL_COUNTS else "HWC"
+    raise InputError(f"neither the first nor the last axis of {shape} has 1, 3 or 4 channels")
+
+
+@cache
+def _float_blend_table() -> Any:
+    """Return each colour over white as the torchvision backend rounds it, by alpha and colour."""
+    levels = np.arange(256, dtype=np.float32) * np.float32(1 / 255)
+    alpha = levels[:, None]
+    return ((levels * alpha + (1 - alpha)) * _WHITE_LIMIT).astype(np.uint8).ravel()
+
+
+def _blended_in_floats(array: Any, channel_axis: int) -> Any:
+    if getattr(array, "is_cuda", False):
+        raise InputError("an RGBA tensor on a GPU is not supported", hint="convert it to RGB first")
+    rgba = np.moveaxis(np.asarray(array), channel_axis, -1)
+    return _float_blend_table().take((rgba[..., 3:].astype(np.uint16) << 8) | rgba[..., :3])

@@ -1,4 +1,7 @@
-"""Builds the outputs of each family of processors: their keys, nesting, masks and padding."""
+"""Builds the outputs of each family of processors: nesting, masks and padding.
+
+`containers` then picks the keys that the release returns, and converts their values.
+"""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -7,19 +10,17 @@ import numpy as np
 
 from samepix.arithmetic.sizes.grids import grids_up_to
 from samepix.core.geometry import Size
-from samepix.dropin.allocation import torch
 from samepix.dropin.transformers.call import ProcessorCall, split
 from samepix.errors import InputError
+from samepix.importers.transformers.quirks import Quirk
 from samepix.importers.transformers.vlm_families import AMONG_OTHERS
 
 Outputs = dict[str, Any]
-# These stay lists, whatever return_tensors is.
-NEVER_TENSORS = ("rows", "cols", "num_tiles")
 _NO_POSITION = -1
 
 
 def _images(call: ProcessorCall) -> Outputs:
-    return {"pixel_values": call.listed(call.rows())}
+    return {"pixel_values": call.rows()}
 
 
 def _fill_mask(mask: Any, size: Size) -> None:
@@ -39,58 +40,34 @@ def _pixel_mask(call: ProcessorCall) -> Outputs:
     return {"pixel_mask": masks}
 
 
-def _listed(call: ProcessorCall, outputs: Outputs) -> Outputs:
-    return {key: call.listed(value) for key, value in outputs.items()}
-
-
 def _images_and_mask(call: ProcessorCall) -> Outputs:
-    return _images(call) | _listed(call, _pixel_mask(call))
-
-
-def _mask_and_images(call: ProcessorCall) -> Outputs:
-    return dict(reversed(_images_and_mask(call).items()))
-
-
-def _detr(call: ProcessorCall) -> Outputs:
-    """Return DETR's outputs, which the torchvision backend always stacks."""
-    pixels = call.rows()
-    outputs = _pixel_mask(call) | {"pixel_values": pixels}
-    return outputs if call.allocator.tensors else _listed(call, outputs)
-
-
-def _as_shapes(call: ProcessorCall, sizes: Sequence[Size]) -> list[Any]:
-    """Return the sizes in the type that slicing the shape of the original's arrays gives."""
-    return list(map(torch().Size if call.allocator.tensors else tuple, sizes))
-
-
-def _sam2(call: ProcessorCall) -> Outputs:
-    return _images(call) | {"original_sizes": _as_shapes(call, call.source_sizes)}
+    return _images(call) | _pixel_mask(call)
 
 
 def _sam(call: ProcessorCall) -> Outputs:
-    return _sam2(call) | {"reshaped_input_sizes": _as_shapes(call, call.resized_sizes)}
+    resized = call.source_sizes if Quirk.REPORTS_SOURCE_SIZES in call.quirks else call.resized_sizes
+    return _images(call) | {"original_sizes": call.source_sizes, "reshaped_input_sizes": resized}
 
 
 def _frames(call: ProcessorCall) -> Outputs:
-    return {
-        "pixel_values": call.nested(call.rows(), call.prompts, lists=not call.allocator.tensors)
-    }
+    pixels = call.nested(call.rows(), call.prompts)
+    return {"pixel_values": pixels, "pixel_values_videos": pixels}
 
 
 def _pixtral(call: ProcessorCall) -> Outputs:
-    pixels = call.rows() if call.padding else call.listed(call.rows())
-    return {"pixel_values": pixels, "image_sizes": _as_shapes(call, call.unpadded_sizes)}
-
-
-def _apertus(call: ProcessorCall) -> Outputs:
-    return _pixtral(call) | {"image_sizes": list(map(list, call.unpadded_sizes))}
+    return _images(call) | {"image_sizes": call.unpadded_sizes}
 
 
 def _patches(call: ProcessorCall) -> Outputs:
     if isinstance(pixels := call.rows(), list):
         raise InputError("some images are gray and some are not", hint="pass do_convert_rgb=True")
     grids = np.array([plan.grid for plan in call.plans], np.int64)
-    return {"pixel_values": pixels, "image_grid_thw": call.allocator.on_host(grids)}
+    return {"pixel_values": pixels, "image_grid_thw": grids}
+
+
+def _video_patches(call: ProcessorCall) -> Outputs:
+    pixels, grids = _patches(call).values()
+    return {"pixel_values_videos": pixels, "video_grid_thw": grids}
 
 
 def _square_patches(call: ProcessorCall) -> Outputs:
@@ -101,21 +78,15 @@ def _square_patches(call: ProcessorCall) -> Outputs:
 
 def _patches_and_merges(call: ProcessorCall) -> Outputs:
     merges = np.full(len(call.images), call.settings["merge_size"], np.int64)
-    return _patches(call) | {"image_merge_sizes": call.allocator.on_host(merges)}
+    return _patches(call) | {"image_merge_sizes": merges}
 
 
 def _siglip2(call: ProcessorCall) -> Outputs:
     length = call.settings["max_num_patches"]
     pixels = call.padded_rows([1] * len(call.images), length)
     masks = (np.arange(length) < np.array(call.counts)[:, None]).astype(np.int32)
-    shapes: Any = [plan.grid[1:] for plan in call.plans]
-    if call.settings.get("return_tensors"):  # NumPy converts a list faster than torch does
-        shapes = call.allocator.on_host(np.array(shapes, np.int64))
-    return {
-        "pixel_values": call.listed(pixels),
-        "pixel_attention_mask": call.listed(call.allocator.on_host(masks)),
-        "spatial_shapes": shapes,
-    }
+    shapes = np.array([plan.grid[1:] for plan in call.plans], np.int64)
+    return {"pixel_values": pixels, "pixel_attention_mask": masks, "spatial_shapes": shapes}
 
 
 def _gemma4(call: ProcessorCall) -> Outputs:
@@ -142,15 +113,15 @@ def _internvl(call: ProcessorCall) -> Outputs:
 
 def _llava_next(call: ProcessorCall) -> Outputs:
     if call.settings["do_pad"]:
-        pixels = call.listed(call.padded_rows([1] * len(call.images)))
+        pixels = call.padded_rows([1] * len(call.images))
     else:
         pixels = call.nested(call.rows(), call.counts)
     return {"pixel_values": pixels, "image_sizes": call.source_sizes}
 
 
 def _llava_onevision(call: ProcessorCall) -> Outputs:
-    is_nested = isinstance(call.given, list | tuple) and isinstance(call.given[0], list | tuple)
-    prompts = [len(each) for each in call.given if each] if is_nested else [1] * len(call.images)
+    is_nested = call.inputs.nesting in ("nested", "sparse")
+    prompts = list(filter(None, call.prompts)) if is_nested else [1] * len(call.images)
     groups = split(range(len(call.images)), prompts)
     in_long_prompts = [index for group in groups if len(group) > 1 for index in group]
     call.override(in_long_prompts, {AMONG_OTHERS: True})
@@ -173,12 +144,23 @@ def _idefics(call: ProcessorCall) -> Outputs:
         outputs = {"pixel_values": pixels, "pixel_attention_mask": _attention_masks(call, pixels)}
     else:
         counts = list(map(sum, split(call.counts, call.prompts)))
-        outputs = {"pixel_values": call.nested(call.rows(), counts, lists=True)}
+        outputs = {"pixel_values": call.nested(call.rows(), counts)}
     if call.settings.get("return_row_col_info"):
         for key, axis in (("rows", 1), ("cols", 2)):
             lengths = [plan.grid[axis] if plan.rows > 1 else 0 for plan in call.plans]
             outputs[key] = split(lengths, call.prompts)
     return outputs
+
+
+def _padded_frames(call: ProcessorCall) -> Outputs:
+    """Return SmolVLM's clips, whose mask also covers the frames that pad a short clip."""
+    if not call.settings["do_pad"]:
+        return _frames(call)
+    pixels = call.padded_rows(call.prompts)
+    masks = call.allocator.empty((*pixels.shape[:2], *pixels.shape[3:]), "int64")
+    for mask, size in zip(masks, split(call.unpadded_sizes, call.prompts), strict=True):
+        _fill_mask(mask, size[0])
+    return {"pixel_values": pixels, "pixel_attention_mask": masks}
 
 
 def _by_prompt(values: Sequence[int], prompts: Sequence[int]) -> Any:
@@ -205,13 +187,11 @@ def _mllama(call: ProcessorCall) -> Outputs:
 OUTPUTS: dict[str, Callable[[ProcessorCall], Outputs]] = {
     "images": _images,
     "images, mask": _images_and_mask,
-    "mask, images": _mask_and_images,
-    "detr": _detr,
     "sam": _sam,
-    "sam2": _sam2,
     "frames": _frames,
+    "padded frames": _padded_frames,
     "pixtral": _pixtral,
-    "apertus": _apertus,
+    "video patches": _video_patches,
     "patches": _patches,
     "square patches": _square_patches,
     "patches, merges": _patches_and_merges,

@@ -5,67 +5,92 @@ from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-import PIL
-
 from samepix.errors import PipelineError
 from samepix.importers.config import Config
 from samepix.importers.transformers import channels_first, ops_of
 from samepix.importers.transformers.builder import OpBuilder
-from samepix.importers.transformers.classes import PROCESSORS
 from samepix.importers.transformers.inputs import without_conversion
+from samepix.importers.transformers.live import (
+    ProcessorClass,
+    built_attributes,
+    class_of,
+    merged_keywords,
+    settings_of,
+)
+from samepix.importers.transformers.quirks import Quirk, Quirks
 from samepix.ops import Cast
 from samepix.pipeline import Pipeline
 
-_PER_CALL = ("return_tensors", "device", "input_data_format", "data_format", "disable_grouping")
-_PILLOW_NUMBERS = {"nearest-exact": 0, "lanczos": 1, "bilinear": 2, "bicubic": 3}
-_BUILT_IN = ("image_mean", "background_color")
+_NO_CHANGES: Mapping[str, Any] = {}
+# The numbers of these settings choose an arithmetic, whereas other numbers are only its data.
+_CHOICES = ("resample", "rescale_factor")
 
 
 class ProcessorPipeline(NamedTuple):
     pipeline: Pipeline
     unconverted: tuple[int, ...]  # the channel counts that work without do_convert_rgb
+    is_exact: bool
+    consulted: frozenset[Quirk]
 
 
-class ProcessorInfo(NamedTuple):
-    """The properties of an accelerated processor that no call can change."""
+class CallSettings:
+    """The settings of all calls with the same keywords, while the processor's attributes last.
 
-    name: str  # of the class, without the backend's suffix
-    on_pillow: bool
-    dtype: str | None
+    Attributes:
+        merged: Each keyword's value in transformers' own types.
+        values: The settings as plain data.
+        outline: The settings without their sizes and constants. Calls with the same outline take
+            the same path through the original, so one set of probes covers them.
+    """
 
-    def pipeline_for(
-        self, settings: Mapping[str, Any], attributes: Mapping[str, Any]
+    def __init__(self, original: Any, keywords: Mapping[str, Any]) -> None:
+        self.kind = class_of(original.__class__)
+        for key, value in keywords.items():
+            if key not in self.kind.keywords and value is not None:
+                raise PipelineError(
+                    f"the keyword {key!r} is not understood, and may change the outputs"
+                )
+        self.keywords = dict(keywords)
+        self.merged = merged_keywords(original, keywords)
+        self.values = settings_of(original, keywords)
+        self.outline = repr([sorted(keywords), _outline(self.values)])
+        self._built = built_attributes(original)
+        self._pipelines: dict[object, ProcessorPipeline] = {}
+
+    def pipeline(
+        self, quirks: Quirks, dtype: str | None, changes: Mapping[str, Any] = _NO_CHANGES
     ) -> ProcessorPipeline:
-        given = {key: value for key, value in settings.items() if key not in _PER_CALL}
-        built = {key: attributes.get(key) for key in _BUILT_IN}
-        return _build_pipeline(self, _ENCODER.encode([given, built]))
+        key = quirks.active, dtype, repr(changes)
+        if (found := self._pipelines.get(key)) is None:
+            encoded = json.dumps([{**self.values, **changes}, self._built])
+            found = self._pipelines[key] = _build(self.kind, quirks.active, dtype, encoded)
+        quirks.consulted |= found.consulted
+        return found
 
 
-def _to_json(value: Any) -> object:
-    """Convert a setting for JSON. An unknown type becomes a string, which validation rejects."""
-    if type(value).__name__ == "InterpolationMode" and value.value in _PILLOW_NUMBERS:
-        return _PILLOW_NUMBERS[value.value]
-    if type(value).__name__ == "SizeDict":  # as dict(value), which is several times slower
-        return {key: side for key, side in vars(value).items() if side is not None}
-    return repr(value)
-
-
-_ENCODER = json.JSONEncoder(default=_to_json)
+def _outline(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: item if key in _CHOICES else _outline(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_outline(item) for item in value[:4]]
+    return type(value) if type(value) in (int, float) and value not in (0, 1) else value
 
 
 @lru_cache(maxsize=256)
-def _build_pipeline(info: ProcessorInfo, encoded: str) -> ProcessorPipeline:
+def _build(
+    kind: ProcessorClass, active: frozenset[Quirk], dtype: str | None, encoded: str
+) -> ProcessorPipeline:
     given, built = json.loads(encoded)
-    config, processor = Config(given), PROCESSORS[info.name]
-    like = f"pillow-{PIL.__version__}" if info.on_pillow else "torchvision"
-    steps = OpBuilder(config, processor.defaults, like, built)
-    ops = ops_of(info.name, processor, steps)
-    for key in given:
-        if not config.has_read(key):
+    config, quirks = Config(given), Quirks(active)
+    build = OpBuilder(config, kind.row.defaults, kind.resizer, built, quirks)
+    ops = ops_of(kind.name, kind.row, build)
+    for key, value in given.items():
+        if not config.has_read(key) and value is not False:
             raise PipelineError(f"the setting {key!r} is not understood, and may change pixels")
     unconverted: tuple[int, ...] = ()
-    if not steps.is_on("do_convert_rgb"):
-        ops, unconverted = without_conversion(ops, info.on_pillow)
-    if info.dtype is not None:
-        ops.append(Cast(info.dtype))
-    return ProcessorPipeline(Pipeline(*channels_first(ops)), unconverted)
+    if not build.is_on("do_convert_rgb"):
+        ops, unconverted = without_conversion(ops, kind.on_pillow)
+    if dtype is not None:
+        ops.append(Cast(dtype))
+    pipeline = Pipeline(*channels_first(ops))
+    return ProcessorPipeline(pipeline, unconverted, build.is_exact, frozenset(quirks.consulted))

@@ -1,99 +1,133 @@
 """Tests an accelerated processor against the original, since transformers' releases differ."""
 
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
-import PIL.Image
 
-from samepix.core.device_traits import traits_of
 from samepix.dropin.allocation import torch
+from samepix.dropin.transformers.containers import MissingOutput, packed, template_of
+from samepix.dropin.transformers.stand_ins import Probe
 from samepix.errors import DeviceError, PipelineError, SamepixError
+from samepix.importers.transformers.live import (
+    RELEASES,
+    as_mapping,
+    installed_release,
+    is_pixels,
+    is_within_contract,
+)
+from samepix.importers.transformers.quirks import Quirk, Quirks, attempts
 from samepix.testing.evidence import compared
 from samepix.testing.host_arrays import downloaded
 
-# The first is a multiple of every common patch size, for a processor that does not resize.
-_SIZES = (224, 448), (181, 67), (45, 59)
+_ENOUGH_PROBES = 2
 
 
-def _noise(size: tuple[int, int], channels: int) -> PIL.Image.Image:
-    pixels = np.random.default_rng(size).integers(0, 256, (*size, channels), np.uint8)
-    return PIL.Image.fromarray(pixels)
+class Match(NamedTuple):
+    """How samepix reproduces one kind of call."""
+
+    quirks: frozenset[Quirk]
+    template: Any
 
 
-def _probes(original: Any) -> Iterator[tuple[str, Any, str | None]]:
-    """Yield each probe's name, images and ``return_tensors``."""
-    channels = 4 if original.do_convert_rgb else 3
-    yield "one image", _noise(_SIZES[0], 3), "np" if _on_pillow(original) else "pt"
-    yield "a ragged batch", [_noise(_SIZES[1], 3), _noise(_SIZES[2], channels)], None
-    if "batch_num_images" in original.model_input_names:  # a prompt's length changes its pixels
-        yield "a prompt of two images", [[_noise(size, 3) for size in _SIZES[1:]]], None
-    if np.size(original.image_mean) == 1 and not original.do_convert_rgb:
-        yield "a gray image", _noise(_SIZES[0], 3).convert("L"), None
+def match(
+    probes: Sequence[Probe],
+    last_resort: Probe | None,
+    ours: Callable[[Probe, Quirks], tuple[dict[str, Any], bool]],
+    theirs: Callable[[Probe], Any],
+    dtype: str | None,
+) -> Match | PipelineError:
+    """Return the quirks with which both sides agree on each probe that both accept.
 
+    If they always differ, an error that says how is returned. If no probe can be compared, not
+    even ``last_resort``, the reason is raised, because it may not hold for the next call.
+    """
+    expected: dict[str, Any] = {}
+    errors: list[SamepixError] = []
 
-def _on_pillow(processor: Any) -> bool:
-    return type(processor).__name__.endswith("Pil")
+    def expected_for(probe: Probe) -> Any:
+        if probe.name not in expected:
+            try:
+                expected[probe.name] = theirs(probe)
+            except Exception as error:
+                expected[probe.name] = PipelineError(f"the original fails: {error}")
+        if isinstance(expected[probe.name], PipelineError):
+            raise expected[probe.name]
+        return expected[probe.name]
 
+    def attempt(quirks: Quirks) -> Match | str | None:
+        template, count = None, 0
+        for probe in [*probes, last_resort]:
+            is_needed = not count if probe is last_resort else count < _ENOUGH_PROBES
+            if probe is None or not (is_needed or probe.keywords):
+                continue
+            try:
+                outputs, is_exact = ours(probe, quirks)
+                result = expected_for(probe)
+                template = template or template_of(result)
+                found = difference(packed(outputs, template), result, dtype, is_exact)
+            except MissingOutput as error:
+                found = str(error)
+            except DeviceError:
+                raise
+            except SamepixError as error:
+                errors.append(error)
+                continue
+            if found:
+                return f"samepix differs from it on {probe.name}: {found}"
+            count += 1
+        return Match(quirks.active, template) if count else None
 
-def verify(accelerated: Any, original: Any, device: str | None, dtype: str | None) -> None:
-    """Raise unless both processors accept some probe, and agree on every probe that they accept."""
-    errors: list[Exception] = []
-    probes = list(_probes(original))
-    is_default = dtype is None and (device is None or not traits_of(device).is_gpu)
-    for name, images, tensor_type in probes:
-        tensor_type = tensor_type if is_default else None
-        try:
-            ours = accelerated(images, return_tensors=tensor_type)
-            theirs = _outputs_of(original, images, tensor_type)
-        except DeviceError:
-            raise
-        except SamepixError as error:
-            errors.append(error)
-            continue
-        if found := difference(ours, theirs, dtype):
-            raise PipelineError(
-                f"{type(original).__name__} is refused, since samepix differs from it on {name}: "
-                f"{found}"
-            )
-    if len(errors) == len(probes):
-        raise errors[0]
-
-
-def _outputs_of(original: Any, images: Any, tensor_type: str | None) -> Any:
-    """Return the original's outputs on the host, since its arithmetic differs on a GPU."""
-    try:
-        return original(images, return_tensors=tensor_type, device="cpu")
-    except Exception as error:
-        name = type(original).__name__
-        raise PipelineError(f"{name} itself fails with these settings: {error}") from error
-
-
-def difference(ours: Mapping[str, Any], theirs: Any, dtype: str | None = None) -> str | None:
-    """Describe the first difference between two outputs. Our pixels were cast to ``dtype``."""
-    if not isinstance(theirs, Mapping) or list(ours) != list(theirs):
-        keys = list(theirs) if isinstance(theirs, Mapping) else type(theirs).__name__
-        return f"it returns {keys}, and samepix {list(ours)}"
-    found = (
-        _value_difference(key, ours[key], theirs[key], dtype if key == "pixel_values" else None)
-        for key in theirs
+    differences = []
+    for _, outcome in attempts(attempt):
+        if isinstance(outcome, Match):
+            return outcome
+        differences += [outcome] if outcome else []
+    if not differences:
+        raise errors[-1 if last_resort else 0]
+    return PipelineError(
+        f"in transformers {installed_release()}, {differences[0]}",
+        hint=f"{RELEASES}, for the classes that its manual lists",
     )
-    return next(filter(None, found), None)
 
 
-def _value_difference(path: str, ours: Any, theirs: Any, dtype: str | None) -> str | None:
+def difference(ours: Any, theirs: Any, dtype: str | None = None, exact: bool = True) -> str | None:
+    """Describe the first difference between two results.
+
+    Args:
+        dtype: The type that our pixels were cast to.
+        exact: If false, pixels need only be within the contract of a resize of floats.
+    """
+    if type(ours) is not type(theirs) and isinstance(theirs, Mapping):
+        return f"it returns a {type(theirs).__name__}, and samepix a {type(ours).__name__}"
+    ours, theirs = as_mapping(ours), as_mapping(theirs)
+    if list(ours) != list(theirs):
+        return f"it returns {list(theirs)}, and samepix {list(ours)}"
+    for key in theirs:
+        rules = (dtype, exact) if is_pixels(key) else (None, True)
+        if found := _value_difference(key, ours[key], theirs[key], *rules):
+            return found
+    return None
+
+
+def _value_difference(
+    path: str, ours: Any, theirs: Any, dtype: str | None, exact: bool
+) -> str | None:
     if isinstance(theirs, np.ndarray) and _needs_torch(ours):
         theirs = torch().from_numpy(np.ascontiguousarray(theirs))
     if type(ours) is not type(theirs):
         return f"{path} is a {type(theirs).__name__}, and ours a {type(ours).__name__}"
+    if isinstance(theirs, Mapping):
+        return difference(ours, theirs)
     if isinstance(theirs, list | tuple) or getattr(theirs, "dtype", None) == np.dtype(object):
         if len(ours) != len(theirs):
             return f"{path} has {len(theirs)} items, and ours {len(ours)}"
         pairs = enumerate(zip(ours, theirs, strict=True))
-        found = (_value_difference(f"{path}[{index}]", *pair, dtype) for index, pair in pairs)
+        found = (_value_difference(f"{path}[{n}]", *pair, dtype, exact) for n, pair in pairs)
         return next(filter(None, found), None)
-    if hasattr(theirs, "shape"):
-        return _array_difference(path, ours, theirs if dtype is None else _cast(theirs, dtype))
+    if getattr(theirs, "ndim", 0):
+        cast = theirs if dtype is None else _cast(theirs, dtype)
+        return _array_difference(path, ours, cast, exact)
     return None if ours == theirs else f"{path} is {theirs!r}, and ours {ours!r}"
 
 
@@ -107,9 +141,21 @@ def _cast(array: Any, dtype: str) -> Any:
     )
 
 
-def _array_difference(path: str, ours: Any, theirs: Any) -> str | None:
+def _array_difference(path: str, ours: Any, theirs: Any, exact: bool) -> str | None:
     specs = [f"{tuple(array.shape)} {array.dtype}" for array in (ours, theirs)]
     if specs[0] != specs[1]:
         return f"{path} is {specs[1]}, and ours {specs[0]}"
+    if 0 in theirs.shape or _same_bytes(ours, theirs):
+        return None
+    if not exact and is_within_contract(ours, theirs):
+        return None
     found = compared(downloaded(ours, "our result"), downloaded(theirs, "its result"), bitwise=True)
     return f"in {path}, {found.headline}" if found.differing else None
+
+
+def _same_bytes(ours: Any, theirs: Any) -> bool:
+    """Return whether two host arrays are identical, faster than the comparison that explains."""
+    if _needs_torch(ours):
+        return False
+    first, second = np.asarray(ours), np.asarray(theirs)
+    return np.array_equal(first.view(f"u{first.itemsize}"), second.view(f"u{first.itemsize}"))

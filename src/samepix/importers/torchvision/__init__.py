@@ -13,6 +13,7 @@ import PIL
 
 from samepix.core.dtypes import STORAGE
 from samepix.errors import PipelineError
+from samepix.importers import open_clip
 from samepix.importers.common import COLOR_MODES, FILES_ARE_UPRIGHT, modes_except
 from samepix.importers.config import Imported, Request
 from samepix.importers.stepwise import custom_step_ops, resizer_named
@@ -32,6 +33,9 @@ _CHANNEL_STEPS = ("Grayscale", "RGB", "Normalize")  # the first of these decides
 
 
 def translate(source: Any, request: Request) -> Imported:
+    if (config := open_clip.config_of(source)) is not None and not request.custom:
+        like = request.like or f"pillow-{PIL.__version__}"
+        return open_clip.translate(config, request._replace(like=like), request.like is None)
     steps = [_with_custom_ops(step, request) for step in _flattened(source, request)]
     is_fed_tensors = _is_fed_tensors(steps, request)
     start = Chain(

@@ -1,17 +1,24 @@
-"""transformers' image processors, from the configs that they save."""
+"""transformers' image processors, from the configs that they save or from live objects."""
 
 import re
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 from samepix.errors import PipelineError
 from samepix.importers.config import Config, Imported, Request
+from samepix.importers.transformers import live
 from samepix.importers.transformers.builder import OpBuilder
 from samepix.importers.transformers.classes import MODEL_TYPES, PROCESSORS, VIDEO_PROCESSORS
 from samepix.importers.transformers.inputs import with_reading
 from samepix.importers.transformers.processor import Processor
+from samepix.importers.transformers.quirks import Quirks, attempts
+from samepix.importers.transformers.release_4_57 import behaviour_of
 from samepix.ops import Layout, Op, Patchify
+from samepix.pipeline import Pipeline
 
+_OLD_RELEASE = re.compile(r"transformers-4(\.57(\.\d+)?)?")
+_NEW_RELEASE = re.compile(r"transformers(-5(\.27(\.\d+)?)?)?")
 _CLASS_KEYS = ("video_processor_type", "image_processor_type", "feature_extractor_type")
 # These say how a processor was saved, or what its call returns apart from the pixels.
 _METADATA_KEYS = (
@@ -27,7 +34,10 @@ _VIT_KEYS = {
 }
 
 
-def translate(config: Config, request: Request) -> Imported:
+def translate(source: Any, request: Request) -> Imported:
+    if not isinstance(source, Config):
+        return _from_live(source, request)
+    config = source
     if "image_processor" in config:  # the other keys are for text, audio and video
         caller = {"processor_class": config.values.get("processor_class")}
         section = config.section("image_processor")
@@ -38,10 +48,64 @@ def translate(config: Config, request: Request) -> Imported:
     processor = PROCESSORS.get(name) or VIDEO_PROCESSORS.get(name)
     if processor is None or written in request.custom:
         return Imported(request.custom_ops(written, config.values, "processor"), config.assumed)
-    build = OpBuilder(config, processor.defaults, request.like)
-    ops = ops_of(name, processor, build)
-    ops = [*with_reading(ops, build), *config.finish(request)]
-    return Imported(channels_first(ops), config.assumed)
+    like = request.like or ""
+    if _OLD_RELEASE.fullmatch(like):
+        build = _builder_for_4_57(config, name, processor, is_fast=written.endswith("Fast"))
+    elif like.startswith("transformers") and not _NEW_RELEASE.fullmatch(like):
+        raise PipelineError(
+            f"like={like!r} is not a release whose defaults are known without it",
+            hint="use 'transformers-4.57' or 'transformers-5.27', or load the live processor",
+        )
+    else:
+        backend = "torchvision" if _NEW_RELEASE.fullmatch(like) else request.like
+        build = OpBuilder(config, processor.defaults, backend)
+    return _imported(name, processor, build, request)
+
+
+def _imported(name: str, processor: Processor, build: OpBuilder, request: Request) -> Imported:
+    is_video = name in VIDEO_PROCESSORS
+    ops = with_reading(ops_of(name, processor, build), build, is_video)
+    ops += build.config.finish(request)
+    return Imported(channels_first(ops, "FCHW" if is_video else "CHW"), build.config.assumed)
+
+
+def _builder_for_4_57(config: Config, name: str, processor: Processor, is_fast: bool) -> OpBuilder:
+    if (behaviour := behaviour_of(name, is_fast, "image_mean" in config)) is None:
+        raise PipelineError(f"transformers 4.57 has no {name}", hint="leave like out")
+    backend = "pillow" if behaviour.on_pillow else "torchvision"
+    config.assume(f"the backend is {backend}, as AutoImageProcessor chooses in transformers 4.57")
+    defaults = {**processor.defaults, **behaviour.defaults}
+    build = OpBuilder(config, defaults, backend, quirks=Quirks(behaviour.quirks))
+    build.ignored_switches.update(behaviour.ignored)
+    return build
+
+
+def _from_live(source: Any, request: Request) -> Imported:
+    """Translate a live processor, with the quirks under which its pixels are reproduced."""
+    if request.like is not None:
+        raise PipelineError("a live processor has its own backend and release, so leave like out")
+    processor = next(iter(live.parts_of(source).values()), source)
+    kind, caller = live.class_of(processor.__class__), {"processor_class": type(source).__name__}
+
+    def imported(settings: Mapping[str, Any], quirks: Quirks) -> Imported:
+        config = Config(settings)
+        config.ignore(*(key for key, value in settings.items() if value is False))
+        config.assume(f"the arithmetic is that of transformers {live.installed_release()}")
+        build = OpBuilder(config, kind.row.defaults, kind.resizer, quirks=quirks)
+        result = _imported(kind.name, kind.row, build, request)
+        exactness.append(build.is_exact)
+        return result
+
+    exactness: list[bool] = []
+    for probe, keywords, implied in live.probes_for(processor):
+        for quirks, result in attempts(partial(imported, live.settings_of(processor, keywords))):
+            rows = Pipeline(*result.ops)(probe)
+            if live.gives_these_pixels(processor, probe, keywords, rows, exactness[-1]):
+                found = quirks.active | implied | live.opening_quirks(processor)
+                return imported(live.settings_of(processor, {}) | caller, Quirks(found))
+    raise PipelineError(
+        f"samepix differs from it in transformers {live.installed_release()}", hint=live.RELEASES
+    )
 
 
 def ops_of(name: str, processor: Processor, build: OpBuilder) -> list[Op]:
@@ -54,9 +118,9 @@ def ops_of(name: str, processor: Processor, build: OpBuilder) -> list[Op]:
     return ops
 
 
-def channels_first(ops: Sequence[Op]) -> list[Op]:
-    """Append a CHW layout, unless the result is patches, which already have their order."""
-    return [*ops] if any(isinstance(op, Patchify) for op in ops) else [*ops, Layout("CHW")]
+def channels_first(ops: Sequence[Op], axes: str = "CHW") -> list[Op]:
+    """Append a layout, unless the result is patches, which already have their order."""
+    return [*ops] if any(isinstance(op, Patchify) for op in ops) else [*ops, Layout(axes)]
 
 
 def _has_no_effect(key: str, value: Any) -> bool:

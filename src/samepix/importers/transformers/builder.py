@@ -7,6 +7,7 @@ from samepix.core.geometry import Size
 from samepix.errors import PipelineError, one_of
 from samepix.importers.common import PILLOW_FILTERS, resizer
 from samepix.importers.config import Config
+from samepix.importers.transformers.quirks import Quirk, Quirks
 from samepix.ops import Cast, CenterCrop, Convert, Normalize, Op, Pad, Resize, WithSizeRule
 from samepix.ops.checks import integer
 from samepix.ops.resize import SIZE_ARGUMENTS
@@ -35,6 +36,11 @@ class OpBuilder:
     Args:
         built: If ``config`` is a call's keywords, the attributes that the processor was built
             with. A few steps read those, whatever the call says.
+        quirks: How the release differs from the newest.
+
+    Attributes:
+        ignored_switches: The switches that have no effect on images, whatever their value.
+        is_exact: False once a step has been built whose contract is a bound.
     """
 
     def __init__(
@@ -43,9 +49,13 @@ class OpBuilder:
         defaults: Mapping[str, Any],
         like: str | None,
         built: Mapping[str, Any] | None = None,
+        quirks: Quirks | None = None,
     ) -> None:
         self.config = config
         self.built = built
+        self.quirks = quirks or Quirks()
+        self.is_exact = True
+        self.ignored_switches: set[str] = set()
         self._defaults = defaults
         self._like = resizer(like, "torchvision", config)
         self.on_pillow = self._like.startswith("pillow")
@@ -64,6 +74,8 @@ class OpBuilder:
 
     def is_on(self, key: str) -> bool:
         """Return whether a switch is on. A null in the file is off, whatever the default."""
+        if key in self.ignored_switches:
+            return False
         return (key in self.config or key in self._defaults) and bool(self.value(key, bool, None))
 
     def sides(self, key: str, *key_sets: Collection[str]) -> dict[str, int]:
@@ -93,7 +105,8 @@ class OpBuilder:
 
     def convert(self, to: str = "rgb") -> list[Op]:
         if self.is_on("do_convert_rgb"):
-            return [Convert(to, source="rgb", background=255)]
+            background = None if Quirk.DROPS_ALPHA in self.quirks else 255
+            return [Convert(to, source="rgb", background=background)]
         mean = self.config.values.get("image_mean")
         if isinstance(mean, list) and len(mean) != 3 and to == "rgb":
             self.config.assume(f"channels stay as they come, since image_mean has {len(mean)}")
@@ -106,8 +119,13 @@ class OpBuilder:
         if not 0 <= number < len(PILLOW_FILTERS):
             raise PipelineError(f"resample must be a filter's number, from 0 to 5, not {number}")
         filter = PILLOW_FILTERS[number]
-        if filter == "nearest" and self._like.startswith("torchvision"):
-            filter = "nearest-exact"
+        if self._like.startswith("torchvision"):
+            if filter == "nearest" and Quirk.LEGACY_NEAREST not in self.quirks:
+                filter = "nearest-exact"
+            elif filter == "lanczos" and Quirk.BICUBIC_FOR_LANCZOS in self.quirks:
+                filter = "bicubic"
+            if Quirk.RESIZES_AS_V1 in self.quirks:
+                return {"filter": filter, "like": "torchvision-v1"}
         return {"filter": filter, "like": self._like}
 
     def resampled(self, size: int | Size | None = None, **sizing: Any) -> Resize:
@@ -137,6 +155,8 @@ class OpBuilder:
         shorter, longer = sides["shortest_edge"], sides.get("longest_edge")
         if longer is None:
             return self.resampled(shorter=shorter)
+        if Quirk.CAPS_AFTER_ROUNDING in self.quirks:
+            rule["rounding"] = "textnet"  # which rounds twice, and then up to any multiple
         return self.resampled(shorter=min(shorter, longer), longer=longer, **rule)
 
     def cropped(self, size: int | Size) -> CenterCrop:
@@ -184,7 +204,7 @@ class OpBuilder:
 
     def floats(self) -> list[Op]:
         """Return `normalize`, for a class whose pixels are float32 even if both steps are off."""
-        return self.normalize() or [Cast("float32")]
+        return self.normalize() or ([] if Quirk.KEEPS_BYTES in self.quirks else [Cast("float32")])
 
     def pad_to_square(self, as_built: bool = False, fill: Any = None) -> Op:
         """Centre the image on a square of ``fill``, or else of the mean's colour."""
@@ -220,3 +240,4 @@ class OpBuilder:
             if self.config.values.get(switch) and not self.config.has_read(switch):
                 self.config.assume(f"{switch} has no effect, as in transformers' {name}")
             self.config.ignore(switch, *keys)
+        self.config.ignore(*self.ignored_switches)

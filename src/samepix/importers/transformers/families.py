@@ -10,6 +10,7 @@ from functools import partial
 from samepix.arithmetic.sizes.formulas import round_up
 from samepix.errors import PipelineError
 from samepix.importers.transformers.builder import CAPPED, EXACT, LONGER, SHORTER, WITHIN, OpBuilder
+from samepix.importers.transformers.quirks import Quirk
 from samepix.ops import Normalize, Op, Pad, Resize, WithSizeRule
 
 Steps = Callable[[OpBuilder], list[Op]]
@@ -19,6 +20,7 @@ _CONVNEXT_STRETCHES_AT = 384
 # What `use_square_size` gives, whatever `size` says.
 _CLIP_SQUARE = 224
 _LEVIT_MARGIN = 256 / 224
+_JANUS_GRAY = 127
 _YOLOS_STEP = 16
 
 
@@ -148,16 +150,21 @@ def _to_multiples(rule: str, build: OpBuilder) -> list[Op]:
 
 
 def _bridgetower_crop(build: OpBuilder) -> list[Op]:
-    return [build.cropped(build.sides("crop_size", SHORTER)["shortest_edge"])]
+    key = "size" if build.value("crop_size") is None else "crop_size"
+    return [build.cropped(build.sides(key, SHORTER)["shortest_edge"])]
 
 
 def _janus_resize(build: OpBuilder) -> list[Op]:
     shorter, longer = build.count("min_size"), build.side("size")
-    return [build.resampled_by("janus", shorter=shorter, longer=longer)]
+    rule = "janus-truncated" if Quirk.TRUNCATES_SIDES in build.quirks else "janus"
+    return [build.resampled_by(rule, shorter=shorter, longer=longer)]
 
 
 def _janus_pad(build: OpBuilder) -> list[Op]:
-    return [build.pad_to_square(as_built=True, fill=(build.built or {}).get("background_color"))]
+    fill = (build.built or {}).get("background_color")
+    if fill is None and Quirk.GRAY_BACKGROUND in build.quirks:
+        fill = _JANUS_GRAY
+    return [build.pad_to_square(as_built=True, fill=fill)]
 
 
 def _pp_lcnet_resize(build: OpBuilder) -> list[Op]:

@@ -2,6 +2,7 @@
 
 from samepix.importers.common import modes_except
 from samepix.importers.transformers.builder import OpBuilder
+from samepix.importers.transformers.quirks import Quirk
 from samepix.ops import Convert, Normalize, Op, ReadAs
 from samepix.ops.resampling import ResamplingOp
 
@@ -21,15 +22,20 @@ def without_conversion(ops: list[Op], on_pillow: bool) -> tuple[list[Op], tuple[
     return ops, (1, 3)
 
 
-def with_reading(ops: list[Op], build: OpBuilder) -> list[Op]:
+def with_reading(ops: list[Op], build: OpBuilder, is_video: bool) -> list[Op]:
     """Return a processor's ops after a `ReadAs` that reads inputs as the processor does."""
-    tool = "transformers-pillow" if build.on_pillow else "transformers"
+    if is_video:
+        return [ReadAs("transformers-video", channels=(1, 3)), *ops]
+    opens_with_pillow = build.on_pillow or Quirk.OPENS_WITH_PILLOW in build.quirks.active
+    tool = "transformers-pillow" if opens_with_pillow else "transformers"
     rescales = any(isinstance(op, Normalize) and op.divisor != 1 for op in ops)
     # The Pillow backend converts floats to bytes to resize them.
     rounds = build.on_pillow and any(
         isinstance(getattr(op, "inner", op), ResamplingOp) for op in ops
     )
     types = ("uint8",) if rescales or rounds else ("uint8", "float32")
+    if Quirk.CONVERTS_OTHERWISE in build.quirks.active:
+        return [ReadAs(tool, modes=("RGB",), channels=(3,), types=types), *ops]
     if build.is_on("do_convert_rgb"):
         # The torchvision backend blends an RGBA array with a rounding of its own.
         blended = None if build.on_pillow else (1, 3)

@@ -39,13 +39,13 @@ _TIPS = converting(448, BILINEAR, None)
 
 _standard = partial(Processor, families.standard)
 _like_janus = partial(Processor, families.janus, _JANUS, other_keys=("background_color",))
-_like_sam2 = partial(_standard, returns="sam2", other_keys=_MASK_SIZES)
+_like_sam2 = partial(_standard, returns="sam", other_keys=_MASK_SIZES)
 _with_ocr = partial(Processor, other_keys=_OCR_KEYS)
 
 
 def _like_detr(model_types: str, family: Any = families.detr) -> Processor:
     keys = (*_ANNOTATIONS, "pad_and_return_pixel_mask")
-    return Processor(family, _DETR, model_types, "detr", keys)
+    return Processor(family, _DETR, model_types, "images, mask", keys)
 
 
 PLAIN = {
@@ -56,7 +56,7 @@ PLAIN = {
     ),
     "Bit": _standard(_CLIP, "bit dinov2 focalnet hiera pixio"),
     "Blip": _standard(converting(384, BICUBIC, CLIP), "blip blip-2 instructblip"),
-    "BridgeTower": Processor(families.bridgetower, _BRIDGETOWER, "bridgetower", "mask, images"),
+    "BridgeTower": Processor(families.bridgetower, _BRIDGETOWER, "bridgetower", "images, mask"),
     "CHMv2": Processor(families.dpt, _CHM, "chmv2"),
     "CLIP": Processor(
         families.clip,
@@ -137,7 +137,7 @@ PLAIN = {
         families.rt_detr,
         defaults(640, BILINEAR, IMAGENET, do_normalize=False, default_to_square=False),
         "rt_detr deimv2",
-        "detr",
+        "images, mask",
         _ANNOTATIONS,
     ),
     "Sam": Processor(

@@ -49,7 +49,7 @@ VISION_LANGUAGE = {
         vlm_families.apertus,
         converting(_APERTUS_AREAS, BICUBIC, HALVES, do_pad=True, spatial_factor=16),
         "apertus1p5",
-        "apertus",
+        "pixtral",
     ),
     "Cohere2Vision": Processor(
         vlm_families.cohere2,
@@ -163,17 +163,32 @@ VISION_LANGUAGE = {
 _SAMPLING_KEYS = (
     *("do_sample_frames", "fps", "num_frames", "min_frames", "max_frames", "max_duration"),
     *("return_metadata", "video_metadata", "max_video_tokens", "max_image_size"),
-    *("min_pixels", "max_pixels"),
+    *("min_pixels", "max_pixels", "initial_shift", "video_sampling"),
 )
+_like_qwen_video = partial(Processor, returns="video patches", other_keys=_SAMPLING_KEYS)
+_frame_by_frame = partial(Processor, returns="frames", other_keys=_SAMPLING_KEYS)
+_GLM_VIDEO = _patched(112**2, 2 * 30000 * 28**2, 14, 2)
 VIDEO = {
-    "Qwen2VL": Processor(
-        vlm_families.qwen2_video,
-        _patched(128 * 28**2, 768 * 28**2, 14, 2, **_OLD_AREAS),
-        other_keys=_SAMPLING_KEYS,
+    "Glm46V": _like_qwen_video(vlm_families.qwen3_video, _GLM_VIDEO),
+    "Glm4v": _like_qwen_video(vlm_families.qwen3_video, _GLM_VIDEO),
+    "InstructBlipVideo": _frame_by_frame(vlm_families.frames, converting(384, BICUBIC, CLIP)),
+    "InternVL": _frame_by_frame(vlm_families.frames, converting(384, BICUBIC, CLIP)),
+    "LlavaNextVideo": _frame_by_frame(
+        vlm_families.frames, converting(shorter(224), BICUBIC, CLIP, crop=224)
     ),
-    "Qwen3VL": Processor(
-        vlm_families.qwen3_video,
-        _patched(128 * 32**2, 768 * 32**2, 16, 2, HALVES),
-        other_keys=_SAMPLING_KEYS,
+    "LlavaOnevision": _frame_by_frame(
+        vlm_families.frames, converting(384, BICUBIC, CLIP, default_to_square=False)
+    ),
+    "Qwen2VL": _like_qwen_video(
+        vlm_families.qwen2_video, _patched(128 * 28**2, 768 * 28**2, 14, 2, **_OLD_AREAS)
+    ),
+    "Qwen3VL": _like_qwen_video(
+        vlm_families.qwen3_video, _patched(128 * 32**2, 768 * 32**2, 16, 2, HALVES)
+    ),
+    "SmolVLM": _frame_by_frame(
+        vlm_families.smolvlm_video, VISION_LANGUAGE["SmolVLM"].defaults, returns="padded frames"
+    ),
+    "VideoLlava": _frame_by_frame(
+        vlm_families.frames, converting(shorter(224), BICUBIC, CLIP, crop=224)
     ),
 }

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
+from samepix.arithmetic.sizes.formulas import IDEFICS_MAX_SIDE
 from samepix.core.geometry import Size
 from samepix.errors import PipelineError
 from samepix.importers.transformers import families
@@ -16,6 +17,7 @@ from samepix.importers.transformers.builder import (
     WITHIN,
     OpBuilder,
 )
+from samepix.importers.transformers.quirks import Quirk
 from samepix.ops import Op, Pad, Patchify, Tile, checks
 
 # A setting that samepix adds, for an image that shares its prompt with others.
@@ -73,8 +75,8 @@ def glm4v(build: OpBuilder, order: str = "CFHW") -> list[Op]:
     widens = build.has("patch_expand_factor") and not build.on_pillow
     step = _multiple(build) * (build.count("patch_expand_factor") if widens else 1)
     settings: dict[str, Any] = {"pixels": _areas(build), "multiple_of": step}
-    if (frames := build.count("temporal_patch_size")) != 2:  # the rule's default
-        settings["frames"] = frames
+    if (count := build.count("temporal_patch_size")) != 2:  # the rule's default
+        settings["frames"] = count
     return _patches(build, [build.resampled_by("glm4v", **settings)], order)
 
 
@@ -97,7 +99,29 @@ def qwen3_video(build: OpBuilder) -> list[Op]:
     if not build.is_on("do_resize"):
         return _patches(build, [])
     build.config.choice("temporal_patch_size", 2, [2])
-    return _like_qwen("qwen3-vl-video", build)
+    is_unpadded = Quirk.UNPADDED_FRAME_COUNT in build.quirks
+    return _like_qwen("qwen3-vl-video-unpadded" if is_unpadded else "qwen3-vl-video", build)
+
+
+def frames(build: OpBuilder) -> list[Op]:
+    _keep_every_frame(build)
+    return families.unpadded(build)
+
+
+def smolvlm_video(build: OpBuilder) -> list[Op]:
+    _keep_every_frame(build)
+    ops = build.convert()
+    if build.is_on("do_resize"):
+        older = (build.config.optional("video_sampling", dict) or {}).get("video_size")
+        sides = older if older and build.built is None else build.sides("size", LONGER, EXACT)
+        if "height" in sides:
+            ops += [build.resized_to(sides)]
+        else:
+            longer = min(sides["longest_edge"], IDEFICS_MAX_SIDE)
+            ops += [build.resampled(longer=longer, rounding="idefics3")]
+        side = (build.built or {}).get("max_image_size") or build.sides("max_image_size", LONGER)
+        ops += [build.resampled(side["longest_edge"])]
+    return [*ops, *build.normalize()]
 
 
 def apertus(build: OpBuilder) -> list[Op]:
@@ -178,7 +202,8 @@ def internvl(build: OpBuilder) -> list[Op]:
 def cohere2(build: OpBuilder) -> list[Op]:
     if not build.is_on("crop_to_patches"):
         return families.uncropped(build)
-    tiles = _tiles(build, build.side("size"), "cohere2", max_patches=build.count("max_patches"))
+    rule = "cohere2-transposed" if Quirk.TRANSPOSES_GRID in build.quirks else "cohere2"
+    tiles = _tiles(build, build.side("size"), rule, max_patches=build.count("max_patches"))
     return [*build.convert(), tiles, *build.normalize()]
 
 
