@@ -19,7 +19,7 @@ _SWSCALE_BITS = 13
 _GRAY_BITS = 16
 # OpenCV's weights have 15 bits; doubling them and the rounding term changes no result.
 GRAY_WEIGHTS = {"opencv": (2 * 9798, 2 * 19235, 2 * 3735), "pillow": (19595, 38470, 7471)}
-_TORCHVISION_GRAY = [float(np.float32(weight)) for weight in (0.2989, 0.587, 0.114)]
+TORCHVISION_GRAY = [float(np.float32(weight)) for weight in (0.2989, 0.587, 0.114)]
 _OPENCV_YUV = (1220542, 1673527, 409993, 852492, 2116026)
 _RED_AND_BLUE_WEIGHTS = {
     "bt601": (0.299, 0.114),
@@ -122,21 +122,21 @@ def gray(m: PixelMath, channels: Channels, constants: Channels) -> Channels:
 
 
 def torchvision_v1_gray(m: PixelMath, channels: Channels, constants: Channels) -> Channels:
-    red, green, blue = (x * weight for x, weight in zip(channels, _TORCHVISION_GRAY, strict=True))
+    red, green, blue = (x * weight for x, weight in zip(channels, TORCHVISION_GRAY, strict=True))
     return [red + green + blue]
 
 
 def torchvision_gray(m: PixelMath, channels: Channels, constants: Channels) -> Channels:
     """Add green and blue with fused multiply-adds, as the v2 transforms do."""
-    (red, green, blue), (of_red, of_green, of_blue) = channels, _TORCHVISION_GRAY
+    (red, green, blue), (of_red, of_green, of_blue) = channels, TORCHVISION_GRAY
     total = libm.fma_in_float32(m, green, of_green, red * of_red)
     return [libm.fma_in_float32(m, blue, of_blue, total)]
 
 
 def torchvision_byte_gray(m: PixelMath, channels: Channels, constants: Channels) -> Channels:
     """Compute `torchvision_gray` of bytes faster: a byte times half a weight's bits is exact."""
-    total = channels[0] * _TORCHVISION_GRAY[0]
-    for byte, weight in zip(channels[1:], _TORCHVISION_GRAY[1:], strict=True):
+    total = channels[0] * TORCHVISION_GRAY[0]
+    for byte, weight in zip(channels[1:], TORCHVISION_GRAY[1:], strict=True):
         high, low = map(float, libm.split(np.float32(weight), 12))
         total, error = libm.two_sum(total, byte * high)
         total = total + (error + byte * low)

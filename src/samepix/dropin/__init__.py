@@ -6,6 +6,7 @@ from typing import Any, TypeVar, cast
 from samepix.dropin.counting import Usage, counter_of
 from samepix.dropin.options import checked_options
 from samepix.dropin.transformers import accelerate_processor, accelerated_parts_of
+from samepix.dropin.torchvision import is_transform
 
 __all__ = ["accelerate", "usage"]
 
@@ -44,6 +45,10 @@ def accelerate(
         (1, 3, 224, 224)
     """
     options = checked_options(device, dtype, strict, exact, orient)
+    if is_transform(image_processor):
+        from samepix.dropin.torchvision.transform import accelerate_transform
+
+        return cast(Original, accelerate_transform(image_processor, options))
     return cast(Original, accelerate_processor(image_processor, options))
 
 

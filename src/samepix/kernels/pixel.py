@@ -8,10 +8,12 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from samepix.arithmetic import color
+from samepix.arithmetic.augment.adjustments import Colors
 from samepix.arithmetic.resize.taps import OPENCV_BITS
 from samepix.core.dtypes import INTEGER_RANGE
+from samepix.kernels import augment
 from samepix.kernels.lang import float16
-from samepix.kernels.lang.expr import Builder, Expr
+from samepix.kernels.lang.expr import Builder, Expr, Operand
 
 Channels = Sequence[Expr]
 Program = Callable[[Channels], Channels]
@@ -25,23 +27,42 @@ _MAX_FLOAT_IN_INT32 = float((1 << 31) - 128)
 class Code(NamedTuple):
     """The part of a pointwise step that determines a kernel's code. Its constants are data."""
 
-    kind: str  # "select", "round", "rescale", or the name of a rule in `arithmetic.color`
+    kind: str  # "select", "round", "rescale", "adjust", or the name of a rule in `arithmetic.color`
     constants: int = 0
     channels: tuple[int, ...] = ()  # the channels that "select" keeps
     dtype: str = ""  # the result type of "round" or of a rule
     in_floats: bool = False  # whether a rule works in floats
     ties_away: bool = False  # whether "round" rounds ties away from zero
     bounded: bool = False  # whether the values for "round" are known to be finite and fit an int32
+    library: str = ""  # whose arithmetic "adjust" has
 
 
-def program(m: Builder, codes: Sequence[Code], next_constant: Callable[[], Expr]) -> Program:
-    """Load the steps' constants now, outside any loop, and return a function that applies them."""
-    bound = [(code, [next_constant() for _ in range(code.constants)]) for code in codes]
+def program(
+    m: Builder,
+    codes: Sequence[Code],
+    constant_at: Callable[[Operand], Expr],
+    after: Sequence[Code] = (),
+) -> Program:
+    """Load the steps' constants now, outside any loop, and return a function that applies them.
+
+    Among the job's constants, theirs come ``after`` those of other steps.
+    """
+    bound, first = [], sum(code.constants for code in after)
+    for code in codes:
+        preloaded = 0 if code.kind == "adjust" else code.constants
+        bound.append((code, first, [constant_at(first + index) for index in range(preloaded)]))
+        first += code.constants
+
+    def adjusted(channels: Channels, code: Code, first: int) -> Channels:
+        colors = Colors(m, code.library, in_bytes=not channels[0].type.is_float)
+        return augment.adjusted(colors, m, channels, lambda index: constant_at(index + first))
 
     def apply(channels: Channels) -> Channels:
-        for code, constants in bound:
+        for code, first, constants in bound:
             if code.kind == "select":
                 channels = [channels[index] for index in code.channels]
+            elif code.kind == "adjust":
+                channels = adjusted(channels, code, first)
             elif code.kind == "round":
                 channels = [_rounded(m, value, code) for value in channels]
             elif code.kind == "rescale":

@@ -176,6 +176,7 @@ class Stencil:
     """
 
     terms: tuple[Term, ...]
+    is_drawn: bool = False  # whether the taps are run-time data; they then sum to 1
 
     def result(self, spec: ImageSpec) -> ImageSpec:
         return spec.retyped("float32")
@@ -207,12 +208,66 @@ class Remap:
         return spec.sized(self.size)
 
 
-ColorStep = Select | Mix
+@dataclass(frozen=True, slots=True)
+class Adjust:
+    """Apply the first ``count`` colour adjustments in order, to uint8 or float32 values.
+
+    Kernels read the adjustments at run time, so a new order compiles nothing.
+    """
+
+    library: str  # as `arithmetic.augment` names it
+    channels: int
+    count: int
+    adjustments: tuple[tuple[int, float, float], ...]  # an `Adjustment`, and its two arguments
+
+    def result(self, spec: ImageSpec) -> ImageSpec:
+        return spec._replace(channels=self.channels)
+
+
+@dataclass(frozen=True, slots=True)
+class Relevel:
+    """Map each byte through a table that is built from the whole image's statistics."""
+
+    library: str
+    leveling: int  # a `Leveling`
+    factor: float  # of contrast
+
+    def result(self, spec: ImageSpec) -> ImageSpec:
+        return spec
+
+
+@dataclass(frozen=True, slots=True)
+class Sharpen:
+    """Blend each byte with its 3x3 smoothing. A factor above 1 sharpens."""
+
+    library: str
+    factor: float
+
+    def result(self, spec: ImageSpec) -> ImageSpec:
+        return spec
+
+
+@dataclass(frozen=True, slots=True)
+class Sample:
+    """Sample the image where a matrix maps each output pixel, by a rule of `augment.affine`."""
+
+    rule: str
+    matrix: tuple[float, ...]
+    size: Size
+    fill: tuple[float, ...]  # three values, of which the image's channels use the first
+    has_fill: int = 1  # torchvision's bilinear tells no fill from a black one
+
+    def result(self, spec: ImageSpec) -> ImageSpec:
+        return spec.sized(self.size)
+
+
+Augment = Relevel | Sharpen | Sample  # the cores that only an accelerated transform has
+ColorStep = Select | Mix | Adjust
 ValueStep = Rescale | Round | Lookup
-Step = ColorStep | ValueStep | Relabel | Resample | Reframe | Reorient | Stencil | Remap
+Step = ColorStep | ValueStep | Relabel | Resample | Reframe | Reorient | Stencil | Remap | Augment
 
 
-def apply_all(steps: Sequence[ColorStep | ValueStep], pixels: Array) -> Array:
+def apply_all(steps: Sequence[Select | Mix | ValueStep], pixels: Array) -> Array:
     for step in steps:
         pixels = step.apply(pixels)
     return pixels

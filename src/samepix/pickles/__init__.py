@@ -188,6 +188,18 @@ def load_processor(
     return _restored(original, device, dtype, attributes, release, strict)
 
 
+def of_transform(original: Any, options: Mapping[str, Any], verified_with: Any) -> Reduced:
+    """Reduce an accelerated transform. ``verified_with`` has the libraries' versions, or is None."""
+    return load_transform, (FORMAT_VERSION, original, options, verified_with)
+
+
+def load_transform(version: int, original: Any, options: Any, verified_with: Any) -> Any:
+    from samepix.dropin.torchvision.transform import restored
+
+    _check(version)
+    return restored(original, options, verified_with)
+
+
 def _plain_view(view: View) -> tuple[Array, str]:
     if view.device != HOST:
         raise TypeError(f"a result on {view.device} cannot be pickled; move it with .to('cpu')")

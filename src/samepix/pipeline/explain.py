@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from samepix.arithmetic.resize.taps import Pass
 from samepix.core.device_traits import traits_of
 from samepix.core.geometry import UPRIGHT, Orientation, Size
 from samepix.core.spec import YUV_FORMATS, ImageSpec
@@ -202,7 +203,7 @@ def _core(core: Core | None) -> str:
     if isinstance(core, Remap):
         kind = "affine" if len(core.inverse) == 6 else "perspective"
         return "{} {} warp to {}x{}".format(core.filter, kind, *core.size)
-    if core is None:
+    if not isinstance(core, Pass):
         return "copy"
     order = ", vertical pass first" if core.vertical_first else ""
     return "{} resample to {}x{}".format(core.sums.value, *core.size) + order
@@ -210,7 +211,7 @@ def _core(core: Core | None) -> str:
 
 def _core_size(stage: Stage) -> Size:
     loaded = stage.load_orientation.size(stage.window.size)
-    return loaded if stage.core is None or isinstance(stage.core, Stencil) else stage.core.size
+    return stage.core.size if isinstance(stage.core, Pass | Remap) else loaded
 
 
 def _stage(stage: Stage) -> ExplainedStage:

@@ -9,17 +9,21 @@ from samepix.core.spec import ImageSpec
 from samepix.core.symbolic import equal
 from samepix.ops.lowering import Lowering
 from samepix.ops.steps import (
+    Adjust,
     ColorStep,
     Lookup,
     Mix,
     Reframe,
     Relabel,
+    Relevel,
     Remap,
     Reorient,
     Resample,
     Rescale,
     Round,
+    Sample,
     Select,
+    Sharpen,
     Stencil,
     ValueStep,
 )
@@ -120,6 +124,12 @@ def _joins(stage: Stage, primitive: Primitive) -> bool:
             # A volume's channels are filtered one by one, so none can be mixed on the way.
             mixes = isinstance(primitive, Stencil) and "D" in stage.source.axes and stage.load_color
             return stage.core is None and not stage.padded and values_fit and not mixes
+        case Relevel() | Sharpen() | Sample():
+            # They load a pixel more than once, which would repeat its adjustments.
+            is_adjusted = any(isinstance(step, Adjust) for step in stage.load_color)
+            return stage.core is None and not (stage.padded or stage.values or is_adjusted)
+        case Adjust():
+            return not (stage.values or stage.padded)  # a fill colour is worked out when planning
         case Select() | Mix():
             return not stage.values and not stage.volumetric
         case Reframe():
@@ -147,9 +157,10 @@ def _in_core(stage: Stage, rect: Rect) -> Rect:
 
 def _absorb(stage: Stage, primitive: Primitive) -> None:
     match primitive:
-        case Pass() | Stencil() | Remap():
+        case Pass() | Stencil() | Remap() | Relevel() | Sharpen() | Sample():
             _move_geometry_to_load(stage)
-            size = stage.content.size if isinstance(primitive, Stencil) else primitive.size
+            resizes = isinstance(primitive, Pass | Remap | Sample)
+            size = primitive.size if resizes else stage.content.size
             stage.core, stage.values = primitive, ()
             stage.content = stage.canvas = Rect(0, 0, *size)
         case Reorient(orientation):
@@ -161,6 +172,8 @@ def _absorb(stage: Stage, primitive: Primitive) -> None:
             stage.canvas, stage.content = canvas, stage.content.overlap(canvas)
             if not stage.padded:
                 stage.fill = None
+        case Adjust():
+            _absorb_pointwise(stage, primitive)
         case Select() | Mix() | Rescale() | Round() | Lookup():
             _absorb_pointwise(stage, primitive)
             if stage.fill is not None:

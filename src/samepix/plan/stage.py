@@ -11,9 +11,9 @@ from samepix.core.dtypes import Array
 from samepix.core.geometry import UPRIGHT, Blocks, Orientation, Rect
 from samepix.core.spec import YUV_FORMATS, ImageSpec
 from samepix.core.symbolic import equal
-from samepix.ops.steps import ColorStep, Mix, Remap, Stencil, ValueStep, apply_all
+from samepix.ops.steps import Augment, ColorStep, Mix, Remap, Select, Stencil, ValueStep, apply_all
 
-Core = Pass | Stencil | Remap
+Core = Pass | Stencil | Remap | Augment
 
 
 class Fill(NamedTuple):
@@ -21,9 +21,9 @@ class Fill(NamedTuple):
 
     given: tuple[float, ...]
     dtype: str
-    steps: tuple[ColorStep | ValueStep, ...] = ()
+    steps: tuple[Select | Mix | ValueStep, ...] = ()
 
-    def then(self, step: ColorStep | ValueStep) -> "Fill":
+    def then(self, step: Select | Mix | ValueStep) -> "Fill":
         return Fill(self.given, self.dtype, (*self.steps, step))
 
     def values(self) -> Array:
@@ -92,4 +92,4 @@ def sum_dtype(core: Core | None, dtype: str) -> str:
         return "float32"
     if isinstance(core, Remap):
         return core.sum_dtype(dtype)
-    return (core and core.sums.dtype) or dtype
+    return (isinstance(core, Pass) and core.sums.dtype) or dtype

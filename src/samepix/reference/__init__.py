@@ -10,8 +10,20 @@ from samepix.core.dtypes import Array, from_storage, to_storage
 from samepix.core.geometry import Orientation, Rect, Size
 from samepix.core.spec import YUV_FORMATS, ImageSpec
 from samepix.ops.lowering import Lowering
-from samepix.ops.steps import Reframe, Relabel, Remap, Reorient, Resample, Stencil, Step
-from samepix.reference import filters, opencv, pillow, rapidocr_lite, torchvision, warps
+from samepix.ops.steps import (
+    Adjust,
+    Reframe,
+    Relabel,
+    Relevel,
+    Remap,
+    Reorient,
+    Resample,
+    Sample,
+    Sharpen,
+    Stencil,
+    Step,
+)
+from samepix.reference import augment, filters, opencv, pillow, rapidocr_lite, torchvision, warps
 
 _RESIZERS = {
     "pillow": pillow.resize,
@@ -66,6 +78,14 @@ def _apply(step: Step, pixels: Array, spec: ImageSpec) -> Array:
                 return _RESIZERS[method.library](pixels, size, method, spec)
         case Remap():
             return warps.remap(pixels, step, spec.dtype)
+        case Adjust():
+            return augment.adjust(pixels, step)
+        case Relevel():
+            return augment.relevel(pixels, step)
+        case Sharpen():
+            return augment.sharpen(pixels, step)
+        case Sample():
+            return augment.sample(pixels, step)
         case Stencil():
             raise AssertionError("a stencil may reach across slices")
         case _:

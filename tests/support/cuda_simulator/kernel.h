@@ -46,6 +46,7 @@ static inline unsigned __byte_perm(unsigned low, unsigned high, unsigned indices
 #define __launch_bounds__(...)
 #define __shared__ static __attribute__((section("shared_memory")))
 #define __syncthreads() runtime.barrier()
+#define atomicAdd(address, value) __atomic_fetch_add(address, value, __ATOMIC_RELAXED)
 #define __ldg(address) (*(address))
 #define __int_as_float(bits) __builtin_bit_cast(float, int(bits))
 #define __float_as_int(value) __builtin_bit_cast(int, float(value))

@@ -87,7 +87,7 @@ def _joined(before: list[Op], after: list[Op]) -> list[Op]:
 
 
 def _resize(step: Transform, chain: Chain) -> list[Op]:
-    filter = _filter(step.settings["interpolation"])
+    filter = filter_name(step.settings["interpolation"])
     size = checks.items(step.settings["size"]) or [step.settings["size"]]
     sizing = {"size": size} if len(size) == 2 else {"shorter": size[0]}
     resize = partial(Resize, **sizing, longer=step.settings.get("max_size"))
@@ -131,7 +131,8 @@ def _memory_order(chain: Chain, filter: str) -> list[Op]:
     return []
 
 
-def _filter(interpolation: Any) -> str:
+def filter_name(interpolation: Any) -> str:
+    """Return the name of a filter that is given as a string, an enum or Pillow's number."""
     if isinstance(interpolation, int) and interpolation in range(len(PILLOW_FILTERS)):
         return PILLOW_FILTERS[interpolation]
     return str(getattr(interpolation, "value", interpolation))

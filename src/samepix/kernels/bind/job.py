@@ -4,11 +4,9 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-import numpy as np
-
 from samepix.arithmetic.resize.opencv import CUBIC_VECTOR
 from samepix.arithmetic.resize.taps import Pass, Sums
-from samepix.core.geometry import TRANSPOSED, Rect
+from samepix.core.geometry import TRANSPOSED, Orientation, Rect
 from samepix.core.spec import YUV_FORMATS
 from samepix.kernels.bind.access import Access, Strides, access, source_fields, source_planes
 from samepix.kernels.bind.blocks import block_fields, block_tables
@@ -81,7 +79,7 @@ def bind(
         variant, constants, byte_map = program(stage, group)
         own_fields = fields | _channel_fields(stage, group, source[0][3])
         if constants:
-            own_fields["constants"] = tables.constant(np.array(constants, np.int32))
+            own_fields["constants"] = tables.words(constants)
         offsets = tuple([plane.offset for plane in planes])
         target_offset = store.offset + group.start * target[3]
         jobs.append(Job(variant, own_fields, offsets, target_offset, byte_map, sampled))

@@ -13,8 +13,9 @@ from samepix.core.dtypes import Array
 from samepix.core.geometry import Rect, Size
 from samepix.core.symbolic import Number
 from samepix.kernels.bind import table_builders
+from samepix.kernels.bind.augment import augment_fields
 from samepix.kernels.bind.tables import Axis, Tables, TapTable, whole_vectors
-from samepix.ops.steps import Remap, Stencil
+from samepix.ops.steps import Augment, Remap, Stencil
 from samepix.plan.stage import Stage
 
 F = np.float32
@@ -44,6 +45,9 @@ def sampling(stage: Stage, dilation: int, tables: Tables) -> Sampling:
         return _stencil(core, stage.source.depth, size, stage.content, dilation, tables)
     if isinstance(core, Remap):
         return _remap(core, size, stage.content, stage.core_dtype == "int32", tables)
+    if isinstance(core, Augment):
+        fields = {"first_row": stage.content.top, "first_column": stage.content.left}
+        return Sampling(Rect(0, 0, *size), fields | augment_fields(core, size, tables))
     return Sampling(Rect(0, 0, *size), {})
 
 
@@ -86,22 +90,26 @@ def _stencil(
         "depth_table": mirrored(-radii[0], depth + 2 * radii[0], depth),
         "row_table": mirrored(top, reach.height, size[0], used.top),
         "column_table": mirrored(left, reach.width, size[1], used.left, dilation),
-        "weights": tables.constant(_term_words(terms, [term.scale for term in stencil.terms])),
+        "weights": _term_words(stencil, terms, tables),
     }
     fields |= zip(("depth_taps", "row_taps", "column_taps"), windows, strict=True)
     fields |= {"first_row": top - used.top, "first_column": (left - used.left) * dilation}
     return Sampling(used, fields | {"terms": len(terms), "dilation": dilation})
 
 
-def _term_words(terms: list[tuple[tuple[float, ...], ...]], scales: list[float]) -> Array:
+def _term_words(
+    stencil: Stencil, terms: list[tuple[tuple[float, ...], ...]], tables: Tables
+) -> Number:
     heads: list[int] = []
     weights: list[float] = []
-    for axes, scale in zip(terms, scales, strict=True):
-        heads.append(int(F(scale).view(np.int32)))
+    for axes, term in zip(terms, stencil.terms, strict=True):
+        heads.append(int(F(term.scale).view(np.int32)))
         for taps in axes:
             heads += len(taps), TERM_WORDS * len(terms) + len(weights)
             weights += taps
-    return np.concatenate([np.array(heads, np.int32), np.array(weights, F).view(np.int32)])
+    if stencil.is_drawn:
+        return tables.words([*heads, *weights])
+    return tables.words([*heads, *np.array(weights, F).view(np.int32).tolist()])
 
 
 def _remap(remap: Remap, size: Size, content: Rect, integer_sums: bool, tables: Tables) -> Sampling:

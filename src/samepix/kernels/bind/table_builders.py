@@ -3,6 +3,7 @@
 from collections.abc import Callable, Hashable
 from typing import NamedTuple
 
+from samepix.arithmetic.augment import affine
 from samepix.arithmetic.warps import FARTHEST
 from samepix.kernels.bind.tap_builder import COLUMN_MULTIPLE, FIRST, LENGTH, SUMMARY_OFFSET, WEIGHTS
 from samepix.kernels.lang import jit
@@ -37,6 +38,15 @@ class _Writer(Function):
         """Write ``value`` as int32 at index ``word`` of the table."""
         self.store(self.table + word * 4, self.convert(self.index(value), "i32"))
 
+    def put_float(self, word: Operand, value: Expr) -> None:
+        self.put(word, self.bitcast(self.float32(value), "i32"))
+
+    def put_parts(self, word: int, value: Expr) -> None:
+        """Write a float64 as three float32, whose sum it is."""
+        for part in range(3):
+            self.put_float(word + part, value)
+            value -= self.float64(self.float32(value))
+
     def summarize(self, value: Expr) -> None:
         self.store(self.table + -SUMMARY_OFFSET, value)
 
@@ -61,13 +71,17 @@ def copy(f: _Writer, source: Expr, nbytes: Expr, serial: Expr) -> None:
 
 
 def int32_words(count: int) -> TableBuilder:
-    """Return the builder of a table that holds its arguments."""
+    return words("q" * count)
+
+
+def words(layout: str) -> TableBuilder:
+    """Return the builder of a table that holds its arguments, as int32 or float32."""
 
     def narrowed(f: _Writer, *numbers: Expr) -> None:
         for index, number in enumerate(numbers):
-            f.put(index, number)
+            (f.put_float if number.type.is_float else f.put)(index, number)
 
-    return _builder("q" * count)(narrowed)
+    return _builder(layout)(narrowed)
 
 
 @_builder("qqqqq")
@@ -132,10 +146,49 @@ def matrix_words(f: _Writer, *entries: Expr) -> None:
     largest = f.maximum(f.maximum(f.abs(entries[6]), f.abs(entries[7])), f.abs(entries[8]))
     scale = f.bitcast((2045 - (f.bitcast(largest, "i64") >> 52)) << 52, "f64")
     for index, entry in enumerate(entries):
-        rest = f.clip(entry * scale, -1e30, 1e30)
-        for part in range(3):
-            f.put(3 * index + part, f.bitcast(f.float32(rest), "i32"))
-            rest -= f.float64(f.float32(rest))
+        f.put_parts(3 * index, f.clip(entry * scale, -1e30, 1e30))
+
+
+@_builder("d" * 12)
+def sample_words(f: _Writer, *numbers: Expr) -> None:
+    """Write six numbers as float32, and the six entries of a matrix in parts."""
+    for index, (number, entry) in enumerate(zip(numbers[:6], numbers[6:], strict=True)):
+        f.put_float(index, number)
+        f.put_parts(6 + 3 * index, entry)
+
+
+@_builder("qqqqq")
+def linear_terms(f: _Writer, pitch: Expr, *line: Expr) -> None:
+    """Write ``a * i + c``, for x and then for y."""
+    with f.loop(0, pitch) as index:
+        f.put(index, line[0] * index + line[1])
+        f.put(pitch + index, line[2] * index + line[3])
+
+
+def _put_pixel(f: _Writer, pitch: Expr, axis: Expr, index: Expr, pixel: Expr) -> None:
+    """Write the fixed-point terms that select a pixel on one axis, and add nothing to the other."""
+    f.put(axis * pitch + index, pixel << affine.FIXED_BITS)
+    f.put((1 - axis) * pitch + index, 0)
+
+
+@_builder("qqdd")
+def stepped_terms(f: _Writer, pitch: Expr, axis: Expr, start: Expr, step: Expr) -> None:
+    """Write the pixels at a position that advances by repeated addition."""
+    position = f.variable(start)
+    with f.loop(0, pitch) as index:
+        pixel = f.floor(f.clip(position.value, -1, affine.MAX_POSITION))
+        _put_pixel(f, pitch, axis, index, f.convert(pixel, "i64"))
+        position.value += step
+
+
+def border_terms(border: str) -> TableBuilder:
+    """Return the builder of the pixels from ``start`` on, in an axis that a border extends."""
+
+    def extended(f: _Writer, pitch: Expr, axis: Expr, start: Expr, length: Expr) -> None:
+        with f.loop(0, pitch) as index:
+            _put_pixel(f, pitch, axis, index, affine.border_index(f, border, start + index, length))
+
+    return _builder("qqqq")(extended)._replace(key=("table", "border", border))
 
 
 @_builder("qqqqqq", summary=1)

@@ -1,6 +1,7 @@
 """The arrays that kernels read. A tape looks each up in a store, and builds it if it is missing."""
 
 import ctypes
+from collections.abc import Sequence
 from functools import cache, lru_cache, partial
 from itertools import count
 from struct import pack
@@ -89,6 +90,13 @@ class Tables:
         self._recording.kept.append(copy)
         nbytes = len(copy)
         return self.built(table_builders.copy, nbytes, address_of(copy), nbytes, serial).address
+
+    def words(self, numbers: Sequence[Number]) -> Number:
+        """Return the address of these numbers, with ints as int32 and floats as float32."""
+        layout = "".join("d" if isinstance(value_of(x), float) else "q" for x in numbers)
+        if Symbol in map(type, numbers) or "d" in layout:
+            return self.built(table_builders.words(layout), 4 * len(numbers), *numbers).address
+        return self.constant(np.array(numbers, np.int32))
 
     def taps(self, axis: Axis, n: int) -> TapTable:
         """Return the taps of an axis whose source has ``n`` pixels."""

@@ -5,12 +5,27 @@ from typing import NamedTuple
 
 import numpy as np
 
+from samepix.arithmetic.augment.affine import PICKING_RULES
 from samepix.arithmetic.resize.taps import Fusion, Pass, Sums
 from samepix.core.dtypes import INTEGER_RANGE
 from samepix.core.spec import YUV_FORMATS
+from samepix.core.symbolic import Number
 from samepix.kernels.bind.byte_map import ByteMap, as_bits, byte_map
 from samepix.kernels.pixel import Code
-from samepix.ops.steps import ColorStep, Mix, Remap, Rescale, Round, Select, Stencil, ValueStep
+from samepix.ops.steps import (
+    Adjust,
+    Augment,
+    ColorStep,
+    Mix,
+    Relevel,
+    Remap,
+    Rescale,
+    Round,
+    Sample,
+    Select,
+    Stencil,
+    ValueStep,
+)
 from samepix.plan.stage import Stage
 
 MAX_CHANNELS = 4
@@ -34,6 +49,11 @@ class RemapCode(NamedTuple):
     stepped: bool  # whether it is a bilinear blend of bytes, with integer horizontal weights
 
 
+class AugmentCode(NamedTuple):
+    kind: str  # "relevel", "sharpen", "pick", or the filter of a `Sample`
+    library: str = ""
+
+
 class Variant(NamedTuple):
     """Everything that determines a kernel's code."""
 
@@ -52,13 +72,14 @@ class Variant(NamedTuple):
     remap: RemapCode | None = None
     blocked: bool = False  # whether the target is split into blocks
     fusion: Fusion = Fusion.NONE  # of float sums
+    augment: AugmentCode | None = None
 
 
 class Program(NamedTuple):
     """A variant, and the constants of its pointwise steps."""
 
     variant: Variant
-    constants: list[int]
+    constants: list[Number]
     byte_map: ByteMap | None
 
 
@@ -91,7 +112,7 @@ def channel_groups(stage: Stage, flat: bool) -> list[slice]:
 
 def program(stage: Stage, group: slice) -> Program:
     computed, tabled = _split_values(stage)
-    constants: list[int] = []
+    constants: list[Number] = []
     load_color = tuple([_code(step, group, constants) for step in stage.load_color])
     store_steps = [_code(step, group, constants) for step in stage.store_color + computed]
     if computed and store_steps[0].kind == "round" and _is_bounded(stage):
@@ -117,8 +138,15 @@ def program(stage: Stage, group: slice) -> Program:
         remap=_remap_code(stage, core) if isinstance(core, Remap) else None,
         blocked=stage.blocks is not None,
         fusion=core.fusion if isinstance(core, Pass) else Fusion.NONE,
+        augment=_augment_code(core) if isinstance(core, Augment) else None,
     )
     return Program(variant, constants, mapping)
+
+
+def _augment_code(core: Augment) -> AugmentCode:
+    if isinstance(core, Sample):
+        return AugmentCode("pick" if core.rule in PICKING_RULES else core.rule)
+    return AugmentCode("relevel" if isinstance(core, Relevel) else "sharpen", core.library)
 
 
 def _largest_input(stage: Stage) -> float:
@@ -132,6 +160,8 @@ def _gain(taps: tuple[tuple[float, ...], ...]) -> float:
 
 
 def _stencil_code(stage: Stage, stencil: Stencil) -> StencilCode:
+    if stencil.is_drawn:
+        return StencilCode(stage.volumetric, exact=False, short=False, folded=False)
     largest = _largest_input(stage)
     exact = all(
         largest * _gain(term.taps) <= _FLOAT32_INTEGERS
@@ -149,7 +179,7 @@ def _stencil_code(stage: Stage, stencil: Stencil) -> StencilCode:
 def _is_bounded(stage: Stage) -> bool:
     """Return whether the core's values are finite and fit an int32 for all inputs."""
     gain = 4.0
-    if isinstance(stage.core, Stencil):
+    if isinstance(stage.core, Stencil) and not stage.core.is_drawn:
         gain = sum(_gain(term.taps) * max(abs(term.scale), 1) for term in stage.core.terms)
     return stage.core_dtype == "float32" and _largest_input(stage) * gain < 1 << 30
 
@@ -176,12 +206,16 @@ def _split_values(stage: Stage) -> tuple[tuple[ValueStep, ...], tuple[ValueStep,
     return stage.values, ()
 
 
-def _code(step: ColorStep | ValueStep, group: slice, constants: list[int]) -> Code:
+def _code(step: ColorStep | ValueStep, group: slice, constants: list[Number]) -> Code:
     """Return the step's `Code`, and append its constants to ``constants``."""
     if isinstance(step, Select):
         return Code("select", channels=step.channels)
     if isinstance(step, Round):
         return Code("round", dtype=step.dtype, ties_away=step.ties_away)
+    if isinstance(step, Adjust):
+        words = [step.count, *[number for each in step.adjustments for number in each]]
+        constants += words
+        return Code("adjust", len(words), library=step.library)
     if isinstance(step, Mix):
         constants += step.constants
         name, count = step.rule.__name__, len(step.constants)

@@ -12,6 +12,7 @@ from samepix.kernels.bind.job import Job, bind
 from samepix.kernels.bind.tables import Tables
 from samepix.kernels.bind.variant import Variant
 from samepix.kernels.cpu import (
+    augment,
     copying,
     fixed,
     linear,
@@ -47,6 +48,9 @@ _CORES = {
     "gathered": Core(separable.separable, separable.scratch),
     "stencil": Core(stencil.stencil, stencil.scratch),
     "warp": Core(warp.warp, warp.scratch),
+    "relevel": Core(augment.relevel, augment.scratch),
+    "sharpen": Core(augment.sharpen, augment.scratch),
+    "sample": Core(augment.sample, augment.scratch),
 }
 _MAX_SCALE_TO_KEEP_ROWS = 1.5  # source rows for each output row
 
@@ -115,6 +119,10 @@ def _key(job: Job, stage: Stage, isa: Isa) -> tuple[KernelKey, int]:
     key = KernelKey(job.variant, fetch, layout, affine, _core(job), mirrored)
     if key.core == "copy" and copying.can_move(key, fields["columns"]):
         key = key._replace(core="move")
+    if key.core == "sample" and key.direct and fetch.step >= 3:
+        # A row must hold a whole word, and offsets must fit an int32.
+        reach = fields["height"] * abs(fields["source_y"]) + 4 * fields["width"]
+        key = key._replace(gathers_words=bool((fields["width"] > 1) & (reach < 1 << 31)))
     if key.core in ("linear", "paired"):
         key = _with_pairs(key, sampling.column_scale, isa)
     if key.core == "linear" and job.variant.sums is Sums.LINEAR:
@@ -144,6 +152,8 @@ def _with_pairs(key: KernelKey, scale: float, isa: Isa) -> KernelKey:
 
 def _core(job: Job) -> str:
     variant = job.variant
+    if variant.augment is not None:
+        return variant.augment.kind if variant.augment.kind in _CORES else "sample"
     if variant.sums is None:
         return "stencil" if variant.stencil else "warp" if variant.remap else "copy"
     if variant.sums is Sums.FIXED:

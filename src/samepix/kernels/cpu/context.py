@@ -1,13 +1,11 @@
 """The inputs of a CPU kernel: its key, and the record of one band of one job."""
 
-from collections.abc import Callable
-from itertools import count
 from typing import NamedTuple
 
 from samepix.core.geometry import Size
 from samepix.kernels.bind import job
 from samepix.kernels.bind.variant import Variant
-from samepix.kernels.lang.expr import I32, I64, POINTER, Expr
+from samepix.kernels.lang.expr import I32, I64, POINTER, Expr, Operand
 from samepix.kernels.lang.isa import Isa
 from samepix.kernels.lang.llvm import Module
 from samepix.kernels.lang.vectors import VectorFunction
@@ -65,6 +63,7 @@ class KernelKey(NamedTuple):
     mixed_digits: bool = False  # whether the horizontal weights are an int16 and a byte
     few_taps: int = 0  # how many taps a resize unrolls, if no output has more
     term_windows: tuple[Size, ...] = ()  # each term's, if a filter's taps are unrolled
+    gathers_words: bool = False  # whether a `Sample` loads each pixel as one word
 
     @property
     def direct(self) -> bool:
@@ -109,10 +108,8 @@ class KernelContext(VectorFunction):
     def scratch(self, name: str) -> Expr:
         return self._scratch + self[name]
 
-    def constants(self, skip: int = 0) -> Callable[[], Expr]:
-        """Return a function that loads the job's next constant at each call."""
-        indices = count(skip)
-        return lambda: self.load(self["constants"] + 4 * next(indices), I32)
+    def constant_at(self, index: Operand) -> Expr:
+        return self.load(self["constants"] + 4 * index, I32)
 
     def tap_cell(self, axis: str, row: Expr | int, column: Expr) -> Expr:
         """Return an address in the tap table of the ``row`` or the ``column`` axis."""

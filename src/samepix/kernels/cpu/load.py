@@ -49,7 +49,7 @@ class PixelLoader:
         self.element = f"i{8 * self.itemsize}"
         self._is_rotated = f.key.fetch.direction == "down"
         self._offset: Expr | int = 0
-        self.color = pixel.program(f, f.variant.load_color, f.constants())
+        self.color = pixel.program(f, f.variant.load_color, f.constant_at)
 
     @property
     def value_type(self) -> Type:

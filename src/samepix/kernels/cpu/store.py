@@ -21,8 +21,7 @@ class PixelStore:
         self.channels = range(f.variant.target_channels)
         steps = {"planar": self.itemsize, "packed": self.itemsize * len(self.channels)}
         self.pixel_step = steps.get(f.key.layout, f["target_x"]) * (-1 if f.key.mirrored else 1)
-        load_constants = sum(code.constants for code in f.variant.load_color)
-        self._steps = pixel.program(f, f.variant.store_steps, f.constants(skip=load_constants))
+        self._steps = pixel.program(f, f.variant.store_steps, f.constant_at, f.variant.load_color)
         self._load_affine_terms()
 
     def _load_affine_terms(self) -> None:

@@ -83,11 +83,10 @@ def _swscale_on_pairs(f: KernelContext) -> Program | None:
     codes = f.variant.load_color
     if [code.kind for code in codes if code.kind != "select"] != [swscale_yuv_to_rgb.__name__]:
         return None
-    next_constant = f.constants()
     constants = [
-        f.splat(f.convert(next_constant(), "i16"), 2 * f.lanes) for _ in range(codes[0].constants)
+        f.splat(f.convert(f.constant_at(index), "i16"), 2 * f.lanes) for index in range(codes[0].constants)
     ]
-    reorder = program(f, codes[1:], next_constant)
+    reorder = program(f, codes[1:], f.constant_at, codes[:1])
 
     def high_half(a: Expr, b: Expr) -> Expr:
         return f.bitcast(f.high_half(f.bitcast(a, "i32"), f.bitcast(b, "i32")), "i16")

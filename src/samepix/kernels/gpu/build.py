@@ -14,7 +14,7 @@ from samepix.kernels.bind.job import TABLE_FIELDS, Job, bind, transposed
 from samepix.kernels.bind.table_builders import int32_words
 from samepix.kernels.bind.tables import Tables
 from samepix.kernels.bind.variant import Variant
-from samepix.kernels.gpu import direct, sliding, stencil, tiled
+from samepix.kernels.gpu import augment, direct, sliding, stencil, tiled
 from samepix.kernels.gpu.context import GPU_FIELDS, GpuKernelContext
 from samepix.kernels.gpu.store import GROUP, GROUP_ROWS
 from samepix.kernels.lang.gpu import BLOCK_HEIGHT, BLOCK_WIDTH, BufferSpec, Kernel, KernelInterface
@@ -22,6 +22,7 @@ from samepix.plan.stage import Stage
 
 MAX_BLOCKS = 65535  # along each axis of a grid, on every device
 _SHORT_RUN = 4  # slices of a volume for one block, where loops must be short
+_WHOLE_CANVAS = 1 << 30, 1 << 30
 _FIELD_WORDS = int32_words(len(GPU_FIELDS))
 
 
@@ -36,8 +37,14 @@ class Shader:
     interface: KernelInterface
 
     @property
+    def relevels(self) -> bool:
+        return self.variant.augment is not None and self.variant.augment.kind == "relevel"
+
+    @property
     def tile(self) -> Size:
         """The rows and columns of the canvas that one block computes."""
+        if self.relevels:
+            return _WHOLE_CANVAS
         if self.window is not None:
             return sliding.TILE_ROWS, sliding.TILE_COLUMNS
         if self.variant.stencil is not None:
@@ -47,7 +54,9 @@ class Shader:
 
     def generate(self, kernel: Kernel) -> None:
         context = GpuKernelContext(kernel, self.variant)
-        if self.variant.stencil is None:
+        if self.relevels:
+            augment.relevel(context)
+        elif self.variant.stencil is None:
             (tiled.tiled if self.tiled else direct.direct)(context)
         elif self.window is not None:
             sliding.sliding(context, self.window)
@@ -94,6 +103,9 @@ class GpuLaunch(NamedTuple):
     def iterations(self) -> int:
         """An upper bound on the iterations of all loops in one thread."""
         fields, shader = self.job.fields, self.shader
+        if shader.relevels:
+            pixels = fields["height"] * fields["width"] + fields["canvas_rows"] * fields["canvas_columns"]
+            return pixels // BLOCK_WIDTH + 4 * 256
         if shader.window is not None:
             groups = sliding.ROWS_PER_THREAD + shader.window.rows
         elif shader.ring:

@@ -8,14 +8,14 @@ and rotated photos share one kernel.
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import reduce
-from itertools import count, pairwise
+from itertools import pairwise
 from typing import NamedTuple
 
 from samepix.core.geometry import ceil_div
 from samepix.kernels import pixel
 from samepix.kernels.bind.job import FIELDS
 from samepix.kernels.bind.variant import Variant
-from samepix.kernels.lang.expr import I32, Expr
+from samepix.kernels.lang.expr import I32, Expr, Operand
 from samepix.kernels.lang.gpu import BLOCK_WIDTH, Kernel
 from samepix.kernels.pixel import Channels
 
@@ -61,11 +61,13 @@ class GpuKernelContext:
         origin = k.record(record + (2 * RECORD.index("slice") + 1))
         self.block_x = k.block_x + (origin & 0xFFFF)
         self.block_y = k.block_y + ((origin >> 16) & 0xFFFF)
-        constants, places = self.section("constants"), count()
-        self._color, self.finish = (
-            pixel.program(k, codes, lambda: k.field(constants, next(places)))
-            for codes in (variant.load_color, variant.store_steps)
-        )
+        constants = self.section("constants")
+
+        def constant_at(index: Operand) -> Expr:
+            return k.field(constants, index) if isinstance(index, int) else k.word(constants + index)
+
+        self._color = pixel.program(k, variant.load_color, constant_at)
+        self.finish = pixel.program(k, variant.store_steps, constant_at, variant.load_color)
 
     def __getitem__(self, name: str) -> Expr:
         if name in self._record:

@@ -8,6 +8,7 @@ from samepix.kernels import pixel, remap
 from samepix.kernels.bind.table_builders import MATRIX_WORDS
 from samepix.kernels.bind.tap_builder import FIRST, LENGTH, WEIGHTS
 from samepix.kernels.bind.variant import Variant
+from samepix.kernels.gpu import augment
 from samepix.kernels.gpu.context import GpuKernelContext
 from samepix.kernels.gpu.linear import LinearGroup
 from samepix.kernels.gpu.store import (
@@ -34,7 +35,7 @@ def rows_per_thread(variant: Variant) -> int:
 
 def is_cheap(variant: Variant) -> bool:
     """Return whether the core is short enough to repeat its code for each pixel of a group."""
-    return not variant.remap and variant.sums in (None, Sums.PICK, Sums.LINEAR)
+    return not (variant.remap or variant.augment) and variant.sums in (None, Sums.PICK, Sums.LINEAR)
 
 
 def direct(ctx: GpuKernelContext) -> None:
@@ -55,6 +56,8 @@ def _group_core(
     if variant.sums is Sums.LINEAR:
         return LinearGroup(ctx, [*map(ctx.content_column, store.columns(x))]).at
     core = _warp if variant.remap else _CORES[variant.sums]
+    if variant.augment is not None:
+        core = augment.sharpen if variant.augment.kind == "sharpen" else augment.sample
     if is_cheap(variant):
         pixels = [core(ctx, ctx.content_column(column)) for column in store.columns(x)]
         return lambda y: [pixel_at(y) for pixel_at in pixels]

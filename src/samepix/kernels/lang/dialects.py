@@ -110,6 +110,7 @@ class CudaKernel(Kernel):
         "weighted bytes": "dot_of_bytes({3}, __byte_perm({0}, {1}, {2}))",
         "shared": "    __shared__ __align__(16) int {0}[{1}];",
         "private": "    int {0}[{1}];",
+        "increment": "atomicAdd(&{0}, 1);",
         "barrier": "__syncthreads();",
     }
     stage_spellings: ClassVar = {

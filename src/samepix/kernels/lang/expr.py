@@ -94,8 +94,9 @@ def _has_other_sign(remainder: Expr, divisor: Operand) -> Expr:
 class Variable:
     """A mutable value, such as a loop counter."""
 
-    def __init__(self, read: Callable[[], Expr], write: Callable[[Operand], None]) -> None:
+    def __init__(self, read: Callable[[], Expr], write: Callable[[Operand], None], text: str = "") -> None:
         self._read, self._write = read, write
+        self.text = text  # of an array's cell in a GPU kernel
 
     @property
     def value(self) -> Expr:
@@ -118,6 +119,15 @@ class Builder(Protocol):
 
     def convert(self, x: Expr, element: str) -> Expr:
         """Convert to another type. A float is truncated, and must be in the integer's range."""
+
+    def float32(self, x: Expr, /) -> Expr:
+        return self.convert(x, "f32")
+
+    def float64(self, x: Expr, /) -> Expr:
+        return self.convert(x, "f64")
+
+    def int32(self, x: Expr, /) -> Expr:
+        return self.convert(x, "i32")
 
     def bitcast(self, x: Expr, element: str) -> Expr: ...
     def rint(self, x: Expr, /) -> Expr: ...

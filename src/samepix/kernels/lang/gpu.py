@@ -282,9 +282,14 @@ class Kernel(Builder):
             return Variable(
                 lambda: self._let(text, I32),
                 lambda value: self._statement(f"{text} = {self.index(value).text};"),
+                text,
             )
 
         return cell
+
+    def increment(self, cell: Variable) -> None:
+        """Add 1 to a cell of a shared array, atomically. Only CUDA has this."""
+        self._statement(self._spell("increment", cell.text))
 
     def barrier(self) -> None:
         self._statement(self.spellings["barrier"])

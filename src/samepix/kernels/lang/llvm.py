@@ -199,12 +199,6 @@ class Function(Builder):
         lanes = x.type.lanes * x.type.bits // Type(element).bits
         return self._cast("bitcast", x, Type(element, lanes))
 
-    def float32(self, x: Expr, /) -> Expr:
-        return self.convert(x, "f32")
-
-    def float64(self, x: Expr, /) -> Expr:
-        return self.convert(x, "f64")
-
     def rint(self, x: Expr, /) -> Expr:
         return self.generic("rint", x)
 

@@ -1,0 +1,207 @@
+"""`Layer`: an image or a mask, with the steps that have been drawn for it and not yet run."""
+
+from collections.abc import Callable
+from typing import Any
+
+import PIL.Image
+import torch
+from torchvision import tv_tensors
+
+from samepix.arithmetic.augment import PILLOW, V1, V2
+from samepix.arithmetic.augment.adjustments import MAX_ADJUSTMENTS, Adjustment
+from samepix.core.geometry import Orientation
+from samepix.core.views import HOST, View
+from samepix.dropin.allocation import OutputAllocator
+from samepix.errors import InputError
+from samepix.io.source import Source
+from samepix.ops import drawn
+from samepix.ops.drawn import Action
+from samepix.pipeline.drawn import Pass, run_passes
+
+HOST_TENSORS = OutputAllocator(HOST, tensors=True)
+_NO_ADJUSTMENTS = [0] * (1 + 3 * MAX_ADJUSTMENTS)
+_CHW, _HWC = drawn.layout("CHW"), drawn.layout("HWC")
+
+
+class NotFusable(Exception):
+    """samepix cannot reproduce a step. The message says why, without the values of one call."""
+
+
+class Layer:
+    """The attributes describe the image as it will be after the steps so far.
+
+    A method that adds a step also ends the open pass if that step would need a new stage.
+
+    Attributes:
+        kind: The class that the original would hold it in.
+        value: The object that it came from, as long as no step has changed it.
+        reread: For a file, returns its pixels as Pillow decodes them.
+        mask_like: For a mask, a tensor with its own type and leading axes.
+        erased: Rectangles to overwrite at the end, each with its values.
+    """
+
+    reread: Callable[[], Source] | None = None
+    mask_like: Any = None
+    erased: tuple[tuple[slice, slice, Any], ...] = ()
+    largest_intermediate = 0  # in pixels
+    last_values: Any = None  # what the last step's `add_values` was given
+
+    def __init__(self, kind: type, source: Source, channels: int, dtype: str, value: Any) -> None:
+        self.kind, self.source, self.value = kind, source, value
+        self.height, self.width = source.words[:2]
+        self.channels, self.dtype = channels, dtype
+        self._passes: list[Pass] = []
+        self._open_pass()
+
+    def _open_pass(self) -> None:
+        self._actions: list[Action] = []
+        self._numbers: list[Any] = []
+        self._takes_core = self._takes_colors = True
+        self._is_reoriented = False
+        self._adjusting: tuple[str, int] | None = None  # a library, and where its numbers start
+
+    def _end_pass(self) -> None:
+        self._passes.append(Pass((*self._actions, _HWC), self._numbers))
+        self.largest_intermediate = max(self.largest_intermediate, self.height * self.width)
+        self._open_pass()
+
+    @property
+    def is_pillow(self) -> bool:
+        return self.kind is PIL.Image.Image
+
+    def library(self, is_v2: bool) -> str:
+        return PILLOW if self.kind is PIL.Image.Image else V2 if is_v2 else V1
+
+    def add(self, action: Action, *numbers: float) -> None:
+        self._actions.append(action)
+        self._numbers += numbers
+        self.value = self.last_values = None
+
+    def crop(self, top: int, left: int, height: int, width: int) -> None:
+        """Keep a rectangle that is inside the image."""
+        self.add(drawn.reframe(), top, left, height, width)
+        self.height, self.width = height, width
+
+    def pad(self, top: int, left: int, height: int, width: int, fill: tuple[float, ...]) -> None:
+        """Keep a rectangle that overlaps the image, and may reach outside it."""
+        self.add(drawn.reframe(fill), top, left, height, width)
+        self.height, self.width = height, width
+        self._takes_core = self._takes_colors = False
+
+    def reorient(self, orientation: Orientation) -> None:
+        self.add(drawn.reorient(orientation))
+        self.height, self.width = orientation.size((self.height, self.width))
+        self._is_reoriented = True
+
+    def add_core(self, action: Action, *numbers: float, by_rows: bool = False) -> None:
+        """Add a step that reads more than one pixel for each that it writes.
+
+        Only one that loads ``by_rows``, once each, is fused with earlier adjustments and flips.
+        """
+        if not self._takes_core or (not by_rows and (self._adjusting or self._is_reoriented)):
+            self._end_pass()
+        self.add(action, *numbers)
+        self._takes_core, self._adjusting = False, None
+
+    def adjust(self, library: str, kind: Adjustment, first: float = 0, second: float = 0) -> None:
+        """Add a colour adjustment. It joins earlier ones across crops and flips, which commute."""
+        if not self._takes_colors:
+            self._end_pass()
+        elif self._adjusting is not None:
+            earlier_library, start = self._adjusting
+            if earlier_library != library or self._numbers[start] == MAX_ADJUSTMENTS:
+                self._end_pass()
+        if self._adjusting is None:
+            self._adjusting = library, len(self._numbers)
+            self.add(drawn.adjust(library), *_NO_ADJUSTMENTS)
+        start = self._adjusting[1]
+        place = start + 1 + 3 * self._numbers[start]
+        self._numbers[place : place + 3] = kind, first, second
+        self._numbers[start] += 1
+
+    def select(self, *channels: int) -> None:
+        self.add(drawn.select(*channels))
+        self.channels, self._adjusting = len(channels), None
+
+    def add_values(self, action: Action, dtype: str, description: Any) -> None:
+        """Add elementwise steps, in place of the last step if `last_values` describes that."""
+        if self.last_values is not None:
+            self._actions.pop()
+        self.add(action)
+        self.dtype, self.last_values = dtype, description
+        self.end_with_values()
+
+    def end_with_values(self) -> None:
+        self._takes_core = self._takes_colors = False
+
+    def erase(self, top: int, left: int, height: int, width: int, values: Any) -> None:
+        """Overwrite a rectangle. Only conversions may follow until the layer has been computed."""
+        self.erased += ((slice(top, top + height), slice(left, left + width), values),)
+        self.value = None
+
+    def become(self, kind: type) -> None:
+        """Move the same pixels to another class."""
+        if self.value is not None and kind is not self.kind:
+            is_tensor = issubclass(kind, torch.Tensor) and issubclass(self.kind, torch.Tensor)
+            self.value = self.value.as_subclass(kind) if is_tensor else None
+        self.kind = kind
+
+    def passes(self) -> list[Pass]:
+        """Return all passes. The last gives HWC for a Pillow image, and otherwise CHW."""
+        axes = _HWC if self.kind is PIL.Image.Image else _CHW
+        return [*self._passes, Pass((*self._actions, axes), self._numbers)]
+
+    def apply_erasures(self, pixels: Any) -> None:
+        for rows, columns, values in self.erased:
+            pixels[:, rows, columns] = values
+
+    def result(
+        self, on_damage: Callable[[], None], allocator: OutputAllocator = HOST_TENSORS
+    ) -> Any:
+        """Run the steps, and return the object that the original would have."""
+        if self.value is not None:
+            return self.value
+        if allocator.on_gpu:
+            pixels = allocator.empty((self.source.images, *self.shape), self.dtype)
+            computed([self], on_damage, allocator, pixels)
+            pixels = pixels if self.mask_like is not None else pixels[0]
+        else:
+            view = computed([self], on_damage, allocator)
+            pixels = allocator.from_view(view if self.mask_like is not None else view.row(0))
+        if self.mask_like is not None:
+            shape = *self.mask_like.shape[:-2], self.height, self.width
+            pixels = pixels.view(shape).to(self.mask_like.dtype)
+        if self.kind is PIL.Image.Image:
+            self.apply_erasures(pixels.permute(2, 0, 1))
+            return PIL.Image.fromarray(
+                pixels.numpy()[..., 0 if self.channels == 1 else slice(None)]
+            )
+        self.apply_erasures(pixels)
+        return pixels.as_subclass(self.kind) if self.kind is not torch.Tensor else pixels
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        return self.channels, self.height, self.width
+
+    @property
+    def is_mask(self) -> bool:
+        return self.kind is tv_tensors.Mask
+
+
+def computed(
+    layers: list[Layer], on_damage: Callable[[], None], allocator: OutputAllocator, out: Any = None
+) -> View:
+    """Run the passes of layers whose results have one shape.
+
+    Files that samepix refuses as damaged go to Pillow, which the user may have told to accept them.
+    """
+    passes = [layer.passes() for layer in layers]
+    try:
+        sources = [layer.source for layer in layers]
+        return run_passes(sources, passes, allocator.device, allocator.stream, out)
+    except InputError:
+        if not any(layer.reread for layer in layers):
+            raise
+        on_damage()
+    sources = [layer.reread() if layer.reread else layer.source for layer in layers]
+    return run_passes(sources, passes, allocator.device, allocator.stream, out)

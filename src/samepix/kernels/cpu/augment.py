@@ -1,0 +1,222 @@
+"""The cores of training augmentations: new levels, sharpening and affine sampling."""
+
+from collections.abc import Callable
+from functools import partial
+
+from samepix.arithmetic.augment import levels
+from samepix.arithmetic.augment.adjustments import Colors
+from samepix.arithmetic.augment.levels import Leveling
+from samepix.kernels import augment
+from samepix.kernels.cpu.context import CACHE_LINE, KernelContext, KernelKey
+from samepix.kernels.cpu.load import PixelLoader
+from samepix.kernels.cpu.store import PixelStore
+from samepix.kernels.lang.expr import F64, I32, Expr, Operand, Type
+from samepix.kernels.lang.isa import Isa
+from samepix.kernels.pixel import Channels
+
+_LEVELS = 256
+_BINS = (
+    _LEVELS + 16
+)  # of each channel. The lanes past a row's end are counted in the first spare one.
+
+
+def scratch(fields: dict[str, int], key: KernelKey, isa: Isa) -> dict[str, int]:
+    if key.core != "sharpen":
+        return {}
+    # A margin on both sides holds the neighbours of the outermost columns, which are not used.
+    return {"lines": 3 * key.variant.core_channels * fields["line_pitch"] + 2 * CACHE_LINE}
+
+
+def _word(f: KernelContext, index: Operand) -> Expr:
+    return f.load(f["weights"] + f.index(index) * 4, I32)
+
+
+def _colors(f: KernelContext) -> Colors:
+    assert f.variant.augment is not None
+    return Colors(f, f.variant.augment.library)
+
+
+class _LevelsCore:
+    """Reads the whole source for its statistics, builds a table, and maps the content."""
+
+    def __init__(self, f: KernelContext, store: PixelStore) -> None:
+        self.f, self.store, self.loader = f, store, PixelLoader(f)
+        self.channels = range(f.variant.core_channels)
+        self.leveling = augment.leveling(partial(_word, f))
+        self.counts, self.tables = (
+            f.stack(size * len(self.channels)) for size in (4 * _BINS, _LEVELS)
+        )
+        self.luma_sum = f.variable(f.constant(0, F64))
+        self.lowest = [f.variable(f.constant(255, f.words)) for _ in self.channels]
+        self.highest = [f.variable(f.constant(0, f.words)) for _ in self.channels]
+
+    def run(self) -> None:
+        f = self.f
+        with f.loop(0, 4 * _BINS * len(self.channels), f.vector_bytes) as offset:
+            f.store(self.counts + offset, f.constant(0, f.words))
+        with f.loop(0, f["height"]) as y:
+            self._measure_row(y)
+        for channel in self.channels:
+            self._build_table(channel)
+        left = f["first_column"]
+        with f.loop(0, f["rows"]) as y:
+            target, source_y = self.store.row_address(y), y + f["first_row"]
+
+            def write(x: Expr, pixel: Channels) -> None:
+                self.store.write(
+                    target, x - left, [self._mapped(*pair) for pair in enumerate(pixel)]
+                )
+
+            self.loader.sweep(source_y, source_y + 1, write, (left, left + f["columns"]))
+
+    def _measure_row(self, y: Expr) -> None:
+        f = self.f
+        row_sum = f.variable(f.constant(0, f.words))
+
+        def add_luma(pixel: Channels, is_inside: Expr) -> None:
+            luma = f.int32(_colors(f).luma([f.float32(value) for value in pixel]))
+            row_sum.value += f.where(is_inside, luma, 0)
+
+        def widen_range(pixel: Channels, is_inside: Expr) -> None:
+            for value, lowest, highest in zip(pixel, self.lowest, self.highest, strict=True):
+                lowest.value = f.minimum(lowest.value, f.where(is_inside, value, 255))
+                highest.value = f.maximum(highest.value, f.where(is_inside, value, 0))
+
+        def count(pixel: Channels, is_inside: Expr) -> None:
+            widen_range(pixel, is_inside)
+            bins = [
+                f.lane_addresses(self._counts(channel), f.where(is_inside, value, _LEVELS) << 2)
+                for channel, value in enumerate(pixel)
+            ]
+            for cells in zip(*bins, strict=True):  # neighbours often share a bin, channels never
+                for cell in cells:
+                    f.store(cell, f.load(cell, I32) + 1)
+
+        def sweep(leveling: Leveling, measure: Callable[[Channels, Expr], None]) -> None:
+            def consume(x: Expr, pixel: Channels) -> None:
+                measure(pixel, f.lane_indices() < f.broadcast(f["width"] - x))
+
+            with f.when(self.leveling.equals(int(leveling))):
+                self.loader.sweep(y, y + 1, consume)
+
+        sweep(Leveling.CONTRAST, add_luma)
+        sweep(Leveling.AUTOCONTRAST, widen_range)
+        sweep(Leveling.EQUALIZE, count)
+        self.luma_sum.value += f.float64(self._reduced("add", row_sum.value))
+
+    def _counts(self, channel: int) -> Expr:
+        return self.counts + 4 * _BINS * channel
+
+    def _reduced(self, operation: str, vector: Expr) -> Expr:
+        return self.f.call(f"llvm.vector.reduce.{operation}.v{self.f.lanes}i32", I32, vector)
+
+    def _build_table(self, channel: int) -> None:
+        f, counts = self.f, self._counts(channel)
+        lowest = self._reduced("smin", self.lowest[channel].value)
+        highest = self._reduced("smax", self.highest[channel].value)
+        at_highest = f.load(counts + f.convert(highest, "i64") * 4, I32)
+        total = f.variable(f.constant(0, I32))
+        with f.loop(0, 4 * _LEVELS, 4) as offset:  # each count becomes the sum of those before it
+            own = f.load(counts + offset, I32)
+            f.store(counts + offset, total.value)
+            total.value += own
+        pixels, factors = f.int32(f["height"] * f["width"]), augment.factors(f, partial(_word, f))
+        with f.loop(0, _LEVELS, f.lanes) as first:
+            below, level = (
+                f.load(counts + 4 * first, f.words),
+                f.lane_indices() + f.broadcast(first),
+            )
+            found = levels.Statistics(
+                pixels, self.luma_sum.value, lowest, highest, at_highest, below
+            )
+            new = levels.new_level(_colors(f), self.leveling, level, found, *factors)
+            f.store(self.tables + (first + _LEVELS * channel), f.convert(new, "i8"))
+
+    def _mapped(self, channel: int, value: Expr) -> Expr:
+        f, table = self.f, self.tables + _LEVELS * channel
+        if f.isa.name != "avx512":
+            return f.zero_extend(f.gather(f.lane_addresses(table, value & 255), "i8"), "i32")
+        low, high = (
+            f.bitcast(f.any_bytes(f.window(table + half), f.bitcast(value, "i8")), "i32")
+            for half in (0, _LEVELS // 2)
+        )
+        return f.where(value < _LEVELS // 2, low, high) & 255
+
+
+def relevel(f: KernelContext, store: PixelStore) -> None:
+    with f.when(f["band_start"].equals(0)):  # other bands would have to measure the image again
+        _LevelsCore(f, store).run()
+
+
+def sharpen(f: KernelContext, store: PixelStore) -> None:
+    """Keep three source rows as floats, each in the slot that its index gives."""
+    loader, channels = PixelLoader(f), f.variant.core_channels
+    floats, factors = f.words.of("f32"), augment.factors(f, partial(_word, f))
+
+    def line(y: Expr, channel: int) -> Expr:
+        slot = f.clip(y, 0, f["height"] - 1).trunc_rem(3)
+        return f.scratch("lines") + ((slot * channels + channel) * f["line_pitch"] + CACHE_LINE)
+
+    unread = f.variable(f.maximum(f["first_row"] + f["band_start"] - 1, 0))
+    with f.loop(f["band_start"], f["band_end"]) as row:
+        y = row + f["first_row"]
+        end = f.minimum(y + 2, f["height"])
+        with f.loop(unread.value, end) as source_row:
+            targets = [line(source_row, channel) for channel in range(channels)]
+
+            def keep(x: Expr, pixel: Channels) -> None:
+                for target, value in zip(targets, pixel, strict=True):
+                    f.store(target + 4 * x, f.float32(value))
+
+            loader.sweep(source_row, source_row + 1, keep)
+        unread.value = end
+        windows = [[line(y + i, channel) for i in (-1, 0, 1)] for channel in range(channels)]
+        is_inner_row = (y > 0) & (y < f["height"] - 1)
+
+        def sharpened(column: Expr) -> Channels:
+            x = column + f["first_column"]
+            lanes = f.lane_indices() + f.broadcast(x)
+            is_inner = (lanes > 0) & (lanes < f.broadcast(f["width"] - 1)) & is_inner_row
+            results = []
+            for lines in windows:
+                taps = [f.load(start + 4 * (x + j), floats) for start in lines for j in (-1, 0, 1)]
+                value = _colors(f).sharpened(taps[4], sum(taps[1:], taps[0]), is_inner, *factors)
+                results.append(f.int32(value))
+            return results
+
+        store.write_row(store.row_address(row), sharpened)
+
+
+def sample(f: KernelContext, store: PixelStore) -> None:
+    assert f.variant.augment is not None
+    loader = PixelLoader(f)
+    sampler = augment.Sampler(
+        f,
+        f.variant.augment.kind,
+        partial(_word, f),
+        (f.int32(f["height"]), f.int32(f["width"])),
+        partial(_pixel_from_word, f) if f.key.gathers_words else loader.at,
+        f.variant.core_channels,
+        loader.value_type.element,
+    )
+    with f.loop(f["band_start"], f["band_end"]) as row:
+        y = row + f["first_row"]
+
+        def sampled(column: Expr) -> Channels:
+            x = column + f["first_column"]
+
+            def term(axis: str, index: int) -> Expr:
+                position, lanes = (y, 0) if axis == "row" else (x, f.lanes)
+                return f.load(f.tap_cell(axis, index, position), Type("i32", lanes))
+
+            return sampler.at(f.broadcast(y), f.lane_indices() + f.broadcast(x), term)
+
+        store.write_row(store.row_address(row), sampled)
+
+
+def _pixel_from_word(f: KernelContext, y: Expr, x: Expr) -> Channels:
+    """Load each lane's pixel as one word. At the end of the source, that word starts earlier."""
+    offsets = y * f.broadcast(f["source_y"]) + x * f.key.pixel_bytes
+    starts = f.minimum(offsets, f.broadcast(f.minimum(f["readable_0"] - 4, (1 << 31) - 1)))
+    words = f.gather(f.lane_addresses(f["plane_0"], starts), "i32") >> ((offsets - starts) << 3)
+    return [f.widen_byte(words, offset) for offset in f.key.fetch.offsets]

@@ -1,0 +1,97 @@
+"""Runs images that each have their own steps, as the draws of a random transform give them."""
+
+import struct
+from array import array
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+from samepix.core.limits import LIMITS
+from samepix.core.views import View
+from samepix.io.source import Source
+from samepix.ops.drawn import Action, Drawn
+from samepix.pipeline.call import call
+from samepix.pipeline.planning import Planned, Planner
+from samepix.replay.layout import Row
+from samepix.replay.rows import RefusedRow, Rows
+from samepix.replay.signatures import Signature, Signatures
+from samepix.tensor import Batch, parts_of, result_view, whole_view
+
+_NO_OPS = Planner(())
+
+
+class Pass(NamedTuple):
+    """Actions that are planned together, and all their numbers.
+
+    A transform's draws are split into passes of about one stage each. Its tapes then grow with the
+    number of its steps, and not with the number of their combinations.
+    """
+
+    actions: tuple[Action, ...]
+    numbers: Sequence[float]
+
+
+def run_passes(
+    sources: Sequence[Source],
+    passes: Sequence[Sequence[Pass]],
+    device: str,
+    stream: Any = None,
+    out: Any = None,
+) -> View:
+    """Run each source's passes in order, and return the last results as one array.
+
+    All passes but the last must give HWC. A source may hold several images only if it is the only
+    one. Passes that are equally far from their source's last one run together.
+    """
+    sources = list(sources)
+    for level in range(max(map(len, passes)), 1, -1):
+        due = [index for index, own in enumerate(passes) if len(own) >= level]
+        inputs = [sources[index] for index in due]
+        planned = _planned(inputs, [passes[index][-level] for index in due])
+        views = _results(call(inputs, planned, device, None, stream), planned.bounds)
+        for index, start, view in zip(due, planned.bounds, views, strict=False):
+            spec = planned.rows.signature(start).result.sized(view.shape[1:3])  # type: ignore[arg-type]
+            sources[index] = Source(spec, view.shape[0], (view,))
+    planned = _planned(sources, [own[-1] for own in passes])
+    return result_view(call(sources, planned, device, out, stream))
+
+
+def _results(batch: Batch, bounds: Sequence[int]) -> list[View]:
+    """Return each source's rows of a result."""
+    whole = whole_view(batch)
+    if whole is None:
+        return [part.view for part in parts_of(batch)]
+    return [whole] if len(bounds) == 2 else [whole.rows(start, 1) for start in bounds[:-1]]
+
+
+@lru_cache(maxsize=1024)
+def _signatures(
+    actions: tuple[Action, ...], *limits: int
+) -> tuple[Signatures, Callable[..., bytes]]:
+    """Return the signatures of the actions, and the function that packs their numbers."""
+    types = [tuple([float if each == "d" else int for each in action.layout]) for action in actions]
+    signatures = Signatures(tuple(map(Drawn, actions, types)), None)
+    return signatures, struct.Struct(signatures.layout).pack
+
+
+def _planned(sources: Sequence[Source], passes: Sequence[Pass]) -> Planned:
+    used: dict[int, Signature] = {}
+    packed, bounds = [], [0]
+    for source, (actions, numbers) in zip(sources, passes, strict=True):
+        signatures, pack = _signatures(actions, LIMITS.side, LIMITS.pixels)
+        packed += [
+            signatures.head(source.traits, source.words, used) + pack(*numbers)
+        ] * source.images
+        bounds.append(len(packed))
+    if len(sources) > 1:
+        nbytes = max(map(len, packed))
+        packed = [row.ljust(nbytes, b"\0") for row in packed]
+    rows = Rows(array("q", b"".join(packed)), len(packed), used)
+    if rows.count > len(sources):
+        rows.words[Row.IMAGE :: rows.width] = array("q", range(rows.count))
+    planned = tuple.__new__(Planned, (rows, bounds, None, _NO_OPS))
+    try:
+        rows.measure()
+    except RefusedRow as refusal:
+        raise planned.located_error(refusal, sources)._replace(step=None, op=None) from None
+    return planned

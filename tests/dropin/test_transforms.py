@@ -1,0 +1,284 @@
+"""An accelerated transform as a whole: files, targets, batches, passing on, pickles and workers."""
+
+import copy
+import logging
+import pickle
+
+import pytest
+
+pytest.importorskip("torchvision")
+
+import PIL.Image
+import PIL.ImageFile
+import PIL.ImageOps
+import torch
+import torchvision.transforms as v1
+from torchvision import tv_tensors
+from torchvision.datasets import ImageFolder
+from torchvision.datasets.folder import pil_loader
+from torchvision.transforms import v2
+
+import samepix as sp
+from tests.support.transforms import (
+    INPUTS,
+    MEAN,
+    STD,
+    as_tensor,
+    assert_agree,
+    assert_same,
+    generator_states,
+    pixels,
+    seed_all,
+    unverified,
+)
+
+pytestmark = pytest.mark.peers
+
+TO_FLOATS = v2.ToImage(), v2.ToDtype(torch.float32, scale=True), v2.Normalize(MEAN, STD)
+RECIPE = v2.Compose(
+    [
+        v2.RandomResizedCrop(32),
+        v2.RandomHorizontalFlip(),
+        v2.ColorJitter(0.4, 0.4, 0.4, 0.1),
+        *TO_FLOATS,
+        v2.RandomErasing(value="random"),
+    ]
+)
+
+
+def photo(seed):
+    return PIL.Image.fromarray(pixels(seed))
+
+
+def seeded(function, *arguments):
+    seed_all(5)
+    return function(*arguments), generator_states()
+
+
+@pytest.fixture(scope="module")
+def fast():
+    return sp.accelerate(RECIPE, strict=True)
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    root = tmp_path_factory.mktemp("photos")
+    (root / "class").mkdir()
+    exif = PIL.Image.Exif()
+    exif[0x0112] = 6
+    kinds = "RGB.jpg", "L.jpg", "CMYK.jpg", "RGBA.png", "P.png", "I;16.png", "RGB.webp", "RGB.bmp"
+    for seed, kind in enumerate(kinds):
+        image = photo(seed).convert("L" if kind[0] == "I" else "RGB").convert(kind.split(".")[0])
+        image.save(root / "class" / kind, exif=exif)
+    return root
+
+
+def test_building_leaves_the_generators_alone_and_calls_no_step_of_the_user():
+    calls = []
+    transform = v1.Compose([v1.RandomCrop(9), v1.Lambda(calls.append), v1.RandomOrder([v1.Pad(1)])])
+    before = generator_states()
+    sp.accelerate(transform)
+    assert (generator_states(), calls) == (before, [])
+
+
+def test_files_are_read_as_image_folder_reads_them(fast, folder):
+    upright = unverified(RECIPE, orient=True, strict=True)
+    for path in sorted((folder / "class").iterdir()):
+        expected, _ = seeded(RECIPE, pil_loader(path))
+        for file in path, str(path), path.read_bytes():
+            assert_same(seeded(fast, file)[0], expected)
+        with PIL.Image.open(path) as image:
+            if image.mode == "RGB":
+                assert_same(seeded(fast, image)[0], expected)
+            expected, _ = seeded(RECIPE, PIL.ImageOps.exif_transpose(image).convert("RGB"))
+        assert_same(seeded(upright, path)[0], expected)
+    with pytest.raises(FileNotFoundError):
+        fast(folder / "missing.jpg")
+
+
+def test_a_truncated_file_is_up_to_pillow(folder, tmp_path, monkeypatch):
+    data, fast = (folder / "class" / "RGB.jpg").read_bytes(), unverified(RECIPE)
+    (path := tmp_path / "cut.jpg").write_bytes(data[:-500])
+    with pytest.raises(OSError, match="truncated"):
+        fast(path)
+    monkeypatch.setattr(PIL.ImageFile, "LOAD_TRUNCATED_IMAGES", True)
+    assert_same(seeded(fast, path)[0], seeded(RECIPE, pil_loader(path))[0])
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+def test_a_data_loader_gives_the_same_batches(fast, folder, workers):
+    def batches(dataset):
+        return list(torch.utils.data.DataLoader(dataset, 3, shuffle=True, num_workers=workers))
+
+    ours, theirs = ImageFolder(folder, fast, loader=str), ImageFolder(folder, RECIPE)
+    assert_same(seeded(batches, ours)[0], seeded(batches, theirs)[0])
+
+
+def test_a_batch_is_the_stack_of_single_calls(fast, folder, threads, monkeypatch):
+    threads(3)
+    monkeypatch.setattr("samepix.dropin.torchvision.transform._CHUNK_PIXELS", 2000)
+    paths = sorted((folder / "class").iterdir())
+    images = [photo(seed) for seed in range(6)] + [as_tensor(pixels(seed)) for seed in range(6)]
+    stacked = seeded(lambda: torch.stack([RECIPE(x) for x in [*images, *map(pil_loader, paths)]]))
+    found = seeded(fast.batch, [*images, *paths])
+    assert_same(found[0], stacked[0])
+    assert found[1] == stacked[1]
+
+
+def test_batches_that_cannot_be_stacked(fast):
+    with pytest.raises(sp.InputError, match=r"image 1: .* cannot be stacked"):
+        unverified(v1.ToTensor()).batch([photo(0), photo(1)])
+    with pytest.raises(sp.PipelineError, match="ToTensor"):
+        unverified(v1.CenterCrop(4)).batch([photo(0)])
+    for images in [], "cat.jpg", iter([photo(0)]):
+        with pytest.raises(sp.InputError, match="list of images"):
+            fast.batch(images)
+
+
+def test_dtype_is_that_of_a_cast_at_the_end():
+    for transform in RECIPE, v2.Compose([RECIPE, v2.Lambda(lambda x: x * 2)]):
+        fast = unverified(transform, dtype="bfloat16", device="cpu")
+        assert_agree(fast, lambda image: transform(image).to(torch.bfloat16), photo)  # noqa: B023
+        assert fast.batch([photo(0)]).dtype == torch.bfloat16
+    with pytest.raises(sp.PipelineError, match="returns a Pillow image"):
+        unverified(v1.CenterCrop(4), dtype="float16")(photo(0))
+
+
+def test_steps_of_the_user_run_between_fused_parts(caplog):
+    class Noise(v2.RandomInvert):
+        def forward(self, image):
+            return image + torch.rand(1)
+
+    transform = v2.Compose([RECIPE, Noise(), v2.RandomVerticalFlip()])
+    fast = sp.accelerate(transform)
+    with caplog.at_level(logging.WARNING, "samepix"):
+        assert_agree(fast, transform, photo, range(3))
+    usage = sp.usage(fast)
+    assert (usage.accelerated, usage.passed_on, len(caplog.records)) == (0, 3, 1)
+    assert usage.reasons == {"Noise: it is not one of the steps that samepix knows": 3}
+    assert "Noise: original" in repr(fast)
+    assert "RandomVerticalFlip: fused" in repr(fast)
+    assert_same(
+        seeded(fast.batch, [photo(0)] * 3)[0],
+        seeded(lambda: torch.stack([transform(photo(0)) for _ in range(3)]))[0],
+    )
+    with pytest.raises(sp.PipelineError, match="Noise: samepix cannot run it"):
+        sp.accelerate(transform, strict=True)
+
+
+@pytest.mark.parametrize("api", [v1, v2])
+def test_float_sums_stay_the_originals(api):
+    steps = [api.RandomResizedCrop(32), api.GaussianBlur(9), api.RandomRotation(30), api.Pad(1)]
+    transform = api.Compose(steps)
+    fast = unverified(transform)
+    for kind in "pillow", "tensor", "planar":
+        assert_agree(fast, transform, lambda seed: INPUTS[kind](pixels(seed)))  # noqa: B023
+    assert [reason.split(":")[0] for reason in sp.usage(fast).reasons] == [
+        "GaussianBlur",
+        "RandomRotation",
+    ]
+    with pytest.raises(sp.PipelineError, match="exact=False"):
+        unverified(transform, strict=True)
+
+
+def test_other_inputs_are_passed_on():
+    transform = v2.Compose([v2.RandomResizedCrop(20), v2.RandomHorizontalFlip()])
+    fast = unverified(transform)
+    for convert in (
+        lambda seed: photo(seed).convert("RGBA"),
+        lambda seed: photo(seed).convert("P"),
+        lambda seed: as_tensor(pixels(seed))[None],
+        lambda seed: as_tensor(pixels(seed)).double(),
+        lambda seed: tv_tensors.Video(as_tensor(pixels(seed))[None]),
+    ):
+        assert_agree(fast, transform, convert, range(2))
+    assert sp.usage(fast).accelerated == 0
+    with pytest.raises(sp.PipelineError, match="mode RGBA"):
+        unverified(transform, strict=True)(photo(0).convert("RGBA"))
+
+
+def test_errors_are_the_originals():
+    for transform in v1.RandomCrop(500), v2.RandomCrop(500), v2.Normalize(MEAN, STD):
+        with pytest.raises((ValueError, TypeError)) as theirs:
+            transform(photo(0))
+        with pytest.raises(theirs.type) as ours:
+            unverified(transform)(photo(0))
+        assert str(ours.value) == str(theirs.value)
+
+
+def test_a_step_that_differs_is_left_to_the_original(monkeypatch):
+    monkeypatch.setattr(v1.functional, "invert", lambda image: image)
+    transform = v1.Compose([v1.RandomCrop(9), v1.RandomInvert(1)])
+    fast = sp.accelerate(transform)
+    assert_agree(fast, transform, photo)
+    assert list(sp.usage(fast).reasons) == ["RandomInvert: samepix differs from this version of it"]
+    assert_agree(pickle.loads(pickle.dumps(fast)), transform, photo, range(1))
+
+
+def test_hooks_and_other_defaults_are_honoured():
+    flip = v2.RandomHorizontalFlip()
+    flip.register_forward_hook(lambda module, given, result: result.rotate(90))
+    assert_agree(unverified(flip), flip, photo)
+    fast = unverified(RECIPE)
+    torch.set_default_dtype(torch.float64)
+    try:
+        assert_agree(fast, RECIPE, photo, range(2))
+    finally:
+        torch.set_default_dtype(torch.float32)
+
+
+def test_pickles_copies_and_changed_settings(fast):
+    for twin in pickle.loads(pickle.dumps(fast)), copy.deepcopy(fast), sp.accelerate(fast):
+        assert_agree(twin, RECIPE, photo, range(2))
+        assert sp.usage(twin).accelerated == 2
+    assert b"samepix.dropin" not in pickle.dumps(fast)
+    twin = copy.deepcopy(fast)
+    twin.transforms[0].size = (8, 9)
+    assert twin(photo(0)).shape == (3, 8, 9)
+
+
+def detection(seed, kind="pillow", format="XYXY", dtype=torch.float32, mask_dtype=torch.uint8):
+    array = pixels(seed)
+    size, generator = array.shape[:2], torch.Generator().manual_seed(seed)
+    corners = torch.rand(3, 4, generator=generator) * 19 + torch.tensor([0, 0, 20, 20])
+    image = INPUTS[kind](array)
+    return tv_tensors.Image(image) if kind == "tensor" else image, {
+        "boxes": tv_tensors.BoundingBoxes(corners.to(dtype), format=format, canvas_size=size),
+        "masks": tv_tensors.Mask((as_tensor(array).contiguous() // 100).to(mask_dtype)),
+        "map": tv_tensors.Mask(torch.from_numpy(array[..., 0] // 9).long()),
+        "points": tv_tensors.KeyPoints(corners[:, :2], canvas_size=size),
+        "labels": torch.arange(3),
+        "file": "cat.jpg",
+    }
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {},
+        {"kind": "tensor", "mask_dtype": torch.bool},
+        {"kind": "planar", "format": "XYWH", "dtype": torch.int64},
+    ],
+)
+def test_targets(settings):
+    fills = {tv_tensors.Mask: 2, "others": (1, 2, 3)}
+    types = {tv_tensors.Image: torch.float32, tv_tensors.Mask: torch.int64, "others": None}
+    for steps in (
+        [v2.RandomPhotometricDistort(), v2.RandomZoomOut(fills, (1, 2)), v2.RandomIoUCrop()],
+        [v2.ScaleJitter((50, 50), (0.5, 2)), v2.RandomCrop(40, pad_if_needed=True, fill=fills)],
+        [v2.RandomResizedCrop(30), v2.RandomVerticalFlip(), v2.CenterCrop(25)],
+        [v2.RandomShortestSize([30, 40], interpolation="nearest-exact"), v2.Pad(2)],
+    ):
+        finishing = [v2.SanitizeBoundingBoxes(), v2.ToImage(), v2.ToDtype(types, scale=True)]
+        transform = v2.Compose([*steps, v2.RandomHorizontalFlip(), *finishing])
+        fast = unverified(transform, strict=True)
+        assert_agree(fast, transform, lambda seed: detection(seed, **settings), range(5))
+
+
+def test_targets_that_the_original_warps_and_plain_tensors_beside_the_image():
+    transform = v2.Compose([v2.RandomAffine(20), v2.PILToTensor(), v2.RandomCrop(30)])
+    assert_agree(unverified(transform), transform, detection, range(3))
+    transform = v2.Compose([v2.Resize(20), v2.PILToTensor(), v2.RandomHorizontalFlip(1)])
+    fast = unverified(transform)
+    assert_agree(fast, transform, lambda seed: (photo(seed), photo(seed), torch.eye(3)), range(2))
+    assert_agree(fast, transform, lambda seed: {"a": torch.eye(3), "b": photo(seed)}, range(2))
