@@ -64,7 +64,9 @@ def adjusting(*kinds):
 @pytest.mark.parametrize("library", [PILLOW, V1, V2])
 def test_adjustments(ieee_device, library):
     image, orders = noise(40, 50, 3), np.random.default_rng(0)
-    chosen = [[kind] for kind in Adjustment] + [orders.permutation(8)[:6].tolist() for _ in range(4)]
+    chosen = [[kind] for kind in Adjustment] + [
+        orders.permutation(8)[:6].tolist() for _ in range(4)
+    ]
     passes = [[Pass((drawn.adjust(library), HWC), adjusting(*kinds))] for kinds in chosen]
     check([image] * len(passes), passes, ieee_device)
 

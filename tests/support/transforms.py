@@ -68,7 +68,7 @@ def assert_same(ours, theirs, atol=0):
             assert vars(own) == vars(other)  # the format and the canvas of boxes
             torch.testing.assert_close(own, other, rtol=0, atol=atol)
         else:
-            assert own == other
+            assert np.array_equal(own, other)
 
 
 def assert_agree(fast, transform, make_arguments, seeds=range(8), atol=0):

@@ -33,7 +33,7 @@ def adjusted(colors: Colors, m: Builder, pixel: Channels, word: Words) -> Channe
 
 
 def factors(m: Builder, word: Words) -> list[Expr]:
-    """Return a `Relevel`'s or `Sharpen`'s factor and one minus it. The leveling is the next word."""
+    """Return a `Relevel`'s or `Sharpen`'s factor and one minus it, which are its first words."""
     return [m.bitcast(word(index), "f32") for index in (0, 1)]
 
 

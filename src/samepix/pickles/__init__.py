@@ -189,7 +189,7 @@ def load_processor(
 
 
 def of_transform(original: Any, options: Mapping[str, Any], verified_with: Any) -> Reduced:
-    """Reduce an accelerated transform. ``verified_with`` has the libraries' versions, or is None."""
+    """Reduce an accelerated transform. ``verified_with`` is None, or libraries' versions."""
     return load_transform, (FORMAT_VERSION, original, options, verified_with)
 
 

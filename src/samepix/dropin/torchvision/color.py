@@ -137,7 +137,7 @@ def gaussian_blur(
 
 
 def _half_gaussian(size: int, sigma: float) -> list[float]:
-    """Return the weights from the centre outwards. An even radius keeps the number of tapes small."""
+    """Return the weights from the centre outwards. Even radii make for fewer tapes."""
     radius = min(size // 2, 2 * math.ceil(_BLUR_REACH * sigma / 2))
     weights = [math.exp(-0.5 * (offset / sigma) ** 2) for offset in range(radius + 1)]
     total = 2 * sum(weights) - 1

@@ -64,7 +64,7 @@ def logarithms(*ratios: float) -> list[float]:
 def rectangle_sides(
     area: int, scale: Sequence[float], log_ratio: Sequence[float]
 ) -> Iterator[tuple[int, int]]:
-    """Yield the attempts at a rectangle with a random share of the area, and a random side ratio."""
+    """Yield the attempts at a rectangle with a random share of the area and ratio of sides."""
     for _ in range(_ATTEMPTS):
         share = area * uniform(scale[0], scale[1])
         _cells.uniform_(log_ratio[0], log_ratio[1])

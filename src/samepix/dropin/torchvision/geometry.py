@@ -291,7 +291,9 @@ def _grid_transform(
     if api.exact:
         raise NotFusable(UNORDERED_SUMS)
     if filter == "nearest" and not _positions_are_unfused():
-        raise NotFusable("this build of torch rounds positions otherwise, and may pick other pixels")
+        raise NotFusable(
+            "this build of torch rounds positions otherwise, and may pick other pixels"
+        )
     _sample(layer, f"grid {filter}", matrix, size, values, has_fill=fill is not None)
 
 

@@ -69,9 +69,9 @@ class Sample:
                     self.leaves[index] = inputs.image_layer(self.leaves[index])
         except NotFusable as reason:
             self.obstacle = str(reason)
-        if not self.is_bare and not self.obstacle:
-            if len({_size_of(self.leaves[index]) for index in self.images + self.targets}) > 1:
-                self.obstacle = "the inputs differ in size"
+        sized = [] if self.is_bare or self.obstacle else self.images + self.targets
+        if sized and len({_size_of(self.leaves[index]) for index in sized}) > 1:
+            self.obstacle = "the inputs differ in size"
 
     def _sort_leaves(self) -> None:
         tensors = []

@@ -56,7 +56,7 @@ class AcceleratedTransform:
         return HOST_TENSORS if device in (None, HOST) else OutputAllocator(device, tensors=True)
 
     def __call__(self, *arguments: Any) -> Any:
-        """Return what the original would. The first argument may also be a path or encoded bytes."""
+        """Return what the original would. The first argument may also be a path or bytes."""
         if not arguments:
             raise InputError("a transform needs an image")
         sample = self._drawn(arguments, HELD_BYTES)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from samepix.arithmetic.resize.opencv import CUBIC_VECTOR
 from samepix.arithmetic.resize.taps import Pass, Sums
-from samepix.core.geometry import TRANSPOSED, Orientation, Rect
+from samepix.core.geometry import TRANSPOSED, Rect
 from samepix.core.spec import YUV_FORMATS
 from samepix.kernels.bind.access import Access, Strides, access, source_fields, source_planes
 from samepix.kernels.bind.blocks import block_fields, block_tables

@@ -84,7 +84,8 @@ def _swscale_on_pairs(f: KernelContext) -> Program | None:
     if [code.kind for code in codes if code.kind != "select"] != [swscale_yuv_to_rgb.__name__]:
         return None
     constants = [
-        f.splat(f.convert(f.constant_at(index), "i16"), 2 * f.lanes) for index in range(codes[0].constants)
+        f.splat(f.convert(f.constant_at(index), "i16"), 2 * f.lanes)
+        for index in range(codes[0].constants)
     ]
     reorder = program(f, codes[1:], f.constant_at, codes[:1])
 

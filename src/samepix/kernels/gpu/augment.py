@@ -40,7 +40,9 @@ def sample(ctx: GpuKernelContext, column: Expr) -> Callable[[Expr], Channels]:
 
     def pixel_at(row: Expr) -> Channels:
         y = row + ctx["first_row"]
-        return sampler.at(y, x, lambda axis, index: ctx.taps(axis, y if axis == "row" else x)(index))
+        return sampler.at(
+            y, x, lambda axis, index: ctx.taps(axis, y if axis == "row" else x)(index)
+        )
 
     return pixel_at
 
@@ -75,7 +77,9 @@ def relevel(ctx: GpuKernelContext) -> None:
     k.barrier()
     luma_sum, word = _luma_sum(ctx, counts), _words(ctx)
     for channel in channels:
-        found = _statistics(ctx, lambda i, first=_LEVELS * channel: counts(i + first), level, luma_sum)
+        found = _statistics(
+            ctx, lambda i, first=_LEVELS * channel: counts(i + first), level, luma_sum
+        )
         tables(level + _LEVELS * channel).value = levels.new_level(
             _colors(ctx), augment.leveling(word), level, found, *augment.factors(k, word)
         )
@@ -111,7 +115,9 @@ def _luma_sum(ctx: GpuKernelContext, counts: Cells) -> Expr:
     return total.value
 
 
-def _statistics(ctx: GpuKernelContext, counts: Cells, own: Expr, luma_sum: Expr) -> levels.Statistics:
+def _statistics(
+    ctx: GpuKernelContext, counts: Cells, own: Expr, luma_sum: Expr
+) -> levels.Statistics:
     k = ctx.k
     lowest, highest, below = (k.variable(k.constant(start, I32)) for start in (255, 0, 0))
     with k.loop(0, _LEVELS, unroll=False) as level:

@@ -104,7 +104,10 @@ class GpuLaunch(NamedTuple):
         """An upper bound on the iterations of all loops in one thread."""
         fields, shader = self.job.fields, self.shader
         if shader.relevels:
-            pixels = fields["height"] * fields["width"] + fields["canvas_rows"] * fields["canvas_columns"]
+            pixels = (
+                fields["height"] * fields["width"]
+                + fields["canvas_rows"] * fields["canvas_columns"]
+            )
             return pixels // BLOCK_WIDTH + 4 * 256
         if shader.window is not None:
             groups = sliding.ROWS_PER_THREAD + shader.window.rows

@@ -64,7 +64,9 @@ class GpuKernelContext:
         constants = self.section("constants")
 
         def constant_at(index: Operand) -> Expr:
-            return k.field(constants, index) if isinstance(index, int) else k.word(constants + index)
+            return (
+                k.field(constants, index) if isinstance(index, int) else k.word(constants + index)
+            )
 
         self._color = pixel.program(k, variant.load_color, constant_at)
         self.finish = pixel.program(k, variant.store_steps, constant_at, variant.load_color)

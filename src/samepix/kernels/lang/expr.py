@@ -94,7 +94,9 @@ def _has_other_sign(remainder: Expr, divisor: Operand) -> Expr:
 class Variable:
     """A mutable value, such as a loop counter."""
 
-    def __init__(self, read: Callable[[], Expr], write: Callable[[Operand], None], text: str = "") -> None:
+    def __init__(
+        self, read: Callable[[], Expr], write: Callable[[Operand], None], text: str = ""
+    ) -> None:
         self._read, self._write = read, write
         self.text = text  # of an array's cell in a GPU kernel
 

@@ -138,8 +138,8 @@ _COLOR_OPS: dict[str, Callable[..., None]] = {
 }
 # The entry of the identity matrix that each of these replaces. A rotation has none.
 _WARP_OPS = {
-    **{"rotate": None, "shear_x": 1, "shear_y": 3},
-    **{"translate_x_abs": 2, "translate_x_rel": 2, "translate_y_abs": 5, "translate_y_rel": 5},
+    "rotate": None, "shear_x": 1, "shear_y": 3,
+    "translate_x_abs": 2, "translate_x_rel": 2, "translate_y_abs": 5, "translate_y_rel": 5,
 }
 
 
