@@ -30,7 +30,7 @@ _WIDTH, _LEFT, _ROW, _BARS = 760, 210, 26, 300
 def _section(workload):
     if workload in _STUDIES:
         return "studies"
-    if workload in ("W7", "everyday", "avx2", "ocr", "model", "video"):
+    if workload in ("W7", "everyday", "avx2", "ocr", "model", "video", "training"):
         return workload
     return "kernels" if _KERNELS.fullmatch(workload) else "imported"
 
@@ -65,7 +65,7 @@ def _study_cells(result):
 def table(section, results):
     headings = "Fastest peer | Speed-up vs fastest exact peer | Time / floor"
     rule, cells = "--:|--:|---|--:|--:", _comparison_cells
-    if section in ("studies", "video"):
+    if section in ("studies", "video", "training"):
         headings, rule, cells = "Finding", "--:|--:|---", _study_cells
     rows = [f"| `{r['workload']}:{r['row']}` | {' | '.join(cells(r))} |" for r in results]
     head = f"| Row | µs | Speed-up vs fastest peer | {headings} |"

@@ -17,6 +17,7 @@ class Timing:
     max_error: float | None = None
     peak_bytes: int | None = None
     device_microseconds: float | None = None  # between two events on the GPU
+    within_bound: bool | None = None  # in a row that does not promise exact results
 
 
 @dataclass(frozen=True)

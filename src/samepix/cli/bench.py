@@ -66,7 +66,11 @@ def bench(
         emit_json(dataclasses.asdict(report))
     else:
         _print_table(report)
-    if wrong := [result for result in report.results if not result.samepix.exact]:
+    if wrong := [
+        result
+        for result in report.results
+        if not (result.samepix.exact or result.samepix.within_bound)
+    ]:
         rows = ", ".join(f"{result.workload} {result.row} on {result.device}" for result in wrong)
         raise SamepixError(f"samepix's output is wrong in {rows}")
 

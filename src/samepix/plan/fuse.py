@@ -159,8 +159,11 @@ def _absorb(stage: Stage, primitive: Primitive) -> None:
     match primitive:
         case Pass() | Stencil() | Remap() | Relevel() | Sharpen() | Sample():
             _move_geometry_to_load(stage)
-            resizes = isinstance(primitive, Pass | Remap | Sample)
-            size = primitive.size if resizes else stage.content.size
+            size = (
+                primitive.size
+                if isinstance(primitive, Pass | Remap | Sample)
+                else stage.content.size
+            )
             stage.core, stage.values = primitive, ()
             stage.content = stage.canvas = Rect(0, 0, *size)
         case Reorient(orientation):

@@ -51,6 +51,8 @@ class Sample:
 
     def _load(self, value: Any) -> None:
         self.is_bare = isinstance(value, _BARE)
+        self.leaves: list[Any]
+        self._tree: Any
         self.leaves, self._tree = ([value], None) if self.is_bare else tree_flatten(value)
         self.classify()
 
@@ -212,7 +214,7 @@ def kind_of(leaf: Any) -> type:
     """Return the class that the original would hold a leaf in."""
     if type(leaf) is Layer:
         return leaf.kind
-    return tv_tensors.BoundingBoxes if type(leaf) is Boxes else type(leaf)  # type: ignore[no-any-return]
+    return tv_tensors.BoundingBoxes if type(leaf) is Boxes else type(leaf)
 
 
 def _size_of(leaf: Any) -> Size:

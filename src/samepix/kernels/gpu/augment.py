@@ -77,9 +77,7 @@ def relevel(ctx: GpuKernelContext) -> None:
     k.barrier()
     luma_sum, word = _luma_sum(ctx, counts), _words(ctx)
     for channel in channels:
-        found = _statistics(
-            ctx, lambda i, first=_LEVELS * channel: counts(i + first), level, luma_sum
-        )
+        found = _statistics(ctx, counts, _LEVELS * channel, level, luma_sum)
         tables(level + _LEVELS * channel).value = levels.new_level(
             _colors(ctx), augment.leveling(word), level, found, *augment.factors(k, word)
         )
@@ -116,14 +114,14 @@ def _luma_sum(ctx: GpuKernelContext, counts: Cells) -> Expr:
 
 
 def _statistics(
-    ctx: GpuKernelContext, counts: Cells, own: Expr, luma_sum: Expr
+    ctx: GpuKernelContext, counts: Cells, first: int, own: Expr, luma_sum: Expr
 ) -> levels.Statistics:
     k = ctx.k
     lowest, highest, below = (k.variable(k.constant(start, I32)) for start in (255, 0, 0))
     with k.loop(0, _LEVELS, unroll=False) as level:
-        count = counts(level).value
+        count = counts(level + first).value
         lowest.value = k.where(count > 0, k.minimum(lowest.value, level), lowest.value)
         highest.value = k.where(count > 0, level, highest.value)
         below.value += k.where(level < own, count, 0)
-    pixels, at_highest = ctx["height"] * ctx["width"], counts(highest.value).value
+    pixels, at_highest = ctx["height"] * ctx["width"], counts(highest.value + first).value
     return levels.Statistics(pixels, luma_sum, lowest.value, highest.value, at_highest, below.value)

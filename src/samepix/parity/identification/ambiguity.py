@@ -14,7 +14,7 @@ from samepix.errors import PipelineError
 from samepix.image import Image
 from samepix.ops import Resize
 from samepix.ops.lowering import Lowering
-from samepix.ops.steps import ColorStep, Mix, Reframe, Resample, ValueStep, apply_all
+from samepix.ops.steps import Mix, Reframe, Resample, Select, ValueStep, apply_all
 from samepix.parity.solving.pixels import values_of
 from samepix.pipeline import Pipeline
 
@@ -75,7 +75,7 @@ def _behaviour(pipeline: Pipeline, size: Size) -> tuple[Hashable, ...] | None:
             passes += RESIZERS[step.method.library].passes(step.method, before, step.size)
         elif isinstance(step, Reframe) and step.rect != (0, 0, *before.size):
             geometry.append(step.rect)
-        elif isinstance(step, ColorStep | ValueStep):
+        elif isinstance(step, Select | Mix | ValueStep):
             colors = apply_all([step], colors)
             passes += [step] if isinstance(step, Mix) else []
     return tuple(geometry), tuple(passes), colors.tobytes()

@@ -138,8 +138,13 @@ _COLOR_OPS: dict[str, Callable[..., None]] = {
 }
 # The entry of the identity matrix that each of these replaces. A rotation has none.
 _WARP_OPS = {
-    "rotate": None, "shear_x": 1, "shear_y": 3,
-    "translate_x_abs": 2, "translate_x_rel": 2, "translate_y_abs": 5, "translate_y_rel": 5,
+    "rotate": None,
+    "shear_x": 1,
+    "shear_y": 3,
+    "translate_x_abs": 2,
+    "translate_x_rel": 2,
+    "translate_y_abs": 5,
+    "translate_y_rel": 5,
 }
 
 
@@ -154,7 +159,7 @@ def augment_op(step: Any, sample: Sample) -> None:
     if spread > 0:
         level = random.uniform(0, level) if math.isinf(spread) else random.gauss(level, spread)
     level = max(0.0, min(level, step.magnitude_max or _FULL_LEVEL))
-    arguments = () if step.level_fn is None else step.level_fn(level, step.hparams)
+    arguments: Any = () if step.level_fn is None else step.level_fn(level, step.hparams)
     is_stock = getattr(step.aug_fn, "__module__", "").startswith(TIMM)
     name, keywords = step.aug_fn.__name__ if is_stock else "", step.kwargs
     if name in _WARP_OPS:
