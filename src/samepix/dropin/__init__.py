@@ -29,7 +29,9 @@ def accelerate(
     `usage`.
 
     Args:
-        image_processor: A transformers image processor, on either backend.
+        image_processor: A transformers image, video or whole processor; or a transform of
+            torchvision, timm or open_clip, which may be random. An accelerated transform also takes
+            a path or encoded bytes, and its ``batch(images)`` returns the stacked results.
         device: ``cpu``, or a CUDA device, on which the pixels are then torch tensors. By
             default, the device that the original would use.
         dtype: The type of the pixels, such as ``torch.bfloat16``. By default, the original's.

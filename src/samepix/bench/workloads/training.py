@@ -1,5 +1,6 @@
 """`training`: accelerated random transforms, beside their originals and Albumentations."""
 
+from samepix.bench.machine import use_threads
 from samepix.bench.results import Result
 from samepix.bench.workload import Scenario, Workload, any_size
 from samepix.pipeline import Pipeline
@@ -18,6 +19,7 @@ _ROWS = (
 def _run(row: Scenario, device: str, seconds: float, threads: int) -> Result:
     from samepix.bench import training_rows  # it needs torchvision and timm
 
+    use_threads(threads, ["torch", "cv2"])
     return (training_rows.run_loader if row.name == "loader" else training_rows.run_recipe)(
         row, seconds
     )
