@@ -512,3 +512,16 @@ def test_the_video_rows_check_their_tensors(monkeypatch):
     for name in ("every-frame", "every-5th", "kernel", "memory"):
         result = video_rows.ROWS[name]("cpu", 0, 1)
         assert (result.row, result.samepix.exact, bool(result.figures)) == (name, True, True)
+
+
+@pytest.mark.peers
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["masks-pillow", "jitter-tensor", "loader"])
+def test_the_training_rows_check_their_images(name):
+    pytest.importorskip("timm")
+    from samepix.bench import training_rows
+
+    run = training_rows.run_loader if name == "loader" else training_rows.run_recipe
+    result = run(WORKLOADS["training"].row(name), 0)
+    assert result.samepix.exact or result.samepix.within_bound
+    assert result.figures["speed over the original"] > 0

@@ -62,6 +62,7 @@ def files(tmp_path_factory):
     for name, pixels in ("cat.jpg", skimage.data.chelsea()), ("dog.jpg", skimage.data.coffee()):
         for place in folder, folder / "photos":
             PIL.Image.fromarray(pixels).save(place / name)
+    shutil.copytree(folder / "photos", folder / "pets" / "indoors")
     scan = PIL.Image.new("RGB", (300, 200), "white")
     PIL.ImageDraw.Draw(scan).text((20, 80), "Same pixels", "black", font_size=40)
     for name in "scan.png", "scan.tif":

@@ -1,7 +1,7 @@
 """Runs the rows of the workload `training`.
 
-A transform's time depends on its draws. So each round times a burst of new photos, from one seed for
-all candidates, and a row reports the median of the rounds' means.
+A transform's time depends on its draws. So each round times a burst of new photos, from one seed
+for all candidates, and a row reports the median of the rounds' means.
 """
 
 import random
@@ -29,7 +29,7 @@ from samepix.core.dtypes import Array
 from samepix.core.geometry import Size
 from samepix.dropin import accelerate
 
-_BURST, _WARM_UP_BURSTS, _BOXES = 64, 8, 6
+_BURST, _WARM_UP_BURSTS, _BOXES = 64, 24, 6
 _FILES, _BATCH, _WORKERS = 384, 32, 2
 _ONE_LEVEL = 1.01 / 255 / min(STD)  # once normalised
 _ORIGINAL, _ALBUMENTATIONS = "the original", "Albumentations"

@@ -5,8 +5,8 @@ from typing import Any, TypeVar, cast
 
 from samepix.dropin.counting import Usage, counter_of
 from samepix.dropin.options import checked_options
-from samepix.dropin.transformers import accelerate_processor, accelerated_parts_of
 from samepix.dropin.torchvision import is_transform
+from samepix.dropin.transformers import accelerate_processor, accelerated_parts_of
 
 __all__ = ["accelerate", "usage"]
 

@@ -24,7 +24,8 @@ def custom_step_ops(
     if name not in request.custom and (is_random or name.endswith(("Augment", "Aug", "Jitter"))):
         raise PipelineError(
             f"the step {name!r} is random, and a pipeline gives the same result every time",
-            hint=f"load the steps for evaluation, or drop it with {custom_example(name, '[]')}",
+            hint="for a torchvision transform use accelerate; otherwise load the steps for "
+            f"evaluation, or drop it with {custom_example(name, '[]')}",
         )
     return request.custom_ops(name, settings)
 

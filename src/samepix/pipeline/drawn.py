@@ -7,9 +7,12 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 from samepix.core.limits import LIMITS
-from samepix.core.views import View
-from samepix.io.source import Source
+from samepix.core.views import HOST, View
+from samepix.devices import get_device
+from samepix.devices.base import Work
+from samepix.io.source import ColorArray, Source
 from samepix.ops.drawn import Action, Drawn
+from samepix.pipeline import outputs
 from samepix.pipeline.call import call
 from samepix.pipeline.planning import Planned, Planner
 from samepix.replay.layout import Row
@@ -43,6 +46,8 @@ def run_passes(
     All passes but the last must give HWC. A source may hold several images only if it is the only
     one. Passes that are equally far from their source's last one run together.
     """
+    if len(sources) == 1 and device == HOST and out is None:
+        return _run_one(sources[0], passes[0])
     sources = list(sources)
     for level in range(max(map(len, passes)), 1, -1):
         due = [index for index, own in enumerate(passes) if len(own) >= level]
@@ -50,10 +55,32 @@ def run_passes(
         planned = _planned(inputs, [passes[index][-level] for index in due])
         views = _results(call(inputs, planned, device, None, stream), planned.bounds)
         for index, start, view in zip(due, planned.bounds, views, strict=False):
-            spec = planned.rows.signature(start).result.sized(view.shape[1:3])  # type: ignore[arg-type]
-            sources[index] = Source(spec, view.shape[0], (view,))
+            sources[index] = _intermediate(planned, start, view)
     planned = _planned(sources, [own[-1] for own in passes])
     return result_view(call(sources, planned, device, out, stream))
+
+
+def _run_one(source: Source, passes: Sequence[Pass]) -> View:
+    """Run one source on the CPU. Building no `Batch` saves time on a small image."""
+    cpu = get_device(HOST)
+    for each in passes:
+        planned = _planned((source,), (each,))
+        if source.is_ready:
+            view, base, owners = outputs.allocate(cpu, planned, None)
+            cpu.run(tuple.__new__(Work, (planned.rows, (), planned.bounds, base, owners)), None)
+        else:
+            view = result_view(call((source,), planned, HOST, None, None))
+        assert type(view) is View
+        if each is not passes[-1]:
+            source = _intermediate(planned, 0, view)
+    return view  # type: ignore[return-value]
+
+
+def _intermediate(planned: Planned, row: int, view: View) -> Source:
+    spec = planned.rows.signature(row).result
+    if spec.channels == 3 and view.shape[0] == 1:
+        return ColorArray(view.row(0), spec[2:])
+    return Source(spec.sized((view.shape[1], view.shape[2])), view.shape[0], (view,))
 
 
 def _results(batch: Batch, bounds: Sequence[int]) -> list[View]:

@@ -37,6 +37,15 @@ class Boxes:
         corners = torch.from_numpy(self.corners)
         return tv_tensors.wrap(corners, like=self._original, canvas_size=(self.height, self.width))
 
+    def valid(self, min_size: float, min_area: float) -> Array:
+        """Return which boxes are large enough and within the canvas."""
+        sides = self.corners[:, 2:] - self.corners[:, :2]
+        limits = np.array([self.width, self.height] * 2, F)
+        is_inside = ((self.corners >= 0) & (self.corners <= limits)).all(axis=1)
+        is_large = (sides >= F(min_size)).all(axis=1) & (sides[:, 0] * sides[:, 1] >= F(min_area))
+        found: Array = is_inside & is_large
+        return found
+
     def _flip(self, axis: int, length: int) -> None:
         corners = self.corners.take(_MIRRORED[axis], axis=1)
         corners[:, axis::2] = -(corners[:, axis::2] - F(length))

@@ -203,8 +203,7 @@ def to_dtype(layer: Layer, api: Api, dtype: Any, scale: bool = True) -> None:
 def normalize(layer: Layer, api: Api, mean: Any, std: Any, inplace: bool = False) -> None:
     try:
         mean, std = _constants(mean), _constants(std)
-        is_sized = {len(mean), len(std)} <= {1, layer.channels}
-        hash((mean, std))
+        is_sized = len(mean) in (1, layer.channels) and len(std) in (1, layer.channels)
     except TypeError:
         is_sized = False
     if not is_sized:
@@ -214,5 +213,7 @@ def normalize(layer: Layer, api: Api, mean: Any, std: Any, inplace: bool = False
 
 def _constants(values: Any) -> tuple[Any, ...]:
     """Return a mean or a std as a tuple. A tensor's items are compared by value once listed."""
+    if type(values) in (list, tuple):
+        return tuple(map(float, values))
     values = values.tolist() if hasattr(values, "tolist") else values
     return (values,) if isinstance(values, int | float) else tuple(map(float, values))

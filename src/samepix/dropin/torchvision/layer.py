@@ -176,7 +176,8 @@ class Layer:
             return PIL.Image.fromarray(
                 pixels.numpy()[..., 0 if self.channels == 1 else slice(None)]
             )
-        self.apply_erasures(pixels)
+        if self.erased:
+            self.apply_erasures(pixels)
         return pixels.as_subclass(self.kind) if self.kind is not torch.Tensor else pixels
 
     @property

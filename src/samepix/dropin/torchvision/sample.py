@@ -23,6 +23,8 @@ from samepix.errors import PipelineError
 
 Fused = Callable[..., None]
 _BARE = (Layer, PIL.Image.Image, torch.Tensor, np.ndarray)
+_LEAVES = (torch.Tensor, PIL.Image.Image, Layer, str, int, float)
+_V2 = v2.Transform
 _TARGETS = (tv_tensors.Mask, tv_tensors.BoundingBoxes, tv_tensors.KeyPoints)
 _APIS = {exact: (Api(False, exact), Api(True, exact)) for exact in (False, True)}
 _DAMAGED = "a file is damaged, or past one of samepix's limits"
@@ -53,7 +55,12 @@ class Sample:
         self.is_bare = isinstance(value, _BARE)
         self.leaves: list[Any]
         self._tree: Any
-        self.leaves, self._tree = ([value], None) if self.is_bare else tree_flatten(value)
+        if self.is_bare:
+            self.leaves, self._tree = [value], None
+        elif _is_image_and_dict(value):  # torch takes several times as long to flatten it
+            self.leaves, self._tree = [value[0], *value[1].values()], list(value[1])
+        else:
+            self.leaves, self._tree = tree_flatten(value)
         self.classify()
 
     def classify(self) -> None:
@@ -102,7 +109,7 @@ class Sample:
         return _size_of(self.leaves[self.images[0]])
 
     def api(self, step: Any) -> Api:
-        return self._apis[isinstance(step, v2.Transform)]
+        return self._apis[isinstance(step, _V2)]
 
     # Passing on
 
@@ -136,10 +143,14 @@ class Sample:
         return value
 
     def assembled(self, leaves: list[Any]) -> Any:
+        if type(self._tree) is list:
+            return leaves[0], dict(zip(self._tree, leaves[1:], strict=True))
         return leaves[0] if self._tree is None else tree_unflatten(leaves, self._tree)
 
     def value(self) -> Any:
         """Compute all that is pending, and return it in the inputs' structure."""
+        if self.is_bare:
+            return self.leaf_value(0)
         return self.assembled([self.leaf_value(index) for index in range(len(self.leaves))])
 
     # Steps whose draws have been made
@@ -155,10 +166,10 @@ class Sample:
                 layer = self.leaves[index] = adopt(layer)
             elif layer.erased and fused is not color.erase:
                 layer = self.leaves[index] = inputs.image_layer(self.leaf_value(index))
-            if type(arguments.get("fill")) is dict:
+            if "fill" in arguments and type(arguments["fill"]) is dict:
                 kind = layer.kind if layer.value is None else type(layer.value)
                 arguments["fill"] = _fill_for(arguments["fill"], kind)
-            fused(layer, self.api(step), **arguments)
+            fused(layer, self._apis[isinstance(step, _V2)], **arguments)
         except NotFusable as reason:
             self.note(step, str(reason))
             self._call_on_leaf(index, original, arguments)
@@ -181,6 +192,14 @@ class Sample:
 
     def apply(self, step: Any, fused: Fused, **arguments: Any) -> None:
         """Apply the function of torchvision that ``fused`` is named after, as the step would."""
+        if self.is_bare and "fill" not in arguments:  # the common case, without the dispatch
+            layer = self.leaves[0]
+            if type(layer) is Layer and not layer.erased:
+                try:
+                    fused(layer, self._apis[isinstance(step, _V2)], **arguments)
+                    return
+                except NotFusable:
+                    pass  # nothing has changed, and `fuse` will pass it on
         original = partial(_call_function, step, fused.__name__)
         for index in self.images:
             self.fuse(step, index, fused, original, **arguments)
@@ -210,6 +229,12 @@ class Sample:
         self._call_on_leaf(index, original, arguments)
 
 
+def _is_image_and_dict(value: Any) -> bool:
+    if type(value) is not tuple or len(value) != 2 or type(value[1]) is not dict:
+        return False
+    return all(isinstance(leaf, _LEAVES) for leaf in (value[0], *value[1].values()))
+
+
 def kind_of(leaf: Any) -> type:
     """Return the class that the original would hold a leaf in."""
     if type(leaf) is Layer:
@@ -220,8 +245,12 @@ def kind_of(leaf: Any) -> type:
 def _size_of(leaf: Any) -> Size:
     if type(leaf) is Layer or type(leaf) is Boxes:
         return leaf.height, leaf.width
-    height, width = v2.functional.get_size(leaf)
+    height, width = getattr(leaf, "canvas_size", None) or _size_of_pixels(leaf)
     return height, width
+
+
+def _size_of_pixels(leaf: Any) -> Any:
+    return leaf.size[::-1] if isinstance(leaf, PIL.Image.Image) else leaf.shape[-2:]
 
 
 def _fill_for(fills: Mapping[Any, Any], kind: type) -> Any:

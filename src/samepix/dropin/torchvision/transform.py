@@ -22,6 +22,7 @@ from samepix.runtime.threads import thread_count
 
 _CHUNK_PIXELS = 1 << 22  # of the sources whose intermediate images are held together, per thread
 _GPU_CHUNK_PIXELS = 1 << 27
+_IMAGES = PIL.Image.Image, torch.Tensor  # quicker to rule out than `os.PathLike`
 _OTHER_DEFAULTS = "torch's default dtype or device has been changed, which changes its draws"
 
 
@@ -66,7 +67,7 @@ class AcceleratedTransform:
 
     def _drawn(self, arguments: tuple[Any, ...], room: int) -> Sample:
         """Make all of one call's draws, and return the sample with its last steps pending."""
-        if isinstance(arguments[0], inputs.FILE_TYPES):
+        if not isinstance(arguments[0], _IMAGES) and isinstance(arguments[0], inputs.FILE_TYPES):
             arguments = inputs.file_layer(arguments[0], self._options.orient, room), *arguments[1:]
         sample = Sample(arguments, self._options)
         if (

@@ -19,6 +19,7 @@ from samepix.dropin.torchvision.steps import (  # noqa: F401  (they register the
 from samepix.dropin.torchvision.steps.registry import Takes, handler_of
 
 UNKNOWN = "it is not one of the steps that samepix knows"
+_WITH_SAMPLES = Takes.SAMPLES, Takes.SAMPLES | Takes.ARRAYS  # quicker to test than a flag
 
 
 class Runner:
@@ -44,14 +45,14 @@ class Runner:
 
 def _unsuitable(sample: Sample, takes: Takes) -> str | None:
     if sample.is_bare:
-        kind = sample.image.kind
+        kind = sample.leaves[0].kind
         if kind is PIL.Image.Image or kind is torch.Tensor:
             return None
         if kind is np.ndarray:
             return None if Takes.ARRAYS in takes else "the input is a NumPy array"
     elif Takes.ARRAYS in takes and any(isinstance(leaf, np.ndarray) for leaf in sample.leaves):
         return "a NumPy array is among several inputs"
-    return None if Takes.SAMPLES in takes else "only v2's steps take tv_tensors or several inputs"
+    return None if takes in _WITH_SAMPLES else "only v2's steps take tv_tensors or several inputs"
 
 
 def children_of(step: Any) -> list[Any] | None:

@@ -23,7 +23,8 @@ def _convert(
     for index in sample.images:
         if issubclass(kind_of(sample.leaves[index]), kinds):
             sample.fuse(step, index, fused, partial(_original, step), **arguments)
-    if not sample.is_bare and fused is not color.to_dtype:
+    keeps_images = fused is color.to_dtype or arguments.get("kind") is tv_tensors.Image
+    if not (sample.is_bare or keeps_images):
         sample.classify()
 
 
@@ -72,7 +73,10 @@ def pil_to_tensor(step: Any, sample: Sample) -> None:
 
 @handles("ToImage", V2, takes=Takes.ARRAYS)
 def to_image(step: Any, sample: Sample) -> None:
-    _convert(step, sample, object, _become, kind=tv_tensors.Image)
+    if sample.is_bare and not sample.image.erased:
+        sample.image.become(tv_tensors.Image)
+    else:
+        _convert(step, sample, object, _become, kind=tv_tensors.Image)
 
 
 @handles("ToPILImage", V1, V2, takes=Takes.ARRAYS)
@@ -125,7 +129,7 @@ def to_dtype(step: Any, sample: Sample) -> None:
 
 @handles("Normalize", V1, V2)
 def normalize(step: Any, sample: Sample) -> None:
-    if any(sample.leaves[index].is_pillow for index in sample.images):
+    if PIL.Image.Image in [sample.leaves[index].kind for index in sample.images]:
         sample.pass_on(step, "the image is a Pillow image")
     else:
         sample.apply(step, color.normalize, mean=step.mean, std=step.std, inplace=step.inplace)

@@ -9,6 +9,8 @@ from torchvision import tv_tensors
 
 from samepix.core.geometry import Size
 from samepix.dropin.torchvision import draws, geometry
+from samepix.dropin.torchvision.boxes import Boxes
+from samepix.dropin.torchvision.layer import Layer
 from samepix.dropin.torchvision.sample import Sample, kind_of
 from samepix.dropin.torchvision.steps.registry import V1, V2, handles
 
@@ -103,7 +105,7 @@ def v2_crop(step: Any, sample: Sample) -> None:
 
 @handles("RandomResizedCrop", V1, V2)
 def resized_crop(step: Any, sample: Sample) -> None:
-    rows, columns = sample.size
+    rows, columns = sample.image.height, sample.image.width
     is_v2 = sample.api(step).is_v2
     log_ratio = step._log_ratio.tolist() if is_v2 else draws.logarithms(*step.ratio)
     for width, height in draws.rectangle_sides(rows * columns, step.scale, log_ratio):
@@ -150,7 +152,34 @@ def iou_crop(step: Any, sample: Sample) -> None:
 
 @handles("SanitizeBoundingBoxes", V2)
 def sanitize(step: Any, sample: Sample) -> None:
-    """Let torchvision drop the boxes. It leaves the images' layers alone, so they stay pending."""
+    """Drop boxes with their labels and masks. The images stay pending, as do maps of classes."""
+    leaves = sample.leaves
+    found = [leaves[i] for i in sample.targets if kind_of(leaves[i]) is tv_tensors.BoundingBoxes]
+    boxes = found[0] if len(found) == 1 and type(found[0]) is Boxes else None
+    labels = None
+    if boxes is not None and step.labels_getter == "default":
+        labels = step._labels_getter(sample.assembled(leaves))
+    if (
+        boxes is None
+        or type(labels) is not torch.Tensor
+        or labels.shape[:1] != (len(boxes.corners),)
+    ):
+        _sanitize_with_torchvision(step, sample)
+        return
+    is_valid = boxes.valid(step.min_size, step.min_area)
+    boxes.corners, kept = boxes.corners[is_valid], torch.from_numpy(is_valid)
+    for index, leaf in enumerate(leaves):
+        if leaf is labels:
+            leaves[index] = labels[kept]
+        elif kind_of(leaf) is tv_tensors.Mask and not is_valid.all():
+            is_map = type(leaf) is Layer and leaf.mask_like.ndim == 2 and leaf.height != len(kept)
+            if not is_map:
+                leaves[index] = step.transform(
+                    sample.leaf_value(index), {"valid": kept, "labels": None}
+                )
+
+
+def _sanitize_with_torchvision(step: Any, sample: Sample) -> None:
     images = [sample.leaves[index] for index in sample.images]
     for index in range(len(sample.leaves)):
         if index not in sample.images:

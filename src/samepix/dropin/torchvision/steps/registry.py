@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from enum import Flag, auto
 from functools import lru_cache
+from types import FunctionType
 from typing import Any, NamedTuple, TypeVar
 
 from samepix.dropin.torchvision.sample import Sample
@@ -54,12 +55,12 @@ def handles(
 
 def handler_of(step: Any) -> Handler | None:
     """Return the handler of a library's own class or function. A subclass may do anything."""
-    owner = step if type(step) is type(handler_of) else type(step)
-    return _handler_named(owner.__module__ or "", owner.__name__)
+    return _handler_for(step if type(step) is FunctionType else type(step))
 
 
 @lru_cache(maxsize=1024)
-def _handler_named(module: str, name: str) -> Handler | None:
+def _handler_for(owner: Any) -> Handler | None:
+    module, name = owner.__module__ or "", owner.__name__
     package = next(
         (each for each in (V2, V1, TIMM, OPEN_CLIP, TORCH) if module.startswith(each)), ""
     )
