@@ -64,7 +64,7 @@ _CALLS: dict[str, tuple[Any, ...]] = {
 }
 _TINY = repeating("256-tiny", (32, 32), host_batch=256)
 _DRAWN = 40  # the rows of one seed
-_AS_ROW: dict[str, Any] = {"name": "everyday", "time_share": 0.15}
+_AS_ROW: dict[str, Any] = {"name": "everyday", "time_share": 0.12}
 
 
 def _row(name: str, kind: str, steps: Sequence[ops.Op], sizes: Scenario) -> Workload:

@@ -311,7 +311,7 @@ class StencilCore:
             otherwise()
             for start in range(0, self.step, f.lanes):
                 parts = [f.shuffle([values], range(start, start + f.lanes)) for values in joined]
-                if start * self.store.itemsize % CACHE_LINE == 0 or f.key.layout == "packed":
+                if self.store.itemsize == 4:  # narrower results are faster without it
                     self.store.prefetch(target + f["target_y"], x + start)
                 pixels = [f.convert(part, element) for part in parts]
                 self.store.write(target, x + start, pixels, end=x + start + f.lanes)
