@@ -66,7 +66,7 @@ CASES = {
     "cropped, resized, flipped": case(
         [sp.CenterCrop(300), SHRINK, sp.Flip("horizontal"), *PLANAR], LINEAR
     ),
-    "rotated twice": case([sp.Rotate90(), SHRINK, sp.Rotate90(3)], LINEAR),
+    "rotated twice": case([sp.Rotate90(), SHRINK, sp.Rotate90(3)], LINEAR, COPY, on_gpus=[LINEAR]),
     "gray, then resized": case([GRAY, SHRINK, sp.Normalize()], LINEAR),
     "resized, then gray": case([SHRINK, GRAY, sp.Normalize()], LINEAR),
     "nearest": case([sp.Resize(224, **CORES["pick"]), *PLANAR], "nearest"),

@@ -11,6 +11,7 @@ from samepix.kernels.lang.vectors import QUAD
 from samepix.kernels.pixel import Channels
 
 _PREFETCH_EVERY = 64  # pixels
+_UNROLL = 4  # vectors
 _OVERREAD_VECTORS = 2  # the most pixels that the loads of one vector cover, in vectors
 _STAGE_LINE = "stage_line"
 
@@ -98,10 +99,23 @@ class PixelLoader:
         start, end = columns or (f.index(0), f["width"])
         rows, next_rows = self.rows(y, columns, offset), self.rows_to_prefetch(next_y, offset)
         safe = self._safe_end(rows, start, end)
+
+        def step(x: Expr) -> None:
+            consume(x, self._converted(getattr(self, f"_{self.fetch.kind}")(rows, x)))
+
+        if self.fetch.kind == "packed" and self.fetch.step == 1:
+            # With one channel, the loop itself would cost as much as its work.
+            pixels = _UNROLL * f.lanes
+            unrolled_end = start + ((safe - start) & -pixels)
+            with f.loop(start, unrolled_end, pixels) as first:
+                self.prefetch(next_rows, first, pixels)
+                for lane in range(0, pixels, f.lanes):
+                    step(first + lane)
+            start = unrolled_end
         with f.loop(start, safe, _PREFETCH_EVERY) as first:
             self.prefetch(next_rows, first, _PREFETCH_EVERY)
             with f.loop(first, f.minimum(first + _PREFETCH_EVERY, safe), f.lanes) as x:
-                consume(x, self._converted(getattr(self, f"_{self.fetch.kind}")(rows, x)))
+                step(x)
         if safe is not end:
             with f.when(safe < end, rarely=True), f.loop(safe, end, f.lanes) as x:
                 consume(x, self._converted(self._strided(rows, x)))
