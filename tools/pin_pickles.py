@@ -113,6 +113,13 @@ def _processor():
     return sp.accelerate(transformers.CLIPImageProcessor(**sizes), dtype="float16")
 
 
+def _transform():
+    from torchvision import transforms
+
+    steps = [transforms.ToPILImage(), transforms.Resize(24), transforms.ToTensor()]
+    return sp.accelerate(transforms.Compose(steps), dtype="float16")
+
+
 def _digest(array):
     array = np.asarray(array)
     return f"{array.shape} {array.dtype} {hashlib.sha256(array.tobytes()).hexdigest()[:16]}"
@@ -142,6 +149,8 @@ def facts(value):
         return [repr(value), rows, value.source_index.tolist(), value.grid.tolist(), errors]
     if isinstance(value, sp.Model):
         return facts(value(IMAGES))
+    if hasattr(value, "original"):
+        return _digest(value(PINS["_noise"](40, 50, 3)))
     if hasattr(value, "inputs"):
         return [_digest(value["y"]), facts(value.inputs["x"])]
     return _digest(value(PINS["_noise"](40, 50, 3), return_tensors="np")["pixel_values"])
@@ -151,7 +160,7 @@ def main(version):
     folder = FOLDER / f"pickles-{version}"
     folder.mkdir()
     recorded = {}
-    for name, value in [*objects(), ("processor", _processor())]:
+    for name, value in [*objects(), ("processor", _processor()), ("transform", _transform())]:
         recorded[name] = facts(value)
         (folder / f"{name}.pickle").write_bytes(pickle.dumps(value))
     lines = [f"{json.dumps(name)}: {json.dumps(found)}" for name, found in recorded.items()]

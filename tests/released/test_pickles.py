@@ -18,7 +18,7 @@ RELEASED = sorted(FOLDER.glob("pickles-*/*.pickle"))
 
 
 def case(path):
-    marks = [pytest.mark.peers] if path.stem == "processor" else []
+    marks = [pytest.mark.peers] if path.stem in ("processor", "transform") else []
     return pytest.param(path, id=f"{path.parent.name}/{path.stem}", marks=marks)
 
 
@@ -26,6 +26,8 @@ def case(path):
 def test_a_released_pickle_loads_whole_and_pickles_again(path):
     if path.stem == "processor":
         pytest.importorskip("transformers")
+    if path.stem == "transform":
+        pytest.importorskip("torchvision")
     expected = json.loads(path.with_name("facts.json").read_text())[path.stem]
     loaded = pickle.loads(path.read_bytes())
     assert PINS["facts"](loaded) == expected

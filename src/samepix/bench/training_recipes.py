@@ -41,7 +41,7 @@ def _nearest(
 def _one_operation(filter: int, probability: float) -> Any:
     """Return a choice among the operations of TrivialAugment and RandAugment."""
     spans = {"shear": (-20, 20), "translate_percent": (-0.2, 0.2)}
-    warps = [
+    warps: list[Any] = [
         {name: {"x": (0, 0), "y": (0, 0), axis: span}}
         for name, span in spans.items()
         for axis in "xy"

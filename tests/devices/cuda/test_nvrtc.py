@@ -17,6 +17,7 @@ from samepix.kernels.bind.tables import Tables
 from samepix.kernels.bind.variant import variants
 from samepix.kernels.gpu.build import jobs_of, launch_of, shader_of
 from samepix.kernels.lang.dialects import render
+from samepix.ops import drawn
 from samepix.plan import Plan
 from tests.support.cases import CORES, WIDE_TYPES
 
@@ -166,3 +167,15 @@ def test_a_gpu_too_old_and_a_failed_compilation_say_why():
         compile_cuda("", 35)
     with pytest.raises(sp.DeviceError, match=r"NVRTC failed.*no_such_name"):
         compile_cuda("__global__ void stage() { no_such_name(); }", 90)
+
+
+@pytest.mark.parametrize(
+    "action",
+    [drawn.adjust("pillow"), drawn.relevel("pillow"), drawn.sharpen("torchvision")]
+    + [drawn.sample(rule) for rule in ("fixed", "bicubic", "grid bilinear")],
+)
+def test_the_kernels_of_augmentations_compile(action):
+    numbers = tuple(1.0 if kind == "d" else 1 for kind in action.layout)
+    (stage,) = Plan([drawn.Drawn(action, numbers)], ImageSpec(40, 60, 3)).stages
+    (variant,) = variants(stage)
+    assert compile_cuda(render(shader_of(variant, False, 0, None), CUDA), 90)

@@ -164,25 +164,26 @@ def _rgb(
 
 
 def _pillow_hue(m: AugmentMath, pixel: Channels, shift: Number) -> Channels:
-    """Go through Pillow's HSV mode, which has a byte for each channel.
-
-    Pillow rounds the way back in float64. These forms give its bytes for all 2**24 colours.
-    """
+    """Go through Pillow's HSV mode, which has a byte for each channel."""
     hsv = _hsv(m, pixel)
     sixths = m.float32(m.float64(hsv.sector) + m.float64(hsv.ahead) - m.float64(hsv.behind))
     turns = m.float64(sixths) * (1 / 6) + 1.0
     turns = m.float32(turns - m.floor(turns))
     hue = m.float32((m.int32(m.float64(turns) * 255.0) + m.int32(shift)) & 255)
-    saturation = m.floor(hsv.saturation * 255.0)
+    return pillow_rgb_of_hsv(m, hue, m.floor(hsv.saturation * 255.0), hsv.value)
+
+
+def pillow_rgb_of_hsv(m: AugmentMath, hue: Number, saturation: Number, value: Number) -> Channels:
+    """Convert in whole numbers, which gives the bytes of Pillow's floats for all 2**24 inputs."""
     sixth = m.floor((hue * 6.0 + 0.5) * (1 / 255))
     fraction = hue * 6.0 - sixth * 255.0  # in 255ths
 
     def lowered(part: Number) -> Number:
         """Return the value, less ``part`` 255ths of its saturation. The product is exact."""
-        return m.float32(m.rint(m.float64(hsv.value * (65025.0 - saturation * part)) * (1 / 65025)))
+        return m.float32(m.rint(m.float64(value * (65025.0 - saturation * part)) * (1 / 65025)))
 
-    low = m.rint(hsv.value * (255.0 - saturation) * (1 / 255))
-    return _rgb(m, sixth, hsv.value, low, lowered(fraction), lowered(255.0 - fraction))
+    low = m.rint(value * (255.0 - saturation) * (1 / 255))
+    return _rgb(m, sixth, value, low, lowered(fraction), lowered(255.0 - fraction))
 
 
 def _hue(c: Colors, pixel: Channels, shift: Number, _: Number) -> Channels:

@@ -156,7 +156,7 @@ def sanitize(step: Any, sample: Sample) -> None:
     leaves = sample.leaves
     found = [leaves[i] for i in sample.targets if kind_of(leaves[i]) is tv_tensors.BoundingBoxes]
     boxes = found[0] if len(found) == 1 and type(found[0]) is Boxes else None
-    labels = None
+    labels: Any = None
     if boxes is not None and step.labels_getter == "default":
         labels = step._labels_getter(sample.assembled(leaves))
     if (

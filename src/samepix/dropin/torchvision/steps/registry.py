@@ -55,7 +55,8 @@ def handles(
 
 def handler_of(step: Any) -> Handler | None:
     """Return the handler of a library's own class or function. A subclass may do anything."""
-    return _handler_for(step if type(step) is FunctionType else type(step))
+    owner: Any = step if type(step) is FunctionType else type(step)
+    return _handler_for(owner)
 
 
 @lru_cache(maxsize=1024)
