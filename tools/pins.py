@@ -20,6 +20,7 @@ from samepix.arithmetic.sizes.aspect import CENTER_CROPS
 from samepix.arithmetic.sizes.rules import rules_with
 from samepix.cli import _app
 from samepix.core.spec import MATRICES, RANGES
+from samepix.ops import WithSizeRule
 
 FOLDER = Path(__file__).parents[1] / "tests" / "released"
 MODULES = ("samepix", "samepix.testing", "samepix.ocr", "samepix.ray")
@@ -89,7 +90,23 @@ FORMULAS = {
     "paddlex-line": {"size": (24, 30)},
     "siglip2": {"pixels": (0, 900), "multiple_of": 4},
     "pixtral": {"longer": 150, "multiple_of": 4},
+    "tvp": {"longer": 150},
+    "aria": {"shorter": 30, "longer": 47},
+    "lfm2": {"pixels": (100, 900), "multiple_of": 4},
     "janus-truncated": {"shorter": 3, "longer": 47},
+}
+# The same for the rules of `WithSizeRule` and of `Tile`.
+WITH_SIZE_RULE = {
+    "donut": {"size": (150, 150)},
+    "muse": {"patch_size": 4, "max_patches": 50},
+    "nemotron": {"patch_size": 4, "patches": (20, 200), "merge_size": 2},
+    "step3": {"longer": 150},
+}
+TILE = {
+    **{rule: {} for rule in ("granite", "ovis2", "perception-lm", "llama4")},
+    "molmo2": {"overlap": 4},
+    "glm5": {"pixels": (1024, 4096)},
+    "step3": {"thumbnail": 40, "longer": 110},
 }
 
 
@@ -125,6 +142,11 @@ def _ops():
         )
     for rule in "internvl", "idefics3", "mllama", "gemma3", "cohere2", "cohere2-transposed":
         yield f"tile {rule}", sp.Tile(16, rule=rule, filter="bilinear", like="pillow")
+    method = {"filter": "bilinear", "like": "pillow"}
+    for rule, settings in WITH_SIZE_RULE.items():
+        yield f"size rule {rule}", WithSizeRule(sp.Resize(1, **method), rule, settings)
+    for rule, settings in TILE.items():
+        yield f"tile {rule}", sp.Tile(16, rule=rule, **method, **settings)
 
 
 def checksum(pipe, images, device):
@@ -149,6 +171,8 @@ def cases():
         sizing = {"pixels": (64, 3000), "multiple_of": 4, "rounding": rounding}
         video = sp.Pipeline(sp.Resize(**sizing, filter="nearest", like="opencv"))
         yield f"rounding {rounding}", video, [sp.Image(_noise(frames, 31, 47, 3), axes="FHWC")]
+    tiles = sp.Tile(32, rule="phi4", filter="bilinear", like="pillow", dynamic_hd=6)
+    yield "tile phi4", sp.Pipeline(tiles), IMAGES[:2]  # it refuses the thin images
     for path in sorted(FOLDER.glob("format-*/*.json")):
         yield f"saved {path.parent.name} {path.stem}", sp.load(path), IMAGES[:2]
     for name in "boxes", "matrices":

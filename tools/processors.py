@@ -1,7 +1,7 @@
 """Compare every image processor of the installed transformers with its accelerated version.
 
 Each class is reported as exact, refused or wrong, and the status is 1 if any is wrong. With
---write, the table in docs/importers.md is rewritten.
+--write, their entries in the table in docs/importers.md are rewritten.
 """
 
 import argparse
@@ -31,7 +31,12 @@ PAGE = Path(__file__).parents[1] / "docs" / "importers.md"
 TABLE = re.compile(
     r"(?<=<!-- Written by `python tools/processors.py --write`. -->\n\n).*?(?=\n\n<!-- End)", re.S
 )
-LABELS = {"exact": "Exact, with `load` and `accelerate`", "refused": "Refused", "wrong": "Wrong"}
+LABELS = {
+    "exact": "Exact",
+    "inexact": "Within the bound that `repr` states, since they resize floats",
+    "refused": "Refused, on at least one backend",
+    "wrong": "Wrong",
+}
 SWITCH = (False, True)
 # What a random call may set, if the class has the keyword.
 CHOICES = {
@@ -100,16 +105,20 @@ SMALL = {
 
 
 class Verdict(NamedTuple):
-    word: str  # exact, refused or wrong
+    word: str  # exact, inexact, refused or wrong
     note: str = ""
     compared: int = 0  # calls whose outputs were equal
 
 
-def processor_classes():
+def processor_classes(prefixes=""):
     """Return the classes of both backends, by their name without the backend's suffix."""
     found = {}
     root = Path(transformers.__file__).parent
     for path in sorted(root.glob("models/*/image_processing_*.py")):
+        if not any(
+            x.startswith(prefixes) for x in re.findall(r"(?m)^class (\w+)", path.read_text())
+        ):
+            continue
         module = importlib.import_module(f"transformers.models.{path.parent.name}.{path.stem}")
         for name, kind in vars(module).items():
             is_processor = isinstance(kind, type) and issubclass(kind, BaseImageProcessor)
@@ -158,7 +167,11 @@ def drawn_call(processor, draw):
     return images, keywords | {"return_tensors": draw.choice((None, None, "pt", "np"))}
 
 
-def default_calls(large):
+def default_calls(large, in_pairs=False):
+    if in_pairs:
+        colour, gray = PIL.Image.fromarray(noise(613, 230, 3)), PIL.Image.fromarray(noise(50, 70))
+        yield [colour, gray.convert("RGB")], {"return_tensors": "pt"}
+        return
     tall = PIL.Image.fromarray(noise(613, 230, 3))
     yield tall, {"return_tensors": "pt"}
     yield tall, {"do_pad": True, "image_mean": [0.2, 0.9, 0.45], "image_std": [0.3, 0.1, 0.77]}
@@ -166,6 +179,12 @@ def default_calls(large):
         wide = PIL.Image.fromarray(noise(1080, 1920, 3))
         yield wide, {"return_tensors": "pt"}
         yield [[tall, wide], [tall]], {}
+
+
+def bound_of(processor):
+    """Return the bound that an accelerated processor's repr states, or 0."""
+    stated = re.search(r"pixels are within (\S+) of their range", repr(processor))
+    return float(stated[1]) if stated else 0
 
 
 def compared(ours, theirs, images, keywords):
@@ -180,7 +199,7 @@ def compared(ours, theirs, images, keywords):
         return Verdict("exact", "" if expected is None else str(error))
     if expected is None:
         return Verdict("exact")
-    if found := difference(outputs, expected, exact="resizes floats" not in repr(ours)):
+    if found := difference(outputs, expected, bound=bound_of(ours)):
         return Verdict("wrong", f"{found}, for {images} with {keywords}")
     return Verdict("exact", compared=1)
 
@@ -194,7 +213,7 @@ def judged(kind, draws, large=True, seed=0, declined=None):
         return Verdict("refused", str(error))
     draw, count = random.Random(f"{kind.__name__} {seed}"), 0
     calls = [
-        *default_calls(large),
+        *default_calls(large, class_of(kind).row.returns == "pairs"),
         *(drawn_call(theirs, draw) for _ in range(draws)),
     ]
     for images, keywords in calls:
@@ -204,7 +223,8 @@ def judged(kind, draws, large=True, seed=0, declined=None):
         if verdict.note and declined is not None:
             declined[re.sub(r"\d+", "N", verdict.note)] += 1
         count += verdict.compared
-    return Verdict("exact", compared=count) if count else Verdict("refused", "every call")
+    word = "inexact" if bound_of(ours) else "exact"
+    return Verdict(word, compared=count) if count else Verdict("refused", "every call")
 
 
 def table(words):
@@ -216,6 +236,18 @@ def table(words):
         listed = ", ".join(f"`{name}`" for name in sorted(names, key=str.lower))
         lines.append(f"| {label} | {len(names)} | {listed} |")
     return "\n".join(lines)
+
+
+def listed_verdicts():
+    """Return each class's verdict in the manual's table."""
+    rows = TABLE.search(PAGE.read_text())[0].splitlines()[2:]
+    return {
+        f"{name}ImageProcessor": word
+        for row in rows
+        for word, label in LABELS.items()
+        if label.startswith(row[2:7])
+        for name in re.findall(r"`(\w+)`", row.split("|")[3])
+    }
 
 
 def main():
@@ -231,12 +263,10 @@ def main():
     )
     parser.add_argument("--write", action="store_true")
     options = parser.parse_args()
-    if options.write and options.names:
-        parser.error("--write needs every class")
     transformers.logging.set_verbosity_error()
     warnings.simplefilter("ignore")
     words, declined = {}, Counter()
-    for name, kinds in processor_classes().items():
+    for name, kinds in processor_classes(tuple(options.names) or "").items():
         if name.startswith(tuple(options.names) or ""):
             for kind in kinds:
                 verdict = judged(kind, options.draws, not options.small, options.seed, declined)
@@ -247,6 +277,7 @@ def main():
         print(f"{count:5} {message}")
     print(", ".join(f"{count} {word}" for word, count in sorted(Counter(words.values()).items())))
     if options.write:
+        words = listed_verdicts() | words if options.names else words
         PAGE.write_text(TABLE.sub(lambda _: table(words), PAGE.read_text()))
     return int("wrong" in words.values())
 

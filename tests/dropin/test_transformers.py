@@ -65,8 +65,11 @@ def test_every_class_is_exact_or_refused_as_the_manual_says():
         verdicts = [SURVEY["judged"](kind, draws=6, large=False) for kind in kinds]
         assert [verdict for verdict in verdicts if verdict.word == "wrong"] == []
         words[name] = max(verdict.word for verdict in verdicts)
-    assert {name for name, word in words.items() if word == "exact"} == set(PROCESSORS)
-    assert len(PROCESSORS) >= 65
+    supported = {name for name, word in words.items() if word in ("exact", "inexact")}
+    assert set(PROCESSORS) - supported == {
+        "Owlv2ImageProcessor"
+    }  # on Pillow, it needs SciPy's zoom
+    assert len(supported) >= 125
     assert SURVEY["table"](words) in SURVEY["PAGE"].read_text(), "run: make docs"
 
 

@@ -182,7 +182,7 @@ def test_no_code_is_run(write, tmp_path):
     [
         (CLIP | {"do_flip_channel_order": True}, "key 'do_flip_channel_order'.*custom="),
         (CLIP | {"crop_pct": 0.9}, "key 'crop_pct'"),
-        (processor("Donut"), "processor 'DonutImageProcessor'.*custom="),
+        (processor("Fuyu"), "processor 'FuyuImageProcessor'.*custom="),
         ({"size": 224, "do_center_crop": True}, "names no processor class"),
         ({"image_processor": []}, "image_processor must be a mapping"),
         (CLIP | {"size": "224"}, "size must be an integer or a list or a mapping, not '224'"),

@@ -63,4 +63,5 @@ def _accelerate_in_place(processor: Any) -> None:
 
 @cache
 def _log_once(level: int, message: str) -> None:
-    _log.log(level, "%s", message)
+    # Until vLLM has configured logging, Python shows only warnings.
+    _log.log(level if _log.hasHandlers() else logging.WARNING, "%s", message)

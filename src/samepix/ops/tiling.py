@@ -41,8 +41,8 @@ class Tile(ResamplingOp):
 
     Args:
         size: A tile's side, or for ``internvl`` and ``gemma3`` also ``(height, width)``.
-        rule: ``llava``, ``llava-uneven``, ``internvl``, ``idefics3``, ``mllama``, ``cohere2`` or
-            ``gemma3``. It decides the grid, how the image is fitted to it, and the thumbnail.
+        rule: ``llava``, ``internvl``, ``idefics3``, ``mllama``, ``gemma3`` or another that the
+            manual lists. It decides the grid, how the image is fitted to it, and the thumbnail.
         filter: As for `Resize`.
         like: As for `Resize`.
         antialias: As for `Resize`.
@@ -119,7 +119,8 @@ def _canvas_steps(op: Tile, spec: ImageSpec, canvas: Canvas) -> CanvasSteps:
         steps, spec = [Reframe(canvas.part)], spec.sized(canvas.part.size)
     steps += resampling(spec, op._method(spec), canvas.fitted)
     size = canvas.size or canvas_size(canvas.grid, cast(Size, op.size))
-    steps.append(Reframe(padded_to(size, canvas.fitted, canvas.align), (0.0,) * spec.channels))
+    fill = (float(canvas.fill),) * spec.channels
+    steps.append(Reframe(padded_to(size, canvas.fitted, canvas.align), fill))
     if canvas.window is not None:
         steps.append(Reframe(canvas.window))
     return CanvasSteps(steps, canvas.grid)

@@ -50,8 +50,13 @@ def _check_aspect(size: Size, limit: int) -> None:
         )
 
 
-def _within_area(
-    size: Size, pixels: PixelRange, step: int, frames: int = 1, tested_frames: int | None = None
+def within_area(
+    size: Size,
+    pixels: PixelRange,
+    step: int,
+    frames: int = 1,
+    tested_frames: int | None = None,
+    min_side: int = 0,
 ) -> Size:
     """Round to multiples of ``step``, scaling first if all frames' area is outside ``pixels``.
 
@@ -59,6 +64,8 @@ def _within_area(
     """
     min_pixels, max_pixels = pixels
     height, width = (round(side / step) * step for side in size)
+    if min_side:
+        height, width = maximum(height, min_side), maximum(width, min_side)
     volume = frames * size[0] * size[1]
     rounded = (tested_frames or frames) * height * width
     if rounded > max_pixels:
@@ -72,12 +79,12 @@ def _within_area(
 
 def qwen2_vl(image: ImageSpec, *, pixels: PixelRange, multiple_of: int = 1) -> Size:
     _check_aspect(image.size, _QWEN_MAX_ASPECT)
-    return _within_area(image.size, pixels, multiple_of)
+    return within_area(image.size, pixels, multiple_of)
 
 
 def glm4v(image: ImageSpec, *, pixels: PixelRange, multiple_of: int = 1, frames: int = 2) -> Size:
     """Enlarge a side that is under one multiple, and count the area ``frames`` times."""
-    return _within_area(_at_least(image.size, multiple_of), pixels, multiple_of, frames)
+    return within_area(_at_least(image.size, multiple_of), pixels, multiple_of, frames)
 
 
 def _at_least(size: Size, side: int) -> Size:
@@ -110,7 +117,7 @@ def qwen3_vl_video_unpadded(image: ImageSpec, *, pixels: PixelRange, multiple_of
     """Follow `qwen3_vl_video`, but test the nearest even frame count, and scale by the true one."""
     tested = round(_patch_frames(image)) * _QWEN_FRAMES_PER_PATCH
     size = _at_least(image.size, multiple_of)
-    return _within_area(size, pixels, multiple_of, image.frames, tested)
+    return within_area(size, pixels, multiple_of, image.frames, tested)
 
 
 def paddleocr_vl(image: ImageSpec, *, pixels: PixelRange, multiple_of: int = 1) -> Size:
@@ -129,7 +136,7 @@ def ovis(image: ImageSpec, *, pixels: PixelRange, multiple_of: int = 1) -> Size:
     else:
         long = min(long, _QWEN_MAX_ASPECT * short)
     size = (short, long) if image.height < image.width else (long, short)
-    return _within_area(size, pixels, multiple_of)
+    return within_area(size, pixels, multiple_of)
 
 
 def glm_image(image: ImageSpec, *, pixels: PixelRange, multiple_of: int = 1) -> Size:

@@ -18,7 +18,7 @@ _ONE = (1, 1)
 
 
 class Canvas(NamedTuple):
-    """A black canvas that holds a resized part of the image, and is split into tiles."""
+    """A canvas that holds a resized part of the image, and is split into tiles."""
 
     fitted: Size  # the size to which the part is resized
     grid: Size = _ONE
@@ -26,6 +26,7 @@ class Canvas(NamedTuple):
     part: Rect | None = None  # by default, the whole image
     size: Size | None = None  # by default, that of the grid's tiles
     window: Rect | None = None  # the part of the canvas that is kept; by default, all of it
+    fill: float = 0.0
 
 
 class Tiling(NamedTuple):
@@ -88,7 +89,7 @@ def llava_uneven(
     return Tiling(grid, [Canvas(thumbnail, size=thumbnail), *tiles])
 
 
-def _stretched(grid: Size, tile: Size, use_thumbnail: bool = True) -> Tiling:
+def stretched(grid: Size, tile: Size, use_thumbnail: bool = True) -> Tiling:
     """Stretch the image over the grid, and add a thumbnail unless there is only one tile."""
     thumbnail = [Canvas(tile)] if use_thumbnail and grid != _ONE else []
     return Tiling(grid, [Canvas(canvas_size(grid, tile), grid), *thumbnail])
@@ -102,14 +103,20 @@ def internvl(
     max_patches: TileCount = 12,
     use_thumbnail: bool = True,
 ) -> Tiling:
-    candidates = [grid for grid in grids_up_to(max_patches) if math.prod(grid) >= min_patches]
+    grid = nearest_aspect(size, tile, grids_up_to(max_patches), min_patches)
+    return stretched(grid, tile, use_thumbnail)
+
+
+def nearest_aspect(size: Size, tile: Size, grids: Sequence[Size], min_patches: int = 1) -> Size:
+    """Return the grid with the nearest aspect ratio. A larger one wins a tie if it is half full."""
+    candidates = [grid for grid in grids if math.prod(grid) >= min_patches]
     best, best_distance = _ONE, math.inf
     for grid in sorted(candidates, key=lambda grid: (math.prod(grid), grid[1])):
         distance = abs(size[1] / size[0] - grid[1] / grid[0])
         half_full = 2 * math.prod(size) > math.prod(canvas_size(grid, tile))
         is_better = (distance < best_distance) | ((distance == best_distance) & half_full)
         best, best_distance = where(is_better, (grid, distance), (best, best_distance))
-    return _stretched((int(best[0]), int(best[1])), tile, use_thumbnail)
+    return int(best[0]), int(best[1])
 
 
 def idefics3(size: Size, tile: Size) -> Tiling:
@@ -120,7 +127,7 @@ def idefics3(size: Size, tile: Size) -> Tiling:
         raise PipelineError(
             f"{size[0]}x{size[1]} is too thin for Idefics3's rule", hint="Pad it first"
         )
-    return _stretched(grid, tile)._replace(resized=canvas_size(grid, tile))
+    return stretched(grid, tile)._replace(resized=canvas_size(grid, tile))
 
 
 def _grid_cost(size: Size, tile: Size, grid: Size) -> tuple[bool, float, int]:
@@ -139,7 +146,7 @@ def mllama(size: Size, tile: Size, *, max_image_tiles: TileCount = 4) -> Tiling:
 def cohere2(size: Size, tile: Size, *, max_patches: TileCount = 12) -> Tiling:
     grids = grids_up_to(max_patches)
     best = first_lowest((*_grid_cost(size, tile, grid), grid[1]) for grid in grids)
-    return _stretched(grids[best], tile)
+    return stretched(grids[best], tile)
 
 
 def cohere2_transposed(size: Size, tile: Size, *, max_patches: TileCount = 12) -> Tiling:

@@ -8,7 +8,7 @@ import math
 from collections.abc import Callable
 from typing import NamedTuple
 
-from samepix.arithmetic.sizes import aspect, formulas, grids
+from samepix.arithmetic.sizes import aspect, budgets, canvases, formulas, grids
 from samepix.arithmetic.sizes.aspect import Rounding, at_least_one, truncated
 from samepix.core.geometry import Size
 
@@ -76,6 +76,20 @@ SIZE_RULES = {
     "idefics2": SizeRule(formula=formulas.idefics2),
     "idefics3": SizeRule(formula=formulas.idefics3, grid=grids.idefics3),
     "ultravbert": SizeRule(formula=formulas.ultravbert),
+    "donut": SizeRule(formula=budgets.donut),
+    "tvp": SizeRule(formula=budgets.tvp),
+    "aria": SizeRule(formula=budgets.aria),
+    "lfm2": SizeRule(formula=budgets.lfm2),
+    "muse": SizeRule(formula=budgets.muse),
+    "nemotron": SizeRule(formula=budgets.nemotron),
+    "step3": SizeRule(formula=budgets.step3, grid=canvases.step3),
+    "granite": SizeRule(grid=canvases.granite, square_tiles=False),
+    "ovis2": SizeRule(grid=canvases.ovis2),
+    "perception-lm": SizeRule(grid=canvases.perception_lm),
+    "llama4": SizeRule(grid=canvases.llama4),
+    "phi4": SizeRule(grid=canvases.phi4),
+    "molmo2": SizeRule(grid=canvases.molmo2),
+    "glm5": SizeRule(grid=canvases.glm5),
     "llava": SizeRule(grid=grids.llava),
     "llava-uneven": SizeRule(grid=grids.llava_uneven),
     "internvl": SizeRule(grid=grids.internvl, square_tiles=False),

@@ -5,12 +5,15 @@ from functools import lru_cache
 from itertools import accumulate, pairwise
 from typing import Any, TypeVar
 
+import PIL.Image
+
 from samepix.core.geometry import Size
 from samepix.core.views import HOST, View
 from samepix.dropin.allocation import OutputAllocator
 from samepix.dropin.transformers.inputs import InputOptions, Inputs
 from samepix.dropin.transformers.pipelines import CallSettings
 from samepix.errors import InputError
+from samepix.image import Image, spec_of
 from samepix.importers.transformers.quirks import Quirks
 from samepix.io.inputs import gather
 from samepix.io.source import HELD_BYTES, Source
@@ -45,11 +48,11 @@ class ProcessorCall:
         dtype: str | None,
         changes: Mapping[str, Any] = {},
     ) -> None:
-        self.inputs, self.prompts = inputs, inputs.prompts
+        self.inputs, self.prompts, self._changes = inputs, inputs.prompts, dict(changes)
         self.quirks, self.allocator, self.on_pillow = quirks, allocator, settings.kind.on_pillow
         self.settings = {**settings.values, **changes} if changes else settings.values
-        self._all_settings, self._dtype = settings, dtype
-        self._pipeline, unconverted, self.is_exact, _ = settings.pipeline(quirks, dtype, changes)
+        self._all_settings, self._dtype, self.built = settings, dtype, settings.built
+        self._pipeline, unconverted, self.bound, _ = settings.pipeline(quirks, dtype, changes)
         layout = self.settings.get("input_data_format")
         options = InputOptions(not unconverted, self.on_pillow, layout, unconverted, quirks)
         self.images = options.adapted(inputs.items)
@@ -57,18 +60,46 @@ class ProcessorCall:
             (self._pipeline, range(len(self.images)))
         ]
 
-    def for_labels(self, maps: list[Any], changes: Mapping[str, Any]) -> "ProcessorCall":
-        """Return a call that transforms segmentation maps on the host."""
-        inputs, allocator = self.inputs._replace(items=maps), OutputAllocator("cpu", False)
+    def part(
+        self, changes: Mapping[str, Any], indices: Sequence[int] | None = None
+    ) -> "ProcessorCall":
+        """Return a call with other settings, of some of the images or by default of all."""
+        items = self.inputs.items
+        return self._with(items if indices is None else [items[n] for n in indices], changes)
+
+    def with_arrays(self, arrays: list[Any], changes: Mapping[str, Any]) -> "ProcessorCall":
+        """Return a call whose images are replaced by these HWC arrays."""
+        return self._with([Image(array, "rgb") for array in arrays], changes)
+
+    def _with(self, items: list[Any], changes: Mapping[str, Any]) -> "ProcessorCall":
+        inputs, settings = self.inputs._replace(items=items), self._all_settings
+        return ProcessorCall(inputs, settings, self.quirks, self.allocator, self._dtype, changes)
+
+    def on_host(
+        self, changes: Mapping[str, Any], items: list[Any] | None = None
+    ) -> "ProcessorCall":
+        """Return a call that gives NumPy arrays without a cast, of other images if given."""
+        inputs = self.inputs if items is None else self.inputs._replace(items=items)
+        allocator = OutputAllocator("cpu", False)
         return ProcessorCall(inputs, self._all_settings, self.quirks, allocator, None, changes)
 
     def override(self, indices: Sequence[int], changes: Mapping[str, Any]) -> None:
-        """Change the settings of some images. Call this before any other method."""
+        """Change the settings of some images. Call this before anything is planned or run."""
         if indices:
-            others = sorted(set(range(len(self.images))).difference(indices))
-            changed = self._all_settings.pipeline(self.quirks, self._dtype, changes).pipeline
-            groups = [(self._pipeline, others), (changed, indices)]
+            changed = self._all_settings.pipeline(
+                self.quirks, self._dtype, {**self._changes, **changes}
+            )
+            groups = [(x, [n for n in members if n not in indices]) for x, members in self._groups]
+            groups.append((changed.pipeline, list(indices)))
             self._groups = [(pipeline, members) for pipeline, members in groups if members]
+
+    @lazy
+    def input_sizes(self) -> list[Size]:
+        """The size of each image, without planning it."""
+        return [
+            (each.height, each.width) if isinstance(each, PIL.Image.Image) else spec_of(each).size
+            for each in self.images
+        ]
 
     @lazy
     def _planned(self) -> list[tuple[list[Source], Planned]]:
@@ -137,9 +168,14 @@ class ProcessorCall:
     def _same_shape(self) -> bool:
         return len({target.shape[1:] for target in self._targets}) == 1
 
-    def rows(self) -> Any:
+    def empty(self, *leading: int) -> Any:
+        """Return an uninitialized array of rows, with these axes before those of a row."""
+        first = self._targets[0]
+        return self.allocator.empty((*leading, *first.shape[1:]), first.dtype)
+
+    def rows(self, may_exceed_padding: bool = False) -> Any:
         """Return all rows as one array, or as a list if they differ in shape."""
-        if self.padding is not None and self.padding.size:
+        if self.padding is not None and self.padding.size and not may_exceed_padding:
             self._check_fit(self.padding.size)
         sources, planned = self._planned[0]
         is_one_array = len(self._groups) == 1 and not planned.rows.totals.differences
@@ -148,19 +184,17 @@ class ProcessorCall:
             return self.allocator.from_view(result_view(batch))
         if not self._same_shape:
             targets = [self.allocator.empty(target.shape, target.dtype) for target in self._targets]
-            self._run(targets)
+            self.run(targets)
             return [row for target in targets for row in target]
-        first = self._targets[0]
-        array = self.allocator.empty((sum(self.counts), *first.shape[1:]), first.dtype)
+        array = self.empty(sum(self.counts))
         if is_one_array:
             call(sources, planned, self.allocator.device, array, self.allocator.stream)
         else:
-            self._run(split(array, self.counts))
+            self.run(split(array, self.counts))
         return array
 
     def padded_rows(self, groups: Sequence[int], length: int | None = None) -> Any:
         """Return the rows of each group of images, padded with zeros to ``length`` rows."""
-        first = self._targets[0]
         if self.padding is None and not self._same_shape:
             raise InputError("the images' rows differ in shape, so they cannot be one array")
         grouped = split(self.counts, groups)
@@ -168,13 +202,12 @@ class ProcessorCall:
         if length is not None and longest > length:
             index = self.counts.index(longest)
             raise InputError(f"image {index} has {longest:,} patches, but the limit is {length:,}")
-        shape = len(groups), length or longest, *first.shape[1:]
-        array = self.allocator.empty(shape, first.dtype)
+        array = self.empty(len(groups), length or longest)
         targets = []
         for slot, counts in zip(self.allocator.for_slicing(array), grouped, strict=True):
             targets += split(slot, counts)
             slot[sum(counts) :] = 0
-        self._run(targets)
+        self.run(targets)
         return array
 
     def nested(self, rows: Any, counts: Sequence[int]) -> Any:
@@ -186,10 +219,11 @@ class ProcessorCall:
     def _check_fit(self, size: object) -> None:
         for index, plan in enumerate(self.plans):
             if plan.result.size != size:
-                height, width = self.unpadded_sizes[index]
+                height, width = plan.result.size
                 raise InputError(f"image {index} is {height}x{width}, larger than pad_size={size}")
 
-    def _run(self, targets: Sequence[Any]) -> None:
+    def run(self, targets: Sequence[Any]) -> None:
+        """Write each image's rows to its target."""
         for (_, indices), (sources, planned) in zip(self._groups, self._planned, strict=True):
             out = [targets[i] if planned.cuts else targets[i][0] for i in indices]
             call(sources, planned, self.allocator.device, out, self.allocator.stream)

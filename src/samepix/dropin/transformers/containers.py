@@ -57,9 +57,11 @@ def _packed(value: Any, template: Any) -> Any:
     if type(template) is _Sequence:
         return template.kind([_packed(item, template.item) for item in value])
     if type(template) is _Mapping:
+        # Our None is an output that the original leaves out of this call.
         if missing := template.items.keys() - value.keys():
             raise MissingOutput(f"it returns {min(missing)}, which samepix does not compute")
-        return template.kind({key: _packed(value[key], x) for key, x in template.items.items()})
+        kept = {key: x for key, x in template.items.items() if value[key] is not None}
+        return template.kind({key: _packed(value[key], x) for key, x in kept.items()})
     return value if template is None else template(value)
 
 

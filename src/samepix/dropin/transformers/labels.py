@@ -64,12 +64,12 @@ def _resized(call: ProcessorCall, maps: list[Any]) -> ProcessorCall:
     if Quirk.LABELS_SHARE_FILTER not in call.quirks:
         changes["resample"] = 0
     changes |= {key: call.settings[own] for key, own in _MASK_SIZES.items() if own in call.settings}
-    return call.for_labels(maps, changes)
+    return call.on_host(changes, maps)
 
 
 def _binary_masks(call: ProcessorCall, maps: list[Any], class_ids: Any) -> dict[str, Any]:
     """Return MaskFormer's targets: a mask and a class for each id that a map has."""
-    ignored, shift = call.settings["ignore_index"], int(bool(call.settings["do_reduce_labels"]))
+    ignored, shift = call.settings["ignore_index"], int(bool(call.settings.get("do_reduce_labels")))
     if shift and ignored is None:
         raise PipelineError("do_reduce_labels needs ignore_index")
     resized = _resized(call, maps)

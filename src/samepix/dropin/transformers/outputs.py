@@ -4,6 +4,7 @@
 """
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ import numpy as np
 from samepix.arithmetic.sizes.grids import grids_up_to
 from samepix.core.geometry import Size
 from samepix.dropin.transformers.call import ProcessorCall, split
+from samepix.dropin.transformers.views import VIEWS
 from samepix.errors import InputError
 from samepix.importers.transformers.quirks import Quirk
 from samepix.importers.transformers.vlm_families import AMONG_OTHERS
@@ -62,11 +64,11 @@ def _patches(call: ProcessorCall) -> Outputs:
     if isinstance(pixels := call.rows(), list):
         raise InputError("some images are gray and some are not", hint="pass do_convert_rgb=True")
     grids = np.array([plan.grid for plan in call.plans], np.int64)
-    return {"pixel_values": pixels, "image_grid_thw": grids}
+    return {"pixel_values": pixels, "image_grid_thw": grids, "image_grid_hw": grids[:, 1:].copy()}
 
 
 def _video_patches(call: ProcessorCall) -> Outputs:
-    pixels, grids = _patches(call).values()
+    pixels, grids, _ = _patches(call).values()
     return {"pixel_values_videos": pixels, "video_grid_thw": grids}
 
 
@@ -89,8 +91,8 @@ def _siglip2(call: ProcessorCall) -> Outputs:
     return {"pixel_values": pixels, "pixel_attention_mask": masks, "spatial_shapes": shapes}
 
 
-def _gemma4(call: ProcessorCall) -> Outputs:
-    pooled = call.settings["pooling_kernel_size"] ** 2
+def _gemma4(call: ProcessorCall, is_merged: bool = False) -> Outputs:
+    pooled = 1 if is_merged else call.settings["pooling_kernel_size"] ** 2
     length = call.settings["max_soft_tokens"] * pooled
     pixels = call.padded_rows([1] * len(call.images), length)
     positions = np.full((len(call.images), length, 2), _NO_POSITION, np.int64)
@@ -183,6 +185,37 @@ def _mllama(call: ProcessorCall) -> Outputs:
     }
 
 
+def _granite(call: ProcessorCall) -> Outputs:
+    pixels, counts = (
+        call.padded_rows(call.prompts),
+        list(map(sum, split(call.counts, call.prompts))),
+    )
+    masks = np.arange(pixels.shape[1]) < np.array(counts)[:, None]
+    rows, columns = (split([x.grid[axis] for x in call.plans], call.prompts) for axis in (1, 2))
+    outputs = {"pixel_values": pixels, "pixel_attention_mask": call.allocator.on_device(masks)}
+    return outputs | {"rows": rows, "cols": columns}
+
+
+def _grids(call: ProcessorCall) -> Outputs:
+    grids = [plan.grid[1:] if plan.rows > 1 else (1, 1) for plan in call.plans]
+    return _images(call) | {"grids": grids, "aspect_ratios": grids}
+
+
+def _inkling(call: ProcessorCall) -> Outputs:
+    if any(kind.is_keyed or 4 in kind.shape or "A" in kind.dtype for kind in call.inputs.kinds):
+        raise InputError("alpha is not supported for this class")
+    outputs, side = _patches(call), call.settings["size"]["height"]
+    pixels = outputs["pixel_values"]
+    frames = pixels.shape[1] // (side * side * 3)
+    shape = (len(pixels), *([frames] if frames > 1 else []), side, side, 3)
+    return outputs | {"pixel_values": pixels.reshape(shape), "num_patches": call.counts}
+
+
+def _oneformer(call: ProcessorCall) -> Outputs:
+    tasks = call.settings.get("task_inputs") or ["panoptic"]
+    return _images_and_mask(call) | {"task_inputs": [f"the task is {task}" for task in tasks]}
+
+
 # The keys are the `returns` fields of `PROCESSORS`.
 OUTPUTS: dict[str, Callable[[ProcessorCall], Outputs]] = {
     "images": _images,
@@ -203,4 +236,15 @@ OUTPUTS: dict[str, Callable[[ProcessorCall], Outputs]] = {
     "llava-onevision": _llava_onevision,
     "idefics": _idefics,
     "mllama": _mllama,
+    "aria": lambda call: _images_and_mask(call) | {"num_crops": 1},
+    "eomt": lambda call: _images(call) | {"patch_offsets": []},
+    "gemma4 unified": partial(_gemma4, is_merged=True),
+    "granite": _granite,
+    "grids": _grids,
+    "inkling": _inkling,
+    "oneformer": _oneformer,
+    "target sizes": lambda call: _images(call) | {"target_sizes": call.source_sizes},
+    "tiles by image": lambda call: {"pixel_values": call.nested(call.rows(), call.counts)},
+    "video llava": lambda call: dict.fromkeys(("pixel_values", "pixel_values_images"), call.rows()),
+    **VIEWS,
 }

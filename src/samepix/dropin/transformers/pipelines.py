@@ -29,7 +29,7 @@ _CHOICES = ("resample", "rescale_factor")
 class ProcessorPipeline(NamedTuple):
     pipeline: Pipeline
     unconverted: tuple[int, ...]  # the channel counts that work without do_convert_rgb
-    is_exact: bool
+    bound: float
     consulted: frozenset[Quirk]
 
 
@@ -54,7 +54,7 @@ class CallSettings:
         self.merged = merged_keywords(original, keywords)
         self.values = settings_of(original, keywords)
         self.outline = repr([sorted(keywords), _outline(self.values)])
-        self._built = built_attributes(original)
+        self.built = built_attributes(original)
         self._pipelines: dict[object, ProcessorPipeline] = {}
 
     def pipeline(
@@ -62,7 +62,7 @@ class CallSettings:
     ) -> ProcessorPipeline:
         key = quirks.active, dtype, repr(changes)
         if (found := self._pipelines.get(key)) is None:
-            encoded = json.dumps([{**self.values, **changes}, self._built])
+            encoded = json.dumps([{**self.values, **changes}, self.built])
             found = self._pipelines[key] = _build(self.kind, quirks.active, dtype, encoded)
         quirks.consulted |= found.consulted
         return found
@@ -93,4 +93,4 @@ def _build(
     if dtype is not None:
         ops.append(Cast(dtype))
     pipeline = Pipeline(*channels_first(ops))
-    return ProcessorPipeline(pipeline, unconverted, build.is_exact, frozenset(quirks.consulted))
+    return ProcessorPipeline(pipeline, unconverted, build.bound, frozenset(quirks.consulted))

@@ -14,7 +14,7 @@ from samepix.importers.transformers.live import (
     as_mapping,
     installed_release,
     is_pixels,
-    is_within_contract,
+    is_within,
 )
 from samepix.importers.transformers.quirks import Quirk, Quirks, attempts
 from samepix.testing.evidence import compared
@@ -28,12 +28,13 @@ class Match(NamedTuple):
 
     quirks: frozenset[Quirk]
     template: Any
+    absent: tuple[str, ...]  # the optional outputs that the template's probe did not have
 
 
 def match(
     probes: Sequence[Probe],
     last_resort: Probe | None,
-    ours: Callable[[Probe, Quirks], tuple[dict[str, Any], bool]],
+    ours: Callable[[Probe, Quirks], tuple[dict[str, Any], float]],
     theirs: Callable[[Probe], Any],
     dtype: str | None,
 ) -> Match | PipelineError:
@@ -56,16 +57,18 @@ def match(
         return expected[probe.name]
 
     def attempt(quirks: Quirks) -> Match | str | None:
-        template, count = None, 0
+        template, count, absent = None, 0, tuple[str, ...]()
         for probe in [*probes, last_resort]:
             is_needed = not count if probe is last_resort else count < _ENOUGH_PROBES
             if probe is None or not (is_needed or probe.keywords):
                 continue
             try:
-                outputs, is_exact = ours(probe, quirks)
+                outputs, bound = ours(probe, quirks)
                 result = expected_for(probe)
-                template = template or template_of(result)
-                found = difference(packed(outputs, template), result, dtype, is_exact)
+                if template is None:
+                    template = template_of(result)
+                    absent = tuple(key for key, value in outputs.items() if value is None)
+                found = difference(packed(outputs, template), result, dtype, bound)
             except MissingOutput as error:
                 found = str(error)
             except DeviceError:
@@ -76,7 +79,7 @@ def match(
             if found:
                 return f"samepix differs from it on {probe.name}: {found}"
             count += 1
-        return Match(quirks.active, template) if count else None
+        return Match(quirks.active, template, absent) if count else None
 
     differences = []
     for _, outcome in attempts(attempt):
@@ -91,12 +94,12 @@ def match(
     )
 
 
-def difference(ours: Any, theirs: Any, dtype: str | None = None, exact: bool = True) -> str | None:
+def difference(ours: Any, theirs: Any, dtype: str | None = None, bound: float = 0) -> str | None:
     """Describe the first difference between two results.
 
     Args:
         dtype: The type that our pixels were cast to.
-        exact: If false, pixels need only be within the contract of a resize of floats.
+        bound: How far our pixels may be from theirs, as a share of their range.
     """
     if type(ours) is not type(theirs) and isinstance(theirs, Mapping):
         return f"it returns a {type(theirs).__name__}, and samepix a {type(ours).__name__}"
@@ -104,14 +107,14 @@ def difference(ours: Any, theirs: Any, dtype: str | None = None, exact: bool = T
     if list(ours) != list(theirs):
         return f"it returns {list(theirs)}, and samepix {list(ours)}"
     for key in theirs:
-        rules = (dtype, exact) if is_pixels(key) else (None, True)
+        rules = (dtype, bound) if is_pixels(key) else (None, 0)
         if found := _value_difference(key, ours[key], theirs[key], *rules):
             return found
     return None
 
 
 def _value_difference(
-    path: str, ours: Any, theirs: Any, dtype: str | None, exact: bool
+    path: str, ours: Any, theirs: Any, dtype: str | None, bound: float
 ) -> str | None:
     if isinstance(theirs, np.ndarray) and _needs_torch(ours):
         theirs = torch().from_numpy(np.ascontiguousarray(theirs))
@@ -123,11 +126,11 @@ def _value_difference(
         if len(ours) != len(theirs):
             return f"{path} has {len(theirs)} items, and ours {len(ours)}"
         pairs = enumerate(zip(ours, theirs, strict=True))
-        found = (_value_difference(f"{path}[{n}]", *pair, dtype, exact) for n, pair in pairs)
+        found = (_value_difference(f"{path}[{n}]", *pair, dtype, bound) for n, pair in pairs)
         return next(filter(None, found), None)
     if getattr(theirs, "ndim", 0):
         cast = theirs if dtype is None else _cast(theirs, dtype)
-        return _array_difference(path, ours, cast, exact)
+        return _array_difference(path, ours, cast, bound)
     return None if ours == theirs else f"{path} is {theirs!r}, and ours {ours!r}"
 
 
@@ -141,13 +144,13 @@ def _cast(array: Any, dtype: str) -> Any:
     )
 
 
-def _array_difference(path: str, ours: Any, theirs: Any, exact: bool) -> str | None:
+def _array_difference(path: str, ours: Any, theirs: Any, bound: float) -> str | None:
     specs = [f"{tuple(array.shape)} {array.dtype}" for array in (ours, theirs)]
     if specs[0] != specs[1]:
         return f"{path} is {specs[1]}, and ours {specs[0]}"
     if 0 in theirs.shape or _same_bytes(ours, theirs):
         return None
-    if not exact and is_within_contract(ours, theirs):
+    if is_within(bound, ours, theirs):
         return None
     found = compared(downloaded(ours, "our result"), downloaded(theirs, "its result"), bitwise=True)
     return f"in {path}, {found.headline}" if found.differing else None

@@ -17,13 +17,9 @@ from samepix.dropin.allocation import torch
 from samepix.dropin.counting import UsageCounter, track
 from samepix.dropin.options import Options
 from samepix.dropin.transformers.runner import Runner, check_return_tensors
-from samepix.errors import PipelineError, SamepixError, about
+from samepix.errors import InputError, PipelineError, SamepixError, about
 from samepix.importers.transformers.live import class_of, installed_release, is_pixels
 from samepix.importers.transformers.quirks import Quirks
-
-_INEXACT = (
-    "Accelerated by samepix. It resizes floats, so its pixels are within 1e-5 of their range."
-)
 
 
 class AcceleratedProcessor:
@@ -42,6 +38,8 @@ class AcceleratedProcessor:
             result = self._preprocess_natively(*arguments, **keywords)
         except Exception as error:
             if self._options.strict:
+                if isinstance(error, KeyError | TypeError | AttributeError):
+                    raise InputError(f"an argument of the call is malformed: {error!r}") from error
                 raise
             # Without its numbers, a reason is the same for every image, and is logged once.
             reason = re.sub(r"(?<=image )\d+|\d+x\d+", "N", str(error))
@@ -76,10 +74,11 @@ class AcceleratedProcessor:
     def __repr__(self) -> str:
         text: str = self._original_class.__repr__(self)
         try:
-            is_exact = self._current_runner().settings_for({}).pipeline(Quirks(), None).is_exact
+            bound = self._current_runner().settings_for({}).pipeline(Quirks(), None).bound
         except SamepixError:  # the original will run
-            is_exact = True
-        return text if is_exact else text + _INEXACT
+            bound = 0
+        note = f"It resizes floats, so samepix's pixels are within {bound:g} of their range.\n"
+        return text + note if bound else text
 
     def __reduce__(self) -> tuple[Any, ...]:
         from samepix import pickles

@@ -72,6 +72,9 @@ class Runner:
         if isinstance(match, PipelineError):
             raise match._replace()
         outputs, _ = self._outputs(inputs, read, settings, Quirks(match.quirks), allocator)
+        for key in match.absent:
+            if outputs[key] is not None:
+                raise PipelineError(f"no probe had the output {key}")
         result = packed(outputs, match.template)
         if self._kind.is_video and settings.values.get("return_metadata"):
             result["video_metadata"] = metadata
@@ -121,13 +124,13 @@ class Runner:
         settings: CallSettings,
         quirks: Quirks,
         allocator: OutputAllocator,
-    ) -> tuple[dict[str, Any], bool]:
-        """Return the values of a call's outputs, and whether their contract is exact."""
+    ) -> tuple[dict[str, Any], float]:
+        """Return the values of a call's outputs, and the bound on their pixels' error."""
         if self._kind.is_video:
             inputs = videos.for_pipeline(inputs, settings)
         call = ProcessorCall(inputs, settings, quirks, allocator, self._options.dtype)
         outputs = OUTPUTS[self._kind.row.returns](call)
-        return outputs | label_outputs(call, labels) if labels else outputs, call.is_exact
+        return outputs | label_outputs(call, labels) if labels else outputs, call.bound
 
     def _match(
         self, real: Probe | None, inputs: Inputs, labels: Any, settings: CallSettings, tensors: Any
@@ -135,7 +138,7 @@ class Runner:
         """Compare with the original on stand-ins for a call, or else on the call itself."""
         keywords = settings.keywords | (UNSAMPLED if self._kind.is_video else {})
 
-        def ours(probe: Probe, quirks: Quirks) -> tuple[dict[str, Any], bool]:
+        def ours(probe: Probe, quirks: Quirks) -> tuple[dict[str, Any], float]:
             own = self.settings_for({**keywords, **probe.keywords})
             if self._kind.is_video:
                 read, _ = videos.read_clips(probe.given, None, self.original, own)
@@ -158,8 +161,7 @@ class Runner:
         if self._kind.is_video:
             videos.check_frames(inputs)
             return stand_ins.clip_probes(inputs, has_areas="merge_size" in settings.values)
-        group = 2 if self._kind.row.returns == "pairs" else 1
-        return stand_ins.image_probes(inputs, labels, group, settings.values)
+        return stand_ins.image_probes(inputs, labels, self._kind.row.returns, settings.values)
 
 
 def _signature(settings: CallSettings, tensors: Any, inputs: Inputs, labels: Any) -> object:

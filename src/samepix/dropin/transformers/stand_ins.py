@@ -64,16 +64,19 @@ def _nested(items: list[Any], nesting: str) -> Any:
 
 
 def image_probes(
-    inputs: Inputs, labels: Mapping[str, Any], group: int, settings: Mapping[str, Any]
+    inputs: Inputs, labels: Mapping[str, Any], returns: str, settings: Mapping[str, Any]
 ) -> Iterator[Probe]:
     """Yield a batch of one size, a ragged one, and another of one size in case that fails.
 
     Args:
-        group: How many images the class takes at a time.
+        returns: The class's kind of outputs.
     """
+    group, large = 2 if returns == "pairs" else 1, _LARGE
+    if returns == "blurred":  # the original's time grows with the square of the reduction
+        large = settings["size"]["height"], settings["size"]["height"] * 3 // 2
     count = max(len(inputs.kinds), 2 if inputs.nesting == "flat" else 3)
     batches = [
-        ("one image", [_LARGE], len(inputs.kinds)),
+        ("one image", [large], len(inputs.kinds)),
         ("a ragged batch", [_TALL, _SMALL], count),
         ("a batch of one size", [_TALL], count),
     ]

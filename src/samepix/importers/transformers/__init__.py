@@ -93,14 +93,14 @@ def _from_live(source: Any, request: Request) -> Imported:
         config.assume(f"the arithmetic is that of transformers {live.installed_release()}")
         build = OpBuilder(config, kind.row.defaults, kind.resizer, quirks=quirks)
         result = _imported(kind.name, kind.row, build, request)
-        exactness.append(build.is_exact)
+        bounds.append(build.bound)
         return result
 
-    exactness: list[bool] = []
+    bounds: list[float] = []
     for probe, keywords, implied in live.probes_for(processor):
         for quirks, result in attempts(partial(imported, live.settings_of(processor, keywords))):
             rows = Pipeline(*result.ops)(probe)
-            if live.gives_these_pixels(processor, probe, keywords, rows, exactness[-1]):
+            if live.gives_these_pixels(processor, probe, keywords, rows, bounds[-1]):
                 found = quirks.active | implied | live.opening_quirks(processor)
                 return imported(live.settings_of(processor, {}) | caller, Quirks(found))
     raise PipelineError(

@@ -20,6 +20,9 @@ LONGER = ("longest_edge",)
 WITHIN = ("max_height", "max_width")
 AREAS = ("min_pixels", "max_pixels")
 
+# A setting that samepix adds, for a class whose call needs several pipelines.
+PART = "_part"
+
 # The keys that each switch makes irrelevant when it is off.
 _SWITCHED = {
     "do_resize": ("size", "default_to_square", "resample"),
@@ -40,8 +43,10 @@ class OpBuilder:
 
     Attributes:
         ignored_switches: The switches that have no effect on images, whatever their value.
-        is_exact: False once a step has been built whose contract is a bound.
+        bound: How far the pixels may be from the original's, as a share of their range.
     """
+
+    ONE_LEVEL = 0.005  # a little over 1/255, since the pixels of an image may span less than all
 
     def __init__(
         self,
@@ -54,11 +59,11 @@ class OpBuilder:
         self.config = config
         self.built = built
         self.quirks = quirks or Quirks()
-        self.is_exact = True
+        self.bound = 0.0
         self.ignored_switches: set[str] = set()
         self._defaults = defaults
-        self._like = resizer(like, "torchvision", config)
-        self.on_pillow = self._like.startswith("pillow")
+        self.like = resizer(like, "torchvision", config)
+        self.on_pillow = self.like.startswith("pillow")
 
     def value(self, key: str, *kinds: type | None) -> Any:
         if key in self._defaults:
@@ -77,6 +82,20 @@ class OpBuilder:
         if key in self.ignored_switches:
             return False
         return (key in self.config or key in self._defaults) and bool(self.value(key, bool, None))
+
+    def refuse(self, *keys: str) -> list[Op]:
+        """Raise if one of these settings is in use. It gives no ops."""
+        for key in keys:
+            if self.config.optional(key):
+                raise PipelineError(f"{key} is not supported for this class", hint="turn it off")
+        return []
+
+    def needs_accelerate(self, reason: str) -> None:
+        """Raise in `load`, where one pipeline must give the whole result."""
+        if self.built is None:
+            raise PipelineError(
+                f"no single pipeline reproduces it, since {reason}", hint="use accelerate"
+            )
 
     def sides(self, key: str, *key_sets: Collection[str]) -> dict[str, int]:
         """Return a size in any of its spellings, as a mapping with one of these sets of keys."""
@@ -113,20 +132,20 @@ class OpBuilder:
             return []
         return [Convert(to, source="rgb")]
 
-    def method(self) -> dict[str, Any]:
+    def method(self, key: str = "resample") -> dict[str, Any]:
         """Return the keyword arguments that tell an op how to resample."""
-        number = self.value("resample", int)
+        number = self.value(key, int)
         if not 0 <= number < len(PILLOW_FILTERS):
-            raise PipelineError(f"resample must be a filter's number, from 0 to 5, not {number}")
+            raise PipelineError(f"{key} must be a filter's number, from 0 to 5, not {number}")
         filter = PILLOW_FILTERS[number]
-        if self._like.startswith("torchvision"):
+        if self.like.startswith("torchvision"):
             if filter == "nearest" and Quirk.LEGACY_NEAREST not in self.quirks:
                 filter = "nearest-exact"
             elif filter == "lanczos" and Quirk.BICUBIC_FOR_LANCZOS in self.quirks:
                 filter = "bicubic"
             if Quirk.RESIZES_AS_V1 in self.quirks:
                 return {"filter": filter, "like": "torchvision-v1"}
-        return {"filter": filter, "like": self._like}
+        return {"filter": filter, "like": self.like}
 
     def resampled(self, size: int | Size | None = None, **sizing: Any) -> Resize:
         return Resize(size, **self.method() | sizing)

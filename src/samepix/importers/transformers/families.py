@@ -9,6 +9,8 @@ from functools import partial
 
 from samepix.arithmetic.sizes.formulas import round_up
 from samepix.errors import PipelineError
+from samepix.importers import timm
+from samepix.importers.config import Config, Request
 from samepix.importers.transformers.builder import CAPPED, EXACT, LONGER, SHORTER, WITHIN, OpBuilder
 from samepix.importers.transformers.quirks import Quirk
 from samepix.ops import Normalize, Op, Pad, Resize, WithSizeRule
@@ -38,7 +40,7 @@ def _shorter(build: OpBuilder) -> int:
     return build.sides("size", SHORTER, CAPPED)["shortest_edge"]
 
 
-def _detr_sides(build: OpBuilder) -> dict[str, int]:
+def detr_sides(build: OpBuilder) -> dict[str, int]:
     """Return DETR's size, which its first configs wrote as two numbers."""
     if type(build.config.values.get("size")) is int:
         return {"shortest_edge": build.count("size"), "longest_edge": build.count("max_size")}
@@ -46,23 +48,23 @@ def _detr_sides(build: OpBuilder) -> dict[str, int]:
 
 
 def _detr_resize(build: OpBuilder) -> list[Op]:
-    return [build.resized_to(_detr_sides(build))]
+    return [build.resized_to(detr_sides(build))]
 
 
-def _detr_pad(build: OpBuilder) -> list[Op]:
+def detr_pad(build: OpBuilder) -> list[Op]:
     is_old = "pad_and_return_pixel_mask" in build.config and "do_pad" not in build.config
     return build.pad("pad_and_return_pixel_mask" if is_old else "do_pad")
 
 
 def _yolos_resize(build: OpBuilder) -> list[Op]:
-    if "shortest_edge" not in (sides := _detr_sides(build)):
+    if "shortest_edge" not in (sides := detr_sides(build)):
         return [build.resized_to(sides)]
     shorter, longer = sides["shortest_edge"], sides["longest_edge"]
     return [build.resampled_by("yolos", shorter=shorter, longer=longer, multiple_of=_YOLOS_STEP)]
 
 
 def _maskformer_resize(build: OpBuilder) -> list[Op]:
-    sides, step = _detr_sides(build), build.count("size_divisor", low=0) or 1
+    sides, step = detr_sides(build), build.count("size_divisor", low=0) or 1
     if "height" in sides:
         return [build.resampled(round_up((sides["height"], sides["width"]), step))]
     if step == 1:
@@ -101,6 +103,12 @@ def _dpt_ending(build: OpBuilder) -> list[Op]:
     if build.is_on("do_pad") and not lacks_divisor:
         ops += [Pad(multiple_of=build.count("size_divisor"), align="center")]
     return ops
+
+
+def _dpt_pad(build: OpBuilder) -> list[Op]:
+    if not build.is_on("do_pad") or build.config.values.get("size_divisor") is None:
+        return []
+    return [Pad(multiple_of=build.count("size_divisor"), align="center")]
 
 
 def _levit_resize(build: OpBuilder) -> list[Op]:
@@ -186,6 +194,40 @@ def _refuse_ocr(build: OpBuilder) -> list[Op]:
     return []
 
 
+def _keeps_channels(build: OpBuilder) -> list[Op]:
+    """Return `convert`, for a class that does not apply ``do_convert_rgb`` to its images."""
+    build.ignored_switches.add("do_convert_rgb")
+    return build.convert()
+
+
+def _eomt_pad(build: OpBuilder) -> list[Op]:
+    sides = build.sides("size", SHORTER, CAPPED)
+    return [Pad((sides["shortest_edge"], sides.get("longest_edge") or sides["shortest_edge"]))]
+
+
+def _sapiens_resize(build: OpBuilder) -> list[Op]:
+    if not build.is_on("do_pad"):
+        return build.resize()
+    box = build.box("size")
+    return [build.resized_to(dict(zip(WITHIN, box, strict=True))), build.cropped(box)]
+
+
+def _idefics_resize(build: OpBuilder) -> list[Op]:
+    side = build.config.optional("image_size", int)
+    return [build.resampled(side)] if side and build.built is None else build.resize()
+
+
+def timm_wrapper(build: OpBuilder) -> list[Op]:
+    build.ignored_switches.add("do_convert_rgb")
+    data = Config(build.value("data_config", dict), "data_config")
+    _, *ops, _ = timm.translate(data, Request(like=build.like)).ops
+    return ops
+
+
+def _refusing(*keys: str) -> Steps:
+    return lambda build: build.refuse(*keys)
+
+
 convert, resize, crop = OpBuilder.convert, OpBuilder.resize, OpBuilder.crop
 normalize, pad, pad_to_largest = OpBuilder.normalize, OpBuilder.pad, OpBuilder.pad_to_largest
 resizing, _cropping = partial(switched, "do_resize"), partial(switched, "do_center_crop")
@@ -201,9 +243,18 @@ bridgetower = sequence(
 )
 clip = sequence(convert, _clip_resize, crop, normalize, pad)
 convnext = sequence(convert, resizing(_convnext_resize), crop, normalize)
-detr = sequence(convert, resizing(_detr_resize), normalize, _detr_pad)
+detr = sequence(convert, resizing(_detr_resize), normalize, detr_pad)
 dpt = sequence(convert, resizing(_dpt_resize), _dpt_ending)
 efficientnet = sequence(convert, resize, crop, _efficientnet_values)
+eomt = sequence(
+    _refusing("do_split_image"), convert, resize, switched("do_pad", _eomt_pad), normalize
+)
+flava = sequence(_refusing("return_image_mask", "return_codebook_pixels"), unpadded)
+idefics = sequence(convert, resizing(_idefics_resize), crop, normalize, pad)
+oneformer = sequence(uncropped, lambda _: [Pad(to_largest=True)])
+prompt_depth = sequence(_keeps_channels, resizing(_dpt_resize), normalize, _dpt_pad)
+sapiens = sequence(convert, resizing(_sapiens_resize), crop, normalize)
+seggpt = sequence(_keeps_channels, resize, normalize)
 glpn = sequence(convert, resizing(_glpn_resize), normalize)
 janus = sequence(convert, resizing(_janus_resize), switched("do_pad", _janus_pad), normalize)
 layoutlm_v2 = sequence(_refuse_ocr, _to_bgr, resize)
@@ -220,4 +271,4 @@ rt_detr = sequence(convert, lambda build: build.resize(CAPPED, WITHIN, EXACT), n
 sam = sequence(convert, resizing(_sam_resize), crop, normalize, pad)
 textnet = sequence(convert, resizing(partial(_to_multiples, "textnet")), crop, normalize)
 vilt = sequence(convert, _vilt_resize, normalize, pad_to_largest)
-yolos = sequence(convert, resizing(_yolos_resize), normalize, _detr_pad)
+yolos = sequence(convert, resizing(_yolos_resize), normalize, detr_pad)

@@ -25,8 +25,14 @@ RELEASES = "samepix works with transformers 4.57 and 5.x"
 _PARTS = ("image_processor", "video_processor")
 _TORCHVISION_BASES = {"TorchvisionBackend", "BaseImageProcessorFast"}
 _FILTER_NUMBERS = {"nearest-exact": 0, "lanczos": 1, "bilinear": 2, "bicubic": 3}
-_BUILT_IN = ("image_mean", "background_color", "max_image_size")
-_FLOAT_BOUNDS = {"float32": 1e-5, "float16": 1e-3, "bfloat16": 8e-3}  # of the range
+_BUILT_IN = (
+    "image_mean",
+    "background_color",
+    "high_res_background_color",
+    "max_image_size",
+    "max_num_tiles",
+)
+_ROUNDING = {"float16": 1e-3, "bfloat16": 8e-3}  # what a cast adds to a bound
 UNSAMPLED: dict[str, Any] = {"do_sample_frames": False, "return_metadata": False}
 # A short clip is outside these bounds, so that it shows how a release counts an odd frame.
 CLIP_AREAS = {"size": {"shortest_edge": 131072, "longest_edge": 262144}}
@@ -196,6 +202,8 @@ def probes_for(processor: Any) -> Iterator[tuple[Any, dict[str, Any], set[Quirk]
         keywords = UNSAMPLED | (CLIP_AREAS if hasattr(processor, "merge_size") else {})
         yield random.integers(0, 256, (5, 181, 67, 3), np.uint8), keywords, set()
         return
+    if class_of(processor.__class__).row.returns == "pairs":
+        raise PipelineError("this class takes pairs of images", hint="use accelerate")
     keywords = capped_keywords(settings_of(processor, {}))
     size = (611, 1013) if getattr(processor, "do_resize", True) else (224, 448)
     pixels = random.integers(0, 256, (*(CAPPED_SIZE if keywords else size), 4), np.uint8)
@@ -207,7 +215,7 @@ def probes_for(processor: Any) -> Iterator[tuple[Any, dict[str, Any], set[Quirk]
 
 
 def gives_these_pixels(
-    processor: Any, probe: Any, keywords: Mapping[str, Any], rows: Any, is_exact: bool
+    processor: Any, probe: Any, keywords: Mapping[str, Any], rows: Any, bound: float
 ) -> bool:
     """Return whether the processor's pixels for one input begin with these rows."""
     try:
@@ -220,7 +228,7 @@ def gives_these_pixels(
     theirs = as_float32(pixels).ravel()[: ours.size]
     if ours.size != theirs.size:
         return False
-    return np.array_equal(ours, theirs) or (not is_exact and is_within_contract(ours, theirs))
+    return np.array_equal(ours, theirs) or is_within(bound, ours, theirs)
 
 
 def opening_quirks(processor: Any) -> set[Quirk]:
@@ -243,9 +251,11 @@ def as_mapping(result: Any) -> Mapping[str, Any]:
     return result if isinstance(result, Mapping) else {"pixel_values": result}
 
 
-def is_within_contract(ours: Any, theirs: Any) -> bool:
-    """Return whether two arrays of pixels agree as closely as two resizes of floats must."""
-    bound = _FLOAT_BOUNDS.get(str(theirs.dtype).removeprefix("torch."), 0)
+def is_within(bound: float, ours: Any, theirs: Any) -> bool:
+    """Return whether a class has a bound, and two arrays agree within that share of their range."""
+    if not bound:
+        return False
+    bound += _ROUNDING.get(str(theirs.dtype).removeprefix("torch."), 0)
     ours, theirs = as_float32(ours), as_float32(theirs)
     return bool(np.abs(ours - theirs).max() <= bound * max(np.ptp(theirs), np.abs(theirs).max()))
 

@@ -24,6 +24,14 @@ _LABEL_KEYS = ("ignore_index", "num_labels", "pad_size")
 _MASKFORMER = Processor(
     families.maskformer, _DETR | {"size_divisor": 32}, "maskformer", "images, mask", _LABEL_KEYS
 )
+_CODEBOOK = ("size", "resample", "crop_size", "rescale_factor", "image_mean", "image_std")
+_CODEBOOK_STEPS = ("resize", "center_crop", "rescale", "map_pixels", "normalize")
+_FLAVA_KEYS = (
+    *("input_size_patches", "total_mask_patches"),
+    *(f"mask_group_{end}_{key}" for end in ("min", "max") for key in ("patches", "aspect_ratio")),
+    *(f"codebook_{key}" for key in _CODEBOOK),
+    *(f"codebook_do_{step}" for step in _CODEBOOK_STEPS),
+)
 _OCR_KEYS = ("apply_ocr", "ocr_lang", "tesseract_config")
 _JANUS = defaults(384, BICUBIC, CLIP, min_size=14, do_pad=True)
 _DOCLAYOUT = defaults(800, BICUBIC, ((0, 0, 0), (1, 1, 1)))
@@ -92,8 +100,24 @@ PLAIN = {
         defaults(346, BICUBIC, HALVES, crop_size=square(289), include_top=True),
         "efficientnet align",
     ),
+    "Eomt": Processor(
+        families.eomt,
+        defaults({"shortest_edge": 640, "longest_edge": 640}, BILINEAR, IMAGENET),
+        "eomt",
+        "eomt",
+        ("ignore_index",),
+    ),
+    "Flava": Processor(
+        families.flava, defaults(224, BICUBIC, CLIP, crop=224), "flava", other_keys=_FLAVA_KEYS
+    ),
     "GLPN": Processor(families.glpn, defaults(None, BILINEAR, None, size_divisor=32), "glpn"),
     "GroundingDino": _like_detr("grounding-dino mm-grounding-dino"),
+    "Idefics": Processor(
+        families.idefics,
+        converting(224, BICUBIC, CLIP),
+        "idefics",
+        other_keys=("image_num_channels", "image_size"),
+    ),
     "Janus": _like_janus("janus"),
     "LayoutLMv2": _with_ocr(
         families.layoutlm_v2, defaults(224, BILINEAR, None), "layoutlmv2 layoutxlm"
@@ -114,6 +138,13 @@ PLAIN = {
         defaults(shorter(224), BICUBIC, None, crop=256, do_flip_channel_order=True),
         "mobilevit mobilevitv2",
     ),
+    "OneFormer": Processor(
+        families.oneformer,
+        converting(_DETR["size"], BILINEAR, IMAGENET),
+        "oneformer",
+        "oneformer",
+        (*_LABEL_KEYS, "repo_path", "class_info_file", "num_text", "metadata", "task_inputs"),
+    ),
     "OwlViT": _standard(converting(768, BICUBIC, CLIP, crop_size=square(768)), "owlvit"),
     "PI0": _standard(_PI0, "pi0 pi05"),
     "PPChart2Table": _standard(defaults(1024, BICUBIC, CLIP), "pp_chart2table"),
@@ -131,6 +162,12 @@ PLAIN = {
         families.poolformer,
         defaults(shorter(224), BICUBIC, IMAGENET, crop_pct=0.9, crop=224),
         "poolformer",
+    ),
+    "PromptDepthAnything": Processor(
+        families.prompt_depth,
+        defaults(384, BICUBIC, HALVES, ensure_multiple_of=1, keep_aspect_ratio=False),
+        "prompt_depth_anything",
+        other_keys=("size_divisor", "prompt_scale_to_meter"),
     ),
     "Pvt": _standard(defaults(224, BICUBIC, IMAGENET), "pvt pvt_v2"),
     "RTDetr": Processor(
@@ -152,6 +189,15 @@ PLAIN = {
         converting(1008, BILINEAR, HALVES),
         "sam3 sam3_lite_text sam3_tracker sam3_tracker_video sam3_video",
     ),
+    "Sapiens2": Processor(
+        families.sapiens,
+        defaults({"height": 1024, "width": 768}, BILINEAR, IMAGENET, crop_size=square(224)),
+        "sapiens2",
+        other_keys=("keypoint_heatmap_downscale_factor", "keypoint_heatmap_sigma"),
+    ),
+    "SegGpt": Processor(
+        families.seggpt, defaults(448, BICUBIC, IMAGENET), "seggpt", other_keys=("num_labels",)
+    ),
     "Segformer": Processor(
         families.uncropped, defaults(512, BILINEAR, IMAGENET), "segformer upernet"
     ),
@@ -164,11 +210,15 @@ PLAIN = {
         converting(shorter(640), BILINEAR, IMAGENET, crop_size=square(224), size_divisor=32),
         "textnet",
     ),
+    "TimmWrapper": Processor(families.timm_wrapper, {"data_config": None}),
     "Tipsv2": _standard(_TIPS, "tipsv2"),
     "Tipsv2Dpt": _standard(_TIPS, "tipsv2_dpt"),
     "ViT": _standard(
         defaults(224, BILINEAR, HALVES),
         "vit clipseg dinat ijepa mgp-str swiftformer swin swinv2 trocr vit_mae vit_msn",
+    ),
+    "VideoLlava": Processor(
+        families.unpadded, _CLIP, "video_llava", "video llava", ("return_legacy_image_output",)
     ),
     "VideoMAE": Processor(
         families.unpadded,

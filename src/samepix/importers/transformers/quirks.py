@@ -23,6 +23,7 @@ class Quirk(Enum):
     CONVERTS_OTHERWISE = auto()  # by a rule that samepix lacks, so `load` takes only RGB
     OPENS_WITH_PILLOW = auto()  # on the torchvision backend too
     KEEPS_BYTES = auto()  # without do_rescale and do_normalize, where others give float32
+    THUMBNAIL_IS_BICUBIC = auto()  # Donut's, whatever its filter
     LABELS_SHARE_FILTER = auto()  # segmentation maps are resized with the images' filter
 
 

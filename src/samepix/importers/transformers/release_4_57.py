@@ -18,16 +18,22 @@ _SWITCHES = {
     "Levit Llava LlavaNext MobileNetV1 MobileNetV2 MobileViT OwlViT Perceiver PoolFormer TextNet "
     "Tvp VideoLlava VideoMAE Vivit",
     "do_pad": f"{_DETECTORS} BridgeTower DeepseekVL Donut DPT Emu3 Eomt Idefics2 Idefics3 Janus "
-    "Llava LlavaNext LlavaOnevision Mllama Nougat PromptDepthAnything Sam SmolVLM Tvp Vilt",
+    "Llava LlavaNext LlavaOnevision Mllama Nougat PromptDepthAnything Sam SmolVLM Tvp Vilt "
+    "DeepseekVLHybrid Owlv2 Swin2SR",
     "do_convert_rgb": "Aria Bit Blip Chameleon ChineseCLIP CLIP DeepseekVL Emu3 Gemma3 Glm4v "
     "GotOcr2 Idefics2 Idefics3 Janus Llava LlavaNext LlavaOnevision Mllama Ovis2 Pixtral Qwen2VL "
     "Sam Siglip Siglip2 SmolVLM TextNet VideoLlava ViT",
 }
 _PILLOW_ONLY = "Mllama VideoMAE"
 # AutoImageProcessor loads these on torchvision, whatever their config says.
-_TORCHVISION_ONLY = "Cohere2Vision DINOv3ViT Llama4 PerceptionLM Qwen2VL Sam2"
+_TORCHVISION_ONLY = "Cohere2Vision DINOv3ViT Lfm2Vl Llama4 PerceptionLM Qwen2VL Sam2"
 _BOTH_BACKENDS = "ConvNext DepthPro GLPN LayoutLMv2 LayoutLMv3 Mask2Former MaskFormer Pvt Segformer"
-_IMAGE_CLASSES = " ".join([*_SWITCHES.values(), _TORCHVISION_ONLY, _BOTH_BACKENDS, "SuperPoint"])
+_WITHOUT_SWITCHES = (
+    "EfficientLoFTR Idefics LightGlue OneFormer Phi4Multimodal SegGpt SuperGlue SuperPoint"
+)
+_IMAGE_CLASSES = " ".join(
+    [*_SWITCHES.values(), _TORCHVISION_ONLY, _BOTH_BACKENDS, _WITHOUT_SWITCHES]
+)
 _VIDEO_CLASSES = (
     "Glm4v InstructBlipVideo InternVL LlavaNextVideo LlavaOnevision Qwen2VL Qwen3VL SmolVLM "
     "VideoLlava"
@@ -53,6 +59,7 @@ _PILLOW_QUIRKS = {
 _EVERYWHERE = {
     Quirk.BICUBIC_FOR_LANCZOS,
     Quirk.OPENS_WITH_PILLOW,
+    Quirk.THUMBNAIL_IS_BICUBIC,
     Quirk.TRUNCATES_SIDES,
     Quirk.TRANSPOSES_GRID,
     Quirk.UNPADDED_FRAME_COUNT,

@@ -37,11 +37,11 @@ def _areas(build: OpBuilder) -> tuple[int, int]:
     return older[0] or sides["shortest_edge"], older[1] or sides["longest_edge"]
 
 
-def _multiple(build: OpBuilder) -> int:
+def merged_side(build: OpBuilder) -> int:
     return build.count("patch_size") * build.count("merge_size")
 
 
-def _patches(
+def patches(
     build: OpBuilder, resize: Sequence[Op], order: str = "CFHW", merges: bool = True
 ) -> list[Op]:
     patchify = Patchify(
@@ -56,9 +56,9 @@ def _patches(
 
 def _like_qwen(rule: str, build: OpBuilder, merges: bool = True, **method: Any) -> list[Op]:
     if not build.is_on("do_resize"):
-        return _patches(build, [], merges=merges)
-    resize = build.resampled_by(rule, method, pixels=_areas(build), multiple_of=_multiple(build))
-    return _patches(build, [resize], merges=merges)
+        return patches(build, [], merges=merges)
+    resize = build.resampled_by(rule, method, pixels=_areas(build), multiple_of=merged_side(build))
+    return patches(build, [resize], merges=merges)
 
 
 qwen = partial(_like_qwen, "qwen2-vl")
@@ -70,14 +70,14 @@ paddleocr_vl = partial(_like_qwen, "paddleocr-vl", merges=False)
 
 def glm4v(build: OpBuilder, order: str = "CFHW") -> list[Op]:
     if not build.is_on("do_resize"):
-        return _patches(build, [], order)
+        return patches(build, [], order)
     # Only the torchvision backend uses this setting.
     widens = build.has("patch_expand_factor") and not build.on_pillow
-    step = _multiple(build) * (build.count("patch_expand_factor") if widens else 1)
+    step = merged_side(build) * (build.count("patch_expand_factor") if widens else 1)
     settings: dict[str, Any] = {"pixels": _areas(build), "multiple_of": step}
     if (count := build.count("temporal_patch_size")) != 2:  # the rule's default
         settings["frames"] = count
-    return _patches(build, [build.resampled_by("glm4v", **settings)], order)
+    return patches(build, [build.resampled_by("glm4v", **settings)], order)
 
 
 cosmos = partial(glm4v, order="HWCF")
@@ -97,7 +97,7 @@ def qwen2_video(build: OpBuilder) -> list[Op]:
 def qwen3_video(build: OpBuilder) -> list[Op]:
     _keep_every_frame(build)
     if not build.is_on("do_resize"):
-        return _patches(build, [])
+        return patches(build, [])
     build.config.choice("temporal_patch_size", 2, [2])
     is_unpadded = Quirk.UNPADDED_FRAME_COUNT in build.quirks
     return _like_qwen("qwen3-vl-video-unpadded" if is_unpadded else "qwen3-vl-video", build)
@@ -138,7 +138,7 @@ def kimi(build: OpBuilder) -> list[Op]:
     if build.is_on("do_resize"):
         side, total = build.sides("size", WITHIN)["max_height"], build.count("max_patches")
         resize = build.resampled_by("kimi", patch_size=patch, max_patches=total, max_side=side)
-        ops += [resize, Pad(multiple_of=_multiple(build))]
+        ops += [resize, Pad(multiple_of=merged_side(build))]
     return [*ops, *build.normalize(), Patchify(patch, order="CHW")]
 
 
