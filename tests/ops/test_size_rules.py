@@ -30,6 +30,8 @@ SETTINGS = {
     "max_side": 40,
     "tile_size": 128,
     "max_tiles": 6,
+    "patches": (64, 900),
+    "merge_size": 2,
 }
 UNEVEN = sp.Tile(
     40, rule="llava-uneven", image_grid_pinpoints=[(50, 90), (90, 50)], thumbnail=32, **PILLOW

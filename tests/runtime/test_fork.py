@@ -238,7 +238,7 @@ def test_a_fork_waits_for_a_tape_that_is_growing(monkeypatch):
 def test_a_fork_while_the_pool_is_locked(monkeypatch):
     def call():
         first = PIPE(LARGE).numpy().ctypes.data
-        PIPE(LARGE[None].repeat(2, 0))  # the block that was dropped last is taken without the lock
+        PIPE(LARGE[None].repeat(3, 0))  # too large for the next call, which must take the lock
         assert PIPE(LARGE).numpy().ctypes.data == first
 
     call()

@@ -6,15 +6,16 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from samepix.core.views import device_hooks, host_view, on_host
+from samepix.core.views import host_view, on_host
 from samepix.models.engine import Settings, load_engine
+from samepix.models.loaded import memory_of
 from tests.support import graphs  # noqa: F401  (it disables ONNX Runtime's telemetry)
 
 
 def run(model, feeds, device, precision="float32"):
     """Return the engine's outputs for whole arrays, without `Model`'s splitting into rows."""
     engine = load_engine("samepix", model, Settings(device, precision, None, {}))
-    memory = device_hooks.memory_of(device)
+    memory = memory_of(device)
     stream = memory.stream(None)
     views = {
         name: memory.upload(host_view(np.array(array, order="C"), array.dtype.name), stream)

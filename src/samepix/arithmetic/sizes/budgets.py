@@ -7,11 +7,12 @@ from samepix.arithmetic.sizes import aspect
 from samepix.arithmetic.sizes.formulas import PixelRange, round_up, within_area
 from samepix.core.geometry import Size, ceil_div
 from samepix.core.spec import ImageSpec
-from samepix.core.symbolic import maximum, minimum, sqrt
+from samepix.core.symbolic import maximum, minimum, sqrt, where
 from samepix.errors import PipelineError
 
 # From this factor up, Pillow's `reducing_gap=2` first averages whole blocks of pixels.
 _REDUCES_AT = 4
+_NEAR_AN_INTEGER = 1e-9
 
 
 def donut(image: ImageSpec, *, size: Size, reduces: bool = False) -> Size:
@@ -66,13 +67,33 @@ def muse(image: ImageSpec, *, patch_size: int, max_patches: int) -> Size:
     rows, columns = image.height / patch_size, image.width / patch_size
     if rows * columns > max_patches:
         ratio = columns / rows
-        rows = float(max_patches / ratio) ** 0.5
+        rows = sqrt(max_patches / ratio)
+        # The model's `** 0.5` may differ in the last bit, which matters only next to an integer.
+        if minimum(*[abs(n - round(n)) for n in (rows, rows * ratio)]) < _NEAR_AN_INTEGER:
+            rows = float(max_patches / ratio) ** 0.5
         columns = rows * ratio
-    roundings = [[int(rounded(n)) for rounded in (math.floor, math.ceil)] for n in (rows, columns)]
-    # The model breaks ties by the order of a Python set, which is fixed for integers.
-    grids = [grid for grid in set(product(*roundings)) if 0 < math.prod(grid) <= max_patches]
-    grids = grids or [(max(round(rows), 1), max(round(columns), 1))]
-    best = min(grids, key=lambda grid: abs(grid[0] / grid[1] - image.height / image.width))
+
+    def error(grid: Size) -> float:
+        fits = (math.prod(grid) > 0) & (math.prod(grid) <= max_patches)
+        return where(
+            fits, abs(grid[0] / maximum(grid[1], 1) - image.height / image.width), math.inf
+        )
+
+    grids = list(product(*[(math.floor(n), math.ceil(n)) for n in (rows, columns)]))
+    errors = [error(grid) for grid in grids]
+    lowest = minimum(*errors)
+    best = grids[0]
+    for grid, own in zip(grids, errors, strict=True):
+        best = where(own == lowest, grid, best)
+    any_other_is_best = sum(
+        (own == lowest) & (abs(grid[0] - best[0]) + abs(grid[1] - best[1]) > 0)
+        for grid, own in zip(grids, errors, strict=True)
+    )
+    if lowest == math.inf:
+        best = maximum(round(rows), 1), maximum(round(columns), 1)
+    elif any_other_is_best:
+        # The model breaks ties by the order of a Python set, which is fixed for integers.
+        best = min({(int(height), int(width)) for height, width in grids}, key=error)
     return best[0] * patch_size, best[1] * patch_size
 
 
