@@ -129,8 +129,7 @@ def test_exhausted_memory_names_the_node(gpu, monkeypatch, request):
             patch.setattr(device, "_max_buffer_bytes", 1 << 20)
         elif "Simulated" in device.description:
             simulator = request.getfixturevalue("simulator")
-            with device.context:
-                device.allocator._free_idle()
+            device.empty_cache()
             capacity, simulator["capacity"] = simulator["capacity"], simulator["bytes"] + (1 << 20)
             request.addfinalizer(lambda: simulator.__setitem__("capacity", capacity))
         else:
