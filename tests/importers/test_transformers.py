@@ -6,6 +6,7 @@ import random
 import numpy as np
 import PIL.Image
 import pytest
+import torch
 import transformers
 from transformers import image_transforms, image_utils
 from transformers.models.auto.image_processing_auto import IMAGE_PROCESSOR_MAPPING_NAMES
@@ -53,11 +54,54 @@ def assert_config_matches(folder, backend, prefix, settings, images):
     assert_matches_processor(model_folder(folder, preprocessor_config=config), backend, images)
 
 
+def names(prefixes):
+    return [f"{prefix}ImageProcessor" for prefix in prefixes.split()]
+
+
+# With their default settings, no single pipeline gives the result of these.
+NEED_ACCELERATE = names(
+    "DeepseekOcr2 DeepseekVLHybrid EfficientLoFTR Inkling2 Lfm2Vl LightGlue Nougat Owlv2 "
+    "Phi4Multimodal PPFormulaNet PPOCRV5ServerRec PPOCRV6SmallRec Step3p7 SuperGlue Swin2SR "
+    "UnlimitedOcr"
+)
+WITHOUT_BACKENDS = names("Emu3 VideoLlava Vivit")
+
+
+def assert_gives_its_pixels(pipe, processor):
+    expected, batch = processor(PHOTOS[0], return_tensors="pt"), pipe(PHOTOS[0])
+    if not torch.is_tensor(expected):  # Idefics returns the bare tensor
+        expected = next(expected[key] for key in expected if key.startswith("pixel_values"))
+    if expected.dtype == torch.bfloat16:
+        assert batch.dtype == "bfloat16"
+        batch, expected = torch.from_dlpack(batch).float(), expected.float()
+    assert_same_rows(batch, expected)
+
+
+@pytest.mark.parametrize("name", NEED_ACCELERATE)
+def test_a_class_that_is_not_one_pipeline_is_refused(name, tmp_path):
+    folder = model_folder(tmp_path, preprocessor_config={"image_processor_type": name})
+    with pytest.raises(sp.PipelineError, match=r"no single pipeline .* use accelerate"):
+        sp.load(folder)
+
+
+@pytest.mark.parametrize("name", WITHOUT_BACKENDS)
+def test_a_class_without_backends_needs_no_like(name, tmp_path):
+    folder = model_folder(tmp_path, preprocessor_config={"image_processor_type": name})
+    assert_gives_its_pixels(sp.load(folder), getattr(transformers, name).from_pretrained(folder))
+
+
+def test_a_timm_wrapper():
+    config = {"input_size": (3, 64, 64), "interpolation": "bicubic", "crop_pct": 0.9}
+    processor = transformers.TimmWrapperImageProcessor(config, architecture="resnet18")
+    assert_gives_its_pixels(sp.load(processor), processor)
+
+
 @pytest.mark.parametrize(
     ("name", "backend"),
     [
         (name, backend)
         for name in PROCESSORS
+        if name not in (*NEED_ACCELERATE, *WITHOUT_BACKENDS, "TimmWrapperImageProcessor")
         for backend, suffix in [("torchvision", ""), ("pil", "Pil")]
         if hasattr(transformers, name + suffix)
     ],
@@ -66,7 +110,7 @@ def test_each_class_with_its_defaults_and_as_it_saves_itself(name, backend, tmp_
     config = {"image_processor_type": name, **({"apply_ocr": False} if "LayoutLM" in name else {})}
     folder = model_folder(tmp_path, preprocessor_config=config)
     pipe, processor = both(folder, backend)
-    assert_same_rows(pipe(PHOTOS[0]), processor(PHOTOS[0], return_tensors="pt")["pixel_values"])
+    assert_gives_its_pixels(pipe, processor)
     processor.save_pretrained(folder)
     assert sp.load(folder, like=LIKES[backend]) == pipe
     pipe.save(tmp_path / "pipe.json")
@@ -250,7 +294,8 @@ def test_the_class_is_found_as_transformers_finds_it(files, backend, tmp_path):
 
 
 def test_model_types_have_their_classes():
-    theirs = {kind: IMAGE_PROCESSOR_MAPPING_NAMES[kind]["torchvision"] for kind in MODEL_TYPES}
+    backends = {kind: IMAGE_PROCESSOR_MAPPING_NAMES[kind] for kind in MODEL_TYPES}
+    theirs = {kind: each.get("torchvision") or each["pil"] for kind, each in backends.items()}
     assert theirs == MODEL_TYPES
 
 

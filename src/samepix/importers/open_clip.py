@@ -27,8 +27,10 @@ _MODES = ("shortest", "longest", "squash")
 def config_of(transform: Any) -> Config | None:
     """Return the config for which open_clip builds this evaluation transform, if there is one."""
     steps = getattr(transform, "transforms", None)
-    packages = {type(step).__module__.partition(".")[0] for step in steps or ()}
-    if not steps or not packages <= {"open_clip", "torchvision"} or "open_clip" not in packages:
+    if not isinstance(steps, list | tuple):
+        return None
+    packages = {type(step).__module__.partition(".")[0] for step in steps}
+    if not packages <= {"open_clip", "torchvision"} or "open_clip" not in packages:
         return None
     names = tuple(type(step).__name__ for step in steps)
     mode = _MODES_BY_STEPS.get(names[:-3])

@@ -58,6 +58,8 @@ def translate(source: Any, request: Request) -> Imported:
         )
     else:
         backend = "torchvision" if _NEW_RELEASE.fullmatch(like) else request.like
+        if processor.only_on_pillow and (not like or _NEW_RELEASE.fullmatch(like)):
+            backend = "pillow"
         build = OpBuilder(config, processor.defaults, backend)
     return _imported(name, processor, build, request)
 

@@ -69,6 +69,7 @@ FLOAT = {
         defaults(shorter(256), BILINEAR, HALVES, crop=224, rescale_factor=1 / 127.5, offset=True),
         "vivit",
         "frames",
+        only_on_pillow=True,
     ),
 }
 CANVAS = {
@@ -98,6 +99,7 @@ CANVAS = {
         | {"min_pixels": 512**2, "max_pixels": 1024**2},
         "emu3",
         "pixtral",
+        only_on_pillow=True,
     ),
     "Gemma4Unified": Processor(
         canvas.gemma4_unified,
@@ -123,7 +125,7 @@ CANVAS = {
     "Inkling": Processor(
         canvas.inkling,
         converting(40, LANCZOS, CLIP),
-        "inkling",
+        "inkling_mm_model",
         "inkling",
         ("rescale_image_max_upscaled_long_edge",),
     ),

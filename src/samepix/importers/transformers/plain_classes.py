@@ -218,7 +218,12 @@ PLAIN = {
         "vit clipseg dinat ijepa mgp-str swiftformer swin swinv2 trocr vit_mae vit_msn",
     ),
     "VideoLlava": Processor(
-        families.unpadded, _CLIP, "video_llava", "video llava", ("return_legacy_image_output",)
+        families.unpadded,
+        _CLIP,
+        "video_llava",
+        "video llava",
+        ("return_legacy_image_output",),
+        only_on_pillow=True,
     ),
     "VideoMAE": Processor(
         families.unpadded,

@@ -16,6 +16,7 @@ class Processor(NamedTuple):
     model_types: str = ""  # the models that use this class when no file names one
     returns: str = "images"  # how its call packs the pixels, which only `accelerate` needs
     other_keys: tuple[str, ...] = ()  # keys without a default, for labels or for a step that is off
+    only_on_pillow: bool = False  # whether the class has no torchvision backend
 
 
 def square(side: int) -> dict[str, int]:
