@@ -79,7 +79,8 @@ def muse(image: ImageSpec, *, patch_size: int, max_patches: int) -> Size:
             fits, abs(grid[0] / maximum(grid[1], 1) - image.height / image.width), math.inf
         )
 
-    grids = list(product(*[(math.floor(n), math.ceil(n)) for n in (rows, columns)]))
+    heights, widths = ((math.floor(n), math.ceil(n)) for n in (rows, columns))
+    grids = list(product(heights, widths))
     errors = [error(grid) for grid in grids]
     lowest = minimum(*errors)
     best = grids[0]
