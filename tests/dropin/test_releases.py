@@ -15,6 +15,7 @@ import transformers
 
 import samepix as sp
 from samepix.dropin.transformers.probes import difference
+from samepix.importers.transformers.live import FIRST_RELEASES
 from tests.support.importers import assert_same_rows
 from tests.support.noise import noise
 
@@ -92,6 +93,20 @@ def test_segmentation_maps_are_native(prefix, suffix):
     # With do_reduce_labels, 4.57's fast Segformer loses all maps but one, so that is passed on.
     reduces = (prefix, suffix) != ("Segformer", "Fast")
     assert_native(original(prefix, suffix, do_reduce_labels=reduces), *calls)
+
+
+@each_backend
+def test_a_size_rule_that_the_probes_cannot_tell_apart(suffix):
+    """58 / 65 * 32 is 28.55, which 4.57 truncates and later releases round."""
+    image = PIL.Image.fromarray(noise(58, 65, 3))
+    assert_native(original("Janus", suffix), ([image], {"size": SQUARE}))
+
+
+@each_backend
+def test_a_palette_with_alpha_gives_the_original_result(suffix):
+    theirs = getattr(transformers, f"Idefics2ImageProcessor{suffix}")(size=dict(SQUARE))
+    ours, image = sp.accelerate(theirs), CLEAR.convert("P")
+    assert difference(ours(image, return_tensors="pt"), theirs(image, return_tensors="pt")) is None
 
 
 @each_backend
@@ -218,6 +233,10 @@ def test_like_4_57_has_that_releases_defaults_and_arithmetic(tmp_path):
         processor = transformers.AutoImageProcessor.from_pretrained(tmp_path)
         takes_alpha = not name.startswith("Chameleon") and name not in RGB_ONLY
         image = CLEAR if takes_alpha and getattr(processor, "do_convert_rgb", None) else TALL
+        if name in FIRST_RELEASES:
+            with pytest.raises(sp.PipelineError, match="does not reproduce"):
+                sp.load(tmp_path, like="transformers-4.57")
+            continue
         try:
             batch = sp.load(tmp_path, like="transformers-4.57")(image)
             expected = processor(image, return_tensors="pt")

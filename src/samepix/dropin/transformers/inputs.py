@@ -8,6 +8,7 @@ import PIL.Image
 
 from samepix.errors import InputError
 from samepix.image import Image
+from samepix.importers.transformers.live import may_blend_palettes
 from samepix.importers.transformers.quirks import Quirk, Quirks
 
 _CHANNEL_COUNTS = (1, 3, 4)
@@ -48,6 +49,8 @@ class Inputs(NamedTuple):
 
 def kind_of(image: Any) -> InputKind:
     if isinstance(image, PIL.Image.Image):
+        if image.palette is not None and image.palette.mode == "RGBA" and may_blend_palettes():
+            raise InputError("its palette has alpha, which this release treats in several ways")
         shape = tuple([n if n in _CHANNEL_COUNTS else None for n in image.size[::-1]])
         return InputKind("pillow", image.mode, shape, image.info.get("transparency") is not None)
     if not is_array(image):

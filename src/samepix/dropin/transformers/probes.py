@@ -15,6 +15,7 @@ from samepix.importers.transformers.live import (
     installed_release,
     is_pixels,
     is_within,
+    presumed_quirks,
 )
 from samepix.importers.transformers.quirks import Quirk, Quirks, attempts
 from samepix.testing.evidence import compared
@@ -82,7 +83,7 @@ def match(
         return Match(quirks.active, template, absent) if count else None
 
     differences = []
-    for _, outcome in attempts(attempt):
+    for _, outcome in attempts(attempt, presumed_quirks()):
         if isinstance(outcome, Match):
             return outcome
         differences += [outcome] if outcome else []

@@ -36,7 +36,9 @@ def _where(call: ProcessorCall, condition: Callable[[Size], bool]) -> list[int]:
 
 
 def _host_rgb(call: ProcessorCall) -> list[Any]:
-    if call.settings.get("do_convert_rgb") and any(kind.dtype != "RGB" for kind in call.inputs.kinds):
+    if call.settings.get("do_convert_rgb") and any(
+        kind.dtype != "RGB" for kind in call.inputs.kinds
+    ):
         raise InputError("this class's pixels are inspected only in RGB Pillow images")
     return [row.numpy() for row in _TO_RGB(call.images, device="cpu")]
 

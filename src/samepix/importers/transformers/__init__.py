@@ -12,8 +12,8 @@ from samepix.importers.transformers.builder import OpBuilder
 from samepix.importers.transformers.classes import MODEL_TYPES, PROCESSORS, VIDEO_PROCESSORS
 from samepix.importers.transformers.inputs import with_reading
 from samepix.importers.transformers.processor import Processor
-from samepix.importers.transformers.quirks import Quirks, attempts
-from samepix.importers.transformers.release_4_57 import behaviour_of
+from samepix.importers.transformers.quirks import Quirk, Quirks, attempts
+from samepix.importers.transformers.release_4_57 import BLEND_PALETTES, behaviour_of
 from samepix.ops import Layout, Op, Patchify
 from samepix.pipeline import Pipeline
 
@@ -74,10 +74,13 @@ def _imported(name: str, processor: Processor, build: OpBuilder, request: Reques
 def _builder_for_4_57(config: Config, name: str, processor: Processor, is_fast: bool) -> OpBuilder:
     if (behaviour := behaviour_of(name, is_fast, "image_mean" in config)) is None:
         raise PipelineError(f"transformers 4.57 has no {name}", hint="leave like out")
+    if name + ("" if behaviour.on_pillow else "Fast") in live.FIRST_RELEASES:
+        raise PipelineError(f"samepix does not reproduce the {name} of transformers 4.57")
     backend = "pillow" if behaviour.on_pillow else "torchvision"
     config.assume(f"the backend is {backend}, as AutoImageProcessor chooses in transformers 4.57")
     defaults = {**processor.defaults, **behaviour.defaults}
-    build = OpBuilder(config, defaults, backend, quirks=Quirks(behaviour.quirks))
+    quirks = behaviour.quirks | ({Quirk.BLENDS_PALETTES} if name in BLEND_PALETTES else set())
+    build = OpBuilder(config, defaults, backend, quirks=Quirks(quirks))
     build.ignored_switches.update(behaviour.ignored)
     return build
 
@@ -100,10 +103,13 @@ def _from_live(source: Any, request: Request) -> Imported:
 
     bounds: list[float] = []
     for probe, keywords, implied in live.probes_for(processor):
-        for quirks, result in attempts(partial(imported, live.settings_of(processor, keywords))):
+        attempt = partial(imported, live.settings_of(processor, keywords))
+        for quirks, result in attempts(attempt, live.presumed_quirks()):
             rows = Pipeline(*result.ops)(probe)
             if live.gives_these_pixels(processor, probe, keywords, rows, bounds[-1]):
                 found = quirks.active | implied | live.opening_quirks(processor)
+                if kind.name in BLEND_PALETTES and live.may_blend_palettes():
+                    found |= {Quirk.BLENDS_PALETTES}
                 return imported(live.settings_of(processor, {}) | caller, Quirks(found))
     raise PipelineError(
         f"samepix differs from it in transformers {live.installed_release()}", hint=live.RELEASES

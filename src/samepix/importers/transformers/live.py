@@ -20,7 +20,18 @@ from samepix.importers.transformers.quirks import Quirk
 from samepix.ops import Cast
 from samepix.pipeline import Pipeline
 
-RELEASES = "samepix works with transformers 4.57 and 5.x"
+RELEASES = "samepix works with transformers 4.57, and with 5.20 and later"
+# Before these releases, each class differs on some inputs in a way that probes do not show.
+FIRST_RELEASES = {
+    "ConvNextImageProcessorFast": (5, 20),
+    "EomtImageProcessor": (5, 20),
+    "EomtImageProcessorFast": (5, 20),
+    "LlavaImageProcessorFast": (5, 20),
+}
+# These change a size only for some images and settings, so a probe may match without them.
+_SIZE_QUIRKS_OF_4_57 = frozenset(
+    [Quirk.TRUNCATES_SIDES, Quirk.TRANSPOSES_GRID, Quirk.UNPADDED_FRAME_COUNT]
+)
 # The attributes of a whole processor that hold its image and video processors.
 _PARTS = ("image_processor", "video_processor")
 _TORCHVISION_BASES = {"TorchvisionBackend", "BaseImageProcessorFast"}
@@ -63,6 +74,20 @@ class ProcessorClass(NamedTuple):
         return self.name in VIDEO_PROCESSORS
 
 
+def _release_number() -> tuple[int, ...]:
+    return tuple(map(int, installed_release().split(".")[:2]))
+
+
+def may_blend_palettes() -> bool:
+    """Return whether some classes of this release blend a palette's alpha, which samepix drops."""
+    return _release_number() < (5, 27)
+
+
+def presumed_quirks() -> frozenset[Quirk]:
+    """Return the quirks to assume where probes cannot tell the variants apart."""
+    return _SIZE_QUIRKS_OF_4_57 if _release_number() == (4, 57) else frozenset()
+
+
 def installed_release() -> str:
     return str(sys.modules["transformers"].__version__)
 
@@ -94,7 +119,10 @@ def class_of(kind: Any) -> ProcessorClass:
             "behaviour is unknown"
         )
     name = re.sub("(Fast|Pil)$", "", kind.__name__).replace("FeatureExtractor", "ImageProcessor")
-    if name not in PROCESSORS and name not in VIDEO_PROCESSORS:
+    release = _release_number()
+    is_compared = release == (4, 57) or release >= (5, 20)
+    is_known = name in PROCESSORS or name in VIDEO_PROCESSORS
+    if not (is_known and is_compared and release >= FIRST_RELEASES.get(kind.__name__, release)):
         raise PipelineError(
             f"{kind.__name__} of transformers {installed_release()} is not supported",
             hint=f"{RELEASES}, for the classes that its manual lists",

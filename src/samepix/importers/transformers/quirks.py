@@ -21,6 +21,7 @@ class Quirk(Enum):
     BITS_ARE_WHITE = auto()  # the set bits of an unconverted 1-bit image are 255 rather than 1
     REPORTS_SOURCE_SIZES = auto()  # as SAM's resized sizes
     CONVERTS_OTHERWISE = auto()  # by a rule that samepix lacks, so `load` takes only RGB
+    BLENDS_PALETTES = auto()  # a palette's alpha counts too, so `load` takes no palette images
     OPENS_WITH_PILLOW = auto()  # on the torchvision backend too
     KEEPS_BYTES = auto()  # without do_rescale and do_normalize, where others give float32
     THUMBNAIL_IS_BICUBIC = auto()  # Donut's, whatever its filter
@@ -39,8 +40,10 @@ class Quirks:
         return quirk in self.active
 
 
-def attempts(attempt: Callable[[Quirks], Result]) -> Iterator[tuple[Quirks, Result]]:
-    """Yield the result for each set of the quirks that ``attempt`` asks about, fewest first."""
+def attempts(
+    attempt: Callable[[Quirks], Result], presumed: frozenset[Quirk]
+) -> Iterator[tuple[Quirks, Result]]:
+    """Yield the result for each set of the quirks that it asks about, ``presumed`` first."""
     relevant: set[Quirk] = set()
     tried: set[frozenset[Quirk]] = set()
     while True:
@@ -49,7 +52,7 @@ def attempts(attempt: Callable[[Quirks], Result]) -> Iterator[tuple[Quirks, Resu
         active = next((each for each in map(frozenset, subsets) if each not in tried), None)
         if active is None:
             return
-        quirks = Quirks(active)
+        quirks = Quirks(active ^ presumed)
         yield quirks, attempt(quirks)
         tried.add(active)
         relevant |= quirks.consulted

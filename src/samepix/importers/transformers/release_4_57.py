@@ -51,6 +51,8 @@ _PILLOW_DEFAULTS: dict[str, dict[str, Any]] = {
     "BridgeTower": {"crop_size": None},
 }
 _TORCHVISION_DEFAULTS: dict[str, dict[str, Any]] = {"OwlViT": {"do_normalize": None}}
+# Before 5.27 these also blend the alpha of a palette.
+BLEND_PALETTES = ("ChameleonImageProcessor", "Idefics2ImageProcessor", "MllamaImageProcessor")
 _BLENDS_ALPHA = "Idefics2 Mllama"
 _PILLOW_QUIRKS = {
     Quirk.CAPS_AFTER_ROUNDING: "Mask2Former MaskFormer OneFormer",
