@@ -65,7 +65,7 @@ def _study_cells(result):
 def table(section, results):
     headings = "Fastest peer | Speed-up vs fastest exact peer | Time / floor"
     rule, cells = "--:|--:|---|--:|--:", _comparison_cells
-    if section in ("studies", "video", "training"):
+    if section == "training" or not all(result["peers"] for result in results):
         headings, rule, cells = "Finding", "--:|--:|---", _study_cells
     rows = [f"| `{r['workload']}:{r['row']}` | {' | '.join(cells(r))} |" for r in results]
     head = f"| Row | µs | Speed-up vs fastest peer | {headings} |"
