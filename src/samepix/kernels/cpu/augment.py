@@ -134,7 +134,7 @@ class _LevelsCore:
 
     def _mapped(self, channel: int, value: Expr) -> Expr:
         f, table = self.f, self.tables + _LEVELS * channel
-        if f.isa.name != "avx512":
+        if not f.isa.permutes_bytes:
             return f.zero_extend(f.gather(f.lane_addresses(table, value & 255), "i8"), "i32")
         low, high = (
             f.bitcast(f.any_bytes(f.window(table + half), f.bitcast(value, "i8")), "i32")

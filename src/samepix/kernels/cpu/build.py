@@ -140,7 +140,7 @@ def _key(job: Job, stage: Stage, isa: Isa) -> tuple[KernelKey, int]:
 
 def _with_pairs(key: KernelKey, scale: float, isa: Isa) -> KernelKey:
     """Return the key with the method for loading pairs of taps from a row."""
-    if isa.name == "avx512":
+    if isa.permutes_bytes:
         on_bytes = key.core == "linear" and key.variant.source_dtype == "uint8"
         if on_bytes and yuv_pairs.is_worthwhile(key.fetch, scale):
             return key._replace(samples_yuv=True)

@@ -25,15 +25,14 @@ from samepix.kernels.lang.expr import POINTER, Expr, Type
 from samepix.kernels.lang.isa import Isa
 from samepix.kernels.lang.vectors import QUAD
 
-# The vectors that share one load of the vertical weights. Their sums just fit AVX2's registers.
-_VECTORS_AT_ONCE = 6
+_VECTORS_AT_ONCE = 6  # at most, share one load of the vertical weights
 _MIN_MIXED_TAPS = 20
 _FIRST_PREFETCH_BYTES = 1024  # of each row of the first strip, while the weights are packed
 
 
 def mixed_digits_pay(key: KernelKey, fields: dict[str, int], isa: Isa) -> bool:
     """Return whether the horizontal sums are long enough for `MixedWeights`."""
-    has_two_digits = isa.name == "avx2" and WeightFormat.of(key, isa, "row").digits == 2
+    has_two_digits = isa.is_x86_vector and WeightFormat.of(key, isa, "row").digits == 2
     return has_two_digits and bool(fields["column_taps"] >= _MIN_MIXED_TAPS)
 
 
@@ -111,7 +110,9 @@ class FixedPointCore:
 
         # The sums are planar, so that a vector can be read from any column.
         planes = [sums + c * (f["column_pitch"] + overrun) for c in range(self.channels)]
-        first, steps = self._ring(span.first), _VECTORS_AT_ONCE // self.channels
+        digits = self.row_weights.format.digits
+        in_registers = (f.isa.registers - digits - 1) // digits
+        first, steps = self._ring(span.first), min(_VECTORS_AT_ONCE, in_registers) // self.channels
         with f.loop(0, f["column_pitch"], steps * f.vector_bytes) as offset:
             address = first + offset * self.channels
             totals = self.row_weights.dot(span, address, steps * self.channels, advance)
@@ -212,7 +213,7 @@ class FixedPointCore:
         f, step, whole = self.f, self.lines.pixel_bytes, range(self.f.vector_bytes)
         rows = [f.reload(self.strip_rows + 8 * lane, POINTER) + x * step for lane in lanes]
         order = [pixel * step + at for at in self.lines.offsets * 4 for pixel in range(4)][:QUAD]
-        if f.isa.name != "avx512":
+        if not f.isa.permutes_bytes:
             halves = [[f.load(row + at, Type("i8", QUAD)) for row in rows] for at in (0, 4 * step)]
             return [f.pick_bytes(f.shuffle(quads, whole), order) for quads in halves]
         loaded = [f.load(row, Type("i8", 2 * QUAD)) for row in rows]

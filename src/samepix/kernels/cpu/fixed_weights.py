@@ -181,7 +181,7 @@ class Weights:
 
 
 class MixedWeights(Weights):
-    """Splits each weight into its leading 16 bits and a byte, for AVX2's long horizontal sums.
+    """Splits each weight into its leading 16 bits and a byte, for long horizontal sums on x86.
 
     Four taps then take three multiplications, where two 16-bit digits take four. The bytes are
     small, so their products are added as int16. A group's values are stored in three forms: the
@@ -239,8 +239,7 @@ class MixedWeights(Weights):
             for index in range(vectors):
                 leading[index].value += pair_sums(source, index, digits)
                 values = f.load(source + (3 * index + 2) * f.vector_bytes, f.bytes)
-                bytes_ = f.bitcast(digits[2], "i8")
-                small[index].value += f.call("llvm.x86.avx2.pmadd.ub.sw", halves, values, bytes_)
+                small[index].value += f.byte_pair_sums(values, digits[2])
 
         def add_widened(source: Expr, digits: Sequence[Expr]) -> None:
             even = self._shifted(self._shifted(digits[2], "shl"), "ashr")

@@ -7,7 +7,6 @@ from samepix.kernels import pixel
 from samepix.kernels.cpu import transpose
 from samepix.kernels.cpu.context import CACHE_LINE, KernelContext
 from samepix.kernels.lang.expr import BOOL, I64, Expr, Type
-from samepix.kernels.lang.vectors import QUAD
 from samepix.kernels.pixel import Channels
 
 _PREFETCH_EVERY = 64  # pixels
@@ -23,8 +22,7 @@ def load_items(
 ) -> Expr:
     """Return a vector of these items, from a few wide loads of the elements within ``bounds``."""
     size = Type(element).nbytes
-    # The widest unit within which one instruction shuffles such elements freely.
-    unit = (f.vector_bytes if size == 4 or f.isa.name == "avx512" else QUAD) // size
+    unit = f.shuffle_bytes(size) // size
     window = Type(element, min(unit, 1 << (len(bounds).bit_length() - 1)))
     parts = []
     for first in range(0, len(items), unit):

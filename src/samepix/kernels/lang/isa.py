@@ -17,15 +17,40 @@ _HWCAP2, _HWCAP2_I8MM = 26, 1 << 13  # in Linux's auxiliary vector
 
 
 class Isa(NamedTuple):
+    """A set of processor features. Generators ask what it can do, and never for its name."""
+
     name: str
-    lanes: int  # int32 values in a vector
     cpu: str
-    features: tuple[str, ...]
-    has_fma: bool
+    features: tuple[str, ...]  # as LLVM spells them
+
+    def _has(self, *alternatives: str) -> bool:
+        return any(feature in self.features for feature in alternatives)
 
     @property
     def is_x86_vector(self) -> bool:
-        return self.name in ("avx512", "avx2")
+        return self._has("avx2")
+
+    @property
+    def is_avx512(self) -> bool:
+        """Whether there are 512-bit vectors, masks, and free shuffles of 16-bit items."""
+        return self._has("avx512bw")
+
+    @property
+    def is_neon(self) -> bool:
+        return self._has("neon")
+
+    @property
+    def lanes(self) -> int:
+        """The number of int32 values in a vector."""
+        return 16 if self.is_avx512 else 8 if self.is_x86_vector else 4
+
+    @property
+    def registers(self) -> int:
+        return 32 if self._has("avx512bw", "neon") else 16
+
+    @property
+    def has_fma(self) -> bool:
+        return self._has("fma", "neon")
 
     @property
     def emulates_fma(self) -> bool:
@@ -33,19 +58,27 @@ class Isa(NamedTuple):
         return self.cpu == "x86-64"
 
     @property
+    def permutes_bytes(self) -> bool:
+        """Whether one instruction selects any bytes of two 512-bit vectors."""
+        return self._has("avx512vbmi")
+
+    @property
     def sums_quads(self) -> bool:
-        """Whether one instruction sums four products of an unsigned and a signed byte."""
-        return self.name in ("avx512", "neon")
+        """Whether one instruction sums four products of bytes."""
+        return self._has("avx512vnni", "avxvnni", "i8mm")
 
 
 _LEVEL_3 = ("avx", "avx2", "bmi", "bmi2", "f16c", "fma", "lzcnt", "movbe")
 _LEVEL_4 = (*_LEVEL_3, "avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl")
 # The fastest comes first.
 ISAS = {
-    "avx512": Isa("avx512", 16, "x86-64-v4", (*_LEVEL_4, "avx512vbmi", "avx512vnni"), True),
-    "avx2": Isa("avx2", 8, "x86-64-v3", _LEVEL_3, True),
-    "neon": Isa("neon", 4, "generic", ("neon", "i8mm"), True),
-    "portable": Isa("portable", 4, "x86-64" if _X86 else "generic", (), False),
+    isa.name: isa
+    for isa in (
+        Isa("avx512", "x86-64-v4", (*_LEVEL_4, "avx512vnni", "avx512vbmi")),
+        Isa("avx2", "x86-64-v3", _LEVEL_3),
+        Isa("neon", "generic", ("neon", "i8mm")),
+        Isa("portable", "x86-64" if _X86 else "generic", ()),
+    )
 }
 
 

@@ -30,8 +30,13 @@ class VectorFunction(Function):
         self._masks: dict[tuple[int, ...], Expr] = {}
 
     def _x86(self, name: str, type: Type, *arguments: Expr) -> Expr:
-        suffix = ".512" if self.isa.name == "avx512" else ""
-        return self.call(f"llvm.x86.{self.isa.name}.{name}{suffix}", type, *arguments)
+        name = f"avx512.{name}.512" if self.isa.is_avx512 else f"avx2.{name}"
+        return self.call(f"llvm.x86.{name}", type, *arguments)
+
+    def shuffle_bytes(self, itemsize: int) -> int:
+        """Return the widest span within which one instruction shuffles such items freely."""
+        narrowest = 1 if self.isa.permutes_bytes else 2 if self.isa.is_avx512 else 4
+        return self.vector_bytes if itemsize >= narrowest else QUAD
 
     def fma(self, a: Expr, b: Operand, c: Operand, /) -> Expr:
         if not self.isa.emulates_fma:
@@ -106,7 +111,7 @@ class VectorFunction(Function):
         return [self.load(address + offset, self.bytes) for offset in (0, self.vector_bytes)]
 
     def any_bytes(self, window: Sequence[Expr], indices: Expr) -> Expr:
-        """Select any 64 of the 128 bytes of two vectors. This needs AVX-512 VBMI."""
+        """Select any 64 of the 128 bytes of two vectors. See `Isa.permutes_bytes`."""
         return self._x86("vpermi2var.qi", self.bytes, window[0], indices, window[1])
 
     def widen_any_bytes(self, window: Sequence[Expr], indices: Expr) -> Expr:
@@ -141,7 +146,7 @@ class VectorFunction(Function):
     def store_some(self, address: Expr, value: Expr, start: Expr, end: Expr) -> None:
         """Store only the items from ``start`` to ``end``, at their usual offsets."""
         element = Type(value.type.element)
-        if self.isa.name == "avx512" and value.type.nbytes <= self.vector_bytes:
+        if self.isa.is_avx512 and value.type.nbytes <= self.vector_bytes:
             items = self.vector(range(value.type.lanes), "i8")
             wanted = (items >= self.convert(start, "i8")) & (items < self.convert(end, "i8"))
             name = f"llvm.masked.store.v{value.type.lanes}{element.element}.p0"
@@ -181,10 +186,10 @@ class VectorFunction(Function):
         return self.convert(self.clip(joined, 0, 255), "i8")
 
     def nearest_integer(self, x: Expr) -> Expr:
-        if self.isa.name == "avx2":
-            return self.call("llvm.x86.avx.cvt.ps2dq.256", self.words, x)
-        if self.isa.name != "avx512":
+        if not self.isa.is_x86_vector:
             return super().nearest_integer(x)
+        if not self.isa.is_avx512:
+            return self.call("llvm.x86.avx.cvt.ps2dq.256", self.words, x)
         every_lane, usual_rounding = self.constant(-1, Type("i16")), self.constant(4, I32)
         unused = self.constant(0, self.words)
         return self._x86("mask.cvtps2dq", self.words, x, unused, every_lane, usual_rounding)
@@ -198,19 +203,26 @@ class VectorFunction(Function):
     def pair_sums(self, values: Expr, weights: Expr) -> Expr:
         """Multiply the two int16 in each word of both vectors, and add the two products."""
         if self.isa.is_x86_vector:
-            name = "pmaddw.d" if self.isa.name == "avx512" else "pmadd.wd"
+            name = "pmaddw.d" if self.isa.is_avx512 else "pmadd.wd"
             return self._x86(name, self.words, *[self.bitcast(x, "i16") for x in (values, weights)])
         a, b = (self.convert(self.bitcast(x, "i16"), "i32") for x in (values, weights))
         products = a * b
         even, odd = (self.shuffle([products], range(i, 2 * self.lanes, 2)) for i in (0, 1))
         return even + odd
 
+    def byte_pair_sums(self, values: Expr, weights: Expr) -> Expr:
+        """Add each two products of uint8 values and int8 weights, saturating to int16. x86 only."""
+        name = "pmaddubs.w" if self.isa.is_avx512 else "pmadd.ub.sw"
+        operands = (self.bitcast(x, "i8") for x in (values, weights))
+        return self._x86(name, Type("i16", 2 * self.lanes), *operands)
+
     def add_quad_sums(self, total: Expr, values: Expr, weights: Expr) -> Expr:
         """Add dot products of four uint8 values and four int8 weights. See `Isa.sums_quads`."""
-        if self.isa.name == "neon":
+        if self.isa.is_neon:
             operands = (self.bitcast(x, "i8") for x in (values, weights))
             return self.call("llvm.aarch64.neon.usdot.v4i32.v16i8", self.words, total, *operands)
-        return self._x86("vpdpbusd", self.words, total, values, weights)
+        name = f"llvm.x86.avx512.vpdpbusd.{self.words.nbytes * 8}"  # AVX-VNNI's too
+        return self.call(name, self.words, total, values, weights)
 
     def high_half(self, a: Expr, b: Expr) -> Expr:
         """Return ``(a * b) >> 16`` for words from 0 to 32767, or on x86 for each of their int16."""
