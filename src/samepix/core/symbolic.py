@@ -11,7 +11,7 @@ The functions here also take plain numbers, so that each rule is written once.
 import math
 import operator
 import struct
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from functools import reduce
 from typing import Any, NamedTuple, TypeVar, cast
 
@@ -231,16 +231,16 @@ def equal(first: tuple[Number, ...], second: tuple[Number, ...]) -> bool:
     return bool(reduce(operator.and_, map(operator.eq, first, second)))
 
 
-def first_lowest(keys: Iterable[tuple[Number, ...]]) -> int:
-    """Return the index of the first minimal key. Only that index is pinned."""
-    best: Number = 0
-    lowest, *others = keys
-    for index, key in enumerate(others, 1):
+def first_lowest(items: Sequence[Value], key_of: Callable[[Value], tuple[Number, ...]]) -> Value:
+    """Return ``min(items, key=key_of)`` without pinning, for numbers and for tuples of them."""
+    best, lowest = items[0], key_of(items[0])
+    for item in items[1:]:
+        key = key_of(item)
         is_lower: Number = False
         for own, other in zip(key[::-1], lowest[::-1], strict=True):
             is_lower = (own < other) | ((own == other) & is_lower)
-        best, lowest = where(is_lower, (index, key), (best, lowest))
-    return int(best)
+        best, lowest = where(is_lower, (item, key), (best, lowest))
+    return best
 
 
 def sqrt(x: float) -> float:

@@ -106,7 +106,7 @@ class CutPlan:
         self.grid, self.pieces = (1, *grid), []
         for steps, own_grid in canvases:
             whole = [*before, _Given([*first, *steps]), *after]
-            block = None if own_grid == (1, 1) else size
+            block = None if equal(own_grid, (1, 1)) else size
             if self.shared is None:
                 piece = self._piece(whole, self.source, self._region, whole, block)
             else:
@@ -114,7 +114,7 @@ class CutPlan:
                 piece = self._piece(rest, self.shared.result, None, whole, block)
             self.pieces.append(piece)
         singles = zip(self.pieces, canvases, strict=True)
-        sizes = [piece.plan.result.size for piece, canvas in singles if canvas.grid == (1, 1)]
+        sizes = [piece.plan.result.size for piece, canvas in singles if equal(canvas.grid, (1, 1))]
         if not all(equal(other, sizes[0]) for other in sizes[1:]):
             raise PipelineError(
                 "its tiles would differ in size",

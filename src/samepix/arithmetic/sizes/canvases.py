@@ -122,7 +122,7 @@ def molmo2(size: Size, tile: Size, *, overlap: int, max_crops: TileCount = 8) ->
         return scale < 1, scale if scale >= 1 else -scale
 
     candidates = sorted(grids_up_to(max_crops), key=math.prod)
-    rows, columns = candidates[first_lowest(map(cost, candidates))]
+    rows, columns = first_lowest(candidates, cost)
     canvas = rows * stride + overlap, columns * stride + overlap
     windows = [Rect(y * stride, x * stride, *tile) for y in range(rows) for x in range(columns)]
     tiles = [Canvas(canvas, size=canvas, window=window) for window in windows]

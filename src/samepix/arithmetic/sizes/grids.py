@@ -7,7 +7,7 @@ from typing import Annotated, NamedTuple
 
 from samepix.arithmetic.sizes.aspect import with_longer_side
 from samepix.core.geometry import Rect, Size, ceil_div
-from samepix.core.symbolic import first_lowest, maximum, minimum, where
+from samepix.core.symbolic import equal, first_lowest, maximum, minimum, where
 from samepix.errors import PipelineError
 
 MAX_TILES = 1024
@@ -65,7 +65,7 @@ def _llava_canvas(size: Size, candidates: Sequence[Size]) -> Size:
         kept = math.trunc(size[0] * scale) * math.trunc(size[1] * scale)
         return -minimum(kept, math.prod(size)), math.prod(canvas)
 
-    return candidates[first_lowest(map(cost, candidates))]
+    return first_lowest(candidates, cost)
 
 
 def llava(size: Size, tile: Size, *, image_grid_pinpoints: WholeCanvasSizes) -> Tiling:
@@ -91,7 +91,7 @@ def llava_uneven(
 
 def stretched(grid: Size, tile: Size, use_thumbnail: bool = True) -> Tiling:
     """Stretch the image over the grid, and add a thumbnail unless there is only one tile."""
-    thumbnail = [Canvas(tile)] if use_thumbnail and grid != _ONE else []
+    thumbnail = [Canvas(tile)] if use_thumbnail and not equal(grid, _ONE) else []
     return Tiling(grid, [Canvas(canvas_size(grid, tile), grid), *thumbnail])
 
 
@@ -116,7 +116,7 @@ def nearest_aspect(size: Size, tile: Size, grids: Sequence[Size], min_patches: i
         half_full = 2 * math.prod(size) > math.prod(canvas_size(grid, tile))
         is_better = (distance < best_distance) | ((distance == best_distance) & half_full)
         best, best_distance = where(is_better, (grid, distance), (best, best_distance))
-    return int(best[0]), int(best[1])
+    return best
 
 
 def idefics3(size: Size, tile: Size) -> Tiling:
@@ -137,16 +137,15 @@ def _grid_cost(size: Size, tile: Size, grid: Size) -> tuple[bool, float, int]:
 
 
 def mllama(size: Size, tile: Size, *, max_image_tiles: TileCount = 4) -> Tiling:
-    grids = grids_up_to(max_image_tiles)
-    grid = grids[first_lowest(_grid_cost(size, tile, grid) for grid in grids)]
+    grid = first_lowest(grids_up_to(max_image_tiles), lambda grid: _grid_cost(size, tile, grid))
     height, width = map(minimum, map(maximum, size, tile), canvas_size(grid, tile))
     return Tiling(grid, [Canvas(_fitted(size, (height, width), math.floor), grid)])
 
 
 def cohere2(size: Size, tile: Size, *, max_patches: TileCount = 12) -> Tiling:
     grids = grids_up_to(max_patches)
-    best = first_lowest((*_grid_cost(size, tile, grid), grid[1]) for grid in grids)
-    return stretched(grids[best], tile)
+    best = first_lowest(grids, lambda grid: (*_grid_cost(size, tile, grid), grid[1]))
+    return stretched(best, tile)
 
 
 def cohere2_transposed(size: Size, tile: Size, *, max_patches: TileCount = 12) -> Tiling:
