@@ -110,9 +110,8 @@ class FixedPointCore:
 
         # The sums are planar, so that a vector can be read from any column.
         planes = [sums + c * (f["column_pitch"] + overrun) for c in range(self.channels)]
-        digits = self.row_weights.format.digits
-        in_registers = (f.isa.registers - digits - 1) // digits
-        first, steps = self._ring(span.first), min(_VECTORS_AT_ONCE, in_registers) // self.channels
+        at_once = min(_VECTORS_AT_ONCE, self.row_weights.max_vectors)
+        first, steps = self._ring(span.first), at_once // self.channels
         with f.loop(0, f["column_pitch"], steps * f.vector_bytes) as offset:
             address = first + offset * self.channels
             totals = self.row_weights.dot(span, address, steps * self.channels, advance)
@@ -136,7 +135,8 @@ class FixedPointCore:
                 with f.loop(0, f["columns"], f.lanes) as x:
                     block = group + x * (4 * self.channels)
                     words = [f.load(block + c * f.vector_bytes, f.words) for c in channels]
-                    self.store.write(target, x, [(word >> shift) & 255 for word in words])
+                    values = [(self.row_weights.toggled(word) >> shift) & 255 for word in words]
+                    self.store.write(target, x, values)
 
     def _source_row(self, y: Expr, slot: Expr, distance: int) -> Expr:
         f, last = self.f, self.f["height"] - 1
@@ -231,12 +231,12 @@ class FixedPointCore:
             rows = [self._source_row(y, y & (f.lanes - 1), distance=self.group) for y in ys]
             digits = weights.digits_at(span.weights + group * weights.group_bytes)
             with f.loop(0, length, f.vector_bytes) as offset:
-                loaded = [f.load(row + offset, f.words) for row in rows]
+                loaded = [weights.toggled(f.load(row + offset, f.words)) for row in rows]
                 spread = loaded if self.group == 4 else [loaded[0], zero, loaded[1], zero]
                 totals = []
                 for index, values in enumerate(f.transpose(spread, "i8")):
                     cell = f.scratch("sums") + offset * 4 + index * f.vector_bytes
-                    previous = f.where(group > 0, f.load(cell, f.words), weights.half)
+                    previous = f.where(group > 0, f.load(cell, f.words), weights.initial(span))
                     starts = [previous] + [zero] * (len(digits) - 1)
                     parts = map(weights.multiply_add, starts, [values] * len(digits), digits)
                     totals.append(weights.combine(list(parts)))

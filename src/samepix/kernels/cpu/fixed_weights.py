@@ -14,8 +14,10 @@ from samepix.kernels.pixel import packed_word
 
 # A block of packed weights starts with a vector of first groups and a vector of group counts.
 # `MixedWeights` adds one of shifts, and one that marks the outputs that could overflow.
+# Where values are signed, the third holds the initial sums instead.
 HEADER_VECTORS = 4
-_SHIFT, _MAY_OVERFLOW = 2, 3
+_SHIFT, _MAY_OVERFLOW, _INITIAL = 2, 3, 2
+_SIGN_BITS = -0x7F7F7F80  # of the four bytes of a word. Flipping them subtracts 128 from each
 _MAX_BYTE_WEIGHTS = 128  # the largest sum of them whose product with 255 fits an int16
 
 Advance = Callable[[Expr], Expr]  # from the address of a group's vectors to the next group's
@@ -63,6 +65,14 @@ class Weights:
         with f.loop(start & -f.lanes, end, f.lanes) as index:
             self._pack(index)
 
+    @property
+    def max_vectors(self) -> int:
+        """The most vectors whose sums `dot` can keep in registers, beside its operands."""
+        isa, digits = self.f.isa, self.format.digits
+        if isa.is_neon and self.format.group == 2:  # its sums are unfolded, and LLVM copies them
+            return isa.registers // (4 * digits)
+        return (isa.registers - digits - 1) // digits
+
     def _block(self, index: Expr) -> Expr:
         vectors = self.groups * self.format.digits + HEADER_VECTORS
         return self.f.scratch(f"{self.axis}_weights") + (index & -self.f.lanes) * vectors * 4
@@ -74,6 +84,11 @@ class Weights:
             return [sum(others, first) for first, *others in shifted]
 
         self._pack_groups(index, words)
+        if self.f.isa.quads_are_signed:
+            f, initial = self.f, self.f.variable(self.half)
+            with f.loop(0, f[f"{self.axis}_taps"]) as tap:
+                initial.value += self._tap(tap, index) * 128
+            f.store(self._block(index) + _INITIAL * f.vector_bytes, initial.value)
 
     def _pack_groups(self, index: Expr, words: Callable[[Sequence[Expr]], list[Expr]]) -> None:
         """Write a block. ``words`` turns the weights of a group into a word for each digit."""
@@ -123,23 +138,38 @@ class Weights:
     def digits_at(self, address: Expr) -> list[Expr]:
         """Return the digits of one group's weights, each in every lane."""
         f, digits = self.f, range(self.format.digits)
-        return [f.broadcast(f.load(address + i * f.vector_bytes, I32)) for i in digits]
+        words = [f.broadcast(f.load(address + i * f.vector_bytes, I32)) for i in digits]
+        # For NEON, LLVM would broadcast pairs of int16 with five instructions instead of one.
+        return list(map(f.computed_here, words)) if f.isa.is_neon else words
 
     def operands(self, words: Expr) -> list[Expr]:
         """Return words of four bytes as one group each, or as two groups of two int16."""
         if self.format.group == 4:
-            return [words]
+            return [self.toggled(words)]
         return [self.f.widen_pair(words, half) for half in (0, 1)]
+
+    def toggled(self, words: Expr) -> Expr:
+        """Convert bytes to the values that the multiplier takes, or back."""
+        return words ^ _SIGN_BITS if self.f.isa.quads_are_signed else words
+
+    def _header(self, span: TapGroups, place: int) -> Expr:
+        return self.f.load(span.weights + (place - HEADER_VECTORS) * self.f.vector_bytes, I32)
+
+    def initial(self, span: TapGroups) -> Expr:
+        """Return the start of an output's sum, which rounds it and makes up for `toggled`."""
+        if self.f.isa.quads_are_signed:
+            return self.f.broadcast(self._header(span, _INITIAL))
+        return self.half
 
     def multiply_add(self, total: Expr, values: Expr, digit: Expr) -> Expr:
         if self.format.group == 4:
             return self.f.add_quad_sums(total, values, digit)
-        return total + self.f.pair_sums(values, digit)
+        return self.f.add_pair_sums(total, values, digit)
 
     def combine(self, totals: Sequence[Expr]) -> Expr:
         """Combine the sums of the digits into the full sum. Intermediate overflow cancels out."""
         shifted = [total << (i * self.format.digit_bits) for i, total in enumerate(totals)]
-        return sum(shifted[1:], shifted[0])
+        return self.f.folded(sum(shifted[1:], shifted[0]))
 
     def dot(self, span: TapGroups, address: Expr, vectors: int, advance: Advance) -> list[Expr]:
         """Return the rounded sums, not yet clamped, of several consecutive vectors.
@@ -147,7 +177,9 @@ class Weights:
         The first group's vectors are at ``address``, and ``advance`` leads to the next group's.
         """
         f = self.f
-        starts = [self.half] + [f.constant(0, f.words)] * (self.format.digits - 1)
+        starts = [self.initial(span)] + [f.constant(0, f.words)] * (self.format.digits - 1)
+        if self.format.group == 2:
+            starts = list(map(f.unfolded, starts))
         totals = [[f.variable(start) for start in starts] for _ in range(vectors)]
 
         def add_group(source: Expr, digits: Sequence[Expr]) -> None:
@@ -228,9 +260,6 @@ class MixedWeights(Weights):
         leading = [f.variable(f.constant(0, f.words)) for _ in range(vectors)]
         small = [f.variable(f.constant(0, halves)) for _ in range(vectors)]
 
-        def header(place: int) -> Expr:
-            return f.load(span.weights + (place - HEADER_VECTORS) * f.vector_bytes, I32)
-
         def pair_sums(source: Expr, index: int, digits: Sequence[Expr]) -> Expr:
             even, odd = (f.load(source + (3 * index + i) * f.vector_bytes, f.words) for i in (0, 1))
             return f.pair_sums(even, digits[0]) + f.pair_sums(odd, digits[1])
@@ -249,9 +278,9 @@ class MixedWeights(Weights):
         self._each_group(span, address, advance, add_group)
         ones = f.constant(1, halves)
         rests = [f.variable(f.pair_sums(total.value, ones)) for total in small]
-        with f.when(header(_MAY_OVERFLOW).differs(0), rarely=True):
+        with f.when(self._header(span, _MAY_OVERFLOW).differs(0), rarely=True):
             for total in rests:
                 total.value = 0
             self._each_group(span, address, advance, add_widened)
-        shift, parts = f.broadcast(header(_SHIFT)), zip(leading, rests, strict=True)
+        shift, parts = f.broadcast(self._header(span, _SHIFT)), zip(leading, rests, strict=True)
         return [((high.value << shift) + low.value + self.half) >> self.bits for high, low in parts]

@@ -76,18 +76,6 @@ class Routine(VectorFunction):
         value, volatile = self.constant(byte, Type("i8")), self.constant(0, BOOL)
         self.call("llvm.memset.p0.i64", None, address, value, self.index(nbytes), volatile)
 
-    def narrow(self, low: Expr, high: Expr, *, signed: bool = True) -> Expr:
-        """Saturate two vectors to half the width. In each quad, ``low``'s items come first."""
-        narrow = Type(f"i{low.type.bits // 2}", 2 * low.type.lanes)
-        if self.isa.is_x86_vector:
-            name = "packssdw" if low.type.bits == 32 else "packsswb" if signed else "packuswb"
-            return self._x86(name, narrow, low, high)
-        least = -(1 << narrow.bits - 1) if signed else 0
-        joined = self.shuffle([low, high], range(narrow.lanes))
-        return self.convert(
-            self.clip(joined, least, least + (1 << narrow.bits) - 1), narrow.element
-        )
-
     def in_quad_order(self, parts: Sequence[Expr]) -> list[Expr]:
         """Undo the order that interleaving leaves: return the first quad of each, then the next."""
         parts = [self.bitcast(part, "i64") for part in parts]

@@ -13,7 +13,21 @@ from samepix.runtime.fork_safety import no_fork
 
 ISA_VARIABLE = "SAMEPIX_CPU"
 _X86 = platform.machine().lower() in ("x86_64", "amd64")
-_HWCAP2, _HWCAP2_I8MM = 26, 1 << 13  # in Linux's auxiliary vector
+
+
+class _ArmExtension(NamedTuple):
+    """Where Linux's auxiliary vector and macOS's sysctl report a feature."""
+
+    auxv_entry: int
+    auxv_bit: int
+    sysctl: bytes
+
+
+_AT_HWCAP, _AT_HWCAP2 = 16, 26
+_ARM_EXTENSIONS = {
+    "dotprod": _ArmExtension(_AT_HWCAP, 20, b"hw.optional.arm.FEAT_DotProd"),
+    "i8mm": _ArmExtension(_AT_HWCAP2, 13, b"hw.optional.arm.FEAT_I8MM"),
+}
 
 
 class Isa(NamedTuple):
@@ -38,6 +52,10 @@ class Isa(NamedTuple):
     @property
     def is_neon(self) -> bool:
         return self._has("neon")
+
+    @property
+    def is_portable(self) -> bool:
+        return not self.features
 
     @property
     def lanes(self) -> int:
@@ -65,7 +83,12 @@ class Isa(NamedTuple):
     @property
     def sums_quads(self) -> bool:
         """Whether one instruction sums four products of bytes."""
-        return self._has("avx512vnni", "avxvnni", "i8mm")
+        return self._has("avx512vnni", "avxvnni", "i8mm", "dotprod")
+
+    @property
+    def quads_are_signed(self) -> bool:
+        """Whether that instruction takes only signed values. The others take unsigned ones."""
+        return self._has("dotprod") and not self._has("i8mm")
 
 
 _LEVEL_3 = ("avx", "avx2", "bmi", "bmi2", "f16c", "fma", "lzcnt", "movbe")
@@ -75,8 +98,13 @@ ISAS = {
     isa.name: isa
     for isa in (
         Isa("avx512", "x86-64-v4", (*_LEVEL_4, "avx512vnni", "avx512vbmi")),
+        Isa("avx512bw+vnni", "x86-64-v4", (*_LEVEL_4, "avx512vnni")),
+        Isa("avx512bw", "x86-64-v4", _LEVEL_4),
+        Isa("avx2+vnni", "x86-64-v3", (*_LEVEL_3, "avxvnni")),
         Isa("avx2", "x86-64-v3", _LEVEL_3),
         Isa("neon", "generic", ("neon", "i8mm")),
+        Isa("armv8+dotprod", "generic", ("neon", "dotprod")),
+        Isa("armv8", "generic", ("neon",)),
         Isa("portable", "x86-64" if _X86 else "generic", ()),
     )
 }
@@ -95,9 +123,22 @@ def _host_features() -> Mapping[str, bool]:
 
         with no_fork:  # this call holds LLVM's lock
             return dict(binding.get_host_cpu_features())
-    if (sys.platform, platform.machine()) == ("linux", "aarch64"):
-        return {"neon": True, "i8mm": bool(ctypes.CDLL(None).getauxval(_HWCAP2) & _HWCAP2_I8MM)}
-    return {}
+    if platform.machine().lower() not in ("aarch64", "arm64"):
+        return {}
+    return {"neon": True} | {name: _has_extension(x) for name, x in _ARM_EXTENSIONS.items()}
+
+
+def _has_extension(extension: _ArmExtension) -> bool:
+    """Ask the system, because LLVM's detection on Arm misses features or fails."""
+    if sys.platform == "linux":
+        return bool(ctypes.CDLL(None).getauxval(extension.auxv_entry) >> extension.auxv_bit & 1)
+    if sys.platform == "darwin":
+        value = ctypes.c_int32(0)  # it stays 0 if this release does not know the name
+        size, nothing = ctypes.c_size_t(ctypes.sizeof(value)), ctypes.c_size_t(0)
+        results = ctypes.pointer(value), ctypes.pointer(size)
+        ctypes.CDLL(None).sysctlbyname(extension.sysctl, *results, None, nothing)
+        return bool(value.value)
+    return False
 
 
 @cache

@@ -1,7 +1,7 @@
 """The vector operations that differ between instruction sets.
 
 A *quad* is 128 bits. x86 shuffles and packs work within each quad of a vector, so the kernels
-arrange their data by quads. A portable vector has one quad.
+arrange their data by quads. A NEON or portable vector has one quad.
 """
 
 from collections.abc import Sequence
@@ -26,12 +26,23 @@ class VectorFunction(Function):
         self.bytes = Type("i8", 4 * isa.lanes)
         self.vector_bytes = 4 * isa.lanes
         self.quads = isa.lanes // 4
+        self._register = "w" if isa.is_neon else "v"  # LLVM's constraint for a vector register
         self._unclipped: dict[str, Expr] = {}
         self._masks: dict[tuple[int, ...], Expr] = {}
 
     def _x86(self, name: str, type: Type, *arguments: Expr) -> Expr:
         name = f"avx512.{name}.512" if self.isa.is_avx512 else f"avx2.{name}"
         return self.call(f"llvm.x86.{name}", type, *arguments)
+
+    def _neon(self, name: str, type: Type, *arguments: Expr) -> Expr:
+        return self.call(f"llvm.aarch64.neon.{name}.v{type.lanes}{type.element}", type, *arguments)
+
+    def _look_up(self, source: Expr, indices: Sequence[int]) -> Expr:
+        """Return the words made of these bytes of each quad, with zero for an index of -1."""
+        mask = self.byte_mask(indices)
+        if self.isa.is_neon:
+            return self.bitcast(self._neon("tbl1", self.bytes, source, mask), "i32")
+        return self.bitcast(self._x86("pshuf.b", self.bytes, source, mask), "i32")
 
     def shuffle_bytes(self, itemsize: int) -> int:
         """Return the widest span within which one instruction shuffles such items freely."""
@@ -55,9 +66,10 @@ class VectorFunction(Function):
 
     def computed_here(self, x: Expr) -> Expr:
         """Return ``x``, and stop LLVM from delaying its computation and spilling its operands."""
-        if not self.isa.is_x86_vector:
+        if self.isa.is_portable:
             return x
-        return self.emit(f'call {type_name(x.type)} asm sideeffect "", "=v,0"({typed(x)})', x.type)
+        assembly = f'asm sideeffect "", "={self._register},0"'
+        return self.emit(f"call {type_name(x.type)} {assembly}({typed(x)})", x.type)
 
     def broadcast(self, x: Expr) -> Expr:
         return self.splat(self.convert(x, "i32") if x.type.element == "i64" else x, self.lanes)
@@ -78,25 +90,23 @@ class VectorFunction(Function):
     def byte_mask(self, indices: Sequence[int]) -> Expr:
         key = tuple(indices)
         if key not in self._masks:
-            self._masks[key] = self.opaque(self.vector(key, "i8"), "v")
+            self._masks[key] = self.opaque(self.vector(key, "i8"), self._register)
         return self._masks[key]
 
     def pick_bytes(self, x: Expr, pattern: Sequence[int | None]) -> Expr:
         """Rearrange the bytes of each quad, with zero for None."""
         source = self.bitcast(x, "i8")
-        if self.isa.is_x86_vector:
-            mask = self.byte_mask([-1 if i is None else i for i in pattern] * self.quads)
-            return self.bitcast(self._x86("pshuf.b", self.bytes, source, mask), "i32")
+        if not self.isa.is_portable:
+            return self._look_up(source, [-1 if i is None else i for i in pattern] * self.quads)
         lanes = [QUAD if index is None else index for index in pattern]
         return self.bitcast(self.shuffle([source, self.constant(0, self.bytes)], lanes), "i32")
 
     def to_words(self, run: Expr, items: Sequence[int]) -> Expr:
         """Return the given item of ``run`` for each lane, zero-extended."""
-        if not self.isa.is_x86_vector or run.type != Type("i8", QUAD) or items == [*range(QUAD)]:
+        if self.isa.is_portable or run.type != Type("i8", QUAD) or items == [*range(QUAD)]:
             return self.zero_extend(self.shuffle([run], items), "i32")
         everywhere = self.shuffle([run], [*range(QUAD)] * self.quads)
-        mask = self.byte_mask([byte for item in items for byte in (item, -1, -1, -1)])
-        return self.bitcast(self._x86("pshuf.b", self.bytes, everywhere, mask), "i32")
+        return self._look_up(everywhere, [byte for item in items for byte in (item, -1, -1, -1)])
 
     def widen_byte(self, words: Expr, byte: int) -> Expr:
         starts = range(byte, QUAD, 4)
@@ -131,7 +141,7 @@ class VectorFunction(Function):
         """Pack byte values as pixels of ``step`` bytes. Packing saturates, so it needs no clip."""
         if step == 1:
             return self.convert(channels[0], "i8")
-        if not self.isa.is_x86_vector:
+        if self.isa.is_portable:
             words, pixel_step, channel_step = packed_word(channels), 4, 1
         else:
             parts = [self._unclipped.get(x.text, x) for x in channels]
@@ -176,14 +186,25 @@ class VectorFunction(Function):
             for part in self.interleave(a, b, wider)
         ]
 
+    def narrow(self, low: Expr, high: Expr, *, signed: bool = True) -> Expr:
+        """Saturate two vectors to half the width. In each quad, ``low``'s items come first."""
+        narrow = Type(f"i{low.type.bits // 2}", 2 * low.type.lanes)
+        if self.isa.is_x86_vector:
+            name = "packssdw" if low.type.bits == 32 else "packsswb" if signed else "packuswb"
+            return self._x86(name, narrow, low, high)
+        if self.isa.is_neon:
+            name, half = "sqxtn" if signed else "sqxtun", low.type.of(narrow.element)
+            halves = [self._neon(name, half, x) for x in (low, high)]
+            return self.shuffle(halves, range(narrow.lanes))
+        least = -(1 << narrow.bits - 1) if signed else 0
+        joined = self.shuffle([low, high], range(narrow.lanes))
+        return self.convert(
+            self.clip(joined, least, least + (1 << narrow.bits) - 1), narrow.element
+        )
+
     def saturated_bytes(self, parts: Sequence[Expr]) -> Expr:
         """Clamp four vectors to bytes. Each quad gets four items from each vector, in order."""
-        if self.isa.is_x86_vector:
-            halves = Type("i16", 2 * self.lanes)
-            low, high = (self._x86("packssdw", halves, *parts[i : i + 2]) for i in (0, 2))
-            return self._x86("packuswb", self.bytes, low, high)
-        joined = self.shuffle(parts, range(4 * self.lanes))
-        return self.convert(self.clip(joined, 0, 255), "i8")
+        return self.narrow(self.narrow(*parts[:2]), self.narrow(*parts[2:]), signed=False)
 
     def nearest_integer(self, x: Expr) -> Expr:
         if not self.isa.is_x86_vector:
@@ -205,10 +226,32 @@ class VectorFunction(Function):
         if self.isa.is_x86_vector:
             name = "pmaddw.d" if self.isa.is_avx512 else "pmadd.wd"
             return self._x86(name, self.words, *[self.bitcast(x, "i16") for x in (values, weights)])
+        return self.folded(self._pair_products(values, weights))
+
+    def _pair_products(self, values: Expr, weights: Expr) -> Expr:
         a, b = (self.convert(self.bitcast(x, "i16"), "i32") for x in (values, weights))
-        products = a * b
-        even, odd = (self.shuffle([products], range(i, 2 * self.lanes, 2)) for i in (0, 1))
+        return a * b
+
+    def unfolded(self, total: Expr) -> Expr:
+        """Return a total to which a loop of `add_pair_sums` adds fastest. `folded` undoes this.
+
+        NEON multiplies and accumulates in one instruction if each product has a lane to itself.
+        """
+        if not self.isa.is_neon:
+            return total
+        lanes = [lane for first in range(self.lanes) for lane in (first, self.lanes)]
+        return self.shuffle([total, self.constant(0, self.words)], lanes)
+
+    def folded(self, total: Expr) -> Expr:
+        if total.type.lanes == self.lanes:
+            return total
+        even, odd = (self.shuffle([total], range(i, 2 * self.lanes, 2)) for i in (0, 1))
         return even + odd
+
+    def add_pair_sums(self, total: Expr, values: Expr, weights: Expr) -> Expr:
+        if total.type.lanes == self.lanes:
+            return total + self.pair_sums(values, weights)
+        return total + self._pair_products(values, weights)
 
     def byte_pair_sums(self, values: Expr, weights: Expr) -> Expr:
         """Add each two products of uint8 values and int8 weights, saturating to int16. x86 only."""
@@ -217,10 +260,11 @@ class VectorFunction(Function):
         return self._x86(name, Type("i16", 2 * self.lanes), *operands)
 
     def add_quad_sums(self, total: Expr, values: Expr, weights: Expr) -> Expr:
-        """Add dot products of four uint8 values and four int8 weights. See `Isa.sums_quads`."""
+        """Add dot products of four bytes and four int8 weights. See `Isa.quads_are_signed`."""
         if self.isa.is_neon:
+            name = "sdot" if self.isa.quads_are_signed else "usdot"
             operands = (self.bitcast(x, "i8") for x in (values, weights))
-            return self.call("llvm.aarch64.neon.usdot.v4i32.v16i8", self.words, total, *operands)
+            return self.call(f"llvm.aarch64.neon.{name}.v4i32.v16i8", self.words, total, *operands)
         name = f"llvm.x86.avx512.vpdpbusd.{self.words.nbytes * 8}"  # AVX-VNNI's too
         return self.call(name, self.words, total, values, weights)
 
