@@ -1,5 +1,11 @@
-"""Print the instruction sets (ISAs) that this machine supports, other than its default one."""
+"""Print the instruction sets (ISAs) for which the device tests are repeated on this machine."""
 
-from samepix.kernels.lang.isa import chosen_isa, supported_isas
+import sys
+from pathlib import Path
 
-print(*[name for name in supported_isas() if name != chosen_isa().name])
+sys.path.insert(0, str(Path(__file__).parents[1]))
+
+from samepix.kernels.lang.isa import chosen_isa
+from tests.support.isas import fully_tested_isas
+
+print(*[name for name in fully_tested_isas() if name != chosen_isa().name])

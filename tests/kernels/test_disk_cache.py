@@ -14,6 +14,7 @@ from samepix.kernels.lang import disk_cache, jit
 from samepix.kernels.lang.isa import ISAS
 from samepix.kernels.lang.llvm import Module
 from tests.support.cases import CORES, assert_matches_reference, random_case
+from tests.support.isas import MAIN_ISAS
 from tests.support.noise import noise
 from tests.support.processes import finish, run_alone, start
 from tests.support.soak import scaled
@@ -180,7 +181,7 @@ def test_a_key_says_all_that_shapes_the_code(monkeypatch):
     monkeypatch.setattr(jit, "compiled", record)
     # Later calls must not replay these tapes.
     monkeypatch.setattr(cpu, "_purpose_for", cpu._purpose_for.__wrapped__)
-    for isa in ISAS.values():
+    for isa in map(ISAS.get, MAIN_ISAS):
         monkeypatch.setitem(sp.devices._opened, "cpu", cpu.CpuDevice(isa))
         for seed in range(scaled(12, 2000)):
             pipe, images = random_case(seed)

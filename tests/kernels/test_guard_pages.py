@@ -14,7 +14,7 @@ import pytest
 import samepix as sp
 from samepix import devices
 from samepix.core.spec import RGB_FORMATS, YUV_FORMATS
-from samepix.kernels.lang.isa import ISAS, chosen_isa, supported_isas
+from samepix.kernels.lang.isa import ISAS, chosen_isa
 from samepix.replay.signatures import signatures_of
 from tests.support.cases import (
     CORES,
@@ -34,11 +34,12 @@ if sys.platform == "win32":
     pytest.skip("needs mprotect", allow_module_level=True)
 
 from tests.support import guard_pages as guards
+from tests.support.isas import fully_tested_isas
 
 pytestmark = pytest.mark.run_once
 
 
-@pytest.fixture(params=[slow_if(name != chosen_isa().name, name) for name in supported_isas()])
+@pytest.fixture(params=[slow_if(name != chosen_isa().name, name) for name in fully_tested_isas()])
 def assert_stays_inside(request, monkeypatch):
     isa = ISAS[request.param]
     guarded = [guards.GuardedDevice(isa, side) for side in guards.SIDES]

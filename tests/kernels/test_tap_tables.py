@@ -15,7 +15,8 @@ from samepix.arithmetic.resize.taps import OPENCV_BITS, PILLOW_BITS, Encoding
 from samepix.kernels.bind import tap_builder
 from samepix.kernels.bind.tap_builder import COLUMN_MULTIPLE, FIRST, LENGTH, SUMMARY_OFFSET, WEIGHTS
 from samepix.kernels.lang import jit
-from samepix.kernels.lang.isa import ISAS, supported_isas
+from samepix.kernels.lang.isa import ISAS
+from tests.support.isas import fully_tested_isas
 
 JUNK = 0x5A
 MARGIN = 4096
@@ -121,7 +122,7 @@ def axes():
         yield chance.randint(1, 90), start + outputs + chance.choice([0, 1, 17]), start, outputs
 
 
-@pytest.fixture(params=supported_isas())
+@pytest.fixture(params=fully_tested_isas())
 def build(request, monkeypatch):
     """Build a table in junk memory, check the bytes around it, and return its rows and summary."""
     isa = ISAS[request.param]
