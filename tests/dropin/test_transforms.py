@@ -197,6 +197,46 @@ def test_other_inputs_are_passed_on():
         unverified(transform, strict=True)(photo(0).convert("RGBA"))
 
 
+@pytest.mark.parametrize("api", [v1, v2])
+def test_the_original_gets_tensors_in_its_own_memory_order(api):
+    def standardize(image):
+        return (image - image.mean()) / image.std()
+
+    for move in (
+        api.RandomCrop(30),
+        api.Resize(30),
+        api.RandomResizedCrop(30),
+        api.Pad(2),
+        api.ColorJitter(0.3, 0, 0.3, 0.1),
+    ):
+        steps = [api.PILToTensor(), move, api.ConvertImageDtype(torch.float32)]
+        transform = api.Compose([*steps, api.Lambda(standardize)])
+        assert_agree(unverified(transform), transform, photo, range(4))
+
+
+def test_a_step_of_the_user_sees_the_metadata(folder):
+    transform = v1.Compose([v1.Resize(30), v1.Lambda(PIL.ImageOps.exif_transpose)])
+    for name in "RGB.jpg", "RGBA.png":
+        image = pil_loader(path := folder / "class" / name)
+        assert transform(image).size != transform.transforms[0](image).size
+        for given in path, image:
+            assert_same(unverified(transform)(given), transform(image))
+        upright = PIL.ImageOps.exif_transpose(image)
+        assert_same(unverified(transform, orient=True)(path), transform(upright))
+
+
+def test_what_cannot_be_accelerated_is_refused():
+    for device, cause in ("vulkan", "cannot be on vulkan"), ("reference", "cannot run on"):
+        with pytest.raises(sp.DeviceError, match=cause):
+            sp.accelerate(RECIPE, device=device)
+    with pytest.raises(sp.PipelineError, match=r"not a list; .* Compose"):
+        sp.accelerate(RECIPE.transforms)
+    blurring = pytest.importorskip("timm.data").auto_augment_transform("3a", {})
+    assert "GaussianBlurRand: original" in repr(unverified(blurring))
+    with pytest.raises(sp.PipelineError, match="timm's GaussianBlurRand"):
+        unverified(blurring, strict=True)
+
+
 def test_errors_are_the_originals():
     for transform in v1.RandomCrop(500), v2.RandomCrop(500), v2.Normalize(MEAN, STD):
         with pytest.raises((ValueError, TypeError)) as theirs:
@@ -213,6 +253,12 @@ def test_a_step_that_differs_is_left_to_the_original(monkeypatch):
     assert_agree(fast, transform, photo)
     assert list(sp.usage(fast).reasons) == ["RandomInvert: samepix differs from this version of it"]
     assert_agree(pickle.loads(pickle.dumps(fast)), transform, photo, range(1))
+
+
+def test_a_step_that_differs_only_for_masks_is_found(monkeypatch):
+    kernels = v2.functional._utils._KERNEL_REGISTRY[v2.functional.crop]
+    monkeypatch.setitem(kernels, tv_tensors.Mask, lambda mask, **_: mask[..., :9, :9])
+    assert "RandomCrop: original" in repr(sp.accelerate(v2.RandomCrop(9)))
 
 
 def test_hooks_and_other_defaults_are_honoured():
@@ -235,6 +281,8 @@ def test_pickles_copies_and_changed_settings(fast):
     twin = copy.deepcopy(fast)
     twin.transforms[0].size = (8, 9)
     assert twin(photo(0)).shape == (3, 8, 9)
+    twin.transforms = [v2.CenterCrop(5)]
+    assert twin(photo(0)).size == twin.original(photo(0)).size == (5, 5)
 
 
 def detection(seed, kind="pillow", format="XYXY", dtype=torch.float32, mask_dtype=torch.uint8):

@@ -1,12 +1,14 @@
 """`accelerate`: a drop-in replacement for a transformers processor or a torchvision transform."""
 
 from collections import Counter
+from types import FunctionType
 from typing import Any, TypeVar, cast
 
 from samepix.dropin.counting import Usage, counter_of
 from samepix.dropin.options import checked_options
 from samepix.dropin.torchvision import is_transform
 from samepix.dropin.transformers import accelerate_processor, accelerated_parts_of
+from samepix.errors import PipelineError
 
 __all__ = ["accelerate", "usage"]
 
@@ -51,6 +53,11 @@ def accelerate(
         from samepix.dropin.torchvision.transform import accelerate_transform
 
         return cast(Original, accelerate_transform(image_processor, options))
+    if isinstance(image_processor, list | tuple | type | FunctionType):
+        raise PipelineError(
+            f"accelerate takes a processor or a transform, not a {type(image_processor).__name__}",
+            hint="put a transform's steps in a Compose of torchvision",
+        )
     return cast(Original, accelerate_processor(image_processor, options))
 
 

@@ -19,7 +19,8 @@ MAX_POSITION = (1 << (31 - FIXED_BITS)) - 1
 BORDERS = ("edge", "reflect", "symmetric")
 PICKING_RULES = ("stepped", "fixed", *BORDERS)
 PILLOW_FILTERS = ("bilinear", "bicubic")
-GRID_FILTERS = ("grid nearest", "grid bilinear")
+# torch finds positions by a matrix product, which MKL computes with fused multiply-adds on Intel.
+GRID_FILTERS = ("grid nearest", "grid nearest fma", "grid bilinear")
 
 
 class Canvas(NamedTuple):
@@ -138,11 +139,12 @@ def grid_sample(
     def position(row: Matrix, length: Number) -> Number:
         half = m.float32(length) * 0.5
         of_x, of_y, shift = (m.float32(entry) / half for entry in row)
-        normalized = x * of_x + y * of_y + shift
+        total = m.fma(y, of_y, x * of_x) if filter.endswith("fma") else x * of_x + y * of_y
+        normalized = total + shift
         return m.clip(m.fma(normalized + 1.0, half, -0.5), -2.0, half * 2.0 + 1.0)
 
     across, down = position(matrix[:3], canvas.width), position(matrix[3:], canvas.height)
-    if filter == "grid nearest":
+    if filter != "grid bilinear":
         return canvas.picked(m.int32(m.rint(down)), m.int32(m.rint(across)))
     left, top = m.floor(across), m.floor(down)
     right, lower = across - left, down - top

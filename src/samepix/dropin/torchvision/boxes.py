@@ -59,7 +59,7 @@ class Boxes:
 
     def crop(self, top: int, left: int, height: int, width: int) -> None:
         self.corners = self.corners - np.array([left, top, left, top], F)
-        if self._original.clamping_mode is not None:
+        if getattr(self._original, "clamping_mode", "hard") is not None:  # new in torchvision 0.23
             limits = np.array([width, height, width, height], F)
             self.corners = np.minimum(np.maximum(self.corners, 0), limits)
         self.height, self.width = height, width

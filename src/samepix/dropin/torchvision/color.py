@@ -49,6 +49,7 @@ def adjust_hue(layer: Layer, api: Api, hue_factor: float) -> None:
         layer.adjust(
             library, Adjustment.HUE, int(hue_factor * 255) if library == PILLOW else hue_factor
         )
+        layer.is_interleaved = not api.is_v2
 
 
 def adjust_contrast(layer: Layer, api: Api, contrast_factor: float) -> None:
@@ -68,6 +69,7 @@ def autocontrast(layer: Layer, api: Api) -> None:
 
 def equalize(layer: Layer, api: Api) -> None:
     layer.add_core(drawn.relevel(_library(layer, api, takes_floats=False)), Leveling.EQUALIZE, 0)
+    layer.is_interleaved = False
 
 
 def adjust_sharpness(layer: Layer, api: Api, sharpness_factor: float) -> None:
@@ -104,6 +106,7 @@ def rgb_to_grayscale(layer: Layer, api: Api, num_output_channels: int) -> None:
         raise NotFusable("it asks for neither 1 nor 3 channels")
     if layer.channels == 3:
         layer.adjust(library, Adjustment.GRAY)
+        layer.is_interleaved = False
         if num_output_channels == 1:
             layer.select(0)
     elif num_output_channels == 3 and (api.is_v2 or layer.is_pillow):
@@ -119,6 +122,7 @@ def permute_channels(layer: Layer, api: Api, permutation: Sequence[int]) -> None
     library = _library(layer, api)
     if layer.channels == 3:
         layer.adjust(library, Adjustment.PERMUTE, *permutation[:2])
+        layer.is_interleaved = False
 
 
 def gaussian_blur(
@@ -134,6 +138,7 @@ def gaussian_blur(
         raise NotFusable(f"its radius is over {_MAX_BLUR_RADIUS}")
     layer.add_core(drawn.blur(len(down) - 1, len(across) - 1), *down, *across, by_rows=True)
     layer.end_with_values()
+    layer.is_interleaved = False
 
 
 def _half_gaussian(size: int, sigma: float) -> list[float]:
@@ -186,6 +191,7 @@ def to_tensor(layer: Layer, api: Api) -> None:
         raise NotFusable("the image is a tensor already")
     _add_values(layer, "ToTensor", api.is_v2)
     layer.become(torch.Tensor)
+    layer.is_interleaved = False
 
 
 def pil_to_tensor(layer: Layer, api: Api) -> None:

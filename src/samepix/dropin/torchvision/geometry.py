@@ -3,6 +3,7 @@
 They have the names and the arguments of torchvision's own, after the layer and an `Api`.
 """
 
+import inspect
 import math
 from collections.abc import Sequence
 from functools import cache, lru_cache
@@ -25,6 +26,8 @@ from samepix.ops.resampling import FLOAT_FILTERED, checked_method
 
 _FLIP_X, _FLIP_Y = Orientation(flip_x=True), Orientation(flip_y=True)
 _MAX_SHIFTED_SIDE = 4096  # up to this, float32 positions are far nearer to a pixel than to a tie
+_MAX_POINTS_WITHOUT_BLAS = 66  # torch computes a product of under 400 terms itself
+_MASKS_HAVE_FILTERS = "interpolation" in inspect.signature(v2_geometry.resize_mask).parameters
 UNORDERED_SUMS = "it sums floats in an order that torch does not fix; exact=False accepts that"
 
 
@@ -129,7 +132,7 @@ def resize(
     antialias: bool | None = True,
 ) -> None:
     size = resized_size((layer.height, layer.width), size, max_size)
-    _resize(layer, _resizer(layer, api, size, interpolation, antialias), size)
+    _resize(layer, api, _resizer(layer, api, size, interpolation, antialias), size)
 
 
 def resized_crop(
@@ -146,11 +149,13 @@ def resized_crop(
     size = resized_size((height, width), size)
     action = _resizer(layer, api, size, "nearest" if layer.is_mask else interpolation, antialias)
     crop(layer, api, top, left, height, width)
-    _resize(layer, action, size)
+    _resize(layer, api, action, size)
 
 
-def _resize(layer: Layer, action: drawn.Action, size: Size) -> None:
+def _resize(layer: Layer, api: Api, action: drawn.Action, size: Size) -> None:
     if size != (layer.height, layer.width):
+        if layer.has_gaps or not api.is_v2:
+            layer.is_interleaved = False
         layer.add_core(action, *size, by_rows=True)
         layer.height, layer.width = size
 
@@ -169,7 +174,7 @@ def _resize_action(
     container: str, dtype: str, api: Api, interpolation: Any, antialias: bool, is_column: bool
 ) -> drawn.Action:
     filter = filter_name(interpolation)
-    if container == "mask" and not filter.startswith("nearest"):
+    if container == "mask" and not (filter == "nearest-exact" and _MASKS_HAVE_FILTERS):
         filter = "nearest"
     is_nearest = filter.startswith("nearest")
     if container == "pillow":
@@ -181,7 +186,8 @@ def _resize_action(
     elif dtype not in ("uint8", "float32"):
         raise NotFusable(f"the tensor is {dtype}, and not uint8 or float32")
     else:
-        like = "torchvision" if api.is_v2 and not is_nearest else FLOAT_FILTERED
+        in_bytes = api.is_v2 and not is_nearest and _v2_resizes_bytes(filter)
+        like = "torchvision" if in_bytes else FLOAT_FILTERED
         in_floats = not is_nearest and (like == FLOAT_FILTERED or dtype == "float32")
         if in_floats and (is_column or (filter == "lanczos" and not api.is_v2)):
             raise NotFusable("torch has rules of its own for this filter or a width of 1")
@@ -192,6 +198,15 @@ def _resize_action(
     except PipelineError as error:
         raise NotFusable(error.reason) from None
     return drawn.resize(Method(method["like"], filter, method["antialias"]))
+
+
+def _v2_resizes_bytes(filter: str) -> bool:
+    """Return whether v2 resizes uint8 in integers. On some CPUs, older versions use v1's floats."""
+    if filter != "bilinear":
+        return True
+    levels = (torch.arange(3 * 19 * 19) ** 2 % 251).to(torch.uint8).view(3, 19, 19)
+    in_floats = v1_functional.resize(levels, [12, 12], antialias=True)
+    return not torch.equal(v2_geometry.resize(levels, [12, 12], antialias=True), in_floats)
 
 
 def affine(
@@ -287,23 +302,29 @@ def _grid_transform(
         and max(size) <= _MAX_SHIFTED_SIDE
         and _shifted(layer, matrix, size, values)
     ):
+        layer.is_interleaved = False
         return
     if api.exact:
         raise NotFusable(UNORDERED_SUMS)
-    if filter == "nearest" and not _positions_are_unfused():
-        raise NotFusable(
-            "this build of torch rounds positions otherwise, and may pick other pixels"
-        )
-    _sample(layer, f"grid {filter}", matrix, size, values, has_fill=fill is not None)
+    rule = "grid bilinear"
+    if filter == "nearest":
+        rule = _nearest_rule(is_small=size[0] * size[1] <= _MAX_POINTS_WITHOUT_BLAS)
+    _sample(layer, rule, matrix, size, values, has_fill=fill is not None)
 
 
 @cache
-def _positions_are_unfused() -> bool:
-    """Return whether torch's matrix product rounds each product, and adds them from the left."""
-    numbers = torch.arange(1, 3 * 1026 + 1, dtype=torch.float32).sin()
+def _nearest_rule(is_small: bool) -> str:
+    """Return the rule that rounds positions as torch's matrix product does on this machine."""
+    count = _MAX_POINTS_WITHOUT_BLAS if is_small else 1031
+    numbers = torch.arange(3 * (count + 2), dtype=torch.float32).sin()
     points, weights = numbers[6:].view(1, -1, 3), numbers[:6].view(1, 2, 3).transpose(1, 2)
-    x, y, one = (points[..., axis, None] * weights[:, axis] for axis in range(3))
-    return bool(torch.equal(points.bmm(weights), x + y + one))
+    points[..., 2] = 1
+    x, y, one = (points[..., axis, None].double() * weights[:, axis] for axis in range(3))
+    sums = {"grid nearest": x.float() + y.float(), "grid nearest fma": (x.float() + y).float()}
+    for rule, total in sums.items():
+        if torch.equal(points.bmm(weights), total + one.float()):
+            return rule
+    raise NotFusable("this build of torch rounds positions otherwise, and may pick other pixels")
 
 
 def _shifted(layer: Layer, matrix: Sequence[float], size: Size, fill: tuple[float, ...]) -> bool:
@@ -332,4 +353,4 @@ def _sample(
     if not max(farthest, layer.height, layer.width) < rules.MAX_POSITION or min(size) < 1:
         raise NotFusable(f"it reaches past {rules.MAX_POSITION:,} pixels")
     layer.add_core(drawn.sample(rule), *size, has_fill, *(*fill, 0, 0, 0)[:3], *matrix)
-    layer.height, layer.width = size
+    (layer.height, layer.width), layer.is_interleaved = size, False

@@ -42,7 +42,10 @@ def image_layer(image: Any) -> Layer:
             if len(view.shape) != 3:
                 raise NotFusable("the tensor is not one image of shape (channels, height, width)")
             (channels, *size), (step, *strides) = view.shape, view.strides
-            return _array_layer(image, view.restrided(0, (*size, channels), (*strides, step)))
+            layer = _array_layer(image, view.restrided(0, (*size, channels), (*strides, step)))
+            layer.is_interleaved = channels == 3 and 0 < step < strides[1]
+            layer.has_gaps = strides[0] != size[1] * strides[1]
+            return layer
         if type(image) is np.ndarray and image.dtype == np.uint8 and image.ndim in (2, 3):
             return _array_layer(image, view_of(image if image.ndim == 3 else image[..., None]))
     except InputError as error:
@@ -55,6 +58,7 @@ def _pillow_layer(image: PIL.Image.Image) -> Layer:
         raise NotFusable(f"the Pillow image has the mode {image.mode}, and not RGB or L")
     source = pillow_source(image, _AS_STORED)
     layer = Layer(PIL.Image.Image, source, _CHANNELS[image.mode], "uint8", image)
+    layer.read_info = image.info.copy
     if not source.is_ready:
         layer.reread = lambda: pillow_source(image.copy(), _AS_STORED)
     return layer
@@ -118,6 +122,7 @@ def file_layer(file: Any, orient: bool, room: int) -> Layer:
     if spec.channels != 3:
         layer.select(0, 0, 0)
     layer.reread = lambda: pillow_source(opened(file, orient), _AS_STORED)
+    layer.read_info = partial(_file_info, file, orient)
     return layer
 
 
@@ -129,7 +134,17 @@ def _other_file_layer(file: Any, orient: bool) -> Layer:
         return _pillow_layer(opened(file, orient))
     spec = modes.color_spec((height, width), "rgb", Provenance("pillow", "RGB"))
     source = Source(spec, 1, decode=partial(_decoded, file, spec))
-    return Layer(PIL.Image.Image, source, 3, "uint8", None)
+    layer = Layer(PIL.Image.Image, source, 3, "uint8", None)
+    layer.read_info = partial(_file_info, file, orient)
+    return layer
+
+
+def _file_info(file: Any, orient: bool) -> dict[Any, Any]:
+    """Return the metadata in a file's header, less what reading it as upright RGB has used up."""
+    with PIL.Image.open(_stream(file)) as header:
+        used: tuple[str, ...] = ("exif", "xmp") if orient else ()
+        used += () if header.mode == "RGB" else ("transparency",)
+        return {key: value for key, value in header.info.items() if key not in used}
 
 
 def _decoded(file: Any, spec: ImageSpec) -> tuple[View, ...]:

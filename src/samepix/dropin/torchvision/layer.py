@@ -38,10 +38,15 @@ class Layer:
         reread: For a file, returns its pixels as Pillow decodes them.
         mask_like: For a mask, a tensor with its own type and leading axes.
         erased: Rectangles to overwrite at the end, each with its values.
+        read_info: Returns the ``info`` of a Pillow image, which Pillow's functions hand on.
+        is_interleaved: Whether the original's tensor would have its channels last in memory.
+        has_gaps: Whether that tensor would be a view of some columns of a wider one.
     """
 
     reread: Callable[[], Source] | None = None
+    read_info: Callable[[], dict[Any, Any]] = dict
     mask_like: Any = None
+    is_interleaved = has_gaps = False
     erased: tuple[tuple[slice, slice, Any], ...] = ()
     largest_intermediate = 0  # in pixels
     last_values: Any = None  # what the last step's `add_values` was given
@@ -76,14 +81,18 @@ class Layer:
         self._actions.append(action)
         self._numbers += numbers
         self.value = self.last_values = None
+        self.has_gaps = False
 
     def crop(self, top: int, left: int, height: int, width: int) -> None:
         """Keep a rectangle that is inside the image."""
+        has_gaps = self.has_gaps or width < self.width
         self.add(drawn.reframe(), top, left, height, width)
-        self.height, self.width = height, width
+        self.height, self.width, self.has_gaps = height, width, has_gaps
 
     def pad(self, top: int, left: int, height: int, width: int, fill: tuple[float, ...]) -> None:
         """Keep a rectangle that overlaps the image, and may reach outside it."""
+        if min(top, left, self.height - top - height, self.width - left - width) < 0:
+            self.is_interleaved = False
         self.add(drawn.reframe(fill), top, left, height, width)
         self.height, self.width = height, width
         self._takes_core = self._takes_colors = False
@@ -121,7 +130,7 @@ class Layer:
 
     def select(self, *channels: int) -> None:
         self.add(drawn.select(*channels))
-        self.channels, self._adjusting = len(channels), None
+        self.channels, self._adjusting, self.is_interleaved = len(channels), None, False
 
     def add_values(self, action: Action, dtype: str, description: Any) -> None:
         """Add elementwise steps, in place of the last step if `last_values` describes that."""
@@ -144,16 +153,30 @@ class Layer:
         if self.value is not None and kind is not self.kind:
             is_tensor = issubclass(kind, torch.Tensor) and issubclass(self.kind, torch.Tensor)
             self.value = self.value.as_subclass(kind) if is_tensor else None
+        if self.kind is PIL.Image.Image:
+            self.is_interleaved, self.has_gaps, self.read_info = self.channels == 3, False, dict
         self.kind = kind
 
-    def passes(self) -> list[Pass]:
-        """Return all passes. The last gives HWC for a Pillow image, and otherwise CHW."""
-        axes = _HWC if self.kind is PIL.Image.Image else _CHW
-        return [*self._passes, Pass((*self._actions, axes), self._numbers)]
+    def passes(self, interleaved: bool = False) -> list[Pass]:
+        """Return all passes. The last gives CHW, or HWC if ``interleaved``."""
+        return [*self._passes, Pass((*self._actions, _HWC if interleaved else _CHW), self._numbers)]
 
     def apply_erasures(self, pixels: Any) -> None:
         for rows, columns, values in self.erased:
             pixels[:, rows, columns] = values
+
+    def for_original(self, on_damage: Callable[[], None]) -> Any:
+        """Return the `result` in the original's memory order, which can change a float sum."""
+        if self.value is None and self.is_interleaved and self.kind is not PIL.Image.Image:
+            return self._interleaved(on_damage).permute(2, 0, 1).as_subclass(self.kind)
+        return self.result(on_damage)
+
+    def _interleaved(self, on_damage: Callable[[], None]) -> Any:
+        view = computed([self], on_damage, HOST_TENSORS, interleaved=True)
+        pixels = HOST_TENSORS.from_view(view.row(0))
+        if self.erased:
+            self.apply_erasures(pixels.permute(2, 0, 1))
+        return pixels
 
     def result(
         self, on_damage: Callable[[], None], allocator: OutputAllocator = HOST_TENSORS
@@ -161,6 +184,11 @@ class Layer:
         """Run the steps, and return the object that the original would have."""
         if self.value is not None:
             return self.value
+        if self.kind is PIL.Image.Image:
+            array = self._interleaved(on_damage).numpy()
+            image = PIL.Image.fromarray(array[..., 0] if self.channels == 1 else array)
+            image.info = self.read_info()
+            return image
         if allocator.on_gpu:
             pixels = allocator.empty((self.source.images, *self.shape), self.dtype)
             computed([self], on_damage, allocator, pixels)
@@ -171,11 +199,6 @@ class Layer:
         if self.mask_like is not None:
             shape = *self.mask_like.shape[:-2], self.height, self.width
             pixels = pixels.view(shape).to(self.mask_like.dtype)
-        if self.kind is PIL.Image.Image:
-            self.apply_erasures(pixels.permute(2, 0, 1))
-            return PIL.Image.fromarray(
-                pixels.numpy()[..., 0 if self.channels == 1 else slice(None)]
-            )
         if self.erased:
             self.apply_erasures(pixels)
         return pixels.as_subclass(self.kind) if self.kind is not torch.Tensor else pixels
@@ -190,13 +213,17 @@ class Layer:
 
 
 def computed(
-    layers: list[Layer], on_damage: Callable[[], None], allocator: OutputAllocator, out: Any = None
+    layers: list[Layer],
+    on_damage: Callable[[], None],
+    allocator: OutputAllocator,
+    out: Any = None,
+    interleaved: bool = False,
 ) -> View:
     """Run the passes of layers whose results have one shape.
 
     Files that samepix refuses as damaged go to Pillow, which the user may have told to accept them.
     """
-    passes = [layer.passes() for layer in layers]
+    passes = [layer.passes(interleaved) for layer in layers]
     try:
         sources = [layer.source for layer in layers]
         return run_passes(sources, passes, allocator.device, allocator.stream, out)

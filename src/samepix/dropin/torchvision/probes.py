@@ -110,13 +110,8 @@ def _probes(side: int) -> Iterator[list[tuple[Any, ...]]]:
         "masks": tv_tensors.Mask(tensor[:2].contiguous() // 64),
         "labels": torch.arange(2),
     }
-    yield [(image,), (tensor,)]
-    yield [
-        (tensor / 255,),
-        (image.convert("L"),),
-        (image, target),
-        (tv_tensors.Image(tensor), target),
-    ]
+    yield [(image,), (tensor,), (image, target)]
+    yield [(tensor / 255,), (image.convert("L"),), (tv_tensors.Image(tensor), target)]
 
 
 def _agrees_on(

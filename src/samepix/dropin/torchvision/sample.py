@@ -18,14 +18,18 @@ from samepix.dropin.options import Options
 from samepix.dropin.torchvision import boxes, color, geometry, inputs
 from samepix.dropin.torchvision.boxes import Boxes
 from samepix.dropin.torchvision.geometry import Api
-from samepix.dropin.torchvision.layer import HOST_TENSORS, Layer, NotFusable
+from samepix.dropin.torchvision.layer import Layer, NotFusable
 from samepix.errors import PipelineError
 
 Fused = Callable[..., None]
 _BARE = (Layer, PIL.Image.Image, torch.Tensor, np.ndarray)
 _LEAVES = (torch.Tensor, PIL.Image.Image, Layer, str, int, float)
 _V2 = v2.Transform
-_TARGETS = (tv_tensors.Mask, tv_tensors.BoundingBoxes, tv_tensors.KeyPoints)
+_TARGETS = [
+    getattr(tv_tensors, name)
+    for name in ("Mask", "BoundingBoxes", "KeyPoints")  # the last is new in torchvision 0.23
+    if hasattr(tv_tensors, name)
+]
 _APIS = {exact: (Api(False, exact), Api(True, exact)) for exact in (False, True)}
 _DAMAGED = "a file is damaged, or past one of samepix's limits"
 
@@ -131,9 +135,12 @@ class Sample:
     def call(self, step: Any, value: Any) -> None:
         self._load(step(*value) if self._is_spread else step(value))
 
-    def leaf_value(self, index: int, allocator: OutputAllocator = HOST_TENSORS) -> Any:
+    def leaf_value(self, index: int, allocator: OutputAllocator | None = None) -> Any:
+        """Compute a leaf: as the call's result if there is an allocator, or else for a step."""
         leaf = self.leaves[index]
         if type(leaf) is Layer:
+            if allocator is None:
+                return leaf.for_original(self.on_damage)
             return leaf.result(self.on_damage, allocator)
         return leaf.result() if type(leaf) is Boxes else leaf
 
@@ -147,11 +154,11 @@ class Sample:
             return leaves[0], dict(zip(self._tree, leaves[1:], strict=True))
         return leaves[0] if self._tree is None else tree_unflatten(leaves, self._tree)
 
-    def value(self) -> Any:
+    def value(self, allocator: OutputAllocator | None = None) -> Any:
         """Compute all that is pending, and return it in the inputs' structure."""
         if self.is_bare:
-            return self.leaf_value(0)
-        return self.assembled([self.leaf_value(index) for index in range(len(self.leaves))])
+            return self.leaf_value(0, allocator)
+        return self.assembled([self.leaf_value(i, allocator) for i in range(len(self.leaves))])
 
     # Steps whose draws have been made
 
@@ -233,6 +240,11 @@ def _is_image_and_dict(value: Any) -> bool:
     if type(value) is not tuple or len(value) != 2 or type(value[1]) is not dict:
         return False
     return all(isinstance(leaf, _LEAVES) for leaf in (value[0], *value[1].values()))
+
+
+def transformed(step: Any, value: Any, parameters: dict[str, Any]) -> Any:
+    """Let a v2 step transform one leaf. The method was private before torchvision 0.21."""
+    return (getattr(step, "transform", None) or step._transform)(value, parameters)
 
 
 def kind_of(leaf: Any) -> type:

@@ -4,9 +4,11 @@ import sys
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+import numpy as np
 import PIL.Image
 import torch
 
+from samepix.core.device_traits import traits_of
 from samepix.core.views import HOST
 from samepix.dropin.allocation import OutputAllocator
 from samepix.dropin.counting import track
@@ -15,14 +17,15 @@ from samepix.dropin.torchvision import color, inputs, probes
 from samepix.dropin.torchvision.geometry import UNORDERED_SUMS, Api
 from samepix.dropin.torchvision.layer import HOST_TENSORS, Layer, computed
 from samepix.dropin.torchvision.sample import Sample, name_of
-from samepix.dropin.torchvision.steps import Runner, all_steps, children_of
-from samepix.errors import InputError, PipelineError
+from samepix.dropin.torchvision.steps import Runner, all_steps, children_of, timm_steps
+from samepix.errors import DeviceError, InputError, PipelineError
 from samepix.io.source import HELD_BYTES
 from samepix.runtime.threads import thread_count
 
 _CHUNK_PIXELS = 1 << 22  # of the sources whose intermediate images are held together, per thread
 _GPU_CHUNK_PIXELS = 1 << 27
 _IMAGES = PIL.Image.Image, torch.Tensor  # quicker to rule out than `os.PathLike`
+_LISTS = Sequence, torch.Tensor, np.ndarray
 _OTHER_DEFAULTS = "torch's default dtype or device has been changed, which changes its draws"
 
 
@@ -35,6 +38,8 @@ class AcceleratedTransform:
 
     def __init__(self, original: Any, options: Options, is_verified: bool = False) -> None:
         self.original, self._options = original, options
+        if options.device is not None and traits_of(options.device).is_reference:
+            raise DeviceError("a transform cannot run on 'reference'", hint="use 'cpu' or 'cuda'")
         self._allocator()  # a missing GPU is reported now
         differing = {} if is_verified else probes.differing_steps(original, options.exact)
         self._all_agree = not differing
@@ -49,8 +54,11 @@ class AcceleratedTransform:
                 )
 
     def _never_fused(self, step: Any) -> str | None:
-        is_exact_blur = self._options.exact and name_of(step) == "GaussianBlur"
-        return self._runner.reason_to_exclude(step) or (UNORDERED_SUMS if is_exact_blur else None)
+        if reason := self._runner.reason_to_exclude(step):
+            return reason
+        if name_of(step) == "AugmentOp":
+            return timm_steps.missing_operation(step)
+        return UNORDERED_SUMS if self._options.exact and name_of(step) == "GaussianBlur" else None
 
     def _allocator(self) -> OutputAllocator:
         device = self._options.device
@@ -92,7 +100,7 @@ class AcceleratedTransform:
 
     def _result(self, sample: Sample) -> Any:
         if self._options.device is None and self._options.dtype is None:
-            return sample.value()
+            return sample.value(HOST_TENSORS)
         allocator, leaves = self._allocator(), []
         for index, leaf in enumerate(sample.leaves):
             kind = leaf.kind if type(leaf) is Layer else type(leaf)
@@ -111,7 +119,7 @@ class AcceleratedTransform:
 
         The draws are made in order. The pixels are then computed on all cores, or on the device.
         """
-        if isinstance(images, inputs.FILE_TYPES) or not isinstance(images, Sequence | torch.Tensor):
+        if isinstance(images, inputs.FILE_TYPES) or not isinstance(images, _LISTS):
             raise InputError(f"batch takes a list of images, not a {type(images).__name__}")
         if not len(images):
             raise InputError("the list of images is empty", hint="give at least one")
@@ -154,6 +162,13 @@ class AcceleratedTransform:
             raise AttributeError(name)
         return getattr(self.original, name)
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        """Change a setting of the original, such as ``size``, since that is where it is read."""
+        if name.startswith("_") or name == "original":
+            super().__setattr__(name, value)
+        else:
+            setattr(self.original, name, value)
+
     def __repr__(self) -> str:
         defaults = Options()._asdict()
         given = {name: x for name, x in self._options._asdict().items() if x != defaults[name]}
@@ -163,12 +178,13 @@ class AcceleratedTransform:
 
     def _described(self, step: Any) -> Iterator[str]:
         name, children = name_of(step), children_of(step)
+        label = step.name if name == "AugmentOp" else name
         if reason := self._never_fused(step):
-            yield f"{name}: original, since {reason}"
+            yield f"{label}: original, since {reason}"
         elif children is None:
             is_partial = self._options.exact and name in probes.WARPING
             note = ", except that the original warps tensors" if is_partial else ""
-            yield f"{getattr(step, 'name', name)}: fused{note}"
+            yield f"{label}: fused{note}"
         else:
             yield name
             yield from (f"    {line}" for child in children for line in self._described(child))

@@ -8,11 +8,12 @@ import numpy as np
 import PIL.Image
 import torch
 from torchvision import tv_tensors
+from torchvision.transforms import v2
 
 from samepix.dropin.torchvision import color, geometry
 from samepix.dropin.torchvision.geometry import Api
 from samepix.dropin.torchvision.layer import Layer, NotFusable
-from samepix.dropin.torchvision.sample import Sample, kind_of
+from samepix.dropin.torchvision.sample import Sample, kind_of, transformed
 from samepix.dropin.torchvision.steps.registry import OPEN_CLIP, TIMM, V1, V2, Takes, handles
 
 
@@ -29,7 +30,7 @@ def _convert(
 
 
 def _original(step: Any, value: Any, **_: Any) -> Any:
-    return step.transform(value, {}) if hasattr(step, "transform") else step(value)
+    return transformed(step, value, {}) if isinstance(step, v2.Transform) else step(value)
 
 
 def _become(layer: Layer, api: Api, kind: type) -> None:
@@ -99,7 +100,7 @@ def to_pure_tensor(step: Any, sample: Sample) -> None:
 
 def _convert_targets(step: Any, sample: Sample) -> None:
     for index in sample.targets:
-        sample.leaves[index] = step.transform(sample.leaf_value(index), {})
+        sample.leaves[index] = transformed(step, sample.leaf_value(index), {})
 
 
 @handles("ConvertImageDtype", V1, V2)

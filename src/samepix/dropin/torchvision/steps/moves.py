@@ -11,7 +11,7 @@ from samepix.core.geometry import Size
 from samepix.dropin.torchvision import draws, geometry
 from samepix.dropin.torchvision.boxes import Boxes
 from samepix.dropin.torchvision.layer import Layer
-from samepix.dropin.torchvision.sample import Sample, kind_of
+from samepix.dropin.torchvision.sample import Sample, kind_of, transformed
 from samepix.dropin.torchvision.steps.registry import V1, V2, handles
 
 F = np.float32  # torchvision scales some draws as tensors, and so in float32
@@ -143,7 +143,9 @@ def iou_crop(step: Any, sample: Sample) -> None:
     indices = [i for i in sample.targets if kind_of(sample.leaves[i]) is tv_tensors.BoundingBoxes]
     if not indices:
         sample.call(step, sample.value())  # which raises torchvision's error
-    elif found := step.make_params([sample.leaf_value(indices[0])]):
+        return
+    search = getattr(step, "make_params", None) or step._get_params  # before torchvision 0.21
+    if found := search([sample.leaf_value(indices[0])]):
         is_kept = found.pop("is_within_crop_area")
         sample.apply(step, geometry.crop, **found)
         for index in indices:
@@ -174,8 +176,8 @@ def sanitize(step: Any, sample: Sample) -> None:
         elif kind_of(leaf) is tv_tensors.Mask and not is_valid.all():
             is_map = type(leaf) is Layer and leaf.mask_like.ndim == 2 and leaf.height != len(kept)
             if not is_map:
-                leaves[index] = step.transform(
-                    sample.leaf_value(index), {"valid": kept, "labels": None}
+                leaves[index] = transformed(
+                    step, sample.leaf_value(index), {"valid": kept, "labels": None}
                 )
 
 

@@ -148,6 +148,18 @@ _WARP_OPS = {
 }
 
 
+def _function_name(step: Any) -> str:
+    """Return the name of an ``AugmentOp``'s function, or nothing if it is not timm's own."""
+    return step.aug_fn.__name__ if getattr(step.aug_fn, "__module__", "").startswith(TIMM) else ""
+
+
+def missing_operation(step: Any) -> str | None:
+    """Return why an ``AugmentOp`` is never fused, if that is so."""
+    name = _function_name(step)
+    is_known = name in _COLOR_OPS or name in _WARP_OPS
+    return None if is_known else f"samepix does not have timm's {step.name}"
+
+
 @handles("AugmentOp", TIMM)
 def augment_op(step: Any, sample: Sample) -> None:
     if not sample.image.is_pillow:
@@ -160,8 +172,7 @@ def augment_op(step: Any, sample: Sample) -> None:
         level = random.uniform(0, level) if math.isinf(spread) else random.gauss(level, spread)
     level = max(0.0, min(level, step.magnitude_max or _FULL_LEVEL))
     arguments: Any = () if step.level_fn is None else step.level_fn(level, step.hparams)
-    is_stock = getattr(step.aug_fn, "__module__", "").startswith(TIMM)
-    name, keywords = step.aug_fn.__name__ if is_stock else "", step.kwargs
+    name, keywords = _function_name(step), step.kwargs
     if name in _WARP_OPS:
         keywords = {**keywords, "resample": _chosen(keywords["resample"])}
 
@@ -171,7 +182,7 @@ def augment_op(step: Any, sample: Sample) -> None:
         elif name in _WARP_OPS:
             _warp(layer, api, name, arguments[0], keywords["resample"], keywords["fillcolor"])
         else:
-            raise NotFusable(f"samepix does not have timm's {step.name}")
+            raise NotFusable(missing_operation(step))
 
     sample.fuse(step, 0, fused, lambda image: step.aug_fn(image, *arguments, **keywords))
 
