@@ -7,6 +7,7 @@ import zlib
 from contextlib import contextmanager, suppress
 from fractions import Fraction
 from functools import cache
+from itertools import pairwise
 
 import av
 import numpy as np
@@ -27,6 +28,7 @@ STREAMS = {
     "h264 open GOP": ("libx264", {"x264-params": f"{_X264}:open-gop=1"}),
     "h264 intra refresh": ("libx264", {"x264-params": f"{_X264}:bframes=0:ref=1:intra-refresh=1"}),
     "h264 interlaced": ("libx264", {"x264-params": f"{_X264}:interlaced=1"}),
+    "h264 CAVLC": ("libx264", {"x264-params": f"{_X264}:cabac=0"}),
     "hevc": ("libx265", {"preset": "ultrafast", "x265-params": _X265}),
     "hevc layers": (
         "libx265",
@@ -39,6 +41,9 @@ STREAMS = {
     "mjpeg": ("mjpeg", {"strict": "unofficial"}),
     "ffv1": ("ffv1", {"g": "1"}),
 }
+_SOUND_CODECS = {"flv": "aac", "ogg": "flac", "rm": "ac3"} | dict.fromkeys(
+    ("asf", "mp4", "mpeg", "nut", "vcd", "wtv"), "mp2"
+)
 
 
 def noisy_frame(format="yuv420p", height=18, width=34, seed=0, **tags):
@@ -105,6 +110,32 @@ def encoded(
     return file.getvalue()
 
 
+@cache
+def in_container(format, codec, *, is_irregular=False, **muxing):
+    """Return a clip of 40 frames. An irregular one has sound, and frames at uneven intervals."""
+    file, texture = io.BytesIO(), noise(24, 64).repeat(4, 0).repeat(4, 1)
+    intervals = np.random.default_rng(0).choice([1, 1, 2, 5, 12] if is_irregular else [1], 40)
+    with av.open(file, "w", format, container_options=muxing) as container:
+        options = {"g": str(GOP), "strict": "unofficial", "deadline": "realtime"}
+        video = container.add_stream(codec, rate=25, options=options, height=64, width=96)
+        video.pix_fmt = "rgb8" if codec == "gif" else "yuv420p"
+        sound_codec = _SOUND_CODECS.get(format) if is_irregular else None
+        sound = sound_codec and container.add_stream(sound_codec, rate=48000, layout="mono")
+        for index, (start, end) in enumerate(pairwise([0, *np.cumsum(intervals).tolist()])):
+            planes = np.ascontiguousarray(texture[:, 3 * index : 3 * index + 96])
+            frame = av.VideoFrame.from_ndarray(planes, "yuv420p")
+            frame.pts, frame.time_base = start, Fraction(1, 25)
+            container.mux(video.encode(frame))
+            if sound:
+                silence = np.zeros((1, 1920 * (end - start)), np.int16)
+                samples = av.AudioFrame.from_ndarray(silence, layout="mono")
+                samples.rate, samples.pts = 48000, 1920 * start
+                container.mux(sound.encode(samples))
+        for stream in container.streams:
+            container.mux(stream.encode())
+    return file.getvalue()
+
+
 def packets(data):
     """Return each packet's byte position, size and whether it is a key frame."""
     with av.open(io.BytesIO(data)) as container:
@@ -137,17 +168,22 @@ class Pipe:
 
 
 @contextmanager
-def serving(data, stall_at=None):
-    """Serve the bytes on the loopback interface, without ranges, and yield their URL."""
+def serving(data, stall_at=None, ranges=False):
+    """Serve the bytes on the loopback interface, and yield their URL."""
     done = threading.Event()
 
     class Handler(http.server.BaseHTTPRequestHandler):
         def do_GET(self):
-            self.send_response(200)
-            self.send_header("Content-Length", str(len(data)))
+            start, end = 0, len(data)
+            self.send_response(206 if ranges else 200)
+            if ranges:
+                first, last = self.headers.get("Range", "=0-").partition("=")[2].split("-")
+                start, end = int(first), min(int(last or end) + 1, end)
+                self.send_header("Content-Range", f"bytes {start}-{end - 1}/{len(data)}")
+            self.send_header("Content-Length", str(end - start))
             self.end_headers()
             with suppress(ConnectionError):
-                self.wfile.write(data[:stall_at])
+                self.wfile.write(data[start:end][:stall_at])
             if stall_at is not None:
                 done.wait()
 

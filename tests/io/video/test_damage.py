@@ -1,5 +1,7 @@
 """Damaged, truncated and joined videos."""
 
+import io
+
 import av
 import numpy as np
 import pytest
@@ -12,6 +14,7 @@ from tests.support.videos import (
     GOP,
     Pipe,
     encoded,
+    in_container,
     luma,
     luma_by_pyav,
     noisy_frames,
@@ -124,6 +127,95 @@ def test_skipping_gives_only_intact_frames_and_records_the_damage(name):
     sample, _ = read(damaged, on_error="skip", step=3)
     assert {each for each in frames if each[0] % 3 == 0} <= set(sample)
     assert {each[2] for each in sample} <= {each[2] for each in expected}
+
+
+CONTAINERS = {
+    "asf": "wmv2",
+    "flv": "libx264",
+    "gif": "gif",
+    "mp4": "mjpeg",
+    "mpeg": "libx264",
+    "mxf": "mpeg2video",
+    "nut": "mjpeg",
+    "ogg": "libvpx",
+    "rm": "rv20",
+    "swf": "flv",
+    "wtv": "mpeg2video",
+}
+
+
+@pytest.mark.parametrize("filler", [b"\0", b"\x55\xc3\x17"], ids=["zeros", "junk"])
+@pytest.mark.parametrize("format", CONTAINERS)
+def test_frames_are_not_lost_in_silence(format, filler):
+    data = in_container(format, CONTAINERS[format], **(FRAGMENTS if format == "mp4" else {}))
+    assert (len(read(data)[0]), read(data)[1]) == (40, [])
+    for first, last in [(GOP, 2 * GOP), (15, 30)]:
+        start, end = (packets(data)[number][0] for number in (first, last))
+        if start is None or end is None:  # the frame begins inside another's packet
+            start, end = len(data) * first // 40, len(data) * last // 40
+        damaged = data[:start] + (filler * end)[: end - start] + data[end:]
+        frames, errors = read(damaged, on_error="skip")
+        assert len(frames) < 40
+        assert errors
+
+
+@pytest.mark.parametrize("format", ["asf", "flv", "nut"])
+def test_frames_that_a_pipe_loses_are_reported(format):
+    data = in_container(format, CONTAINERS[format])
+    assert read(Pipe(zeroed(data, middle_of(data, 3), middle_of(data, 25))))[1]
+
+
+@pytest.mark.parametrize("format", ["asf", "gif", "mxf", "ogg", "rm", "swf", "yuv4mpegpipe"])
+def test_a_truncated_container_raises(format):
+    data = in_container(format, CONTAINERS.get(format, "wrapped_avframe"))
+    frames, errors = read(data[: len(data) * 5 // 7])
+    assert errors == [len(frames)]
+    assert [each[2] for each in frames] == [each[2] for each in read(data)[0][: len(frames)]]
+
+
+@pytest.mark.parametrize("format", [*CONTAINERS, "vcd"])
+def test_a_variable_frame_rate_is_not_damage(format):
+    muxing = {"packetsize": "2324"} if format == "vcd" else {}
+    data = in_container(format, CONTAINERS.get(format, "mpeg1video"), is_irregular=True, **muxing)
+    expected = len(packets(data))
+    for source in [data] + [Pipe(data)] * (format not in ("mp4", "wtv")):
+        frames, errors = read(source)
+        assert (len(frames), errors) == (expected, [])
+
+
+@pytest.mark.parametrize("kind", ["h264", "h264 CAVLC", "mpeg2"])
+def test_what_ffmpeg_notices_is_reported(kind):
+    def is_noticed(data):
+        """Return whether FFmpeg flags a frame, or loses one."""
+        with av.open(io.BytesIO(data)) as container:
+            container.streams.video[0].codec_context.options = {"err_detect": checks}
+            container.streams.video[0].codec_context.thread_count = 1
+            try:
+                flags = [frame.is_corrupt for frame in container.decode(video=0)]
+            except av.FFmpegError:
+                return True
+        return any(flags) or len(flags) < 24
+
+    checks = "careful+compliant+aggressive" if kind != "mpeg2" else "careful"
+    intact, rng, noticed = encoded(kind, "mp4", 24), np.random.default_rng(0), 0
+    for position, size, _ in packets(intact):
+        for offset in (6, rng.integers(size)):  # in the slice header, and anywhere
+            data = bytearray(intact)
+            data[position + offset] = 0x60
+            if is_noticed(data):
+                noticed += 1
+                assert read(bytes(data), threads=1)[1]
+                frames, errors = read(bytes(data), threads=3)
+                assert errors or len(frames) == 24
+    assert noticed > 10
+
+
+@pytest.mark.parametrize("kind", ["mpeg4", "h264 open GOP"])
+def test_frames_keep_their_times_after_damage_to_an_avi_with_b_frames(kind):
+    intact, damaged = hole(kind, "avi", 14, 17)
+    frames, errors = read(damaged, on_error="skip")
+    assert (len(errors), frames[-1][1]) == (1, 59 / 25)
+    assert {each[1:] for each in frames} <= {each[1:] for each in read(intact)[0]}
 
 
 def test_frames_keep_their_indices_after_damage():

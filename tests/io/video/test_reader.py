@@ -127,11 +127,6 @@ def test_a_playlist_is_followed_only_under_its_own_suffix(suffix, tmp_path, monk
     assert len(list(sp.read_video(f"a.{suffix}"))) == 60
 
 
-@pytest.fixture
-def no_proxy(monkeypatch):
-    monkeypatch.delenv("http_proxy", raising=False)
-
-
 def test_a_url_whose_server_sends_no_ranges(no_proxy):
     data = encoded("h264", "mp4", 240, movflags="frag_keyframe+empty_moov")
     with serving(data) as url:

@@ -11,7 +11,17 @@ import pytest
 
 import samepix as sp
 from samepix.io.video import decoder, sampling
-from tests.support.videos import GOP, RGB, STREAMS, Pipe, encoded, luma_by_pyav, packets, summary
+from tests.support.videos import (
+    GOP,
+    RGB,
+    STREAMS,
+    Pipe,
+    encoded,
+    luma_by_pyav,
+    packets,
+    serving,
+    summary,
+)
 
 COUNT = 96
 
@@ -69,6 +79,7 @@ SEEKABLE_CLIPS = {
 CLIPS = SEEKABLE_CLIPS | {
     **{kind: lambda k=kind: clip(k, "mp4") for kind in UNSEEKABLE},
     "starts inside a refresh": lambda: from_key_frame("h264 intra refresh", "matroska"),
+    **{f"{kind} ps": lambda k=kind: clip(k, "mpeg") for kind in ("h264", "mpeg2")},
     "B-frames in avi": lambda: clip("mpeg4", "avi"),
     "times in decoding order": lambda: remuxed(clip("h264", "mp4"), "mp4", in_decoding_order),
 }
@@ -234,15 +245,33 @@ def test_frames_keep_their_own_size_and_tags_where_these_change(kind):
         assert colors(sp.read_video(data, indices=[index])) == [expected[index]]
 
 
-def test_seeking_does_not_skip_parameter_sets_that_are_sent_once():
+def test_seeking_does_not_skip_parameter_sets_that_are_sent_once(no_proxy):
     parts = (
         encoded("h264", "mpegts", 36, first=5),
         encoded("h264", "mpegts", 96, first=41, colorspace=1),
     )
     data = remuxed(b"".join(parts), "mp4", without_repeated_parameter_sets)
     *_, expected = sp.read_video(parts[1])
-    (frame,) = sp.read_video(data, indices=[131])
-    assert np.array_equal(RGB(frame), RGB(expected))
+    with serving(data, ranges=True) as url:
+        for source in (data, url):
+            (frame,) = sp.read_video(source, indices=[131])
+            assert np.array_equal(RGB(frame), RGB(expected))
+
+
+def test_a_download_is_sampled_by_seeking(sent, no_proxy):
+    data, frames = whole("h264 mp4")
+    sent.clear()
+    with serving(data, ranges=True) as url:
+        assert summary(sp.read_video(url, indices=[90])) == [frames[90]]
+    assert len(sent) < 2 * GOP
+
+
+@pytest.mark.parametrize("size", [(24, 64), (64, 96)])
+@pytest.mark.parametrize("kind", ["h264", "hevc", "mpeg2", "mpeg4"])
+def test_a_program_stream_has_the_time_of_every_frame(kind, size):
+    video = sp.read_video(encoded(kind, "mpeg", 40, size=size))
+    assert [frame.time for frame in video] == pytest.approx(np.arange(40) / 25)
+    assert video.duration == pytest.approx(1.6)
 
 
 def test_a_repeated_timestamp_does_not_delay_later_frames():

@@ -11,7 +11,7 @@ _H264_SLICES, _H264_IGNORED = (1,), (6, 9, 12)  # SEI, access unit delimiter and
 _HEVC_NON_REFERENCE_SLICES, _HEVC_IGNORED = (0, 2, 4, 6, 8), (35, 38, 39, 40)
 _H264_IDR, _H264_PARAMETER_SETS = (5,), (7, 8)
 _HEVC_IDR_AND_BLA, _HEVC_PARAMETER_SETS = range(16, 21), (32, 33, 34)
-_HEVC_SPS = 33
+_HEVC_SLICES, _HEVC_SPS = range(32), 33
 _MPEG2_FRAME_SIZE = re.compile(b"\0\0\1\xb3(...)", re.DOTALL)  # begins the sequence header
 _MPEG2_PICTURE, _MPEG2_B_FRAME = 0x00, 3
 _MPEG4_PICTURE, _MPEG4_B_FRAME = 0xB6, 2
@@ -53,12 +53,16 @@ class SequenceTracker:
             previous = previous or self._parameters  # its GOP may be open if the size is not new
         return self._parameters != previous
 
-    def has_parameter_sets(self, head: memoryview) -> bool:
-        """Return whether the first bytes of an H.264 or HEVC packet include a parameter set."""
-        units = _nal_units(head, self._length_bytes)
-        if self._codec == "hevc":
-            return any(unit[0] >> 1 in _HEVC_PARAMETER_SETS for unit in units)
-        return any(unit[0] & 0x1F in _H264_PARAMETER_SETS for unit in units)
+    def has_parameter_sets(self, head: memoryview) -> bool | None:
+        """Return whether an H.264 or HEVC packet has a parameter set. None if it may come later."""
+        is_hevc = self._codec == "hevc"
+        for unit in _nal_units(head, self._length_bytes):
+            kind = unit[0] >> 1 if is_hevc else unit[0] & 0x1F
+            if kind in (_HEVC_PARAMETER_SETS if is_hevc else _H264_PARAMETER_SETS):
+                return True
+            if kind in (_HEVC_SLICES if is_hevc else _H264_SLICES + _H264_IDR):
+                return False
+        return None
 
     def _parameter_sets(self, data: memoryview) -> bytes:
         """Return the parameter sets of a packet, or nothing if it may begin an open GOP."""

@@ -5,22 +5,32 @@ from typing import IO, NamedTuple
 
 import av
 
+from samepix.io.video.records import CHAINS, Chain, mp4_box
+
 DAMAGED = "the video is damaged here"
 MP4, MATROSKA, MPEG_TS, AVI = "mov,mp4,m4a,3gp,3g2,mj2", "matroska,webm", "mpegts", "avi"
+MPEG_PS = "mpeg"
+_MAX_TRAILER_BYTES = 1024  # of a tag or a signature that a program has appended to the file
 
 
 class Damage(NamedTuple):
     reason: str
     reaches_back: bool = False  # whether it may begin inside the packet before it
     next_dts: int | None = None  # of the packet after it, if the demuxer has lost count
+    is_certain: bool = True  # if not, it counts only where the timestamps jump as well
 
 
 class ContainerCheck:
     """Checks nothing. Its subclasses are shown a stream's packets in order."""
 
+    counts_bytes = False  # whether it needs `count`, and so the packets of the other streams
+
     def __init__(self, stream: av.VideoStream, file: IO[bytes] | None, size: int | None) -> None:
         self._stream, self._file = stream, file
         self._size = file.seek(0, os.SEEK_END) if file else size or 0
+
+    def count(self, position: int | None, size: int) -> None:
+        """Record a packet of any stream."""
 
     def before(self, position: int) -> Damage | None:
         """Return any damage between the previous packet and the one at this byte position."""
@@ -35,7 +45,7 @@ class ContainerCheck:
         return False
 
     def _read(self, position: int, count: int) -> bytes:
-        if self._file is None or position < 0:
+        if self._file is None or not 0 <= position < self._size:
             return b""
         self._file.seek(position)
         return self._file.read(count)
@@ -47,11 +57,110 @@ class ContainerCheck:
             f"the video is truncated: it has {self._size:,} bytes of at least {declared_size:,}"
         )
 
+    def _damage_in_tail(self, position: int) -> Damage | None:
+        """Return any damage after the last valid record, which ends at this position."""
+        tail = self._read(position, _MAX_TRAILER_BYTES + 1)
+        is_lost = len(tail) > _MAX_TRAILER_BYTES or tail.endswith(bytes(16))
+        return Damage(DAMAGED, reaches_back=True) if is_lost else self._truncation(position)
+
 
 class _Mp4Check(ContainerCheck):
     def at_end(self, last_position: int, last_dts: int | None) -> Damage | None:
         entries = self._stream.index_entries
-        return self._truncation(entries[-1].pos + entries[-1].size) if len(entries) else None
+        end = entries[-1].pos + entries[-1].size if len(entries) else 0
+        return self._truncation(end) or self._lost_fragments()
+
+    def _lost_fragments(self) -> Damage | None:
+        """The demuxer takes a fragment's invalid header for the end of the file."""
+        position, has_fragments = 0, False
+        while length := mp4_box(self._read, position):
+            has_fragments |= self._read(position + 4, 4) == b"moof"
+            position += length
+        is_open_ended = self._read(position, 8) == b"\0\0\0\0mdat"
+        return self._damage_in_tail(position) if has_fragments and not is_open_ended else None
+
+
+class _Y4mCheck(ContainerCheck):
+    """The demuxer takes an incomplete frame for the end of the file."""
+
+    _last = _stride = 0
+
+    def before(self, position: int) -> Damage | None:
+        self._last, self._stride = position, self._last and position - self._last
+        return None
+
+    def at_end(self, last_position: int, last_dts: int | None) -> Damage | None:
+        end = last_position + self._stride
+        is_cut = self._stride and self._read(end - 6, 6) == b"FRAME\n"
+        return self._truncation(end + self._stride - 6) if is_cut else None
+
+
+class _ChainCheck(ContainerCheck):
+    """Follows a chain of records. The demuxers search for the next valid one, without an error."""
+
+    def __init__(self, stream: av.VideoStream, file: IO[bytes] | None, size: int | None) -> None:
+        super().__init__(stream, file, size)
+        self._chain: Chain | None = CHAINS[stream.container.format.name](self._read)
+        self._position = self._chain.start if self._chain else None
+
+    def before(self, position: int) -> Damage | None:
+        if self._position is None:
+            self._position = position
+        if (chain := self._chain) is None or self._follow(chain, position):
+            return None
+        self._position, self._chain = position, chain if chain.can_resume else None
+        return Damage(DAMAGED, reaches_back=True, is_certain=not chain.has_filler)
+
+    def at_end(self, last_position: int, last_dts: int | None) -> Damage | None:
+        if (chain := self._chain) is None or self._position is None:
+            return None
+        is_whole = self._follow(chain, chain.end or self._size)
+        if chain.end is not None and not is_whole:
+            return Damage(DAMAGED, reaches_back=True)
+        if damage := self._truncation(chain.end or self._position):
+            return damage._replace(reaches_back=self._position > self._size)
+        return None if chain.end or chain.has_filler else self._damage_in_tail(self._position)
+
+    def _follow(self, chain: Chain, end: int) -> bool:
+        """Pass the records that start before ``end``. Return whether all of them are valid."""
+        assert self._position is not None
+        while self._position < min(end, self._size):
+            if not (length := chain.length(self._position)):
+                return False
+            self._position += length
+        return True
+
+
+class _ByteCountCheck(ContainerCheck):
+    """Finds the bytes that went into no packet. It needs no access to the file."""
+
+    counts_bytes = True
+    _HEADER_BYTES, _HEADER_SHARE = 256, 1 / 8  # the most that a container adds to a packet
+
+    def __init__(self, stream: av.VideoStream, file: IO[bytes] | None, size: int | None) -> None:
+        super().__init__(stream, file, size)
+        self._uncounted: list[tuple[int, int]] = []  # a parser delays its stream's packets
+        self._last: int | None = None
+        self._has_pages = stream.container.format.name == "asf"
+        self._page = self._largest = 0  # the shortest step and the largest packet so far
+
+    def count(self, position: int | None, size: int) -> None:
+        self._uncounted.append((position or 0, size + self._HEADER_BYTES))
+        self._largest = max(self._largest, size)
+
+    def before(self, position: int) -> Damage | None:
+        last, self._last = self._last, position
+        if last is None or position <= last:
+            return None
+        step = position - last
+        counted = sum(size for start, size in self._uncounted if start < position)
+        self._uncounted = [(start, size) for start, size in self._uncounted if start >= position]
+        allowed = self._HEADER_BYTES + self._HEADER_SHARE * counted
+        if self._has_pages:  # one is padded, and may hold part of a packet from another
+            self._page = min(self._page or step, step)
+            allowed += self._page + self._largest
+        is_lost = step - counted > allowed
+        return Damage(DAMAGED, reaches_back=True, is_certain=False) if is_lost else None
 
 
 class _AviCheck(ContainerCheck):
@@ -168,11 +277,20 @@ class _MatroskaCheck(ContainerCheck):
         return self._size
 
 
-_CHECKS = {MP4: _Mp4Check, AVI: _AviCheck, MPEG_TS: _MpegTsCheck, MATROSKA: _MatroskaCheck}
+_CHECKS_WITHOUT_FILE: dict[str, type[ContainerCheck]] = {
+    MP4: _Mp4Check,
+    AVI: _AviCheck,
+    MPEG_TS: _MpegTsCheck,
+    MATROSKA: _MatroskaCheck,
+    "yuv4mpegpipe": _Y4mCheck,
+    **dict.fromkeys(("asf", "flv", "nut", "wtv"), _ByteCountCheck),
+}
+_CHECKS = _CHECKS_WITHOUT_FILE | dict.fromkeys(CHAINS, _ChainCheck)
 
 
 def container_check(
     stream: av.VideoStream, file: IO[bytes] | None, size: int | None
 ) -> ContainerCheck:
     """Return the check for a stream's container. Without ``file``, it finds less."""
-    return _CHECKS.get(stream.container.format.name, ContainerCheck)(stream, file, size)
+    checks = _CHECKS_WITHOUT_FILE if file is None else _CHECKS
+    return checks.get(stream.container.format.name, ContainerCheck)(stream, file, size)

@@ -26,6 +26,8 @@ _MAX_HELD_FRAMES = 16  # the longest run of B-frames that encoders write
 _MAX_REPLAY_BYTES = 64 << 20
 _PACKET_OVERHEAD = 512  # bytes
 _B_FRAME = int(PictureType.B)
+# FFmpeg's `err_detect`. The self-checking decoders would "explode" at harmless flaws too.
+_STRICT, _LENIENT = "crccheck+explode", {"h264": "aggressive"}
 
 
 class Decoded(NamedTuple):
@@ -42,15 +44,26 @@ class Decoded(NamedTuple):
 
 def decode(stream: av.VideoStream, packets: Iterable[Packet], threads: int) -> Iterator[Decoded]:
     """Yield an entry for each shown packet that gives a frame or that is lost to damage."""
-    queue, decoder = _Queue(packets), _Decoder(stream, threads)
+    following: int | None = None  # when the last frame stops being displayed
+    for entry in _decode_runs(stream, _Queue(packets), _Decoder(stream, threads)):
+        # MPEG's streams need not store every frame's time.
+        timestamp = entry.timestamp if entry.packet.is_timed or following is None else following
+        is_known = entry.frame is not None and timestamp is not None
+        following = (timestamp or 0) + entry.packet.duration if is_known else None
+        yield entry._replace(timestamp=timestamp)
+
+
+def _decode_runs(stream: av.VideoStream, queue: "_Queue", decoder: "_Decoder") -> Iterator[Decoded]:
+    follows_damage = False
     while queue.peek() is not None:
-        run = _Run(decoder)
+        run = _Run(decoder, follows_damage)
         yield from run.decode(queue)
         if decoder.lag and run.is_suspect and run.can_replay:
             queue.put_back(run.packets)
-            run = _Run(_Decoder(stream, 1))
+            run = _Run(_Decoder(stream, 1), follows_damage, run.has_delivered)
             yield from run.decode(queue)
         yield from run.finish(queue)
+        follows_damage = run.is_damaged
 
 
 class _Queue:
@@ -78,10 +91,12 @@ class _Decoder:
     Attributes:
         lag: How many packets later a packet's result is returned.
         reorder_depth: How many frames can be decoded before a frame, but displayed after it.
+        has_field_packets: Whether the second field of an interlaced frame may be a packet.
+        may_hide_frames: Whether a packet that gives no frame, and no error, is suspect.
     """
 
-    def __init__(self, stream: av.VideoStream, threads: int) -> None:
-        template = stream.codec_context
+    def __init__(self, stream: av.VideoStream, threads: int, is_strict: bool = False) -> None:
+        self._stream, template = stream, stream.codec_context
         # This is PyAV's only way to copy all of a stream's parameters, such as its display matrix.
         with av.open(io.BytesIO(), "w", "null") as output:
             copy = output.add_stream_from_template(stream, opaque=True)
@@ -90,12 +105,17 @@ class _Decoder:
             self._context.codec_tag = template.codec_tag
         threads = min(threads, _MAX_THREADS)
         self.reorder_depth = self._delay = template.reorder_depth
+        self.has_field_packets = template.name == "h264"
         self.is_avi = stream.container.format.name == AVI
-        if template.name not in SELF_CHECKING_CODECS:  # they would stop at harmless flaws too
-            self._context.options = {"err_detect": "explode"}
+        is_lenient = template.name in SELF_CHECKING_CODECS and not is_strict
+        self.may_hide_frames = is_lenient
+        checks = _LENIENT.get(template.name, "0") if is_lenient else _STRICT
+        self._context.options = {"err_detect": checks}
         # A frame's flags are copied out when it is due, even if its thread is still decoding it.
         # H.264's decoder can be made to wait until that thread is done, and MPEG-4's cannot.
-        if self._delay and template.name == "h264":
+        if is_strict and template.name == "h264":
+            self._delay = _MAX_H264_DELAY  # so that it drops no frame for being out of order
+        elif self._delay and template.name == "h264":
             threads = max(min(threads, _MAX_H264_DELAY - self._delay), 1)
             self._delay += threads if threads > 1 else 0
         elif self._delay and template.name == "mpeg4":
@@ -115,6 +135,32 @@ class _Decoder:
         data.pts, self._last_data = number, data
         return self._context.decode(data)
 
+    def hid_error(self, packets: dict[int, Packet], frameless: int) -> bool:
+        """Return whether a packet gave no frame because of an error that was not reported.
+
+        If not, the stream has such packets by design, and they are not decoded again.
+        """
+        if not self.may_hide_frames:
+            return False
+        strict = _Decoder(self._stream, 1, is_strict=True)
+        shown: list[int | None] = []
+        for number, packet in packets.items():
+            try:
+                if packet.data is not None:
+                    shown += [frame.pts for frame in strict.send(packet.data, number)]
+            except av.FFmpegError:
+                if number >= frameless:  # the error may show only where the frame is referred to
+                    return True
+                if not packet.is_leading:  # a flaw that has done no harm
+                    break
+        else:
+            with suppress(av.FFmpegError):
+                shown += [frame.pts for frame in strict.drain()]
+            if frameless in shown and not self.is_avi and _is_out_of_order(packets, shown):
+                return True
+        self.may_hide_frames = False
+        return False
+
     def drain(self) -> list[av.VideoFrame]:
         """Return the frames that the decoder still holds, and reset it."""
         frames = []
@@ -131,6 +177,13 @@ class _Decoder:
             self._context.reorder_depth = self._delay
 
 
+def _is_out_of_order(packets: dict[int, Packet], shown: list[int | None]) -> bool:
+    """Return whether the packets have display times, and their frames came in another order."""
+    timed = {number: each.timestamp or 0 for number, each in packets.items() if each.is_timed}
+    stored, displayed = list(timed.values()), [timed[each] for each in shown if each in timed]
+    return stored != sorted(stored) and displayed != sorted(displayed)
+
+
 def _without_flags(data: PacketData) -> PacketData:
     copy: PacketData = av.Packet(data.size)
     copy.update(bytes(data))
@@ -143,8 +196,10 @@ def _without_flags(data: PacketData) -> PacketData:
 class _Run:
     """Decodes consecutive packets, numbered from 0, up to a gap, a new sequence or damage."""
 
-    def __init__(self, decoder: _Decoder) -> None:
-        self._decoder = decoder
+    def __init__(
+        self, decoder: _Decoder, follows_damage: bool, has_delivered: bool = False
+    ) -> None:
+        self._decoder, self._follows_damage = decoder, follows_damage
         self._kept: dict[int, Packet] = {}  # since the last key frame that was delivered
         self._kept_bytes = self._count = self._keys = 0
         self._orphans: set[int] = set()  # they may refer to frames from before the run
@@ -152,7 +207,11 @@ class _Run:
         self._awaited: dict[int, None] = {}  # the packets that have not given a frame, in order
         self._held: list[tuple[int, av.VideoFrame]] = []
         self._damaged_from: int | None = None
-        self.can_replay = True
+        self.can_replay, self.has_delivered = True, has_delivered
+
+    @property
+    def is_damaged(self) -> bool:
+        return self._damaged_from is not None
 
     @property
     def packets(self) -> list[Packet]:
@@ -160,7 +219,7 @@ class _Run:
 
     @property
     def is_suspect(self) -> bool:
-        return self._damaged_from is not None or bool(self._awaited)
+        return self.is_damaged or bool(self._awaited)
 
     def decode(self, queue: _Queue) -> Iterator[Decoded]:
         """Yield the frames that are certainly intact. `finish` yields the rest."""
@@ -228,16 +287,29 @@ class _Run:
             number = frame.pts if frame.pts in self._kept else self._count - 1
             assert number is not None
             self._awaited.pop(number, None)
+            if frame.interlaced_frame and self._decoder.has_field_packets:
+                self._decoder.may_hide_frames = False
             if frame.is_corrupt:
                 self._blame(number)
             elif self._kept[number].is_shown and number not in self._repeats:
                 self._held.append((number, frame))
-            if self._held and self._damaged_from is None and not self._must_wait():
-                yield from self._release()
+            if self._held and not self.is_damaged and not self._must_wait():
+                self._check_frameless(max(held for held, _ in self._held))
+                if not self.is_damaged:
+                    yield from self._release()
+
+    def _check_frameless(self, end: int) -> None:
+        """Look for damage in the first packet before ``end`` that has given no frame."""
+        number = next(iter(self._awaited), end)
+        is_checkable = number < end and self.has_delivered and self.can_replay
+        if is_checkable and self._decoder.hid_error(self._kept, number):
+            self._blame(number)
 
     def _must_wait(self) -> bool:
         """A B-frame comes out before the frames that it refers to, which may yet prove damaged."""
         number, frame = self._held[-1]
+        if number == 0 and self._decoder.reorder_depth:  # its leading frames are not known yet
+            return True
         if frame.pict_type != _B_FRAME or len(self._held) > _MAX_HELD_FRAMES:
             return False
         return next(iter(self._awaited), number) < max(held for held, _ in self._held)
@@ -247,8 +319,14 @@ class _Run:
         entries = self._entries(held)
         last = max(number for number, _ in held)
         # Some packets give no frame, such as the second field of an interlaced one.
-        for number in [number for number in self._awaited if number < last]:
+        frameless = [number for number in self._awaited if number < last]
+        for number in frameless:
             del self._awaited[number]
+        if self._follows_damage and not self.has_delivered and self._decoder.is_avi:
+            # They are the key frame's leading frames, which AVI's timestamps do not reveal.
+            lost = [Decoded(self._kept[each], self._kept[each].timestamp) for each in frameless]
+            entries = _with_rising_times(lost + entries)
+        self.has_delivered = True
         for number, frame in held:
             is_key = number in self._kept and self._kept[number].is_key
             if is_key and frame.pict_type not in (PictureType.P, _B_FRAME):
@@ -268,12 +346,15 @@ class _Run:
         """Yield the remaining frames. After damage, skip the packets up to the next key frame."""
         if self._decoder.lag and self._awaited and not self.can_replay:
             self._blame(next(iter(self._awaited)))
+        elif not self.is_damaged:
+            self._check_frameless(self._count)
         if (first := self._damaged_from) is None:
             yield from self._entries(self._held)
             return
         culprit = self._kept[first]
         intact = [held for held in self._held if held[0] < first]
-        has_display_times = not self._decoder.is_avi and culprit.timestamp is not None
+        is_timed = all(packet.is_timed for packet in self._kept.values())
+        has_display_times = is_timed and not self._decoder.is_avi and culprit.timestamp is not None
         if not has_display_times:
             # Nothing tells whether the lost frames are displayed before the last few intact ones.
             del intact[max(len(intact) - self._decoder.reorder_depth, 0) :]
@@ -311,6 +392,8 @@ def _skip_to_key(queue: _Queue) -> Iterator[Packet]:
 
 def _with_rising_times(entries: list[Decoded]) -> list[Decoded]:
     """Sort the timestamps but not the frames. Some files have theirs in decoding order."""
+    if not all(entry.packet.is_timed for entry in entries):
+        return entries
     timestamps = sorted((entry.timestamp for entry in entries), key=_none_last)
     return [entry._replace(timestamp=own) for entry, own in zip(entries, timestamps, strict=True)]
 

@@ -2,19 +2,20 @@
 
 import time
 from collections import deque
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any, Self, TypeAlias
 
 import av
+from av.stream import Discard
 
 from samepix.io.video.bitstream import SequenceTracker, is_hidden_vp8_frame
-from samepix.io.video.containers import AVI, DAMAGED, MPEG_TS, Damage, container_check
+from samepix.io.video.containers import AVI, DAMAGED, MPEG_PS, MPEG_TS, Damage, container_check
 from samepix.io.video.source import VideoSource, video_stream
 
 PacketData: TypeAlias = "av.Packet[Any]"
-_HEAD_BYTES = 256  # of a packet, in which its parameter sets begin
+_HEAD_BYTES = 256, 1 << 16  # of a packet, which are searched in turn for its first slice
 MAX_REORDER = 32  # no frame is decoded this many frames away from its place in display order
 _MAX_READ_ERRORS = 64  # in a row, after which the demuxer is taken to be stuck
 _MAX_INTERVAL = 1.5  # in frame durations; frames further apart have lost one between them
@@ -30,6 +31,8 @@ class Packet:
     data: "PacketData | None"
     timestamp: int | None  # when it is displayed, in the stream's time base from its start
     damage: str | None = None
+    duration: int = 0
+    is_timed: bool = True  # false if none is stored, and `timestamp` counts in decoding order
     is_key: bool = False
     is_leading: bool = False  # displayed before its key frame, so it may need the earlier ones
     is_shown: bool = False  # false if it is only decoded, as before the start of an edit list
@@ -52,6 +55,10 @@ class Demuxer:
             self._file = file and resources.enter_context(file)
             self._check = container_check(self.stream, self._file, self.container.size)
             self._resources = resources.pop_all()
+        self._streams = list(self.container.streams if self._check.counts_bytes else [self.stream])
+        for stream in self._streams:
+            stream.discard = Discard.default
+        self._probe: av.container.InputContainer | None = None
         self._source = source
         self.format: str = self.container.format.name
         self.codec: str = self.stream.codec_context.name
@@ -70,22 +77,41 @@ class Demuxer:
         self._sequences = SequenceTracker(self.stream.codec_context)
         self._last_position = 0
         self._last_dts: int | None = None
+        self._next_dts: int | None = None  # if the frame rate stays the same
+        self._has_time_gap = False  # since the packets at the last byte position began
+        self._delay: int | None = None  # from decoding the first frame to displaying it
         self._recent: deque[Packet] = deque(maxlen=MAX_REORDER)
         self._ready: deque[Packet] = deque()
         self._unparsed: deque[PacketData | None] = deque()
-        self._reader = self.container.demux(self.stream)
+        self._reader = self.container.demux(self._streams)
         self._is_ended = False
         self._next_is_cut = False
 
-    def may_change_parameters(self, position: int) -> bool:
-        """Return whether the key frame at this byte position begins with parameter sets.
+    def has_parameter_sets(self, position: int, timestamp: int) -> bool | None:
+        """Return whether a key frame begins with parameter sets, or None if that cannot be told.
 
-        A download is not probed, since each key frame would cost a request.
+        Args:
+            position: The key frame's, in bytes.
+            timestamp: One for which `seek` goes to that key frame or an earlier one.
         """
-        if self._file is None or self.codec not in ("h264", "hevc"):
+        if self.codec not in ("h264", "hevc"):
             return False
-        self._file.seek(position)
-        return self._sequences.has_parameter_sets(memoryview(self._file.read1(_HEAD_BYTES)))
+        if self._file is not None:
+            for count in _HEAD_BYTES:
+                self._file.seek(position)
+                head = memoryview(self._file.read1(count))
+                if (found := self._sequences.has_parameter_sets(head)) is not None:
+                    break
+            return found
+        # Only FFmpeg can read a download. A second container leaves this one where it is.
+        self._probe = self._probe or self._resources.enter_context(self._source.open_container())
+        stream = video_stream(self._probe)
+        self._probe.seek(timestamp, stream=stream)
+        with closing(self._probe.demux(stream)) as packets:  # type: ignore[type-var]
+            data = next((each for each in packets if (each.pos or 0) >= position), None)
+        if data is None or data.pos != position:
+            return None
+        return self._sequences.has_parameter_sets(memoryview(data))
 
     def __enter__(self) -> Self:
         return self
@@ -126,18 +152,18 @@ class Demuxer:
         # While it is open, the old iterator's timeout counts from its last packet.
         self._reader.close()  # type: ignore[attr-defined]
         self.container.seek(timestamp, stream=self.stream)
-        self._reader = self.container.demux(self.stream)
+        self._reader = self.container.demux(self._streams)
         for queue in (self._recent, self._ready, self._unparsed):
             queue.clear()
         self._is_ended = self._next_is_cut = False
-        self._latest = None
+        self._latest = self._next_dts = None
 
     def _read(self) -> "PacketData | None":
         """Return FFmpeg's next packet, or None at the end. Unreadable data gives an empty one."""
         started = time.monotonic()
         data: PacketData | None
         try:
-            data = next((each for each in self._reader if each.size or each.is_corrupt), None)
+            data = next(filter(self._is_wanted, self._reader), None)
         except (av.ExitError, av.TimeoutError) as error:
             raise self._source.timeout_error() from error
         except OSError:
@@ -145,7 +171,7 @@ class Demuxer:
         except IndexError:  # PyAV's, at the end of a file in which a new stream has appeared
             data = None
         except av.FFmpegError:  # also its `MemoryError`, which means that a size is absurd
-            self._reader = self.container.demux(self.stream)
+            self._reader = self.container.demux(self._streams)
             data = av.Packet()
         # Some demuxers take an interrupted read for the end of the file, or of a packet.
         timeout = self._source.timeout
@@ -153,6 +179,12 @@ class Demuxer:
         if is_suspect and timeout is not None and time.monotonic() - started >= timeout:
             raise self._source.timeout_error()
         return data
+
+    def _is_wanted(self, data: PacketData) -> bool:
+        if data.stream_index != self.stream.index:
+            self._check.count(data.pos, data.size)
+            return False
+        return bool(data.size or data.is_corrupt)
 
     def _parse_next(self) -> None:
         data = self._unparsed.popleft() if self._unparsed else self._read()
@@ -165,11 +197,18 @@ class Demuxer:
             self._is_ended = True
             self._mark(self._check.at_end(self._last_position, self._last_dts))
             return
+        if self.format == MPEG_PS and data.pos is not None and self._shares_position(data):
+            data.pts = data.dts = None  # the parser has given it those of the next frame
+        self._has_time_gap |= self._is_late(data)
         if data.pos is not None:
-            self._mark(damage := self._check.before(data.pos))
+            damage = self._check.before(data.pos)
+            if damage and (damage.is_certain or self._has_time_gap):
+                self._mark(damage)
             if damage and damage.next_dts is not None and data.dts is not None:
                 self._offset = damage.next_dts - data.dts - self.start_timestamp
+            self._has_time_gap &= data.pos == self._last_position or self._is_late(data)
             self._last_position = data.pos
+        self._check.count(data.pos, data.size)
         self._last_dts = data.dts
         is_cut, self._next_is_cut = self._next_is_cut, False
         if data.is_corrupt and self.format == MPEG_TS and self._following()[0] is not None:
@@ -183,6 +222,16 @@ class Demuxer:
             packet.is_key = False
         self._ready.append(packet)
         self._recent.append(packet)
+
+    def _shares_position(self, data: PacketData) -> bool:
+        following = self._following()[0]
+        return following is not None and following.pos == data.pos
+
+    def _is_late(self, data: PacketData) -> bool:
+        """Return whether there is time for another frame between the last packet and this one."""
+        if data.dts is None or self._next_dts is None:
+            return False
+        return data.dts - self._next_dts > (_MAX_INTERVAL - 1) * self._duration(data)
 
     def _following(self) -> list["PacketData | None"]:
         while len(self._unparsed) < 2:
@@ -209,24 +258,38 @@ class Demuxer:
         stored = data.dts if self.format == AVI else data.pts  # AVI has no display times
         if self._offset is None and stored is not None:
             self._offset = -stored
+        is_timed, counted = stored is not None, self._counted_timestamp(data)
+        stored = counted if stored is None else stored
         timestamp = self.end_timestamp if stored is None else stored + (self._offset or 0)
         is_hidden = data.is_discard or (
             self.codec == "vp8" and is_hidden_vp8_frame(memoryview(data))
         )
-        packet = Packet(data, timestamp, is_key=data.is_keyframe, is_shown=not is_hidden)
+        packet = Packet(data, timestamp, duration=self._duration(data), is_timed=is_timed)
+        packet.is_key, packet.is_shown = data.is_keyframe, not is_hidden
         packet.starts_sequence = packet.is_key and self._sequences.starts_sequence(memoryview(data))
         if timestamp is None:
             return packet
         if packet.is_key:
-            if packet.is_shown and self._restarts_clock(timestamp):
+            if packet.is_shown and is_timed and self._restarts_clock(timestamp):
                 shift = (self.end_timestamp or 0) - timestamp
                 self._offset = (self._offset or 0) + shift
                 packet.timestamp = timestamp = timestamp + shift
             self._key_timestamp = timestamp
-        packet.is_leading = self._key_timestamp is not None and timestamp < self._key_timestamp
+        if is_timed and self._key_timestamp is not None:
+            packet.is_leading = timestamp < self._key_timestamp
         if packet.is_shown and (self._latest is None or timestamp > self._latest):
-            self._latest, self.end_timestamp = timestamp, timestamp + (self._duration(data) or 1)
+            self._latest, self.end_timestamp = timestamp, timestamp + (packet.duration or 1)
         return packet
+
+    def _counted_timestamp(self, data: PacketData) -> int | None:
+        """Return the timestamp that the next packet would have if no frames were reordered."""
+        if self._delay is None and data.pts is not None and data.dts is not None:
+            self._delay = data.pts - data.dts
+        dts = self._next_dts if data.dts is None else data.dts
+        if dts is None:
+            return None
+        self._next_dts = dts + self._duration(data)
+        return None if self._delay is None else dts + self._delay
 
     def _restarts_clock(self, key_timestamp: int) -> bool:
         """Return whether the clock starts again at a key frame, as it does in joined files."""

@@ -14,12 +14,12 @@ import numpy as np
 from av.video.frame import PictureType
 
 from samepix.io.video.bitstream import disposable_test
-from samepix.io.video.containers import AVI, MATROSKA, MP4, MPEG_TS
+from samepix.io.video.containers import AVI, MATROSKA, MP4, MPEG_PS, MPEG_TS
 from samepix.io.video.decoder import Decoded, decode
 from samepix.io.video.demuxer import MAX_REORDER, Demuxer, Packet, PacketData
 from samepix.io.video.selection import Sampler
 
-_FORMATS = (MP4, MATROSKA, MPEG_TS, AVI, "flv", "ivf", "mxf", "nut", "mpeg", "image2")
+_FORMATS = (MP4, MATROSKA, MPEG_TS, AVI, "flv", "ivf", "mxf", "nut", MPEG_PS, "image2")
 _CODECS = ("h264", "hevc", "vp8", "vp9", "av1", "mpeg1video", "mpeg2video", "mpeg4")
 _PROGRESSIVE_FIELD_ORDERS = (0, 1)  # unknown and progressive
 _MAX_MPEG4_PLACEHOLDER_BYTES = 19  # FFmpeg's limit for a packet that may code no frame
@@ -38,6 +38,9 @@ def check_predictable(demuxer: Demuxer) -> None:
     # Each field of an interlaced H.264 frame may be a packet.
     has_fields = demuxer.codec == "h264" and context.field_order not in _PROGRESSIVE_FIELD_ORDERS
     if demuxer.format not in _FORMATS or not is_known or has_fields or demuxer.peek(0) is None:
+        raise UnpredictableError
+    # A program stream times only some frames, and FFmpeg infers the others' only for these codecs.
+    if demuxer.format == MPEG_PS and demuxer.codec not in ("mpeg1video", "mpeg2video"):
         raise UnpredictableError
     if context.reorder_depth and not _has_display_times(demuxer):
         raise UnpredictableError
@@ -122,13 +125,18 @@ def numbered(demuxer: Demuxer, sampler: Sampler, first_timestamp: int | None) ->
             next_index += skipped
         if packet.data is None:
             packet.index = next_index + len(unnumbered)
-        elif packet.timestamp is None or _may_be_placeholder(demuxer, packet.data.size):
+        elif packet.timestamp is None or not _is_one_timed_frame(demuxer, packet):
             raise UnpredictableError
         elif first_timestamp is not None and packet.timestamp < first_timestamp:
             packet.is_shown = False
         elif packet.is_shown:
             heapq.heappush(unnumbered, (packet.timestamp, order, packet))
         waiting.append(packet)
+
+
+def _is_one_timed_frame(demuxer: Demuxer, packet: Packet) -> bool:
+    assert packet.data is not None
+    return packet.is_timed and not _may_be_placeholder(demuxer, packet.data.size)
 
 
 def _may_be_placeholder(demuxer: Demuxer, size: int) -> bool:
@@ -222,9 +230,12 @@ class _KeyFrameIndex:
         place = int(self._keys.searchsorted(max(by_time, by_index) - MAX_REORDER, "right")) - 1
         if place < 0 or (target := int(self._keys[place])) <= current:
             return key, 0
-        place = self._first_to_read(int(self._keys.searchsorted(current, "right")), place)
+        try:
+            place = self._first_to_read(int(self._keys.searchsorted(current, "right")), place)
+            packet = self._go_to(place)
+        except av.FFmpegError as error:  # such as a server that does not send ranges
+            raise UnpredictableError from error
         target = int(self._keys[place])
-        packet = self._go_to(target, int(self._keys[place + 1 :].min(initial=len(self._positions))))
         if by_time > by_index and (packet.timestamp or 0) + demuxer.start_timestamp > timestamp:
             raise UnpredictableError
         packet.follows_gap = True
@@ -233,21 +244,26 @@ class _KeyFrameIndex:
     def _first_to_read(self, first: int, last: int) -> int:
         """Return ``last``, unless that key frame relies on parameters that an earlier one sends."""
 
-        def has_parameters(place: int) -> bool:
-            return self._demuxer.may_change_parameters(int(self._positions[self._keys[place]]))
+        def has_parameters(place: int) -> bool | None:
+            position = int(self._positions[self._keys[place]])
+            return self._demuxer.has_parameter_sets(position, self._seek_timestamp(place))
 
         if first == last or has_parameters(last):
             return last
-        return next(filter(has_parameters, range(first, last)), last)
+        return next(
+            (each for each in range(first, last) if has_parameters(each) is not False), last
+        )
 
-    def _go_to(self, key: int, next_key: int) -> Packet:
+    def _seek_timestamp(self, place: int) -> int:
         # The table has decoding times, and FFmpeg seeks by display time. So aim late in the GOP.
-        try:
-            self._demuxer.seek(int(self._timestamps[next_key - 1]))
-            packet = next((p for p in self._demuxer if _position(p) >= self._positions[key]), None)
-        except av.FFmpegError as error:  # such as a server that does not send ranges
-            raise UnpredictableError from error
-        if packet is None or _position(packet) != self._positions[key] or not packet.is_key:
+        next_key = self._keys[place + 1] if place + 1 < len(self._keys) else len(self._positions)
+        return int(self._timestamps[next_key - 1])
+
+    def _go_to(self, place: int) -> Packet:
+        position = self._positions[self._keys[place]]
+        self._demuxer.seek(self._seek_timestamp(place))
+        packet = next((each for each in self._demuxer if _position(each) >= position), None)
+        if packet is None or _position(packet) != position or not packet.is_key:
             raise UnpredictableError
         return packet
 

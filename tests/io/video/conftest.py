@@ -1,0 +1,6 @@
+import pytest
+
+
+@pytest.fixture
+def no_proxy(monkeypatch):
+    monkeypatch.delenv("http_proxy", raising=False)
