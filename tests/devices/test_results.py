@@ -141,8 +141,17 @@ def test_empty_cache_frees_dropped_results_and_keeps_the_others(device):
 )
 def test_a_larger_block_is_reused_up_to_the_ratio(max_ratio, nbytes, expected, is_last_returned):
     pool = Pool(bytearray, budget=1 << 20, max_ratio=max_ratio)
+    _held = [pool.take(256) for _ in range(Pool.FEW_LENT)]
     pool.take(4096)
     if not is_last_returned:
         pool.take(1 << 16)
     lease = pool.take(nbytes)
     assert lease.nbytes == len(lease.handle) == expected
+
+
+def test_only_a_few_small_results_hold_much_larger_blocks():
+    pool, kept = Pool(bytearray, budget=1 << 20, max_ratio=2), []
+    for _ in range(40):
+        pool.take(8192)
+        kept.append(pool.take(1024))
+    assert [lease.nbytes for lease in kept].count(8192) == Pool.FEW_LENT

@@ -18,12 +18,12 @@ def usual_calls(run, inputs):
 
 
 @pytest.mark.parametrize("preset", ["imagenet", "clip", "yolo"])
-def test_a_new_size_takes_at_most_80_python_calls(preset, threads):
+def test_a_new_size_takes_at_most_45_python_calls(preset, threads):
     threads(1)
     _, *ops = sp.load(preset).ops
     pipe = sp.Pipeline(sp.Convert("rgb", source="rgb"), *ops)
     sizes = np.random.default_rng(0).integers(300, 600, (80, 2))
-    assert usual_calls(pipe, [PIXELS[:height, :width] for height, width in sizes]) <= 80
+    assert usual_calls(pipe, [PIXELS[:height, :width] for height, width in sizes]) <= 45
 
 
 def boxes(random, count):

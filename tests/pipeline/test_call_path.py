@@ -83,6 +83,43 @@ def test_an_array_does_not_make_others_of_its_type_arrays():
     )
 
 
+def outcome(pipe, images, **keywords):
+    try:
+        batch = pipe(images, **keywords)
+    except sp.SamepixError as error:
+        return str(error)
+    rows = [(row.shape, row.numpy().tobytes(), row.to_source([[1, 2]]).tolist()) for row in batch]
+    return rows, batch.source_index.tolist()
+
+
+@pytest.mark.parametrize(
+    "ops",
+    [
+        [sp.Flip("horizontal")],
+        [sp.Crop(top=1, left=2, height=6, width=7)],
+        [sp.Pad(to_largest=True)],
+        [sp.Laplacian(sp.PerImage([3]))],
+        [sp.Resize(8, **NEAREST), sp.Patchify(4)],
+    ],
+    ids=lambda ops: ops[-1]._name,
+)
+def test_arrays_give_the_same_results_and_errors_as_on_the_general_path(ops, monkeypatch):
+    pipe, rgb, gray = sp.Pipeline(*ops), noise(40, 50, 3), noise(40, 50)
+    arrays = [rgb, rgb[::2, ::-1], gray, gray.T, rgb[:5, :5], rgb[:, :0], gray[0], rgb[None]]
+    arrays += [noise(9, 9, 9), noise(3, 9, 9), rgb[:2], rgb.astype(">u2"), rgb[..., :1]]
+    for limit in (LIMITS.pixels, LIMITS.pixels, 1500):
+        monkeypatch.setattr(LIMITS, "pixels", limit)
+        for images in (*arrays, arrays[:1], arrays[:4], arrays[1:5], []):
+            general = tuple(images) if isinstance(images, list) else (images,)
+            assert outcome(pipe, images) == outcome(pipe, general)
+
+
+def test_a_tool_still_reads_a_flat_array_as_channels_first():
+    pipe = sp.Pipeline(sp.ops.ReadAs("transformers"), sp.Layout("HWC"))
+    shapes = [pipe(noise(height, 9, 4)).shape for height in (9, 9, 3)]
+    assert shapes == [(1, 9, 9, 4), (1, 9, 9, 4), (1, 9, 4, 3)]
+
+
 def test_an_error_has_the_filename_that_a_pillow_image_was_given():
     image = PIL.Image.new("RGB", (20, 20))
     image.filename = "cat.png"

@@ -174,6 +174,9 @@ class GuardedDevice(cpu.CpuDevice):
         block = fenced_bytes(max(nbytes, 1), self._side)
         return block.ctypes.data, block
 
+    def run_alone(self, rows):
+        return None  # so that every row goes through `run`
+
     def run(self, work, stream):
         with ExitStack() as stack:
             for patch in self._patches:

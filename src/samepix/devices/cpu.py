@@ -6,8 +6,9 @@ from functools import cache, partial
 from operator import attrgetter
 
 from samepix.core.geometry import ceil_div
+from samepix.core.limits import LIMITS
 from samepix.core.symbolic import Recording, maximum
-from samepix.core.views import HOST
+from samepix.core.views import HOST, View
 from samepix.devices import host
 from samepix.devices.base import Work
 from samepix.kernels.bind.tables import Tables
@@ -15,9 +16,9 @@ from samepix.kernels.cpu.build import launches
 from samepix.kernels.lang.isa import Isa, chosen_isa
 from samepix.plan.tasks import Intermediates, placed_stages
 from samepix.replay import store
-from samepix.replay.interpreter import MAX_COST_AT_ONCE
+from samepix.replay.interpreter import MAX_COST_AT_ONCE, interpreter
 from samepix.replay.layout import Register, Replay, Row
-from samepix.replay.rows import Rows, RowValues
+from samepix.replay.rows import MEASURING, Rows, RowValues, Totals
 from samepix.replay.runs import Purpose, new_run, replay
 from samepix.replay.store import TableStore
 from samepix.runtime.threads import on_threads, thread_count
@@ -26,6 +27,10 @@ from samepix.runtime.threads import on_threads, thread_count
 _COST_OF_A_THREAD = 1 << 19
 _BANDS_PER_THREAD = 3  # a few balance the load; more would repeat rows at their edges
 _NO_LEVEL = 1 << 62
+# Looking these up in their class would take a tenth of `run_alone`'s time.
+_PURPOSE, _TARGET_BASE, _STORE = Replay.PURPOSE, Replay.TARGET_BASE, Replay.STORE
+_OWN_COUNTER, _ITEM, _STATUS = Replay.OWN_COUNTER, Replay.ITEM, Replay.STATUS
+_TOTAL_BYTES, _TOTAL_COST = (Replay.TOTALS + Totals._fields.index(x) for x in ("nbytes", "cost"))
 
 
 class CpuDevice(host.HostDevice):
@@ -53,6 +58,28 @@ class CpuDevice(host.HostDevice):
             self._distribute(work, start, end, threads, {})
         else:
             self._replay(work, start, end, {})
+
+    def run_alone(self, rows: Rows) -> View | None:
+        """Measure a call's only row, and run it on this thread into new memory.
+
+        This is `Rows.measure`, `allocate` and `run` for the usual case, in half their time. It
+        returns None if the tape cannot measure the row, or if it is too large or worth threads.
+        """
+        run, interpret = new_run(rows, MEASURING, 0, 1), interpreter()
+        interpret(address := run.buffer_info()[0])
+        nbytes, cost = run[_TOTAL_BYTES], run[_TOTAL_COST]
+        if run[_STATUS] or nbytes > LIMITS.output_bytes or cost > MAX_COST_AT_ONCE:
+            return None
+        if cost >= 2 * _COST_OF_A_THREAD and thread_count() > 1:
+            return None
+        base, owner = host.allocate(nbytes)
+        tables = self._store  # another thread may replace it
+        run[_PURPOSE], run[_TARGET_BASE], run[_STORE] = self._purpose.serial, base, tables.address
+        run[_OWN_COUNTER], run[_ITEM] = 0, -1
+        interpret(address)
+        if run[_STATUS]:
+            self._replay(Work(rows, (), (0, 1), base, (owner,)), 0, 1, {})
+        return rows.target(0, base, HOST, owner)
 
     def run_on_this_thread(self, work: Work) -> None:
         self._replay(work, work.bounds[0], work.bounds[-1], {})

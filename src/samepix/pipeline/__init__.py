@@ -4,6 +4,9 @@ import os
 from collections.abc import Generator, Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
+from numpy import ndarray
+
+from samepix.core.views import HOST
 from samepix.errors import InputError, PipelineError, brief
 from samepix.io.depth import checked_bits
 from samepix.io.inputs import gather
@@ -11,6 +14,7 @@ from samepix.io.source import HELD_BYTES, ReadOptions
 from samepix.ops import Op
 from samepix.ops.interface import describe
 from samepix.ops.read_as import chosen_yuv_rule, reading_op
+from samepix.pipeline.arrays import ArrayCalls
 from samepix.pipeline.call import call
 from samepix.pipeline.planning import Planner
 from samepix.replay.layout import Row
@@ -44,7 +48,7 @@ class Pipeline:
         (1, 3, 224, 224)
     """
 
-    __slots__ = ("_planner", "_reading")
+    __slots__ = ("_arrays", "_planner", "_reading")
 
     def __init__(self, *ops: Op, orient: bool = True, bits: int | None = None) -> None:
         for index, op in enumerate(ops):
@@ -57,6 +61,7 @@ class Pipeline:
         if not isinstance(orient, bool):
             raise PipelineError(f"orient must be True or False, not {brief(orient)}")
         self._planner = Planner(ops)
+        self._arrays = ArrayCalls(self._planner)
         try:
             self._reading = ReadOptions(
                 orient, checked_bits(bits), reading_op(ops), chosen_yuv_rule(ops)
@@ -102,8 +107,18 @@ class Pipeline:
             stream: The CUDA stream to queue the work on: torch's, CuPy's, cuda-core's or a raw
                 handle. By default, the legacy default stream.
         """
+        is_plain = regions is out is stream is None and (device is None or device == HOST)
+        if is_plain:
+            if type(images) is ndarray:
+                if (batch := self._arrays.run_one(images)) is not None:
+                    return batch
+            elif type(images) is list and (batch := self._arrays.run(images)) is not None:
+                return batch
         sources = gather(images, self._reading, HELD_BYTES)
-        return call(sources, self._planner.planned(sources, regions), device, out, stream)
+        planned = self._planner.planned(sources, regions)
+        if is_plain and type(first := images[0] if type(images) is list else images) is ndarray:
+            self._arrays.learn(first, planned)
+        return call(sources, planned, device, out, stream)
 
     def batches(
         self,

@@ -106,7 +106,7 @@ def _measure(recording: Recording, row: RowValues) -> None:
     row.signature.result = plan.result._replace(height=0, width=0, depth=1, frames=1)
 
 
-_MEASURING = Purpose(_measure)
+MEASURING = Purpose(_measure)
 
 
 class Totals(NamedTuple):
@@ -146,8 +146,8 @@ class Rows:
 
     def measure(self) -> None:
         """Find the shape of each row's result, and lay the results end to end."""
-        run = new_run(self, _MEASURING, 0, self.count)
-        replay(run, self, _MEASURING, {})
+        run = new_run(self, MEASURING, 0, self.count)
+        replay(run, self, MEASURING, {})
         self.totals = tuple.__new__(Totals, run[Replay.TOTALS :])
 
     def signature(self, index: int) -> Signature:

@@ -46,10 +46,11 @@ class Pool(Generic[Handle]):
         on_excess: With ``free``, this is called from a finaliser that leaves the pool over its
             budget. It should arrange for a later `trim`.
         max_ratio: How many times larger than a request a reused block may be. Above 1, requests of
-            varying sizes reuse a few recent blocks, which are still in the cache.
+            varying sizes reuse a few recent blocks, which are still in the cache. The last block to
+            return may exceed it, up to its cube, while few blocks are lent and so little is wasted.
     """
 
-    MAX_IDLE = 32
+    MAX_IDLE, FEW_LENT = 32, 8
 
     def __init__(
         self,
@@ -79,7 +80,8 @@ class Pool(Generic[Handle]):
             except IndexError:  # another thread was quicker
                 pass
             else:
-                if size <= block_size <= size * self._max_ratio:
+                is_lenient = len(self.lent) < self.FEW_LENT
+                if size <= block_size <= size * self._max_ratio ** (3 if is_lenient else 1):
                     return Lease(self, handle, block_size)
                 self.returned.append((block_size, handle))
                 del handle  # or `clear` could not free it
