@@ -62,9 +62,11 @@ def test_every_filter_at_every_edge(fused_device, op):
     assert_matches_reference(sp.Pipeline(op), [noise(*size, 3) for size in sizes], fused_device)
 
 
-@pytest.mark.parametrize("dtype", ["uint8", "float32"])
+@pytest.mark.parametrize("dtype", ["uint8", "int16", "float32"])
 def test_windows_on_both_sides_of_unrolling(dtype):
-    images = [noise(*size, dtype=dtype) for size in [(1, 1), (9, 127), (2, 128), (11, 2200)]]
+    sizes = [(1, 1), (9, 127), (2, 128), (8, 70), (11, 2200), (8, 8195), (8, 2731, 3), (7, 9, 70)]
+    images = [noise(*size, dtype=dtype) for size in sizes]
+    images.append(np.repeat([0, 255], 40 * 99).reshape(80, 99).astype(dtype))  # the extreme sums
     for op in [
         sp.Sobel((1, 0), 1, dtype="int16"),
         sp.GaussianBlur(window=(7, 3), like="opencv"),

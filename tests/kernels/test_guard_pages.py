@@ -155,6 +155,12 @@ def test_filters(assert_stays_inside, axes, shapes):
         assert_stays_inside(sp.Pipeline(op), [sp.Image(noise(*s), axes=axes) for s in shapes])
 
 
+@pytest.mark.parametrize("dtype", ["uint8", "float32"])
+def test_a_filter_that_reads_in_place(assert_stays_inside, dtype):
+    images = [noise(2, width, dtype=dtype) for width in (15, 32, 36, 63, 64, 68, 69, 135)]
+    assert_stays_inside(sp.Pipeline(sp.GaussianBlur(window=5, like="opencv")), images)
+
+
 @pytest.mark.parametrize("source", scaled(["rgb", "upside down", "float32", "nv12"], SOURCES))
 def test_a_fused_filter(assert_stays_inside, source):
     pipe = sp.Pipeline(sp.Convert("bgr"), sp.GaussianBlur(1.5, like="opencv"), sp.Pad(edges=1))

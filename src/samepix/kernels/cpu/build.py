@@ -17,7 +17,9 @@ from samepix.kernels.cpu import (
     fixed,
     linear,
     separable,
+    small_stencil,
     stencil,
+    stencil_sums,
     transpose,
     warp,
     yuv_pairs,
@@ -47,6 +49,7 @@ _CORES = {
     "paired": Core(separable.separable, separable.scratch),
     "gathered": Core(separable.separable, separable.scratch),
     "stencil": Core(stencil.stencil, stencil.scratch),
+    "small stencil": Core(small_stencil.small_stencil, small_stencil.scratch),
     "warp": Core(warp.warp, warp.scratch),
     "relevel": Core(augment.relevel, augment.scratch),
     "sharpen": Core(augment.sharpen, augment.scratch),
@@ -134,7 +137,9 @@ def _key(job: Job, stage: Stage, isa: Isa) -> tuple[KernelKey, int]:
     if key.core in ("paired", "gathered"):
         key = key._replace(few_taps=separable.few_taps(fields))
     if isinstance(stage.core, Stencil):
-        key = key._replace(term_windows=stencil.unrolled_windows(stage.core))
+        key = key._replace(fixed_point=stencil_sums.is_fixed_point(stage, stage.core))
+        if windows := small_stencil.windows(stage.core):
+            key = key._replace(core="small stencil", term_windows=windows)
     return key, lowest_channel
 
 

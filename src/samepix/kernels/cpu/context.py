@@ -63,6 +63,7 @@ class KernelKey(NamedTuple):
     mixed_digits: bool = False  # whether the horizontal weights are an int16 and a byte
     few_taps: int = 0  # how many taps a resize unrolls, if no output has more
     term_windows: tuple[Size, ...] = ()  # each term's, if a filter's taps are unrolled
+    fixed_point: bool = False  # whether a filter is OpenCV's Gaussian of bytes
     gathers_words: bool = False  # whether a `Sample` loads each pixel as one word
 
     @property
@@ -104,6 +105,10 @@ class KernelContext(VectorFunction):
 
     def __getitem__(self, name: str) -> Expr:
         return self._record[name] if name in self._record else self._fields[name]
+
+    def redefine(self, name: str, value: Expr) -> None:
+        """Give a field or a word of the record another value, for the code that follows."""
+        (self._record if name in self._record else self._fields)[name] = value
 
     def scratch(self, name: str) -> Expr:
         return self._scratch + self[name]

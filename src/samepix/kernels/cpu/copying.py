@@ -22,8 +22,22 @@ def _rows_ahead(f: KernelContext) -> Expr:
     return f.index(_PREFETCH_BYTES).trunc_div(row_bytes) + 1
 
 
+def _join_rows(f: KernelContext, store: PixelStore) -> None:
+    """Treat the band as one long row if no gaps separate its rows, in the source or the target."""
+    fetch = f.key.fetch
+    if fetch.kind not in ("packed", "planar") or fetch.direction != "right" or f.variant.blocked:
+        return
+    is_dense = f["source_y"].equals(f["width"] * f["source_x"])
+    is_dense &= f["target_y"].equals(f["columns"] * f["target_x"])
+    rows = f.where(is_dense, f["band_end"] - f["band_start"], 1)
+    f.redefine("band_end", f["band_end"] - (rows - 1))
+    for name in ("width", "columns"):
+        f.redefine(name, f[name] * rows)
+
+
 def copy(f: KernelContext, store: PixelStore) -> None:
     loader, ahead = PixelLoader(f), _rows_ahead(f)
+    _join_rows(f, store)
     with f.loop(f["band_start"], f["band_end"]) as y:
         loader.sweep(y, y + ahead, partial(store.write, store.row_address(y)))
 
@@ -50,12 +64,13 @@ def move(f: KernelContext, store: PixelStore) -> None:
         planes = [[item for pixel in zip(*by_channel, strict=True) for item in pixel]]
     bounds = loader.bounds(pixels)
     per_vector = f.vector_bytes // store.itemsize
+    _join_rows(f, store)
     with f.loop(f["band_start"], f["band_end"]) as y:
         rows, target = loader.rows(y), store.row_address(y)
-        next_rows = loader.rows_to_prefetch(y + ahead)
+        next_rows = loader.rows_to_prefetch(y + ahead, f.index(0), f["width"])
         with f.loop(0, f["columns"], pixels) as column:
             x = f.minimum(column, f["columns"] - pixels)  # the last step overlaps
-            loader.prefetch(next_rows, x, pixels, level=1)
+            loader.prefetch(next_rows, column, pixels)
             sources = [row + x * (fetch.signed_step * store.itemsize) for row in rows]
             for plane, items in enumerate(planes):
                 address = target + (x * store.pixel_step + f["target_c"] * plane)

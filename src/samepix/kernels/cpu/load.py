@@ -83,7 +83,7 @@ class PixelLoader:
     def sweep(
         self,
         y: Expr,
-        next_y: Expr,
+        next_y: Expr | None,
         consume: Callable[[Expr, Channels], None],
         columns: tuple[Expr, Expr] | None = None,
         offset: Expr | int = 0,
@@ -95,7 +95,8 @@ class PixelLoader:
         """
         f, self._offset = self.f, offset
         start, end = columns or (f.index(0), f["width"])
-        rows, next_rows = self.rows(y, columns, offset), self.rows_to_prefetch(next_y, offset)
+        rows = self.rows(y, columns, offset)
+        next_rows = [] if next_y is None else self.rows_to_prefetch(next_y, start, end, offset)
         safe = self._safe_end(rows, start, end)
 
         def step(x: Expr) -> None:
@@ -157,19 +158,24 @@ class PixelLoader:
         f, dtype = self.f, self.f.variant.source_dtype
         return self.color([pixel.from_bits(f, f.zero_extend(e, "i32"), dtype) for e in elements])
 
-    def rows_to_prefetch(self, y: Expr, offset: Expr | int = 0) -> list[Expr]:
-        is_useless = self._is_rotated or self.fetch.kind == "strided"
-        return [] if is_useless else self.rows(y, offset=offset)
+    def rows_to_prefetch(
+        self, y: Expr, start: Expr, end: Expr, offset: Expr | int = 0
+    ) -> list[Expr]:
+        """Return what `prefetch` needs for these columns of a row."""
+        if self._is_rotated or self.fetch.kind == "strided":
+            return []
+        if self.fetch.direction == "left":  # memory is fastest when it is read upwards
+            offset += (start + end - 1) * self.f["source_x"]
+        return self.rows(y, offset=offset)
 
-    def prefetch(self, rows: Sequence[Expr], x: Expr, pixels: int, level: int = 2) -> None:
+    def prefetch(self, rows: Sequence[Expr], x: Expr, pixels: int) -> None:
         f, fetch = self.f, self.fetch
         for index, row in enumerate(rows):
             is_chroma = f.variant.yuv and index > 0
-            step, shift = (fetch.chroma_step, fetch.shift) if is_chroma else (fetch.signed_step, 0)
+            step, shift = (fetch.chroma_step, fetch.shift) if is_chroma else (fetch.step, 0)
             first = row + (x >> shift) * (step * self.itemsize)
-            line = CACHE_LINE if step > 0 else -CACHE_LINE
-            for offset in range(0, (pixels >> shift) * step * self.itemsize, line):
-                f.prefetch(first + offset, level)
+            for offset in range(0, (pixels >> shift) * step * self.itemsize, CACHE_LINE):
+                f.prefetch(first + offset)
 
     def _packed(self, rows: Sequence[Expr], x: Expr) -> list[Expr]:
         f, fetch, bounds = self.f, self.fetch, self.bounds(self.f.lanes)

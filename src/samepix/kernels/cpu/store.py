@@ -58,6 +58,25 @@ class PixelStore:
         left = f["left"] if f.variant.blocked else 0
         self._store(row, x + left, (f["columns"] if end is None else end) + left, bits)
 
+    @property
+    def takes_int16(self) -> bool:
+        """Whether the last steps only saturate one dense channel to a byte or an int16."""
+        variant, key = self.f.variant, self.f.key
+        return (
+            [step.kind for step in variant.store_steps] == ["round"]
+            and self.dtype in ("uint8", "int16")
+            and (key.layout, len(self.channels)) == ("planar", 1)
+            and not (variant.mapped or variant.blocked or key.mirrored)
+        )
+
+    def write_int16(self, row: Expr, x: Expr, vectors: Sequence[Expr]) -> None:
+        """Store whole vectors of consecutive values without widening them. See `takes_int16`."""
+        f = self.f
+        if self.dtype == "uint8":
+            vectors = [f.narrow_in_order(vectors[i : i + 2]) for i in range(0, len(vectors), 2)]
+        for index, vector in enumerate(vectors):
+            f.store(row + (x * self.itemsize + index * f.vector_bytes), vector)
+
     def write_row(self, row: Expr, values_at: Callable[[Expr], Channels]) -> None:
         """Write a whole row, given a function that returns a vector from any column on."""
         f = self.f

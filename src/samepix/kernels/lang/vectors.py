@@ -206,6 +206,17 @@ class VectorFunction(Function):
         """Clamp four vectors to bytes. Each quad gets four items from each vector, in order."""
         return self.narrow(self.narrow(*parts[:2]), self.narrow(*parts[2:]), signed=False)
 
+    def narrow_in_order(self, vectors: Sequence[Expr]) -> Expr:
+        """Saturate two vectors of int16 or four of int32 to one of bytes, in their order."""
+        count = len(vectors)
+        packed = (
+            self.saturated_bytes(vectors) if count == 4 else self.narrow(*vectors, signed=False)
+        )
+        runs = self.bitcast(packed, f"i{8 * QUAD // count}")
+        return self.shuffle(
+            [runs], [q * count + i for i in range(count) for q in range(self.quads)]
+        )
+
     def nearest_integer(self, x: Expr) -> Expr:
         if not self.isa.is_x86_vector:
             return super().nearest_integer(x)
