@@ -128,8 +128,8 @@ class _Stage:
         subject = cloudpickle.loads(pickled)
         self._subject = subject if isinstance(subject, Pipeline | Model) else subject()
         self._pipe = _pipeline_of(self._subject)
-        self._loader = Loader(self._pipe)
         self._column, self._device = column, get_device(_device_of(self._subject, device)).name
+        self._loader = Loader(self._pipe, self._device)
 
     def __call__(self, block: Block) -> Iterator[Block]:
         """Yield the results, and then the failed rows separately, since arrays cannot be null."""

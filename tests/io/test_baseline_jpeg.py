@@ -3,6 +3,7 @@
 import io
 import os
 import sys
+from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
@@ -13,8 +14,11 @@ import samepix as sp
 from samepix.core.geometry import Rect
 from samepix.io import baseline_jpeg
 from samepix.io.formats.jpeg import Jpeg
+from samepix.io.formats.jpeg_scans import scans_in
 from samepix.kernels.jpeg.decoder import Coefficients
+from samepix.kernels.lang.isa import ISAS
 from samepix.pipeline import strips
+from samepix.pipeline.loading import Loader
 from tests.support.cases import CORES, values
 from tests.support.encoding import encode, exif, opened, upright
 from tests.support.jpeg import (
@@ -135,6 +139,50 @@ def test_strips_mix_with_other_inputs_and_write_to_out(windows, small_strips):
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs mprotect")
+@pytest.mark.parametrize(
+    "ops",
+    [
+        (),
+        (sp.Letterbox(48),),
+        (sp.CropBoxes(scale=1.2, outside="pad"), sp.Letterbox(30), sp.Layout("CHW")),
+        (replace(PIPELINES["warp"][1], size=(1, 40)),),
+    ],
+    ids=["crop", "letterbox", "float boxes", "warp"],
+)
+def test_regions_run_in_strips(ops, windows, small_strips, threads):
+    pipe, boxes = sp.Pipeline(*ops), [[0, 0, 40, 50], [150, 120, 200, 200], [3, 90, 70, 150]]
+    for orientation, count in (1, 1), (6, 2):
+        threads(count)
+        data = photo_jpeg(200, 230, exif=exif(orientation))
+        pixels = upright(pillow_pixels(data), orientation).copy()
+        windows.clear()
+        result = pipe([pixels, data, data], regions=[boxes[:1], [], boxes])
+        for row, expected in zip(list(result)[1:], pipe(pixels, regions=boxes), strict=True):
+            np.testing.assert_array_equal(row.numpy(), expected.numpy())
+        assert 0 < max(strip.height * strip.width for strip in windows) < 8000
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs mprotect")
+def test_batches_runs_large_files_in_strips(windows, small_strips):
+    pipe, large = sp.Pipeline(sp.Letterbox(40), sp.Layout("CHW")), photo_jpeg(200, 230)
+    files = [large, b"broken", photo_jpeg(50, 60), large]
+    (batch,) = pipe.batches(files, 4, on_error="skip")
+    assert max(strip.height * strip.width for strip in windows) < 200 * 230 / 3
+    expected = pipe([pillow_pixels(files[index]) for index in (0, 2, 3)])
+    np.testing.assert_array_equal(batch.numpy(), expected.numpy())
+    np.testing.assert_array_equal(batch[0].to_source([[9, 9]]), expected[0].to_source([[9, 9]]))
+    assert list(batch.errors) == [1]
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs mprotect")
+def test_a_finished_file_is_decoded_again_for_other_ops(small_strips):
+    data, other = photo_jpeg(200, 230), sp.Pipeline(sp.Letterbox(41))
+    (finished,) = Loader(sp.Pipeline(sp.Letterbox(40)), "cpu").load(data).images
+    assert isinstance(finished, strips.FinishedFile)
+    assert_same(other(finished), other(pillow_pixels(data)))
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs mprotect")
 def test_pillow_redoes_a_file_whose_last_strip_overflows(small_strips):
     blocks = iter([(dc, []) for dc in range(399)] + [(0, [(0, 3000)])])
     tables = [[dict.fromkeys(DC_SYMBOLS, 4), dict.fromkeys(AC_SYMBOLS, 8)]]
@@ -231,6 +279,28 @@ def test_a_truncated_file_is_refused_although_the_crop_ends_before_the_cut(given
         sp.Pipeline(sp.Crop(top=0, left=0, height=8, width=8))(given(data[: len(data) * 9 // 10]))
 
 
+@pytest.mark.parametrize("sampling", ["4:2:0", "4:4:4", "gray"])
+@pytest.mark.parametrize("restarts", [0, 1])
+def test_a_progressive_file_is_decoded_only_down_to_the_window(sampling, restarts, monkeypatch):
+    heights, decoded = [], Jpeg._decoded
+
+    def record(self, data, mode, height=None):
+        heights.append(height)
+        return decoded(self, data, mode, height)
+
+    monkeypatch.setattr(Jpeg, "_decoded", record)
+    whole = photo_jpeg(*SIZE, sampling, progressive=True, restart_marker_rows=restarts)
+    # Without its last scans, libjpeg smooths each block with those below it.
+    coarse = whole[: list(scans_in(whole))[1].end] + b"\xff\xd9"
+    for bottom in (15, 16, 17, 31, 32, 33):
+        pipe = sp.Pipeline(sp.Crop(top=3, left=0, height=bottom - 3, width=99))
+        for data in (coarse, whole):
+            assert_same(pipe(data), pipe(opened(data).copy()))
+        assert bottom <= heights[-1] <= bottom + 2
+    with pytest.raises(sp.InputError, match="truncated"):
+        pipe(whole[:-200])
+
+
 def _with_invalid_code(data):
     start = header_of(data).scan_start + 40
     return data[:start] + b"\xff\0" * 5 + data[start:]
@@ -244,6 +314,9 @@ def _with_invalid_code(data):
         (encode(picture(50, 60).convert("CMYK"), "JPEG"), "Pillow (four components)"),
         (photo_jpeg(40, 50), "Pillow (faster for a tiny image)"),
         (photo_jpeg(50, 60, "gray", restart_marker_blocks=2), "Pillow (faster for so many"),
+        (photo_jpeg(60, 70, "gray"), "Pillow (faster for a tiny image)"),
+        (encode(picture(50, 60), "JPEG", keep_rgb=True), "Pillow (faster where all components"),
+        (encode(picture(50, 60), "JPEG", keep_rgb=True, restart_marker_rows=1), "samepix's"),
         (photo_jpeg(600, 4), "Pillow (subsampled and under 5 pixels wide)"),
         (photo_jpeg(64, 64).replace(b"\1\x22\0", b"\1\x12\0"), "Pillow (sampling other than"),
         (photo_jpeg(50, 60).replace(b"\xff\xdb", b"junk\xff\xdb"), "Pillow (an irregular header)"),
@@ -257,6 +330,11 @@ def test_explain_names_the_decoder_and_the_pixels_are_the_same(data, decoder):
             assert f"\ndecoder: {decoder}" in sp.Pipeline().explain(given)
         expected = np.asarray(PIL.Image.open(io.BytesIO(data)).convert("RGB"))
         np.testing.assert_array_equal(sp.Pipeline(sp.Convert("rgb"))(given).numpy()[0], expected)
+
+
+def test_pillow_decodes_for_the_portable_kernels(monkeypatch):
+    monkeypatch.setattr(baseline_jpeg, "chosen_isa", lambda: ISAS["portable"])
+    assert "Pillow (faster without AVX2 or NEON)" in sp.Pipeline().explain(photo_jpeg(50, 60))
 
 
 def test_a_pillow_without_libjpeg_turbo_decodes_every_file(monkeypatch):

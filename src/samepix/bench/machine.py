@@ -16,7 +16,7 @@ _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
 _PACKAGES = re.compile(
     r"samepix|rapidocr|numpy|llvmlite|wgpu|cuda.bindings|pillow(.simd)?|opencv.*|torch(vision)?"
     r"|cykooz.resizer|kornia.rs|nvidia.dali.*|albumentations|transformers|timm|open.clip.torch|mmcv.*"
-    r"|onnxruntime.*|openvino|simplejpeg|cvcuda.*|triton|av|torchcodec",
+    r"|onnxruntime.*|openvino|simplejpeg|cvcuda.*|triton|av|torchcodec|scikit.image",
     re.IGNORECASE,
 )
 

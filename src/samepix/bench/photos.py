@@ -1,5 +1,6 @@
-"""Files that cost a decoder about what photos do, since no photo ships with the package."""
+"""Image files of any size, made from the photos that scikit-image ships, or else from noise."""
 
+import importlib.util
 import tempfile
 from functools import cache
 from pathlib import Path
@@ -8,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from samepix.bench.libraries import pillow
-from samepix.core.geometry import Size, round_up
+from samepix.core.geometry import Size, ceil_div, round_up
 
 # For each kind of file, its suffix and Pillow's options.
 _ENCODINGS: dict[str, tuple[str, dict[str, Any]]] = {
@@ -19,6 +20,7 @@ _ENCODINGS: dict[str, tuple[str, dict[str, Any]]] = {
     "png": ("png", {"compress_level": 3}),
     "webp": ("webp", {"quality": 80, "method": 0}),
 }
+_SAMPLES = ("astronaut.png", "coffee.png", "motorcycle_left.png", "chelsea.png", "rocket.jpg")
 _CONTRAST = np.array([55, 12, 12])  # the standard deviations of luma and the two chromas
 _SPECTRAL_SLOPE = 1.25  # a photo's amplitudes fall a little faster than its frequencies rise
 _STEP = 640  # files are cropped from pictures whose sides are multiples of this
@@ -52,11 +54,37 @@ def synthetic_photo(size: Size) -> Any:
 
 
 @cache
+def _real_photos() -> list[Any]:
+    """Return scikit-image's photos, each mirrored to fill a square, or none if it is missing."""
+    package = importlib.util.find_spec("skimage")
+    if package is None or package.origin is None:
+        return []
+    squares = []
+    for name in _SAMPLES:
+        with pillow.open(Path(package.origin).with_name("data") / name) as file:
+            pixels = np.asarray(file.convert("RGB"))[:_STEP, :_STEP]
+        padding = [(0, _STEP - pixels.shape[0]), (0, _STEP - pixels.shape[1]), (0, 0)]
+        squares.append(pillow.fromarray(np.pad(pixels, padding, "symmetric")))
+    return squares
+
+
+def _photo(size: Size) -> Any:
+    """Return part of one photo, which the size selects. A large picture is a mosaic of them."""
+    (height, width), photos = size, _real_photos()
+    if not photos:
+        whole = synthetic_photo((round_up(height, _STEP), round_up(width, _STEP)))
+        return whole.crop((0, 0, width, height))
+    picture = pillow.new("RGB", (width, height))
+    for index, (row, column) in enumerate(np.ndindex(*[ceil_div(side, _STEP) for side in size])):
+        picture.paste(photos[(height + width + index) % len(photos)], (column * _STEP, row * _STEP))
+    return picture
+
+
+@cache
 def photo_file(size: Size, kind: str = "baseline") -> str:
     """Return the path of a file of this size, by default a 4:2:0 JPEG of quality 90."""
     (height, width), (suffix, options) = size, _ENCODINGS[kind]
-    whole = synthetic_photo((round_up(height, _STEP), round_up(width, _STEP)))
-    picture = whole.crop((0, 0, width, height))
+    picture = _photo(size)
     path = Path(scratch_folder(), f"{kind} {height}x{width}.{suffix}")
     (picture if suffix == "jpg" else picture.convert("RGB")).save(path, **options)
     return str(path)

@@ -38,7 +38,8 @@ def decode(
     if isinstance(header, Jpeg) and header.mode != "CMYK":
         with suppress(NeedsPillow):
             return baseline_jpeg.decode(header, spec, window, threads)
-        pixels = header.pixels("L" if spec.format == "gray" else "RGB")
+        bottom = None if window is None else window.top + window.height
+        pixels = header.pixels("L" if spec.format == "gray" else "RGB", bottom)
         return as_planes(host_view(pixels, "uint8"), spec)
     # No tool adjusts these modes, unless it wants colour as gray.
     is_plain = spec.format == "gray" if header.mode == "L" else spec.format != "gray"

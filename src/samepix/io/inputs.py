@@ -145,6 +145,8 @@ def _sources(item: Any, reading: ReadOptions, room: int) -> list[Source]:
         if is_array(type(item)):  # otherwise, other instances of its type may not be arrays
             _CONTAINERS[type(item)] = container
         return [_array_source(item, container, reading)]
+    if isinstance(item, Source):  # from a `Loader`
+        return [item]
     if is_clip(item):
         return [_clip_source(item, reading)]
     raise InputError(

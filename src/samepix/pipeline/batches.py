@@ -11,6 +11,7 @@ import numpy as np
 
 from samepix.core.dtypes import Array
 from samepix.core.limits import LIMITS, limit_error
+from samepix.core.views import HOST
 from samepix.devices import get_device
 from samepix.errors import InputError, PipelineError, SamepixError
 from samepix.image import Image
@@ -51,9 +52,7 @@ def batches(
     check_batch_size(size, "size")
     if on_error not in ("raise", "skip"):
         raise InputError(f"on_error must be 'raise' or 'skip', not {on_error!r}")
-    if device is not None:
-        get_device(device)
-    loader = Loader(pipe)
+    loader = Loader(pipe, get_device(HOST if device is None else device).name)
     return _batches(loader, iterable, _BatchBuilder(loader, int(size), device, on_error == "skip"))
 
 

@@ -20,6 +20,7 @@ from samepix.io.source import HELD_BYTES, Source
 from samepix.ops.interface import name_of, per_image_count, region_kinds
 from samepix.pipeline import Pipeline, planner_of, read_options_of
 from samepix.pipeline.planning import Planned
+from samepix.pipeline.strips import finished_in_strips
 from samepix.pipeline.windows import windows_read
 from samepix.tensor import result_view
 
@@ -32,7 +33,7 @@ class Loaded(NamedTuple):
     The images suit only the loader's pipeline: pixels that it does not read may be undefined.
     """
 
-    images: Sequence[Image] = ()
+    images: Sequence[Any] = ()  # each is an `Image`, or a `FinishedFile`
     image_count: int = 0  # one `Image` can be a batch of several
     pixel_bytes: int = 0
     result_bytes: int = 0
@@ -55,15 +56,21 @@ def unstreamable_step(pipe: Pipeline) -> PipelineError | None:
 
 
 class Loader:
-    """Decodes inputs for a pipeline. Its errors name the file, but no index in a batch."""
+    """Decodes inputs for a pipeline. Its errors name the file, but no index in a batch.
 
-    def __init__(self, pipe: Pipeline) -> None:
+    Args:
+        device: The canonical name of the device that will run the pipeline, if it is known. For
+            the CPU, a large JPEG is run at once, in strips, so that its pixels are never held.
+    """
+
+    def __init__(self, pipe: Pipeline, device: str | None = None) -> None:
         if error := unstreamable_step(pipe):
             raise error
         # From `Pad(to_largest=True)` on, what the steps accept depends on the other images.
         self._planner = planner_of(pipe).before_padding
         self.needs_whole_batch = self._planner is not planner_of(pipe)
         self.pipe = pipe
+        self._runs_strips = device == HOST and not self.needs_whole_batch
 
     def sources(self, item: Any, room: int = 0) -> list[Source]:
         """Return an input's sources. If a file is over ``room`` bytes, only its header is read."""
@@ -100,6 +107,8 @@ class Loader:
             with suppress(PipelineError):  # the `Convert` may come after the padding
                 planned = planner_of(self.pipe).planned([source])
         window = windows_read(planned.rows, planned.bounds)[0] if source.window_decoder else None
+        if window and self._runs_strips and (done := finished_in_strips(planned, source, window)):
+            return done
         return source.image(planned.rows.signature(0).reduces_depth, window)
 
     def detached(self, items: Iterable[Any]) -> Iterator[Any]:
@@ -123,7 +132,7 @@ class Loader:
                 return in_memory(item)
             except InputError as error:
                 return Loaded(error=error._replace())
-        loaded = self.load(item)
+        loaded = Loader(self.pipe).load(item)  # without strips, which keep the item itself
         copies = [
             make_image(spec_of(x), tuple(map(copy_of, planes_of(x))), frame_info(x))
             for x in loaded.images

@@ -142,7 +142,7 @@ class RunJob:
         """Return the chunks. They are the same whether or not the job is interrupted."""
         size = min(_MAX_IMAGES if self.model is None else _MAX_IMAGES_FOR_MODEL, LIMITS.batch)
         return read_chunks(
-            Loader(pipe),
+            Loader(pipe, self.device),
             map(_key_and_source, items),
             is_full=lambda chunk: len(chunk.keys) == size,
             read_ahead=size,

@@ -6,6 +6,7 @@ Pillow's reader is bypassed, because it spends a tenth of a small photo's time o
 import os
 import re
 from contextlib import suppress
+from itertools import islice
 from typing import IO
 
 import numpy as np
@@ -17,6 +18,7 @@ from samepix.io.exif import EXIF_PREFIX
 from samepix.io.formats.base import TRUNCATED, InMemory, checked_size, damaged_header
 from samepix.io.formats.jpeg_scans import (
     END,
+    MAX_SCANS,
     START_OF_SCAN,
     check_scans,
     has_every_coefficient,
@@ -30,6 +32,8 @@ _FIRST_MARKER, _FIRST_RESTART, _APP1 = 0xC0, 0xD0, 0xE1
 _END_MARKER = bytes([0xFF, END])
 _FRAME_MARKERS = frozenset(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
 _SEQUENTIAL_MARKERS, _PROGRESSIVE_MARKERS = (0xC0, 0xC1), (0xC2, 0xC6, 0xCA, 0xCE)
+_PROGRESSIVE_HUFFMAN = 0xC2
+_UPSAMPLING_ROWS = 2  # below a pixel, whose chroma it depends on
 _SKIPPED_MARKERS = frozenset([*range(0xE2, 0xEE), 0xEF, 0xFE])  # application data and comments
 _MAX_TABLE_BYTES = 16 << 10  # real files have under 2 kB
 _WITHOUT_LENGTH = range(0xD0, 0xDA)
@@ -124,8 +128,14 @@ class Jpeg(InMemory):
     def load(self) -> PIL.Image.Image:
         return _pillow_view(self.pixels(self.mode), self.mode)
 
-    def pixels(self, mode: str) -> Array:
-        """Decode to the file's own mode, with RGB padded to four bytes, or to ``L`` for luma."""
+    def pixels(self, mode: str, bottom: int | None = None) -> Array:
+        """Decode to the file's own mode, with RGB padded to four bytes, or to ``L`` for luma.
+
+        The rows from ``bottom`` on may be undefined.
+        """
+        if bottom is not None and self._can_stop_at(bottom + _UPSAMPLING_ROWS):
+            with suppress(ValueError):
+                return self._decoded(self.data, mode, bottom + _UPSAMPLING_ROWS)
         if self.has_several_scans:
             check_scans(self.data)
         # An unfinished download may be padded with zeros, which libjpeg would decode as pixels.
@@ -139,16 +149,32 @@ class Jpeg(InMemory):
         except ValueError as error:
             raise ValueError("its JPEG data is damaged or of a rare kind") from error
 
+    def _can_stop_at(self, height: int) -> bool:
+        """Return whether stating a lower height changes no pixel above it.
+
+        libjpeg then skips the rest of each scan. In an incomplete file it smooths across blocks.
+        """
+        if self._frame_marker != _PROGRESSIVE_HUFFMAN or height >= self.size[0]:
+            return False
+        scans = list(islice(scans_in(self.data), MAX_SCANS))
+        is_closed = bool(scans) and scans[-1].is_closed
+        return is_closed and has_every_coefficient(scans, self._components, True)
+
     def _decoded(self, data: bytes, mode: str, height: int | None = None) -> Array:
-        """Decode with libjpeg. If ``height`` is given, it replaces the height in the header."""
+        """Decode with libjpeg. If ``height`` is given, it replaces the height in the header.
+
+        Rows between that and the file's own height are undefined.
+        """
         if height is not None:
             data = data[: self._height_at] + height.to_bytes(2) + data[self._height_at + 2 :]
         # Decode into our own memory, since Pillow cannot export a large image without a copy.
-        pixels = np.empty((height or self.size[0], self.size[1], 1 if mode == "L" else 4), np.uint8)
-        image = _pillow_view(pixels, mode)
+        shape = max(height or 0, self.size[0]), self.size[1], 1 if mode == "L" else 4
+        pixels = np.empty(shape, np.uint8)
+        image = _pillow_view(pixels[:height], mode)
         image.frombytes(data, "jpeg", _PACKINGS[mode][1], "")
-        # An image that is no longer read-only has moved to memory of its own.
-        return pixels if image.readonly else np.atleast_3d(np.asarray(image))
+        if not image.readonly:  # it has moved to memory of its own
+            pixels[:height] = np.atleast_3d(np.asarray(image))
+        return pixels
 
     def _decoded_without_end(self, mode: str) -> Array:
         """Decode a file that lacks its end marker, provided that nothing else is missing.
@@ -197,7 +223,7 @@ class Jpeg(InMemory):
             # Luma and black are not subsampled, so they do not spread to the next block.
             mode = "CMYK" if self.mode == "CMYK" else "L"
             pixels = self._decoded(data + _END_MARKER, mode, top + _BLOCK_SIDE)
-            block = pixels[top:, :_BLOCK_SIDE, -1]
+            block = pixels[top : top + _BLOCK_SIDE, :_BLOCK_SIDE, -1]
             return ~block if mode == "CMYK" else block
 
         if (block_at(rows, data) != _EMPTY_BLOCK_LEVEL).any():

@@ -49,10 +49,12 @@ def check_scans(data: bytes) -> None:
 
 
 def has_every_coefficient(scans: Sequence[Scan], components: int, is_progressive: bool) -> bool:
-    finished: defaultdict[int, set[int]] = defaultdict(set)
+    finished: defaultdict[int, int] = defaultdict(int)  # a bit for each coefficient
     for scan in scans:
         first, last, shifts = scan.parameters[-3:] if is_progressive else (0, _COEFFICIENTS - 1, 0)
-        if shifts & 0x0F == 0:  # the scan includes the lowest bit
-            for component in scan.parameters[1:-3:2]:
-                finished[component].update(range(first, last + 1))
-    return sum(map(len, finished.values())) >= components * _COEFFICIENTS
+        band = (1 << min(last + 1, _COEFFICIENTS)) - 1 >> first << first
+        for component in scan.parameters[1:-3:2]:
+            finished[component] &= ~band
+            if shifts & 0x0F == 0:  # the scan includes the lowest bit
+                finished[component] |= band
+    return sum(each.bit_count() for each in finished.values()) >= components * _COEFFICIENTS

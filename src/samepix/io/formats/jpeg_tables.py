@@ -45,6 +45,7 @@ class _Coding(NamedTuple):
     sampling: McuFormat
     parameters: bytes
     restart_interval: int
+    shares_tables: bool
 
 
 def baseline_scan(
@@ -61,12 +62,13 @@ def baseline_scan(
         NeedsPillow: If the decoder does not take it.
     """
     height, width = frame[1] << 8 | frame[2], frame[3] << 8 | frame[4]
-    sampling, parameters, interval = _coding(frame[5:], segments, scan_header, luma_only)
+    coding = _coding(frame[5:], segments, scan_header, luma_only)
+    sampling, parameters, interval, shares_tables = coding
     if max(height, width) > MAX_SIDE:
         raise NeedsPillow(f"a side over {MAX_SIDE:,}")
     if sampling.across > 1 and width < _MIN_UPSAMPLED_WIDTH:
         raise NeedsPillow(f"subsampled and under {_MIN_UPSAMPLED_WIDTH} pixels wide")
-    return BaselineScan(height, width, sampling, interval, parameters)
+    return BaselineScan(height, width, sampling, interval, parameters, shares_tables)
 
 
 def _require(condition: bool) -> None:
@@ -106,7 +108,8 @@ def _coding(
         ]
     except KeyError:
         raise NeedsPillow("a table is missing") from None
-    return _Coding(sampling, _packed(sampling, own_quantizers, own_tables), interval)
+    shares_tables = count > 1 and len(set(own_tables)) == 1
+    return _Coding(sampling, _packed(sampling, own_quantizers, own_tables), interval, shares_tables)
 
 
 def _sampling(factors: bytes, is_rgb: bool, luma_only: bool) -> McuFormat:

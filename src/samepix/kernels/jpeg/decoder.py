@@ -47,6 +47,8 @@ class BaselineScan(NamedTuple):
     Attributes:
         restart_interval: The MCUs between restart markers, or 0.
         parameters: The bytes of a `layout.Parameters` whose blocks agree with ``sampling``.
+        shares_tables: Whether three components have the same Huffman tables. The codes then do not
+            tell the blocks apart, so pieces synchronise only at restart markers.
     """
 
     height: int
@@ -54,6 +56,7 @@ class BaselineScan(NamedTuple):
     sampling: McuFormat
     restart_interval: int
     parameters: bytes
+    shares_tables: bool
 
 
 class IrregularStream(Exception):
@@ -88,7 +91,7 @@ class Coefficients:
         reserve: ReserveBuffers,
         isa: Isa,
     ) -> None:
-        height, width, sampling, interval, parameters = scan
+        height, width, sampling, interval, parameters, _ = scan
         self.scan, self._bottom, self._reserve, self._isa = scan, bottom, reserve, isa
         columns, blocks = ceil_div(width, sampling.mcu_width), sampling.mcu_blocks
         mcus = columns * ceil_div(height, sampling.mcu_height)
