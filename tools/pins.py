@@ -167,7 +167,8 @@ def cases():
         frame = sp.Image(_noise(48, 64), "nv12", matrix=matrix, range=range)
         yield f"yuv {matrix} {range}", sp.Pipeline(sp.Convert("rgb")), [frame]
         yield f"yuv ffmpeg {matrix} {range}", sp.Pipeline(sp.Convert("rgb", yuv="ffmpeg")), [frame]
-    for rounding, frames in ("qwen3-vl-video", 3), ("qwen3-vl-video-unpadded", 5):
+    for variant, frames in ("", 3), ("-unpadded", 5), ("-mixed", 5):
+        rounding = f"qwen3-vl-video{variant}"
         sizing = {"pixels": (64, 3000), "multiple_of": 4, "rounding": rounding}
         video = sp.Pipeline(sp.Resize(**sizing, filter="nearest", like="opencv"))
         yield f"rounding {rounding}", video, [sp.Image(_noise(frames, 31, 47, 3), axes="FHWC")]

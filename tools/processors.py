@@ -167,6 +167,14 @@ def drawn_call(processor, draw):
     return images, keywords | {"return_tensors": draw.choice((None, None, "pt", "np"))}
 
 
+def drawn_boxes(images, draw):
+    """Return VitPose's boxes for each image. Many reach outside it."""
+    if isinstance(images, list):
+        return [boxes for each in images for boxes in drawn_boxes(each, draw)]
+    count, number = draw.randint(1, 3), draw.choice((draw.randint, draw.uniform))
+    return [[[number(-9, 40), number(-9, 40), number(1, 90), number(1, 90)] for _ in range(count)]]
+
+
 def default_calls(large, in_pairs=False):
     if in_pairs:
         colour, gray = PIL.Image.fromarray(noise(613, 230, 3)), PIL.Image.fromarray(noise(50, 70))
@@ -217,6 +225,8 @@ def judged(kind, draws, large=True, seed=0, declined=None):
         *(drawn_call(theirs, draw) for _ in range(draws)),
     ]
     for images, keywords in calls:
+        if class_of(kind).row.returns == "poses":
+            keywords["boxes"] = drawn_boxes(images, draw)
         verdict = compared(ours, theirs, images, keywords)
         if verdict.word == "wrong":
             return verdict

@@ -7,6 +7,7 @@ import pickle
 
 import av
 import numpy as np
+import PIL.ExifTags
 import PIL.Image
 import pytest
 import tokenizers
@@ -15,7 +16,6 @@ import transformers
 
 import samepix as sp
 from samepix.dropin.transformers.probes import difference
-from samepix.importers.transformers.live import FIRST_RELEASES
 from tests.support.importers import assert_same_rows
 from tests.support.noise import noise
 
@@ -31,9 +31,21 @@ SMALL = {
     "Idefics3": {"size": {"longest_edge": 96}, "max_image_size": {"longest_edge": 32}},
     "Janus": {"size": SQUARE, "do_convert_rgb": True},
     "Mask2Former": {"size": CAPPED, "ignore_index": 255},
+    "Pixtral": {"size": {"longest_edge": 96}},
     "Qwen2VL": {"min_pixels": 3136, "max_pixels": 20000},
     "Segformer": {"size": SQUARE},
     "Siglip2": {"max_num_patches": 16, "do_convert_rgb": True},
+}
+# Each class's settings, and the keywords of its calls.
+ROUNDED = {
+    "Cohere2Vision": ({"size": {"height": 64, "width": 64}}, [{}]),
+    "ConvNext": ({"size": {"shortest_edge": 32}}, [{}]),
+    "Eomt": ({"size": {"shortest_edge": 48, "longest_edge": 900}}, [{}]),
+    "Janus": ({"size": SQUARE}, [{}]),
+    "Llava": (
+        {"size": {"shortest_edge": 32}, "crop_size": SQUARE, "image_mean": [0.5] * 3},
+        [{"do_pad": True, "image_mean": [level] * 3} for level in (0.5, 0.2)],
+    ),
 }
 RGB_ONLY = ("Idefics3ImageProcessor", "PixtralImageProcessor", "SmolVLMImageProcessor")
 AREAS = {"shortest_edge": 20000, "longest_edge": 60000}
@@ -56,8 +68,8 @@ def original(prefix, suffix=SUFFIXES[0], **settings):
 
 
 def converts_last(prefix, suffix):
-    """Return whether this is the old Pillow class of Idefics3, which converts after resizing."""
-    return prefix == "Idefics3" and ("Fast", suffix) == SUFFIXES
+    """Return whether this is an old Pillow class that converts after resizing."""
+    return prefix in ("Idefics3", "Pixtral") and ("Fast", suffix) == SUFFIXES
 
 
 def video_processor(prefix):
@@ -75,7 +87,7 @@ def assert_native(theirs, *calls):
 
 
 @each_backend
-@pytest.mark.parametrize("prefix", ["CLIP", "Idefics3", "Janus", "Qwen2VL", "Siglip2"])
+@pytest.mark.parametrize("prefix", ["CLIP", "Idefics3", "Janus", "Pixtral", "Qwen2VL", "Siglip2"])
 def test_ordinary_calls_are_native(prefix, suffix):
     raw = {"do_rescale": False, "do_normalize": False}
     calls = [([[WIDE, TALL]], {}), ([WIDE], raw)]
@@ -95,18 +107,81 @@ def test_segmentation_maps_are_native(prefix, suffix):
     assert_native(original(prefix, suffix, do_reduce_labels=reduces), *calls)
 
 
-@each_backend
-def test_a_size_rule_that_the_probes_cannot_tell_apart(suffix):
-    """58 / 65 * 32 is 28.55, which 4.57 truncates and later releases round."""
-    image = PIL.Image.fromarray(noise(58, 65, 3))
-    assert_native(original("Janus", suffix), ([image], {"size": SQUARE}))
+def installed(name):
+    """Return a class, or skip the test on a release that lacks it."""
+    return getattr(transformers, name, None) or pytest.skip(f"this release has no {name}")
 
 
 @each_backend
-def test_a_palette_with_alpha_gives_the_original_result(suffix):
-    theirs = getattr(transformers, f"Idefics2ImageProcessor{suffix}")(size=dict(SQUARE))
-    ours, image = sp.accelerate(theirs), CLEAR.convert("P")
-    assert difference(ours(image, return_tensors="pt"), theirs(image, return_tensors="pt")) is None
+@pytest.mark.parametrize("prefix", ROUNDED)
+def test_size_rules_that_differ_on_few_images(prefix, suffix):
+    settings, keywords = ROUNDED[prefix]
+    theirs = installed(f"{prefix}ImageProcessor{suffix}")(**copy.deepcopy(settings))
+    sizes = np.random.default_rng(0).integers(30, 130, (12, 2)).tolist()
+    images = [PIL.Image.fromarray(noise(*size, 3)) for size in sizes]
+    assert_native(theirs, *(([image], each) for each in keywords for image in images))
+    pipe = sp.load(theirs)
+    for image in images:
+        assert_same_rows(pipe(image), theirs(image, return_tensors="pt")["pixel_values"])
+
+
+@pytest.mark.parametrize("prefix", ["Qwen3VL", "Glm4v"])
+def test_odd_frame_counts(prefix):
+    shapes = np.random.default_rng(0).integers((1, 60, 60), (5, 150, 150), (24, 3)).tolist()
+    clips = [noise(2 * pairs + 1, height, width, 3) for pairs, height, width in shapes]
+    theirs, every = video_processor(prefix), {"do_sample_frames": False}
+    assert_native(theirs, *(([clip], every) for clip in clips))
+    pipe = sp.load(theirs)
+    for clip in clips:
+        assert pipe(clip).grid.tolist() == theirs(clip, **every)["video_grid_thw"].tolist()
+
+
+def transparent_images():
+    """Yield an image for each way in which Pillow stores transparency."""
+    yield CLEAR.convert("P")  # its palette has alpha
+    for mode, key in ("RGB", (0, 0, 0)), ("L", 0), ("P", 0), ("P", bytes(range(256))):
+        image = WIDE.convert(mode)
+        image.paste(0, (60, 20, 130, 50))
+        image.info["transparency"] = key
+        yield image
+
+
+@each_backend
+@pytest.mark.parametrize("prefix", ["CLIP", "Idefics2"])
+def test_each_kind_of_transparency(prefix, suffix):
+    theirs = installed(f"{prefix}ImageProcessor{suffix}")(size=dict(SQUARE))
+    ours, pipe = sp.accelerate(theirs, strict=True), sp.load(theirs)
+    for image in transparent_images():
+        expected = theirs(image, return_tensors="pt")
+        assert difference(ours(image, return_tensors="pt"), expected) is None
+        try:
+            rows = pipe(image)
+        except sp.SamepixError as error:
+            assert prefix == "Idefics2" and f"mode {image.mode}" in str(error)
+        else:
+            assert_same_rows(rows, expected["pixel_values"])
+
+
+def test_images_of_one_size_that_the_original_stacks():
+    """Some releases mix up the tiles of a stack, and test a whole stack for colour."""
+    theirs = installed(f"Lfm2VlImageProcessor{SUFFIXES[0]}")(
+        tile_size=64, max_image_tokens=4, min_image_tokens=2
+    )
+    calls = [(theirs, [WIDE, WIDE.rotate(180)])]
+    matcher = installed(f"EfficientLoFTRImageProcessor{SUFFIXES[0]}")(size=dict(SQUARE))
+    calls.append((matcher, [WIDE, TALL.convert("L").convert("RGB")]))
+    for theirs, images in calls:
+        results = [each(images, return_tensors="pt") for each in (sp.accelerate(theirs), theirs)]
+        assert difference(*results) is None
+
+
+def test_load_orients_a_file_as_the_release_does(tmp_path):
+    path, exif = str(tmp_path / "rotated.jpg"), PIL.Image.Exif()
+    exif[PIL.ExifTags.Base.Orientation] = 6
+    WIDE.save(path, exif=exif)
+    theirs = original("CLIP")
+    expected = theirs(theirs.fetch_images(path), return_tensors="pt")["pixel_values"]
+    assert_same_rows(sp.load(theirs)(path), expected)
 
 
 @each_backend
@@ -231,12 +306,10 @@ def test_like_4_57_has_that_releases_defaults_and_arithmetic(tmp_path):
         config = {"image_processor_type": name} | ({"apply_ocr": False} if "Layout" in name else {})
         (tmp_path / "preprocessor_config.json").write_text(json.dumps(config))
         processor = transformers.AutoImageProcessor.from_pretrained(tmp_path)
-        takes_alpha = not name.startswith("Chameleon") and name not in RGB_ONLY
+        takes_alpha = (
+            not name.startswith(("Chameleon", "Idefics2", "Mllama")) and name not in RGB_ONLY
+        )
         image = CLEAR if takes_alpha and getattr(processor, "do_convert_rgb", None) else TALL
-        if name in FIRST_RELEASES:
-            with pytest.raises(sp.PipelineError, match="does not reproduce"):
-                sp.load(tmp_path, like="transformers-4.57")
-            continue
         try:
             batch = sp.load(tmp_path, like="transformers-4.57")(image)
             expected = processor(image, return_tensors="pt")

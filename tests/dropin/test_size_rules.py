@@ -55,7 +55,30 @@ def framed(size):
 
 @pytest.mark.parametrize("prefix", SETTINGS)
 def test_many_sizes(prefix):
-    theirs = getattr(transformers, f"{prefix}ImageProcessor")(**SETTINGS[prefix])
+    assert_many_sizes(getattr(transformers, f"{prefix}ImageProcessor")(**SETTINGS[prefix]))
+
+
+def test_owlv2_on_pillow():
+    assert_many_sizes(transformers.Owlv2ImageProcessorPil(**box(96)))
+
+
+@pytest.mark.parametrize("backend", ["", "Pil"])
+def test_vitpose_inside_and_outside_the_image(backend):
+    theirs = getattr(transformers, f"VitPoseImageProcessor{backend}")(**box(33, 25))
+    ours, images = sp.accelerate(theirs, strict=True), list(map(framed, SIZES[:3]))
+    drawn = np.random.default_rng(0).integers((-30, -30, 1, 1), 90, (40, 4)).tolist()
+    # The first box puts samples exactly on the image's edge, and the second misses the image.
+    for boxes in (
+        [[[3, 4, 24, 32], [500, 0, 9, 9]], [], drawn],
+        [drawn, drawn, np.float32(drawn) / 3],
+    ):
+        results = [each(images, boxes, return_tensors="pt") for each in (ours, theirs)]
+        assert difference(*results, bound=SURVEY["bound_of"](ours)) is None
+    with pytest.raises(sp.InputError, match="is empty"):
+        ours(images[0], [[[5, 5, 0, 0]]])
+
+
+def assert_many_sizes(theirs):
     ours, compared = sp.accelerate(theirs, strict=True), 0
     images = list(map(framed, SIZES))
     for given in *images, images[6:9]:

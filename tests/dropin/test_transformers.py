@@ -66,9 +66,7 @@ def test_every_class_is_exact_or_refused_as_the_manual_says():
         assert [verdict for verdict in verdicts if verdict.word == "wrong"] == []
         words[name] = max(verdict.word for verdict in verdicts)
     supported = {name for name, word in words.items() if word in ("exact", "inexact")}
-    assert set(PROCESSORS) - supported == {
-        "Owlv2ImageProcessor"
-    }  # on Pillow, it needs SciPy's zoom
+    assert set(PROCESSORS) == supported
     assert len(supported) >= 125
     assert SURVEY["table"](words) in SURVEY["PAGE"].read_text(), "run: make docs"
 
@@ -150,7 +148,7 @@ def test_peak_memory_is_the_output_and_bounded_scratch(prefix, threads):
     threads(2)  # each allocates its scratch when it first gets work, which may be in any test
     ours = sp.accelerate(getattr(transformers, f"{prefix}ImageProcessor")(), strict=True)
     images = [PIL.Image.fromarray(noise(1080, 1920, 3))] * 4
-    ours(images[0])
+    ours(images[:2], return_tensors="pt")
     host._pool.clear()
     tracemalloc.start()
     outputs = ours(images, return_tensors="pt")

@@ -62,7 +62,7 @@ def names(prefixes):
 NEED_ACCELERATE = names(
     "DeepseekOcr2 DeepseekVLHybrid EfficientLoFTR Inkling2 Lfm2Vl LightGlue Nougat Owlv2 "
     "Phi4Multimodal PPFormulaNet PPOCRV5ServerRec PPOCRV6SmallRec Step3p7 SuperGlue Swin2SR "
-    "UnlimitedOcr"
+    "UnlimitedOcr VitPose"
 )
 WITHOUT_BACKENDS = names("Emu3 VideoLlava Vivit")
 

@@ -1,5 +1,7 @@
 """`load` on the configs of vision-language models, against transformers."""
 
+import json
+
 import numpy as np
 import PIL.Image
 import pytest
@@ -84,3 +86,10 @@ def test_a_live_open_clip_transform(mode, size):
     transform = open_clip.image_transform(size, is_train=False, resize_mode=mode, fill_color=9)
     image = PIL.Image.fromarray(noise(90, 171, 4))
     assert_same_rows(sp.load(transform)(image), transform(image))
+
+
+def test_a_crop_without_a_size_is_named(tmp_path):
+    config = {"image_processor_type": "LlavaOnevisionImageProcessor", "do_center_crop": True}
+    (tmp_path / "preprocessor_config.json").write_text(json.dumps(config))
+    with pytest.raises(sp.PipelineError, match="crop_size is needed"):
+        sp.load(tmp_path)

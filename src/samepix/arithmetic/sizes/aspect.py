@@ -44,12 +44,14 @@ def product_first(side: float, old: float, new: int) -> int:
     return math.trunc(new * side / old)
 
 
-def capped_as_detr(size: Size, shorter: int, longer: int) -> Size:
+def capped_as_detr(
+    size: Size, shorter: int, longer: int, whole: Callable[[float], int] = math.trunc
+) -> Size:
     short, long = sorted(size)
     exact = longer * short / long if long / short * shorter > longer else shorter
     if round(exact) == short:
         return size
-    sides = max(round(exact), 1), math.trunc(exact * long / short)
+    sides = max(round(exact), 1), whole(exact * long / short)
     return sides if size[0] <= size[1] else (sides[1], sides[0])
 
 

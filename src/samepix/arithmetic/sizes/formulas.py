@@ -120,6 +120,13 @@ def qwen3_vl_video_unpadded(image: ImageSpec, *, pixels: PixelRange, multiple_of
     return within_area(size, pixels, multiple_of, image.frames, tested)
 
 
+def qwen3_vl_video_mixed(image: ImageSpec, *, pixels: PixelRange, multiple_of: int = 1) -> Size:
+    """Test the frame count of `qwen3_vl_video`, but scale by the true one."""
+    tested = math.ceil(_patch_frames(image)) * _QWEN_FRAMES_PER_PATCH
+    size = _at_least(image.size, multiple_of)
+    return within_area(size, pixels, multiple_of, image.frames, tested)
+
+
 def paddleocr_vl(image: ImageSpec, *, pixels: PixelRange, multiple_of: int = 1) -> Size:
     height, width = image.size
     if height < multiple_of:

@@ -6,6 +6,7 @@ A rule may be run on symbols, so it uses `math.trunc` and `symbolic.sqrt`. With 
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 from samepix.arithmetic.sizes import aspect, budgets, canvases, formulas, grids
@@ -53,6 +54,9 @@ SIZE_RULES = {
         Rounding(lambda side, old, new: round(side / (old / new)), at_least_one(round))
     ),
     "maskformer": SizeRule(Rounding(truncated, math.ceil, capped=aspect.capped_as_detr)),
+    "eomt": SizeRule(
+        Rounding(truncated, round, capped=partial(aspect.capped_as_detr, whole=round))
+    ),
     "textnet": SizeRule(Rounding(aspect.product_first, math.ceil, rounds_twice=True)),
     "paddleocr-line": SizeRule(formula=formulas.paddleocr_line, exportable=True),
     "paddlex-line": SizeRule(formula=formulas.paddlex_line, exportable=True),
@@ -60,6 +64,7 @@ SIZE_RULES = {
     "qwen2-vl": SizeRule(formula=formulas.qwen2_vl),
     "qwen3-vl-video": SizeRule(formula=formulas.qwen3_vl_video),
     "qwen3-vl-video-unpadded": SizeRule(formula=formulas.qwen3_vl_video_unpadded),
+    "qwen3-vl-video-mixed": SizeRule(formula=formulas.qwen3_vl_video_mixed),
     "glm4v": SizeRule(formula=formulas.glm4v),
     "glm-image": SizeRule(formula=formulas.glm_image),
     "paddleocr-vl": SizeRule(formula=formulas.paddleocr_vl),

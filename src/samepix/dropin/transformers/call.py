@@ -65,13 +65,14 @@ class ProcessorCall:
     ) -> "ProcessorCall":
         """Return a call with other settings, of some of the images or by default of all."""
         items = self.inputs.items
-        return self._with(items if indices is None else [items[n] for n in indices], changes)
+        return self.with_items(items if indices is None else [items[n] for n in indices], changes)
 
     def with_arrays(self, arrays: list[Any], changes: Mapping[str, Any]) -> "ProcessorCall":
         """Return a call whose images are replaced by these HWC arrays."""
-        return self._with([Image(array, "rgb") for array in arrays], changes)
+        return self.with_items([Image(array, "rgb") for array in arrays], changes)
 
-    def _with(self, items: list[Any], changes: Mapping[str, Any]) -> "ProcessorCall":
+    def with_items(self, items: list[Any], changes: Mapping[str, Any]) -> "ProcessorCall":
+        """Return a call whose images are replaced by these."""
         inputs, settings = self.inputs._replace(items=items), self._all_settings
         return ProcessorCall(inputs, settings, self.quirks, self.allocator, self._dtype, changes)
 
@@ -191,6 +192,15 @@ class ProcessorCall:
             call(sources, planned, self.allocator.device, array, self.allocator.stream)
         else:
             self.run(split(array, self.counts))
+        return array
+
+    def regions(self, regions: Sequence[Any]) -> Any:
+        """Return one array with a row for each of each image's regions."""
+        sources = gather(self.images, read_options_of(self._pipeline), HELD_BYTES)
+        planned = planner_of(self._pipeline).planned(sources, regions)
+        first = planned.rows.target(0, 0, HOST, None)
+        array = self.allocator.empty((planned.rows.count, *first.shape[1:]), first.dtype)
+        call(sources, planned, self.allocator.device, array, self.allocator.stream)
         return array
 
     def padded_rows(self, groups: Sequence[int], length: int | None = None) -> Any:

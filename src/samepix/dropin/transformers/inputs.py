@@ -8,7 +8,6 @@ import PIL.Image
 
 from samepix.errors import InputError
 from samepix.image import Image
-from samepix.importers.transformers.live import may_blend_palettes
 from samepix.importers.transformers.quirks import Quirk, Quirks
 
 _CHANNEL_COUNTS = (1, 3, 4)
@@ -23,13 +22,16 @@ class InputKind(NamedTuple):
         container: ``pillow``, ``array`` or ``tensor``.
         dtype: The element type, or a Pillow image's mode.
         shape: Each length that transformers might take for the channels, and None for the others.
-        is_keyed: Whether a Pillow image has a transparent colour.
+        key: The type of a Pillow image's transparent colour, if it has one. Bytes give the alpha
+            of each colour of a palette.
+        has_alpha_palette: Whether the palette itself has alphas.
     """
 
     container: str
     dtype: str
     shape: tuple[int | None, ...]
-    is_keyed: bool = False
+    key: type | None = None
+    has_alpha_palette: bool = False
 
 
 class Inputs(NamedTuple):
@@ -39,26 +41,31 @@ class Inputs(NamedTuple):
         prompts: How many items each list has. A flat list is one prompt.
         nesting: ``flat``, ``nested``, ``sparse`` (nested, with an empty list) or ``stacked``.
         kinds: The distinct kinds of the items, in order.
+        repeats_size: Whether two items have one size, so that the original may stack them.
     """
 
     items: list[Any]
     prompts: list[int]
     nesting: str
     kinds: tuple[InputKind, ...]
+    repeats_size: bool = False
 
 
 def kind_of(image: Any) -> InputKind:
     if isinstance(image, PIL.Image.Image):
-        if image.palette is not None and image.palette.mode == "RGBA" and may_blend_palettes():
-            raise InputError("its palette has alpha, which this release treats in several ways")
         shape = tuple([n if n in _CHANNEL_COUNTS else None for n in image.size[::-1]])
-        return InputKind("pillow", image.mode, shape, image.info.get("transparency") is not None)
+        key = None if (colour := image.info.get("transparency")) is None else type(colour)
+        return InputKind("pillow", image.mode, shape, key, _has_alpha_palette(image))
     if not is_array(image):
         raise InputError(f"a {type(image).__name__} is not an image")
     shape = tuple([n if n in _CHANNEL_COUNTS else None for n in image.shape])
     if isinstance(image, np.ndarray):
         return InputKind("array", image.dtype.name, shape)
     return InputKind("tensor", str(image.dtype).removeprefix("torch."), shape)
+
+
+def _has_alpha_palette(image: PIL.Image.Image) -> bool:
+    return image.palette is not None and image.palette.mode == "RGBA"
 
 
 def is_array(value: Any) -> bool:
@@ -79,7 +86,14 @@ def read_images(given: Any, processor: Any, ndim: int = 3) -> Inputs:
     if not images:
         raise InputError("the list of images is empty", hint="give at least one")
     kinds = tuple(dict.fromkeys(map(kind_of, images)))
-    return Inputs(images, list(map(len, lists)), nesting, kinds)
+    repeats_size = len(images) > 1 and len(set(map(_size_of, images))) < len(images)
+    return Inputs(images, list(map(len, lists)), nesting, kinds, repeats_size)
+
+
+def _size_of(image: Any) -> tuple[int, ...]:
+    """Return an image's sides, in an order that does not depend on its container."""
+    sides = image.size if isinstance(image, PIL.Image.Image) else image.shape
+    return tuple(sorted(sides)[-2:])
 
 
 def _opened(image: Any, processor: Any) -> Any:
@@ -122,8 +136,11 @@ class InputOptions(NamedTuple):
         try:
             if not self.converts:
                 return self._adapt_array(self._stored_values(image), "channels_last")
+            is_clear = is_keyed or "A" in image.getbands()
+            if _has_alpha_palette(image) and not is_clear:
+                is_clear = Quirk.BLENDS_PALETTES in self.quirks
             # Pillow's own conversion, which clips deep modes where ours keeps the high byte.
-            return image.convert("RGBA" if is_keyed or "A" in image.getbands() else "RGB")
+            return image.convert("RGBA" if is_clear else "RGB")
         except InputError:
             raise
         except (OSError, ValueError) as error:

@@ -8,11 +8,12 @@ import numpy as np
 from samepix.core.geometry import Size
 from samepix.dropin.transformers.call import ProcessorCall
 from samepix.dropin.transformers.inputs import Inputs, read_images
+from samepix.dropin.transformers.poses import BOXES
 from samepix.errors import InputError, PipelineError
 from samepix.importers.transformers.quirks import Quirk
 
 MAPS, ANNOTATIONS, CLASS_IDS = "segmentation_maps", "annotations", "instance_id_to_semantic_id"
-LABEL_KEYS = (MAPS, ANNOTATIONS, CLASS_IDS)
+LABEL_KEYS = (MAPS, ANNOTATIONS, CLASS_IDS, BOXES)
 _IGNORED = 255
 _RAW_VALUES = dict.fromkeys(
     ("do_rescale", "do_normalize", "do_convert_rgb", "do_flip_channel_order"), False
@@ -36,6 +37,8 @@ def read_labels(given: Mapping[str, Any], count: int, processor: Any) -> dict[st
 
 
 def label_outputs(call: ProcessorCall, labels: Mapping[str, Any]) -> dict[str, Any]:
+    if BOXES in labels:
+        raise PipelineError("boxes are not supported for this class")
     if ANNOTATIONS in labels:
         return {"labels": _detection_targets(call, labels[ANNOTATIONS])}
     if MAPS not in labels:

@@ -202,7 +202,7 @@ def _grids(call: ProcessorCall) -> Outputs:
 
 
 def _inkling(call: ProcessorCall) -> Outputs:
-    if any(kind.is_keyed or 4 in kind.shape or "A" in kind.dtype for kind in call.inputs.kinds):
+    if any(kind.key or 4 in kind.shape or "A" in kind.dtype for kind in call.inputs.kinds):
         raise InputError("alpha is not supported for this class")
     outputs, side = _patches(call), call.settings["size"]["height"]
     pixels = outputs["pixel_values"]

@@ -1,6 +1,6 @@
 """Tests an accelerated processor against the original, since transformers' releases differ."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,14 +8,13 @@ import numpy as np
 from samepix.dropin.allocation import torch
 from samepix.dropin.transformers.containers import MissingOutput, packed, template_of
 from samepix.dropin.transformers.stand_ins import Probe
-from samepix.errors import DeviceError, PipelineError, SamepixError
+from samepix.errors import DeviceError, InputError, PipelineError, SamepixError
 from samepix.importers.transformers.live import (
     RELEASES,
     as_mapping,
     installed_release,
     is_pixels,
     is_within,
-    presumed_quirks,
 )
 from samepix.importers.transformers.quirks import Quirk, Quirks, attempts
 from samepix.testing.evidence import compared
@@ -35,6 +34,7 @@ class Match(NamedTuple):
 def match(
     probes: Sequence[Probe],
     last_resort: Probe | None,
+    witnesses: Callable[[set[Quirk]], Iterable[Probe]],
     ours: Callable[[Probe, Quirks], tuple[dict[str, Any], float]],
     theirs: Callable[[Probe], Any],
     dtype: str | None,
@@ -43,6 +43,7 @@ def match(
 
     If they always differ, an error that says how is returned. If no probe can be compared, not
     even ``last_resort``, the reason is raised, because it may not hold for the next call.
+    ``witnesses`` gives the probes that decide some quirks, none of which may be skipped.
     """
     expected: dict[str, Any] = {}
     errors: list[SamepixError] = []
@@ -57,33 +58,44 @@ def match(
             raise expected[probe.name]
         return expected[probe.name]
 
+    def compare(probe: Probe, quirks: Quirks, match: Match | None) -> Match | str:
+        """Return how the two sides differ, or else the match so far, which the first probe sets."""
+        outputs, bound = ours(probe, quirks)
+        result = expected_for(probe)
+        absent = tuple(key for key, value in outputs.items() if value is None)
+        match = match or Match(quirks.active, template_of(result), absent)
+        try:
+            found = difference(packed(outputs, match.template), result, dtype, bound)
+        except (InputError, MissingOutput) as error:
+            found = str(error)
+        return f"samepix differs from it on {probe.name}: {found}" if found else match
+
     def attempt(quirks: Quirks) -> Match | str | None:
-        template, count, absent = None, 0, tuple[str, ...]()
+        match, count = None, 0
         for probe in [*probes, last_resort]:
-            is_needed = not count if probe is last_resort else count < _ENOUGH_PROBES
-            if probe is None or not (is_needed or probe.keywords):
+            if probe is None or count >= (1 if probe is last_resort else _ENOUGH_PROBES):
                 continue
             try:
-                outputs, bound = ours(probe, quirks)
-                result = expected_for(probe)
-                if template is None:
-                    template = template_of(result)
-                    absent = tuple(key for key, value in outputs.items() if value is None)
-                found = difference(packed(outputs, template), result, dtype, bound)
-            except MissingOutput as error:
-                found = str(error)
+                outcome = compare(probe, quirks, match)
             except DeviceError:
                 raise
             except SamepixError as error:
                 errors.append(error)
                 continue
-            if found:
-                return f"samepix differs from it on {probe.name}: {found}"
-            count += 1
-        return Match(quirks.active, template, absent) if count else None
+            if isinstance(outcome, str):
+                return outcome
+            match, count = outcome, count + 1
+        for probe in witnesses(quirks.consulted) if match else ():
+            try:
+                outcome = compare(probe, quirks, None)
+            except (InputError, PipelineError) as error:
+                outcome = f"{probe.name} cannot be compared: {error}"
+            if isinstance(outcome, str):
+                return outcome
+        return match
 
     differences = []
-    for _, outcome in attempts(attempt, presumed_quirks()):
+    for _, outcome in attempts(attempt):
         if isinstance(outcome, Match):
             return outcome
         differences += [outcome] if outcome else []

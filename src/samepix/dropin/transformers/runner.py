@@ -13,11 +13,13 @@ from samepix.dropin.transformers.inputs import Inputs, read_images
 from samepix.dropin.transformers.labels import LABEL_KEYS, MAPS, label_outputs, read_labels
 from samepix.dropin.transformers.outputs import OUTPUTS
 from samepix.dropin.transformers.pipelines import CallSettings
+from samepix.dropin.transformers.poses import BOXES, person_crops
 from samepix.dropin.transformers.probes import Match
 from samepix.dropin.transformers.stand_ins import Probe
-from samepix.errors import PipelineError
+from samepix.errors import InputError, PipelineError
 from samepix.importers.transformers.live import UNSAMPLED, class_of, usual_return_tensors
-from samepix.importers.transformers.quirks import Quirks
+from samepix.importers.transformers.quirks import Quirk, Quirks
+from samepix.importers.transformers.witnesses import witnesses_of
 
 _MAX_CACHED = 512
 
@@ -85,16 +87,17 @@ class Runner:
         keywords = dict(UNSAMPLED) if self._kind.is_video else {}
         settings = self.settings_for(keywords)
         inputs = stand_ins.CLIPS if self._kind.is_video else stand_ins.IMAGES
+        labels: dict[str, Any] = {BOXES: []} if self._kind.row.returns == "poses" else {}
         errors: list[PipelineError] = []
         for tensors in (usual_return_tensors(), None):
             try:
-                match = self._match(None, inputs, {}, settings, tensors)
+                match = self._match(None, inputs, labels, settings, tensors)
             except PipelineError as error:  # some classes fail on one of the two
                 match = error
             if isinstance(match, PipelineError):
                 errors.append(match)
             else:
-                self._matches[_signature(settings, tensors, inputs, {})] = match
+                self._matches[_signature(settings, tensors, inputs, labels)] = match
         if not self._matches:
             raise errors[0]
 
@@ -129,6 +132,10 @@ class Runner:
         if self._kind.is_video:
             inputs = videos.for_pipeline(inputs, settings)
         call = ProcessorCall(inputs, settings, quirks, allocator, self._options.dtype)
+        if self._kind.row.returns == "poses":
+            if BOXES not in labels:
+                raise InputError("this class needs boxes", hint="pass a list for each image")
+            return {"pixel_values": person_crops(call, labels[BOXES])}, call.bound
         outputs = OUTPUTS[self._kind.row.returns](call)
         return outputs | label_outputs(call, labels) if labels else outputs, call.bound
 
@@ -136,10 +143,13 @@ class Runner:
         self, real: Probe | None, inputs: Inputs, labels: Any, settings: CallSettings, tensors: Any
     ) -> Match | PipelineError:
         """Compare with the original on stand-ins for a call, or else on the call itself."""
-        keywords = settings.keywords | (UNSAMPLED if self._kind.is_video else {})
+
+        def keywords_of(probe: Probe) -> dict[str, Any]:
+            keywords = settings.keywords if probe.keywords is None else probe.keywords
+            return {**keywords, **(UNSAMPLED if self._kind.is_video else {})}
 
         def ours(probe: Probe, quirks: Quirks) -> tuple[dict[str, Any], float]:
-            own = self.settings_for({**keywords, **probe.keywords})
+            own = self.settings_for(keywords_of(probe))
             if self._kind.is_video:
                 read, _ = videos.read_clips(probe.given, None, self.original, own)
             else:
@@ -148,26 +158,31 @@ class Runner:
             return self._outputs(read, labels, own, quirks, self._allocator(read, own, None, None))
 
         def theirs(probe: Probe) -> Any:
-            named = {**keywords, **probe.keywords, **probe.labels, "return_tensors": tensors}
+            named = {**keywords_of(probe), **probe.labels, "return_tensors": tensors}
             if "device" in self._kind.keywords and not self._kind.on_pillow:
                 named["device"] = "cpu"  # its arithmetic differs on a GPU
             return self.original.preprocess(probe.given, **copy.deepcopy(named))
 
         last_resort = None if self._kind.is_video else real
         candidates = list(self._stand_ins(inputs, labels, settings))
-        return probes.match(candidates, last_resort, ours, theirs, self._options.dtype)
+        dtype = self._options.dtype
+        return probes.match(candidates, last_resort, self._witnesses, ours, theirs, dtype)
+
+    def _witnesses(self, quirks: set[Quirk]) -> list[Probe]:
+        found = witnesses_of(quirks, self._kind.keywords)
+        return [Probe(each.name, [each.given], keywords=each.keywords) for each in found]
 
     def _stand_ins(self, inputs: Inputs, labels: Any, settings: CallSettings) -> Iterator[Probe]:
         if self._kind.is_video:
             videos.check_frames(inputs)
-            return stand_ins.clip_probes(inputs, has_areas="merge_size" in settings.values)
+            return stand_ins.clip_probes(inputs)
         return stand_ins.image_probes(inputs, labels, self._kind.row.returns, settings.values)
 
 
 def _signature(settings: CallSettings, tensors: Any, inputs: Inputs, labels: Any) -> object:
     """Return what decides a call's path through the original, and so which probes cover it."""
     label_kinds = (*labels, labels[MAPS].kinds) if MAPS in labels else tuple(labels)
-    return settings.outline, tensors, inputs.nesting, inputs.kinds, label_kinds
+    return settings.outline, tensors, inputs.nesting, inputs.kinds, inputs.repeats_size, label_kinds
 
 
 def check_return_tensors(wanted: Any, on_gpu: bool, dtype: str | None) -> None:

@@ -11,7 +11,8 @@ from samepix.core.geometry import Size
 from samepix.dropin.allocation import torch
 from samepix.dropin.transformers.inputs import InputKind, Inputs
 from samepix.dropin.transformers.labels import ANNOTATIONS, CLASS_IDS, MAPS
-from samepix.importers.transformers.live import CAPPED_SIZE, CLIP_AREAS, capped_keywords
+from samepix.dropin.transformers.poses import BOXES
+from samepix.importers.transformers.probing import with_alpha_palette, with_key
 
 # The wide ones are multiples of every common patch size, for a processor that does not resize.
 # The largest is shrunk or tiled by most models.
@@ -27,7 +28,7 @@ class Probe(NamedTuple):
     name: str
     given: Any
     labels: Mapping[str, Any] = {}
-    keywords: Mapping[str, Any] = {}  # in addition to the real call's
+    keywords: Mapping[str, Any] | None = None  # if not the real call's
 
 
 def _shape(kind: InputKind, size: Size) -> tuple[int, ...]:
@@ -42,13 +43,19 @@ def _in_container(kind: InputKind, values: Any) -> Any:
     return torch().from_numpy(values) if kind.container == "tensor" else values
 
 
-def _image(kind: InputKind, size: Size, seed: int) -> Any:
+def _image(kind: InputKind, size: Size, seed: int, is_gray: bool = False) -> Any:
     shape = _shape(kind, size)
     if kind.container == "pillow":
         shape += (4 if "A" in kind.dtype.replace("LAB", "") else 3,)
-    image = _in_container(kind, np.random.default_rng(seed).integers(0, 256, shape, np.uint8))
-    if kind.is_keyed:
-        image.info["transparency"] = image.getpixel((0, 0))
+    drawn = tuple([1 if is_gray and length not in size else length for length in shape])
+    values = np.random.default_rng(seed).integers(0, 256, drawn, np.uint8)
+    image = _in_container(kind, np.ascontiguousarray(np.broadcast_to(values, shape)))
+    if kind.has_alpha_palette:
+        image = with_alpha_palette(image)
+    if kind.key is bytes:
+        image.info["transparency"] = np.random.default_rng(seed).bytes(256)
+    elif kind.key is not None:
+        image = with_key(image)
     return image
 
 
@@ -76,19 +83,18 @@ def image_probes(
         large = settings["size"]["height"], settings["size"]["height"] * 3 // 2
     count = max(len(inputs.kinds), 2 if inputs.nesting == "flat" else 3)
     batches = [
-        ("one image", [large], len(inputs.kinds)),
+        ("large images", [large], len(inputs.kinds) + inputs.repeats_size),
         ("a ragged batch", [_TALL, _SMALL], count),
         ("a batch of one size", [_TALL], count),
     ]
-    if capping := capped_keywords(settings):
-        batches.append(("a capped size", [CAPPED_SIZE], len(inputs.kinds)))
     for name, pattern, length in batches:
         if inputs.nesting != "stacked" or len(pattern) == 1:
             sizes = list(islice(cycle(pattern), length + -length % group))
             pairs = enumerate(zip(cycle(inputs.kinds), sizes))
             images = [_image(kind, size, seed) for seed, (kind, size) in pairs]
-            keywords = capping if pattern == [CAPPED_SIZE] else {}
-            yield Probe(name, _nested(images, inputs.nesting), _labels(labels, sizes), keywords)
+            if settings.get("do_grayscale") and pattern == [large] and len(images) > 1:
+                images[-1] = _image(inputs.kinds[-1], large, seed=0, is_gray=True)
+            yield Probe(name, _nested(images, inputs.nesting), _labels(labels, sizes))
 
 
 def _labels(labels: Mapping[str, Any], sizes: list[Size]) -> dict[str, Any]:
@@ -101,6 +107,8 @@ def _labels(labels: Mapping[str, Any], sizes: list[Size]) -> dict[str, Any]:
         made[CLASS_IDS] = {int(each): int(each) % 5 + 1 for each in _LABEL_IDS}
     if ANNOTATIONS in labels:
         made[ANNOTATIONS] = [_annotation(random, size) for size in sizes]
+    if BOXES in labels:  # one is inside the image, and one reaches outside
+        made[BOXES] = [[[w / 3, h / 3, w / 5, h / 4], [-3, h / 2, w / 2, h]] for h, w in sizes]
     return made
 
 
@@ -114,8 +122,8 @@ def _annotation(random: np.random.Generator, size: Size) -> dict[str, Any]:
     return {"image_id": 5, "annotations": objects}
 
 
-def clip_probes(inputs: Inputs, has_areas: bool) -> Iterator[Probe]:
-    """Yield clips with even and odd frame counts. ``has_areas`` is whether ``size`` is areas."""
+def clip_probes(inputs: Inputs) -> Iterator[Probe]:
+    """Yield clips with even and odd frame counts."""
 
     def clips(*shapes: tuple[int, Size]) -> list[Any]:
         count = max(len(shapes), len(inputs.kinds))
@@ -125,5 +133,3 @@ def clip_probes(inputs: Inputs, has_areas: bool) -> Iterator[Probe]:
 
     yield Probe("one clip", clips((2, _WIDE)))
     yield Probe("clips of two lengths", clips((3, _TALL), (2, _SMALL)))
-    if has_areas:
-        yield Probe("an odd frame count", clips((5, _TALL), (3, _WIDE)), keywords=CLIP_AREAS)

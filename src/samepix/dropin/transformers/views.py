@@ -15,7 +15,10 @@ from samepix.core.geometry import Size, ceil_div
 from samepix.core.spec import ImageSpec
 from samepix.dropin.transformers.call import ProcessorCall, split
 from samepix.errors import InputError, PipelineError
+from samepix.image import Image
 from samepix.importers.transformers.builder import PART
+from samepix.importers.transformers.float_families import CONVERTED
+from samepix.importers.transformers.quirks import Quirk, Quirks
 from samepix.ops import Convert, Layout
 from samepix.pipeline import Pipeline
 
@@ -73,6 +76,9 @@ def _gray(call: ProcessorCall, resizes_first: bool | None = None) -> Outputs:
         else:
             arrays = _host_rgb(call)
         coloured = [n for n, each in enumerate(arrays) if (each[..., 1:] != each[..., :1]).any()]
+        if not call.on_pillow and Quirk.GRAYS_WHOLE_STACKS in call.quirks:
+            shapes = {arrays[index].shape for index in coloured}
+            coloured = [n for n, each in enumerate(arrays) if each.shape in shapes]
         call.override(coloured, {PART: True})
     return {"pixel_values": call.rows()}
 
@@ -83,11 +89,30 @@ def _pairs(call: ProcessorCall) -> Outputs:
     return {"pixel_values": call.nested(_gray(call, True)["pixel_values"], call.prompts)}
 
 
+def _with_mirrored_edges(pixels: Any, quirks: Quirks) -> Any:
+    """Mirror one pixel past each edge of the padded square where that pixel is not padding."""
+    size, longer = pixels.shape[:2], max(pixels.shape[:2])
+    if min(size) < 2 or (min(size) == longer - 1 and Quirk.GRAY_BACKGROUND in quirks):
+        raise InputError(f"the edges of a {size[0]}x{size[1]} image are not reproduced")
+    if min(size) == longer - 1:
+        pixels = np.pad(pixels, [*((0, longer - side) for side in size), (0, 0)])
+    after = [int(side == longer) for side in pixels.shape[:2]]
+    return np.pad(pixels, [(1, after[0]), (1, after[1]), (0, 0)], "reflect")
+
+
 def _blurred(call: ProcessorCall) -> Outputs:
-    side = call.settings["size"]["height"]
-    for longer in {max(size) for size in call.input_sizes if max(size) > side}:
-        indices = [n for n, size in enumerate(call.input_sizes) if max(size) == longer]
-        call.override(indices, {PART: longer})
+    side, longers = call.settings["size"]["height"], list(map(max, call.input_sizes))
+    if not call.on_pillow:
+        longers = [max(longer, side) for longer in longers]
+    elif small := _where(call, lambda size: max(size) < side):
+        items = list(call.inputs.items)
+        converted = call.on_host({PART: CONVERTED}, [items[index] for index in small]).rows()
+        for index, row in zip(small, converted, strict=True):
+            mirrored = _with_mirrored_edges(np.moveaxis(row, 0, -1), call.quirks)
+            items[index] = Image(mirrored, axes="HWC")
+        call = call.with_items(items, {})
+    for longer in set(longers):
+        call.override([n for n, each in enumerate(longers) if each == longer], {PART: longer})
     return {"pixel_values": call.rows()}
 
 
@@ -212,13 +237,14 @@ def _molmo2(call: ProcessorCall) -> Outputs:
         return owner, places - owner * stride
 
     thumbnail, thumbnail_grid = _pooled(np.arange(side**2).reshape(side, side), pool)
-    pooling, grids = [], []
-    for size in call.source_sizes:
+    pooling, grids, start = [], [], 0
+    for size, count in zip(call.source_sizes, call.counts, strict=True):
         rows, columns = canvases.molmo2(size, (tile, tile), **settings).grid
         (row, y), (column, x) = owners(rows), owners(columns)
         tiles = 1 + row[:, None] * columns + column
         blocks, grid = _pooled((tiles * side + y[:, None]) * side + x, pool)
-        pooling += [thumbnail, blocks]
+        pooling += [np.where(each < 0, each, each + start) for each in (thumbnail, blocks)]
+        start += count if Quirk.POOLS_ACROSS_IMAGES in call.quirks else 0
         grids.append(thumbnail_grid + grid)
     pixels = call.rows()
     return {

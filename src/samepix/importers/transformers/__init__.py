@@ -2,18 +2,17 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from functools import partial
 from typing import Any
 
 from samepix.errors import PipelineError
 from samepix.importers.config import Config, Imported, Request
-from samepix.importers.transformers import live
+from samepix.importers.transformers import live, probing
 from samepix.importers.transformers.builder import OpBuilder
 from samepix.importers.transformers.classes import MODEL_TYPES, PROCESSORS, VIDEO_PROCESSORS
 from samepix.importers.transformers.inputs import with_reading
 from samepix.importers.transformers.processor import Processor
-from samepix.importers.transformers.quirks import Quirk, Quirks, attempts
-from samepix.importers.transformers.release_4_57 import BLEND_PALETTES, behaviour_of
+from samepix.importers.transformers.quirks import Quirk, Quirks
+from samepix.importers.transformers.release_4_57 import behaviour_of
 from samepix.ops import Layout, Op, Patchify
 from samepix.pipeline import Pipeline
 
@@ -68,19 +67,18 @@ def _imported(name: str, processor: Processor, build: OpBuilder, request: Reques
     is_video = name in VIDEO_PROCESSORS
     ops = with_reading(ops_of(name, processor, build), build, is_video)
     ops += build.config.finish(request)
-    return Imported(channels_first(ops, "FCHW" if is_video else "CHW"), build.config.assumed)
+    ops = channels_first(ops, "FCHW" if is_video else "CHW")
+    orient = Quirk.IGNORES_ORIENTATION not in build.quirks.active
+    return Imported(ops, build.config.assumed, orient)
 
 
 def _builder_for_4_57(config: Config, name: str, processor: Processor, is_fast: bool) -> OpBuilder:
     if (behaviour := behaviour_of(name, is_fast, "image_mean" in config)) is None:
         raise PipelineError(f"transformers 4.57 has no {name}", hint="leave like out")
-    if name + ("" if behaviour.on_pillow else "Fast") in live.FIRST_RELEASES:
-        raise PipelineError(f"samepix does not reproduce the {name} of transformers 4.57")
     backend = "pillow" if behaviour.on_pillow else "torchvision"
     config.assume(f"the backend is {backend}, as AutoImageProcessor chooses in transformers 4.57")
     defaults = {**processor.defaults, **behaviour.defaults}
-    quirks = behaviour.quirks | ({Quirk.BLENDS_PALETTES} if name in BLEND_PALETTES else set())
-    build = OpBuilder(config, defaults, backend, quirks=Quirks(quirks))
+    build = OpBuilder(config, defaults, backend, quirks=Quirks(behaviour.quirks))
     build.ignored_switches.update(behaviour.ignored)
     return build
 
@@ -92,28 +90,19 @@ def _from_live(source: Any, request: Request) -> Imported:
     processor = next(iter(live.parts_of(source).values()), source)
     kind, caller = live.class_of(processor.__class__), {"processor_class": type(source).__name__}
 
-    def imported(settings: Mapping[str, Any], quirks: Quirks) -> Imported:
+    def imported(settings: Mapping[str, Any], quirks: Quirks) -> tuple[Imported, float]:
         config = Config(settings)
         config.ignore(*(key for key, value in settings.items() if value is False))
         config.assume(f"the arithmetic is that of transformers {live.installed_release()}")
         build = OpBuilder(config, kind.row.defaults, kind.resizer, quirks=quirks)
-        result = _imported(kind.name, kind.row, build, request)
-        bounds.append(build.bound)
-        return result
+        return _imported(kind.name, kind.row, build, request), build.bound
 
-    bounds: list[float] = []
-    for probe, keywords, implied in live.probes_for(processor):
-        attempt = partial(imported, live.settings_of(processor, keywords))
-        for quirks, result in attempts(attempt, live.presumed_quirks()):
-            rows = Pipeline(*result.ops)(probe)
-            if live.gives_these_pixels(processor, probe, keywords, rows, bounds[-1]):
-                found = quirks.active | implied | live.opening_quirks(processor)
-                if kind.name in BLEND_PALETTES and live.may_blend_palettes():
-                    found |= {Quirk.BLENDS_PALETTES}
-                return imported(live.settings_of(processor, {}) | caller, Quirks(found))
-    raise PipelineError(
-        f"samepix differs from it in transformers {live.installed_release()}", hint=live.RELEASES
-    )
+    def pipeline(settings: Mapping[str, Any], quirks: Quirks) -> tuple[Pipeline, float]:
+        result, bound = imported(settings, quirks)
+        return Pipeline(*result.ops), bound
+
+    quirks = Quirks(probing.quirks_of(processor, pipeline))
+    return imported(live.settings_of(processor, {}) | caller, quirks)[0]
 
 
 def ops_of(name: str, processor: Processor, build: OpBuilder) -> list[Op]:

@@ -100,6 +100,8 @@ class OpBuilder:
     def sides(self, key: str, *key_sets: Collection[str]) -> dict[str, int]:
         """Return a size in any of its spellings, as a mapping with one of these sets of keys."""
         size = self.value(key, int, list, dict)
+        if size is None:
+            raise PipelineError(f"{self.config.path(key)} is needed, but is not set")
         if isinstance(size, int):
             is_square = key != "size" or self.is_on("default_to_square")
             size = dict.fromkeys(EXACT if is_square else SHORTER, size)

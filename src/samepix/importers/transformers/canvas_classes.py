@@ -64,6 +64,14 @@ FLOAT = {
     "SuperPoint": Processor(
         floats.superpoint, _KEYPOINTS | {"do_grayscale": False}, "superpoint", "gray"
     ),
+    "VitPose": Processor(
+        floats.vitpose,
+        defaults(
+            _box(256, 192), BILINEAR, IMAGENET, do_affine_transform=True, normalize_factor=200
+        ),
+        "vitpose",
+        "poses",
+    ),
     "Vivit": Processor(
         floats.vivit,
         defaults(shorter(256), BILINEAR, HALVES, crop=224, rescale_factor=1 / 127.5, offset=True),
@@ -86,6 +94,7 @@ CANVAS = {
         {**PLAIN["DeepseekVL"].defaults, **_HIGH_RES},
         "deepseek_vl_hybrid",
         "two resolutions",
+        ("background_color",),
     ),
     "Donut": Processor(
         canvas.donut,

@@ -13,7 +13,7 @@ from samepix.importers import timm
 from samepix.importers.config import Config, Request
 from samepix.importers.transformers.builder import CAPPED, EXACT, LONGER, SHORTER, WITHIN, OpBuilder
 from samepix.importers.transformers.quirks import Quirk
-from samepix.ops import Normalize, Op, Pad, Resize, WithSizeRule
+from samepix.ops import CenterCrop, Normalize, Op, Pad, Resize, WithSizeRule
 
 Steps = Callable[[OpBuilder], list[Op]]
 
@@ -82,7 +82,9 @@ def _clip_resize(build: OpBuilder) -> list[Op]:
 def _convnext_resize(build: OpBuilder) -> list[Op]:
     if (side := _shorter(build)) >= _CONVNEXT_STRETCHES_AT:
         return [build.resampled(side)]
-    return [build.resampled(shorter=int(side / build.positive("crop_pct"))), build.cropped(side)]
+    is_torchvisions = not build.on_pillow and Quirk.CROPS_AS_TORCHVISION in build.quirks
+    cropping = CenterCrop(side) if is_torchvisions else build.cropped(side)
+    return [build.resampled(shorter=int(side / build.positive("crop_pct"))), cropping]
 
 
 def _sam_resize(build: OpBuilder) -> list[Op]:
@@ -200,6 +202,19 @@ def _keeps_channels(build: OpBuilder) -> list[Op]:
     return build.convert()
 
 
+def _eomt_resize(build: OpBuilder) -> list[Op]:
+    sides = build.sides("size", EXACT, SHORTER, CAPPED, WITHIN)
+    if "longest_edge" in sides and Quirk.ROUNDS_LONGER_SIDE in build.quirks:
+        return [build.resized_to(sides, rounding="eomt")]
+    return [build.resized_to(sides)]
+
+
+def _llava_pad(build: OpBuilder) -> list[Op]:
+    if not build.is_on("do_pad"):
+        return []
+    return [build.pad_to_square(build.built is not None and Quirk.FILLS_AS_BUILT in build.quirks)]
+
+
 def _eomt_pad(build: OpBuilder) -> list[Op]:
     sides = build.sides("size", SHORTER, CAPPED)
     return [Pad((sides["shortest_edge"], sides.get("longest_edge") or sides["shortest_edge"]))]
@@ -233,7 +248,6 @@ normalize, pad, pad_to_largest = OpBuilder.normalize, OpBuilder.pad, OpBuilder.p
 resizing, _cropping = partial(switched, "do_resize"), partial(switched, "do_center_crop")
 _to_bgr = partial(convert, to="bgr")
 _vilt_resize = resizing(partial(_to_multiples, "vilt"))
-_llava_pad = switched("do_pad", lambda build: [build.pad_to_square()])
 
 standard = sequence(convert, resize, crop, normalize, pad)
 unpadded = sequence(convert, resize, crop, normalize)
@@ -247,7 +261,11 @@ detr = sequence(convert, resizing(_detr_resize), normalize, detr_pad)
 dpt = sequence(convert, resizing(_dpt_resize), _dpt_ending)
 efficientnet = sequence(convert, resize, crop, _efficientnet_values)
 eomt = sequence(
-    _refusing("do_split_image"), convert, resize, switched("do_pad", _eomt_pad), normalize
+    _refusing("do_split_image"),
+    convert,
+    resizing(_eomt_resize),
+    switched("do_pad", _eomt_pad),
+    normalize,
 )
 flava = sequence(_refusing("return_image_mask", "return_codebook_pixels"), unpadded)
 idefics = sequence(convert, resizing(_idefics_resize), crop, normalize, pad)

@@ -5,10 +5,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+from samepix.core.geometry import Size
 from samepix.errors import PipelineError
 from samepix.importers.transformers import families
 from samepix.importers.transformers.builder import CAPPED, EXACT, PART, WITHIN, OpBuilder
 from samepix.importers.transformers.families import convert, crop, normalize, pad, sequence
+from samepix.importers.transformers.quirks import Quirk
 from samepix.ops import (
     Cast,
     Convert,
@@ -17,13 +19,16 @@ from samepix.ops import (
     Pad,
     Resize,
     SeparableFilter,
+    Warp,
     WithSizeRule,
     checks,
 )
 
 FLOAT_BOUND = 1e-5
 _PADDLE_STEP, _PADDLE_MAX_WIDTH = 32, 3200
-_OWL_SIGMAS = 3  # how far its blur reaches
+_TORCH_SIGMAS, _SCIPY_SIGMAS = 3, 4  # how far OWLv2's blur reaches
+# The part of an OWLv2 call that only converts the images.
+CONVERTED = "converted"
 
 
 def _without_antialias(build: OpBuilder, ops: Sequence[Op], like: str = "torchvision") -> list[Op]:
@@ -41,29 +46,61 @@ def _depth_pro_resize(build: OpBuilder) -> list[Op]:
 def _rf_detr_resize(build: OpBuilder) -> list[Op]:
     if not build.is_on("do_resize"):
         return []
-    return _without_antialias(build, [build.resized_to(families.detr_sides(build))])
+    resize = build.resized_to(families.detr_sides(build))
+    return [resize] if Quirk.ANTIALIASES in build.quirks else _without_antialias(build, [resize])
 
 
 def _doclayout_resize(build: OpBuilder) -> list[Op]:
     return _without_antialias(build, build.resize(EXACT, CAPPED, WITHIN), "torchvision-v1")
 
 
-def owlv2(build: OpBuilder) -> list[Op]:
-    """Return OWLv2's ops. Its blur depends on the image's size, which a call gives as its part."""
-    build.needs_accelerate("its blur depends on the size of each image")
+def _bilinear_warp(matrix: Any, size: int | Size) -> Op:
+    return Warp(matrix, size, filter="bilinear", border="replicate", like="opencv")
+
+
+def _owl_blur(build: OpBuilder, reduction: float) -> list[Op]:
+    if (sigma := (reduction - 1) / 2) <= 0:
+        return []
+    radius = math.ceil(_TORCH_SIGMAS * sigma)
     if build.on_pillow:
-        raise PipelineError("the Pillow backend resizes with SciPy", hint="use torchvision's")
-    ops = [*build.convert(), *build.rescale()]
+        radius = int(_SCIPY_SIGMAS * sigma + 0.5)
+    weights = [math.exp(-0.5 * (x / sigma) ** 2) for x in range(-radius, radius + 1)]
+    total = sum(weights)
+    return [SeparableFilter([[weight / total for weight in weights]] * 2)]
+
+
+def owlv2(build: OpBuilder) -> list[Op]:
+    """Return OWLv2's ops, for images whose longer side the call gives as its part.
+
+    The Pillow backend enlarges with SciPy, which reads past the edge into the mirror image. So
+    there an image that is smaller than the result must come with one mirrored pixel around it.
+    """
+    build.needs_accelerate("its blur depends on the size of each image")
     if not (build.is_on("do_pad") and build.is_on("do_resize") and build.is_on("do_rescale")):
         raise PipelineError("do_rescale, do_pad and do_resize must be on for this class")
     side = build.side("size")
-    ops += [WithSizeRule(Pad(1), "square")]
-    if (sigma := (build.config.values.get(PART, 0) / side - 1) / 2) > 0:
-        radius = math.ceil(_OWL_SIGMAS * sigma)
-        weights = [math.exp(-0.5 * (x / sigma) ** 2) for x in range(-radius, radius + 1)]
-        ops += [SeparableFilter([[weight / sum(weights) for weight in weights]] * 2)]
-    resize = Resize(side, filter="bilinear", like="torchvision")
-    return [*ops, *_without_antialias(build, [resize]), *build.standardize()]
+    if (longer := build.config.values.get(PART, side)) == CONVERTED:
+        return build.convert()
+    fill = 0.5 if Quirk.GRAY_BACKGROUND in build.quirks else 0
+    ops = [*build.convert(), *build.rescale()]
+    if build.on_pillow:
+        build.bound, scale, margin = FLOAT_BOUND, side / longer, int(longer < side)
+        shift = (0.5 - margin) * scale - 0.5
+        ops += [Pad(longer + 2 * margin, fill=fill), *_owl_blur(build, longer / side)]
+        ops += [_bilinear_warp([[scale, 0, shift], [0, scale, shift]], side)]
+    else:
+        ops += [WithSizeRule(Pad(1, fill=fill), "square"), *_owl_blur(build, longer / side)]
+        ops += _without_antialias(build, [Resize(side, filter="bilinear", like="torchvision")])
+    return [*ops, *build.standardize()]
+
+
+def vitpose(build: OpBuilder) -> list[Op]:
+    """Return VitPose's ops, which take a matrix for each box. The original blends in float64."""
+    build.needs_accelerate("it fills the part of a box that is outside the image without blending")
+    if not build.is_on("do_affine_transform"):
+        raise PipelineError("do_affine_transform must be on for this class")
+    build.bound = build.ONE_LEVEL
+    return [*build.convert(), _bilinear_warp(None, build.box("size")), *build.normalize()]
 
 
 def pp_ocr_detection(build: OpBuilder) -> list[Op]:

@@ -39,8 +39,7 @@ def with_reading(ops: list[Op], build: OpBuilder, is_video: bool) -> list[Op]:
     if build.is_on("do_convert_rgb"):
         # The torchvision backend blends an RGBA array with a rounding of its own.
         blended = None if build.on_pillow else (1, 3)
-        palettes = ("P",) if Quirk.BLENDS_PALETTES in build.quirks.active else ()
-        modes = modes_except("La", "RGBa", "LAB", *palettes)
+        modes = modes_except("La", "RGBa", "LAB")
         return [ReadAs(tool, modes=modes, channels=blended, types=types), *ops]
     if _means(ops) == 3:
         # Images on which the processor fails are converted. It would misread these modes.

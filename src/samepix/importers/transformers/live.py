@@ -4,7 +4,7 @@ import copy
 import inspect
 import re
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from enum import Enum
 from functools import cache
@@ -16,22 +16,10 @@ import PIL.Image
 from samepix.errors import PipelineError
 from samepix.importers.transformers.classes import PROCESSORS, VIDEO_PROCESSORS
 from samepix.importers.transformers.processor import Processor
-from samepix.importers.transformers.quirks import Quirk
-from samepix.ops import Cast
-from samepix.pipeline import Pipeline
 
-RELEASES = "samepix works with transformers 4.57, and with 5.20 and later"
-# Before these releases, each class differs on some inputs in a way that probes do not show.
-FIRST_RELEASES = {
-    "ConvNextImageProcessorFast": (5, 20),
-    "EomtImageProcessor": (5, 20),
-    "EomtImageProcessorFast": (5, 20),
-    "LlavaImageProcessorFast": (5, 20),
-}
-# These change a size only for some images and settings, so a probe may match without them.
-_SIZE_QUIRKS_OF_4_57 = frozenset(
-    [Quirk.TRUNCATES_SIDES, Quirk.TRANSPOSES_GRID, Quirk.UNPADDED_FRAME_COUNT]
-)
+RELEASES = "samepix works with transformers 4.57 and 5.x"
+# The probes cover the ways in which releases differ from this one on.
+_OLDEST_RELEASE = (4, 57)
 # The attributes of a whole processor that hold its image and video processors.
 _PARTS = ("image_processor", "video_processor")
 _TORCHVISION_BASES = {"TorchvisionBackend", "BaseImageProcessorFast"}
@@ -45,9 +33,6 @@ _BUILT_IN = (
 )
 _ROUNDING = {"float16": 1e-3, "bfloat16": 8e-3}  # what a cast adds to a bound
 UNSAMPLED: dict[str, Any] = {"do_sample_frames": False, "return_metadata": False}
-# A short clip is outside these bounds, so that it shows how a release counts an odd frame.
-CLIP_AREAS = {"size": {"shortest_edge": 131072, "longest_edge": 262144}}
-CAPPED_SIZE, _CAP = (150, 61), {"shortest_edge": 48, "longest_edge": 80}
 _AREA_KEYS = ("min_pixels", "max_pixels")
 # A class may hand its image step other values of these than the call has.
 _NOT_MERGED = ("do_reduce_labels", "return_tensors", "device", "input_data_format", "data_format")
@@ -72,20 +57,6 @@ class ProcessorClass(NamedTuple):
     @property
     def is_video(self) -> bool:
         return self.name in VIDEO_PROCESSORS
-
-
-def _release_number() -> tuple[int, ...]:
-    return tuple(map(int, installed_release().split(".")[:2]))
-
-
-def may_blend_palettes() -> bool:
-    """Return whether some classes of this release blend a palette's alpha, which samepix drops."""
-    return _release_number() < (5, 27)
-
-
-def presumed_quirks() -> frozenset[Quirk]:
-    """Return the quirks to assume where probes cannot tell the variants apart."""
-    return _SIZE_QUIRKS_OF_4_57 if _release_number() == (4, 57) else frozenset()
 
 
 def installed_release() -> str:
@@ -119,10 +90,8 @@ def class_of(kind: Any) -> ProcessorClass:
             "behaviour is unknown"
         )
     name = re.sub("(Fast|Pil)$", "", kind.__name__).replace("FeatureExtractor", "ImageProcessor")
-    release = _release_number()
-    is_compared = release == (4, 57) or release >= (5, 20)
-    is_known = name in PROCESSORS or name in VIDEO_PROCESSORS
-    if not (is_known and is_compared and release >= FIRST_RELEASES.get(kind.__name__, release)):
+    is_too_old = tuple(map(int, installed_release().split(".")[:2])) < _OLDEST_RELEASE
+    if is_too_old or not (name in PROCESSORS or name in VIDEO_PROCESSORS):
         raise PipelineError(
             f"{kind.__name__} of transformers {installed_release()} is not supported",
             hint=f"{RELEASES}, for the classes that its manual lists",
@@ -213,57 +182,6 @@ def plain(value: Any) -> Any:
     if isinstance(value, Mapping):
         return {str(key): plain(item) for key, item in value.items()}
     return plain(value.tolist()) if hasattr(value, "tolist") else repr(value)
-
-
-def capped_keywords(settings: Mapping[str, Any]) -> dict[str, Any]:
-    """Return keywords with which an image of `CAPPED_SIZE` shows how a capped size is rounded."""
-    size = settings.get("size")
-    if not isinstance(size, dict) or size.keys() != _CAP.keys() or "merge_size" in settings:
-        return {}
-    return {"size": dict(_CAP)} | ({"size_divisor": 1} if "size_divisor" in settings else {})
-
-
-def probes_for(processor: Any) -> Iterator[tuple[Any, dict[str, Any], set[Quirk]]]:
-    """Yield random inputs to try in turn, with a call's keywords and the quirks a match implies."""
-    random = np.random.default_rng(0)
-    if class_of(processor.__class__).is_video:
-        keywords = UNSAMPLED | (CLIP_AREAS if hasattr(processor, "merge_size") else {})
-        yield random.integers(0, 256, (5, 181, 67, 3), np.uint8), keywords, set()
-        return
-    if class_of(processor.__class__).row.returns == "pairs":
-        raise PipelineError("this class takes pairs of images", hint="use accelerate")
-    keywords = capped_keywords(settings_of(processor, {}))
-    size = (611, 1013) if getattr(processor, "do_resize", True) else (224, 448)
-    pixels = random.integers(0, 256, (*(CAPPED_SIZE if keywords else size), 4), np.uint8)
-    image, implied = PIL.Image.fromarray(pixels), set()
-    if getattr(processor, "do_convert_rgb", False):
-        yield image, keywords, set()
-        implied.add(Quirk.CONVERTS_OTHERWISE)
-    yield image.convert("RGB"), keywords, implied
-
-
-def gives_these_pixels(
-    processor: Any, probe: Any, keywords: Mapping[str, Any], rows: Any, bound: float
-) -> bool:
-    """Return whether the processor's pixels for one input begin with these rows."""
-    try:
-        result = processor([probe], **keywords, return_tensors=usual_return_tensors())
-    except Exception as error:
-        raise PipelineError(f"the processor itself fails with its settings: {error}") from error
-    pixels = next(value for key, value in as_mapping(result).items() if is_pixels(key))
-    own = Pipeline(Cast("float32"))(rows) if str(rows.dtype) == "bfloat16" else rows
-    ours = np.asarray(own, np.float32).ravel()
-    theirs = as_float32(pixels).ravel()[: ours.size]
-    if ours.size != theirs.size:
-        return False
-    return np.array_equal(ours, theirs) or is_within(bound, ours, theirs)
-
-
-def opening_quirks(processor: Any) -> set[Quirk]:
-    """Return the quirk of a release whose torchvision backend has no way to open files itself."""
-    opener = getattr(type(processor), "fetch_images", None)
-    is_generic = getattr(opener, "__qualname__", "").startswith("ImageProcessingMixin")
-    return {Quirk.OPENS_WITH_PILLOW} if is_generic else set()
 
 
 def usual_return_tensors() -> str:

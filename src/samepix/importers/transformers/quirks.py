@@ -15,14 +15,23 @@ class Quirk(Enum):
     RESIZES_AS_V1 = auto()  # with torchvision's first interface, which filters bytes as floats
     TRUNCATES_SIDES = auto()  # Janus does not round them
     CAPS_AFTER_ROUNDING = auto()  # `longest_edge` applies to a size that is already rounded
-    GRAY_BACKGROUND = auto()  # Janus pads with 127 rather than with its mean
+    ROUNDS_LONGER_SIDE = auto()  # EoMT does not truncate it
+    CROPS_AS_TORCHVISION = auto()  # ConvNeXt rounds half of an odd margin to even
+    ANTIALIASES = auto()  # RF-DETR's resize
+    FILLS_AS_BUILT = auto()  # LLaVA pads with its own mean rather than with the call's
+    ALWAYS_PADS = auto()  # Pixtral has no `do_pad`
+    POOLS_ACROSS_IMAGES = auto()  # Molmo 2 numbers the patches of all images together
+    GRAYS_WHOLE_STACKS = auto()  # a gray image is converted too, if one of its size has colour
+    GRAY_BACKGROUND = auto()  # Janus and OWLv2 pad with mid-gray
     TRANSPOSES_GRID = auto()  # Cohere2 chooses its grid for the transposed image
     UNPADDED_FRAME_COUNT = auto()  # a clip's area counts its frames before the last is repeated
+    TESTS_PADDED_FRAME_COUNT = auto()  # yet that area is tested with the repeated frame
     BITS_ARE_WHITE = auto()  # the set bits of an unconverted 1-bit image are 255 rather than 1
     REPORTS_SOURCE_SIZES = auto()  # as SAM's resized sizes
     CONVERTS_OTHERWISE = auto()  # by a rule that samepix lacks, so `load` takes only RGB
-    BLENDS_PALETTES = auto()  # a palette's alpha counts too, so `load` takes no palette images
+    BLENDS_PALETTES = auto()  # a palette's alpha counts too
     OPENS_WITH_PILLOW = auto()  # on the torchvision backend too
+    IGNORES_ORIENTATION = auto()  # of the files that the torchvision backend opens
     KEEPS_BYTES = auto()  # without do_rescale and do_normalize, where others give float32
     THUMBNAIL_IS_BICUBIC = auto()  # Donut's, whatever its filter
     LABELS_SHARE_FILTER = auto()  # segmentation maps are resized with the images' filter
@@ -40,10 +49,8 @@ class Quirks:
         return quirk in self.active
 
 
-def attempts(
-    attempt: Callable[[Quirks], Result], presumed: frozenset[Quirk]
-) -> Iterator[tuple[Quirks, Result]]:
-    """Yield the result for each set of the quirks that it asks about, ``presumed`` first."""
+def attempts(attempt: Callable[[Quirks], Result]) -> Iterator[tuple[Quirks, Result]]:
+    """Yield the result for each set of the quirks that it asks about, the smallest sets first."""
     relevant: set[Quirk] = set()
     tried: set[frozenset[Quirk]] = set()
     while True:
@@ -52,7 +59,7 @@ def attempts(
         active = next((each for each in map(frozenset, subsets) if each not in tried), None)
         if active is None:
             return
-        quirks = Quirks(active ^ presumed)
+        quirks = Quirks(active)
         yield quirks, attempt(quirks)
         tried.add(active)
         relevant |= quirks.consulted

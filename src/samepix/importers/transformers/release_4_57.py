@@ -29,7 +29,7 @@ _PILLOW_ONLY = "Mllama VideoMAE"
 _TORCHVISION_ONLY = "Cohere2Vision DINOv3ViT Lfm2Vl Llama4 PerceptionLM Qwen2VL Sam2"
 _BOTH_BACKENDS = "ConvNext DepthPro GLPN LayoutLMv2 LayoutLMv3 Mask2Former MaskFormer Pvt Segformer"
 _WITHOUT_SWITCHES = (
-    "EfficientLoFTR Idefics LightGlue OneFormer Phi4Multimodal SegGpt SuperGlue SuperPoint"
+    "EfficientLoFTR Idefics LightGlue OneFormer Phi4Multimodal SegGpt SuperGlue SuperPoint VitPose"
 )
 _IMAGE_CLASSES = " ".join(
     [*_SWITCHES.values(), _TORCHVISION_ONLY, _BOTH_BACKENDS, _WITHOUT_SWITCHES]
@@ -51,22 +51,25 @@ _PILLOW_DEFAULTS: dict[str, dict[str, Any]] = {
     "BridgeTower": {"crop_size": None},
 }
 _TORCHVISION_DEFAULTS: dict[str, dict[str, Any]] = {"OwlViT": {"do_normalize": None}}
-# Before 5.27 these also blend the alpha of a palette.
-BLEND_PALETTES = ("ChameleonImageProcessor", "Idefics2ImageProcessor", "MllamaImageProcessor")
-_BLENDS_ALPHA = "Idefics2 Mllama"
 _PILLOW_QUIRKS = {
     Quirk.CAPS_AFTER_ROUNDING: "Mask2Former MaskFormer OneFormer",
-    Quirk.CONVERTS_OTHERWISE: "Idefics3 Pixtral SmolVLM",
+    Quirk.CONVERTS_OTHERWISE: "Chameleon Idefics2 Idefics3 Mllama Pixtral SmolVLM",
+    Quirk.ROUNDS_LONGER_SIDE: "Eomt",
+}
+_TORCHVISION_QUIRKS = {
+    Quirk.CONVERTS_OTHERWISE: "Chameleon Idefics2",
+    Quirk.CROPS_AS_TORCHVISION: "ConvNext",
+    Quirk.RESIZES_AS_V1: "Idefics2 Idefics3 SmolVLM",
 }
 _EVERYWHERE = {
     Quirk.BICUBIC_FOR_LANCZOS,
+    Quirk.DROPS_ALPHA,
     Quirk.OPENS_WITH_PILLOW,
     Quirk.THUMBNAIL_IS_BICUBIC,
     Quirk.TRUNCATES_SIDES,
     Quirk.TRANSPOSES_GRID,
     Quirk.UNPADDED_FRAME_COUNT,
 }
-_RESIZES_AS_V1 = "Idefics2 Idefics3 SmolVLM"
 
 
 class Behaviour(NamedTuple):
@@ -96,16 +99,9 @@ def behaviour_of(name: str, is_fast: bool, has_mean: bool) -> Behaviour | None:
     )
     own = _PILLOW_DEFAULTS if on_pillow else _TORCHVISION_DEFAULTS
     ignored = [key for key, names in _SWITCHES.items() if on_pillow and prefix not in names.split()]
-    quirks = set(_EVERYWHERE)
-    if prefix not in _BLENDS_ALPHA.split():
-        quirks.add(Quirk.DROPS_ALPHA)
-    if prefix in _RESIZES_AS_V1.split():
-        quirks.add(Quirk.RESIZES_AS_V1)
-    if prefix == "Chameleon":
-        quirks.add(Quirk.CONVERTS_OTHERWISE)
+    by_class = _PILLOW_QUIRKS if on_pillow else _TORCHVISION_QUIRKS
+    quirks = _EVERYWHERE | {quirk for quirk, names in by_class.items() if prefix in names.split()}
     if not has_mean:
         quirks.add(Quirk.GRAY_BACKGROUND)
-    if on_pillow:
-        quirks |= {quirk for quirk, names in _PILLOW_QUIRKS.items() if prefix in names.split()}
     defaults = _DEFAULTS.get(prefix, {}) | own.get(prefix, {})
     return Behaviour(on_pillow, defaults, ignored, frozenset(quirks))

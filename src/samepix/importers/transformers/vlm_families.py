@@ -44,11 +44,12 @@ def merged_side(build: OpBuilder) -> int:
 def patches(
     build: OpBuilder, resize: Sequence[Op], order: str = "CFHW", merges: bool = True
 ) -> list[Op]:
+    is_still = build.value("temporal_patch_size") is None  # as for Ernie before 5.15
     patchify = Patchify(
         build.count("patch_size"),
         order=order,
         merge=build.count("merge_size") if merges else 1,
-        frames=build.count("temporal_patch_size"),
+        frames=1 if is_still else build.count("temporal_patch_size"),
     )
     values = build.floats() if build.on_pillow else build.normalize()
     return [*build.convert(), *resize, *values, patchify]
@@ -99,8 +100,10 @@ def qwen3_video(build: OpBuilder) -> list[Op]:
     if not build.is_on("do_resize"):
         return patches(build, [])
     build.config.choice("temporal_patch_size", 2, [2])
-    is_unpadded = Quirk.UNPADDED_FRAME_COUNT in build.quirks
-    return _like_qwen("qwen3-vl-video-unpadded" if is_unpadded else "qwen3-vl-video", build)
+    if Quirk.UNPADDED_FRAME_COUNT not in build.quirks:
+        return _like_qwen("qwen3-vl-video", build)
+    is_mixed = Quirk.TESTS_PADDED_FRAME_COUNT in build.quirks
+    return _like_qwen("qwen3-vl-video-mixed" if is_mixed else "qwen3-vl-video-unpadded", build)
 
 
 def frames(build: OpBuilder) -> list[Op]:
@@ -170,7 +173,8 @@ def pixtral(build: OpBuilder) -> list[Op]:
         sides = build.sides("size", LONGER, CAPPED, EXACT)
         longer, patch = sides.get("longest_edge") or build.side("size"), build.side("patch_size")
         ops += [build.resampled(longer=longer, multiple_of=patch, rounding="pixtral")]
-    return [*ops, *build.normalize(), *build.pad_to_largest()]
+    pads = build.is_on("do_pad") or Quirk.ALWAYS_PADS in build.quirks
+    return [*ops, *build.normalize(), *([Pad(to_largest=True)] if pads else [])]
 
 
 def _tiles(build: OpBuilder, size: int | Size, rule: str, **settings: Any) -> Op:
