@@ -13,7 +13,7 @@ from samepix.arithmetic.libm import fma_in_float64
 
 # Only operators whose inputs and attributes are the same in every opset from this one are used.
 OLDEST_OPSET = 11
-_INTEGER_LIMITS_OPSET = 12  # the first in which Min, Max and Clip take integers
+_INTEGER_LIMITS_OPSET = 12  # the first in which Min, Max and Clip take every type
 _PREDICATES = ("Less", "Equal")
 _NEUTRAL = {"Mul": 1, "Div": 1, "Sub": 0}
 _LOGICAL, _ROUNDING = ("And", "Or", "Not"), ("Floor", "Ceil", "Round")
@@ -80,6 +80,10 @@ class Value:
         """Divide integers, rounding toward zero, which takes one node."""
         return self.graph.node("Div", *self.graph.promoted(self, other))
 
+    def ceil_div(self, other: Number) -> "Value":
+        """Divide positive integers, rounding up."""
+        return (self + (other - 1)).trunc_div(other)
+
     def __floordiv__(self, other: Number) -> "Value":
         a, b = self.graph.promoted(self, other)
         if not (a.is_whole and b.is_whole):  # for fractions, Python's result is not floor(a / b)
@@ -121,6 +125,9 @@ class Value:
 
     def reshaped(self, *shape: Number) -> "Value":
         return self.graph.node("Reshape", self, self.graph.indices(*shape))
+
+    def length(self, axis: int) -> "Value":
+        return self.graph.node("Shape", self, dtype="int64").take(axis)
 
     def take(self, index: Number, axis: int = 0) -> "Value":
         return self.graph.node("Gather", self, self.graph.typed(index, "int64"), axis=axis)
@@ -221,6 +228,12 @@ class Graph:
     def clip(self, x: Number, low: Number, high: Number, /) -> Value:
         return self.minimum(self.maximum(x, low), high)
 
+    def saturated_bytes(self, x: Value) -> Value:
+        """Clamp finite floats to 0..255 and truncate them. Clip takes one pass, and `clip` two."""
+        if self.opset < _INTEGER_LIMITS_OPSET:
+            return self.clip(x, 0, 255).astype("uint8")
+        return self.node("Clip", *self.promoted(x, 0, 255)).astype("uint8")
+
     def where(self, condition: Value, then: Number, otherwise: Number, /) -> Value:
         choices = self.promoted(then, otherwise)
         return self.node("Where", condition, *choices, dtype=choices[0].dtype)
@@ -245,9 +258,12 @@ class Graph:
     def float64(self, x: Number, /) -> Value:
         return self.typed(x, "float64")
 
+    def range(self, length: Number) -> Value:
+        return self.node("Range", *[self.typed(x, "int64") for x in (0, length, 1)])
+
     def count(self, length: Number) -> Value:
         """Return ``arange(length)`` in float64."""
-        return self.node("Range", *[self.typed(x, "int64") for x in (0, length, 1)]).astype(float)
+        return self.range(length).astype(float)
 
     def cumulative(self, x: Value) -> Value:
         """Return the cumulative sums along the first axis. Unlike ReduceSum, it adds in order."""
@@ -262,15 +278,26 @@ class Graph:
         zero = self.node("Gather", self.indices(0), condition.astype("int64"), note=f" {message}")
         return self.node("Reshape", x, self.node("Shape", x, dtype="int64") + zero)
 
-    def when(self, condition: Value | bool, x: Value, change: Callable[[Value], Value]) -> Value:
-        """Return ``change(x)`` if the condition holds, and otherwise ``x``. Both have rank 3."""
+    def choose(
+        self, condition: Value | bool, then: Callable[[], Value], otherwise: Callable[[], Value]
+    ) -> Value:
+        """Compute only one of two results, which have the same type and rank 3."""
         if not isinstance(condition, Value):
-            return change(x) if condition else x
+            return then() if condition else otherwise()
+        branches = {}
+        for name, compute in ("then_branch", then), ("else_branch", otherwise):
+            with self._scope():
+                result = compute()
+                branches[name] = self._body([], [(result, 3)])
+        return self.node("If", condition, dtype=result.dtype, **branches)
+
+    def stacked(self, times: Value, part: Callable[[Value], Value]) -> Value:
+        """Stack ``part(0)``, ``part(1)`` and so on, which have the same shape and rank 3."""
+        iteration, keep_going = map(self._fresh, ("int64", "bool"))
         with self._scope():
-            then = self._body([], [(change(x), 3)])
-        with self._scope():
-            otherwise = self._body([], [(x, 3)])
-        return self.node("If", condition, dtype=x.dtype, then_branch=then, else_branch=otherwise)
+            result = part(iteration)
+            body = self._body([(iteration, 0), (keep_going, 0)], [(keep_going, 0), (result, 3)])
+        return self.node("Loop", times, self.constant(True), dtype=result.dtype, body=body)
 
     def repeat(self, times: Number, x: Value, change: Callable[[Value, Number], Value]) -> Value:
         """Apply ``x = change(x, iteration)`` repeatedly, counting from 0. ``x`` has rank 3."""

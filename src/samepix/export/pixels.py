@@ -1,12 +1,14 @@
 """An image in the graph, and the steps that change or move its pixels."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
+from samepix.arithmetic.expression import Number
 from samepix.arithmetic.normalization import Affine, cast
-from samepix.core.dtypes import INTEGER_RANGE
+from samepix.core.dtypes import INTEGER_RANGE, Array
 from samepix.core.geometry import Orientation, Rect
 from samepix.core.spec import ImageSpec
 from samepix.export.graph import Value
@@ -19,6 +21,16 @@ _BEFORE_THE_START = -(1 << 63)
 def storage_dtype(dtype: str) -> str:
     """Return the type that holds such values. Runtimes have few operators for 16-bit types."""
     return dtype if dtype == "uint8" else "int32" if dtype in INTEGER_RANGE else "float32"
+
+
+class Interval(NamedTuple):
+    """The indices from ``start`` up to ``end`` along one axis."""
+
+    start: Number
+    end: Number
+
+    def of(self, x: Value, axis: int) -> Value:
+        return x.graph.node("Slice", x, *map(x.graph.indices, (self.start, self.end, axis)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,6 +57,13 @@ class Pixels:
 
     def with_value(self, value: Value) -> "Pixels":
         return replace(self, value=value)
+
+    def cropped(self, window: Mapping[str, Interval]) -> "Pixels":
+        if not window:
+            return self
+        g, (starts, ends) = self.value.graph, zip(*window.values(), strict=True)
+        bounds = g.indices(*starts), g.indices(*ends), g.indices(*map(self.axes.index, window))
+        return self.with_value(g.node("Slice", self.value, *bounds))
 
     def take(self, axis: str, index: Value | Sequence[int]) -> "Pixels":
         leading = self.with_first_axis(axis)
@@ -73,6 +92,21 @@ def apply_value_steps(pixels: Pixels, steps: Sequence[ValueStep], spec: ImageSpe
     return pixels
 
 
+def _as_product(table: Array) -> tuple[np.float32, np.float32] | None:
+    """Return factors for which ``byte * first * second`` gives the table, if there are any.
+
+    That is faster than a look-up. So is a division, but OpenVINO multiplies by the reciprocal.
+    """
+    every = np.arange(_BYTE_VALUES, dtype=np.float32)[:, None]
+    for first in np.arange(1, _BYTE_VALUES, 2, dtype=np.float32):
+        with np.errstate(all="ignore"):
+            second = np.float32(float(table[-1, 0]) / float(every[-1, 0] * first))
+            products = np.broadcast_to(every * first * second, table.shape)
+        if products.tobytes() == table.tobytes():
+            return first, second
+    return None
+
+
 def _looked_up(pixels: Pixels, steps: Sequence[ValueStep], spec: ImageSpec) -> Pixels:
     every = np.arange(_BYTE_VALUES, dtype=np.uint8)[:, None].repeat(spec.channels, axis=1)
     for step in steps:
@@ -80,11 +114,18 @@ def _looked_up(pixels: Pixels, steps: Sequence[ValueStep], spec: ImageSpec) -> P
     table = apply_all(steps, every).astype(storage_dtype(spec.dtype))
     if table.tobytes() == every.astype(table.dtype).tobytes():
         return pixels.with_value(pixels.value.astype(table.dtype))
+    g = pixels.value.graph
+    if table.dtype == np.float32 and (factors := _as_product(table)):
+        # A runtime may merge two constant factors, so the first is made to depend on the image.
+        first = g.where(pixels.value.length(pixels.axes.index("H")) > 0, factors[0], 0)
+        return pixels.with_value(g.float32(pixels.value) * first * factors[1])
     planes = pixels.with_first_axis("C")
-    starts = np.arange(spec.channels, dtype=np.int32).reshape(-1, 1, 1) * _BYTE_VALUES
-    g = planes.value.graph
-    index = planes.value.astype("int32") + starts
-    return planes.with_value(g.node("Gather", g.constant(table.T.ravel()), index))
+    # GatherElements is several times faster than Gather, which copies each item with a call.
+    index = planes.value.reshaped(spec.channels, -1).astype("int32")
+    values = g.node("GatherElements", g.constant(table.T), index, axis=1)
+    return planes.with_value(
+        g.node("Reshape", values, g.node("Shape", planes.value, dtype="int64"))
+    )
 
 
 def rounded(x: Value, dtype: str) -> Value:
@@ -118,9 +159,8 @@ def reframed(pixels: Pixels, rect: Rect, fill: Sequence[float], spec: ImageSpec)
         return g.maximum(x, 0) if isinstance(x, Value) else max(x, 0)
 
     bottom, right = rect.top + rect.height, rect.left + rect.width
-    starts, axes = (positive(rect.top), positive(rect.left)), map(pixels.axes.index, "HW")
-    bounds = g.indices(*starts), g.indices(bottom, right), g.indices(*axes)
-    pixels = pixels.with_value(g.node("Slice", pixels.value, *bounds))
+    rows, columns = Interval(positive(rect.top), bottom), Interval(positive(rect.left), right)
+    pixels = pixels.cropped({"H": rows, "W": columns})
     if not fill:
         return pixels
     values = cast(np.array(fill), spec.dtype).astype(pixels.value.dtype)

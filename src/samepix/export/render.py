@@ -14,7 +14,7 @@ from samepix.export import paths, pixels
 from samepix.export.graph import NotRenderableError, Value
 from samepix.export.paths import Action
 from samepix.export.pixels import Pixels
-from samepix.export.resample import resampled
+from samepix.export.resample import mixes_channels, resampled
 from samepix.ops import steps
 from samepix.ops.base import Category
 from samepix.ops.interface import category_of, per_image_count, region_kinds, steps_of
@@ -36,9 +36,14 @@ class Rendering:
         self.spec = ImageSpec(sides[0], sides[1], channels, format=format, provenance=provenance)
         image = g.checked(image, sides[0] * sides[1] == 0, "the image has no pixels")
         self._pixels = Pixels(image.reshaped(*self.spec.shape), "HWC")
-        # Consecutive value steps are collected, so that they can become one table.
+        # These steps wait, and then run in this order. A resize waits for a crop that may follow,
+        # a choice of channels for fewer pixels, and value steps for others to share a table with.
+        self._resize: tuple[Resample, ImageSpec] | None = None
+        self._channels: tuple[int, ...] | None = None
         self._pending: list[ValueStep] = []
         self._pending_spec = self.spec
+        needs_planes = any(isinstance(op, ops.Normalize | ops.Layout) for op in pipeline_ops)
+        self._resized_axes = "CHW" if needs_planes else "HWC"
         for number, op in enumerate(pipeline_ops, 1):
             label = f"step {number}, {type(op).__name__}"
             try:
@@ -100,20 +105,61 @@ class Rendering:
                 self._pending_spec = self.spec
             self._pending.append(step)
         elif not isinstance(step, steps.Relabel):
-            self._pixels = _applied(step, self._flushed(), self.spec)
+            self._add_pixel_step(step)
         self.spec = step.result(self.spec)
+
+    def _add_pixel_step(self, step: Step) -> None:
+        if self._pending:
+            self._flushed()
+        match step:
+            case steps.Select(channels):
+                earlier = self._channels
+                self._channels = tuple(earlier[c] for c in channels) if earlier else channels
+            case Resample():
+                self._finish_resize()
+                if mixes_channels(step):
+                    self._flushed()
+                self._resize = step, self.spec
+            case Reframe():
+                self._reframe(step)
+            case Mix():
+                self._pixels = pixels.mixed(self._flushed(), step, self.spec.channels)
+            case steps.Reorient(orientation):
+                self._pixels = pixels.reoriented(self._flushed(), orientation)
+
+    def _reframe(self, step: Reframe) -> None:
+        g, rect, spec = self._graph, step.rect, self.spec
+        if self._resize is not None:
+            top, left = g.clip(rect.top, 0, spec.height - 1), g.clip(rect.left, 0, spec.width - 1)
+            height = g.clip(rect.top + rect.height, top + 1, spec.height) - top
+            width = g.clip(rect.left + rect.width, left + 1, spec.width) - left
+            kept: Any = top, left, height, width
+            self._finish_resize(Rect(*kept))
+            rect = Rect(rect.top - kept[0], rect.left - kept[1], *rect.size)
+            spec = spec.sized(kept[2:])
+        if len(set(step.fill)) > 1:
+            self._flushed()
+        self._pixels = pixels.reframed(self._pixels, rect, step.fill, spec)
+
+    def _finish_resize(self, rect: Rect | None = None) -> None:
+        if self._resize is not None:
+            (step, spec), self._resize = self._resize, None
+            rect = rect or Rect(0, 0, *step.size)
+            self._pixels = resampled(self._pixels, step, spec, rect, self._resized_axes)
 
     def _mixed_if(self, step: Mix, condition: Value | bool) -> Pixels:
         """Pillow premultiplies alpha only if the size changes."""
         image = self._flushed()
 
-        def mix(value: Value) -> Value:
-            mixed = pixels.mixed(image.with_value(value), step, self.spec.channels)
-            return mixed.transposed(image.axes)
+        def mix() -> Value:
+            return pixels.mixed(image, step, self.spec.channels).transposed(image.axes)
 
-        return image.with_value(self._graph.when(condition, image.value, mix))
+        return image.with_value(self._graph.choose(condition, mix, lambda: image.value))
 
     def _flushed(self) -> Pixels:
+        self._finish_resize()
+        if self._channels is not None:
+            self._pixels, self._channels = self._pixels.take("C", self._channels), None
         self._pixels = pixels.apply_value_steps(self._pixels, self._pending, self._pending_spec)
         self._pending = []
         return self._pixels
@@ -140,17 +186,3 @@ def _as_step(action: Action[Step]) -> Step:
         case Reframe():
             return replace(action.kind, rect=Rect(*action.numbers))
     return action.kind
-
-
-def _applied(step: Step, image: Pixels, spec: ImageSpec) -> Pixels:
-    match step:
-        case steps.Select():
-            return image.take("C", step.channels)
-        case Mix():
-            return pixels.mixed(image, step, spec.channels)
-        case Resample():
-            return resampled(image, step, spec)
-        case Reframe():
-            return pixels.reframed(image, step.rect, step.fill, spec)
-    assert isinstance(step, steps.Reorient)
-    return pixels.reoriented(image, step.orientation)

@@ -1,18 +1,20 @@
 """Resizes as sums over tap tables. ONNX's own Resize matches none of the libraries."""
 
 from collections.abc import Callable
-from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from samepix.arithmetic.expression import Number
 from samepix.arithmetic.resize.libraries import RESIZERS
 from samepix.arithmetic.resize.opencv import CUBIC_VECTOR
 from samepix.arithmetic.resize.taps import OPENCV_BITS, Fusion, Pass, Sums, TapRule, Unchanged
+from samepix.core.geometry import Rect, Size
 from samepix.core.spec import ImageSpec
 from samepix.export import paths
+from samepix.export.bands import Band, band, fixed_point
+from samepix.export.bilinear import bilinear
 from samepix.export.graph import NotRenderableError, Value
 from samepix.export.paths import Action
-from samepix.export.pixels import Pixels, rounded
+from samepix.export.pixels import Interval, Pixels, rounded
 from samepix.export.tables import GraphTable, picks, tap_table
 from samepix.ops.steps import Resample
 
@@ -27,49 +29,81 @@ class _Sweep(NamedTuple):
 
 
 class _Job(NamedTuple):
-    tables: dict[str, GraphTable]
+    tables: dict[str, GraphTable]  # of the outputs in the window
+    window: dict[str, Interval]
+    size: Size  # of the whole result
     spec: ImageSpec
     ties_away: bool
     divisor: Number
 
 
-def resampled(pixels: Pixels, step: Resample, spec: ImageSpec) -> Pixels:
-    """Resize the image. The graph decides at run time which passes it needs, and in what order."""
+def mixes_channels(step: Resample) -> bool:
+    """Return whether a value's rounding can depend on its place in the pixel. See `_cubic`."""
+    return (step.method.library, step.method.filter) == ("opencv", "bicubic")
+
+
+def resampled(pixels: Pixels, step: Resample, spec: ImageSpec, rect: Rect, axes: str) -> Pixels:
+    """Return ``rect`` of the resized image. The graph chooses the passes when it runs."""
     g = pixels.value.graph
-    lengths = dict(zip("HW", zip(spec.size, step.size, strict=True), strict=True))
+    top, left, height, width = (g.typed(x, "int64") for x in rect)
+    window = {"H": Interval(top, top + height), "W": Interval(left, left + width)}
+    source = Pixels(pixels.transposed("HWC"), "HWC")
+    # The tables take their lengths from the pixels, so that the checks of those run first.
+    lengths = {axis: (source.value.length(i), step.size[i]) for i, axis in enumerate("HW")}
 
-    def sweeps() -> list[Action[_Sweep]]:
-        if step.size == spec.size:
-            return []
-        passes = RESIZERS[step.method.library].passes(step.method, spec, step.size)
-        return [Action(sweep, (whole.divisor,)) for whole in passes for sweep in _split(whole)]
+    def plan() -> list[Action[tuple[_Sweep, ...]]]:
+        resizer = RESIZERS[step.method.library]
+        passes = [] if step.size == spec.size else resizer.passes(step.method, spec, step.size)
+        divisors = tuple(whole.divisor for whole in passes)
+        return [Action(tuple(map(_as_sweep, passes)), divisors)]
 
-    def swept(action: Action[_Sweep], value: Value) -> Value:
-        sums, rules, ties_away, fusion = action.kind
-        image = Pixels(value, "HWC")
-        if sums is Sums.PICK:
-            for axis, rule in rules:
-                image = image.take(axis, picks(g, rule, *lengths[axis]))
-            return image.transposed("HWC")
-        if sums not in _CORES:
+    def table(axis: str, rule: TapRule, fusion: Fusion) -> GraphTable:
+        return tap_table(g, rule, *lengths[axis], fusion).within(window[axis])
+
+    def bands_of(sweep: _Sweep) -> dict[str, Band]:
+        return {
+            axis: band(g, table(axis, rule, sweep.fusion), lengths[axis][0])
+            for axis, rule in sweep.rules
+        }
+
+    def swept(image: Pixels, sweep: _Sweep, divisor: Number) -> Pixels:
+        if sweep.sums is Sums.PICK:
+            for axis, rule in sweep.rules:
+                image = image.take(axis, window[axis].of(picks(g, rule, *lengths[axis]), 0))
+            return image
+        if sweep.sums is Sums.FIXED:
+            return fixed_point(image, bands_of(sweep))
+        tables = {axis: table(axis, rule, sweep.fusion) for axis, rule in sweep.rules}
+        if sweep.sums is Sums.LINEAR:
+            return bilinear(image, tables["H"], tables["W"], axes)
+        if sweep.sums not in _CORES:
             raise NotRenderableError(f"{step.method.like}'s {step.method.filter} is not supported")
-        tables = {axis: tap_table(g, rule, *lengths[axis], fusion) for axis, rule in rules}
-        return _CORES[sums](image, _Job(tables, spec, ties_away, *action.numbers)).transposed("HWC")
+        job = _Job(tables, window, step.size, spec, sweep.ties_away, divisor)
+        return _CORES[sweep.sums](image, job)
 
-    value = pixels.transposed("HWC")
-    for action in paths.in_sequence(paths.explore(g, sweeps)):
-        value = g.when(action.condition, value, partial(swept, action))
-    return Pixels(value, "HWC")
+    def run(case: Action[tuple[_Sweep, ...]]) -> Value:
+        changed = {axis for sweep in case.kind for axis, _ in sweep.rules}
+        image = source.cropped({axis: window[axis] for axis in "HW" if axis not in changed})
+        for sweep, divisor in zip(case.kind, case.numbers, strict=True):
+            image = swept(image, sweep, divisor) if sweep.rules else image
+        return image.transposed(axes)
+
+    def first_that_holds(case: Action[tuple[_Sweep, ...]], *others: Action[Any]) -> Value:
+        condition = case.condition if others else True
+        return g.choose(condition, lambda: run(case), lambda: first_that_holds(*others))
+
+    cases = paths.in_sequence(paths.explore(g, plan))
+    for sweep in (sweep for case in cases for sweep in case.kind if sweep.sums is Sums.FIXED):
+        bands_of(sweep)  # the cases share these nodes if they are outside all of them
+    return Pixels(first_that_holds(*cases), axes)
 
 
-def _split(whole: Pass) -> list[_Sweep]:
+def _as_sweep(whole: Pass) -> _Sweep:
     order = [("W", whole.columns), ("H", whole.rows)]
     if whole.vertical_first or whole.sums is Sums.PICK:
         order.reverse()
     rules = tuple((axis, rule) for axis, rule in order if not isinstance(rule, Unchanged))
-    if whole.sums in (Sums.PICK, Sums.FIXED):
-        return [_Sweep(whole.sums, (rule,)) for rule in rules]
-    return [_Sweep(whole.sums, rules, whole.ties_away, whole.fusion)]
+    return _Sweep(whole.sums, rules, whole.ties_away, whole.fusion)
 
 
 def _factors(rows: Value, table: GraphTable, tap: Number) -> tuple[Value, Value]:
@@ -105,19 +139,6 @@ def _both_summed(pixels: Pixels, job: _Job) -> Pixels:
 # The divisions below round negative sums toward zero and not down, but all those saturate to 0.
 
 
-def _fixed(pixels: Pixels, job: _Job) -> Pixels:
-    ((axis, table),) = job.tables.items()
-    unit = pixels.value.graph.typed(table.unit, "int32")
-    total = _summed(pixels, axis, table, unit.trunc_div(2))
-    return total.with_value(rounded(total.value.trunc_div(unit), "uint8"))
-
-
-def _linear(pixels: Pixels, job: _Job) -> Pixels:
-    across = _summed(pixels, "W", job.tables["W"]).transposed("HWC").trunc_div(1 << 4)
-    top, bottom = (_products(across, job.tables["H"], tap).trunc_div(1 << 16) for tap in (0, 1))
-    return Pixels(rounded((top + bottom + 2).trunc_div(4), "uint8"), "HWC")
-
-
 def _cubic(pixels: Pixels, job: _Job) -> Pixels:
     g, rows, bits = pixels.value.graph, job.tables["H"], 2 * OPENCV_BITS
     across = Pixels(_summed(pixels, "W", job.tables["W"]).transposed("HWC"), "HWC")
@@ -128,8 +149,8 @@ def _cubic(pixels: Pixels, job: _Job) -> Pixels:
         weights=g.float32(rows.weights.take(backwards)) * 2.0**-bits,
     )
     in_floats = g.rint(_summed(across, "H", last_tap_first).value).astype("int32")
-    row_length = job.tables["W"].outputs * job.spec.channels
-    position = g.count(row_length).reshaped(1, -1, job.spec.channels)
+    row_length = job.size[1] * job.spec.channels
+    position = job.window["W"].of(g.count(row_length).reshaped(1, -1, job.spec.channels), 1)
     in_whole_vector = position < row_length // CUBIC_VECTOR * CUBIC_VECTOR
     return across.with_value(rounded(g.where(in_whole_vector, in_floats, in_integers), "uint8"))
 
@@ -149,8 +170,6 @@ def _float(pixels: Pixels, job: _Job) -> Pixels:
 
 
 _CORES: dict[Sums, Callable[[Pixels, _Job], Pixels]] = {
-    Sums.FIXED: _fixed,
-    Sums.LINEAR: _linear,
     Sums.CUBIC: _cubic,
     Sums.INTEGER: _block_means,
     Sums.FLOAT: _float,

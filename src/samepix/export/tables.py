@@ -5,17 +5,29 @@ from typing import Any, NamedTuple, cast
 from samepix.arithmetic.expression import Number, TapMath
 from samepix.arithmetic.resize.taps import OPENCV_BITS, PILLOW_BITS, Encoding, Fusion, TapRule, Taps
 from samepix.export.graph import Graph, Value
+from samepix.export.pixels import Interval
 
 
 class GraphTable(NamedTuple):
     """A tap table with a row for each tap and a column for each output. Unused taps weigh 0."""
 
+    first: Value  # each output's first source index, before it is clamped
     sources: Value
     weights: Value
     taps: Number  # a Python integer if no size changes it
     outputs: Number
     unit: Number  # the integer weight that stands for 1
     fused: "GraphTable | None" = None  # the taps that follow these, each by a fused multiply-add
+
+    def within(self, outputs: Interval) -> "GraphTable":
+        """Return the table of these outputs alone."""
+        return self._replace(
+            first=outputs.of(self.first, 0),
+            sources=outputs.of(self.sources, 1),
+            weights=outputs.of(self.weights, 1),
+            outputs=outputs.end - outputs.start,
+            fused=self.fused and self.fused.within(outputs),
+        )
 
 
 class _AxisMath:
@@ -61,7 +73,7 @@ def tap_table(g: Graph, rule: TapRule, n: Number, size: Number, fusion: Fusion) 
         total = g.cumulative(weights).take(-1)
         weights = weights / g.where(total == 0, 1.0, total)
     weights, unit = _encoded(g, weights, rule.encoding)
-    table = GraphTable(sources, weights, max_taps, size, unit)
+    table = GraphTable(first.astype("int64"), sources, weights, max_taps, size, unit)
     return table if fusion is Fusion.NONE else _split_fused(g, table, taps.length, fusion)
 
 
