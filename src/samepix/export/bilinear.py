@@ -11,7 +11,7 @@ import numpy as np
 
 from samepix.arithmetic.resize.taps import OPENCV_BITS
 from samepix.core.dtypes import Array
-from samepix.export.graph import Value
+from samepix.export.graph import Graph, Value
 from samepix.export.pixels import Interval, Pixels
 from samepix.export.tables import GraphTable
 
@@ -53,8 +53,7 @@ def bilinear(pixels: Pixels, down: GraphTable, across: GraphTable, axes: str) ->
     g, rows, at = pixels.value.graph, down.outputs, axes.index("H")
     height, width, channels = (pixels.value.length(axis) for axis in range(3))
     nbytes = (g.minimum(height, 2 * rows) * width + 4 * rows * across.outputs) * channels
-    per_part = rows.ceil_div(nbytes.ceil_div(_PART_BYTES))
-    offsets, last = g.range(per_part), rows - 1
+    strips = g.groups(rows, rows.ceil_div(nbytes.ceil_div(_PART_BYTES)))
     column_taps = [
         (across.sources.take(tap), g.float32(across.weights.take(tap)) / _SUM_UNIT)
         for tap in (0, 1)
@@ -62,10 +61,13 @@ def bilinear(pixels: Pixels, down: GraphTable, across: GraphTable, axes: str) ->
     column_taps = [(sources, weights.reshaped(-1, 1, 1)) for sources, weights in column_taps]
     # Only the heavier of a row's two taps needs both factors.
     upper, lower = (down.weights.take(tap) for tap in (0, 1))
-    heavy_tap, heavy = (lower > upper).astype("int64"), g.maximum(upper, lower)
+    is_swapped, heavy = (lower > upper).astype("int64"), g.maximum(upper, lower)
     firsts, seconds = map(g.constant, exact_factors())
     factors = [firsts.take(heavy), seconds.take(heavy), seconds.take(g.minimum(upper, lower))]
-    factors = [x.reshaped(-1, *[1] * (2 - at)) for x in factors]
+    factors = [x.take(strips).reshaped(0, 0, *[1] * (2 - at)) for x in factors]
+    upper, lower = (down.sources.take(tap) for tap in (0, 1))
+    swap = (lower - upper) * is_swapped
+    needed, places = _needed_rows(g, (upper + swap).take(strips), (lower - swap).take(strips))
 
     def filtered(needed: Value) -> Value:
         # MatMul is no faster, and OpenVINO would run it in bfloat16.
@@ -74,16 +76,13 @@ def bilinear(pixels: Pixels, down: GraphTable, across: GraphTable, axes: str) ->
         return g.float32(Pixels((left + right).astype("int16"), "WCH").transposed(axes))
 
     def part(number: Value) -> Value:
-        chosen = g.minimum(number * per_part + offsets, last)
-        needed, places = _needed_rows(down.sources.take(chosen, axis=1))
-        sums, above, below = filtered(needed), places.take(0), places.take(1)
-        swap = (below - above) * heavy_tap.take(chosen)
-        first, second, light = (x.take(chosen) for x in factors)
-        products = sums.take(above + swap, at) * first * second, sums.take(below - swap, at) * light
-        total = products[0].astype("int32") + products[1].astype("int32")
+        sums = filtered(needed.take(number))
+        nearer, farther = (sums.take(x.take(number), at) for x in places)
+        first, second, light = (x.take(number) for x in factors)
+        total = (nearer * first * second).astype("int32") + (farther * light).astype("int32")
         return (g.float32(total) * 0.25 + 0.5).astype("uint8")
 
-    parts = g.stacked(rows.ceil_div(per_part), part)
+    parts = g.stacked(strips.length(0), part)
     if at:
         whole = g.node("Transpose", parts, perm=(1, 0, 2, 3)).reshaped(0, -1, across.outputs)
     else:
@@ -91,11 +90,15 @@ def bilinear(pixels: Pixels, down: GraphTable, across: GraphTable, axes: str) ->
     return Pixels(whole, axes).cropped({"H": Interval(0, rows)})
 
 
-def _needed_rows(sources: Value) -> tuple[Value, Value]:
-    """Return the rows to filter, and each tap's place in them. Rows that taps share come once."""
-    g, listed = sources.graph, sources.reshaped(-1)
-    first, taps = listed.take(0), listed.length(0)
-    span = listed.take(-1) - first + 1
-    places, are_shared = g.range(g.minimum(span, taps)), span < taps
-    needed = g.where(are_shared, places + first, listed.take(places))
-    return needed, g.where(are_shared, listed - first, g.range(taps)).reshaped(2, -1)
+def _needed_rows(g: Graph, *taps: Value) -> tuple[Value, list[Value]]:
+    """Return the source rows to filter for each strip, and the places of two taps among them.
+
+    They are a run of rows if neighbouring outputs share some, and otherwise the list of the taps.
+    """
+    rows, listed = taps[0].length(1), g.node("Concat", *taps, axis=1)
+    top, bottom = g.minimum(*taps).take([0], axis=1), g.maximum(*taps).take([-1], axis=1)
+    span = g.largest(g.float64(bottom - top)).astype("int64") + 1
+    are_shared, places = span < 2 * rows, g.range(g.minimum(span, 2 * rows))
+    needed = g.where(are_shared, g.minimum(top + places, bottom), listed.take(places, axis=1))
+    in_list = g.range(rows), g.range(rows) + rows
+    return needed, [g.where(are_shared, x - top, y) for x, y in zip(taps, in_list, strict=True)]

@@ -82,7 +82,7 @@ class Value:
 
     def ceil_div(self, other: Number) -> "Value":
         """Divide positive integers, rounding up."""
-        return (self + (other - 1)).trunc_div(other)
+        return self.graph.binary("Add", self, other - 1).trunc_div(other)
 
     def __floordiv__(self, other: Number) -> "Value":
         a, b = self.graph.promoted(self, other)
@@ -229,7 +229,7 @@ class Graph:
         return self.minimum(self.maximum(x, low), high)
 
     def saturated_bytes(self, x: Value) -> Value:
-        """Clamp finite floats to 0..255 and truncate them. Clip takes one pass, and `clip` two."""
+        """Clamp finite numbers to 0..255 and truncate them. Clip takes one pass, and `clip` two."""
         if self.opset < _INTEGER_LIMITS_OPSET:
             return self.clip(x, 0, 255).astype("uint8")
         return self.node("Clip", *self.promoted(x, 0, 255)).astype("uint8")
@@ -260,6 +260,10 @@ class Graph:
 
     def range(self, length: Number) -> Value:
         return self.node("Range", *[self.typed(x, "int64") for x in (0, length, 1)])
+
+    def groups(self, length: Value, size: Value) -> Value:
+        """Return ``arange(length)`` in rows of ``size``. The last index fills up the last row."""
+        return self.minimum(self.range(length.ceil_div(size) * size), length - 1).reshaped(-1, size)
 
     def count(self, length: Number) -> Value:
         """Return ``arange(length)`` in float64."""
