@@ -9,10 +9,8 @@ from typing import Any, NamedTuple
 from samepix.core.limits import LIMITS
 from samepix.core.views import HOST, View
 from samepix.devices import get_device
-from samepix.devices.base import Work
 from samepix.io.source import ColorArray, Source
 from samepix.ops.drawn import Action, Drawn
-from samepix.pipeline import outputs
 from samepix.pipeline.call import call
 from samepix.pipeline.planning import Planned, Planner
 from samepix.replay.layout import Row
@@ -55,29 +53,32 @@ def run_passes(
         planned = _planned(inputs, [passes[index][-level] for index in due])
         views = _results(call(inputs, planned, device, None, stream), planned.bounds)
         for index, start, view in zip(due, planned.bounds, views, strict=False):
-            sources[index] = _intermediate(planned, start, view)
+            sources[index] = _intermediate(planned.rows, start, view)
     planned = _planned(sources, [own[-1] for own in passes])
     return result_view(call(sources, planned, device, out, stream))
 
 
 def _run_one(source: Source, passes: Sequence[Pass]) -> View:
     """Run one source on the CPU. Building no `Batch` saves time on a small image."""
-    cpu = get_device(HOST)
+    cpu: Any = get_device(HOST)
     for each in passes:
-        planned = _planned((source,), (each,))
-        if source.is_ready:
-            view, base, owners = outputs.allocate(cpu, planned, None)
-            cpu.run(tuple.__new__(Work, (planned.rows, (), planned.bounds, base, owners)), None)
-        else:
-            view = result_view(call((source,), planned, HOST, None, None))
-        assert type(view) is View
-        if each is not passes[-1]:
-            source = _intermediate(planned, 0, view)
-    return view  # type: ignore[return-value]
+        view: View | None = None
+        if source.is_ready and source.images == 1:
+            signatures, pack = _signatures(each[0], LIMITS.side, LIMITS.pixels)
+            used: dict[int, Signature] = {}
+            row = signatures.head(source.traits, source.words, used) + pack(*each[1])
+            view = cpu.run_alone(rows := Rows(array("q", row), 1, used))
+        if view is None:
+            planned = _planned((source,), (each,))
+            rows, view = planned.rows, result_view(call((source,), planned, HOST, None, None))
+        if each is passes[-1]:
+            return view
+        source = _intermediate(rows, 0, view)
+    raise AssertionError("there is no pass")
 
 
-def _intermediate(planned: Planned, row: int, view: View) -> Source:
-    spec = planned.rows.signature(row).result
+def _intermediate(rows: Rows, row: int, view: View) -> Source:
+    spec = rows.signature(row).result
     if spec.channels == 3 and view.shape[0] == 1:
         return ColorArray(view.row(0), spec[2:])
     return Source(spec.sized((view.shape[1], view.shape[2])), view.shape[0], (view,))

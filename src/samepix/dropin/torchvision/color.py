@@ -20,6 +20,7 @@ from samepix.ops import Op, drawn
 _MAX_EXACTLY_SUMMED = (1 << 24) // 255  # so many bytes have an exact float32 sum in any order
 _BLUR_REACH = 4.5  # in sigmas. The weights beyond it total less than a hundredth of a level.
 _MAX_BLUR_RADIUS = 28  # a table is built from at most 126 numbers
+_SETTINGS = {"ToTensor": (), "ToDtype": ("dtype", "scale"), "Normalize": ("mean", "std")}
 
 
 def _library(layer: Layer, api: Api, factor: float = 0.0, takes_floats: bool = True) -> str:
@@ -167,21 +168,22 @@ class _Values:
 
 @lru_cache(maxsize=256)
 def _values(
-    earlier: _Values | None, dtype: str, name: str, is_v2: bool, /, **settings: Any
+    earlier: _Values | None, dtype: str, name: str, is_v2: bool, *arguments: Any
 ) -> _Values:
     ops = list(earlier.ops if earlier else ())
     chain = Chain(
         "torchvision", name != "ToTensor", False, dtype=dtype, has_input_type=False, ops=ops
     )
     try:
-        chain.follow(Transform(name, settings, is_v2))
+        chain.follow(Transform(name, dict(zip(_SETTINGS[name], arguments, strict=True)), is_v2))
     except PipelineError as error:
         raise NotFusable(error.reason) from None
     return _Values(tuple(chain.ops), chain.dtype, drawn.constant(*chain.ops))
 
 
-def _add_values(layer: Layer, name: str, is_v2: bool, **settings: Any) -> None:
-    values = _values(layer.last_values, layer.dtype, name, is_v2, **settings)
+def _add_values(layer: Layer, *step: Any) -> None:
+    """Add a conversion, given its name, whether it is v2's, and its `_SETTINGS`."""
+    values = _values(layer.last_values, layer.dtype, *step)
     if values.ops:
         layer.add_values(values.action, values.dtype, values)
 
@@ -203,7 +205,7 @@ def pil_to_tensor(layer: Layer, api: Api) -> None:
 def to_dtype(layer: Layer, api: Api, dtype: Any, scale: bool = True) -> None:
     if not issubclass(layer.kind, torch.Tensor):
         raise NotFusable("the image is not a tensor")
-    _add_values(layer, "ToDtype", api.is_v2, dtype=dtype, scale=scale)
+    _add_values(layer, "ToDtype", api.is_v2, dtype, scale)
 
 
 def normalize(layer: Layer, api: Api, mean: Any, std: Any, inplace: bool = False) -> None:
@@ -214,12 +216,11 @@ def normalize(layer: Layer, api: Api, mean: Any, std: Any, inplace: bool = False
         is_sized = False
     if not is_sized:
         raise NotFusable("its mean and std do not have one value for each channel")
-    _add_values(layer, "Normalize", api.is_v2, mean=mean, std=std)
+    _add_values(layer, "Normalize", api.is_v2, mean, std)
 
 
 def _constants(values: Any) -> tuple[Any, ...]:
     """Return a mean or a std as a tuple. A tensor's items are compared by value once listed."""
-    if type(values) in (list, tuple):
-        return tuple(map(float, values))
-    values = values.tolist() if hasattr(values, "tolist") else values
-    return (values,) if isinstance(values, int | float) else tuple(map(float, values))
+    if hasattr(values, "tolist"):
+        values = values.tolist()
+    return (values,) if isinstance(values, (int, float)) else tuple(map(float, values))

@@ -5,11 +5,13 @@ import struct
 import threading
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 import torch
 
 _ATTEMPTS = 10  # to find a rectangle that fits
+_EXP_ERROR = 2.0**-20  # relative: at least eight float32 steps
 
 
 class _Cells(threading.local):
@@ -52,11 +54,19 @@ def as_float32(probability: float) -> float:
 
 
 def happens(probability: float) -> bool:
-    return uniform() < as_float32(probability)
+    _cells.uniform_()
+    return _cells.real[0] < as_float32(probability)
+
+
+def log_ratio(step: Any) -> list[float]:
+    """Return the logarithms of a step's range of ratios. v2 computes them when it is built."""
+    kept = vars(step).get("_log_ratio")
+    logs: list[float] = _logarithms(*step.ratio) if kept is None else kept.tolist()
+    return logs
 
 
 @lru_cache(maxsize=256)
-def logarithms(*ratios: float) -> list[float]:
+def _logarithms(*ratios: float) -> list[float]:
     logs: list[float] = torch.tensor(ratios).log().tolist()
     return logs
 
@@ -65,9 +75,16 @@ def rectangle_sides(
     area: int, scale: Sequence[float], log_ratio: Sequence[float]
 ) -> Iterator[tuple[int, int]]:
     """Yield the attempts at a rectangle with a random share of the area and ratio of sides."""
+    draw, drawn = _cells.uniform_, _cells.real
     for _ in range(_ATTEMPTS):
-        share = area * uniform(scale[0], scale[1])
-        _cells.uniform_(log_ratio[0], log_ratio[1])
-        _cells.exp_()  # torch's float32 exponential is not always the nearest to the true one
-        ratio = _cells.real[0]
-        yield round(math.sqrt(share * ratio)), round(math.sqrt(share / ratio))
+        draw(scale[0], scale[1])
+        share = area * drawn[0]
+        draw(log_ratio[0], log_ratio[1])
+        ratio = math.exp(drawn[0])
+        first, second = math.sqrt(share * ratio), math.sqrt(share / ratio)
+        # torch's float32 exponential is a little off, which matters only near a tie.
+        doubt = (first + second) * _EXP_ERROR
+        if abs(first % 1 - 0.5) < doubt or abs(second % 1 - 0.5) < doubt:
+            _cells.exp_()
+            first, second = math.sqrt(share * drawn[0]), math.sqrt(share / drawn[0])
+        yield round(first), round(second)

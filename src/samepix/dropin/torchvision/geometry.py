@@ -10,8 +10,9 @@ from functools import cache, lru_cache
 from itertools import cycle, islice
 from typing import Any, NamedTuple
 
-import PIL
+import PIL.Image
 import torch
+from torchvision import tv_tensors
 from torchvision.transforms import functional as v1_functional
 from torchvision.transforms.v2.functional import _geometry as v2_geometry
 
@@ -146,14 +147,16 @@ def resized_crop(
     interpolation: Any,
     antialias: bool | None = True,
 ) -> None:
-    size = resized_size((height, width), size)
-    action = _resizer(layer, api, size, "nearest" if layer.is_mask else interpolation, antialias)
+    if len(size) != 2:
+        size = resized_size((height, width), size)
+    filter = interpolation if layer.mask_like is None else "nearest"
+    action = _resizer(layer, api, size, filter, antialias)
     crop(layer, api, top, left, height, width)
     _resize(layer, api, action, size)
 
 
 def _resize(layer: Layer, api: Api, action: drawn.Action, size: Size) -> None:
-    if size != (layer.height, layer.width):
+    if size[0] != layer.height or size[1] != layer.width:
         if layer.has_gaps or not api.is_v2:
             layer.is_interleaved = False
         layer.add_core(action, *size, by_rows=True)
@@ -165,19 +168,20 @@ def _resizer(
 ) -> drawn.Action:
     if size[0] < 1 or size[1] < 1:
         raise NotFusable("the result would be empty")
-    container = "mask" if layer.is_mask else "pillow" if layer.is_pillow else "tensor"
-    return _resize_action(container, layer.dtype, api, interpolation, bool(antialias), size[1] == 1)
+    return _resize_action(
+        layer.kind, layer.dtype, api, interpolation, bool(antialias), size[1] == 1
+    )
 
 
 @lru_cache(maxsize=256)
 def _resize_action(
-    container: str, dtype: str, api: Api, interpolation: Any, antialias: bool, is_column: bool
+    kind: type, dtype: str, api: Api, interpolation: Any, antialias: bool, is_column: bool
 ) -> drawn.Action:
     filter = filter_name(interpolation)
-    if container == "mask" and not (filter == "nearest-exact" and _MASKS_HAVE_FILTERS):
+    if kind is tv_tensors.Mask and not (filter == "nearest-exact" and _MASKS_HAVE_FILTERS):
         filter = "nearest"
     is_nearest = filter.startswith("nearest")
-    if container == "pillow":
+    if kind is PIL.Image.Image:
         like, filter, antialias = (
             f"pillow-{PIL.__version__}",
             "nearest" if is_nearest else filter,
@@ -306,7 +310,7 @@ def _grid_transform(
         return
     if api.exact:
         raise NotFusable(UNORDERED_SUMS)
-    rule = "grid bilinear"
+    rule = rules.GRID_BILINEAR
     if filter == "nearest":
         rule = _nearest_rule(is_small=size[0] * size[1] <= _MAX_POINTS_WITHOUT_BLAS)
     _sample(layer, rule, matrix, size, values, has_fill=fill is not None)

@@ -1,14 +1,17 @@
 """`Layer`: an image or a mask, with the steps that have been drawn for it and not yet run."""
 
+import ctypes
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import PIL.Image
 import torch
 from torchvision import tv_tensors
 
 from samepix.arithmetic.augment import PILLOW, V1, V2
 from samepix.arithmetic.augment.adjustments import MAX_ADJUSTMENTS, Adjustment
+from samepix.core.dtypes import STORAGE
 from samepix.core.geometry import Orientation
 from samepix.core.views import HOST, View
 from samepix.dropin.allocation import OutputAllocator
@@ -20,7 +23,8 @@ from samepix.pipeline.drawn import Pass, run_passes
 
 HOST_TENSORS = OutputAllocator(HOST, tensors=True)
 _NO_ADJUSTMENTS = [0] * (1 + 3 * MAX_ADJUSTMENTS)
-_CHW, _HWC = drawn.layout("CHW"), drawn.layout("HWC")
+_CHW, _HWC, _CROP = drawn.layout("CHW"), drawn.layout("HWC"), drawn.reframe()
+_new = tuple.__new__  # in half the time of a named tuple's constructor
 
 
 class NotFusable(Exception):
@@ -45,16 +49,16 @@ class Layer:
 
     reread: Callable[[], Source] | None = None
     read_info: Callable[[], dict[Any, Any]] = dict
-    mask_like: Any = None
-    is_interleaved = has_gaps = False
-    erased: tuple[tuple[slice, slice, Any], ...] = ()
     largest_intermediate = 0  # in pixels
-    last_values: Any = None  # what the last step's `add_values` was given
 
     def __init__(self, kind: type, source: Source, channels: int, dtype: str, value: Any) -> None:
         self.kind, self.source, self.value = kind, source, value
         self.height, self.width = source.words[:2]
         self.channels, self.dtype = channels, dtype
+        self.mask_like: Any = None
+        self.erased: tuple[tuple[slice, slice, Any], ...] = ()
+        self.is_interleaved = self.has_gaps = False
+        self.last_values: Any = None  # what the last step's `add_values` was given
         self._passes: list[Pass] = []
         self._open_pass()
 
@@ -66,7 +70,7 @@ class Layer:
         self._adjusting: tuple[str, int] | None = None  # a library, and where its numbers start
 
     def _end_pass(self) -> None:
-        self._passes.append(Pass((*self._actions, _HWC), self._numbers))
+        self._passes.append(_new(Pass, ((*self._actions, _HWC), self._numbers)))
         self.largest_intermediate = max(self.largest_intermediate, self.height * self.width)
         self._open_pass()
 
@@ -86,7 +90,7 @@ class Layer:
     def crop(self, top: int, left: int, height: int, width: int) -> None:
         """Keep a rectangle that is inside the image."""
         has_gaps = self.has_gaps or width < self.width
-        self.add(drawn.reframe(), top, left, height, width)
+        self.add(_CROP, top, left, height, width)
         self.height, self.width, self.has_gaps = height, width, has_gaps
 
     def pad(self, top: int, left: int, height: int, width: int, fill: tuple[float, ...]) -> None:
@@ -99,7 +103,8 @@ class Layer:
 
     def reorient(self, orientation: Orientation) -> None:
         self.add(drawn.reorient(orientation))
-        self.height, self.width = orientation.size((self.height, self.width))
+        if orientation.transpose:
+            self.height, self.width = self.width, self.height
         self._is_reoriented = True
 
     def add_core(self, action: Action, *numbers: float, by_rows: bool = False) -> None:
@@ -134,11 +139,12 @@ class Layer:
 
     def add_values(self, action: Action, dtype: str, description: Any) -> None:
         """Add elementwise steps, in place of the last step if `last_values` describes that."""
-        if self.last_values is not None:
-            self._actions.pop()
-        self.add(action)
+        if self.last_values is None:
+            self.add(action)
+            self.end_with_values()
+        else:
+            self._actions[-1] = action
         self.dtype, self.last_values = dtype, description
-        self.end_with_values()
 
     def end_with_values(self) -> None:
         self._takes_core = self._takes_colors = False
@@ -159,7 +165,8 @@ class Layer:
 
     def passes(self, interleaved: bool = False) -> list[Pass]:
         """Return all passes. The last gives CHW, or HWC if ``interleaved``."""
-        return [*self._passes, Pass((*self._actions, _HWC if interleaved else _CHW), self._numbers)]
+        actions = *self._actions, _HWC if interleaved else _CHW
+        return [*self._passes, _new(Pass, (actions, self._numbers))]
 
     def apply_erasures(self, pixels: Any) -> None:
         for rows, columns, values in self.erased:
@@ -173,7 +180,7 @@ class Layer:
 
     def _interleaved(self, on_damage: Callable[[], None]) -> Any:
         view = computed([self], on_damage, HOST_TENSORS, interleaved=True)
-        pixels = HOST_TENSORS.from_view(view.row(0))
+        pixels = _tensor(view, view.shape[1:])
         if self.erased:
             self.apply_erasures(pixels.permute(2, 0, 1))
         return pixels
@@ -189,19 +196,21 @@ class Layer:
             image = PIL.Image.fromarray(array[..., 0] if self.channels == 1 else array)
             image.info = self.read_info()
             return image
+        shape: tuple[int, ...] = self.channels, self.height, self.width
+        if self.mask_like is not None:
+            shape = *self.mask_like.shape[:-2], self.height, self.width
         if allocator.on_gpu:
             pixels = allocator.empty((self.source.images, *self.shape), self.dtype)
             computed([self], on_damage, allocator, pixels)
-            pixels = pixels if self.mask_like is not None else pixels[0]
+            pixels = pixels.view(shape)
         else:
-            view = computed([self], on_damage, allocator)
-            pixels = allocator.from_view(view if self.mask_like is not None else view.row(0))
-        if self.mask_like is not None:
-            shape = *self.mask_like.shape[:-2], self.height, self.width
-            pixels = pixels.view(shape).to(self.mask_like.dtype)
+            pixels = _tensor(computed([self], on_damage, allocator), shape)
+        if self.mask_like is not None and self.mask_like.dtype is not torch.uint8:
+            pixels = pixels.to(self.mask_like.dtype)
         if self.erased:
             self.apply_erasures(pixels)
-        return pixels.as_subclass(self.kind) if self.kind is not torch.Tensor else pixels
+        pixels.__class__ = self.kind  # `as_subclass` would build a second tensor
+        return pixels
 
     @property
     def shape(self) -> tuple[int, int, int]:
@@ -210,6 +219,20 @@ class Layer:
     @property
     def is_mask(self) -> bool:
         return self.kind is tv_tensors.Mask
+
+
+class _Memory(ctypes.c_char * (1 << 46)):  # type: ignore[misc]
+    """A buffer at any address, which NumPy adopts in a quarter of the time of `View.as_array`."""
+
+    __slots__ = ("owner",)
+
+
+def _tensor(view: View, shape: tuple[int, ...]) -> Any:
+    """Return a contiguous result on the host as a tensor of this shape."""
+    memory = _Memory.from_address(view.address)
+    memory.owner = view.owner
+    pixels = torch.from_numpy(np.ndarray(shape, STORAGE[view.dtype], memory))
+    return pixels.view(torch.bfloat16) if view.dtype == "bfloat16" else pixels
 
 
 def computed(

@@ -129,8 +129,7 @@ def _agrees_on(
         _seed(seed)
         try:
             sample = Sample(deepcopy(arguments), Options(exact=exact))
-            for step in run:
-                runner.run(step, sample)
+            runner.run(run, sample)
             ours = sample.value() if len(arguments) > 1 else (sample.value(),)
         except DeviceError:
             raise

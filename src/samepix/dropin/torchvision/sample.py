@@ -56,9 +56,9 @@ class Sample:
         self._load(arguments if self._is_spread else arguments[0])
 
     def _load(self, value: Any) -> None:
-        self.is_bare = isinstance(value, _BARE)
         self.leaves: list[Any]
         self._tree: Any
+        self.is_bare = isinstance(value, _BARE)
         if self.is_bare:
             self.leaves, self._tree = [value], None
         elif _is_image_and_dict(value):  # torch takes several times as long to flatten it
@@ -69,25 +69,20 @@ class Sample:
 
     def classify(self) -> None:
         """Find the images and the targets. A plain tensor is an image only if nothing else is."""
-        self.images: list[int] = []
+        self.images: list[int] = [0]
         self.targets: list[int] = []
         self.obstacle: str | None = None
-        if self.is_bare:
-            self.images.append(0)
-        else:
+        if not self.is_bare:
             self._sort_leaves()
-        try:
-            for index in self.images:
-                if type(self.leaves[index]) is not Layer:
-                    self.leaves[index] = inputs.image_layer(self.leaves[index])
-        except NotFusable as reason:
-            self.obstacle = str(reason)
-        sized = [] if self.is_bare or self.obstacle else self.images + self.targets
-        if sized and len({_size_of(self.leaves[index]) for index in sized}) > 1:
-            self.obstacle = "the inputs differ in size"
+        for index in self.images:
+            if type(self.leaves[index]) is not Layer:
+                self._adopt(index)
+        if not (self.is_bare or self.obstacle):
+            sizes = {_size_of(self.leaves[index]) for index in self.images + self.targets}
+            self.obstacle = "the inputs differ in size" if len(sizes) > 1 else None
 
     def _sort_leaves(self) -> None:
-        tensors = []
+        self.images, tensors = [], []
         for index, leaf in enumerate(self.leaves):
             kind = kind_of(leaf)
             if kind in _TARGETS:
@@ -181,7 +176,7 @@ class Sample:
             self.note(step, str(reason))
             self._call_on_leaf(index, original, arguments)
             if index in self.images:
-                self._adopt_again(index)
+                self._adopt(index)
 
     def _call_on_leaf(
         self, index: int, function: Callable[..., Any], arguments: Mapping[str, Any]
@@ -191,7 +186,7 @@ class Sample:
             arguments = {**arguments, "fill": _fill_for(arguments["fill"], type(value))}
         self.leaves[index] = function(value, **arguments)
 
-    def _adopt_again(self, index: int) -> None:
+    def _adopt(self, index: int) -> None:
         try:
             self.leaves[index] = inputs.image_layer(self.leaves[index])
         except NotFusable as reason:

@@ -84,7 +84,7 @@ class AcceleratedTransform:
         ):
             sample.pass_on(self.original, _OTHER_DEFAULTS)
         else:
-            self._runner.run(self.original, sample)
+            self._runner.run((self.original,), sample)
         if self._options.dtype is not None:
             self._cast(sample)
         return sample

@@ -1,11 +1,9 @@
 """Runs the steps of a transform on a sample: each by its handler, or else by the original."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
-import PIL.Image
-import torch
 
 from samepix.dropin.torchvision.sample import Sample
 from samepix.dropin.torchvision.steps import (  # noqa: F401  (they register their handlers)
@@ -16,10 +14,9 @@ from samepix.dropin.torchvision.steps import (  # noqa: F401  (they register the
     policies,
     timm_steps,
 )
-from samepix.dropin.torchvision.steps.registry import Takes, handler_of
+from samepix.dropin.torchvision.steps.registry import BY_CLASS, Handler, handler_of
 
 UNKNOWN = "it is not one of the steps that samepix knows"
-_WITH_SAMPLES = Takes.SAMPLES, Takes.SAMPLES | Takes.ARRAYS  # quicker to test than a flag
 
 
 class Runner:
@@ -31,28 +28,32 @@ class Runner:
     def reason_to_exclude(self, step: Any) -> str | None:
         return UNKNOWN if handler_of(step) is None else self.excluded.get(id(step))
 
-    def run(self, step: Any, sample: Sample) -> None:
-        handler = handler_of(step)
-        if handler is None or id(step) in self.excluded:
-            sample.pass_on(step, self.excluded.get(id(step), UNKNOWN))
-        elif handler.children is not None:
-            handler.run(step, sample, self.run)
-        elif reason := sample.obstacle or _unsuitable(sample, handler.takes):
-            sample.pass_on(step, reason)
-        else:
-            handler.run(step, sample)
+    def run(self, steps: Iterable[Any], sample: Sample) -> None:
+        excluded = self.excluded
+        for step in steps:
+            handler = BY_CLASS.get(type(step)) or handler_of(step)
+            if handler is None or (excluded and id(step) in excluded):
+                sample.pass_on(step, excluded.get(id(step), UNKNOWN))
+                continue
+            run, kinds, children = handler
+            if children is not None:
+                run(step, sample, self.run)
+            elif sample.is_bare and not sample.obstacle and sample.leaves[0].kind in kinds:
+                run(step, sample)
+            elif reason := sample.obstacle or _unsuitable(sample, handler):
+                sample.pass_on(step, reason)
+            else:
+                run(step, sample)
 
 
-def _unsuitable(sample: Sample, takes: Takes) -> str | None:
-    if sample.is_bare:
-        kind = sample.leaves[0].kind
-        if kind is PIL.Image.Image or kind is torch.Tensor:
-            return None
-        if kind is np.ndarray:
-            return None if Takes.ARRAYS in takes else "the input is a NumPy array"
-    elif Takes.ARRAYS in takes and any(isinstance(leaf, np.ndarray) for leaf in sample.leaves):
+def _unsuitable(sample: Sample, handler: Handler) -> str | None:
+    if sample.is_bare and sample.image.kind is np.ndarray:
+        return "the input is a NumPy array"
+    if sample.is_bare or not handler.takes_samples:
+        return "only v2's steps take tv_tensors or several inputs"
+    if np.ndarray in handler.kinds and any(isinstance(x, np.ndarray) for x in sample.leaves):
         return "a NumPy array is among several inputs"
-    return None if takes in _WITH_SAMPLES else "only v2's steps take tv_tensors or several inputs"
+    return None
 
 
 def children_of(step: Any) -> list[Any] | None:

@@ -17,57 +17,53 @@ def _transforms(step: Any) -> list[Any]:
 
 @handles("Compose", V1, V2, children=_transforms)
 def compose(step: Any, sample: Sample, run: Run) -> None:
-    for child in step.transforms:
-        run(child, sample)
+    run(step.transforms, sample)
 
 
 @handles("Sequential", TORCH, children=list)
 def sequential(step: Any, sample: Sample, run: Run) -> None:
-    for child in step:
-        run(child, sample)
+    run(step, sample)
 
 
 @handles("RandomApply", V1, children=_transforms)
 def v1_apply(step: Any, sample: Sample, run: Run) -> None:
     if draws.uniform() <= draws.as_float32(step.p):
-        compose(step, sample, run)
+        run(step.transforms, sample)
 
 
 @handles("RandomApply", V2, children=_transforms)
 def v2_apply(step: Any, sample: Sample, run: Run) -> None:
     if draws.happens(step.p):
-        compose(step, sample, run)
+        run(step.transforms, sample)
 
 
 @handles("RandomChoice", V1, children=_transforms)
 def v1_choice(step: Any, sample: Sample, run: Run) -> None:
-    run(random.choices(step.transforms, step.p)[0], sample)
+    run(random.choices(step.transforms, step.p), sample)
 
 
 @handles("RandomChoice", V2, children=_transforms)
 def v2_choice(step: Any, sample: Sample, run: Run) -> None:
-    run(step.transforms[torch.tensor(step.p).multinomial(1).item()], sample)
+    run([step.transforms[torch.tensor(step.p).multinomial(1).item()]], sample)
 
 
 @handles("RandomOrder", V1, children=_transforms)
 def v1_order(step: Any, sample: Sample, run: Run) -> None:
     children = _transforms(step)
     random.shuffle(children)
-    for child in children:
-        run(child, sample)
+    run(children, sample)
 
 
 @handles("RandomOrder", V2, children=_transforms)
 def v2_order(step: Any, sample: Sample, run: Run) -> None:
-    for index in draws.permutation(len(step.transforms)):
-        run(step.transforms[index], sample)
+    run([step.transforms[index] for index in draws.permutation(len(step.transforms))], sample)
 
 
 @handles("color_jitter", OPEN_CLIP, children=lambda step: [step.transf])
 @handles("gray_scale", OPEN_CLIP, children=lambda step: [step.transf])
 def open_clip_apply(step: Any, sample: Sample, run: Run) -> None:
     if random.random() < step.p:
-        run(step.transf, sample)
+        run([step.transf], sample)
 
 
 @handles("RandAugment", TIMM, children=lambda step: list(step.ops))
@@ -77,11 +73,9 @@ def timm_rand_augment(step: Any, sample: Sample, run: Run) -> None:
         chosen: Any = [np.random.randint(count) for _ in range(step.num_layers)]
     else:
         chosen = np.random.choice(count, step.num_layers, replace=False, p=weights)
-    for index in chosen:
-        run(step.ops[index], sample)
+    run([step.ops[index] for index in chosen], sample)
 
 
 @handles("AutoAugment", TIMM, children=lambda step: [op for ops in step.policy for op in ops])
 def timm_auto_augment(step: Any, sample: Sample, run: Run) -> None:
-    for op in random.choice(step.policy):
-        run(op, sample)
+    run(random.choice(step.policy), sample)

@@ -14,7 +14,7 @@ from samepix.dropin.torchvision import color, geometry
 from samepix.dropin.torchvision.geometry import Api
 from samepix.dropin.torchvision.layer import Layer, NotFusable
 from samepix.dropin.torchvision.sample import Sample, kind_of, transformed
-from samepix.dropin.torchvision.steps.registry import OPEN_CLIP, TIMM, V1, V2, Takes, handles
+from samepix.dropin.torchvision.steps.registry import OPEN_CLIP, TIMM, V1, V2, handles
 
 
 def _convert(
@@ -42,18 +42,18 @@ def identity(step: Any, sample: Sample) -> None:
     pass
 
 
-@handles("ToTensor", V1, takes=Takes.ARRAYS)
+@handles("ToTensor", V1, takes_arrays=True)
 def v1_to_tensor(step: Any, sample: Sample) -> None:
     sample.apply(step, color.to_tensor)
 
 
-@handles("ToTensor", V2, takes=Takes.ARRAYS)
-@handles("MaybeToTensor", TIMM, takes=Takes.ARRAYS)
+@handles("ToTensor", V2, takes_arrays=True)
+@handles("MaybeToTensor", TIMM, takes_arrays=True)
 def to_tensor(step: Any, sample: Sample) -> None:
     _convert(step, sample, (PIL.Image.Image, np.ndarray), color.to_tensor)
 
 
-@handles("MaybeToTensor", OPEN_CLIP, takes=Takes.ARRAYS)
+@handles("MaybeToTensor", OPEN_CLIP, takes_arrays=True)
 def open_clip_to_tensor(step: Any, sample: Sample) -> None:
     if sample.image.kind is not torch.Tensor:
         sample.apply(step, color.to_tensor)
@@ -72,15 +72,15 @@ def pil_to_tensor(step: Any, sample: Sample) -> None:
     _convert(step, sample, PIL.Image.Image, color.pil_to_tensor)
 
 
-@handles("ToImage", V2, takes=Takes.ARRAYS)
+@handles("ToImage", V2, takes_arrays=True)
 def to_image(step: Any, sample: Sample) -> None:
-    if sample.is_bare and not sample.image.erased:
-        sample.image.become(tv_tensors.Image)
+    if sample.is_bare and not (layer := sample.leaves[0]).erased:
+        layer.become(tv_tensors.Image)
     else:
         _convert(step, sample, object, _become, kind=tv_tensors.Image)
 
 
-@handles("ToPILImage", V1, V2, takes=Takes.ARRAYS)
+@handles("ToPILImage", V1, V2, takes_arrays=True)
 def to_pillow(step: Any, sample: Sample) -> None:
     def convert(layer: Layer, api: Api) -> None:
         if layer.dtype != "uint8" or step.mode is not None or layer.is_pillow:
@@ -115,7 +115,10 @@ def convert_dtype(step: Any, sample: Sample) -> None:
 @handles("ToDtype", V2)
 def to_dtype(step: Any, sample: Sample) -> None:
     if not isinstance(step.dtype, dict):
-        _convert(step, sample, torch.Tensor, color.to_dtype, dtype=step.dtype, scale=step.scale)
+        if sample.is_bare and sample.leaves[0].kind is not PIL.Image.Image:
+            sample.apply(step, color.to_dtype, dtype=step.dtype, scale=step.scale)
+        else:
+            _convert(step, sample, torch.Tensor, color.to_dtype, dtype=step.dtype, scale=step.scale)
         return
 
     def by_class(layer: Layer, api: Api) -> None:
@@ -130,10 +133,11 @@ def to_dtype(step: Any, sample: Sample) -> None:
 
 @handles("Normalize", V1, V2)
 def normalize(step: Any, sample: Sample) -> None:
-    if PIL.Image.Image in [sample.leaves[index].kind for index in sample.images]:
-        sample.pass_on(step, "the image is a Pillow image")
-    else:
-        sample.apply(step, color.normalize, mean=step.mean, std=step.std, inplace=step.inplace)
+    for index in sample.images:
+        if sample.leaves[index].kind is PIL.Image.Image:
+            sample.pass_on(step, "the image is a Pillow image")
+            return
+    sample.apply(step, color.normalize, mean=step.mean, std=step.std, inplace=step.inplace)
 
 
 @handles("RGB", V2)

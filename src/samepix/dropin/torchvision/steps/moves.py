@@ -105,9 +105,8 @@ def v2_crop(step: Any, sample: Sample) -> None:
 
 @handles("RandomResizedCrop", V1, V2)
 def resized_crop(step: Any, sample: Sample) -> None:
-    rows, columns = sample.image.height, sample.image.width
-    is_v2 = sample.api(step).is_v2
-    log_ratio = step._log_ratio.tolist() if is_v2 else draws.logarithms(*step.ratio)
+    image = sample.image
+    rows, columns, log_ratio = image.height, image.width, draws.log_ratio(step)
     for width, height in draws.rectangle_sides(rows * columns, step.scale, log_ratio):
         if 0 < width <= columns and 0 < height <= rows:
             top, left = draws.integer(rows - height + 1), draws.integer(columns - width + 1)

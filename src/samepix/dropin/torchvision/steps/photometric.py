@@ -110,7 +110,7 @@ def erasing(step: Any, sample: Sample) -> None:
     if len(values) not in (1, channels) or (sample.image.is_pillow and not is_v2):
         sample.pass_on(step, "its value does not suit the image")
     elif draws.happens(step.p):
-        log_ratio = step._log_ratio.tolist() if is_v2 else draws.logarithms(*step.ratio)
+        log_ratio = draws.log_ratio(step)
         for height, width in draws.rectangle_sides(rows * columns, step.scale, log_ratio):
             if height < rows and width < columns:
                 if is_noise:

@@ -1,10 +1,13 @@
 """The table of steps that can be fused. A handler makes a step's draws, and applies the result."""
 
-from collections.abc import Callable
-from enum import Flag, auto
-from functools import lru_cache
+from collections.abc import Callable, Iterable
 from types import FunctionType
 from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+import PIL.Image
+import torch
+from torchvision import tv_tensors
 
 from samepix.dropin.torchvision.sample import Sample
 
@@ -18,36 +21,37 @@ V1, V2, TIMM, OPEN_CLIP = (
 TORCH = "torch.nn."
 
 
-class Takes(Flag):
-    """The inputs that a handler takes. For any others, the original runs the whole step."""
-
-    IMAGE = 0  # one bare Pillow image or plain tensor
-    SAMPLES = auto()  # also all that v2 takes
-    ARRAYS = auto()  # also a bare NumPy array
-    ANYTHING = auto()  # it only calls other steps
-
-
 class Handler(NamedTuple):
+    """How a step is fused. For inputs that it does not take, the original runs the whole step."""
+
     run: Callable[..., None]
-    takes: Takes
-    children: Callable[[Any], list[Any]] | None = None  # of a container
+    kinds: frozenset[type]  # the classes of a bare image that it takes
+    children: Callable[[Any], list[Any]] | None  # of a container, which takes anything
+
+    @property
+    def takes_samples(self) -> bool:
+        """Whether it takes several inputs, as v2's steps do."""
+        return tv_tensors.Image in self.kinds
 
 
 _HANDLERS: dict[tuple[str, str], Handler] = {}
+BY_CLASS: dict[type, Handler] = {}  # the handlers that `handler_of` has found
 
 
 def handles(
-    name: str, *packages: str, takes: Takes = Takes.IMAGE, children: Any = None
+    name: str, *packages: str, takes_arrays: bool = False, children: Any = None
 ) -> Callable[[Handle], Handle]:
     """Register a function of a step and a `Sample` for the class of this name in each package.
 
-    A container's function takes a third argument, which runs one of its steps.
+    A container's function takes a third argument, which runs some of its steps in order.
     """
 
     def register(run: Handle) -> Handle:
         for package in packages:
-            own = Takes.ANYTHING if children else takes | Takes.SAMPLES if package == V2 else takes
-            _HANDLERS[package, name] = Handler(run, own, children)
+            kinds = {PIL.Image.Image, torch.Tensor}
+            kinds |= {np.ndarray} if takes_arrays else set()
+            kinds |= {tv_tensors.Image} if package == V2 else set()
+            _HANDLERS[package, name] = Handler(run, frozenset(kinds), children)
         return run
 
     return register
@@ -56,16 +60,14 @@ def handles(
 def handler_of(step: Any) -> Handler | None:
     """Return the handler of a library's own class or function. A subclass may do anything."""
     owner: Any = step if type(step) is FunctionType else type(step)
-    return _handler_for(owner)
-
-
-@lru_cache(maxsize=1024)
-def _handler_for(owner: Any) -> Handler | None:
     module, name = owner.__module__ or "", owner.__name__
     package = next(
         (each for each in (V2, V1, TIMM, OPEN_CLIP, TORCH) if module.startswith(each)), ""
     )
-    return _HANDLERS.get((package, name))
+    handler = _HANDLERS.get((package, name))
+    if handler is not None:
+        BY_CLASS[owner] = handler
+    return handler
 
 
-Run = Callable[[Any, Sample], None]
+Run = Callable[[Iterable[Any], Sample], None]
