@@ -4,13 +4,18 @@ import numpy as np
 import PIL.Image
 import pytest
 
-from samepix.arithmetic.augment.adjustments import pillow_rgb_of_hsv
+from samepix.arithmetic.augment.adjustments import pillow_hsv_of_rgb, pillow_rgb_of_hsv
 
 
 @pytest.mark.slow
-def test_every_hsv_colour_converts_as_in_pillow():
-    saturation, value = np.indices((256, 256), np.float32)
-    for hue in range(256):
-        hsv = np.full_like(value, hue), saturation, value
-        image = PIL.Image.frombytes("HSV", (256, 256), np.uint8(np.dstack(hsv)).tobytes())
-        np.testing.assert_array_equal(np.dstack(pillow_rgb_of_hsv(np, *hsv)), image.convert("RGB"))
+def test_every_colour_converts_to_and_from_hsv_as_in_pillow():
+    others = np.indices((256, 256), np.float32)
+    for first in range(256):
+        channels = np.full_like(others[0], first), *others
+        data = np.uint8(np.dstack(channels)).tobytes()
+        for ours, mode, other_mode in (
+            (pillow_rgb_of_hsv(np, *channels), "HSV", "RGB"),
+            (pillow_hsv_of_rgb(np, channels), "RGB", "HSV"),
+        ):
+            theirs = PIL.Image.frombytes(mode, (256, 256), data).convert(other_mode)
+            np.testing.assert_array_equal(np.dstack(ours), theirs)

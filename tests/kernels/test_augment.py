@@ -87,6 +87,16 @@ def test_sampling(ieee_device, rule):
         check_each(drawn.sample(rule), (37, 41, 1, 9, 8, 7, *matrix), ieee_device)
 
 
+def test_cubic_values_that_are_almost_whole(ieee_device):
+    """On a ramp or a step, fifths of a pixel give values that float32 may truncate wrongly."""
+    rows, columns = np.mgrid[:40, :300]
+    planes = 125 * (rows % 3), 5 * (rows + columns), 250 * (columns // 3 % 2)
+    image = np.stack(planes, axis=-1).astype(np.uint8)
+    for matrix in (1, 0.2, 0.1, 0, 1, 0), (1, 0, 0, 0.2, 1, -29.9), (0.8, 0.6, 0, -0.2, 1, 30):
+        numbers = 40, 300, 1, 9, 8, 7, *matrix
+        check([image], [[Pass((drawn.sample("bicubic"), HWC), numbers)]], ieee_device)
+
+
 def test_drawn_blur(ieee_device):
     check_each(drawn.blur(1, 2), (0.5, 0.25, 0.4, 0.2, 0.1), ieee_device)
 

@@ -1,6 +1,6 @@
 """The arithmetic of training augmentations in kernels, shared by every device."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from samepix.arithmetic.augment import affine
@@ -61,12 +61,10 @@ class Sampler:
         element: str,
     ) -> None:
         self.m, self.kind, self.element = m, kind, element
+        self.interpolates = kind in (*affine.PILLOW_FILTERS, affine.GRID_BILINEAR)
         self.floats = [m.bitcast(word(index), "f32") for index in range(SAMPLE_WORDS)]
-        summed = "f32" if kind in affine.GRID_FILTERS else element
-        fill = [m.convert(value, summed) for value in self.floats[FILL : FILL + channels]]
-        self.canvas = affine.Canvas(
-            m, *size, lambda y, x: [m.convert(value, summed) for value in pixel(y, x)], fill
-        )
+        self.fill = [m.convert(value, element) for value in self.floats[FILL : FILL + channels]]
+        self.canvas = affine.Canvas(m, *size, pixel, self.fill)
         self.matrix = []
         if kind != "pick":
             parts = [self.floats[first : first + 3] for first in range(MATRIX, SAMPLE_WORDS, 3)]
@@ -74,30 +72,52 @@ class Sampler:
 
     def at(self, y: Expr, x: Expr, terms: Callable[[str, int], Expr]) -> Channels:
         """Return an output pixel. ``terms`` loads its x or y term for its ``row`` or ``column``."""
-        m = self.m
+        m, canvas = self.m, self.canvas
         if self.kind == "pick":
             across, down = (
                 (terms("column", i) + terms("row", i)) >> affine.FIXED_BITS for i in (0, 1)
             )
-            return self.canvas.picked(down, across)
-        if self.kind in affine.PILLOW_FILTERS:
-            return self._interpolated(y, x)
-        down, across = m.float32(y) - self.floats[CENTER_Y], m.float32(x) - self.floats[CENTER_X]
-        has_fill = self.floats[HAS_FILL] > 0.0
-        values = affine.grid_sample(self.canvas, self.kind, self.matrix, down, across, has_fill)
-        return values if self.element == "f32" else [m.nearest_integer(value) for value in values]
+            return canvas.picked(down, across)
+        if not self.interpolates:
+            return affine.grid_nearest(canvas, self.kind, self.matrix, *self._from_center(y, x))
+        cells = [m.variable(m.convert(x * 0, self.element)) for _ in self.fill]
+        for axes in self.each_case():
+            at = self.position(y, x, axes)
+            values = self.blend(affine.taps(canvas, self.kind, at, axes), at)
+            for cell, value in zip(cells, canvas.filled(at.is_inside, values), strict=True):
+                cell.value = value
+        return [cell.value for cell in cells]
 
-    def _interpolated(self, y: Expr, x: Expr) -> Channels:
-        """Interpolate along only one axis for a shear or a shift, which takes far fewer taps."""
+    def each_case(self) -> Iterator[str]:
+        """Yield the axes to interpolate along, each inside the branch that needs them.
+
+        A shear or a shift needs only one, and so far fewer taps.
+        """
+        if self.kind == affine.GRID_BILINEAR:
+            yield "xy"
+            return
         m, (a, b, c, d, e, f) = self.m, self.matrix
         keeps_rows = d.equals(0.0) & e.equals(1.0) & f.equals(0.0)
         keeps_columns = a.equals(1.0) & b.equals(0.0) & c.equals(0.0)
-        zero: Any = m.constant(0, self.canvas.fill[0].type)
+        zero: Any = m.constant(0, self.fill[0].type)
         case = m.where(keeps_rows, zero, m.where(keeps_columns, zero + 1, 2))
-        cells = [m.variable(x * 0) for _ in self.canvas.fill]
         for index, axes in enumerate(("x", "y", "xy")):
             with m.when(case.equals(index)):
-                values = affine.pillow_sample(self.canvas, self.kind, self.matrix, y, x, axes)
-                for cell, value in zip(cells, values, strict=True):
-                    cell.value = value
-        return [cell.value for cell in cells]
+                yield axes
+
+    def position(self, y: Expr, x: Expr, axes: str) -> affine.Position:
+        if self.kind == affine.GRID_BILINEAR:
+            return affine.grid_position(self.canvas, self.matrix, *self._from_center(y, x))
+        return affine.pillow_position(self.canvas, self.matrix, y, x, axes)
+
+    def blend(self, window: affine.Window, at: affine.Position) -> Channels:
+        m = self.m
+        if self.kind != affine.GRID_BILINEAR:
+            return affine.pillow_blend(m, window, at)
+        floats = [[[m.float32(value) for value in pixel] for pixel in row] for row in window]
+        canvas = self.canvas._replace(fill=self.floats[FILL : FILL + len(self.fill)])
+        values = affine.grid_blend(canvas, floats, at, self.floats[HAS_FILL] > 0.0)
+        return values if self.element == "f32" else [m.nearest_integer(value) for value in values]
+
+    def _from_center(self, y: Expr, x: Expr) -> tuple[Expr, Expr]:
+        return self.m.float32(y) - self.floats[CENTER_Y], self.m.float32(x) - self.floats[CENTER_X]

@@ -72,12 +72,18 @@ def sample(pixels: Array, step: Sample) -> Array:
     fill = list(np.array(step.fill[:channels], values.dtype))
     canvas = affine.Canvas(_MATH, height, width, lambda y, x: _channels(values[y, x]), fill)
     y, x = np.indices(step.size)
-    if is_grid:
-        down, across = F(y - (step.size[0] - 1) / 2), F(x - (step.size[1] - 1) / 2)
-        result = affine.grid_sample(canvas, step.rule, step.matrix, down, across, step.has_fill)
+    down, across = F(y - (step.size[0] - 1) / 2), F(x - (step.size[1] - 1) / 2)
+    if step.rule == affine.GRID_BILINEAR:
+        at = affine.grid_position(canvas, step.matrix, down, across)
+        blended = affine.grid_blend(canvas, affine.taps(canvas, step.rule, at), at, step.has_fill)
+        result = canvas.filled(at.is_inside, blended)
         result = result if pixels.dtype.kind == "f" else [np.rint(each) for each in result]
+    elif is_grid:
+        result = affine.grid_nearest(canvas, step.rule, step.matrix, down, across)
     elif step.rule in affine.PILLOW_FILTERS:
-        result = affine.pillow_sample(canvas, step.rule, step.matrix, y, x)
+        at = affine.pillow_position(canvas, step.matrix, y, x)
+        blended = affine.pillow_blend(_MATH, affine.taps(canvas, step.rule, at), at)
+        result = canvas.filled(at.is_inside, blended)
     else:
         result = canvas.picked(*_picked_pixels(step, y, x, (height, width)))
     return np.stack(result, axis=-1).astype(pixels.dtype)

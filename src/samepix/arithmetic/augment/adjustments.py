@@ -164,26 +164,28 @@ def _rgb(
 
 
 def _pillow_hue(m: AugmentMath, pixel: Channels, shift: Number) -> Channels:
-    """Go through Pillow's HSV mode, which has a byte for each channel."""
-    hsv = _hsv(m, pixel)
-    sixths = m.float32(m.float64(hsv.sector) + m.float64(hsv.ahead) - m.float64(hsv.behind))
-    turns = m.float64(sixths) * (1 / 6) + 1.0
-    turns = m.float32(turns - m.floor(turns))
-    hue = m.float32((m.int32(m.float64(turns) * 255.0) + m.int32(shift)) & 255)
-    return pillow_rgb_of_hsv(m, hue, m.floor(hsv.saturation * 255.0), hsv.value)
+    hue, saturation, value = pillow_hsv_of_rgb(m, pixel)
+    return pillow_rgb_of_hsv(m, m.float32((m.int32(hue) + m.int32(shift)) & 255), saturation, value)
+
+
+def pillow_hsv_of_rgb(m: AugmentMath, pixel: Channels) -> Channels:
+    """Convert in float32, which gives the bytes of Pillow's float64 for all 2**24 colours."""
+    sector, ahead, behind, saturation, value = _hsv(m, pixel)
+    # The larger of the two is a whole number, so only one sum is rounded.
+    turns = m.where(ahead >= behind, sector + ahead - behind, sector - behind + ahead) / 6.0
+    turns = m.where(turns < 0.0, turns + 1.0, turns)
+    return m.floor(turns * 255.0), m.floor(saturation * 255.0), value
 
 
 def pillow_rgb_of_hsv(m: AugmentMath, hue: Number, saturation: Number, value: Number) -> Channels:
     """Convert in whole numbers, which gives the bytes of Pillow's floats for all 2**24 inputs."""
-    sixth = m.floor((hue * 6.0 + 0.5) * (1 / 255))
-    fraction = hue * 6.0 - sixth * 255.0  # in 255ths
-
-    def lowered(part: Number) -> Number:
-        """Return the value, less ``part`` 255ths of its saturation. The product is exact."""
-        return m.float32(m.rint(m.float64(value * (65025.0 - saturation * part)) * (1 / 65025)))
-
-    low = m.rint(value * (255.0 - saturation) * (1 / 255))
-    return _rgb(m, sixth, value, low, lowered(fraction), lowered(255.0 - fraction))
+    sixth = m.floor((hue + 0.25) * (6 / 255))
+    # The middle level is the value, less so many 255ths of its saturation.
+    even_sixth = m.floor((hue + 0.25) * (3 / 255)) * 2.0
+    past_middle = hue * 6.0 - 255.0 - even_sixth * 255.0
+    part, spread = m.maximum(past_middle, 0.0 - past_middle), value * saturation
+    low, middle = value - m.rint(spread * (1 / 255)), value - m.rint(spread * part * (1 / 65025))
+    return _rgb(m, sixth, value, low, middle, middle)
 
 
 def _hue(c: Colors, pixel: Channels, shift: Number, _: Number) -> Channels:

@@ -12,6 +12,7 @@ from samepix.arithmetic.expression import Number
 from samepix.core.geometry import Size
 
 Matrix = Sequence[Number]
+Window = Sequence[Sequence[Channels]]  # the rows of pixels that are blended
 FIXED_BITS = 16  # the fraction bits of a position in Pillow's nearest filter
 MAX_POSITION = (1 << (31 - FIXED_BITS)) - 1
 # Pillow's nearest filter steps along each axis if the matrix only scales and shifts, and otherwise
@@ -19,8 +20,11 @@ MAX_POSITION = (1 << (31 - FIXED_BITS)) - 1
 BORDERS = ("edge", "reflect", "symmetric")
 PICKING_RULES = ("stepped", "fixed", *BORDERS)
 PILLOW_FILTERS = ("bilinear", "bicubic")
+# A weight is off by under 3 * 2**-24, and a sum rounds four times: under 50 * 2**-24 for two axes.
+ESTIMATE_ERROR = 2.0**-18
+GRID_BILINEAR = "grid bilinear"
 # torch finds positions by a matrix product, which MKL computes with fused multiply-adds on Intel.
-GRID_FILTERS = ("grid nearest", "grid nearest fma", "grid bilinear")
+GRID_FILTERS = ("grid nearest", "grid nearest fma", GRID_BILINEAR)
 
 
 class Canvas(NamedTuple):
@@ -83,34 +87,59 @@ def pillow_rotation(
     return [cos, sin, shift[0], -sin, cos, shift[1]], size
 
 
-def pillow_sample(
-    canvas: Canvas, filter: str, matrix: Matrix, y: Number, x: Number, axes: str = "xy"
-) -> Channels:
-    """Interpolate bytes in float64, and truncate the result.
+class Position(NamedTuple):
+    """Where an interpolated pixel lies in the source."""
 
-    An axis on which the matrix maps each pixel to itself may be left out of ``axes``, with the same
-    result.
+    top: Number  # the row and the column from which its `tap_offsets` count
+    left: Number
+    lower: Number  # the fractions of a pixel past those
+    right: Number
+    is_inside: Number  # if not, the pixel is the fill
+
+
+def tap_offsets(filter: str, axes: str = "xy") -> tuple[range, range]:
+    """Return the rows and the columns that are blended.
+
+    For Pillow, an axis on which the matrix maps each pixel to itself may be left out of ``axes``,
+    with the same result.
     """
+    offsets = range(-1, 3) if filter == "bicubic" else range(2)
+    return offsets if "y" in axes else range(1), offsets if "x" in axes else range(1)
+
+
+def taps(canvas: Canvas, filter: str, at: Position, axes: str = "xy") -> Window:
+    rows, columns = tap_offsets(filter, axes)
+    return [[canvas.nearest_pixel(at.top + i, at.left + j) for j in columns] for i in rows]
+
+
+def pillow_position(
+    canvas: Canvas, matrix: Matrix, y: Number, x: Number, axes: str = "xy"
+) -> Position:
     m, (a, b, c, d, e, f) = canvas.m, matrix
     across, down = m.float64(x) + 0.5, m.float64(y) + 0.5
     across, down = a * across + b * down + c, d * across + e * down + f
-    width, height = m.float64(canvas.width), m.float64(canvas.height)
-    is_inside = (across >= 0.0) & (across < width) & (down >= 0.0) & (down < height)
 
-    def taps(axis: str, position: Number, length: Number, own: Number) -> tuple[Channels, Number]:
+    def split(axis: str, position: Number, pixels: Number, own: Number) -> Channels:
         if axis not in axes:
-            return [own], None
+            return own, own, own < pixels
+        length = m.float64(pixels)
         centred = m.clip(position, 0.0, length) - 0.5
         before = m.floor(centred)
-        offsets = (0, 1) if filter == "bilinear" else (-1, 0, 1, 2)
-        return [m.int32(before) + offset for offset in offsets], centred - before
+        return m.int32(before), centred - before, (position >= 0.0) & (position < length)
 
-    def blended(pixels: list[Channels], fraction: Number) -> Channels:
+    left, right, has_column = split("x", across, canvas.width, x)
+    top, lower, has_row = split("y", down, canvas.height, y)
+    return Position(top, left, lower, right, has_row & has_column)
+
+
+def pillow_blend(m: AugmentMath, window: Window, at: Position) -> Channels:
+    """Interpolate bytes in float64, and truncate the result."""
+
+    def blended(pixels: Sequence[Channels], fraction: Number) -> Channels:
         return [_interpolated(m, values, fraction) for values in zip(*pixels, strict=True)]
 
-    (columns, right), (rows, lower) = taps("x", across, width, x), taps("y", down, height, y)
-    lines = [blended([canvas.nearest_pixel(i, j) for j in columns], right) for i in rows]
-    return canvas.filled(is_inside, [m.clip(m.int32(v), 0, 255) for v in blended(lines, lower)])
+    lines = [blended(pixels, at.right) for pixels in window]
+    return [m.clip(m.int32(value), 0, 255) for value in blended(lines, at.lower)]
 
 
 def _interpolated(m: AugmentMath, values: Channels, t: Number) -> Number:
@@ -126,34 +155,67 @@ def _interpolated(m: AugmentMath, values: Channels, t: Number) -> Number:
     )
 
 
-def grid_sample(
-    canvas: Canvas, filter: str, matrix: Matrix, y: Number, x: Number, has_fill: Number
-) -> Channels:
-    """Sample float32 values as torchvision does, at a float32 position from the result's centre.
+def cubic_estimate(m: AugmentMath, window: Window, at: Position) -> Channels:
+    """Return Pillow's cubic in float32, within `ESTIMATE_ERROR` times the largest of the taps."""
 
-    Taps outside the image are 0. With ``has_fill``, the result is then blended with the fill, by
-    the share of the taps that are inside.
-    """
+    def blended(pixels: Sequence[Channels], fraction: Number) -> Channels:
+        if len(pixels) == 1:
+            return pixels[0]
+        t = m.float32(fraction)
+        u = 1.0 - t
+        before, after = t * u * u, t * u * t
+        weights = 0.0 - before, u + before, t + after, 0.0 - after
+        totals = [m.float32(value) * weights[0] for value in pixels[0]]
+        for pixel, weight in zip(pixels[1:], weights[1:], strict=True):
+            totals = [
+                m.fma(m.float32(v), weight, total) for v, total in zip(pixel, totals, strict=True)
+            ]
+        return totals
+
+    return blended([blended(pixels, at.right) for pixels in window], at.lower)
+
+
+def _grid_coordinates(
+    canvas: Canvas, filter: str, matrix: Matrix, y: Number, x: Number
+) -> tuple[Number, Number]:
+    """Map a float32 position from the result's centre to the source, as torchvision does."""
     m = canvas.m
 
     def position(row: Matrix, length: Number) -> Number:
         half = m.float32(length) * 0.5
         of_x, of_y, shift = (m.float32(entry) / half for entry in row)
         total = m.fma(y, of_y, x * of_x) if filter.endswith("fma") else x * of_x + y * of_y
-        normalized = total + shift
-        return m.clip(m.fma(normalized + 1.0, half, -0.5), -2.0, half * 2.0 + 1.0)
+        return m.clip(m.fma(total + shift + 1.0, half, -0.5), -2.0, half * 2.0 + 1.0)
 
-    across, down = position(matrix[:3], canvas.width), position(matrix[3:], canvas.height)
-    if filter != "grid bilinear":
-        return canvas.picked(m.int32(m.rint(down)), m.int32(m.rint(across)))
-    left, top = m.floor(across), m.floor(down)
-    right, lower = across - left, down - top
-    zero = right * 0.0
+    return position(matrix[3:], canvas.height), position(matrix[:3], canvas.width)
+
+
+def grid_nearest(canvas: Canvas, filter: str, matrix: Matrix, y: Number, x: Number) -> Channels:
+    m, (down, across) = canvas.m, _grid_coordinates(canvas, filter, matrix, y, x)
+    return canvas.picked(m.int32(m.rint(down)), m.int32(m.rint(across)))
+
+
+def grid_position(canvas: Canvas, matrix: Matrix, y: Number, x: Number) -> Position:
+    m, (down, across) = canvas.m, _grid_coordinates(canvas, GRID_BILINEAR, matrix, y, x)
+    above, before = m.floor(down), m.floor(across)
+    top, left = m.int32(above), m.int32(before)
+    is_inside = (top >= -1) & (top < canvas.height) & (left >= -1) & (left < canvas.width)
+    return Position(top, left, down - above, across - before, is_inside)
+
+
+def grid_blend(canvas: Canvas, window: Window, at: Position, has_fill: Number) -> Channels:
+    """Interpolate float32 values as torchvision does.
+
+    Taps outside the image are 0. With ``has_fill``, the result is then blended with the fill, by
+    the share of the taps that are inside.
+    """
+    m, zero = canvas.m, at.right * 0.0
     share, totals = zero, [zero] * len(canvas.fill)
-    for row, row_weight in (m.int32(top), 1.0 - lower), (m.int32(top) + 1, lower):
-        for column, column_weight in (m.int32(left), 1.0 - right), (m.int32(left) + 1, right):
-            weight = m.where(canvas.contains(row, column), row_weight * column_weight, 0.0)
-            values = zip(canvas.nearest_pixel(row, column), totals, strict=True)
+    for i, row_weight in enumerate((1.0 - at.lower, at.lower)):
+        for j, column_weight in enumerate((1.0 - at.right, at.right)):
+            is_inside = canvas.contains(at.top + i, at.left + j)
+            weight = m.where(is_inside, row_weight * column_weight, 0.0)
+            values = zip(window[i][j], totals, strict=True)
             share, totals = share + weight, [m.fma(v, weight, total) for v, total in values]
     pairs = zip(totals, canvas.fill, strict=True)
     return [m.where(has_fill, (total - fill) * share + fill, total) for total, fill in pairs]

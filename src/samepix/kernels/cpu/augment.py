@@ -1,4 +1,4 @@
-"""The cores of training augmentations: new levels, sharpening and affine sampling."""
+"""The cores of training augmentations that change values: new levels and sharpening."""
 
 from collections.abc import Callable
 from functools import partial
@@ -10,7 +10,7 @@ from samepix.kernels import augment
 from samepix.kernels.cpu.context import CACHE_LINE, KernelContext, KernelKey
 from samepix.kernels.cpu.load import PixelLoader
 from samepix.kernels.cpu.store import PixelStore
-from samepix.kernels.lang.expr import F64, I32, Expr, Operand, Type
+from samepix.kernels.lang.expr import F64, I32, Expr, Operand
 from samepix.kernels.lang.isa import Isa
 from samepix.kernels.pixel import Channels
 
@@ -27,7 +27,7 @@ def scratch(fields: dict[str, int], key: KernelKey, isa: Isa) -> dict[str, int]:
     return {"lines": 3 * key.variant.core_channels * fields["line_pitch"] + 2 * CACHE_LINE}
 
 
-def _word(f: KernelContext, index: Operand) -> Expr:
+def word(f: KernelContext, index: Operand) -> Expr:
     return f.load(f["weights"] + f.index(index) * 4, I32)
 
 
@@ -42,7 +42,7 @@ class _LevelsCore:
     def __init__(self, f: KernelContext, store: PixelStore) -> None:
         self.f, self.store, self.loader = f, store, PixelLoader(f)
         self.channels = range(f.variant.core_channels)
-        self.leveling = augment.leveling(partial(_word, f))
+        self.leveling = augment.leveling(partial(word, f))
         self.counts, self.tables = (
             f.stack(size * len(self.channels)) for size in (4 * _BINS, _LEVELS)
         )
@@ -120,7 +120,7 @@ class _LevelsCore:
             own = f.load(counts + offset, I32)
             f.store(counts + offset, total.value)
             total.value += own
-        pixels, factors = f.int32(f["height"] * f["width"]), augment.factors(f, partial(_word, f))
+        pixels, factors = f.int32(f["height"] * f["width"]), augment.factors(f, partial(word, f))
         with f.loop(0, _LEVELS, f.lanes) as first:
             below, level = (
                 f.load(counts + 4 * first, f.words),
@@ -151,7 +151,7 @@ def relevel(f: KernelContext, store: PixelStore) -> None:
 def sharpen(f: KernelContext, store: PixelStore) -> None:
     """Keep three source rows as floats, each in the slot that its index gives."""
     loader, channels = PixelLoader(f), f.variant.core_channels
-    floats, factors = f.words.of("f32"), augment.factors(f, partial(_word, f))
+    floats, factors = f.words.of("f32"), augment.factors(f, partial(word, f))
 
     def line(y: Expr, channel: int) -> Expr:
         slot = f.clip(y, 0, f["height"] - 1).trunc_rem(3)
@@ -185,38 +185,3 @@ def sharpen(f: KernelContext, store: PixelStore) -> None:
             return results
 
         store.write_row(store.row_address(row), sharpened)
-
-
-def sample(f: KernelContext, store: PixelStore) -> None:
-    assert f.variant.augment is not None
-    loader = PixelLoader(f)
-    sampler = augment.Sampler(
-        f,
-        f.variant.augment.kind,
-        partial(_word, f),
-        (f.int32(f["height"]), f.int32(f["width"])),
-        partial(_pixel_from_word, f) if f.key.gathers_words else loader.at,
-        f.variant.core_channels,
-        loader.value_type.element,
-    )
-    with f.loop(f["band_start"], f["band_end"]) as row:
-        y = row + f["first_row"]
-
-        def sampled(column: Expr) -> Channels:
-            x = column + f["first_column"]
-
-            def term(axis: str, index: int) -> Expr:
-                position, lanes = (y, 0) if axis == "row" else (x, f.lanes)
-                return f.load(f.tap_cell(axis, index, position), Type("i32", lanes))
-
-            return sampler.at(f.broadcast(y), f.lane_indices() + f.broadcast(x), term)
-
-        store.write_row(store.row_address(row), sampled)
-
-
-def _pixel_from_word(f: KernelContext, y: Expr, x: Expr) -> Channels:
-    """Load each lane's pixel as one word. At the end of the source, that word starts earlier."""
-    offsets = y * f.broadcast(f["source_y"]) + x * f.key.pixel_bytes
-    starts = f.minimum(offsets, f.broadcast(f.minimum(f["readable_0"] - 4, (1 << 31) - 1)))
-    words = f.gather(f.lane_addresses(f["plane_0"], starts), "i32") >> ((offsets - starts) << 3)
-    return [f.widen_byte(words, offset) for offset in f.key.fetch.offsets]

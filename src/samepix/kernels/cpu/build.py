@@ -16,6 +16,7 @@ from samepix.kernels.cpu import (
     copying,
     fixed,
     linear,
+    sample,
     separable,
     small_stencil,
     stencil,
@@ -53,7 +54,7 @@ _CORES = {
     "warp": Core(warp.warp, warp.scratch),
     "relevel": Core(augment.relevel, augment.scratch),
     "sharpen": Core(augment.sharpen, augment.scratch),
-    "sample": Core(augment.sample, augment.scratch),
+    "sample": Core(sample.sample, augment.scratch),
 }
 _MAX_SCALE_TO_KEEP_ROWS = 1.5  # source rows for each output row
 
