@@ -2,7 +2,10 @@
 
 import copy
 import logging
+import os
 import pickle
+import sys
+from functools import partial
 
 import pytest
 
@@ -112,6 +115,34 @@ def test_a_data_loader_gives_the_same_batches(fast, folder, workers):
 
     ours, theirs = ImageFolder(folder, fast, loader=str), ImageFolder(folder, RECIPE)
     assert_same(seeded(batches, ours)[0], seeded(batches, theirs)[0])
+
+
+def collate_files(fast, samples):
+    return [fast.batch([path for path, _ in samples])]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only there is shared memory reused")
+@pytest.mark.parametrize("in_collate", [False, True])
+def test_a_worker_reuses_only_the_batches_that_were_dropped(folder, in_collate):
+    transform = v2.Compose([v2.RandomResizedCrop(224), *TO_FLOATS])
+    fast, files = unverified(transform), set()
+
+    def some_images(dataset, collate_fn=None):
+        """Keep a view of every fifth batch. The files of shared memory are told apart by inode."""
+        batches, kept = [[0, 3], [1, 0]] * 10, []
+        settings = {"batch_sampler": batches, "collate_fn": collate_fn, "num_workers": 1}
+        files.clear()
+        for index, (batch, *_) in enumerate(torch.utils.data.DataLoader(dataset, **settings)):
+            assert type(batch) is torch.Tensor
+            files.add(os.fstat(batch.untyped_storage()._get_shared_fd()).st_ino)
+            kept.append(batch[1] if index % 5 == 0 else batch[1].clone())
+        return kept
+
+    expected, _ = seeded(some_images, ImageFolder(folder, transform))
+    collate = partial(collate_files, fast) if in_collate else None
+    dataset = ImageFolder(folder, None if in_collate else fast, loader=str)
+    assert_same(seeded(some_images, dataset, collate)[0], expected)
+    assert 4 < len(files) < 14
 
 
 def test_a_batch_is_the_stack_of_single_calls(fast, folder, threads, monkeypatch):

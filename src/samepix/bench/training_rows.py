@@ -30,7 +30,7 @@ from samepix.core.geometry import Size
 from samepix.dropin import accelerate
 
 _BURST, _WARM_UP_BURSTS, _BOXES = 64, 24, 6
-_FILES, _BATCH, _WORKERS = 384, 32, 2
+_FILES, _BATCH, _WORKERS, _WARM_UP_EPOCHS = 384, 32, 2, 3
 _ONE_LEVEL = 1.01 / 255 / min(STD)  # once normalised
 _ORIGINAL, _ALBUMENTATIONS = "the original", "Albumentations"
 
@@ -163,7 +163,7 @@ def run_loader(row: Scenario, seconds: float) -> Result:
     loaders = [
         torch.utils.data.DataLoader(folder, _BATCH, **settings) for folder in folders.values()
     ]
-    for loader in loaders:
+    for loader in loaders * (_WARM_UP_EPOCHS if seconds else 1):
         _epoch(loader)
     for seed in rounds(seconds):
         for candidate, loader in zip(candidates, loaders, strict=True):

@@ -32,6 +32,14 @@ def checked_device(device: object) -> str:
     return name
 
 
+def checked_nbytes(shape: tuple[int, ...], dtype: str) -> int:
+    """Return the size of a result, which must be within the limit."""
+    nbytes = math.prod(shape) * ITEMSIZE[dtype]
+    if nbytes > LIMITS.output_bytes:
+        raise limit_error("output_bytes", f"a result of {nbytes:,} bytes")
+    return nbytes
+
+
 class OutputAllocator:
     """Allocates the outputs of one call on its device.
 
@@ -53,9 +61,7 @@ class OutputAllocator:
 
     def empty(self, shape: tuple[int, ...], dtype: str) -> Any:
         """Return an uninitialized array. On the host, it reuses the memory of dropped results."""
-        nbytes = math.prod(shape) * ITEMSIZE[dtype]
-        if nbytes > LIMITS.output_bytes:
-            raise limit_error("output_bytes", f"a result of {nbytes:,} bytes")
+        nbytes = checked_nbytes(shape, dtype)
         if self.on_gpu:
             return torch().empty(shape, dtype=getattr(torch(), dtype), device=self.device)
         address, owner = host.allocate(nbytes or 1)

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,13 +11,14 @@ import torch
 
 from samepix.core.device_traits import traits_of
 from samepix.core.views import HOST
-from samepix.dropin.allocation import OutputAllocator
+from samepix.dropin.allocation import OutputAllocator, checked_nbytes
 from samepix.dropin.counting import track
 from samepix.dropin.options import Options
 from samepix.dropin.torchvision import color, inputs, probes
 from samepix.dropin.torchvision.geometry import UNORDERED_SUMS, Api
 from samepix.dropin.torchvision.layer import HOST_TENSORS, Layer, computed
 from samepix.dropin.torchvision.sample import Sample, name_of
+from samepix.dropin.torchvision.shared_batches import share_collated_batches, shared_batch
 from samepix.dropin.torchvision.steps import Runner, all_steps, children_of, timm_steps
 from samepix.errors import DeviceError, InputError, PipelineError
 from samepix.io.source import HELD_BYTES
@@ -68,6 +70,7 @@ class AcceleratedTransform:
         """Return what the original would. The first argument may also be a path or bytes."""
         if not arguments:
             raise InputError("a transform needs an image")
+        share_collated_batches()
         sample = self._drawn(arguments, HELD_BYTES)
         result = self._result(sample)
         self._counter.count(*sample.reasons)
@@ -123,6 +126,7 @@ class AcceleratedTransform:
             raise InputError(f"batch takes a list of images, not a {type(images).__name__}")
         if not len(images):
             raise InputError("the list of images is empty", hint="give at least one")
+        share_collated_batches()
         samples = [self._drawn((image,), HELD_BYTES // len(images)) for image in images]
         if all(each.is_bare and type(each.leaves[0]) is Layer for each in samples):
             result = self._stacked(samples)
@@ -147,13 +151,12 @@ class AcceleratedTransform:
                     hint="end the transform with a crop or a resize to one size",
                     image=index,
                 )
-        result = allocator.empty((len(layers), *first.shape), first.dtype)
-        budget = _GPU_CHUNK_PIXELS if allocator.on_gpu else _CHUNK_PIXELS * thread_count()
-        for chunk in _chunks(layers, budget):
-            computed(layers[chunk], samples[chunk.start].on_damage, allocator, result[chunk])
-        for index, layer in enumerate(layers):
-            if layer.erased:
-                layer.apply_erasures(result[index])
+        shape, fill = (len(layers), *first.shape), partial(_compute_batch, samples, allocator)
+        checked_nbytes(shape, first.dtype)
+        dtype = getattr(torch, first.dtype)
+        result = None if allocator.on_gpu else shared_batch(shape, dtype, fill)
+        if result is None:
+            fill(result := allocator.empty(shape, first.dtype))
         return result
 
     def __getattr__(self, name: str) -> Any:
@@ -194,6 +197,16 @@ class AcceleratedTransform:
 
         verified_with = library_versions() if self._all_agree else None
         return pickles.of_transform(self.original, self._options._asdict(), verified_with)
+
+
+def _compute_batch(samples: list[Sample], allocator: OutputAllocator, result: Any) -> None:
+    layers = [sample.image for sample in samples]
+    budget = _GPU_CHUNK_PIXELS if allocator.on_gpu else _CHUNK_PIXELS * thread_count()
+    for chunk in _chunks(layers, budget):
+        computed(layers[chunk], samples[chunk.start].on_damage, allocator, result[chunk])
+    for index, layer in enumerate(layers):
+        if layer.erased:
+            layer.apply_erasures(result[index])
 
 
 def _chunks(layers: Sequence[Layer], budget: int) -> Iterator[slice]:
