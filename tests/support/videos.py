@@ -36,6 +36,7 @@ STREAMS = {
     ),
     "vp8": ("libvpx", {"g": str(GOP), "auto-alt-ref": "1", "lag-in-frames": "8", "cpu-used": "8"}),
     "vp9": ("libvpx-vp9", {"g": str(GOP), "cpu-used": "8", "deadline": "realtime"}),
+    "av1": ("libsvtav1", {"g": str(GOP), "preset": "13"}),
     "mpeg2": ("mpeg2video", {"g": str(GOP), "bf": "2"}),
     "mpeg4": ("mpeg4", {"g": str(GOP), "bf": "2"}),
     "mjpeg": ("mjpeg", {"strict": "unofficial"}),

@@ -1,6 +1,7 @@
 """Damaged, truncated and joined videos."""
 
 import io
+from itertools import combinations
 
 import av
 import numpy as np
@@ -78,6 +79,27 @@ def cut(kind, format, number, **muxing):
     return data, data[: middle_of(data, number) | 1]
 
 
+def zeroed_ts_counter_cycle():
+    """Lose whole frames and a multiple of 16 packets, so that the counter does not jump."""
+    data = encoded("h264 without B-frames", "mpegts")
+    starts = [position for position, _, _ in packets(data)[GOP + 1 : 3 * GOP]]
+    cycles = (
+        ends for ends in combinations(starts, 2) if len({data[x + 3] & 15 for x in ends}) == 1
+    )
+    return data, zeroed(data, *next(cycles))
+
+
+def zeroed_av1_packets():
+    data = encoded("av1", "mp4")
+    return data, zeroed(data, packets(data)[14][0], packets(data)[2 * GOP][0])
+
+
+def unindexed_avi():
+    data = encoded("mjpeg", "avi")
+    data = data[:4] + b"\xff" * 4 + data[8 : data.rindex(b"idx1")]
+    return data, zeroed(data, packets(data)[20][0] - 8, packets(data)[23][0] - 8)
+
+
 FRAGMENTS = {"movflags": "frag_keyframe+empty_moov"}
 ENDS_DAMAGED = {
     "TS cut in a key frame": lambda: truncated_ts("h264", 2 * GOP),
@@ -97,6 +119,8 @@ RECOVERS = {
     "lost TS packets": lambda: lost_ts_packets("h264", 16, 19),
     "lost TS packets in one frame": lambda: lost_ts_packets("hevc", 13, 13),
     "lost TS packets, open GOP": lambda: lost_ts_packets("h264 open GOP", 13, 13),
+    "a hole that the TS counter misses": zeroed_ts_counter_cycle,
+    "zeroed AV1 packets": zeroed_av1_packets,
     "MJPEG with a hole": lambda: hole("mjpeg", "avi", 20, 22),
     "Matroska with a hole": lambda: hole("h264", "matroska", 14, 17, cluster_time_limit="400"),
     **{f"invalid {k} packet": lambda k=k: invalid_packet(k, 13) for k in ("h264", "hevc", "vp9")},
@@ -157,6 +181,12 @@ def test_frames_are_not_lost_in_silence(format, filler):
         frames, errors = read(damaged, on_error="skip")
         assert len(frames) < 40
         assert errors
+
+
+def test_frames_that_an_avi_without_an_index_loses_are_reported():
+    intact, damaged = unindexed_avi()
+    assert read(intact) == read(encoded("mjpeg", "avi"))
+    assert read(damaged) == (read(intact)[0][:19], [19])
 
 
 @pytest.mark.parametrize("format", ["asf", "flv", "nut"])

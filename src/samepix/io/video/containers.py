@@ -163,13 +163,19 @@ class _ByteCountCheck(ContainerCheck):
         return Damage(DAMAGED, reaches_back=True, is_certain=False) if is_lost else None
 
 
-class _AviCheck(ContainerCheck):
+class _AviCheck(_ChainCheck):
     """The demuxer searches for the next chunk header, and so skips damaged chunks."""
 
-    _CHUNK_HEADER_BYTES, _UNKNOWN_SIZE = 8, 0xFFFFFFFF
-    _next_entry = 0  # the first entry of the index that has had no packet
+    _CHUNK_HEADER_BYTES = 8
+
+    def __init__(self, stream: av.VideoStream, file: IO[bytes] | None, size: int | None) -> None:
+        super().__init__(stream, file, size)
+        self._is_unindexed = self._chain is not None
+        self._next_entry = 0  # the first entry of the index that has had no packet
 
     def before(self, position: int) -> Damage | None:
+        if self._is_unindexed:
+            return super().before(position)
         entries, is_missing, dts = self._stream.index_entries, False, None
         while (
             self._next_entry < len(entries) and (entry := entries[self._next_entry]).pos < position
@@ -181,8 +187,9 @@ class _AviCheck(ContainerCheck):
         return Damage(DAMAGED, reaches_back=True, next_dts=dts) if is_missing else None
 
     def at_end(self, last_position: int, last_dts: int | None) -> Damage | None:
-        size = int.from_bytes(self._read(4, 4), "little")
-        if size != self._UNKNOWN_SIZE and (damage := self._truncation(size + 8)):
+        if self._is_unindexed:
+            return super().at_end(last_position, last_dts)
+        if damage := self._truncation(int.from_bytes(self._read(4, 4), "little") + 8):
             return damage
         # The index is at the end of the file, so a zeroed tail leaves only the header's count.
         ends_early = last_dts is not None and last_dts + 1 < self._stream.frames
@@ -192,21 +199,39 @@ class _AviCheck(ContainerCheck):
 
 
 class _MpegTsCheck(ContainerCheck):
-    _PACKET_BYTES, _PADDED_PACKET_BYTES, _SYNC_BYTE = 188, (192, 204), 0x47
+    """FFmpeg's packet counter has four bits, so it misses one loss in 16."""
+
+    _PACKET_BYTES, _SYNC_BYTE = 188, 0x47
+    _SYNC_OFFSETS = ((188, 0), (192, 4), (204, 0))  # for each stride; M2TS puts a time code first
+    _MAX_CHECKED_BYTES = 16 << 20
+    _last = 0
+
+    def before(self, position: int) -> Damage | None:
+        last, self._last = self._last, position
+        stride, offset = self._layout_at(last)
+        if not stride or position <= last:
+            return None
+        count = min(position - last, self._MAX_CHECKED_BYTES)
+        is_whole = (position - last) % stride == 0 and self._is_synced(last + offset, count, stride)
+        return None if is_whole else Damage(DAMAGED, reaches_back=True, is_certain=False)
 
     def at_end(self, last_position: int, last_dts: int | None) -> Damage | None:
-        sizes = (self._PACKET_BYTES, *self._PADDED_PACKET_BYTES)
-        stride = next((size for size in sizes if self._has_stride(last_position, size)), None)
-        if stride is None:
+        if not (stride := self._layout_at(last_position)[0]):
             return None
         if self._size % stride and (self._size - last_position) % stride:
             return Damage("the video is truncated: it ends inside a packet", reaches_back=True)
         is_zeroed = self._read(self._size - stride, stride) == bytes(stride)
         return Damage(DAMAGED, reaches_back=True) if is_zeroed else None
 
-    def _has_stride(self, position: int, stride: int) -> bool:
-        first = position - 2 * stride + (4 if stride == 192 else 0)  # M2TS puts a time code first
-        return self._read(first, 2 * stride + 1)[::stride] == bytes([self._SYNC_BYTE]) * 3
+    def _layout_at(self, position: int) -> tuple[int, int]:
+        """Return the stride of the packets up to this one and their sync byte's offset, or zeros."""
+        for stride, offset in self._SYNC_OFFSETS:
+            if self._is_synced(position + offset - 2 * stride, 2 * stride + 1, stride):
+                return stride, offset
+        return 0, 0
+
+    def _is_synced(self, position: int, count: int, stride: int) -> bool:
+        return set(self._read(position, count)[::stride]) == {self._SYNC_BYTE}
 
     def starts_segment(self, position: int) -> bool:
         """A muxer starts the continuity counters of its tables and of the video at 0."""
@@ -285,7 +310,7 @@ _CHECKS_WITHOUT_FILE: dict[str, type[ContainerCheck]] = {
     "yuv4mpegpipe": _Y4mCheck,
     **dict.fromkeys(("asf", "flv", "nut", "wtv"), _ByteCountCheck),
 }
-_CHECKS = _CHECKS_WITHOUT_FILE | dict.fromkeys(CHAINS, _ChainCheck)
+_CHECKS = _CHECKS_WITHOUT_FILE | dict.fromkeys(CHAINS, _ChainCheck) | {AVI: _AviCheck}
 
 
 def container_check(

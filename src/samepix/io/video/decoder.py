@@ -50,7 +50,7 @@ def decode(stream: av.VideoStream, packets: Iterable[Packet], threads: int) -> I
         timestamp = entry.timestamp if entry.packet.is_timed or following is None else following
         is_known = entry.frame is not None and timestamp is not None
         following = (timestamp or 0) + entry.packet.duration if is_known else None
-        yield entry._replace(timestamp=timestamp)
+        yield entry if timestamp == entry.timestamp else entry._replace(timestamp=timestamp)
 
 
 def _decode_runs(stream: av.VideoStream, queue: "_Queue", decoder: "_Decoder") -> Iterator[Decoded]:
@@ -107,6 +107,7 @@ class _Decoder:
         self.reorder_depth = self._delay = template.reorder_depth
         self.has_field_packets = template.name == "h264"
         self.is_avi = stream.container.format.name == AVI
+        self._is_av1 = template.codec.canonical_name == "av1"
         is_lenient = template.name in SELF_CHECKING_CODECS and not is_strict
         self.may_hide_frames = is_lenient
         checks = _LENIENT.get(template.name, "0") if is_lenient else _STRICT
@@ -140,6 +141,8 @@ class _Decoder:
 
         If not, the stream has such packets by design, and they are not decoded again.
         """
+        if self._is_av1:
+            return True  # each packet is a temporal unit, which shows a frame
         if not self.may_hide_frames:
             return False
         strict = _Decoder(self._stream, 1, is_strict=True)
@@ -395,7 +398,10 @@ def _with_rising_times(entries: list[Decoded]) -> list[Decoded]:
     if not all(entry.packet.is_timed for entry in entries):
         return entries
     timestamps = sorted((entry.timestamp for entry in entries), key=_none_last)
-    return [entry._replace(timestamp=own) for entry, own in zip(entries, timestamps, strict=True)]
+    return [
+        entry if own == entry.timestamp else entry._replace(timestamp=own)
+        for entry, own in zip(entries, timestamps, strict=True)
+    ]
 
 
 def _is_pending(packet: Packet) -> bool:

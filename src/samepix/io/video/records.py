@@ -78,6 +78,19 @@ def _is_asf_packet(packet: bytes) -> bool:
     return payload_widths >> 6 == 1 and position + padding <= (length or len(packet)) <= len(packet)
 
 
+def _unindexed_avi(read: Read) -> Chain | None:
+    """A file has no size and no index if it went through a pipe, or if its writer was stopped."""
+
+    def length(position: int) -> int:
+        head = read(position, 8)
+        if head[:4] in (b"RIFF", b"LIST"):  # its chunks follow its header
+            return 12
+        size = _little(head[4:])
+        return 8 + size + size % 2 if head[:4].replace(b" ", b"").isalnum() else 0
+
+    return Chain(length, 0, can_resume=False) if read(4, 4) == b"\xff" * 4 else None
+
+
 def _flv_tag(read: Read, position: int) -> int:
     head = read(position, 11)
     if head.startswith(b"FLV"):  # also where files are joined
@@ -195,6 +208,7 @@ def mp4_box(read: Read, position: int) -> int:
 # For each of FFmpeg's demuxers, a function that returns a file's chain, if it has one.
 CHAINS: dict[str, Callable[[Read], Chain | None]] = {
     "asf": _asf,
+    "avi": _unindexed_avi,
     "flv": lambda read: Chain(partial(_flv_tag, read), 0),
     "gif": _gif,
     "mpeg": lambda read: Chain(partial(_program_stream_packet, read), has_filler=True),
