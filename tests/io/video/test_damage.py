@@ -94,6 +94,13 @@ def zeroed_av1_packets():
     return data, zeroed(data, packets(data)[14][0], packets(data)[2 * GOP][0])
 
 
+def zeroed_av1_unit():
+    """Keep a packet's hidden frame, and lose the header of the one that it shows."""
+    data = encoded("av1", "mp4")
+    position, size, _ = packets(data)[GOP + 1]
+    return data, zeroed(data, position + size - 800, position + size)
+
+
 def unindexed_avi():
     data = encoded("mjpeg", "avi")
     data = data[:4] + b"\xff" * 4 + data[8 : data.rindex(b"idx1")]
@@ -121,6 +128,7 @@ RECOVERS = {
     "lost TS packets, open GOP": lambda: lost_ts_packets("h264 open GOP", 13, 13),
     "a hole that the TS counter misses": zeroed_ts_counter_cycle,
     "zeroed AV1 packets": zeroed_av1_packets,
+    "a zeroed unit in an AV1 packet": zeroed_av1_unit,
     "MJPEG with a hole": lambda: hole("mjpeg", "avi", 20, 22),
     "Matroska with a hole": lambda: hole("h264", "matroska", 14, 17, cluster_time_limit="400"),
     **{f"invalid {k} packet": lambda k=k: invalid_packet(k, 13) for k in ("h264", "hevc", "vp9")},
@@ -181,6 +189,27 @@ def test_frames_are_not_lost_in_silence(format, filler):
         frames, errors = read(damaged, on_error="skip")
         assert len(frames) < 40
         assert errors
+
+
+def test_a_nut_file_that_ends_early_after_damage_raises():
+    data = in_container("nut", "mjpeg")
+    start = middle_of(data, 36)
+    assert read(data[:start] + data[start + 512 :]) == (read(data)[0][:36], [36])
+
+
+def test_hidden_av1_frames_in_packets_of_their_own_are_not_damage():
+    intact, split = encoded("av1", "mp4"), io.BytesIO()
+    with av.open(io.BytesIO(intact)) as source, av.open(split, "w", "ivf") as target:
+        stream = target.add_stream_from_template(source.streams.video[0], opaque=True)
+        splitter = av.BitStreamFilterContext("av1_frame_split", source.streams.video[0])
+        parts = [part for each in source.demux() if each.size for part in splitter.filter(each)]
+        for number, part in enumerate(parts):
+            part.stream, part.pts, part.dts = stream, 512 * number, 512 * number
+            target.mux(part)
+    assert len(parts) > 60
+    frames, errors = read(split.getvalue())
+    assert ([each[2] for each in frames], errors) == (luma_by_pyav(intact), [])
+    assert read(split.getvalue(), step=7) == (frames[::7], [])
 
 
 def test_frames_that_an_avi_without_an_index_loses_are_reported():

@@ -15,6 +15,8 @@ _HEVC_SLICES, _HEVC_SPS = range(32), 33
 _MPEG2_FRAME_SIZE = re.compile(b"\0\0\1\xb3(...)", re.DOTALL)  # begins the sequence header
 _MPEG2_PICTURE, _MPEG2_B_FRAME = 0x00, 3
 _MPEG4_PICTURE, _MPEG4_B_FRAME = 0xB6, 2
+_AV1_UNITS = (*range(1, 9), 15)
+_AV1_HAS_SIZE, _AV1_HAS_EXTENSION, _AV1_MAX_SIZE_BYTES = 2, 4, 8
 
 IsDisposable = Callable[[memoryview], bool]
 
@@ -79,6 +81,20 @@ class SequenceTracker:
 def is_hidden_vp8_frame(data: memoryview) -> bool:
     """Return whether this is a frame that others are predicted from, but that is never shown."""
     return len(data) > 0 and not data[0] & 0x10
+
+
+def has_only_av1_units(data: memoryview) -> bool:
+    """Return whether a packet is a chain of OBUs, each of a known type."""
+    position = 0
+    while position < len(data) and (header := data[position]) >> 3 in _AV1_UNITS:
+        if not header & _AV1_HAS_SIZE:  # it fills the rest of the packet
+            return True
+        position += 2 if header & _AV1_HAS_EXTENSION else 1
+        for place, byte in enumerate(data[position : position + _AV1_MAX_SIZE_BYTES]):
+            position += 1 + ((byte & 0x7F) << 7 * place)
+            if byte < 0x80:
+                break
+    return position == len(data)
 
 
 def _nal_length_bytes(decoder: av.VideoCodecContext) -> int:

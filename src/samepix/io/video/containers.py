@@ -163,6 +163,23 @@ class _ByteCountCheck(ContainerCheck):
         return Damage(DAMAGED, reaches_back=True, is_certain=False) if is_lost else None
 
 
+class _NutCheck(_ByteCountCheck):
+    """After damage, the demuxer ends without an error if no sync point follows."""
+
+    _INDEX_SHARE = 1 / 256  # the most that the index at the end adds to a file
+    _HEADER_COPIES = 2  # that may precede the index
+    _first = 0
+
+    def count(self, position: int | None, size: int) -> None:
+        super().count(position, size)
+        self._first = self._first or position or 0
+
+    def at_end(self, last_position: int, last_dts: int | None) -> Damage | None:
+        trailer = round(self._size * self._INDEX_SHARE) + self._HEADER_COPIES * self._first
+        damage = self.before(self._size - trailer)
+        return damage and damage._replace(is_certain=True)
+
+
 class _AviCheck(_ChainCheck):
     """The demuxer searches for the next chunk header, and so skips damaged chunks."""
 
@@ -224,7 +241,7 @@ class _MpegTsCheck(ContainerCheck):
         return Damage(DAMAGED, reaches_back=True) if is_zeroed else None
 
     def _layout_at(self, position: int) -> tuple[int, int]:
-        """Return the stride of the packets up to this one and their sync byte's offset, or zeros."""
+        """Return the stride of the packets before here and their sync byte's offset, or zeros."""
         for stride, offset in self._SYNC_OFFSETS:
             if self._is_synced(position + offset - 2 * stride, 2 * stride + 1, stride):
                 return stride, offset
@@ -308,7 +325,8 @@ _CHECKS_WITHOUT_FILE: dict[str, type[ContainerCheck]] = {
     MPEG_TS: _MpegTsCheck,
     MATROSKA: _MatroskaCheck,
     "yuv4mpegpipe": _Y4mCheck,
-    **dict.fromkeys(("asf", "flv", "nut", "wtv"), _ByteCountCheck),
+    "nut": _NutCheck,
+    **dict.fromkeys(("asf", "flv", "wtv"), _ByteCountCheck),
 }
 _CHECKS = _CHECKS_WITHOUT_FILE | dict.fromkeys(CHAINS, _ChainCheck) | {AVI: _AviCheck}
 

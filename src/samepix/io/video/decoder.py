@@ -17,6 +17,7 @@ from av.codec.codec import Capabilities
 from av.video.frame import PictureType
 
 from samepix.core.limits import size_error
+from samepix.io.video.bitstream import has_only_av1_units
 from samepix.io.video.containers import AVI, DAMAGED
 from samepix.io.video.demuxer import MAX_REORDER, SELF_CHECKING_CODECS, Packet, PacketData
 
@@ -141,8 +142,9 @@ class _Decoder:
 
         If not, the stream has such packets by design, and they are not decoded again.
         """
-        if self._is_av1:
-            return True  # each packet is a temporal unit, which shows a frame
+        if self._is_av1:  # the decoder ignores unknown units, and so zeros
+            data = packets[frameless].data
+            return data is not None and not has_only_av1_units(memoryview(data))
         if not self.may_hide_frames:
             return False
         strict = _Decoder(self._stream, 1, is_strict=True)
