@@ -58,6 +58,15 @@ def test_any_opset(opset):
     assert model.SerializeToString() == before
 
 
+@pytest.mark.parametrize("opset", [11, 21])
+def test_opencvs_bilinear_in_any_opset(opset):
+    pipe = sp.Pipeline(sp.Letterbox(20), sp.Normalize(), sp.Layout("CHW"))
+    sp.export_onnx(pipe, "out.onnx", model=weighted(opset=opset, ir=10))
+    onnx.checker.check_model("out.onnx", full_check=True)
+    (actual,) = session("out.onnx").run(None, {"x": PHOTO[None]})
+    assert_same_bits(actual, reference(pipe, PHOTO) * WEIGHT)
+
+
 def test_weights_that_old_models_list_as_inputs_stay_constants():
     model = weighted(opset=8, ir=3)
     model.graph.input.append(onnx.helper.make_tensor_value_info("w", 1, WEIGHT.shape))

@@ -12,6 +12,7 @@ from samepix.arithmetic.normalization import NORMALIZATIONS
 from samepix.arithmetic.sizes import aspect
 from samepix.arithmetic.sizes.rules import rules_with
 from samepix.core.spec import RGB_FORMATS
+from samepix.export import bilinear
 from samepix.importers.presets import PRESETS
 from tests.support.cases import (
     CORES,
@@ -64,6 +65,28 @@ def test_long_axes_show_any_rewritten_rounding(settings, tmp_path):
     lengths = np.random.default_rng(0).integers(2, 3000, 12).tolist()
     pipe = sp.Pipeline(sp.Resize((2, 1470), **settings))
     assert_exports(pipe, [(2, n) for n in (*lengths, 30, 210, 490, 2940)], tmp_path, "gray")
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [CORES["linear"], CORES["fixed"], {"like": "torchvision", "filter": "bicubic"}],
+    ids=resize_id,
+)
+def test_resizes_in_many_parts_and_before_a_crop(settings, tmp_path, monkeypatch):
+    for module in "bands", "bilinear":
+        monkeypatch.setattr(f"samepix.export.{module}._PART_BYTES", 3000)
+    # Black and white pixels make the sums saturate.
+    monkeypatch.setattr("tests.support.exporting.noise", lambda *shape: noise(*shape) // 128 * 255)
+    ops = sp.Resize((37, 29), **settings), sp.CenterCrop((23, 40)), sp.Layout("CHW")
+    assert_exports(sp.Pipeline(*ops), [(11, 9), (60, 70), (203, 190), (37, 300)], tmp_path)
+
+
+def test_float32_gives_every_product_of_opencvs_bilinear():
+    sums = np.arange(bilinear.MAX_SUM + 1)
+    floats = sums.astype(np.float32)
+    for weight, (first, second) in enumerate(zip(*bilinear.exact_factors(), strict=True)):
+        assert np.array_equal((floats * first * second).astype(int), sums * weight >> 16)
+        assert first == 1 or 2 * weight > bilinear.MAX_WEIGHT + 1  # the lighter tap has no first
 
 
 @pytest.mark.parametrize("source", ["rgb", "rgba"])

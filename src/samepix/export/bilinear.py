@@ -16,9 +16,10 @@ from samepix.export.pixels import Interval, Pixels
 from samepix.export.tables import GraphTable
 
 _SUM_UNIT, _PRODUCT_UNIT = 1 << 4, 1 << 16
+_UNDER_FOUR = 4 - 2**-11  # dividing by it and rounding gives (total + 2) >> 2 in one pass
 MAX_WEIGHT = 1 << OPENCV_BITS
 MAX_SUM = 255 * (MAX_WEIGHT + 1) // _SUM_UNIT  # two weights may both be rounded up
-_PART_BYTES = 3 << 19  # of a strip's source rows and sums, so that they stay in the cache
+_PART_BYTES = 3 << 18  # of a strip's source rows and sums, so that they stay in the cache
 
 
 @cache
@@ -58,7 +59,6 @@ def bilinear(pixels: Pixels, down: GraphTable, across: GraphTable, axes: str) ->
         (across.sources.take(tap), g.float32(across.weights.take(tap)) / _SUM_UNIT)
         for tap in (0, 1)
     ]
-    column_taps = [(sources, weights.reshaped(-1, 1, 1)) for sources, weights in column_taps]
     # Only the heavier of a row's two taps needs both factors.
     upper, lower = (down.weights.take(tap) for tap in (0, 1))
     is_swapped, heavy = (lower > upper).astype("int64"), g.maximum(upper, lower)
@@ -72,7 +72,7 @@ def bilinear(pixels: Pixels, down: GraphTable, across: GraphTable, axes: str) ->
     def filtered(needed: Value) -> Value:
         # MatMul is no faster, and OpenVINO would run it in bfloat16.
         columns = pixels.take("H", needed).with_first_axis("W").value
-        left, right = (g.float32(columns.take(x)) * weights for x, weights in column_taps)
+        left, right = (g.scaled_bytes(columns.take(x), weights) for x, weights in column_taps)
         return g.float32(Pixels((left + right).astype("int16"), "WCH").transposed(axes))
 
     def part(number: Value) -> Value:
@@ -80,7 +80,7 @@ def bilinear(pixels: Pixels, down: GraphTable, across: GraphTable, axes: str) ->
         nearer, farther = (sums.take(x.take(number), at) for x in places)
         first, second, light = (x.take(number) for x in factors)
         total = (nearer * first * second).astype("int32") + (farther * light).astype("int32")
-        return (g.float32(total) * 0.25 + 0.5).astype("uint8")
+        return g.node("QuantizeLinear", g.float32(total), g.float32(_UNDER_FOUR), dtype="uint8")
 
     parts = g.stacked(strips.length(0), part)
     if at:

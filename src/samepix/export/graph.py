@@ -14,6 +14,7 @@ from samepix.arithmetic.libm import fma_in_float64
 # Only operators whose inputs and attributes are the same in every opset from this one are used.
 OLDEST_OPSET = 11
 _INTEGER_LIMITS_OPSET = 12  # the first in which Min, Max and Clip take every type
+_SCALES_BY_AXIS_OPSET = 13  # the first in which DequantizeLinear takes more than one scale
 _PREDICATES = ("Less", "Equal")
 _NEUTRAL = {"Mul": 1, "Div": 1, "Sub": 0}
 _LOGICAL, _ROUNDING = ("And", "Or", "Not"), ("Floor", "Ceil", "Round")
@@ -233,6 +234,12 @@ class Graph:
         if self.opset < _INTEGER_LIMITS_OPSET:
             return self.clip(x, 0, 255).astype("uint8")
         return self.node("Clip", *self.promoted(x, 0, 255)).astype("uint8")
+
+    def scaled_bytes(self, x: Value, factors: Value) -> Value:
+        """Multiply each plane of bytes of rank 3 by a float32, in one pass if the opset allows."""
+        if self.opset < _SCALES_BY_AXIS_OPSET:
+            return self.float32(x) * factors.reshaped(-1, 1, 1)
+        return self.node("DequantizeLinear", x, factors, dtype="float32", axis=0)
 
     def where(self, condition: Value, then: Number, otherwise: Number, /) -> Value:
         choices = self.promoted(then, otherwise)

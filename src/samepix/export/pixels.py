@@ -92,33 +92,44 @@ def apply_value_steps(pixels: Pixels, steps: Sequence[ValueStep], spec: ImageSpe
     return pixels
 
 
-def _as_product(table: Array) -> tuple[np.float32, np.float32] | None:
-    """Return factors for which ``byte * first * second`` gives the table, if there are any.
-
-    That is faster than a look-up. So is a division, but OpenVINO multiplies by the reciprocal.
-    """
-    every = np.arange(_BYTE_VALUES, dtype=np.float32)[:, None]
-    for first in np.arange(1, _BYTE_VALUES, 2, dtype=np.float32):
-        with np.errstate(all="ignore"):
-            second = np.float32(float(table[-1, 0]) / float(every[-1, 0] * first))
-            products = np.broadcast_to(every * first * second, table.shape)
-        if products.tobytes() == table.tobytes():
-            return first, second
-    return None
-
-
-def _looked_up(pixels: Pixels, steps: Sequence[ValueStep], spec: ImageSpec) -> Pixels:
+def _table(steps: Sequence[ValueStep], spec: ImageSpec) -> Array:
+    """Return the results of the steps for each byte, with a column for each channel."""
     every = np.arange(_BYTE_VALUES, dtype=np.uint8)[:, None].repeat(spec.channels, axis=1)
     for step in steps:
         spec = step.result(spec)
-    table = apply_all(steps, every).astype(storage_dtype(spec.dtype))
-    if table.tobytes() == every.astype(table.dtype).tobytes():
+    return apply_all(steps, every).astype(storage_dtype(spec.dtype))
+
+
+def as_product(steps: Sequence[ValueStep], spec: ImageSpec) -> tuple[float, float] | None:
+    """Return float32 factors for which ``byte * first * second`` is the steps' result, if any.
+
+    That is faster than a look-up. So is a division, but OpenVINO multiplies by the reciprocal.
+    """
+    if not steps or spec.dtype != "uint8":
+        return None
+    table, every = _table(steps, spec), np.arange(_BYTE_VALUES, dtype=np.float32)[:, None]
+    for first in range(1, _BYTE_VALUES, 2):
+        with np.errstate(all="ignore"):
+            second = np.float32(float(table[-1, 0]) / ((_BYTE_VALUES - 1) * first))
+            products = np.broadcast_to(every * first * second, table.shape)
+        if products.dtype == table.dtype and products.tobytes() == table.tobytes():
+            return first, float(second)
+    return None
+
+
+def multiplied(x: Value, first: float, second: float) -> Value:
+    """Apply the factors of `as_product` to bytes."""
+    g = x.graph
+    if first == 1:
+        return g.float32(x) * second
+    # A runtime may merge two constant factors, so the first is made to depend on the image.
+    return g.float32(x) * g.where(x.length(1) * x.length(2) > 0, g.float32(first), 0) * second
+
+
+def _looked_up(pixels: Pixels, steps: Sequence[ValueStep], spec: ImageSpec) -> Pixels:
+    g, table = pixels.value.graph, _table(steps, spec)
+    if table.tobytes() == _table((), spec).astype(table.dtype).tobytes():
         return pixels.with_value(pixels.value.astype(table.dtype))
-    g = pixels.value.graph
-    if table.dtype == np.float32 and (factors := _as_product(table)):
-        # A runtime may merge two constant factors, so the first is made to depend on the image.
-        first = g.where(pixels.value.length(pixels.axes.index("H")) > 0, factors[0], 0)
-        return pixels.with_value(g.float32(pixels.value) * first * factors[1])
     planes = pixels.with_first_axis("C")
     # GatherElements is several times faster than Gather, which copies each item with a call.
     index = planes.value.reshaped(spec.channels, -1).astype("int32")

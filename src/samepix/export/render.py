@@ -65,8 +65,11 @@ class Rendering:
 
     def result(self) -> Value:
         axes = self.spec.axes if "C" in self.spec.axes else "C" + self.spec.axes
-        value = self._flushed().transposed(axes)
-        return value.reshaped(1, *self.spec.shape).astype(self.spec.dtype)
+        # A product comes after the Reshape, which would copy the floats to a graph's output.
+        if factors := pixels.as_product(self._pending, self._pending_spec):
+            self._pending = []
+        value = self._flushed().transposed(axes).reshaped(1, *self.spec.shape)
+        return (pixels.multiplied(value, *factors) if factors else value).astype(self.spec.dtype)
 
     def _add(self, op: ops.Op, label: str) -> None:
         if region_kinds(op) or category_of(op) is Category.SPLIT:
