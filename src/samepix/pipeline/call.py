@@ -32,6 +32,17 @@ def call(
     sources: Sequence[Source], planned: Planned, name: str | None, out: Any, stream: Any
 ) -> Batch:
     device = _device_for(sources, name)
+    views = run_rows(sources, planned, device, out, stream)
+    whole = views if type(views) is View else None
+    index = planned.index_of_rows()
+    times = _times(sources, index) if any(map(_frame_of, sources)) else None
+    return Batch(Parts(planned, views), whole, device.name, index, times)
+
+
+def run_rows(
+    sources: Sequence[Source], planned: Planned, device: Device, out: Any, stream: Any
+) -> View | Sequence[View]:
+    """Run a call, and return the memory of the whole result or of each row."""
     stream = device.stream(stream)
     inputs, running, has_frames = sources, planned, any(map(_frame_of, sources))
     if has_frames and clips.has_clips(sources):
@@ -53,10 +64,7 @@ def call(
     elif bounds[-1]:
         held = () if device.place == HOST else [source.planes for source in inputs]
         device.run(tuple.__new__(Work, (rows, held, bounds, base, owners)), stream)
-    whole = views if type(views) is View else None
-    index = planned.index_of_rows()
-    times = _times(sources, index) if has_frames else None
-    return Batch(Parts(planned, views), whole, device.name, index, times)
+    return views
 
 
 def _times(sources: Sequence[Source], source_index: Array | None) -> list[float | None]:

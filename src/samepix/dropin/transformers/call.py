@@ -9,6 +9,7 @@ import PIL.Image
 
 from samepix.core.geometry import Size
 from samepix.core.views import HOST, View
+from samepix.devices import get_device
 from samepix.dropin.allocation import OutputAllocator
 from samepix.dropin.transformers.inputs import InputOptions, Inputs
 from samepix.dropin.transformers.pipelines import CallSettings
@@ -17,13 +18,12 @@ from samepix.image import Image, spec_of
 from samepix.importers.transformers.quirks import Quirks
 from samepix.io.inputs import gather
 from samepix.io.source import HELD_BYTES, Source
-from samepix.ops import Pad, Resize
+from samepix.ops import Resize
 from samepix.pipeline import Pipeline, planner_of, read_options_of
-from samepix.pipeline.call import call
+from samepix.pipeline.call import call, run_rows
 from samepix.pipeline.planning import Planned, Planner
 from samepix.pipeline.traces import RowTraces
 from samepix.runtime.fork_safety import lazy
-from samepix.tensor import result_view
 
 Item = TypeVar("Item")
 
@@ -52,7 +52,9 @@ class ProcessorCall:
         self.quirks, self.allocator, self.on_pillow = quirks, allocator, settings.kind.on_pillow
         self.settings = {**settings.values, **changes} if changes else settings.values
         self._all_settings, self._dtype, self.built = settings, dtype, settings.built
-        self._pipeline, unconverted, self.bound, _ = settings.pipeline(quirks, dtype, changes)
+        found = settings.pipeline(quirks, dtype, changes)
+        self._pipeline, self.bound, self.padding = found.pipeline, found.bound, found.padding
+        unconverted = found.unconverted
         layout = self.settings.get("input_data_format")
         options = InputOptions(not unconverted, self.on_pillow, layout, unconverted, quirks)
         self.images = options.adapted(inputs.items)
@@ -153,12 +155,6 @@ class ProcessorCall:
         rows = _first_steps(planner_of(self._pipeline), steps).planned(self._planned[0][0]).rows
         return [rows.result(index).size for index in range(rows.count)]
 
-    @lazy
-    def padding(self) -> Pad | None:
-        """The op that brings the images to one size, if there is one."""
-        pads = [op for op in self._pipeline.ops if isinstance(op, Pad)]
-        return next((pad for pad in pads if pad.size or pad.to_largest), None)
-
     @property
     def unpadded_sizes(self) -> list[Size]:
         if self.padding is None:
@@ -181,8 +177,9 @@ class ProcessorCall:
         sources, planned = self._planned[0]
         is_one_array = len(self._groups) == 1 and not planned.rows.totals.differences
         if is_one_array and not self.allocator.on_gpu:
-            batch = call(sources, planned, self.allocator.device, None, None)  # no `out` to check
-            return self.allocator.from_view(result_view(batch))
+            view = run_rows(sources, planned, get_device(self.allocator.device), None, None)
+            assert isinstance(view, View)
+            return self.allocator.from_view(view)
         if not self._same_shape:
             targets = [self.allocator.empty(target.shape, target.dtype) for target in self._targets]
             self.run(targets)

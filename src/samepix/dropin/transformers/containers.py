@@ -57,11 +57,13 @@ def _packed(value: Any, template: Any) -> Any:
     if type(template) is _Sequence:
         return template.kind([_packed(item, template.item) for item in value])
     if type(template) is _Mapping:
-        # Our None is an output that the original leaves out of this call.
-        if missing := template.items.keys() - value.keys():
-            raise MissingOutput(f"it returns {min(missing)}, which samepix does not compute")
-        kept = {key: x for key, x in template.items.items() if value[key] is not None}
-        return template.kind({key: _packed(value[key], x) for key, x in kept.items()})
+        kept = {}
+        for key, item in template.items.items():
+            if key not in value:
+                raise MissingOutput(f"it returns {key}, which samepix does not compute")
+            if value[key] is not None:  # otherwise the original leaves it out of this call
+                kept[key] = _packed(value[key], item)
+        return template.kind(kept)
     return value if template is None else template(value)
 
 

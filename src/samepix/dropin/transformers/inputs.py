@@ -11,7 +11,9 @@ from samepix.image import Image
 from samepix.importers.transformers.quirks import Quirk, Quirks
 
 _CHANNEL_COUNTS = (1, 3, 4)
+_AS_CHANNELS = {count: count for count in _CHANNEL_COUNTS}
 _AXES = {"channels_first": "CHW", "channels_last": "HWC"}
+_SEQUENCES = (list, tuple)
 _WHITE_LIMIT = np.float32(256 - 1e-3)  # torchvision scales floats by this, and truncates
 
 
@@ -53,15 +55,16 @@ class Inputs(NamedTuple):
 
 def kind_of(image: Any) -> InputKind:
     if isinstance(image, PIL.Image.Image):
-        shape = tuple([n if n in _CHANNEL_COUNTS else None for n in image.size[::-1]])
+        width, height = image.size
+        shape = _AS_CHANNELS.get(height), _AS_CHANNELS.get(width)
         key = None if (colour := image.info.get("transparency")) is None else type(colour)
         return InputKind("pillow", image.mode, shape, key, _has_alpha_palette(image))
     if not is_array(image):
         raise InputError(f"a {type(image).__name__} is not an image")
-    shape = tuple([n if n in _CHANNEL_COUNTS else None for n in image.shape])
+    lengths = tuple(map(_AS_CHANNELS.get, image.shape))
     if isinstance(image, np.ndarray):
-        return InputKind("array", image.dtype.name, shape)
-    return InputKind("tensor", str(image.dtype).removeprefix("torch."), shape)
+        return InputKind("array", image.dtype.name, lengths)
+    return InputKind("tensor", str(image.dtype).removeprefix("torch."), lengths)
 
 
 def _has_alpha_palette(image: PIL.Image.Image) -> bool:
@@ -76,9 +79,11 @@ def read_images(given: Any, processor: Any, ndim: int = 3) -> Inputs:
     """Flatten a call's images, which have ``ndim`` axes. The processor opens paths and URLs."""
     if is_array(given) and given.ndim == ndim + 1:
         lists, nesting = [list(given)], "stacked"
-    elif not isinstance(given, list | tuple):
+    elif not isinstance(given, _SEQUENCES):
         lists, nesting = [[given]], "flat"
-    elif given and all(isinstance(each, list | tuple) for each in given):
+    elif (
+        given and isinstance(given[0], _SEQUENCES) and all(isinstance(x, _SEQUENCES) for x in given)
+    ):
         lists, nesting = list(given), "nested" if all(given) else "sparse"
     else:
         lists, nesting = [list(given)], "flat"

@@ -18,7 +18,7 @@ from samepix.importers.transformers.live import (
     settings_of,
 )
 from samepix.importers.transformers.quirks import Quirk, Quirks
-from samepix.ops import Cast
+from samepix.ops import Cast, Pad
 from samepix.pipeline import Pipeline
 
 _NO_CHANGES: Mapping[str, Any] = {}
@@ -30,6 +30,7 @@ class ProcessorPipeline(NamedTuple):
     pipeline: Pipeline
     unconverted: tuple[int, ...]  # the channel counts that work without do_convert_rgb
     bound: float
+    padding: Pad | None  # the op that brings the images to one size
     consulted: frozenset[Quirk]
 
 
@@ -93,4 +94,7 @@ def _build(
     if dtype is not None:
         ops.append(Cast(dtype))
     pipeline = Pipeline(*channels_first(ops))
-    return ProcessorPipeline(pipeline, unconverted, build.bound, frozenset(quirks.consulted))
+    padding = next((op for op in ops if isinstance(op, Pad) and (op.size or op.to_largest)), None)
+    return ProcessorPipeline(
+        pipeline, unconverted, build.bound, padding, frozenset(quirks.consulted)
+    )

@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Iterator, Mapping
+from dataclasses import is_dataclass
 from typing import Any
 
 from samepix.dropin.allocation import OutputAllocator, checked_device
@@ -40,10 +41,20 @@ class Runner:
             for key, value in attributes.items()
         }
         vars(self.original).update(copy.deepcopy(self._attributes))
+        # A size is a dataclass whose own comparison takes a tenth of a small call's time.
+        self._sizes = [key for key, value in attributes.items() if is_dataclass(value)]
+        self._attributes = self._comparable(self._attributes)
         self._settings: dict[str, CallSettings] = {}
         self._matches: dict[object, Match | PipelineError] = {}
 
+    def _comparable(self, attributes: Mapping[str, Any]) -> dict[str, Any]:
+        fields = dict(attributes)
+        for key in self._sizes:
+            fields[key] = getattr(fields.get(key), "__dict__", None)
+        return fields
+
     def is_for(self, attributes: Mapping[str, Any]) -> bool:
+        attributes = self._comparable(attributes)
         try:
             return bool(attributes == self._attributes)
         except (ValueError, RuntimeError):  # an attribute is an array
