@@ -156,6 +156,26 @@ def test_a_batch_is_the_stack_of_single_calls(fast, folder, threads, monkeypatch
     assert found[1] == stacked[1]
 
 
+def test_a_step_of_the_user_may_reuse_its_memory_within_a_batch():
+    reusing = v2.Lambda(torch.empty(3, 20, 20, dtype=torch.uint8).copy_)
+    transform = v2.Compose([v2.RandomCrop(20), v2.PILToTensor(), reusing, *TO_FLOATS])
+    expected, _ = seeded(lambda: torch.stack([transform(photo(seed)) for seed in range(3)]))
+    assert_same(seeded(unverified(transform).batch, list(map(photo, range(3))))[0], expected)
+
+
+@pytest.mark.parametrize("return_type", ["Tensor", "TVTensor"])
+def test_batches_have_the_class_that_torch_would_give(folder, return_type):
+    transform = v2.Compose([v2.Resize((224, 224)), *TO_FLOATS])
+    fast = unverified(transform)
+    with tv_tensors.set_return_type(return_type):
+        assert_same(fast.batch([photo(0)]), torch.stack([transform(photo(0))]))
+        loaders = [
+            torch.utils.data.DataLoader(ImageFolder(folder, each), 2, sampler=[0, 1], num_workers=1)
+            for each in (fast, transform)
+        ]
+        assert_same(*map(list, loaders))
+
+
 def test_batches_that_cannot_be_stacked(fast):
     with pytest.raises(sp.InputError, match=r"image 1: .* cannot be stacked"):
         unverified(v1.ToTensor()).batch([photo(0), photo(1)])
@@ -164,6 +184,8 @@ def test_batches_that_cannot_be_stacked(fast):
     for images in [], "cat.jpg", iter([photo(0)]):
         with pytest.raises(sp.InputError, match="list of images"):
             fast.batch(images)
+    with pytest.raises(PIL.UnidentifiedImageError, match="image 1 of the batch"):
+        fast.batch([photo(0), b"not an image"])
 
 
 def test_dtype_is_that_of_a_cast_at_the_end():
@@ -294,8 +316,10 @@ def test_a_step_that_differs_only_for_masks_is_found(monkeypatch):
 
 def test_hooks_and_other_defaults_are_honoured():
     flip = v2.RandomHorizontalFlip()
+    earlier = unverified(flip)
     flip.register_forward_hook(lambda module, given, result: result.rotate(90))
-    assert_agree(unverified(flip), flip, photo)
+    for fast in earlier, unverified(flip):
+        assert_agree(fast, flip, photo)
     fast = unverified(RECIPE)
     torch.set_default_dtype(torch.float64)
     try:
@@ -314,6 +338,14 @@ def test_pickles_copies_and_changed_settings(fast):
     assert twin(photo(0)).shape == (3, 8, 9)
     twin.transforms = [v2.CenterCrop(5)]
     assert twin(photo(0)).size == twin.original(photo(0)).size == (5, 5)
+
+
+def test_the_methods_of_a_module_keep_it_accelerated():
+    fast = unverified(v2.CenterCrop(5))
+    assert fast.to("cpu").eval() is fast
+    assert not fast.original.training
+    fast.forward(photo(0))
+    assert sp.usage(fast).accelerated == 1
 
 
 def detection(seed, kind="pillow", format="XYXY", dtype=torch.float32, mask_dtype=torch.uint8):

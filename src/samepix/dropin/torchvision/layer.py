@@ -20,6 +20,7 @@ from samepix.io.source import Source
 from samepix.ops import drawn
 from samepix.ops.drawn import Action
 from samepix.pipeline.drawn import Pass, run_passes
+from samepix.pipeline.loading import copy_of
 
 HOST_TENSORS = OutputAllocator(HOST, tensors=True)
 _NO_ADJUSTMENTS = [0] * (1 + 3 * MAX_ADJUSTMENTS)
@@ -162,6 +163,13 @@ class Layer:
         if self.kind is PIL.Image.Image:
             self.is_interleaved, self.has_gaps, self.read_info = self.channels == 3, False, dict
         self.kind = kind
+
+    def detach(self) -> None:
+        """Copy the source, so that changing its memory no longer changes the result."""
+        source = self.source
+        if source.is_ready:
+            self.source = Source(source.spec, source.images, tuple(map(copy_of, source.planes)))
+            self.value = None
 
     def passes(self, interleaved: bool = False) -> list[Pass]:
         """Return all passes. The last gives CHW, or HWC if ``interleaved``."""

@@ -26,24 +26,13 @@ from samepix.errors import DeviceError, PipelineError
 
 _SEEDS = range(4)
 _SMALL_SIDE = 67
-_HOOKED = "it has a hook, or a forward method of its own"
 _DIFFERS = "samepix differs from this version of it"
 WARPING = ("RandomRotation", "RandomAffine", "RandAugment", "AutoAugment", "TrivialAugmentWide")
 
 
-def hooked_steps(transform: Any) -> dict[int, str]:
-    """Return the steps that would do more than their class says, as a `Runner` takes them."""
-    members = "_forward_hooks", "_forward_pre_hooks", "forward", "transform", "make_params"
-    return {
-        id(step): _HOOKED
-        for step in all_steps(transform)
-        if isinstance(step, torch.nn.Module) and any(vars(step).get(name) for name in members)
-    }
-
-
 def differing_steps(transform: Any, exact: bool) -> dict[int, str]:
     """Return the steps that must be left to the original. Raise if that does not explain all."""
-    excluded = hooked_steps(transform)
+    excluded: dict[int, str] = {}
     runner = Runner(excluded)
     with _generators_restored(), warnings.catch_warnings():
         warnings.simplefilter("ignore")
@@ -60,7 +49,7 @@ def differing_steps(transform: Any, exact: bool) -> dict[int, str]:
                 stand_in = _float_summing(leaf)
                 if stand_in is not None and _agrees([stand_in], runner, exact=False) is False:
                     excluded[id(leaf)] = _DIFFERS
-    return {key: reason for key, reason in excluded.items() if reason == _DIFFERS}
+    return excluded
 
 
 def _float_summing(step: Any) -> Any:

@@ -92,7 +92,16 @@ def _collate(tensors: Any, **options: Any) -> Any:
         if all(map(_is_plain, tensors)) and len({(x.shape, x.dtype) for x in tensors}) == 1:
             shape, dtype = (len(tensors), *tensors[0].shape), tensors[0].dtype
             stacked = shared_batch(shape, dtype, lambda out: torch.stack(tensors, out=out))
-    return collate_tensor_fn(tensors, **options) if stacked is None else stacked
+    if stacked is None:
+        return collate_tensor_fn(tensors, **options)
+    return as_stack_of(stacked, type(tensors[0]))
+
+
+def as_stack_of(batch: Any, kind: type) -> Any:
+    """Give a batch the class that stacking would, which ``tv_tensors.set_return_type`` changes."""
+    if kind is not torch.Tensor and type(torch.stack([torch.empty(0).as_subclass(kind)])) is kind:
+        return batch.as_subclass(kind)
+    return batch
 
 
 def _is_plain(tensor: Any) -> bool:

@@ -1,9 +1,9 @@
 """`AcceleratedTransform`: what `accelerate` returns for a transform."""
 
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import PIL.Image
@@ -18,7 +18,11 @@ from samepix.dropin.torchvision import color, inputs, probes
 from samepix.dropin.torchvision.geometry import UNORDERED_SUMS, Api
 from samepix.dropin.torchvision.layer import HOST_TENSORS, Layer, computed
 from samepix.dropin.torchvision.sample import Sample, name_of
-from samepix.dropin.torchvision.shared_batches import share_collated_batches, shared_batch
+from samepix.dropin.torchvision.shared_batches import (
+    as_stack_of,
+    share_collated_batches,
+    shared_batch,
+)
 from samepix.dropin.torchvision.steps import Runner, all_steps, children_of, timm_steps
 from samepix.errors import DeviceError, InputError, PipelineError
 from samepix.io.source import HELD_BYTES
@@ -28,6 +32,7 @@ _CHUNK_PIXELS = 1 << 22  # of the sources whose intermediate images are held tog
 _GPU_CHUNK_PIXELS = 1 << 27
 _IMAGES = PIL.Image.Image, torch.Tensor  # quicker to rule out than `os.PathLike`
 _LISTS = Sequence, torch.Tensor, np.ndarray
+_RETURNING_SELF = ("to", "cpu", "cuda", "train", "eval")  # methods of a torch module
 _OTHER_DEFAULTS = "torch's default dtype or device has been changed, which changes its draws"
 
 
@@ -45,7 +50,7 @@ class AcceleratedTransform:
         self._allocator()  # a missing GPU is reported now
         differing = {} if is_verified else probes.differing_steps(original, options.exact)
         self._all_agree = not differing
-        self._runner = Runner(probes.hooked_steps(original) | differing)
+        self._runner = Runner(differing)
         self._counter = track(self, name_of(original))
         for step in all_steps(original) if options.strict else ():
             if reason := self._never_fused(step):
@@ -75,6 +80,8 @@ class AcceleratedTransform:
         result = self._result(sample)
         self._counter.count(*sample.reasons)
         return result
+
+    forward = __call__
 
     def _drawn(self, arguments: tuple[Any, ...], room: int) -> Sample:
         """Make all of one call's draws, and return the sample with its last steps pending."""
@@ -127,13 +134,24 @@ class AcceleratedTransform:
         if not len(images):
             raise InputError("the list of images is empty", hint="give at least one")
         share_collated_batches()
-        samples = [self._drawn((image,), HELD_BYTES // len(images)) for image in images]
+        room = HELD_BYTES // len(images)
+        samples = [self._drawn_in_batch(image, index, room) for index, image in enumerate(images)]
         if all(each.is_bare and type(each.leaves[0]) is Layer for each in samples):
             result = self._stacked(samples)
         else:
             result = torch.stack([self._result(sample) for sample in samples])
         self._counter.count(*{reason: None for sample in samples for reason in sample.reasons})
         return result
+
+    def _drawn_in_batch(self, image: Any, index: int, room: int) -> Sample:
+        try:
+            sample = self._drawn((image,), room)
+        except Exception as error:  # it stays the original's error, which a caller may catch
+            error.add_note(f"This happened with image {index} of the batch.")
+            raise
+        if sample.reasons and sample.is_bare and type(sample.leaves[0]) is Layer:
+            sample.image.detach()  # a user's step may reuse its result's memory for the next image
+        return sample
 
     def _stacked(self, samples: list[Sample]) -> Any:
         layers, allocator = [sample.image for sample in samples], self._allocator()
@@ -157,13 +175,18 @@ class AcceleratedTransform:
         result = None if allocator.on_gpu else shared_batch(shape, dtype, fill)
         if result is None:
             fill(result := allocator.empty(shape, first.dtype))
-        return result
+        return as_stack_of(result, first.kind)
 
     def __getattr__(self, name: str) -> Any:
         """Return an attribute of the original, such as ``transforms``."""
         if name.startswith("_") or name == "original":
             raise AttributeError(name)
-        return getattr(self.original, name)
+        found = getattr(self.original, name)
+        return partial(self._call_method, found) if name in _RETURNING_SELF else found
+
+    def _call_method(self, method: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Self:
+        method(*arguments, **keywords)
+        return self
 
     def __setattr__(self, name: str, value: Any) -> None:
         """Change a setting of the original, such as ``size``, since that is where it is read."""

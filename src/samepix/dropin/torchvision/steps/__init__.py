@@ -17,6 +17,14 @@ from samepix.dropin.torchvision.steps import (  # noqa: F401  (they register the
 from samepix.dropin.torchvision.steps.registry import BY_CLASS, Handler, handler_of
 
 UNKNOWN = "it is not one of the steps that samepix knows"
+_HOOKED = "it has a hook, or a forward method of its own"
+
+
+def _is_hooked(step: Any) -> bool:
+    """Return whether a step would do more than its class says."""
+    own = step.__dict__
+    has_hooks = own.get("_forward_hooks") or own.get("_forward_pre_hooks")
+    return bool(has_hooks) or "forward" in own or "transform" in own or "make_params" in own
 
 
 class Runner:
@@ -26,14 +34,16 @@ class Runner:
         self.excluded = excluded
 
     def reason_to_exclude(self, step: Any) -> str | None:
-        return UNKNOWN if handler_of(step) is None else self.excluded.get(id(step))
+        if handler_of(step) is None:
+            return UNKNOWN
+        return _HOOKED if _is_hooked(step) else self.excluded.get(id(step))
 
     def run(self, steps: Iterable[Any], sample: Sample) -> None:
         excluded = self.excluded
         for step in steps:
             handler = BY_CLASS.get(type(step)) or handler_of(step)
-            if handler is None or (excluded and id(step) in excluded):
-                sample.pass_on(step, excluded.get(id(step), UNKNOWN))
+            if handler is None or _is_hooked(step) or (excluded and id(step) in excluded):
+                sample.pass_on(step, self.reason_to_exclude(step) or UNKNOWN)
                 continue
             run, kinds, children = handler
             if children is not None:
