@@ -62,6 +62,13 @@ def _signed(x):
     return (x ^ 1 << 31) - (1 << 31)
 
 
+def _lanes(word, type):
+    """Split a word into integers of a type such as U8 or S16."""
+    bits = int(type[1:])
+    sign = (type[0] == "S") << bits - 1
+    return [((word >> shift & (1 << bits) - 1) ^ sign) - sign for shift in range(0, 32, bits)]
+
+
 def _as_float(x):
     return np.asarray(x).astype(np.uint32).view(np.float32)
 
@@ -261,9 +268,14 @@ class Grid:
             self._sum(target, operands, [product & _WORD, self._get(c)])
 
     def _idp(self, instruction, target, a, b, c):
-        assert instruction.flags == ["2A", "LO", "U16", "U8"]
-        a, b = self._get(a), self._get(b)
-        self._set(target, (a & 0xFFFF) * (b & 255) + (a >> 16) * (b >> 8 & 255) + self._get(c))
+        kind, *half, a_type, b_type = instruction.flags
+        count, skipped = int(kind[0]), 2 * (half == ["HI"])
+        pairs = zip(
+            _lanes(self._get(a), a_type),
+            _lanes(self._get(b), b_type)[skipped:][:count],
+            strict=True,
+        )
+        self._set(target, sum([x * y for x, y in pairs], self._get(c)))
 
     def _iabs(self, instruction, target, a):
         self._set(target, abs(_signed(self._get(a))))
@@ -346,6 +358,12 @@ class Grid:
 
     def _i2fp(self, instruction, target, source):
         self._set(target, _as_bits(self._int(instruction, source)))
+
+    def _i2f(self, instruction, target, source):
+        register, _, half = source.partition(".H")
+        self._set(
+            target, _as_bits(_lanes(self._get(register), instruction.flags[0])[int(half or 0)])
+        )
 
     def _f2i(self, instruction, target, source):
         assert "TRUNC" in instruction.flags

@@ -146,6 +146,31 @@ def test_a_small_filter_is_right_at_every_edge(gpu, launches, op, channels):
     assert all(shader.window for shader in launches)
 
 
+@pytest.mark.parametrize("core", ["linear", "fixed"])
+@pytest.mark.parametrize("layout", ["rgb", "gray", "rgba", "planar", "padded"])
+def test_words_are_right_at_every_alignment_and_length(gpu, launches, core, layout):
+    """Odd rows start at every offset in a word. The last reduction has over 32 taps."""
+    channels = {"gray": 1, "rgba": 4, "padded": 4}.get(layout, 3)
+    arrays = [noise(7, width, channels) for width in (9, 13, 37, 55, 101, 203, 411)]
+    if layout == "planar":
+        arrays = [restrided(array, "planar") for array in arrays]
+    images = [sp.Image(array[..., 1:] if layout == "padded" else array) for array in arrays]
+    pipe = sp.Pipeline(sp.Resize((9, 35), **CORES[core]))
+    result = pipe([image.to(gpu) for image in images])
+    assert_same_rows(result, pipe(images, device="reference"), layout)
+    assert "source_x" in dict(launches[0].known)
+
+
+def test_a_launch_takes_as_constants_only_the_strides_that_its_images_share(gpu, launches):
+    pipe = sp.Pipeline(sp.Convert("rgb"), sp.Resize(9, **CORES["linear"]), sp.Layout("CHW"))
+    rgb, bgr = (sp.Image(noise(20, 30, 3), format) for format in ("rgb", "bgr"))
+    for images in ([rgb], [rgb, bgr], [rgb, sp.Image(noise(20, 1, 3), "rgb")]):
+        assert_matches_reference(pipe, images, gpu)
+    alone, mixed, narrow = (dict(shader.known) for shader in launches)
+    assert alone == {**mixed, "channel_0": 0, "channel_2": 2}
+    assert mixed == {**narrow, "source_x": 3, "channel_1": 1}
+
+
 def test_new_sizes_use_the_same_kernel(gpu, launches):
     for step in range(5):
         resize = sp.Resize(20 + step, **CORES["fixed"])
@@ -258,6 +283,22 @@ def test_a_long_loop_is_split_on_hardware_too(gpu, launches, monkeypatch, core):
     assert len(launches) == 2
 
 
+@pytest.mark.parametrize(
+    ("op", "images"),
+    [
+        (sp.Flip("vertical"), [noise(900, 700, 1), noise(9, 2500, 1), *noise(3, 5, 5, 1)]),
+        (sp.Laplacian(3), [sp.Image(noise(1100, 2, 3), axes="DHW")]),
+    ],
+    ids=["images", "volume"],
+)
+def test_a_long_launch_is_split_where_a_watchdog_runs(gpu, grids, monkeypatch, op, images):
+    monkeypatch.setattr(get_device(gpu), "loop_limit", 60_000)
+    monkeypatch.setattr("samepix.devices.gpu.WATCHDOG_LAUNCH_LIMIT", 1)
+    assert_matches_reference(sp.Pipeline(op), images, gpu)
+    assert len(grids) > 1
+    assert max(map(math.prod, grids)) <= 1.3 * 64
+
+
 def test_a_hardware_adapter_has_a_loop_limit(gpu):
     if get_device(gpu).traits.is_cuda:
         pytest.skip("the simulated driver has its own test")
@@ -315,9 +356,9 @@ def test_more_kinds_of_box_are_not_more_launches(gpu, launches):
 
 
 def test_a_frame_larger_than_a_chunk_is_not_sent_for_each_box(gpu, uploads, monkeypatch):
-    monkeypatch.setattr(get_device(gpu), "chunk_bytes", 20_000)
+    monkeypatch.setattr(get_device(gpu), "chunk_bytes", 80_000)
     pipe = sp.Pipeline(sp.Resize(8, **CORES["linear"]))
-    assert_regions_match_cpu(pipe, noise(100, 100, 3), random_boxes(20, 100, 100), gpu)
+    assert_regions_match_cpu(pipe, noise(200, 200, 3), random_boxes(20, 200, 200), gpu)
     assert len(uploads) == 1
 
 

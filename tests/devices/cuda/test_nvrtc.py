@@ -64,7 +64,7 @@ def shaders():
     for (spec, convert), resize, store in product(SOURCES, RESIZES, STORES):
         for stage in Plan((*convert, *resize, *store), spec).stages:
             for variant in variants(stage):
-                found[shader_of(variant, variant.sums is Sums.FIXED, 0, None)] = None
+                found[shader_of(variant, variant.sums is Sums.FIXED, 0, None, frozenset())] = None
     pairs = {shader: set(combinations(parts(shader), 2)) for shader in found}
     chosen, unmet = [], set().union(*pairs.values())
     while unmet:
@@ -178,4 +178,4 @@ def test_the_kernels_of_augmentations_compile(action):
     numbers = tuple(1.0 if kind == "d" else 1 for kind in action.layout)
     (stage,) = Plan([drawn.Drawn(action, numbers)], ImageSpec(40, 60, 3)).stages
     (variant,) = variants(stage)
-    assert compile_cuda(render(shader_of(variant, False, 0, None), CUDA), 90)
+    assert compile_cuda(render(shader_of(variant, False, 0, None, frozenset()), CUDA), 90)

@@ -26,8 +26,11 @@ void shared_memory_bounds(char** start, char** stop) {
 struct alignas(8) int2 { int x, y; };
 struct alignas(16) int4 { int x, y, z, w; };
 
-static inline unsigned __funnelshift_r(unsigned low, unsigned high, unsigned shift) {
-    return ((unsigned long long)high << 32 | low) >> (shift & 31);
+static inline int min(int a, int b) { return a < b ? a : b; }
+static inline int max(int a, int b) { return a > b ? a : b; }
+
+static inline unsigned __funnelshift_rc(unsigned low, unsigned high, unsigned shift) {
+    return ((unsigned long long)high << 32 | low) >> (shift < 32 ? shift : 32);
 }
 
 static inline unsigned __byte_perm(unsigned low, unsigned high, unsigned indices) {

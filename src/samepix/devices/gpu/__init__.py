@@ -1,5 +1,6 @@
 """The base class of GPUs: it splits work to fit, uploads inputs and groups images into launches."""
 
+import math
 import os
 import threading
 from abc import ABC, abstractmethod
@@ -18,13 +19,20 @@ from samepix.devices.base import Work, no_stream
 from samepix.devices.gpu import staging
 from samepix.devices.gpu.bindings import StageMemory, bound_launches, with_one_source
 from samepix.devices.gpu.launch import BufferRange, Launch, stage_launches
-from samepix.devices.gpu.planning import MAX_IMAGE_BYTES, GpuLimits
+from samepix.devices.gpu.planning import MAX_IMAGE_BYTES, WATCHDOG_LAUNCH_LIMIT, GpuLimits
 from samepix.devices.gpu.staging import PackedUpload
 from samepix.devices.gpu.table_cache import TableCache
 from samepix.devices.gpu.uploads import UploadPlanner, entries_of, point_at_upload
 from samepix.errors import DeviceError
-from samepix.kernels.gpu.build import MAX_BLOCKS, SHADERS
-from samepix.kernels.gpu.records import Entry, column_maxima, move, one_for_each_image, records_of
+from samepix.kernels.gpu.build import MAX_BLOCKS, SHADERS, Shader, shared_launches
+from samepix.kernels.gpu.records import (
+    Entry,
+    column_maxima,
+    move,
+    one_for_each_image,
+    records_of,
+    short_launches,
+)
 from samepix.kernels.lang.dialects import render
 from samepix.kernels.lang.gpu import KernelInterface
 from samepix.replay.layout import Row
@@ -212,12 +220,27 @@ class GpuDevice(ABC):
     ) -> None:
         """Launch each kernel of these entries once. ``maxima`` are their `column_maxima`."""
         entries = one_for_each_image(entries) if maxima[Entry.IMAGES] > 1 else entries
-        if len(entries) > 1 and (ids := entries[:, Entry.SHADER]).min() != maxima[Entry.SHADER]:
-            for shader_id in dict.fromkeys(ids.tolist()):
-                selected = entries[ids == shader_id]
-                self._run_level(selected, column_maxima(selected), memory, stream)
+        if len(entries) == 1 or (ids := entries[:, Entry.SHADER]).min() == maxima[Entry.SHADER]:
+            self._run_shader(SHADERS[maxima[Entry.SHADER]], entries, maxima, memory, stream)
             return
-        shader = SHADERS[maxima[Entry.SHADER]]
+        for shader, group in shared_launches(dict.fromkeys(ids.tolist())).items():
+            selected = entries[np.isin(ids, group)]
+            self._run_shader(shader, selected, column_maxima(selected), memory, stream)
+
+    def _run_shader(
+        self, shader: Shader, entries: Array, maxima: list[int], memory: StageMemory, stream: Any
+    ) -> None:
+        """Launch the entries together, unless the driver would take that long a wait for a hang."""
+        work = len(entries) * math.prod(maxima[Entry.ITERATIONS : Entry.SLICES + 1])
+        if self.loop_limit is None or work <= WATCHDOG_LAUNCH_LIMIT:
+            self._dispatch(shader, entries, maxima, memory, stream)
+            return
+        for part in short_launches(entries, WATCHDOG_LAUNCH_LIMIT):
+            self._dispatch(shader, part, column_maxima(part), memory, stream)
+
+    def _dispatch(
+        self, shader: Shader, entries: Array, maxima: list[int], memory: StageMemory, stream: Any
+    ) -> None:
         if self.traits.has_pointers:
             records, layer = records_of(entries, maxima)
             launches = stage_launches(shader, layer, range(len(records)), (), memory.tables)

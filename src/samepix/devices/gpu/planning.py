@@ -25,6 +25,8 @@ MAX_IMAGE_BYTES = (1 << 31) - 1024
 # A desktop resets a GPU that is busy for about 2 s. One thread's loops must stay well below that,
 # even if each iteration waits for memory. On any GPU, shorter loops are preferred above this.
 WATCHDOG_LOOP_LIMIT = 1 << 20
+# The same for all the blocks of a launch together: 2**31 iterations of single threads.
+WATCHDOG_LAUNCH_LIMIT = 1 << 23
 
 
 class UploadMode(IntEnum):
@@ -143,7 +145,8 @@ def _record_entries(
     addresses = addresses if len(addresses) == PLANES else addresses * PLANES
     recording.perform(
         "launch",
-        *(id(launch.shader), level, *launch.blocks, target.shape[0], launch.slices),
+        *(id(launch.shader), level, launch.iterations, *launch.blocks),
+        *(target.shape[0], launch.slices),
         *(planes[0].strides[0], target.strides[0]),
         *(planes[0].owner is between, target.owner is between),
         *(stage.window.top, stage.window.top + stage.window.height, *job.read, *job.written),

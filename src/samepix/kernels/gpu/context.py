@@ -2,14 +2,12 @@
 
 The words are a copy of a table store, which holds each job's fields too. A launch adds one
 record for each layer of its grid. Strides and channel order are among the fields, so RGB, BGR, gray
-and rotated photos share one kernel.
+and rotated photos can share one launch. Those that all its images share may be constants instead.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from functools import reduce
 from itertools import pairwise
-from typing import NamedTuple
 
 from samepix.core.geometry import ceil_div
 from samepix.kernels import pixel
@@ -39,26 +37,22 @@ _GROUPED_FIELDS = (
 GPU_FIELDS = tuple(dict.fromkeys((*_GROUPED_FIELDS, *FIELDS)))
 
 
-class PixelBytes(NamedTuple):
-    """Where the channels of a pixel of bytes are, relative to the lowest of them."""
-
-    lowest: Expr  # its offset from the pixel's address
-    channels: list[Expr]
-    nbytes: Expr  # up to and including the highest
-
-
 class GpuKernelContext:
-    """One image's job. A number is loaded where it is used, so it need not stay in a register."""
+    """One image's job. A number is loaded where it is used, so it need not stay in a register.
 
-    def __init__(self, k: Kernel, variant: Variant) -> None:
-        self.k, self.variant = k, variant
+    Attributes:
+        known: The fields that are constants of the kernel.
+    """
+
+    def __init__(self, k: Kernel, variant: Variant, known: Mapping[str, int]) -> None:
+        self.k, self.variant, self.known = k, variant, known
         record = k.block_z * (2 * len(RECORD))
         self._record = {
-            name: (k.record if name in NUMBERS else k.pointer)(record + 2 * index)
+            name: (k.record if name in NUMBERS else k.pointer)(record, 2 * index)
             for index, name in enumerate(RECORD)
         }
-        self._zero, self._fields = k.record(record + 1), self._record["fields"]
-        origin = k.record(record + (2 * RECORD.index("slice") + 1))
+        self._zero, self._fields = k.record(record, 1), self._record["fields"]
+        origin = k.record(record, 2 * RECORD.index("slice") + 1)
         self.block_x = k.block_x + (origin & 0xFFFF)
         self.block_y = k.block_y + ((origin >> 16) & 0xFFFF)
         constants = self.section("constants")
@@ -74,6 +68,8 @@ class GpuKernelContext:
     def __getitem__(self, name: str) -> Expr:
         if name in self._record:
             return self._record[name]
+        if name in self.known:
+            return self.k.index(self.known[name])
         return self.k.field(self._fields, GPU_FIELDS.index(name))
 
     @contextmanager
@@ -113,54 +109,51 @@ class GpuKernelContext:
         cell, pitch = self.section(f"{axis}_table") + output, self[f"{axis}_pitch"] >> 2
         return lambda row: self.k.word(cell + pitch * row)
 
-    def row_offset(self, y: Expr, z: Expr | None = None) -> Expr:
-        return y * self["source_y"] + (self["slice"] if z is None else z) * self["source_z"]
+    @property
+    def channel_offsets(self) -> list[int] | None:
+        """Each channel's offset within its pixel, if the kernel knows them."""
+        names = [f"channel_{index}" for index in range(self.variant.channels)]
+        return [self.known[name] for name in names] if self.known.keys() >= {*names} else None
+
+    def row_address(self, y: Expr, z: Expr | None = None) -> Expr:
+        offset = y * self["source_y"] + (self["slice"] if z is None else z) * self["source_z"]
+        return self["plane_0"] + offset
 
     def row(self, y: Expr, z: Expr | None = None) -> Callable[[Expr], Channels]:
         """Return source row ``y`` as a function from a column to its pixel, for any strides."""
-        k, variant, first = self.k, self.variant, self.row_offset(y, z)
+        k, variant, first = self.k, self.variant, self.row_address(y, z)
         if variant.yuv:
             chroma_y = (y + self["phase_y"]) >> self["shift_y"]
-            offsets = [first, chroma_y * self["u_y"], chroma_y * self["v_y"]]
-            starts = [self[f"plane_{index}"] + offset for index, offset in enumerate(offsets)]
-            strides = [self["source_x"], self["u_x"], self["v_x"]]
-            phase, shift = self["phase_x"], self["shift_x"]
-        else:
-            offsets = [first + self[f"channel_{index}"] for index in range(variant.channels)]
-            starts = [self["plane_0"] + offset for offset in offsets]
-            strides = [self["source_x"]] * variant.channels
+            u, v = (self[f"plane_{i}"] + chroma_y * self[f"{c}_y"] for i, c in enumerate("uv", 1))
+
+        def advance(address: Expr, x: Expr, stride: str) -> Expr:
+            return k.advance(address, x, self.known.get(stride) or self[stride])
 
         def at(x: Expr) -> Channels:
-            columns = [x, *[(x + phase) >> shift] * 2] if variant.yuv else [x] * len(starts)
-            addresses = map(k.advance, starts, columns, strides)
+            own = advance(first, x, "source_x")
+            if variant.yuv:
+                chroma_x = (x + self["phase_x"]) >> self["shift_x"]
+                chroma = advance(u, chroma_x, "u_x"), advance(v, chroma_x, "v_x")
+                addresses = [own, *chroma]
+            else:
+                addresses = [own + self[f"channel_{index}"] for index in range(variant.channels)]
             return self._color(
                 [pixel.from_bits(k, k.load(address), variant.source_dtype) for address in addresses]
             )
 
         return at
 
-    def pixel_bytes(self) -> PixelBytes:
-        offsets = [self[f"channel_{index}"] for index in range(self.variant.channels)]
-        lowest = reduce(self.k.minimum, offsets)
-        nbytes = reduce(self.k.maximum, offsets) - lowest + 1
-        return PixelBytes(lowest, [offset - lowest for offset in offsets], nbytes)
-
-    def source_words(self, offset: Expr, nbytes: Expr | int, max_bytes: int) -> list[Expr]:
-        """Return the ``nbytes`` at any offset in the source, loaded as whole aligned words.
+    def words_at(self, address: Expr, nbytes: int) -> list[Expr]:
+        """Return the ``nbytes`` at any address, loaded as whole aligned words.
 
         A word is loaded only if it holds one of those bytes, so it is never in another page.
         """
-        k, misalignment = self.k, self.k.low_bits(self["plane_0"]) & 3
-        offset = offset + misalignment
-        first = k.advance(self["plane_0"] + (0 - misalignment), offset >> 2, 4)
-        always_needed = ceil_div(nbytes, 4) if isinstance(nbytes, int) else 1
-        words = [k.load_word(first, index) for index in range(always_needed)]
-        for index in range(always_needed, ceil_div(max_bytes, 4) + 1):
-            word = k.variable(k.constant(0, I32))
-            with k.when((offset & 3) + nbytes > 4 * index):
-                word.value = k.load_word(first, index)
-            words.append(word.value)
-        return [k.word_at(low, high, offset) for low, high in pairwise(words)]
+        k, first, count = self.k, self.k.word_address(address), ceil_div(nbytes, 4)
+        words, offset = [k.load_word(first, i) for i in range(count)], k.low_bits(address) & 3
+        last = k.variable(k.constant(0, I32))
+        with k.when(offset > 4 * count - nbytes):
+            last.value = k.load_word(first, count)
+        return [k.word_at(low, high, offset) for low, high in pairwise([*words, last.value])]
 
 
 def loads_plain_bytes(variant: Variant) -> bool:

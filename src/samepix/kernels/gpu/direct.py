@@ -10,7 +10,6 @@ from samepix.kernels.bind.tap_builder import FIRST, LENGTH, WEIGHTS
 from samepix.kernels.bind.variant import Variant
 from samepix.kernels.gpu import augment
 from samepix.kernels.gpu.context import GpuKernelContext
-from samepix.kernels.gpu.linear import LinearGroup
 from samepix.kernels.gpu.store import (
     GROUP,
     GROUP_ROWS,
@@ -35,7 +34,7 @@ def rows_per_thread(variant: Variant) -> int:
 
 def is_cheap(variant: Variant) -> bool:
     """Return whether the core is short enough to repeat its code for each pixel of a group."""
-    return not (variant.remap or variant.augment) and variant.sums in (None, Sums.PICK, Sums.LINEAR)
+    return not (variant.remap or variant.augment) and variant.sums in (None, Sums.PICK)
 
 
 def direct(ctx: GpuKernelContext) -> None:
@@ -53,8 +52,6 @@ def _group_core(
 ) -> Callable[[Expr], Sequence[Channels]]:
     """Return a function from a row of the content to the group at canvas column ``x``."""
     k, variant = ctx.k, ctx.variant
-    if variant.sums is Sums.LINEAR:
-        return LinearGroup(ctx, [*map(ctx.content_column, store.columns(x))]).at
     core = _warp if variant.remap else _CORES[variant.sums]
     if variant.augment is not None:
         core = augment.sharpen if variant.augment.kind == "sharpen" else augment.sample

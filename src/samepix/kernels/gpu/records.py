@@ -1,5 +1,7 @@
 """The entries that tapes produce for a GPU, and the records that its kernels read."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from samepix.core.dtypes import Array
@@ -9,6 +11,7 @@ from samepix.kernels.gpu.context import RECORD
 RECORD_BYTES = 8 * len(RECORD)
 NO_SHADER = -1
 MAX_IDLE_BLOCKS = 0.3  # that a ragged batch launches, for each block that has work
+_MIN_BLOCKS = 64  # fewer would run no sooner, since a GPU runs about this many at once
 PLANES = 3  # in a record; an image with one plane repeats its address
 
 
@@ -22,6 +25,7 @@ class Entry:
         ROW,
         SHADER,  # the shader's id, or NO_SHADER
         LEVEL,
+        ITERATIONS,  # a bound on those of one thread
         ACROSS,  # ACROSS and DOWN are the grid's size in blocks
         DOWN,
         IMAGES,  # the frames of a clip
@@ -43,7 +47,11 @@ class Entry:
         PLANE_2,
         TARGET,
         WORDS,
-    ) = range(24)
+    ) = range(25)
+
+
+# What a step along each axis of an entry's grid adds to its `Entry.SLICE`.
+_STEPS = {Entry.SLICES: 1, Entry.ACROSS: 1 << 32, Entry.DOWN: 1 << 48}
 
 
 def column_maxima(entries: Array) -> list[int]:
@@ -71,6 +79,21 @@ def one_for_each_image(entries: Array) -> Array:
     return entries
 
 
+def short_launches(entries: Array, budget: int) -> Iterator[Array]:
+    """Split entries of single images, until each part's blocks iterate ``budget`` times at most."""
+    blocks = entries[:, list(_STEPS)].prod(axis=1)
+    if blocks @ entries[:, Entry.ITERATIONS] <= budget or blocks.sum() <= _MIN_BLOCKS:
+        yield entries
+        return
+    if len(entries) == 1:
+        entries, axis = entries.repeat(2, axis=0), max(_STEPS, key=lambda axis: entries[0, axis])
+        entries[0, axis] //= 2
+        entries[1, axis] -= entries[0, axis]
+        entries[1, Entry.SLICE] += entries[0, axis] * _STEPS[axis]
+    for half in np.array_split(entries, 2):
+        yield from short_launches(half, budget)
+
+
 def records_of(entries: Array, maxima: list[int]) -> tuple[Array, Size]:
     """Return a record for each layer of a grid, and the layers' size in blocks across and down.
 
@@ -80,14 +103,15 @@ def records_of(entries: Array, maxima: list[int]) -> tuple[Array, Size]:
     layer = largest = maxima[Entry.ACROSS], maxima[Entry.DOWN]
     if maxima[Entry.SLICES] > 1:
         entries, index = _repeated(entries, entries[:, Entry.SLICES])
-        entries[:, Entry.SLICE] = index
+        entries[:, Entry.SLICE] += index
     if len(entries) > 1:
         layer = _layer_size(entries, largest)
     if layer != largest:
         across, down = _layers(entries, layer)
         entries, index = _repeated(entries, across * down)
         row, column = np.divmod(index, across.repeat(across * down))
-        entries[:, Entry.SLICE] |= (column * layer[0] | row * layer[1] << 16) << 32
+        entries[:, Entry.SLICE] += column * layer[0] * _STEPS[Entry.ACROSS]
+        entries[:, Entry.SLICE] += row * layer[1] * _STEPS[Entry.DOWN]
     return entries[:, Entry.FIELDS :].copy(), layer
 
 

@@ -2,7 +2,8 @@
 
 A thread slides down a column of groups. It loads each source row once, as whole words, and adds the
 row's horizontal sums to the partial results of all the output rows that need them. The sums are
-exact integers, so their order does not matter. The window's size is part of the kernel's code.
+exact integers, so their order does not matter, and where they fit 16 bits a word holds two of them.
+The window's size is part of the kernel's code.
 """
 
 from collections.abc import Sequence
@@ -14,8 +15,8 @@ from samepix.kernels.bind.job import Job
 from samepix.kernels.bind.sampling import COLUMN, ROW
 from samepix.kernels.gpu.context import GpuKernelContext, loads_plain_bytes
 from samepix.kernels.gpu.stencil import term_scale, term_taps
-from samepix.kernels.gpu.store import GROUP, GroupStore, shift_down
-from samepix.kernels.lang.expr import I32, Expr
+from samepix.kernels.gpu.store import GROUP, GroupStore, shift_down, zero_cells
+from samepix.kernels.lang.expr import Expr
 from samepix.kernels.lang.gpu import BLOCK_HEIGHT, BLOCK_WIDTH
 
 ROWS_PER_THREAD = 24
@@ -55,9 +56,9 @@ def sliding(ctx: GpuKernelContext, window: Window) -> None:
     with k.when((x < ctx["columns"]) & (top < ctx["rows"])):
         across = _weights(ctx, window.terms, COLUMN, window.columns, code.folded)
         down = _weights(ctx, window.terms, ROW, window.rows, code.folded)
-        # The partial results of each pixel, for the output row that ends first and those below it.
-        zero, halo = k.constant(0, I32), window.rows - 1
-        partials = [[k.variable(zero) for _ in range(halo)] for _ in range(GROUP)]
+        # The partial results of each word of sums, for the output row that ends first and the next.
+        halo, count = window.rows - 1, GROUP // 2 if code.short else GROUP
+        partials = zero_cells(k, count, halo)
         end = k.minimum(top + ROWS_PER_THREAD, ctx["rows"]) + halo
         with k.loop(top, end, unroll=False) as position:
             values = _row_values(ctx, window, k.word(ctx.section("row_table") + position), x)
@@ -67,13 +68,14 @@ def sliding(ctx: GpuKernelContext, window: Window) -> None:
                 sums = [_dot(taps, weights, code.folded) for weights in across]
                 result, *rest = (
                     _dot(sums, [weights[halo - row] for weights in down]) + earlier
-                    for row, earlier in enumerate([*[each.value for each in own], zero])
+                    for row, earlier in enumerate([*[each.value for each in own], k.index(0)])
                 )
                 for each, total in zip(own, rest, strict=True):
                     each.value = total
                 results.append(result)
             with k.when(position >= top + halo):
-                floats = [k.convert(result, "f32") for result in results]
+                integers = _halves(results) if code.short else results
+                floats = [k.convert(result, "f32") for result in integers]
                 if not code.short:  # adding zero turns -0 into 0, as a sum of terms does
                     floats = [0.0 + term_scale(ctx, 0) * value for value in floats]
                 store.write_unpadded(position - halo, x, [[value] for value in floats])
@@ -102,20 +104,32 @@ def _dot(values: Sequence[Expr], weights: Sequence[Expr], is_symmetric: bool = F
     return sum(rest, first)
 
 
+def _halves(words: Sequence[Expr]) -> list[Expr]:
+    """Return the low halves and then the high ones. A negative low half has borrowed 1."""
+    return [(word << 16) >> 16 for word in words] + [(word + 0x8000) >> 16 for word in words]
+
+
 def _row_values(ctx: GpuKernelContext, window: Window, y: Expr, x: Expr) -> list[Expr]:
-    """Return the values of source row ``y`` under the windows of the group at column ``x``."""
+    """Return the values of source row ``y`` under the windows of the group at column ``x``.
+
+    If the sums are short, the high half of each word holds the value two places on.
+    """
     k, first, nbytes = ctx.k, ctx["first_column"] + x, window.nbytes
-    words = [[k.variable(k.constant(0, I32))] for _ in range(ceil_div(nbytes, 4))]
+    cells = zero_cells(k, ceil_div(nbytes, 4), 1)
     is_dense = ctx["source_x"].equals(1) & (first >= 0) & (first + nbytes <= ctx["width"])
     with k.when(is_dense):
-        offset = ctx.row_offset(y) + ctx["channel_0"] + first
-        for (word,), loaded in zip(words, ctx.source_words(offset, nbytes, nbytes), strict=True):
-            word.value = loaded
+        loaded = ctx.words_at(ctx.row_address(y) + first, nbytes)
+        for (cell,), word in zip(cells, loaded, strict=True):
+            cell.value = word
     with k.unless(is_dense):  # the column table mirrors the borders
         row, table = ctx.row(y), ctx.section("column_table")
         last = ctx["columns"] + (nbytes - GROUP - 1)
         with k.loop(x, x + nbytes, 4, unroll=False) as position:
             columns = [k.word(table + k.minimum(position + index, last)) for index in range(4)]
-            shift_down(words)
-            words[-1][0].value = pixel.packed_word([row(column)[0] for column in columns])
-    return [k.byte_of(words[index // 4][0].value, index % 4) for index in range(nbytes)]
+            shift_down(cells)
+            cells[-1][0].value = pixel.packed_word([row(column)[0] for column in columns])
+    words = [*[cell.value for (cell,) in cells], k.index(0)]
+    if ctx.variant.stencil is not None and ctx.variant.stencil.short:
+        starts = [divmod(index, 4) for index in range(nbytes - 2)]
+        return [k.word_at(words[i], words[i + 1], offset) & 0x00FF00FF for i, offset in starts]
+    return [k.byte_of(words[index // 4], index % 4) for index in range(nbytes)]

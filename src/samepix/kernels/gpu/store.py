@@ -19,17 +19,17 @@ class GroupStore:
     """Stores groups of ``size`` pixels, which are ``spacing`` columns apart.
 
     Attributes:
-        row: The thread's row in a tile that is `BLOCK_WIDTH` wide.
+        row: The thread's row in a tile that is ``width`` pixels wide.
         column: The column of its group's first pixel in that tile.
     """
 
-    def __init__(self, ctx: GpuKernelContext, size: int = GROUP) -> None:
+    def __init__(self, ctx: GpuKernelContext, size: int = GROUP, width: int = BLOCK_WIDTH) -> None:
         self._ctx, self._k, self.size = ctx, ctx.k, size
-        k, across = ctx.k, BLOCK_WIDTH // size
+        k, across = ctx.k, width // size
         # A group may straddle two blocks of the target, so its pixels are stored singly there.
         # Then it is neighbouring threads that should write neighbouring pixels.
         self.spacing = across if ctx.variant.blocked else 1
-        self.row = k.thread_y * size + (k.thread_x >> (across.bit_length() - 1))
+        self.row = k.thread_y * (BLOCK_WIDTH // across) + (k.thread_x >> (across.bit_length() - 1))
         self.column = (k.thread_x & (across - 1)) * (1 if ctx.variant.blocked else size)
 
     def columns(self, first: Expr) -> list[Expr]:
@@ -40,14 +40,15 @@ class GroupStore:
     ) -> None:
         """Store the group at canvas pixel (y, x), which is ``compute()`` outside the padding."""
         ctx, k = self._ctx, self._k
-        cells = zero_cells(k, self.size, ctx.variant.target_channels)
-        has_content = ctx.touches_content(y, 1, x, (self.size - 1) * self.spacing + 1)
-        with k.when(has_content):
+        fills = [ctx[f"fill_{channel}"] for channel in range(ctx.variant.target_channels)]
+        cells = [[*map(k.variable, fills)] for _ in range(self.size)]
+        columns = self.columns(x - ctx["left"])
+        with k.when(ctx.touches_content(y, 1, x, (self.size - 1) * self.spacing + 1)):
             _assign(cells, [self._bits(values) for values in compute()])
-        for own, column in zip(cells, self.columns(x - ctx["left"]), strict=True):
-            is_content = has_content & (column >= 0) & (column < ctx["columns"])
-            for channel, cell in enumerate(own):
-                cell.value = k.where(is_content, cell.value, ctx[f"fill_{channel}"])
+            with k.when((columns[0] < 0) | (columns[-1] >= ctx["columns"])):
+                for own, column in zip(cells, columns, strict=True):
+                    with k.when((column < 0) | (column >= ctx["columns"])):
+                        _assign([own], [fills])
         self._store(y, x, z, cells)
 
     def write_unpadded(self, y: Expr, x: Expr, group: Sequence[Channels]) -> None:
@@ -60,7 +61,7 @@ class GroupStore:
         if not ctx.variant.mapped:
             return [pixel.to_bits(k, value, ctx.variant.target_dtype) for value in values]
         table = ctx.section("byte_table")
-        return [k.word(table + value + 256 * channel) for channel, value in enumerate(values)]
+        return [k.word(table + value, 256 * channel) for channel, value in enumerate(values)]
 
     def _store(self, y: Expr, x: Expr, z: Expr | None, cells: Cells) -> None:
         ctx, k = self._ctx, self._k

@@ -1,5 +1,6 @@
 """The dialects that the GPU kernel language is rendered to: CUDA C and WGSL."""
 
+from collections.abc import Sequence
 from typing import ClassVar
 
 from samepix.arithmetic.libm import fma_in_float32
@@ -9,6 +10,7 @@ from samepix.kernels.lang.gpu import (
     BLOCK_HEIGHT,
     BLOCK_WIDTH,
     ENTRY,
+    Byte,
     Kernel,
     KernelInterface,
     KernelSource,
@@ -38,13 +40,28 @@ __device__ inline int dot_of_bytes(unsigned weights, unsigned bytes) {{
     return (weights & 0xFFFF) * (bytes & 255) + (weights >> 16) * (bytes >> 8 & 255);
 #endif
 }}
+__device__ inline int dot_of_quad(int total, unsigned bytes, int first, int second, unsigned low) {{
+#if __CUDA_ARCH__ >= 610
+    int high;
+    asm("dp2a.lo.s32.u32 %0, %1, %2, 0;" : "=r"(high) : "r"(first), "r"(bytes));
+    asm("dp2a.hi.s32.u32 %0, %1, %2, %0;" : "+r"(high) : "r"(second), "r"(bytes));
+    return __dp4a(bytes, low, total + 256u * high);
+#else
+    for (int i = 0; i < 4; i++) {{
+        int high = (short)((i < 2 ? first : second) >> 16 * (i & 1));
+        total += (bytes >> 8 * i & 255) * (256 * high + (low >> 8 * i & 255));
+    }}
+    return total;
+#endif
+}}
 """
 _WGSL_STAGE_PRELUDE = """fn byte_of(word: i32, index: i32) -> i32 {
     return (word >> (u32(index & 3) * 8u)) & 255;
 }
 fn word_at(low: i32, high: i32, offset: i32) -> i32 {
-    let shift = u32(offset & 3) * 8u;
-    return bitcast<i32>(bitcast<u32>(low) >> shift) | ((high << 1u) << (31u - shift));
+    let half = u32(offset) * 4u;  // a shift by 32 bits would do nothing
+    return bitcast<i32>((bitcast<u32>(low) >> half) >> half)
+        | ((high << (16u - half)) << (16u - half));
 }
 fn weighted_bytes(low: i32, high: i32, indices: i32, weights: i32) -> i32 {
     let first = byte_of(select(low, high, (indices & 4) != 0), indices);
@@ -105,8 +122,11 @@ class CudaKernel(Kernel):
         "i32x4": "int4",
         "advance": "advance({0}, {1}, {2})",
         "low bits": "(int)(unsigned long long){0}",
+        "word address": "(unsigned char*)((unsigned long long){0} & ~3ull)",
+        "permuted": "__byte_perm({0}, {1}, {2})",
+        "quad sum": "dot_of_quad({0}, {1}, {2}, {3}, {4})",
         "byte": "__byte_perm({0}, 0, 0x4440 + {1})",
-        "word at": "__funnelshift_r({0}, {1}, 8u * {2})",
+        "word at": "__funnelshift_rc({0}, {1}, 8u * {2})",
         "weighted bytes": "dot_of_bytes({3}, __byte_perm({0}, {1}, {2}))",
         "shared": "    __shared__ __align__(16) int {0}[{1}];",
         "private": "    int {0}[{1}];",
@@ -122,6 +142,28 @@ class CudaKernel(Kernel):
         """Load fields four at a time."""
         load = f"__ldg((const int4*)(words + {table.text}) + {index // 4})"
         return Expr(self, f"{self._once(load, Type('i32x4'))}.{'xyzw'[index % 4]}", I32)
+
+    def quad_weights(self, weights: Sequence[Expr]) -> list[Expr]:
+        """Return two words of the weights' high 16 bits, one of their low bytes, and a zero."""
+        high = [Byte(weight, position) for weight in weights for position in (1, 2)]
+        low = [Byte(weight, 0) for weight in weights]
+        return [*map(self._gathered, (high[:4], high[4:], low)), self.index(0)]
+
+    def quad_sum(self, total: Expr, quad: Sequence[Byte], weights: Sequence[Expr]) -> Expr:
+        return self._primitive("quad sum", I32, total, self._gathered(quad), *weights)
+
+    def _gathered(self, quad: Sequence[Byte]) -> Expr:
+        """Return a word of these bytes. Each word after the first takes one permutation."""
+        result, *others = dict.fromkeys(byte.word for byte in quad)
+        choices = [byte.position for byte in quad]
+        for word in others or [result]:
+            choices = [
+                4 + byte.position if byte.word is word else choice
+                for byte, choice in zip(quad, choices, strict=True)
+            ]
+            selector = sum(choice << 4 * place for place, choice in enumerate(choices))
+            result, choices = self._primitive("permuted", I32, result, word, selector), [0, 1, 2, 3]
+        return result
 
     def source(self) -> str:
         prelude, parameters = "", "const int* words, const int* records, unsigned char* memory"
@@ -165,6 +207,7 @@ class WgslKernel(Kernel):
         },
         "advance": "{0} + {1} * {2}",
         "low bits": "{0}",
+        "word address": "{0} & -4",
         "byte": "byte_of({0}, {1})",
         "word at": "word_at({0}, {1}, {2})",
         "weighted bytes": "weighted_bytes({0}, {1}, {2}, {3})",

@@ -28,6 +28,7 @@ from samepix.kernels.lang.expr import (
 
 BLOCK_WIDTH, BLOCK_HEIGHT = 32, 8
 ENTRY = "stage"
+_COMMON_SPELLINGS = {"rounded": "{0}", "min": "min({0}, {1})", "max": "max({0}, {1})"}
 
 
 class BufferSpec(NamedTuple):
@@ -57,6 +58,11 @@ class KernelInterface(NamedTuple):
     max_registers: int | None = None
 
 
+class Byte(NamedTuple):
+    word: Expr
+    position: int  # 0 is the lowest
+
+
 class KernelSource(Hashable, Protocol):
     """A kernel in no particular dialect. Equal objects must generate the same code."""
 
@@ -77,7 +83,7 @@ class Kernel(Builder):
     def __init__(self, interface: KernelInterface, has_float64: bool) -> None:
         self.interface, self.buffers, self.has_float64 = interface, interface.buffers, has_float64
         overrides = self.stage_spellings if interface.is_stage else {}
-        self._spellings = {"rounded": "{0}", **self.spellings, **overrides}
+        self._spellings = {**_COMMON_SPELLINGS, **self.spellings, **overrides}
         self.declarations: list[str] = []
         self.lines: list[str] = []
         self._scopes: list[dict[str, str]] = [{}]  # for each open block, the names of `_once`
@@ -142,6 +148,19 @@ class Kernel(Builder):
     def where(self, condition: Expr, then: Operand, otherwise: Operand, /) -> Expr:
         a, b = self._unified(then, otherwise)
         return self._primitive("where", a.type, condition, a, b)
+
+    def minimum(self, a: Operand, b: Operand, /) -> Expr:
+        a, b = self._unified(a, b)
+        return self._primitive("min", I32, a, b) if a.type == I32 else super().minimum(a, b)
+
+    def maximum(self, a: Operand, b: Operand, /) -> Expr:
+        a, b = self._unified(a, b)
+        return self._primitive("max", I32, a, b) if a.type == I32 else super().maximum(a, b)
+
+    def clip(self, x: Expr, low: Operand, high: Operand, /) -> Expr:
+        if x.type == I32 and isinstance(low, int) and isinstance(high, int):
+            return self.maximum(self.minimum(x, high), low)  # one instruction on recent GPUs
+        return super().clip(x, low, high)
 
     def convert(self, x: Expr, element: str) -> Expr:
         return (
@@ -214,19 +233,20 @@ class Kernel(Builder):
             self._statement(f"if (!{condition().text}) {{ break; }}")
             yield
 
-    def word(self, index: Expr) -> Expr:
-        return self._primitive("word", I32, index)
+    def word(self, index: Expr, offset: int = 0) -> Expr:
+        """Read word ``index + offset`` of the tables. Given apart, the offset costs nothing."""
+        return self._primitive("word", I32, f"{index.text} + {offset}")
 
     def field(self, table: Expr, index: int) -> Expr:
         """Read a word of the table that starts at word ``table``, which is a multiple of 4."""
         return Expr(self, self._once(self._spell("word", f"{table.text} + {index}"), I32), I32)
 
-    def record(self, index: Expr) -> Expr:
-        return self._primitive("record", I32, index)
+    def record(self, index: Expr, offset: int = 0) -> Expr:
+        return self._primitive("record", I32, f"{index.text} + {offset}")
 
-    def pointer(self, index: Expr) -> Expr:
+    def pointer(self, index: Expr, offset: int = 0) -> Expr:
         """Read an address from two words of the records, the low one first."""
-        return self._primitive("pointer", POINTER, index)
+        return self._primitive("pointer", POINTER, f"{index.text} + {offset}")
 
     def load(self, address: Expr, buffer: int = 1) -> Expr:
         """Read an element of a buffer into the low bits of an int32."""
@@ -237,11 +257,17 @@ class Kernel(Builder):
 
     def advance(self, address: Expr, index: Expr, stride: Expr | int) -> Expr:
         """Return ``address + index * stride``, which may only be loaded from."""
+        if isinstance(stride, int):
+            return address + index * stride
         return self._primitive("advance", POINTER, address, index, stride)
 
     def low_bits(self, address: Expr) -> Expr:
         """Return an int32 whose low byte is that of an address, to test its alignment."""
         return self._primitive("low bits", I32, address)
+
+    def word_address(self, address: Expr) -> Expr:
+        """Return the address of the aligned word that holds a byte."""
+        return self._primitive("word address", POINTER, address)
 
     def load_word(self, address: Expr, index: int) -> Expr:
         """Read word ``index`` from an aligned address in the first buffer that is read."""
@@ -255,15 +281,24 @@ class Kernel(Builder):
         return self._primitive("byte", I32, word, index)
 
     def word_at(self, low: Expr, high: Expr, offset: Expr | int) -> Expr:
-        """Return the 4 bytes that start ``offset % 4`` bytes into a pair of words."""
+        """Return the 4 bytes that start 0 to 4 bytes into a pair of words."""
         return self._primitive("word at", I32, low, high, offset)
 
-    def weighted_bytes(self, low: Expr, high: Expr, indices: Expr, weights: Expr) -> Expr:
+    def weighted_bytes(self, low: Expr, high: Expr, indices: int, weights: Expr) -> Expr:
         """Return the weighted sum of two of the 8 bytes in a pair of words.
 
         ``indices`` holds their two 4-bit indices, and ``weights`` two unsigned 16-bit weights.
         """
         return self._primitive("weighted bytes", I32, low, high, indices, weights)
+
+    def quad_weights(self, weights: Sequence[Expr]) -> list[Expr]:
+        """Return four signed 24-bit weights as the four words that `quad_sum` takes."""
+        return list(weights)
+
+    def quad_sum(self, total: Expr, quad: Sequence[Byte], weights: Sequence[Expr]) -> Expr:
+        """Return ``total`` plus the weighted sum of four bytes."""
+        pairs = zip(quad, weights, strict=True)
+        return sum([self.byte_of(*byte) * weight for byte, weight in pairs], total)
 
     def shared(self, words: int) -> Callable[[Expr], Variable]:
         """Declare an array that a block's threads share. Return a function from index to cell."""
