@@ -219,6 +219,7 @@ def test_tensors_that_span_several_bindings(gpu, precision, monkeypatch):
     feeds = {"x": gaussian(1, 4, 25, 27)}
     (whole,) = run(model, feeds, gpu, precision)
     monkeypatch.setattr(device, "max_binding_bytes", 4096)
+    monkeypatch.setattr(device, "max_bindings", min(device.max_bindings, 16))
     assert_array_equal(run(model, feeds, gpu, precision)[0], whole)
     with pytest.raises(sp.DeviceError, match="Conv node 'a' needs more memory at once"):
         run(model, {"x": gaussian(1, 4, 200, 200)}, gpu, precision)

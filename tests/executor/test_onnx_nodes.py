@@ -17,8 +17,14 @@ from samepix.executor.tensors import TYPES  # noqa: E402
 ON_HOST = {"Constant": (), "ConstantOfShape": (0,), "Identity": ()}
 SETTINGS = {name: operator.settings for name, operator in OPERATORS.items()} | ON_HOST
 MODULES = {"BatchNormalization": "batch_normalization"}
-# This case divides by taps that hang over the padded input. ONNX Runtime and torch do not.
-DISPUTED = "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"
+# These are compared with ONNX Runtime instead of with the outputs that come with them.
+DISPUTED = {
+    # It divides by taps that hang over the padded input. ONNX Runtime and torch do not.
+    "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True",
+    # Their outputs differ between onnx 1.23 and 1.24.
+    "test_resize_downsample_scales_linear_align_corners",
+    "test_resize_downsample_scales_cubic_align_corners",
+}
 
 
 @cache
@@ -55,7 +61,7 @@ def check(case, device):
     for index, name in enumerate(node.input):
         if name and index in SETTINGS[node.op_type]:  # a model has these as constants
             model.graph.initializer.append(onnx.numpy_helper.from_array(feeds.pop(name), name))
-    if case.name == DISPUTED:
+    if case.name in DISPUTED:
         model.ir_version, model.opset_import[0].version = 10, 19
         outputs = expected(model, feeds)
     for actual, wanted in zip(run(model, feeds, device), map(as_array, outputs), strict=True):
