@@ -92,7 +92,8 @@ def _device_feed(workload: Workload, move: Callable[[Any, str], Any]) -> Feed:
     def feed(job: Job, place: str) -> Job:
         if workload.regions:
             return [move(job[0], place), job[1]]
-        return [move(array, place) for array in (job if workload.axes else stacked(job))]
+        is_ragged = len({array.shape for array in job}) > 1
+        return [move(x, place) for x in (job if workload.axes or is_ragged else stacked(job))]
 
     return whole_job if workload.make else feed
 

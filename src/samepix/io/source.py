@@ -4,6 +4,7 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any, NamedTuple, Protocol
 
+from samepix.core.dtypes import Array
 from samepix.core.geometry import Rect
 from samepix.core.limits import size_error, spec_error
 from samepix.core.spec import ImageSpec
@@ -50,6 +51,14 @@ class WindowDecoder(Protocol):
         """Return which decoder reads it, for `explain`."""
 
 
+class Layouts(NamedTuple):
+    """The memory of separate arrays, with a column for each."""
+
+    sizes: Array  # the heights and the widths
+    addresses: list[int]
+    strides: Array  # of H, W and C
+
+
 class Source:
     """One image, or consecutive images of one array.
 
@@ -65,12 +74,14 @@ class Source:
         traits: The spec's fields after height and width, which select its rows' `Signature`.
         words: The size and plane columns of its rows.
         is_ready: Whether its pixels need neither decoding nor checking.
+        layouts: Set if it stands for a whole list of arrays. It must be the call's only source.
     """
 
     decode: Callable[[], Planes] | None = None
     window_decoder: WindowDecoder | None = None
     name: str | None = None
     frame: FrameInfo | None = None
+    layouts: Layouts | None = None
     images, is_ready = 1, True
 
     def __init__(

@@ -7,10 +7,12 @@ from typing import TYPE_CHECKING, Any
 from numpy import ndarray
 
 from samepix.core.views import HOST
-from samepix.errors import InputError, PipelineError, brief
+from samepix.devices import canonical_name
+from samepix.errors import InputError, PipelineError, SamepixError, brief
 from samepix.io.depth import checked_bits
 from samepix.io.inputs import gather
 from samepix.io.source import HELD_BYTES, ReadOptions
+from samepix.io.tensor_lists import MIN_TENSORS, alike_tensors
 from samepix.ops import Op
 from samepix.ops.interface import describe
 from samepix.ops.read_as import chosen_yuv_rule, reading_op
@@ -114,6 +116,15 @@ class Pipeline:
                     return batch
             elif type(images) is list and (batch := self._arrays.run(images)) is not None:
                 return batch
+        if type(images) is list and len(images) >= MIN_TENSORS and regions is out is None:
+            source = alike_tensors(images, self._reading)
+            if source is not None and (device is None or canonical_name(device) == source.place):
+                try:
+                    planned = self._planner.planned([source])
+                except SamepixError:
+                    pass  # it is raised again below, with the size of the image that caused it
+                else:
+                    return call([source], planned, device, None, stream)
         sources = gather(images, self._reading, HELD_BYTES)
         planned = self._planner.planned(sources, regions)
         if is_plain and type(first := images[0] if type(images) is list else images) is ndarray:

@@ -137,7 +137,11 @@ class Planner:
         rows = Rows(words, end or 1, used)
         if regions is not None:
             rows.table[:, Row.NUMBERS : Row.NUMBERS + regions.numbers.shape[1]] = regions.numbers
-        if has_batches and end:
+        if (layouts := sources[0].layouts) is not None:
+            columns = rows.table.T
+            columns[Row.SIZE : Row.SIZE + 2], columns[Row.PLANES] = layouts.sizes, layouts.addresses
+            columns[Row.PLANES + 2 : Row.PLANES + 5] = layouts.strides
+        elif has_batches and end:
             within = np.concatenate([np.arange(source.images) for source in sources])
             rows.table[:, Row.IMAGE] = within if regions is None else within[regions.images]
         return rows, bounds

@@ -27,6 +27,7 @@ from samepix.replay.layout import (
 MAX_COST_AT_ONCE = 1 << 30
 _MIN_BAND_ROWS = 32  # shorter ones would repeat too many source rows at their edges
 _PROBES = 4
+_ADDRESS_BITS = (1 << 56) - 1
 _HASH_FACTOR = 0x2545F4914F6CDD1D
 _ROUNDINGS = {"trunc": "trunc", "round": "roundeven", "floor": "floor", "ceil": "ceil"}
 _OPERATORS = {"add": "+", "sub": "-", "mul": "*", "lt": "<", "le": "<=", "eq": "==", "ne": "!="}
@@ -263,17 +264,21 @@ class _Interpreter(Function):
             mixed = (self.block[index] + (index << 40)) * _HASH_FACTOR
             hashed.value += (mixed ^ (mixed >> 29)) * _HASH_FACTOR
         slots, slot = store.following(StoreHeader.SLOTS), self.uninitialized(I64)
+        # A slot's high bits are some of the hash's, so a probe seldom reads another key's memory.
+        tag = hashed.value & ~_ADDRESS_BITS
         found, probe = self.variable(self.index(0)), self.variable(self.index(0))
         with self.repeat_while(lambda: probe.value < _PROBES):
-            slot.value = ((hashed.value >> 40) + probe.value) & (StoreHeader.SLOT_COUNT - 1)
+            slot.value = ((hashed.value >> 32) + probe.value) & (StoreHeader.SLOT_COUNT - 1)
             entry = slots.acquire(slot.value)
-            with self.when(entry.differs(0)), self._if_key_matches(entry, count):
-                found.value = entry
+            table = entry & _ADDRESS_BITS
+            is_candidate = entry.differs(0) & (entry - table).equals(tag)
+            with self.when(is_candidate), self._if_key_matches(table, count):
+                found.value = table
             has_ended = entry.equals(0) | found.value.differs(0)
             probe.value = self.where(has_ended, _PROBES, probe.value + 1)
         with self.when(found.value.equals(0)):
             found.value = self._built(store, count)
-            slots.release(slot.value, found.value)
+            slots.release(slot.value, found.value | tag)
         return found.value
 
     def _key_of(self, table: Expr, count: Expr) -> _Words:

@@ -62,6 +62,17 @@ def test_torch_in_and_out_without_a_copy(torch):
     assert not batch.numpy().any()
 
 
+def test_a_long_list_of_torch_tensors_may_be_dropped_at_once(torch):
+    pipe = sp.load("imagenet")
+    images = [noise(40 + index, 90 - 2 * index, 3) for index in range(20)]
+    given = [torch.from_numpy(image).cuda() for image in images]
+    batch = pipe(given, stream=torch.cuda.Stream())
+    del given
+    for image in images:
+        torch.zeros(image.shape, dtype=torch.uint8, device="cuda")
+    assert_array_equal(batch.numpy(), pipe(images).numpy())
+
+
 def test_torch_views_and_wide_types(torch):
     (planar,) = on_gpu(torch, [noise(3, 130, 170)])
     inset = planar.permute(1, 2, 0)[5:125, 3:163]
