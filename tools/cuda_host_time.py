@@ -26,8 +26,11 @@ class Tensor(other_library.TorchTensor):
 
     def __init__(self, array, memory):
         self.address = memory.address + array.ctypes.data - noise().ctypes.data
-        self.dtype, self.shape, self.gpu = "torch.uint8", array.shape, memory.gpu
-        self.stride = lambda: array.strides
+        self.dtype, self.shape, self.strides = "torch.uint8", array.shape, array.strides
+        self.gpu, self.device = memory.gpu, f"cuda:{memory.gpu}"
+
+    def stride(self):
+        return self.strides
 
     def __del__(self):
         pass

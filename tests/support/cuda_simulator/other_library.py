@@ -192,6 +192,7 @@ class TorchTensor(DeviceArray):
     def __init__(self, values, stream=LEGACY, gpu=0):
         super().__init__(values, stream, gpu)
         self.dtype, self.shape = f"torch.{values.dtype}", values.shape
+        self.device = f"cuda:{gpu}"
         TorchTensor.current_stream = 0 if stream == LEGACY else stream
 
     def __dlpack__(self, **options):

@@ -33,7 +33,6 @@ from tests.support.cuda_simulator.other_library import (
     read_later,
     simulate,
 )
-from tests.support.noise import noise
 
 
 def exported(batch, stream):
@@ -319,4 +318,4 @@ def test_a_gpu_with_a_watchdog_refuses_a_loop_that_cannot_be_split(simulator):
     simulator["watchdog"] = 1
     shrink = sp.Pipeline(sp.Resize(1, filter="bicubic", like="pillow"))
     with pytest.raises(sp.DeviceError, match="longer loops"):
-        shrink(noise(1, 600_000, 1), device="cuda")
+        shrink(np.zeros((64, 600_000, 1), np.uint8), device="cuda")
