@@ -16,7 +16,7 @@ Channels = Sequence[Number]
 
 _YUV_BITS = 20
 _SWSCALE_BITS = 13
-_GRAY_BITS = 16
+GRAY_BITS = 16
 # OpenCV's weights have 15 bits; doubling them and the rounding term changes no result.
 GRAY_WEIGHTS = {"opencv": (2 * 9798, 2 * 19235, 2 * 3735), "pillow": (19595, 38470, 7471)}
 TORCHVISION_GRAY = [float(np.float32(weight)) for weight in (0.2989, 0.587, 0.114)]
@@ -118,7 +118,7 @@ def whole_levels(m: PixelMath, channels: Channels, constants: Channels) -> Chann
 
 def gray(m: PixelMath, channels: Channels, constants: Channels) -> Channels:
     red, green, blue = (value * weight for value, weight in zip(channels, constants, strict=True))
-    return [(red + green + blue + (1 << (_GRAY_BITS - 1))) >> _GRAY_BITS]
+    return [(red + green + blue + (1 << (GRAY_BITS - 1))) >> GRAY_BITS]
 
 
 def torchvision_v1_gray(m: PixelMath, channels: Channels, constants: Channels) -> Channels:

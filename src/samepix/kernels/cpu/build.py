@@ -23,6 +23,7 @@ from samepix.kernels.cpu import (
     stencil_sums,
     transpose,
     warp,
+    wide_rows,
     yuv_pairs,
 )
 from samepix.kernels.cpu.context import CACHE_LINE, FIELDS, LAUNCH, Fetch, KernelContext, KernelKey
@@ -31,7 +32,7 @@ from samepix.kernels.cpu.store import PixelStore
 from samepix.kernels.lang import jit
 from samepix.kernels.lang.isa import Isa
 from samepix.kernels.lang.llvm import Module
-from samepix.ops.steps import Stencil
+from samepix.ops.steps import Round, Stencil
 from samepix.plan.stage import Stage
 from samepix.plan.tasks import Placed
 
@@ -119,14 +120,17 @@ def _key(job: Job, stage: Stage, isa: Isa) -> tuple[KernelKey, int]:
     affine = None
     if isa.has_fma and job.byte_map is not None and job.byte_map.affine is not None:
         affine = "scale" if job.byte_map.only_scales else "whole"
+        affine = "cast" if all(isinstance(step, Round) for step in stage.values) else affine
     (layout, mirrored), sampling = _layout(job), job.sampling
     key = KernelKey(job.variant, fetch, layout, affine, _core(job), mirrored)
     if key.core == "copy" and copying.can_move(key, fields["columns"]):
         key = key._replace(core="move")
-    if key.core == "sample" and key.direct and fetch.step >= 3:
-        # A row must hold a whole word, and offsets must fit an int32.
-        reach = fields["height"] * abs(fields["source_y"]) + 4 * fields["width"]
-        key = key._replace(gathers_words=bool((fields["width"] > 1) & (reach < 1 << 31)))
+    if key.core in ("sample", "warp") and job.variant.source_dtype == "uint8" and fetch.step >= 3:
+        # The source must hold a whole word, and offsets must fit an int32.
+        height, width = fields["height"], fields["width"]
+        reach = height * abs(fields["source_y"]) + width * abs(fields["source_x"])
+        fits = (minimum(height, width) > 1) & (reach < 1 << 31)
+        key = key._replace(gathers_words=bool(fetch.offsets and fits))
     if key.core in ("linear", "paired"):
         key = _with_pairs(key, sampling.column_scale, isa)
     if key.core == "linear" and job.variant.sums is Sums.LINEAR:
@@ -137,6 +141,8 @@ def _key(job: Job, stage: Stage, isa: Isa) -> tuple[KernelKey, int]:
         key = key._replace(mixed_digits=fixed.mixed_digits_pay(key, fields, isa))
     if key.core in ("paired", "gathered"):
         key = key._replace(few_taps=separable.few_taps(fields))
+    if key.core == "gathered":
+        key = key._replace(windows=wide_rows.windows_needed(key, sampling.column_scale, isa))
     if isinstance(stage.core, Stencil):
         key = key._replace(fixed_point=stencil_sums.is_fixed_point(stage, stage.core))
         if windows := small_stencil.windows(stage.core):
@@ -174,14 +180,17 @@ def _core(job: Job) -> str:
 def _fetch(variant: Variant, fields: dict[str, int]) -> tuple[Fetch, int]:
     itemsize = ITEMSIZE[variant.source_dtype]
     strides = {"right": fields["source_x"]}
-    if not (variant.yuv or variant.remap):
+    if not variant.yuv:
         strides |= {"left": -fields["source_x"], "down": abs(fields["source_y"])}
     for direction, stride in strides.items():
         step, remainder = divmod(stride, itemsize)
         if not remainder and 1 <= step <= 4:
             if variant.yuv:
                 return _yuv_fetch(fields, int(step), itemsize), 0
-            return _color_fetch(variant, fields, int(step), direction)
+            fetch, lowest = _color_fetch(variant, fields, int(step), direction)
+            if variant.remap and direction != "right":  # it then loads pixels one by one
+                fetch = fetch._replace(kind="strided", direction="right")
+            return fetch, lowest
     return Fetch("strided"), 0
 
 

@@ -51,10 +51,10 @@ class KernelKey(NamedTuple):
     variant: Variant
     fetch: Fetch
     layout: str  # the target's: "planar", "packed" or "strided"
-    affine: str | None  # the arithmetic that replaces the byte table: "scale" or "whole"
+    affine: str | None  # the arithmetic that replaces the byte table: "cast", "scale" or "whole"
     core: str
     mirrored: bool = False  # whether the target's rows run to the left
-    windows: int = 0  # the 128-byte loads that hold one vector's taps; 0 if more than two
+    windows: int = 0  # the wide loads that hold one vector's taps; 0 if more than two
     lanes_per_line: int = 0  # the distance between the lanes whose taps are prefetched
     samples_yuv: bool = False  # whether only the taps are converted, and not whole rows
     keeps_rows: bool = False  # whether neighbouring output rows share their filtered source rows
@@ -64,7 +64,7 @@ class KernelKey(NamedTuple):
     few_taps: int = 0  # how many taps a resize unrolls, if no output has more
     term_windows: tuple[Size, ...] = ()  # each term's, if a filter's taps are unrolled
     fixed_point: bool = False  # whether a filter is OpenCV's Gaussian of bytes
-    gathers_words: bool = False  # whether a `Sample` loads each pixel as one word
+    gathers_words: bool = False  # whether a pixel at any position is loaded as one word
 
     @property
     def direct(self) -> bool:

@@ -9,7 +9,9 @@ from samepix.kernels.cpu.load import PixelLoader, load_items
 from samepix.kernels.cpu.store import PixelStore
 from samepix.kernels.lang.expr import Expr
 from samepix.kernels.lang.isa import Isa
+from samepix.kernels.pixel import Channels
 
+_TARGET_AHEAD = 2048  # bytes
 _PREFETCH_BYTES = 4096  # how far ahead the source is prefetched
 
 
@@ -39,7 +41,14 @@ def copy(f: KernelContext, store: PixelStore) -> None:
     loader, ahead = PixelLoader(f), _rows_ahead(f)
     _join_rows(f, store)
     with f.loop(f["band_start"], f["band_end"]) as y:
-        loader.sweep(y, y + ahead, partial(store.write, store.row_address(y)))
+        target = store.row_address(y)
+
+        def write(x: Expr, values: Channels) -> None:
+            if store.itemsize == 1:  # wider results are faster without it
+                store.prefetch(target + _TARGET_AHEAD, x)
+            store.write(target, x, values)
+
+        loader.sweep(y, y + ahead, write, consume_run=partial(store.write_run, target))
 
 
 def can_move(key: KernelKey, columns: int) -> bool:
@@ -65,7 +74,10 @@ def move(f: KernelContext, store: PixelStore) -> None:
     bounds = loader.bounds(pixels)
     per_vector = f.vector_bytes // store.itemsize
     _join_rows(f, store)
-    with f.loop(f["band_start"], f["band_end"]) as y:
+    is_upside_down = f["source_y"] < 0  # memory is fastest when it is read upwards
+    ahead = f.where(is_upside_down, 0 - ahead, ahead)
+    with f.loop(f["band_start"], f["band_end"]) as index:
+        y = f.where(is_upside_down, f["band_start"] + f["band_end"] - 1 - index, index)
         rows, target = loader.rows(y), store.row_address(y)
         next_rows = loader.rows_to_prefetch(y + ahead, f.index(0), f["width"])
         with f.loop(0, f["columns"], pixels) as column:

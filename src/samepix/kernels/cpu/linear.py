@@ -39,8 +39,7 @@ class LinearCore:
         f = self.f
         with f.loop(f["band_start"], f["band_end"]) as y:
             read, target = self._reader(y, 0), self.store.row_address(y)
-            with f.loop(0, f["columns"], f.lanes) as x:
-                self.store.write(target, x, [pair & 255 for pair in read(x)])
+            self.store.write_row(target, lambda x: [pair & 255 for pair in read(x)])
 
     def bilinear(self) -> None:
         f = self.f
@@ -98,12 +97,13 @@ class LinearCore:
     def _blend(self, y: Expr, rows: Sequence[RowReader], weights: Sequence[Expr]) -> None:
         f, target = self.f, self.store.row_address(y)
         weights = list(map(f.broadcast, weights))
-        with f.loop(0, f["columns"], f.lanes) as x:
+
+        def blended(x: Expr) -> Channels:
             channels = zip(*[row(x) for row in rows], strict=True)
             self.store.prefetch(target + f["target_y"], x)
-            self.store.write(
-                target, x, [pixel.linear_blend(c, weights, f.high_half) for c in channels]
-            )
+            return [pixel.linear_blend(c, weights, f.high_half) for c in channels]
+
+        self.store.write_row(target, blended)
 
 
 def linear(f: KernelContext, store: PixelStore) -> None:

@@ -2,16 +2,19 @@
 
 from collections.abc import Callable, Sequence
 
+from samepix.arithmetic import color
 from samepix.core.dtypes import ITEMSIZE
 from samepix.kernels import pixel
 from samepix.kernels.cpu import transpose
 from samepix.kernels.cpu.context import CACHE_LINE, KernelContext
 from samepix.kernels.lang.expr import BOOL, I64, Expr, Type
+from samepix.kernels.lang.vectors import QUAD
 from samepix.kernels.pixel import Channels
 
 _PREFETCH_EVERY = 64  # pixels
 _UNROLL = 4  # vectors
 _OVERREAD_VECTORS = 2  # the most pixels that the loads of one vector cover, in vectors
+_ODD_BYTES = [byte if byte % 2 else None for byte in range(1, QUAD + 1)]  # widened to int16
 _STAGE_LINE = "stage_line"
 
 Item = tuple[int, int]  # the index of a row, and of an element in it
@@ -49,6 +52,12 @@ class PixelLoader:
         self._is_rotated = f.key.fetch.direction == "down"
         self._offset: Expr | int = 0
         self.color = pixel.program(f, f.variant.load_color, f.constant_at)
+        self._is_gray = (
+            [code.kind for code in f.variant.load_color] == [color.gray.__name__]
+            and (self.fetch.kind, self.itemsize) == ("packed", 1)
+            and f.isa.is_x86_vector
+        )
+        self._gray_weights = [f.constant_at(index) for index in range(3 if self._is_gray else 0)]
 
     @property
     def value_type(self) -> Type:
@@ -87,11 +96,13 @@ class PixelLoader:
         consume: Callable[[Expr, Channels], None],
         columns: tuple[Expr, Expr] | None = None,
         offset: Expr | int = 0,
+        consume_run: Callable[[Expr, list[Channels]], None] | None = None,
     ) -> None:
         """Pass each vector of row ``y`` to ``consume``, with its first column.
 
         Lanes past the row's end are undefined. Row ``next_y`` is prefetched. ``columns`` is a range
-        with an even start, and ``offset`` is the byte offset of a volume's slice.
+        with an even start, and ``offset`` is the byte offset of a volume's slice. If there is one
+        channel, ``consume_run`` takes most of the vectors instead, four whole ones at a time.
         """
         f, self._offset = self.f, offset
         start, end = columns or (f.index(0), f["width"])
@@ -99,22 +110,27 @@ class PixelLoader:
         next_rows = [] if next_y is None else self.rows_to_prefetch(next_y, start, end, offset)
         safe = self._safe_end(rows, start, end)
 
-        def step(x: Expr) -> None:
-            consume(x, self._converted(getattr(self, f"_{self.fetch.kind}")(rows, x)))
+        def pixels_at(x: Expr) -> Channels:
+            if self._is_gray:
+                return self._gray(rows, x)
+            return self._converted(getattr(self, f"_{self.fetch.kind}")(rows, x))
 
-        if self.fetch.kind == "packed" and self.fetch.step == 1:
+        if self.fetch.kind == "packed" and f.variant.core_channels == 1:
             # With one channel, the loop itself would cost as much as its work.
             pixels = _UNROLL * f.lanes
             unrolled_end = start + ((safe - start) & -pixels)
             with f.loop(start, unrolled_end, pixels) as first:
                 self.prefetch(next_rows, first, pixels)
-                for lane in range(0, pixels, f.lanes):
-                    step(first + lane)
+                xs = [first + lane for lane in range(0, pixels, f.lanes)]
+                if consume_run is not None:
+                    consume_run(first, list(map(pixels_at, xs)))
+                for x in () if consume_run else xs:
+                    consume(x, pixels_at(x))
             start = unrolled_end
         with f.loop(start, safe, _PREFETCH_EVERY) as first:
             self.prefetch(next_rows, first, _PREFETCH_EVERY)
             with f.loop(first, f.minimum(first + _PREFETCH_EVERY, safe), f.lanes) as x:
-                step(x)
+                consume(x, pixels_at(x))
         if safe is not end:
             with f.when(safe < end, rarely=True), f.loop(safe, end, f.lanes) as x:
                 consume(x, self._converted(self._strided(rows, x)))
@@ -122,6 +138,13 @@ class PixelLoader:
     def at(self, y: Expr, x: Expr) -> Channels:
         """Return the pixel at each lane's position, which must be inside the source."""
         f = self.f
+        if f.key.gathers_words:
+            offsets = y * f.broadcast(f["source_y"]) + x * f.broadcast(f["source_x"])
+            # At the end of the source, a pixel's word starts earlier.
+            starts = f.minimum(offsets, f.broadcast(f.minimum(f["readable_0"] - 4, (1 << 31) - 1)))
+            words = f.gather(f.lane_addresses(f["plane_0"], starts), "i32")
+            words >>= (offsets - starts) << 3
+            return self._converted([f.widen_byte(words, at) for at in self.fetch.offsets])
         y, x = f.convert(y, "i64"), f.convert(x, "i64")
         first = f.lane_addresses(f["plane_0"], y * f["source_y"] + x * f["source_x"])
         if f.variant.yuv:
@@ -178,16 +201,28 @@ class PixelLoader:
                 f.prefetch(first + offset)
 
     def _packed(self, rows: Sequence[Expr], x: Expr) -> list[Expr]:
-        f, fetch, bounds = self.f, self.fetch, self.bounds(self.f.lanes)
-        if self.itemsize > 1 or fetch.step == 1:
+        offsets = self.fetch.offsets
+        if self.itemsize > 1 or self.fetch.step == 1:
             return self._planar(rows, x)
+        words = self._words(rows[0], x, [min(at, max(offsets)) for at in range(4)])
+        return [(words >> 8 * offset) & 255 for offset in offsets]
+
+    def _words(self, row: Expr, x: Expr, offsets: Sequence[int]) -> Expr:
+        """Return a word for each pixel, made of its bytes at these four offsets."""
+        f, fetch, bounds = self.f, self.fetch, self.bounds(self.f.lanes)
         if fetch.direction == "right":
             bounds = range(_OVERREAD_VECTORS * f.lanes * fetch.step)
-        # Each pixel is spread over a word, whose spare bytes repeat its last channel.
-        firsts = [lane * fetch.signed_step for lane in range(f.lanes)]
-        items = [(0, first + min(at, max(fetch.offsets))) for first in firsts for at in range(4)]
-        spread = load_items(f, [rows[0] + x * fetch.signed_step], items, bounds, "i8")
-        return [(f.bitcast(spread, "i32") >> 8 * offset) & 255 for offset in fetch.offsets]
+        items = [(0, lane * fetch.signed_step + at) for lane in range(f.lanes) for at in offsets]
+        return f.bitcast(load_items(f, [row + x * fetch.signed_step], items, bounds, "i8"), "i32")
+
+    def _gray(self, rows: Sequence[Expr], x: Expr) -> Channels:
+        """Compute `color.gray` from two sums of pairs. Green's weight is split, to fit an int16."""
+        f, (red, green, blue) = self.f, self._gray_weights
+        words = self._words(rows[0], x, [self.fetch.offsets[channel] for channel in (0, 1, 2, 1)])
+        outer = f.pair_sums(words & 0x00FF00FF, f.broadcast(red | blue << 16))
+        halves = f.broadcast(green >> 1 | (green + 1) >> 1 << 16)
+        middle = f.pair_sums(f.pick_bytes(words, _ODD_BYTES), halves)
+        return [(outer + middle + (1 << color.GRAY_BITS - 1)) >> color.GRAY_BITS]
 
     def _planar(self, rows: Sequence[Expr], x: Expr) -> list[Expr]:
         f, bounds = self.f, self.bounds(self.f.lanes)

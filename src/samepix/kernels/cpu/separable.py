@@ -40,6 +40,7 @@ def scratch(fields: dict[str, int], key: KernelKey, isa: Isa) -> dict[str, int]:
     return {
         "lines": (1 if key.core == "paired" else channels) * fields["line_pitch"],
         "strip": VECTORS_PER_BLOCK * pitch,
+        "column_weights": (fields["column_taps"] // 2 + 2) * pitch if key.core == "paired" else 0,
         "ring": ring_rows * channels * pitch,
         "sums": channels * pitch,
     }
@@ -97,17 +98,32 @@ def _adder(f: KernelContext, weights: Expr, fused: Expr) -> Callable[[Expr, Expr
 
 
 def _add_tap(
-    f: KernelContext, totals: Channels, values: Channels, weights: Expr, steps: tuple[Expr, ...]
+    f: KernelContext,
+    totals: Channels,
+    values: Channels,
+    weights: Expr,
+    steps: tuple[Expr, ...],
+    masked: bool = True,
 ) -> list[Expr]:
-    """Add one tap to the sums that have it. ``steps`` is the step, its tap and their lengths."""
+    """Add one tap to the sums that have it. ``steps`` is the step, its tap and their lengths.
+
+    Unless it is ``masked``, the tap is added to all sums, so it must leave the others unchanged.
+    """
     step, tap, lengths = map(f.broadcast, steps)
     used = tap < lengths
     add = _adder(f, weights, used & (step >= f.variant.fusion.first_fused(lengths)))
-    return [f.where(used, add(a, b), a) for a, b in zip(totals, values, strict=True)]
+    return [
+        f.where(used, add(a, b), a) if masked else add(a, b)
+        for a, b in zip(totals, values, strict=True)
+    ]
 
 
 def _unrolled_sums(
-    f: KernelContext, values: Sequence[Channels], weights: Sequence[Expr], lengths: Expr
+    f: KernelContext,
+    values: Sequence[Channels],
+    weights: Sequence[Expr],
+    lengths: Expr,
+    masked: bool = True,
 ) -> list[Expr]:
     """Return each channel's sum of a few taps."""
     order = [*range(len(values))]
@@ -116,7 +132,7 @@ def _unrolled_sums(
     totals = [f.constant(f.variant.fusion.start, _sum_type(f))] * f.variant.core_channels
     for step, tap in enumerate(order):
         steps = f.index(step), f.index(tap), lengths
-        totals = _add_tap(f, totals, values[tap], weights[tap], steps)
+        totals = _add_tap(f, totals, values[tap], weights[tap], steps, masked)
     return totals
 
 
@@ -140,12 +156,21 @@ def _paired_pass(f: KernelContext) -> RowFilter:
         weights = [_column_weights(f, tap + side, x) for side in (0, 1)]
         return pairs.read(row + tap * lines.pixel_bytes, x), weights
 
+    def packed_weights(x: Expr, tap: Expr) -> Expr:
+        return f.scratch("column_weights") + ((tap >> 1) * f["column_pitch"] + x * 4)
+
+    if not type.is_float:
+        with f.loop(0, f["columns"], f.lanes) as x:
+            for tap in _pairs_of_taps(f, 0):
+                left, right = (_column_weights(f, tap + side, x) for side in (0, 1))
+                f.store(packed_weights(x, tap), (left & 0xFFFF) | (right << 16))
+
     def integer_sums(row: Expr, x: Expr) -> list[Expr]:
         totals = [f.variable(f.constant(0, type)) for _ in lines.offsets]
         for tap in _pairs_of_taps(f, 0):
-            channels, (left, right) = read(row, x, tap)
+            channels = pairs.read(row + tap * lines.pixel_bytes, x)
             for total, pair in zip(totals, channels, strict=True):
-                total.value += f.pair_sums(pair, (left & 0xFFFF) | (right << 16))
+                total.value += f.pair_sums(pair, f.load(packed_weights(x, tap), f.words))
         return [total.value for total in totals]
 
     def value(pair: Expr, side: int) -> Expr:
@@ -220,6 +245,9 @@ class SeparableCore:
         self.filter_row = _paired_pass(f) if f.key.core == "paired" else _GatheredPass(f)
         self.tags = f.stack(8 * _RING_ROWS)
         f.store(self.tags, f.constant(-1, Type("i64", _RING_ROWS)))
+        if f.key.few_taps:
+            with f.loop(0, f["ring_pitch"], f.vector_bytes) as offset:
+                f.store(f.scratch("sums") + offset, f.constant(-0.0, self.type))
 
     def run(self) -> None:
         f = self.f
@@ -236,9 +264,7 @@ class SeparableCore:
                 if f.variant.sums in (Sums.FLOAT, Sums.INTEGER) and not f.key.few_taps:
                     self._accumulate(y, tap, step, length)
             target = self.store.row_address(y)
-            values_at = self._row_reader(y)
-            with f.loop(0, f["columns"], f.lanes) as x:
-                self.store.write(target, x, values_at(x))
+            self.store.write_row(target, self._row_reader(y))
 
     def _source_row(self, y: Expr, tap: Expr | int) -> Expr:
         f = self.f
@@ -280,7 +306,12 @@ class SeparableCore:
         rows, weights = ([each(y, tap) for tap in taps] for each in (self._ring, self._weight))
         if not is_cubic:
             length = f.load(f.tap_cell("row", LENGTH, y), I32)
-            return lambda x: _unrolled_sums(f, [self._vectors(r, x) for r in rows], weights, length)
+            # A tap that the output lacks adds a row of -0.0, which changes no sum.
+            rows = [f.where(length > i, row, f.scratch("sums")) for i, row in enumerate(rows)]
+            weights = [f.where(length > i, weight, 1) for i, weight in enumerate(weights)]
+            return lambda x: _unrolled_sums(
+                f, [self._vectors(row, x) for row in rows], weights, length, masked=False
+            )
 
         def blend(x: Expr) -> Channels:
             channels = [*zip(*[self._vectors(row, x) for row in rows], strict=True)]

@@ -54,20 +54,35 @@ class PixelStore:
     def write(self, row: Expr, x: Expr, values: Channels, end: Expr | None = None) -> None:
         """Apply the last steps to the pixels from column ``x``, and store those before ``end``."""
         f = self.f
-        bits = [self._bits(value, channel) for channel, value in enumerate(self._steps(values))]
+        bits = self._last_steps(values)
         left = f["left"] if f.variant.blocked else 0
         self._store(row, x + left, (f["columns"] if end is None else end) + left, bits)
+
+    def _last_steps(self, values: Channels) -> Channels:
+        return [self._bits(value, channel) for channel, value in enumerate(self._steps(values))]
+
+    @property
+    def _is_one_plane(self) -> bool:
+        key, is_dense = self.f.key, (self.f.key.layout, len(self.channels)) == ("planar", 1)
+        return is_dense and not (key.variant.blocked or key.mirrored)
+
+    def write_run(self, row: Expr, x: Expr, run: Sequence[Channels]) -> None:
+        """Write four consecutive vectors, all of which are inside the row."""
+        f = self.f
+        if self._is_one_plane and self.itemsize == 1:
+            f.store(row + x, f.narrow_in_order([self._last_steps(values)[0] for values in run]))
+            return
+        for index, values in enumerate(run):
+            self.write(row, x + index * f.lanes, values, end=x + (index + 1) * f.lanes)
 
     @property
     def takes_int16(self) -> bool:
         """Whether the last steps only saturate one dense channel to a byte or an int16."""
-        variant, key = self.f.variant, self.f.key
-        return (
-            [step.kind for step in variant.store_steps] == ["round"]
-            and self.dtype in ("uint8", "int16")
-            and (key.layout, len(self.channels)) == ("planar", 1)
-            and not (variant.mapped or variant.blocked or key.mirrored)
-        )
+        variant = self.f.variant
+        only_rounds = [step.kind for step in variant.store_steps] == [
+            "round"
+        ] and not variant.mapped
+        return only_rounds and self.dtype in ("uint8", "int16") and self._is_one_plane
 
     def write_int16(self, row: Expr, x: Expr, vectors: Sequence[Expr]) -> None:
         """Store whole vectors of consecutive values without widening them. See `takes_int16`."""
@@ -82,7 +97,11 @@ class PixelStore:
         f = self.f
         self._load_affine_terms()  # again, or LLVM would keep them on the stack through this loop
         if not f.variant.blocked:
-            with f.loop(0, f["columns"], f.lanes) as x:
+            done, lanes = f.index(0), range(0, 4 * f.lanes, f.lanes)
+            if self._is_one_plane:  # the loop itself would cost as much as its work
+                with f.loop(0, done := f["columns"] & -lanes.stop, lanes.stop) as x:
+                    self.write_run(row, x, [values_at(x + lane) for lane in lanes])
+            with f.loop(done, f["columns"], f.lanes) as x:
                 self.write(row, x, values_at(x))
             return
         # A vector that straddled two blocks would take twice the stores.
@@ -128,7 +147,9 @@ class PixelStore:
 
     def _bits(self, value: Expr, channel: int) -> Expr:
         f = self.f
-        if f.key.affine:
+        if f.key.affine == "cast":
+            value = f.float32(value)
+        elif f.key.affine:
             a_high, a_low, mean, b_high, b_low = self._affine[channel]
             x = f.float32(value)
             value = f.generic("fma", x, a_high, x * a_low)

@@ -11,13 +11,14 @@ from itertools import product
 from samepix.arithmetic.warps import BLEND_STEPS, TAPS
 from samepix.core.geometry import round_up
 from samepix.kernels import remap
+from samepix.kernels.bind.sampling import WHOLE_X, WHOLE_Y
 from samepix.kernels.bind.table_builders import MATRIX_WORDS
 from samepix.kernels.cpu.context import KernelContext, KernelKey
 from samepix.kernels.cpu.load import PixelLoader
 from samepix.kernels.cpu.pairs import pair_order, sorted_pairs
 from samepix.kernels.cpu.store import PixelStore
-from samepix.kernels.cpu.wide_rows import stored_taps
-from samepix.kernels.lang.expr import I32, Expr
+from samepix.kernels.cpu.wide_rows import stored_taps, word_reader
+from samepix.kernels.lang.expr import BOOL, I32, Expr
 from samepix.kernels.lang.isa import Isa
 from samepix.kernels.lang.vectors import QUAD
 from samepix.kernels.pixel import Channels
@@ -27,6 +28,7 @@ Taps = list[list[Channels]]
 # Rows of a tile read the same source lines, which a rotated image would otherwise evict.
 _TILE_ROWS, _TILE_COLUMNS = 32, 256
 _INSIDE, _OUTSIDE, _ANYWHERE = range(3)  # where the taps of a vector are
+_REACH = 8  # more pixels than fractions, rounding and taps can add to a position's whole parts
 _ROWS_AHEAD = 6  # how far down the output the source is prefetched
 
 
@@ -56,14 +58,36 @@ class WarpCore:
                 count = f.minimum(f["columns"] - left, _TILE_COLUMNS)
                 ahead = self._distance_ahead(left, top)
                 with f.loop(top, f.minimum(top + _TILE_ROWS, f["band_end"])) as y:
-                    with f.loop(0, count, f.lanes) as x:
-                        self._save_position(x, self.position_at(left + x, y))
-                    if f.key.direct:
-                        with f.loop(0, count, f.lanes) as x, f.when(self._is(x, _INSIDE)):
-                            self._fetch(x, ahead)
-                    target = self.store.row_address(y)
-                    with f.loop(0, count, f.lanes) as x:
-                        self._blend(target, left, x, ahead)
+                    target, zeros = (
+                        self.store.row_address(y),
+                        [self._zero] * f.variant.core_channels,
+                    )
+                    with f.when_else(self._misses_source(left, left + count - 1, y)) as otherwise:
+                        with f.loop(left, left + count, f.lanes) as x:
+                            self.store.write(target, x, zeros)
+                        otherwise()
+                        self._row(target, left, count, y, ahead)
+
+    def _row(self, target: Expr, left: Expr, count: Expr, y: Expr, ahead: Expr) -> None:
+        f = self.f
+        with f.loop(0, count, f.lanes) as x:
+            self._save_position(x, self.position_at(left + x, y))
+        if f.key.direct:
+            with f.loop(0, count, f.lanes) as x, f.when(self._is(x, _INSIDE)):
+                self._fetch(x, ahead)
+        with f.loop(0, count, f.lanes) as x:
+            self._blend(target, left, x, ahead)
+
+    def _misses_source(self, first: Expr, last: Expr, y: Expr) -> Expr:
+        """Return whether these columns of a row are a straight line past one side of the source."""
+        f, misses = self.f, self.f.constant(0, BOOL)
+        if self.code.projective or not self.code.constant_border:
+            return misses
+        for word, size in (WHOLE_X, f["width"]), (WHOLE_Y, f["height"]):
+            row = f.load_index(f.tap_cell("row", word, y))
+            a, b = (row + f.load_index(f.tap_cell("column", word, x)) for x in (first, last))
+            misses |= (f.maximum(a, b) < -_REACH) | (f.minimum(a, b) > size + _REACH)
+        return misses
 
     def _distance_ahead(self, left: Expr, top: Expr) -> Expr:
         """Return the approximate byte distance to the taps of `_ROWS_AHEAD` output rows later."""
@@ -238,7 +262,7 @@ class WarpCore:
         rows = [f["plane_0"] + f["source_y"] * row for row in range(count)]
         for offset in offsets[::2]:
             f.prefetch(rows[-1] + ahead + offset)
-        return [stored_taps(self.loader, [row], offsets, count) for row in rows]
+        return [stored_taps(self.loader, word_reader(f, [row], offsets), count) for row in rows]
 
     def _clamped_taps(self, position: Position) -> Taps:
         """Load taps at any position, one at a time through the stack to keep the code small."""

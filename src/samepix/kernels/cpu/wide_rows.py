@@ -1,8 +1,10 @@
 """Loads neighbouring taps for each lane from a row of any dtype, at any scale, with no gather.
 
-Each lane loads the quads that hold its taps, and transposing them gives a vector for each word.
+If a vector's taps are close together, each word is permuted out of a window of the row. Otherwise
+each lane loads the quads that hold its taps, and transposing them gives a vector for each word.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from functools import cache
 
@@ -12,14 +14,19 @@ from samepix.kernels import pixel
 from samepix.kernels.bind.tap_builder import FIRST
 from samepix.kernels.cpu.context import CACHE_LINE, KernelContext, KernelKey
 from samepix.kernels.cpu.load import PixelLoader
+from samepix.kernels.cpu.pairs import WINDOW_BYTES
 from samepix.kernels.lang.expr import Expr, Type
 from samepix.kernels.lang.isa import Isa
 from samepix.kernels.lang.vectors import QUAD
 from samepix.kernels.pixel import Channels
 
+_POSITION_ERROR = 1  # in pixels, of float32 positions along the longest axes
 _CLAMPED_PIXELS = 3  # how far outside a row a tap can be
 _MARGIN = CACHE_LINE  # before a line, for those pixels
 _OVERREAD_PIXELS = 4 + QUAD  # past the last tap: the rest of its group of four, and of its quad
+
+# Given the index of a row and of a word, returns that word for each lane, counted from its offset.
+WordReader = Callable[[int, int], Expr]
 
 
 def _keeps_layout(key: KernelKey) -> bool:
@@ -32,9 +39,25 @@ def _pixel_bytes(key: KernelKey) -> int:
     return key.fetch.step * ITEMSIZE[key.variant.source_dtype] if _keeps_layout(key) else 4
 
 
+def _window_bytes(isa: Isa) -> int:
+    return WINDOW_BYTES if isa.permutes_bytes else 4 * isa.lanes
+
+
+def windows_needed(key: KernelKey, scale: float, isa: Isa) -> int:
+    """Return how many windows always hold a word for each lane: 1 or 2, or 0 if more are needed."""
+    pixel_bytes = _pixel_bytes(key)
+    if isa.permutes_bytes or (isa.is_x86_vector and pixel_bytes % 4 == 0):
+        for windows in (1, 2):
+            # Rounding may put the outer lanes a pixel farther apart than the scale does.
+            span = math.trunc((isa.lanes // windows - 1) * scale + _POSITION_ERROR) + 1
+            if span * pixel_bytes + 4 <= _window_bytes(isa):
+                return windows
+    return 0
+
+
 def line_pitch(fields: dict[str, int], key: KernelKey, isa: Isa) -> int:
     pixels = fields["width"] + fields["column_taps"] + _OVERREAD_PIXELS + isa.lanes
-    return round_up(_MARGIN + pixels * _pixel_bytes(key), CACHE_LINE)
+    return round_up(_MARGIN + pixels * _pixel_bytes(key) + WINDOW_BYTES, CACHE_LINE)
 
 
 class WideRows:
@@ -66,6 +89,7 @@ class WideRows:
     def _readable(self, row: Expr, index: int) -> Expr:
         f, address = self.f, self.f.variable(row)
         needed = (f["width"] + f["column_taps"] + _OVERREAD_PIXELS) * self.pixel_bytes
+        needed += WINDOW_BYTES
         with f.when(f["clamps"].differs(0) | (self.loader.bytes_left(0, row) < needed)):
             address.value = line = self._line(index)
             one_pixel = Type(self.loader.element, len(self.loader.bounds(1)))
@@ -101,19 +125,36 @@ class WideRows:
     def taps(self, rows: Sequence[Expr], x: Expr, first_tap: Expr, count: int) -> list[Channels]:
         """Return the channels of ``count`` consecutive taps, for the outputs from column ``x``."""
         f, channels = self.f, range(self.f.variant.core_channels)
-        offsets = [self._first(x, lane) * self.pixel_bytes for lane in range(f.lanes)]
         starts = [row + first_tap * self.pixel_bytes for row in rows]
+        if f.key.windows:
+            word_at = self._window_reader(starts, x)
+        else:
+            offsets = [self._first(x, lane) * self.pixel_bytes for lane in range(f.lanes)]
+            word_at = word_reader(f, starts, offsets)
         if self.keeps_layout:
-            return stored_taps(self.loader, starts, offsets, count)
-        word_at, element = _word_reader(f, starts, offsets), self.loader.value_type.element
+            return stored_taps(self.loader, word_at, count)
+        element = self.loader.value_type.element
         return [[f.bitcast(word_at(c, tap), element) for c in channels] for tap in range(count)]
 
+    def _window_reader(self, rows: Sequence[Expr], x: Expr) -> WordReader:
+        f, shared = self.f, self.f.lanes // self.f.key.windows  # the lanes of a window
+        firsts = f.load(f.tap_cell("column", FIRST, x), f.words)
+        leaders = f.shuffle([firsts], [lane - lane % shared for lane in range(f.lanes)])
+        offsets = (firsts - leaders) * self.pixel_bytes
+        starts = [self._first(x, lane) * self.pixel_bytes for lane in range(0, f.lanes, shared)]
+        halves = [lane + lane // shared * f.lanes for lane in range(f.lanes)]
 
-def stored_taps(
-    loader: PixelLoader, rows: Sequence[Expr], offsets: Sequence[Expr], count: int
-) -> list[Channels]:
+        @cache
+        def word_at(row: int, word: int) -> Expr:
+            picks = [f.words_at(rows[row] + start + 4 * word, offsets) for start in starts]
+            return f.shuffle(picks, halves)
+
+        return word_at
+
+
+def stored_taps(loader: PixelLoader, word_at: WordReader, count: int) -> list[Channels]:
     """Return the channels of ``count`` consecutive source pixels, from each lane's offset."""
-    f, word_at = loader.f, _word_reader(loader.f, rows, offsets)
+    f = loader.f
 
     def value(row: int, index: int) -> Expr:
         word, byte = divmod(index * loader.itemsize, 4)
@@ -126,11 +167,7 @@ def stored_taps(
     return [[value(*item) for item in tap] for tap in zip(*by_channel, strict=True)]
 
 
-def _word_reader(
-    f: KernelContext, rows: Sequence[Expr], offsets: Sequence[Expr]
-) -> Callable[[int, int], Expr]:
-    """Return a function that gives one word of a row for each lane, counted from its offset."""
-
+def word_reader(f: KernelContext, rows: Sequence[Expr], offsets: Sequence[Expr]) -> WordReader:
     @cache
     def words(row: int, quad: int) -> list[Expr]:
         quads = [f.load(rows[row] + quad * QUAD + offset, Type("i32", 4)) for offset in offsets]

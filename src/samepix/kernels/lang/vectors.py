@@ -124,6 +124,18 @@ class VectorFunction(Function):
         """Select any 64 of the 128 bytes of two vectors. See `Isa.permutes_bytes`."""
         return self._x86("vpermi2var.qi", self.bytes, window[0], indices, window[1])
 
+    def words_at(self, address: Expr, offsets: Expr) -> Expr:
+        """Load a word for each lane, at its byte offset within a `window`. x86 only.
+
+        Unless `Isa.permutes_bytes`, the words must be whole ones of the first vector there.
+        """
+        if self.isa.permutes_bytes:
+            indices = self.pick_bytes(offsets, [byte & -4 for byte in range(QUAD)]) + 0x03020100
+            picked = self.any_bytes(self.window(address), self.bitcast(indices, "i8"))
+            return self.bitcast(picked, "i32")
+        name = "permvar.si" if self.isa.is_avx512 else "permd"
+        return self._x86(name, self.words, self.load(address, self.words), offsets >> 2)
+
     def widen_any_bytes(self, window: Sequence[Expr], indices: Expr) -> Expr:
         """Select any 32 bytes of two vectors, as int16. Only every other index is used."""
         picked = self.any_bytes(window, indices)
