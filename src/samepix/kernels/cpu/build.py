@@ -136,8 +136,9 @@ def _key(job: Job, stage: Stage, isa: Isa) -> tuple[KernelKey, int]:
     if key.core == "linear" and job.variant.sums is Sums.LINEAR:
         key = key._replace(keeps_rows=bool(sampling.row_scale < _MAX_SCALE_TO_KEEP_ROWS))
     if key.core == "fixed":
-        narrow = sampling.narrow_weights and not isa.sums_quads
-        key = key._replace(vertical_first=sampling.vertical_first, narrow_weights=narrow)
+        key = key._replace(
+            vertical_first=sampling.vertical_first, narrow_weights=sampling.narrow_weights
+        )
         key = key._replace(mixed_digits=fixed.mixed_digits_pay(key, fields, isa))
     if key.core in ("paired", "gathered"):
         key = key._replace(few_taps=separable.few_taps(fields))

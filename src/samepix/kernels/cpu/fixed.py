@@ -32,8 +32,8 @@ _FIRST_PREFETCH_BYTES = 1024  # of each row of the first strip, while the weight
 
 def mixed_digits_pay(key: KernelKey, fields: dict[str, int], isa: Isa) -> bool:
     """Return whether the horizontal sums are long enough for `MixedWeights`."""
-    has_two_digits = isa.is_x86_vector and WeightFormat.of(key, isa, "row").digits == 2
-    return has_two_digits and bool(fields["column_taps"] >= _MIN_MIXED_TAPS)
+    has_two_halves = isa.is_x86_vector and not (isa.sums_quads or key.narrow_weights)
+    return has_two_halves and bool(fields["column_taps"] >= _MIN_MIXED_TAPS)
 
 
 def scratch(fields: dict[str, int], key: KernelKey, isa: Isa) -> dict[str, int]:
@@ -242,7 +242,7 @@ class FixedPointCore:
                     totals.append(weights.combine(list(parts)))
                     f.store(cell, totals[-1])
                 with f.when(group.equals(span.groups - 1)):
-                    f.store(line + offset, f.saturated_bytes([t >> weights.bits for t in totals]))
+                    f.store(line + offset, f.saturated_bytes([*map(weights.levels, totals)]))
 
 
 def fixed(f: KernelContext, store: PixelStore) -> None:

@@ -30,11 +30,15 @@ class WeightFormat(NamedTuple):
     digits: int
     digit_bits: int
     forms: int = 1  # the vectors that hold a group of one channel's values
+    negated: bool = False  # whether the digits are those of minus the weight, and so are the sums
 
     @staticmethod
     def of(key: KernelKey, isa: Isa, axis: str) -> "WeightFormat":
         if key.mixed_digits and axis == "column":
             return WeightFormat(group=4, digits=3, digit_bits=0, forms=3)
+        if isa.sums_quads and key.narrow_weights:
+            # Two signed bytes reach from -32896 to 32639, and only positive weights are that large.
+            return WeightFormat(group=4, digits=2, digit_bits=8, negated=True)
         if isa.sums_quads:
             return WeightFormat(group=4, digits=3, digit_bits=8)
         return WeightFormat(group=2, digits=1 if key.narrow_weights else 2, digit_bits=15)
@@ -118,7 +122,8 @@ class Weights:
     def _digits(self, weight: Expr) -> list[Expr]:
         """Return the bits of each signed digit, the least significant first."""
         if self.format.group == 4:
-            return [(((weight + 0x808080) >> shift) & 255) ^ 128 for shift in (0, 8, 16)]
+            biased = 0x808080 - weight if self.format.negated else 0x808080 + weight
+            return [((biased >> 8 * digit) & 255) ^ 128 for digit in range(self.format.digits)]
         if self.format.digits == 1:
             return [weight & 0xFFFF]
         return [weight & 0x7FFF, (weight >> 15) & 0xFFFF]
@@ -157,9 +162,13 @@ class Weights:
 
     def initial(self, span: TapGroups) -> Expr:
         """Return the start of an output's sum, which rounds it and makes up for `toggled`."""
-        if self.f.isa.quads_are_signed:
-            return self.f.broadcast(self._header(span, _INITIAL))
-        return self.half
+        f = self.f
+        start = f.broadcast(self._header(span, _INITIAL)) if f.isa.quads_are_signed else self.half
+        return 0 - start if self.format.negated else start
+
+    def levels(self, total: Expr) -> Expr:
+        """Return the result of a full sum, not yet clamped."""
+        return (0 - total if self.format.negated else total) >> self.bits
 
     def multiply_add(self, total: Expr, values: Expr, digit: Expr) -> Expr:
         if self.format.group == 4:
@@ -189,7 +198,7 @@ class Weights:
                     total.value = self.multiply_add(total.value, values, digit)
 
         self._each_group(span, address, advance, add_group)
-        return [self.combine([total.value for total in sums]) >> self.bits for sums in totals]
+        return [self.levels(self.combine([total.value for total in sums])) for sums in totals]
 
     def _each_group(
         self,
