@@ -61,7 +61,7 @@ def test_a_warp_fuses_with_the_steps_around_it(fused_device, matrix):
     warp = sp.Warp(
         MATRICES[matrix], (90, 140), filter="bilinear", border="replicate", like="opencv-4"
     )
-    before = sp.Convert("rgb"), sp.Flip("horizontal"), sp.Crop(top=1, left=3, height=90, width=99)
+    before = sp.Convert("rgb"), sp.Flip("vertical"), sp.Crop(top=1, left=3, height=90, width=99)
     after = (
         sp.Crop(top=5, left=41, height=70, width=99),
         sp.Pad(edges=3),
@@ -74,6 +74,17 @@ def test_a_warp_fuses_with_the_steps_around_it(fused_device, matrix):
     ]
     assert "kernel 1 of 1" in sp.Pipeline(*before, warp, *after).explain(images, fused_device)
     assert_within_contract(warp, images, fused_device, before=before, after=after)
+
+
+@pytest.mark.parametrize("turn", [sp.Flip("horizontal"), sp.Rotate90()], ids=["flip", "rotate"])
+def test_a_cpu_turns_a_source_first_unless_the_warp_reads_little_of_it(fused_device, turn):
+    warp = sp.Warp(
+        MATRICES["rotation"], (30, 40), filter="bilinear", border="replicate", like="opencv-4"
+    )
+    for side, cpu_kernels in (50, 2), (120, 1):
+        image, kernels = noise(side, side + 1, 3), cpu_kernels if fused_device == "cpu" else 1
+        assert f"kernel 1 of {kernels}" in sp.Pipeline(turn, warp).explain(image, fused_device)
+        assert_within_contract(warp, image, fused_device, before=(turn,))
 
 
 @pytest.mark.parametrize("like", ["opencv-4", "opencv"])

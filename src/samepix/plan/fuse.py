@@ -1,5 +1,6 @@
 """Fusion: each step joins the open stage if that changes no value, or else opens the next."""
 
+import math
 from collections.abc import Iterator
 
 from samepix.arithmetic.resize.libraries import RESIZERS
@@ -30,6 +31,7 @@ from samepix.ops.steps import (
 from samepix.plan.stage import Core, Fill, Stage, sum_dtype
 
 Primitive = ColorStep | ValueStep | Relabel | Reframe | Reorient | Core
+_TURNS_PER_WARPED = 8  # the pixels that can be turned in the time that this saves for a warped one
 
 
 def fuse(
@@ -47,12 +49,12 @@ def fuse(
         blocks: How the last stage splits its result into tiles or patches.
         idle_resizes: Whether to run a resize of bytes to the size that they already have.
         separate_passes: Whether each axis is resampled in a stage of its own, where that is exact.
-        separate_rotations: Whether a rotation after a core is the load of a new stage.
+        separate_rotations: Whether a rotation after a core is the load of a new stage, and one
+            before a warp is a stage of its own.
     """
     stages = [_new_stage(lowering.source)]
     for primitive, after in _primitives(lowering, idle_resizes, separate_passes):
-        rotates = isinstance(primitive, Reorient) and primitive.orientation.transpose
-        is_separate = separate_rotations and rotates and stages[-1].core is not None
+        is_separate = separate_rotations and _turns_slowly(stages[-1], primitive)
         if is_separate or not _joins(stages[-1], primitive):
             stages.append(_new_stage(stages[-1].result))
         _absorb(stages[-1], primitive)
@@ -62,6 +64,17 @@ def fuse(
             _move_geometry_to_load(stage)
     stages[-1].blocks = blocks
     return stages
+
+
+def _turns_slowly(stage: Stage, primitive: Primitive) -> bool:
+    """Return whether joining would make a CPU store or load the pixels one at a time."""
+    if stage.core is not None:
+        return isinstance(primitive, Reorient) and primitive.orientation.transpose
+    orientation = stage.store_orientation
+    if isinstance(primitive, Remap) and (orientation.transpose or orientation.flip_x):
+        source_pixels = math.prod(stage.content.size)
+        return not stage.values and source_pixels <= _TURNS_PER_WARPED * math.prod(primitive.size)
+    return False
 
 
 def _primitives(

@@ -35,6 +35,7 @@ class Sampling(NamedTuple):
     clamps: bool = False  # whether a horizontal tap may lie outside the source
     vertical_first: bool = False
     narrow_weights: bool = False  # whether they fit int16
+    position_error: float = 0.0  # the most that rounding adds to the distance of two near columns
 
 
 def sampling(stage: Stage, dilation: int, tables: Tables) -> Sampling:
@@ -59,7 +60,8 @@ def _resampling(core: Pass, size: Size, content: Rect, tables: Tables) -> Sampli
     used = Rect(rows.start, columns.start, rows.length, columns.length)
     scales = size[1] / core.size[1], size[0] / core.size[0]
     narrow = core.rows.encoding is core.columns.encoding is Encoding.TORCH
-    return Sampling(used, fields, *scales, columns.clamps, core.vertical_first, narrow)
+    error = (size[1] + 1024) * 2.0**-20  # covers positions in float32, and steps in 16.16 bits
+    return Sampling(used, fields, *scales, columns.clamps, core.vertical_first, narrow, error)
 
 
 def _table_fields(name: str, axis: Axis, table: TapTable) -> dict[str, int]:

@@ -9,6 +9,7 @@ from samepix.core.geometry import ceil_div, round_up
 from samepix.core.symbolic import maximum, minimum
 from samepix.core.views import View
 from samepix.kernels.bind.job import Job, bind
+from samepix.kernels.bind.sampling import Sampling
 from samepix.kernels.bind.tables import Tables
 from samepix.kernels.bind.variant import Variant
 from samepix.kernels.cpu import (
@@ -27,7 +28,12 @@ from samepix.kernels.cpu import (
     yuv_pairs,
 )
 from samepix.kernels.cpu.context import CACHE_LINE, FIELDS, LAUNCH, Fetch, KernelContext, KernelKey
-from samepix.kernels.cpu.pairs import WINDOW_BYTES, lanes_per_line, windows_needed
+from samepix.kernels.cpu.pairs import (
+    WINDOW_BYTES,
+    lanes_per_line,
+    quad_windows_needed,
+    windows_needed,
+)
 from samepix.kernels.cpu.store import PixelStore
 from samepix.kernels.lang import jit
 from samepix.kernels.lang.isa import Isa
@@ -130,9 +136,10 @@ def _key(job: Job, stage: Stage, isa: Isa) -> tuple[KernelKey, int]:
         height, width = fields["height"], fields["width"]
         reach = height * abs(fields["source_y"]) + width * abs(fields["source_x"])
         fits = (minimum(height, width) > 1) & (reach < 1 << 31)
-        key = key._replace(gathers_words=bool(fetch.offsets and fits))
+        has_words = key.direct or (key.core == "warp" and fetch.offsets)
+        key = key._replace(gathers_words=bool(has_words and fits))
     if key.core in ("linear", "paired"):
-        key = _with_pairs(key, sampling.column_scale, isa)
+        key = _with_pairs(key, sampling, isa)
     if key.core == "linear" and job.variant.sums is Sums.LINEAR:
         key = key._replace(keeps_rows=bool(sampling.row_scale < _MAX_SCALE_TO_KEEP_ROWS))
     if key.core == "fixed":
@@ -151,13 +158,17 @@ def _key(job: Job, stage: Stage, isa: Isa) -> tuple[KernelKey, int]:
     return key, lowest_channel
 
 
-def _with_pairs(key: KernelKey, scale: float, isa: Isa) -> KernelKey:
+def _with_pairs(key: KernelKey, sampling: Sampling, isa: Isa) -> KernelKey:
     """Return the key with the method for loading pairs of taps from a row."""
+    scale = sampling.column_scale
     if isa.permutes_bytes:
         on_bytes = key.core == "linear" and key.variant.source_dtype == "uint8"
         if on_bytes and yuv_pairs.is_worthwhile(key.fetch, scale):
             return key._replace(samples_yuv=True)
         key = key._replace(windows=windows_needed(scale, key.pixel_bytes))
+    elif isa.is_x86_vector:
+        error = sampling.position_error
+        key = key._replace(windows=quad_windows_needed(scale, error, key.pixel_bytes))
     if key.direct:
         key = key._replace(lanes_per_line=lanes_per_line(scale, key.pixel_bytes))
     return key

@@ -54,7 +54,7 @@ class KernelKey(NamedTuple):
     affine: str | None  # the arithmetic that replaces the byte table: "cast", "scale" or "whole"
     core: str
     mirrored: bool = False  # whether the target's rows run to the left
-    windows: int = 0  # the wide loads that hold one vector's taps; 0 if more than two
+    windows: int = 0  # the wide loads that hold a vector's or a quad's taps; 0 if more than two
     lanes_per_line: int = 0  # the distance between the lanes whose taps are prefetched
     samples_yuv: bool = False  # whether only the taps are converted, and not whole rows
     keeps_rows: bool = False  # whether neighbouring output rows share their filtered source rows

@@ -1,5 +1,6 @@
 """The cores that read each pixel once: `copy` applies steps to it, and `move` only reorders it."""
 
+import math
 from functools import partial
 
 from samepix.core.dtypes import ITEMSIZE
@@ -80,13 +81,21 @@ def move(f: KernelContext, store: PixelStore) -> None:
         y = f.where(is_upside_down, f["band_start"] + f["band_end"] - 1 - index, index)
         rows, target = loader.rows(y), store.row_address(y)
         next_rows = loader.rows_to_prefetch(y + ahead, f.index(0), f["width"])
-        with f.loop(0, f["columns"], pixels) as column:
-            x = f.minimum(column, f["columns"] - pixels)  # the last step overlaps
+        with f.loop(0 - _misalignment(f, target, store.pixel_step), f["columns"], pixels) as column:
+            x = f.clip(column, 0, f["columns"] - pixels)  # the first and the last step overlap
             loader.prefetch(next_rows, column, pixels)
             sources = [row + x * (fetch.signed_step * store.itemsize) for row in rows]
             for plane, items in enumerate(planes):
                 address = target + (x * store.pixel_step + f["target_c"] * plane)
-                for first in range(0, len(items), per_vector):
-                    wanted = items[first : first + per_vector]
+                for item in range(0, len(items), per_vector):
+                    wanted = items[item : item + per_vector]
                     vector = load_items(f, sources, wanted, bounds, store.element)
-                    f.store(address + first * store.itemsize, vector)
+                    f.store(address + item * store.itemsize, vector)
+
+
+def _misalignment(f: KernelContext, address: Expr, pixel_bytes: int) -> Expr:
+    """Return how many pixels before ``address`` a pixel would start a cache line."""
+    shared = math.gcd(pixel_bytes, CACHE_LINE)
+    period = CACHE_LINE // shared
+    steps = f.address_value(address) >> (shared.bit_length() - 1)
+    return (steps * pow(pixel_bytes // shared, -1, period)) & (period - 1)

@@ -117,7 +117,9 @@ class FixedPointCore:
             totals = self.row_weights.dot(span, address, steps * self.channels, advance)
             for total, (step, plane) in zip(totals, product(range(steps), planes), strict=True):
                 f.store(plane + offset + step * f.vector_bytes, f.clip(total, 0, 255))
-        self.store.write_row(target, lambda x: [f.load(plane + 4 * x, f.words) for plane in planes])
+        self.store.write_row(
+            target, lambda x: [f.load(plane + 4 * x, f.words) for plane in planes], any_column=True
+        )
 
     def vertical_first(self) -> None:
         f, bits, channels = self.f, 32 // self.group, range(self.channels)

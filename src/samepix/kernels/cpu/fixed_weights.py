@@ -35,7 +35,7 @@ class WeightFormat(NamedTuple):
     @staticmethod
     def of(key: KernelKey, isa: Isa, axis: str) -> "WeightFormat":
         if key.mixed_digits and axis == "column":
-            return WeightFormat(group=4, digits=3, digit_bits=0, forms=3)
+            return WeightFormat(group=4, digits=3, digit_bits=0, forms=2)
         if isa.sums_quads and key.narrow_weights:
             # Two signed bytes reach from -32896 to 32639, and only positive weights are that large.
             return WeightFormat(group=4, digits=2, digit_bits=8, negated=True)
@@ -225,8 +225,8 @@ class MixedWeights(Weights):
     """Splits each weight into its leading 16 bits and a byte, for long horizontal sums on x86.
 
     Four taps then take three multiplications, where two 16-bit digits take four. The bytes are
-    small, so their products are added as int16. A group's values are stored in three forms: the
-    even taps and the odd taps as int16, and all four as bytes.
+    small, so their products are added as int16. A group's values are stored in two forms: all four
+    as bytes, which a mask reduces to the even taps, and the odd taps as int16.
     """
 
     def _pack(self, index: Expr) -> None:
@@ -256,7 +256,7 @@ class MixedWeights(Weights):
         f.store(self._block(index) + _MAY_OVERFLOW * f.vector_bytes, may_overflow)
 
     def operands(self, words: Expr) -> list[Expr]:
-        return [words & 0x00FF00FF, self._shifted(words, "lshr"), words]
+        return [words, self._shifted(words, "lshr")]
 
     def _shifted(self, words: Expr, instruction: str) -> Expr:
         """Shift each int16 by a byte."""
@@ -270,13 +270,13 @@ class MixedWeights(Weights):
         small = [f.variable(f.constant(0, halves)) for _ in range(vectors)]
 
         def pair_sums(source: Expr, index: int, digits: Sequence[Expr]) -> Expr:
-            even, odd = (f.load(source + (3 * index + i) * f.vector_bytes, f.words) for i in (0, 1))
-            return f.pair_sums(even, digits[0]) + f.pair_sums(odd, digits[1])
+            four, odd = (f.load(source + (2 * index + i) * f.vector_bytes, f.words) for i in (0, 1))
+            return f.pair_sums(four & 0x00FF00FF, digits[0]) + f.pair_sums(odd, digits[1])
 
         def add_group(source: Expr, digits: Sequence[Expr]) -> None:
             for index in range(vectors):
                 leading[index].value += pair_sums(source, index, digits)
-                values = f.load(source + (3 * index + 2) * f.vector_bytes, f.bytes)
+                values = f.load(source + 2 * index * f.vector_bytes, f.words)
                 small[index].value += f.byte_pair_sums(values, digits[2])
 
         def add_widened(source: Expr, digits: Sequence[Expr]) -> None:

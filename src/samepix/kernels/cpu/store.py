@@ -92,11 +92,16 @@ class PixelStore:
         for index, vector in enumerate(vectors):
             f.store(row + (x * self.itemsize + index * f.vector_bytes), vector)
 
-    def write_row(self, row: Expr, values_at: Callable[[Expr], Channels]) -> None:
-        """Write a whole row, given a function that returns a vector from any column on."""
+    def write_row(
+        self, row: Expr, values_at: Callable[[Expr], Channels], any_column: bool = False
+    ) -> None:
+        """Write a whole row, given a function that returns the vector from a column on.
+
+        That column is a multiple of the lanes, unless the function takes ``any_column``.
+        """
         f = self.f
         self._load_affine_terms()  # again, or LLVM would keep them on the stack through this loop
-        if not f.variant.blocked:
+        if not (f.variant.blocked and any_column):
             done, lanes = f.index(0), range(0, 4 * f.lanes, f.lanes)
             if self._is_one_plane:  # the loop itself would cost as much as its work
                 with f.loop(0, done := f["columns"] & -lanes.stop, lanes.stop) as x:
@@ -142,8 +147,10 @@ class PixelStore:
             first = f.where(side > 0, f["left"] + skipped, 0)
             last = f.where(side > 0, f["canvas_columns"], f["left"])
             row = self._canvas_row(y) + z * f["target_z"]
-            with f.loop(first, last, f.lanes) as x:
-                self._store(row, x, last, fill)
+            # Whole vectors are quicker, and the content is written after them.
+            with f.loop(first, last, f.lanes) as column:
+                x = f.clip(f["canvas_columns"] - f.lanes, 0, column)
+                self._store(row, x, f["canvas_columns"], fill)
 
     def _bits(self, value: Expr, channel: int) -> Expr:
         f = self.f
@@ -207,6 +214,7 @@ class PixelStore:
             self._scatter(stores, first, f.minimum(last, f.lanes))
             return
         with f.when_else(last - first < f.lanes, rarely=not f.variant.blocked) as otherwise:
+            last = f.computed_here(last)  # or what follows would be computed before the branch
             for index, (target, vector) in enumerate(stores):
                 ends, count = [first, last], vector.type.lanes
                 if is_packed:

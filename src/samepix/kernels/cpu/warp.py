@@ -2,10 +2,10 @@
 
 Each row of a tile takes three loops: compute positions, load their taps, and blend. In one loop,
 each vector would be a dependency chain too long for the processor to overlap with the next.
-Vectors with a tap outside the source, or a source that is not packed pixels, take a slower path.
+A source that is not packed pixels takes a slower path, and so does bicubic at the source's edges.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from itertools import product
 
 from samepix.arithmetic.warps import BLEND_STEPS, TAPS
@@ -27,7 +27,8 @@ from samepix.kernels.remap import Coordinate, Position
 Taps = list[list[Channels]]
 # Rows of a tile read the same source lines, which a rotated image would otherwise evict.
 _TILE_ROWS, _TILE_COLUMNS = 32, 256
-_INSIDE, _OUTSIDE, _ANYWHERE = range(3)  # where the taps of a vector are
+# Where the taps of a vector are. At an edge, they are loaded from the nearest inner position.
+_INSIDE, _AT_EDGE, _OUTSIDE, _ANYWHERE = range(4)
 _REACH = 8  # more pixels than fractions, rounding and taps can add to a position's whole parts
 _ROWS_AHEAD = 6  # how far down the output the source is prefetched
 
@@ -43,6 +44,7 @@ class WarpCore:
         self.offsets = TAPS[self.code.filter]
         self.loader = PixelLoader(f)
         self.reads_in_place = f.key.fetch.kind == "packed" and not f.variant.load_color
+        self.shifts_taps = self.reads_in_place and len(self.offsets) <= 2
         self.pixel_bytes = f.key.fetch.step * self.loader.itemsize
         self.last_x, self.last_y = (f.broadcast(f[name] - 1) for name in ("width", "height"))
         self.position_at = self._projector() if self.code.projective else self._table_position
@@ -73,7 +75,7 @@ class WarpCore:
         with f.loop(0, count, f.lanes) as x:
             self._save_position(x, self.position_at(left + x, y))
         if f.key.direct:
-            with f.loop(0, count, f.lanes) as x, f.when(self._is(x, _INSIDE)):
+            with f.loop(0, count, f.lanes) as x, f.when(self._kind(x) <= _AT_EDGE):
                 self._fetch(x, ahead)
         with f.loop(0, count, f.lanes) as x:
             self._blend(target, left, x, ahead)
@@ -93,7 +95,7 @@ class WarpCore:
         """Return the approximate byte distance to the taps of `_ROWS_AHEAD` output rows later."""
         f = self.f
         rows = top, f.minimum(top + _ROWS_AHEAD, f["rows"] - 1)
-        now, later = (self._first_offsets(self.position_at(left, y)) for y in rows)
+        now, later = (self._offsets_of(*self._first_taps(self.position_at(left, y))) for y in rows)
         return f.convert(f.lane(later - now, 0), "i64")
 
     def _table_position(self, x: Expr, y: Expr) -> Position:
@@ -126,20 +128,25 @@ class WarpCore:
     def _saved(self, x: Expr, index: int) -> Expr:
         return self.positions + (x * 5 + index * self.f.lanes) * 4
 
-    def _is(self, x: Expr, kind: int) -> Expr:
-        return self.f.load(self.kinds + x * 4, I32).equals(kind)
+    def _kind(self, x: Expr) -> Expr:
+        return self.f.load(self.kinds + x * 4, I32)
 
     def _save_position(self, x: Expr, position: Position) -> None:
-        f, offsets = self.f, self._first_offsets(position)
+        f, offsets = self.f, self._offsets_of(*self._first_taps(position))
         for index, vector in enumerate([*position[0], *position[1], offsets]):
             f.store(self._saved(x, index), vector)
-        kind = f.constant(_ANYWHERE, I32)
+        kind = f.variable(f.constant(_ANYWHERE, I32))
         if self.reads_in_place:
-            kind = f.where(self._is_inside(position, offsets), _INSIDE, kind)
-        f.store(self.kinds + x * 4, kind)
+            kind.value = f.where(self._is_inside(self._first_taps(position)), _INSIDE, kind.value)
         if self.code.constant_border:
-            with f.when(kind.equals(_ANYWHERE)), f.when(self._is_outside(position)):
-                f.store(self.kinds + x * 4, f.constant(_OUTSIDE, I32))
+            with f.when(kind.value.equals(_ANYWHERE)):
+                kind.value = f.where(self._is_outside(position), _OUTSIDE, kind.value)
+        if self.shifts_taps:
+            with f.when(kind.value.equals(_ANYWHERE)):
+                inner = self._inner_taps(position)
+                f.store(self._saved(x, 4), self._offsets_of(*inner))
+                kind.value = f.where(self._is_inside(inner), _AT_EDGE, kind.value)
+        f.store(self.kinds + x * 4, kind.value)
 
     def _fetch(self, x: Expr, ahead: Expr) -> None:
         """Copy each lane's taps, in the order in which `sorted_pairs` takes them."""
@@ -168,19 +175,21 @@ class WarpCore:
         saved = [f.load(self._saved(x, index), type) for index, type in enumerate(types)]
         position = Coordinate(*saved[:2]), Coordinate(*saved[2:])
         self.store.prefetch(target + f["target_y"], left + x)
-        if f.key.direct:
-            with f.when(self._is(x, _INSIDE)):
-                if self.code.stepped:
+        kind = self._kind(x)
+        if self.reads_in_place:
+            with f.when(kind.equals(_INSIDE)):
+                if f.key.direct and self.code.stepped:
                     self.store.write(target, left + x, self._blended_pairs(x, position))
                 else:
-                    self._write(target, left + x, position, self._fetched_taps(x))
-        elif self.reads_in_place:
-            with f.when(self._is(x, _INSIDE)):
-                self._write(target, left + x, position, self._wide_taps(x, ahead))
+                    self._write(target, left + x, position, self._loaded_taps(x, ahead))
+        if self.shifts_taps:
+            with f.when(kind.equals(_AT_EDGE)):
+                taps = self._shifted(self._loaded_taps(x, ahead), position)
+                self._write(target, left + x, position, taps)
         if self.code.constant_border:
-            with f.when(self._is(x, _OUTSIDE)):
+            with f.when(kind.equals(_OUTSIDE)):
                 self.store.write(target, left + x, [self._zero] * f.variant.core_channels)
-        with f.when(self._is(x, _ANYWHERE)):
+        with f.when(kind.equals(_ANYWHERE)):
             self._write(target, left + x, position, self._clamped_taps(position))
 
     def _write(self, target: Expr, x: Expr, position: Position, taps: Taps) -> None:
@@ -194,15 +203,40 @@ class WarpCore:
 
         self.store.write(target, x, remap.sample(f, self.code, position, taps, grid_word))
 
-    def _first_offsets(self, position: Position) -> Expr:
-        f = self.f
-        x, y = (coordinate.whole + self.offsets[0] for coordinate in position)
-        return y * f.broadcast(f["source_y"]) + x * self.pixel_bytes
+    def _first_taps(self, position: Position) -> list[Expr]:
+        """Return the column and the row of each lane's first tap."""
+        return [coordinate.whole + self.offsets[0] for coordinate in position]
 
-    def _is_inside(self, position: Position, offsets: Expr) -> Expr:
-        """Return whether all taps are in the source, and can be read from int32 offsets."""
+    def _inner_taps(self, position: Position) -> list[Expr]:
+        """Return the nearest first taps from which all the others are inside the source too."""
+        span, firsts = len(self.offsets) - 1, self._first_taps(position)
+        limits = zip(firsts, (self.last_x, self.last_y), strict=True)
+        return [self.f.clip(first, 0, last - span) for first, last in limits]
+
+    def _shifted(self, taps: Taps, position: Position) -> Taps:
+        """Return the taps of a position, given those that start at its `_inner_taps`."""
         f, span = self.f, len(self.offsets) - 1
-        x, y = (coordinate.whole + self.offsets[0] for coordinate in position)
+        firsts = zip(self._first_taps(position), self._inner_taps(position), strict=True)
+        across, down = (first - inner for first, inner in firsts)
+
+        def pick(pixels: Sequence[Channels], index: Expr) -> Channels:
+            index = index if self.code.constant_border else f.clip(index, 0, span)
+            picked = [f.constant(0, value.type) for value in pixels[0]]
+            for place, pixel in enumerate(pixels):
+                pairs = zip(pixel, picked, strict=True)
+                picked = [f.where(index.equals(place), own, other) for own, other in pairs]
+            return picked
+
+        columns = [[pick(row, across + i) for row in taps] for i in range(span + 1)]
+        return [[pick(column, down + i) for column in columns] for i in range(span + 1)]
+
+    def _offsets_of(self, x: Expr, y: Expr) -> Expr:
+        return y * self.f.broadcast(self.f["source_y"]) + x * self.pixel_bytes
+
+    def _is_inside(self, first_taps: Sequence[Expr]) -> Expr:
+        """Return whether all taps are in the source, and can be read from int32 offsets."""
+        f, span, (x, y) = self.f, len(self.offsets) - 1, first_taps
+        offsets = self._offsets_of(x, y)
         lowest_row = f.maximum(f["source_y"] * span, 0)
         fits = (
             f["height"] * f.maximum(f["source_y"], 0 - f["source_y"]) + QUAD * f["width"] < 1 << 31
@@ -238,6 +272,9 @@ class WarpCore:
             for row in rows
         ]
         return remap.blend_down(f, position, sums)
+
+    def _loaded_taps(self, x: Expr, ahead: Expr) -> Taps:
+        return self._fetched_taps(x) if self.f.key.direct else self._wide_taps(x, ahead)
 
     def _fetched_taps(self, x: Expr) -> Taps:
         f, offsets = self.f, self.f.key.fetch.offsets

@@ -251,7 +251,10 @@ class Function(Builder):
         self.call("llvm.prefetch.p0", None, address, read, locality, data)
 
     def distance(self, start: Expr, end: Expr) -> Expr:
-        return self._cast("ptrtoint", end, I64) - self._cast("ptrtoint", start, I64)
+        return self.address_value(end) - self.address_value(start)
+
+    def address_value(self, address: Expr) -> Expr:
+        return self._cast("ptrtoint", address, I64)
 
     def uninitialized(self, type: Type) -> Variable:
         name = self._fresh("%s")

@@ -37,9 +37,8 @@ class VectorFunction(Function):
     def _neon(self, name: str, type: Type, *arguments: Expr) -> Expr:
         return self.call(f"llvm.aarch64.neon.{name}.v{type.lanes}{type.element}", type, *arguments)
 
-    def _look_up(self, source: Expr, indices: Sequence[int]) -> Expr:
-        """Return the words made of these bytes of each quad, with zero for an index of -1."""
-        mask = self.byte_mask(indices)
+    def look_up(self, source: Expr, mask: Expr) -> Expr:
+        """Return the words made of these bytes of each quad, with zero for a negative index."""
         if self.isa.is_neon:
             return self.bitcast(self._neon("tbl1", self.bytes, source, mask), "i32")
         return self.bitcast(self._x86("pshuf.b", self.bytes, source, mask), "i32")
@@ -68,7 +67,7 @@ class VectorFunction(Function):
         """Return ``x``, and stop LLVM from delaying its computation and spilling its operands."""
         if self.isa.is_portable:
             return x
-        assembly = f'asm sideeffect "", "={self._register},0"'
+        assembly = f'asm sideeffect "", "={self._register if x.type.lanes else "r"},0"'
         return self.emit(f"call {type_name(x.type)} {assembly}({typed(x)})", x.type)
 
     def broadcast(self, x: Expr) -> Expr:
@@ -97,7 +96,8 @@ class VectorFunction(Function):
         """Rearrange the bytes of each quad, with zero for None."""
         source = self.bitcast(x, "i8")
         if not self.isa.is_portable:
-            return self._look_up(source, [-1 if i is None else i for i in pattern] * self.quads)
+            indices = [-1 if i is None else i for i in pattern] * self.quads
+            return self.look_up(source, self.byte_mask(indices))
         lanes = [QUAD if index is None else index for index in pattern]
         return self.bitcast(self.shuffle([source, self.constant(0, self.bytes)], lanes), "i32")
 
@@ -106,7 +106,8 @@ class VectorFunction(Function):
         if self.isa.is_portable or run.type != Type("i8", QUAD) or items == [*range(QUAD)]:
             return self.zero_extend(self.shuffle([run], items), "i32")
         everywhere = self.shuffle([run], [*range(QUAD)] * self.quads)
-        return self._look_up(everywhere, [byte for item in items for byte in (item, -1, -1, -1)])
+        indices = [byte for item in items for byte in (item, -1, -1, -1)]
+        return self.look_up(everywhere, self.byte_mask(indices))
 
     def widen_byte(self, words: Expr, byte: int) -> Expr:
         starts = range(byte, QUAD, 4)
