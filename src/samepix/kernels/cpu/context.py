@@ -25,7 +25,7 @@ FIELDS = (
     "overread",  # how far past a row's end the core may read
     *("line_pitch", "ring_pitch", "ring_mask", "slab_mask", "list_pitch", "tile"),
     *("lines", "filtered", "sums", "strip", "ring", "row_weights", "column_weights"),  # in scratch
-    *("block_pitch", "block_tags", "blocks"),  # see `transpose`
+    *("block_pitch", "block_tag", "block_rows"),  # see `transpose`
 )
 
 

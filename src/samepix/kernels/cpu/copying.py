@@ -69,8 +69,9 @@ def move(f: KernelContext, store: PixelStore) -> None:
     loader, fetch, ahead = PixelLoader(f), transpose.upright(f.key.fetch), _rows_ahead(f)
     pixels, channels = CACHE_LINE // store.itemsize, store.channels
     by_channel = [loader.items(channel, pixels) for channel in channels]
-    planes = by_channel
+    planes, pixel_bytes = by_channel, store.itemsize
     if f.key.layout == "packed":
+        pixel_bytes *= len(channels)
         planes = [[item for pixel in zip(*by_channel, strict=True) for item in pixel]]
     bounds = loader.bounds(pixels)
     per_vector = f.vector_bytes // store.itemsize
@@ -81,12 +82,12 @@ def move(f: KernelContext, store: PixelStore) -> None:
         y = f.where(is_upside_down, f["band_start"] + f["band_end"] - 1 - index, index)
         rows, target = loader.rows(y), store.row_address(y)
         next_rows = loader.rows_to_prefetch(y + ahead, f.index(0), f["width"])
-        with f.loop(0 - _misalignment(f, target, store.pixel_step), f["columns"], pixels) as column:
+        with f.loop(0 - _misalignment(f, target, pixel_bytes), f["columns"], pixels) as column:
             x = f.clip(column, 0, f["columns"] - pixels)  # the first and the last step overlap
             loader.prefetch(next_rows, column, pixels)
             sources = [row + x * (fetch.signed_step * store.itemsize) for row in rows]
             for plane, items in enumerate(planes):
-                address = target + (x * store.pixel_step + f["target_c"] * plane)
+                address = target + (x * pixel_bytes + f["target_c"] * plane)
                 for item in range(0, len(items), per_vector):
                     wanted = items[item : item + per_vector]
                     vector = load_items(f, sources, wanted, bounds, store.element)

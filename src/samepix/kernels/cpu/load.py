@@ -153,8 +153,8 @@ class PixelLoader:
             channels = [first, u, f.lane_addresses(f["plane_2"], y * f["v_y"] + x * f["v_x"])]
         else:
             constant = [f.index(offset * self.itemsize) for offset in self.fetch.offsets]
-            offsets = constant or [f[f"channel_{c}"] for c in range(f.variant.channels)]
-            channels = [[address + offset for address in first] for offset in offsets]
+            places = constant or [f[f"channel_{c}"] for c in range(f.variant.channels)]
+            channels = [[address + place for address in first] for place in places]
         return self._converted([f.gather(addresses, self.element) for addresses in channels])
 
     def _safe_end(self, rows: Sequence[Expr], start: Expr, end: Expr) -> Expr:

@@ -1,6 +1,6 @@
 """Reads a rotated source, whose rows run down its memory, by transposing blocks of rows.
 
-A block takes a few cache lines from each row in memory. Its rows are kept in scratch memory, where
+A block takes a few pixels from each row in memory. Its rows are kept in scratch memory, where
 a pixel's size is a power of two and they are read like the rows of any upright image.
 """
 
@@ -11,8 +11,7 @@ from samepix.kernels.lang.expr import I64, Expr, Type
 from samepix.kernels.lang.vectors import QUAD
 
 _HELPER = "transpose_block"
-_BLOCK_BYTES = 128  # of each column of a block
-_SLOTS = 2  # so that a core may step back across the edge of a block
+_BLOCK_ROWS = 16  # more would be written to lines that have left the cache
 _TAG_WORDS = 3  # a block's first row and first column, and its slice's offset
 _OVERREAD_PIXELS = 32
 _COLUMNS_AHEAD = 32  # for prefetching
@@ -29,10 +28,6 @@ def _pixel_bytes(key: KernelKey) -> int:
     return upright(key.fetch).step * ITEMSIZE[key.variant.source_dtype]
 
 
-def _block_rows(key: KernelKey) -> int:
-    return _BLOCK_BYTES // _pixel_bytes(key)
-
-
 def _planes(key: KernelKey) -> int:
     return key.variant.channels if key.fetch.kind == "planar" else 1
 
@@ -42,22 +37,21 @@ def scratch(fields: dict[str, int], key: KernelKey) -> dict[str, int]:
         return {}
     row_bytes = (fields["width"] + _OVERREAD_PIXELS) * _pixel_bytes(key)
     fields["block_pitch"] = pitch = (ceil_div(row_bytes, CACHE_LINE) | 1) * CACHE_LINE
-    rows = _SLOTS * _planes(key) * _block_rows(key)
-    return {"block_tags": 8 * _SLOTS * _TAG_WORDS, "blocks": rows * pitch}
+    return {"block_tag": 8 * _TAG_WORDS, "block_rows": _planes(key) * _BLOCK_ROWS * pitch}
 
 
 def prepare(f: KernelContext) -> None:
-    """Define the function that transposes, and mark every slot as empty."""
+    """Define the function that transposes, and mark the block as empty."""
     if f.key.fetch.direction == "down":
         _Transposer(KernelContext(f.module, _HELPER, f.isa, f.key, extra=4)).define()
-        f.store(f.scratch("block_tags"), f.constant(-1, Type("i64", _SLOTS * _TAG_WORDS)))
+        f.store(f.scratch("block_tag"), f.constant(-1, Type("i64", _TAG_WORDS)))
 
 
 def block_row(f: KernelContext, y: Expr, columns: tuple[Expr, Expr], offset: Expr) -> list[Expr]:
-    """Return the address of row ``y`` in each plane of a block that holds these columns of it."""
+    """Return the address of row ``y`` in each plane of the block, valid until the next call."""
     row = f.where(f["source_y"] < 0, f["height"] - 1 - y, y)  # in the order of memory
-    first = row & -_block_rows(f.key)
-    tag = f.scratch("block_tags") + _slot(f, first) * (8 * _TAG_WORDS)
+    first = row & -_BLOCK_ROWS
+    tag = f.scratch("block_tag")
     wanted = f.from_lanes([first, columns[0], offset])
     changes = [f.load(tag + 8 * word, I64) ^ f.lane(wanted, word) for word in range(_TAG_WORDS)]
     with f.when((changes[0] | changes[1] | changes[2]).differs(0)):
@@ -66,14 +60,9 @@ def block_row(f: KernelContext, y: Expr, columns: tuple[Expr, Expr], offset: Exp
     return [_line(f, row, plane) for plane in range(_planes(f.key))]
 
 
-def _slot(f: KernelContext, row: Expr) -> Expr:
-    return row.trunc_div(_block_rows(f.key)) & (_SLOTS - 1)
-
-
 def _line(f: KernelContext, row: Expr, plane: Expr | int) -> Expr:
-    rows = _block_rows(f.key)
-    index = (_slot(f, row) * _planes(f.key) + plane) * rows + (row & (rows - 1))
-    return f.scratch("blocks") + index * f["block_pitch"]
+    index = (row & (_BLOCK_ROWS - 1)) + plane * _BLOCK_ROWS
+    return f.scratch("block_rows") + index * f["block_pitch"]
 
 
 class _Transposer:
@@ -89,9 +78,10 @@ class _Transposer:
     def define(self) -> None:
         f = self.f
         first, start, end, offset = f.extra
-        last = f.minimum(first + _block_rows(f.key), f["height"])
+        last = f.minimum(first + _BLOCK_ROWS, f["height"])
         lowest = f["plane_0"] + (offset + f.minimum((f["height"] - 1) * f["source_y"], 0))
         plane_end = f["plane_0"] + (offset + f["readable_0"])
+        column_bytes = _BLOCK_ROWS * self.source_bytes
         highest_column = f.maximum(f["source_x"] * (self.tile_columns - 1), 0)
         with f.loop(0, _planes(f.key)) as plane, f.loop(start, end, self.tile_columns) as column:
             x = f.clip(end - self.tile_columns, start, column)  # the last tile overlaps
@@ -99,8 +89,8 @@ class _Transposer:
             pixels = lowest + (self._plane_offset(plane) + x * f["source_x"])
             with f.loop(0, count) as index:
                 ahead = (index + _COLUMNS_AHEAD) * f["source_x"] + first * self.source_bytes
-                for line in range(0, _block_rows(f.key) * self.source_bytes, CACHE_LINE):
-                    f.prefetch(pixels + (ahead + line), level=1)
+                for byte in (*range(0, column_bytes, CACHE_LINE), column_bytes - 1):
+                    f.prefetch(pixels + (ahead + byte), level=1)
             with f.loop(first, last, self.tile_rows) as row:
                 source = pixels + row * self.source_bytes
                 target = _line(f, row, plane) + x * self.pixel_bytes
