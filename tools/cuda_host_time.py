@@ -55,7 +55,8 @@ def main():
     calls = parser.parse_args().calls
     if reason := cuda_simulator.missing():
         sys.exit(reason)
-    sys.modules["torch"] = other_library.MODULES["torch"]
+    torch = sys.modules["torch"] = other_library.MODULES["torch"]
+    torch.Tensor = Tensor
     with tempfile.TemporaryDirectory() as folder, cuda_simulator.simulating(folder) as simulator:
         simulator["skip_work"] = 1
         memory = other_library.DeviceArray(noise())

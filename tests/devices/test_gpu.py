@@ -464,3 +464,17 @@ def test_transfers_on_wgpu_make_no_buffers(gpu, monkeypatch):
     back = sp.Image(frame).to(gpu).to("cpu")
     assert not made
     np.testing.assert_array_equal(sp.Pipeline()(back).numpy()[0], frame)
+
+
+def test_a_bind_group_is_reused_until_one_of_its_buffers_is_freed(gpu):
+    device = get_device(gpu)
+    if device.traits.has_pointers:
+        pytest.skip("this device has no bind groups")
+    pipe, image = sp.Pipeline(sp.Flip("vertical")), noise(21, 23, 3)
+    resident = sp.Image(image).to(gpu)
+    sp.empty_cache()
+    for _ in range(20):
+        np.testing.assert_array_equal(pipe(resident).numpy()[0], image[::-1])
+    assert 0 < len(device._bind_groups) < 5
+    sp.empty_cache()
+    assert not device._bind_groups

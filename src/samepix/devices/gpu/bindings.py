@@ -24,6 +24,8 @@ from samepix.devices.gpu.planning import GpuLimits
 from samepix.kernels.gpu.build import Shader
 from samepix.kernels.gpu.records import Entry, column_maxima, move, records_of
 
+_Extent = tuple[int, int]  # the lowest address, and the one after the highest
+
 
 class StageMemory(NamedTuple):
     """The owners of all the memory that some stages read and write."""
@@ -40,9 +42,9 @@ def bound_launches(
     """Return the launches and their records, whose addresses are relative to the bindings."""
     launches, parts, start = [], [], 0
     for run, source, target in _by_buffers(entries, memory):
-        for group in _fitting_one_binding(run, limits):
-            read = _binding(source, *_extent(group, Entry.SOURCE_LOW), limits)
-            written = _binding(target, *_extent(group, Entry.TARGET_LOW), limits)
+        for group, source_extent, target_extent in _fitting_one_binding(run, limits):
+            read = _binding(source, *source_extent, limits)
+            written = _binding(target, *target_extent, limits)
             records, layer = records_of(group, column_maxima(group))
             records[:, Entry.PLANE_0 - Entry.FIELDS : -1] -= read.address
             records[:, -1] -= written.address
@@ -83,10 +85,14 @@ def with_one_source(
     yield entries, memory._replace(between=(joined, memory.between[1]))
 
 
+def _input_owners(memory: StageMemory) -> list[Any]:
+    return [memory.uploaded if x[0].device == HOST else x[0].owner for x in memory.work.inputs]
+
+
 def _buffers(entries: Array, memory: StageMemory) -> tuple[dict[int, Any], Array]:
     """Return the buffers' owners by their ids, and the ids that each entry reads and writes."""
     work, rows = memory.work, entries[:, Entry.ROW]
-    inputs = [memory.uploaded if x[0].device == HOST else x[0].owner for x in work.inputs]
+    inputs = _input_owners(memory)
     owners = {id(owner): owner for owner in (*inputs, *work.owners, *memory.between)}
     sources = np.take([*map(id, inputs)], np.searchsorted(work.bounds, rows, "right") - 1)
     targets = np.take([*map(id, work.owners)], rows, mode="clip")
@@ -97,23 +103,26 @@ def _buffers(entries: Array, memory: StageMemory) -> tuple[dict[int, Any], Array
 
 def _by_buffers(entries: Array, memory: StageMemory) -> Iterator[tuple[Array, Any, Any]]:
     """Yield runs of entries that read one buffer and write one, with the two buffers' owners."""
+    if len(memory.work.inputs) == len(memory.work.owners) == 1 and not any(memory.between):
+        yield entries, _input_owners(memory)[0], memory.work.owners[0]
+        return
     owners, pairs = _buffers(entries, memory)
     changes = np.flatnonzero((pairs[1:] != pairs[:-1]).any(axis=1)) + 1
     for start, end in pairwise([0, *changes, len(pairs)]):
         yield entries[start:end], owners[pairs[start, 0]], owners[pairs[start, 1]]
 
 
-def _fitting_one_binding(entries: Array, limits: GpuLimits) -> Iterator[Array]:
-    extents = [_extent(entries, column) for column in (Entry.SOURCE_LOW, Entry.TARGET_LOW)]
-    if len(entries) == 1 or all(high - low <= limits.max_bytes for low, high in extents):
-        yield entries
+def _fitting_one_binding(
+    entries: Array, limits: GpuLimits
+) -> Iterator[tuple[Array, _Extent, _Extent]]:
+    """Yield runs of entries, each with the ranges of addresses that it reads and writes."""
+    columns = entries[:, Entry.SOURCE_LOW : Entry.FIELDS].T.tolist()
+    read, written = [(min(lows), max(highs)) for lows, highs in (columns[:2], columns[2:])]
+    if len(entries) == 1 or max(read[1] - read[0], written[1] - written[0]) <= limits.max_bytes:
+        yield entries, read, written
     else:
         yield from _fitting_one_binding(entries[: len(entries) // 2], limits)
         yield from _fitting_one_binding(entries[len(entries) // 2 :], limits)
-
-
-def _extent(entries: Array, low_column: int) -> tuple[int, int]:
-    return int(entries[:, low_column].min()), int(entries[:, low_column + 1].max())
 
 
 def _binding(owner: Any, low: int, high: int, limits: GpuLimits) -> BufferRange:

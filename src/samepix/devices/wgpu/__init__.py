@@ -1,6 +1,7 @@
 """The devices `vulkan`, `opengl`, `metal` and `dx12`, which run through wgpu."""
 
 import threading
+import weakref
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -21,6 +22,7 @@ from samepix.runtime.fork_safety import no_fork
 from samepix.runtime.pool import Lease, Pool
 
 _MESA_LOOP_LIMIT = 65535
+_MAX_BIND_GROUPS = 1024  # enough for the layers of a network
 _BUFFER_SIZE, _BINDING_SIZE = "max-buffer-size", "max-storage-buffer-binding-size"
 _BINDING_COUNT = "max-storage-buffers-per-shader-stage"
 
@@ -49,6 +51,7 @@ class WgpuDevice(GpuDevice):
         self.max_bindings = limits[_BINDING_COUNT]
         self.chunk_bytes = min(self.chunk_bytes, self.max_binding_bytes)
         self.loop_limit = _MESA_LOOP_LIMIT if is_software else WATCHDOG_LOOP_LIMIT
+        self._bind_groups: dict[object, Any] = {}
         self._pool = Pool(self._new_buffer, budget=512 << 20)
 
     @contextmanager
@@ -91,6 +94,8 @@ class WgpuDevice(GpuDevice):
                 self._device.queue.write_buffer(buffer, nbytes - 4, b"live")
                 if self._device.queue.read_buffer(buffer, nbytes - 4, 4) != b"live":
                     raise RuntimeError("out of memory")
+            # A bind group would keep the buffer's memory, and another buffer may get its id.
+            weakref.finalize(buffer, self._bind_groups.clear).atexit = False
             return buffer
 
     def write(self, owner: Any, offset: int, address: int, nbytes: int, stream: None) -> None:
@@ -118,6 +123,20 @@ class WgpuDevice(GpuDevice):
             self._device.queue.submit([encoder.finish()])
         return lease
 
+    def _bind_group(self, layout: Any, bindings: list[BufferRange]) -> Any:
+        """Reuse a recent group: making one takes a quarter of a call, and the pool repeats."""
+        key = layout, *[(id(owner.handle), at, size) for owner, at, size in bindings]
+        if (group := self._bind_groups.get(key)) is None:
+            entries = [
+                {"binding": i, "resource": {"buffer": owner.handle, "offset": at, "size": size}}
+                for i, (owner, at, size) in enumerate(bindings)
+            ]
+            group = self._device.create_bind_group(layout=layout, entries=entries)
+            if len(self._bind_groups) >= _MAX_BIND_GROUPS:
+                self._bind_groups.clear()
+            self._bind_groups[key] = group
+        return group
+
     def _compile(self, source: str, interface: KernelInterface) -> tuple[Any, Any]:
         """Return a compute pipeline and the layout of its bindings."""
         device, entries = self._device, []
@@ -140,14 +159,9 @@ class WgpuDevice(GpuDevice):
             compute = encoder.begin_compute_pass()
             for launch, (pipeline, layout) in zip(launches, compiled, strict=True):
                 own_records = BufferRange(lease, launch.records.start, len(launch.records))
-                bindings = filter(None, [own_records, *launch.buffers, launch.tables])
-                entries = [
-                    {"binding": i, "resource": {"buffer": owner.handle, "offset": at, "size": size}}
-                    for i, (owner, at, size) in enumerate(bindings)
-                ]
-                group = self._device.create_bind_group(layout=layout, entries=entries)
+                bindings = [*filter(None, [own_records, *launch.buffers, launch.tables])]
                 compute.set_pipeline(pipeline)
-                compute.set_bind_group(0, group)
+                compute.set_bind_group(0, self._bind_group(layout, bindings))
                 compute.dispatch_workgroups(*launch.grid)
             compute.end()
             self._device.queue.submit([encoder.finish()])
