@@ -14,6 +14,7 @@ from samepix.arithmetic.sizes.rules import rules_with
 from samepix.core.spec import RGB_FORMATS
 from samepix.export import bilinear
 from samepix.importers.presets import PRESETS
+from samepix.models import open_vino
 from tests.support.cases import (
     CORES,
     IMAGENET,
@@ -194,8 +195,17 @@ def test_no_ops_and_no_channel_axis(tmp_path):
 
 
 @pytest.mark.parametrize("name", PRESETS)
-def test_presets(name, tmp_path):
+def test_presets(name, tmp_path, capfd):
     assert_exports(sp.load(name), [(1, 1), (97, 61), (375, 500)], tmp_path)
+    assert "onnxruntime" not in capfd.readouterr().err  # it logs its optimiser's warnings there
+
+
+@pytest.mark.peers
+def test_openvino_keeps_the_rounding_of_a_division(tmp_path):
+    pipe, photo = sp.Pipeline(sp.CenterCrop(16), sp.Normalize(), sp.Layout("CHW")), noise(20, 30, 3)
+    sp.export_onnx(pipe, tmp_path / "out.onnx")
+    model = open_vino.runtime().Core().compile_model(tmp_path / "out.onnx", "CPU")
+    assert_same_bits(model(photo[None])[0], reference(pipe, photo))
 
 
 def random_op(rng):

@@ -23,7 +23,7 @@ class Band(NamedTuple):
 
     sources: Value  # for each block, the ascending indices that its columns stand for
     weights: Value  # int32 (blocks, outputs, sources)
-    unit: Value  # the weight that stands for 1
+    half: Value  # the weight that stands for a half
     outputs: Value  # the last block may be filled up with more
 
 
@@ -31,7 +31,8 @@ class _Product(NamedTuple):
     """A way to multiply the blocks by bytes."""
 
     matrices: Value
-    results: Callable[[Value, Value], Value]  # of some matrices and their bytes, to be truncated
+    # Takes some matrices and their bytes. A negative sum is truncated too, since it saturates to 0.
+    whole_halves: Callable[[Value, Value], Value]
     value_bytes: int  # the memory that it needs for each of those bytes
 
 
@@ -50,16 +51,16 @@ def band(g: Graph, table: GraphTable, n: Value) -> Band:
     zeros = g.node("Expand", g.constant(0, "int32"), g.indices(index.length(0), size, width))
     matrices = g.node("ScatterElements", zeros, columns, weights, axis=2)
     sources = g.clip(start + g.range(width), 0, n - 1)
-    return Band(sources, matrices, g.typed(table.unit, "int32"), outputs)
+    return Band(sources, matrices, g.typed(table.unit, "int32").trunc_div(2), outputs)
 
 
 def _in_float64(band: Band) -> _Product:
-    g = band.unit.graph
+    g = band.half.graph
 
-    def results(matrices: Value, values: Value) -> Value:
-        return g.node("MatMul", matrices, g.float64(values)) + 0.5
+    def whole_halves(matrices: Value, values: Value) -> Value:
+        return g.node("MatMul", matrices, g.float64(values)).astype("int32")
 
-    return _Product(g.float64(band.weights) / g.float64(band.unit), results, value_bytes=8)
+    return _Product(g.float64(band.weights) / g.float64(band.half), whole_halves, value_bytes=8)
 
 
 def _in_digits(band: Band) -> _Product:
@@ -67,19 +68,18 @@ def _in_digits(band: Band) -> _Product:
 
     Both factors are unsigned, because ONNX Runtime's products with int8 can saturate.
     """
-    g, half = band.unit.graph, band.unit.trunc_div(2)
+    g = band.half.graph
     raised = (band.weights + _DIGIT_ZERO * 0x010101).reshaped(0, 1, -1)
     shifted = raised.trunc_div(g.constant([[1], [1 << 8], [1 << 16]], "int32"))
     digits = (shifted % 256).astype("uint8").reshaped(0, -1, band.sources.length(1))
 
-    def results(matrices: Value, values: Value) -> Value:
+    def whole_halves(matrices: Value, values: Value) -> Value:
         zero = g.constant(_DIGIT_ZERO, "uint8")
         sums = g.node("MatMulInteger", matrices, values, zero, dtype="int32").reshaped(0, 3, -1)
         low, middle, high = (sums.take([digit], axis=1) for digit in range(3))
-        # This rounds a negative sum toward zero and not down, but either saturates to 0.
-        return ((high * 256 + middle) * 256 + low + half).trunc_div(band.unit)
+        return ((high * 256 + middle) * 256 + low).trunc_div(band.half)
 
-    return _Product(digits, results, value_bytes=2)
+    return _Product(digits, whole_halves, value_bytes=2)
 
 
 def _reach(band: Band) -> Interval:
@@ -121,7 +121,7 @@ def _pass(
     def part(number: Value) -> Value:
         piece = pixels.cropped({axis: Interval(starts.take(number), ends.take(number)), **window})
         values = piece.transposed(axes).reshaped(0, -1).take(places.take(number))
-        return g.saturated_bytes(product.results(matrices.take(number), values))
+        return g.rounded_bytes(product.whole_halves(matrices.take(number), values), 2)
 
     whole = g.stacked(parts.length(0), part).reshaped(-1, *line_shape)
     return Interval(0, band.outputs).of(whole, 0)

@@ -16,7 +16,6 @@ from samepix.export.pixels import Interval, Pixels
 from samepix.export.tables import GraphTable
 
 _SUM_UNIT, _PRODUCT_UNIT = 1 << 4, 1 << 16
-_UNDER_FOUR = 4 - 2**-11  # dividing by it and rounding gives (total + 2) >> 2 in one pass
 MAX_WEIGHT = 1 << OPENCV_BITS
 MAX_SUM = 255 * (MAX_WEIGHT + 1) // _SUM_UNIT  # two weights may both be rounded up
 _PART_BYTES = 3 << 18  # of a strip's source rows and sums, so that they stay in the cache
@@ -64,7 +63,7 @@ def bilinear(pixels: Pixels, down: GraphTable, across: GraphTable, axes: str) ->
     is_swapped, heavy = (lower > upper).astype("int64"), g.maximum(upper, lower)
     firsts, seconds = map(g.constant, exact_factors())
     factors = [firsts.take(heavy), seconds.take(heavy), seconds.take(g.minimum(upper, lower))]
-    factors = [x.take(strips).reshaped(0, 0, *[1] * (2 - at)) for x in factors]
+    factors = [x.take(strips) for x in factors]
     upper, lower = (down.sources.take(tap) for tap in (0, 1))
     swap = (lower - upper) * is_swapped
     needed, places = _needed_rows(g, (upper + swap).take(strips), (lower - swap).take(strips))
@@ -72,15 +71,16 @@ def bilinear(pixels: Pixels, down: GraphTable, across: GraphTable, axes: str) ->
     def filtered(needed: Value) -> Value:
         # MatMul is no faster, and OpenVINO would run it in bfloat16.
         columns = pixels.take("H", needed).with_first_axis("W").value
-        left, right = (g.scaled_bytes(columns.take(x), weights) for x, weights in column_taps)
-        return g.float32(Pixels((left + right).astype("int16"), "WCH").transposed(axes))
+        left, right = (g.scaled(columns.take(x), weights, 0) for x, weights in column_taps)
+        return Pixels((left + right).astype("int32"), "WCH").transposed(axes)
 
     def part(number: Value) -> Value:
         sums = filtered(needed.take(number))
         nearer, farther = (sums.take(x.take(number), at) for x in places)
         first, second, light = (x.take(number) for x in factors)
-        total = (nearer * first * second).astype("int32") + (farther * light).astype("int32")
-        return g.node("QuantizeLinear", g.float32(total), g.float32(_UNDER_FOUR), dtype="uint8")
+        nearer = g.scaled(nearer, first, at) * second.reshaped(-1, *[1] * (2 - at))
+        total = nearer.astype("int32") + g.scaled(farther, light, at).astype("int32")
+        return g.rounded_bytes(total, 4)
 
     parts = g.stacked(strips.length(0), part)
     if at:

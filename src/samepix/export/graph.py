@@ -15,6 +15,7 @@ from samepix.arithmetic.libm import fma_in_float64
 OLDEST_OPSET = 11
 _INTEGER_LIMITS_OPSET = 12  # the first in which Min, Max and Clip take every type
 _SCALES_BY_AXIS_OPSET = 13  # the first in which DequantizeLinear takes more than one scale
+_JUST_UNDER_ONE = 1 - 2**-13  # a divisor so much smaller moves ties up, and no other result
 _PREDICATES = ("Less", "Equal")
 _NEUTRAL = {"Mul": 1, "Div": 1, "Sub": 0}
 _LOGICAL, _ROUNDING = ("And", "Or", "Not"), ("Floor", "Ceil", "Round")
@@ -229,17 +230,16 @@ class Graph:
     def clip(self, x: Number, low: Number, high: Number, /) -> Value:
         return self.minimum(self.maximum(x, low), high)
 
-    def saturated_bytes(self, x: Value) -> Value:
-        """Clamp finite numbers to 0..255 and truncate them. Clip takes one pass, and `clip` two."""
-        if self.opset < _INTEGER_LIMITS_OPSET:
-            return self.clip(x, 0, 255).astype("uint8")
-        return self.node("Clip", *self.promoted(x, 0, 255)).astype("uint8")
+    def rounded_bytes(self, x: Value, divisor: int) -> Value:
+        """Divide whole numbers by 2 or 4, round halves up, and clamp to bytes, in one pass."""
+        scale = self.float32(divisor * _JUST_UNDER_ONE)
+        return self.node("QuantizeLinear", self.float32(x), scale, dtype="uint8")
 
-    def scaled_bytes(self, x: Value, factors: Value) -> Value:
-        """Multiply each plane of bytes of rank 3 by a float32, in one pass if the opset allows."""
+    def scaled(self, x: Value, factors: Value, axis: int) -> Value:
+        """Multiply uint8 or int32 of rank 3 by a float32 for each index along an axis."""
         if self.opset < _SCALES_BY_AXIS_OPSET:
-            return self.float32(x) * factors.reshaped(-1, 1, 1)
-        return self.node("DequantizeLinear", x, factors, dtype="float32", axis=0)
+            return self.float32(x) * factors.reshaped(-1, *[1] * (2 - axis))
+        return self.node("DequantizeLinear", x, factors, dtype="float32", axis=axis)  # one pass
 
     def where(self, condition: Value, then: Number, otherwise: Number, /) -> Value:
         choices = self.promoted(then, otherwise)

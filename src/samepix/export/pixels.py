@@ -117,13 +117,12 @@ def as_product(steps: Sequence[ValueStep], spec: ImageSpec) -> tuple[float, floa
     return None
 
 
-def multiplied(x: Value, first: float, second: float) -> Value:
-    """Apply the factors of `as_product` to bytes."""
+def multiplied(x: Value, first: float, second: float, is_empty: Value) -> Value:
+    """Apply the factors of `as_product` to bytes. ``is_empty`` is false, but is not a constant."""
     g = x.graph
-    if first == 1:
-        return g.float32(x) * second
-    # A runtime may merge two constant factors, so the first is made to depend on the image.
-    return g.float32(x) * g.where(x.length(1) * x.length(2) > 0, g.float32(first), 0) * second
+    # OpenVINO would merge two constant factors, which rounds differently.
+    scale = g.where(is_empty, 1, g.float32(first))
+    return g.node("DequantizeLinear", x, scale, dtype="float32") * second
 
 
 def _looked_up(pixels: Pixels, steps: Sequence[ValueStep], spec: ImageSpec) -> Pixels:

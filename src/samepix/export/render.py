@@ -34,7 +34,8 @@ class Rendering:
         sides: Any = shape.take(1), shape.take(2)
         channels, provenance = len(RGB_FORMATS[format]), Provenance("array")
         self.spec = ImageSpec(sides[0], sides[1], channels, format=format, provenance=provenance)
-        image = g.checked(image, sides[0] * sides[1] == 0, "the image has no pixels")
+        self._is_empty = sides[0] * sides[1] == 0
+        image = g.checked(image, self._is_empty, "the image has no pixels")
         self._pixels = Pixels(image.reshaped(*self.spec.shape), "HWC")
         # These steps wait, and then run in this order. A resize waits for a crop that may follow,
         # a choice of channels for fewer pixels, and value steps for others to share a table with.
@@ -69,7 +70,9 @@ class Rendering:
         if factors := pixels.as_product(self._pending, self._pending_spec):
             self._pending = []
         value = self._flushed().transposed(axes).reshaped(1, *self.spec.shape)
-        return (pixels.multiplied(value, *factors) if factors else value).astype(self.spec.dtype)
+        if factors:
+            value = pixels.multiplied(value, *factors, self._is_empty)
+        return value.astype(self.spec.dtype)
 
     def _add(self, op: ops.Op, label: str) -> None:
         if region_kinds(op) or category_of(op) is Category.SPLIT:

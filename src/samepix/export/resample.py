@@ -45,11 +45,13 @@ def mixes_channels(step: Resample) -> bool:
 def resampled(pixels: Pixels, step: Resample, spec: ImageSpec, rect: Rect, axes: str) -> Pixels:
     """Return ``rect`` of the resized image. The graph chooses the passes when it runs."""
     g = pixels.value.graph
-    top, left, height, width = (g.typed(x, "int64") for x in rect)
-    window = {"H": Interval(top, top + height), "W": Interval(left, left + width)}
+    ends = rect.top + rect.height, rect.left + rect.width
+    # ONNX Runtime warns if a branch uses both the input and the output of a Cast or an Add.
+    top, left, bottom, right, *size = (g.typed(x, "int64") for x in (*rect[:2], *ends, *step.size))
+    window = {"H": Interval(top, bottom), "W": Interval(left, right)}
     source = Pixels(pixels.transposed("HWC"), "HWC")
     # The tables take their lengths from the pixels, so that the checks of those run first.
-    lengths = {axis: (source.value.length(i), step.size[i]) for i, axis in enumerate("HW")}
+    lengths = {axis: (source.value.length(i), size[i]) for i, axis in enumerate("HW")}
 
     def plan() -> list[Action[tuple[_Sweep, ...]]]:
         resizer = RESIZERS[step.method.library]
