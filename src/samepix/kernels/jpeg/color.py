@@ -11,7 +11,7 @@ from samepix.kernels.lang.expr import Expr, Type
 _ONE = 1 << 16
 _RED_BY_CR, _BLUE_BY_CB = round(1.402 * _ONE), round(1.772 * _ONE)
 _GREEN_BY_CB, _GREEN_BY_CR = -round(0.34414 * _ONE), -round(0.71414 * _ONE)
-_NEUTRAL = 128
+NEUTRAL = 128
 EvenAndOdd = tuple[Expr, Expr]  # the even ones and the odd ones
 
 
@@ -20,40 +20,35 @@ def full_resolution(f: Routine, address: Expr) -> EvenAndOdd:
     return pairs & 0xFF, f.shift_right(pairs, 8)
 
 
-def upsampled(f: Routine, near: Expr, far: Expr | None) -> EvenAndOdd:
-    """Double a row of samples, of which one more is read on each side.
+def column_sums(f: Routine, near: Expr, far: Expr) -> Expr:
+    """Return four times the chroma of a row of pixels, from the two nearest rows of samples.
 
     Args:
         near: The address of the samples in the row that covers these pixels.
-        far: The same in the next nearest row, if the rows are subsampled too.
+        far: The same in the next nearest row, or ``near`` if the rows are not subsampled.
     """
+    near, far = (f.zero_extend(f.load(row, Type("i8", 2 * f.lanes)), "i16") for row in (near, far))
+    return 3 * near + far - 4 * NEUTRAL
 
-    def column_sums(offset: int) -> Expr:
-        def samples(row: Expr) -> Expr:
-            return f.zero_extend(f.load(row + offset, Type("i8", 2 * f.lanes)), "i16")
 
-        return samples(near) if far is None else 3 * samples(near) + samples(far)
-
-    own, left, right = 3 * column_sums(0), column_sums(-1), column_sums(1)
-    if far is None:
-        return (own + left + 1) >> 2, (own + right + 2) >> 2
-    return (own + left + 8) >> 4, (own + right + 7) >> 4
+def upsampled(f: Routine, sums: Expr, has_far_row: bool) -> EvenAndOdd:
+    """Double the `column_sums` at an address, of which one more is read on each side."""
+    left, own, right = (f.load(sums + offset, Type("i16", 2 * f.lanes)) for offset in (-2, 0, 2))
+    even_bias, odd_bias = (8, 7) if has_far_row else (4, 8)
+    return (3 * own + left + even_bias) >> 4, (3 * own + right + odd_bias) >> 4
 
 
 def to_rgb(f: Routine, y: Expr, cb: Expr, cr: Expr) -> list[Expr]:
-    """Return red, green and blue before clamping. Whole multiples are split off large weights."""
-    cb, cr = cb - _NEUTRAL, cr - _NEUTRAL
-    red = y + cr + _rounded_product(f, cr, _RED_BY_CR - _ONE)
-    blue = y + 2 * cb + _rounded_product(f, cb, _BLUE_BY_CB - 2 * _ONE)
-    weights = f.vector([_GREEN_BY_CB, _GREEN_BY_CR + _ONE] * f.lanes, "i16")
-    sums = [(f.pair_sums(half, weights) + _ONE // 2) >> 16 for half in f.interleave(cb, cr, "i16")]
-    return [red, y - cr + f.narrow(*sums), blue]
+    """Return red, green and blue before clamping, from chroma that is centred on zero.
 
-
-def _rounded_product(f: Routine, x: Expr, weight: int) -> Expr:
-    """Return ``(x * weight + 32768) >> 16``, through the high half of an int16 product."""
-    doubled = f.convert((f.convert(2 * x, "i32") * weight) >> 16, "i16")
-    return (doubled + 1) >> 1
+    Whole multiples are split off large weights, and the rest is halved. Only red's weight is odd,
+    and its last bit changes the result for no chroma value.
+    """
+    red = y + cr + f.rounded_product(cr, (_RED_BY_CR - _ONE) // 2)
+    blue = y + 2 * cb + f.rounded_product(cb, (_BLUE_BY_CB - 2 * _ONE) // 2)
+    weights = f.vector([_GREEN_BY_CB // 2, _GREEN_BY_CR // 2] * f.lanes, "i16")
+    sums = [(f.pair_sums(half, weights) + _ONE // 4) >> 15 for half in f.interleave(cb, cr, "i16")]
+    return [red, y + f.narrow(*sums), blue]
 
 
 def store_padded(f: Routine, address: Expr, channels: Sequence[EvenAndOdd]) -> None:

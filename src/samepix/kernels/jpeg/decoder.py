@@ -154,8 +154,7 @@ class Coefficients:
         elif height and width:
             sampling = self.scan.sampling
             plane_pitch = sampling.plane_pitch(width)
-            planes_bytes = sampling.components * sampling.ring_rows * plane_pitch
-            buffers, _owner = self._reserve((COEFFICIENT_BYTES, planes_bytes))
+            buffers, _owner = self._reserve((COEFFICIENT_BYTES, sampling.plane_rows * plane_pitch))
             request = PixelRequest(
                 top, left, top + height, left + width, target, pitch, *buffers, plane_pitch
             )

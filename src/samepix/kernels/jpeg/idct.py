@@ -10,12 +10,13 @@ detected here, and left to Pillow.
 
 import math
 from collections.abc import Sequence
+from functools import reduce
+from operator import or_
 
 from samepix.kernels.jpeg.layout import (
     BLOCK_PITCH,
     BLOCK_SIDE,
     CHUNK_BLOCKS,
-    MAX_MAGNITUDE,
     QUANTIZER_ROW,
 )
 from samepix.kernels.jpeg.routine import Record, Routine
@@ -100,16 +101,8 @@ def inverse_dct(
     between = f.stack(BLOCK_SIDE * BLOCK_SIDE * f.vector_bytes)
     excess = f.variable(f.constant(0, halves))
 
-    def check(x: Expr, limit: Expr | int) -> None:
-        magnitude = f.call(f"llvm.abs.v{halves.lanes}i16", halves, x, f.constant(0, Type("bool")))
-        excess.value |= f.generic("usub.sat", magnitude, limit)
-
-    def check_all(values: Sequence[Expr], limit: int) -> None:
-        lowest = highest = values[0]
-        for value in values[1:]:
-            lowest, highest = f.minimum(lowest, value), f.maximum(highest, value)
-        check(lowest, limit)
-        check(highest, limit)
+    def magnitude(x: Expr) -> Expr:
+        return f.call(f"llvm.abs.v{halves.lanes}i16", halves, x, f.constant(0, Type("bool")))
 
     indices = f.stack(BLOCK_SIDE * BLOCK_SIDE)
     by_column = [_ZIGZAG[row, column] for column in range(BLOCK_SIDE) for row in range(BLOCK_SIDE)]
@@ -119,18 +112,20 @@ def inverse_dct(
         for row in range(BLOCK_SIDE):
             index = f.load_byte(indices + column * BLOCK_SIDE + row)
             quantized = f.load(coefficients + index * (2 * BLOCK_PITCH), halves)
-            check(quantized, f.convert(tables.part("limits")[index], "i16"))
+            limit = f.convert(tables.part("limits")[index], "i16")
+            excess.value |= f.generic("usub.sat", magnitude(quantized), limit)
             quantizers = tables.part("quantizers").part(index * QUANTIZER_ROW + phase)
             inputs.append(quantized * f.load(quantizers.address, halves))
         outputs = _transform(f, inputs, _WEIGHT_BITS - _PASS_1_BITS)
-        check_all(outputs, MAX_MAGNITUDE)
         for row, output in enumerate(outputs):
             f.store(between + (row * BLOCK_SIDE + column) * f.vector_bytes, output)
     with f.loop(0, BLOCK_SIDE) as y:
         first = between + y * (BLOCK_SIDE * f.vector_bytes)
         inputs = [f.load(first + column * f.vector_bytes, halves) for column in range(BLOCK_SIDE)]
         outputs = _transform(f, inputs, _WEIGHT_BITS + _PASS_1_BITS + 3)
-        check_all(outputs, _MAX_SAMPLE)
+        # This checks the first pass too. No int16 inputs overflow these sums, and none is over 32
+        # times the largest output, so each is within `MAX_MAGNITUDE`.
+        excess.value |= reduce(or_, map(magnitude, outputs)) & ~_MAX_SAMPLE
         for place, part in enumerate(_side_by_side(f, outputs)):
             f.store(samples + y * SAMPLE_PITCH + place * f.vector_bytes, part)
     is_wanted = f.vector(range(halves.lanes), "i16") < f.convert(count, "i16")
@@ -141,6 +136,8 @@ def _side_by_side(f: Routine, columns: Sequence[Expr]) -> list[Expr]:
     """Turn one row's eight columns into bytes, with each block's eight together."""
     packed = [f.narrow(columns[first], columns[first + 2]) ^ -128 for first in (0, 1, 4, 5)]
     # Each quad now has eight blocks of one column, and then of the column after the next.
-    left, right = (f.interleave(packed[first], packed[first + 1], "i8") for first in (0, 2))
+    pairs = (f.interleave(packed[first], packed[first + 1], "i8") for first in (0, 2))
+    # Without a barrier, LLVM merges these shuffles and the next into slower ones.
+    left, right = ((f.computed_here(low), f.computed_here(high)) for low, high in pairs)
     fours = zip(f.interleave(*left, "i16"), f.interleave(*right, "i16"), strict=True)
     return f.in_quad_order([part for a, b in fours for part in f.interleave(a, b, "i32")])

@@ -97,6 +97,11 @@ class McuFormat(NamedTuple):
         """The rows of each plane's ring: two rows of MCUs, since upsampling reaches across them."""
         return 2 * self.mcu_height
 
+    @property
+    def plane_rows(self) -> int:
+        """The rows of all the rings, and one of column sums for each chroma component."""
+        return self.components * self.ring_rows + self.components - 1
+
     def plane_pitch(self, width: int) -> int:
         """Return the bytes between the rows of the planes, for a rectangle of this width."""
         row = PLANE_MARGIN + width + 2 * self.mcu_width + 2 * MAX_VECTOR_BYTES

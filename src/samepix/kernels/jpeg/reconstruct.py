@@ -5,8 +5,6 @@ chunk of blocks, the blocks are transformed into a ring of sample rows for each 
 are upsampled and converted into the target.
 """
 
-import ctypes
-
 from samepix.kernels.jpeg import color
 from samepix.kernels.jpeg.idct import SAMPLE_PITCH, inverse_dct
 from samepix.kernels.jpeg.layout import (
@@ -29,7 +27,7 @@ from samepix.kernels.jpeg.layout import (
 from samepix.kernels.jpeg.routine import Record, Routine
 from samepix.kernels.jpeg.tokens import tokens_of
 from samepix.kernels.lang import jit
-from samepix.kernels.lang.expr import I64, POINTER, Expr, Operand, Type
+from samepix.kernels.lang.expr import I32, I64, POINTER, Expr, Operand, Type
 from samepix.kernels.lang.isa import Isa
 from samepix.kernels.lang.llvm import Module
 
@@ -141,16 +139,19 @@ class _Reconstruction(Routine):
             self.prefetch(tokens + offset)
 
     def _scatter_span(self, tokens: Expr, count: Expr, origin: Expr) -> None:
-        def scatter(index: Expr) -> None:
-            token = Record(self, ctypes.c_uint16 * 2, tokens + index * TOKEN_BYTES)
-            self.store(origin + 2 * token[0], self.convert(token[1], "i16"))
+        def scatter(first: Expr, number: int) -> None:
+            # All are loaded first, so that no load waits for the address of a store.
+            address = tokens + first * TOKEN_BYTES
+            loaded = [self.load(address + index * TOKEN_BYTES, I32) for index in range(number)]
+            for token in loaded:
+                place = self.zero_extend(token & 0xFFFF, "i64")
+                self.store(origin + 2 * place, self.convert(token >> 16, "i16"))
 
         whole = count & -_TOKENS_PER_ITERATION
         with self.loop(0, whole, _TOKENS_PER_ITERATION) as first:
-            for offset in range(_TOKENS_PER_ITERATION):
-                scatter(first + offset)
+            scatter(first, _TOKENS_PER_ITERATION)
         with self.loop(whole, count) as index:
-            scatter(index)
+            scatter(index, 1)
 
     def _sum_dc(self, span: Record, first_block: Expr, mcus: Expr) -> None:
         """Replace the DC differences by their running sums, from the first span's predictions."""
@@ -216,26 +217,43 @@ class _Reconstruction(Routine):
         """Write whole vectors of pixels, starting at an aligned column."""
         sampling, origin = self.sampling, self.first_column * self.sampling.mcu_width
         target = self.target + y * self.target_pitch + origin * sampling.pixel_bytes
-        near = y >> sampling.down - 1
-        far = self.clip(near + 2 * (y & 1) - 1, 0, (self.height - 1) >> 1)
+        start, end = (self.left & -ALIGNED_PIXELS) - origin, self.right - origin
         luma = self._plane_row(0, y)
-        chroma = [(self._plane_row(c, near), self._plane_row(c, far)) for c in (1, 2)]
-        with self.loop(
-            (self.left & -ALIGNED_PIXELS) - origin, self.right - origin, self.vector_bytes
-        ) as x:
-            if sampling.output == "luma":
+        if sampling.output == "luma":
+            with self.loop(start, end, self.vector_bytes) as x:
                 self.store(target + x, self.load(luma + x, self.bytes))
-                return
+            return
+        if sampling.across > 1:
+            self._sum_columns(y, start, end)
+        with self.loop(start, end, self.vector_bytes) as x:
             channels = [color.full_resolution(self, luma + x)]
-            channels += [self._chroma(*rows, x) for rows in chroma]
+            channels += [self._chroma(component, y, x) for component in (1, 2)]
             if sampling.output == "converted":
                 even, odd = (color.to_rgb(self, *values) for values in zip(*channels, strict=True))
                 channels = list(zip(even, odd, strict=True))
+            else:
+                channels[1:] = [(a + color.NEUTRAL, b + color.NEUTRAL) for a, b in channels[1:]]
             color.store_padded(self, target + x * sampling.pixel_bytes, channels)
 
-    def _chroma(self, near: Expr, far: Expr, x: Expr) -> color.EvenAndOdd:
-        if self.sampling.across == 1:
-            return color.full_resolution(self, near + x)
-        return color.upsampled(
-            self, near + (x >> 1), far + (x >> 1) if self.sampling.down > 1 else None
-        )
+    def _sums_row(self, component: int) -> Expr:
+        """Return where a component has its column sums. Each int16 belongs to two pixels."""
+        index = MAX_COMPONENTS * self.sampling.ring_rows + component - 1
+        # The sums are stored in aligned vectors, from the one before the first pixel.
+        return self.planes + index * self.plane_pitch + (PLANE_MARGIN + 2)
+
+    def _sum_columns(self, y: Expr, start: Expr, end: Expr) -> None:
+        """Upsample vertically. As a loop of its own, this is done once for each sample."""
+        near = far = y >> self.sampling.down - 1
+        if self.sampling.down > 1:
+            far = self.clip(near + 2 * (y & 1) - 1, 0, (self.height - 1) >> 1)
+        with self.loop(start - 2, end + 2, self.vector_bytes) as x:
+            for component in 1, 2:
+                rows = (self._plane_row(component, row) + (x >> 1) for row in (near, far))
+                self.store(self._sums_row(component) + x, color.column_sums(self, *rows))
+
+    def _chroma(self, component: int, y: Expr, x: Expr) -> color.EvenAndOdd:
+        """Return a vector's chroma, centred on zero."""
+        if self.sampling.across > 1:
+            return color.upsampled(self, self._sums_row(component) + x, self.sampling.down > 1)
+        even, odd = color.full_resolution(self, self._plane_row(component, y) + x)
+        return even - color.NEUTRAL, odd - color.NEUTRAL

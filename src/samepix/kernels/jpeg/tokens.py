@@ -23,7 +23,9 @@ from samepix.kernels.lang.llvm import Module
 
 _WRITE_TOKENS = "write_tokens"
 FLAGS = AFTER_RESTART | INVALID
-IDLE_WORD = 1  # a step word that is not a DC symbol, and has no value and no flags
+IDLE_WORD = (
+    1 << STATE_SHIFT | 1
+)  # a step word that is not a DC symbol, and has no value and no flags
 
 
 def tokens_of(job: Record, segment: Operand) -> Expr:
@@ -45,7 +47,8 @@ def define_write_tokens(module: Module, isa: Isa) -> None:
         tokens_of(job, f.arguments[1]),
     )
     zeros = f.constant(0, f.words)
-    blocks, flags = f.variable(zeros), f.variable(zeros)
+    # The zigzag index is one less than the count of coefficients.
+    blocks, flags = f.variable(zeros - BLOCK_PITCH), f.variable(zeros)
     dc_sums = [f.variable(zeros) for _ in range(MAX_COMPONENTS)]
     with f.loop(0, SEGMENT_TOKENS, f.lanes) as index:
         word = f.load(lane.part("step_words").part(index).address, f.words)
@@ -56,15 +59,15 @@ def define_write_tokens(module: Module, isa: Isa) -> None:
         dc = word & 3 << DC_SHIFT
         for component, total in enumerate(dc_sums):
             total.value += f.where(dc.equals(component + 1 << DC_SHIFT), value, 0)
-        started = _running_sum(f, f.zero_extend(dc.differs(0), "i32"))
+        started, all_started = _running_sum(f, f.minimum(dc, 1))
         block = blocks.value + started
-        blocks.value += f.shuffle([started], [f.lanes - 1] * f.lanes)
+        blocks.value += all_started
         flags.value |= word
         # As in libjpeg, a run that passes the end of a block sets its last coefficient.
         coefficients = f.minimum(word >> STATE_SHIFT & STATES_PER_BLOCK - 1, COEFFICIENTS)
-        place = (coefficients - 1) * BLOCK_PITCH + block
-        f.store(tokens + index * TOKEN_BYTES, value << 16 | word & FLAGS | place & 0xFFFF)
-    segment["blocks"] = f.lane(blocks.value, 0)
+        place = coefficients * BLOCK_PITCH + block
+        f.store(tokens + index * TOKEN_BYTES, value << 16 | word & FLAGS | place)
+    segment["blocks"] = f.lane(blocks.value, 0) + BLOCK_PITCH
     segment["flags"] = f.reduce("or", flags.value) & FLAGS
     for component, total in enumerate(dc_sums):
         segment.part("dc_sums")[component] = f.reduce("add", total.value)
@@ -78,9 +81,15 @@ def _signed_value(f: Routine, word: Expr, bits: Expr) -> Expr:
     return f.where(raw > mask >> 1, raw, raw - mask)
 
 
-def _running_sum(f: Routine, x: Expr) -> Expr:
-    zeros, distance = f.constant(0, x.type), 1
+def _running_sum(f: Routine, x: Expr) -> tuple[Expr, Expr]:
+    """Return the sum up to each lane, and the total in every lane. Few shuffles cross quads."""
+    zeros = f.constant(0, x.type)
+    for distance in 1, 2:
+        x += f.within_quads(zeros, x, range(4 - distance, 8 - distance))
+    total, distance = f.within_quads(x, x, [3] * 4), 4
     while distance < f.lanes:
-        x += f.shuffle([zeros, x], range(f.lanes - distance, 2 * f.lanes - distance))
+        other = f.shuffle([total], [lane ^ distance for lane in range(f.lanes)])
+        x += other & f.vector([-bool(lane & distance) for lane in range(f.lanes)], "i32")
+        total += other
         distance *= 2
-    return x
+    return x, total

@@ -299,6 +299,15 @@ class VectorFunction(Function):
         halves = [self.bitcast(x, "i16") for x in (a, b)]
         return self.bitcast(self._x86("pmulh.w", halves[0].type, *halves), "i32")
 
+    def rounded_product(self, x: Expr, weight: int) -> Expr:
+        """Return ``(x * weight + 16384) >> 15`` for int16. The weight must be over -32768."""
+        weights = self.constant(weight, x.type)
+        if self.isa.is_x86_vector:
+            return self._x86("pmul.hr.sw", x.type, x, weights)
+        if self.isa.is_neon:
+            return self._neon("sqrdmulh", x.type, x, weights)
+        return self.convert((self.convert(x, "i32") * weight + (1 << 14)) >> 15, "i16")
+
     def lane_addresses(self, base: Expr, offsets: Expr) -> list[Expr]:
         """Return ``base`` plus each lane's offset. Going through memory is the fastest way."""
         spilled, scalar = self.stack(offsets.type.nbytes), Type(offsets.type.element)
