@@ -11,6 +11,7 @@ import samepix as sp
 from samepix import devices
 from samepix.kernels.lang import isa
 from samepix.replay.signatures import signatures_of
+from tests.support import isa_simulator
 from tests.support.cases import CORES, IMAGENET, assert_matches_reference, yuv_planes
 from tests.support.guard_pages import GuardedDevice
 from tests.support.isas import fully_tested_isas
@@ -86,14 +87,18 @@ def test_the_choice_on_other_processors(monkeypatch, system, expected):
     assert best_isa() == expected
 
 
-@pytest.fixture(params=[x for x in isa.supported_isas() if x not in fully_tested_isas()])
+LESSER = [name for name in isa.supported_isas() if name not in fully_tested_isas()]
+
+
+@pytest.fixture(params=[*LESSER, *isa_simulator.MISSING])
 def lesser(request, monkeypatch):
-    """Make the cpu device use this ISA, between guard pages."""
+    """Make the cpu device use this ISA, between guard pages. A missing x86 one is simulated."""
     if sys.platform == "win32":
         pytest.skip("needs mprotect")
     chosen = isa.ISAS[request.param]
-    monkeypatch.setitem(devices._opened, "cpu", GuardedDevice(chosen, "end"))
-    yield chosen
+    with isa_simulator.simulating():
+        monkeypatch.setitem(devices._opened, "cpu", GuardedDevice(chosen, "end"))
+        yield chosen
     signatures_of.cache_clear()
 
 
