@@ -16,7 +16,7 @@ from samepix.ops import Op, Pad
 from samepix.ops.arguments import lifted
 from samepix.ops.crop_pad import with_batch_size
 from samepix.ops.interface import for_image, name_of, per_image_count
-from samepix.pipeline.regions import Regions, regions_for
+from samepix.pipeline.regions import Regions, kinds_taken, regions_for
 from samepix.plan import Plan
 from samepix.plan.tiling import cuts_images
 from samepix.replay.layout import Row
@@ -80,8 +80,12 @@ class Planner:
         self._row_ops_cache: dict[object, list[_RowOps]] = {}
 
     def planned(self, sources: Sequence[Source], regions: Any = None) -> Planned:
-        given = None if regions is None else regions_for(self.ops, regions, sources)
+        given = None if regions is None else regions_for(self._kinds_taken, regions, sources)
         return self.measured(sources, given)
+
+    @lazy
+    def _kinds_taken(self) -> tuple[str, ...]:
+        return kinds_taken(self.ops)
 
     def sized_for(self, sources: Sequence[Source], regions: Regions | None = None) -> "Planner":
         """Return this planner with the largest size written into its first ``to_largest``."""

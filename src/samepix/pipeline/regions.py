@@ -37,8 +37,8 @@ def kinds_taken(ops: Sequence[Op]) -> tuple[str, ...]:
     return next((region_kinds(op) for op in ops if region_kinds(op)), ())
 
 
-def regions_for(ops: Sequence[Op], regions: Any, sources: Sequence[Source]) -> Regions:
-    taken = kinds_taken(ops)
+def regions_for(taken: Sequence[str], regions: Any, sources: Sequence[Source]) -> Regions:
+    """Check a call's regions, for a pipeline whose `kinds_taken` are ``taken``."""
     sizes = [x.spec.orientation.size(x.spec.size) for x in sources for _ in range(x.images)]
     arrays = checked_regions(regions, sizes, taken)
     counts = list(map(len, arrays))
