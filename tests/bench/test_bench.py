@@ -19,15 +19,15 @@ import pytest
 
 import samepix as sp
 import samepix.bench
-from samepix.bench import candidates, gpu, libraries, machine
+from samepix.bench import candidates, gpu, libraries, machine, runner
 from samepix.bench.inputs import BURST, InputPool
 from samepix.bench.libraries import import_error
 from samepix.bench.measurements import rows_of
-from samepix.bench.runner import run_row
 from samepix.bench.studies import novelty, threads
 from samepix.bench.workload import (
     PHOTOS,
     THUMBNAILS,
+    BenchCase,
     Peer,
     Scenario,
     UnsupportedRow,
@@ -76,6 +76,10 @@ def bench(monkeypatch, capsys):
     sp.set_threads(None)
 
 
+def run_row(workload, row, device="cpu", study=runner.run_row):
+    return study(BenchCase(workload, row, device), 0)
+
+
 def require_libraries(peer):
     for module in peer.needs:
         if module == "samepix.bench.pillow_simd" and import_error((module,)):
@@ -117,14 +121,14 @@ def test_every_peer_does_the_same_job(workload, peer, size):
 def test_samepix_has_the_exact_librarys_bytes(name):
     for module in WORKLOADS[name].needs:
         pytest.importorskip(module)
-    result = run_row(replace(WORKLOADS[name], peers=()), one_size(270, 482), "cpu", 0)
+    result = run_row(replace(WORKLOADS[name], peers=()), one_size(270, 482))
     assert (result.samepix.exact, result.batch) == (True, 1)
 
 
 @pytest.mark.peers
 @pytest.mark.parametrize("name", ON_GPUS)
 def test_a_gpu_has_the_exact_librarys_bytes(name, gpu):
-    result = run_row(replace(WORKLOADS[name], peers=()), one_size(270, 482, gpu_batch=2), gpu, 0)
+    result = run_row(replace(WORKLOADS[name], peers=()), one_size(270, 482, gpu_batch=2), gpu)
     assert (result.samepix.exact, result.batch) == (True, 2)
 
 
@@ -167,13 +171,13 @@ def test_the_cuda_path_of_a_benchmark_runs_with_the_cpu_as_a_fake_gpu(name, monk
     monkeypatch.setattr("torch.cuda.synchronize", waits.append)
     monkeypatch.setattr(candidates, "_on_torch_cuda", lambda device: True)
     monkeypatch.setattr(candidates, "traits_of", lambda name: DEVICES["cuda"])
-    monkeypatch.setitem(run_row.__globals__, "traits_of", lambda name: DEVICES["cuda"])
+    monkeypatch.setattr(runner, "traits_of", lambda name: DEVICES["cuda"])
     peers = without_a_gpu(WORKLOADS[name].peers_on("cuda"), monkeypatch)
     workload = replace(
         WORKLOADS[name], exact=replace(WORKLOADS[name].exact, devices=()), peers=peers
     )
     sizes = [(90, 160), (120, 90)] if name == "W2" else [(90, 160)]
-    result = run_row(workload, Scenario("batch", lambda: cycle(sizes), gpu_batch=2), "cpu", 0)
+    result = run_row(workload, Scenario("batch", lambda: cycle(sizes), gpu_batch=2))
     assert (result.batch, result.samepix.exact) == (2, True)
     assert list(result.skipped) == (["torch.compile"] if len(sizes) > 1 else [])
     compared = [peer.max_error is not None for peer in result.peers]
@@ -190,7 +194,7 @@ JOB_ROWS = {
 @pytest.mark.peers
 @pytest.mark.parametrize("name", JOB_ROWS)
 def test_volumes_and_boxes_have_the_exact_bytes(name, fused_device):
-    result = run_row(replace(WORKLOADS[name], peers=()), JOB_ROWS[name], fused_device, 0)
+    result = run_row(replace(WORKLOADS[name], peers=()), JOB_ROWS[name], fused_device)
     assert (result.samepix.exact, result.batch) == (True, 2)
 
 
@@ -206,7 +210,7 @@ def test_the_peers_for_volumes_and_boxes_do_the_same_job(name, monkeypatch):
     monkeypatch.setattr(candidates, "traits_of", lambda name: DEVICES["cuda"])
     peers = without_a_gpu(WORKLOADS[name].peers, monkeypatch)
     workload = replace(WORKLOADS[name], peers=peers, exact=None)
-    result = run_row(workload, JOB_ROWS[name], "cpu", 0)
+    result = run_row(workload, JOB_ROWS[name])
     assert (result.samepix.exact, result.skipped) == (True, {})
     assert [peer.max_error <= 0.1 for peer in result.peers] == [True] * len(peers)
 
@@ -217,7 +221,7 @@ def test_the_peers_for_volumes_and_boxes_do_the_same_job(name, monkeypatch):
 )
 def test_accelerate_is_compared_with_its_original(workload):
     pytest.importorskip("transformers")
-    result = run_row(workload, one_size(400, 600), "cpu", 0)
+    result = run_row(workload, one_size(400, 600))
     assert (result.samepix.exact, result.checked_against) == (True, "transformers on torchvision")
     assert len(result.peers) == 2
 
@@ -233,8 +237,8 @@ def test_accelerate_is_compared_with_its_original(workload):
     ],
 )
 def test_studies_give_their_figures(row, figure):
-    ((workload, row, device, _),) = samepix.bench.cases([row], ["cpu"], peers=False)
-    result = workload.study(workload, row, device, 0)
+    (case,) = samepix.bench.cases([row], ["cpu"], peers=False)
+    result = case.workload.study(case, 0)
     assert result.samepix.exact
     assert figure in result.figures
 
@@ -245,7 +249,7 @@ CROPS = [w for name, w in WORKLOADS.items() if name.startswith("W5-")]
 @pytest.mark.peers
 @pytest.mark.parametrize("workload", CROPS, ids=lambda workload: workload.name)
 def test_crops_have_the_exact_bytes(workload):
-    assert run_row(replace(workload, peers=()), JOB_ROWS["W5"], "cpu", 0).samepix.exact
+    assert run_row(replace(workload, peers=()), JOB_ROWS["W5"]).samepix.exact
 
 
 @pytest.mark.peers
@@ -319,7 +323,7 @@ def test_python_calls_are_counted():
 @pytest.mark.parametrize("kind", warps.MATRICES)
 def test_warps_are_compared_with_opencv(kind, filter):
     workload = warps.workload(kind, filter, (120, 200))
-    result = run_row(workload, one_size(300, 400), "cpu", 0)
+    result = run_row(workload, one_size(300, 400))
     assert (result.samepix.exact, result.checked_against) == (True, "reference")
     assert result.peers[0].max_error <= 1
 
@@ -336,7 +340,7 @@ def test_peers_are_marked_or_skipped():
         Peer("absent", one_bit_off, ("no_such_module",)),
         Peer("broken", lambda image: image.no_such_method(), ()),
     )
-    result = run_row(replace(FLIP, peers=peers), SMALL, "cpu", 0)
+    result = run_row(replace(FLIP, peers=peers), SMALL)
     verdicts = {peer.name: (peer.exact, peer.differing, peer.max_error) for peer in result.peers}
     assert verdicts == {
         "NumPy": (True, 0, 0),
@@ -350,7 +354,7 @@ def test_peers_are_marked_or_skipped():
 
 def test_without_the_exact_library_the_reference_checks():
     absent = replace(FLIP.exact, needs=("no_such_module",))
-    result = run_row(replace(FLIP, exact=absent), SMALL, "cpu", 0)
+    result = run_row(replace(FLIP, exact=absent), SMALL)
     assert (result.checked_against, result.samepix.exact) == ("reference", True)
     assert result.samepix.speed_over_fastest_peer is None
 
@@ -364,7 +368,7 @@ def test_inputs_cover_all_the_noise_before_one_comes_again():
     assert sum(image.nbytes for (image,) in pool.jobs) >= 4 << 20
 
 
-def watched(workload, row, study=run_row):
+def watched(workload, row, study=runner.run_row):
     """Return the jobs that samepix and a peer are given, in order. The first are for checking."""
     jobs = {"samepix": [], "peer": []}
 
@@ -378,7 +382,7 @@ def watched(workload, row, study=run_row):
     workload = replace(
         workload, custom_call=watcher("samepix"), exact=None, peers=(watcher("peer"),)
     )
-    study(workload, row, "cpu", 0)
+    run_row(workload, row, study=study)
     return jobs.values()
 
 
@@ -407,8 +411,9 @@ def test_candidates_get_the_same_geometries_once_each(name):
 
 
 def test_novelty_repeats_each_geometry_once_with_other_pixels():
-    def study(workload, *rest):
-        novelty.STUDY[0].study(replace(workload, peers=(), needed_bytes=None), *rest)
+    def study(case, seconds):
+        alone = replace(case.workload, peers=(), needed_bytes=None)
+        novelty.STUDY[0].study(case._replace(workload=alone), seconds)
 
     ours, _ = watched(FLIP, NEW, study)
     timed = ours[BURST + 1 : -BURST - 1]
@@ -444,8 +449,8 @@ def test_only_frames_repeat_their_size():
 
 def test_a_peer_that_compiles_for_each_size_is_left_out_of_new_sizes():
     workload = replace(FLIP, peers=(replace(FLIP.exact, name="compiled", one_size=True),))
-    assert list(run_row(workload, NEW, "cpu", 0).skipped) == ["compiled"]
-    assert run_row(workload, SMALL, "cpu", 0).skipped == {}
+    assert list(run_row(workload, NEW).skipped) == ["compiled"]
+    assert run_row(workload, SMALL).skipped == {}
 
 
 def test_the_charts_rows_exist(monkeypatch):
@@ -503,14 +508,13 @@ def test_the_video_rows_check_their_tensors(monkeypatch):
     size = 72, 128
     monkeypatch.setattr(video_rows, "_MIN_SECONDS_FOR_DIFFERENCE", 0)
     monkeypatch.setattr(video_rows, "import_error", lambda modules: "it is left out")
-    monkeypatch.setattr(video_rows, "use_threads", lambda *arguments: None)
     make = video_rows.clip_file
     monkeypatch.setattr(video_rows, "clip_file", lambda frames, _=None: make(frames, size))
     monkeypatch.setattr(video_rows, "_expected", cache(video_rows._expected.__wrapped__))
     monkeypatch.setattr(video_rows, "_MEMORY_FRAMES", 200)
     monkeypatch.setattr(video_rows, "_SETTLED_FRAMES", 100)
     for name in ("every-frame", "every-5th", "kernel", "memory"):
-        result = video_rows.ROWS[name]("cpu", 0, 1)
+        result = run_row(WORKLOADS["video"], WORKLOADS["video"].row(name), study=video_rows.run)
         assert (result.row, result.samepix.exact, bool(result.figures)) == (name, True, True)
 
 
@@ -519,9 +523,7 @@ def test_the_video_rows_check_their_tensors(monkeypatch):
 @pytest.mark.parametrize("name", ["masks-pillow", "jitter-tensor", "loader"])
 def test_the_training_rows_check_their_images(name):
     pytest.importorskip("timm")
-    from samepix.bench import training_rows
-
-    run = training_rows.run_loader if name == "loader" else training_rows.run_recipe
-    result = run(WORKLOADS["training"].row(name), 0)
+    (case,) = samepix.bench.cases([f"training:{name}"], ["cpu"])
+    result = case.workload.study(case, 0)
     assert result.samepix.exact or result.samepix.within_bound
     assert result.figures["speed over the original"] > 0

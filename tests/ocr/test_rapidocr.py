@@ -9,6 +9,8 @@ pytest.importorskip("rapidocr")
 import samepix as sp
 from samepix.bench import cases, measurements, ocr_rows, text_pages
 from samepix.bench.machine import is_software
+from samepix.bench.workload import BenchCase, repeating
+from samepix.bench.workloads import WORKLOADS
 from samepix.devices import get_device
 from samepix.ocr import Reader
 from samepix.ocr.recogniser import Recogniser
@@ -169,9 +171,13 @@ def test_a_small_page_on_a_gpu(quick, gpu):
     assert (device.uploads - uploads, device.downloads - downloads) == (1, 2)
 
 
+def run_row(name, size, device="cpu"):
+    return ocr_rows.run(BenchCase(WORKLOADS["ocr"], repeating(name, size), device), 0)
+
+
 def test_the_detector_row(gpu, monkeypatch):
     monkeypatch.setattr(measurements, "_MIN_ROUNDS", 1)
-    result = ocr_rows.ROWS["detector"]((64, 64), gpu, 0, 1)
+    result = run_row("detector", (64, 64), gpu)
     assert result.samepix.exact
     assert len(result.peers) + len(result.skipped) == 1
 
@@ -185,7 +191,7 @@ def test_the_row_of_widths_never_repeats_a_new_one(monkeypatch):
 
     monkeypatch.setattr(Recogniser, "__call__", recorded)
     monkeypatch.setattr(ocr_rows, "_CROPS", 3)
-    assert ocr_rows.ROWS["new-widths"]((48, 340), "cpu", 0, 1).samepix.exact
+    assert run_row("new-widths", (48, 340)).samepix.exact
     assert len(set(np.ravel(widths[::2])) - {340}) == 12
     assert widths[1::2] == [[340] * 3] * 4
 
@@ -200,7 +206,7 @@ def test_software_drivers_get_no_rows(gpu):
 
 def test_the_page_row_checks_text_and_the_memory_of_each_process(monkeypatch):
     monkeypatch.setattr(measurements, "_MIN_ROUNDS", 1)
-    result = ocr_rows.ROWS["page"]((400, 400), "cpu", 0, 1)
+    result = run_row("page", (400, 400))
     assert result.samepix.exact
     assert [peer.name for peer in result.peers] == ["RapidOCR"]
     assert result.samepix.peak_bytes != result.peers[0].peak_bytes

@@ -11,9 +11,7 @@ import platform
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import suppress
-from dataclasses import replace
 from itertools import groupby
-from typing import NamedTuple
 from unittest.mock import patch
 
 from samepix.bench import machine
@@ -21,20 +19,10 @@ from samepix.bench.libraries import import_error
 from samepix.bench.results import BenchReport, Result
 from samepix.bench.runner import is_software_gpu, run_row
 from samepix.bench.studies import STUDIES
-from samepix.bench.workload import Scenario, Subprocess, Workload
+from samepix.bench.workload import BenchCase, Scenario, Subprocess, Workload
 from samepix.bench.workloads import all_workloads, everyday
 from samepix.devices import canonical_name, get_device
 from samepix.errors import DeviceError, InputError, one_of
-
-
-class BenchCase(NamedTuple):
-    workload: Workload
-    row: Scenario
-    device: str
-    peers: bool = True
-
-    def __str__(self) -> str:
-        return f"{self.workload.name} {self.row.name} on {self.device}"
 
 
 def cases(names: Sequence[str], devices: Sequence[str], peers: bool = True) -> list[BenchCase]:
@@ -58,7 +46,7 @@ def cases(names: Sequence[str], devices: Sequence[str], peers: bool = True) -> l
         import_error((module,))
     for case in found:
         get_device(case.device)
-    found = [x for x in found if not (x.workload.custom_run and is_software_gpu(x.device))]
+    found = [x for x in found if not (x.workload.needs_real_gpu and is_software_gpu(x.device))]
     if not found:
         raise InputError("these rows need a real GPU, not a software driver", hint="choose others")
     return found
@@ -122,12 +110,8 @@ def run(
 
 
 def _run_in_process(case: BenchCase, seconds: float, threads: int) -> Result:
-    workload, row, device = case.workload, case.row, case.device
-    machine.use_threads(threads, _modules([case]))
-    seconds *= workload.time_share
-    if workload.custom_run:
-        return replace(workload.custom_run(row, device, seconds, threads), threads=threads)
-    return (workload.study or run_row)(workload, row, device, seconds)
+    machine.use_threads(threads, [*_modules([case]), *case.workload.needs])
+    return (case.workload.study or run_row)(case, seconds * case.workload.time_share)
 
 
 def _run_in_subprocess(

@@ -2,11 +2,10 @@
 
 import multiprocessing
 import re
-import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack, suppress
-from itertools import chain, cycle
+from itertools import cycle
 from pathlib import Path
 from typing import Any
 
@@ -14,9 +13,10 @@ import cv2
 import numpy as np
 
 from samepix.bench.libraries import LazyModule
-from samepix.bench.measurements import Times, rounds
-from samepix.bench.results import Result, Timing
+from samepix.bench.measurements import Times, result_of, rounds
+from samepix.bench.results import Result
 from samepix.bench.text_pages import rendered_page
+from samepix.bench.workload import BenchCase
 from samepix.core.dtypes import Array
 from samepix.core.geometry import Size
 from samepix.image import Image
@@ -26,7 +26,7 @@ from samepix.models.onnx_runtime import runtime
 from samepix.ocr import Reader, model_files
 from samepix.ocr.recogniser import Recogniser
 from samepix.pipeline import Pipeline
-from samepix.runtime.threads import set_threads
+from samepix.runtime.threads import set_threads, thread_count
 from samepix.testing.evidence import Tolerance, compared
 from samepix.testing.host_arrays import downloaded
 
@@ -38,44 +38,18 @@ _WEBGPU = "WebGpuExecutionProvider"
 _RENDERED = "the rendered text"
 
 
-class _TextMeasurements(Times):
-    wrong = 0.0  # the largest fraction of wrong lines or values in a call
-    peak_bytes: int | None = None
-
-    def record(self, seconds: float, wrong: float) -> None:
-        self.seconds.append(seconds)
-        self.wrong = max(self.wrong, wrong)
-
-    def timing(self, peer: Times | None) -> Timing:
-        is_exact = self.wrong == 0
-        return self.summary(peer, exact=is_exact, differing=self.wrong, peak_bytes=self.peak_bytes)
+def _rounds(seconds: float, candidates: Sequence[Times]) -> Iterator[object]:
+    """Yield once for the calls that load and compile, and then once for each timed round."""
+    yield None
+    for candidate in candidates:
+        candidate.seconds.clear()
+    yield from rounds(seconds)
 
 
-def _result(
-    row: str, device: str, oracle: str, measured: list[_TextMeasurements], skipped: dict[str, str]
-) -> Result:
-    for each in measured:
-        del each.seconds[0]  # the first call loads and compiles
-    ours, *peers = measured
-    peer, batch = next(iter(peers), None), _CROPS if row == "new-widths" else 1
-    timings = [each.timing(peer) for each in peers]
-    return Result("ocr", row, device, batch, oracle, ours.timing(peer), timings, None, skipped)
-
-
-def _rounds(seconds: float) -> Iterator[object]:
-    """Yield once for the warm-up, and then once for each timed round."""
-    return chain([None], rounds(seconds))
-
-
-def _timed(call: Callable[[Any], Any], given: Any) -> tuple[float, Any]:
-    start = time.perf_counter()
-    result = call(given)
-    return time.perf_counter() - start, result
-
-
-def _fraction_wrong(texts: Sequence[str], expected: Sequence[str]) -> float:
+def _compare_lines(candidate: Times, texts: Sequence[str], expected: Sequence[str]) -> None:
     right = sum(text == wanted for text, wanted in zip(texts, expected, strict=False))
-    return 1 - right / max(len(texts), len(expected))
+    lines = max(len(texts), len(expected))
+    candidate.count(lines - right, lines)
 
 
 def rapidocr(threads: int) -> Any:
@@ -109,31 +83,35 @@ def _start(name: str, device: str, threads: int) -> None:
 
 
 def _read_page(page: Array) -> tuple[float, Sequence[str], int | None]:
-    seconds, texts = _timed(_read, page)
+    times = Times("")
+    texts, seconds = times.time(_read, page), times.median
     with suppress(OSError):  # `getrusage` would count the parent's peak too
         if peak := re.search(r"VmHWM:\s*(\d+) kB", Path("/proc/self/status").read_text()):
             return seconds, texts, int(peak[1]) << 10
     return seconds, texts, None
 
 
-def _page(size: Size, device: str, seconds: float, threads: int) -> Result:
+def _page(case: BenchCase, seconds: float) -> Result:
     """Time whole pages. Each candidate has its own process, to measure its peak memory."""
-    all_measured = [_TextMeasurements("samepix"), _TextMeasurements("RapidOCR")]
+    size: Size = next(case.row.sizes())
+    all_measured = [Times("samepix"), Times("RapidOCR")]
     spawn = multiprocessing.get_context("spawn")
     with ExitStack() as stack:
         workers = [stack.enter_context(ProcessPoolExecutor(1, spawn)) for _ in all_measured]
         for measured, worker in zip(all_measured, workers, strict=True):
-            worker.submit(_start, measured.name, device, threads).result()
-        for seed, _ in enumerate(_rounds(seconds)):
+            worker.submit(_start, measured.name, case.device, thread_count()).result()
+        for seed, _ in enumerate(_rounds(seconds, all_measured)):
             page, expected = rendered_page(*size, lines=size[0] // _LINE_SPACING, seed=seed)
             for measured, worker in zip(all_measured, workers, strict=True):
                 spent, texts, measured.peak_bytes = worker.submit(_read_page, page).result()
-                measured.record(spent, _fraction_wrong(texts, expected))
-    return _result("page", device, _RENDERED, all_measured, {})
+                measured.seconds.append(spent)
+                _compare_lines(measured, texts, expected)
+    return result_of(case, _RENDERED, all_measured)
 
 
-def _detector(size: Size, device: str, seconds: float, threads: int) -> Result:
+def _detector(case: BenchCase, seconds: float) -> Result:
     """Time the detector, from the input tensor on the host to the map on the host."""
+    size: Size = next(case.row.sizes())
     page, _ = rendered_page(*size, lines=size[0] // _LINE_SPACING)
     tensor = load("ppocr-det-lite")(page).numpy()
     graph = model_files.load(model_files.find(None).detector, "detector", 4)
@@ -142,26 +120,26 @@ def _detector(size: Size, device: str, seconds: float, threads: int) -> Result:
         return lambda given: next(iter(model(given).values())).numpy()
 
     expected = runner(Model(graph))(tensor)
-    calls = {"samepix": runner(Model(graph, device=device, engine="samepix"))}
+    calls = {"samepix": runner(Model(graph, device=case.device, engine="samepix"))}
     peer, skipped = "ONNX Runtime, WebGPU", {}
     if _WEBGPU in runtime().get_available_providers():
         calls[peer] = runner(Model(graph, options={"providers": [_WEBGPU]}))
     else:
         skipped[peer] = f"this ONNX Runtime has no {_WEBGPU}"
-    all_measured = [_TextMeasurements(name) for name in calls]
-    for _ in _rounds(seconds):
+    all_measured = [Times(name) for name in calls]
+    for _ in _rounds(seconds, all_measured):
         for measured in all_measured:
-            spent, probabilities = _timed(calls[measured.name], tensor)
+            probabilities = measured.time(calls[measured.name], tensor)
             sides = downloaded(probabilities, "actual"), downloaded(expected, "expected")
             found = compared(*sides, Tolerance(_MAP_TOLERANCE))
-            measured.record(spent, found.failing / found.compared if found.compared else 1.0)
+            measured.count(found.failing if found.compared else 1, found.compared or 1)
     oracle = f"ONNX Runtime on the CPU, within {_MAP_TOLERANCE}"
-    return _result("detector", device, oracle, all_measured, skipped)
+    return result_of(case, oracle, all_measured, skipped=skipped)
 
 
-def _new_widths(size: Size, device: str, seconds: float, threads: int) -> Result:
+def _new_widths(case: BenchCase, seconds: float) -> Result:
     """Time the recogniser on crops of new widths, and on crops that all have their mean width."""
-    height, seen = size
+    (height, seen), device = next(case.row.sizes()), case.device
     sheet, (text,) = rendered_page(3 * height, _MIN_WIDTH, lines=1)
     strip = np.full((height, 2 * seen, 3), 255, np.uint8)
     strip[:, :_MIN_WIDTH] = sheet[height - 6 : 2 * height - 6]
@@ -172,17 +150,19 @@ def _new_widths(size: Size, device: str, seconds: float, threads: int) -> Result
         crops = Pipeline()(uploaded, regions=[(0, 0, width, height) for width in widths])
         return [reading.text.strip() for reading in recogniser(crops)]
 
-    all_measured = [_TextMeasurements("samepix"), _TextMeasurements("samepix, a seen width")]
+    all_measured = [Times("samepix"), Times("samepix, a seen width")]
     steps = np.random.default_rng(0).permutation(np.arange(1, seen - _MIN_WIDTH))
     # Each call takes pairs of widths around the mean, and one more on alternating sides of it.
     length = _CROPS // 2 + 1
     groups = steps[: len(steps) // length * length].reshape(-1, length)
-    for _, (odd, *paired), side in zip(_rounds(seconds), groups, cycle([1, -1]), strict=False):
+    turns = zip(_rounds(seconds, all_measured), groups, cycle([1, -1]), strict=False)
+    for _, (odd, *paired), side in turns:
         new = [seen + side * odd, *(seen + sign * step for step in paired for sign in (-1, 1))]
         for measured, widths in zip(all_measured, (new, [seen] * _CROPS), strict=True):
-            spent, texts = _timed(read, widths)
-            measured.record(spent, _fraction_wrong(texts, [text] * _CROPS))
-    return _result("new-widths", device, _RENDERED, all_measured, {})
+            _compare_lines(measured, measured.time(read, widths), [text] * _CROPS)
+    return result_of(case, _RENDERED, all_measured, batch=_CROPS)
 
 
-ROWS = {"page": _page, "detector": _detector, "new-widths": _new_widths}
+def run(case: BenchCase, seconds: float) -> Result:
+    rows = {"page": _page, "detector": _detector, "new-widths": _new_widths}
+    return rows[case.row.name](case, seconds)

@@ -2,17 +2,16 @@
 
 import platform
 import statistics
-from collections.abc import Sequence
-from operator import attrgetter
+from collections.abc import Mapping, Sequence
 
 from samepix.bench import candidates
 from samepix.bench.candidates import Candidate
 from samepix.bench.inputs import InputPool
 from samepix.bench.libraries import import_error, torch_supports
 from samepix.bench.machine import is_software
-from samepix.bench.measurements import Measurements, rows_of, time_interleaved
+from samepix.bench.measurements import Measurements, result_of, rows_of, time_interleaved
 from samepix.bench.results import Result
-from samepix.bench.workload import Job, Peer, Scenario, UnsupportedRow, Workload
+from samepix.bench.workload import BenchCase, Job, Peer, UnsupportedRow, Workload
 from samepix.core.device_traits import traits_of
 from samepix.core.dtypes import Array
 from samepix.core.views import HOST
@@ -20,20 +19,22 @@ from samepix.devices import get_device
 from samepix.runtime.threads import thread_count
 
 _SOFTWARE_BATCH = 2
-_median = attrgetter("median")
 
 Expected = list[Array]  # an array for each image or region of a job
 
 
-def run_row(workload: Workload, row: Scenario, device: str, seconds: float) -> Result:
-    return RowRunner(workload, row, device).run(seconds)
+def run_row(case: BenchCase, seconds: float) -> Result:
+    runner = RowRunner(case)
+    runner.time(seconds)
+    return runner.result(runner.ours.speeds_over(runner.uploads), runner.uploads)
 
 
 class RowRunner:
     """A row whose candidates have been warmed up and checked."""
 
-    def __init__(self, workload: Workload, row: Scenario, device: str) -> None:
-        self.workload, self.row, self.device = workload, row, device
+    def __init__(self, case: BenchCase) -> None:
+        workload, row, device = case.workload, case.row, case.device
+        self.case, self.workload, self.row, self.device = case, workload, row, device
         batch = row.gpu_batch if traits_of(device).is_gpu else None
         if is_software_gpu(device):
             batch = min(row.gpu_batch, _SOFTWARE_BATCH)
@@ -52,7 +53,7 @@ class RowRunner:
         self.floors = self._workload_floors() if workload.floors else self.memory_floors()
         takes_arrays = not (workload.make or workload.custom_call)
         uploads = candidates.plain_upload(row, device) if takes_arrays else []
-        self.yardsticks = [self.add(upload) for upload in uploads]
+        self.uploads = [self.add(upload) for upload in uploads]
 
     def add(
         self, candidate: Candidate, expected: Sequence[Expected] = (), shared: bool = True
@@ -63,7 +64,7 @@ class RowRunner:
         """
         measured = Measurements(candidate, self.pool, shared)
         for index, rows in enumerate(expected):
-            measured.check(index, rows)
+            measured.compare(measured.call(index), rows)
         if not expected:
             measured.call(0)
         return measured
@@ -76,40 +77,23 @@ class RowRunner:
         floors = candidates.floors(read, written, self.row, self.device, threads or thread_count())
         return [self.add(floor) for floor in floors]
 
-    def run(self, seconds: float, extra: Sequence[Measurements] = ()) -> Result:
-        """Time all the candidates. The ``extra`` ones are left out of the result."""
-        time_interleaved([self.ours, *self.floors, *self.yardsticks, *extra], self.peers, seconds)
-        return self.result()
+    def time(self, seconds: float, *extra: Measurements) -> None:
+        """Time all the candidates, and these others."""
+        time_interleaved([self.ours, *self.floors, *self.uploads, *extra], self.peers, seconds)
 
-    def result(self) -> Result:
+    def result(self, figures: Mapping[str, float], yardsticks: Sequence[Measurements]) -> Result:
         # Check again, now that the caches and pools are in the state that was timed.
-        self.ours.check(len(self.pool.jobs) - 1, self._expected_for(self.pool.jobs[-1]))
-
-        peers = sorted(self.peers, key=_median)
-        fastest, floor = next(iter(peers), None), min(self.floors, key=_median, default=None)
-        return Result(
-            workload=self.workload.name,
-            row=self.row.name,
-            device=self.device,
-            batch=self.batch,
-            checked_against=self.oracle.name if self.oracle else "reference",
-            samepix=self.ours.timing(fastest, floor),
-            peers=[peer.timing(fastest, floor) for peer in peers],
-            floor=floor.timing(fastest, floor) if floor else None,
-            skipped=self.skipped,
-            threads=thread_count(),
-            yardsticks=[measured.timing() for measured in self.yardsticks],
-            figures={
-                f"speed over {each.name}": round(each.median / self.ours.median, 3)
-                for each in self.yardsticks
-            },
+        self.ours.compare(self.ours.call(-1), self._expected_for(self.pool.jobs[-1]))
+        oracle, timed = self.oracle.name if self.oracle else "reference", [self.ours, *self.peers]
+        return result_of(
+            self.case, oracle, timed, figures, yardsticks, self.skipped, self.batch, self.floors
         )
 
     def _expected_for(self, job: Job) -> Expected:
         rank = candidates.rank_of(self.workload, job)
         if self.oracle is None:
             return rows_of(candidates.call_on(self.workload, job, "reference"), rank)
-        return _result_of(self.oracle, job, rank)
+        return _output_of(self.oracle, job, rank)
 
     def _add_peers(
         self, peers: Sequence[Peer], device: str, expected: list[Expected]
@@ -134,7 +118,7 @@ class RowRunner:
 
     def _workload_floors(self) -> list[Measurements]:
         first = self.workload.floors[0]
-        expected = [_result_of(first, self.pool.jobs[i], 3) for i in self.pool.samples]
+        expected = [_output_of(first, self.pool.jobs[i], 3) for i in self.pool.samples]
         added = self._add_peers(self.workload.floors, HOST, expected)
         for measured in added:
             if measured.differing:
@@ -153,7 +137,7 @@ def _oracle(workload: Workload) -> Peer | None:
     return exact if exact and on_x86 and not import_error(exact.needs) else None
 
 
-def _result_of(peer: Peer, job: Job, rank: int) -> Expected:
+def _output_of(peer: Peer, job: Job, rank: int) -> Expected:
     parts = [job] if peer.batches else [[image] for image in job]
     # Copy the rows, because a library may reuse its buffer.
     return [row.copy() for part in parts for row in rows_of(peer.run(peer.feed(part, HOST)), rank)]

@@ -6,10 +6,9 @@ for all candidates, and a row reports the median of the rounds' means.
 
 import random
 import shutil
-import statistics
-import time
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field, replace
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from functools import partial
 from itertools import islice
 from pathlib import Path
@@ -20,11 +19,11 @@ import torch
 from torchvision import datasets, io, tv_tensors
 
 from samepix.bench.libraries import import_error, pillow
-from samepix.bench.measurements import rounds
+from samepix.bench.measurements import Times, result_of, rounds
 from samepix.bench.photos import photo_file, scratch_folder, synthetic_photo
-from samepix.bench.results import Result, Timing
+from samepix.bench.results import Result
 from samepix.bench.training_recipes import RECIPES, STD
-from samepix.bench.workload import Scenario
+from samepix.bench.workload import BenchCase
 from samepix.core.dtypes import Array
 from samepix.core.geometry import Size
 from samepix.dropin import accelerate
@@ -35,22 +34,24 @@ _ONE_LEVEL = 1.01 / 255 / min(STD)  # once normalised
 _ORIGINAL, _ALBUMENTATIONS = "the original", "Albumentations"
 
 
-@dataclass
-class _Candidate:
-    name: str
-    run: Callable[[Any], Any]
-    means: list[float] = field(default_factory=list)  # seconds an image, for each round
+class _Candidate(Times):
+    def __init__(self, name: str, run: Callable[[Any], Any]) -> None:
+        super().__init__(name)
+        self.run = run
 
-    def time(self, inputs: list[Any], images: int, seed: int) -> None:
+    def time_mean(self, inputs: Iterable[Any], images: int, seed: int) -> None:
         _seed(seed)
-        start = time.perf_counter()
-        for each in inputs:
-            self.run(each)
-        self.means.append((time.perf_counter() - start) / images)
+        self.time(_exhaust, map(self.run, inputs))
+        self.seconds[-1] /= images
 
-    @property
-    def microseconds(self) -> float:
-        return 1e6 * statistics.median(self.means)
+    def images(self, inputs: Iterable[Any]) -> list[Array]:
+        """Return the images for these inputs, always from the same seed."""
+        _seed(0)
+        return [np.asarray(x[0] if isinstance(x, tuple) else x) for x in map(self.run, inputs)]
+
+
+def _exhaust(items: Iterable[Any]) -> None:
+    deque(items, maxlen=0)
 
 
 def _seed(seed: int) -> None:
@@ -93,27 +94,13 @@ def _keywords(photo: Array, has_targets: bool) -> dict[str, Any]:
     return {"image": photo, "mask": mask, "bboxes": boxes, "labels": np.arange(_BOXES)}
 
 
-def _errors(ours: _Candidate, original: _Candidate, inputs: list[Any]) -> Array:
-    """Return the differences between the two candidates' images, from the same seed."""
-    results = []
-    for candidate in ours, original:
-        _seed(0)
-        outputs = map(candidate.run, inputs)
-        results.append(np.stack([x[0] if isinstance(x, tuple) else x for x in outputs]))
-    errors: Array = np.abs(results[0] - results[1])
-    return errors
-
-
-def run_recipe(row: Scenario, seconds: float) -> Result:
-    name, kind = row.name.split("-")
-    recipe, sizes, has_targets = RECIPES[name], row.sizes(), name == "masks"
+def _recipe(case: BenchCase, seconds: float) -> Result:
+    name, kind = case.row.name.split("-")
+    recipe, sizes, has_targets = RECIPES[name], case.row.sizes(), name == "masks"
     transform = recipe.original()
     fast = accelerate(transform, exact=recipe.exact, strict=True)
-    ours, original = (
-        _Candidate("samepix", lambda x: fast(*x)),
-        _Candidate(_ORIGINAL, lambda x: transform(*x)),
-    )
-    peers, skipped = [original], {}
+    ours = _Candidate("samepix", lambda x: fast(*x))
+    peers, skipped = [_Candidate(_ORIGINAL, lambda x: transform(*x))], {}
     if reason := import_error(("albumentations",)):
         skipped[_ALBUMENTATIONS] = reason
     else:
@@ -125,27 +112,27 @@ def run_recipe(row: Scenario, seconds: float) -> Result:
             return [_keywords(photo, has_targets) for photo in photos]
         return [_arguments(photo, kind, has_targets) for photo in photos]
 
-    errors = _errors(ours, original, inputs(ours, _photos(sizes, _BURST // 2)))
+    checked = inputs(ours, _photos(sizes, _BURST // 2))
+    expected = peers[0].images(checked)
+    for candidate in ours, peers[0]:
+        candidate.compare(candidate.images(checked), expected)
     for _ in range(_WARM_UP_BURSTS if seconds else 0):  # each kind of pass is compiled once
-        list(map(ours.run, inputs(ours, _photos(sizes, _BURST))))
+        _exhaust(map(ours.run, inputs(ours, _photos(sizes, _BURST))))
     for seed in rounds(seconds):
         photos = _photos(sizes, _BURST if seconds else 2)
         for candidate in random.Random(seed).sample([ours, *peers], 1 + len(peers)):
-            candidate.time(inputs(candidate, photos), len(photos), seed)
-    result = _result(row, ours, peers, errors, skipped)
-    if recipe.exact:
-        return result
-    return replace(
-        result, samepix=replace(result.samepix, within_bound=bool(errors.max() < _ONE_LEVEL))
-    )
+            candidate.time_mean(inputs(candidate, photos), len(photos), seed)
+    result = result_of(case, _ORIGINAL, [ours, *peers], ours.speeds_over(peers), skipped=skipped)
+    is_near = None if recipe.exact else ours.max_error is not None and ours.max_error < _ONE_LEVEL
+    return replace(result, samepix=replace(result.samepix, within_bound=is_near))
 
 
-def run_loader(row: Scenario, seconds: float) -> Result:
+def _loader(case: BenchCase, seconds: float) -> Result:
     """Time epochs of an ``ImageFolder`` of JPEG files, through workers that stay alive."""
     root = Path(scratch_folder(), "image folder")
     if not root.exists():
         (root / "class").mkdir(parents=True)
-        for size in islice(row.sizes(), _FILES if seconds else _BATCH):
+        for size in islice(case.row.sizes(), _FILES if seconds else _BATCH):
             shutil.copy(photo_file(size), root / "class")
     transform = RECIPES["crop"].original()
     fast = accelerate(transform, strict=True)
@@ -156,50 +143,21 @@ def run_loader(row: Scenario, seconds: float) -> Result:
             root, transform, loader=partial(io.decode_image, mode="RGB")
         ),
     }
+    ours, *peers = candidates = [_Candidate(name, _exhaust) for name in folders]
     readers = [_Candidate(name, folder.__getitem__) for name, folder in folders.items()]
-    errors = _errors(readers[0], readers[1], list(range(_BATCH)))
-    ours, *peers = candidates = [_Candidate(name, _epoch) for name in folders]
+    for candidate, reader in zip(candidates, readers, strict=True):
+        candidate.compare(reader.images(range(_BATCH)), readers[1].images(range(_BATCH)))
     settings = {"shuffle": True, "num_workers": _WORKERS, "persistent_workers": True}
     loaders = [
         torch.utils.data.DataLoader(folder, _BATCH, **settings) for folder in folders.values()
     ]
     for loader in loaders * (_WARM_UP_EPOCHS if seconds else 1):
-        _epoch(loader)
+        _exhaust(loader)
     for seed in rounds(seconds):
         for candidate, loader in zip(candidates, loaders, strict=True):
-            candidate.time([loader], len(loader.dataset), seed)
-    return _result(row, ours, peers, errors, {})
+            candidate.time_mean([loader], len(loader.dataset), seed)
+    return result_of(case, _ORIGINAL, candidates, ours.speeds_over(peers))
 
 
-def _epoch(loader: Any) -> None:
-    for _ in loader:
-        pass
-
-
-def _result(
-    row: Scenario, ours: _Candidate, peers: list[_Candidate], errors: Array, skipped: dict[str, str]
-) -> Result:
-    peers = sorted(peers, key=lambda peer: peer.microseconds)
-
-    def timing(candidate: _Candidate, **found: Any) -> Timing:
-        speed = round(peers[0].microseconds / candidate.microseconds, 4)
-        return Timing(
-            candidate.name, round(candidate.microseconds, 1), len(candidate.means), speed, **found
-        )
-
-    differing, max_error = float(np.mean(errors > 0)), float(errors.max())
-    return Result(
-        workload="training",
-        row=row.name,
-        device="cpu",
-        batch=1,
-        checked_against=_ORIGINAL,
-        samepix=timing(ours, exact=not differing, differing=differing, max_error=max_error),
-        peers=[timing(peer, exact=True if peer.name == _ORIGINAL else None) for peer in peers],
-        floor=None,
-        skipped=skipped,
-        figures={
-            f"speed over {peer.name}": round(peer.microseconds / ours.microseconds, 2)
-            for peer in peers
-        },
-    )
+def run(case: BenchCase, seconds: float) -> Result:
+    return (_loader if case.row.name == "loader" else _recipe)(case, seconds)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from itertools import cycle
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -152,12 +152,11 @@ class Workload:
         needs: The modules without which the workload is skipped.
         axes: For inputs without a format. Their sizes are whole shapes, and results are ragged.
         regions: Draws the boxes or matrices, if each call takes regions of one image.
-        custom_run: Runs a row in its own way, given the device, seconds and threads. Such rows are
-            whole networks, so they are skipped on a software driver.
+        needs_real_gpu: Whether it is skipped on a software driver, as whole networks are.
         make: Returns an input of a given size, if that is not an array of random bytes.
         floors: Work that no candidate can avoid, if that is more than moving bytes. The
             floor is the fastest of them whose output equals the first one's.
-        study: Runs a row for a number of seconds, if it measures more than `run_row` does.
+        study: Runs a row for a number of seconds, if `run_row` does not.
         subprocess: The settings of the process that it runs in, if it needs its own.
         why_unavailable: Returns why the workload cannot run on this machine, or None.
         time_share: The fraction of the run's seconds that each of its rows gets.
@@ -176,10 +175,10 @@ class Workload:
     needs: tuple[str, ...] = ()
     axes: str | None = None
     regions: Regions | None = None
-    custom_run: Callable[[Scenario, str, float, int], Result] | None = None
+    needs_real_gpu: bool = False
     make: Callable[[Size], Any] | None = None
     floors: tuple[Peer, ...] = ()
-    study: Callable[["Workload", Scenario, str, float], Result] | None = None
+    study: Callable[["BenchCase", float], Result] | None = None
     subprocess: Subprocess | None = None
     why_unavailable: Callable[[], str | None] = lambda: None
     time_share: float = 1
@@ -195,3 +194,15 @@ class Workload:
     def without_peers(self) -> "Workload":
         """Return the workload with no peers to time. The oracle still checks the output."""
         return replace(self, exact=self.exact and replace(self.exact, devices=()), peers=())
+
+
+class BenchCase(NamedTuple):
+    """One row on one device."""
+
+    workload: Workload
+    row: Scenario
+    device: str = "cpu"
+    peers: bool = True
+
+    def __str__(self) -> str:
+        return f"{self.workload.name} {self.row.name} on {self.device}"

@@ -8,7 +8,7 @@ from functools import partial
 from samepix.bench.measurements import Measurements
 from samepix.bench.results import Result
 from samepix.bench.runner import RowRunner
-from samepix.bench.workload import Scenario, Workload, repeating
+from samepix.bench.workload import BenchCase, Scenario, Workload, repeating
 from samepix.bench.workloads import WORKLOADS
 from samepix.devices import host
 
@@ -26,21 +26,16 @@ def _peak_bytes(measured: Measurements) -> int:
         tracemalloc.stop()
 
 
-def _study(
-    usual_row: Scenario, workload: Workload, row: Scenario, device: str, seconds: float
-) -> Result:
-    large, usual = RowRunner(workload, row, device), RowRunner(workload, usual_row, device).ours
-    result = large.run(seconds, [usual])
-    peak, usual_peak = _peak_bytes(large.ours), _peak_bytes(usual)
-    return replace(
-        result,
-        samepix=replace(result.samepix, peak_bytes=peak),
-        yardsticks=[replace(usual.timing(), name="samepix, the usual size", peak_bytes=usual_peak)],
-        figures={
-            "time over the usual size's": round(large.ours.median / usual.median, 2),
-            "memory over the usual size's": round(peak / usual_peak, 2),
-        },
-    )
+def _study(usual_row: Scenario, case: BenchCase, seconds: float) -> Result:
+    runner, usual = RowRunner(case), RowRunner(case._replace(row=usual_row)).ours
+    runner.time(seconds, usual)
+    large, usual.name = runner.ours, "samepix, the usual size"
+    large.peak_bytes, usual.peak_bytes = _peak_bytes(large), _peak_bytes(usual)
+    figures = {
+        "time over the usual size's": large.median / usual.median,
+        "memory over the usual size's": large.peak_bytes / usual.peak_bytes,
+    }
+    return runner.result(figures, [usual])
 
 
 def _enlarged(workload: Workload, usual: Scenario) -> Workload:

@@ -10,7 +10,7 @@ from typing import Any
 from samepix.bench.inputs import BURST
 from samepix.bench.results import Result
 from samepix.bench.runner import RowRunner
-from samepix.bench.workload import PHOTOS, Scenario, Workload
+from samepix.bench.workload import PHOTOS, BenchCase
 from samepix.bench.workloads import derive_rows, imagenet
 from samepix.ops import Layout, Normalize, Patchify, Resize, Tile
 from samepix.pipeline import Pipeline
@@ -28,29 +28,27 @@ def python_calls(run: Callable[[Any], Any], given: Any) -> int:
     return events.count("call") + events.count("c_call") - 1  # minus the last `setprofile`
 
 
-def _study(workload: Workload, row: Scenario, device: str, seconds: float) -> Result:
-    runner = RowRunner(workload, row, device)
-    pool, new, repeated = runner.pool, runner.ours, runner.add(runner.ours.candidate)
-    run, feed, place = new.candidate.run, new.candidate.feed, new.candidate.place
+def _study(case: BenchCase, seconds: float) -> Result:
+    runner = RowRunner(case)
+    pool, new, candidate = runner.pool, runner.ours, runner.ours.candidate
+    repeated = runner.add(candidate._replace(name="samepix, repeated"))
+    run, feed, place = candidate.run, candidate.feed, candidate.place
     deadline = time.perf_counter() + seconds
     while not new.seconds or time.perf_counter() < deadline:
         geometries = [pool.draw() for _ in range(BURST + 1)]
-        inputs = [feed(pool.job(each), place) for each in geometries for _ in range(2)]
+        for pair in [[feed(pool.job(each), place) for _ in range(2)] for each in geometries]:
+            new.time_call(pair[0])
+            repeated.time_call(pair[1])
         # The first pair is dropped: it brings the code and the output back into the cache.
-        times = [new.time(given) for given in inputs][2:]
-        new.seconds += times[::2]
-        repeated.seconds += times[1::2]
+        del new.seconds[-len(geometries)], repeated.seconds[-len(geometries)]
     calls = [python_calls(run, feed(pool.job(pool.draw()), place)) for _ in range(BURST)]
     extra = statistics.median(a - b for a, b in zip(new.seconds, repeated.seconds, strict=True))
-    return replace(
-        runner.result(),
-        yardsticks=[replace(repeated.timing(), name="samepix, repeated")],
-        figures={
-            "microseconds more for each new one": round(extra / runner.batch * 1e6, 2),
-            "percent more": round(100 * extra / repeated.median, 1),
-            "Python calls": statistics.median_low(calls),
-        },
-    )
+    figures = {
+        "microseconds more for each new one": extra / runner.batch * 1e6,
+        "percent more": 100 * extra / repeated.median,
+        "Python calls": statistics.median_low(calls),
+    }
+    return runner.result(figures, [repeated])
 
 
 _AS_STUDY: dict[str, Any] = {"study": _study, "needed_bytes": None, "time_share": 0.5}

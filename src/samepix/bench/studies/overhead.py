@@ -4,13 +4,12 @@ These are the fixed costs, so image sizes repeat; `novelty` measures new sizes. 
 `host-time` are the host's time for a call on CUDA, whose kernels are not waited for.
 """
 
-from collections.abc import Callable
 from dataclasses import replace
 
 from samepix.bench import libraries
 from samepix.bench.results import Result
 from samepix.bench.runner import RowRunner
-from samepix.bench.workload import Feed, Peer, Scenario, Workload, repeating
+from samepix.bench.workload import BenchCase, Feed, Peer, Workload, repeating
 from samepix.bench.workloads import imagenet, regions
 from samepix.ops import Layout, Normalize, Resize
 from samepix.pipeline import Pipeline
@@ -19,19 +18,12 @@ _SIDE, _MANY = 4, 257
 _SIZES = [(8 + index % 4, 8 + index // 4) for index in range(16)]
 
 
-def _marginal_cost(kind: str) -> Callable[[Workload, Scenario, str, float], Result]:
-    def study(workload: Workload, row: Scenario, device: str, seconds: float) -> Result:
-        many = RowRunner(workload, row, device)
-        one = RowRunner(workload, replace(row, host_batch=1, gpu_batch=1), device).ours
-        result = many.run(seconds, [one])
-        each = (many.ours.median - one.median) / (many.batch - 1) * 1e6
-        return replace(
-            result,
-            yardsticks=[replace(one.timing(), name=f"samepix, one {kind}")],
-            figures={f"microseconds for each further {kind}": round(each, 2)},
-        )
-
-    return study
+def _marginal_cost(case: BenchCase, seconds: float) -> Result:
+    many, kind = RowRunner(case), "region" if case.workload.regions else "image"
+    one = RowRunner(case._replace(row=replace(case.row, host_batch=1, gpu_batch=1))).ours
+    many.time(seconds, one)
+    each, one.name = (many.ours.median - one.median) / (many.batch - 1), f"samepix, one {kind}"
+    return many.result({f"microseconds for each further {kind}": each * 1e6}, [one])
 
 
 _CALL = Workload(
@@ -65,7 +57,7 @@ STUDY = (
     replace(
         _CALL,
         rows=(repeating("images", *_SIZES, gpu_batch=_MANY, host_batch=_MANY, hot=True),),
-        study=_marginal_cost("image"),
+        study=_marginal_cost,
     ),
     replace(
         _CALL,
@@ -73,7 +65,7 @@ STUDY = (
         format="nv12",
         regions=regions.random_boxes,
         rows=(repeating("regions", (16, 16), gpu_batch=_MANY, host_batch=_MANY, hot=True),),
-        study=_marginal_cost("region"),
+        study=_marginal_cost,
     ),
     *HOST_TIME,
 )

@@ -1,13 +1,12 @@
 """Times every candidate on all the cores, and also samepix and the floor on one core."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any
 
 from samepix.bench import machine
 from samepix.bench.results import Result
 from samepix.bench.runner import RowRunner
-from samepix.bench.workload import Scenario, Subprocess, Workload
+from samepix.bench.workload import BenchCase, Subprocess
 from samepix.bench.workloads import derive_rows
 from samepix.runtime.threads import set_threads, thread_count
 
@@ -25,19 +24,18 @@ def _on_one_thread(run: Callable[[Any], Any]) -> Callable[[Any], Any]:
     return run_alone
 
 
-def _study(workload: Workload, row: Scenario, device: str, seconds: float) -> Result:
-    runner = RowRunner(workload, row, device)
+def _study(case: BenchCase, seconds: float) -> Result:
+    runner = RowRunner(case)
     ours = runner.ours.candidate
     one = ours._replace(name="samepix, one thread", run=_on_one_thread(ours.run))
     alone = runner.add(one, runner.expected, shared=False)
-    floors = [] if workload.floors else runner.memory_floors(threads=1)
-    result = runner.run(seconds, [alone, *floors])
-    figures = {"speed over one thread": round(alone.median / runner.ours.median, 3)}
+    floors = [] if case.workload.floors else runner.memory_floors(threads=1)
+    runner.time(seconds, alone, *floors)
+    figures = {"speed over one thread": alone.median / runner.ours.median}
     if floors:  # their speedup shows what the memory bandwidth allows
-        one_thread = min(floor.median for floor in floors)
-        shared = min(floor.median for floor in runner.floors)
-        figures["the floor's speed over one thread"] = round(one_thread / shared, 3)
-    return replace(result, yardsticks=[alone.timing()], figures=figures)
+        single, shared = (min(x.median for x in each) for each in (floors, runner.floors))
+        figures["the floor's speed over one thread"] = single / shared
+    return runner.result(figures, [alone])
 
 
 STUDY = derive_rows(

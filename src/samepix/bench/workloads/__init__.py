@@ -8,7 +8,7 @@ from samepix.bench.workload import Workload
 
 _FILES = (
     *("letterbox", "imagenet", "video", "laplacian", "regions", "crops", "files", "color"),
-    *("warps", "model", "imported", "ocr", "training"),
+    *("warps", "model", "imported", "applications"),
 )
 
 

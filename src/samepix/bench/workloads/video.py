@@ -1,4 +1,4 @@
-"""Video to a detector's 640x640 input: W3 from NV12 buffers, and `video` from an H.264 file."""
+"""W3: NV12 frames to a detector's 640x640 input."""
 
 from collections.abc import Callable
 from functools import cache, partial
@@ -8,18 +8,7 @@ import numpy as np
 
 from samepix.bench import libraries
 from samepix.bench.libraries import openvino
-from samepix.bench.results import Result
-from samepix.bench.workload import (
-    UHD,
-    Job,
-    Peer,
-    Scenario,
-    Workload,
-    as_batch,
-    from_host,
-    one_size,
-    repeating,
-)
+from samepix.bench.workload import UHD, Job, Peer, Workload, as_batch, from_host, one_size
 from samepix.bench.workloads import color, letterbox
 from samepix.core.dtypes import Array
 from samepix.core.geometry import Size
@@ -58,7 +47,7 @@ def _needed_bytes(size: Size) -> int:
     return (len(rows) + len(np.unique(rows // 2))) * size[1]
 
 
-_W3 = Workload(
+WORKLOAD = Workload(
     name="W3",
     pipeline=load("yolo"),
     format="nv12",
@@ -81,23 +70,3 @@ _W3 = Workload(
     ),
     needed_bytes=_needed_bytes,
 )
-
-
-def _run(row: Scenario, device: str, seconds: float, threads: int) -> Result:
-    from samepix.bench.video_rows import ROWS  # it needs OpenCV and the video extra
-
-    return ROWS[row.name](device, seconds, threads)
-
-
-_FROM_A_FILE = Workload(
-    name="video",
-    pipeline=_W3.pipeline,
-    format=None,
-    rows=tuple(
-        repeating(name, (1080, 1920))
-        for name in ("every-frame", "every-5th", "32-frames", "kernel", "memory")
-    ),
-    needs=("av", "cv2"),
-    custom_run=_run,
-)
-WORKLOADS = _W3, _FROM_A_FILE

@@ -1,7 +1,6 @@
 """W7: `accelerate` compared with the transformers processor that it replaces, on new sizes."""
 
 import importlib
-import time
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -12,12 +11,14 @@ import numpy as np
 
 from samepix.bench.inputs import noise
 from samepix.bench.libraries import pillow
+from samepix.bench.measurements import Times
 from samepix.bench.results import Result
 from samepix.bench.runner import RowRunner
 from samepix.bench.workload import (
     LARGE_PHOTOS,
     PHOTOS,
     THUMBNAILS,
+    BenchCase,
     Job,
     Peer,
     Scenario,
@@ -120,22 +121,17 @@ def _video_workload(model: str) -> Workload:
     )
 
 
-def _two_callers(workload: Workload, row: Scenario, device: str, seconds: float) -> Result:
+def _two_callers(case: BenchCase, seconds: float) -> Result:
     """Also measure the calls that two Python threads finish together, as a server's do."""
-    runner = RowRunner(workload, row, device)
-    result, ours = runner.run(seconds / 2), workload.custom_call
-    assert ours is not None
-    jobs = [ours.feed(runner.pool.job(runner.pool.draw()), device) for _ in range(32)]
-
-    def elapsed(pool: ThreadPoolExecutor) -> float:
-        start = time.perf_counter()
-        list(pool.map(lambda job: len(ours.run(job)), jobs))
-        return time.perf_counter() - start
-
+    runner, times = RowRunner(case), Times("")
+    runner.time(seconds / 2)
+    ours, pool = runner.ours.candidate, runner.pool
+    jobs = [ours.feed(pool.job(pool.draw()), case.device) for _ in range(32)]
     with ThreadPoolExecutor(1) as one, ThreadPoolExecutor(2) as two:
-        times = [(elapsed(one), elapsed(two)) for _ in range(4)][1:]  # the first warms them up
-    ratio = float(np.median([alone / together for alone, together in times]))
-    return replace(result, figures={"two callers' speed over one's": round(ratio, 3)})
+        for callers in [one, two] * 4:
+            times.time(lambda x: list(x.map(lambda job: len(ours.run(job)), jobs)), callers)
+    alone, together = np.reshape(times.seconds, (-1, 2))[1:].T  # the first pair warms them up
+    return runner.result({"two callers' speed over one's": float(np.median(alone / together))}, [])
 
 
 _SCREENSHOTS = replace(LARGE_PHOTOS, gpu_batch=8, memory="pageable", needs_cuda=True)
