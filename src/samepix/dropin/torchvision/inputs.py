@@ -35,22 +35,26 @@ _MASK_TYPES = (torch.bool, torch.int8, torch.int16, torch.int32, torch.int64)
 def image_layer(image: Any) -> Layer:
     """Return the layer of a Pillow image, a tensor or an array, or raise `NotFusable`."""
     try:
+        if type(image) is torch.Tensor or type(image) is tv_tensors.Image:
+            return _tensor_layer(image)
         if isinstance(image, PIL.Image.Image):
             return _pillow_layer(image)
-        if type(image) in (torch.Tensor, tv_tensors.Image):
-            view = _tensor_view(image)
-            if len(view.shape) != 3:
-                raise NotFusable("the tensor is not one image of shape (channels, height, width)")
-            (channels, *size), (step, *strides) = view.shape, view.strides
-            layer = _array_layer(image, view.restrided(0, (*size, channels), (*strides, step)))
-            layer.is_interleaved = channels == 3 and 0 < step < strides[1]
-            layer.has_gaps = strides[0] != size[1] * strides[1]
-            return layer
         if type(image) is np.ndarray and image.dtype == np.uint8 and image.ndim in (2, 3):
             return _array_layer(image, view_of(image if image.ndim == 3 else image[..., None]))
     except InputError as error:
         raise NotFusable(error.reason) from None
     raise NotFusable(f"the input is a {type(image).__name__} that is not a uint8 image")
+
+
+def _tensor_layer(image: Any) -> Layer:
+    view = _tensor_view(image)
+    if len(view.shape) != 3:
+        raise NotFusable("the tensor is not one image of shape (channels, height, width)")
+    (channels, height, width), (step, down, across) = view.shape, view.strides
+    layer = _array_layer(image, view.restrided(0, (height, width, channels), (down, across, step)))
+    layer.is_interleaved = channels == 3 and 0 < step < across
+    layer.has_gaps = down != width * across
+    return layer
 
 
 def _pillow_layer(image: PIL.Image.Image) -> Layer:
@@ -95,7 +99,9 @@ def mask_layer(mask: Any) -> Layer:
         if lowest < 0 or highest > 255:
             raise NotFusable("the mask has values outside 0..255")
         levels = pure.to(torch.uint8)
-    view = _tensor_view(levels.reshape(-1, *pure.shape[-2:]))
+    view = _tensor_view(levels if levels.ndim <= 3 else levels.flatten(end_dim=-3))
+    if len(view.shape) == 2:
+        view = view.batched()
     count, height, width = view.shape
     if count > 3 and view.strides[0] == 1:  # torch has another nearest-exact for those
         raise NotFusable("the mask's instances are interleaved in memory")

@@ -4,6 +4,9 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
+import torch
+from torch.utils.hooks import RemovableHandle
+from torchvision import tv_tensors
 
 from samepix.dropin.torchvision.sample import Sample
 from samepix.dropin.torchvision.steps import (  # noqa: F401  (they register their handlers)
@@ -18,48 +21,55 @@ from samepix.dropin.torchvision.steps.registry import BY_CLASS, Handler, handler
 
 UNKNOWN = "it is not one of the steps that samepix knows"
 _HOOKED = "it has a hook, or a forward method of its own"
-
-
-def _is_hooked(step: Any) -> bool:
-    """Return whether a step would do more than its class says."""
-    own = step.__dict__
-    has_hooks = own.get("_forward_hooks") or own.get("_forward_pre_hooks")
-    return bool(has_hooks) or "forward" in own or "transform" in own or "make_params" in own
+_OVERRIDES = "_forward_hooks", "_forward_pre_hooks", "forward", "transform", "make_params"
 
 
 class Runner:
-    """Runs steps, except those in ``excluded``, which holds the reason for each by its id."""
+    """Runs the steps of a transform, but leaves to the original those with hooks.
 
-    def __init__(self, excluded: Mapping[int, str]) -> None:
-        self.excluded = excluded
+    Args:
+        excluded: Other steps to leave to it, with the reason for each by its id.
+    """
+
+    def __init__(self, transform: Any, excluded: Mapping[int, str]) -> None:
+        self._transform, self._excluded = transform, excluded
+        self._find_hooks()
+
+    def _find_hooks(self) -> None:
+        self._hooks_registered = RemovableHandle.next_id  # torch numbers all hooks of a process
+        self._hooked = {
+            id(step)
+            for step in all_steps(self._transform)
+            if isinstance(step, torch.nn.Module) and any(map(vars(step).get, _OVERRIDES))
+        }
 
     def reason_to_exclude(self, step: Any) -> str | None:
         if handler_of(step) is None:
             return UNKNOWN
-        return _HOOKED if _is_hooked(step) else self.excluded.get(id(step))
+        return _HOOKED if id(step) in self._hooked else self._excluded.get(id(step))
 
     def run(self, steps: Iterable[Any], sample: Sample) -> None:
-        excluded = self.excluded
+        if self._hooks_registered != RemovableHandle.next_id:
+            self._find_hooks()
+        may_exclude = self._hooked or self._excluded
         for step in steps:
             handler = BY_CLASS.get(type(step)) or handler_of(step)
-            if handler is None or _is_hooked(step) or (excluded and id(step) in excluded):
+            if handler is None or (may_exclude and self.reason_to_exclude(step)):
                 sample.pass_on(step, self.reason_to_exclude(step) or UNKNOWN)
-                continue
-            run, kinds, children = handler
-            if children is not None:
-                run(step, sample, self.run)
-            elif sample.is_bare and not sample.obstacle and sample.leaves[0].kind in kinds:
-                run(step, sample)
+            elif handler.children is not None:
+                handler.run(step, sample, self.run)
+            elif sample.is_bare and not sample.obstacle and sample.leaves[0].kind in handler.kinds:
+                handler.run(step, sample)
             elif reason := sample.obstacle or _unsuitable(sample, handler):
                 sample.pass_on(step, reason)
             else:
-                run(step, sample)
+                handler.run(step, sample)
 
 
 def _unsuitable(sample: Sample, handler: Handler) -> str | None:
     if sample.is_bare and sample.image.kind is np.ndarray:
         return "the input is a NumPy array"
-    if sample.is_bare or not handler.takes_samples:
+    if sample.is_bare or tv_tensors.Image not in handler.kinds:
         return "only v2's steps take tv_tensors or several inputs"
     if np.ndarray in handler.kinds and any(isinstance(x, np.ndarray) for x in sample.leaves):
         return "a NumPy array is among several inputs"

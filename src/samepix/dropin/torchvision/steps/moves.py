@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torchvision import tv_tensors
 
+from samepix.core.dtypes import Array
 from samepix.core.geometry import Size
 from samepix.dropin.torchvision import draws, geometry
 from samepix.dropin.torchvision.boxes import Boxes
@@ -168,16 +169,21 @@ def sanitize(step: Any, sample: Sample) -> None:
         _sanitize_with_torchvision(step, sample)
         return
     is_valid = boxes.valid(step.min_size, step.min_area)
-    boxes.corners, kept = boxes.corners[is_valid], torch.from_numpy(is_valid)
+    boxes.corners, drops_any = boxes.corners[is_valid], False in is_valid.tolist()
     for index, leaf in enumerate(leaves):
         if leaf is labels:
-            leaves[index] = labels[kept]
-        elif kind_of(leaf) is tv_tensors.Mask and not is_valid.all():
-            is_map = type(leaf) is Layer and leaf.mask_like.ndim == 2 and leaf.height != len(kept)
-            if not is_map:
-                leaves[index] = transformed(
-                    step, sample.leaf_value(index), {"valid": kept, "labels": None}
-                )
+            leaves[index] = _kept_labels(labels, is_valid)
+        elif drops_any and kind_of(leaf) is tv_tensors.Mask:
+            is_map = type(leaf) is Layer and leaf.mask_like.ndim == 2
+            if not is_map or leaf.height == len(is_valid):
+                parameters = {"valid": torch.from_numpy(is_valid), "labels": None}
+                leaves[index] = transformed(step, sample.leaf_value(index), parameters)
+
+
+def _kept_labels(labels: Any, is_valid: Array) -> Any:
+    if labels.dtype is torch.int64 and labels.is_cpu:  # NumPy indexes several times as fast
+        return torch.from_numpy(labels.numpy()[is_valid])
+    return labels[torch.from_numpy(is_valid)]
 
 
 def _sanitize_with_torchvision(step: Any, sample: Sample) -> None:

@@ -1,8 +1,9 @@
 """The table of steps that can be fused. A handler makes a step's draws, and applies the result."""
 
 from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 from types import FunctionType
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 import PIL.Image
@@ -21,17 +22,13 @@ V1, V2, TIMM, OPEN_CLIP = (
 TORCH = "torch.nn."
 
 
-class Handler(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class Handler:
     """How a step is fused. For inputs that it does not take, the original runs the whole step."""
 
     run: Callable[..., None]
     kinds: frozenset[type]  # the classes of a bare image that it takes
     children: Callable[[Any], list[Any]] | None  # of a container, which takes anything
-
-    @property
-    def takes_samples(self) -> bool:
-        """Whether it takes several inputs, as v2's steps do."""
-        return tv_tensors.Image in self.kinds
 
 
 _HANDLERS: dict[tuple[str, str], Handler] = {}
