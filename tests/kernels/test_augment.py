@@ -71,6 +71,15 @@ def test_adjustments(ieee_device, library):
     check([image] * len(passes), passes, ieee_device)
 
 
+def test_adjustments_after_a_core_on_rows_of_several_chunks(ieee_device):
+    image = noise(6, 531, 3)  # it has every level
+    resize = drawn.resize(Method("pillow-13.0", "bilinear", True))
+    kinds = Adjustment.SATURATION, Adjustment.HUE, Adjustment.BRIGHTNESS
+    for core, numbers in (resize, (5, 523)), (drawn.relevel(PILLOW), (Leveling.EQUALIZE, 0)):
+        actions = core, drawn.adjust(PILLOW), HWC
+        check([image], [[Pass(actions, (*numbers, *adjusting(*kinds)))]], ieee_device)
+
+
 @pytest.mark.parametrize("library", [PILLOW, V1, V2])
 def test_new_levels_and_sharpening(ieee_device, library):
     for leveling in Leveling:

@@ -14,21 +14,29 @@ Words = Callable[[Operand], Expr]  # loads the int32 at an index of a table
 FILL, HAS_FILL, CENTER_Y, CENTER_X, MATRIX, SAMPLE_WORDS = 0, 3, 4, 5, 6, 24
 
 
-def adjusted(colors: Colors, m: Builder, pixel: Channels, word: Words) -> Channels:
-    """Apply an `ops.steps.Adjust`, whose words are its count and then three for each adjustment.
+def each_rule(
+    colors: Colors, m: Builder, channels: int, word: Words
+) -> Iterator[Callable[[Channels], Channels]]:
+    """Yield each rule for float32 pixels, inside the loop and the branch that select it.
 
-    The adjustments are interpreted, so their order is data.
+    The words of an `ops.steps.Adjust` are its count, and then three for each adjustment. They are
+    interpreted, so their order is data.
     """
-    cells = [m.variable(m.float32(value)) for value in pixel]
     with m.loop(0, m.convert(word(0), m.index_type.element)) as index:
         kind = word(3 * index + 1)
         first, second = (m.bitcast(word(3 * index + place), "f32") for place in (2, 3))
         for candidate, rule in RULES.items():
-            if len(pixel) == 3 or candidate < Adjustment.SATURATION:
+            if channels == 3 or candidate < Adjustment.SATURATION:
                 with m.when(kind.equals(int(candidate))):
-                    results = rule(colors, [cell.value for cell in cells], first, second)
-                    for cell, value in zip(cells, results, strict=True):
-                        cell.value = value
+                    yield lambda pixel: rule(colors, pixel, first, second)  # noqa: B023
+
+
+def adjusted(colors: Colors, m: Builder, pixel: Channels, word: Words) -> Channels:
+    """Apply an `ops.steps.Adjust` to one pixel, or to one vector of them."""
+    cells = [m.variable(m.float32(value)) for value in pixel]
+    for rule in each_rule(colors, m, len(pixel), word):
+        for cell, value in zip(cells, rule([cell.value for cell in cells]), strict=True):
+            cell.value = value
     return [m.convert(cell.value, pixel[0].type.element) for cell in cells]
 
 

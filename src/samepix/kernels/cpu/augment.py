@@ -1,7 +1,8 @@
 """The cores of training augmentations that change values: new levels and sharpening."""
 
 from collections.abc import Callable
-from functools import partial
+from functools import partial, reduce
+from operator import xor
 
 from samepix.arithmetic.augment import levels
 from samepix.arithmetic.augment.adjustments import Colors
@@ -10,21 +11,22 @@ from samepix.kernels import augment
 from samepix.kernels.cpu.context import CACHE_LINE, KernelContext, KernelKey
 from samepix.kernels.cpu.load import PixelLoader
 from samepix.kernels.cpu.store import PixelStore
-from samepix.kernels.lang.expr import F64, I32, Expr, Operand
+from samepix.kernels.lang.expr import F64, I32, Expr, Operand, Type
 from samepix.kernels.lang.isa import Isa
+from samepix.kernels.lang.vectors import QUAD
 from samepix.kernels.pixel import Channels
 
-_LEVELS = 256
-_BINS = (
-    _LEVELS + 16
-)  # of each channel. The lanes past a row's end are counted in the first spare one.
+_LEVELS, _HALF = 256, 128
+_BINS = _LEVELS + 16  # of each channel. Lanes past a row's end are counted in the first spare one.
+_RUN = 4  # the vectors of words that fill one of bytes
 
 
 def scratch(fields: dict[str, int], key: KernelKey, isa: Isa) -> dict[str, int]:
-    if key.core != "sharpen":
-        return {}
+    row = key.variant.core_channels * fields["line_pitch"]
+    if key.core == "relevel":
+        return {"lines": row + key.variant.core_channels * _RUN * 4 * isa.lanes}
     # A margin on both sides holds the neighbours of the outermost columns, which are not used.
-    return {"lines": 3 * key.variant.core_channels * fields["line_pitch"] + 2 * CACHE_LINE}
+    return {"lines": 3 * row + 2 * CACHE_LINE} if key.core == "sharpen" else {}
 
 
 def word(f: KernelContext, index: Operand) -> Expr:
@@ -36,6 +38,52 @@ def _colors(f: KernelContext) -> Colors:
     return Colors(f, f.variant.augment.library)
 
 
+class _LevelTable:
+    """The new value of each byte, which the caller writes to ``levels`` before `prepare`.
+
+    A byte shuffle of x86 looks up 16 entries, and gives 0 for a negative index. So each sixteenth
+    of the table is held as its XOR with the one before, and the index falls by 16 for each.
+    """
+
+    def __init__(self, f: KernelContext) -> None:
+        self.f, self.levels = f, f.stack(_LEVELS)
+        self._by_sixteenths = f.isa.is_x86_vector and not f.isa.permutes_bytes
+        self._changes = f.stack(_LEVELS // QUAD * f.vector_bytes)
+
+    def prepare(self) -> None:
+        f, quad = self.f, Type("i8", QUAD)
+        for first in range(0, _LEVELS, QUAD) if self._by_sixteenths else ():
+            change = f.load(self.levels + first, quad)
+            if first % _HALF:
+                change ^= f.load(self.levels + (first - QUAD), quad)
+            f.store(self._changes + first * f.quads, f.shuffle([change], [*range(QUAD)] * f.quads))
+
+    def mapped(self, run: Channels) -> Channels:
+        """Return the new values of `_RUN` vectors of words."""
+        f = self.f
+        if not self._by_sixteenths:
+            return [self._gathered(values) for values in run]
+        values, found = f.saturated_bytes(run), []
+        for half, indices in (0, values), (_HALF, values ^ -_HALF):
+            for first in range(half, half + _HALF, QUAD):
+                change = f.reload(self._changes + first * f.quads, f.bytes)
+                found.append(f.look_up(change, indices))
+                indices = f.generic("ssub.sat", indices, QUAD)
+        new = reduce(xor, found)
+        widened = [byte for index in range(QUAD) for byte in (index, None, None, None)]
+        return [f.pick_bytes(new, widened[at : at + QUAD]) for at in range(0, len(widened), QUAD)]
+
+    def _gathered(self, values: Expr) -> Expr:
+        f = self.f
+        if not f.isa.permutes_bytes:
+            return f.zero_extend(f.gather(f.lane_addresses(self.levels, values & 255), "i8"), "i32")
+        low, high = (
+            f.bitcast(f.any_bytes(f.window(self.levels + half), f.bitcast(values, "i8")), "i32")
+            for half in (0, _HALF)
+        )
+        return f.where(values < _HALF, low, high) & 255
+
+
 class _LevelsCore:
     """Reads the whole source for its statistics, builds a table, and maps the content."""
 
@@ -43,9 +91,8 @@ class _LevelsCore:
         self.f, self.store, self.loader = f, store, PixelLoader(f)
         self.channels = range(f.variant.core_channels)
         self.leveling = augment.leveling(partial(word, f))
-        self.counts, self.tables = (
-            f.stack(size * len(self.channels)) for size in (4 * _BINS, _LEVELS)
-        )
+        self.counts = f.stack(4 * _BINS * len(self.channels))
+        self.tables = [_LevelTable(f) for _ in self.channels]
         self.luma_sum = f.variable(f.constant(0, F64))
         self.lowest = [f.variable(f.constant(255, f.words)) for _ in self.channels]
         self.highest = [f.variable(f.constant(0, f.words)) for _ in self.channels]
@@ -58,16 +105,27 @@ class _LevelsCore:
             self._measure_row(y)
         for channel in self.channels:
             self._build_table(channel)
-        left = f["first_column"]
         with f.loop(0, f["rows"]) as y:
-            target, source_y = self.store.row_address(y), y + f["first_row"]
+            self._map_row(y)
 
-            def write(x: Expr, pixel: Channels) -> None:
-                self.store.write(
-                    target, x - left, [self._mapped(*pair) for pair in enumerate(pixel)]
-                )
+    def _map_row(self, y: Expr) -> None:
+        f, left, source_y = self.f, self.f["first_column"], y + self.f["first_row"]
+        pitch = f["line_pitch"] + _RUN * f.vector_bytes
+        lines = [f.scratch("lines") + channel * pitch for channel in self.channels]
 
-            self.loader.sweep(source_y, source_y + 1, write, (left, left + f["columns"]))
+        def keep(x: Expr, pixel: Channels) -> None:
+            for line, value in zip(lines, pixel, strict=True):
+                f.store(line + 4 * (x - left), value)
+
+        self.loader.sweep(source_y, source_y + 1, keep, (left, left + f["columns"]))
+        for line, table in zip(lines, self.tables, strict=True):
+            with f.loop(0, 4 * f["columns"], _RUN * f.vector_bytes) as offset:
+                cells = [line + offset + index * f.vector_bytes for index in range(_RUN)]
+                mapped = table.mapped([f.load(cell, f.words) for cell in cells])
+                for cell, value in zip(cells, mapped, strict=True):
+                    f.store(cell, value)
+        target = self.store.row_address(y)
+        self.store.write_row(target, lambda x: [f.load(line + 4 * x, f.words) for line in lines])
 
     def _measure_row(self, y: Expr) -> None:
         f = self.f
@@ -130,17 +188,8 @@ class _LevelsCore:
                 pixels, self.luma_sum.value, lowest, highest, at_highest, below
             )
             new = levels.new_level(_colors(f), self.leveling, level, found, *factors)
-            f.store(self.tables + (first + _LEVELS * channel), f.convert(new, "i8"))
-
-    def _mapped(self, channel: int, value: Expr) -> Expr:
-        f, table = self.f, self.tables + _LEVELS * channel
-        if not f.isa.permutes_bytes:
-            return f.zero_extend(f.gather(f.lane_addresses(table, value & 255), "i8"), "i32")
-        low, high = (
-            f.bitcast(f.any_bytes(f.window(table + half), f.bitcast(value, "i8")), "i32")
-            for half in (0, _LEVELS // 2)
-        )
-        return f.where(value < _LEVELS // 2, low, high) & 255
+            f.store(self.tables[channel].levels + first, f.convert(new, "i8"))
+        self.tables[channel].prepare()
 
 
 def relevel(f: KernelContext, store: PixelStore) -> None:

@@ -27,6 +27,7 @@ from samepix.kernels.cpu import (
     wide_rows,
     yuv_pairs,
 )
+from samepix.kernels.cpu.adjusting import store_for
 from samepix.kernels.cpu.context import CACHE_LINE, FIELDS, LAUNCH, Fetch, KernelContext, KernelKey
 from samepix.kernels.cpu.pairs import (
     WINDOW_BYTES,
@@ -113,7 +114,7 @@ def _readable_bytes(plane: View) -> int:
 def _generate(module: Module, key: KernelKey, isa: Isa) -> None:
     f = KernelContext(module, jit.ENTRY, isa, key)
     transpose.prepare(f)
-    store = PixelStore(f)
+    store = store_for(f)
     store.fill_padding()
     _CORES[key.core].generate(f, store)
     f.finish()

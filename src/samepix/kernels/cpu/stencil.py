@@ -11,7 +11,7 @@ import math
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from samepix.core.geometry import round_up
+from samepix.core.geometry import ceil_div, round_up
 from samepix.core.symbolic import minimum
 from samepix.kernels.bind.sampling import COLUMN, DEPTH, ROW
 from samepix.kernels.cpu.context import KernelContext, KernelKey
@@ -62,7 +62,7 @@ def scratch(fields: dict[str, int], key: KernelKey, isa: Isa) -> dict[str, int]:
 
 class StencilCore(StencilSums):
     def __init__(self, f: KernelContext, store: PixelStore) -> None:
-        super().__init__(f, store, _UNROLL // f.variant.core_channels)
+        super().__init__(f, store, ceil_div(_UNROLL, f.variant.core_channels))
         # Loaded lines are kept only if some term's vertical pass reads them unfiltered.
         kept = f.variable(f.index(0))
         with f.loop_at_least_once(f["terms"]) as term:

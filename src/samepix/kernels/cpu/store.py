@@ -13,7 +13,9 @@ _ROWS_AHEAD = 2  # for prefetching blocks, which are too many streams for the ha
 
 
 class PixelStore:
-    def __init__(self, f: KernelContext) -> None:
+    """Stores pixels. The caller has already applied the store steps before ``first_step``."""
+
+    def __init__(self, f: KernelContext, first_step: int = 0) -> None:
         self.f = f
         self.dtype = f.variant.target_dtype
         self.itemsize = ITEMSIZE[self.dtype]
@@ -21,7 +23,8 @@ class PixelStore:
         self.channels = range(f.variant.target_channels)
         steps = {"planar": self.itemsize, "packed": self.itemsize * len(self.channels)}
         self.pixel_step = steps.get(f.key.layout, f["target_x"]) * (-1 if f.key.mirrored else 1)
-        self._steps = pixel.program(f, f.variant.store_steps, f.constant_at, f.variant.load_color)
+        earlier = f.variant.load_color + f.variant.store_steps[:first_step]
+        self._steps = pixel.program(f, f.variant.store_steps[first_step:], f.constant_at, earlier)
         self._load_affine_terms()
 
     def _load_affine_terms(self) -> None:
