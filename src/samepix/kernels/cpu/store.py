@@ -1,6 +1,7 @@
 """Applies the steps after the core, stores the pixels in the target, and fills the padding."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 
 from samepix.core.dtypes import ITEMSIZE
 from samepix.kernels import pixel
@@ -116,11 +117,34 @@ class PixelStore:
         start = f.variable(f.index(0))
         with f.repeat_while(lambda: start.value < f["columns"]):
             first = start.value
-            _, inner = self._block_position("column", first + f["left"])
+            block, inner = self._block_position("column", first + f["left"])
             start.value = end = f.minimum(first + f["block_width"] - inner, f["columns"])
-            with f.loop(first, end, f.lanes) as column:
-                x = f.clip(end - f.lanes, first, column)  # overlapping avoids a partial store
-                self.write(row, x, values_at(x), end)
+            self._write_block(row + (block + inner * f["target_x"]), first, end, values_at)
+
+    def _write_block(
+        self, address: Expr, first: Expr, end: Expr, values_at: Callable[[Expr], Channels]
+    ) -> None:
+        """Write the columns of a row that are in one block. ``address`` is that of the first."""
+        f = self.f
+
+        def write(x: Expr, count: Expr) -> None:
+            vectors = self._to_vectors(self._last_steps(values_at(x)))
+            with self._each_copy(address + (x - first) * self.pixel_step) as target:
+                self._store_lanes(target, vectors, f.index(0), count)
+
+        with self._each_copy(address) as target:
+            self._prefetch(target + _ROWS_AHEAD * f["target_y"])
+        with f.when_else(end - first < f.lanes) as otherwise:
+            write(first, end - first)
+            otherwise()
+            with f.loop(first, end, f.lanes) as column:  # overlapping avoids a partial store
+                write(f.minimum(end - f.lanes, column), f.index(f.lanes))
+
+    @contextmanager
+    def _each_copy(self, address: Expr) -> Iterator[Expr]:
+        """Loop over the copies of a block, which repeat an image to fill a patch's frames."""
+        with self.f.loop_at_least_once(self.f["copies"]) as copy:
+            yield address + copy * self.f["target_copy"]
 
     def prefetch(self, row: Expr, x: Expr) -> None:
         """Prefetch the target, for a core whose runs are too short for the hardware prefetcher."""
@@ -185,8 +209,7 @@ class PixelStore:
             first = done.value
             block, inner = self._block_position("column", x + first)
             done.value = last = f.minimum(count, first + f["block_width"] - inner)
-            with f.loop_at_least_once(f["copies"]) as copy:
-                address = row + (block + (inner - first) * f["target_x"] + copy * f["target_copy"])
+            with self._each_copy(row + (block + (inner - first) * f["target_x"])) as address:
                 self._prefetch(address + _ROWS_AHEAD * f["target_y"])
                 self._store_lanes(address, vectors, first, last)
 
