@@ -270,6 +270,7 @@ def test_the_peers_for_crops_do_the_same_job(workload, peer):
 DERIVED = [
     *(w for w in everyday.WORKLOADS if w.exact is None and w.rows[0].name.endswith("photos")),
     *everyday.drawn(0)[:8],
+    *(w for w in everyday.grid() if w.rows[0].name.endswith("-rgba-photos")),
 ]
 
 
@@ -278,7 +279,7 @@ DERIVED = [
 def test_derived_peers_do_the_same_job(workload):
     pytest.importorskip("cv2")
     pytest.importorskip("torchvision")
-    y, x = np.mgrid[:270, :290]  # smooth, because the libraries interpolate differently
+    y, x = np.mgrid[:290, :300]  # smooth, because the libraries interpolate differently
     ramps = np.dstack([y // 2, x // 2, (x + y) // 4, 255 - y // 2]).astype(workload.dtype)
     image = ramps[..., : len(RGB_FORMATS[workload.format])].copy()
     expected, results = workload.pipeline(image, device="reference")[0].numpy(), []
@@ -289,6 +290,22 @@ def test_derived_peers_do_the_same_job(workload):
     for result in results:
         assert (result.shape, result.dtype) == (expected.shape, expected.dtype)
         assert np.abs(result - expected.astype(float)).mean() < 0.01 * np.ptp(expected) + 0.01
+
+
+def test_every_op_is_timed():
+    timed = [*samepix.bench._workloads(), *everyday.grid()]
+    used = {type(op) for workload in timed for op in workload.pipeline.ops}
+    public = {x for x in vars(sp.ops).values() if isinstance(x, type) and issubclass(x, sp.ops.Op)}
+    assert public - used == {sp.ops.Op, sp.ops.WithSizeRule}
+
+
+def test_rows_of_the_grid_are_chosen_by_part_of_their_name():
+    chosen = samepix.bench.cases(["grid:sobel-rgba"], ["cpu"], False)
+    assert {(x.workload.format, x.workload.dtype) for x in chosen} == {
+        ("rgba", dtype) for dtype in ("uint8", "uint16", "float32")
+    }
+    with pytest.raises(sp.InputError, match="no row of grid"):
+        samepix.bench.cases(["grid:nothing"], ["cpu"])
 
 
 def test_a_seed_always_draws_the_same_rows():

@@ -72,6 +72,10 @@ def _rows(name: str) -> list[tuple[Workload, Scenario]]:
         if not row_name.isdecimal():
             raise InputError(f"{name!r} has no seed", hint="write a whole number, as in random:7")
         return [(workload, workload.rows[0]) for workload in everyday.drawn(int(row_name))]
+    if key == "grid":
+        if rows := [(w, w.rows[0]) for w in everyday.grid() if row_name in w.rows[0].name]:
+            return rows
+        raise InputError(f"no row of grid has {row_name!r} in its name", hint="try grid:flip")
     named = [w for w in _workloads() if w.name.lower() == key.lower()]
     if not named:
         raise InputError(f"there is no workload {key!r}", hint=f"use {one_of(_names())}")

@@ -10,6 +10,7 @@ from samepix import ops
 from samepix.bench.libraries import cv2, torch, vision
 from samepix.bench.workload import Peer, UnsupportedRow
 from samepix.bench.workloads.imagenet import normalized
+from samepix.bench.workloads.letterbox import boxed
 from samepix.ops.interface import arguments_of, name_of
 
 Step = Callable[[Any], Any]
@@ -29,6 +30,8 @@ def _in_opencv(op: ops.Op, is_planar: bool) -> Step | None:
             return lambda x: cv2.copyMakeBorder(x, *given.edges, cv2.BORDER_CONSTANT)
         case ops.Crop():
             return lambda x: x[op.top : op.top + op.height, op.left : op.left + op.width]
+        case ops.Letterbox():
+            return partial(boxed, side=given.size[0])
         case ops.Convert():
             return partial(cv2.cvtColor, code=getattr(cv2, f"COLOR_{op.source}2{op.to}".upper()))
         case ops.Resize() if op.like.startswith("opencv"):
@@ -49,6 +52,9 @@ def _in_opencv(op: ops.Op, is_planar: bool) -> Step | None:
             return cv2.convertScaleAbs if op.dtype == "uint8" else lambda x: x.astype(op.dtype)
         case ops.Normalize() if is_planar:
             return partial(normalized, means=given.mean, stds=given.std)
+        case ops.Normalize():  # of one mean and one std
+            gain, offset = 1 / (255 * given.std), -given.mean / given.std
+            return lambda x: cv2.addWeighted(x, gain, x, 0, offset, dtype=cv2.CV_32F)
         case ops.Layout():
             return (
                 (lambda x: x) if is_planar else lambda x: np.ascontiguousarray(x.transpose(2, 0, 1))
@@ -68,13 +74,15 @@ def _in_torchvision(op: ops.Op, is_planar: bool) -> Step | None:
             return partial(vision.pad, padding=[given.edges[side] for side in (2, 0, 3, 1)])
         case ops.Crop():
             return partial(vision.crop, **arguments_of(op))
+        case ops.CenterCrop():
+            return partial(vision.center_crop, output_size=list(given.size))
         case ops.Resize() if op.filter != "area":
             mode, antialias = vision.InterpolationMode(op.filter), not op.like.startswith("opencv")
             return lambda x: vision.resize(x, list(given.size), mode, antialias=antialias)
         case ops.Cast():
             return lambda x: x.to(getattr(torch, op.dtype))
         case ops.Normalize():
-            mean, std = (255 * torch.tensor(each)[:, None, None] for each in (op.mean, op.std))
+            mean, std = (255 * torch.tensor(each).view(-1, 1, 1) for each in (op.mean, op.std))
             planes = partial(torch.Tensor.to, dtype=torch.float32, copy=True)
             return lambda x: planes(x, memory_format=torch.contiguous_format).sub_(mean).div_(std)
         case ops.Layout():

@@ -26,7 +26,8 @@ def bench(
             "WORKLOADS",
             "W1 (letterbox), W2 (ImageNet), W3 (NV12 to letterbox), W4 (Laplacian), W5 (regions), "
             "W6 (image files), W7 (vision-language), everyday (each op), or one row, as in "
-            "W2:photos. random:SEED draws pipelines and sizes. Also threads, "
+            "W2:photos. grid or grid:TEXT times each op on each type, and "
+            "random:SEED draws pipelines and sizes. Also threads, "
             "avx2, novelty, overhead, start, growth and more; an unknown name lists them all.",
             default="all",
         ),

@@ -15,12 +15,13 @@ from samepix.core.dtypes import Array
 from samepix.core.geometry import Size
 from samepix.importers import load
 from samepix.importers.common import CLIP
-from samepix.ops import Convert, Layout, Letterbox, Normalize, Warp
+from samepix.ops import Convert, CropBoxes, Layout, Letterbox, Normalize, Rectify, Resize, Warp
 from samepix.pipeline import Pipeline
 from samepix.runtime.threads import parallel_map
 
 _BOXES, _LETTERBOX = 64, 128
 _FACES, _FACE, _HALVES = 32, 112, (0.5, 0.5, 0.5)
+_LINE = 48, 192  # a recogniser's input
 _CLIP = imagenet.Preset(224, *CLIP)
 
 
@@ -79,6 +80,32 @@ def _face_by_kornia(frame: Array, matrix: Array) -> Array:
     return imagenet.normalized(face, _HALVES, _HALVES)
 
 
+def _float_boxes(random: np.random.Generator, size: Size, count: int) -> Array:
+    return regions.random_boxes(random, size, count) + random.uniform(-0.4, 0.4, (count, 4))
+
+
+def _letterbox_of_floats(frame: Array, box: list[float]) -> Array:
+    left, top, right, bottom = map(round, box)
+    return letterbox.with_opencv(frame[top:bottom, left:right], side=_LETTERBOX)
+
+
+def _quads(random: np.random.Generator, size: Size, count: int) -> Array:
+    """Return slightly skewed boxes, an eighth as high as usual, like lines of text."""
+    boxes = regions.random_boxes(random, size, count)
+    boxes[:, 3] = boxes[:, 1] + 12 + (boxes[:, 3] - boxes[:, 1]) // 8
+    corners = boxes[:, [[0, 1], [2, 1], [2, 3], [0, 3]]]
+    return (corners + random.uniform(-3, 3, corners.shape)).astype(np.float32)
+
+
+def _line_by_opencv(frame: Array, quad: Array) -> Array:
+    edges = np.linalg.norm(quad - quad[[1, 2, 3, 0]], axis=1)
+    width, height = int(max(edges[::2])), int(max(edges[1::2]))
+    corners = np.array([(0, 0), (width, 0), (width, height), (0, height)], np.float32)
+    matrix, flags = cv2.getPerspectiveTransform(quad, corners), cv2.INTER_CUBIC
+    line = cv2.warpPerspective(frame, matrix, (width, height), None, flags, cv2.BORDER_REPLICATE)
+    return imagenet.normalized(cv2.resize(line, _LINE[::-1]), _HALVES, _HALVES)
+
+
 _LETTERBOXED = Workload(
     name="W5-letterbox",
     pipeline=Pipeline(
@@ -113,6 +140,28 @@ WORKLOADS = (
             _loop("torchvision, crop first", _with_torchvision, _VISION, libraries.torch_tensor),
             _loop("kornia-rs", _sliced(imagenet.with_kornia, settings=_CLIP), ("kornia_rs", "cv2")),
         ),
+    ),
+    replace(
+        _LETTERBOXED,
+        name="W5-floats",
+        pipeline=Pipeline(CropBoxes(), *_LETTERBOXED.pipeline.ops),
+        regions=_float_boxes,
+        exact=None,
+        peers=(_loop("OpenCV addWeighted", _letterbox_of_floats, ("cv2",)),),
+    ),
+    replace(
+        _LETTERBOXED,
+        name="W5-quads",
+        pipeline=Pipeline(
+            Rectify(filter="bicubic", border="replicate", like="opencv"),
+            Resize(_LINE, filter="bilinear", like="opencv"),
+            Normalize(_HALVES, _HALVES),
+            Layout("CHW"),
+        ),
+        format="rgb",
+        regions=_quads,
+        exact=None,
+        peers=(_loop("OpenCV addWeighted", _line_by_opencv, ("cv2",)),),
     ),
     Workload(
         name="W5-affine",

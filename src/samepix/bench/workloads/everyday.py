@@ -1,10 +1,12 @@
-"""Everyday calls as a table, and random ones. Their peers follow from their ops."""
+"""Everyday calls as a table, on every type, and random ones. Their peers follow from their ops."""
 
 import random
 import tempfile
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +27,7 @@ from samepix.bench.workload import (
 from samepix.bench.workloads import imagenet, letterbox, model
 from samepix.core.dtypes import ITEMSIZE
 from samepix.core.spec import RGB_FORMATS
+from samepix.errors import InputError, PipelineError
 from samepix.export import export_onnx
 from samepix.importers.common import IMAGENET
 from samepix.pipeline import Pipeline
@@ -34,15 +37,20 @@ _blur = partial(ops.GaussianBlur, like="opencv")
 _warp = partial(ops.Warp, [[0.9, -0.2, 20], [0.2, 0.9, -30]], border="constant", like="opencv")
 _FLIP, _TO_TENSOR = ops.Flip("horizontal"), (ops.Normalize(*IMAGENET), ops.Layout("CHW"))
 _TO_224 = _resize((224, 224), filter="bilinear")
-# Each call's inputs, which are uint8 unless they name a type, and then its ops.
+# Each call's usual inputs, which are uint8 unless they name a type, and then its ops.
 _CALLS: dict[str, tuple[Any, ...]] = {
     "flip": ("rgb gray rgb-float32", _FLIP),
     "rotate": ("rgb gray", ops.Rotate90()),
     "pad": ("rgb", ops.Pad(edges=16)),
     "crop": ("rgb", ops.Crop(top=8, left=24, height=256, width=256), *_TO_TENSOR),
+    "center-crop": ("", ops.CenterCrop(288)),
+    "letterbox": ("", ops.Letterbox(416)),
     "to-gray": ("rgb", ops.Convert("gray", source="rgb")),
     "to-rgb": ("bgra", ops.Convert("rgb", source="bgra")),
     "to-float": ("rgb gray-uint16", ops.Cast("float32")),
+    "to-half": ("", ops.Cast("float16")),
+    "to-bytes": ("", ops.Cast("uint8")),
+    "scale": ("", ops.Normalize(0.5, 0.5, divisor=255)),
     "to-planes": ("rgb", ops.Layout("CHW")),
     "normalize": ("rgb", *_TO_TENSOR),
     "nearest": ("gray rgb-float32", _resize((256, 256), filter="nearest")),
@@ -53,6 +61,7 @@ _CALLS: dict[str, tuple[Any, ...]] = {
         "rgb rgb-float32",
         ops.Resize((224, 224), filter="bilinear", like="torchvision"),
     ),
+    "pillow": ("", ops.Resize((224, 224), filter="bicubic", like="pillow")),
     "resize-flip": ("rgb", _TO_224, _FLIP, *_TO_TENSOR),
     "rotate-resize": ("rgb", ops.Rotate90(), _TO_224, *_TO_TENSOR),
     "warp": ("rgb gray-float32", _warp((384, 384), filter="bilinear")),
@@ -62,7 +71,9 @@ _CALLS: dict[str, tuple[Any, ...]] = {
     "laplacian": ("gray", ops.Laplacian(3, dtype="float32", like="opencv")),
     "separable": ("gray-float32", ops.SeparableFilter([[0.25, 0.5, 0.25], [1, 2, 0, -2, -1]])),
 }
+_KINDS = [x + y for y in ("", "-uint16", "-float32") for x in ("gray", "rgb", "rgba")]
 _TINY = repeating("256-tiny", (32, 32), host_batch=256)
+_SKIPPING = ops.Resize, ops.Letterbox, ops.Crop, ops.CenterCrop, ops.Warp
 _DRAWN = 40  # the rows of one seed
 _AS_ROW: dict[str, Any] = {"name": "everyday", "time_share": 0.12}
 
@@ -70,7 +81,7 @@ _AS_ROW: dict[str, Any] = {"name": "everyday", "time_share": 0.12}
 def _row(name: str, kind: str, steps: Sequence[ops.Op], sizes: Scenario) -> Workload:
     format, dtype = (*kind.split("-"), "uint8")[:2]
     pixel_bytes = len(RGB_FORMATS[format]) * ITEMSIZE[dtype]
-    may_skip_pixels = any(isinstance(op, ops.Resize | ops.Crop | ops.Warp) for op in steps)
+    may_skip_pixels = any(isinstance(op, _SKIPPING) for op in steps)
     return Workload(
         pipeline=Pipeline(*steps),
         format=format,
@@ -142,6 +153,20 @@ WORKLOADS = (
         for row in ("photos", "1080x1920")
     ),
 )
+
+
+def grid() -> list[Workload]:
+    """Return every call of the table on every kind of input that it takes and changes."""
+    found = []
+    for (name, (_, *steps)), kind, sizes in product(_CALLS.items(), _KINDS, (PHOTOS, LARGE_PHOTOS)):
+        row = replace(_row(name, kind, steps, sizes), name="grid")
+        channels, first = len(RGB_FORMATS[row.format or ""]), steps[0]
+        is_mislabelled = isinstance(first, ops.Convert) and len(first.source or "") != channels
+        if not (is_mislabelled or first == ops.Cast(row.dtype)):
+            with suppress(InputError, PipelineError):
+                row.pipeline.shapes(np.empty((300, 300, channels), row.dtype))
+                found.append(row)
+    return found
 
 
 def drawn(seed: int) -> list[Workload]:

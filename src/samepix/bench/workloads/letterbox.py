@@ -49,12 +49,14 @@ def _padded_planes(small: Array, order: Order, side: int = SIDE) -> Array:
     return output
 
 
+def boxed(image: Array, side: int) -> Any:
+    size = fitted(image.shape[:2], side)
+    small = cv2.resize(image, size[::-1], interpolation=cv2.INTER_LINEAR)
+    return cv2.copyMakeBorder(small, *_margins(size, side), cv2.BORDER_CONSTANT, value=(FILL,) * 4)
+
+
 def with_numpy(image: Array, order: Order = BGR, side: int = SIDE) -> Array:
-    height, width = fitted(image.shape[:2], side)
-    small = cv2.resize(image, (width, height), interpolation=cv2.INTER_LINEAR)
-    margins = _margins((height, width), side)
-    boxed = cv2.copyMakeBorder(small, *margins, cv2.BORDER_CONSTANT, value=(FILL,) * 3)
-    planes = boxed.transpose(2, 0, 1)
+    planes = boxed(image, side).transpose(2, 0, 1)
     output = np.ascontiguousarray(planes[::-1] if order == BGR else planes).astype(np.float32)
     output /= 255
     return output
