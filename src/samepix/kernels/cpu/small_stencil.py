@@ -120,21 +120,37 @@ class SmallStencilCore(StencilSums):
         source = (
             self.loader.rows(row)[0] + self.start * self.line_item.nbytes if self.in_place else line
         )
-        last_inside = f["width"] - self.step - self.span * f["dilation"]
-        with f.loop(0, self.count, self.step) as column:
-            x = f.clip(self.count - self.step, 0, column)  # overlapping avoids a partial store
+        last_inside = f["width"] - self.step - self.span * f["dilation"] - self.start
+        last_whole, size = self.count - self.step, self.line_item.nbytes
+
+        def step(column: Expr, x: Expr, values: Expr, is_plain: bool) -> None:
             self.loader.prefetch(later, self.low + column, self.step)
-            is_inside = ((self.start + x) | (last_inside - self.start - x)) >= 0
-            first = f.where(is_inside, source, line) + x * self.line_item.nbytes
-            size = self.line_item.nbytes
-            taps = [self._values(first + f["dilation"] * (i * size)) for i in range(self.span + 1)]
+            taps = [
+                self._values(values + (x + f["dilation"] * i) * size) for i in range(self.span + 1)
+            ]
             newest = [self._sums(term, COLUMN, taps) for term in range(len(self.windows))]
             cell = column * (len(self.windows) * self.channels * self.size)
-            with f.when(index >= self.kept):
-                self.store_step(target, self.left + x, self._totals(ring, cell, newest))
+            if is_plain:
+                self.store_whole_step(target, self.left + x, self._totals(ring, cell, newest))
+            else:
+                with f.when(index >= self.kept):
+                    self.store_step(target, self.left + x, self._totals(ring, cell, newest))
             for term, vectors in enumerate(newest if ring else ()):
                 for address, vector in zip(self._cells(ring[0] + cell, term), vectors, strict=True):
                     f.store(address, vector)
+
+        column = f.variable(f.index(0))
+        last_plain = f.where(index >= self.kept, f.minimum(last_inside, last_whole), -1)
+        with f.repeat_while(lambda: column.value < self.count):
+            x = f.clip(last_whole, 0, column.value)  # overlapping avoids a partial store
+            is_inside = ((self.start + x) | (last_inside - x)) >= 0
+            step(column.value, x, f.where(is_inside, source, line), is_plain=False)
+            column.value += self.step
+            if self.in_place:  # the checks above would cost as much as a step's work
+                end = f.where(self.start + column.value >= 0, last_plain, -1)
+                with f.repeat_while(lambda: column.value <= end):
+                    step(column.value, column.value, source, is_plain=True)
+                    column.value += self.step
 
     def _values(self, address: Expr) -> list[Expr]:
         f = self.f

@@ -162,31 +162,40 @@ class StencilSums:
                     f.store(target + x * item.nbytes, f.load(source + mirrored, item))
 
     def store_step(self, target: Expr, x: Expr, totals: Sequence[Expr]) -> None:
-        f, steps = self.f, self.f.variant.store_steps
-        # Integer sums stay integers if the next step only saturates them.
-        element = "i32" if self.is_short and steps and steps[0].kind == "round" else "f32"
-        joined = [
-            f.shuffle(totals[c :: self.channels], range(self.step)) for c in range(self.channels)
-        ]
+        f = self.f
         with f.when_else(x + self.step > f["columns"], rarely=True) as otherwise:
-            spilled = [f.stack(self.step * self.size) for _ in joined]
-            for address, values in zip(spilled, joined, strict=True):
+            spilled = [f.stack(self.step * self.size) for _ in range(self.channels)]
+            for address, values in zip(spilled, self._by_channel(totals), strict=True):
                 f.store(address, values)
             with f.loop(0, f["columns"] - x, f.lanes) as lane:
                 parts = [
                     f.load(at + lane * self.size, f.words.of(self.item.element)) for at in spilled
                 ]
-                self.store.write(target, x + lane, [f.convert(part, element) for part in parts])
+                self.store.write(target, x + lane, self._widened(parts))
             otherwise()
-            if self.is_short and self.store.takes_int16:
-                self.store.write_int16(target, x, totals)
-                return
-            for start in range(0, self.step, f.lanes):
-                parts = [f.shuffle([values], range(start, start + f.lanes)) for values in joined]
-                if self.store.itemsize == 4:  # narrower results are faster without it
-                    self.store.prefetch(target + f["target_y"], x + start)
-                pixels = [f.convert(part, element) for part in parts]
-                self.store.write(target, x + start, pixels, end=x + start + f.lanes)
+            self.store_whole_step(target, x, totals)
+
+    def store_whole_step(self, target: Expr, x: Expr, totals: Sequence[Expr]) -> None:
+        f, joined = self.f, self._by_channel(totals)
+        if self.is_short and self.store.takes_int16:
+            self.store.write_int16(target, x, totals)
+            return
+        for start in range(0, self.step, f.lanes):
+            parts = [f.shuffle([values], range(start, start + f.lanes)) for values in joined]
+            # Narrower results are faster without prefetching.
+            if self.store.itemsize == 4 and start * 4 % CACHE_LINE == 0:
+                self.store.prefetch(target + f["target_y"], x + start)
+            self.store.write(target, x + start, self._widened(parts), end=x + start + f.lanes)
+
+    def _by_channel(self, totals: Sequence[Expr]) -> list[Expr]:
+        channels = range(self.channels)
+        return [self.f.shuffle(totals[c :: self.channels], range(self.step)) for c in channels]
+
+    def _widened(self, parts: Sequence[Expr]) -> list[Expr]:
+        """Return sums as the store takes them: integers stay so if it only saturates them."""
+        steps = self.f.variant.store_steps
+        element = "i32" if self.is_short and steps and steps[0].kind == "round" else "f32"
+        return [self.f.convert(part, element) for part in parts]
 
 
 def _folded(tap: Tap) -> list[Expr]:
