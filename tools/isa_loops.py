@@ -1,4 +1,4 @@
-"""Prints llvm-mca's estimates for the horizontal loop of Pillow's filters, for each ISA.
+"""Prints llvm-mca's estimates for the integer horizontal loop of Pillow's filters, for each ISA.
 
 Each processor is compared with the ISA that it would get without its newest feature.
 """
@@ -12,7 +12,7 @@ import numpy as np
 from llvmlite import binding
 
 import samepix as sp
-from samepix.kernels.cpu import build, fixed
+from samepix.kernels.cpu import build
 from samepix.kernels.cpu.fixed_weights import WeightFormat
 from samepix.kernels.lang import jit
 from samepix.kernels.lang.isa import ISAS
@@ -27,7 +27,7 @@ PROCESSORS = {
     "neoverse-n1": ("armv8+dotprod", "armv8"),
     "cortex-a72": ("armv8", "portable"),
 }
-_TAPS, _CHANNELS, _ITERATIONS = 7, 3, 200
+_CHANNELS, _ITERATIONS = 3, 200
 _LOOP = re.compile(r"^(\.LBB\w+):\n((?:\t.*\n)+?)\t(?:j|b\.)\w+\t\1$", re.MULTILINE)
 _PRODUCT = re.compile(r"vpmadd|vpdp|dot|mla|mul")
 
@@ -36,7 +36,8 @@ def imagenet_key():
     with mock.patch.object(jit, "compiled", wraps=jit.compiled) as compiled:
         sp.load("imagenet")(np.zeros((375, 500, 3), np.uint8))
     keys = [call.args[0] for call in compiled.call_args_list]
-    return next(key for key in keys if getattr(key, "core", None) == "fixed")
+    key = next(key for key in keys if getattr(key, "core", None) == "fixed")
+    return key._replace(estimates=False)
 
 
 def assembly(key, isa, triple, is_arm):
@@ -51,7 +52,6 @@ def estimate(key, name, processor):
     is_arm, isa = ISAS[PROCESSORS[processor][0]].is_neon, ISAS[name]
     isa = isa._replace(cpu="generic") if is_arm else isa
     triple = f"{'aarch64' if is_arm else 'x86_64'}-unknown-linux-gnu"
-    key = key._replace(mixed_digits=fixed.mixed_digits_pay(key, {"column_taps": _TAPS}, isa))
     bodies = [body for _, body in _LOOP.findall(assembly(key, isa, triple, is_arm))]
     # The kernel has four copies of this loop, and one of the vertical loop.
     loops = {body: len(_PRODUCT.findall(body)) for body in bodies if _PRODUCT.search(body)}

@@ -243,6 +243,20 @@ def test_long_sums_with_avx2(monkeypatch, filter):
     assert_matches_reference(pipe, images, "cpu")
 
 
+@pytest.mark.run_once
+@pytest.mark.skipif("avx2" not in supported_isas(), reason="needs AVX2")
+def test_estimated_sums_near_the_next_level(monkeypatch):
+    """Stripes average to a tie, which only the last bits of the weights decide."""
+    monkeypatch.setitem(devices._opened, "cpu", CpuDevice(ISAS["avx2"]))
+    images = [noise(24, width, 3) for width in (42, 82, 123, 164, 173, 500, 1800, 5200)]
+    for image in images[:]:
+        for period in (2, 6):
+            is_white = np.arange(image.shape[1]) % period < period // 2
+            images.append(np.where(is_white[:, None], 255 - image[:, :1] // 2, image[:, 1:2] // 2))
+    pipe = sp.Pipeline(sp.Resize((24, 41), filter="bicubic", like="pillow"))
+    assert_matches_reference(pipe, images, "cpu")
+
+
 @pytest.mark.slow_on_gpus
 @pytest.mark.parametrize("dtype", WIDE_TYPES)
 def test_resizing_wide_types(fused_device, dtype):

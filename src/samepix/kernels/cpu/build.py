@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from samepix.arithmetic.resize.taps import Sums
+from samepix.arithmetic.resize.taps import Pass, Sums
 from samepix.core.dtypes import ITEMSIZE
 from samepix.core.geometry import ceil_div, round_up
 from samepix.core.symbolic import maximum, minimum
@@ -144,10 +144,12 @@ def _key(job: Job, stage: Stage, isa: Isa) -> tuple[KernelKey, int]:
     if key.core == "linear" and job.variant.sums is Sums.LINEAR:
         key = key._replace(keeps_rows=bool(sampling.row_scale < _MAX_SCALE_TO_KEEP_ROWS))
     if key.core == "fixed":
+        assert isinstance(stage.core, Pass)
         key = key._replace(
             vertical_first=sampling.vertical_first, narrow_weights=sampling.narrow_weights
         )
-        key = key._replace(mixed_digits=fixed.mixed_digits_pay(key, fields, isa))
+        rule, taps = stage.core.columns, fields["column_taps"]
+        key = fixed.with_horizontal_method(key, rule, sampling.column_scale, taps, isa)
     if key.core in ("paired", "gathered"):
         key = key._replace(few_taps=separable.few_taps(fields))
     if key.core == "gathered":

@@ -61,6 +61,7 @@ class KernelKey(NamedTuple):
     vertical_first: bool = False
     narrow_weights: bool = False  # whether the weights fit int16
     mixed_digits: bool = False  # whether the horizontal weights are an int16 and a byte
+    estimates: bool = False  # whether the horizontal sums are first estimated in float32
     few_taps: int = 0  # how many taps a resize unrolls, if no output has more
     term_windows: tuple[Size, ...] = ()  # each term's, if a filter's taps are unrolled
     fixed_point: bool = False  # whether a filter is OpenCV's Gaussian of bytes

@@ -10,15 +10,12 @@ stored in a ring that holds only the rows in use.
 from collections.abc import Sequence
 from itertools import product
 
+from samepix.arithmetic.resize.pillow import Windowed
+from samepix.arithmetic.resize.taps import Encoding, TapRule
 from samepix.kernels.bind.tap_builder import FIRST
 from samepix.kernels.cpu.context import CACHE_LINE, KernelContext, KernelKey
-from samepix.kernels.cpu.fixed_weights import (
-    HEADER_VECTORS,
-    MixedWeights,
-    TapGroups,
-    WeightFormat,
-    Weights,
-)
+from samepix.kernels.cpu.fixed_columns import OPEN_SUMS, EstimatedColumns, GroupedColumns
+from samepix.kernels.cpu.fixed_weights import HEADER_VECTORS, TapGroups, WeightFormat, Weights
 from samepix.kernels.cpu.load import Lines
 from samepix.kernels.cpu.store import PixelStore
 from samepix.kernels.lang.expr import POINTER, Expr, Type
@@ -27,13 +24,21 @@ from samepix.kernels.lang.vectors import QUAD
 
 _VECTORS_AT_ONCE = 6  # at most, share one load of the vertical weights
 _MIN_MIXED_TAPS = 20
+_MAX_ESTIMATED_TAPS = 512  # with more, too many estimates are in doubt
 _FIRST_PREFETCH_BYTES = 1024  # of each row of the first strip, while the weights are packed
 
 
-def mixed_digits_pay(key: KernelKey, fields: dict[str, int], isa: Isa) -> bool:
-    """Return whether the horizontal sums are long enough for `MixedWeights`."""
-    has_two_halves = isa.is_x86_vector and not (isa.sums_quads or key.narrow_weights)
-    return has_two_halves and bool(fields["column_taps"] >= _MIN_MIXED_TAPS)
+def with_horizontal_method(
+    key: KernelKey, rule: TapRule, scale: float, taps: int, isa: Isa
+) -> KernelKey:
+    """Return the key with a faster method, if x86 would multiply long sums by two int16 digits."""
+    if not isa.is_x86_vector or isa.sums_quads or key.narrow_weights:
+        return key
+    # With fewer channels or open sums, each addition would wait for the one before.
+    is_wide = rule == Windowed(Encoding.PILLOW, "bicubic") and key.variant.core_channels == 3
+    if is_wide and (scale > 1) & (taps <= _MAX_ESTIMATED_TAPS):
+        return key._replace(estimates=True)
+    return key._replace(mixed_digits=bool(taps >= _MIN_MIXED_TAPS))
 
 
 def scratch(fields: dict[str, int], key: KernelKey, isa: Isa) -> dict[str, int]:
@@ -47,14 +52,19 @@ def scratch(fields: dict[str, int], key: KernelKey, isa: Isa) -> dict[str, int]:
     tap_groups = 0 if key.vertical_first else down.max_groups(fields["row_taps"])
     fields["ring_pitch"] = pitch = channels * fields["column_pitch"]
     overrun = _VECTORS_AT_ONCE * 4 * isa.lanes
+    strip_vectors = (fields["width"] + 12) // across.group * across.forms * channels
+    column_weights = weights("column", across)
+    if key.estimates:
+        strip_vectors = fields["width"] + 8
+        column_weights = fields["width"] * 4 * OPEN_SUMS + 2 * (fields["columns"] + 2 * OPEN_SUMS)
     return {
         "lines": isa.lanes * fields["line_pitch"],
         "filtered": isa.lanes * fields["line_pitch"] if key.vertical_first else 0,
         "sums": 4 * fields["line_pitch"] if key.vertical_first else pitch + 4 * overrun,
-        "strip": (fields["width"] + 12) // across.group * across.forms * channels * 4 * isa.lanes,
+        "strip": strip_vectors * 4 * isa.lanes,
         "ring": (tap_groups + isa.lanes // down.group) * pitch + overrun,
         "row_weights": weights("row", down),
-        "column_weights": weights("column", across),
+        "column_weights": column_weights,
     }
 
 
@@ -70,9 +80,8 @@ class FixedPointCore:
             length = f.minimum(f["width"] * self.lines.pixel_bytes, _FIRST_PREFETCH_BYTES)
             with f.loop(0, length, CACHE_LINE) as offset:
                 self._prefetch(top, offset)
-        across = MixedWeights if f.key.mixed_digits else Weights
-        self.column_weights = across(f, "column", f.index(0), f["columns"])
-        self.strip_step = self.channels * self.column_weights.format.forms * f.vector_bytes
+        method = EstimatedColumns if f.key.estimates else GroupedColumns
+        self.across = method(f, self.lines.pixel_bytes, self.lines.offsets)
         self.row_weights = Weights(f, "row", f["band_start"], f["band_end"])
         self.strip_rows = f.stack(8 * f.lanes)
         self.ring_groups = f.index(f.lanes // self.group)
@@ -148,36 +157,25 @@ class FixedPointCore:
         """Return the address of one group of rows."""
         return self.f.scratch("ring") + group.trunc_rem(self.ring_groups) * self.f["ring_pitch"]
 
-    def _strip(self, group: Expr) -> Expr:
-        return self.f.scratch("strip") + group * self.strip_step
-
     def _horizontal(self, first_group: Expr, next_y: Expr | None) -> None:
         """Filter the strip's rows into the ring, transposing on demand to stay in the cache."""
-        f, weights, size = self.f, self.column_weights, self.column_weights.format.group
+        f, across = self.f, self.across
         transposed, fetched = f.variable(f.index(0)), f.variable(f.index(0))
         groups = [self._ring(first_group + i) for i in range(f.lanes // self.group)]
+        across.begin_strip()
         with f.loop(0, f["columns"], 4) as x:
             with f.when((x & (f.lanes - 1)).equals(0)):
-                last = weights.span(f.minimum(x + f.lanes, f["columns"]) - 1)
-                needed = (last.first + last.groups) * size
+                needed = across.end(f.minimum(x + f.lanes, f["columns"]) - 1)
                 with f.repeat_while(lambda: transposed.value < needed):
                     self._transpose(transposed.value)
                     transposed.value += 8
             if next_y is not None:
-                next_byte = (weights.span(x + 3).first + 2) * (size * self.lines.pixel_bytes)
+                next_byte = across.end(x + 3) * self.lines.pixel_bytes
                 with f.repeat_while(lambda: fetched.value < next_byte + CACHE_LINE):
                     self._prefetch(next_y, fetched.value)
                     fetched.value += CACHE_LINE
-            first = weights.cell(x)
-            columns = [self._column_sums(first + 4 * column) for column in range(4)]
-            for channel, sums in enumerate(zip(*columns, strict=True)):
-                self._to_ring(f.saturated_bytes(sums), groups, x, channel)
-
-    def _column_sums(self, cell: Expr) -> list[Expr]:
-        weights, step = self.column_weights, self.strip_step
-        span = weights.span_at(cell)
-        sums = weights.dot(span, self._strip(span.first), self.channels, lambda at: at + step)
-        return [self.f.computed_here(total) for total in sums]
+            for channel, levels in enumerate(across.levels(x)):
+                self._to_ring(levels, groups, x, channel)
 
     def _prefetch(self, top: Expr, offset: Expr) -> None:
         f = self.f
@@ -198,23 +196,17 @@ class FixedPointCore:
                 f.store(groups[quad * len(parts) + index] + offset, words)
 
     def _transpose(self, x: Expr) -> None:
-        """Copy eight columns of the strip's rows to one vector for each group and channel."""
-        f, weights, forms = self.f, self.column_weights, self.column_weights.format.forms
-        rows = [self._load_by_channel(x, range(first, f.lanes, 4)) for first in range(4)]
+        """Copy eight columns of the strip's rows, so that each lane is one row."""
+        f = self.f
+        rows = [self._load_words(x, range(first, f.lanes, 4)) for first in range(4)]
         for half, vectors in enumerate(zip(*rows, strict=True)):
-            for channel, words in enumerate(f.transpose(vectors, "i32")[: self.channels]):
-                for index, part in enumerate(weights.operands(words)):
-                    group, form = divmod(index, forms)
-                    first = self._strip(x >> weights.group_shift)
-                    group += 4 * half >> weights.group_shift
-                    place = group * self.strip_step + (channel * forms + form) * f.vector_bytes
-                    f.store(first + place, part)
+            self.across.keep(x, 4 * half, f.transpose(vectors, "i32"))
 
-    def _load_by_channel(self, x: Expr, lanes: range) -> list[Expr]:
-        """Return two vectors of four columns each: a quad per row, and in it a word per channel."""
+    def _load_words(self, x: Expr, lanes: range) -> list[Expr]:
+        """Return two vectors of four columns each: a quad per row, in the strip's order."""
         f, step, whole = self.f, self.lines.pixel_bytes, range(self.f.vector_bytes)
         rows = [f.reload(self.strip_rows + 8 * lane, POINTER) + x * step for lane in lanes]
-        order = [pixel * step + at for at in self.lines.offsets * 4 for pixel in range(4)][:QUAD]
+        order = self.across.order
         if not f.isa.permutes_bytes:
             halves = [[f.load(row + at, Type("i8", QUAD)) for row in rows] for at in (0, 4 * step)]
             return [f.pick_bytes(f.shuffle(quads, whole), order) for quads in halves]
