@@ -93,7 +93,7 @@ class EstimatedColumns:
         return self.f.scratch("column_weights") + column * (OPEN_SUMS * F32.nbytes)
 
     def _bounds(self, x: Expr) -> Expr:
-        """Return the address of four outputs' initial sum, and then of their least safe fraction."""
+        """Return the address of four outputs' initial sum, and then their least safe fraction."""
         return self._weights(self.f["width"]) + 2 * x
 
     def _strip(self, column: Expr) -> Expr:
