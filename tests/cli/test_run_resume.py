@@ -7,12 +7,14 @@ import shutil
 import signal
 import subprocess
 import sys
+import threading
 from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
 
 import samepix as sp
+from samepix.cli.outputs.resumable_files import Snapshot
 from samepix.cli.run import job, recorder
 from samepix.cli.run.fingerprint import is_same_pipeline
 from tests.support.commands import clip, drafts, on_linux, photo
@@ -29,7 +31,8 @@ PAUSED = """if True:
     def pausing(self, item, *rest):
         add_row(self, item, *rest)
         if item.path.endswith("07.png"):
-            self._files.sync()
+            self._await_checkpoint()
+            self._files.snapshot().sync()
             print("paused", flush=True)
             sys.stdin.read()
 
@@ -172,6 +175,30 @@ def test_an_error_at_any_step_leaves_a_whole_output_and_can_be_resumed(cli, monk
         assert cli(*arguments, "--resume").status == 0
         assert (remove_outputs(), drafts()) == (uninterrupted, [])
     assert after > 15
+
+
+def test_rows_are_written_while_a_checkpoint_waits_for_the_disk(cli, monkeypatch):
+    arguments = ["run", "rgb.json", "in", "-o", "out.npz"]
+    cli(*arguments)
+    uninterrupted, moved_on = remove_outputs(), threading.Event()
+    add_row, sync = recorder.Recorder._add_row, Snapshot.sync
+
+    def slow_sync(self):
+        assert moved_on.wait(60)
+        sync(self)
+
+    def stop_in_the_second_chunk(self, item, *rest):
+        add_row(self, item, *rest)
+        if item.path.endswith("04.png"):
+            moved_on.set()
+            raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Snapshot, "sync", slow_sync)
+        patch.setattr(recorder.Recorder, "_add_row", stop_in_the_second_chunk)
+        assert cli(*arguments).status == 130
+    assert "resuming after 3 rows" in cli(*arguments, "--resume").err
+    assert remove_outputs() == uninterrupted
 
 
 def test_a_job_resumes_within_a_video_and_more_than_once(cli, monkeypatch):

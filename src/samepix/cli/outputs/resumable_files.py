@@ -5,7 +5,25 @@ import shutil
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, NamedTuple
+
+
+class Snapshot(NamedTuple):
+    """The files at one moment. Any thread may use it while more is appended to them."""
+
+    lengths: dict[str, int]
+    unsynced: list[Path]
+    obsolete: list[Path]  # the sources of `append_to`, which the last checkpoint still needs
+
+    def sync(self) -> None:
+        """Wait until these lengths are on the disk."""
+        for path in self.unsynced:
+            with path.open("r+b", buffering=0) as file:
+                os.fsync(file.fileno())
+
+    def remove_obsolete(self) -> None:
+        for path in self.obsolete:
+            path.unlink()
 
 
 class ResumableFiles:
@@ -34,25 +52,21 @@ class ResumableFiles:
         self._moved.append(name)
 
     def close(self, name: str) -> None:
-        self._sync(name)
+        self._flush(name)
+        os.fsync(self[name].fileno())
         self._open.pop(name).close()
 
-    def _sync(self, name: str) -> None:
-        file = self[name]
-        file.flush()
-        os.fsync(file.fileno())
-        self._lengths[name] = file.seek(0, os.SEEK_END)
+    def _flush(self, name: str) -> None:
+        self[name].flush()
+        self._lengths[name] = self[name].seek(0, os.SEEK_END)
 
-    def sync(self) -> dict[str, int]:
-        """Flush the open files to disk, and return the length of every file."""
+    def snapshot(self) -> Snapshot:
+        """Hand the buffered bytes to the system, without waiting for the disk."""
         for name in self._open:
-            self._sync(name)
-        return self._lengths
-
-    def remove_moved(self) -> None:
-        """Delete the sources of `append_to`. They are needed until the next checkpoint is saved."""
-        while self._moved:
-            (self.folder / self._moved.pop()).unlink()
+            self._flush(name)
+        moved, self._moved = self._moved, []
+        unsynced, obsolete = ([self.folder / name for name in each] for each in (self._open, moved))
+        return Snapshot(dict(self._lengths), unsynced, obsolete)
 
     def restore(self, lengths: Mapping[str, int]) -> bool:
         """Truncate the files to these lengths. Return False if one is missing or too short."""

@@ -129,6 +129,7 @@ class RunJob:
                 if written is not None:
                     written.result()
         except UsageError:  # resuming would raise it again
+            recorder.close()  # which may still be saving a checkpoint
             journal.delete_checkpoint()
             raise
         except BaseException:

@@ -4,12 +4,14 @@ import json
 import shutil
 import time
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from concurrent.futures import Future, ThreadPoolExecutor
+from copy import deepcopy
+from dataclasses import dataclass, field, replace
 from typing import Any, BinaryIO, NamedTuple, TypedDict
 
 from samepix.cli.inputs.items import Input, Position
 from samepix.cli.outputs.array_writers import WRITERS, ArrayInfo, Writer
-from samepix.cli.outputs.resumable_files import ResumableFiles
+from samepix.cli.outputs.resumable_files import ResumableFiles, Snapshot
 from samepix.cli.run.destination import Destination
 from samepix.cli.run.journal import Journal
 from samepix.core.spec import ImageSpec
@@ -79,6 +81,8 @@ class Recorder:
         self._destination, self._journal, self._state = destination, journal, state
         self._files = ResumableFiles(journal.drafts)
         self._saved_at = time.monotonic()
+        self._saver = ThreadPoolExecutor(1, "samepix-checkpoint")
+        self._saving: Future[None] | None = None
         self._between_chunks = True
         if not state.finished:
             if not self._files.restore(state.lengths):
@@ -101,7 +105,7 @@ class Recorder:
         state.position = chunk.inputs[-1].after
         self._between_chunks = True
         if time.monotonic() - self._saved_at >= _SECONDS_BETWEEN_CHECKPOINTS:
-            self.checkpoint()
+            self._start_checkpoint()
 
     def _add_row(self, item: Input, result: View, row: Mapping[str, View]) -> None:
         state, destination = self._state, self._destination
@@ -146,14 +150,28 @@ class Recorder:
 
     def checkpoint(self) -> None:
         """Save the state, unless a chunk is half written or the run cannot be resumed."""
-        state = self._state
-        if not self._between_chunks:
-            return
-        if self._destination.path is not None and state.rows:
-            state.lengths = self._files.sync()
-            self._journal.save(vars(state))
-        self._files.remove_moved()
+        if self._between_chunks:
+            self._start_checkpoint()
+        self._await_checkpoint()
+
+    def _start_checkpoint(self) -> None:
+        """Save the state on another thread, so that more rows are written while the disk works."""
+        self._await_checkpoint()
+        files = self._files.snapshot()
+        state = replace(deepcopy(self._state), lengths=files.lengths)
+        self._saving = self._saver.submit(self._save, state, files)
         self._saved_at = time.monotonic()
+
+    def _await_checkpoint(self) -> None:
+        """Raise again each time if it failed, because a second fsync would not report the loss."""
+        if self._saving is not None:
+            self._saving.result()
+
+    def _save(self, state: State, files: Snapshot) -> None:
+        if self._destination.path is not None and state.rows:
+            files.sync()
+            self._journal.save(vars(state))
+        files.remove_obsolete()
 
     def finish(self, header: Mapping[str, Any]) -> None:
         if not self._state.finished:
@@ -182,4 +200,5 @@ class Recorder:
         file.write(b"\n}\n")
 
     def close(self) -> None:
+        self._saver.shutdown()
         self._files.abandon()
