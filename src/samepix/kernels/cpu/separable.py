@@ -6,6 +6,7 @@ It is used for OpenCV's cubic and area, and every resize of values wider than a 
 from collections.abc import Callable, Iterator, Sequence
 
 from samepix.arithmetic.resize.taps import Fusion, Sums
+from samepix.core.dtypes import INTEGER_RANGE
 from samepix.core.symbolic import maximum, minimum
 from samepix.kernels import pixel
 from samepix.kernels.bind.tap_builder import FIRST, LENGTH, WEIGHTS
@@ -65,6 +66,9 @@ def _channel_addresses(f: KernelContext, row: Expr, x: Expr) -> list[Expr]:
 
 def _column_weights(f: KernelContext, tap: Expr, x: Expr) -> Expr:
     """Return one tap's weights, which are zero past the table's last tap."""
+    if f.key.few_taps:  # then the row of sums holds zeros
+        row = f.tap_cell("column", tap + WEIGHTS, f.index(0))
+        return f.load(f.where(tap < f["column_taps"], row, f.scratch("sums")) + x * 4, _sum_type(f))
     inside = f.minimum(tap, f["column_taps"] - 1)
     weights = f.load(f.tap_cell("column", inside + WEIGHTS, x), f.words)
     return f.bitcast(f.where(tap < f["column_taps"], weights, 0), _sum_type(f).element)
@@ -107,15 +111,16 @@ def _add_tap(
 ) -> list[Expr]:
     """Add one tap to the sums that have it. ``steps`` is the step, its tap and their lengths.
 
-    Unless it is ``masked``, the tap is added to all sums, so it must leave the others unchanged.
+    The other sums get a zero. Unless the tap is ``masked``, its products must be such zeros.
     """
     step, tap, lengths = map(f.broadcast, steps)
     used = tap < lengths
+    if masked and "float" in f.variant.loaded_dtype:  # a value may be infinite
+        values = [f.where(used, value, 0) for value in values]
+        if f.variant.fusion is not Fusion.NONE:  # a sum may be -0.0
+            weights = f.where(used, weights, -0.0)
     add = _adder(f, weights, used & (step >= f.variant.fusion.first_fused(lengths)))
-    return [
-        f.where(used, add(a, b), a) if masked else add(a, b)
-        for a, b in zip(totals, values, strict=True)
-    ]
+    return [add(a, b) for a, b in zip(totals, values, strict=True)]
 
 
 def _unrolled_sums(
@@ -123,16 +128,19 @@ def _unrolled_sums(
     values: Sequence[Channels],
     weights: Sequence[Expr],
     lengths: Expr,
-    masked: bool = True,
+    is_horizontal: bool,
 ) -> list[Expr]:
     """Return each channel's sum of a few taps."""
+    # Adding to -0.0 takes no instruction. The vertical pass or rounding erases the sign of a zero.
+    is_rounded = any(step.dtype in INTEGER_RANGE for step in f.variant.store_steps[:1])
+    start = -0.0 if is_horizontal or is_rounded else f.variant.fusion.start
     order = [*range(len(values))]
     if f.variant.fusion is Fusion.ALL:
         order[:2] = 1, 0
-    totals = [f.constant(f.variant.fusion.start, _sum_type(f))] * f.variant.core_channels
+    totals = [f.constant(start, _sum_type(f))] * f.variant.core_channels
     for step, tap in enumerate(order):
         steps = f.index(step), f.index(tap), lengths
-        totals = _add_tap(f, totals, values[tap], weights[tap], steps, masked)
+        totals = _add_tap(f, totals, values[tap], weights[tap], steps, is_horizontal and tap > 0)
     return totals
 
 
@@ -225,7 +233,7 @@ class _GatheredPass:
             sums = values[0]
             if f.variant.sums is not Sums.PICK:
                 weights = [_column_weights(f, f.index(tap), x) for tap in range(len(values))]
-                sums = _unrolled_sums(f, values, weights, lengths)
+                sums = _unrolled_sums(f, values, weights, lengths, is_horizontal=True)
             totals = [f.variable(total) for total in sums]
             if not f.key.few_taps:
                 with f.loop(_QUAD_TAPS, f["column_taps"], _QUAD_TAPS) as first:
@@ -242,12 +250,12 @@ class _GatheredPass:
 class SeparableCore:
     def __init__(self, f: KernelContext, store: PixelStore) -> None:
         self.f, self.store, self.type = f, store, _sum_type(f)
-        self.filter_row = _paired_pass(f) if f.key.core == "paired" else _GatheredPass(f)
         self.tags = f.stack(8 * _RING_ROWS)
         f.store(self.tags, f.constant(-1, Type("i64", _RING_ROWS)))
         if f.key.few_taps:
             with f.loop(0, f["ring_pitch"], f.vector_bytes) as offset:
                 f.store(f.scratch("sums") + offset, f.constant(-0.0, self.type))
+        self.filter_row = _paired_pass(f) if f.key.core == "paired" else _GatheredPass(f)
 
     def run(self) -> None:
         f = self.f
@@ -310,7 +318,7 @@ class SeparableCore:
             rows = [f.where(length > i, row, f.scratch("sums")) for i, row in enumerate(rows)]
             weights = [f.where(length > i, weight, 1) for i, weight in enumerate(weights)]
             return lambda x: _unrolled_sums(
-                f, [self._vectors(row, x) for row in rows], weights, length, masked=False
+                f, [self._vectors(row, x) for row in rows], weights, length, is_horizontal=False
             )
 
         def blend(x: Expr) -> Channels:

@@ -7,6 +7,7 @@ each lane loads the quads that hold its taps, and transposing them gives a vecto
 import math
 from collections.abc import Callable, Sequence
 from functools import cache
+from itertools import product
 
 from samepix.core.dtypes import ITEMSIZE
 from samepix.core.geometry import round_up
@@ -47,7 +48,7 @@ def windows_needed(key: KernelKey, scale: float, isa: Isa) -> int:
     """Return how many windows always hold a word for each lane: 1 or 2, or 0 if more are needed."""
     pixel_bytes = _pixel_bytes(key)
     if isa.permutes_bytes or (isa.is_x86_vector and pixel_bytes % 4 == 0):
-        for windows in (1, 2):
+        for windows in (1, 2) if isa.is_avx512 else (1,):  # AVX2 transposes quads faster than two
             # Rounding may put the outer lanes a pixel farther apart than the scale does.
             span = math.trunc((isa.lanes // windows - 1) * scale + _POSITION_ERROR) + 1
             if span * pixel_bytes + 4 <= _window_bytes(isa):
@@ -112,15 +113,22 @@ class WideRows:
         if not self.keeps_layout:
             return lambda x: None
         f, rows, done = self.f, self.loader.rows(y), self.f.variable(self.f.index(0))
+        # Lanes this far apart seldom skip a line.
+        distance = f.lanes // f.key.windows if f.key.windows else 1 if self.pixel_bytes > 4 else 2
 
-        def prefetch(x: Expr) -> None:
+        def prefetch_taps(x: Expr) -> None:
+            """The loop over lines would take longer than so few taps, and fetch unused lines."""
+            for lane, row in product(range(0, f.lanes, distance), rows):
+                f.prefetch(row + self._first(x, lane) * self.pixel_bytes)
+
+        def prefetch_lines(x: Expr) -> None:
             end = (self._first(x, f.lanes - 1) + f["column_taps"]) * self.pixel_bytes
             with f.repeat_while(lambda: done.value < end):
                 for row in rows:
                     f.prefetch(row + done.value)
                 done.value += CACHE_LINE
 
-        return prefetch
+        return prefetch_taps if f.key.few_taps else prefetch_lines
 
     def taps(self, rows: Sequence[Expr], x: Expr, first_tap: Expr, count: int) -> list[Channels]:
         """Return the channels of ``count`` consecutive taps, for the outputs from column ``x``."""
