@@ -70,6 +70,7 @@ def test_windows_on_both_sides_of_unrolling(dtype):
     for op in [
         sp.Sobel((1, 0), 1, dtype="int16"),
         sp.GaussianBlur(window=(7, 3), like="opencv"),
+        sp.GaussianBlur(window=5, like="opencv"),
         sp.GaussianBlur(window=(3, 9), like="opencv"),
         sp.Laplacian((3, 7), smoothing=(5, 1), dtype="float32"),
     ]:

@@ -156,8 +156,7 @@ def _key(job: Job, stage: Stage, isa: Isa) -> tuple[KernelKey, int]:
         key = key._replace(windows=wide_rows.windows_needed(key, sampling.column_scale, isa))
     if isinstance(stage.core, Stencil):
         key = key._replace(fixed_point=stencil_sums.is_fixed_point(stage, stage.core))
-        if windows := small_stencil.windows(stage.core):
-            key = key._replace(core="small stencil", term_windows=windows)
+        key = small_stencil.if_small(key, stage.core)
     return key, lowest_channel
 
 

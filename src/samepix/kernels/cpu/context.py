@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from samepix.arithmetic.filters import Taps
 from samepix.core.geometry import Size
 from samepix.kernels.bind import job
 from samepix.kernels.bind.variant import Variant
@@ -64,6 +65,7 @@ class KernelKey(NamedTuple):
     estimates: bool = False  # whether the horizontal sums are first estimated in float32
     few_taps: int = 0  # how many taps a resize unrolls, if no output has more
     term_windows: tuple[Size, ...] = ()  # each term's, if a filter's taps are unrolled
+    known_taps: tuple[tuple[Taps, Taps], ...] = ()  # each term's, if they are constants too
     fixed_point: bool = False  # whether a filter is OpenCV's Gaussian of bytes
     gathers_words: bool = False  # whether a pixel at any position is loaded as one word
 

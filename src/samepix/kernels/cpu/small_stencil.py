@@ -7,7 +7,8 @@ and stores an output row. A dense source is read in place, except where a step m
 import math
 from collections.abc import Sequence
 
-from samepix.core.geometry import Size, round_up
+from samepix.arithmetic.filters import binomial, opencv_byte_gaussian
+from samepix.core.geometry import round_up
 from samepix.core.symbolic import minimum
 from samepix.kernels import pixel
 from samepix.kernels.bind.sampling import COLUMN, ROW
@@ -21,14 +22,27 @@ from samepix.ops.steps import Stencil
 _MAX_TAPS = 7
 _RING_BYTES = 32 << 10  # tiles are as wide as this allows, to stay in the first-level cache
 _ROWS_AHEAD = 3  # for prefetching
+# These few taps are compiled in, and then need additions in place of most multiplications.
+_BINOMIALS = {
+    taps: taps for n in (1, 3, 5) for taps in [binomial(n, order) for order in range(min(n, 3))]
+}
+# Those of OpenCV's default blurs of bytes. Without their common factor, both sums fit 16 bits.
+_BINOMIAL_BLURS = {opencv_byte_gaussian(n, 0.0): binomial(n) for n in (1, 3, 5)}
 
 
-def windows(stencil: Stencil) -> tuple[Size, ...]:
-    """Return each term's window if the filter is of an image and they are all small."""
-    found = [tuple(map(len, term.taps)) for term in stencil.terms]
-    if any(len(window) != 2 or max(window) > _MAX_TAPS for window in found):
-        return ()
-    return tuple([(rows, columns) for rows, columns in found])
+def if_small(key: KernelKey, stencil: Stencil) -> KernelKey:
+    """Return the key of this core if the filter is of an image and its windows are all small."""
+    windows = [tuple(map(len, term.taps)) for term in stencil.terms]
+    if any(len(window) != 2 or max(window) > _MAX_TAPS for window in windows):
+        return key
+    key = key._replace(core="small stencil", term_windows=tuple([(y, x) for y, x in windows]))
+    if sum_bytes(key) != 2:
+        return key
+    known = _BINOMIAL_BLURS if key.fixed_point else _BINOMIALS
+    if all(taps in known for term in stencil.terms for taps in term.taps):
+        pairs = [(known[term.taps[0]], known[term.taps[1]]) for term in stencil.terms]
+        return key._replace(known_taps=tuple(pairs), fixed_point=False)
+    return key
 
 
 def _vectors(key: KernelKey) -> int:
@@ -63,6 +77,9 @@ class SmallStencilCore(StencilSums):
             for term, window in enumerate(self.windows)
             for axis, taps in zip((ROW, COLUMN), window, strict=True)
         }
+        for term, pair in enumerate(f.key.known_taps):
+            for axis, taps in zip((ROW, COLUMN), pair, strict=True):
+                self.weights[term, axis] = [f.constant(tap, self.item) for tap in taps]
 
     def run(self) -> None:
         f = self.f
@@ -187,6 +204,9 @@ class SmallStencilCore(StencilSums):
             rows = [[f.load(at, self.type) for at in self._cells(x + cell, term)] for x in ring]
             sums = self._sums(term, ROW, [*rows, latest])
             totals = [total + part * scale for total, part in zip(totals, sums, strict=True)]
+        if f.key.known_taps and not self.code.short:  # a blur, whose weights add up to 2**bits
+            bits = self.kept + self.span
+            return [f.shift_in_zeros(total + (1 << bits >> 1), bits) for total in totals]
         return totals
 
 

@@ -44,7 +44,7 @@ def is_fixed_point(stage: Stage, stencil: Stencil) -> bool:
 
 def sum_bytes(key: KernelKey) -> int:
     assert key.variant.stencil is not None
-    return 2 if key.variant.stencil.short or key.fixed_point else 4
+    return 2 if key.variant.stencil.short or key.fixed_point or key.known_taps else 4
 
 
 def odd_lines(nbytes: int) -> int:

@@ -195,6 +195,10 @@ class Function(Builder):
     def zero_extend(self, x: Expr, element: str) -> Expr:
         return self._cast("zext", x, x.type.of(element))
 
+    def shift_in_zeros(self, x: Expr, bits: int) -> Expr:
+        """Shift right as an unsigned number."""
+        return self.emit(f"lshr {typed(x)}, {self.constant(bits, x.type).text}", x.type)
+
     def bitcast(self, x: Expr, element: str) -> Expr:
         lanes = x.type.lanes * x.type.bits // Type(element).bits
         return self._cast("bitcast", x, Type(element, lanes))
