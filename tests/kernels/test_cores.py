@@ -275,6 +275,13 @@ def test_normalizing_wide_types(fused_device, dtype):
         assert_within_contract(normalize, noise(9, 33, 3, dtype=dtype), fused_device)
 
 
+@pytest.mark.parametrize("dtype", ["uint8", "float32"])
+def test_channels_that_are_normalized_alike_are_one_flat_row(dtype):
+    images = [noise(3, width, 3, dtype=dtype) for width in EDGES]
+    for mean, std in (0.5, 0.3), ((0.5, 0.5, 0.4), 0.3), (0.5, (0.3, 0.3, 0.2)):
+        assert_matches_reference(sp.Pipeline(sp.Normalize(mean, std, divisor=255)), images, "cpu")
+
+
 @pytest.mark.parametrize("dtype", ["uint8", "uint16", "int16", "int32", "float16", "bfloat16"])
 def test_casting_awkward_floats(fused_device, dtype):
     halves = np.arange(1 << 16, dtype=np.uint16).view(np.float16).astype(np.float32)

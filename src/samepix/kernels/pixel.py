@@ -95,6 +95,8 @@ def _rounded(m: Builder, value: Expr, code: Code) -> Expr:
     dtype = code.dtype
     if dtype not in INTEGER_RANGE:
         single = m.convert(value, "f32")
+        if dtype == "float16":
+            return float16.rounded_to_float16(m, single)
         return single if dtype == "float32" else from_bits(m, to_bits(m, single, dtype), dtype)
     low, high = INTEGER_RANGE[dtype]
     if not value.type.is_float or code.bounded:

@@ -162,7 +162,8 @@ def grid() -> list[Workload]:
         row = replace(_row(name, kind, steps, sizes), name="grid")
         channels, first = len(RGB_FORMATS[row.format or ""]), steps[0]
         is_mislabelled = isinstance(first, ops.Convert) and len(first.source or "") != channels
-        if not (is_mislabelled or first == ops.Cast(row.dtype)):
+        is_idle = first == ops.Cast(row.dtype) or (isinstance(first, ops.Layout) and channels == 1)
+        if not (is_mislabelled or is_idle):
             with suppress(InputError, PipelineError):
                 row.pipeline.shapes(np.empty((300, 300, channels), row.dtype))
                 found.append(row)

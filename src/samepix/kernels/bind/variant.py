@@ -92,14 +92,21 @@ def variants(stage: Stage) -> set[Variant]:
 def can_flatten(stage: Stage, casts: bool = False) -> bool:
     """Return whether a stage treats all channels alike, so that a row can be one flat array.
 
-    This applies to stencils, and with ``casts`` to stages that only change the type.
+    This applies to stencils, and with ``casts`` to stages that only convert or normalise values.
     """
     is_cast = stage.core is None and bool(stage.values) and stage.source.format not in YUV_FORMATS
     return (
         (isinstance(stage.core, Stencil) or (casts and is_cast))
         and not (stage.load_color or stage.store_color or stage.padded or stage.blocks)
         and stage.channels == tuple(range(stage.source.channels))
-        and all(isinstance(step, Round) for step in stage.values)
+        and all(isinstance(x, Round) or (is_cast and _is_uniform(x)) for x in stage.values)
+    )
+
+
+def _is_uniform(step: ValueStep) -> bool:
+    """Return whether a step normalises all channels with the same bits."""
+    return isinstance(step, Rescale) and all(
+        len({float(value).hex() for value in values}) == 1 for values in (step.mean, step.std)
     )
 
 

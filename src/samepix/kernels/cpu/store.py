@@ -194,7 +194,7 @@ class PixelStore:
             # Lanes past the content are undefined, so the index is masked.
             table = f["byte_table"] + 1024 * channel
             return f.gather(f.lane_addresses(table, (value & 255) << 2), "i32")
-        if self.dtype == "float16" and not f.isa.is_portable:
+        if self.dtype == "float16" and f.has_float16:
             return f.zero_extend(f.bitcast(f.convert(value, "f16"), "i16"), "i32")
         return pixel.to_bits(f, value, self.dtype)
 

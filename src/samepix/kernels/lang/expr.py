@@ -114,6 +114,7 @@ class Builder(Protocol):
 
     index_type: Type  # of loop counters
     has_float64: bool = True
+    has_float16: bool = False  # whether `convert` takes "f16", with one instruction
 
     def constant(self, value: float, type: Type) -> Expr: ...
     def binary(self, symbol: str, a: Operand, b: Operand) -> Expr: ...

@@ -2,7 +2,7 @@
 
 from samepix.kernels.lang.expr import Builder, Expr
 
-_INFINITY = 0x7F800000
+_INFINITY, _QUIET_NAN = 0x7F800000, 0x7FC00000
 _EXPONENT_GAP = (127 - 15) << 23
 _MIN_NORMAL_HALF = 113 << 23
 _FIRST_TO_OVERFLOW = 0x477FF000  # 65520, halfway from the largest float16 to the next
@@ -25,6 +25,14 @@ def to_float16_bits(m: Builder, x: Expr) -> Expr:
     half = m.where(magnitude < _MIN_NORMAL_HALF, subnormal, normal)
     half = m.where(magnitude >= _FIRST_TO_OVERFLOW, 0x7C00, half)
     return m.where(magnitude > _INFINITY, 0x7E00, half) | ((bits >> 16) & 0x8000)
+
+
+def rounded_to_float16(m: Builder, x: Expr) -> Expr:
+    """Return the nearest float16, as a float32. A NaN keeps only its sign."""
+    if not m.has_float16:
+        return from_float16_bits(m, to_float16_bits(m, x))
+    plain_nan = m.bitcast((m.bitcast(x, "i32") & -(1 << 31)) | _QUIET_NAN, "f32")
+    return m.convert(m.convert(m.where(is_nan(m, x), plain_nan, x), "f16"), "f32")
 
 
 def from_float16_bits(m: Builder, half: Expr) -> Expr:

@@ -21,6 +21,7 @@ class VectorFunction(Function):
     def __init__(self, module: Module, name: str, parameters: Sequence[Type], isa: Isa) -> None:
         super().__init__(module, name, parameters)
         self.isa = isa
+        self.has_float16 = not isa.is_portable
         self.lanes = isa.lanes
         self.words = Type("i32", isa.lanes)
         self.bytes = Type("i8", 4 * isa.lanes)
