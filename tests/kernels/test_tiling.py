@@ -177,12 +177,13 @@ def test_regions_are_cut_too(device):
     assert pipe(image, regions=boxes[:0], device=device).shape == (0, 48)
 
 
-@pytest.mark.parametrize("channels", [1, 3, 4])
+@pytest.mark.parametrize(("channels", "resizes"), [(1, True), (3, True), (4, True), (3, False)])
 @pytest.mark.parametrize("side", [3, 14, 20])
-def test_resized_rows_may_start_and_end_inside_a_patch(device, side, channels):
+def test_rows_may_start_and_end_inside_a_patch(device, side, channels, resizes):
     image = sp.Image(noise(50, 70, channels), axes="HWC")
     padding = sp.Pad((side * 4, side * 40), align="center")
-    ops = [sp.Resize((9, 101), filter="bicubic", like="torchvision"), padding]
+    resize = sp.Resize((9, 101), filter="bicubic", like="torchvision")
+    ops = [resize if resizes else sp.CenterCrop((9, 69)), padding]
     batch = sp.Pipeline(*ops, sp.Patchify(side, order="CHW"))(image, device=device)
     expected = patches_of(on_reference(image, *ops), (side, side), "CHW", 1, 1)
     np.testing.assert_array_equal(batch.numpy(), expected)

@@ -17,7 +17,10 @@ _PREFETCH_BYTES = 4096  # how far ahead the source is prefetched
 
 
 def scratch(fields: dict[str, int], key: KernelKey, isa: Isa) -> dict[str, int]:
-    return {}
+    if not key.variant.blocked:
+        return {}
+    fields["ring_pitch"] = 4 * (fields["columns"] + 2 * isa.lanes)
+    return {"ring": key.variant.core_channels * fields["ring_pitch"]}
 
 
 def _rows_ahead(f: KernelContext) -> Expr:
@@ -28,7 +31,7 @@ def _rows_ahead(f: KernelContext) -> Expr:
 def _join_rows(f: KernelContext, store: PixelStore) -> None:
     """Treat the band as one long row if no gaps separate its rows, in the source or the target."""
     fetch = f.key.fetch
-    if fetch.kind not in ("packed", "planar") or fetch.direction != "right" or f.variant.blocked:
+    if fetch.kind not in ("packed", "planar") or fetch.direction != "right":
         return
     is_dense = f["source_y"].equals(f["width"] * f["source_x"])
     is_dense &= f["target_y"].equals(f["columns"] * f["target_x"])
@@ -39,6 +42,9 @@ def _join_rows(f: KernelContext, store: PixelStore) -> None:
 
 
 def copy(f: KernelContext, store: PixelStore) -> None:
+    if f.variant.blocked:
+        _copy_to_blocks(f, store)
+        return
     loader, ahead = PixelLoader(f), _rows_ahead(f)
     _join_rows(f, store)
     with f.loop(f["band_start"], f["band_end"]) as y:
@@ -50,6 +56,23 @@ def copy(f: KernelContext, store: PixelStore) -> None:
             store.write(target, x, values)
 
         loader.sweep(y, y + ahead, write, consume_run=partial(store.write_run, target))
+
+
+def _copy_to_blocks(f: KernelContext, store: PixelStore) -> None:
+    """Copy each row through planar scratch memory, where a vector can start at a block's edge."""
+    loader, ahead = PixelLoader(f), _rows_ahead(f)
+    planes = [f.scratch("ring") + c * f["ring_pitch"] for c in range(f.variant.core_channels)]
+
+    def keep(x: Expr, values: Channels) -> None:
+        for plane, value in zip(planes, values, strict=True):
+            f.store(plane + 4 * x, value)
+
+    def kept(x: Expr) -> Channels:
+        return [f.load(plane + 4 * x, loader.value_type) for plane in planes]
+
+    with f.loop(f["band_start"], f["band_end"]) as y:
+        loader.sweep(y, y + ahead, keep)
+        store.write_row(store.row_address(y), kept, any_column=True)
 
 
 def can_move(key: KernelKey, columns: int) -> bool:

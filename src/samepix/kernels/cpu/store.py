@@ -127,24 +127,30 @@ class PixelStore:
         """Write the columns of a row that are in one block. ``address`` is that of the first."""
         f = self.f
 
-        def write(x: Expr, count: Expr) -> None:
-            vectors = self._to_vectors(self._last_steps(values_at(x)))
-            with self._each_copy(address + (x - first) * self.pixel_step) as target:
-                self._store_lanes(target, vectors, f.index(0), count)
+        def write(*columns: Expr, count: Expr) -> None:
+            vectors = [self._to_vectors(self._last_steps(values_at(x))) for x in columns]
+            with self._each_copy(address + (columns[0] - first) * self.pixel_step) as target:
+                for x, each in zip(columns, vectors, strict=True):
+                    place = target + (x - columns[0]) * self.pixel_step
+                    self._store_lanes(place, each, f.index(0), count)
 
-        with self._each_copy(address) as target:
-            self._prefetch(target + _ROWS_AHEAD * f["target_y"])
-        with f.when_else(end - first < f.lanes) as otherwise:
-            write(first, end - first)
+        # The last vector overlaps the one before it, which avoids a partial store.
+        last = end - f.lanes
+        with f.when_else((last > first) & (last <= first + f.lanes)) as otherwise:
+            write(first, last, count=f.index(f.lanes))  # faster than a loop
             otherwise()
-            with f.loop(first, end, f.lanes) as column:  # overlapping avoids a partial store
-                write(f.minimum(end - f.lanes, column), f.index(f.lanes))
+            with f.loop(first, end, f.lanes) as column:
+                x = f.clip(last, first, column)
+                write(x, count=end - x)
 
     @contextmanager
     def _each_copy(self, address: Expr) -> Iterator[Expr]:
         """Loop over the copies of a block, which repeat an image to fill a patch's frames."""
-        with self.f.loop_at_least_once(self.f["copies"]) as copy:
-            yield address + copy * self.f["target_copy"]
+        f = self.f
+        with f.loop_at_least_once(f["copies"]) as copy:
+            target = address + copy * f["target_copy"]
+            self._prefetch(target + _ROWS_AHEAD * f["target_y"])
+            yield target
 
     def prefetch(self, row: Expr, x: Expr) -> None:
         """Prefetch the target, for a core whose runs are too short for the hardware prefetcher."""
@@ -210,7 +216,6 @@ class PixelStore:
             block, inner = self._block_position("column", x + first)
             done.value = last = f.minimum(count, first + f["block_width"] - inner)
             with self._each_copy(row + (block + (inner - first) * f["target_x"])) as address:
-                self._prefetch(address + _ROWS_AHEAD * f["target_y"])
                 self._store_lanes(address, vectors, first, last)
 
     def _to_vectors(self, bits: Channels) -> Channels:
