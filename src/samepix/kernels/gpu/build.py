@@ -23,6 +23,7 @@ from samepix.plan.stage import Stage
 
 MAX_BLOCKS = 65535  # along each axis of a grid, on every device
 _MAX_REGISTERS = 64
+_MAX_REGISTERS_FOR_TILED_RGB = 48  # other pixels would spill, and the bilinear kernel slows down
 _SHORT_RUN = 4  # slices of a volume for one block, where loops must be short
 _WHOLE_CANVAS = 1 << 30, 1 << 30
 _FIELD_WORDS = int32_words(len(GPU_FIELDS))
@@ -86,6 +87,8 @@ def shader_of(
     buffers = BufferSpec("target", variant.target_dtype), BufferSpec("source", variant.source_dtype)
     # These fit in fewer registers than the compiler would choose, so more of their threads can run.
     max_registers = _MAX_REGISTERS if tiled or variant.sums is Sums.LINEAR or window else None
+    if tiled and ("source_x", 3) in known:
+        max_registers = _MAX_REGISTERS_FOR_TILED_RGB
     interface = KernelInterface(buffers, is_stage=True, max_registers=max_registers)
     shader = Shader(variant, tiled, ring, window, known, interface)
     SHADERS[id(shader)] = shader

@@ -19,7 +19,7 @@ from samepix.kernels.gpu.store import GROUP, GroupStore, shift_down, zero_cells
 from samepix.kernels.lang.expr import Expr
 from samepix.kernels.lang.gpu import BLOCK_HEIGHT, BLOCK_WIDTH
 
-ROWS_PER_THREAD = 24
+ROWS_PER_THREAD = 48
 TILE_ROWS, TILE_COLUMNS = ROWS_PER_THREAD * BLOCK_HEIGHT, GROUP * BLOCK_WIDTH
 _MAX_TAPS, _MAX_TERMS, _MAX_DILATION = 5, 2, 4  # more would not fit in registers
 
