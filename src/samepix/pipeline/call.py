@@ -115,6 +115,10 @@ def _run_decoded(
         if own[0] < own[-1]:
             device.run(Work(rows, inputs, own, base, owners), stream)
 
+    if len(sources) == 1:
+        if planes := pixels(thread_count(), 0):
+            run(0, [planes])
+        return
     for chunk in _chunks(sources, device.chunk_bytes):
         inputs = parallel_map(partial(pixels, ceil_div(thread_count(), len(chunk))), chunk)
         if all(inputs):

@@ -33,6 +33,8 @@ def windows_read(rows: Rows, bounds: Sequence[int]) -> list[Rect]:
         run[Replay.OUTPUT], run[Replay.OUTPUT + 1] = listed.buffer_info()[0], 8 * len(listed)
         # The launches need the same tap tables, and will find them in this device's store.
         cast(CpuDevice, get_device(HOST)).replay_with_tables(run, rows, _FINDING_WINDOWS)
+    if len(bounds) == 2:
+        return [_union(listed)]
     return [
         _union(listed[(start - first) * _ENTRY_WORDS : (end - first) * _ENTRY_WORDS])
         for start, end in pairwise(bounds)
@@ -42,8 +44,11 @@ def windows_read(rows: Rows, bounds: Sequence[int]) -> list[Rect]:
 def _union(entries: "array[int]") -> Rect:
     if not entries:
         return _NOTHING
-    top, left = min(entries[1::_ENTRY_WORDS]), min(entries[2::_ENTRY_WORDS])
-    bottom, right = max(entries[3::_ENTRY_WORDS]), max(entries[4::_ENTRY_WORDS])
+    if len(entries) == _ENTRY_WORDS:
+        _, top, left, bottom, right = entries
+    else:
+        top, left = min(entries[1::_ENTRY_WORDS]), min(entries[2::_ENTRY_WORDS])
+        bottom, right = max(entries[3::_ENTRY_WORDS]), max(entries[4::_ENTRY_WORDS])
     return Rect(top, left, bottom - top, right - left)
 
 

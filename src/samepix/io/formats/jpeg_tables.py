@@ -32,9 +32,8 @@ _WHOLE_SPECTRUM = b"\x00\x3f\x00"
 _AC, _TABLE_IDS = 0x10, range(4)
 _MIN_UPSAMPLED_WIDTH = 5  # libjpeg repeats narrower chroma, and does not interpolate it
 
-HeaderSegments = tuple[
-    tuple[int, bytes], ...
-]  # each one's marker and contents, in the file's order
+# Each one's marker and contents, in the file's order.
+HeaderSegments = tuple[tuple[int, bytes], ...]
 
 
 class NeedsPillow(Exception):

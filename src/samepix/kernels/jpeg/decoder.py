@@ -33,8 +33,9 @@ from samepix.kernels.lang.isa import Isa
 from samepix.kernels.lang.llvm import Module
 from samepix.runtime.threads import on_threads
 
-# Returns the address of a buffer of each size, and what keeps them alive.
-ReserveBuffers = Callable[[Sequence[int]], tuple[Sequence[int], object]]
+# The address of a buffer of each size, and what keeps them alive.
+_Reserved = tuple[Sequence[int], object]
+ReserveBuffers = Callable[[Sequence[int]], _Reserved]
 # Waking a thread takes about as long as decoding this much.
 _SCAN_BYTES_PER_THREAD, _PIXELS_PER_THREAD = 48 << 10, 1 << 18
 _BANDS_PER_THREAD = 3  # a few even out the load; each repeats a row of MCUs
@@ -92,7 +93,10 @@ class Coefficients:
         isa: Isa,
     ) -> None:
         height, width, sampling, interval, parameters, _ = scan
-        self.scan, self._bottom, self._reserve, self._isa = scan, bottom, reserve, isa
+        self.scan, self._bottom, self._reserve = scan, bottom, reserve
+        self._reconstruct = _reconstruction_stage(isa, sampling)
+        self._plane_pitch = sampling.plane_pitch(width)
+        self._scratch_sizes = COEFFICIENT_BYTES, sampling.plane_rows * self._plane_pitch
         columns, blocks = ceil_div(width, sampling.mcu_width), sampling.mcu_blocks
         mcus = columns * ceil_div(height, sampling.mcu_height)
         rows = ceil_div(min(bottom + sampling.down - 1, height), sampling.mcu_height)
@@ -101,8 +105,9 @@ class Coefficients:
             raise IrregularStream
         threads = max(min(threads, nbytes // _SCAN_BYTES_PER_THREAD), 1)
         capacity = _segment_capacity(nbytes, mcus * blocks, threads)
-        buffers, self._owner = reserve(
+        (chunk, planes, *buffers), self._owner = reserve(
             (
+                *self._scratch_sizes,
                 _TABLES_BYTES,
                 nbytes + markers * (MARKER_BYTES - 2) + STREAM_PADDING,
                 8 * (markers + 1),
@@ -111,6 +116,7 @@ class Coefficients:
                 capacity * _SPAN_BYTES,
             )
         )
+        self._idle_scratch: list[_Reserved] = [((chunk, planes), None)]
         self._job = job = DecodeJob(
             *(address, parameters, *buffers, nbytes, markers, capacity, height, width, blocks),
             *(mcus * blocks, rows * columns * blocks, (interval or mcus) * blocks, threads),
@@ -152,14 +158,15 @@ class Coefficients:
 
             on_threads(claim_bands, threads)
         elif height and width:
-            sampling = self.scan.sampling
-            plane_pitch = sampling.plane_pitch(width)
-            buffers, _owner = self._reserve((COEFFICIENT_BYTES, sampling.plane_rows * plane_pitch))
+            try:
+                scratch = self._idle_scratch.pop()
+            except IndexError:  # other threads are using it
+                scratch = self._reserve(self._scratch_sizes)
             request = PixelRequest(
-                top, left, top + height, left + width, target, pitch, *buffers, plane_pitch
+                top, left, top + height, left + width, target, pitch, *scratch[0], self._plane_pitch
             )
-            run = _reconstruction_stage(self._isa, sampling)
-            run(ctypes.addressof(self._job), ctypes.addressof(request))
+            self._reconstruct(ctypes.addressof(self._job), ctypes.addressof(request))
+            self._idle_scratch.append(scratch)
             self._check()
 
 

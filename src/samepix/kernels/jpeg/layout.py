@@ -214,10 +214,7 @@ class DecodeJob(Structure):
         ("parameters", c_char_p),
         ("tables", c_void_p),
         ("stream", c_void_p),  # the coded data without its stuffed zeros
-        (
-            "markers",
-            c_void_p,
-        ),  # the int64 offset in the stream of each restart marker, and one more
+        ("markers", c_void_p),  # the int64 offset in the stream of each restart, and one more
         ("tokens", c_void_p),
         ("segments", c_void_p),
         ("spans", c_void_p),

@@ -35,7 +35,7 @@ def plan_round(f: Routine, job: Record) -> None:
     needed, unread = (job[name] - job["blocks"] + 1 for name in ("needed_blocks", "total_blocks"))
     share = f.convert(f.float64(remaining) * f.float64(needed) / f.float64(unread), "i64")
     least = f.maximum(job["stream_bits"].trunc_div(MAX_ROUNDS), 8 * _MIN_ROUND_BYTES)
-    bits = f.minimum(f.maximum(share + (share >> 4), least), remaining)
+    bits = f.minimum(f.maximum(share + (share >> 5), least), remaining)
     for_threads = f.where(job["threads"] > 1, job["threads"] * _GROUPS_PER_THREAD, 1)
     groups = f.maximum(
         bits.trunc_div(8 * LANES * USUAL_PIECE_BYTES),

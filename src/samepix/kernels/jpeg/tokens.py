@@ -23,9 +23,8 @@ from samepix.kernels.lang.llvm import Module
 
 _WRITE_TOKENS = "write_tokens"
 FLAGS = AFTER_RESTART | INVALID
-IDLE_WORD = (
-    1 << STATE_SHIFT | 1
-)  # a step word that is not a DC symbol, and has no value and no flags
+# A step word that is not a DC symbol, and has no value and no flags.
+IDLE_WORD = 1 << STATE_SHIFT | 1
 
 
 def tokens_of(job: Record, segment: Operand) -> Expr:
