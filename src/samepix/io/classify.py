@@ -22,10 +22,13 @@ class InputType(Enum):
 
 
 ENCODED = (InputType.PATH, InputType.BYTES, InputType.OPEN_FILE)
+_USUAL_FILES: dict[type, InputType] = {str: InputType.PATH, bytes: InputType.BYTES}
 
 
 def classify(item: object) -> InputType:
     """Return which of the supported inputs ``item`` is, without importing any library."""
+    if usual := _USUAL_FILES.get(type(item)):
+        return usual
     if isinstance(item, Image):
         return InputType.IMAGE
     if is_instance(item, "PIL.Image", "Image"):

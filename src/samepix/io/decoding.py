@@ -1,7 +1,5 @@
 """Turns a file's header into its spec and its pixels, following a pipeline's `ReadOptions`."""
 
-from contextlib import suppress
-
 from samepix.core.geometry import UPRIGHT, Rect
 from samepix.core.spec import Depth, ImageSpec, Provenance
 from samepix.core.views import host_view
@@ -12,6 +10,8 @@ from samepix.io.formats.jpeg import Jpeg
 from samepix.io.formats.jpeg_tables import NeedsPillow
 from samepix.io.modes import DEEP_TYPES, as_planes, color_spec, format_of, planes_of
 from samepix.io.source import ReadOptions
+
+_FILE = Provenance("file")
 
 
 def spec_of(header: Header, reading: ReadOptions) -> ImageSpec:
@@ -24,7 +24,7 @@ def spec_of(header: Header, reading: ReadOptions) -> ImageSpec:
         depth = Depth(DEEP_TYPES[header.mode], bits, is_inverted=header.is_inverted)
     has_alpha = header.has_alpha and (tool.decoder is None or tools.keeps_key(header, tool))
     format = "gray" if tool.gray else format_of(header.mode, has_alpha)
-    spec = color_spec(header.size, format, Provenance("file", depth=depth))
+    spec = color_spec(header.size, format, _FILE if depth is None else _FILE._replace(depth=depth))
     wanted = tools.orientation_of(header, tool.decoder) if reading.orient else UPRIGHT
     if wanted == header.applied:
         return spec
@@ -36,9 +36,10 @@ def decode(
 ) -> Planes:
     """Return a file's pixels. Those outside ``window`` may be undefined."""
     if isinstance(header, Jpeg) and header.mode != "CMYK":
-        with suppress(NeedsPillow):
+        try:
             return baseline_jpeg.decode(header, spec, window, threads)
-        bottom = None if window is None else window.top + window.height
+        except NeedsPillow:
+            bottom = None if window is None else window.top + window.height
         pixels = header.pixels("L" if spec.format == "gray" else "RGB", bottom)
         return as_planes(host_view(pixels, "uint8"), spec)
     # No tool adjusts these modes, unless it wants colour as gray.

@@ -1,6 +1,7 @@
 """The pixels of a Pillow image of any mode: its colours, or its stored values."""
 
 import ctypes
+from functools import lru_cache
 
 import numpy as np
 import PIL
@@ -29,9 +30,14 @@ _STRIP_BYTES = 1 << 18  # stays in the cache between its two copies
 
 def color_spec(size: Size, format: str, provenance: Provenance) -> ImageSpec:
     """Return the spec of an image converted to ``gray``, ``rgb`` or ``rgba``."""
+    return tuple.__new__(ImageSpec, size + _color_traits(format, provenance))
+
+
+@lru_cache(maxsize=64)
+def _color_traits(format: str, provenance: Provenance) -> tuple[object, ...]:
     channels, axes = len(RGB_FORMATS[format]), "HW" if format == "gray" else "HWC"
     dtype = "uint8" if provenance.depth is None else provenance.depth.dtype
-    return ImageSpec(*size, channels, dtype, format, axes, provenance=provenance)
+    return ImageSpec(0, 0, channels, dtype, format, axes, provenance=provenance)[2:]
 
 
 def stored_spec(image: PIL.Image.Image) -> ImageSpec:

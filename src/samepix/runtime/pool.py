@@ -3,11 +3,13 @@
 import threading
 from collections import deque
 from collections.abc import Callable
+from operator import itemgetter
 from typing import Any, Generic, TypeVar
 
 from samepix.errors import DeviceError
 
 Handle = TypeVar("Handle")
+_size_of = itemgetter(0)
 
 
 def size_class(nbytes: int) -> int:
@@ -32,7 +34,7 @@ class Lease(Generic[Handle]):
         if pool.free is not None:
             pool.give_back(self.nbytes, self.handle)
             return
-        pending = sum([nbytes for nbytes, _ in pool.returned.copy()]) if pool.returned else 0
+        pending = sum(map(_size_of, pool.returned.copy())) if pool.returned else 0
         if pending + self.nbytes <= pool.budget:
             pool.returned.append((self.nbytes, self.handle))
 
