@@ -25,10 +25,11 @@ def each_rule(
     with m.loop(0, m.convert(word(0), m.index_type.element)) as index:
         kind = word(3 * index + 1)
         first, second = (m.bitcast(word(3 * index + place), "f32") for place in (2, 3))
-        for candidate, rule in RULES.items():
+        for candidate, rules in RULES.items():
             if channels == 3 or candidate < Adjustment.SATURATION:
                 with m.when(kind.equals(int(candidate))):
-                    yield lambda pixel: rule(colors, pixel, first, second)  # noqa: B023
+                    for rule in rules:
+                        yield lambda pixel: rule(colors, pixel, first, second)  # noqa: B023
 
 
 def adjusted(colors: Colors, m: Builder, pixel: Channels, word: Words) -> Channels:

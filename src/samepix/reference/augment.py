@@ -36,7 +36,8 @@ def adjust(pixels: Array, step: Adjust) -> Array:
     channels: Any = _channels(pixels.astype(F))
     with np.errstate(all="ignore"):
         for kind, first, second in step.adjustments[: step.count]:
-            channels = RULES[Adjustment(kind)](colors, channels, F(first), F(second))
+            for rule in RULES[Adjustment(kind)]:
+                channels = rule(colors, channels, F(first), F(second))
     return np.stack(channels, axis=-1).astype(pixels.dtype)
 
 

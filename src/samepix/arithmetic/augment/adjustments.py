@@ -9,6 +9,8 @@ from samepix.arithmetic.augment import PILLOW, V1, V2, AugmentMath, Channels
 from samepix.arithmetic.expression import Number
 
 MAX_ADJUSTMENTS = 6  # in one step: enough for a colour jitter, gray and one more
+# Pillow's fixed-point sum has 24 bits, so it is exact in float32.
+_PILLOW_GRAY = [weight / (1 << color.GRAY_BITS) for weight in color.GRAY_WEIGHTS[PILLOW]]
 
 
 class Adjustment(IntEnum):
@@ -50,8 +52,8 @@ class Colors(NamedTuple):
         if len(pixel) == 1:
             return pixel[0]
         if self.library == PILLOW:
-            whole = [m.int32(value) for value in pixel]
-            return m.float32(color.gray(m, whole, color.GRAY_WEIGHTS[PILLOW])[0])
+            terms = [value * weight for value, weight in zip(pixel, _PILLOW_GRAY, strict=True)]
+            return m.floor(sum(terms, 0.5))
         if self.library == V1:
             (total,) = color.torchvision_v1_gray(m, pixel, ())
         else:
@@ -114,32 +116,80 @@ def _permute(c: Colors, pixel: Channels, first: Number, second: Number) -> Chann
     return [c.m.where(i < 0.5, red, c.m.where(i < 1.5, green, blue)) for i in indices]
 
 
-class _Hsv(NamedTuple):
-    """A colour's hue is ``(sector + ahead - behind) / 6`` of a turn."""
+class _Levels:
+    """The range of a colour's three levels, and the sector of the hue that the highest selects."""
 
-    sector: Number
-    ahead: Number
-    behind: Number
-    saturation: Number
-    value: Number
+    def __init__(self, m: AugmentMath, pixel: Channels) -> None:
+        red, green, blue = pixel
+        self._m, self._pixel = m, pixel
+        self.highest = m.maximum(m.maximum(red, green), blue)
+        self.spread = self.highest - m.minimum(m.minimum(red, green), blue)
+        zero = self.spread * 0.0
+        self.sector = self.by_highest(zero, zero + 2.0, 4.0)  # in sixths of a turn
+
+    def by_highest(self, of_red: Number, of_green: Number, of_blue: Number) -> Number:
+        m, (red, green, _) = self._m, self._pixel
+        return m.where(
+            red >= self.highest, of_red, m.where(green >= self.highest, of_green, of_blue)
+        )
 
 
-def _hsv(m: AugmentMath, pixel: Channels) -> _Hsv:
-    red, green, blue = pixel
-    highest = m.maximum(m.maximum(red, green), blue)
-    spread = highest - m.minimum(m.minimum(red, green), blue)
+def pillow_hsv_of_rgb(m: AugmentMath, pixel: Channels) -> Channels:
+    """Convert in float32, which gives the bytes of Pillow's float64 for all 2**24 colours."""
+    (red, green, blue), levels = pixel, _Levels(m, pixel)
+    lead = levels.by_highest(green - blue, blue - red, red - green)
+    # Pillow subtracts two quotients. The larger is 1, or 0 for gray, so only one sum is rounded.
+    larger = m.minimum(levels.spread, 1.0)
+    smaller = (levels.spread - m.maximum(lead, 0.0 - lead)) / m.maximum(levels.spread, 1.0)
+    sixths = m.where(lead < 0.0, levels.sector - larger + smaller, levels.sector + larger - smaller)
+    turns = sixths / 6.0
+    saturation = levels.spread / m.maximum(levels.highest, 1.0)
+    return m.floor((turns - m.floor(turns)) * 255.0), m.floor(saturation * 255.0), levels.highest
 
-    def by_highest(of_red: Number, of_green: Number, of_blue: Number) -> Number:
-        return m.where(red >= highest, of_red, m.where(green >= highest, of_green, of_blue))
 
-    divisor, zero = m.where(spread > 0.0, spread, 1.0), spread * 0.0
-    return _Hsv(
-        sector=by_highest(zero, zero + 2.0, 4.0),
-        ahead=(highest - by_highest(blue, red, green)) / divisor,
-        behind=(highest - by_highest(green, blue, red)) / divisor,
-        saturation=spread / m.where(spread > 0.0, highest, 1.0),
-        value=highest,
+def pillow_rgb_of_hsv(m: AugmentMath, hue: Number, saturation: Number, value: Number) -> Channels:
+    """Convert in whole numbers, which gives the bytes of Pillow's floats for all 2**24 inputs."""
+    at, spread = hue * 6.0, value * saturation  # a sixth of a turn is 255
+    # A level is the value, less so many 255ths of the spread: none within a sixth of its own hue.
+    parts = (
+        m.minimum(at - 255.0, 1275.0 - at),
+        m.maximum(255.0 - at, at - 765.0),
+        m.maximum(765.0 - at, at - 1275.0),
     )
+    return [value - m.rint(spread * m.clip(part, 0.0, 255.0) * (1 / 65025)) for part in parts]
+
+
+def _shifted_hsv(c: Colors, pixel: Channels, shift: Number, _: Number) -> Channels:
+    """Convert to hue, saturation and value, and add the shift to the hue without wrapping it."""
+    m, is_v1 = c.m, c.library == V1
+    if c.library == PILLOW:
+        hue, saturation, value = pillow_hsv_of_rgb(m, pixel)
+        return hue + m.float32(m.int32(shift)), saturation, value
+    if c.in_bytes:
+        pixel = [value / 255.0 if is_v1 else value * (1 / 255) for value in pixel]
+    (red, green, blue), levels = pixel, _Levels(m, pixel)
+    is_colored = levels.spread > 0.0
+    divisor = m.where(is_colored, levels.spread, 1.0)
+    ahead = (levels.highest - levels.by_highest(blue, red, green)) / divisor
+    behind = (levels.highest - levels.by_highest(green, blue, red)) / divisor
+    sixths = levels.sector + ahead - behind
+    turns = (sixths / 6.0 if is_v1 else sixths * (1 / 6)) + 1.0
+    saturation = levels.spread / m.where(is_colored, levels.highest, 1.0)
+    return (turns - m.floor(turns)) + shift, saturation, levels.highest
+
+
+def _rgb_of_hsv(c: Colors, pixel: Channels, *_: Number) -> Channels:
+    m, (hue, saturation, value) = c.m, pixel
+    if c.library == PILLOW:
+        return pillow_rgb_of_hsv(m, m.float32(m.int32(hue) & 255), saturation, value)
+    sixths = (hue - m.floor(hue)) * 6.0
+    sixth = m.floor(sixths)
+    fraction = sixths - sixth
+    lost, kept = saturation * fraction, 1.0 - saturation
+    rising = 1.0 - saturation * (1.0 - fraction) if c.library == V1 else lost + kept
+    levels = [c.clamped(share * value, 1.0) for share in (kept, 1.0 - lost, rising)]
+    pixel = _rgb(m, sixth, value, *levels)
+    return [m.floor(value * 255.999) for value in pixel] if c.in_bytes else pixel
 
 
 def _rgb(
@@ -163,58 +213,15 @@ def _rgb(
     ]
 
 
-def _pillow_hue(m: AugmentMath, pixel: Channels, shift: Number) -> Channels:
-    hue, saturation, value = pillow_hsv_of_rgb(m, pixel)
-    return pillow_rgb_of_hsv(m, m.float32((m.int32(hue) + m.int32(shift)) & 255), saturation, value)
-
-
-def pillow_hsv_of_rgb(m: AugmentMath, pixel: Channels) -> Channels:
-    """Convert in float32, which gives the bytes of Pillow's float64 for all 2**24 colours."""
-    sector, ahead, behind, saturation, value = _hsv(m, pixel)
-    # The larger of the two is a whole number, so only one sum is rounded.
-    turns = m.where(ahead >= behind, sector + ahead - behind, sector - behind + ahead) / 6.0
-    turns = m.where(turns < 0.0, turns + 1.0, turns)
-    return m.floor(turns * 255.0), m.floor(saturation * 255.0), value
-
-
-def pillow_rgb_of_hsv(m: AugmentMath, hue: Number, saturation: Number, value: Number) -> Channels:
-    """Convert in whole numbers, which gives the bytes of Pillow's floats for all 2**24 inputs."""
-    sixth = m.floor((hue + 0.25) * (6 / 255))
-    # The middle level is the value, less so many 255ths of its saturation.
-    even_sixth = m.floor((hue + 0.25) * (3 / 255)) * 2.0
-    past_middle = hue * 6.0 - 255.0 - even_sixth * 255.0
-    part, spread = m.maximum(past_middle, 0.0 - past_middle), value * saturation
-    low, middle = value - m.rint(spread * (1 / 255)), value - m.rint(spread * part * (1 / 65025))
-    return _rgb(m, sixth, value, low, middle, middle)
-
-
-def _hue(c: Colors, pixel: Channels, shift: Number, _: Number) -> Channels:
-    m, is_v1 = c.m, c.library == V1
-    if c.library == PILLOW:
-        return _pillow_hue(m, pixel, shift)
-    if c.in_bytes:
-        pixel = [value / 255.0 if is_v1 else value * (1 / 255) for value in pixel]
-    sector, ahead, behind, saturation, value = _hsv(m, pixel)
-    sixths = sector + ahead - behind
-    turns = (sixths / 6.0 if is_v1 else sixths * (1 / 6)) + 1.0
-    turns = (turns - m.floor(turns)) + shift
-    sixths = (turns - m.floor(turns)) * 6.0
-    sixth = m.floor(sixths)
-    fraction = sixths - sixth
-    lost, kept = saturation * fraction, 1.0 - saturation
-    rising = 1.0 - saturation * (1.0 - fraction) if is_v1 else lost + kept
-    levels = [c.clamped(share * value, 1.0) for share in (kept, 1.0 - lost, rising)]
-    pixel = _rgb(m, sixth, value, *levels)
-    return [m.floor(value * 255.999) for value in pixel] if c.in_bytes else pixel
-
-
-RULES: dict[Adjustment, Callable[[Colors, Channels, Number, Number], Channels]] = {
-    Adjustment.BRIGHTNESS: _brightness,
-    Adjustment.SOLARIZE: _solarize,
-    Adjustment.SOLARIZE_ADD: _solarize_add,
-    Adjustment.POSTERIZE: _posterize,
-    Adjustment.SATURATION: _saturation,
-    Adjustment.HUE: _hue,
-    Adjustment.GRAY: _gray,
-    Adjustment.PERMUTE: _permute,
+Rule = Callable[[Colors, Channels, Number, Number], Channels]
+# An adjustment is these rules in order. A CPU runs two short loops faster than one long loop.
+RULES: dict[Adjustment, tuple[Rule, ...]] = {
+    Adjustment.BRIGHTNESS: (_brightness,),
+    Adjustment.SOLARIZE: (_solarize,),
+    Adjustment.SOLARIZE_ADD: (_solarize_add,),
+    Adjustment.POSTERIZE: (_posterize,),
+    Adjustment.SATURATION: (_saturation,),
+    Adjustment.HUE: (_shifted_hsv, _rgb_of_hsv),
+    Adjustment.GRAY: (_gray,),
+    Adjustment.PERMUTE: (_permute,),
 }

@@ -30,18 +30,22 @@ def new_level(
 ) -> Number:
     """Return what a byte becomes. The factor, and one minus it, are for contrast."""
     m = c.m
-    contrasted = m.int32(c.blend(m.float32(level), _mean(c, found), factor, rest))
+    blended = contrasted(c, level, mean_luma(c, found.luma_sum, found.pixels), factor, rest)
     others = m.where(
         leveling < int(Leveling.EQUALIZE), _stretched(c, level, found), _equalized(c, level, found)
     )
-    return m.where(leveling < int(Leveling.AUTOCONTRAST), contrasted, others)
+    return m.where(leveling < int(Leveling.AUTOCONTRAST), blended, others)
 
 
-def _mean(c: Colors, found: Statistics) -> Number:
+def contrasted(c: Colors, level: Number, mean: Number, factor: Number, rest: Number) -> Number:
+    return c.m.int32(c.blend(c.m.float32(level), mean, factor, rest))
+
+
+def mean_luma(c: Colors, luma_sum: Number, pixels: Number) -> Number:
     m = c.m
     if c.library == PILLOW:
-        return m.float32(m.floor(found.luma_sum / m.float64(found.pixels) + 0.5))
-    return m.float32(found.luma_sum) / m.float32(found.pixels)
+        return m.float32(m.floor(luma_sum / m.float64(pixels) + 0.5))
+    return m.float32(luma_sum) / m.float32(pixels)
 
 
 def _stretched(c: Colors, level: Number, found: Statistics) -> Number:

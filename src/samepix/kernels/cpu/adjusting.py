@@ -47,6 +47,7 @@ class AdjustingStore(PixelStore):
         first = sum(step.constants for step in f.variant.load_color)
         for rule in augment.each_rule(colors, f, len(planes), lambda i: f.constant_at(i + first)):
             with f.loop(0, 4 * count, f.vector_bytes) as offset:
-                results = rule([f.load(plane + offset, f.words.of("f32")) for plane in planes])
+                # After a plain load, LLVM may write a choice back with a slow masked store.
+                results = rule([f.reload(plane + offset, f.words.of("f32")) for plane in planes])
                 for plane, value in zip(planes, results, strict=True):
                     f.store(plane + offset, value)

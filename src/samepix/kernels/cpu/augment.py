@@ -91,6 +91,10 @@ class _LevelsCore:
         self.f, self.store, self.loader = f, store, PixelLoader(f)
         self.channels = range(f.variant.core_channels)
         self.leveling = augment.leveling(partial(word, f))
+        self.factors = augment.factors(f, partial(word, f))
+        self.pixels = f.int32(f["height"] * f["width"])
+        pitch = f["line_pitch"] + _RUN * f.vector_bytes
+        self.lines = [f.scratch("lines") + channel * pitch for channel in self.channels]
         self.counts = f.stack(4 * _BINS * len(self.channels))
         self.tables = [_LevelTable(f) for _ in self.channels]
         self.luma_sum = f.variable(f.constant(0, F64))
@@ -105,27 +109,36 @@ class _LevelsCore:
             self._measure_row(y)
         for channel in self.channels:
             self._build_table(channel)
+        mean = levels.mean_luma(_colors(f), self.luma_sum.value, self.pixels)
         with f.loop(0, f["rows"]) as y:
-            self._map_row(y)
+            # For contrast, the formula is quicker than the table.
+            with f.when_else(self.leveling.equals(int(Leveling.CONTRAST))) as otherwise:
+                self._load_row(y, lambda x: levels.contrasted(_colors(f), x, mean, *self.factors))
+                otherwise()
+                self._load_row(y, lambda level: level)
+                self._map_lines()
+            self.store.write_row(
+                self.store.row_address(y),
+                lambda x: [f.load(line + 4 * x, f.words) for line in self.lines],
+            )
 
-    def _map_row(self, y: Expr) -> None:
+    def _load_row(self, y: Expr, changed: Callable[[Expr], Expr]) -> None:
         f, left, source_y = self.f, self.f["first_column"], y + self.f["first_row"]
-        pitch = f["line_pitch"] + _RUN * f.vector_bytes
-        lines = [f.scratch("lines") + channel * pitch for channel in self.channels]
 
         def keep(x: Expr, pixel: Channels) -> None:
-            for line, value in zip(lines, pixel, strict=True):
-                f.store(line + 4 * (x - left), value)
+            for line, value in zip(self.lines, pixel, strict=True):
+                f.store(line + 4 * (x - left), changed(value))
 
         self.loader.sweep(source_y, source_y + 1, keep, (left, left + f["columns"]))
-        for line, table in zip(lines, self.tables, strict=True):
+
+    def _map_lines(self) -> None:
+        f = self.f
+        for line, table in zip(self.lines, self.tables, strict=True):
             with f.loop(0, 4 * f["columns"], _RUN * f.vector_bytes) as offset:
                 cells = [line + offset + index * f.vector_bytes for index in range(_RUN)]
                 mapped = table.mapped([f.load(cell, f.words) for cell in cells])
                 for cell, value in zip(cells, mapped, strict=True):
                     f.store(cell, value)
-        target = self.store.row_address(y)
-        self.store.write_row(target, lambda x: [f.load(line + 4 * x, f.words) for line in lines])
 
     def _measure_row(self, y: Expr) -> None:
         f = self.f
@@ -178,16 +191,15 @@ class _LevelsCore:
             own = f.load(counts + offset, I32)
             f.store(counts + offset, total.value)
             total.value += own
-        pixels, factors = f.int32(f["height"] * f["width"]), augment.factors(f, partial(word, f))
         with f.loop(0, _LEVELS, f.lanes) as first:
             below, level = (
                 f.load(counts + 4 * first, f.words),
                 f.lane_indices() + f.broadcast(first),
             )
             found = levels.Statistics(
-                pixels, self.luma_sum.value, lowest, highest, at_highest, below
+                self.pixels, self.luma_sum.value, lowest, highest, at_highest, below
             )
-            new = levels.new_level(_colors(f), self.leveling, level, found, *factors)
+            new = levels.new_level(_colors(f), self.leveling, level, found, *self.factors)
             f.store(self.tables[channel].levels + first, f.convert(new, "i8"))
         self.tables[channel].prepare()
 
