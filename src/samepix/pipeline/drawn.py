@@ -6,19 +6,22 @@ from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
+from samepix.core.geometry import UPRIGHT, Rect
 from samepix.core.limits import LIMITS
 from samepix.core.views import HOST, View
 from samepix.devices import get_device
 from samepix.io.source import ColorArray, Source
-from samepix.ops.drawn import Action, Drawn
+from samepix.ops.drawn import Action, Drawn, reframe
 from samepix.pipeline.call import call
 from samepix.pipeline.planning import Planned, Planner
+from samepix.pipeline.strips import is_large
 from samepix.replay.layout import Row
 from samepix.replay.rows import RefusedRow, Rows
 from samepix.replay.signatures import Signature, Signatures
+from samepix.runtime.threads import thread_count
 from samepix.tensor import Batch, parts_of, result_view, whole_view
 
-_NO_OPS = Planner(())
+_NO_OPS, _CROP = Planner(()), reframe()
 
 
 class Pass(NamedTuple):
@@ -61,6 +64,8 @@ def run_passes(
 def _run_one(source: Source, passes: Sequence[Pass]) -> View:
     """Run one source on the CPU. Building no `Batch` saves time on a small image."""
     cpu: Any = get_device(HOST)
+    if source.window_decoder is not None:
+        source = _with_crop_decoded(source, passes[0])
     for each in passes:
         view: View | None = None
         if source.is_ready and source.images == 1:
@@ -75,6 +80,16 @@ def _run_one(source: Source, passes: Sequence[Pass]) -> View:
             return view
         source = _intermediate(rows, 0, view)
     raise AssertionError("there is no pass")
+
+
+def _with_crop_decoded(file: Source, first: Pass) -> Source:
+    """Decode a file now if its first step is a small crop, whose window then needs no planning."""
+    if first.actions[0] is not _CROP or file.spec.orientation != UPRIGHT:
+        return file
+    window = Rect._make(first.numbers[:4])
+    if is_large(window):
+        return file
+    return Source(file.spec, 1, file.pixels(False, window, thread_count()))
 
 
 def _intermediate(rows: Rows, row: int, view: View) -> Source:

@@ -49,7 +49,7 @@ def finished_in_strips(planned: Planned, source: Source, window: Rect) -> Finish
     """Compute one large file's result on this thread, or return None if strips do not suit it."""
     device = get_device(HOST)
     # A result as large as the pixels would save no memory, and cost a copy.
-    if not _is_large(window) or planned.rows.totals.nbytes > 2 * _area(window):
+    if not is_large(window) or planned.rows.totals.nbytes > 2 * _area(window):
         return None
     _, base, owners = outputs.allocate(device, planned, None)
     work = Work(planned.rows, (), planned.bounds, base, owners)
@@ -72,7 +72,7 @@ def run_in_strips(
     Args:
         window: What all of its results read.
     """
-    if not _is_large(window) or not isinstance(device, CpuDevice):
+    if not is_large(window) or not isinstance(device, CpuDevice):
         return False
     if planned.cuts or source.window_decoder is None:
         return False
@@ -114,7 +114,7 @@ def _area(window: Rect) -> int:
     return window.height * window.width
 
 
-def _is_large(window: Rect) -> bool:
+def is_large(window: Rect) -> bool:
     return _area(window) >= _MIN_STRIPS * _STRIP_PIXELS
 
 
