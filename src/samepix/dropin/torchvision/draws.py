@@ -3,7 +3,7 @@
 import math
 import struct
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -74,9 +74,9 @@ def _logarithms(*ratios: float) -> list[float]:
 
 
 def rectangle_sides(
-    area: int, scale: Sequence[float], log_ratio: Sequence[float]
-) -> Iterator[tuple[int, int]]:
-    """Yield the attempts at a rectangle with a random share of the area and ratio of sides."""
+    area: int, scale: Sequence[float], log_ratio: Sequence[float], firsts: range, seconds: range
+) -> tuple[int, int] | None:
+    """Draw a share of the area and a ratio until the two sides are in their ranges, or give up."""
     draw, drawn = _cells.uniform_, _cells.real
     for _ in range(_ATTEMPTS):
         draw(scale[0], scale[1])
@@ -84,9 +84,12 @@ def rectangle_sides(
         draw(log_ratio[0], log_ratio[1])
         ratio = math.exp(drawn[0])
         first, second = math.sqrt(share * ratio), math.sqrt(share / ratio)
+        sides = round(first), round(second)
         # torch's float32 exponential is a little off, which matters only near a tie.
-        doubt = (first + second) * _EXP_ERROR
-        if abs(first % 1 - 0.5) < doubt or abs(second % 1 - 0.5) < doubt:
+        margin = 0.5 - (first + second) * _EXP_ERROR
+        if not (-margin < first - sides[0] < margin and -margin < second - sides[1] < margin):
             _cells.exp_()
-            first, second = math.sqrt(share * drawn[0]), math.sqrt(share / drawn[0])
-        yield round(first), round(second)
+            sides = round(math.sqrt(share * drawn[0])), round(math.sqrt(share / drawn[0]))
+        if sides[0] in firsts and sides[1] in seconds:
+            return sides
+    return None

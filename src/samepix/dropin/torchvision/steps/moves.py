@@ -108,10 +108,10 @@ def v2_crop(step: Any, sample: Sample) -> None:
 def resized_crop(step: Any, sample: Sample) -> None:
     image = sample.image
     rows, columns, log_ratio = image.height, image.width, draws.log_ratio(step)
-    for width, height in draws.rectangle_sides(rows * columns, step.scale, log_ratio):
-        if 0 < width <= columns and 0 < height <= rows:
-            top, left = draws.integer(rows - height + 1), draws.integer(columns - width + 1)
-            break
+    widths, heights = range(1, columns + 1), range(1, rows + 1)
+    if sides := draws.rectangle_sides(rows * columns, step.scale, log_ratio, widths, heights):
+        width, height = sides
+        top, left = draws.integer(rows - height + 1), draws.integer(columns - width + 1)
     else:
         top, left, height, width = largest_crop(sample.size, step.ratio)
     sample.apply(

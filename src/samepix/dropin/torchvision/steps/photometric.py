@@ -110,13 +110,12 @@ def erasing(step: Any, sample: Sample) -> None:
     if len(values) not in (1, channels) or (sample.image.is_pillow and not is_v2):
         sample.pass_on(step, "its value does not suit the image")
     elif draws.happens(step.p):
-        log_ratio = draws.log_ratio(step)
-        for height, width in draws.rectangle_sides(rows * columns, step.scale, log_ratio):
-            if height < rows and width < columns:
-                if is_noise:
-                    patch = torch.empty(channels, height, width).normal_()
-                else:
-                    patch = torch.tensor([[[float(each)]] for each in values])
-                top, left = draws.integer(rows - height + 1), draws.integer(columns - width + 1)
-                sample.apply(step, color.erase, i=top, j=left, h=height, w=width, v=patch)
-                break
+        log_ratio, heights, widths = draws.log_ratio(step), range(rows), range(columns)
+        if sides := draws.rectangle_sides(rows * columns, step.scale, log_ratio, heights, widths):
+            height, width = sides
+            if is_noise:
+                patch = torch.empty(channels, height, width).normal_()
+            else:
+                patch = torch.tensor([[[float(each)]] for each in values])
+            top, left = draws.integer(rows - height + 1), draws.integer(columns - width + 1)
+            sample.apply(step, color.erase, i=top, j=left, h=height, w=width, v=patch)
