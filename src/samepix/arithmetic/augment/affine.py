@@ -121,11 +121,11 @@ def pillow_position(
 
     def split(axis: str, position: Number, pixels: Number, own: Number) -> Channels:
         if axis not in axes:
-            return own, own, own < pixels
-        length = m.float64(pixels)
-        centred = m.clip(position, 0.0, length) - 0.5
+            index = m.int32(own)
+            return index, index, index < pixels
+        centred, nearest = position - 0.5, m.int32(m.floor(position))
         before = m.floor(centred)
-        return m.int32(before), centred - before, (position >= 0.0) & (position < length)
+        return m.int32(before), centred - before, (nearest >= 0) & (nearest < pixels)
 
     left, right, has_column = split("x", across, canvas.width, x)
     top, lower, has_row = split("y", down, canvas.height, y)

@@ -97,9 +97,13 @@ class _Chunk:
         self.first, self.end = f.variable(self.count), f.variable(self.count)
         self.taps = _Kept(f, [f.words] * (len(self.rows) * len(self.columns)))
         self.tops = _Kept(f, [f.words])  # the rows that `_slide_taps` last loaded
-        if axes == "y":
-            with f.loop(0, self.count, f.lanes) as x:
-                self.tops.write(x, [f.constant(-affine.MAX_POSITION, f.words)])
+        # Converting the columns once shortens each row's chain of dependencies.
+        element = "f32" if sampler.kind == affine.GRID_BILINEAR else "f64"
+        self.indices = _Kept(f, [f.words.of(element)])
+        with f.loop(0, self.count, f.lanes) as x:
+            columns = f.lane_indices() + f.broadcast(x + start + f["first_column"])
+            self.indices.write(x, [f.convert(columns, element)])
+            self.tops.write(x, [f.constant(-affine.MAX_POSITION, f.words)])
 
     def write(self, store: PixelStore, row: Expr) -> None:
         f, sampler = self.f, self.sampler
@@ -107,7 +111,7 @@ class _Chunk:
 
         def position(x: Expr) -> affine.Position:
             top, left, lower, right, is_inside = positions.read(x)
-            return affine.Position(top, left, lower, right, is_inside.differs(0))
+            return affine.Position(top, left, lower, right, is_inside < 0)
 
         if self.axes == "y":
             with f.loop(self.first.value, self.end.value, f.lanes) as x:
@@ -152,16 +156,22 @@ class _Chunk:
 
     def _locate(self, y: Expr) -> _Kept:
         f = self.f
-        self.first.value, self.end.value = self.count, 0
         with f.loop(0, self.count, f.lanes) as x:
-            columns = f.lane_indices() + f.broadcast(x + self.start + f["first_column"])
-            *numbers, is_inside = self.sampler.position(f.broadcast(y), columns, self.axes)
-            values = [*numbers, f.where(is_inside, f.constant(1, f.words), 0)]
+            (column,) = self.indices.read(x)
+            *numbers, is_inside = self.sampler.position(f.broadcast(y), column, self.axes)
+            values = [*numbers, f.where(is_inside, f.constant(-1, f.words), 0)]
             positions = _Kept(f, [value.type for value in values])
             positions.write(x, values)
-            is_used = f.any_lane(is_inside)
-            self.first.value = f.where(is_used, f.minimum(self.first.value, x), self.first.value)
-            self.end.value = f.where(is_used, x + 1, self.end.value)
+
+        def is_fill(x: Expr) -> Expr:
+            return f.all_lanes(positions.read(x)[-1] >= 0)
+
+        first, end, last = self.first, self.end, (self.count - 1) & -f.lanes
+        first.value, end.value = 0, last + 1
+        with f.repeat_while(lambda: (first.value < last) & is_fill(first.value)):
+            first.value += f.lanes
+        with f.repeat_while(lambda: (first.value + 1 < end.value) & is_fill(end.value - 1)):
+            end.value -= f.lanes
         return positions
 
     def _slide_taps(self, at: affine.Position, x: Expr) -> None:
