@@ -64,11 +64,12 @@ test-package: .venv/ready .venv/newest-python
 
 # ARM_TESTS="tests/kernels tests/released" runs more tests.
 # SAMEPIX_CPU=armv8 QEMU_CPU=cortex-a72 runs them with another ISA, on a processor that has no more.
+# Emulating pointer authentication is slow, so it is off.
 ARM_TESTS ?= tests/kernels/test_cores.py tests/kernels/test_isas.py tests/kernels/jpeg/test_decoder.py \
 	-k "presets or overflow or fixed_point_sums or (width_and_scale and fixed) or every_edge or any_tables"
 test-arm: $(ARM)/ready
 	SAMEPIX_TEST_DEVICES=cpu SAMEPIX_CPU=$${SAMEPIX_CPU:-neon} \
-		qemu-aarch64 -cpu $${QEMU_CPU:-max} -L $(ARM)/aarch64-conda-linux-gnu/sysroot \
+		qemu-aarch64 -cpu $${QEMU_CPU:-max,pauth=off} -L $(ARM)/aarch64-conda-linux-gnu/sysroot \
 		$(ARM)/bin/python3.11 -m pytest --quiet $(ARM_TESTS)
 
 soak: .venv/ready
