@@ -132,6 +132,8 @@ def _key(job: Job, stage: Stage, isa: Isa) -> tuple[KernelKey, int]:
     key = KernelKey(job.variant, fetch, layout, affine, _core(job), mirrored)
     if key.core == "copy" and copying.can_move(key, fields["columns"]):
         key = key._replace(core="move")
+    if key.core == "copy":
+        key = key._replace(interleaved=copying.can_stay_interleaved(key))
     if key.core in ("sample", "warp") and job.variant.source_dtype == "uint8" and fetch.step >= 3:
         # The source must hold a whole word, and offsets must fit an int32.
         height, width = fields["height"], fields["width"]

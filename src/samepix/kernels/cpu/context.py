@@ -1,5 +1,6 @@
 """The inputs of a CPU kernel: its key, and the record of one band of one job."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from samepix.arithmetic.filters import Taps
@@ -55,6 +56,7 @@ class KernelKey(NamedTuple):
     affine: str | None  # the arithmetic that replaces the byte table: "cast", "scale" or "whole"
     core: str
     mirrored: bool = False  # whether the target's rows run to the left
+    interleaved: bool = False  # whether vectors hold consecutive values, and not a channel each
     windows: int = 0  # the wide loads that hold a vector's or a quad's taps; 0 if more than two
     lanes_per_line: int = 0  # the distance between the lanes whose taps are prefetched
     samples_yuv: bool = False  # whether only the taps are converted, and not whole rows
@@ -118,6 +120,13 @@ class KernelContext(VectorFunction):
 
     def constant_at(self, index: Operand) -> Expr:
         return self.load(self["constants"] + 4 * index, I32)
+
+    def interleaved(self, channels: Sequence[Expr]) -> list[Expr]:
+        """Return a vector for each channel as the vectors of a run of interleaved pixels."""
+        # LLVM would build a vector of three registers one element at a time.
+        lanes = [self.lanes * c + lane for lane in range(self.lanes) for c in range(len(channels))]
+        starts = range(0, len(lanes), self.lanes)
+        return [self.shuffle(channels, lanes[i : i + self.lanes]) for i in starts]
 
     def tap_cell(self, axis: str, row: Expr | int, column: Expr) -> Expr:
         """Return an address in the tap table of the ``row`` or the ``column`` axis."""

@@ -87,6 +87,18 @@ def can_move(key: KernelKey, columns: int) -> bool:
     )
 
 
+def can_stay_interleaved(key: KernelKey) -> bool:
+    """Return whether a copy between packed pixels has no step that needs separate channels."""
+    variant = key.variant
+    return bool(
+        key.fetch.kind == key.layout == "packed"
+        and ITEMSIZE[variant.target_dtype] > 1  # packing to bytes interleaves them for nothing
+        and not (variant.load_color or variant.blocked or key.mirrored)
+        and all(step.kind in ("round", "rescale") for step in variant.store_steps)
+        and (key.affine or not variant.mapped)
+    )
+
+
 def move(f: KernelContext, store: PixelStore) -> None:
     """Shuffle a cache line of each channel at a time, without widening its elements."""
     loader, fetch, ahead = PixelLoader(f), transpose.upright(f.key.fetch), _rows_ahead(f)

@@ -117,11 +117,11 @@ class PixelLoader:
 
         if self.fetch.kind == "packed" and f.variant.core_channels == 1:
             # With one channel, the loop itself would cost as much as its work.
-            pixels = _UNROLL * f.lanes
-            unrolled_end = start + ((safe - start) & -pixels)
-            with f.loop(start, unrolled_end, pixels) as first:
-                self.prefetch(next_rows, first, pixels)
-                xs = [first + lane for lane in range(0, pixels, f.lanes)]
+            count = _UNROLL * f.lanes
+            unrolled_end = start + ((safe - start) & -count)
+            with f.loop(start, unrolled_end, count) as first:
+                self.prefetch(next_rows, first, count)
+                xs = [first + lane for lane in range(0, count, f.lanes)]
                 if consume_run is not None:
                     consume_run(first, list(map(pixels_at, xs)))
                 for x in () if consume_run else xs:
@@ -133,7 +133,8 @@ class PixelLoader:
                 consume(x, pixels_at(x))
         if safe is not end:
             with f.when(safe < end, rarely=True), f.loop(safe, end, f.lanes) as x:
-                consume(x, self._converted(self._strided(rows, x)))
+                pixels = self._converted(self._strided(rows, x))
+                consume(x, f.interleaved(pixels) if f.key.interleaved else pixels)
 
     def at(self, y: Expr, x: Expr) -> Channels:
         """Return the pixel at each lane's position, which must be inside the source."""
@@ -202,7 +203,7 @@ class PixelLoader:
 
     def _packed(self, rows: Sequence[Expr], x: Expr) -> list[Expr]:
         offsets = self.fetch.offsets
-        if self.itemsize > 1 or self.fetch.step == 1:
+        if self.itemsize > 1 or self.fetch.step == 1 or self.f.key.interleaved:
             return self._planar(rows, x)
         words = self._words(rows[0], x, [min(at, max(offsets)) for at in range(4)])
         return [(words >> 8 * offset) & 255 for offset in offsets]
@@ -228,6 +229,9 @@ class PixelLoader:
         f, bounds = self.f, self.bounds(self.f.lanes)
         starts = [row + x * (self.fetch.signed_step * self.itemsize) for row in rows]
         channels = [self.items(channel, f.lanes) for channel in range(f.variant.channels)]
+        if f.key.interleaved:
+            run = [item for items in zip(*channels, strict=True) for item in items]
+            channels = [run[i : i + f.lanes] for i in range(0, len(run), f.lanes)]
         return [load_items(f, starts, items, bounds, self.element) for items in channels]
 
     def _yuv(self, rows: Sequence[Expr], x: Expr) -> list[Expr]:

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from samepix.core.dtypes import ITEMSIZE
 from samepix.kernels import pixel
 from samepix.kernels.cpu.context import CACHE_LINE, KernelContext
-from samepix.kernels.lang.expr import F32, Expr, Type
+from samepix.kernels.lang.expr import F32, Expr, Operand, Type
 from samepix.kernels.pixel import Channels
 
 _AFFINE_TERMS = 5
@@ -25,16 +25,30 @@ class PixelStore:
         steps = {"planar": self.itemsize, "packed": self.itemsize * len(self.channels)}
         self.pixel_step = steps.get(f.key.layout, f["target_x"]) * (-1 if f.key.mirrored else 1)
         earlier = f.variant.load_color + f.variant.store_steps[:first_step]
-        self._steps = pixel.program(f, f.variant.store_steps[first_step:], f.constant_at, earlier)
+        self._steps = pixel.program(f, f.variant.store_steps[first_step:], self._constant, earlier)
         self._load_affine_terms()
 
     def _load_affine_terms(self) -> None:
-        self._affine = [self._affine_terms(c) for c in self.channels if self.f.key.affine]
+        terms = range(_AFFINE_TERMS if self.f.key.affine else 0)
+        self._affine = [*zip(*map(self._affine_term, terms), strict=True)]
 
-    def _affine_terms(self, channel: int) -> list[Expr]:
-        f = self.f
-        first = f["byte_table"] + 4 * _AFFINE_TERMS * channel
-        return [f.broadcast(f.reload(first + 4 * term, F32)) for term in range(_AFFINE_TERMS)]
+    def _affine_term(self, term: int) -> list[Expr]:
+        first = self.f["byte_table"] + 4 * term
+        cells = [first + 4 * _AFFINE_TERMS * channel for channel in self.channels]
+        return self._in_lanes([self.f.reload(cell, F32) for cell in cells])
+
+    def _constant(self, index: Operand) -> Expr:
+        """Return a step's constant. Interleaved steps have only such with one for each channel."""
+        if not self.f.key.interleaved:
+            return self.f.constant_at(index)
+        assert isinstance(index, int)
+        own = index % len(self.channels)
+        return self._in_lanes([self.f.constant_at(index - own + c) for c in self.channels])[own]
+
+    def _in_lanes(self, by_channel: Sequence[Expr]) -> list[Expr]:
+        """Return vectors in which each lane has the number for its channel."""
+        vectors = [*map(self.f.broadcast, by_channel)]
+        return self.f.interleaved(vectors) if self.f.key.interleaved else vectors
 
     def row_address(self, y: Expr) -> Expr:
         """Return the address of the content's row ``y``, or with blocks, of its canvas row."""
@@ -169,7 +183,7 @@ class PixelStore:
     def fill_padding(self) -> None:
         """Fill the padding beside this band, and above or below it if no other band is there."""
         f = self.f
-        fill = [f.broadcast(f[f"fill_{channel}"]) for channel in self.channels]
+        fill = self._in_lanes([f[f"fill_{channel}"] for channel in self.channels])
         top, bottom = f["top"], f["top"] + f["rows"]
         start = f.where(f["band_start"] > 0, top + f["band_start"], 0)
         end = f.where(f["band_end"] < f["rows"], top + f["band_end"], f["canvas_rows"])
@@ -224,13 +238,11 @@ class PixelStore:
         if f.key.mirrored:
             bits = [f.shuffle([word], range(f.lanes)[::-1]) for word in bits]
         narrow = [f.convert(word, self.element) for word in bits]
-        if f.key.layout != "packed":
+        if f.key.layout != "packed" or f.key.interleaved:
             return narrow
         if self.itemsize == 1:
             return [f.interleaved_bytes(bits, len(bits))]
-        # LLVM would build a vector of three registers one element at a time.
-        lanes = [f.lanes * c + lane for lane in range(f.lanes) for c in self.channels]
-        return [f.shuffle(narrow, lanes[i : i + f.lanes]) for i in range(0, len(lanes), f.lanes)]
+        return f.interleaved(narrow)
 
     def _store_lanes(self, address: Expr, vectors: Channels, first: Expr, last: Expr) -> None:
         """Store the lanes from ``first`` to ``last``. ``address`` is that of lane 0."""

@@ -44,6 +44,8 @@ class WarpCore:
         self.offsets = TAPS[self.code.filter]
         self.loader = PixelLoader(f)
         self.reads_in_place = f.key.fetch.kind == "packed" and not f.variant.load_color
+        # One channel's bytes are quicker to transpose out of quads, like wider values.
+        self.fetches = f.key.direct and f.key.pixel_bytes > 1
         self.shifts_taps = self.reads_in_place and len(self.offsets) <= 2
         self.pixel_bytes = f.key.fetch.step * self.loader.itemsize
         self.last_x, self.last_y = (f.broadcast(f[name] - 1) for name in ("width", "height"))
@@ -74,7 +76,7 @@ class WarpCore:
         f = self.f
         with f.loop(0, count, f.lanes) as x:
             self._save_position(x, self.position_at(left + x, y))
-        if f.key.direct:
+        if self.fetches:
             with f.loop(0, count, f.lanes) as x, f.when(self._kind(x) <= _AT_EDGE):
                 self._fetch(x, ahead)
         with f.loop(0, count, f.lanes) as x:
@@ -178,7 +180,7 @@ class WarpCore:
         kind = self._kind(x)
         if self.reads_in_place:
             with f.when(kind.equals(_INSIDE)):
-                if f.key.direct and self.code.stepped:
+                if self.fetches and self.code.stepped:
                     self.store.write(target, left + x, self._blended_pairs(x, position))
                 else:
                     self._write(target, left + x, position, self._loaded_taps(x, ahead))
@@ -274,7 +276,7 @@ class WarpCore:
         return remap.blend_down(f, position, sums)
 
     def _loaded_taps(self, x: Expr, ahead: Expr) -> Taps:
-        return self._fetched_taps(x) if self.f.key.direct else self._wide_taps(x, ahead)
+        return self._fetched_taps(x) if self.fetches else self._wide_taps(x, ahead)
 
     def _fetched_taps(self, x: Expr) -> Taps:
         f, offsets = self.f, self.f.key.fetch.offsets
