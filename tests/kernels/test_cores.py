@@ -207,6 +207,14 @@ def test_a_mirrored_store(steps):
         assert_matches_reference(pipe, noise(9, 50, 3), "cpu")
 
 
+@pytest.mark.parametrize(("dtype", "result"), [("uint8", "float32"), ("float32", "float16")])
+def test_each_channel_keeps_its_constants_in_interleaved_pixels(dtype, result):
+    normalize = sp.Normalize((0.1, 0.5, 0.8), (0.2, 0.3, 0.7), divisor=255)
+    ops = sp.Convert("rgb"), sp.Pad(edges=(1, 2, 9, 3), fill=(7, 80, 200)), normalize
+    images = [sp.Image(noise(3, width, 4, dtype=dtype), "bgra") for width in (1, 15, 16, 133)]
+    assert_matches_reference(sp.Pipeline(*ops, sp.Cast(result)), images, "cpu")
+
+
 def test_a_rotation_after_a_core_is_a_load_of_its_own():
     pipe = sp.Pipeline(sp.Resize((70, 33), **CORES["linear"]), sp.Pad(edges=(1, 2, 3, 4)))
     pipe, image = sp.Pipeline(*pipe.ops, sp.Rotate90(), IMAGENET), noise(9, 50, 3)
