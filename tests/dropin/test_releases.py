@@ -235,6 +235,26 @@ def test_clips_are_native(prefix):
     assert_native(video_processor(prefix), *calls)
 
 
+@pytest.mark.parametrize("prefix", ["Qwen2VL", "Qwen3VL"])
+def test_capped_clips_are_native(prefix):
+    theirs, every = video_processor(prefix), {"do_sample_frames": False}
+    if not hasattr(theirs, "cap_pixels_per_frame"):
+        pytest.skip("this release has no cap")
+    theirs.size = type(theirs.size)(shortest_edge=3000, longest_edge=900000)
+    theirs.max_video_tokens = 40 if prefix == "Qwen2VL" else 8
+    clips, capped = [noise(5, 130, 200, 3), noise(8, 210, 90, 3)], {"cap_pixels_per_frame": True}
+    grids = [theirs(clips, **every, **each)["video_grid_thw"] for each in ({}, capped)]
+    assert (grids[0] != grids[1]).any(dim=1).all()
+    assert_native(theirs, ([clips], every | capped), ([list(clips[0])], every | capped))
+
+
+@pytest.mark.skipif(not transformers.__version__.startswith("4"), reason="5.x refuses tensors")
+def test_constants_in_tensors_that_print_alike():
+    means = [0.48145466, 0.4578275, 0.40821073], [0.4815, 0.4578, 0.4082]
+    calls = [([WIDE], {"image_mean": torch.tensor(mean)}) for mean in means]
+    assert_native(original("CLIP"), *calls)
+
+
 def test_a_video_file_is_native(tmp_path):
     path = str(tmp_path / "clip.mp4")
     with av.open(path, "w") as container:

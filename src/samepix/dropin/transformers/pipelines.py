@@ -21,6 +21,7 @@ from samepix.importers.transformers.quirks import Quirk, Quirks
 from samepix.ops import Cast, Pad
 from samepix.pipeline import Pipeline
 
+_MAX_CACHED = 512
 _NO_CHANGES: Mapping[str, Any] = {}
 # The numbers of these settings choose an arithmetic, whereas other numbers are only its data.
 _CHOICES = ("resample", "rescale_factor")
@@ -64,9 +65,17 @@ class CallSettings:
         key = quirks.active, dtype, repr(changes)
         if (found := self._pipelines.get(key)) is None:
             encoded = json.dumps([{**self.values, **changes}, self.built])
-            found = self._pipelines[key] = _build(self.kind, quirks.active, dtype, encoded)
+            found = remember(self._pipelines, key, _build(self.kind, quirks.active, dtype, encoded))
         quirks.consulted |= found.consulted
         return found
+
+
+def remember(cache: dict[Any, Any], key: object, value: Any) -> Any:
+    """Store and return a value, in a cache whose keys a server's callers can vary without end."""
+    if len(cache) >= _MAX_CACHED:
+        cache.clear()
+    cache[key] = value
+    return value
 
 
 def _outline(value: Any) -> Any:

@@ -13,16 +13,14 @@ from samepix.dropin.transformers.containers import packed
 from samepix.dropin.transformers.inputs import Inputs, read_images
 from samepix.dropin.transformers.labels import LABEL_KEYS, MAPS, label_outputs, read_labels
 from samepix.dropin.transformers.outputs import OUTPUTS
-from samepix.dropin.transformers.pipelines import CallSettings
+from samepix.dropin.transformers.pipelines import CallSettings, remember
 from samepix.dropin.transformers.poses import BOXES, person_crops
 from samepix.dropin.transformers.probes import Match
 from samepix.dropin.transformers.stand_ins import Probe
 from samepix.errors import InputError, PipelineError
-from samepix.importers.transformers.live import UNSAMPLED, class_of, usual_return_tensors
+from samepix.importers.transformers.live import UNSAMPLED, class_of, plain, usual_return_tensors
 from samepix.importers.transformers.quirks import Quirk, Quirks
 from samepix.importers.transformers.witnesses import witnesses_of
-
-_MAX_CACHED = 512
 
 
 class Runner:
@@ -58,7 +56,7 @@ class Runner:
         try:
             return bool(attributes == self._attributes)
         except (ValueError, RuntimeError):  # an attribute is an array
-            return repr(attributes) == repr(self._attributes)
+            return _described(attributes) == _described(self._attributes)
 
     def run(self, given: Any, keywords: dict[str, Any]) -> Any:
         """Return the original's result for a call, or raise if samepix cannot reproduce it."""
@@ -79,9 +77,7 @@ class Runner:
             # A call that samepix refuses anyway must not pay for probes each time.
             self._outputs(inputs, read, settings, Quirks(), allocator)
             real = Probe("this call", given, labels)
-            match = _remember(
-                self._matches, key, self._match(real, inputs, read, settings, tensors)
-            )
+            match = remember(self._matches, key, self._match(real, inputs, read, settings, tensors))
         if isinstance(match, PipelineError):
             raise match._replace()
         outputs, _ = self._outputs(inputs, read, settings, Quirks(match.quirks), allocator)
@@ -113,10 +109,10 @@ class Runner:
             raise errors[0]
 
     def settings_for(self, keywords: Mapping[str, Any]) -> CallSettings:
-        key = repr(keywords)
+        key = _described(keywords)
         if (settings := self._settings.get(key)) is None:
             settings = CallSettings(self.original, copy.deepcopy(keywords))
-            _remember(self._settings, key, settings)
+            remember(self._settings, key, settings)
         return settings
 
     def _allocator(
@@ -140,9 +136,13 @@ class Runner:
         allocator: OutputAllocator,
     ) -> tuple[dict[str, Any], float]:
         """Return the values of a call's outputs, and the bound on their pixels' error."""
+        changes: Mapping[str, Any] = {}
         if self._kind.is_video:
             inputs = videos.for_pipeline(inputs, settings)
-        call = ProcessorCall(inputs, settings, quirks, allocator, self._options.dtype)
+            changes = videos.UNCAPPED if settings.values.get("cap_pixels_per_frame") else {}
+        call = ProcessorCall(inputs, settings, quirks, allocator, self._options.dtype, changes)
+        if changes:
+            videos.cap_sizes(call, self.original, settings.keywords)
         if self._kind.row.returns == "poses":
             if BOXES not in labels:
                 raise InputError("this class needs boxes", hint="pass a list for each image")
@@ -202,8 +202,7 @@ def check_return_tensors(wanted: Any, on_gpu: bool, dtype: str | None) -> None:
         raise PipelineError(f"return_tensors='np' cannot hold {what}", hint="ask for 'pt'")
 
 
-def _remember(cache: dict[Any, Any], key: object, value: Any) -> Any:
-    if len(cache) >= _MAX_CACHED:
-        cache.clear()
-    cache[key] = value
-    return value
+def _described(settings: Mapping[str, Any]) -> str:
+    """Return a text that differs for any two settings. An array's own repr rounds its values."""
+    text = repr(settings)
+    return text + repr(plain(settings)) if "tensor(" in text or "array(" in text else text

@@ -2,16 +2,20 @@
 
 import importlib
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 import PIL.Image
 
+from samepix.dropin.allocation import torch
+from samepix.dropin.transformers.call import ProcessorCall
 from samepix.dropin.transformers.inputs import InputKind, Inputs, axes_of, is_array, kind_of
 from samepix.dropin.transformers.pipelines import CallSettings
 from samepix.errors import InputError
 from samepix.image import Image, make_image, planes_of, spec_of
+from samepix.importers.transformers.builder import PART
+from samepix.importers.transformers.live import UNSAMPLED
 from samepix.io.inputs import gather
 from samepix.io.source import HELD_BYTES
 from samepix.io.video import read_video
@@ -22,6 +26,7 @@ Sampler = Callable[[Any], Any]
 # transformers decodes a file to a tensor, so the probes of tensors cover files.
 _DECODED = InputKind("tensor", "uint8", (3, None, None))
 _NOT_FOR_SAMPLING = ("input_data_format", "do_sample_frames", "device", "video_metadata")
+UNCAPPED = {"cap_pixels_per_frame": False}
 _TO_RGB = Pipeline(Convert("rgb"), Layout("CHW"))
 
 
@@ -107,6 +112,23 @@ def for_pipeline(inputs: Inputs, settings: CallSettings) -> Inputs:
         return inputs._replace(items=[_as_one_input(clip, layout) for clip in inputs.items])
     frames = [frame for clip in inputs.items for frame in clip]
     return inputs._replace(items=frames, prompts=list(map(len, inputs.items)))
+
+
+def cap_sizes(call: ProcessorCall, processor: Any, keywords: Mapping[str, Any]) -> None:
+    """Resize each clip as ``cap_pixels_per_frame`` does, in a call that began with `UNCAPPED`.
+
+    The cap depends on the clip's length. The original works it out, from a tensor without memory.
+    """
+    named = {**keywords, **UNSAMPLED, "input_data_format": "channels_first", "device": "meta"}
+    for index, clip in enumerate(call.images):
+        spec = spec_of(clip[0] if isinstance(clip, list) else clip)
+        frames = len(clip) if isinstance(clip, list) else spec.frames
+        empty = torch().empty((frames, 3, *spec.size), dtype=torch().uint8, device="meta")
+        try:
+            ((_, *grid),) = processor.preprocess([empty], **named)["video_grid_thw"]
+        except ValueError as error:
+            raise InputError(f"the original refuses clip {index}: {error}") from error
+        call.override([index], {PART: [int(n) * call.settings["patch_size"] for n in grid]})
 
 
 def _as_one_input(clip: Any, data_format: Any) -> Any:

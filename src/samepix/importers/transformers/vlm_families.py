@@ -13,6 +13,7 @@ from samepix.importers.transformers.builder import (
     CAPPED,
     EXACT,
     LONGER,
+    PART,
     SHORTER,
     WITHIN,
     OpBuilder,
@@ -58,6 +59,8 @@ def patches(
 def _like_qwen(rule: str, build: OpBuilder, merges: bool = True, **method: Any) -> list[Op]:
     if not build.is_on("do_resize"):
         return patches(build, [], merges=merges)
+    if size := build.config.values.get(PART):  # a clip with cap_pixels_per_frame
+        return patches(build, [build.resampled(tuple(size))])
     resize = build.resampled_by(rule, method, pixels=_areas(build), multiple_of=merged_side(build))
     return patches(build, [resize], merges=merges)
 
@@ -86,7 +89,9 @@ cosmos = partial(glm4v, order="HWCF")
 
 def _keep_every_frame(build: OpBuilder) -> None:
     if build.is_on("cap_pixels_per_frame"):
-        raise PipelineError("cap_pixels_per_frame is not supported", hint="set it to false")
+        raise PipelineError(
+            "cap_pixels_per_frame is not supported", hint="set it to false, or use accelerate"
+        )
     build.config.assume("every frame of a clip is kept; transformers may sample them first")
 
 
