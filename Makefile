@@ -54,8 +54,10 @@ test-transformers: $(TRANSFORMERS:%=.venv/transformers-%/ready)
 	done
 
 # vLLM takes 9 GB, so CI leaves this out. It downloads one model's configs and tokenizer.
+VLLM := VLLM_TARGET_DEVICE=cpu VLLM_NO_USAGE_STATS=1 VLLM_HOST_IP=127.0.0.1 HF_HUB_OFFLINE=1
 test-vllm: .venv/vllm/ready
-	SAMEPIX_TEST_VLLM_MODEL=.venv/vllm/model .venv/vllm/bin/pytest --quiet -rP tests/dropin/test_vllm.py
+	$(VLLM) SAMEPIX_TEST_VLLM_MODEL=.venv/vllm/model .venv/vllm/bin/pytest --quiet tests/dropin/test_vllm.py
+	$(VLLM) .venv/vllm/bin/python tools/vllm_step.py .venv/vllm/model
 
 # The test that installs from a git URL gets the last commit, without uncommitted changes.
 test-package: .venv/ready .venv/newest-python

@@ -12,33 +12,6 @@ import pytest
 from samepix.dropin import vllm as plugin
 
 MODEL = os.environ.get("SAMEPIX_TEST_VLLM_MODEL")
-# Runs vLLM's multimodal processor, which needs neither a GPU nor an engine.
-SCRIPT = """
-import hashlib, json, sys
-import numpy as np, PIL.Image, torch
-from vllm.config import ModelConfig
-from vllm.multimodal import MULTIMODAL_REGISTRY
-from vllm.plugins import load_general_plugins
-
-load_general_plugins()
-processor = MULTIMODAL_REGISTRY.create_processor(ModelConfig(sys.argv[1]))
-results = []
-for size in (1080, 1920), (333, 210), (40, 40):
-    image = PIL.Image.fromarray(np.random.default_rng(0).integers(0, 256, (*size, 3), np.uint8))
-    result = processor("<image>What is this?", processor.info.parse_mm_data({"image": [image]}))
-    digests = {
-        key: hashlib.sha256(value.contiguous().view(torch.uint8).numpy()).hexdigest()
-        for key, value in sorted(result["mm_kwargs"].get_data().items())
-    }
-    results.append([result["prompt_token_ids"], digests])
-import samepix
-try:
-    usage = samepix.usage(processor.info.get_hf_processor())
-    counts = [usage.accelerated, usage.passed_on]
-except samepix.PipelineError:
-    counts = None
-print(json.dumps([results, counts]))
-"""
 
 
 @pytest.fixture
@@ -92,16 +65,19 @@ def test_it_accelerates_and_logs_once(context, monkeypatch, caplog):
 
 @pytest.mark.skipif(not MODEL, reason="run by make test-vllm")
 def test_vllm_gives_the_same_tokens_and_pixels():
-    offline = {"VLLM_NO_USAGE_STATS": "1", "VLLM_HOST_IP": "127.0.0.1", "HF_HUB_OFFLINE": "1"}
     outputs = {}
     for switch in "0", "1":
-        settings = os.environ | offline | {"VLLM_TARGET_DEVICE": "cpu", "SAMEPIX_VLLM": switch}
-        command = [sys.executable, "-c", SCRIPT, MODEL]
+        command = [sys.executable, "-m", "tests.support.vllm_steps", MODEL]
+        settings = os.environ | {"SAMEPIX_VLLM": switch}
         done = subprocess.run(command, env=settings, capture_output=True, text=True)
         assert done.returncode == 0, done.stderr
-        assert (done.stdout + done.stderr).count("samepix accelerates") == int(switch)
+        assert (done.stdout + done.stderr).count("samepix accelerates") == 3 * int(switch)
         outputs[switch] = json.loads(done.stdout.splitlines()[-1])
-    assert "pixel_values" in outputs["0"][0][0][1]
-    assert outputs["1"][0] == outputs["0"][0]
-    assert outputs["0"][1] is None
-    assert outputs["1"][1][0] >= 3 and outputs["1"][1][1] == 0
+    (expected, unused), (digests, counts) = outputs.values()
+    assert "pixel_values" in expected["SmolVLM"][0]
+    assert "pixel_values_videos" in expected["Qwen3-VL"][-1]
+    assert digests == expected
+    assert not unused
+    for name, results in expected.items():
+        accelerated, passed_on = counts[name]
+        assert accelerated >= len(results) and not passed_on
