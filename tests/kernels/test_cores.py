@@ -10,8 +10,10 @@ from samepix.core.geometry import Orientation
 from samepix.core.spec import RGB_FORMATS, YUV_FORMATS, ImageSpec
 from samepix.devices.cpu import CpuDevice
 from samepix.image import make_image, planes_of
+from samepix.kernels.cpu import copying
 from samepix.kernels.lang.isa import ISAS, supported_isas
 from samepix.ops.interface import contract
+from samepix.replay.signatures import signatures_of
 from tests.support.cases import (
     CORES,
     IMAGENET,
@@ -213,6 +215,22 @@ def test_each_channel_keeps_its_constants_in_interleaved_pixels(dtype, result):
     ops = sp.Convert("rgb"), sp.Pad(edges=(1, 2, 9, 3), fill=(7, 80, 200)), normalize
     images = [sp.Image(noise(3, width, 4, dtype=dtype), "bgra") for width in (1, 15, 16, 133)]
     assert_matches_reference(sp.Pipeline(*ops, sp.Cast(result)), images, "cpu")
+
+
+@pytest.mark.run_once
+def test_results_that_are_larger_than_the_cache(monkeypatch):
+    """Their stores differ where they are aligned, so the widths vary the alignment."""
+    monkeypatch.setattr(copying, "cache_bytes", lambda: 1)
+    monkeypatch.setitem(devices._opened, "cpu", CpuDevice())
+    images = [noise(9, width, 3) for width in (64, 67, 200)]
+    for ops in [
+        [sp.Flip("horizontal"), sp.Pad(edges=(0, 1, 0, 5), fill=9)],
+        [sp.Cast("float32")],
+        [IMAGENET, sp.Layout("CHW")],
+    ]:
+        signatures_of.cache_clear()
+        assert_matches_reference(sp.Pipeline(*ops), images, "cpu")
+    signatures_of.cache_clear()
 
 
 def test_a_rotation_after_a_core_is_a_load_of_its_own():

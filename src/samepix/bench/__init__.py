@@ -23,6 +23,7 @@ from samepix.bench.workload import BenchCase, Scenario, Subprocess, Workload
 from samepix.bench.workloads import all_workloads, everyday
 from samepix.devices import canonical_name, get_device
 from samepix.errors import DeviceError, InputError, one_of
+from samepix.runtime.cpu_cache import cache_bytes
 
 
 def cases(names: Sequence[str], devices: Sequence[str], peers: bool = True) -> list[BenchCase]:
@@ -106,7 +107,7 @@ def run(
     conditions: dict[str, str | int | bool | None] = {
         "processor": machine.processor(),
         "cores": os.cpu_count(),
-        "cache_bytes": machine.cache_bytes(),
+        "cache_bytes": cache_bytes(),
         "system": platform.platform(),
         "malloc_keeps_freed_memory": keeps_memory,
     }

@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from samepix.bench.machine import cache_bytes
 from samepix.bench.workload import Feed, Job, Regions, Scenario
 from samepix.core.dtypes import ITEMSIZE, Array
 from samepix.core.geometry import Size, round_up
 from samepix.core.spec import RGB_FORMATS
+from samepix.runtime.cpu_cache import cache_bytes
 
 BURST = 8  # the maximum number of consecutive calls of one candidate
 _MAX_JOBS = 256 * BURST

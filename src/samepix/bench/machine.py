@@ -54,15 +54,6 @@ def is_software(description: str) -> bool:
     return re.search(drivers, description, re.IGNORECASE) is not None
 
 
-def cache_bytes() -> int:
-    """Return the size of the largest CPU cache, or 0 if the system does not report it."""
-    sizes = [0]
-    for path in Path("/sys/devices/system/cpu/cpu0/cache").glob("index*/size"):
-        with suppress(OSError, ValueError):
-            sizes.append(int(path.read_text().strip().removesuffix("K")) << 10)
-    return max(sizes)
-
-
 def processor() -> str:
     with suppress(OSError):
         if match := re.search(r"^model name\s*: (.+)", Path("/proc/cpuinfo").read_text(), re.M):

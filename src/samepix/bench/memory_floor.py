@@ -15,7 +15,7 @@ from samepix.core.views import address_of
 from samepix.kernels.lang import jit
 from samepix.kernels.lang.expr import I64, POINTER, Type
 from samepix.kernels.lang.isa import chosen_isa
-from samepix.kernels.lang.llvm import Function, Module, typed
+from samepix.kernels.lang.llvm import Function, Module
 from samepix.runtime.threads import parallel_map
 
 _LINE = 64
@@ -42,14 +42,14 @@ def _generate(module: Module, streaming: bool) -> None:
     f = Function(module, jit.ENTRY, [POINTER, I64, POINTER, I64, I64])
     source, read, target, written, log_steps = f.arguments
     value = f.constant(_FILL * 0x01010101, _WHOLE_LINE)
-    hint = ", !nontemporal !{i32 1}" if streaming else ""
+    store = f.stream if streaming else f.store
     with f.loop(0, f.index(1) << log_steps) as step:
         with f.loop((step * read) >> log_steps, ((step + 1) * read) >> log_steps) as line:
             f.prefetch(source + (line * _LINE + _PREFETCH_BYTES))
             f.reload(source + line * _LINE, _WHOLE_LINE)
         with f.loop((step * written) >> log_steps, ((step + 1) * written) >> log_steps) as line:
-            f.perform(f"store {typed(value)}, {typed(target + line * _LINE)}, align {_LINE}{hint}")
-    f.perform("fence seq_cst")
+            store(target + line * _LINE, value)
+    f.fence()
     f.finish()
 
 

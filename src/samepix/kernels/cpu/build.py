@@ -117,6 +117,8 @@ def _generate(module: Module, key: KernelKey, isa: Isa) -> None:
     store = store_for(f)
     store.fill_padding()
     _CORES[key.core].generate(f, store)
+    if key.streams:
+        f.fence()
     f.finish()
 
 
@@ -132,6 +134,8 @@ def _key(job: Job, stage: Stage, isa: Isa) -> tuple[KernelKey, int]:
     key = KernelKey(job.variant, fetch, layout, affine, _core(job), mirrored)
     if key.core == "copy" and copying.can_move(key, fields["columns"]):
         key = key._replace(core="move")
+    if key.core in ("copy", "move"):
+        key = key._replace(streams=copying.should_stream(key, fields, isa))
     if key.core == "copy":
         key = key._replace(interleaved=copying.can_stay_interleaved(key))
     if key.core in ("sample", "warp") and job.variant.source_dtype == "uint8" and fetch.step >= 3:

@@ -57,6 +57,7 @@ class KernelKey(NamedTuple):
     core: str
     mirrored: bool = False  # whether the target's rows run to the left
     interleaved: bool = False  # whether vectors hold consecutive values, and not a channel each
+    streams: bool = False  # whether whole vectors are stored past the cache
     windows: int = 0  # the wide loads that hold a vector's or a quad's taps; 0 if more than two
     lanes_per_line: int = 0  # the distance between the lanes whose taps are prefetched
     samples_yuv: bool = False  # whether only the taps are converted, and not whole rows

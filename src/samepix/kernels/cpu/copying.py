@@ -11,6 +11,7 @@ from samepix.kernels.cpu.store import PixelStore
 from samepix.kernels.lang.expr import Expr
 from samepix.kernels.lang.isa import Isa
 from samepix.kernels.pixel import Channels
+from samepix.runtime.cpu_cache import cache_bytes
 
 _TARGET_AHEAD = 2048  # bytes
 _PREFETCH_BYTES = 4096  # how far ahead the source is prefetched
@@ -51,7 +52,7 @@ def copy(f: KernelContext, store: PixelStore) -> None:
         target = store.row_address(y)
 
         def write(x: Expr, values: Channels) -> None:
-            if store.itemsize == 1:  # wider results are faster without it
+            if store.itemsize == 1 and not f.key.streams:  # wider results are faster without it
                 store.prefetch(target + _TARGET_AHEAD, x)
             store.write(target, x, values)
 
@@ -99,6 +100,19 @@ def can_stay_interleaved(key: KernelKey) -> bool:
     )
 
 
+def should_stream(key: KernelKey, fields: dict[str, int], isa: Isa) -> bool:
+    """Return whether the result cannot stay in the cache, so that reading its lines is a waste."""
+    variant = key.variant
+    if not (isa.is_x86_vector and cache_bytes()) or variant.blocked:
+        return False
+    pixel_bytes = variant.target_channels * ITEMSIZE[variant.target_dtype]
+    if fields["rows"] * fields["columns"] * pixel_bytes <= cache_bytes():
+        return False
+    # `move` aligns each row's stores. `copy` does not, so its rows should be joined.
+    is_one_row = key.fetch.direction == "right" and fields["columns"] == fields["canvas_columns"]
+    return key.core == "move" or bool(is_one_row)
+
+
 def move(f: KernelContext, store: PixelStore) -> None:
     """Shuffle a cache line of each channel at a time, without widening its elements."""
     loader, fetch, ahead = PixelLoader(f), transpose.upright(f.key.fetch), _rows_ahead(f)
@@ -126,7 +140,7 @@ def move(f: KernelContext, store: PixelStore) -> None:
                 for item in range(0, len(items), per_vector):
                     wanted = items[item : item + per_vector]
                     vector = load_items(f, sources, wanted, bounds, store.element)
-                    f.store(address + item * store.itemsize, vector)
+                    store.put(address + item * store.itemsize, vector)
 
 
 def _misalignment(f: KernelContext, address: Expr, pixel_bytes: int) -> Expr:

@@ -88,7 +88,7 @@ class PixelStore:
         """Write four consecutive vectors, all of which are inside the row."""
         f = self.f
         if self._is_one_plane and self.itemsize == 1:
-            f.store(row + x, f.narrow_in_order([self._last_steps(values)[0] for values in run]))
+            self.put(row + x, f.narrow_in_order([self._last_steps(values)[0] for values in run]))
             return
         for index, values in enumerate(run):
             self.write(row, x + index * f.lanes, values, end=x + (index + 1) * f.lanes)
@@ -265,7 +265,18 @@ class PixelStore:
                 f.store_some(target, vector, *ends)
             otherwise()
             for target, vector in stores:
-                f.store(target, vector)
+                self.put(target, vector)
+
+    def put(self, address: Expr, vector: Expr) -> None:
+        """Store a vector of results."""
+        f = self.f
+        if not (f.key.streams and vector.type.nbytes == f.vector_bytes):
+            f.store(address, vector)
+            return
+        with f.when_else((f.address_value(address) & (f.vector_bytes - 1)).equals(0)) as otherwise:
+            f.stream(address, vector)
+            otherwise()
+            f.store(address, vector)
 
     def _scatter(self, stores: Sequence[tuple[Expr, Expr]], first: Expr, last: Expr) -> None:
         f = self.f

@@ -234,6 +234,14 @@ class Function(Builder):
     def store(self, address: Expr, value: Expr) -> None:
         self.perform(f"store {typed(value)}, {typed(address)}, align 1")
 
+    def stream(self, address: Expr, value: Expr) -> None:
+        """Store past the cache, at a multiple of the value's size. `fence` must follow."""
+        alignment, hint = value.type.nbytes, "!nontemporal !{i32 1}"
+        self.perform(f"store {typed(value)}, {typed(address)}, align {alignment}, {hint}")
+
+    def fence(self) -> None:
+        self.perform("fence seq_cst")
+
     def copy(self, target: Expr, source: Expr, nbytes: Expr) -> None:
         """Copy with the C library's memcpy, which suits whole rows."""
         volatile = self.constant(0, Type("bool"))
