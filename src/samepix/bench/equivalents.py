@@ -48,7 +48,7 @@ def _in_opencv(op: ops.Op, is_planar: bool) -> Step | None:
         case ops.SeparableFilter():
             down, across = (np.array(taps, np.float32) for taps in given.taps)
             return partial(cv2.sepFilter2D, ddepth=-1, kernelX=across, kernelY=down)
-        case ops.Cast():
+        case ops.Cast() if op.dtype != "float16":
             return cv2.convertScaleAbs if op.dtype == "uint8" else lambda x: x.astype(op.dtype)
         case ops.Normalize() if is_planar:
             return partial(normalized, means=given.mean, stds=given.std)
