@@ -123,6 +123,8 @@ class FixedPointCore:
         first, steps = self._ring(span.first), at_once // self.channels
         with f.loop(0, f["column_pitch"], steps * f.vector_bytes) as offset:
             address = first + offset * self.channels
+            if f.key.mirrored:  # the hardware prefetcher does not follow rows that run backwards
+                self.store.prefetch(target + f["target_y"], offset >> 2)
             totals = self.row_weights.dot(span, address, steps * self.channels, advance)
             for total, (step, plane) in zip(totals, product(range(steps), planes), strict=True):
                 f.store(plane + offset + step * f.vector_bytes, f.clip(total, 0, 255))
