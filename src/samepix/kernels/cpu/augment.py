@@ -19,6 +19,7 @@ from samepix.kernels.pixel import Channels
 _LEVELS, _HALF = 256, 128
 _BINS = _LEVELS + 16  # of each channel. Lanes past a row's end are counted in the first spare one.
 _RUN = 4  # the vectors of words that fill one of bytes
+_SUMS_SLOT, _RESULTS_SLOT, _SLOTS = 3, 4, 5  # of sharpening's lines, after three source rows
 
 
 def scratch(fields: dict[str, int], key: KernelKey, isa: Isa) -> dict[str, int]:
@@ -26,7 +27,7 @@ def scratch(fields: dict[str, int], key: KernelKey, isa: Isa) -> dict[str, int]:
     if key.core == "relevel":
         return {"lines": row + key.variant.core_channels * _RUN * 4 * isa.lanes}
     # A margin on both sides holds the neighbours of the outermost columns, which are not used.
-    return {"lines": 3 * row + 2 * CACHE_LINE} if key.core == "sharpen" else {}
+    return {"lines": _SLOTS * row + 2 * CACHE_LINE} if key.core == "sharpen" else {}
 
 
 def word(f: KernelContext, index: Operand) -> Expr:
@@ -210,20 +211,42 @@ def relevel(f: KernelContext, store: PixelStore) -> None:
 
 
 def sharpen(f: KernelContext, store: PixelStore) -> None:
-    """Keep three source rows as floats, each in the slot that its index gives."""
+    """Keep three source rows as floats, each in the slot that its index gives.
+
+    The vertical sums, the blend and the store have a loop each, and the first two take one channel
+    at a time. Their chains of dependencies are then short enough to overlap.
+    """
     loader, channels = PixelLoader(f), f.variant.core_channels
     floats, factors = f.words.of("f32"), augment.factors(f, partial(word, f))
 
-    def line(y: Expr, channel: int) -> Expr:
-        slot = f.clip(y, 0, f["height"] - 1).trunc_rem(3)
-        return f.scratch("lines") + ((slot * channels + channel) * f["line_pitch"] + CACHE_LINE)
+    def line(slot: Operand, channel: Operand) -> Expr:
+        return f.scratch("lines") + (f["line_pitch"] * (slot * channels + channel) + CACHE_LINE)
+
+    def slot_of(y: Expr) -> Expr:
+        return f.clip(y, 0, f["height"] - 1).trunc_rem(3)
+
+    def sharpen_line(y: Expr, channel: Expr) -> None:
+        above, own, below = (line(slot_of(y + i), channel) for i in (-1, 0, 1))
+        sums, results = line(_SUMS_SLOT, 0), line(_RESULTS_SLOT, channel)
+        with f.loop(0, 4 * f["width"], f.vector_bytes) as offset:
+            first, second, third = (f.load(each + offset, floats) for each in (above, own, below))
+            f.store(sums + offset, first + second + third)
+        last_inner = f.where((y > 0) & (y < f["height"] - 1), f["width"] - 2, 0)
+        with f.loop(0, f["columns"], f.lanes) as column:
+            x = column + f["first_column"]
+            lanes = f.lane_indices() + f.broadcast(x)
+            is_inner = (lanes > 0) & (lanes <= f.broadcast(last_inner))
+            left, middle, right = (f.load(sums + 4 * (x + j), floats) for j in (-1, 0, 1))
+            value = f.load(own + 4 * x, floats)
+            sharp = _colors(f).sharpened(value, left + middle + right, is_inner, *factors)
+            f.store(results + 4 * column, f.int32(sharp))
 
     unread = f.variable(f.maximum(f["first_row"] + f["band_start"] - 1, 0))
     with f.loop(f["band_start"], f["band_end"]) as row:
         y = row + f["first_row"]
         end = f.minimum(y + 2, f["height"])
         with f.loop(unread.value, end) as source_row:
-            targets = [line(source_row, channel) for channel in range(channels)]
+            targets = [line(slot_of(source_row), channel) for channel in range(channels)]
 
             def keep(x: Expr, pixel: Channels) -> None:
                 for target, value in zip(targets, pixel, strict=True):
@@ -231,18 +254,9 @@ def sharpen(f: KernelContext, store: PixelStore) -> None:
 
             loader.sweep(source_row, source_row + 1, keep)
         unread.value = end
-        windows = [[line(y + i, channel) for i in (-1, 0, 1)] for channel in range(channels)]
-        is_inner_row = (y > 0) & (y < f["height"] - 1)
-
-        def sharpened(column: Expr) -> Channels:
-            x = column + f["first_column"]
-            lanes = f.lane_indices() + f.broadcast(x)
-            is_inner = (lanes > 0) & (lanes < f.broadcast(f["width"] - 1)) & is_inner_row
-            results = []
-            for lines in windows:
-                taps = [f.load(start + 4 * (x + j), floats) for start in lines for j in (-1, 0, 1)]
-                value = _colors(f).sharpened(taps[4], sum(taps[1:], taps[0]), is_inner, *factors)
-                results.append(f.int32(value))
-            return results
-
-        store.write_row(store.row_address(row), sharpened)
+        with f.loop(0, channels) as channel:
+            sharpen_line(y, channel)
+        store.write_row(
+            store.row_address(row),
+            lambda x: [f.load(line(_RESULTS_SLOT, c) + 4 * x, f.words) for c in range(channels)],
+        )
