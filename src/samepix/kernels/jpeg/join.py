@@ -28,6 +28,8 @@ from samepix.kernels.jpeg.tokens import FLAGS, IDLE_WORD, tokens_of, write_token
 from samepix.kernels.jpeg.unstuff import marker_offsets
 from samepix.kernels.lang.expr import Expr
 
+_SEGMENTS_AHEAD = 8
+
 
 def join(f: Routine, job: Record) -> None:
     """Extend the spans through this round's segments. Finish the job, or plan another round."""
@@ -68,6 +70,8 @@ class _Join:
         with f.repeat_while(lambda: stop.value < 0):
             with f.if_else(candidate.value >= 0) as otherwise:
                 segment = self._segment(candidate.value)
+                # Another thread may have written it. The lanes' segments alternate in memory.
+                f.prefetch(self._segment(candidate.value + _SEGMENTS_AHEAD * LANES).address, 1)
                 is_met = segment["start"].equals(job["position"])
                 is_ahead = segment["start"] > job["position"]
                 may_be_right = is_ahead | (is_met & segment["start_word"].equals(job["word"]))

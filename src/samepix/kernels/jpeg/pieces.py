@@ -41,6 +41,7 @@ def plan_round(f: Routine, job: Record) -> None:
         bits.trunc_div(8 * LANES * USUAL_PIECE_BYTES),
         f.minimum(bits.trunc_div(8 * LANES * MIN_PIECE_BYTES), for_threads),
     )
+    groups += f.where(groups > job["threads"], (0 - groups) % job["threads"], 0)  # equal shares
     job["round_end"] = job["position"] + bits
     job["groups"], job["claimed_groups"] = f.clip(groups, 1, MAX_GROUPS), 0
     job["status"] = DecodeStatus.MORE
