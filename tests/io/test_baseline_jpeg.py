@@ -16,7 +16,6 @@ from samepix.io import baseline_jpeg
 from samepix.io.formats.jpeg import Jpeg
 from samepix.io.formats.jpeg_scans import scans_in
 from samepix.kernels.jpeg.decoder import Coefficients
-from samepix.kernels.lang.isa import ISAS
 from samepix.pipeline import strips
 from samepix.pipeline.loading import Loader
 from tests.support.cases import CORES, values
@@ -130,7 +129,7 @@ def test_a_large_file_runs_in_strips(core, windows, small_strips, threads):
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs mprotect")
 def test_strips_mix_with_other_inputs_and_write_to_out(windows, small_strips):
-    pipe, large, small = sp.load("imagenet"), photo_jpeg(200, 230), photo_jpeg(50, 60)
+    pipe, large, small = sp.load("imagenet"), photo_jpeg(200, 230), photo_jpeg(80, 90)
     images = [small, large, pillow_pixels(small), opened(large)]
     out = np.zeros((4, 224, 224, 3), np.float32).transpose(0, 3, 1, 2)
     pipe(images, out=out)
@@ -165,7 +164,7 @@ def test_regions_run_in_strips(ops, windows, small_strips, threads):
 @pytest.mark.skipif(sys.platform == "win32", reason="needs mprotect")
 def test_batches_runs_large_files_in_strips(windows, small_strips):
     pipe, large = sp.Pipeline(sp.Letterbox(40), sp.Layout("CHW")), photo_jpeg(200, 230)
-    files = [large, b"broken", photo_jpeg(50, 60), large]
+    files = [large, b"broken", photo_jpeg(80, 90), large]
     (batch,) = pipe.batches(files, 4, on_error="skip")
     assert max(strip.height * strip.width for strip in windows) < 200 * 230 / 3
     expected = pipe([pillow_pixels(files[index]) for index in (0, 2, 3)])
@@ -223,7 +222,7 @@ def test_read_decodes_the_whole_image(windows):
 
 def test_padding_to_the_largest_keeps_each_window(windows):
     pipe = sp.Pipeline(sp.CenterCrop(50), sp.Resize(30, **CORES["fixed"]), sp.Pad(to_largest=True))
-    files = [photo_jpeg(*SIZE), photo_jpeg(60, 70)]
+    files = [photo_jpeg(*SIZE), photo_jpeg(90, 100)]
     assert_same(next(pipe.batches(files, 2)), pipe([*map(pillow_pixels, files)]))
 
 
@@ -264,7 +263,7 @@ def test_a_changed_pillow_image_is_not_read_from_its_file(change):
 
 
 def test_each_frame_of_an_mpo_image_is_its_own(windows):
-    data = encode(picture(50, 60), "MPO", save_all=True, append_images=[picture(50, 60, seed=1)])
+    data = encode(picture(80, 90), "MPO", save_all=True, append_images=[picture(80, 90, seed=1)])
     image, twin = opened(data), opened(data)
     for frame in (1, 0):
         image.seek(frame)
@@ -309,18 +308,18 @@ def _with_invalid_code(data):
 @pytest.mark.parametrize(
     ("data", "decoder"),
     [
-        (photo_jpeg(50, 60), "samepix's JPEG decoder"),
-        (photo_jpeg(50, 60, progressive=True), "Pillow (progressive)"),
-        (encode(picture(50, 60).convert("CMYK"), "JPEG"), "Pillow (four components)"),
-        (photo_jpeg(40, 50), "Pillow (faster for a tiny image)"),
-        (photo_jpeg(50, 60, "gray", restart_marker_blocks=2), "Pillow (faster for so many"),
-        (photo_jpeg(60, 70, "gray"), "Pillow (faster for a tiny image)"),
-        (encode(picture(50, 60), "JPEG", keep_rgb=True), "Pillow (faster where all components"),
-        (encode(picture(50, 60), "JPEG", keep_rgb=True, restart_marker_rows=1), "samepix's"),
+        (photo_jpeg(80, 90), "samepix's JPEG decoder"),
+        (photo_jpeg(80, 90, progressive=True), "Pillow (progressive)"),
+        (encode(picture(80, 90).convert("CMYK"), "JPEG"), "Pillow (four components)"),
+        (photo_jpeg(79, 80), "Pillow (faster for a tiny image)"),
+        (photo_jpeg(80, 90, "gray", restart_marker_blocks=2), "Pillow (faster for so many"),
+        (photo_jpeg(80, 80, "gray"), "samepix's JPEG decoder"),
+        (encode(picture(80, 90), "JPEG", keep_rgb=True), "Pillow (faster where all components"),
+        (encode(picture(80, 90), "JPEG", keep_rgb=True, restart_marker_rows=1), "samepix's"),
         (photo_jpeg(600, 4), "Pillow (subsampled and under 5 pixels wide)"),
         (photo_jpeg(64, 64).replace(b"\1\x22\0", b"\1\x12\0"), "Pillow (sampling other than"),
-        (photo_jpeg(50, 60).replace(b"\xff\xdb", b"junk\xff\xdb"), "Pillow (an irregular header)"),
-        (_with_invalid_code(photo_jpeg(50, 60)), "Pillow (damaged or irregular data)"),
+        (photo_jpeg(80, 90).replace(b"\xff\xdb", b"junk\xff\xdb"), "Pillow (an irregular header)"),
+        (_with_invalid_code(photo_jpeg(80, 90)), "Pillow (damaged or irregular data)"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
@@ -332,15 +331,10 @@ def test_explain_names_the_decoder_and_the_pixels_are_the_same(data, decoder):
         np.testing.assert_array_equal(sp.Pipeline(sp.Convert("rgb"))(given).numpy()[0], expected)
 
 
-def test_pillow_decodes_for_the_portable_kernels(monkeypatch):
-    monkeypatch.setattr(baseline_jpeg, "chosen_isa", lambda: ISAS["portable"])
-    assert "Pillow (faster without AVX2 or NEON)" in sp.Pipeline().explain(photo_jpeg(50, 60))
-
-
 def test_a_pillow_without_libjpeg_turbo_decodes_every_file(monkeypatch):
     monkeypatch.setattr(baseline_jpeg, "_pillow_has_libjpeg_turbo", lambda: False)
     monkeypatch.setattr(baseline_jpeg, "Coefficients", None)
-    data = photo_jpeg(50, 60)
+    data = photo_jpeg(80, 90)
     assert "Pillow (it is not built with libjpeg-turbo)" in sp.Pipeline().explain(data)
     np.testing.assert_array_equal(sp.Pipeline()(data).numpy()[0], pillow_pixels(data))
 
@@ -350,5 +344,5 @@ def test_pillow_decodes_a_file_whose_scratch_memory_does_not_fit(monkeypatch):
         raise sp.DeviceError("the host is out of memory")
 
     monkeypatch.setattr(baseline_jpeg, "host", SimpleNamespace(allocate=allocate))
-    data = photo_jpeg(50, 60)
+    data = photo_jpeg(80, 90)
     np.testing.assert_array_equal(sp.Pipeline()(data).numpy()[0], pillow_pixels(data))

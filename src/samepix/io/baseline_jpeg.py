@@ -18,10 +18,10 @@ from samepix.io.formats.jpeg import Jpeg
 from samepix.io.formats.jpeg_tables import NeedsPillow
 from samepix.io.naming import blamed_on
 from samepix.kernels.jpeg.decoder import BaselineScan, Coefficients, IrregularStream, row_layout
-from samepix.kernels.lang.isa import Isa, chosen_isa
+from samepix.kernels.lang.isa import chosen_isa
 
 # Below these, building the tables and checking the restarts take longer than Pillow does.
-_MIN_SAMPLES, _MIN_RESTART_BLOCKS = 48 * 48 * 3, 3
+_MIN_PIXELS, _MIN_RESTART_BLOCKS = 80 * 80, 3
 _ALIGNMENT = 64
 _MAX_ROUNDED_BYTES = 2 << 20
 _OVERREAD_BYTES = 4096  # a kernel may read this, or a row's length, past its last pixel
@@ -81,13 +81,11 @@ def _pillow_has_libjpeg_turbo() -> bool:
     return bool(PIL.features.check_feature("libjpeg_turbo"))
 
 
-def _check_faster(scan: BaselineScan, isa: Isa) -> None:
-    """Raise `NeedsPillow` where Pillow's decoder is the faster one."""
-    if isa.is_portable:
-        raise NeedsPillow("faster without AVX2 or NEON")
+def _check_faster(scan: BaselineScan) -> None:
+    """Raise `NeedsPillow` where Pillow's decoder is the faster one on some processors."""
     if 0 < scan.restart_interval * scan.sampling.mcu_blocks < _MIN_RESTART_BLOCKS:
         raise NeedsPillow("faster for so many restart markers")
-    if scan.height * scan.width * scan.sampling.components < _MIN_SAMPLES:
+    if scan.height * scan.width < _MIN_PIXELS:
         raise NeedsPillow("faster for a tiny image")
     if scan.shares_tables and not scan.restart_interval:
         raise NeedsPillow("faster where all components have the same Huffman tables")
@@ -97,7 +95,7 @@ def _coefficients(header: Jpeg, spec: ImageSpec, window: Rect, threads: int) -> 
     scan, isa = header.baseline_scan(spec.format == "gray"), chosen_isa()
     if not _pillow_has_libjpeg_turbo():
         raise NeedsPillow("it is not built with libjpeg-turbo")
-    _check_faster(scan, isa)
+    _check_faster(scan)
     start, nbytes = (
         _address_of(header.data) + header.scan_start,
         len(header.data) - header.scan_start,

@@ -36,7 +36,7 @@ def _originals():
             photo_jpeg(19, 37, kind, quality=95),
             photo_jpeg(33, 21, kind, quality=40, optimize=True),
             photo_jpeg(35, 50, kind, restart_marker_blocks=2),
-            photo_jpeg(60, 90, kind, quality=90, restart_marker_rows=kind == "gray"),
+            photo_jpeg(72, 90, kind, quality=90, restart_marker_rows=kind == "gray"),
         ]
     files += [random_jpeg(rng, (20, 35), 60 << index % 3, index % 2) for index in range(10)]
     return [(data, header_of(data).scan_start) for data in files]
