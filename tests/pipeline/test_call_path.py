@@ -139,3 +139,16 @@ def test_a_report_pickles_without_its_rows():
     stored = pickle.dumps(report)
     assert b"samepix.replay" not in stored
     assert str(pickle.loads(stored)) == str(report)
+
+
+@pytest.mark.parametrize(
+    "make", [PIL.Image.fromarray, lambda x: sp.Image(x[..., 0], "nv12")], ids=["pillow", "nv12"]
+)
+def test_a_lone_image_is_the_same_once_its_tape_is_recorded(make):
+    pipe = sp.Pipeline(sp.Convert("rgb"), sp.Resize((8, 12), **NEAREST), sp.Patchify(4))
+    for width in range(10, 30, 2):
+        image = make(noise(12, width, 3))
+        batch, expected = pipe(image), pipe(image, device="reference")
+        np.testing.assert_array_equal(batch, expected)
+        assert batch.source_index.tolist() == expected.source_index.tolist()
+        assert batch[5].to_source([[1, 2]]).tolist() == expected[5].to_source([[1, 2]]).tolist()

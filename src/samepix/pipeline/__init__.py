@@ -17,7 +17,7 @@ from samepix.ops import Op
 from samepix.ops.interface import describe
 from samepix.ops.read_as import chosen_yuv_rule, reading_op
 from samepix.pipeline.arrays import ArrayCalls
-from samepix.pipeline.call import call
+from samepix.pipeline.call import call, call_on_one
 from samepix.pipeline.planning import Planner
 from samepix.replay.layout import Row
 from samepix.tensor import Batch
@@ -126,8 +126,12 @@ class Pipeline:
                 else:
                     return call([source], planned, device, None, stream)
         sources = gather(images, self._reading, HELD_BYTES)
+        first = images[0] if type(images) is list else images
+        is_lone = is_plain and len(sources) == 1 and type(first) is not ndarray
+        if is_lone and (batch := call_on_one(self._planner, sources[0])) is not None:
+            return batch
         planned = self._planner.planned(sources, regions)
-        if is_plain and type(first := images[0] if type(images) is list else images) is ndarray:
+        if is_plain and type(first) is ndarray:
             self._arrays.learn(first, planned)
         return call(sources, planned, device, out, stream)
 

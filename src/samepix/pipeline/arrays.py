@@ -17,6 +17,7 @@ from samepix.devices import get_device
 from samepix.devices.base import Work
 from samepix.ops.interface import per_image_count
 from samepix.pipeline import outputs
+from samepix.pipeline.call import run_alone
 from samepix.pipeline.planning import Planned, Planner
 from samepix.pipeline.traces import Parts
 from samepix.replay.layout import Row
@@ -26,8 +27,7 @@ from samepix.tensor import Batch
 
 _MAX_CHANNELS = 4  # an array with no more rows than this may be read as channels-first
 _GIVEN_WORDS = Row.PLANES + 5  # a row up to its address and the strides of NHWC
-_ONE_IMAGE = [0, 1]
-_ndarray, _new = np.ndarray, tuple.__new__
+_ndarray = np.ndarray
 
 
 class _Pattern(NamedTuple):
@@ -87,13 +87,8 @@ class ArrayCalls:
     def run_one(self, image: Any) -> Batch | None:
         if (found := self._row(image)) is None:
             return None
-        rows, planner = Rows(array("q", found[0]), 1, found[1]), self._planner
-        view = get_device(HOST).run_alone(rows)  # type: ignore[attr-defined]
-        if view is None:
-            return self.run([image])
-        planned = _new(Planned, (rows, _ONE_IMAGE, None, planner))
-        index = planned.index_of_rows() if planner.cuts else None
-        return Batch(Parts(planned, view), view, HOST, index)
+        batch = run_alone(self._planner, Rows(array("q", found[0]), 1, found[1]))
+        return self.run([image]) if batch is None else batch
 
     def run(self, images: Sequence[Any]) -> Batch | None:
         words, used, count = array("q"), {}, len(images)

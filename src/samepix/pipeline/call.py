@@ -20,12 +20,14 @@ from samepix.pipeline.planning import Planned, Planner
 from samepix.pipeline.strips import run_in_strips
 from samepix.pipeline.traces import Parts
 from samepix.pipeline.windows import windows_read
+from samepix.replay.rows import Rows
 from samepix.runtime.prefetch import decoding_budget
 from samepix.runtime.threads import parallel_map, thread_count
 from samepix.tensor import Batch, result_view, whole_view
 
 _is_ready, _window_decoder = attrgetter("is_ready"), attrgetter("window_decoder")
 _frame_of = attrgetter("frame")
+_ONE_IMAGE = [0, 1]
 
 
 def call(
@@ -37,6 +39,24 @@ def call(
     index = planned.index_of_rows()
     times = _times(sources, index) if any(map(_frame_of, sources)) else None
     return Batch(Parts(planned, views), whole, device.name, index, times)
+
+
+def call_on_one(planner: Planner, source: Source) -> Batch | None:
+    """Run a call on one image in host memory, or return None if it needs the general path."""
+    if not (source.is_ready and source.images == 1 and source.place == HOST) or source.frame:
+        return None
+    rows = planner.only_row(source)
+    return None if rows is None else run_alone(planner, rows)
+
+
+def run_alone(planner: Planner, rows: Rows) -> Batch | None:
+    """Return the result of `CpuDevice.run_alone`, if there is one."""
+    view = get_device(HOST).run_alone(rows)  # type: ignore[attr-defined]
+    if view is None:
+        return None
+    planned = tuple.__new__(Planned, (rows, _ONE_IMAGE, None, planner))
+    index = planned.index_of_rows() if planner.cuts else None
+    return Batch(Parts(planned, view), view, HOST, index)
 
 
 def run_rows(

@@ -114,6 +114,12 @@ class Planner:
             raise planned.located_error(refusal, sources) from None
         return planned
 
+    def only_row(self, source: Source) -> Rows | None:
+        """Return a lone image's row, not yet measured, or None if the ops depend on the batch."""
+        if self._per_row or self.whole_batch_step is not None:
+            return None
+        return self._rows((source,), None)[0]
+
     def _rows(self, sources: Sequence[Source], regions: Regions | None) -> tuple[Rows, list[int]]:
         """Return the rows, and `Planned.bounds`."""
         key = regions and regions.kind, LIMITS.side, LIMITS.pixels, LIMITS.batch
