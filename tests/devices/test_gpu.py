@@ -171,6 +171,16 @@ def test_a_launch_takes_as_constants_only_the_strides_that_its_images_share(gpu,
     assert mixed == {**narrow, "source_x": 3, "channel_1": 1}
 
 
+@pytest.mark.parametrize("core", ["linear", "fixed"])
+def test_pixels_of_three_and_four_bytes_share_a_launch(gpu, launches, core):
+    """Pillow holds RGB in four bytes, so its images have an array's offsets but not its stride."""
+    images = [noise(20, 30, 3), noise(21, 31, 4)[..., :3]]
+    assert_matches_reference(sp.Pipeline(sp.Resize((19, 29), **CORES[core])), images, gpu)
+    (known,) = (dict(shader.known) for shader in launches)
+    assert "channel_2" in known
+    assert "source_x" not in known
+
+
 def test_new_sizes_use_the_same_kernel(gpu, launches):
     for step in range(5):
         resize = sp.Resize(20 + step, **CORES["fixed"])

@@ -111,9 +111,10 @@ class GpuKernelContext:
 
     @property
     def channel_offsets(self) -> list[int] | None:
-        """Each channel's offset within its pixel, if the kernel knows them."""
+        """Each channel's offset within its pixel, if the kernel knows them and the pixel's size."""
         names = [f"channel_{index}" for index in range(self.variant.channels)]
-        return [self.known[name] for name in names] if self.known.keys() >= {*names} else None
+        is_known = self.known.keys() >= {"source_x", *names}
+        return [self.known[name] for name in names] if is_known else None
 
     def row_address(self, y: Expr, z: Expr | None = None) -> Expr:
         offset = y * self["source_y"] + (self["slice"] if z is None else z) * self["source_z"]

@@ -15,6 +15,8 @@ from numpy.testing import assert_array_equal
 
 import samepix as sp
 from samepix.devices.cuda import allocator
+from samepix.io.source import ReadOptions
+from samepix.io.tensor_lists import MIN_TENSORS, alike_tensors
 from tests.support.cuda_simulator.flipping import PIPE, answer, photo
 from tests.support.cuda_simulator.other_library import (
     ARRAYS,
@@ -24,6 +26,7 @@ from tests.support.cuda_simulator.other_library import (
     CupyArray,
     DLPackArray,
     InterfaceArray,
+    TorchTensor,
     cuda,
     finish,
     new_stream,
@@ -93,6 +96,15 @@ def test_an_input_freed_at_once(streams, kind):
     batch = PIPE(array, stream=streams[1])
     del array
     assert_array_equal(batch.numpy(), answer())
+
+
+def test_a_long_list_of_tensors_filled_late_and_freed_at_once(streams):
+    seeds = range(MIN_TENSORS)
+    tensors = [TorchTensor(photo(seed), streams[0]) for seed in seeds]
+    assert alike_tensors(tensors, ReadOptions()) is not None
+    batch = PIPE(tensors, stream=streams[1])
+    del tensors
+    assert_array_equal(batch.numpy(), np.concatenate([answer(seed) for seed in seeds]))
 
 
 @pytest.mark.parametrize("kind", ARRAYS)
