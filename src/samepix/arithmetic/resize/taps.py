@@ -86,7 +86,7 @@ class Unchanged(TapRule):
 
 def unchanged(rule: TapRule) -> TapRule:
     """Return the rule that replaces ``rule`` on an axis that is not resampled."""
-    return Unchanged(Encoding.PILLOW if rule.encoding is Encoding.TORCH else rule.encoding)
+    return Unchanged(rule.encoding)
 
 
 class Sums(Enum):
