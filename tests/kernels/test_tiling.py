@@ -4,6 +4,10 @@ import numpy as np
 import pytest
 
 import samepix as sp
+from samepix import devices
+from samepix.devices.cpu import CpuDevice
+from samepix.kernels.cpu import store
+from samepix.replay.signatures import signatures_of
 from tests.support.cases import CORES, IMAGENET, restrided, values, yuv_planes
 from tests.support.noise import noise
 
@@ -187,3 +191,23 @@ def test_rows_may_start_and_end_inside_a_patch(device, side, channels, resizes):
     batch = sp.Pipeline(*ops, sp.Patchify(side, order="CHW"))(image, device=device)
     expected = patches_of(on_reference(image, *ops), (side, side), "CHW", 1, 1)
     np.testing.assert_array_equal(batch.numpy(), expected)
+
+
+@pytest.mark.parametrize("before", [[], [sp.Resize((21, 150), **BICUBIC)]], ids=["copy", "resize"])
+def test_cpu_patches_that_are_larger_than_the_cache(monkeypatch, before):
+    """Whole cache lines are stored differently, so the sides and `out` vary the alignment."""
+    monkeypatch.setattr(store, "cache_bytes", lambda: 1)
+    monkeypatch.setitem(devices._opened, "cpu", CpuDevice())
+    image = noise(19, 141, 3)
+    signatures_of.cache_clear()
+    for side in 16, 20, 44:
+        ops = [*before, sp.Pad((side * 2, side * 12), align="center"), IMAGENET]
+        pipe = sp.Pipeline(*ops, sp.Patchify(side, frames=2))
+        expected = pipe(image, device="reference").numpy()
+        memory = np.empty(expected.nbytes + 64, np.uint8)
+        for offset in 0, 4, 16, 32, 48:
+            memory[:] = 0
+            out = memory[offset : offset + expected.nbytes].view(np.float32).reshape(expected.shape)
+            pipe(image, out=out, device="cpu")
+            np.testing.assert_array_equal(out, expected)
+    signatures_of.cache_clear()

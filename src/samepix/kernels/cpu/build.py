@@ -35,7 +35,7 @@ from samepix.kernels.cpu.pairs import (
     quad_windows_needed,
     windows_needed,
 )
-from samepix.kernels.cpu.store import PixelStore
+from samepix.kernels.cpu.store import PixelStore, streams_blocks
 from samepix.kernels.lang import jit
 from samepix.kernels.lang.isa import Isa
 from samepix.kernels.lang.llvm import Module
@@ -81,6 +81,8 @@ def launches(placed: Placed, tables: Tables, isa: Isa) -> list[CpuLaunch]:
 def _launch(job: Job, placed: Placed, tables: Tables, isa: Isa) -> CpuLaunch:
     planes, target, fields, variant = placed.planes, placed.target, job.fields, job.variant
     key, lowest_channel = _key(job, placed.stage, isa)
+    if variant.blocked:
+        key = key._replace(streams=streams_blocks(key, fields, target.shape, isa))
     offsets = job.plane_offsets[0] + lowest_channel, *job.plane_offsets[1:]
     for index, (plane, offset) in enumerate(zip(planes, offsets, strict=False)):
         fields[f"plane_{index}"] = plane.address + offset

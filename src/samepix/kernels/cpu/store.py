@@ -1,16 +1,35 @@
 """Applies the steps after the core, stores the pixels in the target, and fills the padding."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 from samepix.core.dtypes import ITEMSIZE
 from samepix.kernels import pixel
-from samepix.kernels.cpu.context import CACHE_LINE, KernelContext
+from samepix.kernels.cpu.context import CACHE_LINE, KernelContext, KernelKey
 from samepix.kernels.lang.expr import F32, Expr, Operand, Type
+from samepix.kernels.lang.isa import Isa
 from samepix.kernels.pixel import Channels
+from samepix.runtime.cpu_cache import cache_bytes
 
 _AFFINE_TERMS = 5
 _ROWS_AHEAD = 2  # for prefetching blocks, which are too many streams for the hardware prefetcher
+
+
+def streams_blocks(key: KernelKey, fields: dict[str, int], shape: Sequence[int], isa: Isa) -> bool:
+    """Return whether a target of this shape exceeds the cache, and its blocks are a line wide."""
+    return bool(
+        key.layout == "planar"
+        and not key.mirrored
+        and isa.is_x86_vector
+        and key.core in ("copy", "fixed")
+        and key.variant.target_dtype == "float32"
+        and 4 * fields["block_width"] >= CACHE_LINE
+        and fields["target_c"] % CACHE_LINE == 0
+        and (fields["copies"] == 1 or fields["target_copy"] % CACHE_LINE == 0)
+        and cache_bytes()
+        and 4 * math.prod(shape) > cache_bytes()
+    )
 
 
 class PixelStore:
@@ -133,7 +152,29 @@ class PixelStore:
             first = start.value
             block, inner = self._block_position("column", first + f["left"])
             start.value = end = f.minimum(first + f["block_width"] - inner, f["columns"])
-            self._write_block(row + (block + inner * f["target_x"]), first, end, values_at)
+            write = self._stream_block if f.key.streams else self._write_block
+            write(row + (block + inner * f["target_x"]), first, end, values_at)
+
+    def _stream_block(
+        self, address: Expr, first: Expr, end: Expr, values_at: Callable[[Expr], Channels]
+    ) -> None:
+        """Do as `_write_block`, but store whole cache lines without first reading them."""
+        f, per_line = self.f, CACHE_LINE // self.itemsize
+        gap = (0 - f.address_value(address)) & (CACHE_LINE - 1)
+        start = f.where((gap & 3).equals(0), f.minimum(first + (gap >> 2), end), end)
+        stop = start + ((end - start) & -per_line)
+        with f.loop(start, stop, per_line) as x:
+            lanes = range(0, per_line, f.lanes)
+            line = [self._to_vectors(self._last_steps(values_at(x + lane))) for lane in lanes]
+            with f.loop_at_least_once(f["copies"]) as copy:
+                target = address + ((x - first) * self.itemsize + copy * f["target_copy"])
+                for channel in self.channels:
+                    for index, vectors in enumerate(line):
+                        offset = f["target_c"] * channel + index * f.vector_bytes
+                        f.stream(target + offset, vectors[channel])
+        with f.when(stop - start < end - first), f.loop(0, 2) as side:
+            left, right = f.where(side > 0, stop, first), f.where(side > 0, end, start)
+            self._write_block(address + (left - first) * self.itemsize, left, right, values_at)
 
     def _write_block(
         self, address: Expr, first: Expr, end: Expr, values_at: Callable[[Expr], Channels]
@@ -270,7 +311,7 @@ class PixelStore:
     def put(self, address: Expr, vector: Expr) -> None:
         """Store a vector of results."""
         f = self.f
-        if not (f.key.streams and vector.type.nbytes == f.vector_bytes):
+        if f.variant.blocked or not (f.key.streams and vector.type.nbytes == f.vector_bytes):
             f.store(address, vector)
             return
         with f.when_else((f.address_value(address) & (f.vector_bytes - 1)).equals(0)) as otherwise:
