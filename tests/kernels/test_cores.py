@@ -257,6 +257,14 @@ def test_wide_taps_from_every_size_of_pixel(filter, dtype):
         assert_matches_reference(pipe, list(images), "cpu")
 
 
+@pytest.mark.parametrize("dtype", ["uint16", "float32"])
+def test_wide_taps_at_the_limits_of_windows(dtype):
+    pipe = sp.Pipeline(sp.Resize((9, 84), filter="bilinear", like="opencv"))
+    for channels in (1, 3):
+        images = [noise(2, width, channels, dtype=dtype) for width in range(10, 400, 3)]
+        assert_matches_reference(pipe, images, "cpu")
+
+
 @pytest.mark.run_once
 @pytest.mark.skipif("avx2" not in supported_isas(), reason="needs AVX2")
 @pytest.mark.parametrize("filter", ["box", "bicubic", "lanczos"])

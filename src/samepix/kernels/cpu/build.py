@@ -161,7 +161,7 @@ def _key(job: Job, stage: Stage, isa: Isa) -> tuple[KernelKey, int]:
     if key.core in ("paired", "gathered"):
         key = key._replace(few_taps=separable.few_taps(fields))
     if key.core == "gathered":
-        key = key._replace(windows=wide_rows.windows_needed(key, sampling.column_scale, isa))
+        key = key._replace(windows=wide_rows.windows_needed(key, sampling, isa))
     if isinstance(stage.core, Stencil):
         key = key._replace(fixed_point=stencil_sums.is_fixed_point(stage, stage.core))
         key = small_stencil.if_small(key, stage.core)

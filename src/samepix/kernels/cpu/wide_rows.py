@@ -12,6 +12,7 @@ from itertools import product
 from samepix.core.dtypes import ITEMSIZE
 from samepix.core.geometry import round_up
 from samepix.kernels import pixel
+from samepix.kernels.bind.sampling import Sampling
 from samepix.kernels.bind.tap_builder import FIRST
 from samepix.kernels.cpu.context import CACHE_LINE, KernelContext, KernelKey
 from samepix.kernels.cpu.load import PixelLoader
@@ -21,7 +22,6 @@ from samepix.kernels.lang.isa import Isa
 from samepix.kernels.lang.vectors import QUAD
 from samepix.kernels.pixel import Channels
 
-_POSITION_ERROR = 1  # in pixels, of float32 positions along the longest axes
 _CLAMPED_PIXELS = 3  # how far outside a row a tap can be
 _MARGIN = CACHE_LINE  # before a line, for those pixels
 _OVERREAD_PIXELS = 4 + QUAD  # past the last tap: the rest of its group of four, and of its quad
@@ -40,19 +40,20 @@ def _pixel_bytes(key: KernelKey) -> int:
     return key.fetch.step * ITEMSIZE[key.variant.source_dtype] if _keeps_layout(key) else 4
 
 
-def _window_bytes(isa: Isa) -> int:
-    return WINDOW_BYTES if isa.permutes_bytes else 4 * isa.lanes
-
-
-def windows_needed(key: KernelKey, scale: float, isa: Isa) -> int:
+def windows_needed(key: KernelKey, sampling: Sampling, isa: Isa) -> int:
     """Return how many windows always hold a word for each lane: 1 or 2, or 0 if more are needed."""
     pixel_bytes = _pixel_bytes(key)
-    if isa.permutes_bytes or (isa.is_x86_vector and pixel_bytes % 4 == 0):
-        for windows in (1, 2) if isa.is_avx512 else (1,):  # AVX2 transposes quads faster than two
-            # Rounding may put the outer lanes a pixel farther apart than the scale does.
-            span = math.trunc((isa.lanes // windows - 1) * scale + _POSITION_ERROR) + 1
-            if span * pixel_bytes + 4 <= _window_bytes(isa):
-                return windows
+    choices = []  # each is a number of windows, and the size of one
+    if isa.permutes_bytes:
+        choices = [(1, WINDOW_BYTES), (2, WINDOW_BYTES)]
+    elif isa.is_x86_vector:
+        choices = [(1, 4 * isa.lanes), (2, 4 * isa.lanes)] if pixel_bytes % 4 == 0 else []
+        if not isa.is_avx512:
+            choices[1:] = [(2, QUAD)]
+    for windows, window_bytes in choices:
+        distance = (isa.lanes // windows - 1) * sampling.column_scale + sampling.position_error
+        if (math.trunc(distance) + 1) * pixel_bytes + 4 <= window_bytes:
+            return windows
     return 0
 
 
@@ -150,12 +151,10 @@ class WideRows:
         leaders = f.shuffle([firsts], [lane - lane % shared for lane in range(f.lanes)])
         offsets = (firsts - leaders) * self.pixel_bytes
         starts = [self._first(x, lane) * self.pixel_bytes for lane in range(0, f.lanes, shared)]
-        halves = [lane + lane // shared * f.lanes for lane in range(f.lanes)]
 
         @cache
         def word_at(row: int, word: int) -> Expr:
-            picks = [f.words_at(rows[row] + start + 4 * word, offsets) for start in starts]
-            return f.shuffle(picks, halves)
+            return f.words_at([rows[row] + start + 4 * word for start in starts], offsets)
 
         return word_at
 

@@ -126,17 +126,27 @@ class VectorFunction(Function):
         """Select any 64 of the 128 bytes of two vectors. See `Isa.permutes_bytes`."""
         return self._x86("vpermi2var.qi", self.bytes, window[0], indices, window[1])
 
-    def words_at(self, address: Expr, offsets: Expr) -> Expr:
-        """Load a word for each lane, at its byte offset within a `window`. x86 only.
+    def words_at(self, windows: Sequence[Expr], offsets: Expr) -> Expr:
+        """Load a word for each lane, at its byte offset from one of these addresses. x86 only.
 
-        Unless `Isa.permutes_bytes`, the words must be whole ones of the first vector there.
+        Each address serves an equal run of lanes. With `Isa.permutes_bytes` it starts a `window`.
+        Otherwise the words are whole ones of a vector there, or for four lanes, any in a quad.
         """
-        if self.isa.permutes_bytes:
-            indices = self.pick_bytes(offsets, [byte & -4 for byte in range(QUAD)]) + 0x03020100
-            picked = self.any_bytes(self.window(address), self.bitcast(indices, "i8"))
-            return self.bitcast(picked, "i32")
-        name = "permvar.si" if self.isa.is_avx512 else "permd"
-        return self._x86(name, self.words, self.load(address, self.words), offsets >> 2)
+        first_bytes = self.pick_bytes(offsets, [byte & -4 for byte in range(QUAD)])
+        indices = self.bitcast(first_bytes + 0x03020100, "i8")
+        if len(windows) == self.quads:
+            quads = [self.load(address, Type("i8", QUAD)) for address in windows]
+            return self.look_up(self.shuffle(quads, range(self.vector_bytes)), indices)
+
+        def picked(address: Expr) -> Expr:
+            if self.isa.permutes_bytes:
+                return self.bitcast(self.any_bytes(self.window(address), indices), "i32")
+            name = "permvar.si" if self.isa.is_avx512 else "permd"
+            return self._x86(name, self.words, self.load(address, self.words), offsets >> 2)
+
+        shared = self.lanes // len(windows)
+        lanes = [lane + lane // shared * self.lanes for lane in range(self.lanes)]
+        return self.shuffle([*map(picked, windows)], lanes)
 
     def widen_any_bytes(self, window: Sequence[Expr], indices: Expr) -> Expr:
         """Select any 32 bytes of two vectors, as int16. Only every other index is used."""
