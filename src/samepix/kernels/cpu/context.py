@@ -1,6 +1,5 @@
 """The inputs of a CPU kernel: its key, and the record of one band of one job."""
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 from samepix.arithmetic.filters import Taps
@@ -121,13 +120,6 @@ class KernelContext(VectorFunction):
 
     def constant_at(self, index: Operand) -> Expr:
         return self.load(self["constants"] + 4 * index, I32)
-
-    def interleaved(self, channels: Sequence[Expr]) -> list[Expr]:
-        """Return a vector for each channel as the vectors of a run of interleaved pixels."""
-        # LLVM would build a vector of three registers one element at a time.
-        lanes = [self.lanes * c + lane for lane in range(self.lanes) for c in range(len(channels))]
-        starts = range(0, len(lanes), self.lanes)
-        return [self.shuffle(channels, lanes[i : i + self.lanes]) for i in starts]
 
     def tap_cell(self, axis: str, row: Expr | int, column: Expr) -> Expr:
         """Return an address in the tap table of the ``row`` or the ``column`` axis."""

@@ -161,6 +161,22 @@ class VectorFunction(Function):
             self._unclipped[clipped.text] = x
         return clipped
 
+    def interleaved(self, channels: Sequence[Expr]) -> list[Expr]:
+        """Return a vector for each channel as the vectors of a run of interleaved pixels."""
+        count, lanes = len(channels), self.lanes
+        items = [lanes * channel + lane for lane in range(lanes) for channel in range(count)]
+        if self.quads != 2 or channels[0].type.bits != 32:
+            # LLVM would build a vector of three registers one element at a time.
+            return [self.shuffle(channels, items[i * lanes :][:lanes]) for i in range(count)]
+        # AVX2 is slow across quads, so that is done last, and only with whole quads.
+        quads = [items[i : i + 4] for i in range(0, len(items), 4)]
+        pairs = [self.shuffle(channels, quads[i] + quads[i + count]) for i in range(count)]
+        pairs = [self.computed_here(pair) for pair in pairs]
+        order = [
+            i * lanes + half + lane for half in (0, 4) for i in range(count) for lane in range(4)
+        ]
+        return [self.shuffle(pairs, order[i * lanes :][:lanes]) for i in range(count)]
+
     def interleaved_bytes(self, channels: Sequence[Expr], step: int) -> Expr:
         """Pack byte values as pixels of ``step`` bytes. Packing saturates, so it needs no clip."""
         if step == 1:
