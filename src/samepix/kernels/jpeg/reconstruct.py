@@ -226,6 +226,9 @@ class _Reconstruction(Routine):
         if sampling.across > 1:
             self._sum_columns(y, start, end)
         with self.loop(start, end, self.vector_bytes) as x:
+            below = target + (self.target_pitch + x * sampling.pixel_bytes)
+            for offset in range(0, self.vector_bytes * sampling.pixel_bytes, _CACHE_LINE):
+                self.prefetch(below + offset)
             channels = [color.full_resolution(self, luma + x)]
             channels += [self._chroma(component, y, x) for component in (1, 2)]
             if sampling.output == "converted":
