@@ -13,6 +13,7 @@ import torchvision
 import transformers
 
 import samepix as sp
+from samepix.core import interop
 from samepix.devices import host
 from samepix.importers.transformers.classes import PROCESSORS
 from tests.support.noise import noise
@@ -181,6 +182,15 @@ def test_rgba_arrays_are_blended_as_by_each_backend(backend):
     kind = getattr(transformers, f"CLIPImageProcessor{backend}")
     theirs = kind(do_resize=False, do_center_crop=False, do_normalize=False, do_rescale=False)
     assert_same(sp.accelerate(theirs, strict=True)(every_pair), theirs(every_pair))
+
+
+def test_the_cpu_does_not_read_a_tensor_that_is_on_a_gpu(monkeypatch):
+    ours = sp.accelerate(transformers.CLIPImageProcessor(), strict=True)
+    tensor, view_of = torch.from_numpy(noise(3, 50, 60)), interop._view_of_torch
+    ours(tensor, device="cpu")
+    monkeypatch.setattr(interop, "_view_of_torch", lambda *x: view_of(*x)._replace(device="cuda:0"))
+    with pytest.raises(sp.InputError, match="it is on cuda:0"):
+        ours(tensor, device="cpu")
 
 
 def test_what_is_not_supported_is_named():

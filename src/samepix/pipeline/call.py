@@ -33,7 +33,7 @@ _ONE_IMAGE = [0, 1]
 def call(
     sources: Sequence[Source], planned: Planned, name: str | None, out: Any, stream: Any
 ) -> Batch:
-    device = _device_for(sources, name)
+    device = device_for(sources, name)
     views = run_rows(sources, planned, device, out, stream)
     whole = views if type(views) is View else None
     index = planned.index_of_rows()
@@ -75,7 +75,9 @@ def run_rows(
     rows, bounds, _, _ = running
     if out is not None and isinstance(out, Batch) and whole_view(out) is None:
         out = list(out)
-    if out is None or (isinstance(out, list | tuple) and not out and not bounds[-1]):
+    if type(out) is outputs.Reserved:
+        views, base, owners = out.outputs()
+    elif out is None or (isinstance(out, list | tuple) and not out and not bounds[-1]):
         views, base, owners = outputs.allocate(device, running, stream)
     else:
         views, base, owners = outputs.adopt(out, device, sources, running)
@@ -149,7 +151,7 @@ def _run_decoded(
         del inputs  # before the next chunk is decoded
 
 
-def _device_for(sources: Sequence[Source], name: str | None) -> Device:
+def device_for(sources: Sequence[Source], name: str | None) -> Device:
     """Return the requested device, or else the inputs' device. Only host inputs are copied."""
     device = None if name is None else get_device(name)
     index = 0

@@ -4,7 +4,7 @@ from array import array
 from bisect import bisect_left
 from collections.abc import Sequence
 from itertools import accumulate, pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -23,6 +23,15 @@ _ALIGNMENT = 64
 # The whole batch if it is one array, or else each row's part; the address that the rows' targets
 # count from; and the owners of that memory, one in all or one for each row.
 Outputs = tuple[View | list[View], int, Sequence[Any]]
+
+
+class Reserved(NamedTuple):
+    """An ``out`` that needs no checks: dense memory of our own, which starts with the results."""
+
+    view: View
+
+    def outputs(self) -> Outputs:
+        return self.view, self.view.address, (self.view.owner,)
 
 
 def allocate(device: Device, planned: Planned, stream: object) -> Outputs:

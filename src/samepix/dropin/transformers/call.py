@@ -9,7 +9,6 @@ import PIL.Image
 
 from samepix.core.geometry import Size
 from samepix.core.views import HOST, View
-from samepix.devices import get_device
 from samepix.dropin.allocation import OutputAllocator
 from samepix.dropin.transformers.inputs import InputOptions, Inputs
 from samepix.dropin.transformers.pipelines import CallSettings
@@ -20,10 +19,12 @@ from samepix.io.inputs import gather
 from samepix.io.source import HELD_BYTES, Source
 from samepix.ops import Resize
 from samepix.pipeline import Pipeline, planner_of, read_options_of
-from samepix.pipeline.call import call, run_rows
+from samepix.pipeline.call import device_for, run_rows
+from samepix.pipeline.outputs import Reserved
 from samepix.pipeline.planning import Planned, Planner
 from samepix.pipeline.traces import RowTraces
 from samepix.runtime.fork_safety import lazy
+from samepix.tensor import array_view
 
 Item = TypeVar("Item")
 
@@ -165,6 +166,10 @@ class ProcessorCall:
     def _same_shape(self) -> bool:
         return len({target.shape[1:] for target in self._targets}) == 1
 
+    @property
+    def _is_one_array(self) -> bool:
+        return len(self._groups) == 1 and not self._planned[0][1].rows.totals.differences
+
     def empty(self, *leading: int) -> Any:
         """Return an uninitialized array of rows, with these axes before those of a row."""
         first = self._targets[0]
@@ -175,9 +180,9 @@ class ProcessorCall:
         if self.padding is not None and self.padding.size and not may_exceed_padding:
             self._check_fit(self.padding.size)
         sources, planned = self._planned[0]
-        is_one_array = len(self._groups) == 1 and not planned.rows.totals.differences
+        is_one_array = self._is_one_array
         if is_one_array and not self.allocator.on_gpu:
-            view = run_rows(sources, planned, get_device(self.allocator.device), None, None)
+            view = self._run_rows(sources, planned, None)
             assert isinstance(view, View)
             return self.allocator.from_view(view)
         if not self._same_shape:
@@ -186,7 +191,7 @@ class ProcessorCall:
             return [row for target in targets for row in target]
         array = self.empty(sum(self.counts))
         if is_one_array:
-            call(sources, planned, self.allocator.device, array, self.allocator.stream)
+            self._run_rows(sources, planned, array)
         else:
             self.run(split(array, self.counts))
         return array
@@ -197,7 +202,7 @@ class ProcessorCall:
         planned = planner_of(self._pipeline).planned(sources, regions)
         first = planned.rows.target(0, 0, HOST, None)
         array = self.allocator.empty((planned.rows.count, *first.shape[1:]), first.dtype)
-        call(sources, planned, self.allocator.device, array, self.allocator.stream)
+        self._run_rows(sources, planned, array)
         return array
 
     def padded_rows(self, groups: Sequence[int], length: int | None = None) -> Any:
@@ -210,6 +215,11 @@ class ProcessorCall:
             index = self.counts.index(longest)
             raise InputError(f"image {index} has {longest:,} patches, but the limit is {length:,}")
         array = self.empty(len(groups), length or longest)
+        if len(groups) == 1 and self._is_one_array and not self.allocator.on_gpu:
+            if length:
+                array[0, longest:] = 0
+            self._run_rows(*self._planned[0], Reserved(array_view(array)))
+            return array
         targets = []
         for slot, counts in zip(self.allocator.for_slicing(array), grouped, strict=True):
             targets += split(slot, counts)
@@ -233,7 +243,11 @@ class ProcessorCall:
         """Write each image's rows to its target."""
         for (_, indices), (sources, planned) in zip(self._groups, self._planned, strict=True):
             out = [targets[i] if planned.cuts else targets[i][0] for i in indices]
-            call(sources, planned, self.allocator.device, out, self.allocator.stream)
+            self._run_rows(sources, planned, out)
+
+    def _run_rows(self, sources: list[Source], planned: Planned, out: Any) -> Any:
+        device = device_for(sources, self.allocator.device)
+        return run_rows(sources, planned, device, out, self.allocator.stream)
 
 
 def split(items: Any, counts: Sequence[int]) -> list[Any]:

@@ -22,6 +22,8 @@ from samepix.importers.transformers.live import UNSAMPLED, class_of, plain, usua
 from samepix.importers.transformers.quirks import Quirk, Quirks
 from samepix.importers.transformers.witnesses import witnesses_of
 
+_ON_CPU = OutputAllocator("cpu", False)
+
 
 class Runner:
     """What samepix knows about a processor, for as long as its attributes stay the same.
@@ -119,11 +121,14 @@ class Runner:
         self, inputs: Inputs, settings: CallSettings, device: Any, tensors: Any
     ) -> OutputAllocator:
         """Choose the device: the call's, else `accelerate`'s, the original's or the images'."""
-        configured = None if self._kind.on_pillow else settings.merged.get("device")
-        first = inputs.items[0][0] if isinstance(inputs.items[0], list) else inputs.items[0]
-        own = first.device if hasattr(first, "is_cuda") else "cpu"
-        device = next(x for x in (device, self._options.device, configured, own) if x is not None)
-        allocator = OutputAllocator("cpu" if device == "cpu" else checked_device(device), False)
+        if device is None:
+            device = self._options.device
+        if device is None and not self._kind.on_pillow:
+            device = settings.merged.get("device")
+        if device is None:
+            first = inputs.items[0][0] if isinstance(inputs.items[0], list) else inputs.items[0]
+            device = first.device if hasattr(first, "is_cuda") else "cpu"
+        allocator = _ON_CPU if device == "cpu" else OutputAllocator(checked_device(device), False)
         check_return_tensors(tensors, allocator.on_gpu, self._options.dtype)
         return allocator
 
