@@ -544,3 +544,13 @@ def test_the_training_rows_check_their_images(name):
     result = case.workload.study(case, 0)
     assert result.samepix.exact or result.samepix.within_bound
     assert result.figures["speed over the original"] > 0
+
+
+def test_rows_that_give_tensors_are_left_out_without_a_torch_for_the_gpu(monkeypatch):
+    monkeypatch.setattr(samepix.bench, "import_error", lambda modules: None)
+    monkeypatch.setattr(samepix.bench, "get_device", lambda name: None)
+    monkeypatch.setattr(samepix.bench, "torch_supports", lambda device: device == "cpu")
+    found = samepix.bench.cases(["W7:clip-large", "W1:pinned"], ["cpu", "cuda"])
+    assert [(x.workload.name, x.device) for x in found] == [("W7", "cpu"), ("W1", "cuda")]
+    with pytest.raises(sp.InputError, match="need a torch with CUDA"):
+        samepix.bench.cases(["W7:clip-large"], ["cuda"])

@@ -15,7 +15,7 @@ from itertools import groupby
 from unittest.mock import patch
 
 from samepix.bench import machine
-from samepix.bench.libraries import import_error
+from samepix.bench.libraries import import_error, torch_supports
 from samepix.bench.results import BenchReport, Result
 from samepix.bench.runner import is_software_gpu, run_row
 from samepix.bench.studies import STUDIES
@@ -50,6 +50,9 @@ def cases(names: Sequence[str], devices: Sequence[str], peers: bool = True) -> l
     found = [x for x in found if not (x.workload.needs_real_gpu and is_software_gpu(x.device))]
     if not found:
         raise InputError("these rows need a real GPU, not a software driver", hint="choose others")
+    found = [x for x in found if not x.workload.gives_tensors or torch_supports(x.device)]
+    if not found:
+        raise InputError("these rows need a torch with CUDA", hint="install one, or choose others")
     return found
 
 

@@ -153,6 +153,7 @@ class Workload:
         axes: For inputs without a format. Their sizes are whole shapes, and results are ragged.
         regions: Draws the boxes or matrices, if each call takes regions of one image.
         needs_real_gpu: Whether it is skipped on a software driver, as whole networks are.
+        gives_tensors: Whether its results are torch's, and so need a torch for the device.
         make: Returns an input of a given size, if that is not an array of random bytes.
         floors: Work that no candidate can avoid, if that is more than moving bytes. The
             floor is the fastest of them whose output equals the first one's.
@@ -176,6 +177,7 @@ class Workload:
     axes: str | None = None
     regions: Regions | None = None
     needs_real_gpu: bool = False
+    gives_tensors: bool = False
     make: Callable[[Size], Any] | None = None
     floors: tuple[Peer, ...] = ()
     study: Callable[["BenchCase", float], Result] | None = None

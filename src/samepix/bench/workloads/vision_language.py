@@ -91,6 +91,7 @@ def _workload(model: str, *rows: Scenario, **keywords: Any) -> Workload:
         exact=peer("transformers on torchvision", partial(_original, model)),
         peers=(peer("transformers on Pillow", partial(_original, model, "Pil"), ("cpu",)),),
         needs=_NEEDS,
+        gives_tensors=True,
         time_share=0.3,
     )
 
