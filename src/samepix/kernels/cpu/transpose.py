@@ -15,7 +15,6 @@ _BLOCK_ROWS = 16  # more would be written to lines that have left the cache
 _TAG_WORDS = 3  # a block's first row and first column, and its slice's offset
 _OVERREAD_PIXELS = 32
 _COLUMNS_AHEAD = 32  # for prefetching
-_RUN_BYTES = 256  # memory gives neighbouring lines faster than single ones
 
 
 def upright(fetch: Fetch) -> Fetch:
@@ -92,7 +91,6 @@ class _Transposer:
                 ahead = (index + _COLUMNS_AHEAD) * f["source_x"] + first * self.source_bytes
                 for byte in (*range(0, column_bytes, CACHE_LINE), column_bytes - 1):
                     f.prefetch(pixels + (ahead + byte), level=1)
-                self._prefetch_run(pixels + index * f["source_x"], x + index, first)
             with f.loop(first, last, self.tile_rows) as row:
                 source = pixels + row * self.source_bytes
                 target = _line(f, row, plane) + x * self.pixel_bytes
@@ -103,13 +101,6 @@ class _Transposer:
                 with f.when(is_whole.equals(0), rarely=True):
                     self._one_by_one(source, target, f.minimum(last - row, self.tile_rows), count)
         f.finish("noinline")
-
-    def _prefetch_run(self, pixels: Expr, x: Expr, first: Expr) -> None:
-        """Prefetch a column for the next few blocks. The columns take turns."""
-        f, blocks = self.f, max(_RUN_BYTES // (_BLOCK_ROWS * self.pixel_bytes), 1)
-        with f.when(((x + first.trunc_div(_BLOCK_ROWS)) & (blocks - 1)).equals(0)):
-            for byte in range(CACHE_LINE - 1, _RUN_BYTES, CACHE_LINE):
-                f.prefetch(pixels + ((first + _BLOCK_ROWS) * self.source_bytes + byte))
 
     def _plane_offset(self, plane: Expr) -> Expr:
         f, offset = self.f, self.f.index(0)
