@@ -13,7 +13,7 @@ from samepix.kernels.pixel import Channels
 from samepix.runtime.cpu_cache import cache_bytes
 
 _AFFINE_TERMS = 5
-_ROWS_AHEAD = 2  # for prefetching blocks, which are too many streams for the hardware prefetcher
+_ROWS_AHEAD = 3  # for prefetching blocks, which are too many streams for the hardware prefetcher
 
 
 def streams_blocks(key: KernelKey, fields: dict[str, int], shape: Sequence[int], isa: Isa) -> bool:
@@ -44,6 +44,8 @@ class PixelStore:
         steps = {"planar": self.itemsize, "packed": self.itemsize * len(self.channels)}
         self.pixel_step = steps.get(f.key.layout, f["target_x"]) * (-1 if f.key.mirrored else 1)
         earlier = f.variant.load_color + f.variant.store_steps[:first_step]
+        # From the current row of blocks to the one to prefetch, which may be in other blocks.
+        self._ahead = f.variable(f.index(0))
         self._steps = pixel.program(f, f.variant.store_steps[first_step:], self._constant, earlier)
         self._load_affine_terms()
 
@@ -79,8 +81,13 @@ class PixelStore:
         f = self.f
         if not f.variant.blocked:
             return f["target"] + y * f["target_y"]
-        block, inner = self._block_position("row", y)
-        return f["target"] + (block + inner * f["target_y"])
+
+        def offset(y: Expr) -> Expr:
+            block, inner = self._block_position("row", y)
+            return block + inner * f["target_y"]
+
+        self._ahead.value = offset(f.minimum(y + _ROWS_AHEAD, f["canvas_rows"] - 1)) - offset(y)
+        return f["target"] + offset(y)
 
     def _block_position(self, axis: str, index: Expr) -> tuple[Expr, Expr]:
         """Return a canvas row's or column's share of its block's offset, and its index there."""
@@ -204,7 +211,7 @@ class PixelStore:
         f = self.f
         with f.loop_at_least_once(f["copies"]) as copy:
             target = address + copy * f["target_copy"]
-            self._prefetch(target + _ROWS_AHEAD * f["target_y"])
+            self._prefetch(target + self._ahead.value)
             yield target
 
     def prefetch(self, row: Expr, x: Expr) -> None:
