@@ -27,12 +27,14 @@ _NEAR_FLOOR = 1.25
 _WIDTH, _LEFT, _ROW, _BARS = 760, 210, 26, 300
 
 
-def _section(workload):
+def _section(workload, has_avx512):
     if workload in _STUDIES:
         return "studies"
     if workload in ("W7", "everyday", "avx2", "ocr", "model", "video", "training"):
         return workload
-    return "kernels" if _KERNELS.fullmatch(workload) else "imported"
+    if _KERNELS.fullmatch(workload):
+        return "avx512" if has_avx512 else "avx2"
+    return "imported"
 
 
 def _time(timing):
@@ -131,14 +133,17 @@ def main():
     reports = [json.loads(path.read_text()) for path in parser.parse_args().json]
     rows = {(row["workload"], row["row"]): row for each in reports for row in each["results"]}
     report = reports[0] | {"results": list(rows.values())}
+    has_avx512 = report["devices"]["cpu"].startswith("avx512")
 
     def filled(match):
         section = "everyday" if match[1] == "summary" else match[1]
-        results = [each for each in report["results"] if _section(each["workload"]) == section]
-        if match[1] == "summary":
-            text = summary(results) if results else ""
+        results = [x for x in report["results"] if _section(x["workload"], has_avx512) == section]
+        if section == "conditions":
+            text = conditions(report)
+        elif not results:  # such as the table for AVX-512, on a processor without it
+            return match[0]
         else:
-            text = conditions(report) if section == "conditions" else table(section, results)
+            text = summary(results) if match[1] == "summary" else table(section, results)
         return f"<!-- {match[1]} -->\n\n{text}\n\n<!-- end -->"
 
     page = DOCS / "benchmarks.md"

@@ -2,7 +2,7 @@
 
 from samepix.bench.workload import Subprocess
 from samepix.bench.workloads import derive_rows
-from samepix.kernels.lang.isa import ISA_VARIABLE, supported_isas
+from samepix.kernels.lang.isa import ISA_VARIABLE, chosen_isa
 
 # Pillow-SIMD and cykooz.resizer use nothing wider. DALI and kornia-rs have no switch.
 SWITCHES = {
@@ -25,5 +25,5 @@ STUDY = derive_rows(
         *("W7:clip-thumbnails", "W7:clip-photos"),
     ],
     subprocess=Subprocess(tuple(SWITCHES.items())),
-    why_unavailable=lambda: None if "avx2" in supported_isas() else "this processor has no AVX2",
+    why_unavailable=lambda: None if "avx512" in chosen_isa().name else "AVX-512 is not in use",
 )
