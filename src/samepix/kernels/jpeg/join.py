@@ -52,8 +52,10 @@ class _Join:
                     plan_round(f, job)
                     f.leave()
             number = f.counter(self._candidate.value)
-            with f.when(job["position"] < stop):
+            with f.if_else(job["position"] < stop) as otherwise:
                 number.value = self._bridge(stop)
+                otherwise()
+                self._candidate.value = self._segment(number.value)["next"]
             self._accept(number.value)
         # Each marker that was passed must have been recognised, and none may be overdue.
         f.give_up_if(8 * marker_offsets(f, job)[job["restarts"]] < job["position"], job)
@@ -77,8 +79,10 @@ class _Join:
                 may_be_right = is_ahead | (is_met & segment["start_word"].equals(job["word"]))
                 # Only a bridge marks the symbols that lie past the end of the data.
                 is_usable = may_be_right & (segment["end"] <= job["stream_bits"])
-                stop.value = f.where(is_usable, segment["start"], -1)
-                candidate.value = f.where(is_usable, candidate.value, segment["next"])
+                # With a branch, the next segment's address need not wait for these comparisons.
+                stop.value = segment["start"]
+                with f.when(is_usable.equals(0), rarely=True):
+                    stop.value, candidate.value = f.index(-1), f.computed_here(segment["next"])
                 otherwise()
                 with f.if_else(piece.value < job["groups"] * LANES) as at_end:
                     candidate.value = self._tables.part("first_segments")[piece.value]
