@@ -19,6 +19,7 @@ import samepix as sp
 from samepix.core.limits import LIMITS
 from samepix.io import decoding
 from samepix.io.files import file_source
+from samepix.io.formats.base import StrictStream
 from samepix.io.pillow_images import pillow_source
 from samepix.io.source import ReadOptions
 from tests.support.cases import run
@@ -432,6 +433,14 @@ def test_a_buffer_that_changes_after_its_header_was_read():
 
 
 # Bad input
+
+
+def test_an_empty_read_at_the_end_counts_as_truncation():
+    stream = StrictStream(io.BytesIO(b"ab"))
+    stream.needs_more = True
+    assert (stream.read(0), stream.read(2)) == (b"", b"ab")
+    with pytest.raises(sp.InputError, match="truncated"):
+        stream.read(0)  # as Pillow 13.1 does
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning:PIL")

@@ -238,9 +238,10 @@ def test_a_fork_waits_for_a_tape_that_is_growing(monkeypatch):
 def test_a_fork_while_the_pool_is_locked(monkeypatch):
     def call():
         first = PIPE(LARGE).numpy().ctypes.data
-        PIPE(LARGE[None].repeat(3, 0))  # too large for the next call, which must take the lock
+        PIPE(LARGE[None].repeat(10, 0))  # too large for the next call, which must take the lock
         assert PIPE(LARGE).numpy().ctypes.data == first
 
+    host._pool.clear()  # or the first call may take a larger block that another test left
     call()
     fork_while_inside(monkeypatch, type(host._pool), "_reuse", call)
 

@@ -224,6 +224,12 @@ def test_limits_refuse_when_the_video_is_opened(tmp_path, monkeypatch):
         sp.read_video(path)
 
 
+def test_a_pyav_with_other_bytes_is_refused(monkeypatch):
+    monkeypatch.setattr(av, "__version__", "19.2.0")
+    with pytest.raises(sp.SamepixError, match=r"needs PyAV 18, not 19\.2"):
+        sp.read_video("clip.mp4")
+
+
 def test_missing_pyav_names_the_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "av", None)
     with pytest.raises(sp.SamepixError, match=r"\[video\]"):

@@ -49,7 +49,7 @@ class StrictStream(io.BufferedReader):
 
     def read(self, size: int | None = -1, /) -> bytes:
         data = super().read(size)
-        if self.needs_more and size and not data:
+        if self.needs_more and not data and not self.peek():  # Pillow may ask for 0 bytes there
             raise InputError(TRUNCATED)
         return data
 

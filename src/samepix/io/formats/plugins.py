@@ -3,7 +3,7 @@
 import importlib
 import struct
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, cast
 
 import PIL.Image
 
@@ -122,6 +122,11 @@ class JpegXl(PillowHeader):
         if place != "exif":
             return None
         return super().metadata(place) if self._rotation == UPRIGHT else self._rotation
+
+    def load(self) -> PIL.Image.Image:
+        """Return the pixels that the plugin holds. Its own `load` fails on Pillow 13.1."""
+        pixels = cast(Any, self.image)._data  # noqa: SLF001
+        return PIL.Image.frombytes(self.image.mode, self.image.size, pixels)
 
 
 class _Bits:

@@ -105,9 +105,9 @@ class Tiff(PillowHeader):
                 del exif[pointer]
         if image.use_load_libtiff:
             _repack(image, lambda packing: _NATIVE_PACKINGS.get(packing, packing))
-        elif self._has_deep_planes:  # Pillow assumes 8 bits in each plane
+        elif self._has_deep_planes:  # before 13.1, Pillow assumes 8 bits in each plane
             suffix = ";16B" if image.tag_v2.prefix == b"MM" else ";16L"
-            _repack(image, lambda band: band + suffix)
+            _repack(image, lambda packing: packing[0] + suffix)
         elif self._is_planar and len(image.getbands()) == 1:  # Pillow truncates the raw mode
             image.tag_v2[Tag.PlanarConfiguration] = 1
             image._setup()  # noqa: SLF001

@@ -59,9 +59,12 @@ def read_video(
     selection = checked_selection(start, end, step, fps, indices)
     skip, timeout = skips_damage(on_error), checked_timeout(timeout)
     try:
-        import av  # noqa: F401
+        import av
     except ImportError as error:
         raise SamepixError("reading video needs PyAV", hint=install_hint("video")) from error
+    if not av.__version__.startswith("18."):
+        reason = f"reading video needs PyAV 18, not {av.__version__}"
+        raise SamepixError(reason, hint=install_hint("video"))
     from samepix.io.video.reader import VideoReader
     from samepix.io.video.source import VideoSource
 
