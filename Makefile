@@ -107,7 +107,7 @@ lock: .venv/ready
 	touch $@
 
 .venv/peers-ready: .venv/ready
-	$(PIP) --constraint requirements.lock --group peers
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --constraint requirements.lock --group peers
 	$(PIP) --no-deps --group peers-without-dependencies
 	@# yapf's first import writes a cache file, on which two test processes would race.
 	$(BIN)/python -c "import yapf"
