@@ -12,6 +12,7 @@ from torchvision import models, tv_tensors
 from torchvision.transforms import v2
 
 import samepix as sp
+from samepix.dropin.torchvision import color
 from tests.support.transforms import (
     INPUTS,
     MEAN,
@@ -31,6 +32,14 @@ APIS = pytest.mark.parametrize("api", [v1, v2], ids=["v1", "v2"])
 def check(transform, kind, seeds=range(8), exact=True, atol=0):
     fast = unverified(transform, strict=True, exact=exact)
     assert_agree(fast, transform, lambda seed: INPUTS[kind](pixels(seed)), seeds, atol)
+
+
+@pytest.mark.parametrize("step", [v2.ColorJitter(0.4), v2.RandomAutocontrast(1)])
+def test_a_pillow_that_rounds_runs_its_own_blends(step, monkeypatch):
+    monkeypatch.setattr(color, "_pillow_rounds_blends", lambda: True)
+    with pytest.raises(sp.PipelineError, match="Pillow rounds"):
+        check(step, "pillow")
+    check(step, "tensor")
 
 
 def moves(t):

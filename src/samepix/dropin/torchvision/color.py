@@ -3,9 +3,10 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import Any
 
+import PIL.Image
 import torch
 
 from samepix.arithmetic.augment import PILLOW
@@ -32,12 +33,27 @@ def _library(layer: Layer, api: Api, factor: float = 0.0, takes_floats: bool = T
     return layer.library(api.is_v2)
 
 
+@cache
+def _pillow_rounds_blends() -> bool:
+    """Return whether Pillow rounds where the kernels truncate. Its autocontrast changed too."""
+    black, one = (PIL.Image.new("L", (1, 1), level) for level in (0, 1))
+    return PIL.Image.blend(black, one, 0.75).getpixel((0, 0)) == 1
+
+
+def _blending_library(layer: Layer, api: Api, factor: float, takes_floats: bool = True) -> str:
+    library = _library(layer, api, factor, takes_floats)
+    if library == PILLOW and _pillow_rounds_blends():
+        raise NotFusable("Pillow rounds this step differently from release 13.1 on")
+    return library
+
+
 def adjust_brightness(layer: Layer, api: Api, brightness_factor: float) -> None:
-    layer.adjust(_library(layer, api, brightness_factor), Adjustment.BRIGHTNESS, brightness_factor)
+    library = _blending_library(layer, api, brightness_factor)
+    layer.adjust(library, Adjustment.BRIGHTNESS, brightness_factor)
 
 
 def adjust_saturation(layer: Layer, api: Api, saturation_factor: float) -> None:
-    library = _library(layer, api, saturation_factor)
+    library = _blending_library(layer, api, saturation_factor)
     if layer.channels == 3:
         layer.adjust(library, Adjustment.SATURATION, saturation_factor, 1.0 - saturation_factor)
 
@@ -54,7 +70,7 @@ def adjust_hue(layer: Layer, api: Api, hue_factor: float) -> None:
 
 
 def adjust_contrast(layer: Layer, api: Api, contrast_factor: float) -> None:
-    library = _library(layer, api, contrast_factor, takes_floats=False)
+    library = _blending_library(layer, api, contrast_factor, takes_floats=False)
     if library != PILLOW and api.exact and layer.height * layer.width > _MAX_EXACTLY_SUMMED:
         raise NotFusable(
             f"for the mean of a tensor of over {_MAX_EXACTLY_SUMMED:,} pixels, {UNORDERED_SUMS}"
@@ -63,9 +79,8 @@ def adjust_contrast(layer: Layer, api: Api, contrast_factor: float) -> None:
 
 
 def autocontrast(layer: Layer, api: Api) -> None:
-    layer.add_core(
-        drawn.relevel(_library(layer, api, takes_floats=False)), Leveling.AUTOCONTRAST, 0
-    )
+    library = _blending_library(layer, api, 0.0, takes_floats=False)
+    layer.add_core(drawn.relevel(library), Leveling.AUTOCONTRAST, 0)
 
 
 def equalize(layer: Layer, api: Api) -> None:
@@ -74,7 +89,7 @@ def equalize(layer: Layer, api: Api) -> None:
 
 
 def adjust_sharpness(layer: Layer, api: Api, sharpness_factor: float) -> None:
-    library = _library(layer, api, sharpness_factor, takes_floats=False)
+    library = _blending_library(layer, api, sharpness_factor, takes_floats=False)
     if min(layer.height, layer.width) > 2:
         layer.add_core(drawn.sharpen(library), sharpness_factor)
 
