@@ -328,6 +328,17 @@ def test_hooks_and_other_defaults_are_honoured():
         torch.set_default_dtype(torch.float32)
 
 
+def test_steps_that_are_overridden_or_added_later_are_honoured():
+    hooked, overridden = v2.RandomHorizontalFlip(), v2.RandomVerticalFlip()
+    hooked.register_forward_hook(lambda module, given, result: result.rotate(90))
+    transform = v2.Compose([overridden])
+    fast = unverified(transform)
+    overridden.forward = lambda image: image.rotate(180)
+    assert_agree(fast, transform, photo)
+    transform.transforms.append(hooked)
+    assert_agree(fast, transform, photo)
+
+
 def test_pickles_copies_and_changed_settings(fast):
     for twin in pickle.loads(pickle.dumps(fast)), copy.deepcopy(fast), sp.accelerate(fast):
         assert_agree(twin, RECIPE, photo, range(2))

@@ -33,7 +33,7 @@ WARPING = ("RandomRotation", "RandomAffine", "RandAugment", "AutoAugment", "Triv
 def differing_steps(transform: Any, exact: bool) -> dict[int, str]:
     """Return the steps that must be left to the original. Raise if that does not explain all."""
     excluded: dict[int, str] = {}
-    runner = Runner(transform, excluded)
+    runner = Runner(excluded)
     with _generators_restored(), warnings.catch_warnings():
         warnings.simplefilter("ignore")
         for run in list(_known_runs(transform, runner)):

@@ -50,7 +50,7 @@ class AcceleratedTransform:
         self._allocator()  # a missing GPU is reported now
         differing = {} if is_verified else probes.differing_steps(original, options.exact)
         self._all_agree = not differing
-        self._runner = Runner(original, differing)
+        self._runner = Runner(differing)
         self._counter = track(self, name_of(original))
         for step in all_steps(original) if options.strict else ():
             if reason := self._never_fused(step):

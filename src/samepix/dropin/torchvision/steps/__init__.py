@@ -4,8 +4,6 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
-import torch
-from torch.utils.hooks import RemovableHandle
 from torchvision import tv_tensors
 
 from samepix.dropin.torchvision.sample import Sample
@@ -21,40 +19,31 @@ from samepix.dropin.torchvision.steps.registry import BY_CLASS, Handler, handler
 
 UNKNOWN = "it is not one of the steps that samepix knows"
 _HOOKED = "it has a hook, or a forward method of its own"
-_OVERRIDES = "_forward_hooks", "_forward_pre_hooks", "forward", "transform", "make_params"
+
+
+def _is_hooked(step: Any) -> bool:
+    """Return whether a step would do more than its class says."""
+    own = step.__dict__
+    has_hooks = own.get("_forward_hooks") or own.get("_forward_pre_hooks")
+    return bool(has_hooks) or "forward" in own or "transform" in own or "make_params" in own
 
 
 class Runner:
-    """Runs the steps of a transform, but leaves to the original those with hooks.
+    """Runs steps, except those in ``excluded``, which holds the reason for each by its id."""
 
-    Args:
-        excluded: Other steps to leave to it, with the reason for each by its id.
-    """
-
-    def __init__(self, transform: Any, excluded: Mapping[int, str]) -> None:
-        self._transform, self._excluded = transform, excluded
-        self._find_hooks()
-
-    def _find_hooks(self) -> None:
-        self._hooks_registered = RemovableHandle.next_id  # torch numbers all hooks of a process
-        self._hooked = {
-            id(step)
-            for step in all_steps(self._transform)
-            if isinstance(step, torch.nn.Module) and any(map(vars(step).get, _OVERRIDES))
-        }
+    def __init__(self, excluded: Mapping[int, str]) -> None:
+        self._excluded = excluded
 
     def reason_to_exclude(self, step: Any) -> str | None:
         if handler_of(step) is None:
             return UNKNOWN
-        return _HOOKED if id(step) in self._hooked else self._excluded.get(id(step))
+        return _HOOKED if _is_hooked(step) else self._excluded.get(id(step))
 
     def run(self, steps: Iterable[Any], sample: Sample) -> None:
-        if self._hooks_registered != RemovableHandle.next_id:
-            self._find_hooks()
-        may_exclude = self._hooked or self._excluded
+        excluded = self._excluded
         for step in steps:
             handler = BY_CLASS.get(type(step)) or handler_of(step)
-            if handler is None or (may_exclude and self.reason_to_exclude(step)):
+            if handler is None or _is_hooked(step) or (excluded and id(step) in excluded):
                 sample.pass_on(step, self.reason_to_exclude(step) or UNKNOWN)
             elif handler.children is not None:
                 handler.run(step, sample, self.run)
