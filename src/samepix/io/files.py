@@ -4,7 +4,6 @@ import errno
 import io
 import os
 import re
-import stat
 from functools import partial
 from typing import IO, Any, NamedTuple
 
@@ -88,14 +87,6 @@ def file_source(source: Encoded, reading: ReadOptions, room: int = 0) -> Source:
     return Source(file.spec, 1, (), file.decode, file.name, file.bytes_per_pixel, window_decoder)
 
 
-def _read_all(file: io.FileIO, status: os.stat_result) -> bytes:
-    """Read a regular file with one system call, where `readall` makes four."""
-    if not stat.S_ISREG(status.st_mode):
-        return file.readall()
-    data = file.read(status.st_size + 1)
-    return data if len(data) == status.st_size else data + file.readall()
-
-
 def _not_a_path(text: str, error: Exception) -> InputError | None:
     """Return the error for a string that could not be opened, if it was never meant as a path."""
     if text[:5].lower() == "data:":
@@ -149,7 +140,7 @@ class _File(baseline_jpeg.JpegInput):
                     with StrictStream(file) as stream:
                         self._describe(identify(stream))
                     return
-                self.content = _read_all(file, status)
+                self.content = file.readall()
         with blamed_on(self.name):
             if isinstance(self.content, bytes) and (parser := parser_for(self.content)):
                 # Keeping the header saves parsing the same bytes again.

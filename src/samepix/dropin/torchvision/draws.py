@@ -3,7 +3,7 @@
 import math
 import struct
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -61,10 +61,8 @@ def happens(probability: float) -> bool:
 def log_ratio(step: Any) -> list[float]:
     """Return the logarithms of a step's range of ratios. v2 computes them when it is built."""
     kept = step.__dict__.get("_log_ratio")
-    return _logarithms(*step.ratio) if kept is None else _listed(kept)
-
-
-_listed: Callable[[Any], list[float]] = lru_cache(maxsize=256)(torch.Tensor.tolist)
+    logs: list[float] = _logarithms(*step.ratio) if kept is None else kept.tolist()
+    return logs
 
 
 @lru_cache(maxsize=256)
